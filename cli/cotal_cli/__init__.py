@@ -1,0 +1,1 @@
+"""The `cotal` command: a thin user of the public client."""

@@ -1,0 +1,188 @@
+"""`cotal up` and `cotal down`. They work by locks and signals, so they need no broker."""
+
+import asyncio
+import contextlib
+import json
+import os
+import select
+import signal
+import subprocess
+import sys
+import time
+from typing import IO, Annotated, cast
+
+import typer
+
+from cotal import commands, files
+from cotal.detach import last_words
+from cotal.errors import Code, CotalError
+from cotal.home import Component, Home
+from cotal.models.agents import State
+from cotal.models.messages import Empty
+from cotal.models.status import Status
+from cotal.text import printable
+from cotal_cli import local
+from cotal_cli.invocation import Invocation, warn
+from cotal_keeper import client as keeper
+
+_LOOK_AGAIN_S = 0.05
+_MAX_NAMED = 20
+
+
+async def up(cli: Invocation) -> None:
+    """Start the manager, detached, and wait until it serves. Safe to repeat.
+
+    It takes the options of `manager run`, and logs to manager.log in the home.
+    """
+    deadline, started = time.monotonic() + cli.timeout_s, False
+    # Options are checked even if a manager runs already.
+    if cli.passed_on or not _is_running(cli.home, "manager"):
+        started = _start_manager(cli, deadline)
+    while (status := await _status_if_serving(cli, deadline)) is None:
+        if not _is_running(cli.home, "manager"):
+            if started:
+                raise _manager_died(cli.home, "")
+            started = _start_manager(cli, deadline)  # The one that we found was on its way out.
+        await asyncio.sleep(_LOOK_AGAIN_S)
+    if cli.passed_on and not started:
+        warn("the running manager keeps its settings; `cotal down` first to change them")
+    what = "serving" if started else "already serving"
+    text = f"{what} {cli.home.root} (manager pid {status.pid}, agents: {status.agent_count})"
+    cli.show({"started": started, **status.document()}, lambda: print(printable(text)))
+
+
+def _start_manager(cli: Invocation, deadline: float) -> bool:
+    """False if another manager has the home."""
+    argv = [
+        sys.executable,
+        "-P",
+        "-m",
+        "cotal_manager",
+        "run",
+        "--json",
+        "--home",
+        str(cli.home.root),
+    ]
+    manager = subprocess.Popen(
+        [*argv, *cli.passed_on],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        start_new_session=True,
+    )
+    # It writes one line, or exits. Once it has the home, its standard error is the log.
+    report = cast(IO[bytes], manager.stdout)
+    if not select.select([report], [], [], max(0, deadline - time.monotonic()))[0]:
+        raise _not_serving(cli.home, "the manager to serve")
+    line = report.readline()
+    if not line:
+        raise _manager_died(cli.home, manager.communicate()[1].decode(errors="replace"))
+    error = json.loads(line).get("error")
+    if error is None:
+        return True
+    manager.wait()
+    if error["code"] == Code.ALREADY_RUNNING and _is_running(cli.home, "manager"):
+        return False
+    raise CotalError(error["code"], error["message"], error["remedy"])
+
+
+async def _status_if_serving(cli: Invocation, deadline: float) -> Status | None:
+    try:
+        left_s = max(0.1, deadline - time.monotonic())
+        status = await cli.client.call(commands.STATUS, Empty(), timeout_s=left_s)
+        why = status.not_serving or (
+            status.keeper_problem and f"no keeper: {status.keeper_problem}"
+        )
+        if not why:
+            return status
+    except CotalError as error:
+        if not local.manager_is_silent(error):
+            raise
+        why = error.message
+    if time.monotonic() > deadline:
+        raise _not_serving(cli.home, f"the manager to serve ({why})")
+    return None
+
+
+def _not_serving(home: Home, what: str) -> CotalError:
+    return local.timed_out(what, f"see `cotal status --components` and {home.own_log('manager')}")
+
+
+def _manager_died(home: Home, stderr: str) -> CotalError:
+    words = stderr.strip().rpartition("\n")[2] or last_words(home.own_log("manager"))
+    return CotalError(Code.FAILED, f"the manager exited: {words}", f"see {home.own_log('manager')}")
+
+
+async def down(
+    cli: Invocation,
+    with_agents: Annotated[
+        bool, typer.Option("--with-agents", help="End them too. The next `up` brings them back.")
+    ] = False,
+) -> None:
+    """Stop the manager and the local broker. Agents keep running."""
+    home, deadline = cli.home, time.monotonic() + cli.timeout_s
+    # The manager first: it would start the other two again.
+    order: list[Component] = (
+        ["manager", "keeper", "broker"] if with_agents else ["manager", "broker"]
+    )
+    stopped = []
+    for component in order:
+        if component == "keeper":
+            _summon_keeper(home, deadline)
+        if _terminate(home, component, deadline):
+            stopped.append(component)
+    seats = local.seats(cli) if _is_running(home, "keeper") else []
+    remain = [a for a in seats or () if a.state in (State.RUNNING, State.BACKOFF, State.STOPPING)]
+    document = {
+        "stopped": stopped,
+        "complete": seats is not None,
+        "agents": [agent.document() for agent in remain],
+    }
+    names = ", ".join(a.name for a in remain[:_MAX_NAMED]) + (", ..." * (len(remain) > _MAX_NAMED))
+    rest = "no agents remain"
+    if seats is None:
+        rest = "the keeper does not answer, so which agents remain is unknown"
+    elif remain:
+        rest = f"still running: {names}\n`cotal down --with-agents` ends them"
+    did = f"stopped: {', '.join(stopped)}" if stopped else "nothing to stop"
+    cli.show(document, lambda: print(did, rest, sep="\n"))
+
+
+def _summon_keeper(home: Home, deadline: float) -> None:
+    """A killed keeper leaves processes behind, and only another keeper can find them."""
+    if _is_running(home, "keeper") or not any(home.seats.glob("*.json")):
+        return
+    child = keeper.start(home)
+    while not _is_running(home, "keeper"):
+        if child.poll() is not None or time.monotonic() > deadline:
+            why = last_words(home.own_log("keeper"))
+            raise CotalError(Code.FAILED, f"cannot start a keeper: {why}", "try again")
+        time.sleep(0.01)
+
+
+def _is_running(home: Home, component: Component) -> bool:
+    return files.lock_holder(home.lock(component)) is not None
+
+
+def _terminate(home: Home, component: Component, deadline: float) -> bool:
+    """False if it was not running."""
+    pid = files.lock_holder(home.lock(component))
+    if pid is None:
+        return False
+    if pid == 0:
+        raise CotalError(
+            Code.REFUSED, f"the {component} runs in another pid namespace", "run this command there"
+        )
+    with contextlib.suppress(ProcessLookupError), contextlib.ExitStack() as stack:
+        handle = os.pidfd_open(pid)
+        stack.callback(os.close, handle)
+        # Still the holder, so the handle is not that of a process which reused the pid.
+        if files.lock_holder(home.lock(component)) == pid:
+            signal.pidfd_send_signal(handle, signal.SIGTERM)
+            signal.pidfd_send_signal(handle, signal.SIGCONT)
+            if not select.select([handle], [], [], max(0, deadline - time.monotonic()))[0]:
+                raise local.timed_out(
+                    f"the {component} (pid {pid}) to exit",
+                    "it is still stopping: repeat this command",
+                )
+    return True

@@ -1,0 +1,122 @@
+"""What every command has in common: --home, --json and --timeout, and a way to the manager."""
+
+import asyncio
+import inspect
+import json
+import sys
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import typer
+from pydantic import ValidationError
+
+from cotal import entry
+from cotal.client import Client
+from cotal.commands import DEFAULT_TIMEOUT_S, MAX_TIMEOUT_S, Command, In, Out
+from cotal.errors import Code, CotalError
+from cotal.home import Home
+from cotal.models.base import invalid_input
+from cotal.text import format_duration, parse_duration, printable
+
+_OPTIONS = {
+    "home": Annotated[
+        str | None,
+        typer.Option(metavar="DIR", help="[default: $COTAL_HOME, or $XDG_STATE_HOME/cotal]"),
+    ],
+    "as_json": Annotated[bool, typer.Option("--json", help="Print one JSON document.")],
+    "timeout": Annotated[
+        str | None, typer.Option(metavar="SECONDS", help="Stop waiting, and exit 3.  [default: 60]")
+    ],
+}
+
+
+@dataclass(frozen=True)
+class Invocation:
+    home: Home
+    as_json: bool
+    timeout_s: float
+    client: Client
+    passed_on: list[str]
+
+    async def call(self, command: Command[In, Out], request: In) -> Out:
+        return await self.client.call(command, request, timeout_s=self.timeout_s)
+
+    def show(self, document: Any, as_text: Callable[[], None]) -> None:
+        if self.as_json:
+            print(json.dumps(document))
+        else:
+            as_text()
+
+
+def warn(message: str) -> None:
+    print(f"warning: {printable(message)}", file=sys.stderr)
+
+
+def duration(flag: str, text: str, most_s: float) -> float:
+    try:
+        seconds = parse_duration(text)
+        if seconds > most_s:
+            raise ValueError(f"the limit is {format_duration(most_s)}")
+    except ValueError as error:
+        raise CotalError(
+            Code.INVALID_INPUT, f"{flag}: {error}", "correct it and try again"
+        ) from None
+    return seconds
+
+
+def register(
+    app: typer.Typer,
+    command: Callable[..., Coroutine[Any, Any, int | None]],
+    *,
+    passes_options_on: bool = False,
+) -> None:
+    """`command` takes an `Invocation`, then its own options. It may return an exit code."""
+
+    def run(context: typer.Context, **options: Any) -> None:
+        # The common options may stand before the command's name as well as after it.
+        common = {name: options.pop(name) for name in _OPTIONS}
+        common = {
+            name: v if v not in (None, False) else context.obj[name] for name, v in common.items()
+        }
+        raise typer.Exit(asyncio.run(_invoke(command, context.args, options, **common)) or 0)
+
+    keyword = inspect.Parameter.KEYWORD_ONLY
+    own = list(inspect.signature(command).parameters.values())[1:]
+    parameters = [
+        inspect.Parameter("context", keyword, annotation=typer.Context),
+        *(parameter.replace(kind=keyword) for parameter in own),
+        *(
+            inspect.Parameter(
+                name, keyword, default=False if name == "as_json" else None, annotation=kind
+            )
+            for name, kind in _OPTIONS.items()
+        ),
+    ]
+    lenient = {"allow_extra_args": passes_options_on, "ignore_unknown_options": passes_options_on}
+    app.command(command.__name__, help=inspect.getdoc(command), context_settings=lenient)(
+        entry.with_parameters(run, parameters)
+    )
+
+
+async def _invoke(
+    command: Callable[..., Coroutine[Any, Any, int | None]],
+    passed_on: list[str],
+    options: dict[str, Any],
+    home: str | None,
+    as_json: bool,
+    timeout: str | None,
+) -> int | None:
+    timeout_s = (
+        DEFAULT_TIMEOUT_S if timeout is None else duration("--timeout", timeout, MAX_TIMEOUT_S)
+    )
+    if timeout_s == 0:
+        raise CotalError(Code.INVALID_INPUT, "--timeout: must be above 0", "give it some seconds")
+    place = Home.locate(home)
+    async with Client(place) as client:
+        try:
+            return await command(
+                Invocation(place, as_json, timeout_s, client, passed_on), **options
+            )
+        except ValidationError as error:
+            raise invalid_input(error) from None

@@ -1,0 +1,32 @@
+"""This host's seats, straight from the keeper, for when no manager answers."""
+
+from cotal.errors import Code, CotalError, ExitCode
+from cotal.models.agents import Agent
+from cotal_cli.invocation import Invocation
+from cotal_keeper import client
+from cotal_keeper.protocol import BadFrame, Refused
+from cotal_keeper.view import facts_of
+
+PATIENCE_S = 3.0
+KEEPER_ERRORS = (OSError, BadFrame, Refused, client.Incompatible)
+
+
+def manager_is_silent(error: CotalError) -> bool:
+    return error.exit_code is ExitCode.UNKNOWN
+
+
+def seats(cli: Invocation) -> list[Agent] | None:
+    """None if no keeper answers."""
+    identity = cli.home.identity()
+    try:
+        hello = client.hello(cli.home, min(cli.timeout_s, PATIENCE_S))
+    except KEEPER_ERRORS:
+        return None
+    found = (
+        Agent(**facts_of(seat), host=identity.host if identity else None) for seat in hello.seats
+    )
+    return sorted(found, key=lambda agent: agent.name)
+
+
+def timed_out(what: str, remedy: str) -> CotalError:
+    return CotalError(Code.TIMEOUT, f"timed out waiting for {what}", remedy)

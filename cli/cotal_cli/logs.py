@@ -1,0 +1,142 @@
+"""`cotal logs`: from the manager or, while none answers, from this host's files."""
+
+import asyncio
+import base64
+import codecs
+import os
+import re
+import sys
+import time
+from collections.abc import AsyncIterator
+from typing import Annotated
+
+import typer
+
+from cotal import commands
+from cotal.errors import Code, CotalError, ExitCode
+from cotal.models.messages import LogsInput
+from cotal_cli import local
+from cotal_cli.agents import Names
+from cotal_cli.invocation import Invocation, warn
+from cotal_keeper import client
+from cotal_keeper import logs as log_files
+
+MAX_NAMES = 256
+
+_ASK_AGAIN_S = 5.0
+_LOCAL_WAIT_S = 1.0
+_MAX_UNFINISHED_LINE = 64 * 1024
+_SEQUENCE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\x1b[()][0-~]")
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+class _Source:
+    def __init__(self, cli: Invocation) -> None:
+        self._cli = cli
+        self._ask_at = 0.0
+        self.partial = False
+
+    async def read(self, request: LogsInput) -> log_files.Chunk:
+        if time.monotonic() >= self._ask_at:
+            try:
+                # The manager holds a waiting request, so --timeout does not apply to that one.
+                timeout_s = commands.DEFAULT_TIMEOUT_S if request.wait else self._cli.timeout_s
+                chunk = await self._cli.client.call(commands.LOGS, request, timeout_s=timeout_s)
+                data = base64.b64decode(chunk.base64)
+                return log_files.Chunk(data, chunk.cursor, chunk.remaining_bytes)
+            except CotalError as error:
+                if not local.manager_is_silent(error) or not self._is_local(request):
+                    raise
+                if not self.partial:
+                    warn(f"{error.message}; reading this host's log files")
+                self.partial, self._ask_at = True, time.monotonic() + _ASK_AGAIN_S
+        if request.wait:
+            await asyncio.to_thread(self._await_output, request)
+        return log_files.read(self._cli.home.agent_log(request.name), request.cursor, request.lines)
+
+    def _is_local(self, request: LogsInput) -> bool:
+        files = log_files.generations(self._cli.home.agent_log(request.name))
+        if request.cursor is not None or any(map(os.path.exists, files)):
+            return True
+        return any(seat.name == request.name for seat in local.seats(self._cli) or ())
+
+    def _await_output(self, request: LogsInput) -> None:
+        question = {"alias": request.name, "cursor": request.cursor, "wait_s": _LOCAL_WAIT_S}
+        try:
+            client.ask(self._cli.home, 2 * _LOCAL_WAIT_S, op="await-output", **question)
+        except local.KEEPER_ERRORS:
+            time.sleep(_LOCAL_WAIT_S)
+
+    async def rest(
+        self, name: str, chunk: log_files.Chunk, *, follow: bool
+    ) -> AsyncIterator[bytes]:
+        """From `chunk` on. Unless following, it stops where the log ended then."""
+        left = chunk.remaining_bytes
+        yield chunk.data
+        while follow or (left > 0 and chunk.remaining_bytes):
+            caught_up = follow and not chunk.remaining_bytes
+            chunk = await self.read(LogsInput(name=name, cursor=chunk.cursor, wait=caught_up))
+            left -= len(chunk.data)
+            yield chunk.data
+
+
+class _Printer:
+    """Bytes as they are into a pipe. A terminal gets text only: an agent must not steer it."""
+
+    def __init__(self, prefix: str) -> None:
+        self._prefix = prefix.encode()
+        self._unfinished = b""
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+
+    def write(self, data: bytes) -> None:
+        if self._prefix:
+            *lines, self._unfinished = (self._unfinished + data).split(b"\n")
+            data = b"".join(self._prefix + line + b"\n" for line in lines)
+        if sys.stdout.isatty():
+            data = _CONTROL.sub("", _SEQUENCE.sub("", self._decoder.decode(data))).encode()
+        sys.stdout.buffer.write(data)
+        sys.stdout.buffer.flush()
+        if len(self._unfinished) > _MAX_UNFINISHED_LINE:
+            self.finish()
+
+    def finish(self) -> None:
+        if self._unfinished:
+            self.write(b"\n")
+
+
+async def logs(
+    cli: Invocation,
+    names: Names,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing.")] = False,
+    lines: Annotated[int, typer.Option("--lines", "-n", metavar="LINES", help="Of each.")] = 100,
+) -> ExitCode:
+    """Print the end of agents' output."""
+    requests = [LogsInput(name=name, lines=lines) for name in dict.fromkeys(names)]
+    if len(requests) > MAX_NAMES:
+        raise CotalError(Code.TOO_LARGE, f"the limit is {MAX_NAMES} names", "give fewer")
+    if follow and cli.as_json:
+        raise CotalError(
+            Code.INVALID_INPUT, "--json is one document, and --follow never ends", "leave one out"
+        )
+    source = _Source(cli)
+    streams = {r.name: source.rest(r.name, await source.read(r), follow=follow) for r in requests}
+    width = max(map(len, streams))
+
+    async def pour(name: str) -> None:
+        printer = _Printer(f"{name:{width}} | " if len(streams) > 1 else "")
+        async for data in streams[name]:
+            printer.write(data)
+        printer.finish()
+
+    if cli.as_json:
+        found = []
+        for name, stream in streams.items():
+            text = b"".join([data async for data in stream]).decode(errors="replace")
+            found.append({"name": name, "text": text})
+        cli.show({"complete": not source.partial, "logs": found}, lambda: None)
+    elif follow:
+        await asyncio.gather(*map(pour, streams))
+    else:
+        for name in streams:
+            await pour(name)
+    return ExitCode.PARTIAL if source.partial else ExitCode.DONE

@@ -1,0 +1,121 @@
+"""Agents as text. Whatever came from an agent or a user goes through `printable`."""
+
+import os
+import shlex
+import sys
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+
+from cotal.models.agents import Agent, AgentDetail, Exit
+from cotal.text import format_duration, printable
+
+_GREEN, _YELLOW, _RED = "32", "33", "31"
+_COLOURS = (
+    dict.fromkeys(("running", "serving"), _GREEN)
+    | dict.fromkeys(("starting", "backoff", "stopping", "unknown", "absent"), _YELLOW)
+    | dict.fromkeys(("failed", "not-serving", "refused"), _RED)
+)
+
+
+def table(rows: Sequence[Sequence[str]], coloured_column: int | None = None) -> None:
+    """Nothing is wrapped or cut, so that `grep` and `awk` see what a person sees."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    in_colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+    lines = []
+    for row in cells:
+        padded = [cell.ljust(width) for cell, width in zip(row, widths, strict=True)]
+        if in_colour and coloured_column is not None and row[coloured_column] in _COLOURS:
+            colour = _COLOURS[row[coloured_column]]
+            padded[coloured_column] = f"\x1b[{colour}m{padded[coloured_column]}\x1b[0m"
+        lines.append("  ".join(padded).rstrip())
+    print("\n".join(lines))
+
+
+def agents(listed: Sequence[Agent]) -> None:
+    rows = [
+        (
+            agent.name,
+            agent.state,
+            str(agent.pid or "-"),
+            format_duration(int(_age_s(agent.started_at))) if agent.started_at else "-",
+            str(agent.restarts),
+            _exit(agent.last_exit) or "-",
+            _note(agent),
+        )
+        for agent in listed
+    ]
+    note = "NOTE" if any(row[-1] for row in rows) else ""
+    table([("NAME", "STATE", "PID", "UPTIME", "RESTARTS", "LAST EXIT", note), *rows], 1)
+
+
+def outcome(listed: Iterable[Agent]) -> None:
+    """One line for each agent that a command acted on."""
+    for agent in listed:
+        facts = (
+            agent.pid and f"pid {agent.pid}",
+            not agent.pid and _exit(agent.last_exit),
+            _note(agent),
+        )
+        extra = ", ".join(fact for fact in facts if fact)
+        print(printable(f"{agent.name}: {agent.state}" + (f" ({extra})" if extra else "")))
+
+
+def detail(agent: AgentDetail) -> None:
+    spec, operation = agent.spec, agent.operation
+    rows = {
+        "name": agent.name,
+        "state": agent.state,
+        "note": None if agent.disposition else _note(agent),
+        "phase": agent.phase,
+        "cause": agent.cause,
+        "operation": operation and operation.id,
+        "step": agent.step,
+        "blocker": agent.blocker,
+        "disposition": agent.disposition and f"{agent.disposition}, after attempt {agent.attempts}",
+        "next retry": agent.next_retry_at and when(agent.next_retry_at),
+        "remedy": agent.remedy,
+        "pid": agent.pid,
+        "started": agent.started_at and when(agent.started_at),
+        "restarts": str(agent.restarts),
+        "last exit": _exit(agent.last_exit),
+        "host": agent.host,
+        "lifecycle": agent.lifecycle_uid,
+        "actor": agent.actor,
+    }
+    if spec is not None:
+        rows |= {
+            "desired": f"{spec.desired} (run {spec.run})",
+            "command": shlex.join(spec.command),
+            "directory": spec.cwd,
+            "variables": " ".join(spec.env_names),
+            "streams": "terminal" if spec.tty else "pipes",
+            "restart": spec.restart,
+            "grace": format_duration(spec.grace_ms / 1000),
+            "publish": " ".join(spec.publish),
+            "subscribe": " ".join(spec.subscribe),
+            "cleanup": spec.cleanup,
+        }
+    rows |= {"log": agent.log_file, "log bytes lost": agent.dropped_log_bytes}
+    table([(label, str(value)) for label, value in rows.items() if value], 1)
+
+
+def when(moment: datetime) -> str:
+    age_s = _age_s(moment)
+    span = format_duration(round(abs(age_s)))
+    return f"{span} ago" if age_s >= 0 else f"in {span}"
+
+
+def _age_s(moment: datetime) -> float:
+    return (datetime.now(UTC) - moment).total_seconds()
+
+
+def _exit(status: Exit | None) -> str | None:
+    if status is None:
+        return None
+    return f"{status.signal or f'code {status.code}'}, {when(status.at)}"
+
+
+def _note(agent: Agent) -> str:
+    next_start = agent.next_start_at and f"next start {when(agent.next_start_at)}"
+    return "; ".join(part for part in (agent.note, next_start) if part)

@@ -1,0 +1,65 @@
+"""`cotal status` and `cotal reconcile`."""
+
+from typing import Annotated
+
+import typer
+
+from cotal import commands
+from cotal.models import messages
+from cotal.models.status import Status
+from cotal.text import format_duration, printable
+from cotal_cli import components, render
+from cotal_cli.invocation import Invocation
+
+
+async def status(
+    cli: Invocation,
+    each: Annotated[
+        bool,
+        typer.Option(
+            "--components",
+            help="Probe broker, manager and keeper. Exits with the highest of 0 serving, "
+            "1 absent, 2 not serving and 3 refused; or 4 if reconciliation has failed.",
+        ),
+    ] = False,
+) -> int:
+    """Show the manager's status, and the state of reconciliation."""
+    if each:
+        return await components.report(cli)
+    answer = await cli.call(commands.STATUS, messages.Empty())
+    cli.show(answer.document(), lambda: _print_status(answer))
+    return 0
+
+
+def _print_status(answer: Status) -> None:
+    rows = {
+        "instance": f"{answer.instance_id} on {answer.host}",
+        "manager": f"pid {answer.pid}, version {answer.version}, epoch {answer.epoch}, "
+        f"up {format_duration(answer.uptime_ms // 1000)}",
+        "not serving": answer.not_serving,
+        "no keeper": answer.keeper_problem,
+        "agents": str(answer.agent_count),
+    }
+    first, *rest = components.reconciliation_facts(answer.static_reconciliation)
+    shown = [(label, value) for label, value in rows.items() if value]
+    render.table([*shown, ("reconciliation", first.partition("=")[2]), *(("", f) for f in rest)])
+
+
+async def reconcile(
+    cli: Invocation,
+    name: Annotated[str | None, typer.Argument(metavar="[NAME]")] = None,
+    skip_cleanup: Annotated[
+        bool, typer.Option("--skip-cleanup", help="Finish NAME's retirement without its cleanup.")
+    ] = False,
+    discard_unreadable: Annotated[
+        bool, typer.Option("--discard-unreadable", help="Delete NAME's unreadable rows.")
+    ] = False,
+) -> None:
+    """Sweep now. With NAME, try that alias now, with a fresh budget."""
+    request = messages.ReconcileInput(
+        name=name, skip_cleanup=skip_cleanup, discard_unreadable=discard_unreadable
+    )
+    answer = await cli.call(commands.RECONCILE, request)
+    facts = components.reconciliation_facts(answer.static_reconciliation)
+    lines = [f"{name}: reconciled"] if name else map(printable, facts)
+    cli.show(answer.document(), lambda: print(*lines, sep="\n"))

@@ -1,0 +1,41 @@
+"""The manager's commands: the one table that client, service and revisions all read."""
+
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from cotal.models import messages as m
+from cotal.models.agents import Agent, AgentDetail
+from cotal.models.base import Wire
+from cotal.models.status import Status
+
+In = TypeVar("In", bound=Wire)
+Out = TypeVar("Out", bound=Wire)
+
+DEFAULT_TIMEOUT_S = 60.0
+MAX_TIMEOUT_S = 86400.0
+
+
+@dataclass(frozen=True)
+class Command(Generic[In, Out]):
+    name: str
+    input: type[In]
+    output: type[Out]
+    mutates: bool
+
+
+STATUS = Command("status", m.Empty, Status, mutates=False)
+PS = Command("ps", m.PsInput, m.Listing, mutates=False)
+INSPECT = Command("inspect", m.Name, AgentDetail, mutates=False)
+LOGS = Command("logs", m.LogsInput, m.LogChunk, mutates=False)
+SPAWN = Command("spawn", m.SpawnInput, m.Spawned, mutates=True)
+STOP = Command("stop", m.StopInput, m.Agents, mutates=True)
+START = Command("start", m.Names, m.Agents, mutates=True)
+RESTART = Command("restart", m.Names, m.Agents, mutates=True)
+RM = Command("rm", m.Names, m.Agents, mutates=True)
+HOLD = Command("hold", m.HoldInput, Agent, mutates=True)
+RELEASE = Command("release", m.Name, Agent, mutates=True)
+RECONCILE = Command("reconcile", m.ReconcileInput, m.Reconciled, mutates=True)
+
+ALL: tuple[Command[Any, Any], ...] = (
+    STATUS, PS, INSPECT, LOGS, SPAWN, STOP, START, RESTART, RM, HOLD, RELEASE, RECONCILE,
+)  # fmt: skip

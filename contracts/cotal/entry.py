@@ -1,0 +1,53 @@
+"""How both commands end: one message and the documented exit code, never a traceback."""
+
+import inspect
+import json
+import os
+import sys
+from collections.abc import Callable
+from typing import NoReturn
+
+import typer
+
+from cotal import __version__
+from cotal.errors import Code, CotalError
+from cotal.text import printable
+
+
+def run(app: typer.Typer, program: str) -> NoReturn:
+    arguments = sys.argv[1:] or ["--help"]
+    own = arguments[: arguments.index("--")] if "--" in arguments else arguments
+    if own == ["--version"]:
+        print(f"{program} {__version__}")
+        sys.exit()
+    try:
+        sys.exit(app(arguments, prog_name=program, standalone_mode=False))
+    except CotalError as error:
+        failure = error
+    except typer.TyperException as error:
+        context = getattr(error, "ctx", None)
+        usage = f"see `{context.command_path if context else program} --help`"
+        failure = CotalError(Code.INVALID_INPUT, error.format_message(), usage)
+    except OSError as error:
+        failure = _os_failure(error)
+    if "--json" in own:
+        print(json.dumps(failure.document()))
+    else:
+        print(f"error: {printable(failure.message)}", file=sys.stderr)
+        print(f"  next: {printable(failure.remedy)}", file=sys.stderr)
+    sys.exit(failure.exit_code)
+
+
+def with_parameters(
+    function: Callable[..., None], parameters: list[inspect.Parameter]
+) -> Callable[..., None]:
+    """Typer reads a command's options from its signature; this gives it a computed one."""
+    function.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    function.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return function
+
+
+def _os_failure(error: OSError) -> CotalError:
+    where = f"{os.fsdecode(error.filename)}: " if error.filename else ""
+    remedy = "check the path, its permissions and the free space"
+    return CotalError(Code.FAILED, f"{where}{error.strerror or error}", remedy)

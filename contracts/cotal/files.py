@@ -1,0 +1,77 @@
+"""Private files that are replaced whole, and locks whose holder the kernel names."""
+
+import fcntl
+import os
+import struct
+from pathlib import Path
+
+_FLOCK = struct.Struct("hhqqi4x")
+
+
+def open_private(path: Path, flags: int) -> int:
+    return os.open(path, flags | os.O_CREAT, 0o600)
+
+
+def replace(path: Path, data: bytes, *, durable: bool) -> None:
+    """Readers see the old content or the new. If `durable`, so does the next boot."""
+    draft = draft_of(path)
+    try:
+        with open(open_private(draft, os.O_WRONLY | os.O_TRUNC), "wb") as file:
+            file.write(data)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError:
+        draft.unlink(missing_ok=True)
+        raise
+    if durable:
+        sync(path.parent)
+
+
+def remove(path: Path) -> None:
+    """Remove a file, and the draft that a crash in `replace` may have left beside it."""
+    draft_of(path).unlink(missing_ok=True)
+    path.unlink(missing_ok=True)
+
+
+def draft_of(path: Path) -> Path:
+    return path.with_name(f".{path.name}.new")
+
+
+def sync(path: Path) -> None:
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(fd)
+    finally:
+        os.close(fd)
+
+
+def try_lock(path: Path) -> int | None:
+    """Lock `path` for the life of this process; None if another process holds it.
+
+    This is a POSIX record lock: it survives `exec`, children do not inherit it, and it can be
+    probed without taking it. The price is that closing any descriptor of the file drops it,
+    so a holder must never call `lock_holder` on its own lock.
+    """
+    fd = open_private(path, os.O_RDWR)
+    try:
+        fcntl.lockf(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except (BlockingIOError, PermissionError):
+        os.close(fd)
+        return None
+    return fd
+
+
+def lock_holder(path: Path) -> int | None:
+    """The holder's pid, which cannot be stale; 0 if it lives in another pid namespace."""
+    try:
+        fd = os.open(path, os.O_RDWR)
+    except FileNotFoundError:
+        return None
+    try:
+        answer = fcntl.fcntl(fd, fcntl.F_GETLK, _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0))
+    finally:
+        os.close(fd)
+    kind, _, _, _, pid = _FLOCK.unpack(answer)
+    return None if kind == fcntl.F_UNLCK else int(pid)

@@ -1,0 +1,102 @@
+"""The layout of one host's state directory. Standard library only: the keeper reads it too."""
+
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Self
+
+from cotal.errors import Code, CotalError
+
+HOME_FORMAT = 1
+
+Component = Literal["broker", "manager", "keeper"]
+
+
+@dataclass(frozen=True)
+class Identity:
+    """Who serves this home, and where its broker listens."""
+
+    instance: str
+    space: str
+    host: str
+    port: int
+
+    @property
+    def url(self) -> str:
+        return f"nats://127.0.0.1:{self.port}"
+
+    def encode(self) -> bytes:
+        return json.dumps({"format": HOME_FORMAT, **vars(self)}, indent=2).encode() + b"\n"
+
+
+class Home:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.identity_file = root / "home.json"
+        self.epoch_file = root / "epoch.json"
+        self.settings_file = root / "manager.toml"
+        self.keys = root / "keys"
+        self.seeds_file = self.keys / "seeds.json"
+        self.operator_creds = self.keys / "operator.creds"
+        self.creds = root / "creds"
+        self.seats = root / "seats"
+        self.logs = root / "logs"
+        self.broker = root / "broker"
+        self.run = root / "run"
+        self.keeper_socket = self.run / "keeper.sock"
+
+    @classmethod
+    def locate(cls, explicit: str | os.PathLike[str] | None = None) -> Self:
+        """`explicit`, else `COTAL_HOME`, else `$XDG_STATE_HOME/cotal`."""
+        if explicit == "":
+            raise CotalError(Code.INVALID_INPUT, "the home's path is empty", "name a directory")
+        state = os.environ.get("XDG_STATE_HOME") or "~/.local/state"
+        chosen = explicit or os.environ.get("COTAL_HOME") or Path(state, "cotal")
+        return cls(Path(os.path.realpath(os.path.expanduser(chosen))))
+
+    def lock(self, component: Component) -> Path:
+        return self.run / f"{component}.lock"
+
+    def own_log(self, component: Component) -> Path:
+        return self.root / f"{component}.log"
+
+    def agent_log(self, alias: str) -> Path:
+        return self.logs / f"{alias}.log"
+
+    def agent_creds(self, uid: str) -> Path:
+        return self.creds / f"{uid}.creds"
+
+    def identity(self) -> Identity | None:
+        """None if no manager has set this home up yet."""
+        try:
+            stored = json.loads(self.identity_file.read_bytes())
+            if stored["format"] > HOME_FORMAT:
+                raise CotalError(
+                    Code.NEWER_FORMAT,
+                    f"the home {self.root} has format {stored['format']}; "
+                    f"this release reads up to {HOME_FORMAT}",
+                    "install the release that wrote it, or a later one",
+                )
+            return Identity(
+                stored["instance"], stored["space"], stored["host"], int(stored["port"])
+            )
+        except FileNotFoundError:
+            return None
+        except NotADirectoryError:
+            raise CotalError(
+                Code.INVALID_INPUT, f"the home {self.root} is not a directory", "name a directory"
+            ) from None
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise damaged(self.identity_file, error) from None
+
+
+def damaged(path: Path, error: Exception) -> CotalError:
+    """The error for a file of the home that cannot be used. It never quotes the content."""
+    if isinstance(error, OSError):
+        return CotalError(
+            Code.FAILED,
+            f"cannot use {path}: {error.strerror}",
+            "run as the home's owner, and check that the file is there",
+        )
+    return CotalError(Code.FAILED, f"{path} is damaged", "restore it from a backup")

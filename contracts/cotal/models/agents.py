@@ -1,0 +1,86 @@
+"""An agent as `ps` and `inspect` show it."""
+
+from enum import StrEnum
+
+from cotal.models.base import Count, Time, Wire
+from cotal.models.launch import Restart
+
+
+class Phase(StrEnum):
+    PROVISIONING = "provisioning"
+    ACTIVE = "active"
+    TERMINALIZING = "terminalizing"
+    RETIRED = "retired"
+
+
+class State(StrEnum):
+    STARTING = "starting"
+    RUNNING = "running"
+    BACKOFF = "backoff"
+    STOPPING = "stopping"
+    STOPPED = "stopped"
+    EXITED = "exited"
+    FAILED = "failed"
+    UNKNOWN = "unknown"
+
+
+class Exit(Wire):
+    code: int | None = None
+    signal: str | None = None
+    at: Time
+
+
+class Agent(Wire):
+    name: str
+    lifecycle_uid: str | None = None
+    actor: str | None = None
+    host: str | None = None
+    phase: Phase | None = None
+    state: State
+    pid: int | None = None
+    started_at: Time | None = None
+    """Of the present process."""
+    restarts: Count = 0
+    last_exit: Exit | None = None
+    next_start_at: Time | None = None
+    note: str | None = None
+    """Whatever the state alone does not say. For people: its wording may change."""
+
+
+class SpecSummary(Wire):
+    desired: str
+    run: Count
+    command: list[str]
+    cwd: str
+    env_names: list[str]
+    """Values can be secrets, so they are never shown."""
+    tty: bool
+    restart: Restart
+    publish: list[str]
+    subscribe: list[str]
+    grace_ms: Count
+    cleanup: str | None = None
+
+
+class Operation(Wire):
+    """What has frozen a slot."""
+
+    kind: str
+    id: str
+    reason: str | None = None
+
+
+class AgentDetail(Agent):
+    spec: SpecSummary | None = None
+    operation: Operation | None = None
+    cause: str | None = None
+    """Why the lifecycle ended, or is ending."""
+    step: str | None = None
+    """The step of retirement that is under way, or next."""
+    blocker: str | None = None
+    disposition: str | None = None
+    attempts: Count | None = None
+    next_retry_at: Time | None = None
+    remedy: str | None = None
+    log_file: str | None = None
+    dropped_log_bytes: Count | None = None

@@ -1,0 +1,57 @@
+"""The conventions of every JSON document: camelCase, no nulls, no unknown keys."""
+
+from datetime import UTC, datetime
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field, ValidationError
+from pydantic.alias_generators import to_camel
+
+from cotal.errors import Code, CotalError
+from cotal.text import ALIAS_PATTERN, check_alias, printable
+
+_MAX_PROBLEMS = 5
+
+
+def _utc_milliseconds(moment: datetime) -> datetime:
+    return moment.astimezone(UTC).replace(microsecond=moment.microsecond // 1000 * 1000)
+
+
+Alias = Annotated[
+    str, AfterValidator(check_alias), Field(json_schema_extra={"pattern": f"^{ALIAS_PATTERN}$"})
+]
+Count = Annotated[int, Field(ge=0)]
+Time = Annotated[AwareDatetime, AfterValidator(_utc_milliseconds)]
+
+
+class Wire(BaseModel):
+    model_config = ConfigDict(
+        alias_generator=to_camel,
+        validate_by_name=True,
+        serialize_by_alias=True,
+        extra="forbid",
+        frozen=True,
+        hide_input_in_errors=True,
+        defer_build=True,
+    )
+
+    def encode(self) -> bytes:
+        return self.model_dump_json(exclude_none=True).encode()
+
+    def document(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_none=True)
+
+
+def problems(error: ValidationError) -> str:
+    """One line on what is wrong. It leaves the input out, which may hold secrets."""
+    found = []
+    for detail in error.errors(include_url=False, include_input=False)[:_MAX_PROBLEMS]:
+        if detail["type"] == "value_error":
+            found.append(str(detail["ctx"]["error"]))
+        else:
+            where = ".".join(str(part)[:80] for part in detail["loc"])
+            found.append(f"{where}: {detail['msg']}" if where else detail["msg"])
+    return printable("; ".join(found))
+
+
+def invalid_input(error: ValidationError) -> CotalError:
+    return CotalError(Code.INVALID_INPUT, problems(error), "correct it and try again")

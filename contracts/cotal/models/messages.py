@@ -1,0 +1,92 @@
+"""Each command's input, and the outputs that are not an agent or the status."""
+
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from cotal.models.agents import Agent
+from cotal.models.base import Alias, Count, Wire
+from cotal.models.launch import Launch, Text
+from cotal.models.status import Reconciliation
+
+MAX_REQUEST_BYTES = 512 * 1024
+MAX_NAMES = 4096
+
+
+class Empty(Wire):
+    pass
+
+
+class Name(Wire):
+    name: Alias
+
+
+class Names(Wire):
+    names: Annotated[list[Alias], Field(min_length=1, max_length=MAX_NAMES)]
+
+
+class SpawnInput(Name):
+    launch: Launch
+
+
+class Spawned(Agent):
+    changed: bool
+    """False if the agent already ran this spec."""
+
+
+class StopInput(Wire):
+    names: Annotated[list[Alias], Field(max_length=MAX_NAMES)] = Field(default_factory=list)
+    all: bool = False
+
+    @model_validator(mode="after")
+    def _names_or_all(self) -> Self:
+        if self.all == bool(self.names):
+            raise ValueError("give either names or --all")
+        return self
+
+
+class Agents(Wire):
+    agents: list[Agent]
+
+
+class PsInput(Wire):
+    all: bool = False
+
+
+class Listing(Wire):
+    complete: bool
+    agents: list[Agent]
+
+
+class HoldInput(Name):
+    reason: Annotated[Text, Field(max_length=500)] | None = None
+
+
+class ReconcileInput(Wire):
+    name: Alias | None = None
+    skip_cleanup: bool = False
+    discard_unreadable: bool = False
+
+    @model_validator(mode="after")
+    def _overrides_need_a_name(self) -> Self:
+        if self.name is None and (self.skip_cleanup or self.discard_unreadable):
+            raise ValueError("--skip-cleanup and --discard-unreadable need a name")
+        return self
+
+
+class Reconciled(Wire):
+    static_reconciliation: Reconciliation
+
+
+class LogsInput(Name):
+    lines: Annotated[int, Field(ge=0, le=1_000_000)] = 100
+    """How far back to begin, if there is no cursor."""
+    cursor: Annotated[str, Field(pattern=r"^[0-9]{1,20}:[0-9]{1,15}$")] | None = None
+    wait: bool = False
+    """Hold the answer for some seconds while there is nothing new."""
+
+
+class LogChunk(Wire):
+    base64: str
+    cursor: str
+    remaining_bytes: Count

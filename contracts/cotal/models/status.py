@@ -1,0 +1,93 @@
+"""The status contract."""
+
+from enum import StrEnum
+from typing import Literal
+
+from cotal.models.agents import Phase
+from cotal.models.base import Count, Time, Wire
+
+
+class Disposition(StrEnum):
+    RETRY_SCHEDULED = "retry-scheduled"
+    RETRYING = "retrying"
+    RECOVERED = "recovered"
+    REFUSED = "refused"
+    REFUSED_FOREIGN = "refused-foreign"
+    RETRY_EXHAUSTED = "retry-exhausted"
+
+    @property
+    def needs_operator(self) -> bool:
+        return self in (self.REFUSED, self.REFUSED_FOREIGN, self.RETRY_EXHAUSTED)
+
+
+class ReconciliationState(StrEnum):
+    FAILED = "failed"
+    RETRYING = "retrying"
+    RETRY_WAIT = "retry-wait"
+    RUNNING = "running"
+    RECOVERED = "recovered"
+    IDLE = "idle"
+
+
+class SweepKind(StrEnum):
+    STARTUP = "startup"
+    POST_ADOPTION = "post-adoption"
+    PERIODIC = "periodic"
+    REQUESTED = "requested"
+
+
+class Sweep(Wire):
+    kind: SweepKind
+    started_at: Time
+    completed_at: Time | None = None
+    attempted: Count
+    succeeded: Count
+    failed: Count
+    error: str | None = None
+
+
+class Failure(Wire):
+    """`actor`, `lifecycleUid` and `phase` are absent only if no slot could be read."""
+
+    alias: str
+    actor: str | None = None
+    lifecycle_uid: str | None = None
+    phase: Phase | None = None
+    attempts: Count
+    max_attempts: Count
+    disposition: Disposition
+    last_error: str | None = None
+    next_retry_at: Time | None = None
+    recovered_at: Time | None = None
+    remedy: str | None = None
+
+
+class Reconciliation(Wire):
+    state: ReconciliationState
+    last_sweep: Sweep | None = None
+    failures: list[Failure]
+
+
+class Connector(Wire):
+    agent: str
+    state: Literal["available", "unavailable"]
+    binaries: dict[str, str]
+    reason: str | None = None
+
+
+class Status(Wire):
+    instance_id: str
+    runtime: str
+    custody: str
+    agent_count: Count
+    uptime_ms: Count
+    connectors: list[Connector]
+    static_reconciliation: Reconciliation
+    host: str
+    version: str
+    pid: int
+    epoch: Count
+    not_serving: str | None = None
+    """Why this manager launches and retires nothing: it has no lease, or it is stopping."""
+    keeper_problem: str | None = None
+    """Why the manager has no word from the keeper. `agentCount` is then the last one known."""

@@ -1,0 +1,54 @@
+"""Subjects and headers on the broker, and which subjects a spec may grant."""
+
+from cotal.text import quoted
+
+SERVICE_NAME = "cotal-manager"
+INBOX_ROOT = "_INBOX"
+ANY_INBOX = f"{INBOX_ROOT}.>"
+MAX_GRANT_BYTES = 255
+
+PIN_HEADER = "Cotal-Pin"
+"""Request: the output digest that the caller understands."""
+TIMEOUT_HEADER = "Cotal-Timeout"
+"""Request: the seconds that the manager may spend on it."""
+PULSE_HEADER = "Cotal-Pulse"
+"""Request: asks for an empty message with this header every `PULSE_S` until the answer."""
+PULSE_S = 1.0
+
+_ROOT = "cotal"
+
+
+def command(space: str, instance: str, name: str) -> str:
+    """Where one instance serves an operator's command, in the control account."""
+    return f"{_ROOT}.{space}.manager.{instance}.{name}"
+
+
+def agent_commands(space: str, alias: str, uid: str) -> str:
+    """What one lifecycle may publish to call as itself, in the agents' account."""
+    return f"{_ROOT}.{space}.agent.{alias}.{uid}.>"
+
+
+def inbox(owner: str) -> str:
+    return f"{INBOX_ROOT}.{owner}"
+
+
+def check_grant(subject: str) -> str:
+    """Refuse a malformed subject, and any that could match one of the reserved trees."""
+    tokens = subject.split(".")
+    if not subject.isprintable() or " " in subject or not all(tokens):
+        problem = "is not a subject: use non-empty words joined by dots, without spaces"
+    elif len(subject.encode()) > MAX_GRANT_BYTES:
+        problem = f"is longer than {MAX_GRANT_BYTES} bytes"
+    elif ">" in tokens[:-1] or any(len(t) > 1 and ("*" in t or ">" in t) for t in tokens):
+        problem = "misplaces a wildcard: '*' stands for one whole word, '>' for the last ones"
+    elif tokens[0] in ("*", ">"):
+        problem = "would reach other agents' inboxes: start it with a plain word"
+    elif tokens[0] == INBOX_ROOT:
+        problem = "would reach other agents' inboxes; an agent's own is always granted"
+    elif tokens[0] == _ROOT:
+        problem = f"would reach other agents' commands: '{_ROOT}.' is reserved"
+    elif subject.startswith("$"):
+        problem = "is a system subject"
+    else:
+        return subject
+    raise ValueError(f"{quoted(subject)} {problem}")

@@ -1,0 +1,91 @@
+"""Text as people type and save it, and text that is safe to show them."""
+
+import codecs
+import re
+from pathlib import Path
+
+from cotal.errors import Code, CotalError
+
+ALIAS_PATTERN = "[a-z0-9][a-z0-9_-]{0,62}"
+MAX_DURATION_S = 365 * 86400
+
+_ALIAS = re.compile(ALIAS_PATTERN)
+_DURATION = re.compile(r"([0-9]{1,12}(?:\.[0-9]{1,9})?|\.[0-9]{1,9}) ?(ms|s|m|h|d)?")
+_UNIT_S = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, None: 1}
+
+
+def is_alias(text: str) -> bool:
+    return _ALIAS.fullmatch(text) is not None
+
+
+def check_alias(text: str) -> str:
+    if not is_alias(text):
+        raise ValueError(
+            f"{quoted(text)} is not a valid name: use 1 to 63 lower-case letters, digits, "
+            "'-' and '_', starting with a letter or digit"
+        )
+    return text
+
+
+def parse_duration(text: str) -> float:
+    """Seconds, from `500ms`, `30s`, `5m`, `24h`, `7d` or a bare number of seconds."""
+    match = _DURATION.fullmatch(text.strip())
+    if match is None:
+        raise ValueError(f"{quoted(text)} is not a duration such as 500ms, 30s, 5m or 24h")
+    seconds = float(match[1]) * _UNIT_S[match[2]]
+    if seconds > MAX_DURATION_S:
+        raise ValueError(f"{quoted(text)} is longer than the limit of 365d")
+    return seconds
+
+
+def format_duration(seconds: float) -> str:
+    """The two largest units, as in `3m20s`; milliseconds below one second."""
+    if 0 < seconds < 1:
+        return f"{round(seconds * 1000)}ms"
+    whole = max(0, int(seconds))
+    for large, small in (("d", "h"), ("h", "m"), ("m", "s")):
+        count, rest = divmod(whole, int(_UNIT_S[large]))
+        if count:
+            rest //= int(_UNIT_S[small])
+            return f"{count}{large}{rest}{small}" if rest else f"{count}{large}"
+    return f"{whole}s"
+
+
+def printable(text: str) -> str:
+    """One line, with control characters spelled out so that a terminal does not obey them."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def quoted(text: str) -> str:
+    """A user's value as it appears in a message: short and harmless."""
+    return f"'{printable(text if len(text) <= 80 else text[:77] + '...')}'"
+
+
+def read_text(path: Path, max_bytes: int) -> str:
+    """A file that a person saved: UTF-8 with or without a byte-order mark, or marked UTF-16."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(max_bytes + 1)
+    except OSError as error:
+        raise CotalError(
+            Code.INVALID_INPUT, f"cannot read {path}: {error.strerror}", "check the path"
+        ) from None
+    if len(data) > max_bytes:
+        raise CotalError(
+            Code.TOO_LARGE,
+            f"{path} is larger than the limit of {max_bytes // 1024} KiB",
+            "check that this is the right file",
+        )
+    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = data.decode("utf-16" if utf16 else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise CotalError(
+            Code.INVALID_INPUT, f"{path}:{line}: not UTF-8 text", "save the file as UTF-8"
+        ) from None
+    if "\0" in text:
+        raise CotalError(Code.INVALID_INPUT, f"{path}: not UTF-8 text", "save the file as UTF-8")
+    return text.replace("\r\n", "\n").replace("\r", "\n")

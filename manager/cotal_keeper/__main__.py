@@ -1,0 +1,30 @@
+"""`python -m cotal_keeper HOME`. SIGTERM ends every seat, then the keeper.
+
+Everything is imported here and now, so that an upgrade on disk cannot hurt a running keeper.
+"""
+
+import os
+import signal
+import sys
+from pathlib import Path
+
+from cotal import files
+from cotal.home import Home
+from cotal_keeper.keeper import Keeper
+
+
+def main() -> None:
+    home = Home(Path(sys.argv[1]))
+    os.chdir("/")
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    # Whoever sees the lock may signal at once; the signal waits until there is a handler.
+    signal.pthread_sigmask(signal.SIG_SETMASK, {signal.SIGTERM, signal.SIGINT})
+    if files.try_lock(home.lock("keeper")) is None:
+        sys.exit(f"another keeper already holds {home.root}")
+    keeper = Keeper(home)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    keeper.loop.run()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,79 @@
+"""One run of a lifecycle's cleanup command. It belongs to the keeper, so it survives a manager."""
+
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from cotal.text import format_duration, printable
+from cotal_keeper.custody import Host
+from cotal_keeper.loop import Timer
+from cotal_keeper.protocol import Exit, Program, Refused
+from cotal_keeper.spawn import Output
+
+_TAIL_BYTES = 300
+
+
+class Cleanup:
+    def __init__(self, host: Host, alias: str, uid: str) -> None:
+        self._host = host
+        self._alias = alias
+        self._log = host.log_of(alias)
+        self._mark = host.trees.mark(uid, cleanup=True)
+        self._output: Output | None = None
+        self._deadline: Timer | None = None
+        self._tail = b""
+        self._failure: str | None = None
+        self._over = False
+        self.waiters: list[Callable[[str | None], None]] = []
+        """Each is told why the command failed, or None, once none of its processes is left."""
+
+    def begin(self, program: Program, timeout_s: float, empty_folder: Path) -> None:
+        if not os.path.isdir(program.cwd):
+            # A repeat may find its directory removed. Anywhere else, `rm -r ./*` would do harm.
+            empty_folder.mkdir(mode=0o700, exist_ok=True)
+            program = replace(program, cwd=str(empty_folder))
+        timed_out = partial(self.conclude, f"timed out after {format_duration(timeout_s)}")
+        self._deadline = self._host.loop.after(timeout_s, timed_out)
+        # One copy at a time: a dead keeper may have left one running.
+        self._host.trees.end(self._mark, 0, partial(self._spawn, program), inherited=True)
+
+    def conclude(self, failure: str | None) -> None:
+        if not self._over:
+            self._over = True
+            self._failure = failure
+            self._host.trees.end(self._mark, 0, self._report)
+
+    def _spawn(self, program: Program) -> None:
+        if self._over:
+            return
+        try:
+            _, self._output = self._host.spawner.spawn(
+                program, self._mark, self._write, self._exited
+            )
+        except Refused as refusal:
+            self.conclude(f"could not start: {refusal}")
+
+    def _exited(self, status: Exit) -> None:
+        if status.signal is not None:
+            self.conclude(f"was killed by {status.signal}")
+        else:
+            self.conclude(f"exited with code {status.code}" if status.code else None)
+
+    def _write(self, data: bytes) -> None:
+        self._tail = (self._tail + data)[-_TAIL_BYTES:]
+        self._log.write(data)
+        self._host.on_output(self._alias)
+
+    def _report(self) -> None:
+        if self._deadline is not None:
+            self._deadline.cancel()
+        if self._output is not None:
+            self._output.close()
+        failure = self._failure and f"the cleanup command {self._failure}"
+        last_line = self._tail.decode(errors="replace").strip().rpartition("\n")[2]
+        if failure and last_line:
+            failure += f": {printable(last_line)}"
+        for waiter in self.waiters:
+            waiter(failure)

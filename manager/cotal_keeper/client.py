@@ -1,0 +1,56 @@
+"""Starting a keeper, and asking one a question with no event loop."""
+
+import socket
+import subprocess
+import sys
+from dataclasses import dataclass
+from typing import Self
+
+from cotal.detach import start_detached
+from cotal.home import Home
+from cotal_keeper import protocol
+from cotal_keeper.protocol import Frame, Seat
+
+
+class Incompatible(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Hello:
+    pid: int
+    seats: list[Seat]
+    damaged: list[str]
+
+    @classmethod
+    def parse(cls, result: Frame) -> Self:
+        if result["version"] != protocol.VERSION:
+            raise Incompatible(
+                f"the keeper speaks protocol {result['version']}; "
+                f"this release speaks {protocol.VERSION}"
+            )
+        return cls(result["pid"], [Seat.parse(seat) for seat in result["seats"]], result["damaged"])
+
+
+def start(home: Home) -> subprocess.Popen[bytes]:
+    """Harmless if one runs already: the second finds the lock taken, and exits."""
+    argv = [sys.executable, "-P", "-m", "cotal_keeper", str(home.root)]
+    return start_detached(argv, home.root, home.own_log("keeper"))
+
+
+def hello(home: Home, timeout_s: float) -> Hello:
+    return Hello.parse(ask(home, timeout_s, op="hello"))
+
+
+def ask(home: Home, timeout_s: float, **request: object) -> Frame:
+    """Raises `OSError` (`TimeoutError` if the keeper is silent), `BadFrame` or `Refused`."""
+    decoder = protocol.Decoder(protocol.MAX_REPLY_BYTES)
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.settimeout(timeout_s)
+        with protocol.short_address(home.keeper_socket) as address:
+            connection.connect(address)
+        connection.sendall(protocol.encode(request))
+        while data := connection.recv(65536):
+            for reply in decoder.feed(data):
+                return protocol.result_of(reply)
+    raise ConnectionResetError("the keeper closed the connection")

@@ -1,0 +1,192 @@
+"""One seat in the keeper's hands: its process, its restarts, and its end."""
+
+import random
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self
+
+from cotal_keeper import logs
+from cotal_keeper.loop import Callback, Loop, Timer, guarded, report
+from cotal_keeper.protocol import Activity, Exit, Fate, Order, Refusal, Refused, Seat
+from cotal_keeper.records import Record, Records
+from cotal_keeper.spawn import Output, Spawner
+from cotal_keeper.trees import Trees
+
+HEALTHY_RUN_S = 5.0
+FIRST_BACKOFF_S = 0.25
+MAX_BACKOFF_S = 30.0
+
+_CANNOT_EXECUTE = 127
+
+
+def backoff_s(short_runs: int, jitter: float) -> float:
+    """The wait after `short_runs` short runs that followed a restart. `jitter` is in [0, 1]."""
+    if short_runs == 0:
+        return 0
+    return min(MAX_BACKOFF_S, FIRST_BACKOFF_S * 2.0 ** min(short_runs - 1, 32)) * (1 - jitter / 2)
+
+
+@dataclass(frozen=True)
+class Host:
+    """What all seats share."""
+
+    loop: Loop
+    trees: Trees
+    spawner: Spawner
+    records: Records
+    log_of: Callable[[str], logs.Writer]
+    on_change: Callable[[Seat], None]
+    on_output: Callable[[str], None]
+
+
+class Custody:
+    """Exactly one of these holds at a time: a leader runs, a tree is being ended, a restart is
+    timed, or the seat is gone. No process starts until the last tree is proven gone.
+    """
+
+    def __init__(self, host: Host, record: Record, order: Order | None) -> None:
+        self._host = host
+        self._record = record
+        self._order = order
+        self._mark = host.trees.mark(record.seat.uid)
+        self._log = host.log_of(record.seat.alias)
+        self._output: Output | None = None
+        self._restart: Timer | None = None
+        self._clearing = False
+        self._short_runs = 0
+        self._began = 0.0
+        self._waiters: list[Callback | None] = []
+
+    @classmethod
+    def start(cls, host: Host, order: Order) -> Self:
+        seat = Seat(order.alias, order.uid, Activity.BACKOFF, actor=order.actor)
+        custody = cls(host, Record(seat, order.grace_s, order.origin), order)
+        try:
+            # The record comes first: a process without one could never be found again.
+            host.records.save(custody._record)
+        except OSError as error:
+            why = f"cannot write the seat record: {error.strerror}"
+            raise Refused(Refusal.CANNOT_START, why) from None
+        try:
+            custody._spawn(order, restarts=0)
+        except Refused as refusal:
+            if order.must_start:
+                host.records.remove(seat)
+                raise
+            custody._could_not_spawn(order, refusal)
+        return custody
+
+    @classmethod
+    def inherit(cls, host: Host, record: Record) -> Self:
+        """A dead keeper's seat. Its streams died with that keeper, so it can only be ended."""
+        custody = cls(host, record, order=None)
+        host.trees.end(host.trees.mark(record.seat.uid, cleanup=True), 0, None, inherited=True)
+        custody._clear(inherited=True)
+        return custody
+
+    @property
+    def seat(self) -> Seat:
+        return replace(self._record.seat, dropped_bytes=self._log.dropped_bytes)
+
+    @property
+    def origin(self) -> str | None:
+        return self._record.origin
+
+    def end(self, fate: Fate, on_gone: Callback | None = None) -> None:
+        seat = self._record.seat
+        if seat.activity is Activity.GONE:
+            guarded(on_gone)
+            return
+        self._waiters.append(on_gone)
+        if self._restart is not None:
+            self._restart.cancel()
+        self._change(fate=seat.fate or fate, activity=Activity.ENDING, next_start_at=None)
+        self._save()
+        self._clear()
+
+    def _spawn(self, order: Order, restarts: int) -> None:
+        self._began = time.monotonic()
+        pid, self._output = self._host.spawner.spawn(
+            order.program, self._mark, self._write, partial(self._exited, order)
+        )
+        self._change(
+            activity=Activity.RUNNING,
+            pid=pid,
+            started_at=time.time(),
+            restarts=restarts,
+            next_start_at=None,
+            problem=None,
+        )
+
+    def _respawn(self, order: Order) -> None:
+        self._restart = None
+        try:
+            self._spawn(order, self._record.seat.restarts + 1)
+        except Refused as refusal:
+            self._could_not_spawn(order, refusal)
+        self._save()
+
+    def _could_not_spawn(self, order: Order, refusal: Refused) -> None:
+        self._change(problem=str(refusal))
+        self._exited(order, Exit(time.time(), code=_CANNOT_EXECUTE))
+
+    def _exited(self, order: Order, last_exit: Exit) -> None:
+        fate = self._record.seat.fate
+        again = order.restart == "always" or (order.restart == "on-failure" and last_exit.code != 0)
+        if fate is None and not again:
+            fate = Fate.FINISHED
+        if time.monotonic() - self._began >= HEALTHY_RUN_S:
+            self._short_runs = 0
+        self._change(
+            activity=Activity.ENDING if fate else Activity.BACKOFF,
+            fate=fate,
+            pid=None,
+            started_at=None,
+            last_exit=last_exit,
+        )
+        if fate is not None:
+            # After a power cut, a finished seat must not be taken for a lost one and run again.
+            self._save(durable=fate is Fate.FINISHED)
+        self._clear()
+
+    def _clear(self, *, inherited: bool = False) -> None:
+        if not self._clearing:
+            self._clearing = True
+            grace_s = self._record.grace_s
+            self._host.trees.end(self._mark, grace_s, self._cleared, inherited=inherited)
+
+    def _cleared(self) -> None:
+        self._clearing = False
+        if self._output is not None:
+            self._output.close()
+            self._output = None
+        if self._order is not None and self._record.seat.fate is None:
+            self._plan_restart(self._order)
+            return
+        self._change(activity=Activity.GONE)
+        while self._waiters:
+            guarded(self._waiters.pop())
+
+    def _plan_restart(self, order: Order) -> None:
+        delay_s = backoff_s(self._short_runs, random.random())
+        self._short_runs += 1
+        self._restart = self._host.loop.after(delay_s, partial(self._respawn, order))
+        if delay_s:
+            self._change(next_start_at=time.time() + delay_s)
+            self._save()
+
+    def _write(self, data: bytes) -> None:
+        self._log.write(data)
+        self._host.on_output(self._record.seat.alias)
+
+    def _change(self, **changes: Any) -> None:
+        self._record = replace(self._record, seat=replace(self._record.seat, **changes))
+        self._host.on_change(self.seat)
+
+    def _save(self, *, durable: bool = False) -> None:
+        try:
+            self._host.records.save(self._record, durable=durable)
+        except OSError as error:
+            report(f"cannot update the seat record of {self._record.seat.alias}: {error.strerror}")

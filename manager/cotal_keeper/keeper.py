@@ -1,0 +1,223 @@
+"""The keeper's operations, and the rules that make a late or repeated request harmless."""
+
+import os
+import re
+import signal
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from cotal.home import Home
+from cotal.text import check_alias
+from cotal_keeper import logs, protocol
+from cotal_keeper.cleanup import Cleanup
+from cotal_keeper.custody import Custody, Host
+from cotal_keeper.loop import Loop, report
+from cotal_keeper.protocol import Activity, Fate, Frame, Order, Program, Refusal, Refused, Seat
+from cotal_keeper.records import UID_PATTERN, Records
+from cotal_keeper.server import Peer, Server
+from cotal_keeper.spawn import Spawner
+from cotal_keeper.trees import Trees
+
+MAX_REMEMBERED_UIDS = 20_000
+MAX_OUTPUT_WAIT_S = 30
+
+
+@dataclass(frozen=True, eq=False)
+class _Request:
+    peer: Peer
+    frame: Frame
+
+    @property
+    def alias(self) -> str:
+        return check_alias(self.frame["alias"])
+
+    @property
+    def uid(self) -> str:
+        if not re.fullmatch(UID_PATTERN, self.frame["uid"]):
+            raise ValueError("a uid is 32 hexadecimal digits")
+        return str(self.frame["uid"])
+
+    def answer(self, **result: object) -> None:
+        self.peer.send({"id": self.frame.get("id"), "result": result})
+
+    def refuse(self, code: str, message: str) -> None:
+        self.peer.send({"id": self.frame.get("id"), "error": {"code": code, "message": message}})
+
+
+class Keeper:
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self.loop = Loop()
+        trees = Trees(self.loop, home.root)
+        self._host = Host(
+            self.loop,
+            trees,
+            Spawner(self.loop, trees),
+            Records(home.seats),
+            log_of=lambda alias: logs.Writer(home.agent_log(alias)),
+            on_change=self._announce,
+            on_output=self._wake_readers,
+        )
+        self._epoch = 0
+        self._seats: dict[str, Custody] = {}
+        self._ended: OrderedDict[str, None] = OrderedDict()
+        self._cleanups: dict[str, Cleanup] = {}
+        self._readers: dict[str, set[_Request]] = {}
+        self._halting = False
+        self._server = Server(self.loop, home.keeper_socket, self._dispatch)
+        self._open_operations: dict[str, Callable[[_Request], None]] = {
+            "hello": self._hello,
+            "ping": _Request.answer,
+            "seat": self._seat,
+            "origin": self._origin,
+            "await-output": self._await_output,
+        }
+        self._manager_operations: dict[str, Callable[[_Request], None]] = {
+            "start": self._start,
+            "end": self._end,
+            "clean": self._clean,
+            "forget": self._forget,
+        }
+        for record in self._host.records.load():
+            # Should an alias have two records, both trees end, and one seat is kept.
+            if other := self._seats.get(record.seat.alias):
+                self._host.records.remove(other.seat)
+            self._seats[record.seat.alias] = Custody.inherit(self._host, record)
+        for name in self._host.records.damaged:
+            report(f"damaged seat record: {name!r}")
+        self.loop.on_signal(signal.SIGTERM, self._halt)
+        self.loop.on_signal(signal.SIGINT, self._halt)
+
+    def _dispatch(self, peer: Peer, frame: Frame) -> None:
+        request = _Request(peer, frame)
+        try:
+            name = frame["op"]
+            if name in self._manager_operations:
+                self._check_epoch(peer.epoch)
+                self._manager_operations[name](request)
+            else:
+                self._open_operations[name](request)
+        except Refused as refusal:
+            request.refuse(refusal.code, str(refusal))
+        except (KeyError, TypeError, ValueError, OSError) as error:
+            request.refuse(Refusal.BAD_REQUEST, f"the keeper cannot do that: {error!r}")
+
+    def _check_epoch(self, epoch: int | None) -> None:
+        if epoch is None or epoch < self._epoch:
+            raise Refused(
+                Refusal.STALE_EPOCH, f"the keeper obeys epoch {self._epoch}, not epoch {epoch}"
+            )
+
+    def _hello(self, request: _Request) -> None:
+        if "epoch" in request.frame:
+            self._check_epoch(epoch := int(request.frame["epoch"]))
+            self._epoch = request.peer.epoch = epoch
+        request.answer(
+            version=protocol.VERSION,
+            pid=os.getpid(),
+            seats=[custody.seat.frame() for custody in self._seats.values()],
+            damaged=self._host.records.damaged,
+        )
+
+    def _seat(self, request: _Request) -> None:
+        custody = self._seats.get(request.alias)
+        request.answer(seat=custody and custody.seat.frame())
+
+    def _origin(self, request: _Request) -> None:
+        custody = self._custody(request)
+        request.answer(origin=custody and custody.origin)
+
+    def _custody(self, request: _Request) -> Custody | None:
+        custody = self._seats.get(request.alias)
+        return custody if custody is not None and custody.seat.uid == request.uid else None
+
+    def _start(self, request: _Request) -> None:
+        alias, uid = request.alias, request.uid
+        if uid in self._ended:
+            raise Refused(Refusal.ENDED, f"lifecycle {uid} of {alias} has already been ended")
+        if self._custody(request) is None:
+            self._check_not_halting()
+            if alias in self._seats:
+                raise Refused(Refusal.OCCUPIED, f"the keeper holds another seat for {alias}")
+            self._seats[alias] = Custody.start(self._host, Order.parse(request.frame))
+        request.answer()
+
+    def _end(self, request: _Request) -> None:
+        self._ended[request.uid] = None
+        if len(self._ended) > MAX_REMEMBERED_UIDS:
+            self._ended.popitem(last=False)
+        custody = self._custody(request)
+        if custody is not None:
+            custody.end(Fate.ENDED, lambda: request.answer(seat=custody.seat.frame()))
+        else:
+            # No seat, but its record may have been deleted: the mark still finds its processes.
+            mark = self._host.trees.mark(request.uid)
+            gone = partial(request.answer, seat=None)
+            self._host.trees.end(mark, float(request.frame["grace_s"]), gone, inherited=True)
+
+    def _clean(self, request: _Request) -> None:
+        uid = request.uid
+        if uid not in self._cleanups:
+            self._check_not_halting()
+            cleanup = Cleanup(self._host, request.alias, uid)
+            program, timeout_s = Program.parse(request.frame["program"]), request.frame["timeout_s"]
+            cleanup.begin(program, float(timeout_s), self._home.run / "empty")
+            cleanup.waiters.append(lambda _: self._drop_cleanup(uid))
+            self._cleanups[uid] = cleanup
+        self._cleanups[uid].waiters.append(
+            lambda why: request.refuse(Refusal.CLEANUP_FAILED, why) if why else request.answer()
+        )
+
+    def _drop_cleanup(self, uid: str) -> None:
+        del self._cleanups[uid]
+
+    def _forget(self, request: _Request) -> None:
+        custody = self._custody(request)
+        if custody is not None:
+            if custody.seat.activity is not Activity.GONE:
+                raise Refused(Refusal.OCCUPIED, f"the seat of {request.alias} has not ended")
+            self._host.records.remove(custody.seat)
+            del self._seats[request.alias]
+            self._tell_manager({"event": "forgotten", "alias": request.alias})
+        request.answer()
+
+    def _await_output(self, request: _Request) -> None:
+        alias, wait_s = request.alias, min(float(request.frame["wait_s"]), MAX_OUTPUT_WAIT_S)
+        if logs.read(self._home.agent_log(alias), request.frame["cursor"], limit=0).remaining_bytes:
+            request.answer()
+            return
+        if alias not in self._readers:
+            self.loop.after(wait_s, partial(self._wake_readers, alias))
+        self._readers.setdefault(alias, set()).add(request)
+
+    def _wake_readers(self, alias: str) -> None:
+        for request in self._readers.pop(alias, ()):
+            request.answer()
+
+    def _announce(self, seat: Seat) -> None:
+        self._tell_manager({"event": "seat", "seat": seat.frame()})
+
+    def _tell_manager(self, event: Frame) -> None:
+        for peer in list(self._server.peers):
+            if peer.epoch == self._epoch:
+                peer.send(event)
+
+    def _check_not_halting(self) -> None:
+        if self._halting:
+            raise Refused(Refusal.HALTING, "the keeper is shutting down")
+
+    def _halt(self) -> None:
+        """End every seat, so that the next manager brings it back, and exit."""
+        self._halting = True
+        for cleanup in self._cleanups.values():
+            cleanup.conclude("was interrupted by the keeper's shutdown")
+        for custody in self._seats.values():
+            custody.end(Fate.HALTED)
+        self._host.trees.when_idle(self._leave)
+
+    def _leave(self) -> None:
+        for peer in list(self._server.peers):
+            peer.flush()
+        self.loop.stop()

@@ -1,0 +1,138 @@
+"""Agents' logs: size-rotated files, written by the keeper and read by anyone on the host.
+
+A cursor is `inode:offset`, so it follows its file through rotations.
+"""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from itertools import pairwise
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+from cotal.files import open_private
+
+MAX_FILE_BYTES = 10 * 1024 * 1024
+OLD_FILES = 2
+CHUNK_BYTES = 256 * 1024
+
+_BEGINNING = "0:0"
+
+
+def generations(path: Path) -> list[Path]:
+    """Newest first."""
+    return [path, *(path.with_name(f"{path.name}.{n}") for n in range(1, OLD_FILES + 1))]
+
+
+class Writer:
+    """Never raises and never waits: what cannot be written is dropped and counted.
+
+    The file is opened for each write, so deleting, moving or truncating it needs no notice.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._size = 0
+        self.dropped_bytes = 0
+
+    def write(self, data: bytes) -> None:
+        written = 0
+        with contextlib.suppress(OSError):
+            fd = self._open()
+            try:
+                written = os.write(fd, data)
+                self._size = os.fstat(fd).st_size
+            finally:
+                os.close(fd)
+            if self._size >= MAX_FILE_BYTES:
+                self._rotate()
+        self.dropped_bytes += len(data) - written
+
+    def _open(self) -> int:
+        flags = os.O_WRONLY | os.O_APPEND | os.O_NONBLOCK
+        try:
+            return os.open(self._path, flags)
+        except FileNotFoundError:
+            self.dropped_bytes += self._size
+            self._size = 0
+            self._path.parent.mkdir(mode=0o700, exist_ok=True)
+            return open_private(self._path, flags)
+
+    def _rotate(self) -> None:
+        files = generations(self._path)
+        for newer, older in reversed(list(pairwise(files))):
+            with contextlib.suppress(FileNotFoundError):
+                newer.replace(older)
+        self._size = 0
+
+
+class Chunk(NamedTuple):
+    data: bytes
+    cursor: str
+    remaining_bytes: int
+
+
+class _File(NamedTuple):
+    stream: BinaryIO
+    inode: int
+    size: int
+
+
+def read(path: Path, cursor: str | None, lines: int = 0, limit: int = CHUNK_BYTES) -> Chunk:
+    """The next bytes after `cursor`; with none, from `lines` before the end."""
+    with _opened(path) as files:
+        if not files:
+            return Chunk(b"", _BEGINNING, 0)
+        index, offset = _tail(files, lines) if cursor is None else _seek(files, cursor)
+        while offset >= files[index].size and index + 1 < len(files):
+            index, offset = index + 1, 0
+        file = files[index]
+        data = os.pread(file.stream.fileno(), min(limit, file.size - offset), offset)
+        offset += len(data)
+        return Chunk(data, f"{file.inode}:{offset}", sum(f.size for f in files[index:]) - offset)
+
+
+def remove(path: Path) -> None:
+    for file in generations(path):
+        file.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[list[_File]]:
+    """Oldest first. Opened newest first: a rotation meanwhile repeats a file but hides none."""
+    with contextlib.ExitStack() as stack:
+        files: dict[int, _File] = {}
+        for candidate in generations(path):
+            with contextlib.suppress(FileNotFoundError):
+                fd = os.open(candidate, os.O_RDONLY | os.O_NONBLOCK)
+                stream = stack.enter_context(open(fd, "rb", buffering=0))
+                stat = os.fstat(fd)
+                files.setdefault(stat.st_ino, _File(stream, stat.st_ino, stat.st_size))
+        yield list(reversed(files.values()))
+
+
+def _seek(files: list[_File], cursor: str) -> tuple[int, int]:
+    inode, offset = map(int, cursor.split(":"))
+    for index, file in enumerate(files):
+        if file.inode == inode:
+            return index, offset if offset <= file.size else 0
+    # The file is gone. If it was rotated out, all that is left is newer.
+    return 0, 0
+
+
+def _tail(files: list[_File], lines: int) -> tuple[int, int]:
+    if lines == 0:
+        return len(files) - 1, files[-1].size
+    last_byte = True
+    for index, file in reversed(list(enumerate(files))):
+        for end in range(file.size, 0, -CHUNK_BYTES):
+            start = max(0, end - CHUNK_BYTES)
+            block = os.pread(file.stream.fileno(), end - start, start)
+            # A newline at the very end closes the last line; it does not open another.
+            position = len(block) - last_byte
+            last_byte = False
+            while (position := block.rfind(b"\n", 0, position)) >= 0:
+                lines -= 1
+                if lines == 0:
+                    return index, start + position + 1
+    return 0, 0

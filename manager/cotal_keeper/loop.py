@@ -1,0 +1,87 @@
+"""The keeper's event loop: descriptors, timers and signals. asyncio would double its memory."""
+
+import contextlib
+import heapq
+import itertools
+import os
+import select
+import signal
+import sys
+import time
+import traceback
+from collections.abc import Callable
+
+Callback = Callable[[], None]
+
+
+class Timer:
+    def __init__(self, callback: Callback) -> None:
+        self.callback: Callback | None = callback
+
+    def cancel(self) -> None:
+        self.callback = None
+
+
+class Loop:
+    def __init__(self) -> None:
+        self._epoll = select.epoll()
+        self._watched: dict[int, Callback] = {}
+        self._timers: list[tuple[float, int, Timer]] = []
+        self._order = itertools.count()
+        self._signals: dict[int, Callback] = {}
+        self._running = True
+        self._wakeup, notify = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(notify, warn_on_full_buffer=False)
+        self.watch(self._wakeup, self._dispatch_signals)
+
+    def watch(self, fd: int, callback: Callback) -> None:
+        """The callback must tolerate being called when there is nothing to read."""
+        self._epoll.register(fd, select.EPOLLIN)
+        self._watched[fd] = callback
+
+    def watch_writable(self, fd: int, wanted: bool) -> None:
+        self._epoll.modify(fd, select.EPOLLIN | (select.EPOLLOUT if wanted else 0))
+
+    def unwatch(self, fd: int) -> None:
+        if self._watched.pop(fd, None) is not None:
+            self._epoll.unregister(fd)
+
+    def after(self, delay_s: float, callback: Callback) -> Timer:
+        timer = Timer(callback)
+        heapq.heappush(self._timers, (time.monotonic() + delay_s, next(self._order), timer))
+        return timer
+
+    def on_signal(self, number: int, callback: Callback) -> None:
+        self._signals[number] = callback
+        signal.signal(number, lambda *_: None)
+
+    def stop(self) -> None:
+        self._running = False
+
+    def run(self) -> None:
+        while self._running:
+            wait_s = max(0, self._timers[0][0] - time.monotonic()) if self._timers else None
+            for fd, _ in self._epoll.poll(wait_s):
+                guarded(self._watched.get(fd))
+            now = time.monotonic()
+            while self._timers and self._timers[0][0] <= now:
+                guarded(heapq.heappop(self._timers)[2].callback)
+
+    def _dispatch_signals(self) -> None:
+        with contextlib.suppress(BlockingIOError):
+            for number in set(os.read(self._wakeup, 65536)):
+                guarded(self._signals.get(number))
+
+
+def guarded(callback: Callback | None) -> None:
+    """Every agent dies with the keeper, so a fault in handling one event must not end it."""
+    try:
+        if callback is not None:
+            callback()
+    except Exception:
+        report(traceback.format_exc())
+
+
+def report(message: str) -> None:
+    with contextlib.suppress(OSError):
+        print(time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()), message, file=sys.stderr)

@@ -1,0 +1,68 @@
+"""Finding processes by their mark, and signalling them without hitting a reused pid.
+
+A mark is a number in the soft `RLIMIT_LOCKS`, a limit that Linux inherits but does not enforce.
+Unlike a process group or a variable, it stays through setsid, a double fork and a cleared
+environment. It serves cleanup, not security: a process can change it.
+"""
+
+import contextlib
+import os
+import resource
+import signal
+from typing import NamedTuple
+
+RLIMIT_LOCKS = 10
+
+
+class Process(NamedTuple):
+    pid: int
+    parent: int
+    birth: int
+    """Clock ticks from boot. With the pid, it names one process."""
+    zombie: bool
+
+
+def marks() -> dict[int, int | None]:
+    """Every process's mark, by pid."""
+    return {int(name): mark_of(int(name)) for name in os.listdir("/proc") if name.isdigit()}
+
+
+def mark_of(pid: int) -> int | None:
+    try:
+        return resource.prlimit(pid, RLIMIT_LOCKS)[0]
+    except ProcessLookupError:
+        return None
+    except PermissionError:
+        # Another user's process, or a set-uid one. The file is open to all, but much slower.
+        soft = _read(f"/proc/{pid}/limits").partition(b"Max file locks")[2].split(None, 1)[:1]
+        return int(soft[0]) if soft and soft[0].isdigit() else None
+
+
+def look_up(pid: int) -> Process | None:
+    stat = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
+    if not stat:
+        return None
+    # A process whose main thread has left shows as a zombie while its other threads run.
+    return Process(pid, int(stat[1]), int(stat[19]), zombie=stat[0] in b"ZX" and int(stat[17]) <= 1)
+
+
+def send(process: Process, *numbers: int) -> None:
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        handle = os.pidfd_open(process.pid)
+        try:
+            # The handle pins whichever process has the pid now; the birth says if it is ours.
+            present = look_up(process.pid)
+            if present is not None and present.birth == process.birth:
+                for number in numbers:
+                    signal.pidfd_send_signal(handle, number)
+        finally:
+            os.close(handle)
+
+
+def _read(path: str) -> bytes:
+    """Empty if the process is gone or hidden. Any other error must not pass for that."""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.read(4096)
+    except (FileNotFoundError, ProcessLookupError, PermissionError):
+        return b""

@@ -1,0 +1,195 @@
+"""The keeper's socket protocol: one JSON object a line, described in docs/keeper.md.
+
+A keeper outlives upgrades, so a new manager will meet an old one. Within a version, fields and
+operations are only ever added, and each side ignores the fields that it does not know.
+"""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, fields
+from enum import StrEnum
+from pathlib import Path
+from typing import Any, Self
+
+VERSION = 1
+MAX_REQUEST_BYTES = 1024 * 1024
+MAX_REPLY_BYTES = 64 * 1024 * 1024
+
+Frame = dict[str, Any]
+
+
+class Refusal(StrEnum):
+    BAD_REQUEST = "bad-request"
+    STALE_EPOCH = "stale-epoch"
+    ENDED = "ended"
+    OCCUPIED = "occupied"
+    HALTING = "halting"
+    CANNOT_START = "cannot-start"
+    CLEANUP_FAILED = "cleanup-failed"
+
+
+class Refused(Exception):
+    """The keeper's answer was no."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class BadFrame(ValueError):
+    pass
+
+
+def encode(frame: Frame) -> bytes:
+    return json.dumps(frame, separators=(",", ":")).encode() + b"\n"
+
+
+def result_of(reply: Frame) -> Frame:
+    if "error" in reply:
+        raise Refused(reply["error"]["code"], reply["error"]["message"])
+    result: Frame = reply["result"]
+    return result
+
+
+class Decoder:
+    """Turns bytes, however they were split, into frames. After `BadFrame` it is of no more use."""
+
+    def __init__(self, max_bytes: int) -> None:
+        self._max_bytes = max_bytes
+        self._partial = bytearray()
+
+    def feed(self, data: bytes) -> Iterator[Frame]:
+        *lines, rest = data.split(b"\n")
+        for line in lines:
+            self._append(line)
+            whole, self._partial = self._partial, bytearray()
+            try:
+                frame = json.loads(whole)
+            except (ValueError, RecursionError):
+                raise BadFrame("a frame is not JSON") from None
+            if not isinstance(frame, dict):
+                raise BadFrame("a frame is not a JSON object")
+            yield frame
+        self._append(rest)
+
+    def _append(self, data: bytes) -> None:
+        if len(self._partial) + len(data) > self._max_bytes:
+            raise BadFrame(f"a frame is longer than {self._max_bytes} bytes")
+        self._partial += data
+
+
+@contextmanager
+def short_address(socket_path: Path) -> Iterator[str]:
+    """An address for the socket that fits in 108 bytes, however long its path is."""
+    folder = os.open(socket_path.parent, os.O_PATH)
+    try:
+        yield f"/proc/self/fd/{folder}/{socket_path.name}"
+    finally:
+        os.close(folder)
+
+
+class Activity(StrEnum):
+    RUNNING = "running"
+    BACKOFF = "backoff"
+    ENDING = "ending"
+    GONE = "gone"
+    """Proven: no process of the seat is left, and none will start."""
+
+
+class Fate(StrEnum):
+    """Why a seat will start no more processes. It is set once."""
+
+    FINISHED = "finished"
+    """It exited, and its policy does not restart it."""
+    ENDED = "ended"
+    """The manager ended it."""
+    HALTED = "halted"
+    """The keeper was shut down."""
+    LOST = "lost"
+    """The keeper that held it died."""
+
+
+@dataclass(frozen=True)
+class _Value:
+    def frame(self) -> Frame:
+        return {
+            name: value.frame() if isinstance(value, _Value) else value
+            for name, value in vars(self).items()
+            if value is not None
+        }
+
+    @classmethod
+    def _known(cls, frame: Frame) -> Frame:
+        return {field.name: frame[field.name] for field in fields(cls) if field.name in frame}
+
+    @classmethod
+    def parse(cls, frame: Frame) -> Self:
+        return cls(**cls._known(frame))
+
+
+@dataclass(frozen=True)
+class Program(_Value):
+    argv: list[str]
+    cwd: str
+    env: dict[str, str]
+    tty: bool = False
+
+
+@dataclass(frozen=True)
+class Exit(_Value):
+    at: float
+    code: int | None = None
+    signal: str | None = None
+
+
+@dataclass(frozen=True)
+class Seat(_Value):
+    """What the keeper says of one seat. Times are seconds since the epoch."""
+
+    alias: str
+    uid: str
+    activity: Activity
+    actor: str | None = None
+    """None only if the seat's record was damaged."""
+    fate: Fate | None = None
+    pid: int | None = None
+    started_at: float | None = None
+    restarts: int = 0
+    last_exit: Exit | None = None
+    next_start_at: float | None = None
+    problem: str | None = None
+    dropped_bytes: int = 0
+
+    @classmethod
+    def parse(cls, frame: Frame) -> Self:
+        known = cls._known(frame)
+        known["activity"] = Activity(known["activity"])
+        if "fate" in known:
+            known["fate"] = Fate(known["fate"])
+        if "last_exit" in known:
+            known["last_exit"] = Exit.parse(known["last_exit"])
+        return cls(**known)
+
+
+@dataclass(frozen=True)
+class Order(_Value):
+    """Everything that the keeper needs to hold a seat with no manager."""
+
+    alias: str
+    uid: str
+    actor: str
+    program: Program
+    restart: str
+    grace_s: float
+    must_start: bool
+    """If the first process cannot be started, refuse. Otherwise back off as after a crash."""
+    origin: str
+    """Opaque. The manager rebuilds a lost row from it."""
+
+    @classmethod
+    def parse(cls, frame: Frame) -> Self:
+        known = cls._known(frame)
+        known["program"] = Program.parse(known["program"])
+        return cls(**known)

@@ -1,0 +1,80 @@
+"""Seat records: what a new keeper learns of the seats that its predecessor held.
+
+Alias and uid are in the file's name, so even a damaged record says whose processes to end.
+"""
+
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from cotal import files
+from cotal.text import ALIAS_PATTERN
+from cotal_keeper.protocol import Activity, Exit, Fate, Frame, Seat, encode
+
+UID_PATTERN = "[0-9a-f]{32}"
+
+_NAME = re.compile(rf"({ALIAS_PATTERN})\.({UID_PATTERN})\.json")
+
+
+@dataclass(frozen=True)
+class Record:
+    seat: Seat
+    grace_s: float
+    origin: str | None
+
+
+class Records:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self.damaged: list[str] = []
+
+    def save(self, record: Record, *, durable: bool = False) -> None:
+        self._folder.mkdir(mode=0o700, exist_ok=True)
+        frame = {"seat": record.seat.frame(), "grace_s": record.grace_s, "origin": record.origin}
+        files.replace(self._path(record.seat), encode(frame), durable=durable)
+
+    def remove(self, seat: Seat) -> None:
+        files.remove(self._path(seat))
+
+    def load(self) -> list[Record]:
+        for draft in self._folder.glob(".*.new"):
+            draft.unlink()
+        found = []
+        for path in sorted(self._folder.glob("*")):
+            name = _NAME.fullmatch(path.name)
+            if name is None:
+                self.damaged.append(path.name)
+                continue
+            alias, uid = name.groups()
+            try:
+                found.append(_parse(json.loads(path.read_bytes()), alias, uid))
+            except (OSError, ValueError, KeyError, TypeError, RecursionError):
+                self.damaged.append(path.name)
+                problem = "its seat record was damaged"
+                seat = Seat(alias, uid, Activity.ENDING, fate=Fate.LOST, problem=problem)
+                found.append(Record(seat, grace_s=10, origin=None))
+        return found
+
+    def _path(self, seat: Seat) -> Path:
+        return self._folder / f"{seat.alias}.{seat.uid}.json"
+
+
+def _parse(frame: Frame, alias: str, uid: str) -> Record:
+    """Only what outlives a keeper is kept, and each value is checked: the manager trusts them."""
+    stored = Seat.parse(frame["seat"])
+    last_exit = stored.last_exit and Exit(
+        at=float(stored.last_exit.at),
+        code=None if stored.last_exit.code is None else int(stored.last_exit.code),
+        signal=stored.last_exit.signal and str(stored.last_exit.signal),
+    )
+    seat = Seat(
+        alias,
+        uid,
+        Activity.ENDING,
+        actor=stored.actor and str(stored.actor),
+        fate=stored.fate or Fate.LOST,
+        restarts=abs(int(stored.restarts)),
+        last_exit=last_exit,
+    )
+    return Record(seat, float(frame["grace_s"]), frame["origin"] and str(frame["origin"]))

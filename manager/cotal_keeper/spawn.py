@@ -1,0 +1,185 @@
+"""Starting one process in its own session, on pipes or a terminal, with its output logged."""
+
+import contextlib
+import errno
+import fcntl
+import os
+import resource
+import signal
+import struct
+import termios
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from cotal.text import quoted
+from cotal_keeper.loop import Loop
+from cotal_keeper.procfs import RLIMIT_LOCKS
+from cotal_keeper.protocol import Exit, Program, Refusal, Refused
+from cotal_keeper.trees import Trees
+
+_READ_BYTES = 65536
+"""Read once per turn of the loop, so that a flooding agent delays no other."""
+_MAX_FINAL_READS = 64
+_WINDOW = struct.pack("HHHH", 24, 80, 0, 0)
+_SPARE_DESCRIPTORS = 32
+"""Kept free of seats, so that a full keeper can still be reached and can still stop them."""
+_CATCHABLE = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
+
+
+def find_program(name: str, cwd: str, search_path: str) -> str:
+    """The file that `name` means to a process in `cwd`, or a refusal that says why none."""
+    if not os.path.isdir(cwd):
+        raise Refused(Refusal.CANNOT_START, f"no such directory: {quoted(cwd)}")
+    folders = [""] if "/" in name else search_path.split(":")
+    present = [p for folder in folders if os.path.exists(p := os.path.join(cwd, folder, name))]
+    for path in present:
+        if os.path.isfile(path) and os.access(path, os.X_OK):
+            return path
+    if present:
+        raise Refused(Refusal.CANNOT_START, f"not an executable file: {quoted(present[0])}")
+    hint = " (to run a shell line, write: sh -c '...')" if " " in name else ""
+    raise Refused(Refusal.CANNOT_START, f"no such program: {quoted(name)}{hint}")
+
+
+class Output:
+    """The keeper's ends of one process's streams. They stay open until the whole tree is gone."""
+
+    def __init__(self, loop: Loop, source: int, held: int, sink: Callable[[bytes], None]) -> None:
+        self._loop = loop
+        self._source = source
+        self._held = held
+        self._sink = sink
+        os.set_blocking(source, False)
+        loop.watch(source, self._pump)
+
+    def _read(self) -> bytes:
+        try:
+            data = os.read(self._source, _READ_BYTES)
+        except BlockingIOError:
+            return b""
+        except OSError:
+            data = b""
+        if not data:
+            self._loop.unwatch(self._source)
+        return data
+
+    def _pump(self) -> None:
+        if data := self._read():
+            self._sink(data)
+
+    def close(self) -> None:
+        for _ in range(_MAX_FINAL_READS):
+            if not (data := self._read()):
+                break
+            self._sink(data)
+        self._loop.unwatch(self._source)
+        os.close(self._source)
+        os.close(self._held)
+
+
+class Spawner:
+    """`posix_spawn` sets no directory or limit, so the keeper wears the child's for a moment.
+
+    That is safe only because the keeper has one thread.
+    """
+
+    def __init__(self, loop: Loop, trees: Trees) -> None:
+        self._loop = loop
+        self._trees = trees
+        self._agent_nofile, self._own_nofile = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (self._own_nofile, self._own_nofile))
+        # glibc refuses to dup2 from a descriptor above the limit, so children's go through these.
+        self._null, self._low_in, self._low_out = (os.open(os.devnull, os.O_RDWR) for _ in range(3))
+
+    def spawn(
+        self,
+        program: Program,
+        mark: int,
+        sink: Callable[[bytes], None],
+        on_exit: Callable[[Exit], None],
+    ) -> tuple[int, Output]:
+        path = find_program(program.argv[0], program.cwd, program.env.get("PATH", os.defpath))
+        try:
+            with contextlib.ExitStack() as on_failure, contextlib.ExitStack() as always:
+                streams = self._terminal if program.tty else self._pipes
+                source, held, actions = streams(on_failure, always)
+                if max(source, held) >= self._own_nofile - _SPARE_DESCRIPTORS:
+                    raise OSError(errno.EMFILE, "the keeper is out of descriptors (ulimit -Hn)")
+                always.enter_context(_soft_limit(RLIMIT_LOCKS, mark))
+                always.enter_context(_soft_limit(resource.RLIMIT_NOFILE, self._agent_nofile))
+                always.enter_context(contextlib.chdir(program.cwd))
+                pid = os.posix_spawn(
+                    path,
+                    program.argv,
+                    program.env,
+                    file_actions=actions,
+                    setsid=True,
+                    setsigmask=(),
+                    setsigdef=_CATCHABLE,
+                )
+                on_failure.pop_all()
+        except (OSError, ValueError) as error:
+            raise Refused(Refusal.CANNOT_START, _explain(path, error)) from None
+        self._trees.watch(pid, mark, lambda status: on_exit(_exit_of(status)))
+        return pid, Output(self._loop, source, held, sink)
+
+    def _pipes(
+        self, on_failure: contextlib.ExitStack, always: contextlib.ExitStack
+    ) -> tuple[int, int, list[Any]]:
+        def lend(ours: int, theirs: int, low: int) -> int:
+            on_failure.callback(os.close, ours)
+            always.callback(os.dup2, self._null, low, inheritable=False)
+            os.dup2(theirs, low, inheritable=False)
+            os.close(theirs)
+            return ours
+
+        source = lend(*os.pipe(), self._low_out)
+        child_input, keeper_input = os.pipe()
+        held = lend(keeper_input, child_input, self._low_in)
+        streams = enumerate((self._low_in, self._low_out, self._low_out))
+        return source, held, [(os.POSIX_SPAWN_DUP2, low, fd) for fd, low in streams]
+
+    def _terminal(
+        self, on_failure: contextlib.ExitStack, _: contextlib.ExitStack
+    ) -> tuple[int, int, list[Any]]:
+        # Holding the agent's side open too means that reads never fail while it reopens /dev/tty.
+        source, held = os.openpty()
+        on_failure.callback(os.close, source)
+        on_failure.callback(os.close, held)
+        fcntl.ioctl(source, termios.TIOCSWINSZ, _WINDOW)
+        # Opening it by path after setsid is what makes it the controlling terminal.
+        opening = (os.POSIX_SPAWN_OPEN, 0, os.ttyname(held), os.O_RDWR, 0)
+        return source, held, [opening, (os.POSIX_SPAWN_DUP2, 0, 1), (os.POSIX_SPAWN_DUP2, 0, 2)]
+
+
+@contextlib.contextmanager
+def _soft_limit(limit: int, value: int) -> Iterator[None]:
+    before = resource.getrlimit(limit)
+    resource.setrlimit(limit, (value, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(limit, before)
+
+
+def _explain(path: str, error: OSError | ValueError) -> str:
+    match error:
+        case OSError(errno=errno.ENOEXEC):
+            why = "it is neither a binary for this machine nor a script that starts with #!"
+        case OSError(errno=errno.ENOENT):
+            why = "its interpreter is missing (check its #! line, and for Windows line ends)"
+        case OSError():
+            why = str(error.strerror)
+        case _:
+            why = f"{error} (the hard limit on file locks, `ulimit -Hx`, must be unlimited)"
+    return f"cannot run {quoted(path)}: {why}"
+
+
+def _exit_of(status: int) -> Exit:
+    if not os.WIFSIGNALED(status):
+        return Exit(time.time(), code=os.WEXITSTATUS(status))
+    try:
+        return Exit(time.time(), signal=signal.Signals(os.WTERMSIG(status)).name)
+    except ValueError:
+        return Exit(time.time(), signal=f"SIGRTMIN+{os.WTERMSIG(status) - signal.SIGRTMIN}")

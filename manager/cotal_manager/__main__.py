@@ -1,0 +1,3 @@
+from cotal_manager.main import main
+
+main()

@@ -1,0 +1,198 @@
+"""A connection to the broker that is kept up, and replaced before its credential expires.
+
+nats-py's own reconnection is not used. It buffers publishes, so that a write given up on could
+land much later; it closes for good on one refused credential; and it lets each expiry drop the
+requests in flight.
+"""
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+import anyio
+from nats import errors as nats_errors
+from nats.aio.client import Client as Nats
+from nats.aio.client import RawCredentials
+from nats.aio.msg import Msg
+
+from cotal.creds import Creds
+from cotal.errors import Code, CotalError
+from cotal.text import format_duration
+from cotal_manager.log import log
+
+MAX_IN_FLIGHT = 256
+"""Further requests queue here, where their time-out has not begun."""
+
+_FIRST_REDIAL_S = 0.01
+_MAX_REDIAL_S = 1.0
+_PING_S = 10
+
+
+class Unreachable(CotalError):
+    """No answer. A write that ends this way is unknown, not failed."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(Code.UNREACHABLE, message, "run `cotal status --components`")
+
+
+@dataclass(eq=False)
+class Connection:
+    nats: Nats
+    lost: anyio.Event = field(default_factory=anyio.Event)
+    users: set[anyio.CancelScope] = field(default_factory=set)
+
+    def lose(self) -> None:
+        self.lost.set()
+        for scope in self.users:
+            scope.cancel()
+
+    async def wait_until_lost(self) -> None:
+        # nats-py skips its callbacks if its last flush fails, so look now and then as well.
+        while not self.lost.is_set() and not self.nats.is_closed:
+            with anyio.move_on_after(_PING_S):
+                await self.lost.wait()
+        self.lose()
+
+    @contextlib.contextmanager
+    def within(self, timeout_s: float) -> Iterator[Nats]:
+        """Whatever goes wrong with the broker inside, and at once if it hangs up: `Unreachable`."""
+        with anyio.move_on_after(timeout_s) as scope:
+            self.users.add(scope)
+            try:
+                yield self.nats
+            except nats_errors.NoRespondersError:
+                raise Unreachable("the broker is not ready to answer") from None
+            except (nats_errors.Error, OSError) as error:
+                raise Unreachable(f"the broker failed a request: {error}") from None
+            finally:
+                self.users.discard(scope)
+        if scope.cancelled_caught:
+            if self.lost.is_set():
+                raise Unreachable("the connection to the broker was lost")
+            raise Unreachable(f"the broker did not answer in {format_duration(timeout_s)}")
+
+
+class Link:
+    def __init__(self, name: str, url: str, mint: Callable[[], Creds], timeout_s: float) -> None:
+        self.name = name
+        self.timeout_s = timeout_s
+        self._url = url
+        self._mint = mint
+        self._current: Connection | None = None
+        self._changed = anyio.Event()
+        self._in_flight = anyio.Semaphore(MAX_IN_FLIGHT, fast_acquire=True)
+
+    @property
+    def connected(self) -> bool:
+        return self._current is not None and not self._current.lost.is_set()
+
+    async def next_connection(self, after: Connection | None = None) -> Connection:
+        while self._current is None or self._current is after or not self.connected:
+            await self._changed.wait()
+        return self._current
+
+    async def connection(self) -> Connection:
+        if self._current is not None and self.connected:
+            return self._current
+        with anyio.move_on_after(self.timeout_s):
+            return await self.next_connection()
+        raise Unreachable("not connected to the broker")
+
+    async def request(
+        self, subject: str, data: bytes = b"", headers: dict[str, str] | None = None
+    ) -> Msg:
+        connection = await self.connection()
+        async with self._in_flight:
+            with (self._current or connection).within(self.timeout_s) as nats:
+                # Its own time-out is only a backstop: ours also ends when the connection does.
+                return await nats.request(subject, data, 2 * self.timeout_s, headers=headers)
+
+    async def run(self, before_dial: Callable[[], None] = lambda: None) -> None:
+        """Cancelling it closes every connection."""
+        async with anyio.create_task_group() as leaving:
+            try:
+                while True:
+                    replaced = self._current
+                    self._current, half_life_s = await self._dial_until_connected(before_dial)
+                    self._changed.set()
+                    self._changed = anyio.Event()
+                    if replaced is not None:
+                        leaving.start_soon(
+                            _phase_out, replaced, min(self.timeout_s, half_life_s / 2)
+                        )
+                    with anyio.move_on_after(half_life_s):
+                        await self._current.wait_until_lost()
+                        log.warning("lost the broker", link=self.name)
+            finally:
+                if self._current is not None:
+                    await _close(self._current)
+
+    async def _dial_until_connected(
+        self, before_dial: Callable[[], None]
+    ) -> tuple[Connection, float]:
+        """The connection, and half of what is left of its credential's life."""
+        delay_s, reported = _FIRST_REDIAL_S, False
+        while True:
+            before_dial()
+            creds = self._mint()
+            try:
+                return await self._dial(creds), (creds.claims()["exp"] - time.time()) / 2
+            except (nats_errors.Error, OSError) as error:
+                if delay_s == _MAX_REDIAL_S and not reported:
+                    reported = True
+                    log.warning("cannot connect to the broker", link=self.name, error=repr(error))
+            await anyio.sleep(delay_s)
+            delay_s = min(delay_s * 1.5, _MAX_REDIAL_S)
+
+    async def _dial(self, creds: Creds) -> Connection:
+        connection = Connection(Nats())
+
+        async def closed() -> None:
+            connection.lose()
+
+        async def failed(error: Exception) -> None:
+            if isinstance(error, OSError | nats_errors.UnexpectedEOF):
+                connection.lose()
+            else:
+                # A denied publish shows only here.
+                log.warning("broker error", link=self.name, error=str(error))
+
+        try:
+            await connection.nats.connect(
+                self._url,
+                name=f"cotal-manager-{self.name}",
+                user_credentials=RawCredentials(creds.render()),
+                connect_timeout=self.timeout_s,  # type: ignore[arg-type]
+                allow_reconnect=False,
+                max_reconnect_attempts=1,
+                reconnect_time_wait=0,
+                ping_interval=_PING_S,
+                pending_size=0,
+                closed_cb=closed,
+                error_cb=failed,
+            )
+            if connection.lost.is_set() or not connection.nats.is_connected:
+                raise nats_errors.ConnectionClosedError
+        except BaseException:
+            await _close(connection)
+            raise
+        return connection
+
+
+async def _phase_out(connection: Connection, linger_s: float) -> None:
+    """Let the requests on a replaced connection finish, then close it."""
+    try:
+        with anyio.move_on_after(linger_s):
+            await connection.lost.wait()
+        with contextlib.suppress(Unreachable), connection.within(1) as nats:
+            await nats.drain()
+    finally:
+        await _close(connection)
+
+
+async def _close(connection: Connection) -> None:
+    connection.lose()
+    # Unshielded, `close` in a cancelled scope leaves the socket open.
+    with anyio.move_on_after(1, shield=True), contextlib.suppress(nats_errors.Error, OSError):
+        await connection.nats.close()

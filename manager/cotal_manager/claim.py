@@ -1,0 +1,109 @@
+"""Taking a home: its lock, its identity and a new epoch."""
+
+import hashlib
+import json
+import os
+import secrets
+import socket
+import stat
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from cotal import files
+from cotal.errors import Code, CotalError
+from cotal.home import Home, Identity, damaged
+
+_DYING_S = 1.0
+"""A process that was just killed holds its lock until the kernel has torn it down."""
+
+
+@dataclass(frozen=True)
+class Claim:
+    identity: Identity
+    epoch: int
+    earlier_credentials_expire: float
+    """No credential from an earlier epoch outlives this, whatever lifetime it was given."""
+
+
+def await_vacancy(home: Home) -> None:
+    """Changes nothing. Raises if a manager runs on this home."""
+    deadline = time.monotonic() + _DYING_S
+    while files.lock_holder(home.lock("manager")) is not None:
+        if time.monotonic() > deadline:
+            raise _already_running(home)
+        time.sleep(0.005)
+
+
+def machine_name() -> str:
+    """Host names repeat, so it includes a hash of the machine id, which is not to be shown."""
+    try:
+        machine_id = Path("/etc/machine-id").read_bytes()
+    except OSError:
+        machine_id = b""
+    return f"{socket.gethostname()} ({hashlib.sha256(b'cotal' + machine_id).hexdigest()[:12]})"
+
+
+def claim(home: Home, port: int | None, credential_ttl_s: float) -> Claim:
+    """The lock is held until this process ends."""
+    _make_private(home)
+    if files.try_lock(home.lock("manager")) is None:
+        raise _already_running(home)
+    stored = home.identity()
+    identity = stored or Identity(secrets.token_hex(8), "default", socket.gethostname(), 0)
+    identity = replace(identity, port=port or identity.port or _free_port())
+    if identity != stored:
+        files.replace(home.identity_file, identity.encode(), durable=True)
+    return _next_epoch(home, identity, credential_ttl_s)
+
+
+def _already_running(home: Home) -> CotalError:
+    identity = home.identity()
+    instance = f", instance {identity.instance}" if identity else ""
+    return CotalError(
+        Code.ALREADY_RUNNING,
+        f"a manager (pid {files.lock_holder(home.lock('manager'))}{instance}) "
+        f"already runs on {home.root}",
+        "stop it with `cotal down`, or use another home",
+    )
+
+
+def _make_private(home: Home) -> None:
+    home.root.mkdir(mode=0o700, parents=True, exist_ok=True)
+    present = home.root.stat()
+    if present.st_uid != os.geteuid() or present.st_mode & stat.S_ISVTX:
+        raise CotalError(
+            Code.INVALID_INPUT,
+            f"{home.root} is shared or is another user's, so it cannot hold keys",
+            "run as its owner, or name a directory of your own",
+        )
+    home.root.chmod(0o700)
+    for folder in (home.run, home.keys, home.creds, home.seats, home.logs, home.broker):
+        folder.mkdir(mode=0o700, exist_ok=True)
+
+
+def _free_port() -> int:
+    """Below the ephemeral range, so that no outgoing connection takes it while we are down."""
+    for _ in range(100):
+        port = 10_000 + secrets.randbelow(22_000)
+        with socket.socket() as probe:
+            try:
+                probe.bind(("127.0.0.1", port))
+            except OSError:
+                continue
+        return port
+    raise CotalError(Code.FAILED, "found no free port on loopback", "set one with --broker-port")
+
+
+def _next_epoch(home: Home, identity: Identity, credential_ttl_s: float) -> Claim:
+    try:
+        last = json.loads(home.epoch_file.read_bytes())
+        epoch = int(last["epoch"]) + 1
+        expire = max(float(last["earlierCredentialsExpire"]), time.time() + last["credentialTtl"])
+    except FileNotFoundError:
+        epoch, expire = 1, 0.0
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise damaged(home.epoch_file, error) from None
+    stored = {"epoch": epoch, "credentialTtl": credential_ttl_s, "earlierCredentialsExpire": expire}
+    files.replace(home.epoch_file, json.dumps(stored).encode(), durable=True)
+    return Claim(identity, epoch, expire)

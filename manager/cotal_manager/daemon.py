@@ -1,0 +1,251 @@
+"""The wiring, the start order and the stop order."""
+
+import contextlib
+import math
+import os
+import signal
+import socket
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime
+
+import anyio
+from anyio.abc import TaskGroup
+
+from cotal.errors import Code, CotalError
+from cotal.home import Home
+from cotal.models.status import SweepKind
+from cotal.text import format_duration
+from cotal_keeper import logs
+from cotal_manager.bus import Unreachable
+from cotal_manager.claim import Claim, machine_name
+from cotal_manager.log import log
+from cotal_manager.reconcile.environment import Environment
+from cotal_manager.reconcile.fleet import Fleet
+from cotal_manager.reconcile.ports import Ports
+from cotal_manager.redrive.gate import Gate
+from cotal_manager.redrive.policy import Policy
+from cotal_manager.seats.link import KeeperLink, Listener
+from cotal_manager.service.actions import Actions
+from cotal_manager.service.endpoints import Service
+from cotal_manager.service.metrics import Metrics
+from cotal_manager.service.monitoring import Monitoring
+from cotal_manager.service.queries import Queries
+from cotal_manager.service.routes import routes
+from cotal_manager.settings import Settings
+from cotal_manager.store.bucket import Conflict
+from cotal_manager.store.jetstream import JetStreamBucket
+from cotal_manager.store.lease import Tenure
+from cotal_manager.store.rows import Store
+from cotal_manager.trust.broker import LocalBroker
+from cotal_manager.trust.credentials import Credentials
+from cotal_manager.trust.keys import Keyring
+from cotal_manager.trust.links import Links
+from cotal_manager.trust.revoker import Revoker
+from cotal_manager.trust.roster import Roster
+
+_START_UP_PAUSE_S = 0.1
+_RELEASE_S = 1.0
+
+
+class Daemon:
+    def __init__(self, home: Home, settings: Settings, claim: Claim, server_program: str) -> None:
+        me, keys, ttl_s = claim.identity, Keyring.open(home), settings.credential_ttl
+        self._home, self._settings, self._claim = home, settings, claim
+        self._gate = Gate()
+        self._metrics = Metrics()
+        self._failure: CotalError | None = None
+        self._stop = anyio.Event()
+        self._serving = False
+
+        self._broker = LocalBroker(home, me, keys, server_program)
+        self._keeper = KeeperLink(home, claim.epoch)
+        self._credentials = Credentials(home, keys, me.space, ttl_s)
+        self._links = links = Links(
+            keys, settings.broker_url or me.url, ttl_s, settings.broker_timeout
+        )
+        self._bucket = JetStreamBucket(links.store, f"cotal_{me.space}")
+        store = Store(self._bucket)
+        roster = Roster([self._broker.name], links.system, keys, links.agents, links.agents_user)
+        self._ports = Ports(
+            instance=me.instance,
+            host=me.host,
+            store=store,
+            tenure=Tenure(
+                store.leases,
+                me.instance,
+                claim.epoch,
+                machine_name(),
+                str(home.root),
+                settings.lease,
+            ),
+            seats=self._keeper,
+            issuer=self._credentials,
+            revoker=Revoker(
+                store.revocations, roster, time.time, ttl_s, claim.earlier_credentials_expire
+            ),
+            environment=Environment(home, me, os.environ),
+            remove_logs=lambda alias: logs.remove(home.agent_log(alias)),
+            now=lambda: datetime.now(UTC),
+            on_retired=self._metrics.retirement_seconds.observe,
+            max_agents=settings.max_agents,
+            cleanup_timeout_s=settings.cleanup_timeout,
+        )
+
+    async def run(self, http: socket.socket | None, on_serving: Callable[[], None]) -> None:
+        """Until a signal. Raises if start-up fails, or if the drain misses its deadline."""
+        self._credentials.issue_operator()
+        self._broker.ensure_running()
+        # Each group is cancelled only when the ones inside it have ended.
+        async with anyio.create_task_group() as connections:
+            connections.start_soon(self._stop_on_signal)
+            for link in self._links:
+                connections.start_soon(link.run, self._tend_broker)
+            async with anyio.create_task_group() as support:
+                async with anyio.create_task_group() as work:
+                    self._assemble(support, work, http, on_serving)
+                    await self._stop.wait()
+                    left_over = await self._gate.drain(self._settings.drain_timeout)
+                    work.cancel_scope.cancel()
+                support.cancel_scope.cancel()
+            with anyio.move_on_after(_RELEASE_S), contextlib.suppress(CotalError):
+                await self._ports.tenure.release()
+            connections.cancel_scope.cancel()
+        self._conclude(left_over)
+
+    def _assemble(
+        self,
+        support: TaskGroup,
+        work: TaskGroup,
+        http: socket.socket | None,
+        on_serving: Callable[[], None],
+    ) -> None:
+        settings, metrics, ports = self._settings, self._metrics, self._ports
+        fleet = Fleet(
+            ports,
+            self._gate,
+            work,
+            Policy(settings.retry_delays, settings.rearm_after),
+            retention_s=settings.retention,
+            sweep_concurrency=settings.sweep_concurrency,
+            on_attempt=lambda outcome: metrics.attempts.labels(outcome).inc(),
+            on_swept=metrics.sweep_seconds.observe,
+        )
+        queries = Queries(self._home, self._claim.epoch, fleet, self._keeper)
+        endpoints = routes(queries, Actions(fleet, queries.view))
+        service = Service(
+            self._claim.identity,
+            self._links.service,
+            self._gate,
+            work,
+            endpoints,
+            self._broker.flush,
+        )
+        listener = Listener(fleet.sweeper.on_adopted, fleet.engine.trigger, metrics.restarts.inc)
+        support.start_soon(self._keeper.run, listener)
+        work.start_soon(self._credentials.keep_renewed)
+        work.start_soon(self._start_up, support, work, fleet, service, on_serving)
+        if http is not None:
+            metrics.broker_connected.set_function(lambda: all(x.connected for x in self._links))
+            metrics.keeper_connected.set_function(lambda: self._keeper.problem is None)
+            metrics.lease_held.set_function(lambda: ports.tenure.held)
+            metrics.revocations.set_function(lambda: ports.revoker.entries)
+            metrics.earliest_expiry.set_function(
+                lambda: self._credentials.earliest_expiry or math.nan
+            )
+            monitoring = Monitoring(metrics, fleet, queries, lambda: self._not_ready(queries))
+            support.start_soon(monitoring.serve, http)
+
+    async def _start_up(
+        self,
+        support: TaskGroup,
+        work: TaskGroup,
+        fleet: Fleet,
+        service: Service,
+        on_serving: Callable[[], None],
+    ) -> None:
+        """All of it is a wait that the fence cuts short, so a start-up that hangs holds no stop."""
+        with self._gate.waiting():
+            try:
+                await self._open_store()
+            except CotalError as error:
+                self._fail(error)
+                return
+            support.start_soon(
+                self._ports.tenure.keep, lambda: fleet.sweeper.start(SweepKind.PERIODIC)
+            )
+            support.start_soon(self._ports.revoker.run)
+            support.start_soon(self._recheck_revocations)
+            # Beside the service, never before it.
+            fleet.sweeper.start(SweepKind.STARTUP)
+            work.start_soon(fleet.sweeper.repeat, self._settings.sweep_interval)
+            work.start_soon(service.run)
+            await service.registered.wait()
+            self._serving = True
+            me = self._claim.identity
+            log.info("serving", instance=me.instance, epoch=self._claim.epoch, broker=me.url)
+            on_serving()
+
+    async def _open_store(self) -> None:
+        while True:
+            await self._links.store.next_connection()
+            try:
+                await self._bucket.open()
+                await self._ports.store.check_format()
+                return await self._ports.tenure.renew()
+            except (Unreachable, Conflict) as error:
+                log.warning("waiting for the store", error=error.message)
+                await anyio.sleep(_START_UP_PAUSE_S)
+
+    async def _recheck_revocations(self) -> None:
+        connection = None
+        while True:
+            connection = await self._links.system.next_connection(after=connection)
+            self._ports.revoker.recheck()
+
+    def _tend_broker(self) -> None:
+        if self._gate.closed:
+            return
+        try:
+            self._broker.ensure_running()
+        except (CotalError, OSError) as error:
+            if self._serving or not isinstance(error, CotalError):
+                log.error("cannot start the broker", error=str(error))
+            else:
+                self._fail(error)
+
+    def _not_ready(self, queries: Queries) -> str | None:
+        if not self._serving:
+            return "it is starting"
+        if not all(link.connected for link in self._links):
+            return "it is not connected to the broker"
+        return queries.not_serving or (
+            self._keeper.problem and f"no keeper: {self._keeper.problem}"
+        )
+
+    async def _stop_on_signal(self) -> None:
+        with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as received:
+            async for number in received:
+                self._gate.close()
+                log.info("stopping", signal=number.name, draining=len(self._gate.in_flight))
+                self._stop.set()
+
+    def _fail(self, error: CotalError) -> None:
+        self._failure = self._failure or error
+        self._gate.close()
+        self._stop.set()
+
+    def _conclude(self, left_over: list[str]) -> None:
+        if self._failure is not None:
+            # It never served, so what it started holds no agent.
+            for child in filter(None, (self._broker.child, self._keeper.child)):
+                child.terminate()
+            raise self._failure
+        if left_over:
+            raise CotalError(
+                Code.FAILED,
+                f"the drain missed its deadline of {format_duration(self._settings.drain_timeout)}"
+                f"; left over: {', '.join(left_over)}",
+                "start the manager again, and it finishes that work",
+            )
+        log.info("stopped")

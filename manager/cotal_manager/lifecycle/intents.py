@@ -1,0 +1,163 @@
+"""What each operator's command does to a row: a new row, None for no change, or a refusal."""
+
+import secrets
+
+from cotal.errors import Code, CotalError
+from cotal.models.agents import Operation, Phase
+from cotal.models.launch import Launch
+from cotal_keeper.protocol import Seat
+from cotal_manager.lifecycle.planner import Observation
+from cotal_manager.lifecycle.rows import HOLD, Desired, Slot, Spec, Unreadable
+
+
+def spawn(seen: Observation, launch: Launch) -> Spec | None:
+    slot, spec = readable(seen)
+    _refuse_while_retiring(slot)
+    if _holds_no_row(seen, slot, spec):
+        raise CotalError(
+            Code.CONFLICT,
+            f"{seen.alias} has a seat that the store does not know; its rows are being rebuilt",
+            f"run `cotal reconcile {seen.alias}`, then `cotal inspect {seen.alias}`",
+        )
+    running = slot.launch if slot is not None and slot.phase is not Phase.RETIRED else None
+    if spec is not None and _is_due(slot, spec):
+        running = spec.launch
+    if running is not None and (differences := running.differences(launch)):
+        raise CotalError(
+            Code.CONFLICT,
+            f"{seen.alias} already runs another spec (it differs in: {', '.join(differences)})",
+            f"run `cotal stop {seen.alias}` first, or choose another name",
+        )
+    if spec is not None and _is_running(seen, slot, spec):
+        return None
+    return _next_run(seen.alias, slot, spec, launch)
+
+
+def undo_spawn(seen: Observation, written: Spec, before: Spec | Unreadable | None) -> Spec | None:
+    """A spawn that could not start leaves the name free, and an earlier launch under it intact."""
+    _, spec = readable(seen)
+    if spec is None or spec.run != written.run:
+        return None
+    if isinstance(before, Spec) and before.desired is not Desired.REMOVED:
+        return spec.model_copy(update={"desired": Desired.STOPPED, "launch": before.launch})
+    return spec.model_copy(update={"desired": Desired.REMOVED})
+
+
+def start(seen: Observation) -> Spec | None:
+    slot, spec = existing(seen)
+    _refuse_while_retiring(slot)
+    return None if _is_running(seen, slot, spec) else _next_run(seen.alias, slot, spec, spec.launch)
+
+
+def restart(seen: Observation) -> Spec:
+    slot, spec = existing(seen)
+    _refuse_while_retiring(slot)
+    return _next_run(seen.alias, slot, spec, spec.launch)
+
+
+def stop(seen: Observation) -> Spec | None:
+    _, spec = existing(seen, even_if_removed=True)
+    if spec.desired is not Desired.RUNNING:
+        return None
+    return spec.model_copy(update={"desired": Desired.STOPPED})
+
+
+def remove(seen: Observation) -> Spec | None:
+    _, spec = existing(seen, even_if_removed=True)
+    if spec.desired is Desired.REMOVED:
+        return None
+    return spec.model_copy(update={"desired": Desired.REMOVED})
+
+
+def hold(seen: Observation, reason: str | None) -> Slot | None:
+    slot, _ = existing(seen, even_if_removed=True)
+    if slot is None or slot.phase is not Phase.ACTIVE:
+        why = "it is not running"
+        if slot is not None and slot.phase is Phase.TERMINALIZING:
+            why = "its retirement has begun"
+        raise _refused(seen.alias, f"cannot be held: {why}")
+    if slot.frozen_by is None:
+        freeze = Operation(kind=HOLD, id=f"hold-{secrets.token_hex(8)}", reason=reason)
+    elif slot.frozen_by.kind != HOLD:
+        raise _refused(seen.alias, f"is already frozen by {slot.frozen_by.id}")
+    elif reason in (None, slot.frozen_by.reason):
+        return None
+    else:
+        freeze = slot.frozen_by.model_copy(update={"reason": reason})
+    return slot.model_copy(update={"frozen_by": freeze})
+
+
+def release(seen: Observation) -> Slot | None:
+    """Lifts any freeze but the slot's own retirement: asked by an operator, that is not forcing."""
+    slot, _ = existing(seen, even_if_removed=True)
+    if slot is None or slot.foreign_freeze is None or slot.phase is Phase.RETIRED:
+        return None
+    return slot.model_copy(update={"frozen_by": None})
+
+
+def skip_cleanup(seen: Observation) -> Slot | None:
+    slot = seen.slot
+    if not isinstance(slot, Slot) or slot.phase is not Phase.TERMINALIZING:
+        raise _refused(seen.alias, "is not being retired, so there is no cleanup to skip")
+    return None if slot.skip_cleanup else slot.model_copy(update={"skip_cleanup": True})
+
+
+def readable(seen: Observation) -> tuple[Slot | None, Spec | None]:
+    if isinstance(seen.slot, Unreadable) or isinstance(seen.spec, Unreadable):
+        raise _refused(seen.alias, "has an unreadable row")
+    return seen.slot, seen.spec
+
+
+def existing(seen: Observation, *, even_if_removed: bool = False) -> tuple[Slot | None, Spec]:
+    """`even_if_removed`: a removed name still counts until its last lifecycle is retired."""
+    slot, spec = readable(seen)
+    held = slot is not None and slot.phase is not Phase.RETIRED
+    if slot is not None and held and (spec is None or spec.run < slot.run):
+        spec = spec_of(slot)
+    if spec is None or (spec.desired is Desired.REMOVED and not (held and even_if_removed)):
+        raise not_found(seen.alias)
+    return slot, spec
+
+
+def spec_of(slot: Slot) -> Spec:
+    """The spec that a slot was launched from."""
+    return Spec(alias=slot.alias, desired=Desired.RUNNING, run=slot.run, launch=slot.launch)
+
+
+def not_found(alias: str) -> CotalError:
+    return CotalError(Code.NOT_FOUND, f"no agent is named {alias}", "see `cotal ps --all`")
+
+
+def _next_run(alias: str, slot: Slot | None, spec: Spec | None, launch: Launch) -> Spec:
+    run = 1 + max(slot.run if slot else 0, spec.run if spec else 0)
+    return Spec(alias=alias, desired=Desired.RUNNING, run=run, launch=launch)
+
+
+def _is_due(slot: Slot | None, spec: Spec) -> bool:
+    return spec.desired is Desired.RUNNING and (slot is None or spec.run > slot.run)
+
+
+def _is_running(seen: Observation, slot: Slot | None, spec: Spec) -> bool:
+    """Or about to: either way, a new run would only restart it."""
+    if _is_due(slot, spec):
+        return True
+    if spec.desired is not Desired.RUNNING or slot is None or slot.phase is Phase.RETIRED:
+        return False
+    seat_is_over = seen.seat is None or (isinstance(seen.seat, Seat) and seen.seat.fate is not None)
+    # The slot is read first, so a provisioning one may not have had its seat yet.
+    return slot.phase is Phase.PROVISIONING or not seat_is_over
+
+
+def _holds_no_row(seen: Observation, slot: Slot | None, spec: Spec | None) -> bool:
+    if not isinstance(seen.seat, Seat) or (spec is not None and _is_due(slot, spec)):
+        return False
+    return slot is None or (slot.lifecycle_uid != seen.seat.uid and spec is None)
+
+
+def _refuse_while_retiring(slot: Slot | None) -> None:
+    if slot is not None and slot.phase is Phase.TERMINALIZING:
+        raise _refused(slot.alias, "is still terminalizing: the name is free once it is retired")
+
+
+def _refused(alias: str, why: str) -> CotalError:
+    return CotalError(Code.REFUSED, f"{alias} {why}", f"see `cotal inspect {alias}`")

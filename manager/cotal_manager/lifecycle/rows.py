@@ -1,0 +1,119 @@
+"""The two durable rows of an alias: the spec says what is wanted, the slot who holds the name."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Annotated, NamedTuple, Self
+
+from pydantic import Field, model_validator
+
+from cotal.models.agents import Exit, Operation, Phase
+from cotal.models.base import Alias, Count, Time, Wire
+from cotal.models.launch import Launch
+
+RETIREMENT = "retirement"
+HOLD = "hold"
+
+
+class Row(Wire):
+    write_id: str = ""
+    """New with every write, so that a writer who heard nothing back can recognise its own."""
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    """A row that is there but cannot be understood. It is never taken for an absent one."""
+
+    problem: str
+
+
+class Desired(StrEnum):
+    RUNNING = "running"
+    STOPPED = "stopped"
+    REMOVED = "removed"
+    """Removal is written down: a missing spec means lost data, and never justifies a kill."""
+
+
+class Spec(Row):
+    alias: Alias
+    desired: Desired
+    run: Count
+    """Rises with `start`, `restart` and a changed launch."""
+    launch: Launch
+
+
+class Cause(StrEnum):
+    """Why a lifecycle ends."""
+
+    STOPPED = "stopped"
+    REPLACED = "replaced"
+    FINISHED = "finished"
+    LOST = "lost"
+    HALTED = "halted"
+    INTERRUPTED = "interrupted"
+    """The launch was cut short before any process ran."""
+    CANNOT_START = "cannot-start"
+
+
+class Step(StrEnum):
+    """The steps of retirement, in order."""
+
+    FREEZE = "freeze"
+    END_SEAT = "end-seat"
+    REVOKE = "revoke"
+    CLEAN_UP = "clean-up"
+    FREE = "free"
+
+
+class Incarnation(NamedTuple):
+    uid: str
+    actor: str
+    instance: str
+
+
+class Slot(Row):
+    alias: Alias
+    lifecycle_uid: Annotated[str, Field(pattern="^[0-9a-f]{32}$")]
+    actor: Annotated[str, Field(pattern="^U[A-Z2-7]{55}$")]
+    instance: str
+    host: str
+    phase: Phase
+    launch: Launch
+    run: Count
+    relaunches: Count = 0
+    """Short-lived lifecycles of this run just before this one. It sets the backoff."""
+    created_at: Time
+    frozen_by: Operation | None = None
+    finished_step: Step | None = None
+    """A lower bound. Every step is safe to repeat, so progress is written only before a wait."""
+    skip_cleanup: bool = False
+    cause: Cause | None = None
+    detail: str | None = None
+    restarts: Count = 0
+    last_exit: Exit | None = None
+    retired_at: Time | None = None
+
+    @model_validator(mode="after")
+    def _check_ending(self) -> Self:
+        if self.phase in (Phase.TERMINALIZING, Phase.RETIRED) and self.cause is None:
+            raise ValueError(f"a {self.phase} slot has no cause")
+        if self.phase is Phase.RETIRED and self.retired_at is None:
+            raise ValueError("a retired slot has no retiredAt")
+        return self
+
+    @property
+    def incarnation(self) -> Incarnation:
+        return Incarnation(self.lifecycle_uid, self.actor, self.instance)
+
+    @property
+    def retirement(self) -> Operation:
+        """Derived from the uid, so that any attempt, by any process, is the same operation."""
+        return Operation(kind=RETIREMENT, id=f"retire-{self.lifecycle_uid}")
+
+    @property
+    def foreign_freeze(self) -> Operation | None:
+        return self.frozen_by if self.frozen_by and self.frozen_by != self.retirement else None
+
+    @property
+    def next_step(self) -> Step:
+        steps = list(Step)
+        return steps[min(steps.index(self.finished_step or Step.FREEZE) + 1, len(steps) - 1)]

@@ -1,0 +1,68 @@
+"""The manager's own log: one line an event, as key=value pairs or JSON."""
+
+import contextlib
+import os
+import sys
+from pathlib import Path
+
+import structlog
+from structlog.typing import EventDict, FilteringBoundLogger, WrappedLogger
+
+from cotal.files import open_private
+from cotal.text import printable
+
+MAX_FILE_BYTES = 10 * 1024 * 1024
+
+log: FilteringBoundLogger = structlog.get_logger()
+
+
+class _Sink:
+    """Standard error. A full disk or a closed pipe loses the line, and stops nothing."""
+
+    def __init__(self) -> None:
+        self.file: Path | None = None
+
+    def write(self, line: str) -> None:
+        with contextlib.suppress(OSError):
+            os.write(sys.stderr.fileno(), line.encode(errors="backslashreplace") + b"\n")
+            if self.file is not None and os.fstat(sys.stderr.fileno()).st_size > MAX_FILE_BYTES:
+                self.file.replace(f"{self.file}.1")
+                redirect(self.file)
+
+    info = warning = error = write
+
+
+_sink = _Sink()
+
+
+def configure(log_format: str) -> None:
+    as_text = structlog.processors.LogfmtRenderer(
+        key_order=["time", "level", "event"], bool_as_flag=False
+    )
+    structlog.configure(
+        processors=[
+            structlog.processors.add_log_level,
+            structlog.processors.TimeStamper(fmt="iso", key="time"),
+            structlog.processors.format_exc_info,
+            _plain_values,
+            structlog.processors.JSONRenderer() if log_format == "json" else as_text,
+        ],
+        logger_factory=lambda: _sink,
+        cache_logger_on_first_use=True,
+    )
+
+
+def redirect(path: Path) -> None:
+    """From now on, standard error is this file, rotated by size."""
+    fd = open_private(path, os.O_WRONLY | os.O_APPEND)
+    os.dup2(fd, sys.stderr.fileno())
+    os.close(fd)
+    _sink.file = path
+
+
+def _plain_values(_: WrappedLogger, __: str, event: EventDict) -> EventDict:
+    return {
+        key: printable(value) if isinstance(value, str) else value
+        for key, value in event.items()
+        if value is not None
+    }

@@ -1,0 +1,53 @@
+"""One fresh read of an alias, and the compare-and-set writes that build on it."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+from cotal.errors import Code, CotalError
+from cotal_manager.lifecycle import phases
+from cotal_manager.lifecycle.planner import Observation
+from cotal_manager.lifecycle.rows import Slot, Spec
+from cotal_manager.reconcile.ports import Ports
+
+
+@dataclass
+class Case:
+    ports: Ports
+    seen: Observation
+    slot: Slot | None
+    """As read, then as last written. Status reports from it."""
+    slot_revision: int
+    spec_revision: int
+
+    @classmethod
+    async def read(cls, ports: Ports, alias: str) -> Self:
+        # In this order. A seat is started before its slot is active, so a slot that reads active
+        # and a seat that then reads absent mean a lost seat, never one that is about to start.
+        slot = await ports.store.slots.read(alias)
+        spec = await ports.store.specs.read(alias)
+        seat = await ports.seats.seat(alias)
+        readable = slot.row if isinstance(slot.row, Slot) else None
+        seen = Observation(alias, slot.row, spec.row, seat)
+        return cls(ports, seen, readable, slot.revision, spec.revision)
+
+    async def write_slot(self, slot: Slot) -> Slot:
+        phases.check(self.slot, slot)
+        self._require_lease()
+        self.slot_revision = await self.ports.store.slots.write(
+            slot.alias, slot, self.slot_revision
+        )
+        self.slot = slot
+        return slot
+
+    async def advance(self, slot: Slot, **changes: Any) -> Slot:
+        return await self.write_slot(slot.model_copy(update=changes))
+
+    async def write_spec(self, spec: Spec) -> None:
+        self._require_lease()
+        self.spec_revision = await self.ports.store.specs.write(
+            spec.alias, spec, self.spec_revision
+        )
+
+    def _require_lease(self) -> None:
+        if problem := self.ports.tenure.problem:
+            raise CotalError(Code.UNREACHABLE, problem, "run `cotal status --components`")

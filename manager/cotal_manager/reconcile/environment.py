@@ -1,0 +1,49 @@
+"""The program and variables of an agent and of its cleanup command."""
+
+import os
+from collections.abc import Mapping
+
+from cotal import subjects
+from cotal.home import Home, Identity
+from cotal.models.launch import Launch
+from cotal_keeper.protocol import Program
+from cotal_manager.lifecycle.rows import Slot
+
+_INHERITED = frozenset({"PATH", "HOME", "USER", "TERM", "TZ", "LANG", "LANGUAGE"})
+
+
+class Environment:
+    def __init__(self, home: Home, identity: Identity, own: Mapping[str, str]) -> None:
+        self._home = home
+        self._identity = identity
+        self._inherited = {"PATH": os.defpath} | {
+            name: value
+            for name, value in own.items()
+            if name in _INHERITED or name.startswith("LC_")
+        }
+
+    def variables(self, launch: Launch) -> dict[str, str]:
+        variables = dict(self._inherited)
+        if launch.tty and variables.get("TERM", "dumb") == "dumb":
+            variables["TERM"] = "xterm-256color"
+        if launch.inherited_path is not None:
+            variables["PATH"] = launch.inherited_path
+        return variables | launch.env
+
+    def agent(self, slot: Slot) -> Program:
+        variables = self._identified(slot) | {
+            "COTAL_INBOX": subjects.inbox(slot.lifecycle_uid),
+            "NATS_URL": self._identity.url,
+            "NATS_CREDS": str(self._home.agent_creds(slot.lifecycle_uid)),
+        }
+        return Program(slot.launch.command, slot.launch.cwd, variables, slot.launch.tty)
+
+    def cleanup(self, slot: Slot, shell_line: str) -> Program:
+        return Program(["/bin/sh", "-c", shell_line], slot.launch.cwd, self._identified(slot))
+
+    def _identified(self, slot: Slot) -> dict[str, str]:
+        return self.variables(slot.launch) | {
+            "COTAL_SPACE": self._identity.space,
+            "COTAL_NAME": slot.alias,
+            "COTAL_LIFECYCLE_UID": slot.lifecycle_uid,
+        }

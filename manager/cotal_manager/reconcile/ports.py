@@ -1,0 +1,65 @@
+"""What reconciliation needs from outside. The simulation passes stand-ins for some of it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Protocol
+
+from cotal_keeper.protocol import Order, Program, Seat
+from cotal_manager.lifecycle.planner import NoAnswer
+from cotal_manager.lifecycle.rows import Slot
+from cotal_manager.reconcile.environment import Environment
+from cotal_manager.store.lease import Tenure
+from cotal_manager.store.rows import Store
+from cotal_manager.trust.keys import Key
+from cotal_manager.trust.revoker import Revoker
+
+
+class Seats(Protocol):
+    """The keeper. Each call is safe to repeat; see `KeeperLink`."""
+
+    @property
+    def adopted(self) -> bool: ...
+
+    @property
+    def known(self) -> Mapping[str, Seat]: ...
+
+    async def wait_until_adopted(self) -> None: ...
+
+    async def seat(self, alias: str) -> Seat | NoAnswer | None: ...
+
+    async def origin(self, alias: str, uid: str) -> str | None: ...
+
+    async def start(self, order: Order) -> None: ...
+
+    async def end(self, alias: str, uid: str, grace_s: float) -> Seat | None: ...
+
+    async def clean(self, alias: str, uid: str, program: Program, timeout_s: float) -> None: ...
+
+    async def forget(self, alias: str, uid: str) -> None: ...
+
+
+class Issuer(Protocol):
+    def new_key(self) -> Key: ...
+
+    def issue(self, slot: Slot, key: Key) -> None: ...
+
+    def withdraw(self, uid: str) -> None: ...
+
+
+@dataclass(frozen=True)
+class Ports:
+    instance: str
+    host: str
+    store: Store
+    tenure: Tenure
+    seats: Seats
+    issuer: Issuer
+    revoker: Revoker
+    environment: Environment
+    remove_logs: Callable[[str], None]
+    now: Callable[[], datetime]
+    on_retired: Callable[[float], None]
+    """Given the seconds that the successful attempt took."""
+    max_agents: int
+    cleanup_timeout_s: float

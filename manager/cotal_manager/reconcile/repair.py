@@ -1,0 +1,46 @@
+"""Effects for rows and seats that do not match, and for rows that nothing needs any more."""
+
+from pydantic import ValidationError
+
+from cotal.errors import Code, CotalError
+from cotal.models.agents import Phase
+from cotal_keeper.protocol import Seat
+from cotal_manager.lifecycle.intents import spec_of
+from cotal_manager.lifecycle.rows import Slot
+from cotal_manager.log import log
+from cotal_manager.reconcile.case import Case
+
+
+async def rebuild_slot(case: Case, seat: Seat) -> None:
+    """The store lost data. The seat keeps running, and gets its row back."""
+    origin = await case.ports.seats.origin(seat.alias, seat.uid)
+    try:
+        slot = Slot.model_validate_json(origin or "")
+    except ValidationError:
+        raise CotalError(
+            Code.FAILED,
+            f"the seat of {seat.alias} has no row, and its record cannot rebuild one",
+            "see the runbook",
+        ) from None
+    await case.advance(slot, phase=Phase.ACTIVE)
+    log.warning("rebuilt a lost slot from its seat", alias=seat.alias, lifecycleUid=seat.uid)
+
+
+async def rebuild_spec(case: Case, slot: Slot) -> None:
+    await case.write_spec(spec_of(slot))
+    log.warning("rebuilt a lost spec from its slot", alias=slot.alias)
+
+
+async def release_seat(case: Case, seat: Seat) -> None:
+    """What a retirement leaves undone if it is cut short after its last write."""
+    await case.ports.seats.end(seat.alias, seat.uid, 0)
+    case.ports.issuer.withdraw(seat.uid)
+    await case.ports.seats.forget(seat.alias, seat.uid)
+
+
+async def prune(case: Case) -> None:
+    """The spec goes last: while it is there, a later sweep finishes the job."""
+    alias, store = case.seen.alias, case.ports.store
+    case.ports.remove_logs(alias)
+    await store.slots.delete(alias, case.slot_revision)
+    await store.specs.delete(alias, case.spec_revision)

@@ -1,0 +1,92 @@
+"""Retirement: the one operation that ends a lifecycle. Any attempt may repeat any step."""
+
+import contextlib
+from typing import Any
+
+import anyio
+
+from cotal.errors import CotalError
+from cotal.models.agents import Exit, Phase
+from cotal_keeper.protocol import Seat
+from cotal_manager.lifecycle import planner
+from cotal_manager.lifecycle.rows import Cause, Slot, Step
+from cotal_manager.log import log
+from cotal_manager.reconcile.case import Case
+
+
+async def retire(case: Case, plan: planner.Retire) -> None:
+    ports, began = case.ports, anyio.current_time()
+    # On a retry this changes nothing but the revision, which proves that the slot is still ours.
+    slot = await case.advance(
+        plan.slot,
+        phase=Phase.TERMINALIZING,
+        frozen_by=plan.slot.retirement,
+        finished_step=plan.slot.finished_step or Step.FREEZE,
+        cause=plan.cause,
+        skip_cleanup=plan.slot.skip_cleanup or plan.displaced,
+    )
+    if slot.next_step in (Step.END_SEAT, Step.REVOKE):
+        slot = await _end_and_revoke(case, slot)
+    if slot.launch.cleanup is not None and not slot.skip_cleanup:
+        if slot != case.slot:
+            await case.write_slot(slot)
+        program = ports.environment.cleanup(slot, slot.launch.cleanup)
+        await ports.seats.clean(slot.alias, slot.lifecycle_uid, program, ports.cleanup_timeout_s)
+    await case.advance(
+        slot, phase=Phase.RETIRED, frozen_by=None, finished_step=Step.FREE, retired_at=ports.now()
+    )
+    log.info("retired", alias=slot.alias, operation=slot.retirement.id, cause=slot.cause)
+    ports.on_retired(anyio.current_time() - began)
+    # Last: until the row holds the exit status, the keeper's record is its only copy.
+    await ports.seats.forget(slot.alias, slot.lifecycle_uid)
+
+
+async def _end_and_revoke(case: Case, slot: Slot) -> Slot:
+    """The slot with both steps finished, not yet written."""
+    ports, grace_s = case.ports, slot.launch.grace_ms / 1000
+    ended, end_error, revoke_error = anyio.Event(), None, None
+
+    async def end_seat() -> None:
+        nonlocal slot, end_error
+        try:
+            seat = await ports.seats.end(slot.alias, slot.lifecycle_uid, grace_s)
+            slot = slot.model_copy(
+                update={"finished_step": Step.END_SEAT, **_last_facts(slot, seat)}
+            )
+        except CotalError as error:
+            end_error = error
+        else:
+            ended.set()
+
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(end_seat)
+        # The agent keeps the bus while it shuts down, but a silent keeper buys it no more time.
+        with anyio.move_on_after(grace_s):
+            await ended.wait()
+        try:
+            # Withdrawn first, so that no renewal can outlive the entry in the revocation list.
+            ports.issuer.withdraw(slot.lifecycle_uid)
+            await ports.revoker.revoke(slot.actor)
+        except (CotalError, OSError) as error:
+            revoke_error = error
+    if end_error is not None:
+        raise end_error
+    if revoke_error is not None:
+        with contextlib.suppress(CotalError):
+            await case.write_slot(slot)
+        raise revoke_error
+    return slot.model_copy(update={"finished_step": Step.REVOKE})
+
+
+def _last_facts(slot: Slot, seat: Seat | None) -> dict[str, Any]:
+    if seat is None:
+        return {}
+    facts: dict[str, Any] = {
+        "restarts": seat.restarts,
+        "last_exit": seat.last_exit and Exit.model_validate(seat.last_exit.frame()),
+        "detail": seat.problem,
+    }
+    if slot.cause is Cause.INTERRUPTED:
+        # A process did run, so the restart policy decides whether another may.
+        facts["cause"] = planner.cause_of(seat.fate)
+    return facts

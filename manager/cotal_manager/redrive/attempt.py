@@ -1,0 +1,126 @@
+"""One attempt on one key: a fresh read, then whatever the read and the ledger allow."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Generic, assert_never
+
+from cotal.errors import CotalError
+from cotal.models.status import Disposition
+from cotal_manager.log import log
+from cotal_manager.redrive.findings import (
+    About,
+    Act,
+    Finding,
+    Later,
+    Outcome,
+    Refuse,
+    Rest,
+    Trouble,
+)
+from cotal_manager.redrive.ledger import Ledger
+
+
+@dataclass(frozen=True)
+class Acted:
+    """The action worked. Only another read can say whether more is needed."""
+
+
+@dataclass(frozen=True)
+class Paused:
+    outcome: Outcome
+    delay_s: float | None = None
+    """When to look again unasked."""
+
+
+class Attempts(Generic[About]):
+    def __init__(
+        self,
+        examine: Callable[[str], Awaitable[Finding[About]]],
+        ledger: Ledger[About],
+        crossed: Callable[[str], Refuse],
+    ) -> None:
+        self._examine = examine
+        self._ledger = ledger
+        self._crossed = crossed
+
+    async def run(self, key: str) -> Acted | Paused:
+        self._ledger.begin_attempt(key)
+        try:
+            finding = await self._examine(key)
+        except Exception as error:
+            return self._failed(key, error, None)
+        # Again after the await: an operator may have refilled the budget meanwhile.
+        self._ledger.begin_attempt(key)
+        trouble = self._ledger.unresolved(key)
+        if trouble is not None and (barred := self._barred(trouble, finding)):
+            return barred
+        match finding.verdict:
+            case Rest():
+                self._ledger.resolve(key, finding.about)
+                return Paused(Outcome.SETTLED)
+            case Later(delay_s):
+                # Waiting for someone else shows nothing about the trouble, which therefore stays.
+                if delay_s is not None:
+                    self._ledger.resolve(key, finding.about)
+                elif trouble is not None and not trouble.disposition.needs_operator:
+                    return self._failed(key, None, finding)
+                return Paused(Outcome.DEFERRED, delay_s)
+            case Refuse() as refusal:
+                self._ledger.refuse(key, refusal, finding.about, trouble and trouble.bound_to)
+                return Paused(Outcome.REFUSED)
+            case Act() as act:
+                return await self._act(key, act, finding, trouble)
+            case unknown:
+                assert_never(unknown)
+
+    def _barred(self, trouble: Trouble[About], finding: Finding[About]) -> Paused | None:
+        """Why what went before forbids following this finding, if it does."""
+        verdict, bound = finding.verdict, trouble.bound_to is not None
+        if bound and finding.incarnation != trouble.bound_to:
+            # A retry never crosses incarnations. A later read that finds nothing to do clears that.
+            resolved = isinstance(verdict, Rest) and trouble.disposition.needs_operator
+            if resolved or isinstance(verdict, Refuse):
+                return None
+            refusal = self._crossed(trouble.key)
+            self._ledger.refuse(trouble.key, refusal, trouble.about, trouble.bound_to)
+            return Paused(Outcome.REFUSED)
+        same_work = isinstance(verdict, Act) and (verdict.bound or not bound)
+        if same_work and trouble.disposition is Disposition.RETRY_EXHAUSTED:
+            return Paused(Outcome.EXHAUSTED)
+        return None
+
+    async def _act(
+        self, key: str, act: Act, finding: Finding[About], trouble: Trouble[About] | None
+    ) -> Acted | Paused:
+        if trouble is not None and trouble.bound_to is not None and not act.bound:
+            # The work that failed turns out to be done. What follows has a budget of its own.
+            self._ledger.resolve(key, finding.about)
+            return Acted()
+        if trouble is not None and trouble.disposition.needs_operator:
+            self._ledger.resolve(key, finding.about)
+        try:
+            await act.run()
+        except Exception as error:
+            return self._failed(key, error, finding)
+        self._ledger.resolve(key, finding.about)
+        return Acted()
+
+    def _failed(self, key: str, error: Exception | None, finding: Finding[About] | None) -> Paused:
+        before = self._ledger.unresolved(key)
+        if before is not None and before.disposition.needs_operator:
+            # Only a look at a stuck key. It had no attempt to spend.
+            spent = before.disposition is Disposition.RETRY_EXHAUSTED
+            return Paused(Outcome.EXHAUSTED if spent else Outcome.REFUSED)
+        about, bound_to = (before.about, before.bound_to) if before else (None, None)
+        if finding is not None and isinstance(finding.verdict, Act):
+            about, bound_to = finding.about, finding.incarnation if finding.verdict.bound else None
+        message = describe(error) if error else before.last_error if before else ""
+        delay_s = self._ledger.fail(key, message, about, bound_to)
+        return Paused(Outcome.EXHAUSTED if delay_s is None else Outcome.RETRY_SCHEDULED, delay_s)
+
+
+def describe(error: Exception) -> str:
+    if isinstance(error, CotalError | OSError):
+        return str(error)
+    log.error("unexpected error", exc_info=error)
+    return f"internal error ({type(error).__name__}): see the manager's log"

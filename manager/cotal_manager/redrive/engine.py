@@ -1,0 +1,173 @@
+"""One flight per key. Triggers join it; it reads, acts and reads again until the key rests."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Generic, Protocol
+
+import anyio
+from anyio.abc import TaskGroup
+
+from cotal.models.status import Disposition
+from cotal_manager.redrive.attempt import Acted, Attempts, Paused
+from cotal_manager.redrive.findings import About, Finding, Outcome, Refuse, Trouble
+from cotal_manager.redrive.gate import Fenced, Gate
+from cotal_manager.redrive.ledger import Ledger
+from cotal_manager.redrive.policy import Policy
+
+
+class Work(Protocol[About]):
+    async def ready(self) -> None:
+        """Returns once attempts are worth making. The wait spends no budget."""
+
+    async def examine(self, key: str) -> Finding[About]:
+        """A fresh read. It is given only the key, so it cannot act on a stale view."""
+
+    def crossed(self, key: str) -> Refuse:
+        """The refusal for a retry that finds another incarnation."""
+
+    def on_trouble(self, trouble: Trouble[About]) -> None: ...
+
+
+@dataclass
+class _Pause:
+    """A point at which a flight will pause or end."""
+
+    reached: anyio.Event = field(default_factory=anyio.Event)
+    outcome: Outcome = Outcome.FENCED
+
+    def reach(self, outcome: Outcome) -> None:
+        self.outcome = outcome
+        self.reached.set()
+
+    async def wait(self) -> Outcome:
+        await self.reached.wait()
+        return self.outcome
+
+
+@dataclass
+class _Flight:
+    pause: _Pause = field(default_factory=_Pause)
+    end: _Pause = field(default_factory=_Pause)
+    triggered: bool = False
+    """Since the present attempt began its read, which may therefore have missed something."""
+    nap: anyio.CancelScope | None = None
+    awaits_retry: bool = False
+    """The nap is a retry's delay, which no trigger shortens."""
+
+
+class Engine(Generic[About]):
+    def __init__(
+        self,
+        work: Work[About],
+        policy: Policy,
+        gate: Gate,
+        tasks: TaskGroup,
+        now: Callable[[], datetime],
+        on_attempt: Callable[[str], None] = lambda outcome: None,
+    ) -> None:
+        self.policy = policy
+        self.ledger: Ledger[About] = Ledger(policy, now, work.on_trouble)
+        self._attempts = Attempts(work.examine, self.ledger, work.crossed)
+        self._ready: Callable[[], Awaitable[None]] = work.ready
+        self._gate = gate
+        self._tasks = tasks
+        self._on_attempt = on_attempt
+        self._flights: dict[str, _Flight] = {}
+
+    def trigger(self, key: str) -> None:
+        """Make sure that a read of `key` begins after now, or that a retry of it is scheduled."""
+        self._join(key)
+
+    async def drive(self, key: str) -> Outcome:
+        """Trigger, and wait until the flight pauses. A retry's delay is not waited for."""
+        flight = self._join(key)
+        if flight is None:
+            return Outcome.FENCED
+        return Outcome.RETRY_SCHEDULED if flight.awaits_retry else await flight.pause.wait()
+
+    async def settle(self, key: str) -> Outcome:
+        """Trigger, and wait through every delay until the flight ends."""
+        flight = self._join(key)
+        return Outcome.FENCED if flight is None else await flight.end.wait()
+
+    def rearm(self, key: str) -> None:
+        """A fresh budget, and an attempt now."""
+        if self._gate.closed:
+            return
+        self.ledger.refill(key)
+        if flight := self._flights.get(key):
+            flight.awaits_retry = False
+        self._join(key)
+
+    def _join(self, key: str) -> _Flight | None:
+        flight = self._flights.get(key)
+        if flight is None and not self._gate.closed:
+            flight = self._flights[key] = _Flight()
+            self._tasks.start_soon(self._fly, key, flight, name=f"flight {key}")
+        elif flight is not None:
+            flight.triggered = True
+            if flight.nap is not None and not flight.awaits_retry:
+                flight.nap.cancel()
+        return flight
+
+    async def _fly(self, key: str, flight: _Flight) -> None:
+        outcome = Outcome.FENCED
+        try:
+            while True:
+                result = await self._attempt(key, flight)
+                if isinstance(result, Acted):
+                    outcome = Outcome.SETTLED  # What it comes to if the fence bars the next read.
+                    continue
+                outcome = result.outcome
+                # After a failure, the scheduled retry is the pass that a trigger has earned.
+                if flight.triggered and outcome not in (Outcome.RETRY_SCHEDULED, Outcome.EXHAUSTED):
+                    outcome = Outcome.FENCED
+                    continue
+                if result.delay_s is None:
+                    break
+                flight.pause.reach(outcome)
+                flight.pause = _Pause()
+                await self._nap(flight, result.delay_s, outcome is Outcome.RETRY_SCHEDULED)
+                outcome = Outcome.FENCED
+        except Fenced:
+            pass
+        finally:
+            # No await since the last look at `triggered`, so no trigger falls in between.
+            del self._flights[key]
+            flight.pause.reach(outcome)
+            flight.end.reach(outcome)
+
+    async def _attempt(self, key: str, flight: _Flight) -> Acted | Paused:
+        with self._gate.waiting():
+            await self._ready()
+        with self._gate.admit(key):
+            flight.triggered = False
+            before = self.ledger.get(key)
+            result = await self._attempts.run(key)
+            after = self.ledger.get(key)
+            if isinstance(result, Acted):
+                self._on_attempt("succeeded")
+            elif after is not None and after is not before:
+                self._count_trouble(after)
+            return result
+
+    def _count_trouble(self, trouble: Trouble[About]) -> None:
+        if trouble.disposition in (Disposition.REFUSED, Disposition.REFUSED_FOREIGN):
+            self._on_attempt("refused")
+        elif trouble.disposition is not Disposition.RECOVERED:
+            self._on_attempt("failed")
+        if trouble.disposition is Disposition.RETRY_EXHAUSTED and self.policy.rearm_after_s:
+            self._tasks.start_soon(self._rearm_later, trouble, self.policy.rearm_after_s)
+
+    async def _nap(self, flight: _Flight, delay_s: float, is_retry: bool) -> None:
+        flight.awaits_retry = is_retry
+        with self._gate.waiting() as flight.nap:
+            await anyio.sleep(delay_s)
+        flight.nap, flight.awaits_retry = None, False
+
+    async def _rearm_later(self, trouble: Trouble[About], delay_s: float) -> None:
+        with self._gate.waiting():
+            await anyio.sleep(delay_s)
+        if self.ledger.get(trouble.key) is trouble:
+            self.rearm(trouble.key)

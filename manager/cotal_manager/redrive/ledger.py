@@ -1,0 +1,119 @@
+"""Each key's budget and disposition. No awaits: every change is one step."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import replace
+from datetime import datetime, timedelta
+from typing import Generic
+
+from cotal.models.status import Disposition
+from cotal_manager.redrive.findings import About, Refuse, Trouble
+from cotal_manager.redrive.policy import Policy
+
+
+class Ledger(Generic[About]):
+    def __init__(
+        self,
+        policy: Policy,
+        now: Callable[[], datetime],
+        on_change: Callable[[Trouble[About]], None],
+    ) -> None:
+        self._policy = policy
+        self._now = now
+        self._on_change = on_change
+        self._troubles: dict[str, Trouble[About]] = {}
+
+    def snapshot(self) -> list[Trouble[About]]:
+        return [self._troubles[key] for key in sorted(self._troubles)]
+
+    def get(self, key: str) -> Trouble[About] | None:
+        return self._troubles.get(key)
+
+    def unresolved(self, key: str) -> Trouble[About] | None:
+        trouble = self._troubles.get(key)
+        return None if trouble is None or trouble.disposition is Disposition.RECOVERED else trouble
+
+    def begin_attempt(self, key: str) -> None:
+        trouble = self._troubles.get(key)
+        if trouble is not None and trouble.disposition is Disposition.RETRY_SCHEDULED:
+            self._put(
+                replace(
+                    trouble,
+                    disposition=Disposition.RETRYING,
+                    attempts=trouble.attempts + 1,
+                    next_retry_at=None,
+                )
+            )
+
+    def fail(
+        self, key: str, error: str, about: About | None, bound_to: Hashable | None
+    ) -> float | None:
+        """The wait before the next attempt; None if the budget is spent."""
+        before = self.unresolved(key)
+        attempts = max(1, before.attempts) if before else 1
+        delay_s = self._policy.delay_s(attempts)
+        wait_s = self._policy.rearm_after_s if delay_s is None else delay_s
+        disposition = (
+            Disposition.RETRY_EXHAUSTED if delay_s is None else Disposition.RETRY_SCHEDULED
+        )
+        at = None if wait_s is None else self._now() + timedelta(seconds=wait_s)
+        self._put(Trouble(key, disposition, attempts, error, about, bound_to, next_retry_at=at))
+        return delay_s
+
+    def refuse(
+        self, key: str, refusal: Refuse, about: About | None, bound_to: Hashable | None
+    ) -> None:
+        before = self.unresolved(key)
+        attempts = max(1, before.attempts) if before else 1
+        trouble = Trouble(
+            key,
+            refusal.disposition,
+            attempts,
+            refusal.reason,
+            about,
+            bound_to,
+            remedy=refusal.remedy,
+        )
+        if before is None or replace(before, about=about) != trouble:
+            self._put(trouble)
+
+    def resolve(self, key: str, about: About) -> None:
+        """A retry that worked is `recovered`. A refusal or a spent budget just clears."""
+        trouble = self.unresolved(key)
+        if trouble is None:
+            return
+        if trouble.disposition.needs_operator:
+            del self._troubles[key]
+        else:
+            self._put(
+                replace(
+                    trouble,
+                    disposition=Disposition.RECOVERED,
+                    about=about,
+                    next_retry_at=None,
+                    recovered_at=self._now(),
+                )
+            )
+
+    def refill(self, key: str) -> None:
+        """A fresh budget. An attempt that is under way counts as its first."""
+        trouble = self.unresolved(key)
+        if trouble is None:
+            return
+        if trouble.disposition is Disposition.RETRYING:
+            self._troubles[key] = replace(trouble, attempts=1)
+        elif trouble.disposition in (Disposition.REFUSED, Disposition.REFUSED_FOREIGN):
+            del self._troubles[key]
+        else:
+            self._troubles[key] = replace(
+                trouble,
+                disposition=Disposition.RETRY_SCHEDULED,
+                attempts=0,
+                next_retry_at=self._now(),
+            )
+
+    def forget_recovered(self) -> None:
+        self._troubles = {key: t for key, t in self._troubles.items() if self.unresolved(key)}
+
+    def _put(self, trouble: Trouble[About]) -> None:
+        self._troubles[trouble.key] = trouble
+        self._on_change(trouble)

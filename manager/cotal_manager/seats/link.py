@@ -1,0 +1,194 @@
+"""Adopting the keeper, starting one when there is none, and asking it about seats."""
+
+import contextlib
+import subprocess
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import anyio
+
+from cotal import files
+from cotal.detach import last_words
+from cotal.errors import Code, CotalError
+from cotal.home import Home
+from cotal_keeper import client, protocol
+from cotal_keeper.protocol import Fate, Frame, Order, Program, Refusal, Refused, Seat
+from cotal_manager.lifecycle.planner import NoAnswer
+from cotal_manager.log import log
+from cotal_manager.seats.channel import SILENCE_S, Channel, KeeperSilent
+
+_FIRST_REDIAL_S = 0.005
+_MAX_REDIAL_S = 1.0
+_CODES: dict[str, Code] = {Refusal.CANNOT_START: Code.CANNOT_START}
+
+
+@dataclass(frozen=True)
+class Listener:
+    on_adopted: Callable[[], None]
+    on_finished: Callable[[str], None]
+    on_restarts: Callable[[int], None]
+
+
+class KeeperLink:
+    def __init__(self, home: Home, epoch: int) -> None:
+        self._home = home
+        self._epoch = epoch
+        self._channel: Channel | None = None
+        """Set only while a keeper is adopted."""
+        self._adopted = anyio.Event()
+        self._why_not_adopted = "it has not answered yet"
+        self.child: subprocess.Popen[bytes] | None = None
+        self.known: dict[str, Seat] = {}
+        """By alias, as last heard. A hint, unless `confirm` has just returned True."""
+
+    @property
+    def adopted(self) -> bool:
+        return self._channel is not None
+
+    @property
+    def problem(self) -> str | None:
+        if self._channel is None:
+            return self._why_not_adopted
+        return "it has stopped answering" if self._channel.silent else None
+
+    async def wait_until_adopted(self) -> None:
+        while self._channel is None:
+            await self._adopted.wait()
+
+    async def confirm(self, timeout_s: float) -> bool:
+        """Events and answers share one stream, so after an answer `known` is up to date."""
+        with anyio.move_on_after(timeout_s), contextlib.suppress(KeeperSilent):
+            await self._ask("ping")
+            return True
+        return False
+
+    async def seat(self, alias: str) -> Seat | NoAnswer | None:
+        if self._channel is None:
+            return NoAnswer.NOT_YET
+        if self._channel.silent:
+            # The unanswered request is still in its socket. The answer will show that it is back.
+            return NoAnswer.SILENT
+        try:
+            return _seat_in(await self._ask("seat", alias=alias))
+        except KeeperSilent:
+            return NoAnswer.SILENT if self.adopted else NoAnswer.NOT_YET
+
+    async def origin(self, alias: str, uid: str) -> str | None:
+        origin: str | None = (await self._ask("origin", alias=alias, uid=uid))["origin"]
+        return origin
+
+    async def start(self, order: Order) -> None:
+        await self._ask("start", **order.frame())
+
+    async def end(self, alias: str, uid: str, grace_s: float) -> Seat | None:
+        """Returns once no process is left, with the seat's last state if there was a seat."""
+        return _seat_in(await self._ask("end", grace_s, alias=alias, uid=uid, grace_s=grace_s))
+
+    async def clean(self, alias: str, uid: str, program: Program, timeout_s: float) -> None:
+        frame = program.frame()
+        await self._ask(
+            "clean", timeout_s, alias=alias, uid=uid, program=frame, timeout_s=timeout_s
+        )
+
+    async def forget(self, alias: str, uid: str) -> None:
+        await self._ask("forget", alias=alias, uid=uid)
+
+    async def await_output(self, alias: str, cursor: str, wait_s: float) -> None:
+        await self._ask("await-output", wait_s, alias=alias, cursor=cursor, wait_s=wait_s)
+
+    async def _ask(self, op: str, takes_s: float = 0, /, **fields: object) -> Frame:
+        if self._channel is None:
+            with anyio.move_on_after(SILENCE_S):
+                await self.wait_until_adopted()
+        if self._channel is None:
+            raise KeeperSilent(f"no keeper: {self._why_not_adopted}")
+        try:
+            return await self._channel.ask({"op": op, **fields}, takes_s)
+        except Refused as refusal:
+            code = _CODES.get(refusal.code, Code.FAILED)
+            raise CotalError(code, str(refusal), "correct that, and try again") from None
+
+    async def run(self, listener: Listener) -> None:
+        delay_s = _FIRST_REDIAL_S
+        while True:
+            adopted = self._adopted
+            await self._connect(listener)
+            delay_s = _FIRST_REDIAL_S if adopted.is_set() else min(delay_s * 1.3, _MAX_REDIAL_S)
+            await anyio.sleep(delay_s)
+
+    def ensure_running(self) -> None:
+        if self.child is not None:
+            if self.child.poll() is None:
+                return
+            if self.child.returncode > 0:
+                self._not_adopted(f"it exited: {last_words(self._home.own_log('keeper'))}")
+            self.child = None
+        if files.lock_holder(self._home.lock("keeper")) is None:
+            self.child = client.start(self._home)
+            log.info("started the keeper", pid=self.child.pid)
+
+    async def _connect(self, listener: Listener) -> None:
+        """Returns when the connection has been refused or lost."""
+        try:
+            self.ensure_running()
+            with protocol.short_address(self._home.keeper_socket) as address:
+                stream = await anyio.connect_unix(address)
+        except (FileNotFoundError, ConnectionError):
+            return
+        except OSError as error:
+            self._not_adopted(f"cannot reach it: {error}")
+            return
+        channel = Channel(stream, lambda event: self._on_event(event, listener))
+        try:
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(self._adopt, channel, listener, tasks.cancel_scope)
+                await channel.run()
+                if self._channel is not None:
+                    self._not_adopted("the connection to it was lost")
+                tasks.cancel_scope.cancel()
+        finally:
+            self._channel = None
+
+    async def _adopt(self, channel: Channel, listener: Listener, scope: anyio.CancelScope) -> None:
+        def adopt(result: Frame) -> None:
+            try:
+                hello = client.Hello.parse(result)
+            except client.Incompatible as error:
+                self._not_adopted(f"{error}; `cotal down --with-agents` ends it")
+                return
+            self.known = {seat.alias: seat for seat in hello.seats}
+            self._channel = channel
+            self._adopted.set()
+            self._adopted = anyio.Event()
+            log.info("adopted the keeper", pid=hello.pid, seats=len(hello.seats))
+            for name in hello.damaged:
+                log.warning("damaged seat record", file=name)
+            listener.on_adopted()
+
+        try:
+            await channel.ask({"op": "hello", "epoch": self._epoch}, on_result=adopt)
+        except (KeeperSilent, Refused) as error:
+            self._not_adopted(str(error))
+        if self._channel is None:
+            scope.cancel()
+
+    def _not_adopted(self, why: str) -> None:
+        self._channel = None
+        if why != self._why_not_adopted:
+            log.warning("no keeper", reason=why)
+        self._why_not_adopted = why
+
+    def _on_event(self, event: Frame, listener: Listener) -> None:
+        if event["event"] == "forgotten":
+            self.known.pop(event["alias"], None)
+        elif event["event"] == "seat" and self._channel is not None:
+            seat = Seat.parse(event["seat"])
+            before, self.known[seat.alias] = self.known.get(seat.alias), seat
+            if before is not None and seat.restarts > before.restarts:
+                listener.on_restarts(seat.restarts - before.restarts)
+            if seat.fate is Fate.FINISHED and (before is None or before.fate is None):
+                listener.on_finished(seat.alias)
+
+
+def _seat_in(result: Frame) -> Seat | None:
+    return None if result["seat"] is None else Seat.parse(result["seat"])

@@ -1,0 +1,1 @@
+"""What the manager serves: commands over NATS, and metrics and health over HTTP."""

@@ -1,0 +1,131 @@
+"""The shape of every mutating command: write the intent, let the engine act, read the proof."""
+
+from collections.abc import Awaitable, Callable, Iterable
+from typing import TypeVar
+
+import anyio
+
+from cotal.errors import Code, CotalError, ExitCode
+from cotal.models.agents import Phase
+from cotal_manager.lifecycle.planner import Observation
+from cotal_manager.lifecycle.rows import Slot, Spec
+from cotal_manager.reconcile.case import Case
+from cotal_manager.reconcile.fleet import Fleet
+from cotal_manager.redrive.findings import Outcome
+from cotal_manager.redrive.gate import Fenced
+from cotal_manager.store.bucket import Conflict
+
+T = TypeVar("T")
+Intent = Callable[[Observation], Spec | Slot | None]
+
+_MAX_WRITES = 10
+_MAX_NAMED_ERRORS = 10
+_TIME_TO_EXPLAIN_S = 0.02
+
+
+class Changes:
+    def __init__(self, fleet: Fleet) -> None:
+        self._fleet = fleet
+        self._ports = fleet.ports
+
+    async def read(self, alias: str) -> Case:
+        await self._wait(self._ports.tenure.wait_until_held)
+        case = await Case.read(self._ports, alias)
+        slot = case.slot
+        if slot and slot.phase is not Phase.RETIRED and slot.instance != self._ports.instance:
+            raise CotalError(
+                Code.REFUSED,
+                f"{alias} belongs to instance {slot.instance} on {slot.host}",
+                "ask that host's manager",
+            )
+        return case
+
+    async def write(self, case: Case, intent: Intent) -> tuple[Case, Spec | Slot | None]:
+        """The read that the intent was finally applied to, and the row that it wrote."""
+        alias = case.seen.alias
+        for _ in range(_MAX_WRITES):
+            row = intent(case.seen)
+            if row is None:
+                return case, None
+            try:
+                await (case.write_spec(row) if isinstance(row, Spec) else case.write_slot(row))
+            except Conflict:
+                case = await self.read(alias)
+            except BaseException:
+                # Timed out or unacknowledged, the write may have landed, and must not sit unseen.
+                self._fleet.engine.trigger(alias)
+                raise
+            else:
+                self._fleet.engine.trigger(alias)
+                return case, row
+        raise CotalError(Code.CONFLICT, f"other writers keep changing {alias}", "try again")
+
+    async def settle(self, alias: str) -> Case:
+        """A fresh read once the engine has done all that it can."""
+        while await self._fleet.engine.settle(alias) is Outcome.DEFERRED:
+            await self._wait(self._ports.seats.wait_until_adopted)
+        return await Case.read(self._ports, alias)
+
+    def stuck(self, alias: str, goal: str) -> CotalError:
+        """Why a settled alias is not where the command wanted it."""
+        if self._fleet.gate.closed:
+            return CotalError(
+                Code.UNREACHABLE,
+                f"the manager is stopping, and {alias} has not {goal} yet",
+                "run `cotal up`: the request is recorded, and the next manager carries it out",
+            )
+        failure = self._fleet.failure(alias)
+        if failure is None:
+            message = f"{alias} has not {goal}: another command overtook this one"
+            return CotalError(Code.CONFLICT, message, f"see `cotal inspect {alias}`")
+        return CotalError(
+            Code.FAILED if failure.disposition.startswith("retry") else Code.REFUSED,
+            f"{alias} has not {goal} ({failure.disposition}): {failure.last_error}",
+            failure.remedy or f"it will be tried again; see `cotal inspect {alias}`",
+        )
+
+    async def each(self, aliases: Iterable[str], act: Callable[[str], Awaitable[T]]) -> list[T]:
+        """Side by side. One alias's failure stops no other, and all are reported together."""
+        aliases = list(dict.fromkeys(aliases))
+        results: dict[str, T] = {}
+        errors: dict[str, CotalError] = {}
+
+        async def one(alias: str) -> None:
+            try:
+                results[alias] = await act(alias)
+            except CotalError as error:
+                errors[alias] = error
+
+        # Just ahead of the request's own time-out, which could not say what is in the way.
+        with anyio.move_on_at(anyio.current_effective_deadline() - _TIME_TO_EXPLAIN_S):
+            async with anyio.create_task_group() as tasks:
+                for alias in aliases:
+                    tasks.start_soon(one, alias)
+        if failed := [errors.get(a) or self._timed_out(a) for a in aliases if a not in results]:
+            raise _combined(failed)
+        return [results[alias] for alias in aliases]
+
+    def _timed_out(self, alias: str) -> CotalError:
+        failure = self._fleet.failure(alias)
+        blocker = self._ports.tenure.problem or (failure and failure.last_error)
+        if not blocker and not self._ports.seats.adopted:
+            blocker = "the keeper does not answer"
+        return CotalError(
+            Code.TIMEOUT,
+            f"timed out waiting for {alias}" + (f": {blocker}" if blocker else ""),
+            f"whatever was recorded is still carried out; see `cotal inspect {alias}`",
+        )
+
+    async def _wait(self, until: Callable[[], Awaitable[None]]) -> None:
+        with self._fleet.gate.waiting():
+            await until()
+        if self._fleet.gate.closed:
+            raise Fenced
+
+
+def _combined(errors: list[CotalError]) -> CotalError:
+    worst = next((e for e in errors if e.exit_code is ExitCode.UNKNOWN), errors[0])
+    messages = list(dict.fromkeys(error.message for error in errors))
+    if (more := len(messages) - _MAX_NAMED_ERRORS) > 0:
+        messages[_MAX_NAMED_ERRORS:] = [f"and {more} more"]
+    return CotalError(worst.code, "; ".join(messages), worst.remedy)

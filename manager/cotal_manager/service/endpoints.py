@@ -1,0 +1,180 @@
+"""The commands as a NATS service.
+
+Its connection may publish to inboxes only. A responder sends wherever a request's reply subject
+points, and so could otherwise be made to overwrite a row.
+"""
+
+import contextlib
+import json
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Generic
+
+import anyio
+from anyio.abc import TaskGroup
+from nats import micro
+from nats.aio.msg import Msg
+from nats.micro.request import ERROR_CODE_HEADER, ERROR_HEADER, Request
+
+from cotal import __version__, revisions, subjects
+from cotal.commands import Command, In, Out
+from cotal.errors import Code, CotalError
+from cotal.home import Identity
+from cotal.text import format_duration
+from cotal_manager.bus import Connection, Link, Unreachable
+from cotal_manager.log import log
+from cotal_manager.redrive.attempt import describe
+from cotal_manager.redrive.gate import Fenced, Gate
+from cotal_manager.service import wire
+
+MAX_REQUESTS = 4096
+"""In progress at once, for each command: a flood of one leaves the others answering."""
+
+_HEADER_ROOM = 1024
+
+
+@dataclass
+class Endpoint(Generic[In, Out]):
+    command: Command[In, Out]
+    handle: Callable[[In], Awaitable[Out]]
+    in_progress: int = 0
+
+
+class Service:
+    def __init__(
+        self,
+        identity: Identity,
+        link: Link,
+        gate: Gate,
+        tasks: TaskGroup,
+        endpoints: Iterable[Endpoint[Any, Any]],
+        make_durable: Callable[[], Awaitable[None]],
+    ) -> None:
+        self._identity = identity
+        self._link = link
+        self._gate = gate
+        self._tasks = tasks
+        self._endpoints = list(endpoints)
+        self._make_durable = make_durable
+        self.registered = anyio.Event()
+        # Read now: an upgrade on disk must not change what a running manager says that it serves.
+        revisions.load_all()
+
+    async def run(self) -> None:
+        """Registers on each new connection, until the fence. Closing a connection unregisters."""
+        connection = None
+        with contextlib.suppress(Fenced), self._gate.waiting():
+            while True:
+                connection = await self._link.next_connection(after=connection)
+                try:
+                    with self._gate.admit("registration"):
+                        await self._register(connection)
+                except Unreachable:
+                    connection.lose()
+                else:
+                    self.registered.set()
+
+    async def _register(self, connection: Connection) -> None:
+        me = self._identity
+        with connection.within(self._link.timeout_s) as nats:
+            service = micro.service.Service(
+                nats,
+                micro.service.ServiceConfig(
+                    name=subjects.SERVICE_NAME,
+                    version=__version__,
+                    description="Keeps a fleet of agents alive",
+                    metadata={
+                        "instanceId": me.instance,
+                        "space": me.space,
+                        "host": me.host,
+                        "revision": str(revisions.newest()),
+                    },
+                ),
+            )
+            for endpoint in self._endpoints:
+                name = endpoint.command.name
+                await service.add_endpoint(
+                    name=name,
+                    subject=subjects.command(me.space, me.instance, name),
+                    handler=partial(self._accept, endpoint),
+                    metadata={"outputDigest": revisions.output_digest(name)},
+                )
+            await service.start()
+
+    async def _accept(self, endpoint: Endpoint[Any, Any], request: Request) -> None:
+        # nats.micro runs one handler at a time for each endpoint, so this one must not wait.
+        # Its `Request` does not show the reply subject.
+        message = request._msg
+        if not message.reply.startswith(f"{subjects.INBOX_ROOT}."):
+            log.warning(
+                "ignored a request whose reply subject is no inbox", subject=message.subject
+            )
+        elif endpoint.in_progress >= MAX_REQUESTS:
+            busy = f"{MAX_REQUESTS} `{endpoint.command.name}` requests are already in progress"
+            await self._reply_error(message, CotalError(Code.REFUSED, busy, "try again later"))
+        elif not self._tasks.cancel_scope.cancel_called:
+            endpoint.in_progress += 1
+            self._tasks.start_soon(self._serve, endpoint, message)
+
+    async def _serve(self, endpoint: Endpoint[Any, Any], message: Msg) -> None:
+        command = endpoint.command
+        admission = self._gate.admit(f"`{command.name}`") if command.mutates else None
+        try:
+            # The reply is part of the admitted work, so that a stop does not close the link on it.
+            with admission or contextlib.nullcontext():
+                async with anyio.create_task_group() as pulse:
+                    if subjects.PULSE_HEADER in (message.headers or {}):
+                        pulse.start_soon(self._pulse, message)
+                    await self._answer(endpoint, message)
+                    pulse.cancel_scope.cancel()
+        except Fenced as error:
+            await self._reply_error(message, error)
+        finally:
+            endpoint.in_progress -= 1
+
+    async def _answer(self, endpoint: Endpoint[Any, Any], message: Msg) -> None:
+        try:
+            await self._reply(message, await self._execute(endpoint, message))
+        except CotalError as error:
+            await self._reply_error(message, error)
+        except Exception as error:
+            internal = CotalError(Code.INTERNAL, describe(error), "see the manager's log")
+            await self._reply_error(message, internal)
+
+    async def _execute(self, endpoint: Endpoint[Any, Any], message: Msg) -> bytes:
+        command, headers = endpoint.command, message.headers or {}
+        pin, timeout_s = headers.get(subjects.PIN_HEADER), wire.timeout_of(headers)
+        wire.check_pin(command.name, pin)
+        request = wire.decode(command, message.data)
+        with anyio.move_on_after(timeout_s):
+            output = await endpoint.handle(request)
+            if command.mutates:
+                await self._make_durable()
+            return wire.encode(command.name, output, pin)
+        raise CotalError(
+            Code.TIMEOUT,
+            f"`{command.name}` did not finish in {format_duration(timeout_s)}",
+            "see `cotal status --components`, or give a longer --timeout",
+        )
+
+    async def _pulse(self, message: Msg) -> None:
+        while True:
+            await anyio.sleep(subjects.PULSE_S)
+            await self._reply(message, b"", {subjects.PULSE_HEADER: "1"})
+
+    async def _reply_error(self, message: Msg, error: CotalError) -> None:
+        headers = {ERROR_HEADER: str(error.code), ERROR_CODE_HEADER: str(error.exit_code.value)}
+        await self._reply(message, json.dumps(error.document()).encode(), headers)
+
+    async def _reply(
+        self, message: Msg, data: bytes, headers: dict[str, str] | None = None
+    ) -> None:
+        # On the present connection: the one that brought the request may have been replaced.
+        with contextlib.suppress(Unreachable):
+            connection = await self._link.connection()
+            with connection.within(self._link.timeout_s) as nats:
+                if len(data) > nats.max_payload - _HEADER_ROOM:
+                    too_large = f"the reply of {len(data)} bytes is more than the broker carries"
+                    raise CotalError(Code.FAILED, too_large, "ask about fewer agents")
+                await nats.publish(message.reply, data, headers=headers)

@@ -1,0 +1,96 @@
+"""The commands that change nothing: status, ps, inspect and logs."""
+
+import base64
+import contextlib
+import os
+import time
+
+import anyio
+
+from cotal import __version__
+from cotal.home import Home
+from cotal.models import messages
+from cotal.models.agents import Agent, AgentDetail, State
+from cotal.models.status import Status
+from cotal_keeper import logs
+from cotal_manager.lifecycle.intents import not_found
+from cotal_manager.lifecycle.planner import NoAnswer, Observation
+from cotal_manager.reconcile.case import Case
+from cotal_manager.reconcile.fleet import Fleet
+from cotal_manager.reconcile.listing import Listing
+from cotal_manager.seats.channel import KeeperSilent
+from cotal_manager.seats.link import KeeperLink
+from cotal_manager.service import views
+
+_KEEPER_PATIENCE_S = 2.0
+_LOG_WAIT_S = 10.0
+
+
+class Queries:
+    def __init__(self, home: Home, epoch: int, fleet: Fleet, keeper: KeeperLink) -> None:
+        self._home = home
+        self._epoch = epoch
+        self._fleet = fleet
+        self._ports = fleet.ports
+        self._keeper = keeper
+        self._started = time.monotonic()
+
+    @property
+    def not_serving(self) -> str | None:
+        return "it is stopping" if self._fleet.gate.closed else self._ports.tenure.problem
+
+    async def status(self, _: messages.Empty) -> Status:
+        """From memory alone, so that it answers whatever else is stuck."""
+        return Status(
+            instance_id=self._ports.instance,
+            runtime="process",
+            custody="keeper",
+            agent_count=sum(seat.fate is None for seat in self._keeper.known.values()),
+            uptime_ms=int((time.monotonic() - self._started) * 1000),
+            connectors=[],
+            static_reconciliation=self._fleet.reconciliation(),
+            host=self._ports.host,
+            version=__version__,
+            pid=os.getpid(),
+            epoch=self._epoch,
+            not_serving=self.not_serving,
+            keeper_problem=self._keeper.problem,
+        )
+
+    async def ps(self, request: messages.PsInput) -> messages.Listing:
+        listing = await Listing.read(self._ports.store)
+        answered = await self._keeper.confirm(_KEEPER_PATIENCE_S)
+        everything = listing.observe(self._keeper.known, None if answered else NoAnswer.SILENT)
+        agents = [self.view(seen) for seen in everything if not views.is_gone(seen)]
+        return messages.Listing(
+            complete=answered and all(agent.state is not State.UNKNOWN for agent in agents),
+            agents=[agent for agent in agents if request.all or agent.state is not State.STOPPED],
+        )
+
+    def view(self, seen: Observation) -> Agent:
+        failure = self._fleet.failure(seen.alias)
+        return views.agent(seen, failure, self._ports.instance, self._ports.now())
+
+    async def inspect(self, request: messages.Name) -> AgentDetail:
+        seen = (await Case.read(self._ports, request.name)).seen
+        failure = self._fleet.failure(request.name)
+        if views.is_gone(seen) and failure is None:
+            raise not_found(request.name)
+        log_file = str(self._home.agent_log(request.name))
+        return views.detail(seen, failure, self._ports.instance, self._ports.now(), log_file)
+
+    async def logs(self, request: messages.LogsInput) -> messages.LogChunk:
+        path = self._home.agent_log(request.name)
+        unwritten = request.cursor is None and not any(map(os.path.exists, logs.generations(path)))
+        if unwritten and views.is_gone((await Case.read(self._ports, request.name)).seen):
+            raise not_found(request.name)
+        chunk = await anyio.to_thread.run_sync(logs.read, path, request.cursor, request.lines)
+        if request.wait and not chunk.data:
+            with contextlib.suppress(KeeperSilent):
+                await self._keeper.await_output(request.name, chunk.cursor, _LOG_WAIT_S)
+            chunk = await anyio.to_thread.run_sync(logs.read, path, chunk.cursor)
+        return messages.LogChunk(
+            base64=base64.b64encode(chunk.data).decode(),
+            cursor=chunk.cursor,
+            remaining_bytes=chunk.remaining_bytes,
+        )

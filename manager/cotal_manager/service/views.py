@@ -1,0 +1,139 @@
+"""An alias's rows and seat as `ps` and `inspect` show them. Pure."""
+
+from datetime import datetime
+from typing import Any
+
+from cotal.models.agents import Agent, AgentDetail, Phase, SpecSummary, State
+from cotal.models.status import Failure
+from cotal_keeper.protocol import Seat
+from cotal_keeper.view import facts_of
+from cotal_manager.lifecycle import planner
+from cotal_manager.lifecycle.planner import NoAnswer, Observation
+from cotal_manager.lifecycle.rows import HOLD, Cause, Desired, Slot, Spec, Step, Unreadable
+
+_WAITS_FOR = {
+    Step.END_SEAT: "waiting for its processes to end, then for its credential to be refused",
+    Step.REVOKE: "waiting for its credential to be refused",
+    Step.CLEAN_UP: "waiting for its cleanup command",
+}
+
+
+def is_gone(seen: Observation) -> bool:
+    """Removed and retired: as good as a name that was never used."""
+    kept = isinstance(seen.spec, Spec) and seen.spec.desired is Desired.STOPPED
+    return is_stopped(seen) and not kept
+
+
+def is_stopped(seen: Observation) -> bool:
+    """Nothing runs under the name, and nothing is meant to."""
+    slot, spec = seen.slot, seen.spec
+    free = slot is None or (isinstance(slot, Slot) and slot.phase is Phase.RETIRED)
+    unwanted = spec is None or (isinstance(spec, Spec) and spec.desired is not Desired.RUNNING)
+    return free and unwanted and _stray(seen) is None
+
+
+def agent(seen: Observation, failure: Failure | None, instance: str, now: datetime) -> Agent:
+    return Agent(**_facts(seen, failure, instance, now))
+
+
+def detail(
+    seen: Observation, failure: Failure | None, instance: str, now: datetime, log_file: str
+) -> AgentDetail:
+    facts = _facts(seen, failure, instance, now)
+    facts["log_file"] = log_file
+    if isinstance(seen.spec, Spec):
+        launch = seen.spec.launch
+        shown = launch.model_dump(by_alias=False, exclude={"env", "inherited_path"})
+        facts["spec"] = SpecSummary(
+            desired=seen.spec.desired, run=seen.spec.run, env_names=sorted(launch.env), **shown
+        )
+    if isinstance(seen.seat, Seat):
+        facts["dropped_log_bytes"] = seen.seat.dropped_bytes
+    elif isinstance(seen.seat, NoAnswer):
+        facts |= {
+            "blocker": "the keeper does not answer",
+            "remedy": "run `cotal status --components`",
+        }
+    if isinstance(slot := seen.slot, Slot):
+        facts |= {"operation": slot.frozen_by, "cause": slot.cause}
+        if slot.phase is Phase.TERMINALIZING:
+            facts["step"] = slot.next_step
+            facts.setdefault("blocker", _WAITS_FOR.get(slot.next_step))
+        elif slot.phase is Phase.RETIRED and slot.cause is not None:
+            facts["operation"] = slot.retirement
+        elif failure is not None and slot.foreign_freeze is not None:
+            facts["step"] = Step.FREEZE
+    if failure is not None:
+        facts |= {
+            "blocker": failure.last_error,
+            "disposition": failure.disposition,
+            "attempts": failure.attempts,
+            "next_retry_at": failure.next_retry_at,
+            "remedy": failure.remedy or f"wait, or run `cotal reconcile {seen.alias}` to retry now",
+        }
+    return AgentDetail(**facts)
+
+
+def _facts(
+    seen: Observation, failure: Failure | None, instance: str, now: datetime
+) -> dict[str, Any]:
+    facts: dict[str, Any] = {"name": seen.alias}
+    slot = seen.slot if isinstance(seen.slot, Slot) else None
+    if (stray := _stray(seen)) is not None:
+        facts |= facts_of(stray) | {"note": "its seat matches no row"}
+    elif slot is not None:
+        facts |= {
+            "lifecycle_uid": slot.lifecycle_uid,
+            "actor": slot.actor,
+            "host": slot.host,
+            "phase": slot.phase,
+            "restarts": slot.restarts,
+            "last_exit": slot.last_exit,
+        }
+    if isinstance(seen.slot, Unreadable) or isinstance(seen.spec, Unreadable):
+        own = facts_of(seen.seat) if isinstance(seen.seat, Seat) else {}
+        facts |= own | {"state": State.UNKNOWN, "note": "a row is unreadable"}
+    elif stray is None and (slot is None or slot.phase is Phase.RETIRED):
+        facts |= _free(slot, seen.spec, now)
+    elif stray is None and slot is not None:
+        facts |= _occupied(slot, seen.seat, instance)
+    if failure is not None:
+        facts["note"] = f"{failure.disposition}: {failure.last_error}"
+    return facts
+
+
+def _stray(seen: Observation) -> Seat | None:
+    named = seen.slot.lifecycle_uid if isinstance(seen.slot, Slot) else None
+    return seen.seat if isinstance(seen.seat, Seat) and seen.seat.uid != named else None
+
+
+def _occupied(slot: Slot, seat: Seat | NoAnswer | None, instance: str) -> dict[str, Any]:
+    if slot.instance != instance:
+        return {"state": State.UNKNOWN, "note": f"it belongs to instance {slot.instance}"}
+    facts = facts_of(seat) | {"actor": slot.actor} if isinstance(seat, Seat) else {}
+    if slot.phase is Phase.PROVISIONING:
+        facts["state"] = State.STARTING
+    elif slot.phase is Phase.TERMINALIZING:
+        facts["state"] = State.STOPPING
+    elif isinstance(seat, NoAnswer):
+        facts |= {"state": State.UNKNOWN, "note": "the keeper does not answer"}
+    elif seat is None or seat.fate is not None:
+        # Not `exited` yet: a script that sees that may count on the name being free.
+        facts["state"] = State.STOPPING
+    if slot.frozen_by is not None and slot.frozen_by.kind == HOLD:
+        facts["note"] = f"held: {slot.frozen_by.reason}" if slot.frozen_by.reason else "held"
+    return facts
+
+
+def _free(slot: Slot | None, spec: Spec | None, now: datetime) -> dict[str, Any]:
+    if spec is None or spec.desired is not Desired.RUNNING:
+        return {"state": State.STOPPED}
+    plan = planner.next_launch(slot, spec, now)
+    if isinstance(plan, planner.BackOff):
+        return {"state": State.BACKOFF, "next_start_at": plan.until, "note": "its seat was lost"}
+    if slot is None or isinstance(plan, planner.Launch):
+        return {"state": State.STARTING}
+    if slot.cause is Cause.FINISHED and slot.last_exit is not None and slot.last_exit.code == 0:
+        return {"state": State.EXITED}
+    lost = "its seat was lost, and it is never restarted" if slot.cause is Cause.LOST else None
+    return {"state": State.FAILED, "note": slot.detail or lost}

@@ -1,0 +1,68 @@
+"""A request's bytes into its model, and a reply's model into what the caller has pinned."""
+
+import json
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import ValidationError
+
+from cotal import revisions, schema, subjects
+from cotal.commands import DEFAULT_TIMEOUT_S, MAX_TIMEOUT_S, Command, In
+from cotal.errors import Code, CotalError
+from cotal.models.base import Wire, invalid_input
+from cotal.models.messages import MAX_REQUEST_BYTES
+from cotal.text import quoted
+
+
+def decode(command: Command[In, Any], data: bytes) -> In:
+    if len(data) > MAX_REQUEST_BYTES:
+        raise CotalError(
+            Code.TOO_LARGE,
+            f"the request is larger than the limit of {MAX_REQUEST_BYTES // 1024} KiB",
+            "split it into several",
+        )
+    try:
+        return command.input.model_validate_json(data or b"{}", strict=True, by_name=False)
+    except ValidationError as error:
+        raise invalid_input(error) from None
+
+
+def timeout_of(headers: Mapping[str, str]) -> float:
+    stated = headers.get(subjects.TIMEOUT_HEADER, str(DEFAULT_TIMEOUT_S))
+    try:
+        seconds = float(stated)
+    except ValueError:
+        seconds = math.nan
+    if not 0 < seconds <= MAX_TIMEOUT_S:
+        raise CotalError(
+            Code.INVALID_INPUT,
+            f"{subjects.TIMEOUT_HEADER} is {quoted(stated)}",
+            f"give seconds, above 0 and up to {MAX_TIMEOUT_S:.0f}",
+        )
+    return seconds
+
+
+def check_pin(command: str, pin: str | None) -> None:
+    """Before the command runs: a caller that could not read the answer changes nothing."""
+    if pin is not None and pin not in revisions.output_digests(command):
+        raise _mismatch(command, pin[:100], "this manager does not know that digest")
+
+
+def encode(command: str, output: Wire, pin: str | None) -> bytes:
+    if pin is None or pin == revisions.output_digest(command):
+        return output.encode()
+    pinned = revisions.load_schema(pin)
+    reply = schema.cut_down(output.document(), pinned)
+    if problem := schema.misfit(reply, pinned):
+        raise _mismatch(command, pin, f"the command ran, but its reply does not fit ({problem})")
+    return json.dumps(reply, separators=(",", ":")).encode()
+
+
+def _mismatch(command: str, pin: str, why: str) -> CotalError:
+    return CotalError(
+        Code.CONTRACT_MISMATCH,
+        f"the caller pinned `{command}` to {pin}, and this manager serves "
+        f"{revisions.output_digest(command)}: {why}",
+        "upgrade the older of the two; a manager is upgraded by `cotal down`, then `cotal up`",
+    )

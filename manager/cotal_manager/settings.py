@@ -1,0 +1,160 @@
+"""The manager's settings: a flag, else `COTAL_<NAME>`, else `manager.toml`, else the default."""
+
+import difflib
+import os
+import tomllib
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, ValidationError
+from pydantic_settings import (
+    BaseSettings,
+    EnvSettingsSource,
+    NoDecode,
+    PydanticBaseSettingsSource,
+    SettingsConfigDict,
+)
+
+from cotal.errors import Code, CotalError
+from cotal.home import Home
+from cotal.text import format_duration, parse_duration, quoted, read_text
+
+MAX_FILE_BYTES = 64 * 1024
+
+
+def _duration(minimum_s: float) -> BeforeValidator:
+    def parse(value: object) -> float:
+        seconds = parse_duration(str(value))
+        if seconds < minimum_s:
+            raise ValueError(f"must be at least {format_duration(minimum_s)}")
+        return seconds
+
+    return BeforeValidator(parse)
+
+
+def _unless(word: str, then: Callable[[Any], Any]) -> BeforeValidator:
+    return BeforeValidator(lambda value: None if value in (None, word) else then(value))
+
+
+def _not_a_switch(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("must be a number")
+    return value
+
+
+def _three(value: object) -> object:
+    items = value.split(",") if isinstance(value, str) else value
+    if not isinstance(items, list | tuple) or len(items) != 3:
+        raise ValueError("must be three durations, such as 1s,5s,30s")
+    return items
+
+
+Amount = Annotated[int, Field(ge=1, le=10_000), BeforeValidator(_not_a_switch)]
+Port = Annotated[int, Field(ge=1, le=65535), BeforeValidator(_not_a_switch)]
+Seconds = Annotated[float, _duration(0.01)]
+
+
+class Settings(BaseSettings):
+    """Durations are held in seconds."""
+
+    model_config = SettingsConfigDict(
+        env_prefix="COTAL_", env_ignore_empty=True, frozen=True, extra="forbid"
+    )
+
+    sweep_concurrency: Amount = Field(256, description="Aliases that sweeps work on at once.")
+    sweep_interval: Annotated[float, _duration(1)] = Field(60, description="Time between sweeps.")
+    drain_timeout: Annotated[float, _duration(0)] = Field(
+        30, description="How long a stop waits for work that was already admitted."
+    )
+    credential_ttl: Annotated[float, _duration(2)] = Field(
+        86400, description="Lifetime of a credential. Each is renewed at half of it."
+    )
+    max_agents: Amount = Field(4096, description="Agents that this host may run.")
+    retry_delays: Annotated[tuple[Seconds, ...], NoDecode, BeforeValidator(_three)] = Field(
+        (1, 5, 30), description="Waits after the first, second and third failed attempt."
+    )
+    rearm_after: Annotated[Seconds | None, _unless("off", str)] = Field(
+        None, description="Give an exhausted alias a fresh budget after this long, or `off`."
+    )
+    cleanup_timeout: Seconds = Field(60, description="How long a cleanup command may run.")
+    retention: Annotated[float, _duration(0)] = Field(
+        86400, description="How long the rows and logs of a removed name are kept."
+    )
+    lease: Annotated[float, _duration(1)] = Field(10, description="Lifetime of the lease.")
+    broker_timeout: Annotated[float, _duration(0.1)] = Field(
+        5, description="How long one request to the broker may take."
+    )
+    broker_port: Port | None = Field(
+        None, description="The local broker's port. A new home picks a free one and remembers it."
+    )
+    broker_url: Annotated[str, Field(pattern=r"^nats://[\w.-]+:[0-9]{1,5}$")] | None = Field(
+        None, description="Where the manager dials its broker, if through a proxy."
+    )
+    nats_server: str | None = Field(None, description="The nats-server program.")
+    metrics_port: Port | None = Field(None, description="Serve /metrics, /healthz and /readyz.")
+    metrics_host: str = Field("127.0.0.1", description="The address to serve them on.")
+    log_format: Literal["text", "json"] = Field("text", description="`text` (key=value) or `json`.")
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        *args: Any,
+        **kwargs: Any,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        """`load` merges the sources itself, so that an error can name the one at fault."""
+        return (init_settings,)
+
+
+def flag_of(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def load(home: Home, flags: Mapping[str, str]) -> Settings:
+    in_file, in_environment = _read_file(home), EnvSettingsSource(Settings)()
+    origins = (
+        {name: f"{name} in {home.settings_file}" for name in in_file}
+        | {name: f"COTAL_{name.upper()}" for name in in_environment}
+        | {name: flag_of(name) for name in flags}
+    )
+    try:
+        return Settings(**{**in_file, **in_environment, **flags})
+    except ValidationError as error:
+        found = (
+            f"{origins[str(detail['loc'][0])]}: {detail['msg'].removeprefix('Value error, ')}"
+            for detail in error.errors()
+        )
+        raise _invalid("; ".join(found)) from None
+
+
+def _read_file(home: Home) -> dict[str, Any]:
+    path = home.settings_file
+    if not os.path.lexists(path):
+        return {}
+    try:
+        stored = tomllib.loads(read_text(path, MAX_FILE_BYTES))
+    except (ValueError, RecursionError) as error:
+        why = "nested too deeply" if isinstance(error, RecursionError) else error
+        raise CotalError(
+            Code.INVALID_INPUT,
+            f"{path} is not TOML: {why}",
+            'write one setting a line, with text and durations in plain quotes: lease = "10s"',
+        ) from None
+    settings: dict[str, Any] = {}
+    for key, value in stored.items():
+        name = key.replace("-", "_")
+        if name not in Settings.model_fields:
+            close = difflib.get_close_matches(name.lower(), Settings.model_fields, n=1)
+            hint = f"; did you mean {close[0]}?" if close else ""
+            if isinstance(value, dict):
+                hint = "; settings stand at the top level, under no [heading]"
+            raise _invalid(f"{path}: unknown setting {quoted(key)}{hint}")
+        if name in settings:
+            raise _invalid(f"{path}: {name} is set twice")
+        settings[name] = value
+    return settings
+
+
+def _invalid(message: str) -> CotalError:
+    return CotalError(Code.INVALID_INPUT, message, "see `manager run --help`")

@@ -1,0 +1,1 @@
+"""The durable rows, in one JetStream key-value bucket."""

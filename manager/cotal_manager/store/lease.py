@@ -1,0 +1,114 @@
+"""This instance's lease: the proof that it can write, and that no copy of its home serves too."""
+
+from collections.abc import Callable
+
+import anyio
+
+from cotal.errors import Code, CotalError
+from cotal_manager.lifecycle.rows import Unreadable
+from cotal_manager.log import log
+from cotal_manager.store.bucket import Conflict
+from cotal_manager.store.rows import Lease
+from cotal_manager.store.table import Table
+
+_RENEWALS_PER_LEASE = 3
+
+
+class Contested(CotalError):
+    def __init__(self, rival: Lease) -> None:
+        super().__init__(
+            Code.ALREADY_RUNNING,
+            f"this instance is being served from {rival.home} on {rival.machine}: "
+            "one of the two homes is a copy",
+            "stop the other manager, or start this one in a new, empty home",
+        )
+
+
+class Tenure:
+    """Losing the lease ends no agent. It only makes launches and retirements wait."""
+
+    def __init__(
+        self,
+        leases: Table[Lease],
+        instance: str,
+        epoch: int,
+        machine: str,
+        home: str,
+        lifetime_s: float,
+    ) -> None:
+        self._leases = leases
+        self._instance = instance
+        self._mine = Lease(epoch=epoch, machine=machine, home=home)
+        self._lifetime_s = lifetime_s
+        self._revision: int | None = None
+        self._held_until = float("-inf")
+        self._renewed = anyio.Event()
+        self._last_error = "not yet acquired"
+
+    @property
+    def held(self) -> bool:
+        return anyio.current_time() < self._held_until
+
+    @property
+    def problem(self) -> str | None:
+        return None if self.held else f"no lease: {self._last_error}"
+
+    async def wait_until_held(self) -> None:
+        while not self.held:
+            await self._renewed.wait()
+
+    async def renew(self) -> None:
+        """Also acquires. Raises `Contested` if a live rival holds it."""
+        revision = self._revision if self._revision is not None else await self._await_vacancy()
+        # Unless this write is confirmed, the next renewal starts with a read.
+        self._revision = None
+        sent = anyio.current_time()
+        self._revision = await self._leases.write(self._instance, self._mine, revision)
+        self._held_until = sent + self._lifetime_s
+        self._last_error = "a renewal is unanswered"
+        self._renewed.set()
+        self._renewed = anyio.Event()
+
+    async def keep(self, on_regained: Callable[[], None]) -> None:
+        pause_s = period_s = self._lifetime_s / _RENEWALS_PER_LEASE
+        while True:
+            await anyio.sleep(pause_s)
+            held_until = self._held_until
+            try:
+                await self.renew()
+            except CotalError as error:
+                if isinstance(error, Conflict):
+                    self._held_until = float("-inf")
+                if error.message != self._last_error:
+                    log.warning("cannot renew the lease", error=error.message)
+                self._last_error, pause_s = error.message, min(period_s, 0.25)
+                continue
+            # A slow renewal has used up part of the lease that it bought.
+            pause_s = self._held_until - 2 * period_s - anyio.current_time()
+            pause_s = max(0, pause_s)
+            if held_until <= anyio.current_time():
+                log.info("regained the lease")
+                on_regained()
+
+    async def release(self) -> None:
+        self._held_until = float("-inf")
+        if self._revision is not None:
+            released = self._mine.model_copy(update={"released": True})
+            await self._leases.write(self._instance, released, self._revision)
+
+    async def _await_vacancy(self) -> int:
+        row, revision = await self._leases.read(self._instance)
+        if row is None or isinstance(row, Unreadable) or self._may_replace(row):
+            return revision
+        self._held_until = float("-inf")
+        log.info("waiting for another holder's lease to expire", machine=row.machine, home=row.home)
+        # Clocks are never compared: it has expired if its revision stands still on ours.
+        for _ in range(2 * _RENEWALS_PER_LEASE):
+            await anyio.sleep(self._lifetime_s / (2 * _RENEWALS_PER_LEASE))
+            if (await self._leases.read(self._instance)).revision != revision:
+                raise Contested(row)
+        return revision
+
+    def _may_replace(self, row: Lease) -> bool:
+        # We hold this home's lock, so an earlier holder from this very home is dead.
+        return row.released or (row.machine, row.home) == (self._mine.machine, self._mine.home)

@@ -1,0 +1,69 @@
+"""Typed rows over a bucket, with writes whose outcome is read back when it was not heard."""
+
+import secrets
+from typing import Generic, NamedTuple, TypeVar
+
+from pydantic import ValidationError
+
+from cotal.models.base import problems
+from cotal_manager.bus import Unreachable
+from cotal_manager.lifecycle.rows import Row, Unreadable
+from cotal_manager.store.bucket import Bucket, Conflict
+
+R = TypeVar("R", bound=Row)
+
+MAX_SENDS = 3
+
+
+class Stored(NamedTuple, Generic[R]):
+    row: R | Unreadable | None
+    revision: int
+
+
+class Table(Generic[R]):
+    def __init__(self, bucket: Bucket, name: str, model: type[R]) -> None:
+        self._bucket = bucket
+        self._prefix = f"{name}."
+        self._model = model
+
+    async def read(self, key: str) -> Stored[R]:
+        entry = await self._bucket.get(self._prefix + key)
+        return Stored(None if entry.data is None else self._decode(key, entry.data), entry.revision)
+
+    async def scan(self) -> dict[str, R | Unreadable]:
+        """A hint: any row may have changed by the time that it is looked at."""
+        found = await self._bucket.scan(self._prefix)
+        return {key: self._decode(key, data) for key, data in found.items()}
+
+    async def write(self, key: str, row: R, revision: int) -> int:
+        """Compare and set. `Conflict`: read again. `Unreachable`: it may yet land."""
+        key = self._prefix + key
+        data = row.model_copy(update={"write_id": secrets.token_hex(8)}).encode()
+        for sends_left in reversed(range(MAX_SENDS)):
+            try:
+                return await self._bucket.put(key, data, revision)
+            except Conflict:
+                if sends_left == MAX_SENDS - 1:
+                    raise
+            except Unreachable:
+                pass
+            present = await self._bucket.get(key)
+            if present.data == data:
+                return present.revision
+            if present.revision != revision:
+                raise Conflict(key)
+            # The old value proves nothing: the write may still be on its way. Sending the same
+            # bytes against the same revision is safe, because at most one copy can land.
+        raise Unreachable(f"the store did not acknowledge a write of {key}")
+
+    async def delete(self, key: str, revision: int) -> None:
+        await self._bucket.delete(self._prefix + key, revision)
+
+    def _decode(self, key: str, data: bytes) -> R | Unreadable:
+        try:
+            row = self._model.model_validate_json(data)
+        except ValidationError as error:
+            return Unreadable(problems(error))
+        if getattr(row, "alias", key) != key:
+            return Unreadable("it names another alias")
+        return row

@@ -1,0 +1,1 @@
+"""Keys, credentials, revocation, and the local broker that enforces them."""

@@ -1,0 +1,136 @@
+"""The local nats-server: its configuration, and starting it whenever it is not running."""
+
+import contextlib
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import anyio
+
+from cotal import files
+from cotal.detach import last_words, start_detached
+from cotal.errors import Code, CotalError
+from cotal.home import Home, Identity
+from cotal.text import quoted
+from cotal_manager.log import log
+from cotal_manager.trust import claims
+from cotal_manager.trust.keys import Keyring
+
+_SBIN = "/usr/local/sbin:/usr/sbin:/sbin"
+_RESTART_PAUSE_S = 1.0
+
+# Paths are relative to the broker's folder, so that the home's path never needs quoting.
+_CONFIGURATION = """\
+# Written by the manager each time that it starts the broker.
+server_name: "{name}"
+listen: "127.0.0.1:{port}"
+max_payload: 8MB
+max_control_line: 64KB
+operator: "{operator}"
+system_account: "{system}"
+resolver {{ type: full, dir: "accounts" }}
+jetstream {{ store_dir: "store" }}
+"""
+
+
+def find_server(configured: str | None) -> str:
+    search_path = f"{os.environ.get('PATH', os.defpath)}:{_SBIN}"
+    found = shutil.which(configured or "nats-server", path=search_path)
+    if found is None:
+        raise CotalError(
+            Code.INVALID_INPUT if configured else Code.FAILED,
+            f"cannot find the server program {quoted(configured or 'nats-server')}",
+            "install it (on Debian: `apt-get install nats-server`), "
+            "or set COTAL_NATS_SERVER to its path",
+        )
+    return os.path.abspath(found)
+
+
+def check_port(port: int) -> None:
+    with socket.socket() as probe:
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        try:
+            probe.bind(("127.0.0.1", port))
+        except OSError as error:
+            raise CotalError(
+                Code.FAILED,
+                f"the broker cannot listen on port {port}: {error.strerror}",
+                "free the port, or choose another with --broker-port",
+            ) from None
+
+
+class LocalBroker:
+    def __init__(self, home: Home, identity: Identity, keys: Keyring, program: str) -> None:
+        self.name = f"cotal-{identity.instance}"
+        self._home = home
+        self._port = identity.port
+        self._keys = keys
+        self._program = program
+        self._started_at = float("-inf")
+        self._flushing = anyio.Lock()
+        self._flushes_begun = self._flushes_done = 0
+        self.child: subprocess.Popen[bytes] | None = None
+
+    def ensure_running(self) -> None:
+        """Raises if the last start failed. The next call tries again."""
+        if self.child is not None:
+            if self.child.poll() is None:
+                return
+            code, self.child = self.child.returncode, None
+            if code >= 0 and files.lock_holder(self._home.lock("broker")) is None:
+                raise CotalError(
+                    Code.FAILED,
+                    f"{self._program} exited with code {code}: "
+                    f"{last_words(self._home.own_log('broker'))}",
+                    f"see {self._home.own_log('broker')}; nats-server 2.9.10 or later is needed",
+                )
+        if time.monotonic() - self._started_at < _RESTART_PAUSE_S:
+            return
+        if files.lock_holder(self._home.lock("broker")) is None:
+            self._started_at = time.monotonic()
+            check_port(self._port)
+            self._configure()
+            locked = [sys.executable, "-P", "-m", "cotal_manager.trust.run_locked"]
+            argv = [*locked, str(self._home.lock("broker")), self._program, "-c", "nats.conf"]
+            self.child = start_detached(argv, self._home.broker, self._home.own_log("broker"))
+            log.info("started the broker", pid=self.child.pid, port=self._port)
+
+    async def flush(self) -> None:
+        """Put what the server has acknowledged on the disk. Left alone, it waits two minutes."""
+        begun_before = self._flushes_begun
+        async with self._flushing:
+            # One that began after this call did has covered it.
+            if self._flushes_done <= begun_before:
+                self._flushes_begun += 1
+                await anyio.to_thread.run_sync(self._sync_files, abandon_on_cancel=True)
+                self._flushes_done = self._flushes_begun
+
+    def _sync_files(self) -> None:
+        for folder, _, names in os.walk(self._home.broker):
+            for name in (*names, ""):
+                with contextlib.suppress(FileNotFoundError):
+                    files.sync(Path(folder, name))
+
+    def _configure(self) -> None:
+        keys, accounts = self._keys, self._home.broker / "accounts"
+        accounts.mkdir(mode=0o700, exist_ok=True)
+        # Not `resolver_preload`, which would overwrite the pushed revocations at every start.
+        for key, mint in (
+            (keys.system, claims.system_jwt),
+            (keys.control, claims.control_jwt),
+            (keys.agents, claims.agents_jwt),
+        ):
+            path = accounts / f"{key.public}.jwt"
+            if not (path.exists() and keys.operator.has_signed(path.read_text(errors="replace"))):
+                files.replace(path, mint(keys).encode(), durable=False)
+        text = _CONFIGURATION.format(
+            name=self.name,
+            port=self._port,
+            operator=claims.operator_jwt(keys),
+            system=keys.system.public,
+        )
+        files.replace(self._home.broker / "nats.conf", text.encode(), durable=False)

@@ -1,0 +1,68 @@
+"""What each JWT says. To the server, an omitted limit is 0 and an empty allow list allows all."""
+
+import math
+import time
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from cotal.creds import Creds
+from cotal_manager.trust.keys import Key, Keyring
+
+FOR_EVER = 32_503_680_000
+"""A revocation bars what was issued up to its timestamp. No renewal passes the year 3000."""
+
+_USER_LIMITS = {"subs": -1, "data": -1, "payload": -1}
+_ACCOUNT_LIMITS = _USER_LIMITS | {
+    "conn": -1,
+    "leaf": 0,
+    "imports": -1,
+    "exports": -1,
+    "wildcards": True,
+}
+_JETSTREAM_LIMITS = {"mem_storage": -1, "disk_storage": -1, "streams": -1, "consumer": -1}
+
+
+def operator_jwt(keys: Keyring) -> str:
+    body = {"system_account": keys.system.public}
+    return keys.operator.sign(_claims("operator", keys.operator, "cotal", body))
+
+
+def system_jwt(keys: Keyring) -> str:
+    return keys.operator.sign(_claims("account", keys.system, "SYS", {"limits": _ACCOUNT_LIMITS}))
+
+
+def control_jwt(keys: Keyring) -> str:
+    body = {"limits": _ACCOUNT_LIMITS | _JETSTREAM_LIMITS}
+    return keys.operator.sign(_claims("account", keys.control, "control", body))
+
+
+def agents_jwt(keys: Keyring, revoked: Iterable[str] = (), issued_at: int = 1) -> str:
+    body = {"limits": _ACCOUNT_LIMITS, "revocations": dict.fromkeys(revoked, FOR_EVER)}
+    return keys.operator.sign(_claims("account", keys.agents, "agents", body) | {"iat": issued_at})
+
+
+def user_creds(
+    account: Key,
+    user: Key,
+    name: str,
+    ttl_s: float,
+    publish: Sequence[str],
+    subscribe: Sequence[str],
+) -> Creds:
+    """`resp` is never granted: it would let the user publish anywhere, past deny lists too."""
+    body = _USER_LIMITS | {"pub": _only(publish), "sub": _only(subscribe)}
+    return Creds(reissue(account, _claims("user", user, name, body), ttl_s), user.seed)
+
+
+def reissue(account: Key, claims: dict[str, Any], ttl_s: float) -> str:
+    now = time.time()
+    return account.sign(claims | {"iat": int(now), "exp": math.ceil(now + ttl_s)})
+
+
+def _only(subjects: Sequence[str]) -> dict[str, list[str]]:
+    return {"allow": list(subjects)} if subjects else {"deny": [">"]}
+
+
+def _claims(kind: str, subject: Key, name: str, body: dict[str, Any]) -> dict[str, Any]:
+    nats = body | {"type": kind, "version": 2}
+    return {"iat": int(time.time()), "name": name, "sub": subject.public, "nats": nats}

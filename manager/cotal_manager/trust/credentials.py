@@ -1,0 +1,117 @@
+"""The credential files of agents and of the operator: issued, renewed at half-life, withdrawn.
+
+An agent's seed exists only in its file, so renewal needs neither store nor broker, and a file that
+was withdrawn can never be renewed.
+"""
+
+import time
+from pathlib import Path
+
+import anyio
+from anyio.lowlevel import checkpoint
+
+from cotal import files, subjects
+from cotal.creds import Creds
+from cotal.home import Home
+from cotal_manager.lifecycle.rows import Slot
+from cotal_manager.log import log
+from cotal_manager.trust import claims
+from cotal_manager.trust.keys import Key, Keyring, Kind
+
+MIN_OPERATOR_TTL_S = 3600
+"""An expiry disconnects, and would cut off a command that is waiting for its answer."""
+
+_LOOKS_PER_LIFETIME = 10
+_MAX_SLEEP_S = 60
+"""Sleep does not count a suspend, but expiry does."""
+
+
+class Credentials:
+    def __init__(self, home: Home, keys: Keyring, space: str, ttl_s: float) -> None:
+        self._home = home
+        self._keys = keys
+        self._space = space
+        self._ttl_s = ttl_s
+        self._operator = Key(Kind.USER)
+        self._operator_ttl_s = max(ttl_s, MIN_OPERATOR_TTL_S)
+        self._lives: dict[Path, tuple[float, float]] = {}
+        """Issue and expiry time of each file. One that was not read yet is due at once."""
+        self._unrenewable: set[Path] = set()
+
+    @property
+    def earliest_expiry(self) -> float | None:
+        return min((expiry for _, expiry in self._lives.values() if expiry), default=None)
+
+    def new_key(self) -> Key:
+        return Key(Kind.USER)
+
+    def issue(self, slot: Slot, key: Key) -> None:
+        uid = slot.lifecycle_uid
+        own_commands = subjects.agent_commands(self._space, slot.alias, uid)
+        publish = [subjects.ANY_INBOX, own_commands, *slot.launch.publish]
+        subscribe = [f"{subjects.inbox(uid)}.>", *slot.launch.subscribe]
+        creds = claims.user_creds(
+            self._keys.agents, key, slot.alias, self._ttl_s, publish, subscribe
+        )
+        self._write(self._home.agent_creds(uid), creds, self._ttl_s)
+
+    def withdraw(self, uid: str) -> None:
+        path = self._home.agent_creds(uid)
+        files.remove(path)
+        self._lives.pop(path, None)
+        self._unrenewable.discard(path)
+
+    def issue_operator(self) -> None:
+        ttl_s = self._operator_ttl_s
+        creds = claims.user_creds(
+            self._keys.control, self._operator, "operator", ttl_s, [">"], [">"]
+        )
+        self._write(self._home.operator_creds, creds, ttl_s)
+
+    async def keep_renewed(self) -> None:
+        for path in self._home.creds.glob("*.creds"):
+            self._lives.setdefault(path, (0, 0))
+        # Whatever would pass its half-life before the next look is renewed in this one.
+        ahead_s = min(self._ttl_s / _LOOKS_PER_LIFETIME, _MAX_SLEEP_S)
+        while True:
+            await self._renew_due(ahead_s)
+            await anyio.sleep(ahead_s)
+
+    async def _renew_due(self, ahead_s: float) -> None:
+        for path in list(self._lives):
+            if path in self._lives and self._is_due(path, ahead_s):
+                try:
+                    self._renew(path, ahead_s)
+                    self._unrenewable.discard(path)
+                except (OSError, ValueError) as error:
+                    if path not in self._unrenewable:
+                        log.warning("cannot renew a credential", file=str(path), error=str(error))
+                    self._unrenewable.add(path)
+                await checkpoint()
+
+    def _is_due(self, path: Path, ahead_s: float) -> bool:
+        issued, expiry = self._lives[path]
+        ttl_s = self._operator_ttl_s if path == self._home.operator_creds else self._ttl_s
+        # If the lifetime has been changed since, the longer one sets the margin.
+        return expiry - time.time() - ahead_s <= max(ttl_s, expiry - issued - 2) / 2
+
+    def _renew(self, path: Path, ahead_s: float) -> None:
+        """No await from the read to the write, so that a withdrawal cannot fall between."""
+        if path == self._home.operator_creds:
+            self.issue_operator()
+            return
+        creds = Creds.parse(path.read_text())
+        # The agent can write to its file; only grants that this home signed are signed again.
+        if not self._keys.agents.has_signed(creds.jwt):
+            raise ValueError("its JWT was not issued by this home")
+        stated = creds.claims()
+        self._lives[path] = (stated["iat"], stated["exp"])
+        if self._is_due(path, ahead_s):
+            jwt = claims.reissue(self._keys.agents, stated, self._ttl_s)
+            self._write(path, Creds(jwt, creds.seed), self._ttl_s)
+
+    def _write(self, path: Path, creds: Creds, ttl_s: float) -> None:
+        # Not durable: a power cut ends every lifecycle, and the operator's is issued at each start.
+        files.replace(path, creds.render().encode(), durable=False)
+        now = time.time()
+        self._lives[path] = (now, now + ttl_s)

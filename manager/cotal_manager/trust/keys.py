@@ -1,0 +1,102 @@
+"""NATS nkeys, and JWTs signed with them."""
+
+import base64
+import binascii
+import json
+import secrets
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any, Self
+
+from nacl.exceptions import BadSignatureError
+from nacl.signing import SigningKey
+
+from cotal import files
+from cotal.errors import Code, CotalError
+from cotal.home import Home, damaged
+
+_SEED = 18
+_JWT_HEADER = b'{"typ":"JWT","alg":"ed25519-nkey"}'
+
+
+class Kind(IntEnum):
+    """The position of a public key's first letter in the base 32 alphabet."""
+
+    ACCOUNT = 0
+    OPERATOR = 14
+    USER = 20
+
+
+class Key:
+    def __init__(self, kind: Kind, secret: bytes | None = None) -> None:
+        self._kind = kind
+        self._key = SigningKey(secret or secrets.token_bytes(32))
+        self.public = _spell(bytes([kind << 3]) + bytes(self._key.verify_key))
+
+    @classmethod
+    def from_seed(cls, seed: str) -> Self:
+        """Raises ValueError."""
+        raw = base64.b32decode(seed + "=" * (-len(seed) % 8))
+        key = cls(Kind(int.from_bytes(raw[:2]) >> 6 & 31), raw[2:-2])
+        if key.seed != seed:
+            raise ValueError("not an nkey seed")
+        return key
+
+    @property
+    def seed(self) -> str:
+        return _spell((_SEED << 11 | self._kind << 6).to_bytes(2) + bytes(self._key))
+
+    def sign(self, claims: dict[str, Any]) -> str:
+        """The `jti` is random: a server skips a pushed JWT that it has seen before."""
+        body = claims | {"iss": self.public, "jti": secrets.token_hex(16)}
+        signed = (
+            _base64(_JWT_HEADER) + b"." + _base64(json.dumps(body, separators=(",", ":")).encode())
+        )
+        return (signed + b"." + _base64(self._key.sign(signed).signature)).decode()
+
+    def has_signed(self, jwt: str) -> bool:
+        signed, _, signature = jwt.strip().rpartition(".")
+        try:
+            self._key.verify_key.verify(signed.encode(), base64.urlsafe_b64decode(signature + "=="))
+        except (BadSignatureError, ValueError):
+            return False
+        return True
+
+
+@dataclass(frozen=True)
+class Keyring:
+    operator: Key
+    system: Key
+    control: Key
+    """The account of managers, operators and the store."""
+    agents: Key
+    """A separate account, so that no agent's message reaches a row and no push disturbs one."""
+
+    @classmethod
+    def open(cls, home: Home) -> Self:
+        try:
+            seeds = json.loads(home.seeds_file.read_bytes())
+            return cls(**{name: Key.from_seed(seed) for name, seed in seeds.items()})
+        except FileNotFoundError:
+            pass
+        except (OSError, ValueError, TypeError, AttributeError) as error:
+            raise damaged(home.seeds_file, error) from None
+        if any(home.broker.iterdir()):
+            raise CotalError(
+                Code.FAILED,
+                f"{home.seeds_file} is missing, and new keys could not open this home's store",
+                "restore it from a backup, or start in a new, empty home",
+            )
+        keyring = cls(Key(Kind.OPERATOR), Key(Kind.ACCOUNT), Key(Kind.ACCOUNT), Key(Kind.ACCOUNT))
+        seeds = {name: key.seed for name, key in vars(keyring).items()}
+        files.replace(home.seeds_file, json.dumps(seeds, indent=2).encode(), durable=True)
+        return keyring
+
+
+def _spell(raw: bytes) -> str:
+    checksum = binascii.crc_hqx(raw, 0).to_bytes(2, "little")
+    return base64.b32encode(raw + checksum).decode().rstrip("=")
+
+
+def _base64(raw: bytes) -> bytes:
+    return base64.urlsafe_b64encode(raw).rstrip(b"=")
