@@ -1,19 +1,19 @@
 """Starting a process that outlives its starter, and saying why it did not."""
 
+import contextlib
 import os
 import subprocess
 from pathlib import Path
 
-from cotal.files import open_private
+from cotal.files import open_private, replace
 from cotal.text import printable
 
 _MAX_LOG_BYTES = 1024 * 1024
 
 
 def start_detached(argv: list[str], cwd: Path, log: Path) -> subprocess.Popen[bytes]:
-    """In its own session, holding none of the starter's streams. An overgrown log starts anew."""
-    overgrown = log.exists() and log.stat().st_size > _MAX_LOG_BYTES
-    output = open_private(log, os.O_WRONLY | os.O_APPEND | (os.O_TRUNC if overgrown else 0))
+    """In its own session, holding none of the starter's streams."""
+    output = open_private(log, os.O_WRONLY | os.O_APPEND)
     try:
         return subprocess.Popen(
             argv,
@@ -25,6 +25,16 @@ def start_detached(argv: list[str], cwd: Path, log: Path) -> subprocess.Popen[by
         )
     finally:
         os.close(output)
+
+
+def trim(log: Path) -> None:
+    """Move an overgrown log's end to `.1`. Its writer appends, so it carries on at the start."""
+    with contextlib.suppress(OSError):
+        if log.stat().st_size > _MAX_LOG_BYTES:
+            replace(
+                log.with_name(f"{log.name}.1"), log.read_bytes()[-_MAX_LOG_BYTES:], durable=False
+            )
+            os.truncate(log, 0)
 
 
 def last_words(log: Path) -> str:

@@ -12,6 +12,7 @@ from datetime import UTC, datetime
 import anyio
 from anyio.abc import TaskGroup
 
+from cotal.detach import trim
 from cotal.errors import Code, CotalError
 from cotal.home import Home
 from cotal.models.status import SweepKind
@@ -143,6 +144,7 @@ class Daemon:
         )
         listener = Listener(fleet.sweeper.on_adopted, fleet.engine.trigger, metrics.restarts.inc)
         support.start_soon(self._keeper.run, listener)
+        support.start_soon(self._trim_logs)
         work.start_soon(self._credentials.keep_renewed)
         work.start_soon(self._start_up, support, work, fleet, service, on_serving)
         if http is not None:
@@ -202,6 +204,12 @@ class Daemon:
         while True:
             connection = await self._links.system.next_connection(after=connection)
             self._ports.revoker.recheck()
+
+    async def _trim_logs(self) -> None:
+        while True:
+            trim(self._home.own_log("broker"))
+            trim(self._home.own_log("keeper"))
+            await anyio.sleep(self._settings.sweep_interval)
 
     def _tend_broker(self) -> None:
         if self._gate.closed:

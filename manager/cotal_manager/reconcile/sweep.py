@@ -79,11 +79,12 @@ class Sweeper:
 
     async def sweep_now(self) -> Sweep:
         """Returns after one try. If that cannot list, the retries go on without the caller."""
-        with self._gate.admit("sweep"):
-            tally, done = self._begin(SweepKind.REQUESTED), anyio.Event()
-            self._tasks.start_soon(self._sweep_with_retries, tally, done)
-            await done.wait()
-            return tally.snapshot()
+        if self._gate.closed:
+            raise Fenced
+        tally, done = self._begin(SweepKind.REQUESTED), anyio.Event()
+        self._tasks.start_soon(self._sweep_with_retries, tally, done)
+        await done.wait()
+        return tally.snapshot()
 
     async def repeat(self, interval_s: float) -> None:
         with self._gate.waiting():
@@ -103,7 +104,11 @@ class Sweeper:
     ) -> None:
         for failures in range(1, self._engine.policy.max_attempts + 1):
             try:
-                listed = await self._sweep(tally)
+                with self._gate.admit("a sweep"):
+                    listed = await self._sweep(tally)
+            except Fenced as error:
+                tally.error = error.message
+                return
             finally:
                 self.running -= 1
                 if first_done is not None:

@@ -1,0 +1,102 @@
+"""A real fleet in a scratch home: a manager crash, then lost seats and a retirement that fails."""
+
+import json
+import os
+import shlex
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+COTAL = str(Path(sys.executable).with_name("cotal"))
+NAMES = ("alpha", "beta", "gamma")
+WORK = 'while sleep 1; do echo "$COTAL_NAME is working"; done'
+FAILS_ONCE = "test -e unlocked || { touch unlocked; echo the workspace is locked; exit 1; }"
+
+
+def say(text: str) -> None:
+    print(f"\n# {text}", flush=True)
+
+
+def show(*arguments: str, code: int = 0) -> None:
+    print(f"$ cotal {shlex.join(arguments)}", flush=True)
+    if (found := subprocess.run([COTAL, *arguments]).returncode) != code:
+        sys.exit(f"the demo expected exit code {code}, not {found}")
+
+
+def ask(*arguments: str) -> Any:
+    return json.loads(subprocess.run([COTAL, *arguments, "--json"], capture_output=True).stdout)
+
+
+def until(condition: Callable[[], bool]) -> None:
+    deadline = time.monotonic() + 60
+    while not condition():
+        if time.monotonic() > deadline:
+            sys.exit("the demo gave up waiting")
+        time.sleep(0.1)
+
+
+def agent_pids() -> list[int | None]:
+    return [agent.get("pid") for agent in ask("ps")["agents"]]
+
+
+def crash(component: str) -> None:
+    (pid,) = (
+        c["pid"] for c in ask("status", "--components")["components"] if c["name"] == component
+    )
+    print(f"$ kill -9 {pid}", flush=True)
+    os.kill(pid, signal.SIGKILL)
+
+
+def reconciliation() -> str:
+    return str(ask("status")["staticReconciliation"]["state"])
+
+
+def tour() -> None:
+    say("Start a fleet. The first retry waits 5 s instead of 1 s here, to give us time to look.")
+    os.environ["COTAL_RETRY_DELAYS"] = "5s,5s,30s"
+    show("up")
+    for name in NAMES:
+        cleanup = ("--cleanup", FAILS_ONCE) if name == "beta" else ()
+        show("spawn", name, *cleanup, "--", "sh", "-c", WORK)
+    before = agent_pids()
+
+    say("Kill the manager. The keeper still holds the agents.")
+    crash("manager")
+    show("ps", code=4)
+    say("A new manager adopts them: the same pids.")
+    show("up")
+    show("ps")
+    if agent_pids() != before:
+        sys.exit("the pids changed")
+
+    say("Kill the keeper: the seats are lost. Each is retired, but beta's cleanup fails.")
+    crash("keeper")
+    until(lambda: reconciliation() == "retry-wait")
+    show("status", "--components")
+    say("The name stays taken until the retry has finished the same retirement.")
+    until(lambda: reconciliation() == "recovered" and all(agent_pids()))
+    show("status", "--components")
+    show("ps")
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with tempfile.TemporaryDirectory(prefix="cotal-demo-") as scratch:
+        os.chdir(scratch)
+        os.environ["COTAL_HOME"] = f"{scratch}/home"
+        try:
+            tour()
+        except KeyboardInterrupt:
+            sys.exit(130)
+        finally:
+            say("Clean up.")
+            show("down", "--with-agents")
+
+
+if __name__ == "__main__":
+    main()

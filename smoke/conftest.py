@@ -1,0 +1,43 @@
+import pytest
+
+from smoke.rig.proxy import Proxy
+from smoke.rig.site import Site
+
+
+@pytest.fixture
+def sites(tmp_path, reaper):
+    """Makes scratch homes."""
+    made = []
+
+    def make(home="home"):
+        made.append(Site(tmp_path, home))
+        return made[-1]
+
+    yield make
+    for site in made:
+        if site.log_file.exists():
+            print(site.log()[-20_000:])  # Shown if the test failed.
+        site.close()
+    for site in made:
+        keeper_log = site.home.own_log("keeper")
+        for log in filter(lambda path: path.exists(), (site.log_file, keeper_log)):
+            assert "Traceback" not in log.read_text(), log.read_text()
+
+
+@pytest.fixture
+def site(sites):
+    """An empty home."""
+    return sites()
+
+
+@pytest.fixture
+def fleet(site):
+    """A home whose manager serves."""
+    return site.start()
+
+
+@pytest.fixture
+def proxy(site):
+    proxy = Proxy(site)
+    yield proxy
+    proxy.close()

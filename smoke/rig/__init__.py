@@ -1,0 +1,1 @@
+"""What the smoke suites run on: real servers and processes, in scratch homes."""

@@ -1,0 +1,77 @@
+"""Waiting for conditions, and keeping hold of every process that a test starts."""
+
+import contextlib
+import ctypes
+import os
+import signal
+import time
+
+import psutil
+
+PATIENCE_S = 30
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+def until(condition, what=None, patience_s=PATIENCE_S):
+    """The condition's first true value. If none comes, the product has failed to converge."""
+    deadline = time.monotonic() + patience_s
+    while not (value := condition()):
+        if time.monotonic() > deadline:
+            code = condition.__code__
+            raise AssertionError(
+                f"never came true: {what or f'{code.co_filename}:{code.co_firstlineno}'}"
+            )
+        time.sleep(0.02)
+    return value
+
+
+def alive(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def kill(*pids):
+    for pid in pids:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
+    until(lambda: not any(map(alive, pids)))
+
+
+@contextlib.contextmanager
+def frozen(pid):
+    os.kill(pid, signal.SIGSTOP)
+    until(lambda: psutil.Process(pid).status() == psutil.STATUS_STOPPED)
+    try:
+        yield
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGCONT)
+
+
+def descendants():
+    return [process for process in psutil.Process().children(recursive=True) if alive(process.pid)]
+
+
+@contextlib.contextmanager
+def contained():
+    """As a subreaper, this process stays the ancestor of all it starts, and ends only those."""
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    try:
+        yield
+    finally:
+        until(_end_descendants, "every process that was started has ended")
+        with contextlib.suppress(ChildProcessError):
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                pass
+
+
+def _end_descendants():
+    # A process that is still exiting hands its children over to us only later, so look again.
+    found = psutil.Process().children(recursive=True)
+    for process in found:
+        with contextlib.suppress(psutil.NoSuchProcess, ChildProcessError):
+            process.kill()
+            os.waitpid(process.pid, os.WNOHANG)
+    return not found

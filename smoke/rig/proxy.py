@@ -1,0 +1,120 @@
+"""A proxy on loopback between manager and broker that delays, swallows and reorders messages."""
+
+import asyncio
+import contextlib
+import socket
+import threading
+from dataclasses import dataclass, field
+
+_WITH_PAYLOAD = (b"PUB", b"HPUB", b"MSG", b"HMSG")
+
+
+@dataclass
+class Fault:
+    """It strikes the first write whose subject and bytes both hold the given parts."""
+
+    subject: bytes
+    content: bytes
+    kind: str
+    struck: threading.Event = field(default_factory=threading.Event)
+    held: bytes = b""
+    upstream: asyncio.StreamWriter | None = None
+
+
+class Proxy:
+    def __init__(self, site):
+        """Points the site's next manager at this proxy."""
+        self._site = site
+        self.delay_s = 0.0
+        """Added to each round trip."""
+        self.black_hole = False
+        self._faults = []
+        self._awaited = {}
+        """By reply subject: a future of the answer, and whether the manager gets it too."""
+        server = site.run(asyncio.start_server(self._connection, "127.0.0.1", 0, limit=1 << 20))
+        self._server = server
+        site.configure(broker_url=f"nats://127.0.0.1:{server.sockets[0].getsockname()[1]}")
+
+    def close(self):
+        async def close():
+            self._server.close()
+
+        self._site.run(close())
+
+    def drop_acknowledgement(self, subject, content=""):
+        """The write lands, and its answer is lost."""
+        return self._add(subject, content, "drop-acknowledgement")
+
+    def hold_write(self, subject, content=""):
+        """The write stays here, while later ones pass, until `deliver`."""
+        return self._add(subject, content, "hold")
+
+    def notice(self, subject):
+        """Changes nothing: it only tells whether the manager has used the subject."""
+        return self._add(subject, "", "notice")
+
+    def deliver(self, fault, answer_manager=False):
+        """Returns the broker's answer to the held write."""
+
+        async def deliver():
+            answered = asyncio.Future()
+            self._awaited[fault.held.split()[2]] = (answered, answer_manager)
+            fault.upstream.write(fault.held)
+            return await answered
+
+        return self._site.run(deliver())
+
+    def _add(self, subject, content, kind):
+        self._faults.append(Fault(subject.encode(), content.encode(), kind))
+        return self._faults[-1]
+
+    async def _connection(self, reader, writer):
+        with contextlib.closing(writer), contextlib.suppress(OSError, asyncio.CancelledError):
+            port = self._site.home.identity().port
+            upstream = await asyncio.open_connection(
+                "127.0.0.1", port, limit=1 << 20, family=socket.AF_INET
+            )
+            with contextlib.closing(upstream[1]):
+                pumps = [
+                    asyncio.create_task(self._pump(reader, upstream[1], self._pass_up)),
+                    asyncio.create_task(self._pump(upstream[0], writer, self._pass_down)),
+                ]
+                await asyncio.wait(pumps, return_when=asyncio.FIRST_COMPLETED)
+                for pump in pumps:
+                    pump.cancel()
+
+    async def _pump(self, reader, writer, passes):
+        loop, due = asyncio.get_running_loop(), 0.0
+        with contextlib.suppress(OSError, asyncio.IncompleteReadError):
+            while frame := await reader.readline():
+                words = frame.split()
+                if words[0] in _WITH_PAYLOAD:
+                    frame += await reader.readexactly(int(words[-1]) + 2)
+                if not self.black_hole and passes(words, frame, writer):
+                    # Strictly rising, so that the loop's timers keep the frames in order.
+                    due = max(due + 1e-6, loop.time() + self.delay_s / 2)
+                    loop.call_at(due, _write, writer, frame)
+        await asyncio.sleep(due - loop.time() + 1e-3)
+
+    def _pass_up(self, words, frame, upstream):
+        for fault in self._faults if words[0] in (*_WITH_PAYLOAD, b"SUB") else ():
+            if fault.subject in words[1] and fault.content in frame:
+                self._faults.remove(fault)
+                fault.held, fault.upstream = frame, upstream
+                fault.struck.set()
+                if fault.kind == "drop-acknowledgement":
+                    self._awaited[words[2]] = (asyncio.Future(), False)
+                return fault.kind != "hold"
+        return True
+
+    def _pass_down(self, words, frame, _):
+        if words[0] not in _WITH_PAYLOAD or words[1] not in self._awaited:
+            return True
+        answered, passes = self._awaited.pop(words[1])
+        answered.set_result(frame)
+        return passes
+
+
+def _write(writer, frame):
+    if not writer.is_closing():
+        writer.write(frame)

@@ -1,0 +1,105 @@
+"""Setting a home up, starting, and stopping."""
+
+import json
+import shutil
+import signal
+import stat
+import subprocess
+
+from smoke.rig.processes import alive, kill, until
+from smoke.rig.site import BIN
+
+
+def test_an_empty_home_gets_private_keys_a_broker_and_a_keeper_and_is_discoverable(fleet):
+    assert stat.S_IMODE(fleet.home.root.stat().st_mode) == 0o700
+    keys = {path.name: stat.S_IMODE(path.stat().st_mode) for path in fleet.home.keys.iterdir()}
+    assert keys == {"seeds.json": 0o600, "operator.creds": 0o600}
+    assert alive(fleet.pid("broker")) and alive(fleet.pid("keeper"))
+
+    info = json.loads(fleet.run(fleet.connect().request("$SRV.INFO", timeout=10)).data)
+    status = fleet.json("status")
+    assert (info["name"], info["metadata"]["instanceId"]) == ("cotal-manager", status["instanceId"])
+    assert {"status", "ps", "spawn", "stop"} <= {endpoint["name"] for endpoint in info["endpoints"]}
+    assert (status["agentCount"], status["connectors"]) == (0, [])
+    assert "null" not in json.dumps(status)
+
+
+def test_a_second_manager_is_refused_naming_the_first(fleet):
+    second = subprocess.run([BIN / "manager", "run"], env=fleet.env, capture_output=True, text=True)
+    assert second.returncode == 1
+    assert f"pid {fleet.manager.pid}" in second.stderr
+    assert fleet.call("status")["epoch"] == 1
+
+
+def test_a_killed_manager_restarts_without_waiting_for_its_lease(site):
+    site.configure(lease="1h")
+    before = site.start().call("status")
+    site.manager.send_signal(signal.SIGKILL)
+    after = site.start().call("status")
+    assert (after["instanceId"], after["epoch"]) == (before["instanceId"], before["epoch"] + 1)
+
+
+def test_up_is_safe_to_repeat_and_down_leaves_the_agents(sites):
+    site = sites("ü 'quoted' $HOME \"x\"/" + "long/" * 40 + "home")
+    first, again = site.json("up"), site.json("up")
+    assert (first["started"], again["started"], again["pid"]) == (True, False, first["pid"])
+    agent = site.spawn("a")
+
+    assert "still running: a" in site.cotal("down").stdout
+    assert (site.pid("manager"), site.pid("broker")) == (None, None)
+    listing = site.json("ps", code=4)
+    assert listing["complete"] is False
+    assert [(a["name"], a["pid"]) for a in listing["agents"]] == [("a", agent["pid"])]
+
+    site.cotal("up")
+    assert site.agent("a")["pid"] == agent["pid"]
+
+
+def test_down_with_agents_needs_no_broker_and_up_brings_the_same_fleet_back(fleet):
+    before = [fleet.spawn("always"), fleet.spawn("once", restart="never")]
+    fleet.spawn("stopped")
+    fleet.call("stop", names=["stopped"])
+    fleet.kill_manager()
+    kill(fleet.pid("broker"))
+
+    assert fleet.json("down", "--with-agents")["agents"] == []
+    assert (fleet.agent_pids(), fleet.pid("keeper")) == ([], None)
+
+    fleet.start()
+    after = [fleet.await_agent(agent["name"], state="running") for agent in before]
+    assert fleet.agent_pids() == sorted(agent["pid"] for agent in after)
+
+
+def test_down_with_agents_ends_what_a_killed_keeper_left(fleet):
+    agent = fleet.spawn("a")
+    fleet.kill_manager()
+    kill(fleet.pid("keeper"))
+    assert alive(agent["pid"])
+    fleet.cotal("down", "--with-agents")
+    assert not alive(agent["pid"])
+
+
+def test_a_killed_broker_is_started_again_and_costs_no_agent(fleet):
+    agent, broker = fleet.spawn("a"), fleet.pid("broker")
+    kill(broker)
+    until(lambda: fleet.cotal("ps", code=None).returncode == 0)
+    assert fleet.pid("broker") not in (None, broker)
+    assert fleet.agent("a")["pid"] == agent["pid"]
+
+
+def test_a_copied_home_is_refused_while_the_original_serves_and_harms_no_agent(sites):
+    original, copy = sites(), sites("copy")
+    original.configure(lease="2s")
+    agent = original.start().spawn("a")
+    shutil.copytree(original.home.root, copy.home.root, ignore=shutil.ignore_patterns("*.sock"))
+    assert copy.launch_manager().wait(30) == 1
+    assert "cannot listen on port" in copy.log()
+
+    # Even led past that, to the original's broker, it finds the lease in use.
+    copy.configure(lease="2s", broker_url=original.home.identity().url)
+    copy.home.identity_file.write_text(
+        json.dumps(json.loads(copy.home.identity_file.read_text()) | {"port": 0})
+    )
+    assert copy.launch_manager().wait(30) == 1
+    assert "one of the two homes is a copy" in copy.log()
+    assert original.agent("a")["pid"] == agent["pid"]
