@@ -1,0 +1,87 @@
+"""What the command line does before it needs a manager."""
+
+import json
+import sys
+
+import pytest
+
+from cotal import revisions
+from cotal_cli.main import main
+
+
+@pytest.fixture
+def cotal(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("COTAL_HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["cotal", *arguments])
+        with pytest.raises(SystemExit) as caught:
+            main()
+        assert not (tmp_path / "home").exists()
+        return caught.value.code or 0, *capsys.readouterr()
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["spawn", "Web", "--", "x"], "'Web' is not a valid name"),
+        (["spawn", "a"], "COMMAND"),
+        (["spawn", "a", "--", ""], "name is empty"),
+        (["spawn", "a", "--", "\udcff"], "not UTF-8"),
+        (["spawn", "a", "--", "x" * 200_000], "128 KiB"),
+        (["spawn", "a", "--grace", "soon", "--", "x"], "--grace: 'soon'"),
+        (["spawn", "a", "--grace", "2h", "--", "x"], "the limit is 1h"),
+        (["spawn", "a", "--restart", "often", "--", "x"], "on-failure"),
+        (["spawn", "a", "--env", "NOT_SET_ANYWHERE", "--", "x"], "not set in this shell"),
+        (["spawn", "a", "--env", "NATS_URL=x", "--", "x"], "set by the manager"),
+        (["spawn", "a", "--subscribe", ">", "--", "x"], "other agents' inboxes"),
+        (["stop"], "either names or --all"),
+        (["stop", "a", "--all"], "either names or --all"),
+        (["stop", "\x1b[2J"], "\\x1b[2J"),
+        (["ps", "--timeout", "0"], "--timeout"),
+        (["ps", "--al"], "--all"),
+        (["ps", "--home", ""], "empty"),
+        (["logs", "a", "-n", "-1"], "lines"),
+        (["reconcile", "--skip-cleanup"], "need a name"),
+        (["nonsense"], "nonsense"),
+        (["contract", "show", "nonsense"], "no command 'nonsense'"),
+        (["contract", "show", "--revision", "0"], "no revision 0"),
+        (["contract", "digest", "missing.json"], "cannot read missing.json"),
+    ],
+)
+def test_invalid_input_is_one_message_and_exit_2(cotal, arguments, words):
+    code, out, err = cotal(*arguments)
+    assert (code, out, words in err, len(err.splitlines())) == (2, "", True, 2), err
+    code, out, err = cotal("--json", *arguments)
+    assert (code, err, json.loads(out)["error"].keys()) == (2, "", {"code", "message", "remedy"})
+
+
+@pytest.mark.parametrize(
+    "arguments", [["ps"], ["status"], ["logs", "a"], ["spawn", "a", "--", "x"]]
+)
+def test_a_home_that_never_ran_is_unreachable_not_empty(cotal, arguments):
+    code, out, err = cotal(*arguments)
+    assert (code, out, "cotal up" in err) == (3, "", True)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_the_digest_of_a_shown_schema_is_the_shown_digest(cotal, tmp_path, encoding):
+    shown = json.loads(cotal("contract", "show", "status", "--json")[1])
+    assert (shown["revision"], shown["command"]) == (revisions.newest(), "status")
+    saved = json.dumps(shown["outputSchema"], indent=4).replace("\n", "\r\n")
+    (tmp_path / "schema.json").write_bytes(saved.encode(encoding))
+    assert cotal("contract", "digest", "schema.json") == (0, shown["outputDigest"] + "\n", "")
+
+
+@pytest.mark.parametrize(
+    "saved",
+    ['{"a": 1,}', '{"a": 1, "a": 2}', '{"a": NaN}', '{"a": 1e999}', "[]", "", '{"a":' * 50_000],
+    ids=lambda saved: saved[:16],
+)
+def test_a_file_that_has_no_digest_is_invalid_input(cotal, tmp_path, saved):
+    (tmp_path / "schema.json").write_text(saved)
+    code, out, err = cotal("contract", "digest", "schema.json")
+    assert (code, out, err.startswith("error: schema.json: ")) == (2, "", True)

@@ -1,0 +1,178 @@
+"""The planner's table, and what must hold for every input."""
+
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from cotal.models.agents import Operation, Phase, State
+from cotal.models.launch import Launch, Restart
+from cotal_keeper.protocol import Activity, Fate, Seat
+from cotal_manager.lifecycle import phases
+from cotal_manager.lifecycle import planner as plans
+from cotal_manager.lifecycle.planner import NoAnswer, Observation, Planner
+from cotal_manager.lifecycle.rows import Cause, Desired, Slot, Spec, Unreadable
+from cotal_manager.service import views
+
+NOW = datetime(2030, 1, 1, tzinfo=UTC)
+UID, OTHER_UID = "a" * 32, "b" * 32
+HOLD = Operation(kind="hold", id="hold-1")
+PLANNER = Planner("me", retention=timedelta(hours=1))
+
+
+def slot(phase="active", cause="lost", restart="always", lived_s=3600, ago_s=0, **fields):
+    ending = phase in ("terminalizing", "retired")
+    return Slot(
+        **{"instance": "me", "run": 1, "lifecycle_uid": UID} | fields,
+        alias="a",
+        actor="U" + "A" * 55,
+        host="host",
+        phase=phase,
+        launch=Launch(command=["x"], cwd="/", restart=restart),
+        created_at=NOW - timedelta(seconds=lived_s + ago_s),
+        cause=cause if ending else None,
+        retired_at=NOW - timedelta(seconds=ago_s) if phase == "retired" else None,
+    )
+
+
+def spec(desired="running", run=1):
+    return Spec(alias="a", desired=desired, run=run, launch=Launch(command=["x"], cwd="/"))
+
+
+def seat(fate=None, uid=UID, actor="U"):
+    return Seat("a", uid, Activity.GONE if fate else Activity.RUNNING, actor=actor, fate=fate)
+
+
+def plan(*seen):
+    return PLANNER.plan(Observation("a", *seen), NOW)
+
+
+@pytest.mark.parametrize(
+    ("seen", "expected"),
+    [
+        ((slot(instance="other"), spec("stopped"), None), plans.Leave),
+        ((None, spec(), None), plans.Launch),
+        ((slot("retired", "stopped"), spec(run=2), None), plans.Launch),
+        ((slot("retired", "lost"), spec(), None), plans.Launch),
+        ((slot("retired", "lost", "never"), spec(), None), plans.Leave),
+        ((slot("retired", "halted", "never"), spec(), None), plans.Launch),
+        ((slot("retired", "interrupted", "never"), spec(), None), plans.Launch),
+        ((slot("retired", "finished"), spec(), None), plans.Leave),
+        ((slot("retired", "cannot-start"), spec(), None), plans.Leave),
+        ((slot("retired", "lost"), spec("stopped"), None), plans.Leave),
+        ((slot("retired"), spec("removed"), None), plans.Leave),
+        ((slot("retired", ago_s=3600), spec("removed"), None), plans.Prune),
+        ((slot("retired", ago_s=10**7), spec("stopped"), None), plans.Leave),
+        ((slot("provisioning"), spec(), seat()), plans.Retire),
+        ((slot("terminalizing"), Unreadable("x"), NoAnswer.NOT_YET), plans.Retire),
+        ((slot(), spec("stopped"), NoAnswer.NOT_YET), plans.Defer),
+        ((slot(), spec(), NoAnswer.SILENT), plans.CannotTell),
+        ((slot(), spec("stopped"), NoAnswer.SILENT), plans.Retire),
+        ((slot(), spec(), seat()), plans.Leave),
+        ((slot(), spec(run=2), seat()), plans.Retire),
+        ((slot(), spec(), seat(Fate.FINISHED)), plans.Retire),
+        ((slot(), spec(), None), plans.Retire),
+        ((slot(frozen_by=HOLD), spec(), seat()), plans.Leave),
+        ((slot(frozen_by=HOLD), spec(), None), plans.Frozen),
+        ((slot(), None, seat()), plans.RebuildSpec),
+        ((slot(run=2), spec("stopped"), seat()), plans.RebuildSpec),
+        ((None, spec(), seat()), plans.RebuildSlot),
+        ((slot("retired"), spec(), seat(Fate.ENDED)), plans.ReleaseSeat),
+        ((Unreadable("x"), spec(), None), plans.Corrupt),
+    ],
+)
+def test_the_table(seen, expected):
+    assert type(plan(*seen)) is expected
+
+
+def test_relaunches_of_short_lives_back_off_up_to_a_minute():
+    def delay_s(relaunches, **times):
+        found = plan(slot("retired", relaunches=relaunches, **times), spec(), None)
+        return (found.until - NOW).total_seconds() if isinstance(found, plans.BackOff) else 0
+
+    assert [delay_s(n, lived_s=1) for n in (0, 1, 2, 3, 7, 10**6)] == [0, 1, 2, 4, 60, 60]
+    assert delay_s(7, lived_s=60) == 0
+    assert delay_s(7, lived_s=1, ago_s=-86400) == 0, "a clock that was set back"
+    assert plan(slot("retired", relaunches=3, lived_s=1, ago_s=4), spec(), None).relaunches == 4
+
+
+slots = st.builds(
+    slot,
+    phase=st.sampled_from(Phase),
+    cause=st.sampled_from(Cause),
+    restart=st.sampled_from(Restart),
+    lived_s=st.integers(0, 100),
+    ago_s=st.integers(-10, 4000),
+    instance=st.sampled_from(["me", "me", "other"]),
+    run=st.integers(1, 2),
+    relaunches=st.integers(0, 100),
+    frozen_by=st.sampled_from([None, None, HOLD, slot().retirement]),
+)
+specs = st.builds(spec, st.sampled_from(Desired), st.integers(1, 2))
+seats = st.builds(
+    seat,
+    st.none() | st.sampled_from(Fate),
+    st.sampled_from([UID, OTHER_UID]),
+    st.sampled_from(["U", None]),
+)
+odd_rows = st.sampled_from([None, Unreadable("x")])
+observations = st.builds(
+    Observation,
+    st.just("a"),
+    slots | odd_rows,
+    specs | odd_rows,
+    st.one_of(seats, st.sampled_from([None, *NoAnswer])),
+)
+
+
+@settings(max_examples=1500)
+@given(observations)
+def test_no_plan_breaks_a_promise(seen):
+    found, row = PLANNER.plan(seen, NOW), seen.slot
+    taken = isinstance(row, Slot) and row.phase is not Phase.RETIRED
+    if taken and row.instance != "me":
+        assert found == plans.Leave()
+    if isinstance(row, Unreadable):
+        assert isinstance(found, plans.Corrupt)
+    if isinstance(found, plans.Launch | plans.Prune):
+        assert not taken and seen.seat is None
+    if isinstance(found, plans.Launch):
+        assert seen.spec.desired is Desired.RUNNING
+    if isinstance(found, plans.ReleaseSeat):
+        assert seen.seat.actor is None or (row.phase, row.lifecycle_uid) == (
+            "retired",
+            seen.seat.uid,
+        )
+    if isinstance(found, plans.Retire):
+        assert taken and row.frozen_by != HOLD
+        maybe_alive = isinstance(seen.seat, NoAnswer) or seen.seat in (seat(), seat(actor=None))
+        if row.phase is Phase.ACTIVE and maybe_alive:
+            assert seen.spec.desired is not Desired.RUNNING or seen.spec.run > row.run
+
+
+@settings(max_examples=1000)
+@given(observations)
+def test_no_view_claims_more_than_was_seen(seen):
+    shown = views.detail(seen, None, "me", NOW, "log")
+    if shown.state is State.RUNNING:
+        assert seen.seat.activity is Activity.RUNNING
+    if shown.state in (State.STOPPED, State.EXITED) and shown.phase is not None:
+        assert shown.phase is Phase.RETIRED
+
+
+def test_a_slot_only_moves_along_the_table_and_never_swaps_a_live_lifecycle():
+    phases.check(slot("retired"), slot("provisioning", lifecycle_uid=OTHER_UID))
+    for before, after in [
+        (slot("active"), slot("retired")),
+        (slot("terminalizing"), slot("active")),
+        (slot("retired"), slot("active")),
+        (slot("active"), slot("active", lifecycle_uid=OTHER_UID)),
+    ]:
+        with pytest.raises(phases.IllegalTransition):
+            phases.check(before, after)
+
+
+def test_the_manual_shows_the_phase_table():
+    assert phases.diagram() in (Path(__file__).parents[2] / "docs/reconciliation.md").read_text()
