@@ -3,7 +3,9 @@
 import pytest
 from hypothesis import settings
 
-from smoke.rig import processes
+pytest.register_assert_rewrite("smoke.rig")
+
+pytest_plugins = ["smoke.rig.outcomes"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -12,5 +14,7 @@ settings.load_profile("seeded")
 @pytest.fixture
 def reaper():
     """Ends whatever the test started, however it detached and however the test ended."""
+    from smoke.rig import processes  # After the line above that has its assertions rewritten.
+
     with processes.contained():
         yield

@@ -1,5 +1,10 @@
+import os
+
 import pytest
 
+from cotal.errors import CotalError
+from cotal_manager.trust.broker import find_server
+from smoke.rig.outcomes import NotMeasured
 from smoke.rig.proxy import Proxy
 from smoke.rig.site import Site
 
@@ -7,6 +12,10 @@ from smoke.rig.site import Site
 @pytest.fixture
 def sites(tmp_path, reaper):
     """Makes scratch homes."""
+    try:
+        find_server(os.environ.get("COTAL_NATS_SERVER"))
+    except CotalError as error:
+        raise NotMeasured(error.message) from None
     made = []
 
     def make(home="home"):

@@ -71,3 +71,29 @@ def test_a_broker_silent_for_many_lease_periods_costs_no_agent(site, proxy, outa
     after = site.agent("a")
     assert (after["pid"], after["restarts"]) == (ticker["pid"], 0)
     assert site.reconciliation()["state"] != "failed"
+
+
+def test_with_200_orphans_behind_a_slow_broker_status_shows_progress_and_spawn_works(fleet, proxy):
+    orphans = fleet.orphans(*(f"orphan-{number:03}" for number in range(200)))
+    # The last orphan's cleanup waits for us, so the sweep cannot be over before we have looked.
+    fleet.flag("block.orphan-199").touch()
+    proxy.delay_s = 0.15
+    fleet.start("--sweep-concurrency", "50")
+    progress = []
+
+    def retired():
+        reconciliation = fleet.reconciliation()
+        progress.append(reconciliation["lastSweep"]["succeeded"])
+        assert reconciliation["failures"] == []
+        return progress[-1]
+
+    until(retired)
+    assert fleet.spawn("unrelated")["state"] == "running"
+    until(lambda: retired() == 199, patience_s=90)
+    assert fleet.reconciliation()["state"] == "running"
+    fleet.flag("block.orphan-199").unlink()
+    until(lambda: retired() == 200)
+    assert progress == sorted(progress) and len(set(progress)) > 3
+    revoked = fleet.rows().get("revocations.agents")["actors"]
+    assert revoked.keys() == {agent["actor"] for agent in orphans.values()}
+    assert proxy.pushes < 50, "revocations are pushed in batches"

@@ -27,8 +27,9 @@ _SPARE_DESCRIPTORS = 32
 _CATCHABLE = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
 
 
-def find_program(name: str, cwd: str, search_path: str) -> str:
-    """The file that `name` means to a process in `cwd`, or a refusal that says why none."""
+def find_program(program: Program) -> str:
+    """The file to run, by the program's own directory and `PATH`, or a refusal that says why."""
+    name, cwd, search_path = program.argv[0], program.cwd, program.env.get("PATH", os.defpath)
     if not os.path.isdir(cwd):
         raise Refused(Refusal.CANNOT_START, f"no such directory: {quoted(cwd)}")
     folders = [""] if "/" in name else search_path.split(":")
@@ -99,7 +100,7 @@ class Spawner:
         sink: Callable[[bytes], None],
         on_exit: Callable[[Exit], None],
     ) -> tuple[int, Output]:
-        path = find_program(program.argv[0], program.cwd, program.env.get("PATH", os.defpath))
+        path = find_program(program)
         try:
             with contextlib.ExitStack() as on_failure, contextlib.ExitStack() as always:
                 streams = self._terminal if program.tty else self._pipes

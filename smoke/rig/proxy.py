@@ -28,6 +28,7 @@ class Proxy:
         self.delay_s = 0.0
         """Added to each round trip."""
         self.black_hole = False
+        self.pushes = 0
         self._faults = []
         self._awaited = {}
         """By reply subject: a future of the answer, and whether the manager gets it too."""
@@ -97,6 +98,7 @@ class Proxy:
         await asyncio.sleep(due - loop.time() + 1e-3)
 
     def _pass_up(self, words, frame, upstream):
+        self.pushes += frame.startswith(b"PUB $SYS.REQ.CLAIMS.UPDATE ")
         for fault in self._faults if words[0] in (*_WITH_PAYLOAD, b"SUB") else ():
             if fault.subject in words[1] and fault.content in frame:
                 self._faults.remove(fault)

@@ -213,15 +213,20 @@ class Site:
 
     # What is really there.
 
-    def agent_pids(self, name=None):
-        found = []
+    def _agent_processes(self):
         for process in processes.descendants():
             with contextlib.suppress(psutil.Error):
                 variables = process.environ()
-                mine = variables.get("NATS_CREDS", "").startswith(str(self.home.creds))
-                if mine and name in (None, variables["COTAL_NAME"]):
-                    found.append(process.pid)
-        return sorted(found)
+                if variables.get("NATS_CREDS", "").startswith(str(self.home.creds)):
+                    yield process.pid, variables
+
+    def agent_pids(self, name=None):
+        return sorted(
+            pid for pid, env in self._agent_processes() if name in (None, env["COTAL_NAME"])
+        )
+
+    def running_uids(self):
+        return {env["COTAL_LIFECYCLE_UID"] for _, env in self._agent_processes()}
 
     def creds(self, agent):
         return self.home.agent_creds(agent["lifecycleUid"]).read_text()

@@ -22,13 +22,17 @@ class Environment:
             if name in _INHERITED or name.startswith("LC_")
         }
 
-    def variables(self, launch: Launch) -> dict[str, str]:
+    def _variables(self, launch: Launch) -> dict[str, str]:
         variables = dict(self._inherited)
         if launch.tty and variables.get("TERM", "dumb") == "dumb":
             variables["TERM"] = "xterm-256color"
         if launch.inherited_path is not None:
             variables["PATH"] = launch.inherited_path
         return variables | launch.env
+
+    def program(self, launch: Launch) -> Program:
+        """Before it has a lifecycle."""
+        return Program(launch.command, launch.cwd, self._variables(launch))
 
     def agent(self, slot: Slot) -> Program:
         variables = self._identified(slot) | {
@@ -42,7 +46,7 @@ class Environment:
         return Program(["/bin/sh", "-c", shell_line], slot.launch.cwd, self._identified(slot))
 
     def _identified(self, slot: Slot) -> dict[str, str]:
-        return self.variables(slot.launch) | {
+        return self._variables(slot.launch) | {
             "COTAL_SPACE": self._identity.space,
             "COTAL_NAME": slot.alias,
             "COTAL_LIFECYCLE_UID": slot.lifecycle_uid,

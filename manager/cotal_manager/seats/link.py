@@ -13,6 +13,7 @@ from cotal.errors import Code, CotalError
 from cotal.home import Home
 from cotal_keeper import client, protocol
 from cotal_keeper.protocol import Fate, Frame, Order, Program, Refusal, Refused, Seat
+from cotal_keeper.spawn import find_program
 from cotal_manager.lifecycle.planner import NoAnswer
 from cotal_manager.log import log
 from cotal_manager.seats.channel import SILENCE_S, Channel, KeeperSilent
@@ -76,6 +77,15 @@ class KeeperLink:
     async def origin(self, alias: str, uid: str) -> str | None:
         origin: str | None = (await self._ask("origin", alias=alias, uid=uid))["origin"]
         return origin
+
+    async def cannot_start(self, program: Program) -> str | None:
+        """What is sure to stop the keeper from starting it, if anything."""
+        try:
+            # Here and in a thread: a directory on a dead mount must stall neither of us.
+            await anyio.to_thread.run_sync(find_program, program, abandon_on_cancel=True)
+        except Refused as refusal:
+            return str(refusal)
+        return None
 
     async def start(self, order: Order) -> None:
         await self._ask("start", **order.frame())

@@ -3,14 +3,11 @@
 from collections.abc import Callable
 from functools import partial
 
-import anyio
-
 from cotal.errors import Code, CotalError
 from cotal.models import messages
 from cotal.models.agents import Agent, Phase
 from cotal.models.launch import Launch
-from cotal_keeper.protocol import Refused, Seat
-from cotal_keeper.spawn import find_program
+from cotal_keeper.protocol import Seat
 from cotal_manager.lifecycle import intents
 from cotal_manager.lifecycle.planner import Observation
 from cotal_manager.lifecycle.rows import Cause, Desired, Spec, Unreadable
@@ -110,15 +107,10 @@ class Actions:
         spec = intent(case.seen)
         if spec is None:
             return
-        launch = spec.launch
-        path = self._ports.environment.variables(launch)["PATH"]
-        try:
-            # In a thread: a directory on a dead mount must not stall the manager.
-            await anyio.to_thread.run_sync(
-                find_program, launch.command[0], launch.cwd, path, abandon_on_cancel=True
-            )
-        except Refused as refusal:
-            raise _cannot_start(spec.alias, str(refusal)) from None
+        if problem := await self._ports.seats.cannot_start(
+            self._ports.environment.program(spec.launch)
+        ):
+            raise _cannot_start(spec.alias, problem)
         self._fleet.launcher.check_room(spec.alias)
 
     async def _await_start(self, before: Case, written: object) -> Agent:

@@ -1,0 +1,109 @@
+"""`tripwire.py STEP WHEN VICTIM ARMED run ...`: the real `manager run`, killed at a chosen moment.
+
+Once the file ARMED exists, the next time that STEP is reached, VICTIM gets SIGKILL just before or
+just after it. The step itself runs unchanged, and nothing here supplies a result.
+"""
+
+import functools
+import inspect
+import os
+import select
+import signal
+import sys
+from pathlib import Path
+
+from cotal import files
+from cotal.home import Home
+from cotal_manager.main import main
+from cotal_manager.seats.channel import Channel
+from cotal_manager.store.jetstream import JetStreamBucket
+from cotal_manager.trust.broker import LocalBroker
+from cotal_manager.trust.credentials import Credentials
+from cotal_manager.trust.roster import Roster
+
+
+def _write(key, content=""):
+    return (
+        JetStreamBucket,
+        "put",
+        lambda _, k, data, *__: k.startswith(key) and content.encode() in data,
+    )
+
+
+def _file(name):
+    return files, "replace", lambda path, *_: name in f"/{path.parent.name}/{path.name}"
+
+
+def _keeper(operation):
+    return Channel, "ask", lambda _, request, *__: request["op"] == operation
+
+
+def _any(owner, method):
+    return owner, method, lambda *_: True
+
+
+STEPS = {
+    "write-identity": _file("/home.json"),
+    "write-keys": _file("/seeds.json"),
+    "start-broker": _any(LocalBroker, "ensure_running"),
+    "create-bucket": _any(JetStreamBucket, "open"),
+    "write-format": _write("format"),
+    "write-epoch": _file("/epoch.json"),
+    "write-operator-credential": _file("/operator.creds"),
+    "write-lease": _write("lease."),
+    "greet-keeper": _keeper("hello"),
+    "write-spec": _write("spec."),
+    "write-provisioning": _write("slot.", '"phase":"provisioning"'),
+    "write-credential": _file("/creds/"),
+    "rename-credential": (Path, "replace", lambda _, target: Path(target).parent.name == "creds"),
+    "start-seat": _keeper("start"),
+    "write-active": _write("slot.", '"phase":"active"'),
+    "write-terminalizing": _write("slot.", '"finishedStep":"freeze"'),
+    "end-seat": _keeper("end"),
+    "withdraw-credential": _any(Credentials, "withdraw"),
+    "write-revocation": _write("revocations.", '"U'),
+    "push-revocation": _any(Roster, "push"),
+    "write-progress": _write("slot.", '"finishedStep":"revoke"'),
+    "clean-up": _keeper("clean"),
+    "write-retired": _write("slot.", '"phase":"retired"'),
+    "forget-seat": _keeper("forget"),
+}
+
+
+def install(step, when, victim, armed):
+    owner, name, matches = STEPS[step]
+    original = getattr(owner, name)
+
+    def trip(moment, arguments):
+        if moment == when and matches(*arguments) and armed.exists():
+            armed.unlink()
+            pid = (
+                os.getpid()
+                if victim == "manager"
+                else files.lock_holder(Home.locate().lock(victim))
+            )
+            handle = os.pidfd_open(pid)
+            signal.pidfd_send_signal(handle, signal.SIGKILL)
+            select.select([handle], [], [])
+
+    def plain(*arguments, **options):
+        trip("before", arguments)
+        result = original(*arguments, **options)
+        trip("after", arguments)
+        return result
+
+    async def awaited(*arguments, **options):
+        trip("before", arguments)
+        result = await original(*arguments, **options)
+        trip("after", arguments)
+        return result
+
+    wrapper = awaited if inspect.iscoroutinefunction(original) else plain
+    setattr(owner, name, functools.wraps(original)(wrapper))
+
+
+if __name__ == "__main__":
+    step, when, victim, armed = sys.argv[1:5]
+    del sys.argv[1:5]
+    install(step, when, victim, Path(armed))
+    main()

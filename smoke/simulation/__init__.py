@@ -1,0 +1,1 @@
+"""The real engine, planner, reconciliation, lease and commands, in virtual time, under faults."""

@@ -1,0 +1,220 @@
+"""Stand-ins for the keeper and for the manager's link to it."""
+
+from dataclasses import replace
+
+import anyio
+
+from cotal.errors import Code, CotalError
+from cotal_keeper.protocol import Activity, Exit, Fate, Seat
+from cotal_manager.lifecycle.planner import NoAnswer
+from cotal_manager.seats.channel import KeeperSilent
+
+MISSING_PROGRAM = "no-such-program"
+
+
+class Witness:
+    """Told of each effect, just before it."""
+
+    def starting(self, order):
+        pass
+
+    def ending(self, uid):
+        pass
+
+    def gone(self, seat):
+        pass
+
+    def cleaning(self, uid, program):
+        """True if the command succeeds."""
+        return program.argv[-1] != "exit 1"
+
+    def stop_takes_s(self, grace_s):
+        return 0
+
+
+class Keeper:
+    def __init__(self, tasks, witness):
+        self._tasks, self._witness = tasks, witness
+        self.seats, self.orders, self._gone = {}, {}, {}
+        self._ended, self._epoch = set(), 0
+        self.generation = 0
+        self.link = None
+
+    def hello(self, link):
+        self._epoch, self.link = max(self._epoch, link.epoch), link
+
+    def check(self, link, generation):
+        if generation != self.generation:
+            raise KeeperSilent("the connection to the keeper was lost")
+        if link.epoch < self._epoch:
+            raise _refused("stale epoch")
+
+    def start(self, order):
+        if order.uid in self._ended:
+            raise _refused("already ended")
+        if self.find(order.alias, order.uid) is not None:
+            return
+        if order.alias in self.seats:
+            raise _refused("occupied")
+        if order.program.argv[0] == MISSING_PROGRAM and order.must_start:
+            raise _refused("no such program", Code.CANNOT_START)
+        self._witness.starting(order)
+        self.orders[order.alias], self._gone[order.uid] = order, anyio.Event()
+        self._put(Seat(order.alias, order.uid, Activity.RUNNING, actor=order.actor, pid=1))
+
+    def end(self, alias, uid):
+        """An event that is set once the seat is gone; None if there is no such seat."""
+        self._witness.ending(uid)
+        self._ended.add(uid)
+        if self.find(alias, uid) is None:
+            return None
+        self._doom(alias, Fate.ENDED)
+        return self._gone[uid]
+
+    def clean(self, uid, program):
+        if not self._witness.cleaning(uid, program):
+            raise _refused("the cleanup command exited with code 1")
+
+    def forget(self, alias, uid):
+        if (seat := self.find(alias, uid)) is not None:
+            if seat.activity is not Activity.GONE:
+                raise _refused("not ended")
+            del self.seats[alias], self.orders[alias]
+            if self.link is not None:
+                self.link.known.pop(alias, None)
+
+    def find(self, alias, uid):
+        seat = self.seats.get(alias)
+        return seat if seat is not None and seat.uid == uid else None
+
+    def exit(self, alias, code):
+        """The agent's process ends by itself."""
+        seat = self.seats.get(alias)
+        if seat is None or seat.fate is not None:
+            return
+        self._put(replace(seat, last_exit=Exit(1.0, code=code)))
+        restart = self.orders[alias].restart
+        if restart == "always" or (restart == "on-failure" and code):
+            self._put(replace(self.seats[alias], restarts=seat.restarts + 1))
+        else:
+            self._doom(alias, Fate.FINISHED)
+            if self.link is not None:
+                self.link.listener.on_finished(alias)
+
+    def replace(self, fate):
+        """It is killed (`LOST`) or shut down (`HALTED`), and another takes over its records."""
+        self.generation += 1
+        self._ended, self._epoch = set(), 0
+        link, self.link = self.link, None
+        if link is not None:
+            link.lost()
+        for alias in self.seats:
+            self._doom(alias, fate)
+
+    def _doom(self, alias, fate):
+        seat = self.seats[alias]
+        if seat.fate is None:
+            self._put(replace(seat, fate=fate, activity=Activity.ENDING))
+            self._tasks.start_soon(
+                self._die, alias, self._witness.stop_takes_s(self.orders[alias].grace_s)
+            )
+
+    async def _die(self, alias, after_s):
+        await anyio.sleep(after_s)
+        seat = self.seats[alias]
+        last_exit = seat.last_exit if seat.fate is Fate.FINISHED else Exit(1.0, signal="SIGTERM")
+        self._put(replace(seat, activity=Activity.GONE, pid=None, last_exit=last_exit))
+        self._witness.gone(seat)
+        self._gone[seat.uid].set()
+
+    def _put(self, seat):
+        self.seats[seat.alias] = seat
+        if self.link is not None:
+            self.link.known[seat.alias] = seat
+
+
+class MemoryLink:
+    def __init__(self, keeper, epoch, wire, adoption_takes_s=lambda: 0):
+        self._keeper, self.epoch, self._wire = keeper, epoch, wire
+        self._adoption_takes_s = adoption_takes_s
+        self._adopted, self._lost = anyio.Event(), anyio.Event()
+        self.known, self.listener, self.calls = {}, None, 0
+
+    @property
+    def adopted(self):
+        return self._adopted.is_set()
+
+    async def run(self, listener):
+        self.listener = listener
+        try:
+            while True:
+                await anyio.sleep(self._adoption_takes_s())
+                self._keeper.hello(self)
+                self.known, self._lost = dict(self._keeper.seats), anyio.Event()
+                self._adopted.set()
+                listener.on_adopted()
+                await self._lost.wait()
+        finally:
+            if self._keeper.link is self:
+                self._keeper.link = None
+
+    def lost(self):
+        self._adopted = anyio.Event()
+        self._lost.set()
+
+    async def wait_until_adopted(self):
+        while not self.adopted:
+            await self._adopted.wait()
+
+    async def seat(self, alias):
+        if not self.adopted:
+            return NoAnswer.NOT_YET
+        try:
+            return await self._ask(lambda: self._keeper.seats.get(alias))
+        except KeeperSilent:
+            return NoAnswer.SILENT if self.adopted else NoAnswer.NOT_YET
+
+    async def origin(self, alias, uid):
+        keeper = self._keeper
+        return await self._ask(
+            lambda: keeper.orders[alias].origin if keeper.find(alias, uid) else None
+        )
+
+    async def cannot_start(self, program):
+        return None
+
+    async def start(self, order):
+        await self._ask(lambda: self._keeper.start(order))
+
+    async def end(self, alias, uid, grace_s):
+        gone = await self._ask(lambda: self._keeper.end(alias, uid))
+        if gone is None:
+            return None
+        await gone.wait()
+        return self._keeper.find(alias, uid)
+
+    async def clean(self, alias, uid, program, timeout_s):
+        # One connection keeps its order, so this cannot arrive after the `forget` that follows it.
+        await self._ask(lambda: self._keeper.clean(uid, program), may_be_late=False)
+
+    async def forget(self, alias, uid):
+        await self._ask(lambda: self._keeper.forget(alias, uid))
+
+    async def _ask(self, operation, **options):
+        self.calls += 1
+        if not self.adopted:
+            with anyio.move_on_after(3):
+                await self.wait_until_adopted()
+        if not self.adopted:
+            raise KeeperSilent("no keeper")
+        generation = self._keeper.generation
+
+        def checked():
+            self._keeper.check(self, generation)
+            return operation()
+
+        return await self._wire.call(checked, **options)
+
+
+def _refused(why, code=Code.FAILED):
+    return CotalError(code, why, "")

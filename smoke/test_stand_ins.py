@@ -1,0 +1,265 @@
+"""The simulation's stand-ins and the real parts pass the same tests."""
+
+import contextlib
+import os
+from types import SimpleNamespace
+
+import anyio
+import nats
+import pytest
+from nats.aio.client import RawCredentials
+
+from cotal.errors import CotalError
+from cotal.home import Home
+from cotal_keeper.protocol import Activity, Fate, Order, Program
+from cotal_manager.bus import Unreachable
+from cotal_manager.claim import claim
+from cotal_manager.lifecycle.planner import NoAnswer
+from cotal_manager.seats.channel import KeeperSilent
+from cotal_manager.seats.link import KeeperLink, Listener
+from cotal_manager.store.bucket import ABSENT, Conflict, Entry
+from cotal_manager.store.jetstream import JetStreamBucket
+from cotal_manager.trust import claims
+from cotal_manager.trust.broker import LocalBroker, find_server
+from cotal_manager.trust.keys import Key, Keyring, Kind
+from cotal_manager.trust.links import Links
+from cotal_manager.trust.roster import Roster
+from smoke.rig import processes
+from smoke.simulation.broker import Broker, MemoryBucket, MemoryServers
+from smoke.simulation.faults import Wire
+from smoke.simulation.keeper import MISSING_PROGRAM, Keeper, MemoryLink, Witness
+
+pytestmark = pytest.mark.anyio
+
+UID, OTHER_UID = "1" * 32, "2" * 32
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture(params=["real", "stand-in"])
+def real(request, reaper):
+    return request.param == "real"
+
+
+@pytest.fixture
+def home(tmp_path):
+    home = Home(tmp_path)
+    claim(home, None, 60)
+    return home
+
+
+@contextlib.asynccontextmanager
+async def background():
+    async with anyio.create_task_group() as tasks:
+        yield tasks
+        tasks.cancel_scope.cancel()
+
+
+async def until(condition):
+    with anyio.fail_after(processes.PATIENCE_S):
+        while not await condition():
+            await anyio.sleep(0.01)
+
+
+@contextlib.asynccontextmanager
+async def a_broker(real, home):
+    if not real:
+        broker, wire = Broker(), Wire(Unreachable)
+
+        async def connect(key):
+            broker.connect(key.public)
+
+        bucket, servers = MemoryBucket(broker, wire), MemoryServers(broker, wire)
+        yield SimpleNamespace(bucket=bucket, servers=servers, connect=connect)
+        return
+    identity = home.identity()
+    keys, clients = Keyring.open(home), []
+    local = LocalBroker(home, identity, keys, find_server(os.environ.get("COTAL_NATS_SERVER")))
+    links = Links(keys, identity.url, ttl_s=600, timeout_s=20)
+
+    async def connect(key):
+        creds = RawCredentials(claims.user_creds(keys.agents, key, "a", 60, [], []).render())
+        clients.append(nats.NATS())
+        with contextlib.suppress(nats.errors.Error):
+            await clients[-1].connect(identity.url, user_credentials=creds, allow_reconnect=False)
+
+    async with background() as tasks:
+        for link in links:
+            tasks.start_soon(link.run, local.ensure_running)
+        bucket = JetStreamBucket(links.store, "test")
+        await bucket.open()
+        servers = Roster([local.name], links.system, keys, links.agents, links.agents_user)
+        yield SimpleNamespace(bucket=bucket, servers=servers, connect=connect, link=links.store)
+        for client in clients:
+            await client.close()
+
+
+async def test_a_write_needs_the_present_revision_and_so_does_a_delete(real, home):
+    async with a_broker(real, home) as broker:
+        bucket = broker.bucket
+        assert await bucket.get("t.a") == ABSENT
+        first = await bucket.put("t.a", b"1", 0)
+        second = await bucket.put("t.a", b"2", first)
+        other = await bucket.put("t.b", b"other", 0)
+        for stale in (0, first, other):
+            with pytest.raises(Conflict):
+                await bucket.put("t.a", b"3", stale)
+            if stale < second:
+                await bucket.delete("t.a", stale)
+        assert await bucket.get("t.a") == Entry(b"2", second)
+        await bucket.delete("t.a", second)
+        assert (await bucket.get("t.a"), await bucket.scan("t.")) == (ABSENT, {"b": b"other"})
+        assert await bucket.put("t.a", b"4", 0) > other
+
+
+async def test_racing_writes_have_one_winner(real, home):
+    winners = []
+    async with a_broker(real, home) as broker:
+
+        async def race(data):
+            with contextlib.suppress(Conflict):
+                await broker.bucket.put("t.a", data, 0)
+                winners.append(data)
+
+        async with anyio.create_task_group() as racers:
+            for number in range(50):
+                racers.start_soon(race, b"%d" % number)
+        assert winners == [(await broker.bucket.get("t.a")).data]
+
+
+async def test_a_scan_is_complete_under_concurrent_writes(real, home):
+    async with a_broker(real, home) as broker, background() as writers:
+        bucket, keys = broker.bucket, [str(number) for number in range(600)]
+        assert await bucket.scan("t.") == {}
+        revisions = {key: await bucket.put(f"t.{key}", b"x", 0) for key in keys}
+        await bucket.put("u.other", b"x", 0)
+
+        async def rewrite(mine):
+            for key in mine * 100:
+                revisions[key] = await bucket.put(f"t.{key}", b"y", revisions[key])
+
+        for start in range(4):
+            writers.start_soon(rewrite, keys[start::4])
+        for _ in range(15):
+            assert (await bucket.scan("t.")).keys() == set(keys)
+        if real:
+            assert (
+                b'"consumer_count":0'
+                in (await broker.link.request("$JS.API.STREAM.INFO.KV_test")).data
+            )
+
+
+async def test_a_push_drops_and_refuses_and_the_last_push_wins(real, home):
+    revoked, other = Key(Kind.USER), Key(Kind.USER)
+    async with a_broker(real, home) as broker:
+
+        async def connected():
+            return (await broker.servers.survey()).connected & {revoked.public, other.public}
+
+        await broker.connect(revoked)
+        await broker.connect(other)
+        assert await connected() == {revoked.public, other.public}
+
+        await broker.servers.push([revoked.public], 1000)
+        await broker.connect(revoked)
+        assert (await broker.servers.survey()).refused == {revoked.public}
+
+        async def dropped():
+            return await connected() == {other.public}
+
+        await until(dropped)
+        await broker.servers.push([], 999)
+        assert (await broker.servers.survey()).refused == set()
+
+
+@contextlib.asynccontextmanager
+async def a_keeper(real, home):
+    async with background() as tasks:
+        keeper, finished = Keeper(tasks, Witness()), []
+
+        async def adopt(epoch):
+            link = (
+                KeeperLink(home, epoch) if real else MemoryLink(keeper, epoch, Wire(KeeperSilent))
+            )
+            assert await link.seat("a") is NoAnswer.NOT_YET
+            tasks.start_soon(link.run, Listener(lambda: None, finished.append, int))
+            await link.wait_until_adopted()
+            return link
+
+        def exit_with_0(seat):
+            (home.root / "go").touch() if real else keeper.exit(seat.alias, 0)
+
+        def kill(link):
+            processes.kill(link.child.pid) if real else keeper.replace(Fate.LOST)
+
+        yield SimpleNamespace(adopt=adopt, finished=finished, exit_with_0=exit_with_0, kill=kill)
+
+
+def order(home, uid=UID, program="sh"):
+    argv = [program, "-c", "until [ -e go ]; do sleep 0.02; done"]
+    return Order(
+        "a", uid, "actor", Program(argv, str(home.root), {}), "on-failure", 1, True, "origin"
+    )
+
+
+async def code_of(call):
+    with pytest.raises(CotalError) as caught:
+        await call
+    return caught.value.code
+
+
+async def test_a_seat_from_start_to_forget(real, home):
+    async with a_keeper(real, home) as keeper:
+        link = await keeper.adopt(1)
+        assert await code_of(link.start(order(home, program=MISSING_PROGRAM))) == "cannot-start"
+        assert await link.seat("a") is None
+        await link.start(order(home))
+        await link.start(order(home))
+        assert await code_of(link.start(order(home, OTHER_UID))) == "failed"
+        assert await code_of(link.forget("a", UID)) == "failed"
+        assert (await link.end("a", OTHER_UID, 0), await link.origin("a", UID)) == (None, "origin")
+        assert (await link.seat("a")).activity is link.known["a"].activity is Activity.RUNNING
+
+        ended = await link.end("a", UID, 1)
+        assert (ended.activity, ended.fate, ended.last_exit.signal) == ("gone", "ended", "SIGTERM")
+        assert await link.end("a", UID, 1) == ended
+        await link.clean("a", UID, Program(["/bin/sh", "-c", "true"], "/", {}), 10)
+        assert await code_of(
+            link.clean("a", UID, Program(["/bin/sh", "-c", "exit 1"], "/", {}), 10)
+        )
+        await link.forget("a", UID)
+        await link.forget("a", UID)
+        assert (await link.seat("a"), link.known) == (None, {})
+        assert await code_of(link.start(order(home))) == "failed"
+
+
+async def test_a_new_epoch_adopts_the_seats_and_hears_of_a_finish(real, home):
+    async with a_keeper(real, home) as keeper:
+        old = await keeper.adopt(1)
+        await old.start(order(home))
+        new = await keeper.adopt(2)
+        assert await code_of(old.end("a", UID, 0)) == "failed"
+        keeper.exit_with_0(new.known["a"])
+
+        async def heard():
+            return keeper.finished
+
+        await until(heard)
+        ended = await new.end("a", UID, 1)
+        assert (keeper.finished, ended.fate, ended.last_exit.code) == (["a"], Fate.FINISHED, 0)
+
+
+async def test_a_killed_keepers_seat_is_lost(real, home):
+    async with a_keeper(real, home) as keeper:
+        link = await keeper.adopt(1)
+        await link.start(order(home))
+        keeper.kill(link)
+
+        async def lost():
+            return getattr(await link.seat("a"), "fate", None) is Fate.LOST
+
+        await until(lost)
+        assert (await link.end("a", UID, 1)).activity is Activity.GONE
