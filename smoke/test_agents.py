@@ -83,7 +83,12 @@ def test_one_mistyped_name_stops_nothing(fleet):
     assert "no agent is named typo" in fleet.cotal("stop", "a", "typo", code=1).stderr
     assert fleet.agent_pids() == [agent["pid"]]
     fleet.cotal("stop", "--all")
-    assert fleet.agent_pids() == []
+    assert (fleet.agent_pids(), fleet.json("restart", "--all")["agents"]) == ([], [])
+    assert (
+        [agent["pid"] for agent in fleet.json("start", "--all")["agents"]]
+        == fleet.agent_pids()
+        != []
+    )
 
 
 def test_an_agent_gets_only_the_allowed_variables_and_its_arguments_as_typed(site):
@@ -142,7 +147,8 @@ def test_a_command_that_times_out_says_what_is_in_the_way_and_still_takes_effect
     site.flag("fail.a").touch()
     site.send("stop", names=["a"])
     site.await_failure("a", "retry-scheduled")
-    assert "the disk is on fire" in site.cotal("stop", "a", "--timeout", "1", code=3).stderr
+    progress, error, _ = site.cotal("stop", "a", "--timeout", "5", code=3).stderr.splitlines()
+    assert "the disk is on fire" in progress and "the disk is on fire" in error
 
     shown = dict(line.split("  ", 1) for line in site.cotal("inspect", "a").stdout.splitlines())
     assert shown["step"].strip() == "clean-up"

@@ -97,3 +97,11 @@ def test_with_200_orphans_behind_a_slow_broker_status_shows_progress_and_spawn_w
     revoked = fleet.rows().get("revocations.agents")["actors"]
     assert revoked.keys() == {agent["actor"] for agent in orphans.values()}
     assert proxy.pushes < 50, "revocations are pushed in batches"
+
+
+def test_a_spawn_whose_job_is_ended_by_a_failed_launch_does_not_succeed(site, proxy):
+    site.start("--broker-timeout", "1s")
+    for _ in range(3):
+        proxy.hold_write("$KV.cotal_default.slot.job", '"phase":"active"')
+    error = site.refusal("spawn", name="job", launch=site.launch(restart="never"))
+    assert (error.exit_code, site.agent("job")["state"], site.agent_pids()) == (1, "failed", [])

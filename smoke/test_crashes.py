@@ -2,7 +2,7 @@
 
 import shutil
 
-from smoke.rig.processes import alive, kill, until
+from smoke.rig.processes import alive, frozen, kill, until
 from smoke.rig.site import CLEANUP
 
 COUNTER = ["sh", "-c", "n=0; while :; do n=$((n+1)); echo $n; sleep 0.01; done"]
@@ -102,3 +102,26 @@ def test_a_damaged_seat_record_is_reported_and_stops_no_other(fleet):
         assert fleet.agent_pids(name) == [fleet.agent(name)["pid"]]
     assert fleet.events("damaged seat record", file=record.name)
     assert f"damaged seat record: {record.name}" in fleet.cotal("status", "--components").stdout
+
+
+def test_a_store_lost_under_a_running_manager_heals_and_undoes_no_revocation(site):
+    kept = site.start("--lease", "2s").spawn("kept")
+    revoked = site.creds(site.spawn("revoked"))
+    site.call("stop", names=["revoked"])
+    with frozen(site.manager.pid):
+        kill(site.pid("broker"))
+        shutil.rmtree(site.home.broker / "store")
+    until(lambda: site.events("rebuilt a lost spec from its slot"))
+    site.spawn("later")
+    site.call("stop", names=["later"])
+    assert (site.accepts(revoked), site.agent_pids()) == (False, [kept["pid"]])
+
+
+def test_a_revocation_list_that_was_rolled_back_undoes_no_revocation(fleet):
+    creds, rows = {name: fleet.creds(fleet.spawn(name)) for name in "abc"}, fleet.rows()
+    fleet.call("stop", names=["a"])
+    older = rows.get("revocations.agents")
+    fleet.call("stop", names=["b"])
+    rows.put("revocations.agents", older)
+    fleet.call("stop", names=["c"])
+    assert list(map(fleet.accepts, creds.values())) == [False] * 3

@@ -3,6 +3,7 @@
 import json
 import shutil
 import signal
+import socket
 import stat
 import subprocess
 
@@ -51,6 +52,7 @@ def test_up_is_safe_to_repeat_and_down_leaves_the_agents(sites):
     assert listing["complete"] is False
     assert [(a["name"], a["pid"]) for a in listing["agents"]] == [("a", agent["pid"])]
 
+    assert "given port" in site.cotal("up", "--broker-port", "1", code=1).stderr
     site.cotal("up")
     assert site.agent("a")["pid"] == agent["pid"]
 
@@ -74,9 +76,10 @@ def test_down_with_agents_ends_what_a_killed_keeper_left(fleet):
     agent = fleet.spawn("a")
     fleet.kill_manager()
     kill(fleet.pid("keeper"))
-    assert alive(agent["pid"])
+    assert (fleet.json("down", code=4)["complete"], alive(agent["pid"])) == (False, True)
     fleet.cotal("down", "--with-agents")
     assert not alive(agent["pid"])
+    assert fleet.json("down", "--with-agents") == {"stopped": [], "complete": True, "agents": []}
 
 
 def test_a_killed_broker_is_started_again_and_costs_no_agent(fleet):
@@ -92,14 +95,55 @@ def test_a_copied_home_is_refused_while_the_original_serves_and_harms_no_agent(s
     original.configure(lease="2s")
     agent = original.start().spawn("a")
     shutil.copytree(original.home.root, copy.home.root, ignore=shutil.ignore_patterns("*.sock"))
-    assert copy.launch_manager().wait(30) == 1
-    assert "cannot listen on port" in copy.log()
+    for command in (["up", "--broker-port", "1"], ["stop", "a"]):
+        assert f"is a copy of {original.home.root}" in copy.cotal(*command, code=1).stderr
 
-    # Even led past that, to the original's broker, it finds the lease in use.
+    # As on another machine, where the original cannot be seen: there it finds the lease in use.
     copy.configure(lease="2s", broker_url=original.home.identity().url)
-    copy.home.identity_file.write_text(
-        json.dumps(json.loads(copy.home.identity_file.read_text()) | {"port": 0})
-    )
+    elsewhere = json.loads(copy.home.identity_file.read_text()) | {"port": 0, "root": "/elsewhere"}
+    copy.home.identity_file.write_text(json.dumps(elsewhere))
     assert copy.launch_manager().wait(30) == 1
     assert "one of the two homes is a copy" in copy.log()
     assert original.agent("a")["pid"] == agent["pid"]
+
+
+def test_down_does_not_hang_on_a_broker_that_ignores_sigterm(site):
+    deaf = site.folder / "deaf-server"
+    deaf.write_text("#!/bin/sh\ntrap '' TERM\ntouch deaf\nexec sleep 3600\n")
+    deaf.chmod(0o755)
+    site.launch_manager("--nats-server", str(deaf))
+    until((site.home.broker / "deaf").exists)
+    assert site.json("down")["stopped"] == ["manager", "broker"]
+
+
+def test_a_manager_that_an_agent_has_restarted_outlives_that_agent(fleet):
+    upgrade = "until [ -e go ]; do sleep 0.02; done; $0 down && $0 up"
+    variables = {name: value for name, value in fleet.env.items() if name.startswith("COTAL_")}
+    fleet.spawn(
+        "upgrader", ["sh", "-c", upgrade, str(BIN / "cotal")], restart="never", env=variables
+    )
+    fleet.flag("go").touch()
+    until(lambda: "serving" in fleet.output("upgrader"))
+    fleet.await_agent("upgrader", state="exited")
+    assert fleet.call("status")["epoch"] == 2
+
+
+def test_a_directory_with_other_peoples_logs_is_not_taken_over(site):
+    site.home.logs.mkdir(parents=True)
+    site.home.agent_log("app").touch()
+    assert "is no home" in site.cotal("up", code=2).stderr
+    assert list(site.home.root.iterdir()) == [site.home.logs]
+
+
+def test_the_stores_folder_exists_before_any_connection_so_the_broker_never_deletes_it(site):
+    store = site.start().home.broker / "store/jetstream"
+    site.kill_manager()
+    kill(site.pid("broker"))
+    (account,) = store.iterdir()
+    shutil.rmtree(store)
+    # Dialling nowhere, this manager starts the broker but never connects to it.
+    with socket.socket() as nowhere:
+        nowhere.bind(("127.0.0.1", 0))
+        site.launch_manager("--broker-url", f"nats://127.0.0.1:{nowhere.getsockname()[1]}")
+        until(lambda: site.home.own_log("broker").read_text().count("Server is ready") == 2)
+    assert (account / "streams").is_dir()

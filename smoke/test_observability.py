@@ -2,6 +2,8 @@
 
 import json
 import socket
+import subprocess
+import sys
 import urllib.error
 import urllib.request
 
@@ -9,6 +11,7 @@ import psutil
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from cotal_manager.trust.broker import find_server
 from smoke.rig.processes import frozen, kill, until
 from smoke.rig.site import CLEANUP
 
@@ -134,3 +137,19 @@ def test_the_log_is_json_on_request(site):
         line.items() >= {"event": "launched", "alias": "a", "level": "info"}.items()
         for line in lines
     )
+
+
+def test_a_broker_whose_store_does_not_answer_is_not_serving(fleet):
+    with frozen(fleet.manager.pid):
+        # The same broker, but with no JetStream.
+        kill(fleet.pid("broker"))
+        conf = fleet.home.broker / "nats.conf"
+        conf.write_text(conf.read_text().replace("jetstream {", "# {"))
+        locked = [sys.executable, "-m", "cotal_manager.trust.run_locked", fleet.home.lock("broker")]
+        server = find_server(fleet.env.get("COTAL_NATS_SERVER"))
+        subprocess.Popen([*locked, server, "-c", conf.name], cwd=conf.parent)
+        until(
+            lambda: (
+                "its store does not answer" in fleet.cotal("status", "--components", code=2).stdout
+            )
+        )

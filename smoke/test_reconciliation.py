@@ -111,7 +111,7 @@ def test_a_permanent_failure_stops_at_four_until_it_is_given_a_fresh_budget(site
     assert "remedy: " in site.cotal("status", "--components", code=4).stdout
 
     sweeps = len(site.events("sweep", kind="periodic"))
-    site.call("reconcile")
+    assert "attempted=0" in site.refusal("reconcile").message
     until(lambda: len(site.events("sweep", kind="periodic")) >= sweeps + 2)
     assert (len(site.cleanups("a")), site.reconciliation()["state"]) == (4, "failed")
 
@@ -234,3 +234,29 @@ def test_a_sweep_that_cannot_list_is_a_failed_sweep_and_is_retried(site, proxy):
     assert "cannot list the slots" in site.refusal("reconcile").message
     until(lambda: site.reconciliation()["state"] == "idle")
     assert ["error" in event for event in site.events("sweep", kind="requested")] == [True, False]
+
+
+def test_a_budget_spent_on_a_silent_keeper_does_not_block_a_later_stop(site):
+    site.start("--retry-delays", "10ms,10ms,10ms").spawn("a")
+    with frozen(site.pid("keeper")):
+        site.refusal("spawn", name="a", launch=site.launch())
+        site.await_failure("a", "retry-exhausted")
+    until(lambda: "keeperProblem" not in site.call("status"))
+    assert site.call("stop", names=["a"])["agents"][0]["state"] == "stopped"
+
+
+def test_a_launch_that_cannot_write_its_credential_fails_once_with_the_cause(fleet):
+    fleet.home.creds.rmdir()
+    error = fleet.refusal("spawn", name="a", launch=fleet.launch(cleanup=CLEANUP), timeout_s=20)
+    assert (error.code, str(fleet.home.creds) in error.message) == ("cannot-start", True)
+    assert (len(fleet.events("retired")), fleet.cleanups("a")) == (1, [])
+
+
+def test_a_slow_retirement_does_not_suspend_periodic_sweeps(fleet):
+    fleet.orphans("slow")
+    fleet.flag("block.slow").touch()
+    fleet.start("--sweep-interval", "1s").spawn("unnoticed")
+    until(lambda: fleet.cleanups("slow"))
+    fleet.rows().update("spec.unnoticed", desired="stopped")
+    fleet.await_agent("unnoticed", state="stopped")
+    assert fleet.reconciliation()["state"] == "running"

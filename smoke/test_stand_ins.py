@@ -223,13 +223,14 @@ async def test_a_seat_from_start_to_forget(real, home):
         assert (await link.end("a", OTHER_UID, 0), await link.origin("a", UID)) == (None, "origin")
         assert (await link.seat("a")).activity is link.known["a"].activity is Activity.RUNNING
 
+        failing = Program(["/bin/sh", "-c", "exit 1"], "/", {})
+        await link.clean("a", OTHER_UID, failing, 10)  # Not run: it would hit the live lifecycle.
+
         ended = await link.end("a", UID, 1)
         assert (ended.activity, ended.fate, ended.last_exit.signal) == ("gone", "ended", "SIGTERM")
         assert await link.end("a", UID, 1) == ended
         await link.clean("a", UID, Program(["/bin/sh", "-c", "true"], "/", {}), 10)
-        assert await code_of(
-            link.clean("a", UID, Program(["/bin/sh", "-c", "exit 1"], "/", {}), 10)
-        )
+        assert await code_of(link.clean("a", UID, failing, 10)) == "failed"
         await link.forget("a", UID)
         await link.forget("a", UID)
         assert (await link.seat("a"), link.known) == (None, {})

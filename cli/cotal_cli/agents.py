@@ -10,11 +10,13 @@ from cotal.errors import Code, CotalError, ExitCode
 from cotal.models import messages
 from cotal.models.launch import MAX_GRACE_MS, Launch, Restart
 from cotal.text import quoted
-from cotal_cli import local, render
+from cotal_cli import local, progress, render
 from cotal_cli.invocation import Invocation, duration, warn
 
 Name = Annotated[str, typer.Argument(metavar="NAME")]
 Names = Annotated[list[str], typer.Argument(metavar="NAME...")]
+SomeNames = Annotated[list[str] | None, typer.Argument(metavar="NAME...")]
+Every = Annotated[bool, typer.Option("--all", help="Every agent.")]
 
 
 async def spawn(
@@ -71,34 +73,38 @@ def _variable(text: str) -> tuple[str, str]:
     return name, value if has_value else os.environ[name]
 
 
-async def stop(
-    cli: Invocation,
-    names: Annotated[list[str] | None, typer.Argument(metavar="NAME...")] = None,
-    every: Annotated[bool, typer.Option("--all", help="Every agent.")] = False,
-) -> None:
+async def stop(cli: Invocation, names: SomeNames = None, every: Every = False) -> None:
     """Retire agents. They stay stopped until `start`."""
-    _show(cli, await cli.call(commands.STOP, messages.StopInput(names=names or [], all=every)))
+    await _change(cli, commands.STOP, names, every)
 
 
-async def start(cli: Invocation, names: Names) -> None:
+async def start(cli: Invocation, names: SomeNames = None, every: Every = False) -> None:
     """Start agents that are stopped, exited or failed."""
-    _show(cli, await cli.call(commands.START, messages.Names(names=names)))
+    await _change(cli, commands.START, names, every)
 
 
-async def restart(cli: Invocation, names: Names) -> None:
-    """Retire agents, and launch them with new identities."""
-    _show(cli, await cli.call(commands.RESTART, messages.Names(names=names)))
+async def restart(cli: Invocation, names: SomeNames = None, every: Every = False) -> None:
+    """Retire agents, and launch them with new identities. --all leaves out stopped names."""
+    await _change(cli, commands.RESTART, names, every)
 
 
 async def rm(cli: Invocation, names: Names) -> None:
     """Retire agents, and forget their names."""
-    removed = await cli.call(commands.RM, messages.Names(names=names))
-    cli.show(
-        removed.document(), lambda: print(*(f"{a.name}: removed" for a in removed.agents), sep="\n")
-    )
+    async with progress.reported(cli, names):
+        removed = await cli.call(commands.RM, messages.Names(names=names))
+    lines = (f"{agent.name}: removed" for agent in removed.agents)
+    cli.show(removed.document(), lambda: print(*lines, sep="\n"))
 
 
-def _show(cli: Invocation, result: messages.Agents) -> None:
+async def _change(
+    cli: Invocation,
+    command: commands.Command[messages.Selection, messages.Agents],
+    names: list[str] | None,
+    every: bool,
+) -> None:
+    request = messages.Selection(names=names or [], all=every)
+    async with progress.reported(cli, request.names):
+        result = await cli.call(command, request)
     cli.show(result.document(), lambda: render.outcome(result.agents))
 
 

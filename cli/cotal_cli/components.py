@@ -5,10 +5,13 @@ A component's lock says whether it is alive; only its answer says that it serves
 
 import asyncio
 import json
+import shutil
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
+
+from nats.errors import Error as NatsError
 
 from cotal import commands, files
 from cotal.client import Client
@@ -23,6 +26,8 @@ from cotal_keeper import client as keeper
 from cotal_keeper.protocol import Activity
 
 RECONCILIATION_FAILED = 4
+
+_LOW_SPACE_BYTES = 32 * 1024 * 1024
 
 
 class Verdict(StrEnum):
@@ -107,12 +112,19 @@ async def _broker(cli: Invocation, patience_s: float) -> Row:
         if not greeting:
             raise ConnectionResetError
         version = json.loads(greeting.removeprefix(b"INFO "))["version"]
+        facts = [f"url={identity.url} version={version}"]
+        if (free := shutil.disk_usage(cli.home.root).free) < _LOW_SPACE_BYTES:
+            facts.append(f"the home's disk has only {free // 1024} KiB free")
         try:
-            await client.connect()
+            await (await client.connect()).request("$JS.API.INFO", timeout=patience_s)
+        except NatsError:
+            # After a full disk, 2.9 goes on taking connections while its store hangs for good.
+            cure = "if that lasts, check the free space and `kill -9` it; the manager restarts it"
+            return Row(Verdict.NOT_SERVING, [*facts, f"its store does not answer; {cure}"])
         except CotalError as error:
             if error.code != Code.EXPIRED_CREDENTIAL:
                 raise
-    return Row(Verdict.SERVING, [f"url={identity.url} version={version}"])
+    return Row(Verdict.SERVING, facts)
 
 
 async def _manager(cli: Invocation, patience_s: float) -> Row:
@@ -157,7 +169,7 @@ def reconciliation_facts(reconciliation: Reconciliation) -> list[str]:
 
 
 def _failure_facts(failure: Failure) -> list[str]:
-    retry = f" (next {render.when(failure.next_retry_at)})" if failure.next_retry_at else ""
+    retry = f" (next {render.due(failure.next_retry_at)})" if failure.next_retry_at else ""
     facts = [
         f"alias={failure.alias} phase={failure.phase or 'unknown'} "
         f"disposition={failure.disposition} "

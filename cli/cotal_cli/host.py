@@ -15,7 +15,7 @@ import typer
 
 from cotal import commands, files
 from cotal.detach import last_words
-from cotal.errors import Code, CotalError
+from cotal.errors import Code, CotalError, ExitCode
 from cotal.home import Component, Home
 from cotal.models.agents import State
 from cotal.models.messages import Empty
@@ -27,6 +27,7 @@ from cotal_keeper import client as keeper
 
 _LOOK_AGAIN_S = 0.05
 _MAX_NAMED = 20
+_BROKER_GRACE_S = 5
 
 
 async def up(cli: Invocation) -> None:
@@ -47,7 +48,7 @@ async def up(cli: Invocation) -> None:
     if cli.passed_on and not started:
         warn("the running manager keeps its settings; `cotal down` first to change them")
     what = "serving" if started else "already serving"
-    text = f"{what} {cli.home.root} (manager pid {status.pid}, agents: {status.agent_count})"
+    text = f"{what} {cli.home.root} (manager pid {status.pid})"
     cli.show({"started": started, **status.document()}, lambda: print(printable(text)))
 
 
@@ -72,7 +73,7 @@ def _start_manager(cli: Invocation, deadline: float) -> bool:
     )
     # It writes one line, or exits. Once it has the home, its standard error is the log.
     report = cast(IO[bytes], manager.stdout)
-    if not select.select([report], [], [], max(0, deadline - time.monotonic()))[0]:
+    if not _wait(report.fileno(), deadline):
         raise _not_serving(cli.home, "the manager to serve")
     line = report.readline()
     if not line:
@@ -118,7 +119,7 @@ async def down(
     with_agents: Annotated[
         bool, typer.Option("--with-agents", help="End them too. The next `up` brings them back.")
     ] = False,
-) -> None:
+) -> ExitCode:
     """Stop the manager and the local broker. Agents keep running."""
     home, deadline = cli.home, time.monotonic() + cli.timeout_s
     # The manager first: it would start the other two again.
@@ -131,7 +132,9 @@ async def down(
             _summon_keeper(home, deadline)
         if _terminate(home, component, deadline):
             stopped.append(component)
-    seats = local.seats(cli) if _is_running(home, "keeper") else []
+    seats = (
+        local.seats(cli) if _is_running(home, "keeper") or keeper.may_have_left_strays(home) else []
+    )
     remain = [a for a in seats or () if a.state in (State.RUNNING, State.BACKOFF, State.STOPPING)]
     document = {
         "stopped": stopped,
@@ -141,16 +144,17 @@ async def down(
     names = ", ".join(a.name for a in remain[:_MAX_NAMED]) + (", ..." * (len(remain) > _MAX_NAMED))
     rest = "no agents remain"
     if seats is None:
-        rest = "the keeper does not answer, so which agents remain is unknown"
+        rest = "no keeper answers, so agents may remain; `cotal down --with-agents` ends them"
     elif remain:
         rest = f"still running: {names}\n`cotal down --with-agents` ends them"
-    did = f"stopped: {', '.join(stopped)}" if stopped else "nothing to stop"
-    cli.show(document, lambda: print(did, rest, sep="\n"))
+    did = f"stopped: {', '.join(stopped)}" if stopped else f"nothing to stop in {home.root}"
+    cli.show(document, lambda: print(printable(did), rest, sep="\n"))
+    return ExitCode.PARTIAL if seats is None else ExitCode.DONE
 
 
 def _summon_keeper(home: Home, deadline: float) -> None:
     """A killed keeper leaves processes behind, and only another keeper can find them."""
-    if _is_running(home, "keeper") or not any(home.seats.glob("*.json")):
+    if not keeper.may_have_left_strays(home):
         return
     child = keeper.start(home)
     while not _is_running(home, "keeper"):
@@ -158,6 +162,10 @@ def _summon_keeper(home: Home, deadline: float) -> None:
             why = last_words(home.own_log("keeper"))
             raise CotalError(Code.FAILED, f"cannot start a keeper: {why}", "try again")
         time.sleep(0.01)
+
+
+def _wait(fd: int, deadline: float) -> bool:
+    return bool(select.select([fd], [], [], max(0, deadline - time.monotonic()))[0])
 
 
 def _is_running(home: Home, component: Component) -> bool:
@@ -180,7 +188,10 @@ def _terminate(home: Home, component: Component, deadline: float) -> bool:
         if files.lock_holder(home.lock(component)) == pid:
             signal.pidfd_send_signal(handle, signal.SIGTERM)
             signal.pidfd_send_signal(handle, signal.SIGCONT)
-            if not select.select([handle], [], [], max(0, deadline - time.monotonic()))[0]:
+            if component == "broker" and not _wait(handle, time.monotonic() + _BROKER_GRACE_S):
+                # After a full disk, 2.9 can hang in its shutdown. Its store survives a kill.
+                signal.pidfd_send_signal(handle, signal.SIGKILL)
+            if not _wait(handle, deadline):
                 raise local.timed_out(
                     f"the {component} (pid {pid}) to exit",
                     "it is still stopping: repeat this command",

@@ -1,5 +1,6 @@
 """Agents as text. Whatever came from an agent or a user goes through `printable`."""
 
+import math
 import os
 import shlex
 import sys
@@ -73,7 +74,7 @@ def detail(agent: AgentDetail) -> None:
         "step": agent.step,
         "blocker": agent.blocker,
         "disposition": agent.disposition and f"{agent.disposition}, after attempt {agent.attempts}",
-        "next retry": agent.next_retry_at and when(agent.next_retry_at),
+        "next retry": agent.next_retry_at and due(agent.next_retry_at),
         "remedy": agent.remedy,
         "pid": agent.pid,
         "started": agent.started_at and when(agent.started_at),
@@ -101,9 +102,12 @@ def detail(agent: AgentDetail) -> None:
 
 
 def when(moment: datetime) -> str:
-    age_s = _age_s(moment)
-    span = format_duration(round(abs(age_s)))
-    return f"{span} ago" if age_s >= 0 else f"in {span}"
+    return f"{format_duration(round(_age_s(moment)))} ago"
+
+
+def due(moment: datetime) -> str:
+    wait_s = -_age_s(moment)
+    return f"in {format_duration(math.ceil(wait_s))}" if wait_s > 0 else "overdue"
 
 
 def _age_s(moment: datetime) -> float:
@@ -117,5 +121,5 @@ def _exit(status: Exit | None) -> str | None:
 
 
 def _note(agent: Agent) -> str:
-    next_start = agent.next_start_at and f"next start {when(agent.next_start_at)}"
+    next_start = agent.next_start_at and f"next start {due(agent.next_start_at)}"
     return "; ".join(part for part in (agent.note, next_start) if part)

@@ -9,12 +9,15 @@ from cotal.files import open_private, replace
 from cotal.text import printable
 
 _MAX_LOG_BYTES = 1024 * 1024
+_NEW_START = b"--- starting ---\n"
 
 
 def start_detached(argv: list[str], cwd: Path, log: Path) -> subprocess.Popen[bytes]:
     """In its own session, holding none of the starter's streams."""
     output = open_private(log, os.O_WRONLY | os.O_APPEND)
     try:
+        with contextlib.suppress(OSError):
+            os.write(output, _NEW_START)
         return subprocess.Popen(
             argv,
             cwd=cwd,
@@ -39,7 +42,9 @@ def trim(log: Path) -> None:
 
 def last_words(log: Path) -> str:
     try:
-        lines = log.read_text(errors="replace").strip().splitlines()
+        lines = (
+            log.read_bytes().rpartition(_NEW_START)[2].decode(errors="replace").strip().splitlines()
+        )
     except OSError:
         lines = []
     return printable(lines[-1][:300]) if lines else "it wrote nothing"

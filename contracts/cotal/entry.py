@@ -15,6 +15,8 @@ from cotal.text import printable
 
 
 def run(app: typer.Typer, program: str) -> NoReturn:
+    if sys.stdout is None:
+        sys.stdout = open(os.devnull, "w")  # noqa: SIM115
     arguments = sys.argv[1:] or ["--help"]
     own = arguments[: arguments.index("--")] if "--" in arguments else arguments
     if own == ["--version"]:
@@ -27,6 +29,8 @@ def run(app: typer.Typer, program: str) -> NoReturn:
     except typer.TyperException as error:
         context = getattr(error, "ctx", None)
         usage = f"see `{context.command_path if context else program} --help`"
+        if context and context.info_name == "spawn" and own == arguments:
+            usage = f"put `--` before the command to run, or {usage}"
         failure = CotalError(Code.INVALID_INPUT, error.format_message(), usage)
     except OSError as error:
         failure = _os_failure(error)

@@ -4,9 +4,10 @@ import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, Self
+from typing import Literal, Self, get_args
 
 from cotal.errors import Code, CotalError
+from cotal.files import lock_holder
 
 HOME_FORMAT = 1
 
@@ -21,6 +22,8 @@ class Identity:
     space: str
     host: str
     port: int
+    root: str
+    """Where the home was when it last served."""
 
     @property
     def url(self) -> str:
@@ -45,6 +48,7 @@ class Home:
         self.broker = root / "broker"
         self.run = root / "run"
         self.keeper_socket = self.run / "keeper.sock"
+        self.keeper_halted = self.run / "keeper.halted"
 
     @classmethod
     def locate(cls, explicit: str | os.PathLike[str] | None = None) -> Self:
@@ -68,7 +72,28 @@ class Home:
         return self.creds / f"{uid}.creds"
 
     def identity(self) -> Identity | None:
-        """None if no manager has set this home up yet."""
+        """None if no manager has set this home up yet. A copy of a home in use is refused."""
+        identity = self.stored_identity()
+        if identity is not None and identity.root != str(self.root):
+            original = Home(Path(identity.root))
+            if original._is_in_use_as(identity.instance) and not original.root.samefile(self.root):
+                raise CotalError(
+                    Code.CONFLICT,
+                    f"{self.root} is a copy of {original.root}, which is in use",
+                    "use the original or a new, empty home; to move to the copy, first run "
+                    "`cotal down --with-agents` on the original",
+                )
+        return identity
+
+    def _is_in_use_as(self, instance: str) -> bool:
+        try:
+            identity = self.stored_identity()
+            held = any(lock_holder(self.lock(part)) is not None for part in get_args(Component))
+        except (CotalError, OSError):
+            return False
+        return held and identity is not None and identity.instance == instance
+
+    def stored_identity(self) -> Identity | None:
         try:
             stored = json.loads(self.identity_file.read_bytes())
             if stored["format"] > HOME_FORMAT:
@@ -79,7 +104,11 @@ class Home:
                     "install the release that wrote it, or a later one",
                 )
             return Identity(
-                stored["instance"], stored["space"], stored["host"], int(stored["port"])
+                stored["instance"],
+                stored["space"],
+                stored["host"],
+                int(stored["port"]),
+                stored["root"],
             )
         except FileNotFoundError:
             return None

@@ -3,6 +3,7 @@
 Everything is imported here and now, so that an upgrade on disk cannot hurt a running keeper.
 """
 
+import contextlib
 import os
 import signal
 import sys
@@ -21,9 +22,12 @@ def main() -> None:
     signal.pthread_sigmask(signal.SIG_SETMASK, {signal.SIGTERM, signal.SIGINT})
     if files.try_lock(home.lock("keeper")) is None:
         sys.exit(f"another keeper already holds {home.root}")
+    home.keeper_halted.unlink(missing_ok=True)
     keeper = Keeper(home)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     keeper.loop.run()
+    with contextlib.suppress(OSError):
+        home.keeper_halted.touch()
 
 
 if __name__ == "__main__":

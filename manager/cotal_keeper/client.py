@@ -6,6 +6,7 @@ import sys
 from dataclasses import dataclass
 from typing import Self
 
+from cotal import files
 from cotal.detach import start_detached
 from cotal.home import Home
 from cotal_keeper import protocol
@@ -36,6 +37,12 @@ def start(home: Home) -> subprocess.Popen[bytes]:
     """Harmless if one runs already: the second finds the lock taken, and exits."""
     argv = [sys.executable, "-P", "-m", "cotal_keeper", str(home.root)]
     return start_detached(argv, home.root, home.own_log("keeper"))
+
+
+def may_have_left_strays(home: Home) -> bool:
+    """No keeper runs, and the last one had seats and did not live to end them."""
+    dead = files.lock_holder(home.lock("keeper")) is None and not home.keeper_halted.exists()
+    return dead and any(home.seats.glob("*.json"))
 
 
 def hello(home: Home, timeout_s: float) -> Hello:

@@ -147,8 +147,7 @@ class Custody:
             last_exit=last_exit,
         )
         if fate is not None:
-            # After a power cut, a finished seat must not be taken for a lost one and run again.
-            self._save(durable=fate is Fate.FINISHED)
+            self._save()
         self._clear()
 
     def _clear(self, *, inherited: bool = False) -> None:
@@ -185,8 +184,8 @@ class Custody:
         self._record = replace(self._record, seat=replace(self._record.seat, **changes))
         self._host.on_change(self.seat)
 
-    def _save(self, *, durable: bool = False) -> None:
+    def _save(self) -> None:
         try:
-            self._host.records.save(self._record, durable=durable)
+            self._host.records.save(self._record)
         except OSError as error:
             report(f"cannot update the seat record of {self._record.seat.alias}: {error.strerror}")

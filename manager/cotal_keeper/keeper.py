@@ -55,7 +55,7 @@ class Keeper:
             self.loop,
             trees,
             Spawner(self.loop, trees),
-            Records(home.seats),
+            Records(home.seats, self.loop),
             log_of=lambda alias: logs.Writer(home.agent_log(alias)),
             on_change=self._announce,
             on_output=self._wake_readers,
@@ -159,6 +159,11 @@ class Keeper:
 
     def _clean(self, request: _Request) -> None:
         uid = request.uid
+        if request.alias in self._seats and self._custody(request) is None:
+            # The store was rolled back. This lifecycle was cleaned up before its successor
+            # started, and doing so again would hit that one.
+            request.answer()
+            return
         if uid not in self._cleanups:
             self._check_not_halting()
             cleanup = Cleanup(self._host, request.alias, uid)

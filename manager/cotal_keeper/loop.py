@@ -13,6 +13,9 @@ from collections.abc import Callable
 
 Callback = Callable[[], None]
 
+_MAX_WAIT_S = 3600
+"""epoll takes at most 24 days."""
+
 
 class Timer:
     def __init__(self, callback: Callback) -> None:
@@ -60,8 +63,8 @@ class Loop:
 
     def run(self) -> None:
         while self._running:
-            wait_s = max(0, self._timers[0][0] - time.monotonic()) if self._timers else None
-            for fd, _ in self._epoll.poll(wait_s):
+            wait_s = self._timers[0][0] - time.monotonic() if self._timers else _MAX_WAIT_S
+            for fd, _ in self._epoll.poll(min(max(0, wait_s), _MAX_WAIT_S)):
                 guarded(self._watched.get(fd))
             now = time.monotonic()
             while self._timers and self._timers[0][0] <= now:

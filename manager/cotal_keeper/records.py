@@ -3,13 +3,16 @@
 Alias and uid are in the file's name, so even a damaged record says whose processes to end.
 """
 
+import contextlib
 import json
 import re
+from collections import deque
 from dataclasses import dataclass
 from pathlib import Path
 
 from cotal import files
 from cotal.text import ALIAS_PATTERN
+from cotal_keeper.loop import Loop
 from cotal_keeper.protocol import Activity, Exit, Fate, Frame, Seat, encode
 
 UID_PATTERN = "[0-9a-f]{32}"
@@ -25,14 +28,29 @@ class Record:
 
 
 class Records:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, loop: Loop) -> None:
         self._folder = folder
+        self._loop = loop
+        self._unsynced: deque[Path] = deque()
         self.damaged: list[str] = []
 
-    def save(self, record: Record, *, durable: bool = False) -> None:
+    def save(self, record: Record) -> None:
         self._folder.mkdir(mode=0o700, exist_ok=True)
         frame = {"seat": record.seat.frame(), "grace_s": record.grace_s, "origin": record.origin}
-        files.replace(self._path(record.seat), encode(frame), durable=durable)
+        files.replace(self._path(record.seat), encode(frame), durable=False)
+        if record.seat.fate is Fate.FINISHED:
+            # After a power cut, a finished seat must not be taken for a lost one and run again.
+            if not self._unsynced:
+                self._loop.after(0, self._sync_one)
+            self._unsynced.append(self._path(record.seat))
+
+    def _sync_one(self) -> None:
+        """One in each turn of the loop, so that a thousand exits at once stall no agent."""
+        with contextlib.suppress(OSError):
+            files.sync(self._unsynced.popleft())
+            files.sync(self._folder)
+        if self._unsynced:
+            self._loop.after(0, self._sync_one)
 
     def remove(self, seat: Seat) -> None:
         files.remove(self._path(seat))

@@ -135,6 +135,7 @@ class Trees:
 
     def _members(self) -> dict[int, list[Process]]:
         marks = procfs.marks()
+        del marks[os.getpid()]  # It may bear the mark of an agent whose command started it.
         leaders = {pid: mark for pid, (mark, _) in self._leaders.items()}
         births = {pid: (m, b) for m, e in self._endings.items() for pid, b in e.births.items()}
         ours = {*leaders.values(), *self._endings}
@@ -160,9 +161,7 @@ def _add_unmarked_descendants(trees: dict[int, list[Process]], strangers: list[i
     """`su` and `sudo` reset limits, and with them the mark."""
     children: defaultdict[int, list[Process]] = defaultdict(list)
     for process in filter(None, map(procfs.look_up, strangers)):
-        # A keeper that an agent's own command started must not end itself.
-        if process.pid != os.getpid():
-            children[process.parent].append(process)
+        children[process.parent].append(process)
     for members in trees.values():
         for member in members:  # Grows as it is walked.
             members.extend(c for c in children.pop(member.pid, ()) if c.birth >= member.birth)

@@ -49,9 +49,10 @@ def claim(home: Home, port: int | None, credential_ttl_s: float) -> Claim:
     _make_private(home)
     if files.try_lock(home.lock("manager")) is None:
         raise _already_running(home)
-    stored = home.identity()
-    identity = stored or Identity(secrets.token_hex(8), "default", socket.gethostname(), 0)
-    identity = replace(identity, port=port or identity.port or _free_port())
+    # Not `identity()`: through a second mount, its probe would release the lock just taken.
+    stored = home.stored_identity()
+    identity = stored or Identity(secrets.token_hex(8), "default", socket.gethostname(), 0, "")
+    identity = replace(identity, port=port or identity.port or _free_port(), root=str(home.root))
     if identity != stored:
         files.replace(home.identity_file, identity.encode(), durable=True)
     return _next_epoch(home, identity, credential_ttl_s)
@@ -77,8 +78,16 @@ def _make_private(home: Home) -> None:
             f"{home.root} is shared or is another user's, so it cannot hold keys",
             "run as its owner, or name a directory of your own",
         )
+    folders = (home.keys, home.creds, home.seats, home.logs, home.broker)
+    taken = next((folder for folder in folders if any(folder.glob("*"))), None)
+    if taken is not None and not home.identity_file.exists():
+        raise CotalError(
+            Code.INVALID_INPUT,
+            f"{home.root} is no home (it has no home.json), and its {taken.name}/ is in use",
+            "name a new directory, or restore home.json from a backup",
+        )
     home.root.chmod(0o700)
-    for folder in (home.run, home.keys, home.creds, home.seats, home.logs, home.broker):
+    for folder in (home.run, *folders):
         folder.mkdir(mode=0o700, exist_ok=True)
 
 

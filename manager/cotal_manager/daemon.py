@@ -8,6 +8,7 @@ import socket
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime
+from functools import partial
 
 import anyio
 from anyio.abc import TaskGroup
@@ -65,8 +66,7 @@ class Daemon:
         self._links = links = Links(
             keys, settings.broker_url or me.url, ttl_s, settings.broker_timeout
         )
-        self._bucket = JetStreamBucket(links.store, f"cotal_{me.space}")
-        store = Store(self._bucket)
+        store = Store(JetStreamBucket(links.store, f"cotal_{me.space}"))
         roster = Roster([self._broker.name], links.system, keys, links.agents, links.agents_user)
         self._ports = Ports(
             instance=me.instance,
@@ -86,6 +86,7 @@ class Daemon:
                 store.revocations, roster, time.time, ttl_s, claim.earlier_credentials_expire
             ),
             environment=Environment(home, me, os.environ),
+            make_durable=self._broker.flush,
             remove_logs=lambda alias: logs.remove(home.agent_log(alias)),
             now=lambda: datetime.now(UTC),
             on_retired=self._metrics.retirement_seconds.observe,
@@ -173,9 +174,8 @@ class Daemon:
             except CotalError as error:
                 self._fail(error)
                 return
-            support.start_soon(
-                self._ports.tenure.keep, lambda: fleet.sweeper.start(SweepKind.PERIODIC)
-            )
+            on_regained = partial(fleet.sweeper.start, SweepKind.PERIODIC)
+            support.start_soon(self._ports.tenure.keep, self._ports.store.open, on_regained)
             support.start_soon(self._ports.revoker.run)
             support.start_soon(self._recheck_revocations)
             # Beside the service, never before it.
@@ -192,8 +192,7 @@ class Daemon:
         while True:
             await self._links.store.next_connection()
             try:
-                await self._bucket.open()
-                await self._ports.store.check_format()
+                await self._ports.store.open()
                 return await self._ports.tenure.renew()
             except (Unreachable, Conflict) as error:
                 log.warning("waiting for the store", error=error.message)

@@ -8,6 +8,7 @@ from pathlib import Path
 import structlog
 from structlog.typing import EventDict, FilteringBoundLogger, WrappedLogger
 
+from cotal.errors import CotalError
 from cotal.files import open_private
 from cotal.text import printable
 
@@ -58,6 +59,14 @@ def redirect(path: Path) -> None:
     os.dup2(fd, sys.stderr.fileno())
     os.close(fd)
     _sink.file = path
+
+
+def describe(error: Exception) -> str:
+    """For people. An error that nothing foresaw is logged with its traceback instead."""
+    if isinstance(error, CotalError | OSError):
+        return str(error)
+    log.error("unexpected error", exc_info=error)
+    return f"internal error ({type(error).__name__}): see the manager's log"
 
 
 def _plain_values(_: WrappedLogger, __: str, event: EventDict) -> EventDict:

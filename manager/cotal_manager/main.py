@@ -4,7 +4,9 @@ import contextlib
 import inspect
 import json
 import os
+import resource
 import sys
+from pathlib import Path
 from typing import Annotated, Any
 
 import anyio
@@ -14,6 +16,7 @@ from cotal import entry, files
 from cotal.errors import Code, CotalError
 from cotal.home import Home
 from cotal.text import format_duration
+from cotal_keeper.procfs import RLIMIT_LOCKS
 from cotal_manager import claim, log, settings
 from cotal_manager.daemon import Daemon
 from cotal_manager.service import monitoring
@@ -50,6 +53,7 @@ def run(
         monitoring.listen(chosen.metrics_host, chosen.metrics_port) if chosen.metrics_port else None
     )
     claimed = claim.claim(place, chosen.broker_port, chosen.credential_ttl)
+    _leave_agents_tree(place)
     log.configure(chosen.log_format)
     if detached:
         log.redirect(place.own_log("manager"))
@@ -68,15 +72,23 @@ def run(
 
 
 def _check_broker_port(home: Home, remembered: int | None, wanted: int | None) -> None:
-    if files.lock_holder(home.lock("broker")) is None:
-        if port := wanted or remembered:
-            broker.check_port(port)
-    elif wanted not in (None, remembered):
+    broker_runs = files.lock_holder(home.lock("broker")) is not None
+    keeper_runs = files.lock_holder(home.lock("keeper")) is not None
+    if wanted not in (None, remembered) and (broker_runs or keeper_runs):
         raise CotalError(
             Code.CONFLICT,
-            f"this home's broker is running on port {remembered}, not {wanted}",
-            "run `cotal down --with-agents` first: agents keep the address that they were given",
+            f"this home's agents have been given port {remembered}, not {wanted}",
+            "run `cotal down --with-agents` first; they come back with the new address",
         )
+    if not broker_runs and (port := wanted or remembered):
+        broker.check_port(port)
+
+
+def _leave_agents_tree(home: Home) -> None:
+    """Started by one of this home's own agents, the manager must not be ended along with it."""
+    if Path(os.environ.get("NATS_CREDS", "")).parent == home.creds:
+        _, hard = resource.getrlimit(RLIMIT_LOCKS)
+        resource.setrlimit(RLIMIT_LOCKS, (hard, hard))
 
 
 def _report() -> None:

@@ -3,7 +3,7 @@
 import difflib
 import os
 import tomllib
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, ValidationError
@@ -32,13 +32,13 @@ def _duration(minimum_s: float) -> BeforeValidator:
     return BeforeValidator(parse)
 
 
-def _unless(word: str, then: Callable[[Any], Any]) -> BeforeValidator:
-    return BeforeValidator(lambda value: None if value in (None, word) else then(value))
+def _unless_off(value: object) -> object:
+    return None if value is False or value == "off" else value
 
 
-def _not_a_switch(value: object) -> object:
-    if isinstance(value, bool):
-        raise ValueError("must be a number")
+def _whole_number(value: object) -> object:
+    if isinstance(value, bool) or (isinstance(value, str) and not value.strip().isdecimal()):
+        raise ValueError(f"{quoted(str(value))} is not a whole number")
     return value
 
 
@@ -49,8 +49,8 @@ def _three(value: object) -> object:
     return items
 
 
-Amount = Annotated[int, Field(ge=1, le=10_000), BeforeValidator(_not_a_switch)]
-Port = Annotated[int, Field(ge=1, le=65535), BeforeValidator(_not_a_switch)]
+Amount = Annotated[int, Field(ge=1, le=10_000), BeforeValidator(_whole_number)]
+Port = Annotated[int, Field(ge=1, le=65535), BeforeValidator(_whole_number)]
 Seconds = Annotated[float, _duration(0.01)]
 
 
@@ -73,7 +73,7 @@ class Settings(BaseSettings):
     retry_delays: Annotated[tuple[Seconds, ...], NoDecode, BeforeValidator(_three)] = Field(
         (1, 5, 30), description="Waits after the first, second and third failed attempt."
     )
-    rearm_after: Annotated[Seconds | None, _unless("off", str)] = Field(
+    rearm_after: Annotated[Seconds | None, BeforeValidator(_unless_off)] = Field(
         None, description="Give an exhausted alias a fresh budget after this long, or `off`."
     )
     cleanup_timeout: Seconds = Field(60, description="How long a cleanup command may run.")

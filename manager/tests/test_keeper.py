@@ -243,6 +243,12 @@ def test_a_cleanup_that_times_out_is_ended_whole(manager):
     assert manager.others() == []
 
 
+def test_a_timer_beyond_what_epoll_takes_does_not_end_the_keeper(manager):
+    manager.clean("true", timeout_s=365 * 86400)()
+    manager.start("echo alive")
+    assert manager.finished() == "alive\n"
+
+
 def test_a_cleanup_whose_directory_is_gone_runs_in_an_empty_one(manager):
     manager.clean("ls -A; pwd", cwd="/no/such")()
     assert manager.output() == f"{manager.home.run}/empty\n"

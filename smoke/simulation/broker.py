@@ -8,6 +8,8 @@ class Broker:
     def __init__(self, on_write=lambda key, before, after: None, survives_push=lambda: False):
         self.entries, self.sequence = {}, 0
         self.refused, self.connected = frozenset(), set()
+        self.once_refused = set()
+        """A push that arrives late undoes newer ones, until the next recheck."""
         self._on_write = on_write
         self._survives_push = survives_push
 
@@ -37,6 +39,7 @@ class Broker:
 
     def push(self, actors):
         self.refused = frozenset(actors)
+        self.once_refused |= self.refused
         if not self._survives_push():
             self.connected -= self.refused
 
@@ -44,6 +47,9 @@ class Broker:
 class MemoryBucket:
     def __init__(self, broker, wire):
         self._broker, self._wire = broker, wire
+
+    async def open(self):
+        await self._wire.call(lambda: None)
 
     async def get(self, key):
         return await self._wire.call(lambda: self._broker.get(key))

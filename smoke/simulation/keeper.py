@@ -71,7 +71,9 @@ class Keeper:
         self._doom(alias, Fate.ENDED)
         return self._gone[uid]
 
-    def clean(self, uid, program):
+    def clean(self, alias, uid, program):
+        if alias in self.seats and self.find(alias, uid) is None:
+            return
         if not self._witness.cleaning(uid, program):
             raise _refused("the cleanup command exited with code 1")
 
@@ -195,7 +197,7 @@ class MemoryLink:
 
     async def clean(self, alias, uid, program, timeout_s):
         # One connection keeps its order, so this cannot arrive after the `forget` that follows it.
-        await self._ask(lambda: self._keeper.clean(uid, program), may_be_late=False)
+        await self._ask(lambda: self._keeper.clean(alias, uid, program), may_be_late=False)
 
     async def forget(self, alias, uid):
         await self._ask(lambda: self._keeper.forget(alias, uid))

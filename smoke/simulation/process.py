@@ -2,6 +2,7 @@
 
 import contextlib
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 import anyio
@@ -30,7 +31,9 @@ from smoke.simulation.world import INSTANCE
 SWEEP_INTERVAL_S = 60
 _LEASE_S = 30
 _DRAIN_S = 30
-_ENVIRONMENT = Environment(Home(Path("/home")), Identity(INSTANCE, "default", "host", 1), {})
+_ENVIRONMENT = Environment(
+    Home(Path("/home")), Identity(INSTANCE, "default", "host", 1, "/home"), {}
+)
 
 
 def clock():
@@ -65,6 +68,7 @@ class Process:
                 store.revocations, MemoryServers(world.broker, wire(Unreachable)), clock, 86400, 0
             ),
             environment=_ENVIRONMENT,
+            make_durable=anyio.lowlevel.checkpoint,
             remove_logs=lambda alias: None,
             now=now,
             on_retired=lambda seconds: None,
@@ -94,9 +98,12 @@ class Process:
         )
         while not ports.tenure.held:
             with contextlib.suppress(CotalError):
+                await ports.store.open()
                 await ports.tenure.renew()
-        tasks.start_soon(ports.tenure.keep, lambda: fleet.sweeper.start(SweepKind.PERIODIC))
+        on_regained = partial(fleet.sweeper.start, SweepKind.PERIODIC)
+        tasks.start_soon(ports.tenure.keep, ports.store.open, on_regained)
         tasks.start_soon(ports.revoker.run)
+        ports.revoker.recheck()
         fleet.sweeper.start(SweepKind.STARTUP)
         tasks.start_soon(fleet.sweeper.repeat, SWEEP_INTERVAL_S)
         self.fleet = fleet

@@ -135,17 +135,17 @@ class _Scenario:
             self.world.require(gone, "a stop that succeeds has retired the lifecycle")
 
         if self._random.random() < 0.7:
-            self._command("stop", messages.StopInput(names=[alias]), succeeded)
+            self._command("stop", messages.Selection(names=[alias]), succeeded)
         else:
             self._command("remove", messages.Names(names=[alias]), succeeded)
 
     async def _other_command(self, alias):
         method, request = self._random.choice(
             [
-                ("start", messages.Names(names=[alias])),
-                ("restart", messages.Names(names=[alias])),
-                ("restart", messages.Names(names=list(ALIASES))),
-                ("stop", messages.StopInput(all=True)),
+                ("start", messages.Selection(names=[alias])),
+                ("restart", messages.Selection(names=[alias])),
+                ("restart", messages.Selection(names=list(ALIASES))),
+                ("stop", messages.Selection(all=True)),
                 ("hold", messages.HoldInput(name=alias)),
                 ("release", messages.Name(name=alias)),
                 ("reconcile", messages.ReconcileInput()),

@@ -157,7 +157,7 @@ class World(Witness):
         self.require(seat is None or seat.activity is Activity.GONE, "retired: no process")
         self.require(slot.actor not in self.broker.connected, "retired: no connection")
         self.require(uid not in self.creds_files, "retired: no credential file")
-        self.require(slot.actor in self.broker.refused, "retired: credential revoked")
+        self.require(slot.actor in self.broker.once_refused, "retired: credential revoked")
         excused = slot.launch.cleanup is None or slot.skip_cleanup
         self.require(excused or uid in self.cleaned, "retired: cleanup done")
         self.require(seat is None or slot.last_exit is not None, "retired: exit status kept")

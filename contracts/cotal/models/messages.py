@@ -34,7 +34,7 @@ class Spawned(Agent):
     """False if the agent already ran this spec."""
 
 
-class StopInput(Wire):
+class Selection(Wire):
     names: Annotated[list[Alias], Field(max_length=MAX_NAMES)] = Field(default_factory=list)
     all: bool = False
 

@@ -60,8 +60,6 @@ class Launch:
 class Retire:
     slot: Slot
     cause: Cause
-    displaced: bool
-    """Another lifecycle's seat runs under the alias, so the cleanup command would hit that one."""
 
 
 @dataclass(frozen=True)
@@ -135,7 +133,7 @@ class Planner:
             if slot.instance != self.instance:
                 return Leave()
             if slot.phase is not Phase.ACTIVE:
-                return _retire(slot, seat, slot.cause or Cause.INTERRUPTED)
+                return _retire(slot, slot.cause or Cause.INTERRUPTED)
         if isinstance(spec, Unreadable):
             return Corrupt(f"the spec row is unreadable: {spec.problem}")
         if seat is NoAnswer.NOT_YET:
@@ -164,24 +162,24 @@ class Planner:
 
 def _plan_active(slot: Slot, spec: Spec | None, seat: Seat | NoAnswer | None) -> Plan:
     if isinstance(seat, Seat) and seat.uid != slot.lifecycle_uid:
-        return _retire(slot, seat, Cause.LOST)
+        return _retire(slot, Cause.LOST)
     if spec is None or spec.run < slot.run:
         return RebuildSpec(slot)
     if spec.desired is not Desired.RUNNING:
-        return _retire(slot, seat, Cause.STOPPED)
+        return _retire(slot, Cause.STOPPED)
     if spec.run != slot.run:
-        return _retire(slot, seat, Cause.REPLACED)
+        return _retire(slot, Cause.REPLACED)
     if isinstance(seat, NoAnswer):
         return CannotTell()
     if seat is not None and seat.fate is None:
         return Leave()
-    return _retire(slot, seat, cause_of(seat.fate if seat else None))
+    return _retire(slot, cause_of(seat.fate if seat else None))
 
 
-def _retire(slot: Slot, seat: Seat | NoAnswer | None, cause: Cause) -> Plan:
+def _retire(slot: Slot, cause: Cause) -> Plan:
     if slot.foreign_freeze is not None:
         return Frozen(slot.foreign_freeze)
-    return Retire(slot, cause, displaced=isinstance(seat, Seat) and seat.uid != slot.lifecycle_uid)
+    return Retire(slot, cause)
 
 
 def next_launch(slot: Slot | None, spec: Spec, now: datetime) -> Launch | BackOff | Leave:

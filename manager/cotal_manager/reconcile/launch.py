@@ -66,16 +66,17 @@ class Launcher:
             with self._room(spec.alias, check=plan.first_of_run):
                 ports.issuer.issue(slot, key)
                 await ports.seats.start(self._order(slot, must_start=plan.first_of_run))
-        except CotalError as error:
-            if error.code != Code.CANNOT_START:
+        except (CotalError, OSError) as error:
+            if isinstance(error, CotalError) and error.code != Code.CANNOT_START:
                 raise
-            log.warning("cannot start", alias=slot.alias, error=error.message)
+            # Sure to have started nothing, and as sure to fail again: a retry would only mint more.
+            log.warning("cannot start", alias=slot.alias, error=str(error))
             await case.advance(
                 slot,
                 phase=Phase.TERMINALIZING,
                 frozen_by=slot.retirement,
                 cause=Cause.CANNOT_START,
-                detail=error.message,
+                detail=str(error),
                 skip_cleanup=True,
             )
             return

@@ -1,6 +1,6 @@
 """What reconciliation needs from outside. The simulation passes stand-ins for some of it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Protocol
@@ -59,6 +59,8 @@ class Ports:
     issuer: Issuer
     revoker: Revoker
     environment: Environment
+    make_durable: Callable[[], Awaitable[None]]
+    """Puts every acknowledged write on the disk."""
     remove_logs: Callable[[str], None]
     now: Callable[[], datetime]
     on_retired: Callable[[float], None]

@@ -9,6 +9,7 @@ from cotal_manager.lifecycle.intents import spec_of
 from cotal_manager.lifecycle.rows import Slot
 from cotal_manager.log import log
 from cotal_manager.reconcile.case import Case
+from cotal_manager.reconcile.retire import forget_seat
 
 
 async def rebuild_slot(case: Case, seat: Seat) -> None:
@@ -35,7 +36,7 @@ async def release_seat(case: Case, seat: Seat) -> None:
     """What a retirement leaves undone if it is cut short after its last write."""
     await case.ports.seats.end(seat.alias, seat.uid, 0)
     case.ports.issuer.withdraw(seat.uid)
-    await case.ports.seats.forget(seat.alias, seat.uid)
+    await forget_seat(case, seat.uid)
 
 
 async def prune(case: Case) -> None:

@@ -23,7 +23,6 @@ async def retire(case: Case, plan: planner.Retire) -> None:
         frozen_by=plan.slot.retirement,
         finished_step=plan.slot.finished_step or Step.FREEZE,
         cause=plan.cause,
-        skip_cleanup=plan.slot.skip_cleanup or plan.displaced,
     )
     if slot.next_step in (Step.END_SEAT, Step.REVOKE):
         slot = await _end_and_revoke(case, slot)
@@ -37,8 +36,15 @@ async def retire(case: Case, plan: planner.Retire) -> None:
     )
     log.info("retired", alias=slot.alias, operation=slot.retirement.id, cause=slot.cause)
     ports.on_retired(anyio.current_time() - began)
-    # Last: until the row holds the exit status, the keeper's record is its only copy.
-    await ports.seats.forget(slot.alias, slot.lifecycle_uid)
+    await forget_seat(case, slot.lifecycle_uid)
+
+
+async def forget_seat(case: Case, uid: str) -> None:
+    """Last of all: until the row holds the exit status, the keeper's record is its only copy."""
+    if case.slot is not None and case.slot.cause is Cause.FINISHED:
+        # With neither row nor record after a power cut, a finished job would be run again.
+        await case.ports.make_durable()
+    await case.ports.seats.forget(case.seen.alias, uid)
 
 
 async def _end_and_revoke(case: Case, slot: Slot) -> Slot:

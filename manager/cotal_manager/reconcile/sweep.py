@@ -12,11 +12,10 @@ from anyio.abc import TaskGroup
 
 from cotal.models.status import Disposition, Sweep, SweepKind
 from cotal_manager.lifecycle.planner import Defer, Leave, NoAnswer, Planner
-from cotal_manager.log import log
+from cotal_manager.log import describe, log
 from cotal_manager.reconcile.case import Case
 from cotal_manager.reconcile.listing import Listing
 from cotal_manager.reconcile.ports import Ports
-from cotal_manager.redrive.attempt import describe
 from cotal_manager.redrive.engine import Engine
 from cotal_manager.redrive.findings import Outcome
 from cotal_manager.redrive.gate import Fenced, Gate
@@ -61,6 +60,8 @@ class Sweeper:
         self._last: _Tally | None = None
         self._startup_pending = True
         """Until the startup sweep has looked at the seats, it covers an adoption too."""
+        self._dispatching = 0
+        """Sweeps that are listing, or have aliases waiting for a place."""
         self.running = 0
 
     @property
@@ -90,7 +91,7 @@ class Sweeper:
         with self._gate.waiting():
             while True:
                 await anyio.sleep(interval_s)
-                if not self.running:
+                if not self._dispatching:
                     self.start(SweepKind.PERIODIC)
 
     def _begin(self, kind: SweepKind) -> _Tally:
@@ -127,9 +128,10 @@ class Sweeper:
     async def _sweep(self, tally: _Tally) -> bool:
         """False if the rows could not be listed."""
         began, aliases = anyio.current_time(), None
+        self._dispatching += 1
         with self._gate.waiting():
             try:
-                aliases = self._select(await Listing.read(self._ports.store))
+                aliases = self._select(await Listing.read(self._ports.store), tally.kind)
                 tally.error = None
             except Exception as error:
                 tally.error = f"cannot list the slots: {describe(error)}"
@@ -139,6 +141,7 @@ class Sweeper:
                 for alias in aliases or ():
                     await self._places.acquire()
                     flights.start_soon(self._drive, alias, tally)
+            self._dispatching -= 1
         if self._gate.closed and (aliases is None or tally.attempted < len(aliases)):
             tally.error = tally.error or Fenced().message
         tally.completed_at = self._ports.now()
@@ -153,7 +156,7 @@ class Sweeper:
         )
         return aliases is not None
 
-    def _select(self, listing: Listing) -> list[str]:
+    def _select(self, listing: Listing, kind: SweepKind) -> list[str]:
         seats, now = self._ports.seats, self._ports.now()
         wanted = {
             seen.alias
@@ -167,6 +170,9 @@ class Sweeper:
                 wanted.discard(trouble.key)
             if trouble.disposition.needs_operator and trouble.key not in wanted:
                 self._engine.trigger(trouble.key)
+        if kind is SweepKind.PERIODIC:
+            # Joining a slow flight at every interval would fill the places with waiters.
+            return sorted(alias for alias in wanted if not self._engine.is_in_flight(alias))
         return sorted(wanted)
 
     async def _drive(self, alias: str, tally: _Tally) -> None:

@@ -4,9 +4,8 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Generic, assert_never
 
-from cotal.errors import CotalError
 from cotal.models.status import Disposition
-from cotal_manager.log import log
+from cotal_manager.log import describe
 from cotal_manager.redrive.findings import (
     About,
     Act,
@@ -117,10 +116,3 @@ class Attempts(Generic[About]):
         message = describe(error) if error else before.last_error if before else ""
         delay_s = self._ledger.fail(key, message, about, bound_to)
         return Paused(Outcome.EXHAUSTED if delay_s is None else Outcome.RETRY_SCHEDULED, delay_s)
-
-
-def describe(error: Exception) -> str:
-    if isinstance(error, CotalError | OSError):
-        return str(error)
-    log.error("unexpected error", exc_info=error)
-    return f"internal error ({type(error).__name__}): see the manager's log"

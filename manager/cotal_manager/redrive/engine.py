@@ -75,6 +75,9 @@ class Engine(Generic[About]):
         self._on_attempt = on_attempt
         self._flights: dict[str, _Flight] = {}
 
+    def is_in_flight(self, key: str) -> bool:
+        return key in self._flights
+
     def trigger(self, key: str) -> None:
         """Make sure that a read of `key` begins after now, or that a retry of it is scheduled."""
         self._join(key)

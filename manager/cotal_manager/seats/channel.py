@@ -14,6 +14,8 @@ from cotal_keeper.protocol import Frame
 
 SILENCE_S = 3.0
 
+_CATCH_UP_S = 0.1
+
 
 class KeeperSilent(CotalError):
     """No answer. What was asked may have been done, or may yet be."""
@@ -75,11 +77,12 @@ class Channel:
         try:
             while not self._closed and not call.answered.is_set():
                 progress = self._last_answer
-                with anyio.move_on_after(takes_s + SILENCE_S):
-                    await call.answered.wait()
-                    break
+                # Twice: if it was this process that stalled, the answer is there, but unread.
+                for wait_s in (takes_s + SILENCE_S, _CATCH_UP_S):
+                    with anyio.move_on_after(wait_s):
+                        await call.answered.wait()
                 # A keeper that is still answering earlier requests is busy, not silent.
-                if not progress < self._last_answer < number:
+                if not call.answered.is_set() and not progress < self._last_answer < number:
                     self.silent = self.silent or not takes_s
                     waited = format_duration(takes_s + SILENCE_S)
                     raise KeeperSilent(f"the keeper did not answer `{request['op']}` in {waited}")

@@ -21,6 +21,8 @@ from cotal_manager.service.changes import Changes
 
 SpecIntent = Callable[[Observation], Spec | None]
 
+_MAX_NAMED = 20
+
 
 class Actions:
     def __init__(self, fleet: Fleet, view: Callable[[Observation], Agent]) -> None:
@@ -33,22 +35,32 @@ class Actions:
         (spawned,) = await self._changes.each([request.name], partial(self._spawn, request.launch))
         return spawned
 
-    async def start(self, request: messages.Names) -> messages.Agents:
-        return await self._start_all(request.names, intents.start)
+    async def start(self, request: messages.Selection) -> messages.Agents:
+        names = await self._select(request, unless=views.is_gone)
+        return await self._start_all(names, intents.start)
 
-    async def restart(self, request: messages.Names) -> messages.Agents:
-        return await self._start_all(request.names, intents.restart)
+    async def restart(self, request: messages.Selection) -> messages.Agents:
+        names = await self._select(request, unless=views.is_stopped)
+        return await self._start_all(names, intents.restart)
 
-    async def stop(self, request: messages.StopInput) -> messages.Agents:
+    async def stop(self, request: messages.Selection) -> messages.Agents:
         if not request.all:
             return await self._stop_all(request.names, intents.stop)
 
         async def stop_one(alias: str) -> Agent:
             return await self._stop(await self._changes.read(alias), intents.stop)
 
-        everything = (await Listing.read(self._ports.store)).observe({}, None)
-        names = [seen.alias for seen in everything if not views.is_stopped(seen)]
+        # Not checked first: one name that cannot be stopped must not keep the rest running.
+        names = await self._select(request, unless=views.is_stopped)
         return messages.Agents(agents=await self._changes.each(names, stop_one))
+
+    async def _select(
+        self, request: messages.Selection, unless: Callable[[Observation], bool]
+    ) -> list[str]:
+        if not request.all:
+            return request.names
+        everything = (await Listing.read(self._ports.store)).observe({}, None)
+        return [seen.alias for seen in everything if not unless(seen)]
 
     async def remove(self, request: messages.Names) -> messages.Agents:
         return await self._stop_all(request.names, intents.remove)
@@ -68,10 +80,15 @@ class Actions:
             await self._changes.each([request.name], partial(self._rearm, request))
             return messages.Reconciled(static_reconciliation=self._fleet.reconciliation())
         sweep = await self._fleet.sweeper.sweep_now()
-        if sweep.error or sweep.failed:
-            message = sweep.error or f"{sweep.failed} of {sweep.attempted} aliases failed"
-            raise CotalError(Code.FAILED, f"the sweep: {message}", "see `cotal status`")
-        return messages.Reconciled(static_reconciliation=self._fleet.reconciliation())
+        after = self._fleet.reconciliation()
+        unresolved = [f"{f.alias} ({f.disposition})" for f in after.failures if not f.recovered_at]
+        if sweep.error or unresolved:
+            why = sweep.error or f"unresolved: {', '.join(unresolved[:_MAX_NAMED])}"
+            counts = (
+                f"attempted={sweep.attempted} succeeded={sweep.succeeded} failed={sweep.failed}"
+            )
+            raise CotalError(Code.FAILED, f"sweep {counts}; {why}", "see `cotal status`")
+        return messages.Reconciled(static_reconciliation=after)
 
     async def _spawn(self, launch: Launch, alias: str) -> messages.Spawned:
         case = await self._changes.read(alias)
@@ -118,13 +135,12 @@ class Actions:
         spec = written if isinstance(written, Spec) else intents.existing(before.seen)[1]
         case = await self._changes.settle(alias)
         slot = case.slot
-        if slot is None or slot.run < spec.run or slot.phase is Phase.PROVISIONING:
+        if slot is None or slot.run < spec.run:
             raise self._changes.stuck(alias, "started")
         if slot.cause is Cause.CANNOT_START:
             raise _cannot_start(alias, slot.detail or "")
-        if slot.cause is Cause.INTERRUPTED or (
-            slot.phase is Phase.ACTIVE and self._fleet.failure(alias)
-        ):
+        adopted = slot.phase is Phase.ACTIVE and self._fleet.failure(alias) is None
+        if not adopted and slot.cause is not Cause.FINISHED:
             raise self._changes.stuck(alias, "started")
         return self._view(case.seen)
 

@@ -7,6 +7,7 @@ import anyio
 
 from cotal.errors import Code, CotalError, ExitCode
 from cotal.models.agents import Phase
+from cotal_keeper.protocol import Activity
 from cotal_manager.lifecycle.planner import Observation
 from cotal_manager.lifecycle.rows import Slot, Spec
 from cotal_manager.reconcile.case import Case
@@ -56,6 +57,10 @@ class Changes:
                 self._fleet.engine.trigger(alias)
                 raise
             else:
+                trouble = self._fleet.engine.ledger.unresolved(alias)
+                if trouble is not None and trouble.bound_to is None:
+                    # What used up the budget was a read or a launch. This is other work.
+                    self._fleet.engine.rearm(alias)
                 self._fleet.engine.trigger(alias)
                 return case, row
         raise CotalError(Code.CONFLICT, f"other writers keep changing {alias}", "try again")
@@ -76,12 +81,12 @@ class Changes:
             )
         failure = self._fleet.failure(alias)
         if failure is None:
-            message = f"{alias} has not {goal}: another command overtook this one"
+            message = f"{alias} has not {goal}: another command or a fault overtook this one"
             return CotalError(Code.CONFLICT, message, f"see `cotal inspect {alias}`")
         return CotalError(
             Code.FAILED if failure.disposition.startswith("retry") else Code.REFUSED,
             f"{alias} has not {goal} ({failure.disposition}): {failure.last_error}",
-            failure.remedy or f"it will be tried again; see `cotal inspect {alias}`",
+            f"the request is recorded; {failure.remedy or 'it will be tried again'}",
         )
 
     async def each(self, aliases: Iterable[str], act: Callable[[str], Awaitable[T]]) -> list[T]:
@@ -106,15 +111,18 @@ class Changes:
         return [results[alias] for alias in aliases]
 
     def _timed_out(self, alias: str) -> CotalError:
-        failure = self._fleet.failure(alias)
-        blocker = self._ports.tenure.problem or (failure and failure.last_error)
-        if not blocker and not self._ports.seats.adopted:
-            blocker = "the keeper does not answer"
-        return CotalError(
-            Code.TIMEOUT,
-            f"timed out waiting for {alias}" + (f": {blocker}" if blocker else ""),
-            f"whatever was recorded is still carried out; see `cotal inspect {alias}`",
-        )
+        failure, seat = self._fleet.failure(alias), self._ports.seats.known.get(alias)
+        blocker, remedy = "", f"what was recorded is still carried out; see `cotal inspect {alias}`"
+        if problem := self._ports.tenure.problem:
+            blocker = f": {problem}"
+            remedy = "it may not be recorded: see `cotal status --components`, then repeat it"
+        elif failure is not None:
+            blocker = f": {failure.last_error}"
+        elif not self._ports.seats.adopted:
+            blocker = ": the keeper does not answer"
+        elif seat is not None and seat.activity is Activity.ENDING:
+            blocker = ": its processes have not ended yet"
+        return CotalError(Code.TIMEOUT, f"timed out waiting for {alias}{blocker}", remedy)
 
     async def _wait(self, until: Callable[[], Awaitable[None]]) -> None:
         with self._fleet.gate.waiting():

@@ -23,8 +23,7 @@ from cotal.errors import Code, CotalError
 from cotal.home import Identity
 from cotal.text import format_duration
 from cotal_manager.bus import Connection, Link, Unreachable
-from cotal_manager.log import log
-from cotal_manager.redrive.attempt import describe
+from cotal_manager.log import describe, log
 from cotal_manager.redrive.gate import Fenced, Gate
 from cotal_manager.service import wire
 

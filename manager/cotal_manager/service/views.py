@@ -12,7 +12,7 @@ from cotal_manager.lifecycle.planner import NoAnswer, Observation
 from cotal_manager.lifecycle.rows import HOLD, Cause, Desired, Slot, Spec, Step, Unreadable
 
 _WAITS_FOR = {
-    Step.END_SEAT: "waiting for its processes to end, then for its credential to be refused",
+    Step.END_SEAT: "waiting for its processes to end and its credential to be refused",
     Step.REVOKE: "waiting for its credential to be refused",
     Step.CLEAN_UP: "waiting for its cleanup command",
 }
@@ -130,7 +130,10 @@ def _free(slot: Slot | None, spec: Spec | None, now: datetime) -> dict[str, Any]
         return {"state": State.STOPPED}
     plan = planner.next_launch(slot, spec, now)
     if isinstance(plan, planner.BackOff):
-        return {"state": State.BACKOFF, "next_start_at": plan.until, "note": "its seat was lost"}
+        why = (
+            "its seat was lost" if slot and slot.cause is Cause.LOST else "its launch was cut short"
+        )
+        return {"state": State.BACKOFF, "next_start_at": plan.until, "note": why}
     if slot is None or isinstance(plan, planner.Launch):
         return {"state": State.STARTING}
     if slot.cause is Cause.FINISHED and slot.last_exit is not None and slot.last_exit.code == 0:

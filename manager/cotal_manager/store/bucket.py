@@ -23,6 +23,9 @@ class Conflict(CotalError):
 class Bucket(Protocol):
     """Any call may raise `Unreachable`. A write that does may have landed, or may yet land."""
 
+    async def open(self) -> None:
+        """Create it if it is missing."""
+
     async def get(self, key: str) -> Entry:
         """From the stream's leader."""
 

@@ -40,7 +40,6 @@ class JetStreamBucket:
         self._root = f"$KV.{name}."
 
     async def open(self) -> None:
-        """Create the bucket if it is missing."""
         try:
             await self._api(f"STREAM.INFO.{self._stream}")
         except ApiError as error:

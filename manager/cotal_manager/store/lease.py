@@ -1,6 +1,6 @@
 """This instance's lease: the proof that it can write, and that no copy of its home serves too."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 import anyio
 
@@ -12,6 +12,7 @@ from cotal_manager.store.rows import Lease
 from cotal_manager.store.table import Table
 
 _RENEWALS_PER_LEASE = 3
+_RETRY_S = 0.25
 
 
 class Contested(CotalError):
@@ -69,26 +70,31 @@ class Tenure:
         self._renewed.set()
         self._renewed = anyio.Event()
 
-    async def keep(self, on_regained: Callable[[], None]) -> None:
-        pause_s = period_s = self._lifetime_s / _RENEWALS_PER_LEASE
+    async def keep(
+        self, reopen: Callable[[], Awaitable[None]], on_regained: Callable[[], None]
+    ) -> None:
+        """After a failure the store is opened again first, since it may have been lost."""
+        period_s, failed = self._lifetime_s / _RENEWALS_PER_LEASE, False
         while True:
-            await anyio.sleep(pause_s)
+            # Counted from when the last renewal was sent: a slow one has used part of its lease.
+            due = self._held_until - self._lifetime_s + period_s
+            await anyio.sleep(_RETRY_S if failed else max(0, due - anyio.current_time()))
             held_until = self._held_until
             try:
+                if failed:
+                    await reopen()
                 await self.renew()
             except CotalError as error:
                 if isinstance(error, Conflict):
                     self._held_until = float("-inf")
                 if error.message != self._last_error:
                     log.warning("cannot renew the lease", error=error.message)
-                self._last_error, pause_s = error.message, min(period_s, 0.25)
+                self._last_error, failed = error.message, True
                 continue
-            # A slow renewal has used up part of the lease that it bought.
-            pause_s = self._held_until - 2 * period_s - anyio.current_time()
-            pause_s = max(0, pause_s)
-            if held_until <= anyio.current_time():
+            if failed or held_until <= anyio.current_time():
                 log.info("regained the lease")
                 on_regained()
+            failed = False
 
     async def release(self) -> None:
         self._held_until = float("-inf")

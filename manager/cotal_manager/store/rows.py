@@ -34,8 +34,9 @@ class Store:
         self.leases = Table(bucket, "lease", Lease)
         self.revocations = Table(bucket, "revocations", Revocations)
 
-    async def check_format(self) -> None:
-        """Stamp a new store. Refuse, untouched, one that a later release wrote."""
+    async def open(self) -> None:
+        """Create and stamp a missing store. Refuse, untouched, one that a later release wrote."""
+        await self._bucket.open()
         stamp = await self._bucket.get(FORMAT_KEY)
         if stamp.data is None:
             data = json.dumps({"format": STORE_FORMAT}).encode()

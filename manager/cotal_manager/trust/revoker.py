@@ -1,5 +1,6 @@
 """Revocation in batches: written to one row, pushed, and verified on every server."""
 
+import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -8,7 +9,7 @@ import anyio
 
 from cotal.errors import Code, CotalError
 from cotal_manager.lifecycle.rows import Unreadable
-from cotal_manager.log import log
+from cotal_manager.log import describe, log
 from cotal_manager.store.bucket import Conflict
 from cotal_manager.store.rows import Revocations
 from cotal_manager.store.table import Table
@@ -34,7 +35,7 @@ class Servers(Protocol):
 class _Batch:
     actors: set[str] = field(default_factory=set)
     done: anyio.Event = field(default_factory=anyio.Event)
-    error: CotalError | None = None
+    error: str | None = None
 
 
 class Revoker:
@@ -53,6 +54,8 @@ class Revoker:
         self._earlier_expire = earlier_credentials_expire
         self._next = _Batch()
         self._wanted = anyio.Event()
+        self._newest_seen = math.inf
+        """The highest `issued_at` read. A new process cannot know it, and so trusts no row."""
         self.entries = 0
 
     async def revoke(self, actor: str) -> None:
@@ -65,7 +68,7 @@ class Revoker:
         self._wanted.set()
         await batch.done.wait()
         if batch.error is not None:
-            raise CotalError(batch.error.code, batch.error.message, batch.error.remedy)
+            raise CotalError(Code.FAILED, batch.error, "run `cotal status --components`")
 
     def recheck(self) -> None:
         """For when a server has returned, perhaps with an older list."""
@@ -78,39 +81,44 @@ class Revoker:
                 await self._wanted.wait()
             batch, self._next, self._wanted = self._next, _Batch(), anyio.Event()
             try:
-                await self._enforce(await self._record(batch.actors), push=bool(batch.actors))
-            except CotalError as error:
-                batch.error = error
+                await self._enforce(*await self._record(batch.actors))
+            except Exception as error:
+                batch.error = describe(error)
                 if not batch.actors:
-                    log.warning("cannot recheck the revocations", error=error.message)
+                    log.warning("cannot recheck the revocations", error=batch.error)
             batch.done.set()
 
-    async def _record(self, actors: set[str]) -> Revocations:
+    async def _record(self, asked: set[str]) -> tuple[Revocations, bool]:
+        """The list, and whether it has changed."""
+        enforced: frozenset[str] = frozenset()
         for _ in range(_MAX_WRITES):
             row, revision = await self._table.read(_KEY)
             if isinstance(row, Unreadable):
-                log.error("replacing the unreadable revocation list", error=row.problem)
-                row, actors = None, actors | (await self._servers.survey()).refused
-            now = self._clock()
-            before = row.actors if row else {}
+                log.warning("replacing the unreadable revocation list", error=row.problem)
+                row = None
+            if row is None or row.issued_at < self._newest_seen:
+                # The store may have lost data. A push of what it has would undo revocations.
+                enforced = (await self._servers.survey()).refused
+            now, before = self._clock(), row.actors if row else {}
             expiry = int(max(now + self._ttl_s, self._earlier_expire)) + _CLOCK_MARGIN_S
-            after = dict.fromkeys(actors, expiry) | {a: t for a, t in before.items() if t > now}
-            self.entries = len(after)
-            if row is not None and after == before:
-                return row
-            row = Revocations(
-                issued_at=max(int(now), row.issued_at + 1 if row else 0), actors=after
-            )
-            try:
-                await self._table.write(_KEY, row, revision)
-            except Conflict:
-                continue
-            return row
+            after = dict.fromkeys(asked | (enforced - before.keys()), expiry)
+            after |= {actor: until for actor, until in before.items() if until > now}
+            changed = row is None or after != before
+            if row is None or changed:
+                row = Revocations(
+                    issued_at=max(int(now), row.issued_at + 1 if row else 0), actors=after
+                )
+                try:
+                    await self._table.write(_KEY, row, revision)
+                except Conflict:
+                    continue
+            self.entries, self._newest_seen = len(after), row.issued_at
+            return row, changed
         raise CotalError(
             Code.FAILED, "other writers keep changing the revocation list", "try again"
         )
 
-    async def _enforce(self, listed: Revocations, *, push: bool) -> None:
+    async def _enforce(self, listed: Revocations, push: bool) -> None:
         for _ in range(_MAX_PUSHES):
             if push:
                 await self._servers.push(listed.actors, listed.issued_at)

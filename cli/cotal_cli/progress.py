@@ -1,0 +1,39 @@
+"""While a command takes long, say on standard error what it is waiting for."""
+
+import asyncio
+import contextlib
+import sys
+from collections.abc import AsyncIterator
+
+from cotal import commands
+from cotal.errors import CotalError
+from cotal.models.messages import Name
+from cotal.text import printable
+from cotal_cli.invocation import Invocation, warn
+
+_EVERY_S = 2
+_MAX_NAMES = 10
+
+
+@contextlib.asynccontextmanager
+async def reported(cli: Invocation, names: list[str]) -> AsyncIterator[None]:
+    reporter = asyncio.create_task(_report(cli, names[:_MAX_NAMES]))
+    try:
+        yield
+    except asyncio.CancelledError:
+        warn("no longer waiting; the manager carries on with what it has recorded")
+        raise
+    finally:
+        reporter.cancel()
+
+
+async def _report(cli: Invocation, names: list[str]) -> None:
+    said: dict[str, str] = {}
+    while True:
+        await asyncio.sleep(_EVERY_S)
+        for name in names:
+            with contextlib.suppress(CotalError):
+                blocker = (await cli.call(commands.INSPECT, Name(name=name))).blocker
+                if blocker and blocker != said.get(name):
+                    said[name] = blocker
+                    print(printable(f"{name}: {blocker}"), file=sys.stderr)
