@@ -135,7 +135,7 @@ def test_a_directory_with_other_peoples_logs_is_not_taken_over(site):
     assert list(site.home.root.iterdir()) == [site.home.logs]
 
 
-def test_the_stores_folder_exists_before_any_connection_so_the_broker_never_deletes_it(site):
+def test_a_new_stores_folder_survives_the_brokers_boot_so_that_no_connection_races_to_make_it(site):
     store = site.start().home.broker / "store/jetstream"
     site.kill_manager()
     kill(site.pid("broker"))
@@ -146,4 +146,4 @@ def test_the_stores_folder_exists_before_any_connection_so_the_broker_never_dele
         nowhere.bind(("127.0.0.1", 0))
         site.launch_manager("--broker-url", f"nats://127.0.0.1:{nowhere.getsockname()[1]}")
         until(lambda: site.home.own_log("broker").read_text().count("Server is ready") == 2)
-    assert (account / "streams").is_dir()
+    assert account.is_dir()

@@ -127,10 +127,11 @@ class LocalBroker:
             path = accounts / f"{key.public}.jwt"
             if not (path.exists() and keys.operator.has_signed(path.read_text(errors="replace"))):
                 files.replace(path, mint(keys).encode(), durable=False)
-        # Without this folder the server, on enabling JetStream for the account, creates it and
-        # then deletes it. Two first connections at once make it do that under a live stream.
-        streams = self._home.broker / "store/jetstream" / keys.control.public / "streams"
-        streams.mkdir(parents=True, exist_ok=True)
+        # The server enables JetStream at boot for an account whose folder is not empty. Otherwise
+        # it does so on first use, and two connections at once can make it delete a live stream.
+        store = self._home.broker / "store/jetstream" / keys.control.public
+        store.mkdir(parents=True, exist_ok=True)
+        (store / "enable-at-boot").touch()
         text = _CONFIGURATION.format(
             name=self.name,
             port=self._port,
