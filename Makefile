@@ -2,13 +2,22 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint format revision lock server
+.PHONY: demo test simulate mutants soak lint format revision lock server
 
 demo: $(READY) server  ## A real fleet in a scratch home, crashed and recovered
 	@$(BIN)/python scripts/demo.py
 
 test: $(READY) server  ## Unit and smoke tests; pass pytest's own options in ARGS
 	$(BIN)/pytest -q -n 4 --dist worksteal $(ARGS)
+
+simulate: $(READY)  ## 10,000 seeds; ARGS='--replay SEED' shows one
+	$(BIN)/python -m smoke.simulation $(ARGS)
+
+mutants: $(READY) server  ## Each deliberate fault must be caught; ARGS names some
+	$(BIN)/python -m smoke.mutants $(ARGS)
+
+soak: $(READY) server  ## Thousands of cycles, after which nothing may have grown
+	$(BIN)/pytest -q -rP --show-capture=stdout smoke/soak.py
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -1,4 +1,5 @@
 import os
+import sys
 
 import pytest
 
@@ -25,7 +26,7 @@ def sites(tmp_path, reaper):
     yield make
     for site in made:
         if site.log_file.exists():
-            print(site.log()[-20_000:])  # Shown if the test failed.
+            print(site.log()[-20_000:], file=sys.stderr)  # Shown if the test failed.
         site.close()
     for site in made:
         keeper_log = site.home.own_log("keeper")

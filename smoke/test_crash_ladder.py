@@ -58,7 +58,8 @@ def test_retirement(row, step, when):
         assert row.converge(subject="running")["subject"]["pid"] == agent["pid"]
         row.check_promises(subject="running")
     else:
-        assert row.converge(subject="stopped")["subject"]["lastExit"]["signal"] == "SIGTERM"
+        stopped = row.converge(subject="stopped")["subject"]
+        assert stopped.get("lastExit", {}).get("signal") == "SIGTERM"
         row.check_promises(subject="stopped")
 
 

@@ -152,6 +152,24 @@ async def test_a_scan_is_complete_under_concurrent_writes(real, home):
             )
 
 
+async def test_a_scan_ends_although_the_keys_that_it_expects_are_deleted_under_it(real, home):
+    async with a_broker(real, home) as broker:
+        bucket = broker.bucket
+
+        async def delete_after(round_trips, revision):
+            for _ in range(round_trips):
+                await bucket.get("u.other")
+            await bucket.delete("t.a", revision)
+
+        for attempt in range(40):
+            await bucket.put(f"u.{attempt}", b"x", 0)
+            revision = await bucket.put("t.a", b"x", 0)
+            await bucket.put(f"v.{attempt}", b"x", 0)
+            async with anyio.create_task_group() as deleter:
+                deleter.start_soon(delete_after, attempt % 4, revision)
+                assert await bucket.scan("t.") in ({}, {"a": b"x"})
+
+
 async def test_a_push_drops_and_refuses_and_the_last_push_wins(real, home):
     revoked, other = Key(Kind.USER), Key(Kind.USER)
     async with a_broker(real, home) as broker:

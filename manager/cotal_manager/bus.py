@@ -108,6 +108,23 @@ class Link:
                 # Its own time-out is only a backstop: ours also ends when the connection does.
                 return await nats.request(subject, data, 2 * self.timeout_s, headers=headers)
 
+    async def gather(self, subject: str, data: bytes, enough: Callable[[Msg], bool]) -> None:
+        """A request with many replies. Each goes to `enough`, until that returns True."""
+        done = anyio.Event()
+
+        async def receive(message: Msg) -> None:
+            if not done.is_set() and enough(message):
+                done.set()
+
+        with (await self.connection()).within(self.timeout_s) as nats:
+            inbox = await nats.subscribe(nats.new_inbox(), cb=receive)
+            try:
+                await nats.publish(subject, data, inbox.subject)
+                await done.wait()
+            finally:
+                with contextlib.suppress(nats_errors.Error):
+                    await inbox.unsubscribe()
+
     async def run(self, before_dial: Callable[[], None] = lambda: None) -> None:
         """Cancelling it closes every connection."""
         async with anyio.create_task_group() as leaving:

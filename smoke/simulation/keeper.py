@@ -24,6 +24,9 @@ class Witness:
     def gone(self, seat):
         pass
 
+    def forgetting(self, seat):
+        pass
+
     def cleaning(self, uid, program):
         """True if the command succeeds."""
         return program.argv[-1] != "exit 1"
@@ -81,6 +84,7 @@ class Keeper:
         if (seat := self.find(alias, uid)) is not None:
             if seat.activity is not Activity.GONE:
                 raise _refused("not ended")
+            self._witness.forgetting(seat)
             del self.seats[alias], self.orders[alias]
             if self.link is not None:
                 self.link.known.pop(alias, None)

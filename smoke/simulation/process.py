@@ -68,7 +68,7 @@ class Process:
                 store.revocations, MemoryServers(world.broker, wire(Unreachable)), clock, 86400, 0
             ),
             environment=_ENVIRONMENT,
-            make_durable=anyio.lowlevel.checkpoint,
+            make_durable=world.make_durable,
             remove_logs=lambda alias: None,
             now=now,
             on_retired=lambda seconds: None,

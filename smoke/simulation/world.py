@@ -6,7 +6,7 @@ import anyio
 
 from cotal.models.agents import Phase
 from cotal_keeper.protocol import Activity, Fate
-from cotal_manager.lifecycle.rows import Desired, Slot, Spec
+from cotal_manager.lifecycle.rows import Cause, Desired, Slot, Spec
 from cotal_manager.trust.keys import Key, Kind
 from smoke.simulation.broker import Broker
 from smoke.simulation.keeper import Keeper, Witness
@@ -29,6 +29,7 @@ class World(Witness):
         """By uid, in the present manager process."""
         self.refills, self.started = Counter(), Counter()
         """By alias: `reconcile NAME` commands, and processes."""
+        self._synced = 0
         self._aliases, self._runs_of_jobs = {}, Counter()
 
     def note(self, event):
@@ -89,6 +90,11 @@ class World(Witness):
         if seat.fate is Fate.HALTED:
             self._forget_runs(seat.alias)
 
+    def forgetting(self, seat):
+        if self.slot(seat.alias).cause is Cause.FINISHED:
+            on_disk = self.broker.get(f"slot.{seat.alias}").revision <= self._synced
+            self.require(on_disk, "a finished job is forgotten only once its row is on the disk")
+
     def cleaning(self, uid, program):
         alias = self._aliases[uid]
         seat = self.keeper.seats.get(alias)
@@ -113,6 +119,9 @@ class World(Witness):
             del self._runs_of_jobs[key]
 
     # The store.
+
+    async def make_durable(self):
+        self._synced = self.broker.sequence
 
     def _writing(self, key, old, new):
         kind, _, alias = key.partition(".")

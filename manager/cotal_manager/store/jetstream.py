@@ -11,6 +11,7 @@ import secrets
 from typing import Any
 
 import anyio
+from nats.aio.msg import Msg
 
 from cotal.errors import Code, CotalError
 from cotal_manager.bus import Link, Unreachable
@@ -135,29 +136,21 @@ class JetStreamBucket:
         self, consumer: str, last_sequence: int, found: dict[str, bytes | None]
     ) -> bool:
         """Add one batch to `found`. True if there may be more."""
-        batch = json.dumps({"batch": _SCAN_BATCH, "no_wait": True}).encode()
-        more, count, done = True, 0, anyio.Event()
+        more, count = False, 0
 
-        async def receive(message: Any) -> None:
+        def enough(message: Msg) -> bool:
             nonlocal more, count
-            headers = message.headers or {}
-            if message.subject.startswith(self._root):
-                found[message.subject] = None if "KV-Operation" in headers else message.data
-                count += 1
-                position = message.metadata
-                more = position.num_pending > 0 and position.sequence.stream < last_sequence
-            else:
-                more = False  # A status: nothing is left.
-            if count == _SCAN_BATCH or not more:
-                done.set()
+            if not message.subject.startswith(self._root):
+                return True  # A status: nothing is left, or the time is up.
+            deleted = "KV-Operation" in (message.headers or {})
+            found[message.subject] = None if deleted else message.data
+            count, position = count + 1, message.metadata
+            more = position.num_pending > 0 and position.sequence.stream < last_sequence
+            return count == _SCAN_BATCH or not more
 
-        with (await self._link.connection()).within(self._link.timeout_s) as nats:
-            inbox = await nats.subscribe(nats.new_inbox(), cb=receive)
-            try:
-                await nats.publish(f"$JS.API.CONSUMER.MSG.NEXT.{consumer}", batch, inbox.subject)
-                await done.wait()
-            finally:
-                await inbox.unsubscribe()
+        # On 2.9, `no_wait` alone is never answered if what was pending has been purged meanwhile.
+        pull = json.dumps({"batch": _SCAN_BATCH, "no_wait": True, "expires": _NS // 4}).encode()
+        await self._link.gather(f"$JS.API.CONSUMER.MSG.NEXT.{consumer}", pull, enough)
         return more
 
     async def _api(self, subject: str, **request: object) -> dict[str, Any]:

@@ -5,7 +5,6 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
-import anyio
 from nats.aio.msg import Msg
 
 from cotal.errors import Code, CotalError
@@ -64,24 +63,15 @@ class Roster:
 
     async def _ask_all(self, subject: str, query: dict[str, Any]) -> list[dict[str, Any]]:
         replies: dict[str, dict[str, Any]] = {}
-        complete = anyio.Event()
 
-        async def receive(message: Msg) -> None:
+        def enough(message: Msg) -> bool:
             if message.data:
                 reply = json.loads(message.data)
                 replies[reply["server"]["name"]] = reply
-                if self._names <= replies.keys():
-                    complete.set()
+            return self._names <= replies.keys()
 
-        connection = await self._system.connection()
         try:
-            with connection.within(self._system.timeout_s) as nats:
-                inbox = await nats.subscribe(nats.new_inbox(), cb=receive)
-                try:
-                    await nats.publish(subject, json.dumps(query).encode(), inbox.subject)
-                    await complete.wait()
-                finally:
-                    await inbox.unsubscribe()
+            await self._system.gather(subject, json.dumps(query).encode(), enough)
         except Unreachable:
             # A frozen or dead server is just silent, and may still hold the connection.
             silent = ", ".join(sorted(self._names - replies.keys()))

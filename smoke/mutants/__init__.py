@@ -1,0 +1,1 @@
+"""Deliberate faults in the product, each of which a named check must catch."""

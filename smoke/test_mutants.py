@@ -1,0 +1,14 @@
+"""`make mutants` is slow. This only makes sure that it has not gone stale."""
+
+import pytest
+
+from smoke.mutants.catalogue import MUTANTS, ROOT
+
+
+@pytest.mark.parametrize("mutant", MUTANTS, ids=lambda mutant: mutant.name)
+def test_a_mutant_applies_in_exactly_one_place_and_names_a_check(mutant):
+    source = (ROOT / mutant.file).read_text()
+    assert source.count(mutant.old) == 1
+    compile(source.replace(mutant.old, mutant.new), mutant.file, "exec")
+    file, _, test = mutant.check.partition("::")
+    assert f"def {test.partition('[')[0]}(" in (ROOT / file).read_text()
