@@ -30,7 +30,9 @@ def test_a_built_wheel_runs_outside_the_checkout(site):
     (next(prefix.glob("lib/*/site-packages")) / "deps.pth").write_text(
         sysconfig.get_path("purelib")
     )
-    assert str(prefix) in run(python, "-c", "import cotal; print(cotal.__file__)", cwd=site.folder)
+    site.env.pop("PYTHONPATH", None)
+    where = run(python, "-c", "import cotal; print(cotal.__file__)", cwd=site.folder, env=site.env)
+    assert str(prefix) in where
 
     def cotal(*arguments):
         return run(prefix / "bin/cotal", *arguments, env=site.env, cwd=site.folder)

@@ -256,7 +256,8 @@ class Site:
         try:
             self.run(self.connect(creds).close())
         except nats.errors.Error as error:
-            assert "Authorization Violation" in str(error)
+            # The second is what a connection that races the push is told.
+            assert "Authorization Violation" in str(error) or "Authentication Revoked" in str(error)
             return False
         return True
 
