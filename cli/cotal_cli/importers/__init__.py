@@ -1,0 +1,1 @@
+"""`cotal import`: the files of other process managers, as fleet files."""

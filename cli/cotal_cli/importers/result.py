@@ -1,0 +1,137 @@
+"""What every format is read into: agents, and notes on what they lack."""
+
+import os
+import re
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from pydantic import TypeAdapter, ValidationError
+
+from cotal.errors import Code, CotalError
+from cotal.manifest.load import MAX_FILE_BYTES
+from cotal.models import launch
+from cotal.models.fleet import MAX_AGENTS
+from cotal.text import quoted
+
+NO_EQUIVALENT = "a fleet file has no such setting"
+OWN_LOGS = "output is kept by the manager; read it with `cotal logs`"
+OWN_USER = "agents run as the manager's user"
+NOT_STARTED = "written as `replicas: 0`; raise that to run it"
+
+_VARIABLE: TypeAdapter[str] = TypeAdapter(launch.Variable)
+
+
+def folder_of(path: Path) -> Path:
+    """A pipe has no folder of its own, so the current one stands in."""
+    piped = not path.is_file() or path == Path("/dev/stdin")
+    return Path.cwd() if piped else Path(os.path.abspath(path)).parent
+
+
+@dataclass(frozen=True, order=True)
+class Place:
+    path: Path
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.path}:{self.line}"
+
+    def error(self, message: str, remedy: str = "correct the file and try again") -> CotalError:
+        return CotalError(Code.INVALID_INPUT, f"{self}: {message}", remedy)
+
+    def too_large(self, message: str) -> CotalError:
+        return CotalError(
+            Code.TOO_LARGE, f"{self}: {message}", "split the file, or make it smaller"
+        )
+
+    def integer(self, setting: str, text: str, least: int = 0) -> int:
+        text = text.removesuffix(".0")
+        if not re.fullmatch(r"[+-]?[0-9]{1,12}", text) or int(text) < least:
+            bound = "" if least < 0 else f", {least} or more"
+            raise self.error(f"{setting}: must be a whole number{bound}")
+        return int(text)
+
+
+@dataclass(frozen=True, order=True)
+class Note:
+    """It never holds a variable's value: stderr ends up in logs."""
+
+    place: Place
+    setting: str
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.setting}: {self.reason}"
+
+    def document(self) -> dict[str, str | int]:
+        where: dict[str, str | int] = {"file": str(self.place.path), "line": self.place.line}
+        return where | {"setting": self.setting, "reason": self.reason}
+
+
+@dataclass(frozen=True)
+class Agent:
+    name: str
+    """As the other tool has it, which need not be a valid alias."""
+    place: Place
+    command: str | list[str]
+    cwd: str
+    """Absolute, like `env_file`, because the fleet file may be saved anywhere."""
+    env: dict[str, str] = field(default_factory=dict)
+    env_file: str | None = None
+    replicas: int | None = None
+    restart: launch.Restart = launch.Restart.ALWAYS
+    restart_limit: launch.RestartLimit | None = None
+    stop_signal: launch.StopSignal = launch.StopSignal.TERM
+    grace_ms: int | None = None
+
+
+class Result:
+    """Limits are met as agents are added, before a count can multiply a large entry."""
+
+    def __init__(self) -> None:
+        self.agents: list[Agent] = []
+        self._notes: set[Note] = set()
+        self._processes = 0
+        self._characters = 0
+
+    @property
+    def notes(self) -> list[Note]:
+        return sorted(self._notes)
+
+    def note(self, place: Place, setting: str, reason: str) -> None:
+        self._notes.add(Note(place, setting[:200], reason))
+
+    def check_room(self, place: Place, count: int) -> None:
+        if self._processes + count > MAX_AGENTS:
+            raise place.too_large(f"with this, the fleet passes the limit of {MAX_AGENTS} agents")
+
+    def add(self, agent: Agent) -> None:
+        self.check_room(agent.place, count := agent.replicas or 1)
+        self._processes += count
+        texts = (*agent.command, *agent.env, *agent.env.values())
+        self._characters += sum(map(len, texts)) + len(agent.env)
+        if self._characters > MAX_FILE_BYTES:
+            raise fleet_too_large(agent.place)
+        env = {name: value for name, value in agent.env.items() if self._may_set(agent, name)}
+        self.agents.append(replace(agent, env=env))
+
+    def grace_ms(self, place: Place, setting: str, asked_ms: int) -> int:
+        if asked_ms > launch.MAX_GRACE_MS:
+            self.note(place, setting, "cut to the longest `grace`, 1h")
+        return min(asked_ms, launch.MAX_GRACE_MS)
+
+    def _may_set(self, agent: Agent, name: str) -> bool:
+        try:
+            _VARIABLE.validate_python(name)
+        except ValidationError:
+            reserved = name in launch.RESERVED_VARIABLES
+            why = "the manager sets it" if reserved else "it is not a variable's name"
+            shown = quoted(re.split(r"[=\s]", name)[0])
+            self.note(agent.place, f"{agent.name}.env", f"{shown} is left out: {why}")
+            return False
+        return True
+
+
+def fleet_too_large(place: Place) -> CotalError:
+    return place.too_large(
+        f"with this, the fleet file passes the limit of {MAX_FILE_BYTES >> 20} MiB"
+    )
