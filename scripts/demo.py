@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -13,9 +14,7 @@ from pathlib import Path
 from typing import Any
 
 COTAL = str(Path(sys.executable).with_name("cotal"))
-NAMES = ("alpha", "beta", "gamma")
-WORK = 'while sleep 1; do echo "$COTAL_NAME is working"; done'
-FAILS_ONCE = "test -e unlocked || { touch unlocked; echo the workspace is locked; exit 1; }"
+EXAMPLE = Path(__file__).parent.parent / "deploy" / "example"
 
 
 def say(text: str) -> None:
@@ -57,12 +56,13 @@ def reconciliation() -> str:
 
 
 def tour() -> None:
-    say("Start a fleet. The first retry waits 5 s instead of 1 s here, to give us time to look.")
-    os.environ["COTAL_RETRY_DELAYS"] = "5s,5s,30s"
-    show("up")
-    for name in NAMES:
-        cleanup = ("--cleanup", FAILS_ONCE) if name == "beta" else ()
-        show("spawn", name, *cleanup, "--", "sh", "-c", WORK)
+    say("Start a fleet. The first retry waits 8 s instead of 1 s here, to give us time to look.")
+    os.environ["COTAL_RETRY_DELAYS"] = "8s,5s,30s"
+    show("up", "-f", "fleet.yaml")
+    say("The dispatcher sends jobs over NATS, and the workers answer, each as itself.")
+    until(lambda: "answered" in ask("logs", "dispatcher")["logs"][0]["text"])
+    show("logs", "dispatcher", "-n", "3")
+    show("ps")
     before = agent_pids()
 
     say("Kill the manager. The keeper still holds the agents.")
@@ -74,11 +74,15 @@ def tour() -> None:
     if agent_pids() != before:
         sys.exit("the pids changed")
 
-    say("Kill the keeper: the seats are lost. Each is retired, but beta's cleanup fails.")
+    say("Kill the keeper: the seats are lost. Each is retired, but worker-2's cleanup fails.")
+    print("$ touch worker-2.locked", flush=True)
+    Path("worker-2.locked").touch()
     crash("keeper")
     until(lambda: reconciliation() == "retry-wait")
     show("status", "--components")
-    say("The name stays taken until the retry has finished the same retirement.")
+    say("Its name stays taken, and the dispatcher waits, until a retry finishes that retirement.")
+    print("$ rm worker-2.locked", flush=True)
+    Path("worker-2.locked").unlink()
     until(lambda: reconciliation() == "recovered" and all(agent_pids()))
     show("status", "--components")
     show("ps")
@@ -87,7 +91,8 @@ def tour() -> None:
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with tempfile.TemporaryDirectory(prefix="cotal-demo-") as scratch:
-        os.chdir(scratch)
+        os.chdir(shutil.copytree(EXAMPLE, f"{scratch}/fleet"))
+        os.environ["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
         os.environ["COTAL_HOME"] = f"{scratch}/home"
         try:
             tour()

@@ -1,10 +1,13 @@
 """SIGKILL just before and just after every durable step. The five promises must hold each time."""
 
 import time
+from pathlib import Path
 
 import pytest
 
 from cotal.creds import Creds
+from cotal.manifest import load
+from smoke.rig import fleets
 from smoke.rig.ladder import Row
 from smoke.rig.processes import kill, until
 
@@ -180,3 +183,34 @@ def test_crashes_during_recovery_only_shrink_the_remaining_work(row):
 
     row.start()
     row.check_promises(keeper_survived=False, **dict.fromkeys(names, "running"))
+
+
+@pytest.mark.parametrize(
+    ("step", "when"),
+    [
+        ("write-set", "before"),
+        ("write-set", "after"),
+        ("write-spec", "after"),
+        ("write-retired", "after"),
+        ("write-active", "before"),
+    ],
+)
+def test_a_roll_is_finished_by_the_next_apply(row, step, when):
+    def file(version, replicas):
+        worker = f"worker: {{SERVER({version}), ready: {{log: serving}}, replicas: {replicas}}}"
+        return str(row.site.folder / fleets.write(row.site, worker))
+
+    row.start(row.wired(step, when))
+    row.cotal("apply", "-f", file("v1", 3))
+    row.collect_credentials()
+    row.arm()
+    row.site.send("apply", fleet=load.load(Path(file("v2", 3))))
+    row.await_kill()
+    row.check_outage()
+    assert len(row.site.running_uids()) >= 3, "the bystander, and all replicas but one"
+
+    row.start()
+    row.cotal("apply", "-f", file("v2", 3))
+    assert fleets.versions(row.site) == dict.fromkeys(["worker-1", "worker-2", "worker-3"], "v2")
+    assert [fleets.events(row.site).count(f"start worker-{n} v2") for n in (2, 3)] == [1, 1]
+    row.check_fleet(**dict.fromkeys(fleets.versions(row.site), "running"))

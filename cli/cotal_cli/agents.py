@@ -1,13 +1,15 @@
 """Commands about agents."""
 
 import os
-from typing import Annotated
+from collections.abc import Sequence
+from typing import Annotated, Any
 
 import typer
 
 from cotal import commands
 from cotal.errors import Code, CotalError, ExitCode
 from cotal.models import messages
+from cotal.models.agents import Agent
 from cotal.models.launch import MAX_GRACE_MS, Launch, Restart
 from cotal.text import quoted
 from cotal_cli import local, progress, render
@@ -129,8 +131,10 @@ async def ps(
 
 async def inspect(cli: Invocation, name: Name) -> None:
     """Show one agent, and what is in its way if it is stuck."""
-    agent = await cli.call(commands.INSPECT, messages.Name(name=name))
-    cli.show(agent.document(), lambda: render.detail(agent))
+    found = [
+        await cli.call(commands.INSPECT, messages.Name(name=n)) for n in await cli.resolve([name])
+    ]
+    cli.show(_one_or_set(name, found), lambda: render.details(found))
 
 
 async def hold(
@@ -139,11 +143,19 @@ async def hold(
     reason: Annotated[str | None, typer.Option(metavar="TEXT", help="Shown in ps.")] = None,
 ) -> None:
     """Freeze an agent's slot against retirement."""
-    agent = await cli.call(commands.HOLD, messages.HoldInput(name=name, reason=reason))
-    cli.show(agent.document(), lambda: render.outcome([agent]))
+    requests = [messages.HoldInput(name=n, reason=reason) for n in await cli.resolve([name])]
+    held = await cli.call_each(commands.HOLD, requests)
+    cli.show(_one_or_set(name, held), lambda: render.outcome(held))
 
 
 async def release(cli: Invocation, name: Name) -> None:
     """Lift a hold. A retirement that it blocked goes ahead."""
-    agent = await cli.call(commands.RELEASE, messages.Name(name=name))
-    cli.show(agent.document(), lambda: render.outcome([agent]))
+    requests = [messages.Name(name=n) for n in await cli.resolve([name])]
+    released = await cli.call_each(commands.RELEASE, requests)
+    cli.show(_one_or_set(name, released), lambda: render.outcome(released))
+
+
+def _one_or_set(name: str, agents: Sequence[Agent]) -> dict[str, Any]:
+    if [agent.name for agent in agents] == [name]:
+        return agents[0].document()
+    return {"agents": [agent.document() for agent in agents]}

@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 from typing import IO, Annotated, cast
 
 import typer
@@ -18,10 +19,11 @@ from cotal.detach import last_words
 from cotal.errors import Code, CotalError, ExitCode
 from cotal.home import Component, Home
 from cotal.models.agents import State
+from cotal.models.fleet import ApplyInput
 from cotal.models.messages import Empty
 from cotal.models.status import Status
 from cotal.text import printable
-from cotal_cli import local
+from cotal_cli import fleet, local
 from cotal_cli.invocation import Invocation, warn
 from cotal_keeper import client as keeper
 
@@ -30,11 +32,22 @@ _MAX_NAMED = 20
 _BROKER_GRACE_S = 5
 
 
-async def up(cli: Invocation) -> None:
+async def up(
+    cli: Invocation,
+    file: Annotated[
+        Path | None,
+        typer.Option("--file", "-f", metavar="FILE", help="Then apply this fleet file."),
+    ] = None,
+    prune: fleet.Prune = False,
+) -> None:
     """Start the manager, detached, and wait until it serves. Safe to repeat.
 
     It takes the options of `manager run`, and logs to manager.log in the home.
     """
+    if prune and file is None:
+        raise CotalError(Code.INVALID_INPUT, "--prune needs a file", "give one with -f")
+    # Read first: an invalid file changes nothing, and starts nothing.
+    request = None if file is None else ApplyInput(fleet=fleet.load(file), prune=prune)
     deadline, started = time.monotonic() + cli.timeout_s, False
     # Options are checked even if a manager runs already.
     if cli.passed_on or not _is_running(cli.home, "manager"):
@@ -49,7 +62,12 @@ async def up(cli: Invocation) -> None:
         warn("the running manager keeps its settings; `cotal down` first to change them")
     what = "serving" if started else "already serving"
     text = f"{what} {cli.home.root} (manager pid {status.pid})"
-    cli.show({"started": started, **status.document()}, lambda: print(printable(text)))
+    document = {"started": started, **status.document()}
+    if not cli.as_json:
+        print(printable(text))
+    if request is not None:
+        document |= (await fleet.carry_out(cli, request)).document()
+    cli.show(document, lambda: None)
 
 
 def _start_manager(cli: Invocation, deadline: float) -> bool:

@@ -13,10 +13,11 @@ from pydantic import ValidationError
 
 from cotal import entry
 from cotal.client import Client
-from cotal.commands import DEFAULT_TIMEOUT_S, MAX_TIMEOUT_S, Command, In, Out
+from cotal.commands import DEFAULT_TIMEOUT_S, MAX_TIMEOUT_S, RESOLVE, Command, In, Out
 from cotal.errors import Code, CotalError
 from cotal.home import Home
 from cotal.models.base import invalid_input
+from cotal.models.messages import Names
 from cotal.text import format_duration, parse_duration, printable
 
 _OPTIONS = {
@@ -35,12 +36,26 @@ _OPTIONS = {
 class Invocation:
     home: Home
     as_json: bool
-    timeout_s: float
+    given_timeout_s: float | None
     client: Client
     passed_on: list[str]
 
+    @property
+    def timeout_s(self) -> float:
+        return self.given_timeout_s or DEFAULT_TIMEOUT_S
+
+    async def resolve(self, names: list[str]) -> list[str]:
+        """With each replica set's name replaced by those of its replicas."""
+        return (await self.call(RESOLVE, Names(names=names))).names
+
     async def call(self, command: Command[In, Out], request: In) -> Out:
         return await self.client.call(command, request, timeout_s=self.timeout_s)
+
+    async def call_each(self, command: Command[In, Out], requests: list[In]) -> list[Out]:
+        """Side by side. If one fails, the rest are still seen through."""
+        calls = [asyncio.ensure_future(self.call(command, request)) for request in requests]
+        await asyncio.gather(*calls, return_exceptions=True)
+        return [call.result() for call in calls]
 
     def show(self, document: Any, as_text: Callable[[], None]) -> None:
         if self.as_json:
@@ -94,9 +109,9 @@ def register(
         ),
     ]
     lenient = {"allow_extra_args": passes_options_on, "ignore_unknown_options": passes_options_on}
-    app.command(command.__name__, help=inspect.getdoc(command), context_settings=lenient)(
-        entry.with_parameters(run, parameters)
-    )
+    app.command(
+        command.__name__.rstrip("_"), help=inspect.getdoc(command), context_settings=lenient
+    )(entry.with_parameters(run, parameters))
 
 
 async def _invoke(
@@ -107,9 +122,7 @@ async def _invoke(
     as_json: bool,
     timeout: str | None,
 ) -> int | None:
-    timeout_s = (
-        DEFAULT_TIMEOUT_S if timeout is None else duration("--timeout", timeout, MAX_TIMEOUT_S)
-    )
+    timeout_s = None if timeout is None else duration("--timeout", timeout, MAX_TIMEOUT_S)
     if timeout_s == 0:
         raise CotalError(Code.INVALID_INPUT, "--timeout: must be above 0", "give it some seconds")
     place = Home.locate(home)

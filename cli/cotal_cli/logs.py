@@ -34,7 +34,25 @@ class _Source:
     def __init__(self, cli: Invocation) -> None:
         self._cli = cli
         self._ask_at = 0.0
+        self._silence: CotalError | None = None
         self.partial = False
+
+    async def resolve(self, names: list[str]) -> list[str]:
+        try:
+            return await self._cli.resolve(names)
+        except CotalError as error:
+            if not local.manager_is_silent(error):
+                raise
+            self._silence = error
+            self._ask_at = time.monotonic() + _ASK_AGAIN_S
+        home, found = self._cli.home, []
+        for name in names:
+            numbers = (
+                path.stem.removeprefix(f"{name}-") for path in home.logs.glob(f"{name}-*.log")
+            )
+            replicas = [f"{name}-{n}" for n in sorted(int(n) for n in numbers if n.isdecimal())]
+            found += replicas if replicas and not home.agent_log(name).exists() else [name]
+        return list(dict.fromkeys(found))
 
     async def read(self, request: LogsInput) -> log_files.Chunk:
         if time.monotonic() >= self._ask_at:
@@ -45,11 +63,14 @@ class _Source:
                 data = base64.b64decode(chunk.base64)
                 return log_files.Chunk(data, chunk.cursor, chunk.remaining_bytes)
             except CotalError as error:
-                if not local.manager_is_silent(error) or not self._is_local(request):
+                if not local.manager_is_silent(error):
                     raise
-                if not self.partial:
-                    warn(f"{error.message}; reading this host's log files")
-                self.partial, self._ask_at = True, time.monotonic() + _ASK_AGAIN_S
+                self._silence, self._ask_at = error, time.monotonic() + _ASK_AGAIN_S
+        if self._silence is not None and not self._is_local(request):
+            raise self._silence
+        if not self.partial:
+            warn(f"{self._silence}; reading this host's log files")
+            self.partial = True
         if request.wait:
             await asyncio.to_thread(self._await_output, request)
         return log_files.read(self._cli.home.agent_log(request.name), request.cursor, request.lines)
@@ -111,16 +132,17 @@ async def logs(
     lines: Annotated[int, typer.Option("--lines", "-n", metavar="LINES", help="Of each.")] = 100,
 ) -> ExitCode:
     """Print the end of agents' output."""
-    requests = [LogsInput(name=name, lines=lines) for name in dict.fromkeys(names)]
+    LogsInput(name=names[0], lines=lines)  # Bad input is refused before anyone is asked.
+    source = _Source(cli)
+    requests = [LogsInput(name=name, lines=lines) for name in await source.resolve(names)]
     if len(requests) > MAX_NAMES:
         raise CotalError(Code.TOO_LARGE, f"the limit is {MAX_NAMES} names", "give fewer")
     if follow and cli.as_json:
         raise CotalError(
             Code.INVALID_INPUT, "--json is one document, and --follow never ends", "leave one out"
         )
-    source = _Source(cli)
     streams = {r.name: source.rest(r.name, await source.read(r), follow=follow) for r in requests}
-    width = max(map(len, streams))
+    width = max(map(len, streams), default=0)
 
     async def pour(name: str) -> None:
         printer = _Printer(f"{name:{width}} | " if len(streams) > 1 else "")

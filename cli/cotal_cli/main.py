@@ -5,7 +5,8 @@ from typing import Annotated
 import typer
 
 from cotal import entry
-from cotal_cli import agents, contract, host, logs, status
+from cotal_cli import agents, contract, fleet, host, logs, status
+from cotal_cli.importers.command import import_
 from cotal_cli.invocation import register
 
 
@@ -34,6 +35,8 @@ def build() -> typer.Typer:
     register(app, host.up, passes_options_on=True)
     for command in (
         host.down,
+        fleet.apply,
+        fleet.scale,
         agents.spawn,
         agents.stop,
         agents.start,
@@ -46,12 +49,16 @@ def build() -> typer.Typer:
         status.reconcile,
         agents.hold,
         agents.release,
+        import_,
     ):
         register(app, command)
     contracts = typer.Typer(rich_markup_mode=None, help="Show and digest the commands' schemas.")
     register(contracts, contract.show)
     register(contracts, contract.digest)
     app.add_typer(contracts, name="contract")
+    manifests = typer.Typer(rich_markup_mode=None, help="The fleet file's format.")
+    register(manifests, fleet.schema)
+    app.add_typer(manifests, name="manifest")
     return app
 
 

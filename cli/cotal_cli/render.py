@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 
 from cotal.models.agents import Agent, AgentDetail, Exit
+from cotal.models.launch import Probe, RestartLimit
 from cotal.text import format_duration, printable
 
 _GREEN, _YELLOW, _RED = "32", "33", "31"
@@ -62,7 +63,13 @@ def outcome(listed: Iterable[Agent]) -> None:
         print(printable(f"{agent.name}: {agent.state}" + (f" ({extra})" if extra else "")))
 
 
-def detail(agent: AgentDetail) -> None:
+def details(listed: Sequence[AgentDetail]) -> None:
+    for position, agent in enumerate(listed):
+        print(end="\n" if position else "")
+        _detail(agent)
+
+
+def _detail(agent: AgentDetail) -> None:
     spec, operation = agent.spec, agent.operation
     rows = {
         "name": agent.name,
@@ -89,16 +96,36 @@ def detail(agent: AgentDetail) -> None:
             "desired": f"{spec.desired} (run {spec.run})",
             "command": shlex.join(spec.command),
             "directory": spec.cwd,
+            "fleet": spec.fleet,
+            "after": " ".join(spec.after or ()),
+            "ready when": _probe(spec.ready) if spec.ready else None,
+            "env files": " ".join(spec.env_files),
             "variables": " ".join(spec.env_names),
             "streams": "terminal" if spec.tty else "pipes",
             "restart": spec.restart,
-            "grace": format_duration(spec.grace_ms / 1000),
+            "restart limit": _limit(spec.restart_limit) if spec.restart_limit else None,
+            "stop": f"{spec.stop_signal}, then {format_duration(spec.grace_ms / 1000)} of grace",
             "publish": " ".join(spec.publish),
             "subscribe": " ".join(spec.subscribe),
             "cleanup": spec.cleanup,
         }
     rows |= {"log": agent.log_file, "log bytes lost": agent.dropped_log_bytes}
     table([(label, str(value)) for label, value in rows.items() if value], 1)
+
+
+def _probe(probe: Probe) -> str:
+    what = "it is connected to the broker"
+    if probe.log is not None:
+        what = f"its output has {shlex.quote(probe.log)}"
+    elif probe.command is not None:
+        what = f"{shlex.join(probe.command)} succeeds"
+    elif probe.tcp is not None:
+        what = f"port {probe.tcp} is open"
+    return f"{what}, within {format_duration(probe.timeout_ms / 1000)}"
+
+
+def _limit(limit: RestartLimit) -> str:
+    return f"{limit.count} in {format_duration(limit.window_ms / 1000)}"
 
 
 def when(moment: datetime) -> str:

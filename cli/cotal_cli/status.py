@@ -59,7 +59,9 @@ async def reconcile(
     request = messages.ReconcileInput(
         name=name, skip_cleanup=skip_cleanup, discard_unreadable=discard_unreadable
     )
-    answer = await cli.call(commands.RECONCILE, request)
+    names = await cli.resolve([name]) if name else []
+    requests = [request.model_copy(update={"name": each}) for each in names] or [request]
+    answer = (await cli.call_each(commands.RECONCILE, requests))[-1]
     facts = components.reconciliation_facts(answer.static_reconciliation)
     lines = [f"{name}: reconciled"] if name else map(printable, facts)
     cli.show(answer.document(), lambda: print(*lines, sep="\n"))

@@ -10,6 +10,7 @@ import asyncio
 import contextlib
 import json
 import time
+from collections.abc import Callable
 from typing import Self
 
 from nats import errors as nats_errors
@@ -23,7 +24,7 @@ from cotal.commands import DEFAULT_TIMEOUT_S, Command, In, Out
 from cotal.creds import Creds
 from cotal.errors import Code, CotalError
 from cotal.home import Home, Identity
-from cotal.models.messages import MAX_REQUEST_BYTES
+from cotal.models.fleet import Progress
 from cotal.text import format_duration
 
 SILENCE_S = 5.0
@@ -54,15 +55,11 @@ class Client:
         request: In,
         *,
         timeout_s: float = DEFAULT_TIMEOUT_S,
+        on_progress: Callable[[Progress], None] = lambda progress: None,
     ) -> Out:
         """Raises `CotalError`. With exit code 3, a mutating command may still take effect."""
         body = request.encode()
-        if len(body) > MAX_REQUEST_BYTES:
-            raise CotalError(
-                Code.TOO_LARGE,
-                f"the request is larger than the limit of {MAX_REQUEST_BYTES // 1024} KiB",
-                "split it into several",
-            )
+        command.check_size(body)
         identity = self.identity()
         nats = await self.connect(timeout_s)
         headers = {
@@ -75,7 +72,7 @@ class Client:
             inbox = await nats.subscribe(nats.new_inbox())
             try:
                 await nats.publish(subject, body, reply=inbox.subject, headers=headers)
-                reply = await self._answer(inbox, timeout_s)
+                reply = await self._answer(inbox, timeout_s, on_progress)
             finally:
                 with contextlib.suppress(nats_errors.Error):
                     await inbox.unsubscribe()
@@ -92,13 +89,17 @@ class Client:
             raise CotalError(failure["code"], failure["message"], failure["remedy"])
         return command.output.model_validate_json(reply.data)
 
-    async def _answer(self, inbox: Subscription, timeout_s: float) -> Msg:
+    async def _answer(
+        self, inbox: Subscription, timeout_s: float, on_progress: Callable[[Progress], None]
+    ) -> Msg:
         # The manager answers at the time-out with what is in the way; give that time to arrive.
         deadline = time.monotonic() + timeout_s + subjects.PULSE_S
         while (left_s := deadline - time.monotonic()) > 0:
             message = await inbox.next_msg(timeout=min(left_s, self._silence_s))
             if subjects.PULSE_HEADER not in (message.headers or {}):
                 return message
+            if message.data:
+                on_progress(Progress.model_validate_json(message.data, extra="ignore"))
         raise TimeoutError
 
     async def connect(self, timeout_s: float = DEFAULT_TIMEOUT_S) -> Nats:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+from cotal.errors import Code, CotalError
+from cotal.models import fleet
 from cotal.models import messages as m
 from cotal.models.agents import Agent, AgentDetail
 from cotal.models.base import Wire
@@ -21,12 +23,24 @@ class Command(Generic[In, Out]):
     input: type[In]
     output: type[Out]
     mutates: bool
+    max_bytes: int = 512 * 1024
+
+    def check_size(self, request: bytes) -> None:
+        if len(request) > self.max_bytes:
+            raise CotalError(
+                Code.TOO_LARGE,
+                f"the request is larger than the limit of {self.max_bytes // 1024} KiB",
+                "split it into several",
+            )
 
 
 STATUS = Command("status", m.Empty, Status, mutates=False)
 PS = Command("ps", m.PsInput, m.Listing, mutates=False)
 INSPECT = Command("inspect", m.Name, AgentDetail, mutates=False)
 LOGS = Command("logs", m.LogsInput, m.LogChunk, mutates=False)
+RESOLVE = Command("resolve", m.Names, m.Resolved, mutates=False)
+APPLY = Command("apply", fleet.ApplyInput, fleet.Applied, True, fleet.MAX_FLEET_BYTES)
+SCALE = Command("scale", fleet.ScaleInput, fleet.Applied, mutates=True)
 SPAWN = Command("spawn", m.SpawnInput, m.Spawned, mutates=True)
 STOP = Command("stop", m.Selection, m.Agents, mutates=True)
 START = Command("start", m.Selection, m.Agents, mutates=True)
@@ -37,5 +51,6 @@ RELEASE = Command("release", m.Name, Agent, mutates=True)
 RECONCILE = Command("reconcile", m.ReconcileInput, m.Reconciled, mutates=True)
 
 ALL: tuple[Command[Any, Any], ...] = (
-    STATUS, PS, INSPECT, LOGS, SPAWN, STOP, START, RESTART, RM, HOLD, RELEASE, RECONCILE,
+    STATUS, PS, INSPECT, LOGS, RESOLVE, APPLY, SCALE,
+    SPAWN, STOP, START, RESTART, RM, HOLD, RELEASE, RECONCILE,
 )  # fmt: skip

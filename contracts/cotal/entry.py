@@ -37,7 +37,8 @@ def run(app: typer.Typer, program: str) -> NoReturn:
     if "--json" in own:
         print(json.dumps(failure.document()))
     else:
-        print(f"error: {printable(failure.message)}", file=sys.stderr)
+        for line in failure.message.split("\n"):
+            print(f"error: {printable(line)}", file=sys.stderr)
         print(f"  next: {printable(failure.remedy)}", file=sys.stderr)
     sys.exit(failure.exit_code)
 

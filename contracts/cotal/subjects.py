@@ -12,7 +12,7 @@ PIN_HEADER = "Cotal-Pin"
 TIMEOUT_HEADER = "Cotal-Timeout"
 """Request: the seconds that the manager may spend on it."""
 PULSE_HEADER = "Cotal-Pulse"
-"""Request: asks for an empty message with this header every `PULSE_S` until the answer."""
+"""Request: asks for a message with this header every `PULSE_S` until the answer."""
 PULSE_S = 1.0
 
 _ROOT = "cotal"

@@ -1,24 +1,27 @@
 """One seat in the keeper's hands: its process, its restarts, and its end."""
 
 import random
+import signal
 import time
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections import deque
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
-from cotal_keeper import logs
-from cotal_keeper.loop import Callback, Loop, Timer, guarded, report
+from cotal.text import format_duration
+from cotal_keeper.host import Host
+from cotal_keeper.loop import Callback, Timer, guarded, report
 from cotal_keeper.protocol import Activity, Exit, Fate, Order, Refusal, Refused, Seat
-from cotal_keeper.records import Record, Records
-from cotal_keeper.spawn import Output, Spawner
-from cotal_keeper.trees import Trees
+from cotal_keeper.readiness import Watch
+from cotal_keeper.records import Record
+from cotal_keeper.spawn import Output
 
 HEALTHY_RUN_S = 5.0
 FIRST_BACKOFF_S = 0.25
 MAX_BACKOFF_S = 30.0
 
 _CANNOT_EXECUTE = 127
+_NOT_READY = {"ready": False, "awaits": None, "overdue": False}
 
 
 def backoff_s(short_runs: int, jitter: float) -> float:
@@ -26,19 +29,6 @@ def backoff_s(short_runs: int, jitter: float) -> float:
     if short_runs == 0:
         return 0
     return min(MAX_BACKOFF_S, FIRST_BACKOFF_S * 2.0 ** min(short_runs - 1, 32)) * (1 - jitter / 2)
-
-
-@dataclass(frozen=True)
-class Host:
-    """What all seats share."""
-
-    loop: Loop
-    trees: Trees
-    spawner: Spawner
-    records: Records
-    log_of: Callable[[str], logs.Writer]
-    on_change: Callable[[Seat], None]
-    on_output: Callable[[str], None]
 
 
 class Custody:
@@ -54,6 +44,8 @@ class Custody:
         self._log = host.log_of(record.seat.alias)
         self._output: Output | None = None
         self._restart: Timer | None = None
+        self._watch: Watch | None = None
+        self._restarted_at: deque[float] = deque()
         self._clearing = False
         self._short_runs = 0
         self._began = 0.0
@@ -62,7 +54,11 @@ class Custody:
     @classmethod
     def start(cls, host: Host, order: Order) -> Self:
         seat = Seat(order.alias, order.uid, Activity.BACKOFF, actor=order.actor)
-        custody = cls(host, Record(seat, order.grace_s, order.origin), order)
+        custody = cls(
+            host,
+            Record(seat, order.grace_s, order.origin, signal.Signals[order.stop_signal]),
+            order,
+        )
         try:
             # The record comes first: a process without one could never be found again.
             host.records.save(custody._record)
@@ -82,7 +78,7 @@ class Custody:
     def inherit(cls, host: Host, record: Record) -> Self:
         """A dead keeper's seat. Its streams died with that keeper, so it can only be ended."""
         custody = cls(host, record, order=None)
-        host.trees.end(host.trees.mark(record.seat.uid, cleanup=True), 0, None, inherited=True)
+        host.trees.end(host.trees.mark(record.seat.uid, errand=True), 0, None, inherited=True)
         custody._clear(inherited=True)
         return custody
 
@@ -94,6 +90,10 @@ class Custody:
     def origin(self) -> str | None:
         return self._record.origin
 
+    @property
+    def depth(self) -> int:
+        return self._order.depth if self._order else 0
+
     def end(self, fate: Fate, on_gone: Callback | None = None) -> None:
         seat = self._record.seat
         if seat.activity is Activity.GONE:
@@ -102,9 +102,15 @@ class Custody:
         self._waiters.append(on_gone)
         if self._restart is not None:
             self._restart.cancel()
-        self._change(fate=seat.fate or fate, activity=Activity.ENDING, next_start_at=None)
+        self._change(
+            fate=seat.fate or fate, activity=Activity.ENDING, next_start_at=None, **_NOT_READY
+        )
         self._save()
         self._clear()
+
+    def connected(self) -> None:
+        if self._watch is not None and self._record.seat.awaits == "broker":
+            self._watch.succeed()
 
     def _spawn(self, order: Order, restarts: int) -> None:
         self._began = time.monotonic()
@@ -118,10 +124,15 @@ class Custody:
             restarts=restarts,
             next_start_at=None,
             problem=None,
+            ready=order.probe is None,
+            awaits=order.probe.kind if order.probe else None,
         )
+        if order.probe is not None:
+            self._watch = Watch(self._host, order.uid, order.probe, order.program, self._change)
 
     def _respawn(self, order: Order) -> None:
         self._restart = None
+        self._restarted_at.append(time.monotonic())
         try:
             self._spawn(order, self._record.seat.restarts + 1)
         except Refused as refusal:
@@ -129,12 +140,17 @@ class Custody:
         self._save()
 
     def _could_not_spawn(self, order: Order, refusal: Refused) -> None:
-        self._change(problem=str(refusal))
-        self._exited(order, Exit(time.time(), code=_CANNOT_EXECUTE))
+        self._exited(order, Exit(time.time(), code=_CANNOT_EXECUTE), str(refusal))
 
-    def _exited(self, order: Order, last_exit: Exit) -> None:
+    def _exited(self, order: Order, last_exit: Exit, problem: str | None = None) -> None:
         fate = self._record.seat.fate
         again = order.restart == "always" or (order.restart == "on-failure" and last_exit.code != 0)
+        if fate is None and again and self._has_used_its_restarts(order):
+            window = format_duration(order.restart_window_s)
+            again, problem = (
+                False,
+                f"it reached its limit of {order.max_restarts} restarts in {window}",
+            )
         if fate is None and not again:
             fate = Fate.FINISHED
         if time.monotonic() - self._began >= HEALTHY_RUN_S:
@@ -145,16 +161,33 @@ class Custody:
             pid=None,
             started_at=None,
             last_exit=last_exit,
+            problem=problem,
+            **_NOT_READY,
         )
         if fate is not None:
             self._save()
         self._clear()
 
+    def _has_used_its_restarts(self, order: Order) -> bool:
+        while (
+            self._restarted_at and time.monotonic() - self._restarted_at[0] > order.restart_window_s
+        ):
+            self._restarted_at.popleft()
+        return order.max_restarts is not None and len(self._restarted_at) >= order.max_restarts
+
     def _clear(self, *, inherited: bool = False) -> None:
+        if self._watch is not None:
+            self._watch.cancel()
+            self._watch = None
         if not self._clearing:
             self._clearing = True
-            grace_s = self._record.grace_s
-            self._host.trees.end(self._mark, grace_s, self._cleared, inherited=inherited)
+            self._host.trees.end(
+                self._mark,
+                self._record.grace_s,
+                self._cleared,
+                inherited=inherited,
+                stop_signal=self._record.stop_signal,
+            )
 
     def _cleared(self) -> None:
         self._clearing = False
@@ -178,6 +211,8 @@ class Custody:
 
     def _write(self, data: bytes) -> None:
         self._log.write(data)
+        if self._watch is not None:
+            self._watch.hear(data)
         self._host.on_output(self._record.seat.alias)
 
     def _change(self, **changes: Any) -> None:

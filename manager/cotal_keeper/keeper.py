@@ -5,14 +5,15 @@ import re
 import signal
 from collections import OrderedDict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from cotal.home import Home
 from cotal.text import check_alias
 from cotal_keeper import logs, protocol
-from cotal_keeper.cleanup import Cleanup
-from cotal_keeper.custody import Custody, Host
+from cotal_keeper.custody import Custody
+from cotal_keeper.errand import Errand
+from cotal_keeper.host import Host
 from cotal_keeper.loop import Loop, report
 from cotal_keeper.protocol import Activity, Fate, Frame, Order, Program, Refusal, Refused, Seat
 from cotal_keeper.records import UID_PATTERN, Records
@@ -63,7 +64,7 @@ class Keeper:
         self._epoch = 0
         self._seats: dict[str, Custody] = {}
         self._ended: OrderedDict[str, None] = OrderedDict()
-        self._cleanups: dict[str, Cleanup] = {}
+        self._cleanups: dict[str, Errand] = {}
         self._readers: dict[str, set[_Request]] = {}
         self._halting = False
         self._server = Server(self.loop, home.keeper_socket, self._dispatch)
@@ -76,6 +77,7 @@ class Keeper:
         }
         self._manager_operations: dict[str, Callable[[_Request], None]] = {
             "start": self._start,
+            "connected": self._connected,
             "end": self._end,
             "clean": self._clean,
             "forget": self._forget,
@@ -144,6 +146,12 @@ class Keeper:
             self._seats[alias] = Custody.start(self._host, Order.parse(request.frame))
         request.answer()
 
+    def _connected(self, request: _Request) -> None:
+        custody = self._custody(request)
+        if custody is not None and custody.seat.pid == request.frame["pid"]:
+            custody.connected()
+        request.answer()
+
     def _end(self, request: _Request) -> None:
         self._ended[request.uid] = None
         if len(self._ended) > MAX_REMEMBERED_UIDS:
@@ -166,14 +174,32 @@ class Keeper:
             return
         if uid not in self._cleanups:
             self._check_not_halting()
-            cleanup = Cleanup(self._host, request.alias, uid)
-            program, timeout_s = Program.parse(request.frame["program"]), request.frame["timeout_s"]
-            cleanup.begin(program, float(timeout_s), self._home.run / "empty")
-            cleanup.waiters.append(lambda _: self._drop_cleanup(uid))
-            self._cleanups[uid] = cleanup
-        self._cleanups[uid].waiters.append(
-            lambda why: request.refuse(Refusal.CLEANUP_FAILED, why) if why else request.answer()
-        )
+            self._cleanups[uid] = self._begin_cleanup(request)
+
+        def answer(failure: str | None) -> None:
+            if failure is None:
+                request.answer()
+            else:
+                request.refuse(Refusal.CLEANUP_FAILED, f"the cleanup command {failure}")
+
+        self._cleanups[uid].waiters.append(answer)
+
+    def _begin_cleanup(self, request: _Request) -> Errand:
+        alias, uid, log = request.alias, request.uid, self._host.log_of(request.alias)
+        program, timeout_s = Program.parse(request.frame["program"]), request.frame["timeout_s"]
+        if not os.path.isdir(program.cwd):
+            # A repeat may find its directory removed. Anywhere else, `rm -r ./*` would do harm.
+            (self._home.run / "empty").mkdir(mode=0o700, exist_ok=True)
+            program = replace(program, cwd=str(self._home.run / "empty"))
+
+        def write(data: bytes) -> None:
+            log.write(data)
+            self._wake_readers(alias)
+
+        cleanup = Errand(self._host, uid, write)
+        cleanup.begin(program, float(timeout_s))
+        cleanup.waiters.append(lambda _: self._drop_cleanup(uid))
+        return cleanup
 
     def _drop_cleanup(self, uid: str) -> None:
         del self._cleanups[uid]
@@ -218,11 +244,16 @@ class Keeper:
         self._halting = True
         for cleanup in self._cleanups.values():
             cleanup.conclude("was interrupted by the keeper's shutdown")
-        for custody in self._seats.values():
-            custody.end(Fate.HALTED)
-        self._host.trees.when_idle(self._leave)
+        self._host.trees.when_idle(self._halt_deepest)
 
-    def _leave(self) -> None:
-        for peer in list(self._server.peers):
-            peer.flush()
-        self.loop.stop()
+    def _halt_deepest(self) -> None:
+        """Seats end before those that they were started after."""
+        live = [c for c in self._seats.values() if c.seat.activity is not Activity.GONE]
+        deepest = max((custody.depth for custody in live), default=None)
+        for custody in live:
+            if custody.depth == deepest:
+                custody.end(Fate.HALTED)
+        if not live:
+            for peer in list(self._server.peers):
+                peer.flush()
+            self.loop.stop()

@@ -8,7 +8,7 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from enum import StrEnum
 from pathlib import Path
 from typing import Any, Self
@@ -122,7 +122,7 @@ class _Value:
 
     @classmethod
     def _known(cls, frame: Frame) -> Frame:
-        return {field.name: frame[field.name] for field in fields(cls) if field.name in frame}
+        return {known.name: frame[known.name] for known in fields(cls) if known.name in frame}
 
     @classmethod
     def parse(cls, frame: Frame) -> Self:
@@ -161,6 +161,10 @@ class Seat(_Value):
     next_start_at: float | None = None
     problem: str | None = None
     dropped_bytes: int = 0
+    ready: bool = False
+    awaits: str | None = None
+    """The kind of the probe that its present process has yet to pass."""
+    overdue: bool = False
 
     @classmethod
     def parse(cls, frame: Frame) -> Self:
@@ -171,6 +175,16 @@ class Seat(_Value):
         if "last_exit" in known:
             known["last_exit"] = Exit.parse(known["last_exit"])
         return cls(**known)
+
+
+@dataclass(frozen=True)
+class Probe(_Value):
+    kind: str
+    """`log` with `text`, `command` with `argv`, `tcp` with `port`, or `broker`."""
+    timeout_s: float
+    text: str = ""
+    argv: list[str] = field(default_factory=list)
+    port: int = 0
 
 
 @dataclass(frozen=True)
@@ -187,9 +201,17 @@ class Order(_Value):
     """If the first process cannot be started, refuse. Otherwise back off as after a crash."""
     origin: str
     """Opaque. The manager rebuilds a lost row from it."""
+    stop_signal: str = "SIGTERM"
+    max_restarts: int | None = None
+    restart_window_s: float = 0
+    probe: Probe | None = None
+    depth: int = 0
+    """When the keeper shuts down, deeper seats end first."""
 
     @classmethod
     def parse(cls, frame: Frame) -> Self:
         known = cls._known(frame)
         known["program"] = Program.parse(known["program"])
+        if "probe" in known:
+            known["probe"] = Probe.parse(known["probe"])
         return cls(**known)

@@ -6,6 +6,7 @@ Alias and uid are in the file's name, so even a damaged record says whose proces
 import contextlib
 import json
 import re
+import signal
 from collections import deque
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,6 +26,7 @@ class Record:
     seat: Seat
     grace_s: float
     origin: str | None
+    stop_signal: int = signal.SIGTERM
 
 
 class Records:
@@ -36,7 +38,7 @@ class Records:
 
     def save(self, record: Record) -> None:
         self._folder.mkdir(mode=0o700, exist_ok=True)
-        frame = {"seat": record.seat.frame(), "grace_s": record.grace_s, "origin": record.origin}
+        frame = vars(record) | {"seat": record.seat.frame()}
         files.replace(self._path(record.seat), encode(frame), durable=False)
         if record.seat.fate is Fate.FINISHED:
             # After a power cut, a finished seat must not be taken for a lost one and run again.
@@ -94,5 +96,7 @@ def _parse(frame: Frame, alias: str, uid: str) -> Record:
         fate=stored.fate or Fate.LOST,
         restarts=abs(int(stored.restarts)),
         last_exit=last_exit,
+        problem=str(stored.problem) if stored.problem and stored.fate is Fate.FINISHED else None,
     )
-    return Record(seat, float(frame["grace_s"]), frame["origin"] and str(frame["origin"]))
+    origin = frame["origin"] and str(frame["origin"])
+    return Record(seat, float(frame["grace_s"]), origin, signal.Signals(frame["stop_signal"]))

@@ -1,4 +1,4 @@
-"""Reaping children, and ending whole process trees: SIGTERM, grace, SIGKILL, proof.
+"""Reaping children, and ending whole process trees: stop signal, grace, SIGKILL, proof.
 
 The keeper is a subreaper, so the last process of a tree dies as its child. Each SIGCHLD therefore
 earns a scan, and one scan serves every tree that is being ended. The keeper does not reap during
@@ -29,6 +29,7 @@ _REST_PER_SCAN = 2
 @dataclass
 class _Ending:
     kill_at: float
+    stop_signal: int
     inherited: bool
     """From a dead keeper: its processes are not our children, and send us no SIGCHLD."""
     waiters: list[Callback | None] = field(default_factory=list)
@@ -52,9 +53,9 @@ class Trees:
         self._on_idle: Callback | None = None
         loop.on_signal(signal.SIGCHLD, self._reap)
 
-    def mark(self, uid: str, *, cleanup: bool = False) -> int:
+    def mark(self, uid: str, *, errand: bool = False) -> int:
         """Derived, not stored, so that a new keeper finds a tree even if its record is damaged."""
-        salt = zlib.crc32(f"{self._salt} {cleanup}".encode())
+        salt = zlib.crc32(f"{self._salt} {errand}".encode())
         return 1 << 61 | (int(uid[:15], 16) ^ salt)
 
     def watch(self, pid: int, mark: int, on_exit: Callable[[int], None]) -> None:
@@ -62,15 +63,23 @@ class Trees:
         self._leaders[pid] = (mark, on_exit)
 
     def end(
-        self, mark: int, grace_s: float, on_gone: Callback | None, *, inherited: bool = False
+        self,
+        mark: int,
+        grace_s: float,
+        on_gone: Callback | None,
+        *,
+        inherited: bool = False,
+        stop_signal: int = signal.SIGTERM,
     ) -> None:
         """A tree that is already being ended keeps its first deadline."""
-        ending = self._endings.setdefault(mark, _Ending(time.monotonic() + grace_s, inherited))
+        ending = self._endings.setdefault(
+            mark, _Ending(time.monotonic() + grace_s, stop_signal, inherited)
+        )
         ending.waiters.append(on_gone)
         self._scan_by(0)
 
     def when_idle(self, callback: Callback) -> None:
-        """Called once no tree is being ended."""
+        """Called after each scan that leaves no tree being ended."""
         self._on_idle = callback
         self._scan_by(0)
 
@@ -128,7 +137,7 @@ class Trees:
                 first_scan or process.parent not in ending.births
             ):
                 ending.asked.add((process.pid, process.birth))
-                procfs.send(process, signal.SIGTERM, signal.SIGCONT)
+                procfs.send(process, ending.stop_signal, signal.SIGCONT)
         ending.empty_scans = 0 if alive else ending.empty_scans + 1
         # Someone else reaps an inherited tree, so one scan can fall between a fork and an exit.
         return ending.empty_scans >= (2 if ending.inherited else 1)

@@ -4,6 +4,13 @@ from typing import Any
 
 from cotal_keeper.protocol import Activity, Fate, Seat
 
+_AWAITED = {
+    "log": "its log pattern",
+    "command": "its readiness command",
+    "tcp": "its port",
+    "broker": "its connection to the broker",
+}
+
 
 def state_of(seat: Seat) -> str:
     match seat.activity, seat.fate:
@@ -11,12 +18,19 @@ def state_of(seat: Seat) -> str:
             return seat.activity.value
         case Activity.ENDING, _:
             return "stopping"
-        case _, Fate.FINISHED if seat.last_exit is not None and seat.last_exit.code == 0:
+        case _, Fate.FINISHED if seat.last_exit and seat.last_exit.code == 0 and not seat.problem:
             return "exited"
         case _, Fate.FINISHED | Fate.LOST:
             return "failed"
         case _:
             return "stopped"
+
+
+def readiness_note(seat: Seat, *, bare: bool = False) -> str | None:
+    if seat.awaits is None:
+        return None
+    what = seat.problem or f"waiting for {_AWAITED.get(seat.awaits, seat.awaits)}"
+    return what if bare else f"not ready{' in time' if seat.overdue else ''}: {what}"
 
 
 def facts_of(seat: Seat) -> dict[str, Any]:
@@ -31,5 +45,6 @@ def facts_of(seat: Seat) -> dict[str, Any]:
         "restarts": seat.restarts,
         "last_exit": seat.last_exit and seat.last_exit.frame(),
         "next_start_at": seat.next_start_at,
-        "note": seat.problem,
+        "ready": seat.ready if seat.pid else None,
+        "note": readiness_note(seat) or seat.problem,
     }

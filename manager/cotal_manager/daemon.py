@@ -27,8 +27,10 @@ from cotal_manager.reconcile.fleet import Fleet
 from cotal_manager.reconcile.ports import Ports
 from cotal_manager.redrive.gate import Gate
 from cotal_manager.redrive.policy import Policy
+from cotal_manager.seats.connections import ConnectionProbe
 from cotal_manager.seats.link import KeeperLink, Listener
 from cotal_manager.service.actions import Actions
+from cotal_manager.service.applier import Applier
 from cotal_manager.service.endpoints import Service
 from cotal_manager.service.metrics import Metrics
 from cotal_manager.service.monitoring import Monitoring
@@ -68,6 +70,7 @@ class Daemon:
         )
         store = Store(JetStreamBucket(links.store, f"cotal_{me.space}"))
         roster = Roster([self._broker.name], links.system, keys, links.agents, links.agents_user)
+        self._connections = ConnectionProbe(self._keeper, roster.connected)
         self._ports = Ports(
             instance=me.instance,
             host=me.host,
@@ -134,7 +137,7 @@ class Daemon:
             on_swept=metrics.sweep_seconds.observe,
         )
         queries = Queries(self._home, self._claim.epoch, fleet, self._keeper)
-        endpoints = routes(queries, Actions(fleet, queries.view))
+        endpoints = routes(queries, Actions(fleet, queries.view), Applier(fleet))
         service = Service(
             self._claim.identity,
             self._links.service,
@@ -143,8 +146,8 @@ class Daemon:
             endpoints,
             self._broker.flush,
         )
-        listener = Listener(fleet.sweeper.on_adopted, fleet.engine.trigger, metrics.restarts.inc)
-        support.start_soon(self._keeper.run, listener)
+        support.start_soon(self._keeper.run, self._listener(fleet))
+        work.start_soon(self._connections.run)
         support.start_soon(self._trim_logs)
         work.start_soon(self._credentials.keep_renewed)
         work.start_soon(self._start_up, support, work, fleet, service, on_serving)
@@ -158,6 +161,17 @@ class Daemon:
             )
             monitoring = Monitoring(metrics, fleet, queries, lambda: self._not_ready(queries))
             support.start_soon(monitoring.serve, http)
+
+    def _listener(self, fleet: Fleet) -> Listener:
+        def on_adopted() -> None:
+            fleet.on_adopted()
+            self._connections.keeper_changed()
+
+        def on_seat(alias: str) -> None:
+            fleet.readiness.seat_changed(alias)
+            self._connections.seat_changed(alias)
+
+        return Listener(on_adopted, fleet.engine.trigger, self._metrics.restarts.inc, on_seat)
 
     async def _start_up(
         self,

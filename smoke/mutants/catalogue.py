@@ -14,6 +14,8 @@ RECONCILIATION = "smoke/test_reconciliation.py::test_"
 FENCE = "smoke/test_stop_fence.py::test_"
 CREDENTIALS = "smoke/test_credentials.py::test_"
 CRASHES = "smoke/test_crashes.py::test_"
+APPLY = "smoke/test_apply.py::test_"
+ORDERING = "smoke/test_ordering.py::test_"
 SIMULATION = "smoke/test_simulation.py::test_fifty_seeds_stay_safe_and_converge[0]"
 
 
@@ -71,7 +73,7 @@ MUTANTS = [
     ),
     Mutant(
         "a-failed-cleanup-frees-the-name",
-        f"{KEEPER}/cleanup.py",
+        f"{KEEPER}/errand.py",
         "if status.code else None",
         "if False else None",
         RECONCILIATION + "three_orphans_the_middle_failing_once",
@@ -236,6 +238,41 @@ MUTANTS = [
         "if any(trees.values()):",
         "if False:",
         KEEPERS + "ending_a_seat_ends_every_kind_of_descendant_and_no_neighbour[False]",
+    ),
+    Mutant(
+        "prune-removes-another-files-agents",
+        f"{MANAGER}/lifecycle/membership.py",
+        " or spec.member.fleet != fleet:\n        return None",
+        ":\n        return None",
+        APPLY + "only_prune_removes_and_never_what_another_file_or_spawn_made",
+    ),
+    Mutant(
+        "apply-starts-what-was-stopped-on-purpose",
+        f"{MANAGER}/lifecycle/membership.py",
+        "if stopped and old is not None and old.surplus:",
+        "if stopped:",
+        APPLY + "a_second_apply_writes_nothing_and_a_stopped_agent_stays_stopped",
+    ),
+    Mutant(
+        "an-env-files-secrets-are-stored",
+        f"{MANAGER}/reconcile/launch.py",
+        "origin=slot.encode().decode(),",
+        "origin=str(await self._ports.environment.agent(slot)),",
+        APPLY + "an_env_files_secrets_reach_the_agent_and_nothing_else",
+    ),
+    Mutant(
+        "a-repeated-roll-passes-a-failed-replica",
+        f"{MANAGER}/service/rollout.py",
+        "self._changes.each(current, ",
+        "self._changes.each([] if stale else current, ",
+        ORDERING + "a_roll_halts_at_the_first_failure_and_a_repeat_does_not_pass_it",
+    ),
+    Mutant(
+        "after-does-not-wait-for-readiness",
+        f"{MANAGER}/reconcile/readiness.py",
+        " and not self._unready[group]",
+        "",
+        ORDERING + "after_waits_for_readiness_also_after_a_reboot_and_stops_go_in_reverse",
     ),
     Mutant(
         "a-copied-home-is-served",

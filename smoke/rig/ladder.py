@@ -105,11 +105,14 @@ class Row:
 
         return {agent["name"]: agent for agent in until(converged, f"the fleet is {wanted}")}
 
-    def check_promises(self, *, keeper_survived=True, **states):
+    def check_fleet(self, *, keeper_survived=True, **states):
         agents = self.converge(**states)
         if keeper_survived:
             self._check_bystander(agents["bystander"])
         self._check_one_copy_and_no_leak(agents)
+
+    def check_promises(self, *, keeper_survived=True, **states):
+        self.check_fleet(keeper_survived=keeper_survived, **states)
         for name in states:
             # The name is usable again: whatever state it was in, it runs, stops and runs anew.
             first = self.spawn(name)

@@ -52,6 +52,7 @@ STEPS = {
     "write-operator-credential": _file("/operator.creds"),
     "write-lease": _write("lease."),
     "greet-keeper": _keeper("hello"),
+    "write-set": _write("set."),
     "write-spec": _write("spec."),
     "write-provisioning": _write("slot.", '"phase":"provisioning"'),
     "write-credential": _file("/creds/"),

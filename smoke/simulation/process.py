@@ -93,9 +93,7 @@ class Process:
             on_attempt=lambda outcome: None,
             on_swept=lambda seconds: None,
         )
-        tasks.start_soon(
-            self._link.run, Listener(fleet.sweeper.on_adopted, fleet.engine.trigger, int)
-        )
+        tasks.start_soon(self._link.run, Listener(fleet.on_adopted, fleet.engine.trigger, int))
         while not ports.tenure.held:
             with contextlib.suppress(CotalError):
                 await ports.store.open()

@@ -3,7 +3,7 @@
 from enum import StrEnum
 
 from cotal.models.base import Count, Time, Wire
-from cotal.models.launch import Restart
+from cotal.models.launch import Probe, Restart, RestartLimit, StopSignal
 
 
 class Phase(StrEnum):
@@ -37,6 +37,10 @@ class Agent(Wire):
     host: str | None = None
     phase: Phase | None = None
     state: State
+    group: str | None = None
+    """Its key in a fleet file."""
+    ready: bool | None = None
+    """While a process runs."""
     pid: int | None = None
     started_at: Time | None = None
     """Of the present process."""
@@ -60,6 +64,12 @@ class SpecSummary(Wire):
     subscribe: list[str]
     grace_ms: Count
     cleanup: str | None = None
+    env_files: list[str]
+    stop_signal: StopSignal
+    restart_limit: RestartLimit | None = None
+    ready: Probe | None = None
+    fleet: str | None = None
+    after: list[str] | None = None
 
 
 class Operation(Wire):

@@ -1,9 +1,10 @@
 """What to run under a name, and the limits on it."""
 
 from enum import StrEnum
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
+from pydantic.alias_generators import to_camel
 
 from cotal.models.base import Wire
 from cotal.subjects import check_grant
@@ -12,6 +13,9 @@ from cotal.text import quoted
 MAX_LAUNCH_BYTES = 128 * 1024
 MAX_GRANTS = 64
 MAX_GRACE_MS = 3_600_000
+MAX_WAIT_MS = 86_400_000
+MAX_COUNTED_RESTARTS = 1000
+MAX_ENV_FILES = 8
 
 RESERVED_VARIABLES = frozenset(
     {"COTAL_SPACE", "COTAL_NAME", "COTAL_LIFECYCLE_UID", "COTAL_INBOX", "NATS_URL", "NATS_CREDS"}
@@ -37,6 +41,7 @@ def _check_variable(name: str) -> str:
 
 
 Text = Annotated[str, AfterValidator(_check_text)]
+Variable = Annotated[str, AfterValidator(_check_variable)]
 Grants = Annotated[
     list[Annotated[str, AfterValidator(check_grant)]],
     Field(max_length=MAX_GRANTS),
@@ -50,10 +55,44 @@ class Restart(StrEnum):
     ALWAYS = "always"
 
 
+class StopSignal(StrEnum):
+    TERM = "SIGTERM"
+    INT = "SIGINT"
+    HUP = "SIGHUP"
+    QUIT = "SIGQUIT"
+    USR1 = "SIGUSR1"
+    USR2 = "SIGUSR2"
+    WINCH = "SIGWINCH"
+    KILL = "SIGKILL"
+
+
+class RestartLimit(Wire):
+    """An exit after `count` restarts within the window is final."""
+
+    count: Annotated[int, Field(ge=0, le=MAX_COUNTED_RESTARTS)]
+    window_ms: Annotated[int, Field(gt=0, le=MAX_WAIT_MS)]
+
+
+class Probe(Wire):
+    """How to tell that a process is ready. It is asked anew after each restart."""
+
+    log: Annotated[Text, Field(min_length=1, max_length=1000)] | None = None
+    command: Annotated[list[Text], Field(min_length=1)] | None = None
+    tcp: Annotated[int, Field(ge=1, le=65535)] | None = None
+    broker: Literal[True] | None = None
+    timeout_ms: Annotated[int, Field(gt=0, le=MAX_WAIT_MS)] = 30_000
+
+    @model_validator(mode="after")
+    def _check_one(self) -> Self:
+        if [self.log, self.command, self.tcp, self.broker].count(None) != 3:
+            raise ValueError("give exactly one of log, command, tcp and broker")
+        return self
+
+
 class Launch(Wire):
     command: Annotated[list[Text], Field(min_length=1)]
     cwd: Text
-    env: dict[Annotated[str, AfterValidator(_check_variable)], Text] = Field(default_factory=dict)
+    env: dict[Variable, Text] = Field(default_factory=dict)
     inherited_path: Text | None = None
     """The caller's `PATH`. It differs from shell to shell, so it is never compared."""
     tty: bool = False
@@ -62,13 +101,19 @@ class Launch(Wire):
     subscribe: Grants = Field(default_factory=list)
     grace_ms: Annotated[int, Field(ge=0, le=MAX_GRACE_MS)] = 10_000
     cleanup: Text | None = None
+    env_files: Annotated[list[Text], Field(max_length=MAX_ENV_FILES)] = Field(default_factory=list)
+    """Read on the host at each launch, so their values are never stored."""
+    stop_signal: StopSignal = StopSignal.TERM
+    restart_limit: RestartLimit | None = None
+    ready: Probe | None = None
 
     @model_validator(mode="after")
     def _check_whole(self) -> Self:
         if not self.command[0]:
             raise ValueError("the program's name is empty")
-        if not self.cwd.startswith("/"):
-            raise ValueError(f"the directory {quoted(self.cwd)} is not an absolute path")
+        for path in (self.cwd, *self.env_files):
+            if not path.startswith("/"):
+                raise ValueError(f"{quoted(path)} is not an absolute path")
         if len(self.encode()) > MAX_LAUNCH_BYTES:
             raise ValueError(
                 f"the command and its variables exceed the limit of {MAX_LAUNCH_BYTES // 1024} KiB"
@@ -78,7 +123,7 @@ class Launch(Wire):
     def differences(self, other: "Launch") -> list[str]:
         """The fields that make the two different specs."""
         return [
-            field.removesuffix("_ms")
+            to_camel(field.removesuffix("_ms"))
             for field in Launch.model_fields
             if field != "inherited_path" and getattr(self, field) != getattr(other, field)
         ]

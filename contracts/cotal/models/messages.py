@@ -9,7 +9,6 @@ from cotal.models.base import Alias, Count, Wire
 from cotal.models.launch import Launch, Text
 from cotal.models.status import Reconciliation
 
-MAX_REQUEST_BYTES = 512 * 1024
 MAX_NAMES = 4096
 
 
@@ -23,6 +22,11 @@ class Name(Wire):
 
 class Names(Wire):
     names: Annotated[list[Alias], Field(min_length=1, max_length=MAX_NAMES)]
+
+
+class Resolved(Wire):
+    names: list[str]
+    """With each replica set's name replaced by those of its replicas."""
 
 
 class SpawnInput(Name):

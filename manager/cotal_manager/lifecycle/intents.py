@@ -7,7 +7,7 @@ from cotal.models.agents import Operation, Phase
 from cotal.models.launch import Launch
 from cotal_keeper.protocol import Seat
 from cotal_manager.lifecycle.planner import Observation
-from cotal_manager.lifecycle.rows import HOLD, Desired, Slot, Spec, Unreadable
+from cotal_manager.lifecycle.rows import HOLD, Desired, Member, Slot, Spec, Unreadable
 
 
 def spawn(seen: Observation, launch: Launch) -> Spec | None:
@@ -18,6 +18,13 @@ def spawn(seen: Observation, launch: Launch) -> Spec | None:
             Code.CONFLICT,
             f"{seen.alias} has a seat that the store does not know; its rows are being rebuilt",
             f"run `cotal reconcile {seen.alias}`, then `cotal inspect {seen.alias}`",
+        )
+    member = spec.member if spec is not None and spec.desired is not Desired.REMOVED else None
+    if spec is not None and member is not None and spec.launch.differences(launch):
+        raise CotalError(
+            Code.CONFLICT,
+            f"{seen.alias} belongs to the fleet {member.fleet}, with another spec",
+            f"change it in that file, or run `cotal rm {seen.alias}` first",
         )
     running = slot.launch if slot is not None and slot.phase is not Phase.RETIRED else None
     if spec is not None and _is_due(slot, spec):
@@ -30,7 +37,7 @@ def spawn(seen: Observation, launch: Launch) -> Spec | None:
         )
     if spec is not None and _is_running(seen, slot, spec):
         return None
-    return _next_run(seen.alias, slot, spec, launch)
+    return next_run(seen.alias, slot, spec, launch, member)
 
 
 def undo_spawn(seen: Observation, written: Spec, before: Spec | Unreadable | None) -> Spec | None:
@@ -46,13 +53,17 @@ def undo_spawn(seen: Observation, written: Spec, before: Spec | Unreadable | Non
 def start(seen: Observation) -> Spec | None:
     slot, spec = existing(seen)
     _refuse_while_retiring(slot)
-    return None if _is_running(seen, slot, spec) else _next_run(seen.alias, slot, spec, spec.launch)
+    return (
+        None
+        if _is_running(seen, slot, spec)
+        else next_run(seen.alias, slot, spec, spec.launch, spec.member)
+    )
 
 
 def restart(seen: Observation) -> Spec:
     slot, spec = existing(seen)
     _refuse_while_retiring(slot)
-    return _next_run(seen.alias, slot, spec, spec.launch)
+    return next_run(seen.alias, slot, spec, spec.launch, spec.member)
 
 
 def stop(seen: Observation) -> Spec | None:
@@ -111,26 +122,48 @@ def readable(seen: Observation) -> tuple[Slot | None, Spec | None]:
 def existing(seen: Observation, *, even_if_removed: bool = False) -> tuple[Slot | None, Spec]:
     """`even_if_removed`: a removed name still counts until its last lifecycle is retired."""
     slot, spec = readable(seen)
-    held = slot is not None and slot.phase is not Phase.RETIRED
-    if slot is not None and held and (spec is None or spec.run < slot.run):
+    taken = is_taken(slot)
+    if slot is not None and taken and (spec is None or spec.run < slot.run):
         spec = spec_of(slot)
-    if spec is None or (spec.desired is Desired.REMOVED and not (held and even_if_removed)):
+    if spec is None or (spec.desired is Desired.REMOVED and not (taken and even_if_removed)):
         raise not_found(seen.alias)
     return slot, spec
 
 
+def present(seen: Observation) -> Spec | None:
+    """The alias's spec, unless there is no such name."""
+    try:
+        return existing(seen)[1]
+    except CotalError as error:
+        if error.code != Code.NOT_FOUND:
+            raise
+        return None
+
+
+def is_taken(slot: Slot | Unreadable | None) -> bool:
+    return isinstance(slot, Slot) and slot.phase is not Phase.RETIRED
+
+
 def spec_of(slot: Slot) -> Spec:
     """The spec that a slot was launched from."""
-    return Spec(alias=slot.alias, desired=Desired.RUNNING, run=slot.run, launch=slot.launch)
+    return Spec(
+        alias=slot.alias,
+        desired=Desired.RUNNING,
+        run=slot.run,
+        launch=slot.launch,
+        member=slot.member,
+    )
 
 
 def not_found(alias: str) -> CotalError:
     return CotalError(Code.NOT_FOUND, f"no agent is named {alias}", "see `cotal ps --all`")
 
 
-def _next_run(alias: str, slot: Slot | None, spec: Spec | None, launch: Launch) -> Spec:
+def next_run(
+    alias: str, slot: Slot | None, spec: Spec | None, launch: Launch, member: Member | None
+) -> Spec:
     run = 1 + max(slot.run if slot else 0, spec.run if spec else 0)
-    return Spec(alias=alias, desired=Desired.RUNNING, run=run, launch=launch)
+    return Spec(alias=alias, desired=Desired.RUNNING, run=run, launch=launch, member=member)
 
 
 def _is_due(slot: Slot | None, spec: Spec) -> bool:

@@ -33,12 +33,49 @@ class Desired(StrEnum):
     """Removal is written down: a missing spec means lost data, and never justifies a kill."""
 
 
+class Member(Wire):
+    """An alias's place in a fleet file. Changing it restarts nothing."""
+
+    fleet: str
+    group: Alias
+    after: list[Alias] = Field(default_factory=list)
+    depth: Count = 0
+    """The longest chain of `after` below it. Deeper ones stop first."""
+    stagger_ms: Count = 0
+    surplus: bool = False
+    """Stopped by a lower replica count, not on purpose."""
+
+    def differences(self, old: "Member | None") -> list[str]:
+        if old is None:
+            return ["fleet"]
+        same = {
+            "fleet": (self.fleet, self.group) == (old.fleet, old.group),
+            "after": (self.after, self.depth) == (old.after, old.depth),
+            "stagger": self.stagger_ms == old.stagger_ms,
+            "replicas": self.surplus == old.surplus,
+        }
+        return [name for name, is_same in same.items() if not is_same]
+
+
+class ReplicaSet(Row):
+    """What `scale` makes new replicas from. The replicas themselves are known by their specs."""
+
+    alias: Alias
+    launch: Launch
+    member: Member
+
+    def matches(self, other: "ReplicaSet") -> bool:
+        return self.member == other.member and not self.launch.differences(other.launch)
+
+
 class Spec(Row):
     alias: Alias
     desired: Desired
     run: Count
     """Rises with `start`, `restart` and a changed launch."""
     launch: Launch
+    member: Member | None = None
+    """None if `spawn` made it."""
 
 
 class Cause(StrEnum):
@@ -78,6 +115,7 @@ class Slot(Row):
     host: str
     phase: Phase
     launch: Launch
+    member: Member | None = None
     run: Count
     relaunches: Count = 0
     """Short-lived lifecycles of this run just before this one. It sets the backoff."""
@@ -103,6 +141,12 @@ class Slot(Row):
     @property
     def incarnation(self) -> Incarnation:
         return Incarnation(self.lifecycle_uid, self.actor, self.instance)
+
+    @property
+    def succeeded(self) -> bool:
+        """It ran to its end, and that was a good one."""
+        clean = self.last_exit is not None and self.last_exit.code == 0 and self.detail is None
+        return self.phase is Phase.RETIRED and self.cause is Cause.FINISHED and clean
 
     @property
     def retirement(self) -> Operation:

@@ -7,7 +7,9 @@ from anyio.abc import TaskGroup
 
 from cotal.models.status import Disposition, Failure, Reconciliation, ReconciliationState, Sweep
 from cotal_manager.lifecycle.planner import Planner
+from cotal_manager.reconcile.case import Case
 from cotal_manager.reconcile.ports import Ports
+from cotal_manager.reconcile.readiness import Readiness
 from cotal_manager.reconcile.reconciler import Reconciler
 from cotal_manager.reconcile.sweep import Sweeper
 from cotal_manager.redrive.engine import Engine
@@ -31,12 +33,19 @@ class Fleet:
         self.ports = ports
         self.gate = gate
         planner = Planner(ports.instance, timedelta(seconds=retention_s))
-        self._reconciler = Reconciler(ports, planner, policy.max_attempts)
+        self.readiness = Readiness(ports.seats, lambda alias: self.engine.trigger(alias))
+        self._reconciler = Reconciler(ports, planner, self.readiness, policy.max_attempts)
         self.launcher = self._reconciler.launcher
-        self.engine = Engine(self._reconciler, policy, gate, tasks, ports.now, on_attempt)
-        self.sweeper = Sweeper(
-            ports, planner, self.engine, gate, tasks, sweep_concurrency, on_swept
+        self.engine: Engine[Case] = Engine(
+            self._reconciler, policy, gate, tasks, ports.now, on_attempt
         )
+        self.sweeper = Sweeper(
+            ports, planner, self.engine, self.readiness, gate, tasks, sweep_concurrency, on_swept
+        )
+
+    def on_adopted(self) -> None:
+        self.readiness.keeper_changed()
+        self.sweeper.on_adopted()
 
     def failure(self, alias: str) -> Failure | None:
         """Unless it has recovered."""

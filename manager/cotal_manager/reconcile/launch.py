@@ -1,12 +1,13 @@
 """Launch: the row first, so that no credential or process exists which no row names."""
 
 import secrets
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
 from cotal.errors import Code, CotalError
 from cotal.models.agents import Phase
-from cotal_keeper.protocol import Order
+from cotal.models.launch import Launch
+from cotal_keeper.protocol import Order, Probe
 from cotal_manager.lifecycle import planner
 from cotal_manager.lifecycle.rows import Cause, Slot
 from cotal_manager.log import log
@@ -21,25 +22,27 @@ class Launcher:
         self._starting: set[str] = set()
         """Aliases that count against the host's limit, though the keeper may not know them yet."""
 
-    def check_room(self, alias: str) -> None:
-        """For a new run. A lifecycle that replaces a lost one had its room already."""
-        known = self._ports.seats.known
-        others = len(known) - (alias in known) + sum(a not in known for a in self._starting)
-        if others >= self._ports.max_agents:
+    def check_room(self, aliases: Collection[str], leaving: Collection[str] = ()) -> None:
+        """For new runs. A lifecycle that replaces a lost one had its room already."""
+        known, limit = self._ports.seats.known, self._ports.max_agents
+        arriving = sum(alias not in known for alias in {*aliases, *self._starting})
+        needed = len(known) + arriving - sum(alias in known for alias in leaving)
+        if aliases and needed > limit:
             raise CotalError(
                 Code.CANNOT_START,
-                f"this host is full: it runs its limit of {self._ports.max_agents} agents",
-                "stop one, or restart the manager with a higher --max-agents",
+                f"this host is full: that would make {needed} agents, and its limit is {limit}",
+                "stop some, or restart the manager with a higher --max-agents",
             )
-        self._check_revocable()
+        if aliases:
+            self._check_revocable(len(aliases))
 
-    def _check_revocable(self) -> None:
+    def _check_revocable(self, more: int = 1) -> None:
         # Every live credential is owed a place in the list, so that no retirement finds it full.
-        owed = len(self._ports.seats.known) + len(self._starting)
-        if self._ports.revoker.entries + owed >= MAX_ENTRIES:
+        owed = len(self._ports.seats.known) + len(self._starting) + more
+        if self._ports.revoker.entries + owed > MAX_ENTRIES:
             raise CotalError(
                 Code.CANNOT_START,
-                f"the revocation list has no room for another credential (limit {MAX_ENTRIES})",
+                f"the revocation list has no room for more credentials (limit {MAX_ENTRIES})",
                 "wait for revoked credentials to expire; a shorter --credential-ttl helps",
             )
 
@@ -57,6 +60,7 @@ class Launcher:
                 host=ports.host,
                 phase=Phase.PROVISIONING,
                 launch=spec.launch,
+                member=spec.member,
                 run=spec.run,
                 relaunches=plan.relaunches,
                 created_at=ports.now(),
@@ -65,7 +69,7 @@ class Launcher:
         try:
             with self._room(spec.alias, check=plan.first_of_run):
                 ports.issuer.issue(slot, key)
-                await ports.seats.start(self._order(slot, must_start=plan.first_of_run))
+                await ports.seats.start(await self._order(slot, must_start=plan.first_of_run))
         except (CotalError, OSError) as error:
             if isinstance(error, CotalError) and error.code != Code.CANNOT_START:
                 raise
@@ -86,21 +90,36 @@ class Launcher:
     @contextmanager
     def _room(self, alias: str, *, check: bool) -> Iterator[None]:
         if check:
-            self.check_room(alias)
+            self.check_room([alias])
         self._starting.add(alias)
         try:
             yield
         finally:
             self._starting.discard(alias)
 
-    def _order(self, slot: Slot, *, must_start: bool) -> Order:
+    async def _order(self, slot: Slot, *, must_start: bool) -> Order:
+        launch, limit = slot.launch, slot.launch.restart_limit
         return Order(
             alias=slot.alias,
             uid=slot.lifecycle_uid,
             actor=slot.actor,
-            program=self._ports.environment.agent(slot),
-            restart=slot.launch.restart,
-            grace_s=slot.launch.grace_ms / 1000,
+            program=await self._ports.environment.agent(slot),
+            restart=launch.restart,
+            grace_s=launch.grace_ms / 1000,
             must_start=must_start,
             origin=slot.encode().decode(),
+            stop_signal=launch.stop_signal,
+            max_restarts=limit.count if limit else None,
+            restart_window_s=limit.window_ms / 1000 if limit else 0,
+            probe=_probe(launch),
+            depth=slot.member.depth if slot.member else 0,
         )
+
+
+def _probe(launch: Launch) -> Probe | None:
+    if (ready := launch.ready) is None:
+        return None
+    kind = "log" if ready.log else "command" if ready.command else "tcp" if ready.tcp else "broker"
+    return Probe(
+        kind, ready.timeout_ms / 1000, ready.log or "", ready.command or [], ready.tcp or 0
+    )

@@ -11,15 +11,21 @@ from cotal_manager.reconcile import repair
 from cotal_manager.reconcile.case import Case
 from cotal_manager.reconcile.launch import Launcher
 from cotal_manager.reconcile.ports import Ports
+from cotal_manager.reconcile.readiness import Readiness
 from cotal_manager.reconcile.retire import retire
 from cotal_manager.redrive.findings import Act, Finding, Later, Refuse, Rest, Trouble
 from cotal_manager.seats.channel import KeeperSilent
 
+_RECHECK_S = 60
+
 
 class Reconciler:
-    def __init__(self, ports: Ports, planner: plans.Planner, max_attempts: int) -> None:
+    def __init__(
+        self, ports: Ports, planner: plans.Planner, readiness: Readiness, max_attempts: int
+    ) -> None:
         self._ports = ports
         self._planner = planner
+        self._readiness = readiness
         self._max_attempts = max_attempts
         self.launcher = Launcher(ports)
 
@@ -28,6 +34,7 @@ class Reconciler:
 
     async def examine(self, key: str) -> Finding[Case]:
         case = await Case.read(self._ports, key)
+        self._readiness.note(case.seen)
         verdict = self._verdict(case, self._planner.plan(case.seen, self._ports.now()))
         return Finding(case.slot and case.slot.incarnation, verdict, case)
 
@@ -58,7 +65,9 @@ class Reconciler:
                 )
             case plans.Retire():
                 return Act(partial(retire, case, plan))
-            case plans.Launch():
+            case plans.Launch(spec):
+                if delay_s := self._readiness.delay_s(alias, spec.member, _RECHECK_S):
+                    return Later(delay_s)
                 return Act(partial(self.launcher.launch, case, plan), bound=False)
             case plans.RebuildSlot(seat):
                 return Act(partial(repair.rebuild_slot, case, seat), bound=False)

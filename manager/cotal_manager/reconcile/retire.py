@@ -29,7 +29,7 @@ async def retire(case: Case, plan: planner.Retire) -> None:
     if slot.launch.cleanup is not None and not slot.skip_cleanup:
         if slot != case.slot:
             await case.write_slot(slot)
-        program = ports.environment.cleanup(slot, slot.launch.cleanup)
+        program = await ports.environment.cleanup(slot, slot.launch.cleanup)
         await ports.seats.clean(slot.alias, slot.lifecycle_uid, program, ports.cleanup_timeout_s)
     await case.advance(
         slot, phase=Phase.RETIRED, frozen_by=None, finished_step=Step.FREE, retired_at=ports.now()

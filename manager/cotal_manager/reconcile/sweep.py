@@ -16,6 +16,7 @@ from cotal_manager.log import describe, log
 from cotal_manager.reconcile.case import Case
 from cotal_manager.reconcile.listing import Listing
 from cotal_manager.reconcile.ports import Ports
+from cotal_manager.reconcile.readiness import Readiness
 from cotal_manager.redrive.engine import Engine
 from cotal_manager.redrive.findings import Outcome
 from cotal_manager.redrive.gate import Fenced, Gate
@@ -45,6 +46,7 @@ class Sweeper:
         ports: Ports,
         planner: Planner,
         engine: Engine[Case],
+        readiness: Readiness,
         gate: Gate,
         tasks: TaskGroup,
         concurrency: int,
@@ -53,6 +55,7 @@ class Sweeper:
         self._ports = ports
         self._planner = planner
         self._engine = engine
+        self._readiness = readiness
         self._gate = gate
         self._tasks = tasks
         self._places = anyio.Semaphore(concurrency)
@@ -158,9 +161,11 @@ class Sweeper:
 
     def _select(self, listing: Listing, kind: SweepKind) -> list[str]:
         seats, now = self._ports.seats, self._ports.now()
+        everything = listing.observe(seats.known, None if seats.adopted else NoAnswer.NOT_YET)
+        self._readiness.learn(everything)
         wanted = {
             seen.alias
-            for seen in listing.observe(seats.known, None if seats.adopted else NoAnswer.NOT_YET)
+            for seen in everything
             if not isinstance(self._planner.plan(seen, now), Leave | Defer)
         }
         for trouble in self._engine.ledger.snapshot():

@@ -28,6 +28,7 @@ class Listener:
     on_adopted: Callable[[], None]
     on_finished: Callable[[str], None]
     on_restarts: Callable[[int], None]
+    on_seat: Callable[[str], None] = lambda alias: None
 
 
 class KeeperLink:
@@ -89,6 +90,9 @@ class KeeperLink:
 
     async def start(self, order: Order) -> None:
         await self._ask("start", **order.frame())
+
+    async def connected(self, seat: Seat) -> None:
+        await self._ask("connected", alias=seat.alias, uid=seat.uid, pid=seat.pid)
 
     async def end(self, alias: str, uid: str, grace_s: float) -> Seat | None:
         """Returns once no process is left, with the seat's last state if there was a seat."""
@@ -191,9 +195,11 @@ class KeeperLink:
     def _on_event(self, event: Frame, listener: Listener) -> None:
         if event["event"] == "forgotten":
             self.known.pop(event["alias"], None)
+            listener.on_seat(event["alias"])
         elif event["event"] == "seat" and self._channel is not None:
             seat = Seat.parse(event["seat"])
             before, self.known[seat.alias] = self.known.get(seat.alias), seat
+            listener.on_seat(seat.alias)
             if before is not None and seat.restarts > before.restarts:
                 listener.on_restarts(seat.restarts - before.restarts)
             if seat.fate is Fate.FINISHED and (before is None or before.fate is None):

@@ -10,14 +10,13 @@ from cotal.models.launch import Launch
 from cotal_keeper.protocol import Seat
 from cotal_manager.lifecycle import intents
 from cotal_manager.lifecycle.planner import Observation
-from cotal_manager.lifecycle.rows import Cause, Desired, Spec, Unreadable
+from cotal_manager.lifecycle.rows import Cause, Spec, Unreadable
 from cotal_manager.log import log
 from cotal_manager.reconcile.case import Case
 from cotal_manager.reconcile.fleet import Fleet
-from cotal_manager.reconcile.listing import Listing
 from cotal_manager.redrive.findings import Outcome
-from cotal_manager.service import views
-from cotal_manager.service.changes import Changes
+from cotal_manager.service import selection, views
+from cotal_manager.service.changes import Changes, cannot_start
 
 SpecIntent = Callable[[Observation], Spec | None]
 
@@ -36,34 +35,28 @@ class Actions:
         return spawned
 
     async def start(self, request: messages.Selection) -> messages.Agents:
-        names = await self._select(request, unless=views.is_gone)
+        names = await selection.select(self._ports.store, request, selection.is_surplus_or_gone)
         return await self._start_all(names, intents.start)
 
     async def restart(self, request: messages.Selection) -> messages.Agents:
-        names = await self._select(request, unless=views.is_stopped)
+        names = await selection.select(self._ports.store, request, views.is_stopped)
         return await self._start_all(names, intents.restart)
 
     async def stop(self, request: messages.Selection) -> messages.Agents:
+        names = await selection.select(self._ports.store, request, views.is_stopped)
         if not request.all:
-            return await self._stop_all(request.names, intents.stop)
-
-        async def stop_one(alias: str) -> Agent:
-            return await self._stop(await self._changes.read(alias), intents.stop)
-
+            return await self._stop_all(names, intents.stop)
         # Not checked first: one name that cannot be stopped must not keep the rest running.
-        names = await self._select(request, unless=views.is_stopped)
-        return messages.Agents(agents=await self._changes.each(names, stop_one))
-
-    async def _select(
-        self, request: messages.Selection, unless: Callable[[Observation], bool]
-    ) -> list[str]:
-        if not request.all:
-            return request.names
-        everything = (await Listing.read(self._ports.store)).observe({}, None)
-        return [seen.alias for seen in everything if not unless(seen)]
+        cases = await self._changes.each(names, partial(Case.read, self._ports))
+        return self._agents(await self._changes.stop_in_reverse(cases, intents.stop))
 
     async def remove(self, request: messages.Names) -> messages.Agents:
-        return await self._stop_all(request.names, intents.remove)
+        store = self._ports.store
+        names = await selection.expand(store, request.names, views.is_gone)
+        removed = await self._stop_all(names, intents.remove)
+        for name in await selection.sets_among(store, request.names):
+            await store.sets.delete(name, (await store.sets.read(name)).revision)
+        return removed
 
     async def hold(self, request: messages.HoldInput) -> Agent:
         case = await self._changes.read(request.name)
@@ -92,6 +85,8 @@ class Actions:
 
     async def _spawn(self, launch: Launch, alias: str) -> messages.Spawned:
         case = await self._changes.read(alias)
+        if await selection.sets_among(self._ports.store, [alias]):
+            raise CotalError(Code.CONFLICT, f"{alias} is a replica set", "choose another name")
         if isinstance(case.seen.seat, Seat) and (case.slot is None or case.seen.spec is None):
             case = await self._changes.settle(alias)  # Rebuilds the rows that the store lost.
         intent = partial(intents.spawn, launch=launch)
@@ -120,15 +115,11 @@ class Actions:
         return messages.Agents(agents=await self._changes.each(names, start_one))
 
     async def _check_startable(self, case: Case, intent: SpecIntent) -> None:
-        """Before anything is written, so that a restart does not end what it cannot replace."""
         spec = intent(case.seen)
         if spec is None:
             return
-        if problem := await self._ports.seats.cannot_start(
-            self._ports.environment.program(spec.launch)
-        ):
-            raise _cannot_start(spec.alias, problem)
-        self._fleet.launcher.check_room(spec.alias)
+        await self._changes.check_startable(spec.alias, spec.launch)
+        self._fleet.launcher.check_room([spec.alias])
 
     async def _await_start(self, before: Case, written: object) -> Agent:
         alias = before.seen.alias
@@ -138,7 +129,7 @@ class Actions:
         if slot is None or slot.run < spec.run:
             raise self._changes.stuck(alias, "started")
         if slot.cause is Cause.CANNOT_START:
-            raise _cannot_start(alias, slot.detail or "")
+            raise cannot_start(alias, slot.detail or "")
         adopted = slot.phase is Phase.ACTIVE and self._fleet.failure(alias) is None
         if not adopted and slot.cause is not Cause.FINISHED:
             raise self._changes.stuck(alias, "started")
@@ -150,19 +141,11 @@ class Actions:
             intent(case.seen)
             return case
 
-        cases = {case.seen.alias: case for case in await self._changes.each(names, check)}
-        agents = await self._changes.each(names, lambda alias: self._stop(cases[alias], intent))
-        return messages.Agents(agents=agents)
+        cases = await self._changes.each(names, check)
+        return self._agents(await self._changes.stop_in_reverse(cases, intent))
 
-    async def _stop(self, before: Case, intent: SpecIntent) -> Agent:
-        alias = before.seen.alias
-        await self._changes.write(before, intent)
-        case = await self._changes.settle(alias)
-        slot, spec = intents.readable(case.seen)
-        retired = slot is None or slot.phase is Phase.RETIRED
-        if not retired or (spec is not None and spec.desired is Desired.RUNNING):
-            raise self._changes.stuck(alias, "stopped")
-        return self._view(case.seen)
+    def _agents(self, observations: list[Observation]) -> messages.Agents:
+        return messages.Agents(agents=[self._view(seen) for seen in observations])
 
     async def _rearm(self, request: messages.ReconcileInput, alias: str) -> None:
         case = await Case.read(self._ports, alias)
@@ -188,9 +171,3 @@ class Actions:
             if isinstance(row, Unreadable):
                 await delete()
                 log.warning("discarded an unreadable row", alias=alias, row=name)
-
-
-def _cannot_start(alias: str, why: str) -> CotalError:
-    return CotalError(
-        Code.CANNOT_START, f"{alias} cannot start: {why}", "correct that and try again"
-    )

@@ -1,19 +1,24 @@
 """The shape of every mutating command: write the intent, let the engine act, read the proof."""
 
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
 from typing import TypeVar
 
 import anyio
 
 from cotal.errors import Code, CotalError, ExitCode
 from cotal.models.agents import Phase
+from cotal.models.launch import Launch
 from cotal_keeper.protocol import Activity
+from cotal_manager.lifecycle import intents
 from cotal_manager.lifecycle.planner import Observation
-from cotal_manager.lifecycle.rows import Slot, Spec
+from cotal_manager.lifecycle.rows import Desired, Slot, Spec
 from cotal_manager.reconcile.case import Case
 from cotal_manager.reconcile.fleet import Fleet
 from cotal_manager.redrive.findings import Outcome
 from cotal_manager.redrive.gate import Fenced
+from cotal_manager.service.selection import member_of
 from cotal_manager.store.bucket import Conflict
 
 T = TypeVar("T")
@@ -30,20 +35,24 @@ class Changes:
         self._ports = fleet.ports
 
     async def read(self, alias: str) -> Case:
-        await self._wait(self._ports.tenure.wait_until_held)
+        await self.wait(self._ports.tenure.wait_until_held)
         case = await Case.read(self._ports, alias)
+        self._check_ours(case)
+        return case
+
+    def _check_ours(self, case: Case) -> None:
         slot = case.slot
         if slot and slot.phase is not Phase.RETIRED and slot.instance != self._ports.instance:
             raise CotalError(
                 Code.REFUSED,
-                f"{alias} belongs to instance {slot.instance} on {slot.host}",
+                f"{slot.alias} belongs to instance {slot.instance} on {slot.host}",
                 "ask that host's manager",
             )
-        return case
 
     async def write(self, case: Case, intent: Intent) -> tuple[Case, Spec | Slot | None]:
         """The read that the intent was finally applied to, and the row that it wrote."""
         alias = case.seen.alias
+        self._check_ours(case)
         for _ in range(_MAX_WRITES):
             row = intent(case.seen)
             if row is None:
@@ -68,8 +77,50 @@ class Changes:
     async def settle(self, alias: str) -> Case:
         """A fresh read once the engine has done all that it can."""
         while await self._fleet.engine.settle(alias) is Outcome.DEFERRED:
-            await self._wait(self._ports.seats.wait_until_adopted)
+            await self.wait(self._ports.seats.wait_until_adopted)
         return await Case.read(self._ports, alias)
+
+    async def check_startable(self, name: str, launch: Launch) -> None:
+        """Before anything is written, so that nothing is ended that could not be replaced."""
+        try:
+            problem = await self._ports.seats.cannot_start(
+                await self._ports.environment.program(launch)
+            )
+        except CotalError as error:
+            problem = error.message
+        if problem:
+            raise cannot_start(name, problem)
+
+    async def stop_in_reverse(self, cases: list[Case], intent: Intent) -> list[Observation]:
+        """Those that come after others first. One that is stuck keeps none of the rest running."""
+        levels: defaultdict[int, dict[str, Case]] = defaultdict(dict)
+        for case in cases:
+            member = member_of(case.seen)
+            levels[member.depth if member else 0][case.seen.alias] = case
+        stopped: dict[str, Observation] = {}
+        errors = []
+
+        async def stop(level: dict[str, Case], alias: str) -> None:
+            await self.write(level[alias], intent)
+            seen = (await self.settle(alias)).seen
+            slot, spec = intents.readable(seen)
+            if intents.is_taken(slot) or (spec is not None and spec.desired is Desired.RUNNING):
+                raise self.stuck(alias, "stopped")
+            stopped[alias] = seen
+
+        for depth in sorted(levels, reverse=True):
+            try:
+                await self.each(levels[depth], partial(stop, levels[depth]))
+            except CotalError as error:
+                errors.append(error)
+                if error.code == Code.TIMEOUT and depth > min(levels):
+                    rest = "what it comes after has not been asked to stop"
+                    raise CotalError(
+                        error.code, f"{error.message}; {rest}", "repeat the command"
+                    ) from None
+        if errors:
+            raise _combined(errors)
+        return [stopped[case.seen.alias] for case in cases]
 
     def stuck(self, alias: str, goal: str) -> CotalError:
         """Why a settled alias is not where the command wanted it."""
@@ -118,17 +169,26 @@ class Changes:
             remedy = "it may not be recorded: see `cotal status --components`, then repeat it"
         elif failure is not None:
             blocker = f": {failure.last_error}"
+        elif waiting := self._fleet.readiness.blocker_of(alias):
+            blocker = f": it is waiting for {waiting}"
         elif not self._ports.seats.adopted:
             blocker = ": the keeper does not answer"
         elif seat is not None and seat.activity is Activity.ENDING:
             blocker = ": its processes have not ended yet"
         return CotalError(Code.TIMEOUT, f"timed out waiting for {alias}{blocker}", remedy)
 
-    async def _wait(self, until: Callable[[], Awaitable[None]]) -> None:
+    async def wait(self, until: Callable[[], Awaitable[None]]) -> None:
+        """Raises `Fenced`, so that a command's wait never holds up a stop."""
         with self._fleet.gate.waiting():
             await until()
         if self._fleet.gate.closed:
             raise Fenced
+
+
+def cannot_start(name: str, why: str) -> CotalError:
+    return CotalError(
+        Code.CANNOT_START, f"{name} cannot start: {why}", "correct that and try again"
+    )
 
 
 def _combined(errors: list[CotalError]) -> CotalError:

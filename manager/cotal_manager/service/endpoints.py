@@ -21,6 +21,7 @@ from cotal import __version__, revisions, subjects
 from cotal.commands import Command, In, Out
 from cotal.errors import Code, CotalError
 from cotal.home import Identity
+from cotal.models.base import Wire
 from cotal.text import format_duration
 from cotal_manager.bus import Connection, Link, Unreachable
 from cotal_manager.log import describe, log
@@ -31,12 +32,14 @@ MAX_REQUESTS = 4096
 """In progress at once, for each command: a flood of one leaves the others answering."""
 
 _HEADER_ROOM = 1024
+_SYNC_S = 0.5
 
 
 @dataclass
 class Endpoint(Generic[In, Out]):
     command: Command[In, Out]
     handle: Callable[[In], Awaitable[Out]]
+    progress: Callable[[In], Wire | None] = lambda request: None
     in_progress: int = 0
 
 
@@ -122,32 +125,39 @@ class Service:
         try:
             # The reply is part of the admitted work, so that a stop does not close the link on it.
             with admission or contextlib.nullcontext():
-                async with anyio.create_task_group() as pulse:
-                    if subjects.PULSE_HEADER in (message.headers or {}):
-                        pulse.start_soon(self._pulse, message)
-                    await self._answer(endpoint, message)
-                    pulse.cancel_scope.cancel()
+                await self._answer(endpoint, message)
         except Fenced as error:
             await self._reply_error(message, error)
         finally:
             endpoint.in_progress -= 1
 
     async def _answer(self, endpoint: Endpoint[Any, Any], message: Msg) -> None:
-        try:
-            await self._reply(message, await self._execute(endpoint, message))
-        except CotalError as error:
-            await self._reply_error(message, error)
-        except Exception as error:
-            internal = CotalError(Code.INTERNAL, describe(error), "see the manager's log")
-            await self._reply_error(message, internal)
+        async with anyio.create_task_group() as pulse:
+            try:
+                await self._reply(message, await self._execute(endpoint, message, pulse))
+            except CotalError as error:
+                await self._reply_error(message, error)
+            except Exception as error:
+                internal = CotalError(Code.INTERNAL, describe(error), "see the manager's log")
+                await self._reply_error(message, internal)
+            pulse.cancel_scope.cancel()
 
-    async def _execute(self, endpoint: Endpoint[Any, Any], message: Msg) -> bytes:
+    async def _execute(self, endpoint: Endpoint[Any, Any], message: Msg, pulse: TaskGroup) -> bytes:
         command, headers = endpoint.command, message.headers or {}
         pin, timeout_s = headers.get(subjects.PIN_HEADER), wire.timeout_of(headers)
         wire.check_pin(command.name, pin)
         request = wire.decode(command, message.data)
+        if subjects.PULSE_HEADER in headers:
+            pulse.start_soon(self._pulse, message, partial(endpoint.progress, request))
         with anyio.move_on_after(timeout_s):
-            output = await endpoint.handle(request)
+            try:
+                output = await endpoint.handle(request)
+            except CotalError:
+                # Such an answer may say that the request is recorded.
+                if command.mutates:
+                    with anyio.move_on_after(_SYNC_S, shield=True):
+                        await self._make_durable()
+                raise
             if command.mutates:
                 await self._make_durable()
             return wire.encode(command.name, output, pin)
@@ -157,10 +167,11 @@ class Service:
             "see `cotal status --components`, or give a longer --timeout",
         )
 
-    async def _pulse(self, message: Msg) -> None:
+    async def _pulse(self, message: Msg, progress: Callable[[], Wire | None]) -> None:
         while True:
             await anyio.sleep(subjects.PULSE_S)
-            await self._reply(message, b"", {subjects.PULSE_HEADER: "1"})
+            body = progress()
+            await self._reply(message, body.encode() if body else b"", {subjects.PULSE_HEADER: "1"})
 
     async def _reply_error(self, message: Msg, error: CotalError) -> None:
         headers = {ERROR_HEADER: str(error.code), ERROR_CODE_HEADER: str(error.exit_code.value)}

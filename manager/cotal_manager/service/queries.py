@@ -10,7 +10,7 @@ import anyio
 from cotal import __version__
 from cotal.home import Home
 from cotal.models import messages
-from cotal.models.agents import Agent, AgentDetail, State
+from cotal.models.agents import Agent, AgentDetail, Phase, State
 from cotal.models.status import Status
 from cotal_keeper import logs
 from cotal_manager.lifecycle.intents import not_found
@@ -20,7 +20,7 @@ from cotal_manager.reconcile.fleet import Fleet
 from cotal_manager.reconcile.listing import Listing
 from cotal_manager.seats.channel import KeeperSilent
 from cotal_manager.seats.link import KeeperLink
-from cotal_manager.service import views
+from cotal_manager.service import selection, views
 
 _KEEPER_PATIENCE_S = 2.0
 _LOG_WAIT_S = 10.0
@@ -61,7 +61,8 @@ class Queries:
         listing = await Listing.read(self._ports.store)
         answered = await self._keeper.confirm(_KEEPER_PATIENCE_S)
         everything = listing.observe(self._keeper.known, None if answered else NoAnswer.SILENT)
-        agents = [self.view(seen) for seen in everything if not views.is_gone(seen)]
+        shown = {seen.alias: seen for seen in everything if not views.is_gone(seen)}
+        agents = [self.view(shown[alias]) for alias in selection.in_order(shown)]
         return messages.Listing(
             complete=answered and all(agent.state is not State.UNKNOWN for agent in agents),
             agents=[agent for agent in agents if request.all or agent.state is not State.STOPPED],
@@ -69,7 +70,19 @@ class Queries:
 
     def view(self, seen: Observation) -> Agent:
         failure = self._fleet.failure(seen.alias)
-        return views.agent(seen, failure, self._ports.instance, self._ports.now())
+        agent = views.agent(seen, failure, self._ports.instance, self._ports.now())
+        waiting = self._waiting(seen, agent)
+        return agent.model_copy(update={"note": waiting}) if waiting else agent
+
+    def _waiting(self, seen: Observation, agent: Agent) -> str | None:
+        due = agent.state is State.STARTING and agent.phase is not Phase.PROVISIONING
+        return self._fleet.readiness.waits_for(selection.member_of(seen)) if due else None
+
+    async def resolve(self, request: messages.Names) -> messages.Resolved:
+        names = await selection.expand(
+            self._ports.store, request.names, selection.is_surplus_or_gone
+        )
+        return messages.Resolved(names=names)
 
     async def inspect(self, request: messages.Name) -> AgentDetail:
         seen = (await Case.read(self._ports, request.name)).seen
@@ -77,7 +90,9 @@ class Queries:
         if views.is_gone(seen) and failure is None:
             raise not_found(request.name)
         log_file = str(self._home.agent_log(request.name))
-        return views.detail(seen, failure, self._ports.instance, self._ports.now(), log_file)
+        agent = views.detail(seen, failure, self._ports.instance, self._ports.now(), log_file)
+        waiting = self._waiting(seen, agent)
+        return agent.model_copy(update={"blocker": waiting}) if waiting else agent
 
     async def logs(self, request: messages.LogsInput) -> messages.LogChunk:
         path = self._home.agent_log(request.name)

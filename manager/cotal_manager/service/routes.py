@@ -4,16 +4,20 @@ from typing import Any
 
 from cotal import commands
 from cotal_manager.service.actions import Actions
+from cotal_manager.service.applier import Applier
 from cotal_manager.service.endpoints import Endpoint
 from cotal_manager.service.queries import Queries
 
 
-def routes(queries: Queries, actions: Actions) -> list[Endpoint[Any, Any]]:
+def routes(queries: Queries, actions: Actions, applier: Applier) -> list[Endpoint[Any, Any]]:
     return [
         Endpoint(commands.STATUS, queries.status),
         Endpoint(commands.PS, queries.ps),
         Endpoint(commands.INSPECT, queries.inspect),
         Endpoint(commands.LOGS, queries.logs),
+        Endpoint(commands.RESOLVE, queries.resolve),
+        Endpoint(commands.APPLY, applier.apply, applier.progress),
+        Endpoint(commands.SCALE, applier.scale, applier.progress),
         Endpoint(commands.SPAWN, actions.spawn),
         Endpoint(commands.STOP, actions.stop),
         Endpoint(commands.START, actions.start),

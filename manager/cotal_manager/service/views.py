@@ -44,6 +44,8 @@ def detail(
     if isinstance(seen.spec, Spec):
         launch = seen.spec.launch
         shown = launch.model_dump(by_alias=False, exclude={"env", "inherited_path"})
+        if (member := seen.spec.member) is not None:
+            shown |= {"fleet": member.fleet, "after": member.after}
         facts["spec"] = SpecSummary(
             desired=seen.spec.desired, run=seen.spec.run, env_names=sorted(launch.env), **shown
         )
@@ -90,6 +92,8 @@ def _facts(
             "restarts": slot.restarts,
             "last_exit": slot.last_exit,
         }
+    if isinstance(seen.spec, Spec) and seen.spec.member is not None:
+        facts["group"] = seen.spec.member.group
     if isinstance(seen.slot, Unreadable) or isinstance(seen.spec, Unreadable):
         own = facts_of(seen.seat) if isinstance(seen.seat, Seat) else {}
         facts |= own | {"state": State.UNKNOWN, "note": "a row is unreadable"}
@@ -127,7 +131,8 @@ def _occupied(slot: Slot, seat: Seat | NoAnswer | None, instance: str) -> dict[s
 
 def _free(slot: Slot | None, spec: Spec | None, now: datetime) -> dict[str, Any]:
     if spec is None or spec.desired is not Desired.RUNNING:
-        return {"state": State.STOPPED}
+        surplus = spec is not None and spec.member is not None and spec.member.surplus
+        return {"state": State.STOPPED, "note": "beyond the replica count" if surplus else None}
     plan = planner.next_launch(slot, spec, now)
     if isinstance(plan, planner.BackOff):
         why = (
@@ -136,7 +141,7 @@ def _free(slot: Slot | None, spec: Spec | None, now: datetime) -> dict[str, Any]
         return {"state": State.BACKOFF, "next_start_at": plan.until, "note": why}
     if slot is None or isinstance(plan, planner.Launch):
         return {"state": State.STARTING}
-    if slot.cause is Cause.FINISHED and slot.last_exit is not None and slot.last_exit.code == 0:
+    if slot.succeeded:
         return {"state": State.EXITED}
     lost = "its seat was lost, and it is never restarted" if slot.cause is Cause.LOST else None
     return {"state": State.FAILED, "note": slot.detail or lost}

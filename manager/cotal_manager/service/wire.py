@@ -11,17 +11,11 @@ from cotal import revisions, schema, subjects
 from cotal.commands import DEFAULT_TIMEOUT_S, MAX_TIMEOUT_S, Command, In
 from cotal.errors import Code, CotalError
 from cotal.models.base import Wire, invalid_input
-from cotal.models.messages import MAX_REQUEST_BYTES
 from cotal.text import quoted
 
 
 def decode(command: Command[In, Any], data: bytes) -> In:
-    if len(data) > MAX_REQUEST_BYTES:
-        raise CotalError(
-            Code.TOO_LARGE,
-            f"the request is larger than the limit of {MAX_REQUEST_BYTES // 1024} KiB",
-            "split it into several",
-        )
+    command.check_size(data)
     try:
         return command.input.model_validate_json(data or b"{}", strict=True, by_name=False)
     except ValidationError as error:

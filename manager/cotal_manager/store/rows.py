@@ -4,7 +4,7 @@ import json
 
 from cotal.errors import Code, CotalError
 from cotal.models.base import Count
-from cotal_manager.lifecycle.rows import Row, Slot, Spec
+from cotal_manager.lifecycle.rows import ReplicaSet, Row, Slot, Spec
 from cotal_manager.store.bucket import Bucket
 from cotal_manager.store.table import Table
 
@@ -31,6 +31,7 @@ class Store:
         self._bucket = bucket
         self.slots = Table(bucket, "slot", Slot)
         self.specs = Table(bucket, "spec", Spec)
+        self.sets = Table(bucket, "set", ReplicaSet)
         self.leases = Table(bucket, "lease", Lease)
         self.revocations = Table(bucket, "revocations", Revocations)
 

@@ -45,21 +45,23 @@ class Roster:
 
     async def survey(self) -> Survey:
         await self._witness.connection()
-        account = self._keys.agents.public
         # In this order: an actor that is refused and then has no connection can get none.
-        infos = await self._ask_all(f"$SYS.REQ.ACCOUNT.{account}.INFO", {})
+        infos = await self._ask_all(f"$SYS.REQ.ACCOUNT.{self._keys.agents.public}.INFO", {})
         enforced = [frozenset(info.get("revoked_user") or ()) for info in infos]
+        return Survey(frozenset.intersection(*enforced), await self.connected())
+
+    async def connected(self) -> frozenset[str]:
         # The `user` filter finds no JWT user on 2.9, so the whole account is scanned.
-        query = {"auth": True, "acc": account, "limit": _ALL_CONNECTIONS}
-        connected: set[str] = set()
+        query = {"auth": True, "acc": self._keys.agents.public, "limit": _ALL_CONNECTIONS}
+        users: set[str] = set()
         for scan in await self._ask_all("$SYS.REQ.SERVER.PING.CONNZ", query):
             connections = scan.get("connections") or []
             if len(connections) != scan["total"]:
                 raise unverified("a server listed only some of its connections")
-            connected.update(connection.get("authorized_user") for connection in connections)
-        if self._witness_user not in connected:
+            users.update(connection.get("authorized_user") for connection in connections)
+        if self._witness_user not in users:
             raise unverified("the list of connections lacks the manager's own")
-        return Survey(frozenset.intersection(*enforced), frozenset(connected))
+        return frozenset(users)
 
     async def _ask_all(self, subject: str, query: dict[str, Any]) -> list[dict[str, Any]]:
         replies: dict[str, dict[str, Any]] = {}

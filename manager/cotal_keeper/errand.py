@@ -1,13 +1,10 @@
-"""One run of a lifecycle's cleanup command. It belongs to the keeper, so it survives a manager."""
+"""One run of a lifecycle's cleanup or readiness command. A lifecycle has one errand at a time."""
 
-import os
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 from cotal.text import format_duration, printable
-from cotal_keeper.custody import Host
+from cotal_keeper.host import Host
 from cotal_keeper.loop import Timer
 from cotal_keeper.protocol import Exit, Program, Refused
 from cotal_keeper.spawn import Output
@@ -15,28 +12,23 @@ from cotal_keeper.spawn import Output
 _TAIL_BYTES = 300
 
 
-class Cleanup:
-    def __init__(self, host: Host, alias: str, uid: str) -> None:
+class Errand:
+    def __init__(self, host: Host, uid: str, sink: Callable[[bytes], None]) -> None:
         self._host = host
-        self._alias = alias
-        self._log = host.log_of(alias)
-        self._mark = host.trees.mark(uid, cleanup=True)
+        self._sink = sink
+        self._mark = host.trees.mark(uid, errand=True)
         self._output: Output | None = None
         self._deadline: Timer | None = None
         self._tail = b""
         self._failure: str | None = None
         self._over = False
         self.waiters: list[Callable[[str | None], None]] = []
-        """Each is told why the command failed, or None, once none of its processes is left."""
+        """Each is told how the command failed, or None, once none of its processes is left."""
 
-    def begin(self, program: Program, timeout_s: float, empty_folder: Path) -> None:
-        if not os.path.isdir(program.cwd):
-            # A repeat may find its directory removed. Anywhere else, `rm -r ./*` would do harm.
-            empty_folder.mkdir(mode=0o700, exist_ok=True)
-            program = replace(program, cwd=str(empty_folder))
+    def begin(self, program: Program, timeout_s: float) -> None:
         timed_out = partial(self.conclude, f"timed out after {format_duration(timeout_s)}")
         self._deadline = self._host.loop.after(timeout_s, timed_out)
-        # One copy at a time: a dead keeper may have left one running.
+        # A dead keeper may have left one running.
         self._host.trees.end(self._mark, 0, partial(self._spawn, program), inherited=True)
 
     def conclude(self, failure: str | None) -> None:
@@ -63,15 +55,14 @@ class Cleanup:
 
     def _write(self, data: bytes) -> None:
         self._tail = (self._tail + data)[-_TAIL_BYTES:]
-        self._log.write(data)
-        self._host.on_output(self._alias)
+        self._sink(data)
 
     def _report(self) -> None:
         if self._deadline is not None:
             self._deadline.cancel()
         if self._output is not None:
             self._output.close()
-        failure = self._failure and f"the cleanup command {self._failure}"
+        failure = self._failure
         last_line = self._tail.decode(errors="replace").strip().rpartition("\n")[2]
         if failure and last_line:
             failure += f": {printable(last_line)}"

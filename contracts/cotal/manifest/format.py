@@ -1,0 +1,191 @@
+"""The keys of a fleet file. These models give both its checks and its JSON Schema."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    WithJsonSchema,
+    model_validator,
+)
+from pydantic.alias_generators import to_camel
+
+from cotal.manifest.tree import Null
+from cotal.models import fleet, launch
+from cotal.models.base import Alias
+from cotal.subjects import check_grant
+from cotal.text import ALIAS_PATTERN, format_duration, parse_duration, quoted
+
+# An editor reads `7000` as a number and `no` as a switch. Here, each is the text that was typed.
+_ANY_SCALAR = {"type": ["string", "number", "boolean", "null"]}
+_SCALARS = {"type": "array", "items": _ANY_SCALAR}
+
+
+def _whole_number(value: Any) -> int:
+    if not isinstance(value, str) or not re.fullmatch("[0-9]{1,9}", value):
+        raise ValueError("must be a whole number")
+    return int(value)
+
+
+def _milliseconds(least: int, most: int) -> BeforeValidator:
+    def parse(value: Any) -> int:
+        found = round(parse_duration(value if isinstance(value, str) else "") * 1000)
+        if not least <= found <= most:
+            raise ValueError(f"must be from {least}ms to {format_duration(most / 1000)}")
+        return found
+
+    return BeforeValidator(parse)
+
+
+def _one_or_more(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def _argv(value: Any) -> Any:
+    if isinstance(value, str) and not value.strip():
+        raise ValueError("is empty")
+    return ["/bin/sh", "-c", value] if isinstance(value, str) else value
+
+
+def _signal(value: Any) -> Any:
+    return f"SIG{value.upper().removeprefix('SIG')}" if isinstance(value, str) else value
+
+
+def _variables(value: Any) -> Any:
+    if isinstance(value, list):
+        raise ValueError("must be a mapping: write `NAME: value`, not `- NAME=value`")
+    return value
+
+
+def _api_version(value: Any) -> Any:
+    if value != "cotal/v1":
+        raise ValueError(f"this release reads cotal/v1, not {quoted(str(value))}")
+    return value
+
+
+_DURATION = WithJsonSchema({"type": ["string", "number"], "examples": ["500ms", "30s", "5m"]})
+_LIST = (BeforeValidator(_one_or_more), WithJsonSchema({"anyOf": [_ANY_SCALAR, _SCALARS]}))
+_SIGNALS = [name for s in launch.StopSignal for name in (s.value, s.name)]
+
+Number = BeforeValidator(_whole_number)
+Text = Annotated[launch.Text, WithJsonSchema(_ANY_SCALAR)]
+Pause = Annotated[int, _milliseconds(0, launch.MAX_GRACE_MS), _DURATION]
+Wait = Annotated[int, _milliseconds(1, launch.MAX_WAIT_MS), _DURATION]
+Argv = Annotated[list[Text], Field(min_length=1), BeforeValidator(_argv), _LIST[1]]
+Subject = Annotated[str, AfterValidator(check_grant)]
+Subjects = Annotated[list[Subject], Field(max_length=launch.MAX_GRANTS), *_LIST]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        alias_generator=to_camel,
+        extra="forbid",
+        frozen=True,
+        use_attribute_docstrings=True,
+        hide_input_in_errors=True,
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _unset_nulls(cls, value: Any) -> Any:
+        if isinstance(value, Null):
+            return {}
+        if isinstance(value, dict):
+            known = {field.alias for field in cls.model_fields.values()}
+            return {k: None if isinstance(v, Null) and k in known else v for k, v in value.items()}
+        return value
+
+
+class Ready(Section):
+    """Exactly one of `log`, `command`, `tcp` and `broker`."""
+
+    log: Text | None = None
+    """Ready once its output holds this text, or matches it as a regular expression."""
+    command: Argv | None = None
+    """Ready once this exits 0. It runs with the agent's directory and variables."""
+    tcp: Annotated[int, Field(ge=1, le=65535), Number] | None = None
+    """Ready once this port on loopback takes a connection."""
+    broker: bool | None = None
+    """Ready once it is connected to the broker."""
+    timeout: Wait | None = None
+    """Default: 30s."""
+
+
+class RestartLimit(Section):
+    count: Annotated[int, Field(le=launch.MAX_COUNTED_RESTARTS), Number]
+    window: Wait
+
+
+class Agent(Section):
+    command: Argv | None = None
+    """A list is run as it is. A string runs under `sh -c`."""
+    replicas: Annotated[int, Field(le=fleet.MAX_AGENTS), Number] | None = None
+    """Runs NAME-1 to NAME-N instead of NAME."""
+    after: Annotated[list[Alias], Field(max_length=fleet.MAX_AFTER), *_LIST] | None = None
+    """It is launched once these are ready, and stopped before them."""
+    stagger: Pause | None = None
+    """The pause after each of its starts, before the file's next staggered start."""
+    ready: Ready | None = None
+    """How to tell that it is ready. Default: its process runs."""
+    cwd: Text | None = None
+    """Relative to this file, whose folder is the default."""
+    env: (
+        Annotated[
+            dict[launch.Variable, Text],
+            BeforeValidator(_variables),
+            WithJsonSchema({"type": "object", "additionalProperties": _ANY_SCALAR}),
+        ]
+        | None
+    ) = None
+    """Stored with the spec. Keep secrets in `envFile`."""
+    env_file: Annotated[list[Text], Field(max_length=launch.MAX_ENV_FILES), *_LIST] | None = None
+    """Relative to this file. Read on the host at each launch, and never stored."""
+    tty: bool | None = None
+    """A terminal instead of pipes."""
+    restart: launch.Restart | None = None
+    """Default: always."""
+    restart_limit: RestartLimit | None = None
+    """An exit after `count` restarts within `window` is final, and the state is `failed`."""
+    stop_signal: (
+        Annotated[launch.StopSignal, BeforeValidator(_signal), WithJsonSchema({"enum": _SIGNALS})]
+        | None
+    ) = None
+    """Default: SIGTERM."""
+    grace: Pause | None = None
+    """From the stop signal to SIGKILL. Default: 10s."""
+    cleanup: Text | None = None
+    """Runs under `sh -c` at each retirement. It must be safe to repeat."""
+    publish: Subjects | None = None
+    """Subjects that it may publish to."""
+    subscribe: Subjects | None = None
+    """Subjects that it may subscribe to."""
+
+
+class Header(Section):
+    api_version: Annotated[Literal["cotal/v1"], BeforeValidator(_api_version)]
+    kind: Literal["Fleet"]
+    name: Alias | None = None
+    """Marks this file's agents as its own. Default: the file's path."""
+
+
+class File(Header):
+    """A fleet of agents, for `cotal apply`."""
+
+    defaults: Agent | None = None
+    """For every agent that does not set the key. `env` is merged."""
+    agents: dict[str, Agent]
+
+
+def json_schema() -> dict[str, Any]:
+    schema = File.model_json_schema()
+    schema["properties"]["agents"]["propertyNames"] = {"pattern": f"^{ALIAS_PATTERN}$"}
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        **schema,
+        "title": "Cotal fleet",
+        "patternProperties": {"^x-": {"description": "Ignored: a place for anchors."}},
+    }

@@ -1,0 +1,222 @@
+"""From a file to a `Fleet`. Every problem is reported at once, each with its line."""
+
+import difflib
+import os
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from cotal.errors import Code, CotalError
+from cotal.manifest import format, tree
+from cotal.models import fleet
+from cotal.models.launch import Launch, Probe, RestartLimit
+from cotal.text import check_alias, printable, quoted, read_text
+
+MAX_FILE_BYTES = 1024 * 1024
+
+M = TypeVar("M", bound=BaseModel)
+Where = tuple[int | str, ...]
+
+_MAX_PROBLEMS = 50
+_NESTED: dict[object, type[format.Section]] = {
+    "ready": format.Ready,
+    "restartLimit": format.RestartLimit,
+}
+_OTHER_TOOLS_WORDS = {
+    "environment": "env",
+    "depends_on": "after",
+    "dependsOn": "after",
+    "directory": "cwd",
+    "instances": "replicas",
+    "numprocs": "replicas",
+    "services": "agents",
+    "port": "tcp",
+}
+_WORDING = {
+    "missing": "is missing",
+    "model_type": "must be a mapping of keys to values",
+    "dict_type": "must be a mapping of keys to values",
+    "list_type": "must be a list",
+    "string_type": "must be text; if it has brackets or ': ' in it, put it in quotes",
+    "bool_parsing": "must be true or false",
+    "bool_type": "must be true or false",
+}
+
+
+def load(path: Path, inherited_path: str | None = None) -> fleet.Fleet:
+    """`inherited_path` is the `PATH` that the agents get."""
+    return parse(read_text(path, MAX_FILE_BYTES), path, inherited_path)
+
+
+def parse(text: str, path: Path, inherited_path: str | None = None) -> fleet.Fleet:
+    try:
+        root, problems = tree.parse(text)
+    except tree.Unparsable as error:
+        raise _refusal(path, [error.problem]) from None
+    reader = _Reader(root, problems, Path(os.path.realpath(path.parent), path.name), inherited_path)
+    found = reader.read()
+    if found is None or problems:
+        raise _refusal(path, problems)
+    return found
+
+
+def _refusal(path: Path, problems: list[tree.Problem]) -> CotalError:
+    lines = [printable(f"{path}:{line}: {what}") for line, what in sorted(set(problems))]
+    if (more := len(lines) - _MAX_PROBLEMS) > 0:
+        lines[_MAX_PROBLEMS:] = [f"and {more} more"]
+    return CotalError(Code.INVALID_INPUT, "\n".join(lines), "correct the file; nothing was changed")
+
+
+class _Reader:
+    def __init__(
+        self, root: tree.Node, problems: list[tree.Problem], path: Path, inherited_path: str | None
+    ) -> None:
+        self._root = root
+        self._problems = problems
+        self._path = path
+        self._inherited_path = inherited_path
+
+    def read(self) -> fleet.Fleet | None:
+        document = self._root.plain()
+        if not isinstance(document, dict):
+            self._add((), "this is no fleet file: `cotal import` converts those of other tools")
+            return None
+        if document.get("kind") == "Mesh":
+            other = (
+                "Mesh is another format, that of Cotal's TypeScript CLI; this reads `kind: Fleet`"
+            )
+            self._add(("kind",), other)
+            return None
+        entries = document.pop("agents", None)
+        defaults = self._check(format.Agent, document.pop("defaults", {}), ("defaults",))
+        header = self._check(
+            format.Header, {k: v for k, v in document.items() if k[:2] != "x-"}, ()
+        )
+        if not isinstance(entries, dict):
+            self._add(("agents",), "must be a mapping of names to agents; `{}` if there are none")
+            return None
+        groups = self._groups(entries, defaults)
+        if header is None or self._problems:
+            return None
+        return self._check(
+            fleet.Fleet, {"id": header.name or str(self._path), "groups": groups}, ()
+        )
+
+    def _groups(self, entries: dict[str, Any], defaults: format.Agent | None) -> list[fleet.Group]:
+        groups, size = [], 0
+        replicas: dict[str, int | None] = dict.fromkeys(entries)
+        after: dict[str, list[str]] = {name: [] for name in entries}
+        for name, entry in list(entries.items())[: fleet.MAX_AGENTS]:
+            where = ("agents", name)
+            try:
+                check_alias(name)
+            except ValueError as error:
+                self._add(where, str(error), label=False)
+            if (agent := self._check(format.Agent, entry, where)) is None or defaults is None:
+                continue
+            agent = _with_defaults(name, agent, defaults)
+            replicas[name], after[name] = agent.replicas, agent.after or []
+            if (group := self._group(name, agent)) is not None:
+                groups.append(group)
+                if (size := size + len(group.encode())) > fleet.MAX_FLEET_BYTES - 8192:
+                    self._add(where, f"with it, the fleet passes {fleet.MAX_FLEET_BYTES >> 20} MiB")
+                    return []
+        for name, problem in fleet.name_problems(replicas):
+            self._add(("agents", name), problem)
+        for name, problem in fleet.order_problems(after):
+            self._problems.append(
+                (self._root.line_of(("agents", name, "after")), f"{name}: {problem}")
+            )
+        return groups
+
+    def _group(self, name: str, agent: format.Agent) -> fleet.Group | None:
+        where = ("agents", name)
+        if agent.command is None:
+            self._add(where, "has no `command`")
+            return None
+        probe = limit = None
+        if (ready := agent.ready) is not None:
+            asked = dict(ready) | {"broker": ready.broker or None, "timeout_ms": ready.timeout}
+            del asked["timeout"]
+            probe = self._check(Probe, _present(asked), (*where, "ready"))
+        if agent.restart_limit is not None:
+            limit = RestartLimit(
+                count=agent.restart_limit.count, window_ms=agent.restart_limit.window
+            )
+        same = (
+            "command",
+            "env",
+            "tty",
+            "restart",
+            "stop_signal",
+            "cleanup",
+            "publish",
+            "subscribe",
+        )
+        fields = {field: getattr(agent, field) for field in same} | {
+            "cwd": self._resolve(agent.cwd or "."),
+            "env_files": [self._resolve(file) for file in agent.env_file or ()],
+            "inherited_path": self._inherited_path,
+            "grace_ms": agent.grace,
+            "restart_limit": limit,
+            "ready": probe,
+        }
+        launch = self._check(Launch, _present(fields), where)
+        if launch is None or self._problems:
+            return None
+        return fleet.Group(
+            name=name,
+            launch=launch,
+            replicas=agent.replicas,
+            after=sorted(set(agent.after or ())),
+            stagger_ms=agent.stagger or 0,
+        )
+
+    def _resolve(self, path: str) -> str:
+        return os.path.normpath(self._path.parent / os.path.expanduser(path))
+
+    def _check(self, model: type[M], value: Any, where: Where) -> M | None:
+        try:
+            return model.model_validate(value)
+        except ValidationError as error:
+            for detail in error.errors(include_url=False, include_input=False):
+                self._explain(model, detail, (*where, *detail["loc"]))
+            return None
+
+    def _explain(self, model: type[BaseModel], detail: ErrorDetails, where: Where) -> None:
+        if detail["type"] != "extra_forbidden":
+            plain = detail["msg"].removeprefix("Value error, ").replace("Input should", "must")
+            self._add(where, _WORDING.get(detail["type"], plain))
+            return
+        key, parent = str(where[-1]), detail["loc"][-2:-1]
+        section = _NESTED[parent[0]] if parent else format.File if model is format.Header else model
+        known = [str(field.alias) for field in section.model_fields.values()]
+        meant = _OTHER_TOOLS_WORDS.get(key, key)
+        close = difflib.get_close_matches(meant[:100], known, n=1)
+        hint = f"did you mean {close[0]}?" if close else f"the keys here are {', '.join(known)}"
+        self._add(where, f"unknown key {quoted(key)}; {hint}", label=False)
+
+    def _add(self, where: Where, what: str, *, label: bool = True) -> None:
+        words = [step[:80] for step in where if isinstance(step, str) and step != "[key]"]
+        name = ".".join(words[1:] if words[:1] == ["agents"] and words[1:] else words)
+        self._problems.append(
+            (self._root.line_of(where), f"{name}: {what}" if label and name else what)
+        )
+
+
+def _with_defaults(name: str, agent: format.Agent, defaults: format.Agent) -> format.Agent:
+    """A key that the agent sets wins, also if it sets it to nothing."""
+    inherited = {
+        key: getattr(defaults, key) for key in defaults.model_fields_set - agent.model_fields_set
+    }
+    if inherited.get("after"):
+        inherited["after"] = [other for other in inherited["after"] if other != name]
+    if agent.env and defaults.env:
+        inherited["env"] = defaults.env | agent.env
+    return agent.model_copy(update=inherited)
+
+
+def _present(fields: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in fields.items() if value is not None}

@@ -1,0 +1,126 @@
+"""A fleet as `apply` takes it, and what `apply` and `scale` answer."""
+
+from collections.abc import Iterable, Mapping
+from enum import StrEnum
+from graphlib import CycleError, TopologicalSorter
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from cotal.models.base import Alias, Count, Wire
+from cotal.models.launch import MAX_GRACE_MS, Launch, Text
+from cotal.text import is_alias
+
+MAX_AGENTS = 4096
+MAX_AFTER = 64
+MAX_FLEET_BYTES = 4 * 1024 * 1024
+
+Replicas = Annotated[int, Field(ge=0, le=MAX_AGENTS)]
+
+
+def aliases_of(name: str, replicas: int | None) -> list[str]:
+    return [name] if replicas is None else [f"{name}-{n}" for n in range(1, replicas + 1)]
+
+
+class Group(Wire):
+    """One entry under a file's `agents`: a single agent or, with `replicas`, a replica set."""
+
+    name: Alias
+    launch: Launch
+    replicas: Replicas | None = None
+    after: Annotated[list[Alias], Field(max_length=MAX_AFTER)] = Field(default_factory=list)
+    stagger_ms: Annotated[int, Field(ge=0, le=MAX_GRACE_MS)] = 0
+
+    @property
+    def aliases(self) -> list[str]:
+        return aliases_of(self.name, self.replicas)
+
+
+class Fleet(Wire):
+    id: Annotated[Text, Field(min_length=1, max_length=4096)]
+    """The file's `name`, or else its path. A fleet touches only the agents that bear its id."""
+    groups: Annotated[list[Group], Field(max_length=MAX_AGENTS)]
+
+    @model_validator(mode="after")
+    def _check_whole(self) -> Self:
+        replicas = {group.name: group.replicas for group in self.groups}
+        if len(replicas) < len(self.groups):
+            raise ValueError("a name stands twice")
+        after = {group.name: group.after for group in self.groups}
+        if found := [*name_problems(replicas), *order_problems(after)]:
+            raise ValueError("; ".join(f"{name}: {problem}" for name, problem in found))
+        return self
+
+
+def name_problems(replicas: Mapping[str, int | None]) -> Iterable[tuple[str, str]]:
+    total = 0
+    for name, count in replicas.items():
+        total += 1 if count is None else count
+        if total > MAX_AGENTS:
+            yield name, f"with it, the fleet passes the limit of {MAX_AGENTS} agents"
+            return
+        if count is not None and is_alias(name) and not is_alias(f"{name}-{count}"):
+            yield name, "with a replica's number, its name is longer than 63 characters"
+        owner, _, number = name.rpartition("-")
+        if replicas.get(owner) is not None and number.isdigit():
+            yield name, f"that is the name of a replica of {owner}"
+
+
+def order_problems(after: Mapping[str, list[str]]) -> Iterable[tuple[str, str]]:
+    for name, others in after.items():
+        for other in others:
+            if other not in after:
+                yield name, f"`after` names {other}, which is not in this fleet"
+    try:
+        TopologicalSorter(after).prepare()
+    except CycleError as error:
+        cycle = error.args[1][::-1]
+        yield cycle[0], f"`after` forms a cycle: {' -> '.join(cycle)}"
+
+
+class ApplyInput(Wire):
+    fleet: Fleet
+    dry_run: bool = False
+    prune: bool = False
+    adopt: bool = False
+
+
+class ScaleInput(Wire):
+    name: Alias
+    replicas: Replicas
+
+
+class Action(StrEnum):
+    CREATE = "create"
+    REPLACE = "replace"
+    """A new lifecycle, with the changed launch."""
+    UPDATE = "update"
+    """Its row changes, and no process is touched."""
+    STOP = "stop"
+    REMOVE = "remove"
+    KEEP = "keep"
+    """No longer in the file, and left alone without `--prune`."""
+    UNCHANGED = "unchanged"
+
+
+class Change(Wire):
+    name: str
+    group: str
+    action: Action
+    fields: list[str] = Field(default_factory=list)
+    stopped: bool = False
+    """It was stopped on purpose, and stays so."""
+
+
+class Applied(Wire):
+    fleet: str
+    dry_run: bool
+    changes: list[Change]
+
+
+class Progress(Wire):
+    """The body of a pulse during `apply` or `scale`."""
+
+    done: Count
+    total: Count
+    waiting: str | None = None

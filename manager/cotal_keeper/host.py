@@ -1,0 +1,22 @@
+"""What all seats share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from cotal_keeper import logs
+from cotal_keeper.loop import Loop
+from cotal_keeper.protocol import Seat
+from cotal_keeper.records import Records
+from cotal_keeper.spawn import Spawner
+from cotal_keeper.trees import Trees
+
+
+@dataclass(frozen=True)
+class Host:
+    loop: Loop
+    trees: Trees
+    spawner: Spawner
+    records: Records
+    log_of: Callable[[str], logs.Writer]
+    on_change: Callable[[Seat], None]
+    on_output: Callable[[str], None]

@@ -1,0 +1,134 @@
+"""Which groups are ready, who waits for them, and whose turn it is to start.
+
+All of it is a hint, held in memory: it only ever delays a launch. Each change costs one step,
+however many replicas there are and however many wait for them.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import anyio
+
+from cotal_keeper.protocol import Seat
+from cotal_manager.lifecycle.planner import Observation
+from cotal_manager.lifecycle.rows import Desired, Member, Slot, Spec
+from cotal_manager.reconcile.ports import Seats
+
+
+class _Wanted(NamedTuple):
+    group: str
+    uid: str | None
+    """Of the lifecycle of its present run."""
+    succeeded: bool
+
+
+class Readiness:
+    def __init__(self, seats: Seats, trigger: Callable[[str], None]) -> None:
+        self._seats = seats
+        self._trigger = trigger
+        self._wanted: dict[str, _Wanted] = {}
+        self._sizes: Counter[str] = Counter()
+        self._unready: defaultdict[str, set[str]] = defaultdict(set)
+        self._waiters: defaultdict[str, set[str]] = defaultdict(set)
+        self._changed: dict[str, anyio.Event] = {}
+        self._read_early: set[str] | None = set()
+        """Aliases that flights have read before the first listing; None after it."""
+        self._turns: dict[str, float] = {}
+        self._next_turn: dict[str, float] = {}
+
+    def learn(self, listing: Iterable[Observation]) -> None:
+        """Only the first listing counts. After it every change comes through a flight, in order."""
+        if self._read_early is not None:
+            for seen in listing:
+                if seen.alias not in self._read_early:
+                    self.note(seen)
+            self._read_early = None
+            for group in list(self._waiters):
+                self._wake(group)
+
+    def note(self, seen: Observation) -> None:
+        alias, slot, spec = seen.alias, seen.slot, seen.spec
+        if self._read_early is not None:
+            self._read_early.add(alias)
+        before = self._wanted.pop(alias, None)
+        if before is not None:
+            self._sizes[before.group] -= 1
+            self._unready[before.group].discard(alias)
+        if isinstance(spec, Spec) and spec.member is not None and spec.desired is Desired.RUNNING:
+            self._wanted[alias] = _Wanted(spec.member.group, None, False)
+            if isinstance(slot, Slot) and slot.run == spec.run:
+                self._wanted[alias] = _Wanted(spec.member.group, slot.lifecycle_uid, slot.succeeded)
+            self._sizes[spec.member.group] += 1
+        else:
+            self._turns.pop(alias, None)
+        self.seat_changed(alias)
+        if before is not None:
+            self._wake(before.group)
+
+    def seat_changed(self, alias: str) -> None:
+        if event := self._changed.pop(alias, None):
+            event.set()
+        if (wanted := self._wanted.get(alias)) is None:
+            return
+        seat = self.seat(alias)
+        if wanted.succeeded or (seat is not None and seat.ready and seat.fate is None):
+            self._unready[wanted.group].discard(alias)
+            self._wake(wanted.group)
+        else:
+            self._unready[wanted.group].add(alias)
+
+    def keeper_changed(self) -> None:
+        # All are marked first, so that no waiter is woken by what the last keeper said.
+        for alias, wanted in self._wanted.items():
+            self._unready[wanted.group].add(alias)
+        for alias in list(self._wanted):
+            self.seat_changed(alias)
+
+    def seat(self, alias: str) -> Seat | None:
+        """If it is that of the run which is wanted."""
+        seat, wanted = self._seats.known.get(alias), self._wanted.get(alias)
+        return seat if seat is not None and wanted is not None and seat.uid == wanted.uid else None
+
+    def next_change(self, alias: str) -> anyio.Event:
+        return self._changed.setdefault(alias, anyio.Event())
+
+    def waits_for(self, member: Member | None) -> str | None:
+        """In words; None if everything that it comes after is ready."""
+        groups = [group for group in (member.after if member else ()) if not self._is_ready(group)]
+        stopped = self._read_early is None
+        words = (f"{g} (stopped)" if stopped and not self._sizes[g] else g for g in groups)
+        return f"waiting for {', '.join(words)}" if groups else None
+
+    def blocker_of(self, alias: str) -> str | None:
+        """The group that its launch was last held back by."""
+        waiting = alias in self._wanted and self.seat(alias) is None
+        return next(
+            (g for g, aliases in self._waiters.items() if waiting and alias in aliases), None
+        )
+
+    def delay_s(self, alias: str, member: Member | None, recheck_s: float) -> float:
+        """How long a launch must wait. If for another group, the alias is triggered in time."""
+        if member is None:
+            return 0
+        if blocker := next((group for group in member.after if not self._is_ready(group)), None):
+            self._waiters[blocker].add(alias)
+            self._turns.pop(alias, None)
+            return recheck_s
+        now = anyio.current_time()
+        if member.stagger_ms and alias not in self._turns:
+            self._turns[alias] = max(now, self._next_turn.get(member.fleet, now))
+            self._next_turn[member.fleet] = self._turns[alias] + member.stagger_ms / 1000
+        if (wait_s := self._turns.get(alias, now) - now) > 0:
+            return wait_s
+        self._turns.pop(alias, None)
+        return 0
+
+    def _is_ready(self, group: str) -> bool:
+        """Replicas that were stopped on purpose do not count, unless all were."""
+        return self._read_early is None and self._sizes[group] > 0 and not self._unready[group]
+
+    def _wake(self, group: str) -> None:
+        if group in self._waiters and self._is_ready(group):
+            for alias in sorted(self._waiters.pop(group)):
+                self._trigger(alias)

@@ -1,0 +1,54 @@
+"""Which aliases a command is about. A replica set's name stands for its replicas."""
+
+import re
+from collections.abc import Callable, Iterable
+
+from cotal.models import messages
+from cotal_manager.lifecycle.planner import Observation
+from cotal_manager.lifecycle.rows import Member, Spec
+from cotal_manager.reconcile.listing import Listing
+from cotal_manager.service import views
+from cotal_manager.store.rows import Store
+
+Skip = Callable[[Observation], bool]
+
+_READS_PER_LISTING = 16
+"""For more names than this, one listing of the sets is quicker than a read for each."""
+
+
+def member_of(seen: Observation) -> Member | None:
+    return seen.spec.member if isinstance(seen.spec, Spec) else None
+
+
+def is_surplus_or_gone(seen: Observation) -> bool:
+    member = member_of(seen)
+    return views.is_gone(seen) or (member is not None and member.surplus and views.is_stopped(seen))
+
+
+def in_order(aliases: Iterable[str]) -> list[str]:
+    """`worker-2` before `worker-10`."""
+    return sorted(aliases, key=lambda alias: re.sub("[0-9]+", lambda n: n[0].zfill(9), alias))
+
+
+async def select(store: Store, request: messages.Selection, skip: Skip) -> list[str]:
+    if not request.all:
+        return await expand(store, request.names, skip)
+    everything = (await Listing.read(store)).observe({}, None)
+    return in_order(seen.alias for seen in everything if not skip(seen))
+
+
+async def expand(store: Store, names: list[str], skip: Skip) -> list[str]:
+    """`skip` applies to a set's replicas, never to an alias that was named."""
+    replicas: dict[str, list[str]] = {name: [] for name in await sets_among(store, names)}
+    if replicas:
+        for seen in (await Listing.read(store)).observe({}, None):
+            member = member_of(seen)
+            if member is not None and member.group in replicas and not skip(seen):
+                replicas[member.group].append(seen.alias)
+    return list(dict.fromkeys(a for name in names for a in in_order(replicas.get(name, [name]))))
+
+
+async def sets_among(store: Store, names: list[str]) -> list[str]:
+    if len(names) > _READS_PER_LISTING:
+        return sorted((await store.sets.scan()).keys() & names)
+    return [name for name in names if (await store.sets.read(name)).row is not None]
