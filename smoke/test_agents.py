@@ -209,3 +209,11 @@ def test_logs_follows_through_a_manager_crash_and_keeps_escapes_off_a_terminal(f
     assert screen == b"one\r\ntwo\r\n"
     for fd in (say, ours, theirs):
         os.close(fd)
+
+
+def test_accents_reach_an_agent_and_break_no_output_under_an_ascii_locale(site):
+    site.env |= {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    site.start().spawn("a", ["echo", "Zoë"], restart="never")
+    site.await_agent("a", state="exited")
+    assert site.output("a") == "Zoë\n"
+    assert "Zo\\xeb" in site.cotal("inspect", "a").stdout

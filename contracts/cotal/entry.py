@@ -1,6 +1,7 @@
 """How both commands end: one message and the documented exit code, never a traceback."""
 
 import inspect
+import io
 import json
 import os
 import sys
@@ -17,6 +18,8 @@ from cotal.text import printable
 def run(app: typer.Typer, program: str) -> NoReturn:
     if sys.stdout is None:
         sys.stdout = open(os.devnull, "w")  # noqa: SIM115
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     arguments = sys.argv[1:] or ["--help"]
     own = arguments[: arguments.index("--")] if "--" in arguments else arguments
     if own == ["--version"]:

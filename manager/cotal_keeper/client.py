@@ -35,7 +35,8 @@ class Hello:
 
 def start(home: Home) -> subprocess.Popen[bytes]:
     """Harmless if one runs already: the second finds the lock taken, and exits."""
-    argv = [sys.executable, "-P", "-m", "cotal_keeper", str(home.root)]
+    # In UTF-8 mode, an agent gets the bytes of its spec whatever the manager's locale is.
+    argv = [sys.executable, "-P", "-X", "utf8", "-m", "cotal_keeper", str(home.root)]
     return start_detached(argv, home.root, home.own_log("keeper"))
 
 

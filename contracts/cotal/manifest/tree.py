@@ -75,13 +75,19 @@ def parse(text: str) -> tuple[Node, list[Problem]]:
         if "nesting depth" in str(error.problem):
             raise Unparsable(line, _TOO_DEEP) from None
         source = text.split("\n")[line - 1 : line]
-        raise Unparsable(line, f"not YAML: {error.problem}{_hint(''.join(source))}") from None
+        raise Unparsable(line, f"not YAML: {error.problem}{_hint(''.join(source), text)}") from None
     except yaml.reader.ReaderError as error:
         line = text.encode()[: error.position].count(b"\n") + 1
         raise Unparsable(line, "not YAML: it has a control character") from None
 
 
-def _hint(line: str) -> str:
+def _hint(line: str, text: str) -> str:
+    if line.startswith("```"):
+        return "; remove the Markdown fence"
+    if "\xa0" in line or ":\xa0" in text:
+        return "; the file has no-break spaces, as text copied from a web page does"
+    if re.search(r"^\s*//", text, re.MULTILINE):
+        return "; a comment starts with #, not //"
     if "\t" in line[: len(line) - len(line.lstrip())]:
         return "; indent with spaces, not tabs"
     return f"; {_QUOTE_IT}" if re.search(r": +(\S.*: |[*@`%{>|])", line) else ""
