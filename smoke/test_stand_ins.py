@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from random import Random
 from types import SimpleNamespace
 
 import anyio
@@ -92,7 +93,9 @@ async def a_broker(real, home):
         bucket = JetStreamBucket(links.store, "test")
         await bucket.open()
         servers = Roster([local.name], links.system, keys, links.agents, links.agents_user)
-        yield SimpleNamespace(bucket=bucket, servers=servers, connect=connect, link=links.store)
+        yield SimpleNamespace(
+            bucket=bucket, servers=servers, connect=connect, link=links.store, keys=keys
+        )
         for client in clients:
             await client.close()
 
@@ -152,6 +155,36 @@ async def test_a_scan_is_complete_under_concurrent_writes(real, home):
             )
 
 
+async def test_each_scan_shows_every_change_since_the_last_and_needs_no_new_consumer(real, home):
+    async with a_broker(real, home) as broker:
+        bucket, expected, consumers = broker.bucket, {"t": {}, "u": {}}, []
+        random = Random(1)
+
+        async def count(message):
+            consumers.append(message.subject)
+
+        if real:
+            creds = claims.user_creds(broker.keys.control, Key(Kind.USER), "spy", 60, [], [">"])
+            spy = await nats.connect(
+                home.identity().url, user_credentials=RawCredentials(creds.render())
+            )
+            await spy.subscribe("$JS.EVENT.ADVISORY.CONSUMER.CREATED.>", cb=count)
+        for step in range(600):
+            table, key = random.choice("tu"), str(random.randrange(12))
+            revision = (await bucket.get(f"{table}.{key}")).revision
+            if random.random() < 0.3:
+                await bucket.delete(f"{table}.{key}", revision)
+                expected[table].pop(key, None)
+            else:
+                await bucket.put(f"{table}.{key}", b"%d" % step, revision)
+                expected[table][key] = b"%d" % step
+            if random.random() < 0.3:
+                assert await bucket.scan(f"{table}.") == expected[table]
+        if real:
+            await spy.close()
+            assert 0 < len(consumers) < 20, "of about 180 scans"
+
+
 async def test_a_scan_ends_although_the_keys_that_it_expects_are_deleted_under_it(real, home):
     async with a_broker(real, home) as broker:
         bucket = broker.bucket
@@ -167,7 +200,9 @@ async def test_a_scan_ends_although_the_keys_that_it_expects_are_deleted_under_i
             await bucket.put(f"v.{attempt}", b"x", 0)
             async with anyio.create_task_group() as deleter:
                 deleter.start_soon(delete_after, attempt % 4, revision)
-                assert await bucket.scan("t.") in ({}, {"a": b"x"})
+                # A bucket's first scan is the one that takes a consumer.
+                fresh = JetStreamBucket(broker.link, "test") if real else bucket
+                assert await fresh.scan("t.") in ({}, {"a": b"x"})
 
 
 async def test_a_push_drops_and_refuses_and_the_last_push_wins(real, home):

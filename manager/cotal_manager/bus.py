@@ -77,6 +77,8 @@ class Link:
     def __init__(self, name: str, url: str, mint: Callable[[], Creds], timeout_s: float) -> None:
         self.name = name
         self.timeout_s = timeout_s
+        self.losses = 0
+        """How often the connection was lost, and so the broker may have been restarted."""
         self._url = url
         self._mint = mint
         self._current: Connection | None = None
@@ -140,6 +142,7 @@ class Link:
                         )
                     with anyio.move_on_after(half_life_s):
                         await self._current.wait_until_lost()
+                        self.losses += 1
                         log.warning("lost the broker", link=self.name)
             finally:
                 if self._current is not None:

@@ -1,0 +1,62 @@
+"""JetStream's request API, for the one stream that holds a bucket."""
+
+import base64
+import json
+from typing import Any, NamedTuple
+
+from cotal.errors import Code, CotalError
+from cotal_manager.bus import Link
+
+DELETED_HEADER = "KV-Operation"
+"""On the marker that a stock client leaves when it deletes a key."""
+
+_NO_MESSAGE = 10037
+
+
+class ApiError(CotalError):
+    def __init__(self, error: dict[str, Any]) -> None:
+        super().__init__(
+            Code.FAILED,
+            f"the store failed a request: {error.get('description')}",
+            "see broker.log in the home, and check the free space",
+        )
+        self.number = error.get("err_code")
+
+
+class Message(NamedTuple):
+    subject: str
+    data: bytes | None
+    """None for a marker."""
+    sequence: int
+
+
+class Stream:
+    def __init__(self, link: Link, name: str) -> None:
+        self.link = link
+        self.name = name
+
+    async def call(
+        self, operation: str, consumer: str = "", /, **request: object
+    ) -> dict[str, Any]:
+        subject = f"$JS.API.{operation}.{self.name}.{consumer}".rstrip(".")
+        body = json.dumps(request).encode() if request else b""
+        return parse_reply((await self.link.request(subject, body)).data)
+
+    async def message(self, **which: object) -> Message | None:
+        """From the stream's leader."""
+        try:
+            found = (await self.call("STREAM.MSG.GET", **which))["message"]
+        except ApiError as error:
+            if error.number == _NO_MESSAGE:
+                return None
+            raise
+        deleted = DELETED_HEADER.encode() in base64.b64decode(found.get("hdrs", ""))
+        data = None if deleted else base64.b64decode(found.get("data", ""))
+        return Message(found["subject"], data, found["seq"])
+
+
+def parse_reply(data: bytes) -> dict[str, Any]:
+    reply: dict[str, Any] = json.loads(data)
+    if "error" in reply:
+        raise ApiError(reply["error"])
+    return reply
