@@ -125,6 +125,7 @@ def test_scale_starts_or_stops_exactly_the_difference(fleet):
     assert pids(fleet) == {name: before[name] for name in ("db", "worker-1")}
     fleet.call("scale", name="worker", replicas=0)
     assert list(pids(fleet)) == ["db"]
+    assert "cotal scale worker 1" in fleet.refusal("start", names=["worker"]).remedy
     assert "no replica set is named db" in fleet.cotal("scale", "db", "2", code=1).stderr
 
     assert list(apply(fleet, DB + workers(2)).values()) == [
@@ -181,3 +182,40 @@ def test_apply_shows_a_progress_bar_on_a_terminal(fleet):
     fleet.flag("unready.db").unlink()
     assert (cli.wait(30), "━".encode() in screen) == (0, True)
     os.close(ours)
+
+
+def test_a_hold_refuses_a_change_to_its_agent_before_anything_is_written(fleet):
+    apply(fleet, workers(2))
+    fleet.call("hold", name="worker-2")
+    for agents in (DB + workers(2, "v2"), DB + workers(1)):
+        assert "worker-2 is held" in fleet.refusal("apply", **fleets.request(fleet, agents)).message
+    assert set(apply(fleet, workers(2)).values()) == {"unchanged"}
+    assert "db" not in pids(fleet)
+
+
+def test_scaling_down_and_up_does_not_start_what_was_stopped_on_purpose(fleet):
+    apply(fleet, workers(2))
+    fleet.call("stop", names=["worker-1"])
+    fleet.call("scale", name="worker", replicas=0)
+    fleet.call("scale", name="worker", replicas=2)
+    assert list(pids(fleet)) == ["worker-2"]
+    fleet.call("start", names=["worker"])
+    assert list(pids(fleet)) == ["worker-1", "worker-2"]
+
+
+def test_a_failing_probe_does_not_show_a_secret_that_it_prints(fleet):
+    (fleet.folder / ".env").write_text("TOKEN=hunter2")
+    probe = "{command: 'echo db://$TOKEN; exit 1', timeout: 1s}"
+    fleet.send(
+        "apply", **fleets.request(fleet, f"a: {{SERVER(v1), envFile: .env, ready: {probe}}}")
+    )
+    assert "db://***" in until(lambda: "db://" in (shown := str(fleet.call("ps"))) and shown)
+
+
+def test_what_import_prints_can_be_piped_into_apply(fleet):
+    (fleet.folder / "Procfile").write_text("web: echo serving on $PORT; exec sleep 3600\n")
+    pipeline = "$0 import Procfile | $0 apply -f -"
+    subprocess.run(
+        ["sh", "-c", pipeline, BIN / "cotal"], env=fleet.env, cwd=fleet.folder, check=True
+    )
+    assert until(lambda: fleet.output("web")) == "serving on 5000\n"

@@ -136,7 +136,7 @@ def test_the_restart_limit_fails_also_an_agent_whose_runs_are_healthy(fleet):
     )
     apply(fleet, f"slow: {{command: echo up; sleep 5.1, {limited}}}\nforgiven: {{{forgiven}}}")
     failed = fleet.await_agent("slow", state="failed", restarts=1)
-    assert (failed["lastExit"]["code"], "limit of 1 restarts in 1m" in failed["note"]) == (0, True)
+    assert (failed["lastExit"]["code"], "restart limit of 1 in 1m" in failed["note"]) == (0, True)
     assert fleet.agent("forgiven")["restarts"] > 2 and fleet.agent("forgiven")["phase"] == "active"
 
 
@@ -192,3 +192,44 @@ def test_a_roll_that_hangs_holds_up_neither_its_correction_nor_a_stop(fleet, int
     apply(fleet, workers("v3"))
     assert hanging.exception() is not None
     assert set(versions(fleet).values()) == {"v3"}
+
+
+def test_a_roll_halts_at_a_replica_that_crashes_just_after_it_is_ready(fleet):
+    agents = "worker: {command: echo up; %s, replicas: 2, ready: {log: up}}"
+    apply(fleet, agents % "exec sleep 3600")
+    survivor = pids(fleet)["worker-2"]
+    for _ in range(2):
+        error = fleet.refusal("apply", **fleets.request(fleet, agents % "sleep 0.1; exit 1"))
+        assert ("keeps exiting" in error.message, pids(fleet)["worker-2"]) == (True, survivor)
+
+
+@pytest.mark.parametrize("command", ["rm", "stop"])
+def test_a_roll_neither_undoes_nor_hides_a_command_that_overtakes_it(fleet, command):
+    apply(fleet, workers("v1"))
+    fleet.flag("unready.v2").touch()
+    rolling = fleet.send("apply", **fleets.request(fleet, workers("v2")))
+    until(lambda: versions(fleet)["worker-1"] == "v2")
+    fleet.call(command, names=["worker-2", "worker-3"])
+    fleet.flag("unready.v2").unlink()
+    assert "worker-2 was stopped or removed meanwhile" in str(rolling.exception())
+    assert list(pids(fleet)) == ["worker-1"]
+
+
+def test_a_corrected_stagger_takes_effect_at_once(fleet):
+    agents = "w: {SERVER(v1), ready: {log: serving}, replicas: 3, stagger: %s}"
+    fleet.send("apply", **fleets.request(fleet, agents % "1h"))
+    until(lambda: str(fleet.call("ps")).count("waiting for its staggered turn") == 2)
+    apply(fleet, agents % "10ms")
+    assert len(versions(fleet)) == 3
+
+
+def test_apply_fails_if_a_dependency_dies_before_its_dependants_have_started(fleet):
+    agents = """
+    db: {SERVER(v1), ready: {log: serving}, restart: never}
+    w: {SERVER(v1), ready: {log: serving}, replicas: 2, stagger: 1h, after: db}
+    """
+    applying = fleet.send("apply", **fleets.request(fleet, agents))
+    until(lambda: len(versions(fleet)) == 2)
+    kill(pids(fleet)["db"])
+    assert "is waiting for db" in str(applying.exception())
+    assert applying.exception().exit_code == 1

@@ -12,10 +12,20 @@ from typing import Annotated
 import typer
 
 from cotal import commands
-from cotal.models.fleet import Action, Applied, ApplyInput, Change, Fleet, Progress, ScaleInput
+from cotal.models.fleet import (
+    MAX_AGENTS,
+    Action,
+    Applied,
+    ApplyInput,
+    Change,
+    Fleet,
+    Progress,
+    ScaleInput,
+)
 from cotal.text import printable
 from cotal_cli import render
 from cotal_cli.invocation import Invocation
+from cotal_cli.progress import interruptible
 
 ROLLOUT_TIMEOUT_S = 3600.0
 """Unless --timeout is given. Each agent's own readiness time-out bounds the wait well before."""
@@ -41,7 +51,9 @@ def load(file: Path) -> Fleet:
 
 async def apply(
     cli: Invocation,
-    file: Annotated[Path, typer.Option("--file", "-f", metavar="FILE", help="The fleet file.")],
+    file: Annotated[
+        Path, typer.Option("--file", "-f", metavar="FILE", help="The fleet file, or - for stdin.")
+    ],
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show the difference.")] = False,
     prune: Prune = False,
     adopt: Annotated[
@@ -63,7 +75,7 @@ async def carry_out(cli: Invocation, request: ApplyInput) -> Applied:
             _print_changes(planned.changes)
         if request.dry_run:
             return planned
-    with _progress_shown() as show:
+    with interruptible(), _progress_shown() as show:
         timeout_s = cli.given_timeout_s or ROLLOUT_TIMEOUT_S
         applied = await cli.client.call(
             commands.APPLY, request, timeout_s=timeout_s, on_progress=show
@@ -80,11 +92,11 @@ async def carry_out(cli: Invocation, request: ApplyInput) -> Applied:
 async def scale(
     cli: Invocation,
     name: Annotated[str, typer.Argument(metavar="NAME")],
-    replicas: Annotated[int, typer.Argument(metavar="N")],
+    replicas: Annotated[int, typer.Argument(metavar="N", min=0, max=MAX_AGENTS)],
 ) -> None:
     """Start or stop replicas of a set, until the next apply."""
     request = ScaleInput(name=name, replicas=replicas)
-    with _progress_shown() as show:
+    with interruptible(), _progress_shown() as show:
         timeout_s = cli.given_timeout_s or ROLLOUT_TIMEOUT_S
         scaled = await cli.client.call(
             commands.SCALE, request, timeout_s=timeout_s, on_progress=show

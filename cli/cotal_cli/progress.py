@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 
 from cotal import commands
 from cotal.errors import CotalError
@@ -19,12 +19,19 @@ _MAX_NAMES = 10
 async def reported(cli: Invocation, names: list[str]) -> AsyncIterator[None]:
     reporter = asyncio.create_task(_report(cli, names[:_MAX_NAMES]))
     try:
-        yield
-    except asyncio.CancelledError:
-        warn("no longer waiting; the manager carries on with what it has recorded")
-        raise
+        with interruptible():
+            yield
     finally:
         reporter.cancel()
+
+
+@contextlib.contextmanager
+def interruptible() -> Iterator[None]:
+    try:
+        yield
+    except asyncio.CancelledError:
+        warn("no longer waiting; the manager carries on")
+        raise
 
 
 async def _report(cli: Invocation, names: list[str]) -> None:

@@ -139,8 +139,8 @@ def test_all_problems_come_at_once_each_with_its_line(problems):
     restart: sometimes
     ready: {port: 80}
     env: {TOKEN: [hunter2]}
-  a: {command: x, after: [b]}
-  b: {command: x, after: [c, nobody], replicas: 2}
+  a: {command: x, after: [b], grace: x}
+  b: {command: x, after: [c, wbe], replicas: 2}
   c: {command: x, after: [a]}
   b-1: {command: x}
   Bad: {}
@@ -150,8 +150,9 @@ def test_all_problems_come_at_once_each_with_its_line(problems):
         "7: duplicate key 'restart', first on line 6",
         "8: unknown key 'port'; did you mean tcp?",
         "9: web.env.TOKEN: must be text; if it has brackets or ': ' in it, put it in quotes",
+        "10: a.grace: 'x' is not a duration such as 500ms, 30s, 5m or 24h",
         "10: a: `after` forms a cycle: a -> b -> c -> a",
-        "11: b: `after` names nobody, which is not in this fleet",
+        "11: b: `after` names wbe, which is not in this fleet; did you mean web?",
         "13: b-1: that is the name of a replica of b",
         "14: 'Bad' is not a valid name: use 1 to 63 lower-case letters, digits, '-' and '_', "
         "starting with a letter or digit",

@@ -149,7 +149,7 @@ class Custody:
             window = format_duration(order.restart_window_s)
             again, problem = (
                 False,
-                f"it reached its limit of {order.max_restarts} restarts in {window}",
+                f"it reached its restart limit of {order.max_restarts} in {window}",
             )
         if fate is None and not again:
             fate = Fate.FINISHED

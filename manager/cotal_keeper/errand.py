@@ -1,5 +1,6 @@
 """One run of a lifecycle's cleanup or readiness command. A lifecycle has one errand at a time."""
 
+import re
 from collections.abc import Callable
 from functools import partial
 
@@ -9,7 +10,10 @@ from cotal_keeper.loop import Timer
 from cotal_keeper.protocol import Exit, Program, Refused
 from cotal_keeper.spawn import Output
 
-_TAIL_BYTES = 300
+_TAIL_BYTES = 8192
+_SHOWN_CHARACTERS = 300
+_SHORTEST_SECRET = 4
+_PUBLIC = re.compile("PATH|HOME|USER|TERM|TZ|LANG|LC_.*|COTAL_(SPACE|NAME|LIFECYCLE_UID)|NATS_URL")
 
 
 class Errand:
@@ -20,12 +24,15 @@ class Errand:
         self._output: Output | None = None
         self._deadline: Timer | None = None
         self._tail = b""
+        self._secrets: list[str] = []
         self._failure: str | None = None
         self._over = False
         self.waiters: list[Callable[[str | None], None]] = []
         """Each is told how the command failed, or None, once none of its processes is left."""
 
     def begin(self, program: Program, timeout_s: float) -> None:
+        values = (value for name, value in program.env.items() if not _PUBLIC.fullmatch(name))
+        self._secrets = sorted((v for v in values if len(v) >= _SHORTEST_SECRET), key=len)[::-1]
         timed_out = partial(self.conclude, f"timed out after {format_duration(timeout_s)}")
         self._deadline = self._host.loop.after(timeout_s, timed_out)
         # A dead keeper may have left one running.
@@ -63,7 +70,11 @@ class Errand:
         if self._output is not None:
             self._output.close()
         failure = self._failure
-        last_line = self._tail.decode(errors="replace").strip().rpartition("\n")[2]
+        tail = self._tail.decode(errors="replace")
+        # The line reaches status and logs, and failing clients like to print their password.
+        for secret in self._secrets:
+            tail = tail.replace(secret, "***")
+        last_line = tail.strip().rpartition("\n")[2][-_SHOWN_CHARACTERS:]
         if failure and last_line:
             failure += f": {printable(last_line)}"
         for waiter in self.waiters:

@@ -249,7 +249,7 @@ MUTANTS = [
     Mutant(
         "apply-starts-what-was-stopped-on-purpose",
         f"{MANAGER}/lifecycle/membership.py",
-        "if stopped and old is not None and old.surplus:",
+        "if stopped and old is not None and old.resumes:",
         "if stopped:",
         APPLY + "a_second_apply_writes_nothing_and_a_stopped_agent_stays_stopped",
     ),
@@ -259,6 +259,13 @@ MUTANTS = [
         "origin=slot.encode().decode(),",
         "origin=str(await self._ports.environment.agent(slot)),",
         APPLY + "an_env_files_secrets_reach_the_agent_and_nothing_else",
+    ),
+    Mutant(
+        "a-roll-trusts-an-instant-of-readiness",
+        f"{MANAGER}/service/rollout.py",
+        "rolling=bool(stale)",
+        "rolling=False",
+        ORDERING + "a_roll_halts_at_a_replica_that_crashes_just_after_it_is_ready",
     ),
     Mutant(
         "a-repeated-roll-passes-a-failed-replica",

@@ -47,7 +47,8 @@ _WORDING = {
 
 def load(path: Path, inherited_path: str | None = None) -> fleet.Fleet:
     """`inherited_path` is the `PATH` that the agents get."""
-    return parse(read_text(path, MAX_FILE_BYTES), path, inherited_path)
+    source = Path("/dev/stdin") if str(path) == "-" else path
+    return parse(read_text(source, MAX_FILE_BYTES), path, inherited_path)
 
 
 def parse(text: str, path: Path, inherited_path: str | None = None) -> fleet.Fleet:
@@ -66,7 +67,10 @@ def _refusal(path: Path, problems: list[tree.Problem]) -> CotalError:
     lines = [printable(f"{path}:{line}: {what}") for line, what in sorted(set(problems))]
     if (more := len(lines) - _MAX_PROBLEMS) > 0:
         lines[_MAX_PROBLEMS:] = [f"and {more} more"]
-    return CotalError(Code.INVALID_INPUT, "\n".join(lines), "correct the file; nothing was changed")
+    remedy = "correct the file; nothing was changed"
+    if path.suffix not in ("", ".yaml", ".yml", ".json") or path.name.startswith("Procfile"):
+        remedy = "if this is another tool's file, `cotal import` converts it"
+    return CotalError(Code.INVALID_INPUT, "\n".join(lines), remedy)
 
 
 class _Reader:
@@ -90,7 +94,7 @@ class _Reader:
             self._add(("kind",), other)
             return None
         entries = document.pop("agents", None)
-        defaults = self._check(format.Agent, document.pop("defaults", {}), ("defaults",))
+        defaults = self._agent(document.pop("defaults", {}), ("defaults",))
         header = self._check(
             format.Header, {k: v for k, v in document.items() if k[:2] != "x-"}, ()
         )
@@ -114,7 +118,7 @@ class _Reader:
                 check_alias(name)
             except ValueError as error:
                 self._add(where, str(error), label=False)
-            if (agent := self._check(format.Agent, entry, where)) is None or defaults is None:
+            if (agent := self._agent(entry, where)) is None or defaults is None:
                 continue
             agent = _with_defaults(name, agent, defaults)
             replicas[name], after[name] = agent.replicas, agent.after or []
@@ -130,6 +134,15 @@ class _Reader:
                 (self._root.line_of(("agents", name, "after")), f"{name}: {problem}")
             )
         return groups
+
+    def _agent(self, entry: Any, where: Where) -> format.Agent | None:
+        """If some keys are wrong, the others, so that their problems are found in the same pass."""
+        agent = self._check(format.Agent, entry, where)
+        if agent is not None or not isinstance(entry, dict):
+            return agent
+        sound = {key: value for key, value in entry.items() if _is_sound(key, value)}
+        # The stand-in keeps a misspelt `command` from being reported a second time, as missing.
+        return format.Agent.model_validate({"command": "true"} | sound)
 
     def _group(self, name: str, agent: format.Agent) -> fleet.Group | None:
         where = ("agents", name)
@@ -204,6 +217,14 @@ class _Reader:
         self._problems.append(
             (self._root.line_of(where), f"{name}: {what}" if label and name else what)
         )
+
+
+def _is_sound(key: str, value: Any) -> bool:
+    try:
+        format.Agent.model_validate({key: value})
+    except ValidationError:
+        return False
+    return True
 
 
 def _with_defaults(name: str, agent: format.Agent, defaults: format.Agent) -> format.Agent:

@@ -1,5 +1,6 @@
 """A fleet as `apply` takes it, and what `apply` and `scale` answer."""
 
+import difflib
 from collections.abc import Iterable, Mapping
 from enum import StrEnum
 from graphlib import CycleError, TopologicalSorter
@@ -67,10 +68,15 @@ def name_problems(replicas: Mapping[str, int | None]) -> Iterable[tuple[str, str
 
 
 def order_problems(after: Mapping[str, list[str]]) -> Iterable[tuple[str, str]]:
+    unknown = 0
     for name, others in after.items():
         for other in others:
             if other not in after:
-                yield name, f"`after` names {other}, which is not in this fleet"
+                # Comparing with every name is slow, so only the first few get a suggestion.
+                unknown += 1
+                close = difflib.get_close_matches(other, after, n=1) if unknown < 10 else []
+                hint = f"; did you mean {close[0]}?" if close else ""
+                yield name, f"`after` names {other}, which is not in this fleet{hint}"
     try:
         TopologicalSorter(after).prepare()
     except CycleError as error:

@@ -9,7 +9,7 @@ from cotal.models.fleet import Action, Change, Fleet, aliases_of
 from cotal.models.launch import Launch
 from cotal_manager.lifecycle import intents
 from cotal_manager.lifecycle.planner import Observation
-from cotal_manager.lifecycle.rows import Desired, Member, ReplicaSet, Spec, Unreadable
+from cotal_manager.lifecycle.rows import Desired, Member, ReplicaSet, Slot, Spec, Unreadable
 
 _MAX_NAMED = 10
 
@@ -62,7 +62,7 @@ def converge(seen: Observation, target: Target, *, adopt: bool) -> tuple[Change,
     if (old is None or old.fleet != member.fleet) and not adopt:
         raise taken([f"{seen.alias} {_made_by(old)}"])
     stopped = present.desired is Desired.STOPPED
-    if stopped and old is not None and old.surplus:
+    if stopped and old is not None and old.resumes:
         return change(Action.CREATE), next_run
     relaunch = present.launch.differences(target.launch)
     fields = relaunch + member.differences(old)
@@ -88,15 +88,15 @@ def dismiss(
     if prune:
         action, row = Action.REMOVE, spec.model_copy(update={"desired": Desired.REMOVED})
     elif spec.member.group in groups and spec.desired is not Desired.REMOVED:
-        # A replica beyond the count. It is marked, so that it comes back with a higher one.
-        surplus = spec.member.model_copy(update={"surplus": True})
+        resumes = spec.member.resumes or spec.desired is Desired.RUNNING
+        surplus = spec.member.model_copy(update={"surplus": True, "resumes": resumes})
         row = spec.model_copy(update={"desired": Desired.STOPPED, "member": surplus})
         action = Action.STOP if row != spec or intents.is_taken(seen.slot) else Action.KEEP
     change = Change(
         name=seen.alias,
         group=spec.member.group,
         action=action,
-        stopped=spec.desired is Desired.STOPPED,
+        stopped=spec.desired is Desired.STOPPED and not spec.member.resumes,
     )
     return change, None if row == spec else row
 
@@ -121,6 +121,19 @@ def check_names(
                 conflicts.append(f"{alias} {_made_by(spec.member)}")
     if conflicts and not adopt:
         raise taken(conflicts)
+
+
+def check_holds(changes: list[Change], slots: Mapping[str, Slot | Unreadable | None]) -> None:
+    """Refused before any write, since a hold would leave the change half made."""
+    for change in changes:
+        slot = slots.get(change.name)
+        ends_it = change.action in (Action.REPLACE, Action.STOP, Action.REMOVE)
+        if ends_it and isinstance(slot, Slot) and slot.foreign_freeze is not None:
+            raise CotalError(
+                Code.REFUSED,
+                f"{change.name} is held, and this would {change.action} it",
+                f"run `cotal release {change.name}` first",
+            )
 
 
 def taken(conflicts: list[str]) -> CotalError:

@@ -43,7 +43,9 @@ class Member(Wire):
     """The longest chain of `after` below it. Deeper ones stop first."""
     stagger_ms: Count = 0
     surplus: bool = False
-    """Stopped by a lower replica count, not on purpose."""
+    """Beyond its set's replica count."""
+    resumes: bool = False
+    """It was that count which stopped it, so a higher one starts it again."""
 
     def differences(self, old: "Member | None") -> list[str]:
         if old is None:

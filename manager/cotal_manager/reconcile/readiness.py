@@ -1,9 +1,10 @@
-"""Which groups are ready, who waits for them, and whose turn it is to start.
+"""Which groups are ready, and who waits for them.
 
 All of it is a hint, held in memory: it only ever delays a launch. Each change costs one step,
 however many replicas there are and however many wait for them.
 """
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
@@ -14,10 +15,11 @@ from cotal_keeper.protocol import Seat
 from cotal_manager.lifecycle.planner import Observation
 from cotal_manager.lifecycle.rows import Desired, Member, Slot, Spec
 from cotal_manager.reconcile.ports import Seats
+from cotal_manager.reconcile.stagger import Stagger
 
 
 class _Wanted(NamedTuple):
-    group: str
+    member: Member
     uid: str | None
     """Of the lifecycle of its present run."""
     succeeded: bool
@@ -34,8 +36,7 @@ class Readiness:
         self._changed: dict[str, anyio.Event] = {}
         self._read_early: set[str] | None = set()
         """Aliases that flights have read before the first listing; None after it."""
-        self._turns: dict[str, float] = {}
-        self._next_turn: dict[str, float] = {}
+        self.stagger = Stagger(trigger)
 
     def learn(self, listing: Iterable[Observation]) -> None:
         """Only the first listing counts. After it every change comes through a flight, in order."""
@@ -53,18 +54,18 @@ class Readiness:
             self._read_early.add(alias)
         before = self._wanted.pop(alias, None)
         if before is not None:
-            self._sizes[before.group] -= 1
-            self._unready[before.group].discard(alias)
+            self._sizes[before.member.group] -= 1
+            self._unready[before.member.group].discard(alias)
         if isinstance(spec, Spec) and spec.member is not None and spec.desired is Desired.RUNNING:
-            self._wanted[alias] = _Wanted(spec.member.group, None, False)
+            self._wanted[alias] = _Wanted(spec.member, None, False)
             if isinstance(slot, Slot) and slot.run == spec.run:
-                self._wanted[alias] = _Wanted(spec.member.group, slot.lifecycle_uid, slot.succeeded)
+                self._wanted[alias] = _Wanted(spec.member, slot.lifecycle_uid, slot.succeeded)
             self._sizes[spec.member.group] += 1
         else:
-            self._turns.pop(alias, None)
+            self.stagger.leave(alias)
         self.seat_changed(alias)
         if before is not None:
-            self._wake(before.group)
+            self._wake(before.member.group)
 
     def seat_changed(self, alias: str) -> None:
         if event := self._changed.pop(alias, None):
@@ -73,15 +74,15 @@ class Readiness:
             return
         seat = self.seat(alias)
         if wanted.succeeded or (seat is not None and seat.ready and seat.fate is None):
-            self._unready[wanted.group].discard(alias)
-            self._wake(wanted.group)
+            self._unready[wanted.member.group].discard(alias)
+            self._wake(wanted.member.group)
         else:
-            self._unready[wanted.group].add(alias)
+            self._unready[wanted.member.group].add(alias)
 
     def keeper_changed(self) -> None:
         # All are marked first, so that no waiter is woken by what the last keeper said.
         for alias, wanted in self._wanted.items():
-            self._unready[wanted.group].add(alias)
+            self._unready[wanted.member.group].add(alias)
         for alias in list(self._wanted):
             self.seat_changed(alias)
 
@@ -100,29 +101,22 @@ class Readiness:
         words = (f"{g} (stopped)" if stopped and not self._sizes[g] else g for g in groups)
         return f"waiting for {', '.join(words)}" if groups else None
 
-    def blocker_of(self, alias: str) -> str | None:
-        """The group that its launch was last held back by."""
-        waiting = alias in self._wanted and self.seat(alias) is None
-        return next(
-            (g for g, aliases in self._waiters.items() if waiting and alias in aliases), None
-        )
+    def holding_back(self, alias: str) -> str | None:
+        """In words, what its launch was last put off for."""
+        if self.stagger.is_queued(alias):
+            return "waiting for its staggered turn"
+        wanted = self._wanted.get(alias)
+        return self.waits_for(wanted.member) if wanted and self.seat(alias) is None else None
 
-    def delay_s(self, alias: str, member: Member | None, recheck_s: float) -> float:
-        """How long a launch must wait. If for another group, the alias is triggered in time."""
+    def delay_s(self, alias: str, member: Member | None) -> float:
+        """How long a launch must wait. If that depends on others, they will trigger it."""
         if member is None:
             return 0
         if blocker := next((group for group in member.after if not self._is_ready(group)), None):
             self._waiters[blocker].add(alias)
-            self._turns.pop(alias, None)
-            return recheck_s
-        now = anyio.current_time()
-        if member.stagger_ms and alias not in self._turns:
-            self._turns[alias] = max(now, self._next_turn.get(member.fleet, now))
-            self._next_turn[member.fleet] = self._turns[alias] + member.stagger_ms / 1000
-        if (wait_s := self._turns.get(alias, now) - now) > 0:
-            return wait_s
-        self._turns.pop(alias, None)
-        return 0
+            self.stagger.leave(alias)
+            return math.inf
+        return self.stagger.delay_s(alias, member)
 
     def _is_ready(self, group: str) -> bool:
         """Replicas that were stopped on purpose do not count, unless all were."""

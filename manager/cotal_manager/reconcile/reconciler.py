@@ -66,8 +66,8 @@ class Reconciler:
             case plans.Retire():
                 return Act(partial(retire, case, plan))
             case plans.Launch(spec):
-                if delay_s := self._readiness.delay_s(alias, spec.member, _RECHECK_S):
-                    return Later(delay_s)
+                if delay_s := self._readiness.delay_s(alias, spec.member):
+                    return Later(min(delay_s, _RECHECK_S))
                 return Act(partial(self.launcher.launch, case, plan), bound=False)
             case plans.RebuildSlot(seat):
                 return Act(partial(repair.rebuild_slot, case, seat), bound=False)

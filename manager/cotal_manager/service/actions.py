@@ -35,11 +35,13 @@ class Actions:
         return spawned
 
     async def start(self, request: messages.Selection) -> messages.Agents:
-        names = await selection.select(self._ports.store, request, selection.is_surplus_or_gone)
+        names = await selection.select(
+            self._ports.store, request, selection.is_surplus_or_gone, some=True
+        )
         return await self._start_all(names, intents.start)
 
     async def restart(self, request: messages.Selection) -> messages.Agents:
-        names = await selection.select(self._ports.store, request, views.is_stopped)
+        names = await selection.select(self._ports.store, request, views.is_stopped, some=True)
         return await self._start_all(names, intents.restart)
 
     async def stop(self, request: messages.Selection) -> messages.Agents:

@@ -85,10 +85,9 @@ class Applier:
             raise CotalError(Code.CONFLICT, f"the fleet {fleet} is being changed", "wait for that")
         targets = {name: Target(template.launch, template.member, request.replicas)}
         with self._turn(fleet, {name}) as turn:
-            named, dismissed = await self._plan(fleet, targets, prune=False, adopt=False)
-            # Exactly the difference: replicas that a halted roll left on the old spec stay there.
-            named = [change for change in named if change.action is Action.CREATE]
-            dismissed = [change for change in dismissed if change.action is Action.STOP]
+            named, dismissed = await self._plan(
+                fleet, targets, prune=False, adopt=False, scaling=True
+            )
             await self._dismiss(fleet, targets, dismissed, prune=False)
             turn.rollout = Rollout(self._fleet, targets, named, adopt=False)
             await turn.rollout.run()
@@ -107,11 +106,18 @@ class Applier:
             raise CotalError(Code.CONFLICT, f"a newer apply of {fleet} took over", "see `cotal ps`")
 
     async def _plan(
-        self, fleet: str, targets: Mapping[str, Target], *, prune: bool, adopt: bool
+        self,
+        fleet: str,
+        targets: Mapping[str, Target],
+        *,
+        prune: bool,
+        adopt: bool,
+        scaling: bool = False,
     ) -> tuple[list[Change], list[Change]]:
         """For the aliases that the targets name, and for the fleet's others. It changes nothing."""
         seen = {found.alias: found for found in (await Listing.read(self._store)).observe({}, None)}
         membership.check_names(fleet, targets, seen, await self._store.sets.scan(), adopt=adopt)
+        slots = {alias: found.slot for alias, found in seen.items()}
         named = [
             membership.converge(
                 seen.pop(alias, Observation(alias, None, None, None)), target, adopt=adopt
@@ -124,6 +130,11 @@ class Applier:
             for a in selection.in_order(seen)
         )
         dismissed = [change for change, _ in filter(None, others)]
+        if scaling:
+            # Exactly the difference: replicas that a halted roll left on the old spec stay there.
+            named = [c for c in named if c.action is Action.CREATE or (c.stopped and c.fields)]
+            dismissed = [change for change in dismissed if change.action is Action.STOP]
+        membership.check_holds(named + dismissed, slots)
         launching = [c for c in named if c.action in (Action.CREATE, Action.REPLACE)]
         groups = (change.group for change in launching)
         await self._changes.each(

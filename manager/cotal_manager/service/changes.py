@@ -11,6 +11,7 @@ from cotal.errors import Code, CotalError, ExitCode
 from cotal.models.agents import Phase
 from cotal.models.launch import Launch
 from cotal_keeper.protocol import Activity
+from cotal_keeper.view import readiness_note
 from cotal_manager.lifecycle import intents
 from cotal_manager.lifecycle.planner import Observation
 from cotal_manager.lifecycle.rows import Desired, Slot, Spec
@@ -169,12 +170,14 @@ class Changes:
             remedy = "it may not be recorded: see `cotal status --components`, then repeat it"
         elif failure is not None:
             blocker = f": {failure.last_error}"
-        elif waiting := self._fleet.readiness.blocker_of(alias):
-            blocker = f": it is waiting for {waiting}"
+        elif waiting := self._fleet.readiness.holding_back(alias):
+            blocker = f": it is {waiting}"
         elif not self._ports.seats.adopted:
             blocker = ": the keeper does not answer"
         elif seat is not None and seat.activity is Activity.ENDING:
             blocker = ": its processes have not ended yet"
+        elif seat is not None and (note := readiness_note(seat)):
+            blocker = f": {note}"
         return CotalError(Code.TIMEOUT, f"timed out waiting for {alias}{blocker}", remedy)
 
     async def wait(self, until: Callable[[], Awaitable[None]]) -> None:

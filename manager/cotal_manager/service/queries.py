@@ -76,11 +76,11 @@ class Queries:
 
     def _waiting(self, seen: Observation, agent: Agent) -> str | None:
         due = agent.state is State.STARTING and agent.phase is not Phase.PROVISIONING
-        return self._fleet.readiness.waits_for(selection.member_of(seen)) if due else None
+        return self._fleet.readiness.holding_back(seen.alias) if due else None
 
     async def resolve(self, request: messages.Names) -> messages.Resolved:
         names = await selection.expand(
-            self._ports.store, request.names, selection.is_surplus_or_gone
+            self._ports.store, request.names, selection.is_surplus_or_gone, some=True
         )
         return messages.Resolved(names=names)
 

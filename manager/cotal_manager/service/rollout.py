@@ -3,26 +3,23 @@
 It keeps no durable state. The rows say how far it came, so the next apply carries on from there.
 """
 
-import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
 
 import anyio
 
 from cotal.errors import Code, CotalError
-from cotal.models.agents import Phase
 from cotal.models.fleet import Action, Change, Progress
 from cotal_keeper.protocol import Seat
 from cotal_keeper.view import readiness_note
-from cotal_manager.lifecycle import intents, membership
+from cotal_manager.lifecycle import membership
 from cotal_manager.lifecycle.membership import Target
-from cotal_manager.lifecycle.rows import Desired, Slot
+from cotal_manager.lifecycle.planner import Observation
+from cotal_manager.lifecycle.rows import Spec
 from cotal_manager.reconcile.fleet import Fleet
 from cotal_manager.service.changes import Changes
-
-STEADY_S = 1.0
-"""With no probe, a process counts as ready here once it has run for this long."""
-_UNPROBED_PATIENCE_S = 5.0
+from cotal_manager.service.vigil import Vigil, not_launched, overtaken
 
 
 @dataclass
@@ -71,11 +68,12 @@ class Rollout:
             for other in before:
                 await other.written.wait()
                 if other.halted:
-                    raise _failed(
-                        f"{name} was left as it was, since {other.target.member.group} is"
+                    why = (
+                        f"{name} was not touched, because {other.target.member.group} is unfinished"
                     )
-            edited = [change.name for change in rest if change.action is not Action.UNCHANGED]
-            await self._changes.each(edited, lambda alias: self._write(alias, group.target))
+                    raise CotalError(Code.FAILED, why, "apply again once it is finished")
+            edited = {c.name: c.action for c in rest if c.action is not Action.UNCHANGED}
+            await self._changes.each(edited, lambda a: self._write(a, edited[a], group.target))
             if not stale:
                 # Those that come after it may now be written: they wait, also with no manager.
                 group.halted = False
@@ -89,101 +87,47 @@ class Rollout:
             group.over.set()
 
     async def _await_and_roll(self, target: Target, current: list[str], stale: list[str]) -> None:
+        readiness, group = self._fleet.readiness, target.member.group
         # Those that serve nobody go first. The list is used from its end.
         stale = sorted(stale, key=self._is_ready)[::-1]
+        await_ready = partial(self._await_ready, target, rolling=bool(stale))
         try:
             # A replica that an earlier roll left failing halts this one too.
-            await self._changes.each(current, lambda alias: self._await_ready(alias, target))
+            await self._changes.each(current, await_ready)
             while stale:
-                if waiting := self._fleet.readiness.waits_for(target.member):
-                    raise _failed(f"{target.member.group} is {waiting}")
-                alias = stale.pop()
-                await self._write(alias, target)
-                await self._changes.each([alias], lambda alias: self._await_ready(alias, target))
+                # Waited out now, while the old process still serves.
+                pause_s = readiness.stagger.pause_left_s(target.member)
+                await self._changes.wait(partial(anyio.sleep, pause_s))
+                if waiting := readiness.waits_for(target.member):
+                    raise not_launched(group, waiting)
+                await self._write(stale[-1], Action.REPLACE, target)
+                await self._changes.each([stale.pop()], await_ready)
         except CotalError as error:
             if not stale:
                 raise
-            halt = f"the roll of {target.member.group} halted, with {len(stale)} on the old spec"
-            raise CotalError(error.code, f"{error.message}; {halt}", error.remedy) from None
+            halt = f"the roll of {group} halted, with {len(stale)} on the old spec"
+            remedy = "apply again to carry on" if error.code == Code.TIMEOUT else error.remedy
+            raise CotalError(error.code, f"{error.message}; {halt}", remedy) from None
 
     def _is_ready(self, alias: str) -> bool:
         seat = self._fleet.readiness.seat(alias)
         return seat is not None and seat.ready
 
-    async def _write(self, alias: str, target: Target) -> None:
-        case = await self._changes.read(alias)
-        await self._changes.write(
-            case, lambda seen: membership.converge(seen, target, adopt=self._adopt)[1]
-        )
+    async def _write(self, alias: str, planned: Action, target: Target) -> None:
+        def intent(seen: Observation) -> Spec | None:
+            change, spec = membership.converge(seen, target, adopt=self._adopt)
+            if change.action is Action.CREATE and planned is not Action.CREATE:
+                raise overtaken(alias)
+            return spec
+
+        await self._changes.write(await self._changes.read(alias), intent)
         # Until its flight has read the new row, the old seat would pass for the new one.
         await self._fleet.engine.drive(alias)
 
-    async def _await_ready(self, alias: str, target: Target) -> None:
+    async def _await_ready(self, target: Target, alias: str, *, rolling: bool) -> None:
         self._waiting[alias] = None
         try:
-            while not await self._await_seat(alias, target) and not await self._is_over(
-                alias, target
-            ):
-                pass
+            await Vigil(self._fleet, alias, target, rolling=rolling).until_ready()
         finally:
             del self._waiting[alias]
         self._done += 1
-
-    async def _await_seat(self, alias: str, target: Target) -> bool:
-        """True once it is ready; False if it has no seat, or loses it."""
-        probe, readiness = target.launch.ready, self._fleet.readiness
-        # Across restarts, each of which gives the keeper's own probe a new time-out.
-        deadline = anyio.current_time() + (
-            probe.timeout_ms / 1000 if probe else _UNPROBED_PATIENCE_S
-        )
-        while (seat := readiness.seat(alias)) is not None and seat.fate is None:
-            if self._fleet.failure(alias) is not None:
-                raise self._changes.stuck(alias, "been updated")
-            unsteady_s = (
-                0.0 if probe else min(STEADY_S, STEADY_S + (seat.started_at or 0) - time.time())
-            )
-            if seat.ready and unsteady_s <= 0:
-                return True
-            wait_s = unsteady_s if seat.ready else deadline - anyio.current_time()
-            if seat.overdue or wait_s <= 0:
-                raise _failed(f"{alias} {_why_not_ready(seat)}", alias)
-            with anyio.move_on_after(wait_s):
-                await self._changes.wait(readiness.next_change(alias).wait)
-        return False
-
-    async def _is_over(self, alias: str, target: Target) -> bool:
-        """After the engine has done what it can: True if it needs no seat, False if it has one."""
-        if waiting := self._fleet.readiness.waits_for(target.member):
-            slot, spec = intents.readable((await self._changes.read(alias)).seen)
-            if spec is not None and (slot is None or slot.run < spec.run or not slot.succeeded):
-                raise _failed(f"{alias} is {waiting}")
-        slot, spec = intents.readable((await self._changes.settle(alias)).seen)
-        if spec is None or spec.desired is not Desired.RUNNING:
-            return True
-        unsettled = self._fleet.failure(alias) is not None or self._fleet.gate.closed
-        if slot is None or slot.run < spec.run or unsettled:
-            raise self._changes.stuck(alias, "started")
-        if slot.phase is Phase.RETIRED and not slot.succeeded:
-            raise _failed(f"{alias} has failed: {_why_failed(slot)}", alias)
-        return slot.succeeded
-
-
-def _why_not_ready(seat: Seat) -> str:
-    if seat.last_exit is not None and not seat.overdue:
-        how = seat.last_exit.signal or f"code {seat.last_exit.code}"
-        return f"is not ready: it keeps exiting ({how})"
-    return f"was not ready in time: {readiness_note(seat, bare=True)}"
-
-
-def _why_failed(slot: Slot) -> str:
-    if slot.detail or slot.last_exit is None:
-        return slot.detail or f"its lifecycle ended as {slot.cause}"
-    return f"it exited ({slot.last_exit.signal or f'code {slot.last_exit.code}'})"
-
-
-def _failed(message: str, alias: str | None = None) -> CotalError:
-    look = f"`cotal logs {alias}`" if alias else "`cotal ps --all`"
-    again = f", or run `cotal restart {alias}`" if alias else ""
-    return CotalError(
-        Code.FAILED, message, f"see {look}; correct the file{again}; then apply again"
-    )

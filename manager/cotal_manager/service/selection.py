@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable
 
+from cotal.errors import Code, CotalError
 from cotal.models import messages
 from cotal_manager.lifecycle.planner import Observation
 from cotal_manager.lifecycle.rows import Member, Spec
@@ -30,21 +31,26 @@ def in_order(aliases: Iterable[str]) -> list[str]:
     return sorted(aliases, key=lambda alias: re.sub("[0-9]+", lambda n: n[0].zfill(9), alias))
 
 
-async def select(store: Store, request: messages.Selection, skip: Skip) -> list[str]:
+async def select(
+    store: Store, request: messages.Selection, skip: Skip, *, some: bool = False
+) -> list[str]:
     if not request.all:
-        return await expand(store, request.names, skip)
+        return await expand(store, request.names, skip, some=some)
     everything = (await Listing.read(store)).observe({}, None)
     return in_order(seen.alias for seen in everything if not skip(seen))
 
 
-async def expand(store: Store, names: list[str], skip: Skip) -> list[str]:
-    """`skip` applies to a set's replicas, never to an alias that was named."""
+async def expand(store: Store, names: list[str], skip: Skip, *, some: bool = False) -> list[str]:
+    """`skip` applies to a set's replicas, never to a named alias. `some` refuses an empty set."""
     replicas: dict[str, list[str]] = {name: [] for name in await sets_among(store, names)}
     if replicas:
         for seen in (await Listing.read(store)).observe({}, None):
             member = member_of(seen)
             if member is not None and member.group in replicas and not skip(seen):
                 replicas[member.group].append(seen.alias)
+    if some and (empty := next((name for name, found in replicas.items() if not found), None)):
+        remedy = f"see `cotal ps --all`, or run `cotal scale {empty} 1`"
+        raise CotalError(Code.NOT_FOUND, f"the set {empty} has no replicas for that", remedy)
     return list(dict.fromkeys(a for name in names for a in in_order(replicas.get(name, [name]))))
 
 

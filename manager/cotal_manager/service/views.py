@@ -132,7 +132,10 @@ def _occupied(slot: Slot, seat: Seat | NoAnswer | None, instance: str) -> dict[s
 def _free(slot: Slot | None, spec: Spec | None, now: datetime) -> dict[str, Any]:
     if spec is None or spec.desired is not Desired.RUNNING:
         surplus = spec is not None and spec.member is not None and spec.member.surplus
-        return {"state": State.STOPPED, "note": "beyond the replica count" if surplus else None}
+        return {
+            "state": State.STOPPED,
+            "note": "left over from another replica count" if surplus else None,
+        }
     plan = planner.next_launch(slot, spec, now)
     if isinstance(plan, planner.BackOff):
         why = (
