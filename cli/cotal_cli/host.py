@@ -79,6 +79,7 @@ def _start_manager(cli: Invocation, deadline: float) -> bool:
         "cotal_manager",
         "run",
         "--json",
+        "--detached",
         "--home",
         str(cli.home.root),
     ]

@@ -35,7 +35,10 @@ def run(
         str | None,
         typer.Option(metavar="DIR", help="[default: $COTAL_HOME, or $XDG_STATE_HOME/cotal]"),
     ] = None,
-    detached: Annotated[bool, typer.Option("--json", hidden=True)] = False,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print the pid as JSON once it serves, or the error.")
+    ] = False,
+    detached: Annotated[bool, typer.Option("--detached", hidden=True)] = False,
     **flags: str | None,
 ) -> None:
     """Serve in the foreground until SIGTERM or SIGINT. An empty home is set up first.
@@ -60,7 +63,7 @@ def run(
 
     async def serve() -> None:
         await Daemon(place, chosen, claimed, program).run(
-            http, _report if detached else lambda: None
+            http, _report if as_json else lambda: None
         )
 
     try:
@@ -92,7 +95,7 @@ def _leave_agents_tree(home: Home) -> None:
 
 
 def _report() -> None:
-    """Tell `cotal up`, which then leaves: nothing more may be written to its pipe."""
+    """The one document. `cotal up` leaves on reading it, so nothing more may go to its pipe."""
     with contextlib.suppress(BrokenPipeError):
         os.write(sys.stdout.fileno(), json.dumps({"pid": os.getpid()}).encode() + b"\n")
     with open(os.devnull, "wb") as null:
