@@ -103,7 +103,7 @@ class Keeper:
                 self._open_operations[name](request)
         except Refused as refusal:
             request.refuse(refusal.code, str(refusal))
-        except (KeyError, TypeError, ValueError, OSError) as error:
+        except Exception as error:  # Any answer beats a silence that the manager must time out.
             request.refuse(Refusal.BAD_REQUEST, f"the keeper cannot do that: {error!r}")
 
     def _check_epoch(self, epoch: int | None) -> None:

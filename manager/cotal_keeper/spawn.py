@@ -10,9 +10,9 @@ import struct
 import termios
 import time
 from collections.abc import Callable, Iterator
-from typing import Any
 
 from cotal.text import quoted
+from cotal_keeper import libc
 from cotal_keeper.loop import Loop
 from cotal_keeper.procfs import RLIMIT_LOCKS
 from cotal_keeper.protocol import Exit, Program, Refusal, Refused
@@ -24,7 +24,6 @@ _MAX_FINAL_READS = 64
 _WINDOW = struct.pack("HHHH", 24, 80, 0, 0)
 _SPARE_DESCRIPTORS = 32
 """Kept free of seats, so that a full keeper can still be reached and can still stop them."""
-_CATCHABLE = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
 
 
 def find_program(program: Program) -> str:
@@ -104,21 +103,13 @@ class Spawner:
         try:
             with contextlib.ExitStack() as on_failure, contextlib.ExitStack() as always:
                 streams = self._terminal if program.tty else self._pipes
-                source, held, actions = streams(on_failure, always)
+                source, held, theirs = streams(on_failure, always)
                 if max(source, held) >= self._own_nofile - _SPARE_DESCRIPTORS:
                     raise OSError(errno.EMFILE, "the keeper is out of descriptors (ulimit -Hn)")
                 always.enter_context(_soft_limit(RLIMIT_LOCKS, mark))
                 always.enter_context(_soft_limit(resource.RLIMIT_NOFILE, self._agent_nofile))
                 always.enter_context(contextlib.chdir(program.cwd))
-                pid = os.posix_spawn(
-                    path,
-                    program.argv,
-                    program.env,
-                    file_actions=actions,
-                    setsid=True,
-                    setsigmask=(),
-                    setsigdef=_CATCHABLE,
-                )
+                pid = libc.spawn_session(path, program.argv, program.env, theirs)
                 on_failure.pop_all()
         except (OSError, ValueError) as error:
             raise Refused(Refusal.CANNOT_START, _explain(path, error)) from None
@@ -127,7 +118,7 @@ class Spawner:
 
     def _pipes(
         self, on_failure: contextlib.ExitStack, always: contextlib.ExitStack
-    ) -> tuple[int, int, list[Any]]:
+    ) -> tuple[int, int, tuple[int, int] | str]:
         def lend(ours: int, theirs: int, low: int) -> int:
             on_failure.callback(os.close, ours)
             always.callback(os.dup2, self._null, low, inheritable=False)
@@ -138,20 +129,17 @@ class Spawner:
         source = lend(*os.pipe(), self._low_out)
         child_input, keeper_input = os.pipe()
         held = lend(keeper_input, child_input, self._low_in)
-        streams = enumerate((self._low_in, self._low_out, self._low_out))
-        return source, held, [(os.POSIX_SPAWN_DUP2, low, fd) for fd, low in streams]
+        return source, held, (self._low_in, self._low_out)
 
     def _terminal(
         self, on_failure: contextlib.ExitStack, _: contextlib.ExitStack
-    ) -> tuple[int, int, list[Any]]:
+    ) -> tuple[int, int, tuple[int, int] | str]:
         # Holding the agent's side open too means that reads never fail while it reopens /dev/tty.
         source, held = os.openpty()
         on_failure.callback(os.close, source)
         on_failure.callback(os.close, held)
         fcntl.ioctl(source, termios.TIOCSWINSZ, _WINDOW)
-        # Opening it by path after setsid is what makes it the controlling terminal.
-        opening = (os.POSIX_SPAWN_OPEN, 0, os.ttyname(held), os.O_RDWR, 0)
-        return source, held, [opening, (os.POSIX_SPAWN_DUP2, 0, 1), (os.POSIX_SPAWN_DUP2, 0, 2)]
+        return source, held, os.ttyname(held)
 
 
 @contextlib.contextmanager

@@ -5,7 +5,6 @@ earns a scan, and one scan serves every tree that is being ended. The keeper doe
 a scan, so a tree that keeps forking always shows at least a zombie: an empty scan is a proof.
 """
 
-import ctypes
 import os
 import signal
 import time
@@ -16,11 +15,10 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from cotal_keeper import procfs
+from cotal_keeper import libc, procfs
 from cotal_keeper.loop import Callback, Loop, Timer, guarded
 from cotal_keeper.procfs import Process
 
-_PR_SET_CHILD_SUBREAPER = 36
 _RESCAN_S = 0.1
 _REST_PER_SCAN = 2
 """Scans take at most a third of the time, so that a thousand exits cost a few scans."""
@@ -41,8 +39,7 @@ class _Ending:
 
 class Trees:
     def __init__(self, loop: Loop, home_root: Path) -> None:
-        if ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) != 0:
-            raise OSError("the kernel does not let the keeper become a subreaper")
+        libc.become_subreaper()
         self._loop = loop
         # A copy of the home has the same uids, and must not take the original's agents for strays.
         self._salt = os.stat(home_root).st_ino

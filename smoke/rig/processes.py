@@ -1,15 +1,15 @@
 """Waiting for conditions, and keeping hold of every process that a test starts."""
 
 import contextlib
-import ctypes
 import os
 import signal
 import time
 
 import psutil
 
+from cotal_keeper.libc import become_subreaper
+
 PATIENCE_S = 30
-_PR_SET_CHILD_SUBREAPER = 36
 
 
 def until(condition, what=None, patience_s=PATIENCE_S):
@@ -57,7 +57,7 @@ def descendants():
 @contextlib.contextmanager
 def contained():
     """As a subreaper, this process stays the ancestor of all it starts, and ends only those."""
-    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    become_subreaper()
     try:
         yield
     finally:

@@ -1,0 +1,59 @@
+"""The two calls that the keeper makes to the C library itself."""
+
+import ctypes
+import os
+from collections.abc import Mapping, Sequence
+
+_LIBC = ctypes.CDLL(None)
+_PR_SET_CHILD_SUBREAPER = 36
+_SETSIGDEF, _SETSIGMASK, _SETSID = 0x04, 0x08, 0x80
+_Opaque = ctypes.c_uint64 * 128
+"""Room for any of the library's structures below."""
+
+
+def become_subreaper() -> None:
+    if _LIBC.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) != 0:
+        raise OSError("the kernel does not let the keeper become a subreaper")
+
+
+def spawn_session(
+    path: str, argv: Sequence[str], env: Mapping[str, str], streams: tuple[int, int] | str
+) -> int:
+    """Start a session leader with default signals, on (input, output) or on a terminal's path.
+
+    `os.posix_spawn` has no `setsid` in a Python that was built for old systems, as conda's are.
+    """
+    arguments, variables = _strings(argv), _strings([f"{k}={v}" for k, v in env.items()])
+    attributes, actions, signals, pid = _Opaque(), _Opaque(), _Opaque(), ctypes.c_int()
+    _LIBC.posix_spawnattr_init(attributes)
+    _LIBC.posix_spawnattr_setflags(attributes, _SETSIGDEF | _SETSIGMASK | _SETSID)
+    _LIBC.posix_spawnattr_setsigmask(attributes, signals)
+    _LIBC.sigfillset(signals)
+    _LIBC.posix_spawnattr_setsigdefault(attributes, signals)
+    _LIBC.posix_spawn_file_actions_init(actions)
+    try:
+        if isinstance(streams, str):
+            # Opening it by path after setsid is what makes it the controlling terminal.
+            terminal, copies = os.fsencode(streams), {1: 0, 2: 0}
+            _check(_LIBC.posix_spawn_file_actions_addopen(actions, 0, terminal, os.O_RDWR, 0))
+        else:
+            copies = {0: streams[0], 1: streams[1], 2: streams[1]}
+        for target, source in copies.items():
+            _check(_LIBC.posix_spawn_file_actions_adddup2(actions, source, target))
+        file = os.fsencode(path)
+        _check(
+            _LIBC.posix_spawn(ctypes.byref(pid), file, actions, attributes, arguments, variables)
+        )
+    finally:
+        _LIBC.posix_spawn_file_actions_destroy(actions)
+        _LIBC.posix_spawnattr_destroy(attributes)
+    return pid.value
+
+
+def _strings(texts: Sequence[str]) -> "ctypes.Array[ctypes.c_char_p]":
+    return (ctypes.c_char_p * (len(texts) + 1))(*map(os.fsencode, texts), None)
+
+
+def _check(number: int) -> None:
+    if number:
+        raise OSError(number, os.strerror(number))
