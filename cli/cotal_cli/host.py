@@ -26,6 +26,7 @@ from cotal.text import printable
 from cotal_cli import fleet, local
 from cotal_cli.invocation import Invocation, warn
 from cotal_keeper import client as keeper
+from cotal_keeper import libc
 
 _LOOK_AGAIN_S = 0.05
 _MAX_NAMED = 20
@@ -201,15 +202,15 @@ def _terminate(home: Home, component: Component, deadline: float) -> bool:
             Code.REFUSED, f"the {component} runs in another pid namespace", "run this command there"
         )
     with contextlib.suppress(ProcessLookupError), contextlib.ExitStack() as stack:
-        handle = os.pidfd_open(pid)
+        handle = libc.pidfd_open(pid)
         stack.callback(os.close, handle)
         # Still the holder, so the handle is not that of a process which reused the pid.
         if files.lock_holder(home.lock(component)) == pid:
-            signal.pidfd_send_signal(handle, signal.SIGTERM)
-            signal.pidfd_send_signal(handle, signal.SIGCONT)
+            libc.pidfd_send_signal(handle, signal.SIGTERM)
+            libc.pidfd_send_signal(handle, signal.SIGCONT)
             if component == "broker" and not _wait(handle, time.monotonic() + _BROKER_GRACE_S):
                 # After a full disk, 2.9 can hang in its shutdown. Its store survives a kill.
-                signal.pidfd_send_signal(handle, signal.SIGKILL)
+                libc.pidfd_send_signal(handle, signal.SIGKILL)
             if not _wait(handle, deadline):
                 raise local.timed_out(
                     f"the {component} (pid {pid}) to exit",

@@ -1,11 +1,16 @@
-"""The two calls that the keeper makes to the C library itself."""
+"""Calls made to the C library itself.
+
+A Python that was built for old systems, as conda's are, has no pidfds and no `setsid` in its
+`posix_spawn`, whatever the system that it runs on has.
+"""
 
 import ctypes
 import os
 from collections.abc import Mapping, Sequence
 
-_LIBC = ctypes.CDLL(None)
+_LIBC = ctypes.CDLL(None, use_errno=True)
 _PR_SET_CHILD_SUBREAPER = 36
+_SYS_PIDFD_SEND_SIGNAL, _SYS_PIDFD_OPEN = 424, 434
 _SETSIGDEF, _SETSIGMASK, _SETSID = 0x04, 0x08, 0x80
 _Opaque = ctypes.c_uint64 * 128
 """Room for any of the library's structures below."""
@@ -16,13 +21,18 @@ def become_subreaper() -> None:
         raise OSError("the kernel does not let the keeper become a subreaper")
 
 
+def pidfd_open(pid: int) -> int:
+    return _syscall(_SYS_PIDFD_OPEN, pid, 0)
+
+
+def pidfd_send_signal(handle: int, number: int) -> None:
+    _syscall(_SYS_PIDFD_SEND_SIGNAL, handle, number, 0, 0)
+
+
 def spawn_session(
     path: str, argv: Sequence[str], env: Mapping[str, str], streams: tuple[int, int] | str
 ) -> int:
-    """Start a session leader with default signals, on (input, output) or on a terminal's path.
-
-    `os.posix_spawn` has no `setsid` in a Python that was built for old systems, as conda's are.
-    """
+    """Start a session leader with default signals, on (input, output) or a terminal's path."""
     arguments, variables = _strings(argv), _strings([f"{k}={v}" for k, v in env.items()])
     attributes, actions, signals, pid = _Opaque(), _Opaque(), _Opaque(), ctypes.c_int()
     _LIBC.posix_spawnattr_init(attributes)
@@ -52,6 +62,12 @@ def spawn_session(
 
 def _strings(texts: Sequence[str]) -> "ctypes.Array[ctypes.c_char_p]":
     return (ctypes.c_char_p * (len(texts) + 1))(*map(os.fsencode, texts), None)
+
+
+def _syscall(*arguments: int) -> int:
+    result: int = _LIBC.syscall(*map(ctypes.c_long, arguments))
+    _check(ctypes.get_errno() if result < 0 else 0)
+    return result
 
 
 def _check(number: int) -> None:

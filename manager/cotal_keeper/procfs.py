@@ -8,8 +8,9 @@ environment. It serves cleanup, not security: a process can change it.
 import contextlib
 import os
 import resource
-import signal
 from typing import NamedTuple
+
+from cotal_keeper import libc
 
 RLIMIT_LOCKS = 10
 
@@ -48,13 +49,13 @@ def look_up(pid: int) -> Process | None:
 
 def send(process: Process, *numbers: int) -> None:
     with contextlib.suppress(ProcessLookupError, PermissionError):
-        handle = os.pidfd_open(process.pid)
+        handle = libc.pidfd_open(process.pid)
         try:
             # The handle pins whichever process has the pid now; the birth says if it is ours.
             present = look_up(process.pid)
             if present is not None and present.birth == process.birth:
                 for number in numbers:
-                    signal.pidfd_send_signal(handle, number)
+                    libc.pidfd_send_signal(handle, number)
         finally:
             os.close(handle)
 

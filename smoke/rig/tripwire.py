@@ -14,6 +14,7 @@ from pathlib import Path
 
 from cotal import files
 from cotal.home import Home
+from cotal_keeper import libc
 from cotal_manager.main import main
 from cotal_manager.seats.channel import Channel
 from cotal_manager.store.jetstream import JetStreamBucket
@@ -83,8 +84,8 @@ def install(step, when, victim, armed):
                 if victim == "manager"
                 else files.lock_holder(Home.locate().lock(victim))
             )
-            handle = os.pidfd_open(pid)
-            signal.pidfd_send_signal(handle, signal.SIGKILL)
+            handle = libc.pidfd_open(pid)
+            libc.pidfd_send_signal(handle, signal.SIGKILL)
             select.select([handle], [], [])
 
     def plain(*arguments, **options):
