@@ -232,7 +232,7 @@ REFUSED = [
     ("s.conf", PROGRAM + "numprocs=999999999", "3: with this, the fleet passes the limit of 4096"),
     ("a.yml", "script: a\ninstances: 5000", "2: with this, the fleet passes the limit of 4096"),
     ("a.yml", BOMB, "6: with its aliases expanded"),
-    ("a.json", "[" * 5000, "1: nested deeper"),
+    ("a.json", "[" * 5000 + "]" * 5000, "1: nested deeper"),
     ("a.json", '{"script":\n process.env.X}', "2: not JSON"),
     ("a.json", '{"script": "a"\n"name": "b"}', "2: not JSON"),
     ("a.json", '{"apps": [\n{"name": "a"}]}', "2: this app has no `script`"),
