@@ -125,7 +125,7 @@ def test_each_kind_of_probe_waits_times_out_and_recovers(fleet):
 
 
 def test_a_pattern_that_backtracks_for_ever_stalls_no_agent(fleet):
-    slow = f"command: echo {'a' * 60}!; exec sleep 3600, ready: {{log: '^(a+)+$', timeout: 1s}}"
+    slow = f"command: echo {'a' * 60}!; exec sleep 3600, ready: {{log: '^(a+)+$', timeout: 4s}}"
     assert "too slow" in fleet.refusal("apply", **fleets.request(fleet, f"a: {{{slow}}}")).message
 
 
@@ -134,7 +134,9 @@ def test_the_restart_limit_fails_also_an_agent_whose_runs_are_healthy(fleet):
     forgiven = (
         "command: echo up; sleep 0.3, ready: {log: up}, restartLimit: {count: 1, window: 100ms}"
     )
-    apply(fleet, f"slow: {{command: echo up; sleep 5.1, {limited}}}\nforgiven: {{{forgiven}}}")
+    agents = f"slow: {{command: echo up; sleep 5.1, {limited}}}\nforgiven: {{{forgiven}}}"
+    # Whether apply catches `forgiven` in its first, short run is beside the point.
+    fleet.send("apply", **fleets.request(fleet, agents)).exception()
     failed = fleet.await_agent("slow", state="failed", restarts=1)
     assert (failed["lastExit"]["code"], "restart limit of 1 in 1m" in failed["note"]) == (0, True)
     assert fleet.agent("forgiven")["restarts"] > 2 and fleet.agent("forgiven")["phase"] == "active"

@@ -270,7 +270,8 @@ class Rows:
 
     def __init__(self, site):
         self._site = site
-        self.bucket = site.run(site.connect().jetstream().key_value("cotal_default"))
+        self._jetstream = site.connect().jetstream()
+        self.bucket = site.run(self._jetstream.key_value("cotal_default"))
 
     def get(self, key):
         return json.loads(self._site.run(self.bucket.get(key)).value)
@@ -285,8 +286,7 @@ class Rows:
     def update(self, key, **changes):
         self.put(key, self.get(key) | changes)
 
-    def delete(self, key):
-        self._site.run(self.bucket.delete(key))
-
     def keys(self):
-        return sorted(self._site.run(self.bucket.keys()))
+        """From stream info: the client's own `keys()` can be partial under a lease renewal."""
+        info = self._site.run(self._jetstream.stream_info("KV_cotal_default", subjects_filter=">"))
+        return sorted(subject.split(".", 2)[2] for subject in info.state.subjects)
