@@ -17,6 +17,7 @@ from cotal.detach import trim
 from cotal.errors import Code, CotalError
 from cotal.home import Home
 from cotal.models.status import SweepKind
+from cotal.notify import Notifier
 from cotal.text import format_duration
 from cotal_keeper import logs
 from cotal_manager.bus import Unreachable
@@ -57,13 +58,14 @@ class Daemon:
         me, keys, ttl_s = claim.identity, Keyring.open(home), settings.credential_ttl
         self._home, self._settings, self._claim = home, settings, claim
         self._gate = Gate()
+        self._systemd = Notifier()
         self._metrics = Metrics()
         self._failure: CotalError | None = None
         self._stop = anyio.Event()
         self._serving = False
 
         self._broker = LocalBroker(home, me, keys, server_program)
-        self._keeper = KeeperLink(home, claim.epoch)
+        self._keeper = KeeperLink(home, claim.epoch, start=settings.start_keeper)
         self._credentials = Credentials(home, keys, me.space, ttl_s)
         self._links = links = Links(
             keys, settings.broker_url or me.url, ttl_s, settings.broker_timeout
@@ -100,10 +102,12 @@ class Daemon:
     async def run(self, http: socket.socket | None, on_serving: Callable[[], None]) -> None:
         """Until a signal. Raises if start-up fails, or if the drain misses its deadline."""
         self._credentials.issue_operator()
-        self._broker.ensure_running()
+        if self._settings.start_broker:
+            self._broker.ensure_running()
         # Each group is cancelled only when the ones inside it have ended.
         async with anyio.create_task_group() as connections:
             connections.start_soon(self._stop_on_signal)
+            connections.start_soon(self._feed_watchdog)
             for link in self._links:
                 connections.start_soon(link.run, self._tend_broker)
             async with anyio.create_task_group() as support:
@@ -200,6 +204,7 @@ class Daemon:
             self._serving = True
             me = self._claim.identity
             log.info("serving", instance=me.instance, epoch=self._claim.epoch, broker=me.url)
+            self._systemd.ready()
             on_serving()
 
     async def _open_store(self) -> None:
@@ -224,8 +229,14 @@ class Daemon:
             trim(self._home.own_log("keeper"))
             await anyio.sleep(self._settings.sweep_interval)
 
+    async def _feed_watchdog(self) -> None:
+        """It shows that the loop turns, and no more: a restart cures no outage of the broker."""
+        while self._systemd.ping_every_s is not None:
+            self._systemd.ping()
+            await anyio.sleep(self._systemd.ping_every_s)
+
     def _tend_broker(self) -> None:
-        if self._gate.closed:
+        if self._gate.closed or not self._settings.start_broker:
             return
         try:
             self._broker.ensure_running()
@@ -248,6 +259,7 @@ class Daemon:
         with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as received:
             async for number in received:
                 self._gate.close()
+                self._systemd.stopping()
                 log.info("stopping", signal=number.name, draining=len(self._gate.in_flight))
                 self._stop.set()
 

@@ -90,6 +90,8 @@ class Settings(BaseSettings):
     broker_url: Annotated[str, Field(pattern=r"^nats://[\w.-]+:[0-9]{1,5}$")] | None = Field(
         None, description="Where the manager dials its broker, if through a proxy."
     )
+    start_broker: bool = Field(True, description="Start the broker whenever it is not running.")
+    start_keeper: bool = Field(True, description="Start the keeper whenever it is not running.")
     nats_server: str | None = Field(None, description="The nats-server program.")
     metrics_port: Port | None = Field(None, description="Serve /metrics, /healthz and /readyz.")
     metrics_host: str = Field("127.0.0.1", description="The address to serve them on.")

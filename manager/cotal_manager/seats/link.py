@@ -32,8 +32,9 @@ class Listener:
 
 
 class KeeperLink:
-    def __init__(self, home: Home, epoch: int) -> None:
+    def __init__(self, home: Home, epoch: int, *, start: bool = True) -> None:
         self._home = home
+        self._start = start
         self._epoch = epoch
         self._channel: Channel | None = None
         """Set only while a keeper is adopted."""
@@ -137,9 +138,13 @@ class KeeperLink:
             if self.child.returncode > 0:
                 self._not_adopted(f"it exited: {last_words(self._home.own_log('keeper'))}")
             self.child = None
-        if files.lock_holder(self._home.lock("keeper")) is None:
+        if files.lock_holder(self._home.lock("keeper")) is not None:
+            return
+        if self._start:
             self.child = client.start(self._home)
             log.info("started the keeper", pid=self.child.pid)
+        else:
+            self._not_adopted("it is not running, and `start_keeper` is off")
 
     async def _connect(self, listener: Listener) -> None:
         """Returns when the connection has been refused or lost."""
