@@ -1,78 +1,21 @@
 """Commands about agents."""
 
-import os
 from collections.abc import Sequence
 from typing import Annotated, Any
 
 import typer
 
 from cotal import commands
-from cotal.errors import Code, CotalError, ExitCode
+from cotal.errors import CotalError, ExitCode
 from cotal.models import messages
 from cotal.models.agents import Agent
-from cotal.models.launch import MAX_GRACE_MS, Launch, Restart
-from cotal.text import quoted
 from cotal_cli import local, progress, render
-from cotal_cli.invocation import Invocation, duration, warn
+from cotal_cli.completion import Name, Names, SomeNames
+from cotal_cli.invocation import Invocation, warn
 
-Name = Annotated[str, typer.Argument(metavar="NAME")]
-Names = Annotated[list[str], typer.Argument(metavar="NAME...")]
-SomeNames = Annotated[list[str] | None, typer.Argument(metavar="NAME...")]
 Every = Annotated[bool, typer.Option("--all", help="Every agent.")]
 
-
-async def spawn(
-    cli: Invocation,
-    name: Name,
-    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...")],
-    tty: Annotated[
-        bool, typer.Option("--tty", help="Give it a terminal instead of pipes.")
-    ] = False,
-    restart: Annotated[Restart, typer.Option(help="When to start it again.")] = Restart.ALWAYS,
-    cwd: Annotated[str, typer.Option(metavar="DIR", help="Where it runs.")] = ".",
-    env: Annotated[
-        list[str] | None,
-        typer.Option(metavar="K=V", help="A variable. K alone takes the value from this shell."),
-    ] = None,
-    publish: Annotated[
-        list[str] | None, typer.Option(metavar="SUBJECT", help="It may publish to this.")
-    ] = None,
-    subscribe: Annotated[
-        list[str] | None, typer.Option(metavar="SUBJECT", help="It may subscribe to this.")
-    ] = None,
-    grace: Annotated[str, typer.Option(metavar="D", help="From SIGTERM to SIGKILL.")] = "10s",
-    cleanup: Annotated[
-        str | None,
-        typer.Option(metavar="SHELL", help="Run at retirement. It must be safe to repeat."),
-    ] = None,
-) -> None:
-    """Ensure that COMMAND runs under NAME. Safe to repeat."""
-    launch = Launch(
-        command=command,
-        cwd=os.path.abspath(cwd),
-        env=dict(map(_variable, env or ())),
-        inherited_path=os.environ.get("PATH"),
-        tty=tty,
-        restart=restart,
-        publish=publish or [],
-        subscribe=subscribe or [],
-        grace_ms=round(duration("--grace", grace, MAX_GRACE_MS / 1000) * 1000),
-        cleanup=cleanup,
-    )
-    agent = await cli.call(commands.SPAWN, messages.SpawnInput(name=name, launch=launch))
-    shown = agent if agent.changed else agent.model_copy(update={"note": "unchanged"})
-    cli.show(agent.document(), lambda: render.outcome([shown]))
-
-
-def _variable(text: str) -> tuple[str, str]:
-    name, has_value, value = text.partition("=")
-    if not has_value and name not in os.environ:
-        raise CotalError(
-            Code.INVALID_INPUT,
-            f"--env {quoted(name)} has no value, and is not set in this shell",
-            "write --env NAME=VALUE, or export the variable",
-        )
-    return name, value if has_value else os.environ[name]
+_MEASURED = ("connected", "connected_at", "usage")
 
 
 async def stop(cli: Invocation, names: SomeNames = None, every: Every = False) -> None:
@@ -112,11 +55,15 @@ async def _change(
 
 async def ps(
     cli: Invocation,
+    names: SomeNames = None,
     every: Annotated[bool, typer.Option("--all", "-a", help="Stopped names too.")] = False,
+    wide: Annotated[
+        bool, typer.Option("--wide", "-w", help="Readiness, connection, activity, CPU and memory.")
+    ] = False,
 ) -> ExitCode:
     """List agents. Exits 4 if the answer is partial."""
     try:
-        listing = await cli.call(commands.PS, messages.PsInput(all=every))
+        listing = await cli.client.ps(*names or (), all=every, wide=wide, timeout_s=cli.timeout_s)
         if not listing.complete:
             warn("partial answer: see `cotal status --components`")
     except CotalError as error:
@@ -124,8 +71,10 @@ async def ps(
         if seats is None:
             raise
         warn(f"{error.message}; these are this host's seats, from the keeper")
+        if names:
+            seats = [s for s in seats if s.name in names or s.name.rpartition("-")[0] in names]
         listing = messages.Listing(complete=False, agents=seats)
-    cli.show(listing.document(), lambda: render.agents(listing.agents))
+    cli.show(listing.document(), lambda: render.agents(listing.agents, wide=wide))
     return ExitCode.DONE if listing.complete else ExitCode.PARTIAL
 
 
@@ -134,6 +83,10 @@ async def inspect(cli: Invocation, name: Name) -> None:
     found = [
         await cli.call(commands.INSPECT, messages.Name(name=n)) for n in await cli.resolve([name])
     ]
+    if any(agent.pid for agent in found):
+        measured = (await cli.client.ps(name, wide=True, timeout_s=cli.timeout_s)).agents
+        by_pid = {a.pid: {key: getattr(a, key) for key in _MEASURED} for a in measured if a.pid}
+        found = [agent.model_copy(update=by_pid.get(agent.pid or 0)) for agent in found]
     cli.show(_one_or_set(name, found), lambda: render.details(found))
 
 

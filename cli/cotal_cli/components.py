@@ -20,7 +20,7 @@ from cotal.home import Component
 from cotal.models.messages import Empty
 from cotal.models.status import Failure, Reconciliation, ReconciliationState
 from cotal.text import format_duration
-from cotal_cli import local, render
+from cotal_cli import local, render, words
 from cotal_cli.invocation import Invocation
 from cotal_keeper import client as keeper
 from cotal_keeper.protocol import Activity
@@ -160,7 +160,7 @@ def reconciliation_facts(reconciliation: Reconciliation) -> list[str]:
         facts.append(
             f"sweep={sweep.kind} attempted={sweep.attempted} succeeded={sweep.succeeded} "
             f"failed={sweep.failed}"
-            + (f" ({render.when(sweep.completed_at)})" if sweep.completed_at else " (under way)")
+            + (f" ({words.when(sweep.completed_at)})" if sweep.completed_at else " (under way)")
         )
         facts.extend(filter(None, [sweep.error and f"  error: {sweep.error}"]))
     for failure in reconciliation.failures:
@@ -169,7 +169,7 @@ def reconciliation_facts(reconciliation: Reconciliation) -> list[str]:
 
 
 def _failure_facts(failure: Failure) -> list[str]:
-    retry = f" (next {render.due(failure.next_retry_at)})" if failure.next_retry_at else ""
+    retry = f" (next {words.due(failure.next_retry_at)})" if failure.next_retry_at else ""
     facts = [
         f"alias={failure.alias} phase={failure.phase or 'unknown'} "
         f"disposition={failure.disposition} "

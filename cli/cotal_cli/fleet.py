@@ -12,6 +12,7 @@ from typing import Annotated
 import typer
 
 from cotal import commands
+from cotal.commands import ROLLOUT_TIMEOUT_S
 from cotal.models.fleet import (
     MAX_AGENTS,
     Action,
@@ -24,11 +25,9 @@ from cotal.models.fleet import (
 )
 from cotal.text import printable
 from cotal_cli import render
+from cotal_cli.completion import Name
 from cotal_cli.invocation import Invocation
 from cotal_cli.progress import interruptible
-
-ROLLOUT_TIMEOUT_S = 3600.0
-"""Unless --timeout is given. Each agent's own readiness time-out bounds the wait well before."""
 
 Prune = Annotated[bool, typer.Option("--prune", help="Remove the fleet's agents that it lacks.")]
 
@@ -91,7 +90,7 @@ async def carry_out(cli: Invocation, request: ApplyInput) -> Applied:
 
 async def scale(
     cli: Invocation,
-    name: Annotated[str, typer.Argument(metavar="NAME")],
+    name: Name,
     replicas: Annotated[int, typer.Argument(metavar="N", min=0, max=MAX_AGENTS)],
 ) -> None:
     """Start or stop replicas of a set, until the next apply."""

@@ -74,10 +74,12 @@ def duration(flag: str, text: str, most_s: float) -> float:
         if seconds > most_s:
             raise ValueError(f"the limit is {format_duration(most_s)}")
     except ValueError as error:
-        raise CotalError(
-            Code.INVALID_INPUT, f"{flag}: {error}", "correct it and try again"
-        ) from None
+        raise invalid_flag(flag, str(error)) from None
     return seconds
+
+
+def invalid_flag(flag: str, why: str) -> CotalError:
+    return CotalError(Code.INVALID_INPUT, f"{flag}: {why}", "correct it and try again")
 
 
 def register(

@@ -1,10 +1,12 @@
 """This host's seats, straight from the keeper, for when no manager answers."""
 
+from dataclasses import replace
+
 from cotal.errors import Code, CotalError, ExitCode
-from cotal.models.agents import Agent
+from cotal.models.agents import Agent, ConditionKind
 from cotal_cli.invocation import Invocation
 from cotal_keeper import client
-from cotal_keeper.protocol import BadFrame, Refused
+from cotal_keeper.protocol import BadFrame, Refused, Seat
 from cotal_keeper.view import facts_of
 
 PATIENCE_S = 3.0
@@ -23,9 +25,22 @@ def seats(cli: Invocation) -> list[Agent] | None:
     except KEEPER_ERRORS:
         return None
     found = (
-        Agent(**facts_of(seat), host=identity.host if identity else None) for seat in hello.seats
+        Agent(
+            **facts_of(_without_screen_conditions(seat)), host=identity.host if identity else None
+        )
+        for seat in hello.seats
     )
     return sorted(found, key=lambda agent: agent.name)
+
+
+def _without_screen_conditions(seat: Seat) -> Seat:
+    """Only a manager reads screens, so with none they may be out of date."""
+    own = {
+        kind: fact
+        for kind, fact in (seat.conditions or {}).items()
+        if kind == ConditionKind.STALLED
+    }
+    return replace(seat, conditions=own)
 
 
 def timed_out(what: str, remedy: str) -> CotalError:

@@ -2,9 +2,7 @@
 
 import asyncio
 import base64
-import codecs
 import os
-import re
 import sys
 import time
 from collections.abc import AsyncIterator
@@ -15,8 +13,8 @@ import typer
 from cotal import commands
 from cotal.errors import Code, CotalError, ExitCode
 from cotal.models.messages import LogsInput
-from cotal_cli import local
-from cotal_cli.agents import Names
+from cotal_cli import local, plain
+from cotal_cli.completion import Names
 from cotal_cli.invocation import Invocation, warn
 from cotal_keeper import client
 from cotal_keeper import logs as log_files
@@ -26,8 +24,6 @@ MAX_NAMES = 256
 _ASK_AGAIN_S = 5.0
 _LOCAL_WAIT_S = 1.0
 _MAX_UNFINISHED_LINE = 64 * 1024
-_SEQUENCE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\x1b[()][0-~]")
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 class _Source:
@@ -102,19 +98,21 @@ class _Source:
 
 
 class _Printer:
-    """Bytes as they are into a pipe. A terminal gets text only: an agent must not steer it."""
+    """Text only, so that no agent steers a terminal or forges a prefix. One agent's bytes go into
+    a pipe as they are.
+    """
 
     def __init__(self, prefix: str) -> None:
         self._prefix = prefix.encode()
         self._unfinished = b""
-        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._filter = plain.Filter() if prefix or sys.stdout.isatty() else None
 
     def write(self, data: bytes) -> None:
+        if self._filter is not None:
+            data = self._filter.feed(data).encode()
         if self._prefix:
             *lines, self._unfinished = (self._unfinished + data).split(b"\n")
             data = b"".join(self._prefix + line + b"\n" for line in lines)
-        if sys.stdout.isatty():
-            data = _CONTROL.sub("", _SEQUENCE.sub("", self._decoder.decode(data))).encode()
         sys.stdout.buffer.write(data)
         sys.stdout.buffer.flush()
         if len(self._unfinished) > _MAX_UNFINISHED_LINE:

@@ -3,9 +3,10 @@
 from typing import Annotated
 
 import typer
+from typer._completion_classes import completion_init
 
 from cotal import entry
-from cotal_cli import agents, contract, fleet, host, logs, status
+from cotal_cli import agents, completion, contract, fleet, host, logs, spawn, status, terminal
 from cotal_cli.importers.command import import_
 from cotal_cli.invocation import register
 
@@ -25,6 +26,7 @@ def _root(
 
 
 def build() -> typer.Typer:
+    completion_init()
     app = typer.Typer(
         add_completion=False,
         rich_markup_mode=None,
@@ -37,7 +39,7 @@ def build() -> typer.Typer:
         host.down,
         fleet.apply,
         fleet.scale,
-        agents.spawn,
+        spawn.spawn,
         agents.stop,
         agents.start,
         agents.restart,
@@ -45,11 +47,16 @@ def build() -> typer.Typer:
         agents.ps,
         agents.inspect,
         logs.logs,
+        terminal.attach,
+        terminal.input_,
+        terminal.screen,
+        terminal.top,
         status.status,
         status.reconcile,
         agents.hold,
         agents.release,
         import_,
+        completion.completion,
     ):
         register(app, command)
     contracts = typer.Typer(rich_markup_mode=None, help="Show and digest the commands' schemas.")

@@ -1,15 +1,14 @@
 """Agents as text. Whatever came from an agent or a user goes through `printable`."""
 
-import math
 import os
 import shlex
 import sys
 from collections.abc import Iterable, Sequence
-from datetime import UTC, datetime
 
-from cotal.models.agents import Agent, AgentDetail, Exit
-from cotal.models.launch import Probe, RestartLimit
-from cotal.text import format_duration, printable
+from cotal.models.agents import Agent, AgentDetail
+from cotal.models.launch import Liveness, Probe, RestartLimit
+from cotal.text import format_duration, format_size, printable
+from cotal_cli import words
 
 _GREEN, _YELLOW, _RED = "32", "33", "31"
 _COLOURS = (
@@ -34,21 +33,18 @@ def table(rows: Sequence[Sequence[str]], coloured_column: int | None = None) -> 
     print("\n".join(lines))
 
 
-def agents(listed: Sequence[Agent]) -> None:
+def agents(listed: Sequence[Agent], *, wide: bool = False) -> None:
+    """A column that only some fleets need is left out while it is empty."""
+    columns = words.COLUMNS | (words.WIDE_COLUMNS if wide else {})
+    if any(agent.conditions for agent in listed):
+        columns |= {"CONDITION": words.conditions}
+    if any(map(words.note, listed)):
+        columns |= {"NOTE": words.note}
     rows = [
-        (
-            agent.name,
-            agent.state,
-            str(agent.pid or "-"),
-            format_duration(int(_age_s(agent.started_at))) if agent.started_at else "-",
-            str(agent.restarts),
-            _exit(agent.last_exit) or "-",
-            _note(agent),
-        )
+        [cell(agent) or "-" * (label != "NOTE") for label, cell in columns.items()]
         for agent in listed
     ]
-    note = "NOTE" if any(row[-1] for row in rows) else ""
-    table([("NAME", "STATE", "PID", "UPTIME", "RESTARTS", "LAST EXIT", note), *rows], 1)
+    table([list(columns), *rows], 1)
 
 
 def outcome(listed: Iterable[Agent]) -> None:
@@ -56,8 +52,8 @@ def outcome(listed: Iterable[Agent]) -> None:
     for agent in listed:
         facts = (
             agent.pid and f"pid {agent.pid}",
-            not agent.pid and _exit(agent.last_exit),
-            _note(agent),
+            not agent.pid and words.last_exit(agent),
+            words.note(agent),
         )
         extra = ", ".join(fact for fact in facts if fact)
         print(printable(f"{agent.name}: {agent.state}" + (f" ({extra})" if extra else "")))
@@ -70,23 +66,33 @@ def details(listed: Sequence[AgentDetail]) -> None:
 
 
 def _detail(agent: AgentDetail) -> None:
-    spec, operation = agent.spec, agent.operation
+    spec, operation, progress, usage = agent.spec, agent.operation, agent.progress, agent.usage
     rows = {
         "name": agent.name,
         "state": agent.state,
-        "note": None if agent.disposition else _note(agent),
+        **{c.kind.value: f"for {words.age(c.since)}: {c.detail}" for c in agent.conditions or ()},
+        "note": None
+        if agent.disposition
+        else words.note(agent.model_copy(update={"progress": None})),
         "phase": agent.phase,
         "cause": agent.cause,
         "operation": operation and operation.id,
         "step": agent.step,
         "blocker": agent.blocker,
         "disposition": agent.disposition and f"{agent.disposition}, after attempt {agent.attempts}",
-        "next retry": agent.next_retry_at and due(agent.next_retry_at),
+        "next retry": agent.next_retry_at and words.due(agent.next_retry_at),
         "remedy": agent.remedy,
         "pid": agent.pid,
-        "started": agent.started_at and when(agent.started_at),
+        "started": agent.started_at and words.when(agent.started_at),
+        "ready": words.ready(agent).replace("yes ", "for "),
+        "connected": words.connected(agent).replace("yes ", "for "),
+        "last output": agent.last_output_at and words.when(agent.last_output_at),
+        "progress": progress and f"{words.when(progress.at)}: {progress.text}".removesuffix(": "),
+        "usage": usage
+        and f"{words.cpu(agent)} of a core, {words.memory(agent)}, processes: {usage.processes}",
         "restarts": str(agent.restarts),
-        "last exit": _exit(agent.last_exit),
+        "last exit": words.last_exit(agent),
+        "ended because": agent.last_exit and agent.last_exit.detail,
         "host": agent.host,
         "lifecycle": agent.lifecycle_uid,
         "actor": agent.actor,
@@ -94,11 +100,18 @@ def _detail(agent: AgentDetail) -> None:
     if spec is not None:
         rows |= {
             "desired": f"{spec.desired} (run {spec.run})",
-            "command": shlex.join(spec.command),
+            "connector": spec.connector,
+            "arguments" if spec.connector else "command": shlex.join(spec.command),
             "directory": spec.cwd,
             "fleet": spec.fleet,
             "after": " ".join(spec.after or ()),
             "ready when": _probe(spec.ready) if spec.ready else None,
+            "alive while": _liveness(spec.liveness) if spec.liveness else None,
+            "memory ceiling": spec.max_memory_bytes and format_size(spec.max_memory_bytes),
+            "stalled after": spec.stalled_after_ms
+            and format_duration(spec.stalled_after_ms / 1000),
+            "waiting when": shlex.join(spec.waiting_when or ()),
+            "blocked when": shlex.join(spec.blocked_when or ()),
             "env files": " ".join(spec.env_files),
             "variables": " ".join(spec.env_names),
             "streams": "terminal" if spec.tty else "pipes",
@@ -114,7 +127,7 @@ def _detail(agent: AgentDetail) -> None:
 
 
 def _probe(probe: Probe) -> str:
-    what = "it is connected to the broker"
+    what = "it reports so" if probe.reported else "it is connected to the broker"
     if probe.log is not None:
         what = f"its output has {shlex.quote(probe.log)}"
     elif probe.command is not None:
@@ -124,29 +137,11 @@ def _probe(probe: Probe) -> str:
     return f"{what}, within {format_duration(probe.timeout_ms / 1000)}"
 
 
+def _liveness(probe: Liveness) -> str:
+    what = f"{shlex.join(probe.command)} succeeds" if probe.command else f"port {probe.tcp} is open"
+    every = format_duration(probe.every_ms / 1000)
+    return f"{what}; asked every {every}, ended at failure {probe.failures}"
+
+
 def _limit(limit: RestartLimit) -> str:
     return f"{limit.count} in {format_duration(limit.window_ms / 1000)}"
-
-
-def when(moment: datetime) -> str:
-    return f"{format_duration(round(_age_s(moment)))} ago"
-
-
-def due(moment: datetime) -> str:
-    wait_s = -_age_s(moment)
-    return f"in {format_duration(math.ceil(wait_s))}" if wait_s > 0 else "overdue"
-
-
-def _age_s(moment: datetime) -> float:
-    return (datetime.now(UTC) - moment).total_seconds()
-
-
-def _exit(status: Exit | None) -> str | None:
-    if status is None:
-        return None
-    return f"{status.signal or f'code {status.code}'}, {when(status.at)}"
-
-
-def _note(agent: Agent) -> str:
-    next_start = agent.next_start_at and f"next start {due(agent.next_start_at)}"
-    return "; ".join(part for part in (agent.note, next_start) if part)

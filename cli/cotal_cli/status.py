@@ -9,6 +9,7 @@ from cotal.models import messages
 from cotal.models.status import Status
 from cotal.text import format_duration, printable
 from cotal_cli import components, render
+from cotal_cli.completion import MaybeName
 from cotal_cli.invocation import Invocation
 
 
@@ -39,15 +40,22 @@ def _print_status(answer: Status) -> None:
         "not serving": answer.not_serving,
         "no keeper": answer.keeper_problem,
         "agents": str(answer.agent_count),
+        "connectors": _connectors(answer),
     }
     first, *rest = components.reconciliation_facts(answer.static_reconciliation)
     shown = [(label, value) for label, value in rows.items() if value]
     render.table([*shown, ("reconciliation", first.partition("=")[2]), *(("", f) for f in rest)])
 
 
+def _connectors(answer: Status) -> str:
+    installed = ", ".join(c.agent for c in answer.connectors if c.state == "available")
+    broken = {c.reason for c in answer.connectors if c.reason and "connectors.toml" in c.reason}
+    return "; ".join(broken) or installed or "none installed"
+
+
 async def reconcile(
     cli: Invocation,
-    name: Annotated[str | None, typer.Argument(metavar="[NAME]")] = None,
+    name: MaybeName = None,
     skip_cleanup: Annotated[
         bool, typer.Option("--skip-cleanup", help="Finish NAME's retirement without its cleanup.")
     ] = False,

@@ -1,6 +1,25 @@
-"""What the programs of a fleet agree on, and the client that speaks it (`cotal.client`).
+"""A fleet from Python: `cotal.Client` for operators, and `cotal.agent.connect()` for agents.
 
-This module imports nothing: the keeper loads it, and the keeper uses the standard library alone.
+Importing this loads nothing: the keeper does so too, and it uses the standard library alone.
 """
 
+import importlib
+from typing import TYPE_CHECKING
+
 __version__ = "0.1.0"
+__all__ = ["Client", "CotalError", "Home", "agent"]
+
+if TYPE_CHECKING:
+    from cotal import agent
+    from cotal.client import Client
+    from cotal.errors import CotalError
+    from cotal.home import Home
+else:
+
+    def __getattr__(name):
+        if name == "agent":
+            return importlib.import_module("cotal.agent")
+        module = {"Client": "client", "CotalError": "errors", "Home": "home"}.get(name)
+        if module is None:
+            raise AttributeError(f"module 'cotal' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"cotal.{module}"), name)

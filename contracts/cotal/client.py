@@ -1,174 +1,229 @@
-"""The public client: typed commands to a home's manager, over NATS.
+"""The public client: a typed method for each command. Every failure is a `CotalError`.
 
 ```python
-async with Client(Home.locate()) as client:
-    listing = await client.call(commands.PS, PsInput())
+async with cotal.Client() as client:
+    listing = await client.ps()
 ```
 """
 
 import asyncio
-import contextlib
-import json
+import base64
+import os
+import secrets
 import time
-from collections.abc import Callable
-from typing import Self
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, TypedDict, Unpack
 
-from nats import errors as nats_errors
-from nats.aio.client import Client as Nats
-from nats.aio.client import RawCredentials
-from nats.aio.msg import Msg
-from nats.aio.subscription import Subscription
+from pydantic import ValidationError
 
-from cotal import revisions, subjects
-from cotal.commands import DEFAULT_TIMEOUT_S, Command, In, Out
-from cotal.creds import Creds
+from cotal import commands
+from cotal.caller import SILENCE_S, Caller
+from cotal.commands import DEFAULT_TIMEOUT_S, ROLLOUT_TIMEOUT_S, Command, In, Out
 from cotal.errors import Code, CotalError
-from cotal.home import Home, Identity
-from cotal.models.fleet import Progress
-from cotal.text import format_duration
+from cotal.models import launch, messages, terminals
+from cotal.models.agents import Agent, AgentDetail
+from cotal.models.base import invalid_input
+from cotal.models.fleet import Applied, Fleet, Progress
+from cotal.models.status import Reconciliation, Status
 
-SILENCE_S = 5.0
-"""A manager at work sends a pulse every second, so this much silence means that it is not."""
+__all__ = ["SILENCE_S", "Client", "LaunchOptions"]
 
-_LOOK = "run `cotal status --components`; `cotal up` starts what is absent"
+_REPEAT_AFTER_S = 0.2
 
 
-class Client:
-    """Connects on first use, and again after a lost connection. It never repeats a command."""
+class LaunchOptions(TypedDict, total=False):
+    """The fields of `cotal.models.launch.Launch`, with the defaults of `cotal spawn`."""
 
-    def __init__(self, home: Home, *, silence_s: float = SILENCE_S) -> None:
-        self._home = home
-        self._silence_s = silence_s
-        self._nats: Nats | None = None
-        self._connecting = asyncio.Lock()
+    cwd: str | os.PathLike[str]
+    env: dict[str, str]
+    env_files: list[str]
+    inherited_path: str | None
+    tty: bool
+    restart: launch.Restart | str
+    restart_limit: launch.RestartLimit
+    publish: list[str]
+    subscribe: list[str]
+    grace_ms: int
+    stop_signal: launch.StopSignal | str
+    cleanup: str | None
+    ready: launch.Probe
+    liveness: launch.Liveness | None
+    max_memory_bytes: int | None
+    stalled_after_ms: int | None
+    waiting_when: list[str] | None
+    blocked_when: list[str] | None
+    connector: str | None
+    recipe: launch.Recipe
 
-    async def __aenter__(self) -> Self:
-        return self
 
-    async def __aexit__(self, *_: object) -> None:
-        if self._nats is not None:
-            await _close(self._nats)
+class Client(Caller):
+    async def status(self, *, timeout_s: float = DEFAULT_TIMEOUT_S) -> Status:
+        return await self._send(commands.STATUS, timeout_s)
 
-    async def call(
+    async def ps(
         self,
-        command: Command[In, Out],
-        request: In,
+        *names: str,
+        all: bool = False,
+        wide: bool = False,
+        timeout_s: float = DEFAULT_TIMEOUT_S,
+    ) -> messages.Listing:
+        return await self._send(commands.PS, timeout_s, names=names or None, all=all, wide=wide)
+
+    async def inspect(self, name: str, *, timeout_s: float = DEFAULT_TIMEOUT_S) -> AgentDetail:
+        return await self._send(commands.INSPECT, timeout_s, name=name)
+
+    async def resolve(self, *names: str, timeout_s: float = DEFAULT_TIMEOUT_S) -> list[str]:
+        """With each replica set's name replaced by those of its replicas."""
+        return (await self._send(commands.RESOLVE, timeout_s, names=names)).names
+
+    async def logs(
+        self, name: str, lines: int = 100, *, timeout_s: float = DEFAULT_TIMEOUT_S
+    ) -> str:
+        """As the agent wrote them, escape sequences included."""
+        chunk = await self._send(commands.LOGS, timeout_s, name=name, lines=lines)
+        data = bytearray(base64.b64decode(chunk.base64))
+        wanted = len(data) + chunk.remaining_bytes
+        while chunk.remaining_bytes and len(data) < wanted:
+            chunk = await self._send(commands.LOGS, timeout_s, name=name, cursor=chunk.cursor)
+            data += base64.b64decode(chunk.base64)
+        return data.decode(errors="replace")
+
+    async def spawn(
+        self,
+        name: str,
+        command: Sequence[str] = (),
         *,
         timeout_s: float = DEFAULT_TIMEOUT_S,
-        on_progress: Callable[[Progress], None] = lambda progress: None,
-    ) -> Out:
-        """Raises `CotalError`. With exit code 3, a mutating command may still take effect."""
-        body = request.encode()
-        command.check_size(body)
-        identity = self.identity()
-        nats = await self.connect(timeout_s)
-        headers = {
-            subjects.PIN_HEADER: revisions.output_digest(command.name),
-            subjects.TIMEOUT_HEADER: str(timeout_s),
-            subjects.PULSE_HEADER: "1",
+        **options: Unpack[LaunchOptions],
+    ) -> messages.Spawned:
+        """A `command` that is one string runs under `sh -c`."""
+        fields = {
+            "command": ["/bin/sh", "-c", command] if isinstance(command, str) else command,
+            "inherited_path": os.environ.get("PATH"),
+            "tty": options.get("connector") is not None,
+            **options,
+            "cwd": os.path.abspath(options.get("cwd", ".")),
         }
-        subject = subjects.command(identity.space, identity.instance, command.name)
-        try:
-            inbox = await nats.subscribe(nats.new_inbox())
-            try:
-                await nats.publish(subject, body, reply=inbox.subject, headers=headers)
-                reply = await self._answer(inbox, timeout_s, on_progress)
-            finally:
-                with contextlib.suppress(nats_errors.Error):
-                    await inbox.unsubscribe()
-        except (nats_errors.Error, OSError) as error:
-            what = "the manager does not answer"
-            if not isinstance(error, TimeoutError):
-                what = "the connection to the broker was lost"
-            unknown = f", so the outcome of `{command.name}` is unknown" if command.mutates else ""
-            raise CotalError(Code.UNREACHABLE, what + unknown, _LOOK) from None
-        if reply.headers and reply.headers.get("Status") == "503":
-            raise CotalError(Code.UNREACHABLE, f"no manager serves {self._home.root}", _LOOK)
-        if reply.headers and "Nats-Service-Error" in reply.headers:
-            failure = json.loads(reply.data)["error"]
-            raise CotalError(failure["code"], failure["message"], failure["remedy"])
-        return command.output.model_validate_json(reply.data)
+        return await self._send(commands.SPAWN, timeout_s, name=name, launch=fields)
 
-    async def _answer(
-        self, inbox: Subscription, timeout_s: float, on_progress: Callable[[Progress], None]
-    ) -> Msg:
-        # The manager answers at the time-out with what is in the way; give that time to arrive.
-        deadline = time.monotonic() + timeout_s + subjects.PULSE_S
-        while (left_s := deadline - time.monotonic()) > 0:
-            message = await inbox.next_msg(timeout=min(left_s, self._silence_s))
-            if subjects.PULSE_HEADER not in (message.headers or {}):
-                return message
-            if message.data:
-                on_progress(Progress.model_validate_json(message.data, extra="ignore"))
-        raise TimeoutError
+    async def stop(
+        self, *names: str, all: bool = False, timeout_s: float = DEFAULT_TIMEOUT_S
+    ) -> list[Agent]:
+        return (await self._send(commands.STOP, timeout_s, names=names, all=all)).agents
 
-    async def connect(self, timeout_s: float = DEFAULT_TIMEOUT_S) -> Nats:
-        async with self._connecting:
-            if self._nats is None or not self._nats.is_connected:
-                self._nats = await self._dial(min(timeout_s, self._silence_s))
-            return self._nats
+    async def start(
+        self, *names: str, all: bool = False, timeout_s: float = DEFAULT_TIMEOUT_S
+    ) -> list[Agent]:
+        return (await self._send(commands.START, timeout_s, names=names, all=all)).agents
 
-    async def _dial(self, timeout_s: float) -> Nats:
-        url, creds, nats = self.identity().url, self._creds(), Nats()
-        try:
-            await nats.connect(
-                url,
-                name="cotal",
-                user_credentials=RawCredentials(creds.render()),
-                connect_timeout=timeout_s,  # type: ignore[arg-type]
-                allow_reconnect=False,
-                max_reconnect_attempts=1,
-                reconnect_time_wait=0,
-                error_cb=_ignore,
-            )
-        except (nats_errors.Error, OSError) as error:
-            await _close(nats)
-            if "authorization" in str(error).lower():
-                raise self._bad_credential(f"the broker at {url} refuses it") from None
-            what = "is not reachable"
-            if isinstance(error, TimeoutError):
-                what = f"did not answer in {format_duration(timeout_s)}"
-            raise CotalError(Code.UNREACHABLE, f"the broker at {url} {what}", _LOOK) from None
-        return nats
+    async def restart(
+        self, *names: str, all: bool = False, timeout_s: float = DEFAULT_TIMEOUT_S
+    ) -> list[Agent]:
+        return (await self._send(commands.RESTART, timeout_s, names=names, all=all)).agents
 
-    def identity(self) -> Identity:
-        identity = self._home.identity()
-        if identity is None:
-            raise CotalError(
-                Code.UNREACHABLE,
-                f"no manager has run in {self._home.root}",
-                "run `cotal up`, or name another home with --home or COTAL_HOME",
-            )
-        return identity
+    async def rm(self, *names: str, timeout_s: float = DEFAULT_TIMEOUT_S) -> list[Agent]:
+        return (await self._send(commands.RM, timeout_s, names=names)).agents
 
-    def _creds(self) -> Creds:
-        try:
-            creds = Creds.parse(self._home.operator_creds.read_text())
-            expired = creds.claims()["exp"] <= time.time()
-        except OSError as error:
-            raise self._bad_credential(str(error.strerror)) from None
-        except (ValueError, KeyError, TypeError):
-            raise self._bad_credential("it is damaged") from None
-        if expired:
-            raise CotalError(
-                Code.EXPIRED_CREDENTIAL,
-                f"{self._home.operator_creds} has expired: no manager is renewing it",
-                _LOOK,
-            )
-        return creds
+    async def hold(
+        self, name: str, reason: str | None = None, *, timeout_s: float = DEFAULT_TIMEOUT_S
+    ) -> Agent:
+        return await self._send(commands.HOLD, timeout_s, name=name, reason=reason)
 
-    def _bad_credential(self, why: str) -> CotalError:
-        return CotalError(
-            Code.BAD_CREDENTIAL,
-            f"cannot use {self._home.operator_creds}: {why}",
-            "restart the manager (`cotal down`, then `cotal up`), which writes a new one",
+    async def release(self, name: str, *, timeout_s: float = DEFAULT_TIMEOUT_S) -> Agent:
+        return await self._send(commands.RELEASE, timeout_s, name=name)
+
+    async def reconcile(
+        self,
+        name: str | None = None,
+        *,
+        skip_cleanup: bool = False,
+        discard_unreadable: bool = False,
+        timeout_s: float = DEFAULT_TIMEOUT_S,
+    ) -> Reconciliation:
+        overrides = {"skip_cleanup": skip_cleanup, "discard_unreadable": discard_unreadable}
+        reply = await self._send(commands.RECONCILE, timeout_s, name=name, **overrides)
+        return reply.static_reconciliation
+
+    async def apply(
+        self,
+        fleet: Fleet | str | os.PathLike[str],
+        *,
+        dry_run: bool = False,
+        prune: bool = False,
+        adopt: bool = False,
+        timeout_s: float = ROLLOUT_TIMEOUT_S,
+        on_progress: Callable[[Progress], None] = lambda progress: None,
+    ) -> Applied:
+        """`fleet` may be the path of a fleet file."""
+        if not isinstance(fleet, Fleet):
+            from cotal.manifest.load import load  # Only this pays for importing the YAML parser.
+
+            fleet = load(Path(fleet), os.environ.get("PATH"))
+        request = _checked(commands.APPLY, fleet=fleet, dry_run=dry_run, prune=prune, adopt=adopt)
+        return await self.call(
+            commands.APPLY, request, timeout_s=timeout_s, on_progress=on_progress
         )
 
+    async def scale(
+        self, name: str, replicas: int, *, timeout_s: float = ROLLOUT_TIMEOUT_S
+    ) -> Applied:
+        return await self._send(commands.SCALE, timeout_s, name=name, replicas=replicas)
 
-async def _ignore(_: Exception) -> None:
-    """nats-py would print a traceback for each error that the caller is about to hear of."""
+    async def screen(
+        self, name: str, *, styled: bool = False, timeout_s: float = DEFAULT_TIMEOUT_S
+    ) -> terminals.Screen:
+        return await self._send(commands.SCREEN, timeout_s, name=name, styled=styled)
+
+    async def watch(
+        self, name: str, size: terminals.Size, position: str | None = None
+    ) -> terminals.Frame:
+        """The next frame for a viewer's terminal of that size."""
+        return await self._send(
+            commands.WATCH, DEFAULT_TIMEOUT_S, name=name, size=size, position=position
+        )
+
+    async def resize(self, name: str, size: terminals.Size) -> None:
+        await self._send(commands.RESIZE, DEFAULT_TIMEOUT_S, name=name, size=size)
+
+    async def input(
+        self,
+        name: str,
+        text: str | bytes,
+        *,
+        enter: bool = True,
+        timeout_s: float = DEFAULT_TIMEOUT_S,
+    ) -> terminals.Typed:
+        """Returns once it is written, exactly once. It sees a restart of the manager through."""
+        data = text.encode(errors="surrogateescape") if isinstance(text, str) else text
+        keys = {"base64": base64.b64encode(data).decode(), "enter": enter, "paste": True}
+        request = _checked(commands.INPUT, name=name, id=secrets.token_hex(16), **keys)
+        deadline = time.monotonic() + timeout_s
+        # The keeper knows a repeat by its id. A new keeper would not, so it is tied to one process.
+        try:
+            found = await self._send(commands.INPUT, timeout_s, name=name, id=secrets.token_hex(16))
+        except CotalError as error:
+            why = error.message.partition(", so the outcome")[0]
+            raise CotalError(error.code, f"{why}; nothing was typed", error.remedy) from None
+        request = request.model_copy(update={"process": found.process})
+        while True:
+            try:
+                left_s = max(deadline - time.monotonic(), _REPEAT_AFTER_S)
+                return await self.call(commands.INPUT, request, timeout_s=left_s)
+            except CotalError as error:
+                if error.code not in (Code.UNREACHABLE, Code.STOPPING):
+                    raise
+                if time.monotonic() + _REPEAT_AFTER_S > deadline:
+                    unknown = f"{name} may or may not have got the text: {error.message}"
+                    raise CotalError(Code.UNREACHABLE, unknown, error.remedy) from None
+            await asyncio.sleep(_REPEAT_AFTER_S)
+
+    async def _send(self, command: Command[In, Out], timeout_s: float, /, **fields: Any) -> Out:
+        return await self.call(command, _checked(command, **fields), timeout_s=timeout_s)
 
 
-async def _close(nats: Nats) -> None:
-    with contextlib.suppress(nats_errors.Error, OSError):
-        await asyncio.wait_for(asyncio.shield(nats.close()), timeout=1)
+def _checked(command: Command[In, Any], /, **fields: Any) -> In:
+    try:
+        return command.input(**fields)
+    except ValidationError as error:
+        raise invalid_input(error) from None

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from cotal.errors import Code, CotalError
-from cotal.models import fleet
+from cotal.models import fleet, terminals
 from cotal.models import messages as m
 from cotal.models.agents import Agent, AgentDetail
 from cotal.models.base import Wire
@@ -14,6 +14,8 @@ In = TypeVar("In", bound=Wire)
 Out = TypeVar("Out", bound=Wire)
 
 DEFAULT_TIMEOUT_S = 60.0
+ROLLOUT_TIMEOUT_S = 3600.0
+"""For `apply` and `scale`. Each agent's own readiness time-out bounds the wait well before."""
 MAX_TIMEOUT_S = 86400.0
 
 
@@ -49,8 +51,19 @@ RM = Command("rm", m.Names, m.Agents, mutates=True)
 HOLD = Command("hold", m.HoldInput, Agent, mutates=True)
 RELEASE = Command("release", m.Name, Agent, mutates=True)
 RECONCILE = Command("reconcile", m.ReconcileInput, m.Reconciled, mutates=True)
+SCREEN = Command("screen", terminals.ScreenInput, terminals.Screen, mutates=False)
+WATCH = Command("watch", terminals.WatchInput, terminals.Frame, mutates=False)
+INPUT = Command("input", terminals.KeysInput, terminals.Typed, mutates=True)
+RESIZE = Command("resize", terminals.ResizeInput, m.Empty, mutates=True)
 
 ALL: tuple[Command[Any, Any], ...] = (
     STATUS, PS, INSPECT, LOGS, RESOLVE, APPLY, SCALE,
     SPAWN, STOP, START, RESTART, RM, HOLD, RELEASE, RECONCILE,
+    SCREEN, WATCH, INPUT, RESIZE,
 )  # fmt: skip
+
+READY = Command("ready", m.Empty, m.Empty, mutates=True, max_bytes=4096)
+PROGRESS = Command("progress", m.ProgressInput, m.Empty, mutates=True, max_bytes=4096)
+
+FOR_AGENTS: tuple[Command[Any, Any], ...] = (READY, PROGRESS)
+"""What an agent calls as itself."""

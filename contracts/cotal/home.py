@@ -39,6 +39,7 @@ class Home:
         self.identity_file = root / "home.json"
         self.epoch_file = root / "epoch.json"
         self.settings_file = root / "manager.toml"
+        self.connectors_file = root / "connectors.toml"
         self.keys = root / "keys"
         self.seeds_file = self.keys / "seeds.json"
         self.operator_creds = self.keys / "operator.creds"

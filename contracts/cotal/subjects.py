@@ -23,9 +23,9 @@ def command(space: str, instance: str, name: str) -> str:
     return f"{_ROOT}.{space}.manager.{instance}.{name}"
 
 
-def agent_commands(space: str, alias: str, uid: str) -> str:
+def agent_commands(space: str, alias: str, uid: str, name: str = ">") -> str:
     """What one lifecycle may publish to call as itself, in the agents' account."""
-    return f"{_ROOT}.{space}.agent.{alias}.{uid}.>"
+    return f"{_ROOT}.{space}.agent.{alias}.{uid}.{name}"
 
 
 def inbox(owner: str) -> str:

@@ -8,9 +8,12 @@ from cotal.errors import Code, CotalError
 
 ALIAS_PATTERN = "[a-z0-9][a-z0-9_-]{0,62}"
 MAX_DURATION_S = 365 * 86400
+MAX_PROGRESS_CHARACTERS = 200
 
 _ALIAS = re.compile(ALIAS_PATTERN)
 _DURATION = re.compile(r"([0-9]{1,12}(?:\.[0-9]{1,9})?|\.[0-9]{1,9}) ?(ms|s|m|h|d)?")
+_SIZE = re.compile(r"([0-9]{1,16}(?:\.[0-9]{1,9})?) ?(?:([kmgt])i?)?b?", re.IGNORECASE)
+_SIZE_UNITS = " kmgt"
 _UNIT_S = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, None: 1}
 
 
@@ -49,6 +52,20 @@ def format_duration(seconds: float) -> str:
             rest //= int(_UNIT_S[small])
             return f"{count}{large}{rest}{small}" if rest else f"{count}{large}"
     return f"{whole}s"
+
+
+def parse_size(text: str) -> int:
+    """Bytes, from `512M`, `512MB`, `512MiB`, `1.5G` or a bare number. Units count in 1024s."""
+    match = _SIZE.fullmatch(text.strip())
+    if match is None:
+        raise ValueError(f"{quoted(text)} is not a size such as 512M or 2G")
+    return int(float(match[1]) * 1024 ** _SIZE_UNITS.index((match[2] or " ").lower()))
+
+
+def format_size(size: int) -> str:
+    power = min(max(0, size.bit_length() - 1) // 10, len(_SIZE_UNITS) - 1)
+    number = f"{size / 1024**power:.1f}".removesuffix(".0")
+    return number + (f"{_SIZE_UNITS[power].upper()}iB" if power else "B")
 
 
 def printable(text: str) -> str:

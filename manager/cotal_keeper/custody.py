@@ -11,17 +11,18 @@ from typing import Any, Self
 from cotal.text import format_duration
 from cotal_keeper.host import Host
 from cotal_keeper.loop import Callback, Timer, guarded, report
-from cotal_keeper.protocol import Activity, Exit, Fate, Order, Refusal, Refused, Seat
-from cotal_keeper.readiness import Watch
+from cotal_keeper.protocol import Activity, Exit, Fate, Order, Program, Refusal, Refused, Seat
 from cotal_keeper.records import Record
-from cotal_keeper.spawn import Output
+from cotal_keeper.run import Run
+from cotal_keeper.spawn import FIRST_SIZE, Output
 
 HEALTHY_RUN_S = 5.0
 FIRST_BACKOFF_S = 0.25
 MAX_BACKOFF_S = 30.0
 
 _CANNOT_EXECUTE = 127
-_NOT_READY = {"ready": False, "awaits": None, "overdue": False}
+_MAX_FAILED_RESUMES = 3
+_NOT_READY = {"ready": False, "ready_at": None, "awaits": None, "overdue": False}
 
 
 def backoff_s(short_runs: int, jitter: float) -> float:
@@ -44,7 +45,13 @@ class Custody:
         self._log = host.log_of(record.seat.alias)
         self._output: Output | None = None
         self._restart: Timer | None = None
-        self._watch: Watch | None = None
+        self._run: Run | None = None
+        self._verdict: tuple[str, str] | None = None
+        """Why the keeper is ending the present process: a cause and its detail."""
+        self._failed_resumes = 0
+        self._resuming = False
+        self.size = FIRST_SIZE
+        """Of its terminal. It outlasts a restart."""
         self._restarted_at: deque[float] = deque()
         self._clearing = False
         self._short_runs = 0
@@ -84,7 +91,13 @@ class Custody:
 
     @property
     def seat(self) -> Seat:
-        return replace(self._record.seat, dropped_bytes=self._log.dropped_bytes)
+        vitals = self.run.vitals.facts() if self.run else {}
+        return replace(self._record.seat, dropped_bytes=self._log.dropped_bytes, **vitals)
+
+    @property
+    def run(self) -> Run | None:
+        """While a process runs."""
+        return self._run if self._record.seat.pid else None
 
     @property
     def origin(self) -> str | None:
@@ -108,14 +121,21 @@ class Custody:
         self._save()
         self._clear()
 
-    def connected(self) -> None:
-        if self._watch is not None and self._record.seat.awaits == "broker":
-            self._watch.succeed()
+    def pass_probe(self, kind: str) -> None:
+        if self._run is not None and self._record.seat.awaits == kind:
+            self._run.pass_probe()
 
     def _spawn(self, order: Order, restarts: int) -> None:
         self._began = time.monotonic()
         pid, self._output = self._host.spawner.spawn(
-            order.program, self._mark, self._write, partial(self._exited, order)
+            self._program(order, restarts),
+            self._mark,
+            self._write,
+            partial(self._exited, order),
+            self.size,
+        )
+        self._run = Run(
+            self._host, order, restarts, self._output, self.size, self._change, self._put_down
         )
         self._change(
             activity=Activity.RUNNING,
@@ -125,10 +145,24 @@ class Custody:
             next_start_at=None,
             problem=None,
             ready=order.probe is None,
+            ready_at=None if order.probe else time.time(),
             awaits=order.probe.kind if order.probe else None,
         )
-        if order.probe is not None:
-            self._watch = Watch(self._host, order.uid, order.probe, order.program, self._change)
+        self._run.begin()
+
+    def _program(self, order: Order, restarts: int) -> Program:
+        # A session that was never saved cannot be resumed, so now and then a new one is tried.
+        self._resuming = (
+            restarts > 0 or order.resumes
+        ) and self._failed_resumes < _MAX_FAILED_RESUMES
+        if self._resuming and order.resume_argv is not None:
+            return replace(order.program, argv=order.resume_argv)
+        return order.program
+
+    def _put_down(self, cause: str, detail: str) -> None:
+        self._verdict = (cause, detail)
+        self._change(problem=f"being ended: {detail}", **_NOT_READY)
+        self._clear()
 
     def _respawn(self, order: Order) -> None:
         self._restart = None
@@ -144,7 +178,11 @@ class Custody:
 
     def _exited(self, order: Order, last_exit: Exit, problem: str | None = None) -> None:
         fate = self._record.seat.fate
-        again = order.restart == "always" or (order.restart == "on-failure" and last_exit.code != 0)
+        if self._verdict is not None:
+            (cause, problem), self._verdict = self._verdict, None
+            last_exit = replace(last_exit, cause=cause, detail=problem)
+        failed = last_exit.code != 0 or last_exit.cause is not None
+        again = order.restart == "always" or (order.restart == "on-failure" and failed)
         if fate is None and again and self._has_used_its_restarts(order):
             window = format_duration(order.restart_window_s)
             again, problem = (
@@ -154,7 +192,10 @@ class Custody:
         if fate is None and not again:
             fate = Fate.FINISHED
         if time.monotonic() - self._began >= HEALTHY_RUN_S:
-            self._short_runs = 0
+            self._short_runs = self._failed_resumes = 0
+        else:
+            refused = self._resuming and last_exit.code and last_exit.cause is None
+            self._failed_resumes = self._failed_resumes + 1 if refused else 0
         self._change(
             activity=Activity.ENDING if fate else Activity.BACKOFF,
             fate=fate,
@@ -176,9 +217,8 @@ class Custody:
         return order.max_restarts is not None and len(self._restarted_at) >= order.max_restarts
 
     def _clear(self, *, inherited: bool = False) -> None:
-        if self._watch is not None:
-            self._watch.cancel()
-            self._watch = None
+        if self._run is not None:
+            self._run.stop_probing()
         if not self._clearing:
             self._clearing = True
             self._host.trees.end(
@@ -194,6 +234,9 @@ class Custody:
         if self._output is not None:
             self._output.close()
             self._output = None
+        if self._run is not None:
+            self._run.close()
+            self._run = None
         if self._order is not None and self._record.seat.fate is None:
             self._plan_restart(self._order)
             return
@@ -211,8 +254,8 @@ class Custody:
 
     def _write(self, data: bytes) -> None:
         self._log.write(data)
-        if self._watch is not None:
-            self._watch.hear(data)
+        if self._run is not None:
+            self._run.hear(data)
         self._host.on_output(self._record.seat.alias)
 
     def _change(self, **changes: Any) -> None:

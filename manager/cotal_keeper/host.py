@@ -9,6 +9,7 @@ from cotal_keeper.protocol import Seat
 from cotal_keeper.records import Records
 from cotal_keeper.spawn import Spawner
 from cotal_keeper.trees import Trees
+from cotal_keeper.usage import Ceilings
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,9 @@ class Host:
     trees: Trees
     spawner: Spawner
     records: Records
+    ceilings: Ceilings
     log_of: Callable[[str], logs.Writer]
     on_change: Callable[[Seat], None]
     on_output: Callable[[str], None]
+    on_tape: Callable[[str, bool], None]
+    """The manager should read this alias's tape; if true, at once."""

@@ -1,50 +1,29 @@
 """The keeper's operations, and the rules that make a late or repeated request harmless."""
 
 import os
-import re
 import signal
 from collections import OrderedDict
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 from cotal.home import Home
-from cotal.text import check_alias
 from cotal_keeper import logs, protocol
 from cotal_keeper.custody import Custody
 from cotal_keeper.errand import Errand
 from cotal_keeper.host import Host
 from cotal_keeper.loop import Loop, report
 from cotal_keeper.protocol import Activity, Fate, Frame, Order, Program, Refusal, Refused, Seat
-from cotal_keeper.records import UID_PATTERN, Records
+from cotal_keeper.records import Records
+from cotal_keeper.request import Request
 from cotal_keeper.server import Peer, Server
 from cotal_keeper.spawn import Spawner
+from cotal_keeper.terminals import Terminals
 from cotal_keeper.trees import Trees
+from cotal_keeper.usage import Ceilings
 
 MAX_REMEMBERED_UIDS = 20_000
 MAX_OUTPUT_WAIT_S = 30
-
-
-@dataclass(frozen=True, eq=False)
-class _Request:
-    peer: Peer
-    frame: Frame
-
-    @property
-    def alias(self) -> str:
-        return check_alias(self.frame["alias"])
-
-    @property
-    def uid(self) -> str:
-        if not re.fullmatch(UID_PATTERN, self.frame["uid"]):
-            raise ValueError("a uid is 32 hexadecimal digits")
-        return str(self.frame["uid"])
-
-    def answer(self, **result: object) -> None:
-        self.peer.send({"id": self.frame.get("id"), "result": result})
-
-    def refuse(self, code: str, message: str) -> None:
-        self.peer.send({"id": self.frame.get("id"), "error": {"code": code, "message": message}})
 
 
 class Keeper:
@@ -57,30 +36,36 @@ class Keeper:
             trees,
             Spawner(self.loop, trees),
             Records(home.seats, self.loop),
+            Ceilings(self.loop),
             log_of=lambda alias: logs.Writer(home.agent_log(alias)),
             on_change=self._announce,
-            on_output=self._wake_readers,
+            on_output=self._note_output,
+            on_tape=self._call_for_tape,
         )
         self._epoch = 0
         self._seats: dict[str, Custody] = {}
         self._ended: OrderedDict[str, None] = OrderedDict()
         self._cleanups: dict[str, Errand] = {}
-        self._readers: dict[str, set[_Request]] = {}
+        self._readers: dict[str, set[Request]] = {}
+        self._active: set[str] = set()
+        """Aliases whose latest output or progress the manager has not been told of."""
         self._halting = False
         self._server = Server(self.loop, home.keeper_socket, self._dispatch)
-        self._open_operations: dict[str, Callable[[_Request], None]] = {
+        self._open_operations: dict[str, Callable[[Request], None]] = {
             "hello": self._hello,
-            "ping": _Request.answer,
+            "ping": self._ping,
             "seat": self._seat,
             "origin": self._origin,
             "await-output": self._await_output,
         }
-        self._manager_operations: dict[str, Callable[[_Request], None]] = {
+        self._manager_operations: dict[str, Callable[[Request], None]] = {
             "start": self._start,
             "connected": self._connected,
+            "report": self._report,
             "end": self._end,
             "clean": self._clean,
             "forget": self._forget,
+            **Terminals(self.loop, self._seats).operations,
         }
         for record in self._host.records.load():
             # Should an alias have two records, both trees end, and one seat is kept.
@@ -93,7 +78,7 @@ class Keeper:
         self.loop.on_signal(signal.SIGINT, self._halt)
 
     def _dispatch(self, peer: Peer, frame: Frame) -> None:
-        request = _Request(peer, frame)
+        request = Request(peer, frame)
         try:
             name = frame["op"]
             if name in self._manager_operations:
@@ -112,30 +97,40 @@ class Keeper:
                 Refusal.STALE_EPOCH, f"the keeper obeys epoch {self._epoch}, not epoch {epoch}"
             )
 
-    def _hello(self, request: _Request) -> None:
+    def _hello(self, request: Request) -> None:
         if "epoch" in request.frame:
             self._check_epoch(epoch := int(request.frame["epoch"]))
             self._epoch = request.peer.epoch = epoch
         request.answer(
             version=protocol.VERSION,
+            features=protocol.FEATURES,
             pid=os.getpid(),
             seats=[custody.seat.frame() for custody in self._seats.values()],
             damaged=self._host.records.damaged,
         )
+        for custody in self._seats.values() if "epoch" in request.frame else ():
+            if custody.run is not None:
+                custody.run.console.call_new_manager()
 
-    def _seat(self, request: _Request) -> None:
+    def _ping(self, request: Request) -> None:
+        for alias in self._active & self._seats.keys():
+            self._announce(self._seats[alias].seat)
+        self._active.clear()
+        request.answer()
+
+    def _seat(self, request: Request) -> None:
         custody = self._seats.get(request.alias)
         request.answer(seat=custody and custody.seat.frame())
 
-    def _origin(self, request: _Request) -> None:
+    def _origin(self, request: Request) -> None:
         custody = self._custody(request)
         request.answer(origin=custody and custody.origin)
 
-    def _custody(self, request: _Request) -> Custody | None:
+    def _custody(self, request: Request) -> Custody | None:
         custody = self._seats.get(request.alias)
         return custody if custody is not None and custody.seat.uid == request.uid else None
 
-    def _start(self, request: _Request) -> None:
+    def _start(self, request: Request) -> None:
         alias, uid = request.alias, request.uid
         if uid in self._ended:
             raise Refused(Refusal.ENDED, f"lifecycle {uid} of {alias} has already been ended")
@@ -146,13 +141,24 @@ class Keeper:
             self._seats[alias] = Custody.start(self._host, Order.parse(request.frame))
         request.answer()
 
-    def _connected(self, request: _Request) -> None:
+    def _connected(self, request: Request) -> None:
         custody = self._custody(request)
         if custody is not None and custody.seat.pid == request.frame["pid"]:
-            custody.connected()
+            custody.pass_probe("broker")
         request.answer()
 
-    def _end(self, request: _Request) -> None:
+    def _report(self, request: Request) -> None:
+        custody, frame = self._custody(request), request.frame
+        if custody is None or custody.run is None:
+            raise Refused(Refusal.NOT_RUNNING, "no process of it runs")
+        if "progress" in frame:
+            custody.run.vitals.note_progress(str(frame["progress"]), float(frame["age_s"]))
+            self._active.add(request.alias)
+        else:
+            custody.pass_probe("report")
+        request.answer()
+
+    def _end(self, request: Request) -> None:
         self._ended[request.uid] = None
         if len(self._ended) > MAX_REMEMBERED_UIDS:
             self._ended.popitem(last=False)
@@ -165,7 +171,7 @@ class Keeper:
             gone = partial(request.answer, seat=None)
             self._host.trees.end(mark, float(request.frame["grace_s"]), gone, inherited=True)
 
-    def _clean(self, request: _Request) -> None:
+    def _clean(self, request: Request) -> None:
         uid = request.uid
         if request.alias in self._seats and self._custody(request) is None:
             # The store was rolled back. This lifecycle was cleaned up before its successor
@@ -184,7 +190,7 @@ class Keeper:
 
         self._cleanups[uid].waiters.append(answer)
 
-    def _begin_cleanup(self, request: _Request) -> Errand:
+    def _begin_cleanup(self, request: Request) -> Errand:
         alias, uid, log = request.alias, request.uid, self._host.log_of(request.alias)
         program, timeout_s = Program.parse(request.frame["program"]), request.frame["timeout_s"]
         if not os.path.isdir(program.cwd):
@@ -204,17 +210,18 @@ class Keeper:
     def _drop_cleanup(self, uid: str) -> None:
         del self._cleanups[uid]
 
-    def _forget(self, request: _Request) -> None:
+    def _forget(self, request: Request) -> None:
         custody = self._custody(request)
         if custody is not None:
             if custody.seat.activity is not Activity.GONE:
                 raise Refused(Refusal.OCCUPIED, f"the seat of {request.alias} has not ended")
             self._host.records.remove(custody.seat)
             del self._seats[request.alias]
+            self._active.discard(request.alias)
             self._tell_manager({"event": "forgotten", "alias": request.alias})
         request.answer()
 
-    def _await_output(self, request: _Request) -> None:
+    def _await_output(self, request: Request) -> None:
         alias, wait_s = request.alias, min(float(request.frame["wait_s"]), MAX_OUTPUT_WAIT_S)
         if logs.read(self._home.agent_log(alias), request.frame["cursor"], limit=0).remaining_bytes:
             request.answer()
@@ -222,6 +229,13 @@ class Keeper:
         if alias not in self._readers:
             self.loop.after(wait_s, partial(self._wake_readers, alias))
         self._readers.setdefault(alias, set()).add(request)
+
+    def _note_output(self, alias: str) -> None:
+        self._active.add(alias)
+        self._wake_readers(alias)
+
+    def _call_for_tape(self, alias: str, at_once: bool) -> None:
+        self._tell_manager({"event": "tape", "alias": alias, "at_once": at_once})
 
     def _wake_readers(self, alias: str) -> None:
         for request in self._readers.pop(alias, ()):

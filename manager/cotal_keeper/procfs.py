@@ -8,6 +8,7 @@ environment. It serves cleanup, not security: a process can change it.
 import contextlib
 import os
 import resource
+import zlib
 from typing import NamedTuple
 
 from cotal_keeper import libc
@@ -21,6 +22,14 @@ class Process(NamedTuple):
     birth: int
     """Clock ticks from boot. With the pid, it names one process."""
     zombie: bool
+
+
+def mark_for(home_inode: int, uid: str, *, errand: bool = False) -> int:
+    """Derived, not stored, so that a new keeper finds a tree even if its record is damaged.
+
+    A copy of the home has the same uids, and must not take the original's agents for strays.
+    """
+    return 1 << 61 | (int(uid[:15], 16) ^ zlib.crc32(f"{home_inode} {errand}".encode()))
 
 
 def marks() -> dict[int, int | None]:
@@ -39,9 +48,18 @@ def mark_of(pid: int) -> int | None:
         return int(soft[0]) if soft and soft[0].isdigit() else None
 
 
+def stat_of(pid: int) -> list[bytes]:
+    """The fields after its name. None are left of a process that is gone."""
+    return _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
+
+
+def proportional_bytes(pid: int) -> int | None:
+    kibibytes = _read(f"/proc/{pid}/smaps_rollup").partition(b"\nPss:")[2].split(None, 1)[:1]
+    return int(kibibytes[0]) * 1024 if kibibytes else None
+
+
 def look_up(pid: int) -> Process | None:
-    stat = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
-    if not stat:
+    if not (stat := stat_of(pid)):
         return None
     # A process whose main thread has left shows as a zombie while its other threads run.
     return Process(pid, int(stat[1]), int(stat[19]), zombie=stat[0] in b"ZX" and int(stat[17]) <= 1)

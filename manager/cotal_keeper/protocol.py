@@ -14,6 +14,8 @@ from pathlib import Path
 from typing import Any, Self
 
 VERSION = 1
+FEATURES = ("terminals", "health")
+"""What a keeper of this version has, beyond what the first one had."""
 MAX_REQUEST_BYTES = 1024 * 1024
 MAX_REPLY_BYTES = 64 * 1024 * 1024
 
@@ -28,6 +30,9 @@ class Refusal(StrEnum):
     HALTING = "halting"
     CANNOT_START = "cannot-start"
     CLEANUP_FAILED = "cleanup-failed"
+    NOT_RUNNING = "not-running"
+    NO_TERMINAL = "no-terminal"
+    BUSY = "busy"
 
 
 class Refused(Exception):
@@ -142,6 +147,8 @@ class Exit(_Value):
     at: float
     code: int | None = None
     signal: str | None = None
+    cause: str | None = None
+    detail: str | None = None
 
 
 @dataclass(frozen=True)
@@ -165,6 +172,12 @@ class Seat(_Value):
     awaits: str | None = None
     """The kind of the probe that its present process has yet to pass."""
     overdue: bool = False
+    ready_at: float | None = None
+    conditions: dict[str, tuple[float, str]] | None = None
+    """By kind: since when, and a detail."""
+    output_at: float | None = None
+    progress: tuple[float, str] | None = None
+    """This and `output_at` change too often for an event each. A `ping` brings them up to date."""
 
     @classmethod
     def parse(cls, frame: Frame) -> Self:
@@ -180,11 +193,14 @@ class Seat(_Value):
 @dataclass(frozen=True)
 class Probe(_Value):
     kind: str
-    """`log` with `text`, `command` with `argv`, `tcp` with `port`, or `broker`."""
+    """`log` with `text`, `command` with `argv`, `tcp` with `port`, `broker` or `report`."""
     timeout_s: float
     text: str = ""
     argv: list[str] = field(default_factory=list)
     port: int = 0
+    every_s: float = 0
+    failures: int = 0
+    """These two are for liveness."""
 
 
 @dataclass(frozen=True)
@@ -207,11 +223,20 @@ class Order(_Value):
     probe: Probe | None = None
     depth: int = 0
     """When the keeper shuts down, deeper seats end first."""
+    liveness: Probe | None = None
+    max_memory_bytes: int | None = None
+    stalled_after_s: float | None = None
+    patterns: dict[str, list[str]] | None = None
+    """By condition. The manager looks for them on the screen."""
+    resume_argv: list[str] | None = None
+    """For every process but the first."""
+    resumes: bool = False
+    """For the first too."""
 
     @classmethod
     def parse(cls, frame: Frame) -> Self:
         known = cls._known(frame)
         known["program"] = Program.parse(known["program"])
-        if "probe" in known:
-            known["probe"] = Probe.parse(known["probe"])
+        for name in known.keys() & {"probe", "liveness"}:
+            known[name] = Probe.parse(known[name])
         return cls(**known)

@@ -87,6 +87,8 @@ def _parse(frame: Frame, alias: str, uid: str) -> Record:
         at=float(stored.last_exit.at),
         code=None if stored.last_exit.code is None else int(stored.last_exit.code),
         signal=stored.last_exit.signal and str(stored.last_exit.signal),
+        cause=stored.last_exit.cause and str(stored.last_exit.cause),
+        detail=stored.last_exit.detail and str(stored.last_exit.detail),
     )
     seat = Seat(
         alias,

@@ -18,10 +18,11 @@ from cotal_keeper.procfs import RLIMIT_LOCKS
 from cotal_keeper.protocol import Exit, Program, Refusal, Refused
 from cotal_keeper.trees import Trees
 
+FIRST_SIZE = (24, 80)
+
 _READ_BYTES = 65536
 """Read once per turn of the loop, so that a flooding agent delays no other."""
 _MAX_FINAL_READS = 64
-_WINDOW = struct.pack("HHHH", 24, 80, 0, 0)
 _SPARE_DESCRIPTORS = 32
 """Kept free of seats, so that a full keeper can still be reached and can still stop them."""
 
@@ -52,6 +53,16 @@ class Output:
         self._sink = sink
         os.set_blocking(source, False)
         loop.watch(source, self._pump)
+
+    def input(self) -> tuple[int, int | None]:
+        """Where to write to the process and, for a terminal, the process's side of it."""
+        if os.isatty(self._source):
+            return self._source, self._held
+        os.set_blocking(self._held, False)
+        return self._held, None
+
+    def resize(self, size: tuple[int, int]) -> None:
+        _resize(self._source, size)
 
     def _read(self) -> bytes:
         try:
@@ -98,12 +109,15 @@ class Spawner:
         mark: int,
         sink: Callable[[bytes], None],
         on_exit: Callable[[Exit], None],
+        size: tuple[int, int] = FIRST_SIZE,
     ) -> tuple[int, Output]:
         path = find_program(program)
         try:
             with contextlib.ExitStack() as on_failure, contextlib.ExitStack() as always:
                 streams = self._terminal if program.tty else self._pipes
                 source, held, theirs = streams(on_failure, always)
+                if program.tty:
+                    _resize(source, size)
                 if max(source, held) >= self._own_nofile - _SPARE_DESCRIPTORS:
                     raise OSError(errno.EMFILE, "the keeper is out of descriptors (ulimit -Hn)")
                 always.enter_context(_soft_limit(RLIMIT_LOCKS, mark))
@@ -138,8 +152,11 @@ class Spawner:
         source, held = os.openpty()
         on_failure.callback(os.close, source)
         on_failure.callback(os.close, held)
-        fcntl.ioctl(source, termios.TIOCSWINSZ, _WINDOW)
         return source, held, os.ttyname(held)
+
+
+def _resize(terminal: int, size: tuple[int, int]) -> None:
+    fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("HHHH", *size, 0, 0))
 
 
 @contextlib.contextmanager

@@ -8,7 +8,6 @@ a scan, so a tree that keeps forking always shows at least a zombie: an empty sc
 import os
 import signal
 import time
-import zlib
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -41,8 +40,7 @@ class Trees:
     def __init__(self, loop: Loop, home_root: Path) -> None:
         libc.become_subreaper()
         self._loop = loop
-        # A copy of the home has the same uids, and must not take the original's agents for strays.
-        self._salt = os.stat(home_root).st_ino
+        self._home_inode = os.stat(home_root).st_ino
         self._leaders: dict[int, tuple[int, Callable[[int], None]]] = {}
         self._endings: dict[int, _Ending] = {}
         self._next_scan: tuple[float, Timer] | None = None
@@ -51,9 +49,7 @@ class Trees:
         loop.on_signal(signal.SIGCHLD, self._reap)
 
     def mark(self, uid: str, *, errand: bool = False) -> int:
-        """Derived, not stored, so that a new keeper finds a tree even if its record is damaged."""
-        salt = zlib.crc32(f"{self._salt} {errand}".encode())
-        return 1 << 61 | (int(uid[:15], 16) ^ salt)
+        return procfs.mark_for(self._home_inode, uid, errand=errand)
 
     def watch(self, pid: int, mark: int, on_exit: Callable[[int], None]) -> None:
         """`on_exit` gets the wait status of our child `pid`."""

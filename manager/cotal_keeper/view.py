@@ -9,7 +9,9 @@ _AWAITED = {
     "command": "its readiness command",
     "tcp": "its port",
     "broker": "its connection to the broker",
+    "report": "it to report that it is ready",
 }
+_MOST_URGENT_FIRST = ("blocked", "waiting-for-input", "stalled")
 
 
 def state_of(seat: Seat) -> str:
@@ -47,4 +49,16 @@ def facts_of(seat: Seat) -> dict[str, Any]:
         "next_start_at": seat.next_start_at,
         "ready": seat.ready if seat.pid else None,
         "note": readiness_note(seat) or seat.problem,
+        "ready_at": seat.ready_at,
+        "last_output_at": seat.output_at,
+        "progress": seat.progress and {"at": seat.progress[0], "text": seat.progress[1]},
+        "conditions": _conditions(seat.conditions) if seat.conditions else None,
     }
+
+
+def _conditions(present: dict[str, tuple[float, str]]) -> list[dict[str, Any]]:
+    return [
+        {"kind": kind, "since": present[kind][0], "detail": present[kind][1]}
+        for kind in _MOST_URGENT_FIRST
+        if kind in present
+    ]

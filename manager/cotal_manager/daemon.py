@@ -30,18 +30,23 @@ from cotal_manager.redrive.gate import Gate
 from cotal_manager.redrive.policy import Policy
 from cotal_manager.seats.connections import ConnectionProbe
 from cotal_manager.seats.link import KeeperLink, Listener
+from cotal_manager.seats.tapes import Tapes
 from cotal_manager.service.actions import Actions
 from cotal_manager.service.applier import Applier
+from cotal_manager.service.consoles import Consoles
 from cotal_manager.service.endpoints import Service
+from cotal_manager.service.gauges import Gauges
 from cotal_manager.service.metrics import Metrics
 from cotal_manager.service.monitoring import Monitoring
 from cotal_manager.service.queries import Queries
+from cotal_manager.service.reports import Reports
 from cotal_manager.service.routes import routes
 from cotal_manager.settings import Settings
 from cotal_manager.store.bucket import Conflict
 from cotal_manager.store.jetstream import JetStreamBucket
 from cotal_manager.store.lease import Tenure
 from cotal_manager.store.rows import Store
+from cotal_manager.terminals.screens import Screens
 from cotal_manager.trust.broker import LocalBroker
 from cotal_manager.trust.credentials import Credentials
 from cotal_manager.trust.keys import Keyring
@@ -73,6 +78,9 @@ class Daemon:
         store = Store(JetStreamBucket(links.store, f"cotal_{me.space}"))
         roster = Roster([self._broker.name], links.system, keys, links.agents, links.agents_user)
         self._connections = ConnectionProbe(self._keeper, roster.connected)
+        self._gauges = Gauges(home, roster.connected)
+        self._tapes = Tapes(self._keeper)
+        self._screens = Screens(self._tapes)
         self._ports = Ports(
             instance=me.instance,
             host=me.host,
@@ -140,8 +148,9 @@ class Daemon:
             on_attempt=lambda outcome: metrics.attempts.labels(outcome).inc(),
             on_swept=metrics.sweep_seconds.observe,
         )
-        queries = Queries(self._home, self._claim.epoch, fleet, self._keeper)
-        endpoints = routes(queries, Actions(fleet, queries.view), Applier(fleet))
+        queries = Queries(self._home, self._claim.epoch, fleet, self._keeper, self._gauges)
+        consoles = Consoles(self._tapes, self._screens, self._gate, queries.state_of)
+        endpoints = routes(queries, Actions(fleet, queries.view), Applier(fleet), consoles)
         service = Service(
             self._claim.identity,
             self._links.service,
@@ -152,6 +161,8 @@ class Daemon:
         )
         support.start_soon(self._keeper.run, self._listener(fleet))
         work.start_soon(self._connections.run)
+        work.start_soon(self._screens.run)
+        work.start_soon(Reports(self._claim.identity, self._links.agents, self._keeper, work).run)
         support.start_soon(self._trim_logs)
         work.start_soon(self._credentials.keep_renewed)
         work.start_soon(self._start_up, support, work, fleet, service, on_serving)
@@ -174,8 +185,11 @@ class Daemon:
         def on_seat(alias: str) -> None:
             fleet.readiness.seat_changed(alias)
             self._connections.seat_changed(alias)
+            if alias not in self._keeper.known:
+                self._screens.drop(alias)
 
-        return Listener(on_adopted, fleet.engine.trigger, self._metrics.restarts.inc, on_seat)
+        restarts = self._metrics.restarts.inc
+        return Listener(on_adopted, fleet.engine.trigger, restarts, on_seat, self._screens.call)
 
     async def _start_up(
         self,

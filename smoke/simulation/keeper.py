@@ -168,6 +168,9 @@ class MemoryLink:
         self._adopted = anyio.Event()
         self._lost.set()
 
+    def lacks(self, feature):
+        return False
+
     async def wait_until_adopted(self):
         while not self.adopted:
             await self._adopted.wait()

@@ -79,3 +79,5 @@ def _settings(agent: Agent) -> Iterator[str]:
         yield f"stopSignal: {agent.stop_signal}"
     if agent.grace_ms is not None:
         yield f"grace: {_duration(agent.grace_ms)}"
+    if agent.max_memory is not None:
+        yield f"maxMemory: {scalar(agent.max_memory)}"

@@ -1,5 +1,6 @@
 """pm2's apps as agents."""
 
+import contextlib
 import os
 import re
 from dataclasses import replace
@@ -7,7 +8,7 @@ from pathlib import Path
 
 from cotal.manifest.tree import Node
 from cotal.models import launch
-from cotal.text import quoted
+from cotal.text import parse_size, quoted
 from cotal_cli.importers import pm2_command, pm2_file
 from cotal_cli.importers import result as shared
 from cotal_cli.importers.pm2_file import Settings
@@ -69,6 +70,7 @@ def _add(app: Settings, folder: str, env_name: str | None, result: Result) -> No
         restart_limit=_restart_limit(app),
         stop_signal=launch.StopSignal.INT,
         grace_ms=result.grace_ms(app.at("kill_timeout"), f"{app.name}.kill_timeout", grace_ms),
+        max_memory=_max_memory(app),
     )
     _add_instances(app, agent, result)
     for key in list(app.unread):
@@ -126,6 +128,16 @@ def _restart(app: Settings) -> launch.Restart:
     if set(codes) - {"0"}:
         app.note("stop_exit_codes", "only exit code 0 can be made final")
     return launch.Restart.ON_FAILURE if "0" in codes else launch.Restart.ALWAYS
+
+
+def _max_memory(app: Settings) -> str | None:
+    if (text := app.text("max_memory_restart")) is None:
+        return None
+    with contextlib.suppress(ValueError):
+        if launch.MIN_MEMORY_BYTES <= parse_size(text) <= launch.MAX_MEMORY_BYTES:
+            return text.strip()
+    app.note("max_memory_restart", "it is no size of 1M or more")
+    return None
 
 
 def _restart_limit(app: Settings) -> launch.RestartLimit | None:

@@ -82,6 +82,7 @@ class Agent:
     restart_limit: launch.RestartLimit | None = None
     stop_signal: launch.StopSignal = launch.StopSignal.TERM
     grace_ms: int | None = None
+    max_memory: str | None = None
 
 
 class Result:

@@ -18,7 +18,14 @@ from cotal.manifest.tree import Null
 from cotal.models import fleet, launch
 from cotal.models.base import Alias
 from cotal.subjects import check_grant
-from cotal.text import ALIAS_PATTERN, format_duration, parse_duration, quoted
+from cotal.text import (
+    ALIAS_PATTERN,
+    format_duration,
+    format_size,
+    parse_duration,
+    parse_size,
+    quoted,
+)
 
 # An editor reads `7000` as a number and `no` as a switch. Here, each is the text that was typed.
 _ANY_SCALAR = {"type": ["string", "number", "boolean", "null"]}
@@ -39,6 +46,14 @@ def _milliseconds(least: int, most: int) -> BeforeValidator:
         return found
 
     return BeforeValidator(parse)
+
+
+def _bytes(value: Any) -> int:
+    found = parse_size(value if isinstance(value, str) else "")
+    if not launch.MIN_MEMORY_BYTES <= found <= launch.MAX_MEMORY_BYTES:
+        least, most = map(format_size, (launch.MIN_MEMORY_BYTES, launch.MAX_MEMORY_BYTES))
+        raise ValueError(f"must be from {least} to {most}; a bare number is bytes")
+    return found
 
 
 def _one_or_more(value: Any) -> Any:
@@ -75,6 +90,11 @@ Number = BeforeValidator(_whole_number)
 Text = Annotated[launch.Text, WithJsonSchema(_ANY_SCALAR)]
 Pause = Annotated[int, _milliseconds(0, launch.MAX_GRACE_MS), _DURATION]
 Wait = Annotated[int, _milliseconds(1, launch.MAX_WAIT_MS), _DURATION]
+Period = Annotated[int, _milliseconds(launch.MIN_PERIOD_MS, launch.MAX_WAIT_MS), _DURATION]
+Size = Annotated[int, BeforeValidator(_bytes), WithJsonSchema({"type": ["string", "number"]})]
+Port = Annotated[int, Field(ge=1, le=65535), Number]
+Texts = Annotated[list[Text], *_LIST]
+Patterns = Annotated[list[launch.Pattern], Field(max_length=launch.MAX_PATTERNS), *_LIST]
 Argv = Annotated[list[Text], Field(min_length=1), BeforeValidator(_argv), _LIST[1]]
 Subject = Annotated[str, AfterValidator(check_grant)]
 Subjects = Annotated[list[Subject], Field(max_length=launch.MAX_GRANTS), *_LIST]
@@ -101,18 +121,50 @@ class Section(BaseModel):
 
 
 class Ready(Section):
-    """Exactly one of `log`, `command`, `tcp` and `broker`."""
+    """Exactly one of `log`, `command`, `tcp`, `broker` and `reported`."""
 
     log: Text | None = None
     """Ready once its output holds this text, or matches it as a regular expression."""
     command: Argv | None = None
     """Ready once this exits 0. It runs with the agent's directory and variables."""
-    tcp: Annotated[int, Field(ge=1, le=65535), Number] | None = None
+    tcp: Port | None = None
     """Ready once this port on loopback takes a connection."""
     broker: bool | None = None
     """Ready once it is connected to the broker."""
+    reported: bool | None = None
+    """Ready once it calls `ready()`."""
     timeout: Wait | None = None
     """Default: 30s."""
+
+
+class Liveness(Section):
+    """Exactly one of `command` and `tcp`. It is asked from the moment that the process is ready."""
+
+    command: Argv | None = None
+    """Alive while this exits 0. It runs with the agent's directory and variables."""
+    tcp: Port | None = None
+    """Alive while this port on loopback takes a connection."""
+    every: Period | None = None
+    """Default: 10s."""
+    timeout: Period | None = None
+    """Default: 5s."""
+    failures: Annotated[int, Field(ge=1, le=launch.MAX_COUNTED_RESTARTS), Number] | None = None
+    """So many in a row end the process. Default: 3."""
+
+
+class Connector(Section):
+    """In `start` and `resume`, `{session}` stands for a UUID that lasts through crashes."""
+
+    command: Annotated[Texts, Field(min_length=1)]
+    """The program, and the arguments that it always gets."""
+    start: Texts | None = None
+    """Arguments that begin a session."""
+    resume: Texts | None = None
+    """In their place, after a crash."""
+    pass_env: (
+        Annotated[list[launch.Variable], Field(max_length=launch.MAX_GRANTS), *_LIST] | None
+    ) = None
+    """Taken from the manager's environment at each launch, and never stored."""
 
 
 class RestartLimit(Section):
@@ -123,6 +175,10 @@ class RestartLimit(Section):
 class Agent(Section):
     command: Argv | None = None
     """A list is run as it is. A string runs under `sh -c`."""
+    connector: Alias | None = None
+    """In place of `command`: claude, codex, gemini, opencode, or one that you define."""
+    args: Texts | None = None
+    """Further arguments for the connector."""
     replicas: Annotated[int, Field(le=fleet.MAX_AGENTS), Number] | None = None
     """Runs NAME-1 to NAME-N instead of NAME."""
     after: Annotated[list[Alias], Field(max_length=fleet.MAX_AFTER), *_LIST] | None = None
@@ -131,6 +187,16 @@ class Agent(Section):
     """The pause after each of its starts, before the file's next staggered start."""
     ready: Ready | None = None
     """How to tell that it is ready. Default: its process runs."""
+    liveness: Liveness | None = None
+    """A process that keeps failing this is ended, and counts as having crashed."""
+    max_memory: Size | None = None
+    """Of its whole tree, such as 512M. Past it, the process is ended like one that crashed."""
+    stalled_after: Period | None = None
+    """With no output and no reported progress for this long, it shows as `stalled`."""
+    waiting_when: Patterns | None = None
+    """While its screen has one of these texts or regular expressions: `waiting-for-input`."""
+    blocked_when: Patterns | None = None
+    """Likewise, for `blocked`."""
     cwd: Text | None = None
     """Relative to this file, whose folder is the default."""
     env: (
@@ -177,6 +243,8 @@ class File(Header):
 
     defaults: Agent | None = None
     """For every agent that does not set the key. `env` is merged."""
+    connectors: dict[str, Connector] | None = None
+    """For this file's agents. They win over the host's."""
     agents: dict[str, Agent]
 
 

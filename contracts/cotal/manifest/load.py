@@ -11,7 +11,7 @@ from pydantic_core import ErrorDetails
 from cotal.errors import Code, CotalError
 from cotal.manifest import format, tree
 from cotal.models import fleet
-from cotal.models.launch import Launch, Probe, RestartLimit
+from cotal.models.launch import Launch, Liveness, Probe, Recipe, RestartLimit
 from cotal.text import check_alias, printable, quoted, read_text
 
 MAX_FILE_BYTES = 1024 * 1024
@@ -22,6 +22,7 @@ Where = tuple[int | str, ...]
 _MAX_PROBLEMS = 50
 _NESTED: dict[object, type[format.Section]] = {
     "ready": format.Ready,
+    "liveness": format.Liveness,
     "restartLimit": format.RestartLimit,
 }
 _OTHER_TOOLS_WORDS = {
@@ -33,6 +34,11 @@ _OTHER_TOOLS_WORDS = {
     "numprocs": "replicas",
     "services": "agents",
     "port": "tcp",
+    "interval": "every",
+    "retries": "failures",
+    "healthcheck": "liveness",
+    "mem_limit": "maxMemory",
+    "max_memory_restart": "maxMemory",
 }
 _WORDING = {
     "missing": "is missing",
@@ -81,6 +87,7 @@ class _Reader:
         self._problems = problems
         self._path = path
         self._inherited_path = inherited_path
+        self._recipes: dict[str | None, Recipe] = {}
 
     def read(self) -> fleet.Fleet | None:
         document = self._root.plain()
@@ -95,6 +102,7 @@ class _Reader:
             return None
         entries = document.pop("agents", None)
         defaults = self._agent(document.pop("defaults", {}), ("defaults",))
+        self._connectors(document.pop("connectors", {}))
         header = self._check(
             format.Header, {k: v for k, v in document.items() if k[:2] != "x-"}, ()
         )
@@ -107,6 +115,13 @@ class _Reader:
         return self._check(
             fleet.Fleet, {"id": header.name or str(self._path), "groups": groups}, ()
         )
+
+    def _connectors(self, entries: Any) -> None:
+        if not isinstance(entries, dict | tree.Null):
+            self._add(("connectors",), "must be a mapping of names to connectors")
+        for name, entry in entries.items() if isinstance(entries, dict) else ():
+            if (found := self._check(format.Connector, entry, ("connectors", name))) is not None:
+                self._recipes[name] = Recipe(**_present(dict(found)))
 
     def _groups(self, entries: dict[str, Any], defaults: format.Agent | None) -> list[fleet.Group]:
         groups, size = [], 0
@@ -142,32 +157,28 @@ class _Reader:
             return agent
         sound = {key: value for key, value in entry.items() if _is_sound(key, value)}
         # The stand-in keeps a misspelt `command` from being reported a second time, as missing.
-        return format.Agent.model_validate({"command": "true"} | sound)
+        stand_in = {} if "connector" in sound else {"command": "true"}
+        return format.Agent.model_validate(stand_in | sound)
 
     def _group(self, name: str, agent: format.Agent) -> fleet.Group | None:
         where = ("agents", name)
-        if agent.command is None:
-            self._add(where, "has no `command`")
+        if problem := _program_problem(agent):
+            self._add(where, problem)
             return None
-        probe = limit = None
+        probe = limit = liveness = None
         if (ready := agent.ready) is not None:
-            asked = dict(ready) | {"broker": ready.broker or None, "timeout_ms": ready.timeout}
-            del asked["timeout"]
+            asked = {key: None if value is False else value for key, value in ready}
+            asked["timeout_ms"] = asked.pop("timeout")
             probe = self._check(Probe, _present(asked), (*where, "ready"))
+        if agent.liveness is not None:
+            asked = dict(agent.liveness)
+            asked["every_ms"], asked["timeout_ms"] = asked.pop("every"), asked.pop("timeout")
+            liveness = self._check(Liveness, _present(asked), (*where, "liveness"))
         if agent.restart_limit is not None:
             limit = RestartLimit(
                 count=agent.restart_limit.count, window_ms=agent.restart_limit.window
             )
-        same = (
-            "command",
-            "env",
-            "tty",
-            "restart",
-            "stop_signal",
-            "cleanup",
-            "publish",
-            "subscribe",
-        )
+        same = ("env", "restart", "stop_signal", "cleanup", "publish", "subscribe", "connector")
         fields = {field: getattr(agent, field) for field in same} | {
             "cwd": self._resolve(agent.cwd or "."),
             "env_files": [self._resolve(file) for file in agent.env_file or ()],
@@ -175,6 +186,14 @@ class _Reader:
             "grace_ms": agent.grace,
             "restart_limit": limit,
             "ready": probe,
+            "liveness": liveness,
+            "max_memory_bytes": agent.max_memory,
+            "stalled_after_ms": agent.stalled_after,
+            "waiting_when": agent.waiting_when or None,
+            "blocked_when": agent.blocked_when or None,
+            "command": agent.command or agent.args or [],
+            "recipe": self._recipes.get(agent.connector),
+            "tty": agent.connector is not None if agent.tty is None else agent.tty,
         }
         launch = self._check(Launch, _present(fields), where)
         if launch is None or self._problems:
@@ -219,6 +238,16 @@ class _Reader:
         )
 
 
+def _program_problem(agent: format.Agent) -> str | None:
+    if agent.connector is not None and agent.command is not None:
+        return "has both `command` and `connector`; a connector's arguments go in `args`"
+    if agent.connector is None and agent.command is None:
+        return "has no `command`"
+    if agent.connector is None and agent.args is not None:
+        return "has `args`, which are for a `connector`; put them in `command`"
+    return None
+
+
 def _is_sound(key: str, value: Any) -> bool:
     try:
         format.Agent.model_validate({key: value})
@@ -232,6 +261,9 @@ def _with_defaults(name: str, agent: format.Agent, defaults: format.Agent) -> fo
     inherited = {
         key: getattr(defaults, key) for key in defaults.model_fields_set - agent.model_fields_set
     }
+    if agent.command is not None or agent.connector is not None:
+        for key in ("command", "connector", *["args"] * (agent.command is not None)):
+            inherited.pop(key, None)
     if inherited.get("after"):
         inherited["after"] = [other for other in inherited["after"] if other != name]
     if agent.env and defaults.env:

@@ -3,7 +3,7 @@
 from enum import StrEnum
 
 from cotal.models.base import Count, Time, Wire
-from cotal.models.launch import Probe, Restart, RestartLimit, StopSignal
+from cotal.models.launch import Liveness, Probe, Restart, RestartLimit, StopSignal
 
 
 class Phase(StrEnum):
@@ -28,6 +28,39 @@ class Exit(Wire):
     code: int | None = None
     signal: str | None = None
     at: Time
+    cause: str | None = None
+    """`liveness` or `memory`, if the keeper ended the process for that."""
+    detail: str | None = None
+
+
+class ConditionKind(StrEnum):
+    BLOCKED = "blocked"
+    WAITING = "waiting-for-input"
+    STALLED = "stalled"
+
+
+class Condition(Wire):
+    kind: ConditionKind
+    since: Time
+    detail: str
+    """For a screen pattern, the line that matched."""
+
+
+class Report(Wire):
+    """What an agent last said of its progress."""
+
+    text: str
+    at: Time
+
+
+class Usage(Wire):
+    """Of a whole process tree."""
+
+    processes: Count
+    cpu_percent: float
+    """Of one core."""
+    memory_bytes: Count
+    """A page that several processes share is divided among them."""
 
 
 class Agent(Wire):
@@ -49,6 +82,14 @@ class Agent(Wire):
     next_start_at: Time | None = None
     note: str | None = None
     """Whatever the state alone does not say. For people: its wording may change."""
+    ready_at: Time | None = None
+    last_output_at: Time | None = None
+    progress: Report | None = None
+    conditions: list[Condition] | None = None
+    connected: bool | None = None
+    """To the broker. This and the next two come only with a wide `ps`."""
+    connected_at: Time | None = None
+    usage: Usage | None = None
 
 
 class SpecSummary(Wire):
@@ -70,6 +111,12 @@ class SpecSummary(Wire):
     ready: Probe | None = None
     fleet: str | None = None
     after: list[str] | None = None
+    liveness: Liveness | None = None
+    max_memory_bytes: Count | None = None
+    stalled_after_ms: Count | None = None
+    waiting_when: list[str] | None = None
+    blocked_when: list[str] | None = None
+    connector: str | None = None
 
 
 class Operation(Wire):

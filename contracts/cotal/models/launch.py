@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 from pydantic.alias_generators import to_camel
 
-from cotal.models.base import Wire
+from cotal.models.base import Alias, Wire
 from cotal.subjects import check_grant
 from cotal.text import quoted
 
@@ -16,6 +16,10 @@ MAX_GRACE_MS = 3_600_000
 MAX_WAIT_MS = 86_400_000
 MAX_COUNTED_RESTARTS = 1000
 MAX_ENV_FILES = 8
+MAX_PATTERNS = 16
+MIN_PERIOD_MS = 100
+MIN_MEMORY_BYTES = 1024 * 1024
+MAX_MEMORY_BYTES = 2**50
 
 RESERVED_VARIABLES = frozenset(
     {"COTAL_SPACE", "COTAL_NAME", "COTAL_LIFECYCLE_UID", "COTAL_INBOX", "NATS_URL", "NATS_CREDS"}
@@ -42,6 +46,10 @@ def _check_variable(name: str) -> str:
 
 Text = Annotated[str, AfterValidator(_check_text)]
 Variable = Annotated[str, AfterValidator(_check_variable)]
+Pattern = Annotated[Text, Field(min_length=1, max_length=1000)]
+"""Text to look for, which may also be a regular expression."""
+Patterns = Annotated[list[Pattern], Field(min_length=1, max_length=MAX_PATTERNS)]
+Period = Annotated[int, Field(ge=MIN_PERIOD_MS, le=MAX_WAIT_MS)]
 Grants = Annotated[
     list[Annotated[str, AfterValidator(check_grant)]],
     Field(max_length=MAX_GRANTS),
@@ -76,21 +84,52 @@ class RestartLimit(Wire):
 class Probe(Wire):
     """How to tell that a process is ready. It is asked anew after each restart."""
 
-    log: Annotated[Text, Field(min_length=1, max_length=1000)] | None = None
+    log: Pattern | None = None
     command: Annotated[list[Text], Field(min_length=1)] | None = None
     tcp: Annotated[int, Field(ge=1, le=65535)] | None = None
     broker: Literal[True] | None = None
+    reported: Literal[True] | None = None
     timeout_ms: Annotated[int, Field(gt=0, le=MAX_WAIT_MS)] = 30_000
 
     @model_validator(mode="after")
     def _check_one(self) -> Self:
-        if [self.log, self.command, self.tcp, self.broker].count(None) != 3:
-            raise ValueError("give exactly one of log, command, tcp and broker")
+        if [self.log, self.command, self.tcp, self.broker, self.reported].count(None) != 4:
+            raise ValueError("give exactly one of log, command, tcp, broker and reported")
         return self
 
 
-class Launch(Wire):
+class Liveness(Wire):
+    """How to tell that a process which was ready still works."""
+
+    command: Annotated[list[Text], Field(min_length=1)] | None = None
+    tcp: Annotated[int, Field(ge=1, le=65535)] | None = None
+    every_ms: Period = 10_000
+    timeout_ms: Period = 5_000
+    failures: Annotated[int, Field(ge=1, le=MAX_COUNTED_RESTARTS)] = 3
+    """So many in a row end the process."""
+
+    @model_validator(mode="after")
+    def _check_one(self) -> Self:
+        if (self.command is None) == (self.tcp is None):
+            raise ValueError("give exactly one of command and tcp")
+        return self
+
+
+class Recipe(Wire):
+    """What a connector supplies. In `start` and `resume`, `{session}` stands for a UUID."""
+
     command: Annotated[list[Text], Field(min_length=1)]
+    start: list[Text] = Field(default_factory=list)
+    """Arguments that begin a session."""
+    resume: list[Text] | None = None
+    """In their place, after a crash."""
+    pass_env: Annotated[list[Variable], Field(max_length=MAX_GRANTS)] = Field(default_factory=list)
+    """Taken from the manager's environment at each launch, and never stored."""
+
+
+class Launch(Wire):
+    command: list[Text]
+    """With a connector, only the further arguments."""
     cwd: Text
     env: dict[Variable, Text] = Field(default_factory=dict)
     inherited_path: Text | None = None
@@ -106,11 +145,21 @@ class Launch(Wire):
     stop_signal: StopSignal = StopSignal.TERM
     restart_limit: RestartLimit | None = None
     ready: Probe | None = None
+    liveness: Liveness | None = None
+    max_memory_bytes: Annotated[int, Field(ge=MIN_MEMORY_BYTES, le=MAX_MEMORY_BYTES)] | None = None
+    stalled_after_ms: Period | None = None
+    waiting_when: Patterns | None = None
+    blocked_when: Patterns | None = None
+    connector: Alias | None = None
+    recipe: Recipe | None = None
+    """The connector's, if a fleet file defines it. Otherwise the host looks the name up."""
 
     @model_validator(mode="after")
     def _check_whole(self) -> Self:
-        if not self.command[0]:
+        if self.connector is None and not (self.command and self.command[0]):
             raise ValueError("the program's name is empty")
+        if (self.waiting_when or self.blocked_when) and not self.tty:
+            raise ValueError("waitingWhen and blockedWhen read a screen, so they need `tty`")
         for path in (self.cwd, *self.env_files):
             if not path.startswith("/"):
                 raise ValueError(f"{quoted(path)} is not an absolute path")
@@ -123,7 +172,7 @@ class Launch(Wire):
     def differences(self, other: "Launch") -> list[str]:
         """The fields that make the two different specs."""
         return [
-            to_camel(field.removesuffix("_ms"))
+            to_camel(field.removesuffix("_ms").removesuffix("_bytes"))
             for field in Launch.model_fields
             if field != "inherited_path" and getattr(self, field) != getattr(other, field)
         ]

@@ -8,6 +8,7 @@ from cotal.models.agents import Agent
 from cotal.models.base import Alias, Count, Wire
 from cotal.models.launch import Launch, Text
 from cotal.models.status import Reconciliation
+from cotal.text import MAX_DURATION_S, MAX_PROGRESS_CHARACTERS
 
 MAX_NAMES = 4096
 
@@ -55,6 +56,10 @@ class Agents(Wire):
 
 class PsInput(Wire):
     all: bool = False
+    names: Annotated[list[Alias], Field(min_length=1, max_length=MAX_NAMES)] | None = None
+    """Only these, in whatever state. A replica set's name stands for its replicas."""
+    wide: bool = False
+    """Also measure each tree, and ask the broker who is connected."""
 
 
 class Listing(Wire):
@@ -94,3 +99,9 @@ class LogChunk(Wire):
     base64: str
     cursor: str
     remaining_bytes: Count
+
+
+class ProgressInput(Wire):
+    text: Annotated[Text, Field(max_length=MAX_PROGRESS_CHARACTERS)] = ""
+    age_ms: Annotated[int, Field(ge=0, le=MAX_DURATION_S * 1000)] = 0
+    """How long ago that was so, if an outage has held the report up."""

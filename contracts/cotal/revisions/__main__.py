@@ -6,6 +6,8 @@ from pathlib import Path
 from cotal import commands, revisions
 from cotal.schema import canonical, digest
 
+_COMMANDS = (*commands.ALL, *commands.FOR_AGENTS)
+
 
 def of_models() -> revisions.Revision:
     return {
@@ -13,7 +15,7 @@ def of_models() -> revisions.Revision:
             "input": digest(canonical(command.input)),
             "output": digest(canonical(command.output)),
         }
-        for command in commands.ALL
+        for command in _COMMANDS
     }
 
 
@@ -28,7 +30,7 @@ def main() -> None:
     if before == present:
         print(f"revision {number} already matches the models")
         return
-    for command in commands.ALL:
+    for command in _COMMANDS:
         for schema in (canonical(command.input), canonical(command.output)):
             _write_new(revisions.schema_file(digest(schema)), schema)
     _write_new(revisions.revision_file(number + 1), present)

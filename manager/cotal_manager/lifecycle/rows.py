@@ -121,6 +121,8 @@ class Slot(Row):
     run: Count
     relaunches: Count = 0
     """Short-lived lifecycles of this run just before this one. It sets the backoff."""
+    session: str | None = None
+    """For a connector. It lasts as long as the run, so a relaunch resumes it."""
     created_at: Time
     frozen_by: Operation | None = None
     finished_step: Step | None = None

@@ -1,11 +1,12 @@
 """Launch: the row first, so that no credential or process exists which no row names."""
 
 import secrets
+import uuid
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
 from cotal.errors import Code, CotalError
-from cotal.models.agents import Phase
+from cotal.models.agents import ConditionKind, Phase
 from cotal.models.launch import Launch
 from cotal_keeper.protocol import Order, Probe
 from cotal_manager.lifecycle import planner
@@ -13,6 +14,7 @@ from cotal_manager.lifecycle.rows import Cause, Slot
 from cotal_manager.log import log
 from cotal_manager.reconcile.case import Case
 from cotal_manager.reconcile.ports import Ports
+from cotal_manager.seats.link import outdated
 from cotal_manager.trust.revoker import MAX_ENTRIES
 
 
@@ -36,6 +38,15 @@ class Launcher:
         if aliases:
             self._check_revocable(len(aliases))
 
+    def check_keeper(self, launch: Launch) -> None:
+        """A keeper ignores what it does not know, and a ceiling must not be dropped in silence."""
+        watched = (
+            launch.liveness, launch.max_memory_bytes, launch.stalled_after_ms, launch.waiting_when,
+            launch.blocked_when, launch.connector, launch.ready and launch.ready.reported,
+        )  # fmt: skip
+        if any(watched) and self._ports.seats.lacks("health"):
+            raise outdated(Code.CANNOT_START, "health checks and connectors")
+
     def _check_revocable(self, more: int = 1) -> None:
         # Every live credential is owed a place in the list, so that no retirement finds it full.
         owed = len(self._ports.seats.known) + len(self._starting) + more
@@ -50,7 +61,11 @@ class Launcher:
         ports, spec = self._ports, plan.spec
         if not plan.first_of_run:
             self._check_revocable()
-        key = ports.issuer.new_key()
+        key, session = ports.issuer.new_key(), None
+        if spec.launch.connector is not None:
+            session = (
+                case.slot.session if case.slot and not plan.first_of_run else str(uuid.uuid4())
+            )
         slot = await case.write_slot(
             Slot(
                 alias=spec.alias,
@@ -63,11 +78,13 @@ class Launcher:
                 member=spec.member,
                 run=spec.run,
                 relaunches=plan.relaunches,
+                session=session,
                 created_at=ports.now(),
             )
         )
         try:
             with self._room(spec.alias, check=plan.first_of_run):
+                self.check_keeper(slot.launch)
                 ports.issuer.issue(slot, key)
                 await ports.seats.start(await self._order(slot, must_start=plan.first_of_run))
         except (CotalError, OSError) as error:
@@ -99,11 +116,16 @@ class Launcher:
 
     async def _order(self, slot: Slot, *, must_start: bool) -> Order:
         launch, limit = slot.launch, slot.launch.restart_limit
+        program, resume_argv = await self._ports.environment.agent(slot)
+        patterns = {
+            ConditionKind.WAITING: launch.waiting_when,
+            ConditionKind.BLOCKED: launch.blocked_when,
+        }
         return Order(
             alias=slot.alias,
             uid=slot.lifecycle_uid,
             actor=slot.actor,
-            program=await self._ports.environment.agent(slot),
+            program=program,
             restart=launch.restart,
             grace_s=launch.grace_ms / 1000,
             must_start=must_start,
@@ -113,13 +135,33 @@ class Launcher:
             restart_window_s=limit.window_ms / 1000 if limit else 0,
             probe=_probe(launch),
             depth=slot.member.depth if slot.member else 0,
+            liveness=_liveness(launch),
+            max_memory_bytes=launch.max_memory_bytes,
+            stalled_after_s=launch.stalled_after_ms and launch.stalled_after_ms / 1000,
+            patterns={kind: texts for kind, texts in patterns.items() if texts} or None,
+            resume_argv=resume_argv,
+            resumes=not must_start,
         )
 
 
 def _probe(launch: Launch) -> Probe | None:
     if (ready := launch.ready) is None:
         return None
-    kind = "log" if ready.log else "command" if ready.command else "tcp" if ready.tcp else "broker"
+    kinds = {"log": ready.log, "command": ready.command, "tcp": ready.tcp, "broker": ready.broker}
+    kind = next((kind for kind, given in kinds.items() if given), "report")
     return Probe(
         kind, ready.timeout_ms / 1000, ready.log or "", ready.command or [], ready.tcp or 0
+    )
+
+
+def _liveness(launch: Launch) -> Probe | None:
+    if (liveness := launch.liveness) is None:
+        return None
+    return Probe(
+        "command" if liveness.command else "tcp",
+        liveness.timeout_ms / 1000,
+        argv=liveness.command or [],
+        port=liveness.tcp or 0,
+        every_s=liveness.every_ms / 1000,
+        failures=liveness.failures,
     )

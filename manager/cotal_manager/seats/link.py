@@ -20,7 +20,6 @@ from cotal_manager.seats.channel import SILENCE_S, Channel, KeeperSilent
 
 _FIRST_REDIAL_S = 0.005
 _MAX_REDIAL_S = 1.0
-_CODES: dict[str, Code] = {Refusal.CANNOT_START: Code.CANNOT_START}
 
 
 @dataclass(frozen=True)
@@ -29,6 +28,22 @@ class Listener:
     on_finished: Callable[[str], None]
     on_restarts: Callable[[int], None]
     on_seat: Callable[[str], None] = lambda alias: None
+    on_tape: Callable[[str, bool], None] = lambda alias, at_once: None
+
+
+class KeeperRefused(CotalError):
+    def __init__(self, refusal: Refused) -> None:
+        code = Code.CANNOT_START if refusal.code == Refusal.CANNOT_START else Code.FAILED
+        super().__init__(code, str(refusal), "correct that, and try again")
+        self.reason = refusal.code
+
+
+def outdated(code: Code, what: str) -> CotalError:
+    return CotalError(
+        code,
+        f"the running keeper is of an earlier release, without {what}",
+        "run `cotal down --with-agents`, then `cotal up`; that restarts every agent on this host",
+    )
 
 
 class KeeperLink:
@@ -38,6 +53,7 @@ class KeeperLink:
         self._epoch = epoch
         self._channel: Channel | None = None
         """Set only while a keeper is adopted."""
+        self._features: list[str] = []
         self._adopted = anyio.Event()
         self._why_not_adopted = "it has not answered yet"
         self.child: subprocess.Popen[bytes] | None = None
@@ -54,6 +70,9 @@ class KeeperLink:
             return self._why_not_adopted
         return "it has stopped answering" if self._channel.silent else None
 
+    def lacks(self, feature: str) -> bool:
+        return self.adopted and feature not in self._features
+
     async def wait_until_adopted(self) -> None:
         while self._channel is None:
             await self._adopted.wait()
@@ -61,7 +80,7 @@ class KeeperLink:
     async def confirm(self, timeout_s: float) -> bool:
         """Events and answers share one stream, so after an answer `known` is up to date."""
         with anyio.move_on_after(timeout_s), contextlib.suppress(KeeperSilent):
-            await self._ask("ping")
+            await self.ask("ping")
             return True
         return False
 
@@ -72,12 +91,12 @@ class KeeperLink:
             # The unanswered request is still in its socket. The answer will show that it is back.
             return NoAnswer.SILENT
         try:
-            return _seat_in(await self._ask("seat", alias=alias))
+            return _seat_in(await self.ask("seat", alias=alias))
         except KeeperSilent:
             return NoAnswer.SILENT if self.adopted else NoAnswer.NOT_YET
 
     async def origin(self, alias: str, uid: str) -> str | None:
-        origin: str | None = (await self._ask("origin", alias=alias, uid=uid))["origin"]
+        origin: str | None = (await self.ask("origin", alias=alias, uid=uid))["origin"]
         return origin
 
     async def cannot_start(self, program: Program) -> str | None:
@@ -90,38 +109,39 @@ class KeeperLink:
         return None
 
     async def start(self, order: Order) -> None:
-        await self._ask("start", **order.frame())
+        await self.ask("start", **order.frame())
 
     async def connected(self, seat: Seat) -> None:
-        await self._ask("connected", alias=seat.alias, uid=seat.uid, pid=seat.pid)
+        await self.ask("connected", alias=seat.alias, uid=seat.uid, pid=seat.pid)
 
     async def end(self, alias: str, uid: str, grace_s: float) -> Seat | None:
         """Returns once no process is left, with the seat's last state if there was a seat."""
-        return _seat_in(await self._ask("end", grace_s, alias=alias, uid=uid, grace_s=grace_s))
+        return _seat_in(await self.ask("end", grace_s, alias=alias, uid=uid, grace_s=grace_s))
 
     async def clean(self, alias: str, uid: str, program: Program, timeout_s: float) -> None:
         frame = program.frame()
-        await self._ask(
-            "clean", timeout_s, alias=alias, uid=uid, program=frame, timeout_s=timeout_s
-        )
+        await self.ask("clean", timeout_s, alias=alias, uid=uid, program=frame, timeout_s=timeout_s)
 
     async def forget(self, alias: str, uid: str) -> None:
-        await self._ask("forget", alias=alias, uid=uid)
+        await self.ask("forget", alias=alias, uid=uid)
 
     async def await_output(self, alias: str, cursor: str, wait_s: float) -> None:
-        await self._ask("await-output", wait_s, alias=alias, cursor=cursor, wait_s=wait_s)
+        await self.ask("await-output", wait_s, alias=alias, cursor=cursor, wait_s=wait_s)
 
-    async def _ask(self, op: str, takes_s: float = 0, /, **fields: object) -> Frame:
+    async def ask(
+        self, op: str, takes_s: float = 0, feature: str | None = None, /, **fields: object
+    ) -> Frame:
         if self._channel is None:
             with anyio.move_on_after(SILENCE_S):
                 await self.wait_until_adopted()
         if self._channel is None:
             raise KeeperSilent(f"no keeper: {self._why_not_adopted}")
+        if feature is not None and self.lacks(feature):
+            raise outdated(Code.REFUSED, feature)
         try:
             return await self._channel.ask({"op": op, **fields}, takes_s)
         except Refused as refusal:
-            code = _CODES.get(refusal.code, Code.FAILED)
-            raise CotalError(code, str(refusal), "correct that, and try again") from None
+            raise KeeperRefused(refusal) from None
 
     async def run(self, listener: Listener) -> None:
         delay_s = _FIRST_REDIAL_S
@@ -176,7 +196,7 @@ class KeeperLink:
                 self._not_adopted(f"{error}; `cotal down --with-agents` ends it")
                 return
             self.known = {seat.alias: seat for seat in hello.seats}
-            self._channel = channel
+            self._channel, self._features = channel, result.get("features", [])
             self._adopted.set()
             self._adopted = anyio.Event()
             log.info("adopted the keeper", pid=hello.pid, seats=len(hello.seats))
@@ -201,6 +221,8 @@ class KeeperLink:
         if event["event"] == "forgotten":
             self.known.pop(event["alias"], None)
             listener.on_seat(event["alias"])
+        elif event["event"] == "tape":
+            listener.on_tape(event["alias"], event["at_once"])
         elif event["event"] == "seat" and self._channel is not None:
             seat = Seat.parse(event["seat"])
             before, self.known[seat.alias] = self.known.get(seat.alias), seat

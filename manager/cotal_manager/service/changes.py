@@ -83,6 +83,7 @@ class Changes:
 
     async def check_startable(self, name: str, launch: Launch) -> None:
         """Before anything is written, so that nothing is ended that could not be replaced."""
+        self._fleet.launcher.check_keeper(launch)
         try:
             problem = await self._ports.seats.cannot_start(
                 await self._ports.environment.program(launch)

@@ -40,6 +40,8 @@ class Endpoint(Generic[In, Out]):
     command: Command[In, Out]
     handle: Callable[[In], Awaitable[Out]]
     progress: Callable[[In], Wire | None] = lambda request: None
+    writes_rows: bool = True
+    """If it mutates at all. Its answer then waits for the disk."""
     in_progress: int = 0
 
 
@@ -149,16 +151,17 @@ class Service:
         request = wire.decode(command, message.data)
         if subjects.PULSE_HEADER in headers:
             pulse.start_soon(self._pulse, message, partial(endpoint.progress, request))
+        durable = command.mutates and endpoint.writes_rows
         with anyio.move_on_after(timeout_s):
             try:
                 output = await endpoint.handle(request)
             except CotalError:
                 # Such an answer may say that the request is recorded.
-                if command.mutates:
+                if durable:
                     with anyio.move_on_after(_SYNC_S, shield=True):
                         await self._make_durable()
                 raise
-            if command.mutates:
+            if durable:
                 await self._make_durable()
             return wire.encode(command.name, output, pin)
         raise CotalError(

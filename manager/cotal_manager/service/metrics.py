@@ -1,7 +1,7 @@
 """Prometheus metrics. No label names an alias, so their number does not grow with the fleet."""
 
 from collections import Counter as Tally
-from collections.abc import Iterable
+from collections.abc import Collection
 
 from prometheus_client import (
     CollectorRegistry,
@@ -12,7 +12,7 @@ from prometheus_client import (
     generate_latest,
 )
 
-from cotal.models.agents import State
+from cotal.models.agents import Agent, ConditionKind, State
 from cotal.models.status import Disposition, Reconciliation
 
 _SECONDS = (0.01, 0.05, 0.25, 1, 5, 15, 60, 300)
@@ -40,6 +40,9 @@ class Metrics:
             registry=registry,
         )
         self._agents = self._gauge("cotal_agents", "Agents, by state.", "state")
+        self._conditions = self._gauge(
+            "cotal_agent_conditions", "Agents, by condition.", "condition"
+        )
         self._keys = self._gauge("cotal_reconcile_keys", "Aliases, by disposition.", "disposition")
         self.broker_connected = self._gauge("cotal_broker_connected", "1 if every link is up.")
         self.keeper_connected = self._gauge("cotal_keeper_connected", "1 if the keeper answers.")
@@ -53,10 +56,13 @@ class Metrics:
     def _gauge(self, name: str, text: str, *labels: str) -> Gauge:
         return Gauge(name, text, labels, registry=self._registry)
 
-    def render(self, states: Iterable[State], reconciliation: Reconciliation) -> bytes:
-        agents = Tally(states)
+    def render(self, agents: Collection[Agent], reconciliation: Reconciliation) -> bytes:
+        states = Tally(agent.state for agent in agents)
         for state in State:
-            self._agents.labels(state).set(agents[state])
+            self._agents.labels(state).set(states[state])
+        conditions = Tally(c.kind for agent in agents for c in agent.conditions or ())
+        for kind in ConditionKind:
+            self._conditions.labels(kind).set(conditions[kind])
         keys = Tally(failure.disposition for failure in reconciliation.failures)
         for disposition in Disposition:
             self._keys.labels(disposition).set(keys[disposition])

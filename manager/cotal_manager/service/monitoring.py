@@ -14,7 +14,7 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from cotal.errors import Code, CotalError
-from cotal.models.agents import State
+from cotal.models.agents import Agent, State
 from cotal.models.messages import PsInput
 from cotal_manager.reconcile.fleet import Fleet
 from cotal_manager.service.metrics import Metrics
@@ -85,7 +85,7 @@ class Monitoring:
     async def _page(self, path: bytes) -> tuple[HTTPStatus, bytes]:
         if path == b"/metrics":
             return HTTPStatus.OK, self._metrics.render(
-                await self._states(), self._fleet.reconciliation()
+                await self._agents(), self._fleet.reconciliation()
             )
         if path == b"/readyz" and (why := self._not_ready()):
             return HTTPStatus.SERVICE_UNAVAILABLE, f"{why}\n".encode()
@@ -93,8 +93,8 @@ class Monitoring:
             return HTTPStatus.OK, b"ok\n"
         return HTTPStatus.NOT_FOUND, b"try /metrics, /healthz or /readyz\n"
 
-    async def _states(self) -> list[State]:
+    async def _agents(self) -> list[Agent]:
         if self._fleet.ports.tenure.held:
             with anyio.move_on_after(_LISTING_S), contextlib.suppress(CotalError):
-                return [agent.state for agent in (await self._queries.ps(PsInput(all=True))).agents]
-        return [State.UNKNOWN] * len(self._fleet.ports.seats.known)
+                return (await self._queries.ps(PsInput(all=True))).agents
+        return [Agent(name=name, state=State.UNKNOWN) for name in self._fleet.ports.seats.known]

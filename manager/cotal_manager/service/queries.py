@@ -11,7 +11,7 @@ from cotal import __version__
 from cotal.home import Home
 from cotal.models import messages
 from cotal.models.agents import Agent, AgentDetail, Phase, State
-from cotal.models.status import Status
+from cotal.models.status import Connector, Status
 from cotal_keeper import logs
 from cotal_manager.lifecycle.intents import not_found
 from cotal_manager.lifecycle.planner import NoAnswer, Observation
@@ -21,18 +21,26 @@ from cotal_manager.reconcile.listing import Listing
 from cotal_manager.seats.channel import KeeperSilent
 from cotal_manager.seats.link import KeeperLink
 from cotal_manager.service import selection, views
+from cotal_manager.service.gauges import Gauges
 
 _KEEPER_PATIENCE_S = 2.0
 _LOG_WAIT_S = 10.0
+_SURVEY_EVERY_S = 1.0
+_SURVEY_PATIENCE_S = 0.5
 
 
 class Queries:
-    def __init__(self, home: Home, epoch: int, fleet: Fleet, keeper: KeeperLink) -> None:
+    def __init__(
+        self, home: Home, epoch: int, fleet: Fleet, keeper: KeeperLink, gauges: Gauges
+    ) -> None:
         self._home = home
         self._epoch = epoch
         self._fleet = fleet
         self._ports = fleet.ports
         self._keeper = keeper
+        self._gauges = gauges
+        self._connectors: list[Connector] = []
+        self._surveyed_at = float("-inf")
         self._started = time.monotonic()
 
     @property
@@ -40,14 +48,18 @@ class Queries:
         return "it is stopping" if self._fleet.gate.closed else self._ports.tenure.problem
 
     async def status(self, _: messages.Empty) -> Status:
-        """From memory alone, so that it answers whatever else is stuck."""
+        """It asks neither store nor keeper, so that it answers whatever else is stuck."""
+        if time.monotonic() - self._surveyed_at > _SURVEY_EVERY_S or not self._connectors:
+            self._surveyed_at = time.monotonic()
+            with anyio.move_on_after(_SURVEY_PATIENCE_S):
+                self._connectors = await self._ports.environment.connectors()
         return Status(
             instance_id=self._ports.instance,
             runtime="process",
             custody="keeper",
             agent_count=sum(seat.fate is None for seat in self._keeper.known.values()),
             uptime_ms=int((time.monotonic() - self._started) * 1000),
-            connectors=[],
+            connectors=self._connectors,
             static_reconciliation=self._fleet.reconciliation(),
             host=self._ports.host,
             version=__version__,
@@ -63,9 +75,15 @@ class Queries:
         everything = listing.observe(self._keeper.known, None if answered else NoAnswer.SILENT)
         shown = {seen.alias: seen for seen in everything if not views.is_gone(seen)}
         agents = [self.view(shown[alias]) for alias in selection.in_order(shown)]
+        if request.names is not None:
+            agents = _named(agents, request.names)
+        elif not request.all:
+            agents = [agent for agent in agents if agent.state is not State.STOPPED]
+        if request.wide:
+            agents = await self._gauges.add_to(agents)
         return messages.Listing(
             complete=answered and all(agent.state is not State.UNKNOWN for agent in agents),
-            agents=[agent for agent in agents if request.all or agent.state is not State.STOPPED],
+            agents=agents,
         )
 
     def view(self, seen: Observation) -> Agent:
@@ -83,6 +101,12 @@ class Queries:
             self._ports.store, request.names, selection.is_surplus_or_gone, some=True
         )
         return messages.Resolved(names=names)
+
+    async def state_of(self, alias: str) -> State:
+        seen = (await Case.read(self._ports, alias)).seen
+        if views.is_gone(seen):
+            raise not_found(alias)
+        return self.view(seen).state
 
     async def inspect(self, request: messages.Name) -> AgentDetail:
         seen = (await Case.read(self._ports, request.name)).seen
@@ -109,3 +133,11 @@ class Queries:
             cursor=chunk.cursor,
             remaining_bytes=chunk.remaining_bytes,
         )
+
+
+def _named(agents: list[Agent], names: list[str]) -> list[Agent]:
+    wanted = set(names)
+    found = [agent for agent in agents if agent.name in wanted or agent.group in wanted]
+    if missing := wanted - {name for agent in found for name in (agent.name, agent.group)}:
+        raise not_found(min(missing))
+    return found

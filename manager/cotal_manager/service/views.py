@@ -43,7 +43,7 @@ def detail(
     facts["log_file"] = log_file
     if isinstance(seen.spec, Spec):
         launch = seen.spec.launch
-        shown = launch.model_dump(by_alias=False, exclude={"env", "inherited_path"})
+        shown = launch.model_dump(by_alias=False, exclude={"env", "inherited_path", "recipe"})
         if (member := seen.spec.member) is not None:
             shown |= {"fleet": member.fleet, "after": member.after}
         facts["spec"] = SpecSummary(

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Collection
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Any
 
 from nats.aio.msg import Msg
@@ -48,20 +49,23 @@ class Roster:
         # In this order: an actor that is refused and then has no connection can get none.
         infos = await self._ask_all(f"$SYS.REQ.ACCOUNT.{self._keys.agents.public}.INFO", {})
         enforced = [frozenset(info.get("revoked_user") or ()) for info in infos]
-        return Survey(frozenset.intersection(*enforced), await self.connected())
+        return Survey(frozenset.intersection(*enforced), frozenset(await self.connected()))
 
-    async def connected(self) -> frozenset[str]:
+    async def connected(self) -> dict[str, datetime]:
+        """Each connected user, and since when."""
         # The `user` filter finds no JWT user on 2.9, so the whole account is scanned.
         query = {"auth": True, "acc": self._keys.agents.public, "limit": _ALL_CONNECTIONS}
-        users: set[str] = set()
+        users: dict[str, datetime] = {}
         for scan in await self._ask_all("$SYS.REQ.SERVER.PING.CONNZ", query):
             connections = scan.get("connections") or []
             if len(connections) != scan["total"]:
                 raise unverified("a server listed only some of its connections")
-            users.update(connection.get("authorized_user") for connection in connections)
+            for connection in reversed(connections):
+                since = datetime.fromisoformat(connection["start"]).astimezone(UTC)
+                users[connection.get("authorized_user")] = since
         if self._witness_user not in users:
             raise unverified("the list of connections lacks the manager's own")
-        return frozenset(users)
+        return users
 
     async def _ask_all(self, subject: str, query: dict[str, Any]) -> list[dict[str, Any]]:
         replies: dict[str, dict[str, Any]] = {}

@@ -1,0 +1,3 @@
+from cotal_cli.main import main
+
+main()

@@ -1,0 +1,50 @@
+"""Shell completion, of commands, options and agents' names."""
+
+import asyncio
+import contextlib
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+from typer._completion_shared import get_completion_script
+
+from cotal.client import Client
+from cotal.errors import CotalError
+from cotal.home import Home
+from cotal_cli.invocation import Invocation
+
+_PATIENCE_S = 1.0
+
+
+class Shell(StrEnum):
+    BASH = "bash"
+    ZSH = "zsh"
+    FISH = "fish"
+
+
+async def completion(cli: Invocation, shell: Annotated[Shell, typer.Argument()]) -> None:
+    """Print the script that completes commands and names: eval "$(cotal completion bash)"."""
+    script = get_completion_script(prog_name="cotal", complete_var="_COTAL_COMPLETE", shell=shell)
+    cli.show({"script": script}, lambda: print(script))
+
+
+def names(context: typer.Context, incomplete: str) -> list[str]:
+    """It never fails, and never keeps the shell waiting for long."""
+    found: set[str] = set()
+    with contextlib.suppress(CotalError, OSError):
+        home = Home.locate(context.params.get("home") or context.find_root().params.get("home"))
+        found = {path.name.partition(".")[0] for path in home.seats.glob("[!.]*.json")}
+        found = asyncio.run(_ask(home))
+    return sorted(name for name in found if name.startswith(incomplete))
+
+
+async def _ask(home: Home) -> set[str]:
+    async with Client(home, silence_s=_PATIENCE_S) as client:
+        agents = (await client.ps(all=True, timeout_s=_PATIENCE_S)).agents
+    return {name for agent in agents for name in (agent.name, agent.group) if name}
+
+
+Name = Annotated[str, typer.Argument(metavar="NAME", autocompletion=names)]
+MaybeName = Annotated[str | None, typer.Argument(metavar="[NAME]", autocompletion=names)]
+Names = Annotated[list[str], typer.Argument(metavar="NAME...", autocompletion=names)]
+SomeNames = Annotated[list[str] | None, typer.Argument(metavar="NAME...", autocompletion=names)]

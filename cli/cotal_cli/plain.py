@@ -1,0 +1,29 @@
+"""An agent's output as text that cannot steer a terminal."""
+
+import codecs
+import re
+
+_SEQUENCE = re.compile(
+    r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b[]P^_][^\x07\x1b\n]*(?:\x07|\x1b\\)|\x1b[ -/]*[0-~]"
+)
+_UNFINISHED = re.compile(r"\x1b(?:\[[ -?]{0,64}|[]P^_][^\x07\x1b\n]{0,2048}\x1b?|[ -/]{0,2})\Z")
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+"""With those that reorder text."""
+
+
+def plain(text: str) -> str:
+    return _CONTROL.sub("", _SEQUENCE.sub("", text))
+
+
+class Filter:
+    """For output that comes in pieces, split anywhere."""
+
+    def __init__(self) -> None:
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._unfinished = ""
+
+    def feed(self, data: bytes) -> str:
+        text = self._unfinished + self._decoder.decode(data)
+        found = _UNFINISHED.search(text, max(0, len(text) - 2100))
+        self._unfinished = found[0] if found else ""
+        return plain(text.removesuffix(self._unfinished))

@@ -1,0 +1,90 @@
+"""An agent's facts in a few words each, for tables. They are not yet safe to print."""
+
+import math
+from collections.abc import Callable
+from datetime import UTC, datetime
+
+from cotal.models.agents import Agent
+from cotal.text import format_duration, format_size
+
+Cell = Callable[[Agent], str]
+
+
+def age(moment: datetime | None) -> str:
+    return format_duration(int(_age_s(moment))) if moment else ""
+
+
+def when(moment: datetime) -> str:
+    return f"{format_duration(round(_age_s(moment)))} ago"
+
+
+def due(moment: datetime) -> str:
+    wait_s = -_age_s(moment)
+    return f"in {format_duration(math.ceil(wait_s))}" if wait_s > 0 else "overdue"
+
+
+def _age_s(moment: datetime) -> float:
+    return (datetime.now(UTC) - moment).total_seconds()
+
+
+def last_exit(agent: Agent) -> str:
+    if (status := agent.last_exit) is None:
+        return ""
+    how = status.signal or f"code {status.code}"
+    return f"{f'{status.cause} ({how})' if status.cause else how}, {when(status.at)}"
+
+
+def ready(agent: Agent) -> str:
+    return _since(agent.ready, agent.ready_at)
+
+
+def connected(agent: Agent) -> str:
+    return (
+        "unknown"
+        if agent.pid and agent.connected is None
+        else _since(agent.connected, agent.connected_at)
+    )
+
+
+def _since(fact: bool | None, moment: datetime | None) -> str:
+    return "" if fact is None else f"yes {age(moment)}".rstrip() if fact else "no"
+
+
+def activity(agent: Agent) -> str:
+    moments = filter(None, (agent.last_output_at, agent.progress.at if agent.progress else None))
+    return when(latest) if (latest := max(moments, default=None)) else ""
+
+
+def cpu(agent: Agent) -> str:
+    return f"{agent.usage.cpu_percent:.0f}%" if agent.usage else ""
+
+
+def memory(agent: Agent) -> str:
+    return format_size(agent.usage.memory_bytes) if agent.usage else ""
+
+
+def conditions(agent: Agent) -> str:
+    return ", ".join(f"{c.kind} {age(c.since)}" for c in agent.conditions or ())
+
+
+def note(agent: Agent) -> str:
+    next_start = f"next start {due(agent.next_start_at)}" if agent.next_start_at else None
+    progress = f"reports: {agent.progress.text}" if agent.progress and agent.progress.text else None
+    return "; ".join(filter(None, (agent.note, next_start, progress)))
+
+
+COLUMNS: dict[str, Cell] = {
+    "NAME": lambda agent: agent.name,
+    "STATE": lambda agent: agent.state,
+    "PID": lambda agent: str(agent.pid or ""),
+    "UPTIME": lambda agent: age(agent.started_at),
+    "RESTARTS": lambda agent: str(agent.restarts),
+    "LAST EXIT": last_exit,
+}
+WIDE_COLUMNS: dict[str, Cell] = {
+    "READY": ready,
+    "CONNECTED": connected,
+    "ACTIVE": activity,
+    "CPU": cpu,
+    "MEMORY": memory,
+}

@@ -1,0 +1,146 @@
+"""For agents: a connection to the broker that lasts, and reports to the manager.
+
+```python
+bus = await cotal.agent.connect()
+await bus.ready()
+await bus.progress("3 of 10 files")
+```
+"""
+
+import asyncio
+import contextlib
+import json
+import logging
+import os
+import time
+from pathlib import Path
+from typing import Any
+
+from nats import errors as nats_errors
+from nats.aio.client import Client as Nats
+
+from cotal import subjects
+from cotal.creds import Creds
+from cotal.errors import Code, CotalError
+from cotal.text import MAX_PROGRESS_CHARACTERS
+
+_VARIABLES = (
+    "COTAL_SPACE", "COTAL_NAME", "COTAL_LIFECYCLE_UID", "COTAL_INBOX", "NATS_URL", "NATS_CREDS",
+)  # fmt: skip
+_ANSWER_S = 2.0
+_REPEAT_AFTER_S = 1.0
+
+_log = logging.getLogger(__name__)
+
+
+class Connection(Nats):
+    """A nats-py client. `name` is the agent's."""
+
+    def __init__(self, space: str, name: str, uid: str) -> None:
+        super().__init__()
+        self.name = name
+        self._subject = subjects.agent_commands(space, name, uid, "")
+        self._undelivered: dict[str, tuple[float, str]] = {}
+        self._repeating: asyncio.Task[None] | None = None
+
+    async def ready(self) -> bool:
+        """Pass a `ready: {reported: true}` probe. See `progress` for the result."""
+        return await self._report("ready", "")
+
+    async def progress(self, text: str = "") -> bool:
+        """Count as active, and have `ps` show the text's first 200 characters.
+
+        An outage neither raises nor keeps holding the agent up. The result is then False, and the
+        latest report is delivered when the manager is back.
+        """
+        text = text[:MAX_PROGRESS_CHARACTERS].replace("\0", "").encode(errors="replace").decode()
+        return await self._report("progress", text)
+
+    async def close(self) -> None:
+        if self._repeating is not None:
+            self._repeating.cancel()
+        await super().close()
+
+    async def _report(self, command: str, text: str) -> bool:
+        self._undelivered[command] = (time.monotonic(), text)
+        if self._repeating is None and await self._deliver(command):
+            return True
+        self._repeating = self._repeating or asyncio.create_task(self._repeat())
+        return False
+
+    async def _repeat(self) -> None:
+        while self._undelivered and not self.is_closed:
+            await asyncio.sleep(_REPEAT_AFTER_S)
+            for command in list(self._undelivered):
+                await self._deliver(command)
+        self._repeating = None
+
+    async def _deliver(self, command: str) -> bool:
+        if (report := self._undelivered.get(command)) is None or not self.is_connected:
+            return report is None
+        age_ms = int((time.monotonic() - report[0]) * 1000)
+        body = {"text": report[1], "ageMs": age_ms} if command == "progress" else {}
+        try:
+            reply = await self.request(
+                self._subject + command, json.dumps(body).encode(), _ANSWER_S
+            )
+        except (nats_errors.Error, OSError):
+            return False
+        if "error" in json.loads(reply.data):
+            return False
+        if self._undelivered.get(command) is report:
+            del self._undelivered[command]
+        return True
+
+    async def _process_err(self, err_msg: str) -> None:
+        # nats-py would close for good. But a credential that is refused now may yet be renewed, and
+        # one that was revoked belongs to an agent that is being ended.
+        if "authoriz" in err_msg.lower() or "authentication" in err_msg.lower():
+            await self._process_op_err(nats_errors.AuthorizationError())
+        else:
+            await super()._process_err(err_msg)
+
+
+async def connect(*, timeout_s: float | None = None, **options: Any) -> Connection:
+    """It waits out an outage, for ever or for `timeout_s`. `options` are those of nats-py."""
+    if missing := [name for name in _VARIABLES if not os.environ.get(name)]:
+        raise CotalError(
+            Code.INVALID_INPUT,
+            f"this process is no agent: {missing[0]} is not set",
+            "start it with `cotal spawn`, or from a fleet file",
+        )
+    space, name, uid, inbox, url, creds = (os.environ[name] for name in _VARIABLES)
+    try:
+        Creds.parse(Path(creds).read_text())  # nats-py loops for ever on a damaged file.
+    except (OSError, ValueError) as error:
+        why = error.strerror if isinstance(error, OSError) else error
+        remedy = f"run `cotal restart {name}`"
+        raise CotalError(Code.BAD_CREDENTIAL, f"cannot use {creds}: {why}", remedy) from None
+    connection, last_error = Connection(space, name, uid), "no answer"
+
+    async def note(error: Exception) -> None:
+        nonlocal last_error
+        if not isinstance(error, nats_errors.Error | OSError):
+            _log.error("a callback failed", exc_info=error)
+        elif "permissions" in str(error) or isinstance(error, nats_errors.SlowConsumerError):
+            _log.warning("%s", error)  # It shows nowhere else.
+        last_error = str(error)
+
+    defaults: dict[str, Any] = {
+        "name": name,
+        "user_credentials": creds,  # A path, so that each reconnection reads the renewed file.
+        "inbox_prefix": inbox,
+        "max_reconnect_attempts": -1,
+        "reconnect_time_wait": 0.25,
+        "ping_interval": 10,
+        "error_cb": note,
+    }
+    try:
+        async with asyncio.timeout(timeout_s):
+            await connection.connect(url.split(","), **defaults | options)
+    except (nats_errors.Error, OSError):
+        with contextlib.suppress(nats_errors.Error, OSError):
+            await connection.close()
+        what = f"cannot connect to {url}: {last_error}"
+        raise CotalError(Code.UNREACHABLE, what, "run `cotal status --components`") from None
+    return connection

@@ -1,0 +1,100 @@
+"""A terminal's recent output, from which the manager renders its screen.
+
+Rendering is too slow for the keeper, and the manager may die. So the manager hands back a keyframe
+now and then: bytes that draw the screen as it stood at some offset. That and the output since are
+the screen. If the output outruns the keyframes, its middle is skipped, never the agent held up.
+"""
+
+import base64
+import re
+from collections import deque
+from itertools import pairwise
+
+from cotal_keeper.protocol import Frame
+
+KEYFRAME_EVERY_BYTES = 64 * 1024
+MAX_BYTES = 512 * 1024
+
+_KEPT_BYTES = 64 * 1024
+"""Even behind a keyframe, for viewers that lag a little."""
+_HEAD_BYTES = 32 * 1024
+_MAX_RESIZES = 64
+_MAX_MODES = 64
+_MODE = re.compile(rb"\x1b\[\?([0-9;]{1,40})([hl])")
+
+Size = tuple[int, int]
+
+
+class Tape:
+    def __init__(self, size: Size) -> None:
+        self._data = bytearray()
+        self._start = 0
+        self._sizes = deque([(0, size)], _MAX_RESIZES)
+        """Each with the offset from which it holds."""
+        self._keyframe, self._keyframe_size = b"", size
+        self.keyframe_at = 0
+        self._head = b""
+        """Of what was skipped after the keyframe. A program draws its frame first."""
+        self._modes: dict[bytes, bytes] = {}
+        """As what was skipped has left them."""
+        self._skipped_bytes = 0
+
+    @property
+    def end(self) -> int:
+        return self._start + len(self._data)
+
+    @property
+    def size(self) -> Size:
+        return self._sizes[-1][1]
+
+    def write(self, data: bytes) -> None:
+        self._data += data
+        if len(self._data) > MAX_BYTES:
+            self._drop_before(self.end - _KEPT_BYTES)
+
+    def resize(self, size: Size) -> None:
+        self._sizes.append((self.end, size))
+
+    def keep(self, keyframe: bytes, size: Size, offset: int) -> None:
+        if self.keyframe_at < offset <= self.end:
+            self._keyframe, self._keyframe_size, self.keyframe_at = keyframe, size, offset
+            self._head = b""
+            if offset >= self._start:
+                self._modes.clear()
+                self._drop_before(min(offset, self.end - _KEPT_BYTES))
+
+    def read(self, since: int | None) -> Frame:
+        """Pieces from `since`. If that is no longer here, from `offset` and after a `prelude`."""
+        frame: Frame = {"skipped_bytes": self._skipped_bytes, "keyframe_at": self.keyframe_at}
+        if since is None or not self._start <= since <= self.end:
+            since = max(self._start, self.keyframe_at)
+            modes = b"".join(b"\x1b[?" + mode + state for mode, state in self._modes.items())
+            # CAN ends a sequence that the head breaks off in.
+            prelude = self._keyframe + self._head + b"\x18" + modes
+            frame["prelude"] = _piece(prelude, self._keyframe_size)
+        earlier = sum(offset < since for offset, _ in self._sizes)
+        sizes = list(self._sizes)[max(0, earlier - 1) :]
+        bounds = [since, *(offset for offset, _ in sizes[1:]), self.end]
+        pieces = [
+            _piece(self._data[first - self._start : last - self._start], size)
+            for (first, last), (_, size) in zip(pairwise(bounds), sizes, strict=True)
+            if first < last or last == self.end
+        ]
+        return frame | {"offset": since, "pieces": pieces}
+
+    def _drop_before(self, offset: int) -> None:
+        count = max(0, offset - self._start)
+        if skipped := bytes(self._data[max(0, self.keyframe_at - self._start) : count]):
+            self._skipped_bytes += len(skipped)
+            if self.keyframe_at >= self._start:
+                self._head = skipped[:_HEAD_BYTES]
+            for mode, state in _MODE.findall(skipped):
+                self._modes.pop(mode, None)
+                self._modes[mode] = state
+            self._modes = dict(list(self._modes.items())[-_MAX_MODES:])
+        del self._data[:count]
+        self._start += count
+
+
+def _piece(data: bytes | bytearray, size: Size) -> Frame:
+    return {"base64": base64.b64encode(data).decode(), "size": size}

@@ -1,0 +1,68 @@
+"""What process trees use, and the ceilings on their memory."""
+
+import os
+import time
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+
+from cotal_keeper import procfs
+from cotal_keeper.loop import Loop
+
+_PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
+_TICKS_PER_S = os.sysconf("SC_CLK_TCK")
+_EVERY_S = 1.0
+_REST_PER_LOOK = 20
+
+
+@dataclass
+class Tree:
+    cpu_s: float = 0
+    """With that of the children that its processes have reaped."""
+    resident: dict[int, int] = field(default_factory=dict)
+    """Bytes, by pid. A shared page counts in full for each."""
+
+    def memory_bytes(self) -> int:
+        """With each shared page divided among its users. The kernel walks every page for this."""
+        shares = ((procfs.proportional_bytes(pid), most) for pid, most in self.resident.items())
+        return sum(most if share is None else share for share, most in shares)
+
+
+def measure(marks: Collection[int]) -> dict[int, Tree]:
+    trees: dict[int, Tree] = {}
+    for pid, mark in procfs.marks().items():
+        if mark is not None and mark in marks and (stat := procfs.stat_of(pid)):
+            tree = trees.setdefault(mark, Tree())
+            tree.cpu_s += sum(map(int, stat[11:15])) / _TICKS_PER_S
+            tree.resident[pid] = int(stat[21]) * _PAGE_BYTES
+    return trees
+
+
+class Ceilings:
+    """One scan serves every seat that has a ceiling, and none is made while none has."""
+
+    def __init__(self, loop: Loop) -> None:
+        self._loop = loop
+        self._limits: dict[int, tuple[int, Callable[[int], None]]] = {}
+        self._looking = False
+
+    def impose(self, mark: int, limit_bytes: int, on_exceeded: Callable[[int], None]) -> None:
+        self._limits[mark] = (limit_bytes, on_exceeded)
+        self._look_after(_EVERY_S)
+
+    def lift(self, mark: int) -> None:
+        self._limits.pop(mark, None)
+
+    def _look_after(self, delay_s: float) -> None:
+        if self._limits and not self._looking:
+            self._looking = True
+            self._loop.after(delay_s, self._look)
+
+    def _look(self) -> None:
+        self._looking, began = False, time.monotonic()
+        try:
+            for mark, tree in measure(self._limits).items():
+                limit, on_exceeded = self._limits[mark]
+                if sum(tree.resident.values()) > limit and (used := tree.memory_bytes()) > limit:
+                    on_exceeded(used)
+        finally:
+            self._look_after(max(_EVERY_S, (time.monotonic() - began) * _REST_PER_LOOK))

@@ -1,0 +1,104 @@
+"""Connectors: how to start and resume each coding agent, and which variables it needs.
+
+The built-in ones follow each tool's documentation. A home's connectors.toml adds and replaces some.
+"""
+
+import os
+import shutil
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+
+from pydantic import TypeAdapter, ValidationError
+
+from cotal.errors import Code, CotalError
+from cotal.models.base import Alias, problems
+from cotal.models.launch import Recipe
+from cotal.models.status import Connector
+from cotal.text import read_text
+
+MAX_FILE_BYTES = 64 * 1024
+
+_NETWORK = "HTTP_PROXY HTTPS_PROXY NO_PROXY http_proxy https_proxy no_proxy"
+_NODE = "NODE_EXTRA_CA_CERTS"
+
+
+def _recipe(program: str, start: str, resume: str, *variables: str) -> Recipe:
+    return Recipe(
+        command=[program],
+        start=start.split(),
+        resume=resume.split(),
+        pass_env=" ".join([*variables, _NETWORK]).split(),
+    )
+
+
+def built_in() -> dict[str, Recipe]:
+    named, by_name = "--session-id {session}", "--resume {session}"
+    return {
+        "claude": _recipe(
+            "claude", named, by_name, _NODE,
+            "ANTHROPIC_API_KEY ANTHROPIC_AUTH_TOKEN ANTHROPIC_BASE_URL ANTHROPIC_MODEL",
+            "CLAUDE_CODE_OAUTH_TOKEN CLAUDE_CONFIG_DIR",
+        ),
+        "codex": _recipe(
+            "codex", "", "resume --last",
+            "CODEX_HOME CODEX_SQLITE_HOME CODEX_ACCESS_TOKEN CODEX_API_KEY OPENAI_API_KEY",
+        ),
+        "gemini": _recipe(
+            "gemini", named, by_name, _NODE,
+            "GEMINI_API_KEY GEMINI_CLI_HOME GOOGLE_API_KEY GOOGLE_APPLICATION_CREDENTIALS",
+            "GOOGLE_CLOUD_PROJECT GOOGLE_CLOUD_LOCATION GOOGLE_GENAI_USE_VERTEXAI",
+        ),
+        "opencode": _recipe(
+            "opencode", "", "--continue", _NODE,
+            "OPENCODE_CONFIG OPENCODE_CONFIG_DIR OPENCODE_CONFIG_CONTENT",
+            "ANTHROPIC_API_KEY OPENAI_API_KEY",
+        ),
+    }  # fmt: skip
+
+
+def load(path: Path) -> dict[str, Recipe]:
+    if not os.path.lexists(path):
+        return built_in()
+    try:
+        stored = tomllib.loads(read_text(path, MAX_FILE_BYTES))
+        return built_in() | TypeAdapter(dict[Alias, Recipe]).validate_python(stored)
+    except CotalError as error:
+        why = error.message
+    except ValidationError as error:
+        why = f"{path}: {problems(error)}"
+    except RecursionError:
+        why = f"{path} is nested too deeply"
+    except ValueError as error:
+        why = f"{path} is not TOML: {error}"
+    raise CotalError(Code.CANNOT_START, why, "correct that and try again")
+
+
+def find(path: Path, name: str) -> Recipe:
+    recipes = load(path)
+    if name not in recipes:
+        raise CotalError(
+            Code.CANNOT_START,
+            f"there is no connector {name}; this host has {', '.join(sorted(recipes))}",
+            f"define it in {path}",
+        )
+    return recipes[name]
+
+
+def survey(path: Path, environment: Mapping[str, str]) -> list[Connector]:
+    try:
+        recipes = load(path)
+    except CotalError as error:
+        return [_unavailable(name, error.message) for name in built_in()]
+    found = []
+    for name, recipe in sorted(recipes.items()):
+        program = recipe.command[0]
+        if binary := shutil.which(program, path=environment.get("PATH")):
+            found.append(Connector(agent=name, state="available", binaries={program: binary}))
+        else:
+            found.append(_unavailable(name, f"{program} is not on the manager's PATH"))
+    return found
+
+
+def _unavailable(name: str, reason: str) -> Connector:
+    return Connector(agent=name, state="unavailable", binaries={}, reason=reason)

@@ -1,0 +1,111 @@
+"""The keeper's operations on a process's terminal and input. See `cotal_keeper.tape`."""
+
+import base64
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from cotal_keeper.protocol import Frame
+from cotal_keeper.tape import MAX_BYTES
+from cotal_manager.seats.link import KeeperLink
+
+Size = tuple[int, int]
+"""Rows and columns."""
+
+
+class Piece(NamedTuple):
+    data: bytes
+    size: Size
+
+
+class Position(NamedTuple):
+    process: str
+    offset: int
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    start: Position
+    pieces: list[Piece]
+    """Never empty. The last has the terminal's present size."""
+    prelude: Piece | None
+    """If the reader's position is gone: what brings a new terminal to `start`."""
+    keyframe_at: int
+    skipped_bytes: int
+    patterns: Mapping[str, list[str]]
+
+    @property
+    def end(self) -> int:
+        return self.start.offset + sum(len(piece.data) for piece in self.pieces)
+
+
+class Delivered(NamedTuple):
+    process: str
+    written: int
+    problem: str | None
+
+
+class Tapes:
+    def __init__(self, keeper: KeeperLink) -> None:
+        self._keeper = keeper
+
+    async def read(self, alias: str, since: Position | None, *, renders: bool = False) -> Excerpt:
+        return await self._read(alias, since, 0, renders=renders)
+
+    async def await_news(
+        self, alias: str, seen: Excerpt, since: Position, wait_s: float
+    ) -> Excerpt:
+        held = {"seen": seen.end, "size": seen.pieces[-1].size, "wait_s": wait_s}
+        return await self._read(alias, since, wait_s, **held)
+
+    async def rendered(
+        self,
+        alias: str,
+        at: Position,
+        matches: Mapping[str, str],
+        answers: list[tuple[int, str]],
+        keyframe: tuple[bytes, Size] | None,
+    ) -> None:
+        fields: Frame = {"matches": matches, "answers": answers, **at._asdict()}
+        if keyframe is not None and len(keyframe[0]) <= MAX_BYTES:
+            fields |= {"keyframe": base64.b64encode(keyframe[0]).decode(), "size": keyframe[1]}
+        await self._ask("rendered", 0, alias, **fields)
+
+    async def resize(self, alias: str, size: Size) -> None:
+        await self._ask("resize", 0, alias, size=size)
+
+    async def type(
+        self,
+        alias: str,
+        input_id: str,
+        process: str | None,
+        data: bytes,
+        enter: bool,
+        wait_s: float,
+    ) -> Delivered:
+        keys = {"base64": base64.b64encode(data).decode(), "enter": enter, "wait_s": wait_s}
+        result = await self._ask("input", wait_s, alias, input_id=input_id, process=process, **keys)
+        return Delivered(result["process"], result["written"], result["problem"])
+
+    async def _read(
+        self, alias: str, since: Position | None, takes_s: float, **fields: object
+    ) -> Excerpt:
+        if since is not None:
+            fields |= {"process": since.process, "since": since.offset}
+        result = await self._ask("tape", takes_s, alias, **fields)
+        return Excerpt(
+            Position(result["process"], result["offset"]),
+            [_piece(piece) for piece in result["pieces"]],
+            _piece(result["prelude"]) if "prelude" in result else None,
+            result["keyframe_at"],
+            result["skipped_bytes"],
+            result["patterns"] or {},
+        )
+
+    async def _ask(self, op: str, takes_s: float, alias: str, /, **fields: object) -> Frame:
+        return await self._keeper.ask(op, takes_s, "terminals", alias=alias, **fields)
+
+
+def _piece(frame: Frame) -> Piece:
+    rows, columns = frame["size"]
+    return Piece(base64.b64decode(frame["base64"]), (rows, columns))

@@ -1,0 +1,1 @@
+"""Agents' screens: rendered from the keeper's tapes, and passed on to viewers."""

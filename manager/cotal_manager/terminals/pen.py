@@ -1,0 +1,49 @@
+"""A cell's look, held as the SGR parameters that give it, so that a redraw changes no colour."""
+
+from functools import lru_cache
+
+PLAIN = ""
+
+_SLOTS = (
+    {1: "bold", 2: "dim", 3: "italic", 4: "underline", 5: "blink", 7: "reverse", 8: "hidden"}
+    | {9: "struck", 21: "underline", 53: "overline", 58: "line colour"}
+    | dict.fromkeys([*range(30, 39), *range(90, 98)], "foreground")
+    | dict.fromkeys([*range(40, 49), *range(100, 108)], "background")
+)
+_UNDOES = {22: (1, 2), 23: (3,), 24: (4,), 25: (5,), 27: (7,), 28: (8,), 29: (9,), 55: (53,)} | {
+    39: (38,),
+    49: (48,),
+    59: (58,),
+}
+_COLOUR_FIELDS = {"5": 2, "2": 4}
+
+
+@lru_cache(maxsize=4096)
+def restyle(pen: str, parameters: str) -> str:
+    return ";".join(code for _, code in sorted(_parse(f"{pen};{parameters}").items()))
+
+
+@lru_cache(maxsize=4096)
+def background_of(pen: str) -> str:
+    """What an erased cell keeps."""
+    return _parse(pen).get("background", PLAIN)
+
+
+def _parse(parameters: str) -> dict[str, str]:
+    slots: dict[str, str] = {}
+    fields = parameters.split(";")[::-1]
+    while fields:
+        code = fields.pop()
+        number = 24 if code == "4:0" else int(code.partition(":")[0] or 0)
+        if code in ("38", "48", "58"):
+            count = _COLOUR_FIELDS.get(fields[-1], 0) if fields else 0
+            if not 0 < count <= len(fields):
+                break
+            code = ";".join([code, *(fields.pop() for _ in range(count))])
+        if number == 0:
+            slots.clear()
+        elif number in _SLOTS:
+            slots[_SLOTS[number]] = code
+        for undone in _UNDOES.get(number, ()):
+            slots.pop(_SLOTS[undone], None)
+    return slots

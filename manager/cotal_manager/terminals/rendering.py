@@ -1,0 +1,69 @@
+"""One process's screen, kept in step with its tape."""
+
+import time
+from collections.abc import Mapping
+
+from anyio.lowlevel import checkpoint
+
+from cotal_keeper.pattern import Pattern
+from cotal_manager.seats.tapes import Excerpt, Piece, Position, Size
+from cotal_manager.terminals import escapes, painter
+from cotal_manager.terminals.emulator import Emulator
+
+_SLICE_S = 0.002
+_MAX_ANSWERS = 64
+_DETAIL_CHARACTERS = 120
+
+
+class Rendering:
+    def __init__(self, process: str, size: Size, patterns: Mapping[str, list[str]]) -> None:
+        self.emulator = Emulator(*size)
+        self.position = Position(process, 0)
+        self.skipped_bytes = 0
+        self.reported: dict[str, str] | None = None
+        """The matches that the keeper has."""
+        self._patterns = {kind: [*map(Pattern, texts)] for kind, texts in patterns.items()}
+
+    @property
+    def size(self) -> Size:
+        return self.emulator.grid.lines, self.emulator.grid.columns
+
+    async def play(self, excerpt: Excerpt) -> list[tuple[int, str]]:
+        """The answers to its questions, each with the offset at which the question ends."""
+        if excerpt.prelude is not None:
+            self.emulator = Emulator(*excerpt.prelude.size)
+            await self._play(excerpt.prelude, 0)
+        offset, rest, answers = excerpt.start.offset, b"", []
+        for data, size in excerpt.pieces:
+            whole = escapes.finished(rest := rest + data)
+            answers += await self._play(Piece(whole, size), offset)
+            offset, rest = offset + len(whole), rest[len(whole) :]
+        self.position = Position(excerpt.start.process, offset)
+        self.skipped_bytes = excerpt.skipped_bytes
+        return answers[-_MAX_ANSWERS:]
+
+    async def _play(self, piece: Piece, offset: int) -> list[tuple[int, str]]:
+        self.emulator.grid.resize(*piece.size)
+        answers, yield_at = [], time.monotonic() + _SLICE_S
+        for token in escapes.tokens(piece.data):
+            offset += escapes.length_of(token)
+            if (answer := self.emulator.obey(token)) is not None:
+                answers.append((offset, answer))
+            if time.monotonic() > yield_at:
+                await checkpoint()
+                yield_at = time.monotonic() + _SLICE_S
+        return answers
+
+    def matches(self) -> dict[str, str]:
+        """For each condition that the screen shows, the line where it does."""
+        if not self._patterns:
+            return {}
+        text, found = "\n".join(painter.lines(self.emulator.grid)).rstrip("\n"), {}
+        # A prompt such as "> " ends in a blank, and lines have lost theirs.
+        texts = (text, text.replace("\n", " \n") + " ")
+        for kind, patterns in self._patterns.items():
+            hits = ((t, at) for p in patterns for t in texts if (at := p.find(t)) is not None)
+            if hit := next(hits, None):
+                line = hit[0].split("\n")[hit[0].count("\n", 0, hit[1])]
+                found[kind] = " ".join(line.split())[:_DETAIL_CHARACTERS]
+        return found
