@@ -11,6 +11,7 @@ from pathlib import Path
 
 from cotal import files
 from cotal.home import Home
+from cotal.notify import Notifier
 from cotal_keeper.keeper import Keeper
 
 
@@ -25,6 +26,7 @@ def main() -> None:
     home.keeper_halted.unlink(missing_ok=True)
     keeper = Keeper(home)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    Notifier().ready()
     keeper.loop.run()
     with contextlib.suppress(OSError):
         home.keeper_halted.touch()

@@ -33,11 +33,14 @@ class Hello:
         return cls(result["pid"], [Seat.parse(seat) for seat in result["seats"]], result["damaged"])
 
 
+def command(home: Home) -> list[str]:
+    # In UTF-8 mode, an agent gets the bytes of its spec whatever the manager's locale is.
+    return [sys.executable, "-P", "-X", "utf8", "-m", "cotal_keeper", str(home.root)]
+
+
 def start(home: Home) -> subprocess.Popen[bytes]:
     """Harmless if one runs already: the second finds the lock taken, and exits."""
-    # In UTF-8 mode, an agent gets the bytes of its spec whatever the manager's locale is.
-    argv = [sys.executable, "-P", "-X", "utf8", "-m", "cotal_keeper", str(home.root)]
-    return start_detached(argv, home.root, home.own_log("keeper"))
+    return start_detached(command(home), home.root, home.own_log("keeper"))
 
 
 def may_have_left_strays(home: Home) -> bool:

@@ -1,5 +1,6 @@
 """Taking a home: its lock, its identity and a new epoch."""
 
+import contextlib
 import hashlib
 import json
 import os
@@ -7,15 +8,18 @@ import secrets
 import socket
 import stat
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import get_args
 
 from cotal import files
 from cotal.errors import Code, CotalError
-from cotal.home import Home, Identity, damaged
+from cotal.home import Component, Home, Identity, damaged
 
 _DYING_S = 1.0
 """A process that was just killed holds its lock until the kernel has torn it down."""
+_SET_UP_S = 30.0
 
 
 @dataclass(frozen=True)
@@ -26,12 +30,12 @@ class Claim:
     """No credential from an earlier epoch outlives this, whatever lifetime it was given."""
 
 
-def await_vacancy(home: Home) -> None:
-    """Changes nothing. Raises if a manager runs on this home."""
+def await_vacancy(home: Home, component: Component = "manager") -> None:
+    """Changes nothing. Raises if one runs on this home."""
     deadline = time.monotonic() + _DYING_S
-    while files.lock_holder(home.lock("manager")) is not None:
+    while files.lock_holder(home.lock(component)) is not None:
         if time.monotonic() > deadline:
-            raise _already_running(home)
+            raise _already_running(home, component)
         time.sleep(0.005)
 
 
@@ -46,30 +50,70 @@ def machine_name() -> str:
 
 def claim(home: Home, port: int | None, credential_ttl_s: float) -> Claim:
     """The lock is held until this process ends."""
-    _make_private(home)
-    if files.try_lock(home.lock("manager")) is None:
-        raise _already_running(home)
+    make_private(home)
+    with setting_up(home):
+        hold(home, "manager")
+        identity = settle(home, "manager", port)
+    return _next_epoch(home, identity, credential_ttl_s)
+
+
+def hold(home: Home, component: Component) -> int:
+    lock = files.try_lock(home.lock(component))
+    if lock is None:
+        raise _already_running(home, component)
+    return lock
+
+
+@contextlib.contextmanager
+def setting_up(home: Home) -> Iterator[None]:
+    """Broker, keeper and manager may start at once. One at a time writes what they share."""
+    path, deadline = home.run / "setup.lock", time.monotonic() + _SET_UP_S
+    while (lock := files.try_lock(path)) is None:
+        if time.monotonic() > deadline:
+            raise CotalError(
+                Code.FAILED,
+                f"another process (pid {files.lock_holder(path)}) is stuck setting up {home.root}",
+                "end it, and try again",
+            )
+        time.sleep(0.005)
+    try:
+        yield
+    finally:
+        os.close(lock)
+
+
+def settle(home: Home, component: Component, port: int | None) -> Identity:
+    """The home's identity, written if it is new or has changed. Only while `setting_up`."""
     # Not `identity()`: through a second mount, its probe would release the lock just taken.
     stored = home.stored_identity()
+    if stored is not None and port not in (None, stored.port):
+        others = (other for other in get_args(Component) if other != component)
+        if any(files.lock_holder(home.lock(other)) is not None for other in others):
+            raise CotalError(
+                Code.CONFLICT,
+                f"this home's agents have been given port {stored.port}, not {port}",
+                "run `cotal down --with-agents` first; they come back with the new address",
+            )
     identity = stored or Identity(secrets.token_hex(8), "default", socket.gethostname(), 0, "")
     identity = replace(identity, port=port or identity.port or _free_port(), root=str(home.root))
     if identity != stored:
         files.replace(home.identity_file, identity.encode(), durable=True)
-    return _next_epoch(home, identity, credential_ttl_s)
+    return identity
 
 
-def _already_running(home: Home) -> CotalError:
+def _already_running(home: Home, component: Component) -> CotalError:
+    down = "cotal down --with-agents" if component == "keeper" else "cotal down"
     identity = home.identity()
     instance = f", instance {identity.instance}" if identity else ""
     return CotalError(
         Code.ALREADY_RUNNING,
-        f"a manager (pid {files.lock_holder(home.lock('manager'))}{instance}) "
+        f"a {component} (pid {files.lock_holder(home.lock(component))}{instance}) "
         f"already runs on {home.root}",
-        "stop it with `cotal down`, or use another home",
+        f"stop it with `{down}`, or use another home",
     )
 
 
-def _make_private(home: Home) -> None:
+def make_private(home: Home) -> None:
     home.root.mkdir(mode=0o700, parents=True, exist_ok=True)
     present = home.root.stat()
     if present.st_uid != os.geteuid() or present.st_mode & stat.S_ISVTX:

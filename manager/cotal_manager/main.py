@@ -6,6 +6,7 @@ import json
 import os
 import resource
 import sys
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,14 +14,22 @@ import anyio
 import typer
 
 from cotal import entry, files
-from cotal.errors import Code, CotalError
-from cotal.home import Home
+from cotal.errors import CotalError
+from cotal.home import Home, Identity
 from cotal.text import format_duration
+from cotal_keeper import client as keeper
 from cotal_keeper.procfs import RLIMIT_LOCKS
 from cotal_manager import claim, log, settings
 from cotal_manager.daemon import Daemon
 from cotal_manager.service import monitoring
 from cotal_manager.trust import broker
+from cotal_manager.trust.keys import Keyring
+
+_HomeOption = Annotated[
+    str | None,
+    typer.Option(metavar="DIR", help="[default: $COTAL_HOME, or $XDG_STATE_HOME/cotal]"),
+]
+_JsonOption = Annotated[bool, typer.Option("--json", help="Print an error as JSON.")]
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 
@@ -31,10 +40,7 @@ def _root() -> None:
 
 
 def run(
-    home: Annotated[
-        str | None,
-        typer.Option(metavar="DIR", help="[default: $COTAL_HOME, or $XDG_STATE_HOME/cotal]"),
-    ] = None,
+    home: _HomeOption = None,
     as_json: Annotated[
         bool, typer.Option("--json", help="Print the pid as JSON once it serves, or the error.")
     ] = False,
@@ -46,12 +52,13 @@ def run(
     Each setting can also come from COTAL_<NAME> or from the home's manager.toml.
     """
     place = Home.locate(home)
-    chosen = settings.load(place, {name: v for name, v in flags.items() if v is not None})
+    chosen = _settings(place, flags)
     # Every check that can refuse comes before the first change to the home.
     identity = place.identity()
-    program = broker.find_server(chosen.nats_server)
+    program = broker.find_server(chosen.nats_server) if chosen.start_broker else ""
     claim.await_vacancy(place)
-    _check_broker_port(place, identity.port if identity else None, chosen.broker_port)
+    if chosen.start_broker:
+        _check_broker_port(place, identity, chosen.broker_port)
     http = (
         monitoring.listen(chosen.metrics_host, chosen.metrics_port) if chosen.metrics_port else None
     )
@@ -74,16 +81,50 @@ def run(
         raise
 
 
-def _check_broker_port(home: Home, remembered: int | None, wanted: int | None) -> None:
-    broker_runs = files.lock_holder(home.lock("broker")) is not None
+def run_broker(home: _HomeOption = None, as_json: _JsonOption = False, **flags: str | None) -> None:
+    """Become this home's nats-server, for a manager whose start_broker is off."""
+    place = Home.locate(home)
+    chosen = _settings(place, flags)
+    stored = place.identity()
+    program = broker.find_server(chosen.nats_server)
+    claim.await_vacancy(place, "broker")
+    _check_broker_port(place, stored, chosen.broker_port)
+    claim.make_private(place)
+    with claim.setting_up(place):
+        lock = claim.hold(place, "broker")
+        identity = claim.settle(place, "broker", chosen.broker_port)
+    _leave_agents_tree(place)
+    broker.LocalBroker(place, identity, Keyring.open(place), program).become(lock)
+
+
+def run_keeper(home: _HomeOption = None, as_json: _JsonOption = False) -> None:
+    """Become this home's keeper, for a manager whose start_keeper is off.
+
+    SIGTERM ends every agent, each with its grace, and then the keeper.
+    """
+    place = Home.locate(home)
+    stored = place.identity()
+    claim.await_vacancy(place, "keeper")
+    claim.make_private(place)
+    # A running keeper pins the port, so a new one is recorded first. It never picks one itself.
+    # Bad settings are for the other two to report: agents need a keeper regardless.
+    with contextlib.suppress(CotalError), claim.setting_up(place):
+        if stored is not None and (port := _settings(place, {}).broker_port):
+            claim.settle(place, "keeper", port)
+    _leave_agents_tree(place)
+    os.execv(sys.executable, keeper.command(place))
+
+
+def _settings(home: Home, flags: dict[str, str | None]) -> settings.Settings:
+    return settings.load(home, {name: v for name, v in flags.items() if v is not None})
+
+
+def _check_broker_port(home: Home, identity: Identity | None, wanted: int | None) -> None:
+    remembered = identity.port if identity else None
     keeper_runs = files.lock_holder(home.lock("keeper")) is not None
-    if wanted not in (None, remembered) and (broker_runs or keeper_runs):
-        raise CotalError(
-            Code.CONFLICT,
-            f"this home's agents have been given port {remembered}, not {wanted}",
-            "run `cotal down --with-agents` first; they come back with the new address",
-        )
-    if not broker_runs and (port := wanted or remembered):
+    if remembered and wanted not in (None, remembered) and keeper_runs:
+        return  # `claim.settle` refuses the change, whether or not that port is free.
+    if (port := wanted or remembered) and files.lock_holder(home.lock("broker")) is None:
         broker.check_port(port)
 
 
@@ -116,10 +157,14 @@ def _flag(name: str) -> inspect.Parameter:
     )
 
 
+def _with_flags(command: Callable[..., None], names: Iterable[str]) -> Callable[..., None]:
+    own = list(inspect.signature(command).parameters.values())[:-1]
+    return entry.with_parameters(command, [*own, *map(_flag, names)])
+
+
 def main() -> None:
     # One flag for each setting, so that the two cannot drift apart.
-    own = list(inspect.signature(run).parameters.values())[:-1]
-    app.command("run")(
-        entry.with_parameters(run, [*own, *map(_flag, settings.Settings.model_fields)])
-    )
+    app.command("run")(_with_flags(run, settings.Settings.model_fields))
+    app.command("broker")(_with_flags(run_broker, ("broker_port", "nats_server")))
+    app.command("keeper")(run_keeper)
     entry.run(app, "manager")

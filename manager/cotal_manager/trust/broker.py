@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from typing import NoReturn
 
 import anyio
 
@@ -25,7 +26,7 @@ _RESTART_PAUSE_S = 1.0
 
 # Paths are relative to the broker's folder, so that the home's path never needs quoting.
 _CONFIGURATION = """\
-# Written by the manager each time that it starts the broker.
+# Written each time that the broker is started.
 server_name: "{name}"
 listen: "127.0.0.1:{port}"
 max_payload: 8MB
@@ -98,6 +99,20 @@ class LocalBroker:
             argv = [*locked, str(self._home.lock("broker")), self._program, "-c", "nats.conf"]
             self.child = start_detached(argv, self._home.broker, self._home.own_log("broker"))
             log.info("started the broker", pid=self.child.pid, port=self._port)
+
+    def become(self, lock: int) -> NoReturn:
+        """Replace this process, which holds the broker's `lock`, with the server."""
+        self._configure()
+        os.set_inheritable(lock, True)
+        os.chdir(self._home.broker)
+        try:
+            os.execv(self._program, [self._program, "-c", "nats.conf"])
+        except OSError as error:
+            raise CotalError(
+                Code.FAILED,
+                f"cannot run {self._program}: {error.strerror}",
+                "set COTAL_NATS_SERVER to nats-server 2.9.10 or later",
+            ) from None
 
     async def flush(self) -> None:
         """Put what the server has acknowledged on the disk. Left alone, it waits two minutes."""

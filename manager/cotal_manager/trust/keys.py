@@ -14,6 +14,7 @@ from nacl.signing import SigningKey
 from cotal import files
 from cotal.errors import Code, CotalError
 from cotal.home import Home, damaged
+from cotal_manager.claim import setting_up
 
 _SEED = 18
 _JWT_HEADER = b'{"typ":"JWT","alg":"ed25519-nkey"}'
@@ -74,6 +75,11 @@ class Keyring:
 
     @classmethod
     def open(cls, home: Home) -> Self:
+        with setting_up(home):
+            return cls._read_or_create(home)
+
+    @classmethod
+    def _read_or_create(cls, home: Home) -> Self:
         try:
             seeds = json.loads(home.seeds_file.read_bytes())
             return cls(**{name: Key.from_seed(seed) for name, seed in seeds.items()})
