@@ -23,7 +23,7 @@ from cotal.models.fleet import ApplyInput
 from cotal.models.messages import Empty
 from cotal.models.status import Status
 from cotal.text import printable
-from cotal_cli import fleet, local
+from cotal_cli import fleet, local, units
 from cotal_cli.invocation import Invocation, warn
 from cotal_keeper import client as keeper
 from cotal_keeper import libc
@@ -43,7 +43,8 @@ async def up(
 ) -> None:
     """Start the manager, detached, and wait until it serves. Safe to repeat.
 
-    It takes the options of `manager run`, and logs to manager.log in the home.
+    It takes the options of `manager run`, and logs to manager.log in the home. On a home that
+    has systemd units it starts nothing, and only waits.
     """
     if prune and file is None:
         raise CotalError(Code.INVALID_INPUT, "--prune needs a file", "give one with -f")
@@ -73,6 +74,9 @@ async def up(
 
 def _start_manager(cli: Invocation, deadline: float) -> bool:
     """False if another manager has the home."""
+    if installed := units.find(cli.home):
+        _check_started_by_systemd(cli, installed)
+        return False
     argv = [
         sys.executable,
         "-P",
@@ -105,6 +109,23 @@ def _start_manager(cli: Invocation, deadline: float) -> bool:
     if error["code"] == Code.ALREADY_RUNNING and _is_running(cli.home, "manager"):
         return False
     raise CotalError(error["code"], error["message"], error["remedy"])
+
+
+def _check_started_by_systemd(cli: Invocation, installed: units.Units) -> None:
+    """Whatever we started would be in the caller's session, and would lock the units out."""
+    if cli.passed_on:
+        raise CotalError(
+            Code.REFUSED,
+            f"{cli.home.root} has systemd units, so `cotal up` takes no settings",
+            f"put them in {cli.home.settings_file}, "
+            f"and run `{installed.systemctl('restart', 'manager')}`",
+        )
+    if not _is_running(cli.home, "manager"):
+        raise CotalError(
+            Code.REFUSED,
+            f"{cli.home.root} has systemd units in {installed.folder}, and its manager is down",
+            f"run `{installed.systemctl('start', *installed.components())}`",
+        )
 
 
 async def _status_if_serving(cli: Invocation, deadline: float) -> Status | None:
@@ -146,6 +167,7 @@ async def down(
     order: list[Component] = (
         ["manager", "keeper", "broker"] if with_agents else ["manager", "broker"]
     )
+    _leave_to_systemd(home, order)
     stopped = []
     for component in order:
         if component == "keeper":
@@ -170,6 +192,19 @@ async def down(
     did = f"stopped: {', '.join(stopped)}" if stopped else f"nothing to stop in {home.root}"
     cli.show(document, lambda: print(printable(did), rest, sep="\n"))
     return ExitCode.PARTIAL if seats is None else ExitCode.DONE
+
+
+def _leave_to_systemd(home: Home, order: list[Component]) -> None:
+    """It would start them again. What was started by hand is still ours to stop."""
+    installed = units.find(home)
+    if installed is None:
+        return
+    if theirs := [component for component in order if installed.runs(home, component)]:
+        raise CotalError(
+            Code.REFUSED,
+            f"systemd runs {home.root}, and would start it again",
+            f"run `{installed.systemctl('stop', *theirs)}`",
+        )
 
 
 def _summon_keeper(home: Home, deadline: float) -> None:
