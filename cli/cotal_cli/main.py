@@ -6,7 +6,18 @@ import typer
 from typer._completion_classes import completion_init
 
 from cotal import entry
-from cotal_cli import agents, completion, contract, fleet, host, logs, spawn, status, terminal
+from cotal_cli import (
+    agents,
+    completion,
+    contract,
+    fleet,
+    host,
+    logs,
+    service,
+    spawn,
+    status,
+    terminal,
+)
 from cotal_cli.importers.command import import_
 from cotal_cli.invocation import register
 
@@ -66,6 +77,9 @@ def build() -> typer.Typer:
     manifests = typer.Typer(rich_markup_mode=None, help="The fleet file's format.")
     register(manifests, fleet.schema)
     app.add_typer(manifests, name="manifest")
+    services = typer.Typer(rich_markup_mode=None, help="Run this home under systemd.")
+    register(services, service.install)
+    app.add_typer(services, name="service")
     return app
 
 
