@@ -2,12 +2,12 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test simulate mutants soak lint format revision lock server
+.PHONY: demo test simulate mutants soak lint format revision lock server tools units
 
 demo: $(READY) server  ## A real fleet in a scratch home, crashed and recovered
 	@$(BIN)/python scripts/demo.py
 
-test: $(READY) server  ## Unit and smoke tests; pass pytest's own options in ARGS
+test: $(READY) server tools  ## Unit and smoke tests; pass pytest's own options in ARGS
 	$(BIN)/pytest -q -n 4 --dist worksteal $(ARGS)
 
 simulate: $(READY)  ## 10,000 seeds; ARGS='--replay SEED' shows one
@@ -33,11 +33,17 @@ format: $(READY)
 revision: $(READY)  ## Add a contract revision for the present models
 	$(BIN)/python -m cotal.revisions
 
+units: $(READY)  ## Rewrite deploy/systemd/ from the templates
+	$(BIN)/python scripts/units.py deploy/systemd
+
 lock:  ## Pin the newest versions that pyproject.toml allows
 	@PYTHON=$(PYTHON) scripts/setup lock
 
 server:
 	@scripts/setup server
+
+tools:
+	@scripts/setup tools
 
 $(READY): pyproject.toml requirements-dev.txt
 	@PYTHON=$(PYTHON) scripts/setup venv
