@@ -1,12 +1,13 @@
 """The user's own terminal in raw mode, and putting it back."""
 
-import asyncio
 import contextlib
 import os
 import select
 import termios
 import tty
 from collections.abc import Iterator
+
+import anyio
 
 from cotal.models.terminals import MAX_COLUMNS, MAX_ROWS, Size
 
@@ -20,39 +21,52 @@ _LAST_WRITE_S = 1.0
 
 
 def size() -> Size:
-    columns, rows = os.get_terminal_size(1)
+    try:
+        columns, rows = os.get_terminal_size(1)
+    except OSError:
+        columns = rows = 0  # It has hung up.
     return Size(
         rows=min(max(rows or 24, 2), MAX_ROWS), columns=min(max(columns or 80, 2), MAX_COLUMNS)
     )
 
 
 @contextlib.contextmanager
-def raw() -> Iterator[None]:
-    before = termios.tcgetattr(0)
+def raw() -> Iterator[bytearray]:
+    """What is put in the buffer is written last."""
+    before, farewell = termios.tcgetattr(0), bytearray(_NEUTRAL.encode())
     try:
         tty.setraw(0, termios.TCSANOW)
         # A terminal that takes nothing must not keep signals and the detach key from being heard.
         os.set_blocking(1, False)
-        yield
+        yield farewell
     finally:
         with contextlib.suppress(OSError):
-            if select.select([], [1], [], _LAST_WRITE_S)[1]:
-                os.write(1, _NEUTRAL.encode())
+            while farewell and select.select([], [1], [], _LAST_WRITE_S)[1]:
+                del farewell[: os.write(1, farewell)]
         with contextlib.suppress(OSError, termios.error):
             os.set_blocking(1, True)
-            termios.tcflush(0, termios.TCIFLUSH)
             termios.tcsetattr(0, termios.TCSANOW, before)
 
 
+async def read() -> bytes:
+    """Empty if the terminal has hung up."""
+    while True:
+        await anyio.wait_readable(0)
+        try:
+            return os.read(0, 65536)
+        except BlockingIOError:
+            pass
+        except OSError:
+            return b""
+
+
 async def write(data: bytes) -> None:
-    loop, rest = asyncio.get_running_loop(), memoryview(data)
+    rest = memoryview(data)
     while rest:
+        await anyio.wait_writable(1)
         try:
             rest = rest[os.write(1, rest) :]
         except BlockingIOError:
-            writable = asyncio.Event()
-            loop.add_writer(1, writable.set)
-            try:
-                await writable.wait()
-            finally:
-                loop.remove_writer(1)
+            pass
+        except OSError:
+            return  # It has hung up, which `read` reports.

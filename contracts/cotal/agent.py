@@ -13,8 +13,9 @@ import json
 import logging
 import os
 import time
+from collections.abc import Coroutine, Generator
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from nats import errors as nats_errors
 from nats.aio.client import Client as Nats
@@ -55,6 +56,9 @@ class Connection(Nats):
         """
         text = text[:MAX_PROGRESS_CHARACTERS].replace("\0", "").encode(errors="replace").decode()
         return await self._report("progress", text)
+
+    async def __aenter__(self) -> Self:
+        return self
 
     async def close(self) -> None:
         if self._repeating is not None:
@@ -101,8 +105,29 @@ class Connection(Nats):
             await super()._process_err(err_msg)
 
 
-async def connect(*, timeout_s: float | None = None, **options: Any) -> Connection:
+class Connecting:
+    """Await it, or use it in `async with`, which also closes the connection."""
+
+    def __init__(self, opening: Coroutine[Any, Any, Connection]) -> None:
+        self._opening = opening
+
+    def __await__(self) -> Generator[Any, None, Connection]:
+        return self._opening.__await__()
+
+    async def __aenter__(self) -> Connection:
+        self._connection = await self._opening
+        return self._connection
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._connection.close()
+
+
+def connect(*, timeout_s: float | None = None, **options: Any) -> Connecting:
     """It waits out an outage, for ever or for `timeout_s`. `options` are those of nats-py."""
+    return Connecting(_open(timeout_s, options))
+
+
+async def _open(timeout_s: float | None, options: dict[str, Any]) -> Connection:
     if missing := [name for name in _VARIABLES if not os.environ.get(name)]:
         raise CotalError(
             Code.INVALID_INPUT,

@@ -61,3 +61,10 @@ def test_grants_that_are_refused(refused, why):
     for subject in refused:
         with pytest.raises(ValueError, match=why):
             subjects.check_grant(subject)
+
+
+@pytest.mark.parametrize(
+    "typed", ["512M", "512m", "512 MB", "512MiB", "0.5G", " 524288k ", "536870912"]
+)
+def test_a_size_reads_as_people_type_it(typed):
+    assert format_size(parse_size(typed)) == "512MiB"

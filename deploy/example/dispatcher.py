@@ -3,12 +3,13 @@
 import asyncio
 import itertools
 
-import bus
 from nats.errors import Error
+
+import cotal
 
 
 async def main() -> None:
-    nats = await bus.connect()
+    nats = await cotal.agent.connect()
     for number in itertools.count(1):
         try:
             reply = await nats.request("jobs.square", str(number).encode(), timeout=2)

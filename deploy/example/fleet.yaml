@@ -1,4 +1,4 @@
-# A dispatcher and three workers that talk over NATS. `python` must have nats-py, as this project's does.
+# A dispatcher and three workers that talk over NATS. `python` must have this project installed.
 apiVersion: cotal/v1
 kind: Fleet
 name: example
@@ -12,7 +12,8 @@ agents:
     command: [python, worker.py]
     replicas: 3
     subscribe: [jobs.>]
-    ready: {log: waiting for jobs}
+    ready: {reported: true}
+    stalledAfter: 1m
     cleanup: test ! -e "$COTAL_NAME.locked" || { echo the workspace is locked; exit 1; }
 
   dispatcher:

@@ -1,18 +1,18 @@
 """Squares numbers. The queue group gives each job to one replica."""
 
 import asyncio
-import os
 
-import bus
+import cotal
 
 
 async def main() -> None:
-    nats = await bus.connect()
-    jobs = await nats.subscribe("jobs.square", queue="workers")
-    await nats.flush()
+    bus = await cotal.agent.connect()
+    jobs = await bus.subscribe("jobs.square", queue="workers")
+    await bus.ready()
     print("waiting for jobs")
     async for job in jobs.messages:
-        await job.respond(f"{int(job.data) ** 2}, from {os.environ['COTAL_NAME']}".encode())
+        await job.respond(f"{int(job.data) ** 2}, from {bus.name}".encode())
+        await bus.progress(f"squared {int(job.data)}")
 
 
 asyncio.run(main())

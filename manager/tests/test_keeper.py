@@ -300,3 +300,12 @@ def test_any_bytes_give_frames_or_a_bad_frame(pieces):
         return
     assert all(isinstance(frame, dict) for frame in frames)
     assert len(frames) == b"".join(pieces).count(b"\n")
+
+
+def test_a_question_is_answered_once_however_often_it_is_rendered(manager):
+    manager.start(r"stty raw -echo; printf '\033[6n'; exec cat", tty=True)
+    until(manager.output)
+    process = manager.ask("tape", alias="a")["process"]
+    for answers in ([[4, "once"]], [[4, "once"], [5, "!"]]):
+        manager.ask("rendered", alias="a", process=process, matches={}, answers=answers)
+    assert until(lambda: "!" in manager.output() and manager.output()) == "\x1b[6nonce!"

@@ -16,6 +16,8 @@ CREDENTIALS = "smoke/test_credentials.py::test_"
 CRASHES = "smoke/test_crashes.py::test_"
 APPLY = "smoke/test_apply.py::test_"
 ORDERING = "smoke/test_ordering.py::test_"
+TERMINALS = "smoke/test_terminals.py::test_"
+HEALTH = "smoke/test_health.py::test_"
 SIMULATION = "smoke/test_simulation.py::test_fifty_seeds_stay_safe_and_converge[0]"
 
 
@@ -287,5 +289,54 @@ MUTANTS = [
         "if identity is not None and identity.root != str(self.root):",
         "if False:",
         "smoke/test_host.py::test_a_copied_home_is_refused_while_the_original_serves_and_harms_no_agent",
+    ),
+    Mutant(
+        "a-repeated-input-is-typed-again",
+        f"{KEEPER}/terminals.py",
+        "if key not in self._inputs:",
+        "if True:",
+        TERMINALS + "input_is_delivered_once_across_a_manager_crash[after]",
+    ),
+    Mutant(
+        "a-repeated-input-reaches-a-later-process",
+        f"{KEEPER}/terminals.py",
+        'if frame.get("process") not in (None, console.process):',
+        "if False:",
+        TERMINALS + "a_repeat_never_reaches_a_later_process",
+    ),
+    Mutant(
+        "unwritten-input-counts-as-delivered",
+        f"{KEEPER}/typist.py",
+        'late.finish("it is not reading its input")',
+        "late.finish(None)",
+        TERMINALS + "input_that_is_not_read_fails_and_is_not_delivered_later",
+    ),
+    Mutant(
+        "a-question-is-answered-twice",
+        f"{KEEPER}/console.py",
+        " if offset > self._answered_to",
+        "",
+        KEEPERS + "a_question_is_answered_once_however_often_it_is_rendered",
+    ),
+    Mutant(
+        "a-viewer-gets-every-sequence",
+        f"{MANAGER}/terminals/viewing.py",
+        "escapes.for_viewer(output)",
+        "output",
+        TERMINALS + "the_terminal_is_restored_however_attach_ends[rm]",
+    ),
+    Mutant(
+        "a-process-that-was-put-down-counts-as-done",
+        f"{KEEPER}/custody.py",
+        " or last_exit.cause is not None",
+        "",
+        HEALTH + "failed_liveness_restarts_only_that_agent_even_with_no_manager",
+    ),
+    Mutant(
+        "an-earlier-keeper-ignores-a-ceiling",
+        f"{MANAGER}/reconcile/launch.py",
+        'if any(watched) and self._ports.seats.lacks("health"):',
+        "if False:",
+        HEALTH + "an_earlier_keeper_is_not_handed_what_it_would_ignore",
     ),
 ]

@@ -50,7 +50,7 @@ class Site:
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
-        self._client = Client(self.home)
+        self.client = Client(self.home)
         self._connections = []
 
     def close(self):
@@ -60,7 +60,7 @@ class Site:
         self._loop.close()
 
     async def _close(self):
-        await self._client.__aexit__()
+        await self.client.close()
         for connection in self._connections:
             with contextlib.suppress(Exception):
                 await asyncio.wait_for(connection.close(), 1)
@@ -143,7 +143,7 @@ class Site:
 
         async def call():
             chosen = _COMMANDS[command]
-            reply = await self._client.call(chosen, chosen.input(**request), timeout_s=timeout_s)
+            reply = await self.client.call(chosen, chosen.input(**request), timeout_s=timeout_s)
             return reply.document()
 
         return self.begin(call())
@@ -195,6 +195,12 @@ class Site:
             )
 
         return until(matching, f"{alias} is {disposition}")
+
+    def screen(self, name):
+        return "\n".join(self.call("screen", name=name)["lines"]).rstrip()
+
+    def type(self, name, text, **options):
+        return self.run(self.client.input(name, text, **options))
 
     def output(self, name):
         path = self.home.agent_log(name)

@@ -1,4 +1,4 @@
-"""Other people's programs that the deployment files are checked with."""
+"""Other people's programs that the tests use."""
 
 import os
 import re

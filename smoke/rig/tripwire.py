@@ -68,6 +68,7 @@ STEPS = {
     "write-progress": _write("slot.", '"finishedStep":"revoke"'),
     "clean-up": _keeper("clean"),
     "write-retired": _write("slot.", '"phase":"retired"'),
+    "type": (Channel, "ask", lambda _, request, *__: request.get("base64")),
     "forget-seat": _keeper("forget"),
 }
 

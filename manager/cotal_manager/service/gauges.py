@@ -64,7 +64,7 @@ class Gauges:
             or not marks.keys() <= before.trees.keys()
         ):
             before = await anyio.to_thread.run_sync(sample, abandon_on_cancel=True)
-        await anyio.sleep(before.at + _SHORTEST_SPAN_S - time.monotonic())
+        await anyio.sleep(max(0, before.at + _SHORTEST_SPAN_S - time.monotonic()))
         self._earlier = now = await anyio.to_thread.run_sync(sample, abandon_on_cancel=True)
         found = await anyio.to_thread.run_sync(_between, before, now, abandon_on_cancel=True)
         return {marks[mark]: used for mark, used in found.items()}
