@@ -21,7 +21,7 @@ def test_an_empty_home_gets_private_keys_a_broker_and_a_keeper_and_is_discoverab
     status = fleet.json("status")
     assert (info["name"], info["metadata"]["instanceId"]) == ("cotal-manager", status["instanceId"])
     assert {"status", "ps", "spawn", "stop"} <= {endpoint["name"] for endpoint in info["endpoints"]}
-    assert (status["agentCount"], status["connectors"]) == (0, [])
+    assert (status["agentCount"], status["connectors"][0]["agent"]) == (0, "claude")
     assert "null" not in json.dumps(status)
 
 

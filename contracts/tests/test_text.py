@@ -67,4 +67,4 @@ def test_grants_that_are_refused(refused, why):
     "typed", ["512M", "512m", "512 MB", "512MiB", "0.5G", " 524288k ", "536870912"]
 )
 def test_a_size_reads_as_people_type_it(typed):
-    assert format_size(parse_size(typed)) == "512MiB"
+    assert text.format_size(text.parse_size(typed)) == "512MiB"
