@@ -15,7 +15,7 @@ def age(moment: datetime | None) -> str:
 
 
 def when(moment: datetime) -> str:
-    return f"{format_duration(round(_age_s(moment)))} ago"
+    return f"{age(moment)} ago"
 
 
 def due(moment: datetime) -> str:

@@ -71,7 +71,7 @@ class Environment:
 
     def _variables(self, launch: Launch, secrets: dict[str, str]) -> dict[str, str]:
         variables = dict(self._inherited)
-        if launch.tty and variables.get("TERM", "dumb") == "dumb":
+        if launch.tty and (launch.connector or variables.get("TERM", "dumb") == "dumb"):
             variables["TERM"] = "xterm-256color"
         if launch.inherited_path is not None:
             variables["PATH"] = launch.inherited_path

@@ -14,12 +14,12 @@ _PASSED_MODES = INPUT_MODES | ALTERNATE_SCREEN_MODES | {ORIGIN, AUTOWRAP, CURSOR
 _TOKEN = re.compile(
     r"(?P<text>[^\x1b]{1,8192})"
     r"|\x1b\[(?P<marker>[<-?]?)(?P<numbers>[0-;]{0,256})(?P<action>[ -/]{0,4}[@-~])"
-    r"|\x1b(?P<string>[]P^_X][^\x07\x18\x1a\x1b]{0,32768})\x07?"
+    r"|\x1b(?P<string>[]P^_Xk][^\x07\x18\x1a\x1b]{0,32768})\x07?"
     r"|\x1b\[[ -?]*[@-~]?"
     r"|\x1b(?P<escape>[ -/]{0,4}[0-~])?"
 )
 _UNFINISHED = re.compile(
-    rb"\x1b(?:\[[ -?]{0,300}|[]P^_X][^\x07\x18\x1a\x1b]{0,32768}|[ -/]{0,4})\Z"
+    rb"\x1b(?:\[[ -?]{0,300}|[]P^_Xk][^\x07\x18\x1a\x1b]{0,32768}|[ -/]{0,4})\Z"
     rb"|(?:[\xc2-\xf4]|[\xe0-\xf4][\x80-\xbf]|[\xf0-\xf4][\x80-\xbf]{2})\Z"
 )
 _UNSAFE_CONTROLS = re.compile(r"[\x00-\x06\x10-\x1f\x7f-\x9f]")
