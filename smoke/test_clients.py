@@ -46,7 +46,7 @@ def greets(site, asker, text="hi"):
 
 
 def test_the_client_has_a_method_for_every_command_and_launch_option():
-    assert all(hasattr(cotal.Client, command.name) for command in commands.ALL)
+    assert all(hasattr(cotal.Client, command.name.replace("-", "_")) for command in commands.ALL)
     assert {"command", *LaunchOptions.__annotations__} == Launch.model_fields.keys()
 
 

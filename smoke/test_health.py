@@ -21,7 +21,7 @@ def test_conditions_come_and_go_by_themselves(fleet):
     script = r"""
         printf 'Proceed? [y/n] '; read _; printf '\033[H\033[2J\033[1mRate\033[m limit\n'; read _
         printf '\033[H\033[2J'; while sleep 0.05; do echo working; done"""
-    patterns = {"waiting_when": ["[y/n] "], "blocked_when": ["(a+)+b$", r"(?i)rate limit"]}
+    patterns = {"waiting_when": ["[y/n] ", "[y/n]"], "blocked_when": ["(a+)+b$", r"(?i)rate limit"]}
     fleet.spawn("a", ["sh", "-c", script], tty=True, stalled_after_ms=1500, **patterns)
     before = until(lambda: len(found := conditions(fleet, "a")) == 2 and found)
     assert before["waiting-for-input"]["detail"] == "Proceed? [y/n]" and "stalled" in before
@@ -177,7 +177,7 @@ def test_connectors_of_ones_own_on_the_host_and_in_a_fleet_file(stand_ins):
     )
     site.flag("fleet.yaml").write_text(
         fleets.HEADER + "connectors: {files: {command: mine, start: new, resume: [--again]}}\n"
-        "agents: {a: {connector: hosts}, b: {connector: files, args: ['{session}']}}"
+        "agents: {a: {connector: hosts}, b: {connector: files, args: '{session}'}}"
     )
     site.cotal("apply", "-f", "fleet.yaml")
     kill(site.agent("b")["pid"])

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from functools import partial
 from random import Random
 from types import SimpleNamespace
 
@@ -13,7 +14,7 @@ from nats.aio.client import RawCredentials
 from cotal.errors import CotalError
 from cotal.home import Home
 from cotal_keeper.protocol import Activity, Fate, Order, Program
-from cotal_manager.bus import Unreachable
+from cotal_manager.bus import Route, Unreachable
 from cotal_manager.claim import claim
 from cotal_manager.lifecycle.planner import NoAnswer
 from cotal_manager.seats.channel import KeeperSilent
@@ -24,7 +25,7 @@ from cotal_manager.trust import claims
 from cotal_manager.trust.broker import LocalBroker, find_server
 from cotal_manager.trust.keys import Key, Keyring, Kind
 from cotal_manager.trust.links import Links
-from cotal_manager.trust.roster import Roster
+from cotal_manager.trust.roster import Account, Roster
 from smoke.rig import processes
 from smoke.simulation.broker import Broker, MemoryBucket, MemoryServers
 from smoke.simulation.faults import Wire
@@ -79,7 +80,7 @@ async def a_broker(real, home):
     identity = home.identity()
     keys, clients = Keyring.open(home), []
     local = LocalBroker(home, identity, keys, find_server(os.environ.get("COTAL_NATS_SERVER")))
-    links = Links(keys, identity.url, ttl_s=600, timeout_s=20)
+    links = Links(keys, Route([identity.url]), ttl_s=600, timeout_s=20)
 
     async def connect(key):
         creds = RawCredentials(claims.user_creds(keys.agents, key, "a", 60, [], []).render())
@@ -92,7 +93,9 @@ async def a_broker(real, home):
             tasks.start_soon(link.run, local.ensure_running)
         bucket = JetStreamBucket(links.store, "test")
         await bucket.open()
-        servers = Roster([local.name], links.system, keys, links.agents, links.agents_user)
+        mint = partial(claims.agents_jwt, keys)
+        account = Account(keys.agents.public, mint, links.agents, links.agents_user)
+        servers = Roster(identity.broker.servers, links.system, account)
         yield SimpleNamespace(
             bucket=bucket, servers=servers, connect=connect, link=links.store, keys=keys
         )

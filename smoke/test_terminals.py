@@ -68,6 +68,58 @@ def test_the_terminal_is_restored_however_attach_ends(fleet, ending):
     assert not any(part in user.received for part in (b"]52", b"title", b">1u"))
 
 
+def test_a_viewer_sees_an_agents_last_words(fleet):
+    fleet.spawn("a", ["sh", "-c", "echo up; read _; echo FATAL; exit 3"], tty=True, restart="never")
+    user = Terminal.cotal(fleet, "attach", "a")
+    user.sees("up")
+    with frozen(user.process.pid):
+        fleet.type("a", "")
+        fleet.await_agent("a", state="failed")
+    assert user.exit_code() == 0
+    assert b"FATAL" in user.received and b"it is failed (code 3" in user.received
+
+
+def test_keys_that_were_held_up_on_the_way_take_no_effect(fleet):
+    keys = recorder(fleet)
+    user = Terminal.cotal(fleet, "attach", "a")
+    user.sees("recording")
+    with frozen(fleet.manager.pid):
+        user.press("late")
+        user.sees("keys were dropped")
+    until(lambda: "Ctrl-]" not in user.text())
+    user.press("!")
+    assert until(keys) == b"!"
+
+
+def test_a_connectors_first_prompt_waits_until_the_tool_reads_keys(fleet):
+    tool = "import os, time, tty; time.sleep(1); tty.setraw(0); os.system('exec cat > keys')"
+    fleet.spawn(
+        "a", [], connector="mine", tty=True, recipe={"command": [sys.executable, "-c", tool]}
+    )
+    fleet.type("a", "x" * 5000)
+    until(
+        lambda: (
+            fleet.flag("keys").exists() and fleet.flag("keys").read_bytes() == b"x" * 5000 + b"\r"
+        )
+    )
+
+
+def test_a_paste_that_is_cut_short_is_still_closed(fleet):
+    script = (
+        r"stty raw -echo; printf '\033[?2004hup'; until [ -e go ]; do sleep 0.02; done;cat>keys"
+    )
+    fleet.spawn("a", ["sh", "-c", script], tty=True)
+    until(lambda: fleet.screen("a"))
+    with pytest.raises(CotalError, match="took only"):
+        fleet.type("a", "line\n" * 13_000, timeout_s=1)
+    fleet.flag("go").touch()
+    until(
+        lambda: (
+            fleet.flag("keys").exists() and fleet.flag("keys").read_bytes().endswith(b"\x1b[201~")
+        )
+    )
+
+
 def test_a_stalled_viewer_does_not_slow_the_agent_and_catches_up(fleet):
     script = "echo up; read _; seq 1000000; touch finished; echo the end; read _"
     fleet.spawn("a", ["sh", "-c", script], tty=True)
@@ -178,14 +230,14 @@ def test_input_that_is_not_read_fails_and_is_not_delivered_later(fleet):
 
 def test_what_has_no_terminal_says_so(fleet):
     fleet.spawn("pipes")
-    fleet.spawn("done", [sys.executable, "-c", ""], tty=True, restart="never")
+    fleet.spawn("done", ["echo", "last words"], tty=True, restart="never")
     fleet.await_agent("done", state="exited")
     for command, name, words in (
         ("screen", "pipes", "has no terminal"),
-        ("screen", "done", "its state is exited"),
         ("screen", "nobody", "no agent is named"),
     ):
         assert words in fleet.refusal(command, name=name).message
+    assert fleet.screen("done") == "last words" and not fleet.call("screen", name="done")["running"]
     assert "nothing was typed" in fleet.cotal("input", "done", "x", code=1).stderr
     user = Terminal.cotal(fleet, "attach", "pipes")
     assert user.exit_code() == 1 and "has no terminal" in user.text()

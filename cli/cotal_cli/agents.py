@@ -65,7 +65,8 @@ async def ps(
     try:
         listing = await cli.client.ps(*names or (), all=every, wide=wide, timeout_s=cli.timeout_s)
         if not listing.complete:
-            warn("partial answer: see `cotal status --components`")
+            look = "hosts" if listing.host_count else "status --components"
+            warn(f"partial answer: see `cotal {look}`")
     except CotalError as error:
         seats = local.seats(cli) if local.manager_is_silent(error) else None
         if seats is None:
@@ -74,7 +75,10 @@ async def ps(
         if names:
             seats = [s for s in seats if s.name in names or s.name.rpartition("-")[0] in names]
         listing = messages.Listing(complete=False, agents=seats)
-    cli.show(listing.document(), lambda: render.agents(listing.agents, wide=wide))
+    cli.show(
+        listing.document(),
+        lambda: render.agents(listing.agents, wide=wide, with_hosts=bool(listing.host_count)),
+    )
     return ExitCode.DONE if listing.complete else ExitCode.PARTIAL
 
 

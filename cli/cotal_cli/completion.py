@@ -10,7 +10,6 @@ from typer._completion_shared import get_completion_script
 
 from cotal.client import Client
 from cotal.errors import CotalError
-from cotal.home import Home
 from cotal_cli.invocation import Invocation
 
 _PATIENCE_S = 1.0
@@ -32,14 +31,17 @@ def names(context: typer.Context, incomplete: str) -> list[str]:
     """It never fails, and never keeps the shell waiting for long."""
     found: set[str] = set()
     with contextlib.suppress(CotalError, OSError):
-        home = Home.locate(context.params.get("home") or context.find_root().params.get("home"))
-        found = {path.name.partition(".")[0] for path in home.seats.glob("[!.]*.json")}
-        found = asyncio.run(_ask(home))
+        own, root = context.params, context.find_root().params
+        creds = own.get("creds") or root.get("creds_file")
+        client = Client(own.get("home") or root.get("home"), creds=creds, silence_s=_PATIENCE_S)
+        if client.creds_file is None:
+            found = {path.name.partition(".")[0] for path in client.home.seats.glob("[!.]*.json")}
+        found = asyncio.run(_ask(client))
     return sorted(name for name in found if name.startswith(incomplete))
 
 
-async def _ask(home: Home) -> set[str]:
-    async with Client(home, silence_s=_PATIENCE_S) as client:
+async def _ask(client: Client) -> set[str]:
+    async with client:
         agents = (await client.ps(all=True, timeout_s=_PATIENCE_S)).agents
     return {name for agent in agents for name in (agent.name, agent.group) if name}
 

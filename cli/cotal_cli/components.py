@@ -10,6 +10,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
+from urllib.parse import urlsplit
 
 from nats.errors import Error as NatsError
 
@@ -78,15 +79,18 @@ async def _probe(
     cli: Invocation, name: Component, probe: Callable[[Invocation, float], Awaitable[Row]]
 ) -> Row:
     pid, patience_s = None, min(cli.timeout_s, local.PATIENCE_S)
+    where = "alive"
     try:
         pid = files.lock_holder(cli.home.lock(name))
-        if pid is None:
+        identity = cli.home.identity() if name == "broker" and pid is None else None
+        if pid is None and (identity is None or identity.broker.server is not None):
             return Row(Verdict.ABSENT, ["not running; `cotal up` starts it"])
+        where = "alive" if identity is None else f"expected at {identity.url}"
         row = await probe(cli, patience_s)
     except TimeoutError:
-        row = Row(Verdict.NOT_SERVING, [f"alive, but no answer in {format_duration(patience_s)}"])
+        row = Row(Verdict.NOT_SERVING, [f"{where}, but no answer in {format_duration(patience_s)}"])
     except (ConnectionError, FileNotFoundError):
-        row = Row(Verdict.NOT_SERVING, ["alive, but not listening"])
+        row = Row(Verdict.NOT_SERVING, [f"{where}, but not listening"])
     except CotalError as error:
         silent = error.code in (Code.UNREACHABLE, Code.TIMEOUT, Code.EXPIRED_CREDENTIAL)
         verdict = Verdict.NOT_SERVING if silent else Verdict.REFUSED
@@ -104,7 +108,8 @@ async def _broker(cli: Invocation, patience_s: float) -> Row:
         identity = client.identity()
         # The greeting needs no credential, which may have expired with no manager to renew it.
         async with asyncio.timeout(patience_s):
-            reader, writer = await asyncio.open_connection("127.0.0.1", identity.port)
+            address = urlsplit(identity.url)
+            reader, writer = await asyncio.open_connection(address.hostname, address.port or 4222)
             try:
                 greeting = await reader.readline()
             finally:
@@ -113,7 +118,10 @@ async def _broker(cli: Invocation, patience_s: float) -> Row:
             raise ConnectionResetError
         version = json.loads(greeting.removeprefix(b"INFO "))["version"]
         facts = [f"url={identity.url} version={version}"]
-        if (free := shutil.disk_usage(cli.home.root).free) < _LOW_SPACE_BYTES:
+        if (
+            identity.broker.server
+            and (free := shutil.disk_usage(cli.home.root).free) < _LOW_SPACE_BYTES
+        ):
             facts.append(f"the home's disk has only {free // 1024} KiB free")
         try:
             await (await client.connect()).request("$JS.API.INFO", timeout=patience_s)
@@ -135,6 +143,7 @@ async def _manager(cli: Invocation, patience_s: float) -> Row:
         f"uptime={format_duration(status.uptime_ms // 1000)}",
         *filter(None, [status.not_serving]),
         *filter(None, [status.keeper_problem and f"no keeper: {status.keeper_problem}"]),
+        *([words.loss(status.store_loss)] if status.store_loss else []),
         *reconciliation_facts(status.static_reconciliation),
     ]
     return Row(

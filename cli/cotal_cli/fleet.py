@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import json
-import os
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -42,10 +41,10 @@ _SIGNS = {
 }
 
 
-def load(file: Path) -> Fleet:
+def load(cli: Invocation, file: Path) -> Fleet:
     from cotal.manifest import load  # Only these commands pay for importing the YAML parser.
 
-    return load.load(file, os.environ.get("PATH"))
+    return load.load(file, cli.client.search_path)
 
 
 async def apply(
@@ -61,7 +60,7 @@ async def apply(
 ) -> None:
     """Make the fleet match a file, and wait until it is ready."""
     applied = await carry_out(
-        cli, ApplyInput(fleet=load(file), dry_run=dry_run, prune=prune, adopt=adopt)
+        cli, ApplyInput(fleet=load(cli, file), dry_run=dry_run, prune=prune, adopt=adopt)
     )
     cli.show(applied.document(), lambda: None)
 

@@ -15,6 +15,7 @@ from typing import IO, Annotated, cast
 import typer
 
 from cotal import commands, files
+from cotal.access import identity_of
 from cotal.detach import last_words
 from cotal.errors import Code, CotalError, ExitCode
 from cotal.home import Component, Home
@@ -46,10 +47,24 @@ async def up(
     It takes the options of `manager run`, and logs to manager.log in the home. On a home that
     has systemd units it starts nothing, and only waits.
     """
+    cli.require_home("up")
     if prune and file is None:
         raise CotalError(Code.INVALID_INPUT, "--prune needs a file", "give one with -f")
     # Read first: an invalid file changes nothing, and starts nothing.
-    request = None if file is None else ApplyInput(fleet=fleet.load(file), prune=prune)
+    request = None if file is None else ApplyInput(fleet=fleet.load(cli, file), prune=prune)
+    started, status = await ensure_serving(cli)
+    what = "serving" if started else "already serving"
+    text = f"{what} {cli.home.root} (manager pid {status.pid})"
+    document = {"started": started, **status.document()}
+    if not cli.as_json:
+        print(printable(text))
+    if request is not None:
+        document |= (await fleet.carry_out(cli, request)).document()
+    cli.show(document, lambda: None)
+
+
+async def ensure_serving(cli: Invocation) -> tuple[bool, Status]:
+    """Whether the manager had to be started, and its status."""
     deadline, started = time.monotonic() + cli.timeout_s, False
     # Options are checked even if a manager runs already.
     if cli.passed_on or not _is_running(cli.home, "manager"):
@@ -62,14 +77,7 @@ async def up(
         await asyncio.sleep(_LOOK_AGAIN_S)
     if cli.passed_on and not started:
         warn("the running manager keeps its settings; `cotal down` first to change them")
-    what = "serving" if started else "already serving"
-    text = f"{what} {cli.home.root} (manager pid {status.pid})"
-    document = {"started": started, **status.document()}
-    if not cli.as_json:
-        print(printable(text))
-    if request is not None:
-        document |= (await fleet.carry_out(cli, request)).document()
-    cli.show(document, lambda: None)
+    return started, status
 
 
 def _start_manager(cli: Invocation, deadline: float) -> bool:
@@ -162,6 +170,7 @@ async def down(
     ] = False,
 ) -> ExitCode:
     """Stop the manager and the local broker. Agents keep running."""
+    cli.require_home("down")
     home, deadline = cli.home, time.monotonic() + cli.timeout_s
     # The manager first: it would start the other two again.
     order: list[Component] = (
@@ -169,6 +178,8 @@ async def down(
     )
     _leave_to_systemd(home, order)
     stopped = []
+    if _is_running(home, "broker") and (others := _other_hosts(home)):
+        warn(f"this home's broker also serves {others}")
     for component in order:
         if component == "keeper":
             _summon_keeper(home, deadline)
@@ -192,6 +203,14 @@ async def down(
     did = f"stopped: {', '.join(stopped)}" if stopped else f"nothing to stop in {home.root}"
     cli.show(document, lambda: print(printable(did), rest, sep="\n"))
     return ExitCode.PARTIAL if seats is None else ExitCode.DONE
+
+
+def _other_hosts(home: Home) -> str:
+    with contextlib.suppress(OSError, ValueError, KeyError, CotalError):
+        hosts = json.loads((home.mirror / "registry.json").read_bytes())["hosts"]
+        me = identity_of(home).host
+        return ", ".join(name for name, host in hosts.items() if name != me and not host["removed"])
+    return ""
 
 
 def _leave_to_systemd(home: Home, order: list[Component]) -> None:

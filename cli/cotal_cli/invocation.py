@@ -1,4 +1,4 @@
-"""What every command has in common: --home, --json and --timeout, and a way to the manager."""
+"""What every command has in common: its shared options, and a way to the manager."""
 
 import asyncio
 import inspect
@@ -25,6 +25,10 @@ _OPTIONS = {
         str | None,
         typer.Option(metavar="DIR", help="[default: $COTAL_HOME, or $XDG_STATE_HOME/cotal]"),
     ],
+    "creds": Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="Instead of a home.  [default: $COTAL_CREDS]"),
+    ],
     "as_json": Annotated[bool, typer.Option("--json", help="Print one JSON document.")],
     "timeout": Annotated[
         str | None, typer.Option(metavar="SECONDS", help="Stop waiting, and exit 3.  [default: 60]")
@@ -43,6 +47,16 @@ class Invocation:
     @property
     def timeout_s(self) -> float:
         return self.given_timeout_s or DEFAULT_TIMEOUT_S
+
+    @property
+    def remote(self) -> bool:
+        """It has only a credential, so this machine's home says nothing of the fleet."""
+        return self.client.creds_file is not None
+
+    def require_home(self, command: str) -> None:
+        if self.remote:
+            what = f"`{command}` is about one host's home, and a credential names none"
+            raise CotalError(Code.INVALID_INPUT, what, "run it on that host, or give --home")
 
     async def resolve(self, names: list[str]) -> list[str]:
         """With each replica set's name replaced by those of its replicas."""
@@ -121,17 +135,17 @@ async def _invoke(
     passed_on: list[str],
     options: dict[str, Any],
     home: str | None,
+    creds: str | None,
     as_json: bool,
     timeout: str | None,
 ) -> int | None:
     timeout_s = None if timeout is None else duration("--timeout", timeout, MAX_TIMEOUT_S)
     if timeout_s == 0:
         raise CotalError(Code.INVALID_INPUT, "--timeout: must be above 0", "give it some seconds")
-    place = Home.locate(home)
-    async with Client(place) as client:
+    async with Client(home, creds=creds) as client:
         try:
             return await command(
-                Invocation(place, as_json, timeout_s, client, passed_on), **options
+                Invocation(client.home, as_json, timeout_s, client, passed_on), **options
             )
         except ValidationError as error:
             raise invalid_input(error) from None

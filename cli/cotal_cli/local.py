@@ -19,6 +19,8 @@ def manager_is_silent(error: CotalError) -> bool:
 
 def seats(cli: Invocation) -> list[Agent] | None:
     """None if no keeper answers."""
+    if cli.remote:
+        return None
     identity = cli.home.identity()
     try:
         hello = client.hello(cli.home, min(cli.timeout_s, PATIENCE_S))

@@ -23,6 +23,7 @@ MAX_NAMES = 256
 
 _ASK_AGAIN_S = 5.0
 _LOCAL_WAIT_S = 1.0
+_UNFINISHED_LINE_S = 1.0
 _MAX_UNFINISHED_LINE = 64 * 1024
 
 
@@ -37,7 +38,7 @@ class _Source:
         try:
             return await self._cli.resolve(names)
         except CotalError as error:
-            if not local.manager_is_silent(error):
+            if self._cli.remote or not local.manager_is_silent(error):
                 raise
             self._silence = error
             self._ask_at = time.monotonic() + _ASK_AGAIN_S
@@ -59,7 +60,7 @@ class _Source:
                 data = base64.b64decode(chunk.base64)
                 return log_files.Chunk(data, chunk.cursor, chunk.remaining_bytes)
             except CotalError as error:
-                if not local.manager_is_silent(error):
+                if self._cli.remote or not local.manager_is_silent(error):
                     raise
                 self._silence, self._ask_at = error, time.monotonic() + _ASK_AGAIN_S
         if self._silence is not None and not self._is_local(request):
@@ -144,8 +145,13 @@ async def logs(
 
     async def pour(name: str) -> None:
         printer = _Printer(f"{name:{width}} | " if len(streams) > 1 else "")
+        idle = None
         async for data in streams[name]:
             printer.write(data)
+            # A prompt has no line end, and must not stay unseen.
+            if idle is not None:
+                idle.cancel()
+            idle = asyncio.get_running_loop().call_later(_UNFINISHED_LINE_S, printer.finish)
         printer.finish()
 
     if cli.as_json:

@@ -8,10 +8,13 @@ from typer._completion_classes import completion_init
 from cotal import entry
 from cotal_cli import (
     agents,
+    backup,
     completion,
     contract,
+    creds,
     fleet,
     host,
+    hosts,
     logs,
     service,
     spawn,
@@ -25,15 +28,16 @@ from cotal_cli.invocation import register
 def _root(
     context: typer.Context,
     home: Annotated[str | None, typer.Option(hidden=True)] = None,
+    creds_file: Annotated[str | None, typer.Option("--creds", hidden=True)] = None,
     as_json: Annotated[bool, typer.Option("--json", hidden=True)] = False,
     timeout: Annotated[str | None, typer.Option(hidden=True)] = None,
 ) -> None:
     """Operate a fleet of long-running agents.
 
-    Every command takes --home, --json and --timeout. Exit codes: 0 done, 1 refused or failed,
-    2 invalid input, 3 unreachable or outcome unknown, 4 partial answer.
+    Every command takes --home or --creds, --json and --timeout. Exit codes: 0 done, 1 refused or
+    failed, 2 invalid input, 3 unreachable or outcome unknown, 4 partial answer.
     """
-    context.obj = {"home": home, "as_json": as_json, "timeout": timeout}
+    context.obj = {"home": home, "creds": creds_file, "as_json": as_json, "timeout": timeout}
 
 
 def build() -> typer.Typer:
@@ -46,6 +50,7 @@ def build() -> typer.Typer:
     )
     app.callback()(_root)
     register(app, host.up, passes_options_on=True)
+    register(app, backup.restore, passes_options_on=True)
     for command in (
         host.down,
         fleet.apply,
@@ -66,20 +71,23 @@ def build() -> typer.Typer:
         status.reconcile,
         agents.hold,
         agents.release,
+        hosts.hosts,
+        backup.backup,
         import_,
         completion.completion,
     ):
         register(app, command)
-    contracts = typer.Typer(rich_markup_mode=None, help="Show and digest the commands' schemas.")
-    register(contracts, contract.show)
-    register(contracts, contract.digest)
-    app.add_typer(contracts, name="contract")
-    manifests = typer.Typer(rich_markup_mode=None, help="The fleet file's format.")
-    register(manifests, fleet.schema)
-    app.add_typer(manifests, name="manifest")
-    services = typer.Typer(rich_markup_mode=None, help="Run this home under systemd.")
-    register(services, service.install)
-    app.add_typer(services, name="service")
+    for name, about, members in (
+        ("host", "Invite, cordon, drain, evict and remove hosts.", hosts.COMMANDS),
+        ("creds", "Credentials for operators.", (creds.issue, creds.list_, creds.revoke)),
+        ("contract", "Show and digest the commands' schemas.", (contract.show, contract.digest)),
+        ("manifest", "The fleet file's format.", (fleet.schema,)),
+        ("service", "Run this home under systemd.", (service.install,)),
+    ):
+        group = typer.Typer(rich_markup_mode=None, help=about)
+        for member in members:
+            register(group, member)
+        app.add_typer(group, name=name)
     return app
 
 

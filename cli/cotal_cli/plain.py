@@ -6,13 +6,21 @@ import re
 _SEQUENCE = re.compile(
     r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b[]P^_][^\x07\x1b\n]*(?:\x07|\x1b\\)|\x1b[ -/]*[0-~]"
 )
-_UNFINISHED = re.compile(r"\x1b(?:\[[ -?]{0,64}|[]P^_][^\x07\x1b\n]{0,2048}\x1b?|[ -/]{0,2})\Z")
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-"""With those that reorder text."""
+_UNFINISHED = re.compile(
+    r"\x1b(?:\[[ -?]{0,64}|[]P^_][^\x07\x1b\n]{0,2048}\x1b?|[ -/]{0,2})\Z|\r\Z"
+)
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_REORDERING = re.compile("[\u202a-\u202e\u2066-\u2069]")
+_REWIND = re.compile(r"\r+(?=[^\r\n])")
 
 
 def plain(text: str) -> str:
-    return _CONTROL.sub("", _SEQUENCE.sub("", text))
+    """What a carriage return would have overwritten keeps a line of its own."""
+    return without_reordering(_CONTROL.sub("", _REWIND.sub("\n", _SEQUENCE.sub("", text))))
+
+
+def without_reordering(text: str) -> str:
+    return _REORDERING.sub("", text)
 
 
 class Filter:

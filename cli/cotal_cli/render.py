@@ -12,9 +12,9 @@ from cotal_cli import words
 
 _GREEN, _YELLOW, _RED = "32", "33", "31"
 _COLOURS = (
-    dict.fromkeys(("running", "serving"), _GREEN)
-    | dict.fromkeys(("starting", "backoff", "stopping", "unknown", "absent"), _YELLOW)
-    | dict.fromkeys(("failed", "not-serving", "refused"), _RED)
+    dict.fromkeys(("running", "serving", "live"), _GREEN)
+    | dict.fromkeys(("starting", "backoff", "stopping", "unknown", "absent", "silent"), _YELLOW)
+    | dict.fromkeys(("failed", "not-serving", "refused", "expired", "evicted"), _RED)
 )
 
 
@@ -33,9 +33,11 @@ def table(rows: Sequence[Sequence[str]], coloured_column: int | None = None) -> 
     print("\n".join(lines))
 
 
-def agents(listed: Sequence[Agent], *, wide: bool = False) -> None:
+def agents(listed: Sequence[Agent], *, wide: bool = False, with_hosts: bool = False) -> None:
     """A column that only some fleets need is left out while it is empty."""
     columns = words.COLUMNS | (words.WIDE_COLUMNS if wide else {})
+    if with_hosts:
+        columns |= {"HOST": lambda agent: agent.host or ""}
     if any(agent.conditions for agent in listed):
         columns |= {"CONDITION": words.conditions}
     if any(map(words.note, listed)):
@@ -47,10 +49,11 @@ def agents(listed: Sequence[Agent], *, wide: bool = False) -> None:
     table([list(columns), *rows], 1)
 
 
-def outcome(listed: Iterable[Agent]) -> None:
+def outcome(listed: Iterable[Agent], *, with_hosts: bool = False) -> None:
     """One line for each agent that a command acted on."""
     for agent in listed:
         facts = (
+            with_hosts and agent.pid and f"on {agent.host}",
             agent.pid and f"pid {agent.pid}",
             not agent.pid and words.last_exit(agent),
             words.note(agent),
@@ -112,6 +115,12 @@ def _detail(agent: AgentDetail) -> None:
             and format_duration(spec.stalled_after_ms / 1000),
             "waiting when": shlex.join(spec.waiting_when or ()),
             "blocked when": shlex.join(spec.blocked_when or ()),
+            "user": spec.user,
+            "only on": spec.on,
+            "needs labels": ",".join(f"{k}={v}" for k, v in (spec.labels or {}).items()),
+            "needs free": spec.min_free_memory_bytes and format_size(spec.min_free_memory_bytes),
+            "reschedule after": spec.reschedule_after_ms
+            and format_duration(spec.reschedule_after_ms / 1000),
             "env files": " ".join(spec.env_files),
             "variables": " ".join(spec.env_names),
             "streams": "terminal" if spec.tty else "pipes",

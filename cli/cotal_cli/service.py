@@ -13,7 +13,7 @@ import typer
 
 from cotal import files
 from cotal.errors import Code, CotalError
-from cotal.home import Home
+from cotal.home import Component, Home
 from cotal.text import is_alias, printable, quoted
 from cotal_cli import units
 from cotal_cli.invocation import Invocation, warn
@@ -57,12 +57,12 @@ async def install(
     account = _account(home, user, run_as)
     server = _server()
     plan = Plan(prefix, str(home.root), sys.executable, None if user else account.pw_name, server)
-    texts = {ours.path(component): render(plan, component) for component in COMPONENTS}
+    texts = {ours.path(component): render(plan, component) for component in _components(home)}
     _check_vacant(home, ours)
     _write(ours.folder, texts)
 
     warnings, steps = _advice(home, ours, account)
-    if server is None:
+    if server is None and "broker" in _components(home):
         warnings.append("found no nats-server: install it, or set nats_server in manager.toml")
     variables = units.configuration(user) / f"cotal/{prefix}.env"
     for warning in warnings:
@@ -80,6 +80,12 @@ async def install(
         "next": steps,
     }
     cli.show(document, lambda: print(*map(printable, lines), sep="\n"))
+
+
+def _components(home: Home) -> list[Component]:
+    identity = home.stored_identity()
+    joined = identity is not None and identity.broker.server is None
+    return [component for component in COMPONENTS if not (joined and component == "broker")]
 
 
 def _account(home: Home, user: bool, run_as: str | None) -> pwd.struct_passwd:
@@ -176,7 +182,7 @@ def _advice(home: Home, ours: Units, account: pwd.struct_passwd) -> tuple[list[s
         warnings.append("this home is running outside systemd; moving it restarts its agents once")
         steps.append(f"cotal down --with-agents --home {where}")
     if ours.folder != (usual := units.default_folder(ours.user)):
-        copy = ["install", "-D", "-m", "644", "-t", usual, *map(ours.path, COMPONENTS)]
+        copy = ["install", "-D", "-m", "644", "-t", usual, *map(ours.path, _components(home))]
         steps.append(("" if ours.user else "sudo ") + shlex.join(map(str, copy)))
-    steps += [ours.systemctl("daemon-reload"), ours.systemctl("enable --now", *COMPONENTS)]
+    steps += [ours.systemctl("daemon-reload"), ours.systemctl("enable --now", *_components(home))]
     return warnings, steps

@@ -8,7 +8,7 @@ import typer
 from cotal.errors import Code, CotalError
 from cotal.models import launch
 from cotal.models.launch import Liveness, Restart
-from cotal.text import format_size, parse_size, quoted
+from cotal.text import format_size, parse_pair, parse_size, quoted
 from cotal_cli import render
 from cotal_cli.invocation import Invocation, duration, invalid_flag
 
@@ -61,6 +61,22 @@ async def spawn(
     max_memory: Annotated[
         str | None, typer.Option(metavar="SIZE", help="Restart it when its tree uses more.")
     ] = None,
+    on: Annotated[
+        str | None, typer.Option("--on", metavar="HOST", help="Only on this host.")
+    ] = None,
+    label: Annotated[
+        list[str] | None, typer.Option(metavar="K=V", help="Only on a host with this label.")
+    ] = None,
+    min_free_memory: Annotated[
+        str | None, typer.Option(metavar="SIZE", help="Only on a host with this much available.")
+    ] = None,
+    reschedule_after: Annotated[
+        str | None, typer.Option(metavar="D", help="Move it once its host has been silent so long.")
+    ] = None,
+    user: Annotated[
+        str | None,
+        typer.Option("--user", metavar="USER", help="Its account, if the manager is root."),
+    ] = None,
 ) -> None:
     """Ensure that COMMAND runs under NAME. Safe to repeat."""
     if not command and connector is None:
@@ -80,14 +96,20 @@ async def spawn(
         subscribe=subscribe or [],
         grace_ms=round(duration("--grace", grace, launch.MAX_GRACE_MS / 1000) * 1000),
         cleanup=cleanup,
-        stalled_after_ms=None if stalled_after is None else _stalled_after_ms(stalled_after),
+        stalled_after_ms=_period_ms("--stalled-after", stalled_after),
         waiting_when=waiting_when,
         blocked_when=blocked_when,
         liveness=None if liveness is None else Liveness(command=["/bin/sh", "-c", liveness]),
-        max_memory_bytes=None if max_memory is None else _ceiling(max_memory),
+        max_memory_bytes=_bytes("--max-memory", max_memory),
+        on=on,
+        labels=_labels(label) if label else None,
+        min_free_memory_bytes=_bytes("--min-free-memory", min_free_memory),
+        reschedule_after_ms=_period_ms("--reschedule-after", reschedule_after),
+        user=user,
     )
     shown = agent if agent.changed else agent.model_copy(update={"note": "unchanged"})
-    cli.show(agent.document(), lambda: render.outcome([shown]))
+    elsewhere = cli.remote or agent.host != cli.client.identity().host
+    cli.show(agent.document(), lambda: render.outcome([shown], with_hosts=elsewhere))
 
 
 def _variable(text: str) -> tuple[str, str]:
@@ -101,19 +123,28 @@ def _variable(text: str) -> tuple[str, str]:
     return name, value if has_value else os.environ[name]
 
 
-def _stalled_after_ms(text: str) -> int:
-    found = round(duration("--stalled-after", text, launch.MAX_WAIT_MS / 1000) * 1000)
+def _period_ms(flag: str, text: str | None) -> int | None:
+    if text is None:
+        return None
+    found = round(duration(flag, text, launch.MAX_WAIT_MS / 1000) * 1000)
     if found < launch.MIN_PERIOD_MS:
-        raise invalid_flag("--stalled-after", f"must be at least {launch.MIN_PERIOD_MS}ms")
+        raise invalid_flag(flag, f"must be at least {launch.MIN_PERIOD_MS}ms")
     return found
 
 
-def _ceiling(text: str) -> int:
+def _bytes(flag: str, text: str | None) -> int | None:
     try:
-        size = parse_size(text)
+        size = None if text is None else parse_size(text)
     except ValueError as error:
-        raise invalid_flag("--max-memory", str(error)) from None
-    if size < launch.MIN_MEMORY_BYTES:
+        raise invalid_flag(flag, str(error)) from None
+    if size is not None and size < launch.MIN_MEMORY_BYTES:
         least = format_size(launch.MIN_MEMORY_BYTES)
-        raise invalid_flag("--max-memory", f"must be at least {least}; a bare number is bytes")
+        raise invalid_flag(flag, f"must be at least {least}; a bare number is bytes")
     return size
+
+
+def _labels(given: list[str]) -> dict[str, str]:
+    try:
+        return dict(parse_pair(pair) for each in given for pair in each.split(","))
+    except ValueError as error:
+        raise invalid_flag("--label", str(error)) from None

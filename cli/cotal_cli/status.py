@@ -5,12 +5,14 @@ from typing import Annotated
 import typer
 
 from cotal import commands
+from cotal.errors import ExitCode
 from cotal.models import messages
+from cotal.models.hosts import Host
 from cotal.models.status import Status
 from cotal.text import format_duration, printable
-from cotal_cli import components, render
+from cotal_cli import components, render, words
 from cotal_cli.completion import MaybeName
-from cotal_cli.invocation import Invocation
+from cotal_cli.invocation import Invocation, invalid_flag
 
 
 async def status(
@@ -23,10 +25,20 @@ async def status(
             "1 absent, 2 not serving and 3 refused; or 4 if reconciliation has failed.",
         ),
     ] = False,
+    fleet: Annotated[
+        bool, typer.Option("--fleet", help="Every host's reconciliation. Exits 4 if one is silent.")
+    ] = False,
 ) -> int:
     """Show the manager's status, and the state of reconciliation."""
+    if each and fleet:
+        raise invalid_flag("--fleet", "it does not go with --components, which is about one host")
     if each:
+        cli.require_home("status --components")
         return await components.report(cli)
+    if fleet:
+        found = await cli.client.hosts(timeout_s=cli.timeout_s)
+        cli.show(found.document(), lambda: _print_fleet(found.hosts))
+        return ExitCode.DONE if found.complete else ExitCode.PARTIAL
     answer = await cli.call(commands.STATUS, messages.Empty())
     cli.show(answer.document(), lambda: _print_status(answer))
     return 0
@@ -40,11 +52,24 @@ def _print_status(answer: Status) -> None:
         "not serving": answer.not_serving,
         "no keeper": answer.keeper_problem,
         "agents": str(answer.agent_count),
+        "hosts": answer.host_count
+        and f"{answer.host_count}; this is one of them, and --fleet shows all",
+        "store": answer.store_loss and words.loss(answer.store_loss),
         "connectors": _connectors(answer),
     }
     first, *rest = components.reconciliation_facts(answer.static_reconciliation)
     shown = [(label, value) for label, value in rows.items() if value]
     render.table([*shown, ("reconciliation", first.partition("=")[2]), *(("", f) for f in rest)])
+
+
+def _print_fleet(hosts: list[Host]) -> None:
+    rows = []
+    for host in hosts:
+        found = host.static_reconciliation
+        facts = components.reconciliation_facts(found) if found else ["reconciliation=unknown"]
+        rows.append((host.name, str(host.state), f"revision={host.revision} {facts[0]}"))
+        rows.extend(("", "", fact) for fact in filter(None, [*facts[1:], host.note]))
+    render.table(rows, 1)
 
 
 def _connectors(answer: Status) -> str:

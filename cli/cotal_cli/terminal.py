@@ -30,7 +30,7 @@ async def top(cli: Invocation) -> None:
     require_terminal(cli, "top", "use `cotal ps --wide`")
     from cotal_cli.dashboard.app import Dashboard  # Only this pays for importing Textual.
 
-    await Dashboard(cli.client, cli.home).run_async()
+    await Dashboard(cli.client).run_async()
 
 
 def require_terminal(cli: Invocation, command: str, remedy: str) -> None:
@@ -68,6 +68,8 @@ def _without_line_end(data: bytes) -> bytes:
 async def screen(cli: Invocation, name: Name) -> None:
     """Print an agent's screen, as text."""
     found = await cli.client.screen(name, timeout_s=cli.timeout_s)
+    if not found.running and not cli.as_json:
+        warn(f"no process of {name} runs; this is how the last one left its screen")
     if found.skipped_bytes and not cli.as_json:
         warn(f"{found.skipped_bytes} bytes of its output came too fast to be rendered")
     cli.show(found.document(), lambda: print(plain("\n".join(found.lines)).rstrip("\n")))

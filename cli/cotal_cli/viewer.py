@@ -7,6 +7,7 @@ import base64
 import contextlib
 import secrets
 import signal
+import time
 
 import anyio
 
@@ -16,13 +17,16 @@ from cotal.errors import Code, CotalError, ExitCode
 from cotal.models.agents import State
 from cotal.models.terminals import MAX_INPUT_BYTES, Frame, KeysInput, Size
 from cotal.text import printable
-from cotal_cli import rawmode
+from cotal_cli import rawmode, words
 from cotal_cli.invocation import Invocation
 
 DETACH_KEY = b"\x1d"
 
 _SILENCE_S = 2.5
-_KEYS_WAIT_S = 5.0
+_KEYS_ON_THE_WAY_S = 2.0
+"""Less than the silence after which they are given up for lost."""
+_KEYS_WAIT_S = 600.0
+"""For a busy agent to read them."""
 _LAST_KEYS_WAIT_S = 1.0
 _LOOK_AGAIN_S = 0.2
 _NOTICE_S = 1.0
@@ -32,28 +36,30 @@ _ENDING_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
 
 
 async def view(cli: Invocation, name: str, *, read_only: bool) -> int:
-    async with Client(cli.home, silence_s=_SILENCE_S) as client:
+    async with Client(cli.home, creds=cli.client.creds_file, silence_s=_SILENCE_S) as client:
         # Before the terminal is touched, so that a wrong name is an error like any other.
-        if (state := (await client.watch(name, rawmode.size())).state) in _FINAL:
+        if (state := (first := await client.watch(name, rawmode.size())).state) in _FINAL:
             raise CotalError(
                 Code.REFUSED, f"{name} is not running: it is {state}", f"see `cotal logs {name}`"
             )
         with rawmode.raw() as farewell:
-            code, why = await _Viewer(client, name, read_only).run()
+            code, why = await _Viewer(client, name, read_only, first.clock_ms).run()
             farewell += f"[{printable(why)}]\r\n".encode()
     return code
 
 
 class _Viewer:
-    def __init__(self, client: Client, name: str, read_only: bool) -> None:
+    def __init__(self, client: Client, name: str, read_only: bool, clock_ms: int) -> None:
         self._client = client
         self._name = name
         self._read_only = read_only
         self._position: str | None = None
+        self._process = ""
         self._agents_size: Size | None = None
         self._claims_size = not read_only
         """The terminal takes the size of whoever last attached, resized or typed."""
         self._live = True
+        self._clock_ahead_ms = clock_ms - _clock_ms()
         self._dropped: str | None = None
         """Why keys were dropped, until the user has been told."""
         self._unsent = bytearray()
@@ -100,10 +106,16 @@ class _Viewer:
             while keys := bytes(self._unsent[:MAX_INPUT_BYTES]):
                 del self._unsent[: len(keys)]
                 encoded = base64.b64encode(keys).decode()
-                request = KeysInput(name=self._name, id=secrets.token_hex(16), base64=encoded)
                 try:
                     if self._agents_size not in (None, rawmode.size()):
                         await self._client.resize(self._name, rawmode.size())
+                    latest = _clock_ms() + self._clock_ahead_ms + int(_KEYS_ON_THE_WAY_S * 1000)
+                    request = KeysInput(
+                        name=self._name,
+                        id=secrets.token_hex(16),
+                        base64=encoded,
+                        not_after_ms=latest,
+                    )
                     await self._client.call(commands.INPUT, request, timeout_s=_KEYS_WAIT_S)
                 except CotalError as error:
                     self._unsent.clear()
@@ -126,9 +138,16 @@ class _Viewer:
             if frame is not None and frame.size is not None:
                 self._position, self._agents_size = frame.position, frame.size
                 self._live = self._dropped is None
+                self._note_clock(frame)
                 await rawmode.write(base64.b64decode(frame.base64))
             elif frame is not None and frame.state in _FINAL:
-                self._end(ExitCode.DONE, f"{self._name} no longer runs: it is {frame.state}")
+                how = ""
+                with contextlib.suppress(CotalError):
+                    how = words.last_exit(await self._client.inspect(self._name))
+                self._end(
+                    ExitCode.DONE,
+                    f"{self._name} no longer runs: it is {frame.state}" + f" ({how})" * bool(how),
+                )
                 return
             elif frame is not None:
                 await self._pause(f"{self._name} is not running ({frame.state}); waiting")
@@ -142,6 +161,12 @@ class _Viewer:
                     self._claims_size = self._asking.cancel_called
             return await self._client.watch(self._name, rawmode.size(), self._position)
         return None
+
+    def _note_clock(self, frame: Frame) -> None:
+        """A frame that was held up shows the clock as behind. Another process may have another."""
+        ahead_ms, process = frame.clock_ms - _clock_ms(), (frame.position or "").partition(":")[0]
+        if process != self._process or ahead_ms > self._clock_ahead_ms:
+            self._clock_ahead_ms, self._process = ahead_ms, process
 
     async def _sit_out(self, error: CotalError) -> None:
         if error.code == Code.NOT_FOUND:
@@ -160,3 +185,7 @@ class _Viewer:
             f"\x1b[?6l\x1b[r\x1b[{size.rows}H\x1b(B\x0f\x1b[0;7m{text}\x1b[m\x1b[K".encode()
         )
         await anyio.sleep(pause_s)
+
+
+def _clock_ms() -> int:
+    return int(time.monotonic() * 1000)

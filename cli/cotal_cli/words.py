@@ -5,6 +5,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 
 from cotal.models.agents import Agent
+from cotal.models.status import StoreLoss
 from cotal.text import format_duration, format_size
 
 Cell = Callable[[Agent], str]
@@ -25,6 +26,15 @@ def due(moment: datetime) -> str:
 
 def _age_s(moment: datetime) -> float:
     return (datetime.now(UTC) - moment).total_seconds()
+
+
+def loss(found: StoreLoss) -> str:
+    rest = (
+        f"waiting for {', '.join(found.awaiting)}"
+        if found.awaiting
+        else "every host has rebuilt its rows"
+    )
+    return f"{found.what}, {when(found.at)}; {rest}"
 
 
 def last_exit(agent: Agent) -> str:

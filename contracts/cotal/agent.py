@@ -24,6 +24,7 @@ from cotal import subjects
 from cotal.creds import Creds
 from cotal.errors import Code, CotalError
 from cotal.text import MAX_PROGRESS_CHARACTERS
+from cotal.tls import tls_for
 
 _VARIABLES = (
     "COTAL_SPACE", "COTAL_NAME", "COTAL_LIFECYCLE_UID", "COTAL_INBOX", "NATS_URL", "NATS_CREDS",
@@ -159,10 +160,14 @@ async def _open(timeout_s: float | None, options: dict[str, Any]) -> Connection:
         "reconnect_time_wait": 0.25,
         "ping_interval": 10,
         "error_cb": note,
+        "tls": tls_for(url, Path(ca).read_text() if (ca := os.environ.get("NATS_CA")) else None),
+        "dont_randomize": True,
     }
     try:
         async with asyncio.timeout(timeout_s):
-            await connection.connect(url.split(","), **defaults | options)
+            await connection.connect(
+                os.environ.get("COTAL_URLS", url).split(","), **defaults | options
+            )
     except (nats_errors.Error, OSError):
         with contextlib.suppress(nats_errors.Error, OSError):
             await connection.close()

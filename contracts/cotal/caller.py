@@ -1,43 +1,54 @@
-"""Sending one command to a home's manager over NATS, and waiting for its answer."""
+"""Finding a manager of the fleet, and sending it one command."""
 
 import asyncio
 import contextlib
 import json
 import os
-import time
+import ssl
 from collections.abc import Callable
-from typing import Self
+from pathlib import Path
+from typing import Any, Self
 
 from nats import errors as nats_errors
 from nats.aio.client import Client as Nats
 from nats.aio.client import RawCredentials
-from nats.aio.msg import Msg
-from nats.aio.subscription import Subscription
+from pydantic import ValidationError
 
-from cotal import revisions, subjects
+from cotal import commands, subjects
+from cotal.access import LOOK, Access, bad_credential, identity_of
 from cotal.commands import DEFAULT_TIMEOUT_S, Command, In, Out
-from cotal.creds import Creds
 from cotal.errors import Code, CotalError
+from cotal.exchange import SILENCE_S, Exchange
 from cotal.home import Home, Identity
+from cotal.models.base import invalid_input
 from cotal.models.fleet import Progress
 from cotal.text import format_duration
+from cotal.tls import tls_for
 
-SILENCE_S = 5.0
-"""A manager at work sends a pulse every second, so this much silence means that it is not."""
-
-_LOOK = "run `cotal status --components`; `cotal up` starts what is absent"
+Place = str | os.PathLike[str]
 
 
 class Caller:
-    """Connects on first use, and again after a lost connection. It never repeats a command."""
+    """Connects on first use, and again after a lost connection. It never repeats a command.
+
+    It asks the home's own manager if that runs, and otherwise whichever answers first.
+    """
 
     def __init__(
-        self, home: Home | str | os.PathLike[str] | None = None, *, silence_s: float = SILENCE_S
+        self,
+        home: Home | Place | None = None,
+        *,
+        creds: Place | None = None,
+        silence_s: float = SILENCE_S,
     ) -> None:
-        self._home = home if isinstance(home, Home) else Home.locate(home)
+        """`creds`, else `home`, else `COTAL_CREDS`, else the default home."""
+        creds = creds or (os.environ.get("COTAL_CREDS") if home is None else None)
+        self.creds_file = Path(os.path.expanduser(creds)) if creds else None
+        self.home = home if isinstance(home, Home) else Home.locate(home)
         self._silence_s = silence_s
-        self._nats: Nats | None = None
+        self._connection: tuple[Nats, Access] | None = None
         self._connecting = asyncio.Lock()
+        self._found: str | None = None
 
     async def __aenter__(self) -> Self:
         return self
@@ -46,8 +57,8 @@ class Caller:
         await self.close()
 
     async def close(self) -> None:
-        if self._nats is not None:
-            await _close(self._nats)
+        if self._connection is not None:
+            await _close(self._connection[0])
 
     async def call(
         self,
@@ -58,111 +69,102 @@ class Caller:
         on_progress: Callable[[Progress], None] = lambda progress: None,
     ) -> Out:
         """Raises `CotalError`. With exit code 3, a mutating command may still take effect."""
-        body = request.encode()
-        command.check_size(body)
-        identity = self.identity()
-        nats = await self.connect(timeout_s)
-        headers = {
-            subjects.PIN_HEADER: revisions.output_digest(command.name),
-            subjects.TIMEOUT_HEADER: str(timeout_s),
-            subjects.PULSE_HEADER: "1",
-        }
-        subject = subjects.command(identity.space, identity.instance, command.name)
+        command.check_size(request.encode())
+        nats, access = await self._connected(timeout_s)
+        if not access.permits(command.name):
+            what = f"{access.file} is read-only, so it may not call `{command.name}`"
+            raise CotalError(Code.REFUSED, what, "use a credential with the admin role")
+
+        async def ask(instance: str) -> Out:
+            exchange = Exchange(
+                nats, access.space, instance, timeout_s, self._silence_s, on_progress
+            )
+            return await exchange.call(command, request)
+
         try:
-            inbox = await nats.subscribe(nats.new_inbox())
-            try:
-                await nats.publish(subject, body, reply=inbox.subject, headers=headers)
-                reply = await self._answer(inbox, timeout_s, on_progress)
-            finally:
-                with contextlib.suppress(nats_errors.Error):
-                    await inbox.unsubscribe()
+            if instance := access.instance or self._found:
+                try:
+                    return await ask(instance)
+                except nats_errors.NoRespondersError:
+                    if command is commands.STATUS and access.instance:
+                        raise  # It is about this host.
+            self._found = await self._discover(nats)
+            return await ask(self._found)
+        except nats_errors.NoRespondersError:
+            where = access.urls[0] if self.creds_file else self.home.root
+            raise CotalError(Code.UNREACHABLE, f"no manager serves {where}", LOOK) from None
         except (nats_errors.Error, OSError) as error:
-            what = "the manager does not answer"
+            self._found, what = None, "the manager does not answer"
             if not isinstance(error, TimeoutError):
                 what = "the connection to the broker was lost"
             unknown = f", so the outcome of `{command.name}` is unknown" if command.mutates else ""
-            raise CotalError(Code.UNREACHABLE, what + unknown, _LOOK) from None
-        if reply.headers and reply.headers.get("Status") == "503":
-            raise CotalError(Code.UNREACHABLE, f"no manager serves {self._home.root}", _LOOK)
-        if reply.headers and "Nats-Service-Error" in reply.headers:
-            failure = json.loads(reply.data)["error"]
-            raise CotalError(failure["code"], failure["message"], failure["remedy"])
-        return command.output.model_validate_json(reply.data)
+            raise CotalError(Code.UNREACHABLE, what + unknown, LOOK) from None
 
-    async def _answer(
-        self, inbox: Subscription, timeout_s: float, on_progress: Callable[[Progress], None]
-    ) -> Msg:
-        # The manager answers at the time-out with what is in the way; give that time to arrive.
-        deadline = time.monotonic() + timeout_s + subjects.PULSE_S
-        while (left_s := deadline - time.monotonic()) > 0:
-            message = await inbox.next_msg(timeout=min(left_s, self._silence_s))
-            if subjects.PULSE_HEADER not in (message.headers or {}):
-                return message
-            if message.data:
-                on_progress(Progress.model_validate_json(message.data, extra="ignore"))
-        raise TimeoutError
+    async def _send(self, command: Command[In, Out], timeout_s: float, /, **fields: Any) -> Out:
+        return await self.call(command, checked(command, **fields), timeout_s=timeout_s)
+
+    async def _discover(self, nats: Nats) -> str:
+        try:
+            reply = await nats.request(subjects.DISCOVERY, timeout=self._silence_s)
+        except TimeoutError:
+            raise nats_errors.NoRespondersError from None
+        return str(json.loads(reply.data)["metadata"]["instanceId"])
 
     async def connect(self, timeout_s: float = DEFAULT_TIMEOUT_S) -> Nats:
-        async with self._connecting:
-            if self._nats is None or not self._nats.is_connected:
-                self._nats = await self._dial(min(timeout_s, self._silence_s))
-            return self._nats
+        return (await self._connected(timeout_s))[0]
 
-    async def _dial(self, timeout_s: float) -> Nats:
-        url, creds, nats = self.identity().url, self._creds(), Nats()
+    def identity(self) -> Identity:
+        return identity_of(self.home)
+
+    async def _connected(self, timeout_s: float) -> tuple[Nats, Access]:
+        async with self._connecting:
+            if self._connection is None or not self._connection[0].is_connected:
+                file = self.creds_file
+                access = Access.of_file(file) if file else Access.of_home(self.home)
+                self._connection = await _dial(access, min(timeout_s, self._silence_s)), access
+            return self._connection
+
+
+def checked(command: Command[In, Any], /, **fields: Any) -> In:
+    try:
+        return command.input(**fields)
+    except ValidationError as error:
+        raise invalid_input(error) from None
+
+
+async def _dial(access: Access, timeout_s: float) -> Nats:
+    problems, each_s = [], max(timeout_s / len(access.urls), min(timeout_s, 1))
+    for url in access.urls:
+        nats = Nats()
         try:
             await nats.connect(
                 url,
                 name="cotal",
-                user_credentials=RawCredentials(creds.render()),
-                connect_timeout=timeout_s,  # type: ignore[arg-type]
+                user_credentials=RawCredentials(access.creds.render()),
+                inbox_prefix=access.inbox,
+                tls=tls_for(url, access.authority),
+                connect_timeout=each_s,  # type: ignore[arg-type]
                 allow_reconnect=False,
                 max_reconnect_attempts=1,
                 reconnect_time_wait=0,
                 error_cb=_ignore,
             )
+            return nats
         except (nats_errors.Error, OSError) as error:
             await _close(nats)
-            if "authorization" in str(error).lower():
-                raise self._bad_credential(f"the broker at {url} refuses it") from None
-            what = "is not reachable"
-            if isinstance(error, TimeoutError):
-                what = f"did not answer in {format_duration(timeout_s)}"
-            raise CotalError(Code.UNREACHABLE, f"the broker at {url} {what}", _LOOK) from None
-        return nats
+            if "authorization" in str(error).lower() or "revoked" in str(error).lower():
+                why, own = f"the broker at {url} refuses it", access.instance is not None
+                raise bad_credential(access.file, why, own=own) from None
+            problems.append(f"the broker at {url} {_why_not(error, each_s)}")
+    raise CotalError(Code.UNREACHABLE, "; ".join(problems), LOOK)
 
-    def identity(self) -> Identity:
-        identity = self._home.identity()
-        if identity is None:
-            raise CotalError(
-                Code.UNREACHABLE,
-                f"no manager has run in {self._home.root}",
-                "run `cotal up`, or name another home with --home or COTAL_HOME",
-            )
-        return identity
 
-    def _creds(self) -> Creds:
-        try:
-            creds = Creds.parse(self._home.operator_creds.read_text())
-            expired = creds.claims()["exp"] <= time.time()
-        except OSError as error:
-            raise self._bad_credential(str(error.strerror)) from None
-        except (ValueError, KeyError, TypeError):
-            raise self._bad_credential("it is damaged") from None
-        if expired:
-            raise CotalError(
-                Code.EXPIRED_CREDENTIAL,
-                f"{self._home.operator_creds} has expired: no manager is renewing it",
-                _LOOK,
-            )
-        return creds
-
-    def _bad_credential(self, why: str) -> CotalError:
-        return CotalError(
-            Code.BAD_CREDENTIAL,
-            f"cannot use {self._home.operator_creds}: {why}",
-            "restart the manager (`cotal down`, then `cotal up`), which writes a new one",
-        )
+def _why_not(error: Exception, timeout_s: float) -> str:
+    if isinstance(error, TimeoutError):
+        return f"did not answer in {format_duration(timeout_s)}"
+    if isinstance(error, ssl.SSLError | nats_errors.SecureConnWantedError):
+        return f"is not trusted: {getattr(error, 'verify_message', error)}"
+    return "is not reachable"
 
 
 async def _ignore(_: Exception) -> None:

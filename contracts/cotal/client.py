@@ -13,17 +13,16 @@ import secrets
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, TypedDict, Unpack
-
-from pydantic import ValidationError
+from typing import TypedDict, Unpack
 
 from cotal import commands
-from cotal.caller import SILENCE_S, Caller
-from cotal.commands import DEFAULT_TIMEOUT_S, ROLLOUT_TIMEOUT_S, Command, In, Out
+from cotal.administration import Administration
+from cotal.caller import checked
+from cotal.commands import DEFAULT_TIMEOUT_S, ROLLOUT_TIMEOUT_S
 from cotal.errors import Code, CotalError
+from cotal.exchange import SILENCE_S
 from cotal.models import launch, messages, terminals
 from cotal.models.agents import Agent, AgentDetail
-from cotal.models.base import invalid_input
 from cotal.models.fleet import Applied, Fleet, Progress
 from cotal.models.status import Reconciliation, Status
 
@@ -55,9 +54,19 @@ class LaunchOptions(TypedDict, total=False):
     blocked_when: list[str] | None
     connector: str | None
     recipe: launch.Recipe
+    user: str | None
+    on: str | None
+    labels: dict[str, str] | None
+    min_free_memory_bytes: int | None
+    reschedule_after_ms: int | None
 
 
-class Client(Caller):
+class Client(Administration):
+    @property
+    def search_path(self) -> str | None:
+        """The `PATH` for new agents. That of a machine with only a credential means nothing."""
+        return None if self.creds_file else os.environ.get("PATH")
+
     async def status(self, *, timeout_s: float = DEFAULT_TIMEOUT_S) -> Status:
         return await self._send(commands.STATUS, timeout_s)
 
@@ -100,7 +109,7 @@ class Client(Caller):
         """A `command` that is one string runs under `sh -c`."""
         fields = {
             "command": ["/bin/sh", "-c", command] if isinstance(command, str) else command,
-            "inherited_path": os.environ.get("PATH"),
+            "inherited_path": self.search_path,
             "tty": options.get("connector") is not None,
             **options,
             "cwd": os.path.abspath(options.get("cwd", ".")),
@@ -159,8 +168,8 @@ class Client(Caller):
         if not isinstance(fleet, Fleet):
             from cotal.manifest.load import load  # Only this pays for importing the YAML parser.
 
-            fleet = load(Path(fleet), os.environ.get("PATH"))
-        request = _checked(commands.APPLY, fleet=fleet, dry_run=dry_run, prune=prune, adopt=adopt)
+            fleet = load(Path(fleet), self.search_path)
+        request = checked(commands.APPLY, fleet=fleet, dry_run=dry_run, prune=prune, adopt=adopt)
         return await self.call(
             commands.APPLY, request, timeout_s=timeout_s, on_progress=on_progress
         )
@@ -197,7 +206,7 @@ class Client(Caller):
         """Returns once it is written, exactly once. It sees a restart of the manager through."""
         data = text.encode(errors="surrogateescape") if isinstance(text, str) else text
         keys = {"base64": base64.b64encode(data).decode(), "enter": enter, "paste": True}
-        request = _checked(commands.INPUT, name=name, id=secrets.token_hex(16), **keys)
+        request = checked(commands.INPUT, name=name, id=secrets.token_hex(16), **keys)
         deadline = time.monotonic() + timeout_s
         # The keeper knows a repeat by its id. A new keeper would not, so it is tied to one process.
         try:
@@ -206,24 +215,18 @@ class Client(Caller):
             why = error.message.partition(", so the outcome")[0]
             raise CotalError(error.code, f"{why}; nothing was typed", error.remedy) from None
         request = request.model_copy(update={"process": found.process})
+        doubtful = False
         while True:
             try:
                 left_s = max(deadline - time.monotonic(), _REPEAT_AFTER_S)
                 return await self.call(commands.INPUT, request, timeout_s=left_s)
             except CotalError as error:
-                if error.code not in (Code.UNREACHABLE, Code.STOPPING):
+                doubtful |= error.code == Code.UNREACHABLE
+                passing = error.code in (Code.UNREACHABLE, Code.STOPPING)
+                # Only `failed` has the keeper's own count of what it wrote.
+                if not passing and (error.code == Code.FAILED or not doubtful):
                     raise
-                if time.monotonic() + _REPEAT_AFTER_S > deadline:
-                    unknown = f"{name} may or may not have got the text: {error.message}"
+                if not passing or time.monotonic() + _REPEAT_AFTER_S > deadline:
+                    unknown = f"{name} may have got all, part or none of the text: {error.message}"
                     raise CotalError(Code.UNREACHABLE, unknown, error.remedy) from None
             await asyncio.sleep(_REPEAT_AFTER_S)
-
-    async def _send(self, command: Command[In, Out], timeout_s: float, /, **fields: Any) -> Out:
-        return await self.call(command, _checked(command, **fields), timeout_s=timeout_s)
-
-
-def _checked(command: Command[In, Any], /, **fields: Any) -> In:
-    try:
-        return command.input(**fields)
-    except ValidationError as error:
-        raise invalid_input(error) from None

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from cotal.errors import Code, CotalError
-from cotal.models import fleet, terminals
+from cotal.models import fleet, hosts, peers, terminals
 from cotal.models import messages as m
 from cotal.models.agents import Agent, AgentDetail
 from cotal.models.base import Wire
@@ -26,6 +26,13 @@ class Command(Generic[In, Out]):
     output: type[Out]
     mutates: bool
     max_bytes: int = 512 * 1024
+    secret: bool = False
+    """Its answer holds keys."""
+
+    @property
+    def harmless(self) -> bool:
+        """A read-only operator may call it."""
+        return not (self.mutates or self.secret)
 
     def check_size(self, request: bytes) -> None:
         if len(request) > self.max_bytes:
@@ -55,11 +62,25 @@ SCREEN = Command("screen", terminals.ScreenInput, terminals.Screen, mutates=Fals
 WATCH = Command("watch", terminals.WatchInput, terminals.Frame, mutates=False)
 INPUT = Command("input", terminals.KeysInput, terminals.Typed, mutates=True)
 RESIZE = Command("resize", terminals.ResizeInput, m.Empty, mutates=True)
+HOSTS = Command("hosts", m.Empty, hosts.Hosts, mutates=False)
+CORDON = Command("cordon", hosts.HostName, m.Empty, mutates=True)
+UNCORDON = Command("uncordon", hosts.HostName, m.Empty, mutates=True)
+DRAIN = Command("drain", hosts.HostName, hosts.Moved, mutates=True)
+EVICT = Command("evict", hosts.HostName, hosts.Moved, mutates=True)
+REMOVE_HOST = Command("remove-host", hosts.HostName, m.Empty, mutates=True)
+INVITE = Command("invite", hosts.InviteInput, hosts.Secret, mutates=False, secret=True)
+ISSUE_CREDS = Command("issue-creds", hosts.IssueInput, hosts.Secret, mutates=True, secret=True)
+LIST_CREDS = Command("list-creds", m.Empty, hosts.Operators, mutates=False)
+REVOKE_CREDS = Command("revoke-creds", m.Name, hosts.Operator, mutates=True)
+BACKUP = Command("backup", m.Empty, hosts.Backup, mutates=False, secret=True)
+RESTORE = Command("restore", hosts.RestoreInput, hosts.Restored, True, hosts.MAX_BACKUP_BYTES)
 
 ALL: tuple[Command[Any, Any], ...] = (
     STATUS, PS, INSPECT, LOGS, RESOLVE, APPLY, SCALE,
     SPAWN, STOP, START, RESTART, RM, HOLD, RELEASE, RECONCILE,
     SCREEN, WATCH, INPUT, RESIZE,
+    HOSTS, CORDON, UNCORDON, DRAIN, EVICT, REMOVE_HOST, INVITE,
+    ISSUE_CREDS, LIST_CREDS, REVOKE_CREDS, BACKUP, RESTORE,
 )  # fmt: skip
 
 READY = Command("ready", m.Empty, m.Empty, mutates=True, max_bytes=4096)
@@ -67,3 +88,13 @@ PROGRESS = Command("progress", m.ProgressInput, m.Empty, mutates=True, max_bytes
 
 FOR_AGENTS: tuple[Command[Any, Any], ...] = (READY, PROGRESS)
 """What an agent calls as itself."""
+
+GLANCE = Command("peer-glance", peers.GlanceInput, peers.Glance, mutates=False)
+OFFER = Command("peer-offer", peers.OfferInput, peers.Offer, mutates=False)
+DRIVE = Command("peer-drive", peers.DriveInput, m.Empty, mutates=True)
+SWEEP = Command("peer-sweep", m.Empty, m.Reconciled, mutates=True)
+RECOUNT = Command("peer-recount", m.Empty, m.Empty, mutates=False)
+SYNC = Command("peer-sync", m.Empty, m.Empty, mutates=True)
+"""Like any answer to a mutating command, this one waits for the disk."""
+
+BETWEEN_HOSTS: tuple[Command[Any, Any], ...] = (GLANCE, OFFER, DRIVE, SWEEP, RECOUNT, SYNC)

@@ -12,12 +12,14 @@ def open_private(path: Path, flags: int) -> int:
     return os.open(path, flags | os.O_CREAT, 0o600)
 
 
-def replace(path: Path, data: bytes, *, durable: bool) -> None:
+def replace(path: Path, data: bytes, *, durable: bool, owner: int | None = None) -> None:
     """Readers see the old content or the new. If `durable`, so does the next boot."""
     draft = draft_of(path)
     try:
         with open(open_private(draft, os.O_WRONLY | os.O_TRUNC), "wb") as file:
             file.write(data)
+            if owner is not None:
+                os.fchown(file.fileno(), owner, -1)
             if durable:
                 file.flush()
                 os.fsync(file.fileno())

@@ -2,16 +2,46 @@
 
 import json
 import os
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Literal, Self, get_args
 
 from cotal.errors import Code, CotalError
 from cotal.files import lock_holder
 
-HOME_FORMAT = 1
+HOME_FORMAT = 2
+"""A home with its own broker on loopback is still written as format 1."""
+
+BACKED_UP = (
+    "epoch.json", "manager.toml", "connectors.toml", "keys/seeds.json", "keys/ca.pem",
+    "keys/ca.key", "keys/server.pem", "keys/server.key", "mirror/revoked-agents.json",
+    "mirror/revoked-operators.json", "mirror/registry.json", "home.json",
+)  # fmt: skip
 
 Component = Literal["broker", "manager", "keeper"]
+
+
+@dataclass(frozen=True)
+class Network:
+    """A broker that is shared with other machines, or is not this home's."""
+
+    urls: list[str]
+    """Nearest first. `tls://` ones are checked against `keys/ca.pem`, if there is one."""
+    servers: list[str]
+    """By name. A revocation is verified on each."""
+    replicas: int = 1
+    system_account: str | None = None
+    """Its public key, if the home has one of its signing keys instead of its own."""
+    server: str | None = None
+    """The one that this home runs, if any. The rest is about that one."""
+    listen: str = "127.0.0.1"
+    certificate: str | None = None
+    key: str | None = None
+    route_port: int | None = None
+    routes: list[str] = field(default_factory=list)
+
+    def for_others(self) -> "Network":
+        return Network(self.urls, self.servers, self.replicas, self.system_account)
 
 
 @dataclass(frozen=True)
@@ -24,13 +54,21 @@ class Identity:
     port: int
     root: str
     """Where the home was when it last served."""
+    network: Network | None = None
+
+    @property
+    def broker(self) -> Network:
+        own = f"cotal-{self.instance}"
+        return self.network or Network([f"nats://127.0.0.1:{self.port}"], [own], server=own)
 
     @property
     def url(self) -> str:
-        return f"nats://127.0.0.1:{self.port}"
+        return self.broker.urls[0]
 
     def encode(self) -> bytes:
-        return json.dumps({"format": HOME_FORMAT, **vars(self)}, indent=2).encode() + b"\n"
+        stored = {name: value for name, value in asdict(self).items() if value is not None}
+        stored = {"format": HOME_FORMAT if self.network else 1} | stored
+        return json.dumps(stored, indent=2).encode() + b"\n"
 
 
 class Home:
@@ -43,6 +81,8 @@ class Home:
         self.keys = root / "keys"
         self.seeds_file = self.keys / "seeds.json"
         self.operator_creds = self.keys / "operator.creds"
+        self.authority = self.keys / "ca.pem"
+        self.mirror = root / "mirror"
         self.creds = root / "creds"
         self.seats = root / "seats"
         self.logs = root / "logs"
@@ -77,7 +117,7 @@ class Home:
         identity = self.stored_identity()
         if identity is not None and identity.root != str(self.root):
             original = Home(Path(identity.root))
-            if original._is_in_use_as(identity.instance) and not original.root.samefile(self.root):
+            if original.is_in_use_as(identity.instance) and not original.root.samefile(self.root):
                 raise CotalError(
                     Code.CONFLICT,
                     f"{self.root} is a copy of {original.root}, which is in use",
@@ -86,7 +126,7 @@ class Home:
                 )
         return identity
 
-    def _is_in_use_as(self, instance: str) -> bool:
+    def is_in_use_as(self, instance: str) -> bool:
         try:
             identity = self.stored_identity()
             held = any(lock_holder(self.lock(part)) is not None for part in get_args(Component))
@@ -110,6 +150,7 @@ class Home:
                 stored["host"],
                 int(stored["port"]),
                 stored["root"],
+                Network(**stored["network"]) if "network" in stored else None,
             )
         except FileNotFoundError:
             return None

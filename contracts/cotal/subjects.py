@@ -14,6 +14,10 @@ TIMEOUT_HEADER = "Cotal-Timeout"
 PULSE_HEADER = "Cotal-Pulse"
 """Request: asks for a message with this header every `PULSE_S` until the answer."""
 PULSE_S = 1.0
+FORWARDED_HEADER = "Cotal-Forwarded"
+"""Request: another manager has passed it on, so it is not passed on again."""
+
+DISCOVERY = f"$SRV.PING.{SERVICE_NAME}"
 
 _ROOT = "cotal"
 

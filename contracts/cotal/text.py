@@ -62,6 +62,13 @@ def parse_size(text: str) -> int:
     return int(float(match[1]) * 1024 ** _SIZE_UNITS.index((match[2] or " ").lower()))
 
 
+def parse_pair(text: str) -> tuple[str, str]:
+    key, has_value, value = text.partition("=")
+    if not has_value:
+        raise ValueError(f"{quoted(text)} is not KEY=VALUE")
+    return key, value
+
+
 def format_size(size: int) -> str:
     power = min(max(0, size.bit_length() - 1) // 10, len(_SIZE_UNITS) - 1)
     number = f"{size / 1024**power:.1f}".removesuffix(".0")

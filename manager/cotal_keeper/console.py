@@ -29,6 +29,7 @@ class Console:
         """`call_manager` asks it to read the tape: at once if the program waits for an answer."""
         self.process = process
         self.patterns = patterns
+        self.closed = False
         self.typist = Typist(loop, *streams.input())
         self._streams = streams
         self._tape = None if size is None else Tape(size)
@@ -39,6 +40,10 @@ class Console:
         self._answered_to = 0
         self.viewers: set[Callback] = set()
         """Each is called once, at the next change."""
+
+    @property
+    def has_terminal(self) -> bool:
+        return self._tape is not None
 
     @property
     def tape(self) -> Tape:
@@ -67,7 +72,7 @@ class Console:
         text = "".join(answer for offset, answer in answers if offset > self._answered_to)
         self._answered_to = max([self._answered_to, *(offset for offset, _ in answers)])
         deadline = self._asked_at + _ANSWER_WITHIN_S
-        if text and time.monotonic() < deadline:
+        if text and not self.closed and time.monotonic() < deadline:
             self.typist.add(Delivery(text.encode(), False, deadline))
 
     def note_read(self) -> None:
@@ -80,6 +85,7 @@ class Console:
             self._call(at_once=time.monotonic() < self._asked_at + _ANSWER_WITHIN_S)
 
     def close(self) -> None:
+        self.closed = True
         self.typist.cancel()
         self._wake_viewers()
 

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any, Self
 
 from cotal.text import format_duration
+from cotal_keeper.console import Console
 from cotal_keeper.host import Host
 from cotal_keeper.loop import Callback, Timer, guarded, report
 from cotal_keeper.protocol import Activity, Exit, Fate, Order, Program, Refusal, Refused, Seat
@@ -100,6 +101,11 @@ class Custody:
         return self._run if self._record.seat.pid else None
 
     @property
+    def console(self) -> Console | None:
+        """Until the last output of its tree has been read."""
+        return self._run.console if self._run else None
+
+    @property
     def origin(self) -> str | None:
         return self._record.origin
 
@@ -151,10 +157,9 @@ class Custody:
         self._run.begin()
 
     def _program(self, order: Order, restarts: int) -> Program:
-        # A session that was never saved cannot be resumed, so now and then a new one is tried.
-        self._resuming = (
-            restarts > 0 or order.resumes
-        ) and self._failed_resumes < _MAX_FAILED_RESUMES
+        # A session that was never saved cannot be resumed, so now and then it is begun again.
+        gives_up = order.named_session and self._failed_resumes >= _MAX_FAILED_RESUMES
+        self._resuming = (restarts > 0 or order.resumes) and not gives_up
         if self._resuming and order.resume_argv is not None:
             return replace(order.program, argv=order.resume_argv)
         return order.program

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from cotal_keeper import logs
+from cotal_keeper.console import Console
 from cotal_keeper.loop import Loop
 from cotal_keeper.protocol import Seat
 from cotal_keeper.records import Records
@@ -24,3 +25,4 @@ class Host:
     on_output: Callable[[str], None]
     on_tape: Callable[[str, bool], None]
     """The manager should read this alias's tape; if true, at once."""
+    on_closed: Callable[[str, Console], None]

@@ -31,6 +31,8 @@ class Keeper:
         self._home = home
         self.loop = Loop()
         trees = Trees(self.loop, home.root)
+        self._seats: dict[str, Custody] = {}
+        terminals = Terminals(self.loop, self._seats)
         self._host = Host(
             self.loop,
             trees,
@@ -41,9 +43,9 @@ class Keeper:
             on_change=self._announce,
             on_output=self._note_output,
             on_tape=self._call_for_tape,
+            on_closed=terminals.keep_last,
         )
         self._epoch = 0
-        self._seats: dict[str, Custody] = {}
         self._ended: OrderedDict[str, None] = OrderedDict()
         self._cleanups: dict[str, Errand] = {}
         self._readers: dict[str, set[Request]] = {}
@@ -65,7 +67,7 @@ class Keeper:
             "end": self._end,
             "clean": self._clean,
             "forget": self._forget,
-            **Terminals(self.loop, self._seats).operations,
+            **terminals.operations,
         }
         for record in self._host.records.load():
             # Should an alias have two records, both trees end, and one seat is kept.

@@ -3,6 +3,7 @@
 import contextlib
 import socket
 from collections.abc import Callable
+from dataclasses import replace
 
 from cotal_keeper.errand import Errand
 from cotal_keeper.host import Host
@@ -24,7 +25,7 @@ class Prober:
         self._host = host
         self._uid = uid
         self._probe = probe
-        self._program = Program(probe.argv, program.cwd, program.env)
+        self._program = replace(program, argv=probe.argv, tty=False)
         self._on_result = on_result
         self._next: Timer | None = None
         self._errand: Errand | None = None

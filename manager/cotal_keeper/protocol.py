@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, Self
 
 VERSION = 1
-FEATURES = ("terminals", "health")
+FEATURES = ("terminals", "health", "accounts")
 """What a keeper of this version has, beyond what the first one had."""
 MAX_REQUEST_BYTES = 1024 * 1024
 MAX_REPLY_BYTES = 64 * 1024 * 1024
@@ -140,6 +140,8 @@ class Program(_Value):
     cwd: str
     env: dict[str, str]
     tty: bool = False
+    ids: list[int] | None = None
+    """To run as another account: its uid, its gid, and all its groups."""
 
 
 @dataclass(frozen=True)
@@ -232,6 +234,9 @@ class Order(_Value):
     """For every process but the first."""
     resumes: bool = False
     """For the first too."""
+    named_session: bool = False
+    """Starting anew cannot displace the session that is being resumed."""
+    full_screen: bool = False
 
     @classmethod
     def parse(cls, frame: Frame) -> Self:

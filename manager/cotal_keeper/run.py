@@ -44,6 +44,10 @@ class Run:
             partial(host.on_tape, order.alias),
         )
 
+    @property
+    def full_screen(self) -> bool:
+        return self._order.full_screen and self._order.program.tty
+
     def begin(self) -> None:
         order = self._order
         if order.max_memory_bytes is not None:
@@ -76,6 +80,7 @@ class Run:
     def close(self) -> None:
         self.vitals.cancel()
         self.console.close()
+        self._host.on_closed(self._order.alias, self.console)
 
     def _ready(self) -> None:
         self._report(ready=True, ready_at=time.time(), awaits=None, overdue=False, problem=None)

@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable, Iterator
 
 from cotal.text import quoted
-from cotal_keeper import libc
+from cotal_keeper import account, libc
 from cotal_keeper.loop import Loop
 from cotal_keeper.procfs import RLIMIT_LOCKS
 from cotal_keeper.protocol import Exit, Program, Refusal, Refused
@@ -121,9 +121,12 @@ class Spawner:
                 if max(source, held) >= self._own_nofile - _SPARE_DESCRIPTORS:
                     raise OSError(errno.EMFILE, "the keeper is out of descriptors (ulimit -Hn)")
                 always.enter_context(_soft_limit(RLIMIT_LOCKS, mark))
-                always.enter_context(_soft_limit(resource.RLIMIT_NOFILE, self._agent_nofile))
-                always.enter_context(contextlib.chdir(program.cwd))
-                pid = libc.spawn_session(path, program.argv, program.env, theirs)
+                if program.ids is not None:
+                    pid = account.spawn_as(program.ids, path, program, theirs, self._agent_nofile)
+                else:
+                    always.enter_context(_soft_limit(resource.RLIMIT_NOFILE, self._agent_nofile))
+                    always.enter_context(contextlib.chdir(program.cwd))
+                    pid = libc.spawn_session(path, program.argv, program.env, theirs)
                 on_failure.pop_all()
         except (OSError, ValueError) as error:
             raise Refused(Refusal.CANNOT_START, _explain(path, error)) from None

@@ -5,6 +5,7 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
 
+from cotal_keeper.console import Console
 from cotal_keeper.custody import Custody
 from cotal_keeper.loop import Loop
 from cotal_keeper.protocol import Refusal, Refused
@@ -14,6 +15,7 @@ from cotal_keeper.tape import Size
 from cotal_keeper.typist import Delivery
 
 MAX_REMEMBERED_INPUTS = 4096
+MAX_LAST_SCREENS = 64
 _MAX_WAIT_S = 30
 
 
@@ -23,12 +25,26 @@ class Terminals:
         self._seats = seats
         self._inputs: OrderedDict[tuple[str, str], tuple[str, Delivery]] = OrderedDict()
         """By alias and id: the process that each was for, and how it fared."""
+        self._last: OrderedDict[str, Console] = OrderedDict()
+        """Of processes that have ended, for their last words."""
         self.operations: dict[str, Callable[[Request], None]] = {
             "input": self._input,
             "resize": self._resize,
             "tape": self._tape,
             "rendered": self._rendered,
         }
+
+    def keep_last(self, alias: str, console: Console) -> None:
+        self._last.pop(alias, None)
+        if console.has_terminal:
+            self._last[alias] = console
+        if len(self._last) > MAX_LAST_SCREENS:
+            self._last.popitem(last=False)
+
+    def _console(self, request: Request) -> Console:
+        custody = self._seats.get(request.alias)
+        present = custody.console if custody else None
+        return present or self._last.get(request.alias) or self._run(request).console
 
     def _run(self, request: Request) -> Run:
         custody = self._seats.get(request.alias)
@@ -39,7 +55,7 @@ class Terminals:
     def _input(self, request: Request) -> None:
         frame, key = request.frame, (request.alias, str(request.frame["input_id"]))
         if key not in self._inputs:
-            console = self._run(request).console
+            console = (run := self._run(request)).console
             if frame.get("process") not in (None, console.process):
                 raise Refused(Refusal.NOT_RUNNING, "the process that this was meant for has ended")
             if not frame["base64"] and not frame["enter"]:
@@ -47,6 +63,7 @@ class Terminals:
                 return
             deadline = time.monotonic() + float(frame["wait_s"])
             new = Delivery(base64.b64decode(frame["base64"]), frame["enter"], deadline)
+            new.patient = run.full_screen and bool(frame.get("patient"))
             console.typist.add(new)
             self._inputs[key] = (console.process, new)
             if len(self._inputs) > MAX_REMEMBERED_INPUTS:
@@ -68,7 +85,7 @@ class Terminals:
 
     def _tape(self, request: Request) -> None:
         """With `wait_s`, it is held while the tape ends at `seen` and has the size `size`."""
-        console, frame = self._run(request).console, request.frame
+        console, frame = self._console(request), request.frame
         tape, same = console.tape, frame.get("process") == console.process
 
         def answer() -> None:
@@ -78,10 +95,17 @@ class Terminals:
             if frame.get("renders"):
                 console.note_read()
             found = tape.read(frame.get("since") if same else None)
-            request.answer(process=console.process, patterns=console.patterns, **found)
+            request.answer(
+                process=console.process, patterns=console.patterns, closed=console.closed, **found
+            )
 
         timer = None
-        if same and "wait_s" in frame and (tape.end, tape.size) == (frame["seen"], _size(request)):
+        if (
+            same
+            and not console.closed
+            and "wait_s" in frame
+            and (tape.end, tape.size) == (frame["seen"], _size(request))
+        ):
             timer = self._loop.after(min(float(frame["wait_s"]), _MAX_WAIT_S), answer)
             console.viewers.add(answer)
         else:
@@ -89,8 +113,9 @@ class Terminals:
 
     def _rendered(self, request: Request) -> None:
         """What the manager made of the tape."""
-        run, frame = self._run(request), request.frame
-        if frame["process"] == run.console.process:
+        custody, frame = self._seats.get(request.alias), request.frame
+        run = custody.run if custody else None
+        if run is not None and frame["process"] == run.console.process:
             if "keyframe" in frame:
                 keyframe = base64.b64decode(frame["keyframe"])
                 run.console.tape.keep(keyframe, _size(request), frame["offset"])

@@ -1,6 +1,7 @@
 """Writing to one process's input: in order, never blocking, and saying how much was written."""
 
 import fcntl
+import math
 import os
 import sys
 import termios
@@ -16,6 +17,9 @@ MAX_QUEUED = 64
 
 _RETRY_S = 0.01
 _CHUNK_BYTES = 1024
+_LINE_BYTES = 4000
+_PASTE_END = b"\x1b[201~"
+_STARTING_UP_S = 10.0
 _CONTROLS = bytes([*range(0x20), 0x7F])
 _ENTER_PAUSE_S = 0.2
 """Full-screen programs take an Enter that comes with the text for part of a paste."""
@@ -28,6 +32,8 @@ class Delivery:
     """Emptied once it is over."""
     enter: bool
     deadline: float
+    patient: bool = False
+    """It waits while a full-screen program is starting, which discards what was typed ahead."""
     written: int = 0
     over: bool = False
     problem: str | None = None
@@ -50,6 +56,7 @@ class Typist:
         self._next: Timer | None = None
         self._wrote_at = self._unread_at = 0.0
         self._line_bytes = 0
+        self._starting_until = time.monotonic() + _STARTING_UP_S
 
     def add(self, delivery: Delivery) -> None:
         if len(self._queue) >= MAX_QUEUED:
@@ -77,12 +84,24 @@ class Typist:
                 self._queue.popleft().finish(None)
         for late in [waiting for waiting in self._queue if time.monotonic() > waiting.deadline]:
             self._queue.remove(late)
+            if late.data.endswith(_PASTE_END) and 0 < late.written < len(late.data):
+                # Otherwise the program would take all later keys for part of this paste.
+                rest = late.data[max(late.written, len(late.data) - len(_PASTE_END)) :]
+                self._queue.appendleft(Delivery(rest, False, math.inf))
             late.finish("it is not reading its input")
         if self._queue:
             self._next = self._loop.after(_RETRY_S, self._work)
 
     def _write(self, delivery: Delivery) -> None:
         """Raises `BlockingIOError` until all is written."""
+        if (
+            delivery.patient
+            and not delivery.written
+            and (now := time.monotonic()) < self._starting_until
+        ):
+            if self._line_mode_end_of_file() is None:
+                self._starting_until = min(self._starting_until, now + _ENTER_PAUSE_S)
+            raise BlockingIOError
         while chunk := delivery.data[delivery.written : delivery.written + _CHUNK_BYTES]:
             delivery.written += self._put(chunk)
         if delivery.enter:
@@ -93,13 +112,14 @@ class Typist:
     def _put(self, chunk: bytes) -> int:
         # In line mode the kernel drops what passes 4,095 bytes. End-of-file in the middle of a line
         # hands that part to the reader instead. At a line's start it would end the reader's input.
-        if self._line_bytes >= _CHUNK_BYTES and (end_of_file := self._line_mode_end_of_file()):
+        if self._line_bytes >= _LINE_BYTES and (end_of_file := self._line_mode_end_of_file()):
             if chunk[0] in _CONTROLS:
                 return self._put_plain(chunk[:1])
             written = os.write(self._fd, chunk[:1] + end_of_file)
             self._line_bytes = 0 if written == 2 else self._line_bytes + 1
             return 1
-        return self._put_plain(chunk)
+        room = _LINE_BYTES - self._line_bytes
+        return self._put_plain(chunk[:room] if room > 0 else chunk)
 
     def _put_plain(self, chunk: bytes) -> int:
         written = os.write(self._fd, chunk)

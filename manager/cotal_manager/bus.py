@@ -6,9 +6,11 @@ requests in flight.
 """
 
 import contextlib
+import ssl
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import anyio
 from nats import errors as nats_errors
@@ -19,6 +21,7 @@ from nats.aio.msg import Msg
 from cotal.creds import Creds
 from cotal.errors import Code, CotalError
 from cotal.text import format_duration
+from cotal.tls import tls_for
 from cotal_manager.log import log
 
 MAX_IN_FLIGHT = 256
@@ -34,6 +37,25 @@ class Unreachable(CotalError):
 
     def __init__(self, message: str) -> None:
         super().__init__(Code.UNREACHABLE, message, "run `cotal status --components`")
+
+
+class Unfit(nats_errors.Error):
+    """The server's greeting rules it out."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+class _Wary(Nats):
+    """It looks at the server's greeting before it shows a credential."""
+
+    def __init__(self, vet: Callable[[Mapping[str, Any]], None]) -> None:
+        super().__init__()
+        self._vet = vet
+
+    def _connect_command(self) -> bytes:
+        self._vet(self._server_info)
+        return super()._connect_command()
 
 
 @dataclass(eq=False)
@@ -73,13 +95,28 @@ class Connection:
             raise Unreachable(f"the broker did not answer in {format_duration(timeout_s)}")
 
 
+@dataclass(frozen=True)
+class Route:
+    """Where a link dials, and whom it tells."""
+
+    urls: Sequence[str]
+    authority: str | None = None
+    vet: Callable[[Mapping[str, Any]], None] = lambda greeting: None
+    """Raises `Unfit`."""
+    on_refused: Callable[[str], None] = lambda why: None
+    """A server is there, but it will not have us or we will not have it."""
+
+
 class Link:
-    def __init__(self, name: str, url: str, mint: Callable[[], Creds], timeout_s: float) -> None:
+    def __init__(
+        self, name: str, route: Route, mint: Callable[[], Creds], timeout_s: float
+    ) -> None:
         self.name = name
         self.timeout_s = timeout_s
         self.losses = 0
         """How often the connection was lost, and so the broker may have been restarted."""
-        self._url = url
+        self.on_lost: Callable[[], None] = lambda: None
+        self._route = route
         self._mint = mint
         self._current: Connection | None = None
         self._changed = anyio.Event()
@@ -143,6 +180,7 @@ class Link:
                     with anyio.move_on_after(half_life_s):
                         await self._current.wait_until_lost()
                         self.losses += 1
+                        self.on_lost()
                         log.warning("lost the broker", link=self.name)
             finally:
                 if self._current is not None:
@@ -155,18 +193,30 @@ class Link:
         delay_s, reported = _FIRST_REDIAL_S, False
         while True:
             before_dial()
-            creds = self._mint()
-            try:
-                return await self._dial(creds), (creds.claims()["exp"] - time.time()) / 2
-            except (nats_errors.Error, OSError) as error:
-                if delay_s == _MAX_REDIAL_S and not reported:
-                    reported = True
-                    log.warning("cannot connect to the broker", link=self.name, error=repr(error))
+            for url in self._route.urls:
+                creds = self._mint()
+                try:
+                    return await self._dial(url, creds), (creds.claims()["exp"] - time.time()) / 2
+                except (nats_errors.Error, OSError) as error:
+                    if isinstance(
+                        error,
+                        Unfit | ssl.SSLCertVerificationError | nats_errors.SecureConnWantedError,
+                    ):
+                        self._route.on_refused(f"{url}: {getattr(error, 'verify_message', error)}")
+                    elif "authorization" in str(error).lower():
+                        self._route.on_refused(f"{url}: it does not accept this home's keys")
+                    if delay_s == _MAX_REDIAL_S and not reported:
+                        reported = True
+                        log.warning(
+                            "cannot connect to the broker", link=self.name, error=repr(error)
+                        )
             await anyio.sleep(delay_s)
             delay_s = min(delay_s * 1.5, _MAX_REDIAL_S)
 
-    async def _dial(self, creds: Creds) -> Connection:
-        connection = Connection(Nats())
+    async def _dial(self, url: str, creds: Creds) -> Connection:
+        connection = Connection(_Wary(self._route.vet))
+        # With others to turn to, a server that has frozen must not cost the lease.
+        several = len(self._route.urls) > 1
 
         async def closed() -> None:
             connection.lose()
@@ -180,14 +230,15 @@ class Link:
 
         try:
             await connection.nats.connect(
-                self._url,
+                url,
+                tls=tls_for(url, self._route.authority),
                 name=f"cotal-manager-{self.name}",
                 user_credentials=RawCredentials(creds.render()),
-                connect_timeout=self.timeout_s,  # type: ignore[arg-type]
+                connect_timeout=min(self.timeout_s, 2) if several else self.timeout_s,  # type: ignore[arg-type]
                 allow_reconnect=False,
                 max_reconnect_attempts=1,
                 reconnect_time_wait=0,
-                ping_interval=_PING_S,
+                ping_interval=1 if several else _PING_S,
                 pending_size=0,
                 closed_cb=closed,
                 error_cb=failed,

@@ -11,11 +11,11 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import get_args
+from typing import Protocol, get_args
 
 from cotal import files
 from cotal.errors import Code, CotalError
-from cotal.home import Component, Home, Identity, damaged
+from cotal.home import Component, Home, Identity, Network, damaged
 
 _DYING_S = 1.0
 """A process that was just killed holds its lock until the kernel has torn it down."""
@@ -28,6 +28,18 @@ class Claim:
     epoch: int
     earlier_credentials_expire: float
     """No credential from an earlier epoch outlives this, whatever lifetime it was given."""
+
+
+class Shaper(Protocol):
+    """What the settings say of a home beyond its port."""
+
+    def found(self) -> str:
+        """Install whatever a new home is given, and return its host's name."""
+
+    def network(self, identity: Identity) -> Network | None: ...
+
+    def provide(self, identity: Identity) -> None:
+        """Write the files that its broker needs."""
 
 
 def await_vacancy(home: Home, component: Component = "manager") -> None:
@@ -48,12 +60,14 @@ def machine_name() -> str:
     return f"{socket.gethostname()} ({hashlib.sha256(b'cotal' + machine_id).hexdigest()[:12]})"
 
 
-def claim(home: Home, port: int | None, credential_ttl_s: float) -> Claim:
+def claim(
+    home: Home, port: int | None, credential_ttl_s: float, shaper: Shaper | None = None
+) -> Claim:
     """The lock is held until this process ends."""
     make_private(home)
     with setting_up(home):
         hold(home, "manager")
-        identity = settle(home, "manager", port)
+        identity = settle(home, "manager", port, shaper)
     return _next_epoch(home, identity, credential_ttl_s)
 
 
@@ -82,22 +96,36 @@ def setting_up(home: Home) -> Iterator[None]:
         os.close(lock)
 
 
-def settle(home: Home, component: Component, port: int | None) -> Identity:
+def settle(
+    home: Home, component: Component, port: int | None, shaper: Shaper | None = None
+) -> Identity:
     """The home's identity, written if it is new or has changed. Only while `setting_up`."""
+    host = shaper.found() if shaper else socket.gethostname()
     # Not `identity()`: through a second mount, its probe would release the lock just taken.
     stored = home.stored_identity()
-    if stored is not None and port not in (None, stored.port):
-        others = (other for other in get_args(Component) if other != component)
-        if any(files.lock_holder(home.lock(other)) is not None for other in others):
-            raise CotalError(
-                Code.CONFLICT,
-                f"this home's agents have been given port {stored.port}, not {port}",
-                "run `cotal down --with-agents` first; they come back with the new address",
-            )
-    identity = stored or Identity(secrets.token_hex(8), "default", socket.gethostname(), 0, "")
+    identity = stored or Identity(secrets.token_hex(8), "default", host, 0, "")
     identity = replace(identity, port=port or identity.port or _free_port(), root=str(home.root))
+    if shaper is not None:
+        identity = replace(identity, network=shaper.network(identity))
+    others = (other for other in get_args(Component) if other != component)
+    moves = stored is not None and (stored.url, stored.broker.listen) != (
+        identity.url,
+        identity.broker.listen,
+    )
+    if (
+        stored is not None
+        and moves
+        and any(files.lock_holder(home.lock(o)) is not None for o in others)
+    ):
+        raise CotalError(
+            Code.CONFLICT,
+            f"this home's agents have been given {stored.url}, not {identity.url}",
+            "run `cotal down --with-agents` first; they come back with the new address",
+        )
     if identity != stored:
         files.replace(home.identity_file, identity.encode(), durable=True)
+    if shaper is not None:
+        shaper.provide(identity)
     return identity
 
 

@@ -2,12 +2,9 @@
 
 import contextlib
 import math
-import os
 import signal
 import socket
-import time
 from collections.abc import Callable
-from datetime import UTC, datetime
 from functools import partial
 
 import anyio
@@ -19,40 +16,26 @@ from cotal.home import Home
 from cotal.models.status import SweepKind
 from cotal.notify import Notifier
 from cotal.text import format_duration
-from cotal_keeper import logs
 from cotal_manager.bus import Unreachable
-from cotal_manager.claim import Claim, machine_name
+from cotal_manager.claim import Claim
 from cotal_manager.log import log
-from cotal_manager.reconcile.environment import Environment
+from cotal_manager.parts import Parts
 from cotal_manager.reconcile.fleet import Fleet
-from cotal_manager.reconcile.ports import Ports
 from cotal_manager.redrive.gate import Gate
 from cotal_manager.redrive.policy import Policy
-from cotal_manager.seats.connections import ConnectionProbe
-from cotal_manager.seats.link import KeeperLink, Listener
+from cotal_manager.seats.link import Listener
 from cotal_manager.seats.tapes import Tapes
-from cotal_manager.service.actions import Actions
-from cotal_manager.service.applier import Applier
+from cotal_manager.service.backups import Backups
 from cotal_manager.service.consoles import Consoles
 from cotal_manager.service.endpoints import Service
-from cotal_manager.service.gauges import Gauges
-from cotal_manager.service.metrics import Metrics
 from cotal_manager.service.monitoring import Monitoring
 from cotal_manager.service.queries import Queries
 from cotal_manager.service.reports import Reports
 from cotal_manager.service.routes import routes
+from cotal_manager.service.trustees import Trustees
 from cotal_manager.settings import Settings
 from cotal_manager.store.bucket import Conflict
-from cotal_manager.store.jetstream import JetStreamBucket
-from cotal_manager.store.lease import Tenure
-from cotal_manager.store.rows import Store
 from cotal_manager.terminals.screens import Screens
-from cotal_manager.trust.broker import LocalBroker
-from cotal_manager.trust.credentials import Credentials
-from cotal_manager.trust.keys import Keyring
-from cotal_manager.trust.links import Links
-from cotal_manager.trust.revoker import Revoker
-from cotal_manager.trust.roster import Roster
 
 _START_UP_PAUSE_S = 0.1
 _RELEASE_S = 1.0
@@ -60,58 +43,23 @@ _RELEASE_S = 1.0
 
 class Daemon:
     def __init__(self, home: Home, settings: Settings, claim: Claim, server_program: str) -> None:
-        me, keys, ttl_s = claim.identity, Keyring.open(home), settings.credential_ttl
         self._home, self._settings, self._claim = home, settings, claim
         self._gate = Gate()
         self._systemd = Notifier()
-        self._metrics = Metrics()
         self._failure: CotalError | None = None
         self._stop = anyio.Event()
         self._serving = False
-
-        self._broker = LocalBroker(home, me, keys, server_program)
-        self._keeper = KeeperLink(home, claim.epoch, start=settings.start_keeper)
-        self._credentials = Credentials(home, keys, me.space, ttl_s)
-        self._links = links = Links(
-            keys, settings.broker_url or me.url, ttl_s, settings.broker_timeout
-        )
-        store = Store(JetStreamBucket(links.store, f"cotal_{me.space}"))
-        roster = Roster([self._broker.name], links.system, keys, links.agents, links.agents_user)
-        self._connections = ConnectionProbe(self._keeper, roster.connected)
-        self._gauges = Gauges(home, roster.connected)
+        self._parts = parts = Parts(home, settings, claim, server_program, self._refused)
+        self._starts_broker = bool(server_program)
+        self._ports, self._keeper, self._links = parts.ports, parts.keeper, parts.links
         self._tapes = Tapes(self._keeper)
         self._screens = Screens(self._tapes)
-        self._ports = Ports(
-            instance=me.instance,
-            host=me.host,
-            store=store,
-            tenure=Tenure(
-                store.leases,
-                me.instance,
-                claim.epoch,
-                machine_name(),
-                str(home.root),
-                settings.lease,
-            ),
-            seats=self._keeper,
-            issuer=self._credentials,
-            revoker=Revoker(
-                store.revocations, roster, time.time, ttl_s, claim.earlier_credentials_expire
-            ),
-            environment=Environment(home, me, os.environ),
-            make_durable=self._broker.flush,
-            remove_logs=lambda alias: logs.remove(home.agent_log(alias)),
-            now=lambda: datetime.now(UTC),
-            on_retired=self._metrics.retirement_seconds.observe,
-            max_agents=settings.max_agents,
-            cleanup_timeout_s=settings.cleanup_timeout,
-        )
 
     async def run(self, http: socket.socket | None, on_serving: Callable[[], None]) -> None:
         """Until a signal. Raises if start-up fails, or if the drain misses its deadline."""
-        self._credentials.issue_operator()
-        if self._settings.start_broker:
-            self._broker.ensure_running()
+        self._parts.credentials.issue_operator()
+        if self._starts_broker:
+            self._parts.broker.ensure_running()
         # Each group is cancelled only when the ones inside it have ended.
         async with anyio.create_task_group() as connections:
             connections.start_soon(self._stop_on_signal)
@@ -137,7 +85,7 @@ class Daemon:
         http: socket.socket | None,
         on_serving: Callable[[], None],
     ) -> None:
-        settings, metrics, ports = self._settings, self._metrics, self._ports
+        settings, metrics, ports = self._settings, self._parts.metrics, self._ports
         fleet = Fleet(
             ports,
             self._gate,
@@ -148,23 +96,33 @@ class Daemon:
             on_attempt=lambda outcome: metrics.attempts.labels(outcome).inc(),
             on_swept=metrics.sweep_seconds.observe,
         )
-        queries = Queries(self._home, self._claim.epoch, fleet, self._keeper, self._gauges)
+        queries = Queries(self._home, self._claim.epoch, fleet, self._keeper, self._parts.gauges)
         consoles = Consoles(self._tapes, self._screens, self._gate, queries.state_of)
-        endpoints = routes(queries, Actions(fleet, queries.view), Applier(fleet), consoles)
+        parts = self._parts
+        trustees = Trustees(
+            self._home,
+            self._claim.identity,
+            parts.keys,
+            ports.directory.register,
+            parts.revokers["operators"],
+        )
+        backups = Backups(self._home, fleet, parts.keys.control.public, parts.revokers)
+        endpoints = routes(fleet, queries, consoles, trustees, backups, parts.servers)
         service = Service(
             self._claim.identity,
             self._links.service,
             self._gate,
             work,
             endpoints,
-            self._broker.flush,
+            ports.make_durable,
+            self._links.store,
         )
         support.start_soon(self._keeper.run, self._listener(fleet))
-        work.start_soon(self._connections.run)
+        work.start_soon(self._parts.connections.run)
         work.start_soon(self._screens.run)
         work.start_soon(Reports(self._claim.identity, self._links.agents, self._keeper, work).run)
         support.start_soon(self._trim_logs)
-        work.start_soon(self._credentials.keep_renewed)
+        work.start_soon(self._parts.credentials.keep_renewed)
         work.start_soon(self._start_up, support, work, fleet, service, on_serving)
         if http is not None:
             metrics.broker_connected.set_function(lambda: all(x.connected for x in self._links))
@@ -172,7 +130,7 @@ class Daemon:
             metrics.lease_held.set_function(lambda: ports.tenure.held)
             metrics.revocations.set_function(lambda: ports.revoker.entries)
             metrics.earliest_expiry.set_function(
-                lambda: self._credentials.earliest_expiry or math.nan
+                lambda: self._parts.credentials.earliest_expiry or math.nan
             )
             monitoring = Monitoring(metrics, fleet, queries, lambda: self._not_ready(queries))
             support.start_soon(monitoring.serve, http)
@@ -180,15 +138,15 @@ class Daemon:
     def _listener(self, fleet: Fleet) -> Listener:
         def on_adopted() -> None:
             fleet.on_adopted()
-            self._connections.keeper_changed()
+            self._parts.connections.keeper_changed()
 
         def on_seat(alias: str) -> None:
             fleet.readiness.seat_changed(alias)
-            self._connections.seat_changed(alias)
+            self._parts.connections.seat_changed(alias)
             if alias not in self._keeper.known:
                 self._screens.drop(alias)
 
-        restarts = self._metrics.restarts.inc
+        restarts = self._parts.metrics.restarts.inc
         return Listener(on_adopted, fleet.engine.trigger, restarts, on_seat, self._screens.call)
 
     async def _start_up(
@@ -208,13 +166,18 @@ class Daemon:
                 return
             on_regained = partial(fleet.sweeper.start, SweepKind.PERIODIC)
             support.start_soon(self._ports.tenure.keep, self._ports.store.open, on_regained)
-            support.start_soon(self._ports.revoker.run)
+            for revoker in self._parts.revokers.values():
+                support.start_soon(revoker.run)
+            work.start_soon(fleet.watch_hosts)
             support.start_soon(self._recheck_revocations)
             # Beside the service, never before it.
             fleet.sweeper.start(SweepKind.STARTUP)
             work.start_soon(fleet.sweeper.repeat, self._settings.sweep_interval)
             work.start_soon(service.run)
             await service.registered.wait()
+            with contextlib.suppress(CotalError):
+                await fleet.peers.announce()
+            work.start_soon(self._leave_once_removed)
             self._serving = True
             me = self._claim.identity
             log.info("serving", instance=me.instance, epoch=self._claim.epoch, broker=me.url)
@@ -222,20 +185,37 @@ class Daemon:
             on_serving()
 
     async def _open_store(self) -> None:
+        said = None
         while True:
             await self._links.store.next_connection()
             try:
                 await self._ports.store.open()
-                return await self._ports.tenure.renew()
+                await self._ports.tenure.renew()
+                return await self._ports.directory.enter()
             except (Unreachable, Conflict) as error:
-                log.warning("waiting for the store", error=error.message)
+                if error.message != said:
+                    log.warning("waiting for the store", error=(said := error.message))
                 await anyio.sleep(_START_UP_PAUSE_S)
 
     async def _recheck_revocations(self) -> None:
         connection = None
         while True:
             connection = await self._links.system.next_connection(after=connection)
-            self._ports.revoker.recheck()
+            for revoker in self._parts.revokers.values():
+                revoker.recheck()
+
+    async def _leave_once_removed(self) -> None:
+        """Not before it has ended the copies that were taken over."""
+        directory = self._ports.directory
+        while directory.own_entry or self._keeper.known or not self._keeper.adopted:
+            await anyio.sleep(self._settings.lease / 5)
+        what = f"this host, {directory.me.name}, has been removed from the fleet"
+        self._fail(CotalError(Code.REFUSED, what, "invite it anew, and join from an empty home"))
+
+    def _refused(self, why: str) -> None:
+        if not self._serving:
+            remedy = "see the manual's page on hosts for what a broker needs"
+            self._fail(CotalError(Code.REFUSED, f"cannot use the broker at {why}", remedy))
 
     async def _trim_logs(self) -> None:
         while True:
@@ -250,10 +230,10 @@ class Daemon:
             await anyio.sleep(self._systemd.ping_every_s)
 
     def _tend_broker(self) -> None:
-        if self._gate.closed or not self._settings.start_broker:
+        if self._gate.closed or not self._starts_broker:
             return
         try:
-            self._broker.ensure_running()
+            self._parts.broker.ensure_running()
         except (CotalError, OSError) as error:
             if self._serving or not isinstance(error, CotalError):
                 log.error("cannot start the broker", error=str(error))
@@ -284,8 +264,8 @@ class Daemon:
 
     def _conclude(self, left_over: list[str]) -> None:
         if self._failure is not None:
-            # It never served, so what it started holds no agent.
-            for child in filter(None, (self._broker.child, self._keeper.child)):
+            # It never served or has no agent left, so what it started holds none.
+            for child in filter(None, (self._parts.broker.child, self._keeper.child)):
                 child.terminate()
             raise self._failure
         if left_over:

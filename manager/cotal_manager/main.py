@@ -14,13 +14,15 @@ import anyio
 import typer
 
 from cotal import entry, files
-from cotal.errors import CotalError
+from cotal.errors import Code, CotalError
 from cotal.home import Home, Identity
 from cotal.text import format_duration
 from cotal_keeper import client as keeper
 from cotal_keeper.procfs import RLIMIT_LOCKS
 from cotal_manager import claim, log, settings
 from cotal_manager.daemon import Daemon
+from cotal_manager.founding import commands as founding
+from cotal_manager.founding.shaper import Shaper
 from cotal_manager.service import monitoring
 from cotal_manager.trust import broker
 from cotal_manager.trust.keys import Keyring
@@ -54,15 +56,16 @@ def run(
     place = Home.locate(home)
     chosen = _settings(place, flags)
     # Every check that can refuse comes before the first change to the home.
-    identity = place.identity()
-    program = broker.find_server(chosen.nats_server) if chosen.start_broker else ""
+    shaper = Shaper(place, chosen)
+    starts_broker = chosen.start_broker and shaper.runs_broker
+    program = broker.find_server(chosen.nats_server) if starts_broker else ""
     claim.await_vacancy(place)
-    if chosen.start_broker:
-        _check_broker_port(place, identity, chosen.broker_port)
+    if starts_broker:
+        _check_broker_port(place, shaper.expected, chosen.broker_port)
     http = (
         monitoring.listen(chosen.metrics_host, chosen.metrics_port) if chosen.metrics_port else None
     )
-    claimed = claim.claim(place, chosen.broker_port, chosen.credential_ttl)
+    claimed = claim.claim(place, chosen.broker_port, chosen.credential_ttl, shaper)
     _leave_agents_tree(place)
     log.configure(chosen.log_format)
     if detached:
@@ -85,14 +88,18 @@ def run_broker(home: _HomeOption = None, as_json: _JsonOption = False, **flags: 
     """Become this home's nats-server, for a manager whose start_broker is off."""
     place = Home.locate(home)
     chosen = _settings(place, flags)
-    stored = place.identity()
+    shaper = Shaper(place, chosen)
+    if not shaper.runs_broker:
+        raise CotalError(
+            Code.REFUSED, f"{place.root} uses another host's broker", "disable this unit"
+        )
     program = broker.find_server(chosen.nats_server)
     claim.await_vacancy(place, "broker")
-    _check_broker_port(place, stored, chosen.broker_port)
+    _check_broker_port(place, shaper.expected, chosen.broker_port)
     claim.make_private(place)
     with claim.setting_up(place):
         lock = claim.hold(place, "broker")
-        identity = claim.settle(place, "broker", chosen.broker_port)
+        identity = claim.settle(place, "broker", chosen.broker_port, shaper)
     _leave_agents_tree(place)
     broker.LocalBroker(place, identity, Keyring.open(place), program).become(lock)
 
@@ -109,8 +116,9 @@ def run_keeper(home: _HomeOption = None, as_json: _JsonOption = False) -> None:
     # A running keeper pins the port, so a new one is recorded first. It never picks one itself.
     # Bad settings are for the other two to report: agents need a keeper regardless.
     with contextlib.suppress(CotalError), claim.setting_up(place):
-        if stored is not None and (port := _settings(place, {}).broker_port):
-            claim.settle(place, "keeper", port)
+        if stored is not None:
+            chosen = _settings(place, {})
+            claim.settle(place, "keeper", chosen.broker_port, Shaper(place, chosen))
     _leave_agents_tree(place)
     os.execv(sys.executable, keeper.command(place))
 
@@ -125,7 +133,7 @@ def _check_broker_port(home: Home, identity: Identity | None, wanted: int | None
     if remembered and wanted not in (None, remembered) and keeper_runs:
         return  # `claim.settle` refuses the change, whether or not that port is free.
     if (port := wanted or remembered) and files.lock_holder(home.lock("broker")) is None:
-        broker.check_port(port)
+        broker.check_port(port, identity.broker.listen if identity else "127.0.0.1")
 
 
 def _leave_agents_tree(home: Home) -> None:
@@ -167,4 +175,6 @@ def main() -> None:
     app.command("run")(_with_flags(run, settings.Settings.model_fields))
     app.command("broker")(_with_flags(run_broker, ("broker_port", "nats_server")))
     app.command("keeper")(run_keeper)
+    app.command("cluster")(founding.cluster)
+    app.command("external")(founding.external)
     entry.run(app, "manager")

@@ -2,11 +2,12 @@
 
 import difflib
 import os
+import re
 import tomllib
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, ValidationError
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
 from pydantic_settings import (
     BaseSettings,
     EnvSettingsSource,
@@ -17,7 +18,9 @@ from pydantic_settings import (
 
 from cotal.errors import Code, CotalError
 from cotal.home import Home
-from cotal.text import format_duration, parse_duration, quoted, read_text
+from cotal.models.base import Alias
+from cotal.models.launch import Labels
+from cotal.text import format_duration, parse_duration, parse_pair, parse_size, quoted, read_text
 
 MAX_FILE_BYTES = 64 * 1024
 
@@ -49,8 +52,32 @@ def _three(value: object) -> object:
     return items
 
 
+def _words(value: object) -> object:
+    return value.replace(",", " ").split() if isinstance(value, str) else value
+
+
+def _labels(value: object) -> object:
+    if isinstance(value, dict):
+        return {k: str(v).lower() if isinstance(v, bool) else str(v) for k, v in value.items()}
+    pairs = _words(value)
+    return dict(parse_pair(str(pair)) for pair in pairs) if isinstance(pairs, list) else value
+
+
+def _on_or_off(value: object) -> object:
+    return {True: "on", False: "off"}[value] if isinstance(value, bool) else value
+
+
+def _address(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9.-]{1,253}|[0-9a-fA-F]*:[0-9a-fA-F]*:[0-9a-fA-F:]*", text):
+        raise ValueError(
+            f"{quoted(text)} is not a host's name or address; the port is `broker_port`"
+        )
+    return text
+
+
 Amount = Annotated[int, Field(ge=1, le=10_000), BeforeValidator(_whole_number)]
 Port = Annotated[int, Field(ge=1, le=65535), BeforeValidator(_whole_number)]
+Address = Annotated[str, AfterValidator(_address)]
 Seconds = Annotated[float, _duration(0.01)]
 
 
@@ -86,6 +113,31 @@ class Settings(BaseSettings):
     )
     broker_port: Port | None = Field(
         None, description="The local broker's port. A new home picks a free one and remembers it."
+    )
+    join: str | None = Field(None, description="An invitation, for a new home.")
+    host_name: Alias | None = Field(
+        None, description="A new home's name.  [default: the machine's]"
+    )
+    labels: Annotated[Labels | None, NoDecode, BeforeValidator(_labels)] = Field(
+        None, description="For placement: zone=a,gpu=yes."
+    )
+    min_free_memory: Annotated[
+        int | None, BeforeValidator(lambda v: None if v is None else parse_size(str(v)))
+    ] = Field(None, description="With less available, no new agent is placed here.")
+    listen: Address | None = Field(
+        None, description="The local broker's address. It is remembered."
+    )
+    advertise: Address | None = Field(None, description="The name or address that others dial.")
+    tls: Annotated[Literal["on", "off"] | None, BeforeValidator(_on_or_off)] = Field(
+        None, description="`on` or `off`.  [default: on beyond loopback]"
+    )
+    tls_cert: str | None = Field(None, description="A certificate, instead of a generated one.")
+    tls_key: str | None = Field(None, description="Its key.")
+    tls_ca: str | None = Field(
+        None, description="Its authority, if the system does not trust that."
+    )
+    broker_servers: Annotated[list[str] | None, NoDecode, BeforeValidator(_words)] = Field(
+        None, description="The names of the broker's servers, if they have changed since joining."
     )
     broker_url: Annotated[str, Field(pattern=r"^nats://[\w.-]+:[0-9]{1,5}$")] | None = Field(
         None, description="Where the manager dials its broker, if through a proxy."

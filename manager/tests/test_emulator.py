@@ -87,7 +87,7 @@ noise = st.lists(
 def test_no_output_breaks_it_or_makes_a_viewer_answer(outputs, rows, columns):
     rendering = Rendering("p", SIZE, {})
     sized = [Piece(output, (rows, columns) if n % 2 else SIZE) for n, output in enumerate(outputs)]
-    anyio.run(rendering.play, Excerpt(Position("p", 0), sized, None, 0, 0, {}))
+    anyio.run(rendering.play, Excerpt(Position("p", 0), sized, None, 0, 0, False, {}))
     drawn = painter.keyframe(rendering.emulator) + painter.picture(
         rendering.emulator, columns, rows
     )

@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 from cotal.models.agents import Operation, Phase, State
 from cotal.models.launch import Launch, Restart
 from cotal_keeper.protocol import Activity, Fate, Seat
-from cotal_manager.lifecycle import phases
-from cotal_manager.lifecycle import planner as plans
+from cotal_manager.lifecycle import phases, plans
 from cotal_manager.lifecycle.planner import NoAnswer, Observation, Planner
 from cotal_manager.lifecycle.rows import Cause, Desired, Slot, Spec, Unreadable
 from cotal_manager.service import views

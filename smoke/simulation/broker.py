@@ -71,7 +71,9 @@ class MemoryServers:
     async def push(self, actors, issued_at):
         await self._wire.call(lambda: self._broker.push(actors))
 
-    async def survey(self):
+    async def survey(self, excused=()):
         return await self._wire.call(
-            lambda: Survey(self._broker.refused, frozenset(self._broker.connected))
+            lambda: Survey(
+                self._broker.refused, frozenset(self._broker.connected), self._broker.refused
+            )
         )

@@ -11,6 +11,8 @@ from cotal.errors import CotalError
 from cotal.home import Home, Identity
 from cotal.models.status import SweepKind
 from cotal_manager.bus import Unreachable
+from cotal_manager.hosts.directory import Directory, Me
+from cotal_manager.hosts.register import Register
 from cotal_manager.reconcile.environment import Environment
 from cotal_manager.reconcile.fleet import Fleet
 from cotal_manager.reconcile.ports import Ports
@@ -21,8 +23,9 @@ from cotal_manager.seats.link import Listener
 from cotal_manager.service import views
 from cotal_manager.service.actions import Actions
 from cotal_manager.store.lease import Tenure
-from cotal_manager.store.rows import Store
-from cotal_manager.trust.revoker import Revoker
+from cotal_manager.store.mirror import Mirror
+from cotal_manager.store.rows import HostEntry, Lease, Registry, Revocations, Store
+from cotal_manager.trust.revoker import Book, Revoker
 from smoke.simulation.broker import MemoryBucket, MemoryServers
 from smoke.simulation.faults import Wire
 from smoke.simulation.keeper import MemoryLink
@@ -57,15 +60,33 @@ class Process:
         self._link = MemoryLink(
             world.keeper, epoch, wire(KeeperSilent), lambda: world.random.choice((0, 0.1, 8))
         )
+        entry = HostEntry(instance=INSTANCE, version="1", revision=1, labels={}, max_agents=100)
+        register = Register(store.registry, Mirror(Registry), now)
+        directory = Directory(register, store.leases, Me("host", entry), _LEASE_S)
         self._ports = Ports(
             instance=INSTANCE,
             host="host",
             store=store,
-            tenure=Tenure(store.leases, INSTANCE, epoch, "machine", "home", _LEASE_S),
+            tenure=Tenure(
+                store.leases,
+                INSTANCE,
+                epoch,
+                "machine",
+                "home",
+                _LEASE_S,
+                Mirror(Lease),
+                directory.declare_loss,
+            ),
+            directory=directory,
+            wire=None,
             seats=self._link,
             issuer=world,
             revoker=Revoker(
-                store.revocations, MemoryServers(world.broker, wire(Unreachable)), clock, 86400, 0
+                Book(store.revocations, "agents", Mirror(Revocations)),
+                MemoryServers(world.broker, wire(Unreachable)),
+                clock,
+                86400,
+                0,
             ),
             environment=_ENVIRONMENT,
             make_durable=world.make_durable,
@@ -74,6 +95,8 @@ class Process:
             on_retired=lambda seconds: None,
             max_agents=100,
             cleanup_timeout_s=60,
+            free_memory_bytes=int,
+            memory_floor_bytes=0,
         )
 
     async def run(self):

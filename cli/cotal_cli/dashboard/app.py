@@ -16,12 +16,12 @@ from textual.widgets import Footer, Input, Static
 
 from cotal.client import Client
 from cotal.errors import Code, CotalError
-from cotal.home import Home
 from cotal.models.agents import Agent, State
 from cotal.models.status import ReconciliationState, Status
 from cotal.text import printable
+from cotal_cli import words
 from cotal_cli.dashboard.table import COLOURS, GREY, RED, YELLOW, AgentTable, headline
-from cotal_cli.plain import plain
+from cotal_cli.plain import plain, without_reordering
 
 _EVERY_S = 1.0
 _REST_PER_LISTING = 3
@@ -69,10 +69,9 @@ class Dashboard(App[None]):
         Binding("q,ctrl+c", "quit", "quit"),
     ]
 
-    def __init__(self, client: Client, home: Home) -> None:
+    def __init__(self, client: Client) -> None:
         super().__init__()
         self._client = client
-        self._home = home
         self._agents: list[Agent] = []
         self._summary = Static(Text("asking the manager"), id="summary")
         self._table = AgentTable()
@@ -97,7 +96,7 @@ class Dashboard(App[None]):
                 self._summary.update(Text(printable(f"{error.message}; {error.remedy}"), RED))
                 pause_s = _EVERY_S
             else:
-                self._agents = listing.agents
+                self._agents, self._table.with_hosts = listing.agents, bool(listing.host_count)
                 self._summary.update(_summary(status, listing.agents))
                 pause_s = max(_EVERY_S, (time.monotonic() - began) * _REST_PER_LISTING)
             self._show_agents()
@@ -130,7 +129,7 @@ class Dashboard(App[None]):
             text = plain(await self._client.logs(name, rows, timeout_s=_PATIENCE_S))
             return [Text(line[: self.size.width]) for line in text.splitlines()[-rows:]]
         used = max((y + 1 for y, line in enumerate(screen.lines) if line), default=0)
-        return [Text.from_ansi(line) for line in screen.lines[:used][-rows:]]
+        return [Text.from_ansi(without_reordering(line)) for line in screen.lines[:used][-rows:]]
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         return action not in ("attach", "ask", "filter") or self._table.has_focus
@@ -138,8 +137,10 @@ class Dashboard(App[None]):
     def action_attach(self) -> None:
         if (agent := self._table.selected) is not None:
             argv = [sys.executable, "-P", "-m", "cotal_cli", "attach", agent.name]
+            creds = self._client.creds_file
+            way = ("--creds", creds) if creds else ("--home", self._client.home.root)
             with self.suspend():
-                done = subprocess.run([*argv, "--home", self._home.root], stderr=subprocess.PIPE)
+                done = subprocess.run([*argv, *way], stderr=subprocess.PIPE)
             if done.returncode:
                 self.notify(
                     plain(done.stderr.decode(errors="replace")), severity="error", markup=False
@@ -188,6 +189,7 @@ def _summary(status: Status, agents: list[Agent]) -> Text:
     open_failures = [failure for failure in reconciliation.failures if not failure.recovered_at]
     problems = [
         status.not_serving,
+        status.store_loss and status.store_loss.awaiting and words.loss(status.store_loss),
         status.keeper_problem and f"no keeper: {status.keeper_problem}",
         reconciliation.last_sweep and reconciliation.last_sweep.error,
         *(

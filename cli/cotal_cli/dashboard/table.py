@@ -77,6 +77,7 @@ class AgentTable(ScrollView, can_focus=True):
     def __init__(self) -> None:
         super().__init__()
         self.agents: list[Agent] = []
+        self.with_hosts = False
         self._row = 0
         self._name_width = 0
 
@@ -120,6 +121,8 @@ class AgentTable(ScrollView, can_focus=True):
             ("NAME", max(self._name_width, 6), 0, lambda a: a.name),
             *_COLUMNS,
         ]
+        if self.with_hosts:
+            columns.insert(1, ("HOST", 12, 0, lambda agent: agent.host or ""))
         if y and row >= len(self.agents):
             return Strip.blank(width, base)
         base += (

@@ -1,6 +1,7 @@
 """The keys of a fleet file. These models give both its checks and its JSON Schema."""
 
 import re
+import shlex
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -93,7 +94,9 @@ Wait = Annotated[int, _milliseconds(1, launch.MAX_WAIT_MS), _DURATION]
 Period = Annotated[int, _milliseconds(launch.MIN_PERIOD_MS, launch.MAX_WAIT_MS), _DURATION]
 Size = Annotated[int, BeforeValidator(_bytes), WithJsonSchema({"type": ["string", "number"]})]
 Port = Annotated[int, Field(ge=1, le=65535), Number]
-Texts = Annotated[list[Text], *_LIST]
+Words = Annotated[
+    list[Text], BeforeValidator(lambda v: shlex.split(v) if isinstance(v, str) else v), _LIST[1]
+]
 Patterns = Annotated[list[launch.Pattern], Field(max_length=launch.MAX_PATTERNS), *_LIST]
 Argv = Annotated[list[Text], Field(min_length=1), BeforeValidator(_argv), _LIST[1]]
 Subject = Annotated[str, AfterValidator(check_grant)]
@@ -155,11 +158,11 @@ class Liveness(Section):
 class Connector(Section):
     """In `start` and `resume`, `{session}` stands for a UUID that lasts through crashes."""
 
-    command: Annotated[Texts, Field(min_length=1)]
+    command: Annotated[Words, Field(min_length=1)]
     """The program, and the arguments that it always gets."""
-    start: Texts | None = None
+    start: Words | None = None
     """Arguments that begin a session."""
-    resume: Texts | None = None
+    resume: Words | None = None
     """In their place, after a crash."""
     pass_env: (
         Annotated[list[launch.Variable], Field(max_length=launch.MAX_GRANTS), *_LIST] | None
@@ -177,7 +180,7 @@ class Agent(Section):
     """A list is run as it is. A string runs under `sh -c`."""
     connector: Alias | None = None
     """In place of `command`: claude, codex, gemini, opencode, or one that you define."""
-    args: Texts | None = None
+    args: Words | None = None
     """Further arguments for the connector."""
     replicas: Annotated[int, Field(le=fleet.MAX_AGENTS), Number] | None = None
     """Runs NAME-1 to NAME-N instead of NAME."""
@@ -197,6 +200,23 @@ class Agent(Section):
     """While its screen has one of these texts or regular expressions: `waiting-for-input`."""
     blocked_when: Patterns | None = None
     """Likewise, for `blocked`."""
+    on: Text | None = None
+    """The only host that may run it."""
+    labels: (
+        Annotated[
+            launch.Labels,
+            BeforeValidator(_variables),
+            WithJsonSchema({"type": "object", "additionalProperties": _ANY_SCALAR}),
+        ]
+        | None
+    ) = None
+    """Its host must have them all."""
+    min_free_memory: Size | None = None
+    """A host with less available is not chosen."""
+    reschedule_after: Period | None = None
+    """Move it once its host has been silent this long. If that is only cut off, it runs twice."""
+    user: Text | None = None
+    """The account that it runs as, if the manager is root."""
     cwd: Text | None = None
     """Relative to this file, whose folder is the default."""
     env: (

@@ -117,6 +117,11 @@ class SpecSummary(Wire):
     waiting_when: list[str] | None = None
     blocked_when: list[str] | None = None
     connector: str | None = None
+    user: str | None = None
+    on: str | None = None
+    labels: dict[str, str] | None = None
+    min_free_memory_bytes: Count | None = None
+    reschedule_after_ms: Count | None = None
 
 
 class Operation(Wire):

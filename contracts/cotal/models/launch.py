@@ -1,5 +1,6 @@
 """What to run under a name, and the limits on it."""
 
+import re
 from enum import StrEnum
 from typing import Annotated, Literal, Self
 
@@ -17,6 +18,7 @@ MAX_WAIT_MS = 86_400_000
 MAX_COUNTED_RESTARTS = 1000
 MAX_ENV_FILES = 8
 MAX_PATTERNS = 16
+MAX_LABELS = 32
 MIN_PERIOD_MS = 100
 MIN_MEMORY_BYTES = 1024 * 1024
 MAX_MEMORY_BYTES = 2**50
@@ -44,12 +46,22 @@ def _check_variable(name: str) -> str:
     return name
 
 
+def _check_label(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_./-]{1,63}", text):
+        raise ValueError(f"{quoted(text)} is not a label: use 1 to 63 letters, digits and _./-")
+    return text
+
+
 Text = Annotated[str, AfterValidator(_check_text)]
 Variable = Annotated[str, AfterValidator(_check_variable)]
 Pattern = Annotated[Text, Field(min_length=1, max_length=1000)]
 """Text to look for, which may also be a regular expression."""
 Patterns = Annotated[list[Pattern], Field(min_length=1, max_length=MAX_PATTERNS)]
 Period = Annotated[int, Field(ge=MIN_PERIOD_MS, le=MAX_WAIT_MS)]
+Label = Annotated[str, AfterValidator(_check_label)]
+Labels = Annotated[dict[Label, Label], Field(max_length=MAX_LABELS)]
+Word = Annotated[Text, Field(min_length=1, max_length=255)]
+Bytes = Annotated[int, Field(ge=MIN_MEMORY_BYTES, le=MAX_MEMORY_BYTES)]
 Grants = Annotated[
     list[Annotated[str, AfterValidator(check_grant)]],
     Field(max_length=MAX_GRANTS),
@@ -146,13 +158,21 @@ class Launch(Wire):
     restart_limit: RestartLimit | None = None
     ready: Probe | None = None
     liveness: Liveness | None = None
-    max_memory_bytes: Annotated[int, Field(ge=MIN_MEMORY_BYTES, le=MAX_MEMORY_BYTES)] | None = None
+    max_memory_bytes: Bytes | None = None
     stalled_after_ms: Period | None = None
     waiting_when: Patterns | None = None
     blocked_when: Patterns | None = None
     connector: Alias | None = None
     recipe: Recipe | None = None
     """The connector's, if a fleet file defines it. Otherwise the host looks the name up."""
+    user: Word | None = None
+    on: Word | None = None
+    """The only host that may run it."""
+    labels: Labels | None = None
+    """Its host must have them all."""
+    min_free_memory_bytes: Bytes | None = None
+    reschedule_after_ms: Period | None = None
+    """Another host takes over once its own has been silent this long, and its lease has expired."""
 
     @model_validator(mode="after")
     def _check_whole(self) -> Self:
@@ -160,6 +180,8 @@ class Launch(Wire):
             raise ValueError("the program's name is empty")
         if (self.waiting_when or self.blocked_when) and not self.tty:
             raise ValueError("waitingWhen and blockedWhen read a screen, so they need `tty`")
+        if self.on is not None and self.reschedule_after_ms is not None:
+            raise ValueError("`on` names its only host, so `rescheduleAfter` could not move it")
         for path in (self.cwd, *self.env_files):
             if not path.startswith("/"):
                 raise ValueError(f"{quoted(path)} is not an absolute path")

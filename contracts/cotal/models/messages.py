@@ -65,6 +65,8 @@ class PsInput(Wire):
 class Listing(Wire):
     complete: bool
     agents: list[Agent]
+    host_count: Count | None = None
+    """If there is more than one."""
 
 
 class HoldInput(Name):

@@ -75,6 +75,15 @@ class Connector(Wire):
     reason: str | None = None
 
 
+class StoreLoss(Wire):
+    """The store was wiped, or went back to an older copy."""
+
+    at: Time
+    what: str
+    awaiting: list[str]
+    """Hosts that have yet to rebuild their rows. Until they have, nothing is launched."""
+
+
 class Status(Wire):
     instance_id: str
     runtime: str
@@ -91,3 +100,6 @@ class Status(Wire):
     """Why this manager launches and retires nothing: it has no lease, or it is stopping."""
     keeper_problem: str | None = None
     """Why the manager has no word from the keeper. `agentCount` is then the last one known."""
+    host_count: Count | None = None
+    """If there is more than one."""
+    store_loss: StoreLoss | None = None

@@ -34,6 +34,8 @@ class ScreenInput(Name):
 
 class Screen(Wire):
     name: str
+    running: bool
+    """If not, this is how its last process left the screen."""
     size: Size
     lines: list[str]
     cursor_row: Count
@@ -53,6 +55,8 @@ class Frame(Wire):
     """What to write to a viewer's terminal. It is held back a moment while nothing is new."""
 
     state: State
+    clock_ms: Count
+    """That of the agent's host, from no particular moment."""
     base64: str = ""
     position: str | None = None
     size: Size | None = None
@@ -71,7 +75,9 @@ class KeysInput(Name):
     base64: Annotated[str, AfterValidator(_check_input)] = ""
     enter: bool = False
     paste: bool = False
-    """Mark text of several lines as pasted, if the program has asked for such marks."""
+    """Text, not keys: several lines are marked as pasted, and a starting tool is waited for."""
+    not_after_ms: Count | None = None
+    """By a frame's clock. Keys that were held up on the way must not take effect long after."""
 
 
 class Typed(Wire):

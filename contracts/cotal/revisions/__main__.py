@@ -6,7 +6,7 @@ from pathlib import Path
 from cotal import commands, revisions
 from cotal.schema import canonical, digest
 
-_COMMANDS = (*commands.ALL, *commands.FOR_AGENTS)
+_COMMANDS = (*commands.ALL, *commands.FOR_AGENTS, *commands.BETWEEN_HOSTS)
 
 
 def of_models() -> revisions.Revision:

@@ -6,7 +6,8 @@ import { connect, credsAuthenticator } from "@nats-io/transport-node";
 const { NATS_URL, NATS_CREDS, COTAL_INBOX, COTAL_SPACE, COTAL_NAME, COTAL_LIFECYCLE_UID } = process.env;
 
 const bus = await connect({
-  servers: NATS_URL.split(","),
+  servers: (process.env.COTAL_URLS ?? NATS_URL).split(","),
+  ...(NATS_URL.startsWith("tls:") && { tls: { caFile: process.env.NATS_CA } }),
   inboxPrefix: COTAL_INBOX,
   // Each expiry disconnects. A function, so that each reconnection reads the renewed file.
   authenticator: credsAuthenticator(() => readFileSync(NATS_CREDS)),

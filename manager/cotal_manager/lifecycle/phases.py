@@ -9,7 +9,7 @@ TRANSITIONS: dict[tuple[Phase | None, Phase], str] = {
     (Phase.PROVISIONING, Phase.ACTIVE): "seat started",
     (Phase.PROVISIONING, Phase.TERMINALIZING): "launch cut short",
     (Phase.ACTIVE, Phase.ACTIVE): "hold, release",
-    (Phase.ACTIVE, Phase.TERMINALIZING): "retirement begins",
+    (Phase.ACTIVE, Phase.TERMINALIZING): "retirement begins, takeover",
     (Phase.TERMINALIZING, Phase.TERMINALIZING): "step finished",
     (Phase.TERMINALIZING, Phase.RETIRED): "proven gone",
     (None, Phase.ACTIVE): "rebuilt from its seat",
@@ -25,6 +25,10 @@ def check(before: Slot | None, after: Slot) -> None:
     phase = None if before is None else before.phase
     if (phase, after.phase) not in TRANSITIONS:
         raise IllegalTransition(f"{after.alias}: {phase} cannot become {after.phase}")
+    if before is not None and phase is not Phase.RETIRED and before.instance != after.instance:
+        if after.left_on is None or after.phase is not Phase.TERMINALIZING:
+            raise IllegalTransition(f"{after.alias}: only a takeover changes a lifecycle's owner")
+        before = before.model_copy(update={"instance": after.instance})
     # A lifecycle is replaced only once it is retired, and a retired one never returns.
     if before is not None and (before.incarnation == after.incarnation) == (phase is Phase.RETIRED):
         raise IllegalTransition(f"{after.alias}: a {phase} slot got the wrong lifecycle")

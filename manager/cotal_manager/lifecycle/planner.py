@@ -4,13 +4,37 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import Enum, auto
 
-from cotal.models.agents import Operation, Phase
+from cotal.models.agents import Phase
 from cotal.models.launch import Restart
 from cotal_keeper.protocol import Fate, Seat
+from cotal_manager.lifecycle.census import Census
+from cotal_manager.lifecycle.plans import (
+    BackOff,
+    CannotTell,
+    Confirm,
+    Corrupt,
+    Defer,
+    Disown,
+    Doubled,
+    Frozen,
+    Launch,
+    Leave,
+    Place,
+    Plan,
+    Prune,
+    RebuildSlot,
+    RebuildSpec,
+    Refer,
+    ReleaseSeat,
+    Retire,
+    TakeOver,
+)
 from cotal_manager.lifecycle.rows import Cause, Desired, Slot, Spec, Unreadable
 
 SHORT_LIFE = timedelta(seconds=60)
 MAX_RELAUNCH_DELAY_S = 60
+
+_LOOK_AGAIN = timedelta(seconds=0.5)
 
 
 class NoAnswer(Enum):
@@ -21,91 +45,22 @@ class NoAnswer(Enum):
     SILENT = auto()
 
 
+class Revoked(Enum):
+    """What the revocation list says of a seat's actor."""
+
+    BY_ITS_HOST = auto()
+    BY_TAKEOVER = auto()
+
+
 @dataclass(frozen=True)
 class Observation:
     alias: str
     slot: Slot | Unreadable | None
     spec: Spec | Unreadable | None
     seat: Seat | NoAnswer | None
+    revoked: Revoked | None = None
+    """Read only if the slot does not vouch for the seat."""
 
-
-@dataclass(frozen=True)
-class Leave:
-    """All is as it should be, or is another instance's business."""
-
-
-@dataclass(frozen=True)
-class Defer:
-    """Until a keeper has answered."""
-
-
-@dataclass(frozen=True)
-class CannotTell:
-    """The plan depends on a seat, and the keeper has fallen silent."""
-
-
-@dataclass(frozen=True)
-class BackOff:
-    until: datetime
-
-
-@dataclass(frozen=True)
-class Launch:
-    spec: Spec
-    relaunches: int
-    first_of_run: bool
-
-
-@dataclass(frozen=True)
-class Retire:
-    slot: Slot
-    cause: Cause
-
-
-@dataclass(frozen=True)
-class Frozen:
-    by: Operation
-
-
-@dataclass(frozen=True)
-class Corrupt:
-    problem: str
-
-
-@dataclass(frozen=True)
-class RebuildSlot:
-    seat: Seat
-
-
-@dataclass(frozen=True)
-class RebuildSpec:
-    slot: Slot
-
-
-@dataclass(frozen=True)
-class ReleaseSeat:
-    seat: Seat
-
-
-@dataclass(frozen=True)
-class Prune:
-    pass
-
-
-Plan = (
-    Leave
-    | Defer
-    | CannotTell
-    | BackOff
-    | Launch
-    | Retire
-    | Frozen
-    | Corrupt
-    | RebuildSlot
-    | RebuildSpec
-    | ReleaseSeat
-    | Prune
-)
 
 _CAUSE_OF_FATE = {
     Fate.FINISHED: Cause.FINISHED,
@@ -125,39 +80,93 @@ class Planner:
     instance: str
     retention: timedelta
 
-    def plan(self, seen: Observation, now: datetime) -> Plan:
+    def plan(
+        self,
+        seen: Observation,
+        now: datetime,
+        census: Census | None = None,
+        grant: int | None = None,
+    ) -> Plan:
+        """`grant` is the run that a steward has chosen this host for."""
         slot, spec, seat = seen.slot, seen.spec, seen.seat
+        census = census or Census(self.instance)
         if isinstance(slot, Unreadable):
             return Corrupt(f"the slot row is unreadable: {slot.problem}")
-        if slot is not None and slot.phase is not Phase.RETIRED:
+        if isinstance(seat, Seat) and (left_over := self._plan_left_over(slot, seat, seen.revoked)):
+            return left_over
+        if slot is not None and slot.taken:
             if slot.instance != self.instance:
-                return Leave()
+                return _plan_foreign(seen, slot, census, now)
             if slot.phase is not Phase.ACTIVE:
-                return _retire(slot, slot.cause or Cause.INTERRUPTED)
+                return _plan_halfway(slot, seat, census)
         if isinstance(spec, Unreadable):
             return Corrupt(f"the spec row is unreadable: {spec.problem}")
-        if seat is NoAnswer.NOT_YET:
-            return Defer()
-        if slot is not None and slot.phase is Phase.ACTIVE:
-            return _plan_active(slot, spec, seat)
-        return self._plan_free(slot, spec, seat, now)
-
-    def _plan_free(
-        self, slot: Slot | None, spec: Spec | None, seat: Seat | NoAnswer | None, now: datetime
-    ) -> Plan:
+        if slot is not None and slot.taken:
+            return Defer() if seat is NoAnswer.NOT_YET else _plan_active(slot, spec, seat)
         if isinstance(seat, Seat):
             named_as_ended = slot is not None and slot.lifecycle_uid == seat.uid
             # A damaged record rebuilds nothing, and the keeper has already ended that seat.
             return ReleaseSeat(seat) if named_as_ended or seat.actor is None else RebuildSlot(seat)
-        wanted: Plan = Leave()
-        if spec is not None and spec.desired is Desired.RUNNING:
-            wanted = next_launch(slot, spec, now)
-        elif (spec is None and slot is not None) or (spec and spec.desired is Desired.REMOVED):
-            retired_at = None if slot is None else slot.retired_at
-            wanted = (
-                Prune() if retired_at is None or now - retired_at >= self.retention else Leave()
-            )
+        wanted = self._wanted(slot, spec, now)
+        if wanted != Leave() and not census.alone and (spec is None or spec.run != grant):
+            if (driver := census.driver(seen.alias, slot, spec)) != self.instance:
+                return Refer(driver)
+            if isinstance(wanted, Launch):
+                wanted = Place(wanted, stays=slot is not None and census.stays(slot, spec))
+                if not wanted.stays:
+                    return wanted  # A steward needs no keeper to choose another host.
+        if seat is NoAnswer.NOT_YET:
+            return Defer()
         return CannotTell() if seat is NoAnswer.SILENT and wanted != Leave() else wanted
+
+    def _plan_left_over(
+        self, slot: Slot | None, seat: Seat, revoked: Revoked | None
+    ) -> Plan | None:
+        """For a seat whose lifecycle has been ended, though not by a retirement that is ours."""
+        named = slot is not None and slot.lifecycle_uid == seat.uid
+        if slot is not None and named and slot.left_on is not None:
+            # While the takeover lasts, its revocation could still come after our own.
+            return None if slot.taken else Disown(seat)
+        if slot is not None and named and slot.phase is not Phase.ACTIVE:
+            return None
+        succeeded = slot is not None and slot.taken and slot.instance != self.instance
+        if succeeded and revoked is not Revoked.BY_TAKEOVER and seat.fate is Fate.ENDED:
+            return ReleaseSeat(seat)
+        return None if revoked is None else Disown(seat)
+
+    def _wanted(self, slot: Slot | None, spec: Spec | None, now: datetime) -> Plan:
+        """For an alias that is free."""
+        if spec is not None and spec.desired is Desired.RUNNING:
+            return next_launch(slot, spec, now)
+        if (spec is None and slot is not None) or (spec and spec.desired is Desired.REMOVED):
+            retired_at = None if slot is None else slot.retired_at
+            if retired_at is None or now - retired_at >= self.retention:
+                return Prune()
+        return Leave()
+
+
+def _plan_foreign(seen: Observation, slot: Slot, census: Census, now: datetime) -> Plan:
+    spec = seen.spec if isinstance(seen.spec, Spec) else None
+    wait_s = census.takeover_in_s(slot)
+    if wait_s is not None and census.steward(seen.alias, spec) == census.me:
+        if wait_s > 0:
+            return BackOff(now + max(timedelta(seconds=wait_s), _LOOK_AGAIN))
+        return Frozen(slot.foreign_freeze) if slot.foreign_freeze else TakeOver(slot)
+    if isinstance(seen.seat, Seat):
+        being_taken_over = seen.seat.uid == slot.lifecycle_uid and slot.left_on is not None
+        return BackOff(now + _LOOK_AGAIN) if being_taken_over else Doubled(slot)
+    outdated = spec is not None and (spec.desired is not Desired.RUNNING or spec.run != slot.run)
+    known = slot.instance in census.peers
+    return Refer(slot.instance) if known and outdated and slot.phase is Phase.ACTIVE else Leave()
+
+
+def _plan_halfway(slot: Slot, seat: Seat | NoAnswer | None, census: Census) -> Plan:
+    if census.rebuilding and slot.phase is Phase.PROVISIONING:
+        if isinstance(seat, NoAnswer):
+            return Defer() if seat is NoAnswer.NOT_YET else CannotTell()
+        if seat is not None and seat.uid == slot.lifecycle_uid:
+            return Confirm(slot)
+    return _retire(slot, slot.cause or Cause.INTERRUPTED)
 
 
 def _plan_active(slot: Slot, spec: Spec | None, seat: Seat | NoAnswer | None) -> Plan:
@@ -199,6 +208,6 @@ def next_launch(slot: Slot | None, spec: Spec, now: datetime) -> Launch | BackOf
 
 
 def _returns(slot: Slot) -> bool:
-    if slot.cause is Cause.LOST:
+    if slot.cause in (Cause.LOST, Cause.ABANDONED):
         return slot.launch.restart is not Restart.NEVER
     return slot.cause in (Cause.HALTED, Cause.INTERRUPTED)

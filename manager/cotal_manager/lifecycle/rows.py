@@ -91,6 +91,8 @@ class Cause(StrEnum):
     INTERRUPTED = "interrupted"
     """The launch was cut short before any process ran."""
     CANNOT_START = "cannot-start"
+    ABANDONED = "abandoned"
+    """Its host fell silent, and another took it over."""
 
 
 class Step(StrEnum):
@@ -128,6 +130,8 @@ class Slot(Row):
     finished_step: Step | None = None
     """A lower bound. Every step is safe to repeat, so progress is written only before a wait."""
     skip_cleanup: bool = False
+    left_on: str | None = None
+    """After a takeover: the instance that has its seat, and ends that when it is back."""
     cause: Cause | None = None
     detail: str | None = None
     restarts: Count = 0
@@ -141,6 +145,10 @@ class Slot(Row):
         if self.phase is Phase.RETIRED and self.retired_at is None:
             raise ValueError("a retired slot has no retiredAt")
         return self
+
+    @property
+    def taken(self) -> bool:
+        return self.phase is not Phase.RETIRED
 
     @property
     def incarnation(self) -> Incarnation:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from cotal.errors import Code, CotalError
+from cotal_keeper.protocol import Seat
 from cotal_manager.lifecycle import phases
 from cotal_manager.lifecycle.planner import Observation
 from cotal_manager.lifecycle.rows import Slot, Spec
@@ -27,7 +28,12 @@ class Case:
         spec = await ports.store.specs.read(alias)
         seat = await ports.seats.seat(alias)
         readable = slot.row if isinstance(slot.row, Slot) else None
-        seen = Observation(alias, slot.row, spec.row, seat)
+        revoked = None
+        if isinstance(seat, Seat) and seat.actor is not None:
+            vouched = readable is not None and readable.lifecycle_uid == seat.uid
+            if not vouched or ports.directory.census.rebuilding:
+                revoked = await ports.revoker.look_up(seat.actor)
+        seen = Observation(alias, slot.row, spec.row, seat, revoked)
         return cls(ports, seen, readable, slot.revision, spec.revision)
 
     async def write_slot(self, slot: Slot) -> Slot:

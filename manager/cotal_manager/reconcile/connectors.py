@@ -4,15 +4,16 @@ The built-in ones follow each tool's documentation. A home's connectors.toml add
 """
 
 import os
+import shlex
 import shutil
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ValidationError
 
 from cotal.errors import Code, CotalError
-from cotal.models.base import Alias, problems
+from cotal.models.base import problems
 from cotal.models.launch import Recipe
 from cotal.models.status import Connector
 from cotal.text import read_text
@@ -57,47 +58,58 @@ def built_in() -> dict[str, Recipe]:
     }  # fmt: skip
 
 
-def load(path: Path) -> dict[str, Recipe]:
-    if not os.path.lexists(path):
-        return built_in()
-    try:
-        stored = tomllib.loads(read_text(path, MAX_FILE_BYTES))
-        return built_in() | TypeAdapter(dict[Alias, Recipe]).validate_python(stored)
-    except CotalError as error:
-        why = error.message
-    except ValidationError as error:
-        why = f"{path}: {problems(error)}"
-    except RecursionError:
-        why = f"{path} is nested too deeply"
-    except ValueError as error:
-        why = f"{path} is not TOML: {error}"
-    raise CotalError(Code.CANNOT_START, why, "correct that and try again")
-
-
 def find(path: Path, name: str) -> Recipe:
-    recipes = load(path)
-    if name not in recipes:
-        raise CotalError(
-            Code.CANNOT_START,
-            f"there is no connector {name}; this host has {', '.join(sorted(recipes))}",
-            f"define it in {path}",
-        )
-    return recipes[name]
+    return _recipe_in(_entries(path), name, path)
 
 
 def survey(path: Path, environment: Mapping[str, str]) -> list[Connector]:
     try:
-        recipes = load(path)
+        entries = _entries(path)
     except CotalError as error:
         return [_unavailable(name, error.message) for name in built_in()]
     found = []
-    for name, recipe in sorted(recipes.items()):
-        program = recipe.command[0]
+    for name in sorted(entries):
+        try:
+            program = _recipe_in(entries, name, path).command[0]
+        except CotalError as error:
+            found.append(_unavailable(name, error.message))
+            continue
         if binary := shutil.which(program, path=environment.get("PATH")):
             found.append(Connector(agent=name, state="available", binaries={program: binary}))
         else:
             found.append(_unavailable(name, f"{program} is not on the manager's PATH"))
     return found
+
+
+def _entries(path: Path) -> dict[str, object]:
+    """Not yet checked, so that one which is wrong spoils no other."""
+    try:
+        own = tomllib.loads(read_text(path, MAX_FILE_BYTES)) if os.path.lexists(path) else {}
+    except CotalError as error:
+        raise _cannot_start(error.message) from None
+    except RecursionError:
+        raise _cannot_start(f"{path} is nested too deeply") from None
+    except ValueError as error:
+        raise _cannot_start(f"{path} is not TOML: {error}") from None
+    return {**built_in(), **own}
+
+
+def _recipe_in(entries: Mapping[str, object], name: str, path: Path) -> Recipe:
+    if (entry := entries.get(name)) is None:
+        raise _cannot_start(
+            f"there is no connector {name}; this host has {', '.join(sorted(entries))}"
+        )
+    try:
+        if isinstance(entry, dict):
+            entry = {key: shlex.split(v) if isinstance(v, str) else v for key, v in entry.items()}
+        return Recipe.model_validate(entry)
+    except ValueError as error:
+        why = problems(error) if isinstance(error, ValidationError) else error
+        raise _cannot_start(f"{path}: [{name}]: {why}") from None
+
+
+def _cannot_start(why: str) -> CotalError:
+    return CotalError(Code.CANNOT_START, why, "correct that and try again")
 
 
 def _unavailable(name: str, reason: str) -> Connector:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -14,6 +15,7 @@ from cotal.models.status import Connector
 from cotal_keeper.protocol import Program
 from cotal_manager.lifecycle.rows import Slot
 from cotal_manager.reconcile import connectors, envfile
+from cotal_manager.trust import accounts
 
 _INHERITED = frozenset({"PATH", "HOME", "USER", "TERM", "TZ", "LANG", "LANGUAGE"})
 
@@ -37,24 +39,34 @@ class Environment:
         }
 
     async def program(self, launch: Launch) -> Program:
-        """Before it has a lifecycle. Raises if an `envFile` or its connector cannot be read."""
+        """Before it has a lifecycle. Raises if its `envFile`, connector or user is not there."""
         recipe = await self._recipe(launch)
         argv = [*(recipe.command if recipe else ()), *launch.command]
-        return Program(argv, launch.cwd, self._variables(launch, await _secrets(launch)))
+        return await self._program(launch, argv, {})
 
     async def agent(self, slot: Slot) -> Programs:
-        launch, secrets = slot.launch, await _secrets(slot.launch)
-        first, resume = launch.command, None
+        launch, network = slot.launch, self._identity.broker
+        first, resume, passed = launch.command, None, {}
         if (recipe := await self._recipe(launch)) is not None:
             first = _argv(recipe, recipe.start, slot)
             resume = None if recipe.resume is None else _argv(recipe, recipe.resume, slot)
-            secrets = {n: self._own[n] for n in recipe.pass_env if n in self._own} | secrets
-        variables = self._identified(slot, secrets) | {
-            "COTAL_INBOX": subjects.inbox(slot.lifecycle_uid),
-            "NATS_URL": self._identity.url,
-            "NATS_CREDS": str(self._home.agent_creds(slot.lifecycle_uid)),
-        }
-        return Programs(Program(first, launch.cwd, variables, launch.tty), resume)
+            passed = {name: self._own[name] for name in recipe.pass_env if name in self._own}
+        program = await self._program(launch, first, passed)
+        folder = accounts.creds_folder(self._home) if program.ids else self._home.creds
+        reach = {"COTAL_URLS": ",".join(network.urls)} if len(network.urls) > 1 else {}
+        if self._home.authority.exists():
+            reach["NATS_CA"] = str((folder if program.ids else self._home.keys) / "ca.pem")
+        variables = (
+            reach
+            | program.env
+            | self._identified(slot)
+            | {
+                "COTAL_INBOX": subjects.inbox(slot.lifecycle_uid),
+                "NATS_URL": self._identity.url,
+                "NATS_CREDS": str(folder / self._home.agent_creds(slot.lifecycle_uid).name),
+            }
+        )
+        return Programs(replace(program, env=variables, tty=launch.tty), resume)
 
     async def connectors(self) -> list[Connector]:
         return await _in_thread(connectors.survey, self._home.connectors_file, self._own)
@@ -66,19 +78,22 @@ class Environment:
 
     async def cleanup(self, slot: Slot, shell_line: str) -> Program:
         """Raises too: with a variable missing, `rm -r "$WORK/"*` would do harm."""
-        variables = self._identified(slot, await _secrets(slot.launch))
-        return Program(["/bin/sh", "-c", shell_line], slot.launch.cwd, variables)
+        program = await self._program(slot.launch, ["/bin/sh", "-c", shell_line], {})
+        return replace(program, env=program.env | self._identified(slot))
 
-    def _variables(self, launch: Launch, secrets: dict[str, str]) -> dict[str, str]:
-        variables = dict(self._inherited)
+    async def _program(self, launch: Launch, argv: list[str], passed: dict[str, str]) -> Program:
+        variables, ids = self._inherited | passed, None
         if launch.tty and (launch.connector or variables.get("TERM", "dumb") == "dumb"):
             variables["TERM"] = "xterm-256color"
         if launch.inherited_path is not None:
             variables["PATH"] = launch.inherited_path
-        return variables | secrets | launch.env
+        if launch.user and (account := await _in_thread(accounts.other_account, launch)):
+            variables |= {"HOME": account.pw_dir, "USER": account.pw_name}
+            ids = await _in_thread(accounts.ids_of, account)
+        return Program(argv, launch.cwd, variables | await _secrets(launch) | launch.env, ids=ids)
 
-    def _identified(self, slot: Slot, secrets: dict[str, str]) -> dict[str, str]:
-        return self._variables(slot.launch, secrets) | {
+    def _identified(self, slot: Slot) -> dict[str, str]:
+        return {
             "COTAL_SPACE": self._identity.space,
             "COTAL_NAME": slot.alias,
             "COTAL_LIFECYCLE_UID": slot.lifecycle_uid,

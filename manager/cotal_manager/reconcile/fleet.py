@@ -3,18 +3,33 @@
 from collections.abc import Callable
 from datetime import timedelta
 
+import anyio
 from anyio.abc import TaskGroup
 
-from cotal.models.status import Disposition, Failure, Reconciliation, ReconciliationState, Sweep
+from cotal.models.status import (
+    Disposition,
+    Failure,
+    Reconciliation,
+    ReconciliationState,
+    Sweep,
+    SweepKind,
+)
+from cotal_manager.hosts.peers import Peers
 from cotal_manager.lifecycle.planner import Planner
+from cotal_manager.reconcile.afar import Afar
 from cotal_manager.reconcile.case import Case
+from cotal_manager.reconcile.lookout import Lookout
 from cotal_manager.reconcile.ports import Ports
 from cotal_manager.reconcile.readiness import Readiness
 from cotal_manager.reconcile.reconciler import Reconciler
+from cotal_manager.reconcile.recovery import Recovery
+from cotal_manager.reconcile.starter import Starter
 from cotal_manager.reconcile.sweep import Sweeper
 from cotal_manager.redrive.engine import Engine
 from cotal_manager.redrive.gate import Gate
 from cotal_manager.redrive.policy import Policy
+
+_BETWEEN_SWEEPS_S = 0.25
 
 
 class Fleet:
@@ -33,27 +48,73 @@ class Fleet:
         self.ports = ports
         self.gate = gate
         planner = Planner(ports.instance, timedelta(seconds=retention_s))
-        self.readiness = Readiness(ports.seats, lambda alias: self.engine.trigger(alias))
-        self._reconciler = Reconciler(ports, planner, self.readiness, policy.max_attempts)
-        self.launcher = self._reconciler.launcher
+        self.peers = peers = Peers(ports.wire, ports.directory, tasks)
+        self.afar = afar = Afar(peers)
+        self.readiness = Readiness(ports.seats, afar, lambda alias: self.engine.trigger(alias))
+        self.lookout = Lookout(ports, peers, afar, self.readiness)
+        self.starter = Starter(ports, peers, self.readiness, self.lookout)
+        self.reconciler = Reconciler(
+            ports, planner, peers, self.readiness, self.starter, afar.tick, policy.max_attempts
+        )
         self.engine: Engine[Case] = Engine(
-            self._reconciler, policy, gate, tasks, ports.now, on_attempt
+            self.reconciler, policy, gate, tasks, ports.now, on_attempt
         )
         self.sweeper = Sweeper(
-            ports, planner, self.engine, self.readiness, gate, tasks, sweep_concurrency, on_swept
+            ports,
+            planner,
+            self.engine,
+            self.readiness,
+            gate,
+            tasks,
+            afar.tick,
+            sweep_concurrency,
+            on_swept,
         )
+        self._recovery = Recovery(ports, peers, self.engine)
+        self._hosts_changed = anyio.Event()
+
+    async def watch_hosts(self) -> None:
+        self.ports.directory.on_change = lambda: self._hosts_changed.set()
+        async with anyio.create_task_group() as tasks:
+            for part in (self.ports.directory, self.lookout, self._recovery):
+                tasks.start_soon(part.run)
+            while True:
+                await self._hosts_changed.wait()
+                self._hosts_changed = anyio.Event()
+                self._recovery.wake()
+                self.lookout.wake()
+                # Whose turn it is has changed, and so may what fits where.
+                if self.ports.directory.census.peers or self.engine.ledger.snapshot():
+                    self.sweeper.start(SweepKind.PERIODIC)
+                await anyio.sleep(_BETWEEN_SWEEPS_S)
 
     def on_adopted(self) -> None:
         self.readiness.keeper_changed()
         self.sweeper.on_adopted()
 
-    def failure(self, alias: str) -> Failure | None:
+    def own_failure(self, alias: str) -> Failure | None:
         """Unless it has recovered."""
         trouble = self.engine.ledger.unresolved(alias)
-        return None if trouble is None else self._reconciler.report(trouble)
+        return None if trouble is None else self.reconciler.report(trouble)
+
+    def failure(self, alias: str) -> Failure | None:
+        """That of its driver, as last heard."""
+        return self.afar.failure(alias) if self.afar.word(alias) else self.own_failure(alias)
+
+    def waiting(self, alias: str) -> str | None:
+        """In words, what its launch is put off for."""
+        if self.afar.word(alias):
+            return self.afar.waiting(alias)
+        return self.starter.waiting.get(alias) or self.readiness.holding_back(alias)
+
+    def rearm_unless_bound(self, alias: str) -> None:
+        """What used up the budget was a read or a launch. A new command is other work."""
+        trouble = self.engine.ledger.unresolved(alias)
+        if trouble is not None and trouble.bound_to is None:
+            self.engine.rearm(alias)
 
     def reconciliation(self) -> Reconciliation:
-        failures = [self._reconciler.report(trouble) for trouble in self.engine.ledger.snapshot()]
+        failures = [self.reconciler.report(trouble) for trouble in self.engine.ledger.snapshot()]
         last = self.sweeper.last
         state = state_of({f.disposition for f in failures}, last, bool(self.sweeper.running))
         return Reconciliation(state=state, last_sweep=last, failures=failures)

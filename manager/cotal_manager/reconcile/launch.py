@@ -9,12 +9,13 @@ from cotal.errors import Code, CotalError
 from cotal.models.agents import ConditionKind, Phase
 from cotal.models.launch import Launch
 from cotal_keeper.protocol import Order, Probe
-from cotal_manager.lifecycle import planner
+from cotal_manager.lifecycle import plans
 from cotal_manager.lifecycle.rows import Cause, Slot
 from cotal_manager.log import log
 from cotal_manager.reconcile.case import Case
 from cotal_manager.reconcile.ports import Ports
 from cotal_manager.seats.link import outdated
+from cotal_manager.store.bucket import Conflict
 from cotal_manager.trust.revoker import MAX_ENTRIES
 
 
@@ -38,6 +39,23 @@ class Launcher:
         if aliases:
             self._check_revocable(len(aliases))
 
+    async def obstacle(self, launch: Launch) -> str | None:
+        """What is sure to keep this host from starting it."""
+        try:
+            self.check_keeper(launch)
+            return await self._ports.seats.cannot_start(
+                await self._ports.environment.program(launch)
+            )
+        except CotalError as error:
+            return error.message
+
+    def no_more_credentials(self) -> str | None:
+        try:
+            self._check_revocable()
+        except CotalError as error:
+            return error.message
+        return None
+
     def check_keeper(self, launch: Launch) -> None:
         """A keeper ignores what it does not know, and a ceiling must not be dropped in silence."""
         watched = (
@@ -46,6 +64,8 @@ class Launcher:
         )  # fmt: skip
         if any(watched) and self._ports.seats.lacks("health"):
             raise outdated(Code.CANNOT_START, "health checks and connectors")
+        if launch.user is not None and self._ports.seats.lacks("accounts"):
+            raise outdated(Code.CANNOT_START, "other accounts")
 
     def _check_revocable(self, more: int = 1) -> None:
         # Every live credential is owed a place in the list, so that no retirement finds it full.
@@ -57,7 +77,7 @@ class Launcher:
                 "wait for revoked credentials to expire; a shorter --credential-ttl helps",
             )
 
-    async def launch(self, case: Case, plan: planner.Launch) -> None:
+    async def launch(self, case: Case, plan: plans.Launch) -> None:
         ports, spec = self._ports, plan.spec
         if not plan.first_of_run:
             self._check_revocable()
@@ -66,22 +86,24 @@ class Launcher:
             session = (
                 case.slot.session if case.slot and not plan.first_of_run else str(uuid.uuid4())
             )
-        slot = await case.write_slot(
-            Slot(
-                alias=spec.alias,
-                lifecycle_uid=secrets.token_hex(16),
-                actor=key.public,
-                instance=ports.instance,
-                host=ports.host,
-                phase=Phase.PROVISIONING,
-                launch=spec.launch,
-                member=spec.member,
-                run=spec.run,
-                relaunches=plan.relaunches,
-                session=session,
-                created_at=ports.now(),
-            )
+        slot = Slot(
+            alias=spec.alias,
+            lifecycle_uid=secrets.token_hex(16),
+            actor=key.public,
+            instance=ports.instance,
+            host=ports.host,
+            phase=Phase.PROVISIONING,
+            launch=spec.launch,
+            member=spec.member,
+            run=spec.run,
+            relaunches=plan.relaunches,
+            session=session,
+            created_at=ports.now(),
         )
+        try:
+            await case.write_slot(slot)
+        except Conflict:
+            return  # Another instance was first, which the next read shows.
         try:
             with self._room(spec.alias, check=plan.first_of_run):
                 self.check_keeper(slot.launch)
@@ -141,6 +163,8 @@ class Launcher:
             patterns={kind: texts for kind, texts in patterns.items() if texts} or None,
             resume_argv=resume_argv,
             resumes=not must_start,
+            named_session=slot.session is not None and slot.session in " ".join(program.argv),
+            full_screen=launch.connector is not None,
         )
 
 

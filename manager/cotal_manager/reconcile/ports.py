@@ -6,6 +6,8 @@ from datetime import datetime
 from typing import Protocol
 
 from cotal_keeper.protocol import Order, Program, Seat
+from cotal_manager.hosts.directory import Directory
+from cotal_manager.hosts.peers import Wire
 from cotal_manager.lifecycle.planner import NoAnswer
 from cotal_manager.lifecycle.rows import Slot
 from cotal_manager.reconcile.environment import Environment
@@ -57,6 +59,8 @@ class Ports:
     host: str
     store: Store
     tenure: Tenure
+    directory: Directory
+    wire: Wire
     seats: Seats
     issuer: Issuer
     revoker: Revoker
@@ -69,3 +73,5 @@ class Ports:
     """Given the seconds that the successful attempt took."""
     max_agents: int
     cleanup_timeout_s: float
+    free_memory_bytes: Callable[[], int]
+    memory_floor_bytes: int

@@ -1,48 +1,83 @@
 """Joins the planner to the engine: each plan becomes a verdict, and each trouble a report."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import assert_never
 
 from cotal.models.status import Disposition, Failure
-from cotal_manager.lifecycle import planner as plans
-from cotal_manager.lifecycle.rows import HOLD, Step
+from cotal_manager.hosts.peers import Peers
+from cotal_manager.lifecycle import planner, plans
+from cotal_manager.lifecycle.rows import HOLD, Incarnation, Step
 from cotal_manager.log import log
-from cotal_manager.reconcile import repair
+from cotal_manager.reconcile import repair, takeover
 from cotal_manager.reconcile.case import Case
-from cotal_manager.reconcile.launch import Launcher
 from cotal_manager.reconcile.ports import Ports
 from cotal_manager.reconcile.readiness import Readiness
 from cotal_manager.reconcile.retire import retire
+from cotal_manager.reconcile.starter import Starter
 from cotal_manager.redrive.findings import Act, Finding, Later, Refuse, Rest, Trouble
 from cotal_manager.seats.channel import KeeperSilent
-
-_RECHECK_S = 60
 
 
 class Reconciler:
     def __init__(
-        self, ports: Ports, planner: plans.Planner, readiness: Readiness, max_attempts: int
+        self,
+        ports: Ports,
+        planner: planner.Planner,
+        peers: Peers,
+        readiness: Readiness,
+        starter: Starter,
+        tick: Callable[[], int],
+        max_attempts: int,
     ) -> None:
         self._ports = ports
         self._planner = planner
+        self._peers = peers
         self._readiness = readiness
+        self._starter = starter
+        self._tick = tick
         self._max_attempts = max_attempts
-        self.launcher = Launcher(ports)
+        self.skips_cleanup: set[str] = set()
+        """Aliases whose old copy may go without its cleanup. It has no row to say so."""
 
     async def ready(self) -> None:
         await self._ports.tenure.wait_until_held()
 
     async def examine(self, key: str) -> Finding[Case]:
-        case = await Case.read(self._ports, key)
-        self._readiness.note(case.seen)
-        verdict = self._verdict(case, self._planner.plan(case.seen, self._ports.now()))
-        return Finding(case.slot and case.slot.incarnation, verdict, case)
+        ports, tick = self._ports, self._tick()
+        case = await Case.read(ports, key)
+        self._readiness.note(case.seen, tick)
+        grant = self._starter.grants.get(key)
+        plan = self._planner.plan(case.seen, ports.now(), ports.directory.census, grant)
+        incarnation = case.slot.incarnation if case.slot else None
+        if isinstance(plan, plans.Disown) and plan.seat.actor is not None:
+            # A retirement that was failing here when it was taken over is this same work.
+            incarnation = Incarnation(plan.seat.uid, plan.seat.actor, ports.instance)
+        if isinstance(plan, plans.Launch | plans.Place):
+            return Finding(incarnation, await self._starter.verdict(case, plan), case)
+        self._starter.withdraw(key)
+        return Finding(incarnation, self._verdict(case, plan), case)
 
-    def _verdict(self, case: Case, plan: plans.Plan) -> Rest | Later | Refuse | Act:
+    def _verdict(self, case: Case, plan: plans.Upkeep) -> Rest | Later | Refuse | Act:
         alias = case.seen.alias
         match plan:
             case plans.Leave():
                 return Rest()
+            case plans.Refer(instance):
+                self._peers.nudge(instance, alias)
+                return Rest()
+            case plans.TakeOver(slot):
+                return Act(partial(takeover.take_over, case, slot), bound=False)
+            case plans.Disown(seat):
+                skip = alias in self.skips_cleanup
+                return Act(partial(takeover.disown, case, seat, skip_cleanup=skip), bound=False)
+            case plans.Doubled(slot):
+                return Refuse(
+                    f"it runs here, though its slot is {slot.host}'s",
+                    f"wait for the hosts to rebuild their rows, or run `cotal stop {alias}`",
+                )
+            case plans.Confirm(slot):
+                return Act(partial(repair.confirm, case, slot), bound=False)
             case plans.Defer():
                 return Later()
             case plans.BackOff(until):
@@ -63,12 +98,10 @@ class Reconciler:
                     f"run `cotal reconcile {alias} --discard-unreadable`; "
                     "a running agent is kept, and its row rebuilt",
                 )
-            case plans.Retire():
+            case plans.Retire(slot):
+                if slot.left_on is not None:
+                    return Act(partial(takeover.abandon, case, slot, slot.left_on, self._peers))
                 return Act(partial(retire, case, plan))
-            case plans.Launch(spec):
-                if delay_s := self._readiness.delay_s(alias, spec.member):
-                    return Later(min(delay_s, _RECHECK_S))
-                return Act(partial(self.launcher.launch, case, plan), bound=False)
             case plans.RebuildSlot(seat):
                 return Act(partial(repair.rebuild_slot, case, seat), bound=False)
             case plans.RebuildSpec(slot):

@@ -1,15 +1,18 @@
 """Effects for rows and seats that do not match, and for rows that nothing needs any more."""
 
+import contextlib
+
 from pydantic import ValidationError
 
 from cotal.errors import Code, CotalError
 from cotal.models.agents import Phase
 from cotal_keeper.protocol import Seat
 from cotal_manager.lifecycle.intents import spec_of
-from cotal_manager.lifecycle.rows import Slot
+from cotal_manager.lifecycle.rows import ReplicaSet, Slot
 from cotal_manager.log import log
 from cotal_manager.reconcile.case import Case
 from cotal_manager.reconcile.retire import forget_seat
+from cotal_manager.store.bucket import Conflict
 
 
 async def rebuild_slot(case: Case, seat: Seat) -> None:
@@ -27,7 +30,18 @@ async def rebuild_slot(case: Case, seat: Seat) -> None:
     log.warning("rebuilt a lost slot from its seat", alias=seat.alias, lifecycleUid=seat.uid)
 
 
+async def confirm(case: Case, slot: Slot) -> None:
+    await case.advance(slot, phase=Phase.ACTIVE)
+    log.warning(
+        "rebuilt a lost slot from its seat", alias=slot.alias, lifecycleUid=slot.lifecycle_uid
+    )
+
+
 async def rebuild_spec(case: Case, slot: Slot) -> None:
+    if (member := slot.member) is not None and member.group != slot.alias:
+        with contextlib.suppress(Conflict):
+            template = ReplicaSet(alias=member.group, launch=slot.launch, member=member)
+            await case.ports.store.sets.write(member.group, template, 0)
     await case.write_spec(spec_of(slot))
     log.warning("rebuilt a lost spec from its slot", alias=slot.alias)
 

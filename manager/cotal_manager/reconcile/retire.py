@@ -8,13 +8,13 @@ import anyio
 from cotal.errors import CotalError
 from cotal.models.agents import Exit, Phase
 from cotal_keeper.protocol import Seat
-from cotal_manager.lifecycle import planner
+from cotal_manager.lifecycle import planner, plans
 from cotal_manager.lifecycle.rows import Cause, Slot, Step
 from cotal_manager.log import log
 from cotal_manager.reconcile.case import Case
 
 
-async def retire(case: Case, plan: planner.Retire) -> None:
+async def retire(case: Case, plan: plans.Retire) -> None:
     ports, began = case.ports, anyio.current_time()
     # On a retry this changes nothing but the revision, which proves that the slot is still ours.
     slot = await case.advance(

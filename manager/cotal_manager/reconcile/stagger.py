@@ -2,7 +2,7 @@
 
 import math
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 import anyio
 
@@ -18,8 +18,9 @@ class Stagger:
         self._fleet_of: dict[str, str] = {}
         self._last_launch: dict[str, float] = {}
 
-    def is_queued(self, alias: str) -> bool:
-        return alias in self._fleet_of
+    @property
+    def queued(self) -> Collection[str]:
+        return self._fleet_of.keys()
 
     def pause_left_s(self, member: Member) -> float:
         since_s = anyio.current_time() - self._last_launch.get(member.fleet, -math.inf)

@@ -11,7 +11,8 @@ import anyio
 from anyio.abc import TaskGroup
 
 from cotal.models.status import Disposition, Sweep, SweepKind
-from cotal_manager.lifecycle.planner import Defer, Leave, NoAnswer, Planner
+from cotal_manager.lifecycle.planner import NoAnswer, Planner
+from cotal_manager.lifecycle.plans import Defer, Leave, Refer
 from cotal_manager.log import describe, log
 from cotal_manager.reconcile.case import Case
 from cotal_manager.reconcile.listing import Listing
@@ -49,6 +50,7 @@ class Sweeper:
         readiness: Readiness,
         gate: Gate,
         tasks: TaskGroup,
+        tick: Callable[[], int],
         concurrency: int,
         on_swept: Callable[[float], None],
     ) -> None:
@@ -58,6 +60,7 @@ class Sweeper:
         self._readiness = readiness
         self._gate = gate
         self._tasks = tasks
+        self._tick = tick
         self._places = anyio.Semaphore(concurrency)
         self._on_swept = on_swept
         self._last: _Tally | None = None
@@ -134,7 +137,8 @@ class Sweeper:
         self._dispatching += 1
         with self._gate.waiting():
             try:
-                aliases = self._select(await Listing.read(self._ports.store), tally.kind)
+                tick = self._tick()
+                aliases = self._select(await Listing.read(self._ports.store), tick, tally.kind)
                 tally.error = None
             except Exception as error:
                 tally.error = f"cannot list the slots: {describe(error)}"
@@ -159,14 +163,15 @@ class Sweeper:
         )
         return aliases is not None
 
-    def _select(self, listing: Listing, kind: SweepKind) -> list[str]:
+    def _select(self, listing: Listing, tick: int, kind: SweepKind) -> list[str]:
         seats, now = self._ports.seats, self._ports.now()
         everything = listing.observe(seats.known, None if seats.adopted else NoAnswer.NOT_YET)
-        self._readiness.learn(everything)
+        self._readiness.learn(everything, tick)
+        census = self._ports.directory.census
         wanted = {
             seen.alias
             for seen in everything
-            if not isinstance(self._planner.plan(seen, now), Leave | Defer)
+            if not isinstance(self._planner.plan(seen, now, census), Leave | Defer | Refer)
         }
         for trouble in self._engine.ledger.snapshot():
             # An alias that is spending or has spent its budget is no work of this sweep's. A read

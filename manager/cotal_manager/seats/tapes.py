@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from cotal.models.terminals import KeysInput
 from cotal_keeper.protocol import Frame
 from cotal_keeper.tape import MAX_BYTES
 from cotal_manager.seats.link import KeeperLink
@@ -32,6 +33,8 @@ class Excerpt:
     """If the reader's position is gone: what brings a new terminal to `start`."""
     keyframe_at: int
     skipped_bytes: int
+    closed: bool
+    """Its process has ended, and nothing will follow."""
     patterns: Mapping[str, list[str]]
 
     @property
@@ -74,17 +77,18 @@ class Tapes:
     async def resize(self, alias: str, size: Size) -> None:
         await self._ask("resize", 0, alias, size=size)
 
-    async def type(
-        self,
-        alias: str,
-        input_id: str,
-        process: str | None,
-        data: bytes,
-        enter: bool,
-        wait_s: float,
-    ) -> Delivered:
-        keys = {"base64": base64.b64encode(data).decode(), "enter": enter, "wait_s": wait_s}
-        result = await self._ask("input", wait_s, alias, input_id=input_id, process=process, **keys)
+    async def type(self, request: KeysInput, data: bytes, wait_s: float) -> Delivered:
+        result = await self._ask(
+            "input",
+            wait_s,
+            request.name,
+            input_id=request.id,
+            process=request.process,
+            base64=base64.b64encode(data).decode(),
+            enter=request.enter,
+            patient=request.paste,
+            wait_s=wait_s,
+        )
         return Delivered(result["process"], result["written"], result["problem"])
 
     async def _read(
@@ -99,6 +103,7 @@ class Tapes:
             _piece(result["prelude"]) if "prelude" in result else None,
             result["keyframe_at"],
             result["skipped_bytes"],
+            result["closed"],
             result["patterns"] or {},
         )
 

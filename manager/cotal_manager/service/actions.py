@@ -1,8 +1,10 @@
 """The commands that change the fleet. Each returns only once a fresh read proves its effect."""
 
+import contextlib
 from collections.abc import Callable
 from functools import partial
 
+from cotal import commands
 from cotal.errors import Code, CotalError
 from cotal.models import messages
 from cotal.models.agents import Agent, Phase
@@ -14,7 +16,7 @@ from cotal_manager.lifecycle.rows import Cause, Spec, Unreadable
 from cotal_manager.log import log
 from cotal_manager.reconcile.case import Case
 from cotal_manager.reconcile.fleet import Fleet
-from cotal_manager.redrive.findings import Outcome
+from cotal_manager.reconcile.placer import FITS_NOWHERE
 from cotal_manager.service import selection, views
 from cotal_manager.service.changes import Changes, cannot_start
 
@@ -49,7 +51,7 @@ class Actions:
         if not request.all:
             return await self._stop_all(names, intents.stop)
         # Not checked first: one name that cannot be stopped must not keep the rest running.
-        cases = await self._changes.each(names, partial(Case.read, self._ports))
+        cases = await self._changes.each(names, self._fleet.lookout.one)
         return self._agents(await self._changes.stop_in_reverse(cases, intents.stop))
 
     async def remove(self, request: messages.Names) -> messages.Agents:
@@ -63,17 +65,37 @@ class Actions:
     async def hold(self, request: messages.HoldInput) -> Agent:
         case = await self._changes.read(request.name)
         await self._changes.write(case, partial(intents.hold, reason=request.reason))
-        return self._view((await Case.read(self._ports, request.name)).seen)
+        return self._view((await self._fleet.lookout.one(request.name)).seen)
 
     async def release(self, request: messages.Name) -> Agent:
         await self._changes.write(await self._changes.read(request.name), intents.release)
-        await self._fleet.engine.drive(request.name)
-        return self._view((await Case.read(self._ports, request.name)).seen)
+        with contextlib.suppress(CotalError):  # It is released, even if its host is silent.
+            await self._changes.settle(request.name, until="paused")
+        return self._view((await self._fleet.lookout.one(request.name)).seen)
 
     async def reconcile(self, request: messages.ReconcileInput) -> messages.Reconciled:
         if request.name is not None:
             await self._changes.each([request.name], partial(self._rearm, request))
             return messages.Reconciled(static_reconciliation=self._fleet.reconciliation())
+        census = self._ports.directory.census
+
+        async def sweep(instance: str) -> messages.Reconciled:
+            if instance == census.me:
+                return await self.sweep_here(messages.Empty())
+            return await self._fleet.peers.call(instance, commands.SWEEP, messages.Empty())
+
+        hosts = [census.me, *(i for i, peer in census.peers.items() if not peer.evicted)]
+        swept = await self._fleet.peers.each(hosts, sweep)
+        errors = {i: error for i, error in swept.items() if isinstance(error, CotalError)}
+        if len(hosts) > 1 and errors:
+            name_of = self._ports.directory.name_of
+            each = "; ".join(f"{name_of(i)}: {error.message}" for i, error in errors.items())
+            raise CotalError(next(iter(errors.values())).code, each, "see `cotal status --fleet`")
+        if isinstance(own := swept[census.me], CotalError):
+            raise own
+        return own
+
+    async def sweep_here(self, _: messages.Empty) -> messages.Reconciled:
         sweep = await self._fleet.sweeper.sweep_now()
         after = self._fleet.reconciliation()
         unresolved = [f"{f.alias} ({f.disposition})" for f in after.failures if not f.recovered_at]
@@ -92,7 +114,7 @@ class Actions:
         if isinstance(case.seen.seat, Seat) and (case.slot is None or case.seen.spec is None):
             case = await self._changes.settle(alias)  # Rebuilds the rows that the store lost.
         intent = partial(intents.spawn, launch=launch)
-        await self._check_startable(case, intent)
+        await self._check_startable([case], intent)
         case, written = await self._changes.write(case, intent)
         try:
             agent = await self._await_start(case, written)
@@ -103,25 +125,24 @@ class Actions:
             raise
         return messages.Spawned(**dict(agent), changed=written is not None)
 
-    async def _start_all(self, names: list[str], intent: SpecIntent) -> messages.Agents:
-        async def check(alias: str) -> Case:
-            case = await self._changes.read(alias)
-            await self._check_startable(case, intent)
-            return case
+    async def move(self, alias: str) -> Agent:
+        """A restart, which a cordon turns into a move."""
+        return (await self._start_all([alias], intents.restart)).agents[0]
 
+    async def _start_all(self, names: list[str], intent: SpecIntent) -> messages.Agents:
         async def start_one(alias: str) -> Agent:
             return await self._await_start(*await self._changes.write(cases[alias], intent))
 
         # All are checked first, so that a mistyped name changes nothing.
-        cases = {case.seen.alias: case for case in await self._changes.each(names, check)}
+        cases = {
+            case.seen.alias: case for case in await self._changes.each(names, self._changes.read)
+        }
+        await self._check_startable(list(cases.values()), intent)
         return messages.Agents(agents=await self._changes.each(names, start_one))
 
-    async def _check_startable(self, case: Case, intent: SpecIntent) -> None:
-        spec = intent(case.seen)
-        if spec is None:
-            return
-        await self._changes.check_startable(spec.alias, spec.launch)
-        self._fleet.launcher.check_room([spec.alias])
+    async def _check_startable(self, cases: list[Case], intent: SpecIntent) -> None:
+        specs = filter(None, (intent(case.seen) for case in cases))
+        await self._changes.check_startable({s.alias: (s.launch, [s.alias]) for s in specs})
 
     async def _await_start(self, before: Case, written: object) -> Agent:
         alias = before.seen.alias
@@ -129,6 +150,9 @@ class Actions:
         case = await self._changes.settle(alias)
         slot = case.slot
         if slot is None or slot.run < spec.run:
+            why = failure.last_error if (failure := self._fleet.failure(alias)) else None
+            if why is not None and why.startswith(FITS_NOWHERE):
+                raise cannot_start(alias, why)
             raise self._changes.stuck(alias, "started")
         if slot.cause is Cause.CANNOT_START:
             raise cannot_start(alias, slot.detail or "")
@@ -150,18 +174,26 @@ class Actions:
         return messages.Agents(agents=[self._view(seen) for seen in observations])
 
     async def _rearm(self, request: messages.ReconcileInput, alias: str) -> None:
-        case = await Case.read(self._ports, alias)
-        if views.is_gone(case.seen) and self._fleet.failure(alias) is None:
+        fleet, case = self._fleet, await self._fleet.lookout.one(alias)
+        if views.is_gone(case.seen) and (fleet.failure(alias) or fleet.own_failure(alias)) is None:
             raise intents.not_found(alias)
+        seat = self._ports.seats.known.get(alias)
+        old_copy_here = seat is not None and not (
+            case.slot and case.slot.taken and case.slot.lifecycle_uid == seat.uid
+        )
         if request.discard_unreadable:
             await self._discard_unreadable(case)
+        elif request.skip_cleanup and old_copy_here:
+            fleet.reconciler.skips_cleanup.add(alias)
         elif request.skip_cleanup:
             await self._changes.write(await self._changes.read(alias), intents.skip_cleanup)
-        self._fleet.engine.rearm(alias)
-        outcome = await self._fleet.engine.drive(alias)
-        if outcome is Outcome.DEFERRED and not self._ports.seats.adopted:
-            await self._changes.settle(alias)
-        if outcome is Outcome.FENCED or self._fleet.failure(alias) is not None:
+        try:
+            if fleet.lookout.driver(case.seen) != self._ports.instance:
+                await self._changes.drive_here(alias, "paused", "always")
+            await self._changes.settle(alias, until="paused", rearm="always")
+        finally:
+            fleet.reconciler.skips_cleanup.discard(alias)
+        if fleet.gate.closed or fleet.failure(alias) or fleet.own_failure(alias):
             raise self._changes.stuck(alias, "been reconciled")
 
     async def _discard_unreadable(self, case: Case) -> None:

@@ -17,6 +17,7 @@ from cotal.models.fleet import (
     ScaleInput,
     name_problems,
 )
+from cotal.models.launch import Launch
 from cotal_manager.lifecycle import membership
 from cotal_manager.lifecycle.membership import Target
 from cotal_manager.lifecycle.planner import Observation
@@ -136,12 +137,14 @@ class Applier:
             dismissed = [change for change in dismissed if change.action is Action.STOP]
         membership.check_holds(named + dismissed, slots)
         launching = [c for c in named if c.action in (Action.CREATE, Action.REPLACE)]
-        groups = (change.group for change in launching)
-        await self._changes.each(
-            groups, lambda g: self._changes.check_startable(g, targets[g].launch)
+        wanted: dict[str, tuple[Launch, list[str]]] = {}
+        for change in launching:
+            wanted.setdefault(change.group, (targets[change.group].launch, []))[1].append(
+                change.name
+            )
+        await self._changes.check_startable(
+            wanted, [c.name for c in dismissed if c.action is not Action.KEEP]
         )
-        leaving = [c.name for c in dismissed if c.action is not Action.KEEP]
-        self._fleet.launcher.check_room([change.name for change in launching], leaving)
         return named, dismissed
 
     async def _dismiss(

@@ -1,17 +1,20 @@
 """The shape of every mutating command: write the intent, let the engine act, read the proof."""
 
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from functools import partial
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 import anyio
 
+from cotal import commands
 from cotal.errors import Code, CotalError, ExitCode
-from cotal.models.agents import Phase
 from cotal.models.launch import Launch
+from cotal.models.peers import DriveInput
 from cotal_keeper.protocol import Activity
 from cotal_keeper.view import readiness_note
+from cotal_manager.bus import Unreachable
+from cotal_manager.hosts.peers import PeerSilent
 from cotal_manager.lifecycle import intents
 from cotal_manager.lifecycle.planner import Observation
 from cotal_manager.lifecycle.rows import Desired, Slot, Spec
@@ -20,12 +23,17 @@ from cotal_manager.reconcile.fleet import Fleet
 from cotal_manager.redrive.findings import Outcome
 from cotal_manager.redrive.gate import Fenced
 from cotal_manager.service.selection import member_of
+from cotal_manager.service.views import needs_its_host
 from cotal_manager.store.bucket import Conflict
 
 T = TypeVar("T")
 Intent = Callable[[Observation], Spec | Slot | None]
+Until = Literal["paused", "settled"]
+Rearm = Literal["always", "if-unbound"]
 
 _MAX_WRITES = 10
+_MAX_HOPS = 20
+_ASK_AGAIN_S = 0.25
 _MAX_NAMED_ERRORS = 10
 _TIME_TO_EXPLAIN_S = 0.02
 
@@ -37,23 +45,24 @@ class Changes:
 
     async def read(self, alias: str) -> Case:
         await self.wait(self._ports.tenure.wait_until_held)
-        case = await Case.read(self._ports, alias)
-        self._check_ours(case)
+        case = await self._fleet.lookout.one(alias)
+        self._check_known(case)
         return case
 
-    def _check_ours(self, case: Case) -> None:
-        slot = case.slot
-        if slot and slot.phase is not Phase.RETIRED and slot.instance != self._ports.instance:
+    def _check_known(self, case: Case) -> None:
+        slot, census = case.slot, self._ports.directory.census
+        if slot and slot.taken and slot.instance not in (census.me, *census.peers):
             raise CotalError(
                 Code.REFUSED,
-                f"{slot.alias} belongs to instance {slot.instance} on {slot.host}",
-                "ask that host's manager",
+                f"{slot.alias} belongs to instance {slot.instance} on {slot.host}, "
+                "which is no host of this fleet",
+                "see `cotal hosts`",
             )
 
     async def write(self, case: Case, intent: Intent) -> tuple[Case, Spec | Slot | None]:
         """The read that the intent was finally applied to, and the row that it wrote."""
         alias = case.seen.alias
-        self._check_ours(case)
+        self._check_known(case)
         for _ in range(_MAX_WRITES):
             row = intent(case.seen)
             if row is None:
@@ -67,31 +76,106 @@ class Changes:
                 self._fleet.engine.trigger(alias)
                 raise
             else:
-                trouble = self._fleet.engine.ledger.unresolved(alias)
-                if trouble is not None and trouble.bound_to is None:
-                    # What used up the budget was a read or a launch. This is other work.
-                    self._fleet.engine.rearm(alias)
+                self._fleet.rearm_unless_bound(alias)
                 self._fleet.engine.trigger(alias)
                 return case, row
         raise CotalError(Code.CONFLICT, f"other writers keep changing {alias}", "try again")
 
-    async def settle(self, alias: str) -> Case:
-        """A fresh read once the engine has done all that it can."""
-        while await self._fleet.engine.settle(alias) is Outcome.DEFERRED:
-            await self.wait(self._ports.seats.wait_until_adopted)
-        return await Case.read(self._ports, alias)
-
-    async def check_startable(self, name: str, launch: Launch) -> None:
-        """Before anything is written, so that nothing is ended that could not be replaced."""
-        self._fleet.launcher.check_keeper(launch)
-        try:
-            problem = await self._ports.seats.cannot_start(
-                await self._ports.environment.program(launch)
+    async def settle(
+        self, alias: str, *, until: Until = "settled", rearm: Rearm = "if-unbound"
+    ) -> Case:
+        """A fresh read once the engine, on whichever hosts, has done all that it can."""
+        if not self._ports.directory.census.peers:
+            await self.drive_here(alias, until, rearm if rearm == "always" else None)
+            return await Case.read(self._ports, alias)
+        case, driven = await self._fleet.lookout.one(alias), set[str]()
+        # A restart passes from its host to a steward, and on to the next host.
+        for _ in range(_MAX_HOPS):
+            driver = self._fleet.lookout.driver(case.seen)
+            answered = await self._drive_on(
+                driver, case, until, None if driver in driven else rearm
             )
-        except CotalError as error:
-            problem = error.message
-        if problem:
-            raise cannot_start(name, problem)
+            before, case = (
+                (case.slot_revision, case.spec_revision),
+                await self._fleet.lookout.one(alias),
+            )
+            if answered:
+                driven.add(driver)
+                at_rest = before == (case.slot_revision, case.spec_revision) or self._fleet.failure(
+                    alias
+                )
+                if at_rest and self._fleet.lookout.driver(case.seen) == driver:
+                    break
+        return case
+
+    async def drive_here(self, alias: str, until: Until, rearm: Rearm | None) -> None:
+        engine = self._fleet.engine
+        if rearm is not None:
+            (engine.rearm if rearm == "always" else self._fleet.rearm_unless_bound)(alias)
+        wait = engine.settle if until == "settled" else engine.drive
+        while await wait(alias) is Outcome.DEFERRED and (
+            until == "settled" or not self._ports.seats.adopted
+        ):
+            await self.wait(self._ports.seats.wait_until_adopted)
+
+    async def _drive_on(self, driver: str, case: Case, until: Until, rearm: Rearm | None) -> bool:
+        """False if it is worth asking again. A host's manager may be gone for a restart."""
+        alias, directory = case.seen.alias, self._ports.directory
+        if driver == self._ports.instance:
+            await self.drive_here(alias, until, rearm)
+            return True
+        request = DriveInput(alias=alias, until=until, rearm=rearm)
+        while driver in self._fleet.peers.worth_asking():
+            try:
+                await self._fleet.peers.call(driver, commands.DRIVE, request)
+                return True
+            except (PeerSilent, Unreachable):
+                if self._fleet.lookout.driver(case.seen) != driver:
+                    return False
+                if not needs_its_host(case.seen):
+                    return True
+                await self.wait(partial(anyio.sleep, _ASK_AGAIN_S))
+        if self._fleet.lookout.driver(case.seen) != driver:
+            return False
+        if not needs_its_host(case.seen):
+            return True
+        silent = PeerSilent(directory.name_of(driver))
+        raise CotalError(
+            silent.code, f"{alias}: {silent.message}", f"the request is recorded; {silent.remedy}"
+        )
+
+    async def check_startable(
+        self, wanted: Mapping[str, tuple[Launch, list[str]]], leaving: Collection[str] = ()
+    ) -> None:
+        """Before anything is written, so that nothing is ended that could not be replaced.
+
+        `wanted` has each launch with its aliases, under the name that an error gives it.
+        """
+        starter = self._fleet.starter
+        if not self._ports.directory.census.alone:
+            misfits = await starter.placer.misfits(wanted.values(), leaving)
+            if wanted and (why := starter.placer.paused()):
+                raise CotalError(
+                    Code.REFUSED, f"nothing is launched for now: {why}", "see `cotal hosts`"
+                )
+            named = (
+                (n, next((misfits[a] for a in aliases if a in misfits), None))
+                for n, (_, aliases) in wanted.items()
+            )
+            if errors := [cannot_start(name, why) for name, why in named if why]:
+                raise _combined(errors)
+            return
+
+        async def check(name: str) -> None:
+            launch = wanted[name][0]
+            starter.launcher.check_keeper(launch)
+            if objection := starter.placer.objection(launch):
+                raise cannot_start(name, starter.placer.explain({self._ports.instance: objection}))
+            if obstacle := await starter.launcher.obstacle(launch):
+                raise cannot_start(name, obstacle)
+
+        await self.each(wanted, check)
+        starter.launcher.check_room([a for _, aliases in wanted.values() for a in aliases], leaving)
 
     async def stop_in_reverse(self, cases: list[Case], intent: Intent) -> list[Observation]:
         """Those that come after others first. One that is stuck keeps none of the rest running."""
@@ -132,7 +216,7 @@ class Changes:
                 f"the manager is stopping, and {alias} has not {goal} yet",
                 "run `cotal up`: the request is recorded, and the next manager carries it out",
             )
-        failure = self._fleet.failure(alias)
+        failure = self._fleet.failure(alias) or self._fleet.own_failure(alias)
         if failure is None:
             message = f"{alias} has not {goal}: another command or a fault overtook this one"
             return CotalError(Code.CONFLICT, message, f"see `cotal inspect {alias}`")
@@ -164,14 +248,17 @@ class Changes:
         return [results[alias] for alias in aliases]
 
     def _timed_out(self, alias: str) -> CotalError:
-        failure, seat = self._fleet.failure(alias), self._ports.seats.known.get(alias)
+        failure, seat = (
+            self._fleet.failure(alias),
+            self._fleet.afar.seat(alias) or self._ports.seats.known.get(alias),
+        )
         blocker, remedy = "", f"what was recorded is still carried out; see `cotal inspect {alias}`"
         if problem := self._ports.tenure.problem:
             blocker = f": {problem}"
             remedy = "it may not be recorded: see `cotal status --components`, then repeat it"
         elif failure is not None:
             blocker = f": {failure.last_error}"
-        elif waiting := self._fleet.readiness.holding_back(alias):
+        elif waiting := self._fleet.waiting(alias):
             blocker = f": it is {waiting}"
         elif not self._ports.seats.adopted:
             blocker = ": the keeper does not answer"

@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import re
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 
 import anyio
@@ -42,26 +43,32 @@ class Consoles:
     async def screen(self, request: terminals.ScreenInput) -> terminals.Screen:
         async with self._explained(request.name), self._screens.current(request.name) as rendering:
             grid = rendering.emulator.grid
-            return terminals.Screen(
+            screen = terminals.Screen(
                 name=request.name,
+                running=not rendering.closed,
                 size=_size(rendering.size),
                 lines=painter.lines(grid, styled=request.styled),
                 cursor_row=grid.cursor.y,
                 cursor_column=min(grid.cursor.x, grid.columns - 1),
                 skipped_bytes=rendering.skipped_bytes,
             )
+        if not screen.running:
+            await self._state_of(request.name)
+        return screen
 
     async def watch(self, request: terminals.WatchInput) -> terminals.Frame:
-        viewer = (request.size.rows, request.size.columns)
+        viewer, shown = (request.size.rows, request.size.columns), None
         async with self._explained(request.name):
             try:
                 shown = await self._viewing.next(request.name, request.position, viewer)
             except KeeperRefused as refusal:
                 if refusal.reason != Refusal.NOT_RUNNING:
                     raise
-                return terminals.Frame(state=await self._state_of(request.name))
+        if shown is None:
+            return terminals.Frame(state=await self._state_of(request.name), clock_ms=_clock_ms())
         return terminals.Frame(
             state=State.RUNNING,
+            clock_ms=_clock_ms(),
             base64=base64.b64encode(shown.data).decode(),
             position=shown.position,
             size=_size(shown.size),
@@ -74,6 +81,8 @@ class Consoles:
 
     async def input(self, request: terminals.KeysInput) -> terminals.Typed:
         name, data = request.name, base64.b64decode(request.base64)
+        if request.not_after_ms is not None and _clock_ms() > request.not_after_ms:
+            raise CotalError(Code.REFUSED, "the keys came too late", "type them again")
         if (
             request.paste
             and _SEVERAL_PLAIN_LINES.fullmatch(data)
@@ -85,9 +94,7 @@ class Consoles:
         # The keeper carries on without us, so an agent that does not read holds up no stop.
         with self._gate.waiting():
             async with self._explained(name):
-                process, written, problem = await self._tapes.type(
-                    name, request.id, request.process, data, request.enter, wait_s
-                )
+                process, written, problem = await self._tapes.type(request, data, wait_s)
             if problem is None:
                 return terminals.Typed(name=name, process=process, bytes=written)
             total = len(data) + request.enter
@@ -122,6 +129,10 @@ class Consoles:
             if refusal.reason == Refusal.NOT_RUNNING:
                 why += f" (its state is {await self._state_of(name)})"
             raise CotalError(Code.REFUSED, f"{name}: {why}", remedy) from None
+
+
+def _clock_ms() -> int:
+    return int(time.monotonic() * 1000)
 
 
 def _size(size: Size) -> terminals.Size:

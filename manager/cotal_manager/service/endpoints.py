@@ -42,6 +42,8 @@ class Endpoint(Generic[In, Out]):
     progress: Callable[[In], Wire | None] = lambda request: None
     writes_rows: bool = True
     """If it mutates at all. Its answer then waits for the disk."""
+    elsewhere: Callable[[In], Awaitable[str | None]] | None = None
+    """The instance that must answer instead, if any."""
     in_progress: int = 0
 
 
@@ -54,7 +56,9 @@ class Service:
         tasks: TaskGroup,
         endpoints: Iterable[Endpoint[Any, Any]],
         make_durable: Callable[[], Awaitable[None]],
+        forwarding: Link,
     ) -> None:
+        self._forwarding = forwarding
         self._identity = identity
         self._link = link
         self._gate = gate
@@ -136,13 +140,27 @@ class Service:
     async def _answer(self, endpoint: Endpoint[Any, Any], message: Msg) -> None:
         async with anyio.create_task_group() as pulse:
             try:
-                await self._reply(message, await self._execute(endpoint, message, pulse))
+                if not await self._forwarded(endpoint, message):
+                    await self._reply(message, await self._execute(endpoint, message, pulse))
             except CotalError as error:
                 await self._reply_error(message, error)
             except Exception as error:
                 internal = CotalError(Code.INTERNAL, describe(error), "see the manager's log")
                 await self._reply_error(message, internal)
             pulse.cancel_scope.cancel()
+
+    async def _forwarded(self, endpoint: Endpoint[Any, Any], message: Msg) -> bool:
+        """As it is, to the same command, so the caller gains no right. The owner answers it."""
+        headers = message.headers or {}
+        if endpoint.elsewhere is None or subjects.FORWARDED_HEADER in headers:
+            return False
+        owner = await endpoint.elsewhere(wire.decode(endpoint.command, message.data))
+        if owner is not None:
+            subject = subjects.command(self._identity.space, owner, endpoint.command.name)
+            with (await self._forwarding.connection()).within(self._link.timeout_s) as nats:
+                headers = headers | {subjects.FORWARDED_HEADER: "1"}
+                await nats.publish(subject, message.data, message.reply, headers)
+        return owner is not None
 
     async def _execute(self, endpoint: Endpoint[Any, Any], message: Msg, pulse: TaskGroup) -> bytes:
         command, headers = endpoint.command, message.headers or {}

@@ -5,16 +5,16 @@ import os
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from datetime import datetime
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import anyio
 
 from cotal.errors import CotalError
 from cotal.home import Home
-from cotal.models.agents import Agent, Usage
+from cotal.models.agents import Usage
+from cotal.models.peers import Measured
 from cotal_keeper import procfs, usage
-
-A = TypeVar("A", bound=Agent)
+from cotal_keeper.protocol import Seat
 
 _SHORTEST_SPAN_S = 0.25
 _LONGEST_SPAN_S = 10
@@ -34,20 +34,21 @@ class Gauges:
         self._connections = connections
         self._earlier: _Sample | None = None
 
-    async def add_to(self, agents: list[A]) -> list[A]:
-        """What cannot be measured is left out."""
-        running = {a.lifecycle_uid: a for a in agents if a.pid and a.lifecycle_uid}
-        if not running:
-            return agents
-        facts: dict[str | None, dict[str, Any]] = {uid: {} for uid in running}
-        for uid, used in (await self._usage(list(running))).items():
-            facts[uid]["usage"] = used
+    async def measure(self, seats: list[Seat]) -> dict[str, Measured]:
+        """By lifecycle. What cannot be measured is left out."""
+        if not (running := [seat for seat in seats if seat.pid]):
+            return {}
+        used, connected = await self._usage([seat.uid for seat in running]), None
         with anyio.move_on_after(_BROKER_PATIENCE_S), contextlib.suppress(CotalError):
             connected = await self._connections()
-            for uid, agent in running.items():
-                since = connected.get(agent.actor or "")
-                facts[uid] |= {"connected": since is not None, "connected_at": since}
-        return [agent.model_copy(update=facts.get(agent.lifecycle_uid)) for agent in agents]
+        return {
+            seat.uid: Measured(
+                usage=used.get(seat.uid),
+                connected=None if connected is None else seat.actor in connected,
+                connected_at=(connected or {}).get(seat.actor or ""),
+            )
+            for seat in running
+        }
 
     async def _usage(self, uids: list[str]) -> dict[str, Usage]:
         inode = os.stat(self._home.root).st_ino

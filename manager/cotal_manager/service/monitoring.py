@@ -15,7 +15,6 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from cotal.errors import Code, CotalError
 from cotal.models.agents import Agent, State
-from cotal.models.messages import PsInput
 from cotal_manager.reconcile.fleet import Fleet
 from cotal_manager.service.metrics import Metrics
 from cotal_manager.service.queries import Queries
@@ -96,5 +95,5 @@ class Monitoring:
     async def _agents(self) -> list[Agent]:
         if self._fleet.ports.tenure.held:
             with anyio.move_on_after(_LISTING_S), contextlib.suppress(CotalError):
-                return (await self._queries.ps(PsInput(all=True))).agents
+                return await self._queries.own_agents()
         return [Agent(name=name, state=State.UNKNOWN) for name in self._fleet.ports.seats.known]

@@ -4,6 +4,7 @@ import base64
 import contextlib
 import os
 import time
+from datetime import timedelta
 
 import anyio
 
@@ -11,13 +12,17 @@ from cotal import __version__
 from cotal.home import Home
 from cotal.models import messages
 from cotal.models.agents import Agent, AgentDetail, Phase, State
+from cotal.models.peers import Glance, GlanceInput
 from cotal.models.status import Connector, Status
 from cotal_keeper import logs
+from cotal_manager.hosts import machine
 from cotal_manager.lifecycle.intents import not_found
 from cotal_manager.lifecycle.planner import NoAnswer, Observation
+from cotal_manager.lifecycle.rows import Slot
 from cotal_manager.reconcile.case import Case
 from cotal_manager.reconcile.fleet import Fleet
 from cotal_manager.reconcile.listing import Listing
+from cotal_manager.reconcile.lookout import Outlook
 from cotal_manager.seats.channel import KeeperSilent
 from cotal_manager.seats.link import KeeperLink
 from cotal_manager.service import selection, views
@@ -25,6 +30,7 @@ from cotal_manager.service.gauges import Gauges
 
 _KEEPER_PATIENCE_S = 2.0
 _LOG_WAIT_S = 10.0
+_LOSS_SHOWN_FOR = timedelta(hours=24)
 _SURVEY_EVERY_S = 1.0
 _SURVEY_PATIENCE_S = 0.5
 
@@ -53,6 +59,7 @@ class Queries:
             self._surveyed_at = time.monotonic()
             with anyio.move_on_after(_SURVEY_PATIENCE_S):
                 self._connectors = await self._ports.environment.connectors()
+        loss = self._ports.directory.loss
         return Status(
             instance_id=self._ports.instance,
             runtime="process",
@@ -67,23 +74,75 @@ class Queries:
             epoch=self._epoch,
             not_serving=self.not_serving,
             keeper_problem=self._keeper.problem,
+            host_count=self._host_count,
+            store_loss=loss
+            if loss and (loss.awaiting or self._ports.now() - loss.at < _LOSS_SHOWN_FOR)
+            else None,
         )
 
+    @property
+    def _host_count(self) -> int | None:
+        others = sum(not peer.removed for peer in self._ports.directory.census.peers.values())
+        return others + 1 if others else None
+
     async def ps(self, request: messages.PsInput) -> messages.Listing:
-        listing = await Listing.read(self._ports.store)
         answered = await self._keeper.confirm(_KEEPER_PATIENCE_S)
-        everything = listing.observe(self._keeper.known, None if answered else NoAnswer.SILENT)
-        shown = {seen.alias: seen for seen in everything if not views.is_gone(seen)}
+        outlook = await self._fleet.lookout.everything(
+            None if answered else NoAnswer.SILENT, wide=request.wide
+        )
+        shown = {seen.alias: seen for seen in outlook.seen if not views.is_gone(seen)}
         agents = [self.view(shown[alias]) for alias in selection.in_order(shown)]
         if request.names is not None:
             agents = _named(agents, request.names)
         elif not request.all:
             agents = [agent for agent in agents if agent.state is not State.STOPPED]
         if request.wide:
-            agents = await self._gauges.add_to(agents)
+            agents = await self._measured(agents, outlook)
+        # After a loss, a host that has not been heard may have agents that no row shows.
+        loss = self._ports.directory.loss
+        known = answered and not (self._host_count and loss and loss.awaiting)
         return messages.Listing(
-            complete=answered and all(agent.state is not State.UNKNOWN for agent in agents),
+            complete=known and all(agent.state is not State.UNKNOWN for agent in agents),
             agents=agents,
+            host_count=self._host_count,
+        )
+
+    async def _measured(self, agents: list[Agent], outlook: Outlook) -> list[Agent]:
+        here = (self._keeper.known.get(agent.name) for agent in agents)
+        found = await self._gauges.measure(list(filter(None, here)))
+        for word in outlook.words.values():
+            found |= word.glance.measured
+        return [a.model_copy(update=dict(found.get(a.lifecycle_uid or "", ()))) for a in agents]
+
+    async def own_agents(self) -> list[Agent]:
+        """Those that this instance drives, so that the hosts' counts add up."""
+        listing, lookout = await Listing.read(self._ports.store), self._fleet.lookout
+        answered = await self._keeper.confirm(_KEEPER_PATIENCE_S)
+        everything = listing.observe(self._keeper.known, None if answered else NoAnswer.SILENT)
+        ours = (seen for seen in everything if lookout.driver(seen) == self._ports.instance)
+        return [self.view(seen) for seen in ours if not views.is_gone(seen)]
+
+    async def glance(self, request: GlanceInput) -> Glance:
+        fleet, known = self._fleet, self._keeper.known
+        answered = await self._keeper.confirm(_KEEPER_PATIENCE_S)
+        if (aliases := request.aliases) is None:
+            waiting = fleet.readiness.held_back() | fleet.starter.waiting
+            aliases = [*known.keys() | {trouble.key for trouble in fleet.engine.ledger.snapshot()}]
+        else:
+            reasons = (
+                (a, fleet.starter.waiting.get(a) or fleet.readiness.holding_back(a))
+                for a in aliases
+            )
+            waiting = {alias: why for alias, why in reasons if why}
+        seats = list(filter(None, map(self._keeper.known.get, aliases)))
+        return Glance(
+            seats=[seat.frame() for seat in seats] if answered else None,
+            failures=list(filter(None, map(fleet.own_failure, aliases))),
+            waiting=waiting,
+            measured=await self._gauges.measure(seats) if request.wide else {},
+            log_folder=str(self._home.logs),
+            free_memory_bytes=machine.free_memory_bytes(),
+            load_average=machine.load_average(),
         )
 
     def view(self, seen: Observation) -> Agent:
@@ -94,7 +153,7 @@ class Queries:
 
     def _waiting(self, seen: Observation, agent: Agent) -> str | None:
         due = agent.state is State.STARTING and agent.phase is not Phase.PROVISIONING
-        return self._fleet.readiness.holding_back(seen.alias) if due else None
+        return self._fleet.waiting(seen.alias) if due else None
 
     async def resolve(self, request: messages.Names) -> messages.Resolved:
         names = await selection.expand(
@@ -103,17 +162,20 @@ class Queries:
         return messages.Resolved(names=names)
 
     async def state_of(self, alias: str) -> State:
-        seen = (await Case.read(self._ports, alias)).seen
+        seen = (await self._fleet.lookout.one(alias)).seen
         if views.is_gone(seen):
             raise not_found(alias)
         return self.view(seen).state
 
     async def inspect(self, request: messages.Name) -> AgentDetail:
-        seen = (await Case.read(self._ports, request.name)).seen
-        failure = self._fleet.failure(request.name)
+        seen = (await self._fleet.lookout.one(request.name)).seen
+        failure = self._fleet.failure(request.name) or self._fleet.own_failure(request.name)
         if views.is_gone(seen) and failure is None:
             raise not_found(request.name)
-        log_file = str(self._home.agent_log(request.name))
+        log_file: str | None = str(self._home.agent_log(request.name))
+        if isinstance(seen.slot, Slot) and seen.slot.instance != self._ports.instance:
+            word = self._fleet.afar.word(request.name) if seen.slot.taken else None
+            log_file = f"{word.glance.log_folder}/{request.name}.log" if word else None
         agent = views.detail(seen, failure, self._ports.instance, self._ports.now(), log_file)
         waiting = self._waiting(seen, agent)
         return agent.model_copy(update={"blocker": waiting}) if waiting else agent

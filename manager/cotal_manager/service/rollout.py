@@ -56,7 +56,10 @@ class Rollout:
         )
 
     async def run(self) -> None:
-        await self._changes.each(self._groups, self._run_group)
+        with self._fleet.lookout.watching():
+            if not self._fleet.ports.directory.census.alone:
+                await self._fleet.lookout.refresh()
+            await self._changes.each(self._groups, self._run_group)
 
     async def _run_group(self, name: str) -> None:
         group = self._groups[name]
@@ -122,7 +125,7 @@ class Rollout:
 
         await self._changes.write(await self._changes.read(alias), intent)
         # Until its flight has read the new row, the old seat would pass for the new one.
-        await self._fleet.engine.drive(alias)
+        await self._changes.settle(alias, until="paused")
 
     async def _await_ready(self, target: Target, alias: str, *, rolling: bool) -> None:
         self._waiting[alias] = None

@@ -1,23 +1,36 @@
 """Which method answers which command."""
 
+from functools import partial
 from typing import Any
 
 from cotal import commands
+from cotal_manager.reconcile.fleet import Fleet
 from cotal_manager.service.actions import Actions
 from cotal_manager.service.applier import Applier
+from cotal_manager.service.backups import Backups
 from cotal_manager.service.consoles import Consoles
 from cotal_manager.service.endpoints import Endpoint
+from cotal_manager.service.maintenance import Maintenance
 from cotal_manager.service.queries import Queries
+from cotal_manager.service.siblings import Siblings
+from cotal_manager.service.trustees import Trustees
 
 
 def routes(
-    queries: Queries, actions: Actions, applier: Applier, consoles: Consoles
+    fleet: Fleet,
+    queries: Queries,
+    consoles: Consoles,
+    trustees: Trustees,
+    backups: Backups,
+    servers: list[str],
 ) -> list[Endpoint[Any, Any]]:
+    actions, applier, siblings = Actions(fleet, queries.view), Applier(fleet), Siblings(fleet)
+    hosts, at_its_host = Maintenance(fleet, queries, actions, servers), siblings.host_of
     return [
         Endpoint(commands.STATUS, queries.status),
         Endpoint(commands.PS, queries.ps),
         Endpoint(commands.INSPECT, queries.inspect),
-        Endpoint(commands.LOGS, queries.logs),
+        Endpoint(commands.LOGS, queries.logs, elsewhere=at_its_host),
         Endpoint(commands.RESOLVE, queries.resolve),
         Endpoint(commands.APPLY, applier.apply, applier.progress),
         Endpoint(commands.SCALE, applier.scale, applier.progress),
@@ -29,8 +42,26 @@ def routes(
         Endpoint(commands.HOLD, actions.hold),
         Endpoint(commands.RELEASE, actions.release),
         Endpoint(commands.RECONCILE, actions.reconcile),
-        Endpoint(commands.SCREEN, consoles.screen),
-        Endpoint(commands.WATCH, consoles.watch),
-        Endpoint(commands.INPUT, consoles.input, writes_rows=False),
-        Endpoint(commands.RESIZE, consoles.resize, writes_rows=False),
+        Endpoint(commands.SCREEN, consoles.screen, elsewhere=at_its_host),
+        Endpoint(commands.WATCH, consoles.watch, elsewhere=at_its_host),
+        Endpoint(commands.INPUT, consoles.input, writes_rows=False, elsewhere=at_its_host),
+        Endpoint(commands.RESIZE, consoles.resize, writes_rows=False, elsewhere=at_its_host),
+        Endpoint(commands.HOSTS, hosts.hosts),
+        Endpoint(commands.CORDON, hosts.cordon),
+        Endpoint(commands.UNCORDON, partial(hosts.cordon, cordoned=False)),
+        Endpoint(commands.DRAIN, hosts.drain),
+        Endpoint(commands.EVICT, hosts.evict),
+        Endpoint(commands.REMOVE_HOST, hosts.remove),
+        Endpoint(commands.INVITE, trustees.invite),
+        Endpoint(commands.ISSUE_CREDS, trustees.issue),
+        Endpoint(commands.LIST_CREDS, trustees.list),
+        Endpoint(commands.REVOKE_CREDS, trustees.revoke),
+        Endpoint(commands.BACKUP, backups.backup),
+        Endpoint(commands.RESTORE, backups.restore),
+        Endpoint(commands.GLANCE, queries.glance),
+        Endpoint(commands.OFFER, fleet.starter.placer.offer),
+        Endpoint(commands.DRIVE, siblings.drive, writes_rows=False),
+        Endpoint(commands.SWEEP, actions.sweep_here, writes_rows=False),
+        Endpoint(commands.RECOUNT, siblings.recount),
+        Endpoint(commands.SYNC, siblings.sync),
     ]

@@ -7,7 +7,7 @@ from cotal.models.agents import Agent, AgentDetail, Phase, SpecSummary, State
 from cotal.models.status import Failure
 from cotal_keeper.protocol import Seat
 from cotal_keeper.view import facts_of
-from cotal_manager.lifecycle import planner
+from cotal_manager.lifecycle import planner, plans
 from cotal_manager.lifecycle.planner import NoAnswer, Observation
 from cotal_manager.lifecycle.rows import HOLD, Cause, Desired, Slot, Spec, Step, Unreadable
 
@@ -32,12 +32,21 @@ def is_stopped(seen: Observation) -> bool:
     return free and unwanted and _stray(seen) is None
 
 
+def needs_its_host(seen: Observation) -> bool:
+    """False if nothing runs under the name, and no launch is due."""
+    slot, spec = seen.slot, seen.spec
+    if not isinstance(slot, Slot) or slot.taken or not isinstance(spec, Spec):
+        return isinstance(slot, Slot) and slot.taken
+    due = planner.next_launch(slot, spec, slot.created_at) != plans.Leave()
+    return due and spec.desired is Desired.RUNNING
+
+
 def agent(seen: Observation, failure: Failure | None, instance: str, now: datetime) -> Agent:
     return Agent(**_facts(seen, failure, instance, now))
 
 
 def detail(
-    seen: Observation, failure: Failure | None, instance: str, now: datetime, log_file: str
+    seen: Observation, failure: Failure | None, instance: str, now: datetime, log_file: str | None
 ) -> AgentDetail:
     facts = _facts(seen, failure, instance, now)
     facts["log_file"] = log_file
@@ -52,10 +61,9 @@ def detail(
     if isinstance(seen.seat, Seat):
         facts["dropped_log_bytes"] = seen.seat.dropped_bytes
     elif isinstance(seen.seat, NoAnswer):
-        facts |= {
-            "blocker": "the keeper does not answer",
-            "remedy": "run `cotal status --components`",
-        }
+        away = isinstance(seen.slot, Slot) and seen.slot.instance != instance
+        facts["blocker"] = "its host does not answer" if away else "the keeper does not answer"
+        facts["remedy"] = "see `cotal hosts`" if away else "run `cotal status --components`"
     if isinstance(slot := seen.slot, Slot):
         facts |= {"operation": slot.frozen_by, "cause": slot.cause}
         if slot.phase is Phase.TERMINALIZING:
@@ -112,8 +120,10 @@ def _stray(seen: Observation) -> Seat | None:
 
 
 def _occupied(slot: Slot, seat: Seat | NoAnswer | None, instance: str) -> dict[str, Any]:
-    if slot.instance != instance:
-        return {"state": State.UNKNOWN, "note": f"it belongs to instance {slot.instance}"}
+    if slot.left_on is not None:
+        return {"state": State.STOPPING, "note": f"it is being taken over from {slot.host}"}
+    if slot.instance != instance and isinstance(seat, NoAnswer):
+        return {"state": State.UNKNOWN, "note": f"no word from its host, {slot.host}"}
     facts = facts_of(seat) | {"actor": slot.actor} if isinstance(seat, Seat) else {}
     if slot.phase is Phase.PROVISIONING:
         facts["state"] = State.STARTING
@@ -137,14 +147,15 @@ def _free(slot: Slot | None, spec: Spec | None, now: datetime) -> dict[str, Any]
             "note": "left over from another replica count" if surplus else None,
         }
     plan = planner.next_launch(slot, spec, now)
-    if isinstance(plan, planner.BackOff):
+    if isinstance(plan, plans.BackOff):
         why = (
             "its seat was lost" if slot and slot.cause is Cause.LOST else "its launch was cut short"
         )
         return {"state": State.BACKOFF, "next_start_at": plan.until, "note": why}
-    if slot is None or isinstance(plan, planner.Launch):
+    if slot is None or isinstance(plan, plans.Launch):
         return {"state": State.STARTING}
     if slot.succeeded:
         return {"state": State.EXITED}
-    lost = "its seat was lost, and it is never restarted" if slot.cause is Cause.LOST else None
-    return {"state": State.FAILED, "note": slot.detail or lost}
+    lost = {Cause.LOST: "its seat was lost", Cause.ABANDONED: "it was abandoned with its host"}
+    note = f"{lost[slot.cause]}, and it is never restarted" if slot.cause in lost else None
+    return {"state": State.FAILED, "note": slot.detail or note}

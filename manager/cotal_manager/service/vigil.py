@@ -90,11 +90,17 @@ class Vigil:
                 if before and waiting:
                     tasks.cancel_scope.cancel()
 
+        failure = None
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(give_up_if_held_back)
-            await self._fleet.engine.settle(self._alias)
+            try:
+                await self._changes.settle(self._alias)
+            except CotalError as error:
+                failure = error
             waiting = None
             tasks.cancel_scope.cancel()
+        if failure is not None:
+            raise failure
         if waiting:
             raise not_launched(self._alias, waiting)
 

@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from cotal import revisions, schema, subjects
 from cotal.commands import DEFAULT_TIMEOUT_S, MAX_TIMEOUT_S, Command, In
 from cotal.errors import Code, CotalError
+from cotal.exchange import UNKNOWN_DIGEST
 from cotal.models.base import Wire, invalid_input
 from cotal.text import quoted
 
@@ -40,7 +41,7 @@ def timeout_of(headers: Mapping[str, str]) -> float:
 def check_pin(command: str, pin: str | None) -> None:
     """Before the command runs: a caller that could not read the answer changes nothing."""
     if pin is not None and pin not in revisions.output_digests(command):
-        raise _mismatch(command, pin[:100], "this manager does not know that digest")
+        raise _mismatch(command, pin[:100], UNKNOWN_DIGEST)
 
 
 def encode(command: str, output: Wire, pin: str | None) -> bytes:

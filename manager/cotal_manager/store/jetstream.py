@@ -14,9 +14,10 @@ _WRONG_LAST_SEQUENCE = 10071
 
 
 class JetStreamBucket:
-    def __init__(self, link: Link, name: str) -> None:
+    def __init__(self, link: Link, name: str, replicas: int = 1) -> None:
+        self._replicas = replicas
         self._stream = Stream(link, f"KV_{name}")
-        self._scanner = Scanner(self._stream)
+        self._scanner = Scanner(self._stream, replicated=replicas > 1)
         self._root = f"$KV.{name}."
 
     async def open(self) -> None:
@@ -30,6 +31,7 @@ class JetStreamBucket:
                 name=self._stream.name,
                 subjects=[f"{self._root}>"],
                 storage="file",
+                num_replicas=self._replicas,
                 max_msgs_per_subject=1,
                 discard="new",
                 allow_rollup_hdrs=True,

@@ -5,9 +5,11 @@ from collections.abc import Awaitable, Callable
 import anyio
 
 from cotal.errors import Code, CotalError
+from cotal_manager.bus import Unreachable
 from cotal_manager.lifecycle.rows import Unreadable
 from cotal_manager.log import log
 from cotal_manager.store.bucket import Conflict
+from cotal_manager.store.mirror import Mirror
 from cotal_manager.store.rows import Lease
 from cotal_manager.store.table import Table
 
@@ -36,10 +38,19 @@ class Tenure:
         machine: str,
         home: str,
         lifetime_s: float,
+        last_written: Mirror[Lease],
+        on_loss: Callable[[str], Awaitable[None]],
     ) -> None:
+        """`on_loss` is told what has happened to the store, before the lease is taken in it."""
+        self._last_written = last_written
+        self._on_loss = on_loss
+        self._due_now = anyio.Event()
+        self._doubts = 0
         self._leases = leases
         self._instance = instance
-        self._mine = Lease(epoch=epoch, machine=machine, home=home)
+        self._mine = Lease(
+            epoch=epoch, machine=machine, home=home, lifetime_ms=round(lifetime_s * 1000)
+        )
         self._lifetime_s = lifetime_s
         self._revision: int | None = None
         self._held_until = float("-inf")
@@ -58,13 +69,25 @@ class Tenure:
         while not self.held:
             await self._renewed.wait()
 
+    def doubt(self) -> None:
+        """The broker was lost, and may come back with another store. Nothing acts before a look."""
+        self._held_until, self._last_error = float("-inf"), "the broker was lost"
+        self._revision, self._doubts = None, self._doubts + 1
+        self._due_now.set()
+
     async def renew(self) -> None:
         """Also acquires. Raises `Contested` if a live rival holds it."""
+        doubts = self._doubts
         revision = self._revision if self._revision is not None else await self._await_vacancy()
         # Unless this write is confirmed, the next renewal starts with a read.
         self._revision = None
         sent = anyio.current_time()
-        self._revision = await self._leases.write(self._instance, self._mine, revision)
+        self._mine = self._mine.model_copy(update={"renewals": self._mine.renewals + 1})
+        revision = await self._leases.write(self._instance, self._mine, revision)
+        self._last_written.keep(self._mine)
+        if doubts != self._doubts:
+            raise Unreachable("the broker was lost")
+        self._revision = revision
         self._held_until = sent + self._lifetime_s
         self._last_error = "a renewal is unanswered"
         self._renewed.set()
@@ -78,7 +101,9 @@ class Tenure:
         while True:
             # Counted from when the last renewal was sent: a slow one has used part of its lease.
             due = self._held_until - self._lifetime_s + period_s
-            await anyio.sleep(_RETRY_S if failed else max(0, due - anyio.current_time()))
+            with anyio.move_on_at(anyio.current_time() + _RETRY_S if failed else due):
+                await self._due_now.wait()
+            failed, self._due_now = failed or self._revision is None, anyio.Event()
             held_until = self._held_until
             try:
                 if failed:
@@ -104,6 +129,9 @@ class Tenure:
 
     async def _await_vacancy(self) -> int:
         row, revision = await self._leases.read(self._instance)
+        if what := self._loss_shown_by(row):
+            self._held_until = float("-inf")
+            await self._on_loss(what)
         if row is None or isinstance(row, Unreadable) or self._may_replace(row):
             return revision
         self._held_until = float("-inf")
@@ -114,6 +142,14 @@ class Tenure:
             if (await self._leases.read(self._instance)).revision != revision:
                 raise Contested(row)
         return revision
+
+    def _loss_shown_by(self, row: Lease | Unreadable | None) -> str | None:
+        if (last := self._last_written.value) is None or isinstance(row, Unreadable):
+            return None
+        if row is None:
+            return "the store was wiped"
+        ours = (row.machine, row.home) == (last.machine, last.home)
+        return "the store went back to an older copy" if ours and row.beat < last.beat else None
 
     def _may_replace(self, row: Lease) -> bool:
         # We hold this home's lock, so an earlier holder from this very home is dead.

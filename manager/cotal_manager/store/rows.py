@@ -2,8 +2,11 @@
 
 import json
 
+from pydantic import Field
+
 from cotal.errors import Code, CotalError
-from cotal.models.base import Count
+from cotal.models.base import Count, Time, Wire
+from cotal.models.hosts import Operator
 from cotal_manager.lifecycle.rows import ReplicaSet, Row, Slot, Spec
 from cotal_manager.store.bucket import Bucket
 from cotal_manager.store.table import Table
@@ -17,6 +20,13 @@ class Lease(Row):
     machine: str
     home: str
     released: bool = False
+    renewals: Count = 0
+    lifetime_ms: Count = 10_000
+
+    @property
+    def beat(self) -> tuple[int, int]:
+        """It rises with each write, so a lower one shows that the store has gone back."""
+        return self.epoch, self.renewals
 
 
 class Revocations(Row):
@@ -26,22 +36,58 @@ class Revocations(Row):
     """Each revoked actor, and the time by which its last credential has expired."""
 
 
+class HostEntry(Wire):
+    serial: Count = 0
+    """It rises with each change, so that two copies of the registry can be merged."""
+    instance: str
+    version: str
+    revision: Count
+    labels: dict[str, str]
+    max_agents: Count
+    server: str | None = None
+    cordoned: bool = False
+    evicted_at_beat: tuple[int, int] | None = None
+    """The eviction holds while its lease is no further than this."""
+    removed: bool = False
+
+
+class OperatorEntry(Operator):
+    serial: Count = 0
+
+
+class Loss(Wire):
+    id: str
+    at: Time
+    what: str
+    awaiting: list[str]
+    """Instances."""
+
+
+class Registry(Row):
+    """Who belongs to the fleet. It is one row, so that each host can watch it with one read."""
+
+    hosts: dict[str, HostEntry] = Field(default_factory=dict)
+    operators: dict[str, OperatorEntry] = Field(default_factory=dict)
+    loss: Loss | None = None
+
+
 class Store:
     def __init__(self, bucket: Bucket) -> None:
-        self._bucket = bucket
+        self.bucket = bucket
         self.slots = Table(bucket, "slot", Slot)
         self.specs = Table(bucket, "spec", Spec)
         self.sets = Table(bucket, "set", ReplicaSet)
         self.leases = Table(bucket, "lease", Lease)
         self.revocations = Table(bucket, "revocations", Revocations)
+        self.registry = Table(bucket, "registry", Registry)
 
     async def open(self) -> None:
         """Create and stamp a missing store. Refuse, untouched, one that a later release wrote."""
-        await self._bucket.open()
-        stamp = await self._bucket.get(FORMAT_KEY)
+        await self.bucket.open()
+        stamp = await self.bucket.get(FORMAT_KEY)
         if stamp.data is None:
             data = json.dumps({"format": STORE_FORMAT}).encode()
-            await self._bucket.put(FORMAT_KEY, data, stamp.revision)
+            await self.bucket.put(FORMAT_KEY, data, stamp.revision)
             return
         try:
             found = int(json.loads(stamp.data)["format"])

@@ -15,6 +15,7 @@ from nats.aio.msg import Msg
 
 from cotal_manager.bus import Unreachable
 from cotal_manager.store.stream import DELETED_HEADER, ApiError, Stream
+from cotal_manager.together import side_by_side
 
 Values = dict[str, bytes | None]
 
@@ -33,8 +34,9 @@ class _Scan(NamedTuple):
 
 
 class Scanner:
-    def __init__(self, stream: Stream) -> None:
+    def __init__(self, stream: Stream, *, replicated: bool = False) -> None:
         self._stream = stream
+        self._replicated = replicated
         self._last: dict[str, _Scan] = {}
 
     async def scan(self, pattern: str) -> Values:
@@ -44,13 +46,18 @@ class Scanner:
         if found is None and last is not None and last.lineage == lineage:
             found = await self._catch_up(pattern, last, sequence)
         if found is None:
-            found = await self._consume(pattern, sequence)
-        for subject in subjects - found.keys():
-            message = await self._stream.message(last_by_subj=subject)
-            found[subject] = message.data if message else None
+            # A consumer may be put on a replica that lags, or on one that is frozen.
+            found = {} if self._replicated else await self._consume(pattern, sequence)
+        missing = list(subjects - found.keys())
+        for start in range(0, len(missing), _BATCH):
+            found |= await side_by_side(missing[start : start + _BATCH], self._value)
         values = {subject: found[subject] for subject in subjects}
         self._last[pattern] = _Scan(lineage, sequence, values)
         return values
+
+    async def _value(self, subject: str) -> bytes | None:
+        message = await self._stream.message(last_by_subj=subject)
+        return message.data if message else None
 
     async def _subjects(self, pattern: str) -> tuple[set[str], tuple[str, int], int]:
         subjects: set[str] = set()

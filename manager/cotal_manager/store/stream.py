@@ -5,12 +5,14 @@ import json
 from typing import Any, NamedTuple
 
 from cotal.errors import Code, CotalError
-from cotal_manager.bus import Link
+from cotal_manager.bus import Link, Unreachable
 
 DELETED_HEADER = "KV-Operation"
 """On the marker that a stock client leaves when it deletes a key."""
 
 _NO_MESSAGE = 10037
+_NO_LEADER = (10005, 10008, 10009, 10118)
+"""Too few servers for a new stream, no quorum, not the leader, or the stream is offline."""
 
 
 class ApiError(CotalError):
@@ -57,6 +59,8 @@ class Stream:
 
 def parse_reply(data: bytes) -> dict[str, Any]:
     reply: dict[str, Any] = json.loads(data)
+    if "error" in reply and reply["error"].get("err_code") in _NO_LEADER:
+        raise Unreachable(f"the store has no leader: {reply['error'].get('description')}")
     if "error" in reply:
         raise ApiError(reply["error"])
     return reply

@@ -1,5 +1,7 @@
 """One process's screen, kept in step with its tape."""
 
+import re
+import string
 import time
 from collections.abc import Mapping
 
@@ -20,9 +22,10 @@ class Rendering:
         self.emulator = Emulator(*size)
         self.position = Position(process, 0)
         self.skipped_bytes = 0
+        self.closed = False
         self.reported: dict[str, str] | None = None
         """The matches that the keeper has."""
-        self._patterns = {kind: [*map(Pattern, texts)] for kind, texts in patterns.items()}
+        self._patterns = {kind: [*map(_pattern, texts)] for kind, texts in patterns.items()}
 
     @property
     def size(self) -> Size:
@@ -39,7 +42,7 @@ class Rendering:
             answers += await self._play(Piece(whole, size), offset)
             offset, rest = offset + len(whole), rest[len(whole) :]
         self.position = Position(excerpt.start.process, offset)
-        self.skipped_bytes = excerpt.skipped_bytes
+        self.skipped_bytes, self.closed = excerpt.skipped_bytes, excerpt.closed
         return answers[-_MAX_ANSWERS:]
 
     async def _play(self, piece: Piece, offset: int) -> list[tuple[int, str]]:
@@ -67,3 +70,10 @@ class Rendering:
                 line = hit[0].split("\n")[hit[0].count("\n", 0, hit[1])]
                 found[kind] = " ".join(line.split())[:_DETAIL_CHARACTERS]
         return found
+
+
+def _pattern(text: str) -> Pattern:
+    """`[y/n]` is meant as text: as an expression, it would match any `y`."""
+    as_given = Pattern(text)
+    loose = any(as_given.find(letter) is not None for letter in string.ascii_letters)
+    return Pattern(re.escape(text)) if loose else as_given

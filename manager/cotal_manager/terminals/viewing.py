@@ -31,11 +31,16 @@ class Viewing:
         self._tapes = tapes
         self._screens = screens
 
-    async def next(self, alias: str, token: str | None, viewer: Size) -> Shown:
+    async def next(self, alias: str, token: str | None, viewer: Size) -> Shown | None:
+        """None once the process has ended, and the viewer has all that it wrote."""
         position, sizes = _parse(token)
+        excerpt = await self._tapes.read(alias, position)
+        if excerpt.closed and (
+            position is None or (excerpt.prelude is None and not _output(excerpt))
+        ):
+            return None
         if position is None:
             return await self._redraw(alias, viewer)
-        excerpt = await self._tapes.read(alias, position)
         if _is_in_step(excerpt, viewer, sizes) and not _output(excerpt):
             excerpt = await self._tapes.await_news(alias, excerpt, position, HOLD_S)
         output, size = _output(excerpt), excerpt.pieces[-1].size

@@ -1,12 +1,15 @@
 """The local nats-server: its configuration, and starting it whenever it is not running."""
 
 import contextlib
+import hashlib
+import json
 import os
 import shutil
 import socket
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
@@ -18,6 +21,8 @@ from cotal.errors import Code, CotalError
 from cotal.home import Home, Identity
 from cotal.text import quoted
 from cotal_manager.log import log
+from cotal_manager.store.mirror import Mirror
+from cotal_manager.store.rows import Revocations
 from cotal_manager.trust import claims
 from cotal_manager.trust.keys import Keyring
 
@@ -28,13 +33,23 @@ _RESTART_PAUSE_S = 1.0
 _CONFIGURATION = """\
 # Written each time that the broker is started.
 server_name: "{name}"
-listen: "127.0.0.1:{port}"
+listen: {listen}
 max_payload: 8MB
 max_control_line: 64KB
 operator: "{operator}"
 system_account: "{system}"
 resolver {{ type: full, dir: "accounts" }}
 jetstream {{ store_dir: "store" }}
+"""
+_CLUSTER = """\
+client_advertise: {advertise}
+cluster {{
+  name: cotal
+  listen: {listen}
+  routes: {routes}
+  authorization {{ user: route, password: "{password}" }}
+  {tls}
+}}
 """
 
 
@@ -51,22 +66,22 @@ def find_server(configured: str | None) -> str:
     return os.path.abspath(found)
 
 
-def check_port(port: int) -> None:
-    with socket.socket() as probe:
+def check_port(port: int, address: str = "127.0.0.1") -> None:
+    with socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET) as probe:
         probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         try:
-            probe.bind(("127.0.0.1", port))
+            probe.bind((address, port))
         except OSError as error:
             raise CotalError(
                 Code.FAILED,
-                f"the broker cannot listen on port {port}: {error.strerror}",
+                f"the broker cannot listen on port {port} of {address}: {error.strerror}",
                 "free the port, or choose another with --broker-port",
             ) from None
 
 
 class LocalBroker:
     def __init__(self, home: Home, identity: Identity, keys: Keyring, program: str) -> None:
-        self.name = f"cotal-{identity.instance}"
+        self._network = identity.broker
         self._home = home
         self._port = identity.port
         self._keys = keys
@@ -93,7 +108,7 @@ class LocalBroker:
             return
         if files.lock_holder(self._home.lock("broker")) is None:
             self._started_at = time.monotonic()
-            check_port(self._port)
+            check_port(self._port, self._network.listen)
             self._configure()
             locked = [sys.executable, "-P", "-m", "cotal_manager.trust.run_locked"]
             argv = [*locked, str(self._home.lock("broker")), self._program, "-c", "nats.conf"]
@@ -136,8 +151,8 @@ class LocalBroker:
         # Not `resolver_preload`, which would overwrite the pushed revocations at every start.
         for key, mint in (
             (keys.system, claims.system_jwt),
-            (keys.control, claims.control_jwt),
-            (keys.agents, claims.agents_jwt),
+            (keys.control, partial(claims.control_jwt, revoked=self._revoked("operators"))),
+            (keys.agents, partial(claims.agents_jwt, revoked=self._revoked("agents"))),
         ):
             path = accounts / f"{key.public}.jwt"
             if not (path.exists() and keys.operator.has_signed(path.read_text(errors="replace"))):
@@ -148,9 +163,46 @@ class LocalBroker:
         store.mkdir(parents=True, exist_ok=True)
         (store / "enable-at-boot").touch()
         text = _CONFIGURATION.format(
-            name=self.name,
-            port=self._port,
+            name=self._network.server,
+            listen=json.dumps(address_of(self._network.listen, self._port)),
             operator=claims.operator_jwt(keys),
             system=keys.system.public,
         )
+        text += self._tls() + self._cluster()
         files.replace(self._home.broker / "nats.conf", text.encode(), durable=False)
+
+    def _revoked(self, book: str) -> list[str]:
+        """So that a server which has lost its files accepts none of them, not for a moment."""
+        last = revocations_mirror(self._home, book).value
+        return list(last.actors) if last else []
+
+    def _tls(self, *, for_routes: bool = False) -> str:
+        network = self._network
+        if network.certificate is None:
+            return ""
+        paths = {"cert_file": network.certificate, "key_file": network.key}
+        if for_routes:
+            paths["ca_file"] = "../keys/ca.pem"
+        return f"tls {json.dumps(paths | {'timeout': 5}, ensure_ascii=False)}\n"
+
+    def _cluster(self) -> str:
+        network = self._network
+        if network.route_port is None:
+            return ""
+        # On loopback there is no TLS to keep another account's server from joining.
+        password = hashlib.sha256(f"route {self._keys.operator.seed}".encode()).hexdigest()
+        return _CLUSTER.format(
+            advertise=json.dumps(network.urls[0].partition("://")[2]),
+            listen=json.dumps(address_of(network.listen, network.route_port)),
+            routes=json.dumps([f"nats://route:{password}@{route}" for route in network.routes]),
+            password=password,
+            tls=self._tls(for_routes=True),
+        )
+
+
+def address_of(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def revocations_mirror(home: Home, book: str) -> Mirror[Revocations]:
+    return Mirror(Revocations, home.mirror / f"revoked-{book}.json")

@@ -31,9 +31,13 @@ def system_jwt(keys: Keyring) -> str:
     return keys.operator.sign(_claims("account", keys.system, "SYS", {"limits": _ACCOUNT_LIMITS}))
 
 
-def control_jwt(keys: Keyring) -> str:
-    body = {"limits": _ACCOUNT_LIMITS | _JETSTREAM_LIMITS}
-    return keys.operator.sign(_claims("account", keys.control, "control", body))
+def control_jwt(keys: Keyring, revoked: Iterable[str] = (), issued_at: int = 1) -> str:
+    """By default older than any push, which a new server's copy must not win over."""
+    limits = _ACCOUNT_LIMITS | _JETSTREAM_LIMITS
+    body = {"limits": limits, "revocations": dict.fromkeys(revoked, FOR_EVER)}
+    return keys.operator.sign(
+        _claims("account", keys.control, "control", body) | {"iat": issued_at}
+    )
 
 
 def agents_jwt(keys: Keyring, revoked: Iterable[str] = (), issued_at: int = 1) -> str:
@@ -48,9 +52,12 @@ def user_creds(
     ttl_s: float,
     publish: Sequence[str],
     subscribe: Sequence[str],
+    issuer_account: str | None = None,
 ) -> Creds:
     """`resp` is never granted: it would let the user publish anywhere, past deny lists too."""
-    body = _USER_LIMITS | {"pub": _only(publish), "sub": _only(subscribe)}
+    body: dict[str, Any] = _USER_LIMITS | {"pub": _only(publish), "sub": _only(subscribe)}
+    if issuer_account is not None:
+        body |= {"issuer_account": issuer_account}
     return Creds(reissue(account, _claims("user", user, name, body), ttl_s), user.seed)
 
 

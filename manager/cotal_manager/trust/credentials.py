@@ -4,7 +4,10 @@ An agent's seed exists only in its file, so renewal needs neither store nor brok
 was withdrawn can never be renewed.
 """
 
+import contextlib
+import shutil
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import anyio
@@ -15,7 +18,7 @@ from cotal.creds import Creds
 from cotal.home import Home
 from cotal_manager.lifecycle.rows import Slot
 from cotal_manager.log import log
-from cotal_manager.trust import claims
+from cotal_manager.trust import accounts, claims
 from cotal_manager.trust.keys import Key, Keyring, Kind
 
 MIN_OPERATOR_TTL_S = 3600
@@ -27,7 +30,11 @@ _MAX_SLEEP_S = 60
 
 
 class Credentials:
-    def __init__(self, home: Home, keys: Keyring, space: str, ttl_s: float) -> None:
+    def __init__(
+        self, home: Home, keys: Keyring, space: str, ttl_s: float, is_revoked: Callable[[str], bool]
+    ) -> None:
+        self._is_revoked = is_revoked
+        self._handed_out = accounts.creds_folder(home)
         self._home = home
         self._keys = keys
         self._space = space
@@ -53,10 +60,17 @@ class Credentials:
         creds = claims.user_creds(
             self._keys.agents, key, slot.alias, self._ttl_s, publish, subscribe
         )
-        self._write(self._home.agent_creds(uid), creds, self._ttl_s)
+        account = accounts.other_account(slot.launch)
+        self._write(
+            self._home.agent_creds(uid), creds, self._ttl_s, account.pw_uid if account else None
+        )
 
     def withdraw(self, uid: str) -> None:
         path = self._home.agent_creds(uid)
+        if self._holder(path) is not None:
+            files.remove(self._handed_out / path.name)
+            with contextlib.suppress(OSError):
+                self._handed_out.rmdir()
         files.remove(path)
         self._lives.pop(path, None)
         self._unrenewable.discard(path)
@@ -105,13 +119,30 @@ class Credentials:
         if not self._keys.agents.has_signed(creds.jwt):
             raise ValueError("its JWT was not issued by this home")
         stated = creds.claims()
+        if self._is_revoked(stated["sub"]):
+            self.withdraw(path.stem)  # Another host has taken it over.
+            return
         self._lives[path] = (stated["iat"], stated["exp"])
         if self._is_due(path, ahead_s):
             jwt = claims.reissue(self._keys.agents, stated, self._ttl_s)
-            self._write(path, Creds(jwt, creds.seed), self._ttl_s)
+            self._write(path, Creds(jwt, creds.seed), self._ttl_s, self._holder(path))
 
-    def _write(self, path: Path, creds: Creds, ttl_s: float) -> None:
+    def _holder(self, path: Path) -> int | None:
+        """The account that has a copy of this file, since it cannot enter the home."""
+        with contextlib.suppress(OSError):
+            return (self._handed_out / path.name).stat().st_uid
+        return None
+
+    def _write(self, path: Path, creds: Creds, ttl_s: float, holder: int | None = None) -> None:
         # Not durable: a power cut ends every lifecycle, and the operator's is issued at each start.
         files.replace(path, creds.render().encode(), durable=False)
+        if holder is not None:
+            self._handed_out.mkdir(exist_ok=True)
+            self._handed_out.chmod(0o711)
+            if self._home.authority.exists():
+                shutil.copyfile(self._home.authority, self._handed_out / "ca.pem")
+                (self._handed_out / "ca.pem").chmod(0o644)
+            copy = self._handed_out / path.name
+            files.replace(copy, creds.render().encode(), durable=False, owner=holder)
         now = time.time()
         self._lives[path] = (now, now + ttl_s)

@@ -81,22 +81,35 @@ class Keyring:
     @classmethod
     def _read_or_create(cls, home: Home) -> Self:
         try:
-            seeds = json.loads(home.seeds_file.read_bytes())
-            return cls(**{name: Key.from_seed(seed) for name, seed in seeds.items()})
+            return cls.parse(home.seeds_file.read_text())
         except FileNotFoundError:
             pass
         except (OSError, ValueError, TypeError, AttributeError) as error:
             raise damaged(home.seeds_file, error) from None
-        if any(home.broker.iterdir()):
+        identity = home.stored_identity()
+        joined = identity is not None and identity.broker.server != f"cotal-{identity.instance}"
+        if joined or any(home.broker.iterdir()):
             raise CotalError(
                 Code.FAILED,
                 f"{home.seeds_file} is missing, and new keys could not open this home's store",
-                "restore it from a backup, or start in a new, empty home",
+                "repeat --join"
+                if joined
+                else "restore it from a backup, or start in a new, empty home",
             )
-        keyring = cls(Key(Kind.OPERATOR), Key(Kind.ACCOUNT), Key(Kind.ACCOUNT), Key(Kind.ACCOUNT))
-        seeds = {name: key.seed for name, key in vars(keyring).items()}
-        files.replace(home.seeds_file, json.dumps(seeds, indent=2).encode(), durable=True)
+        keyring = cls.new()
+        files.replace(home.seeds_file, keyring.seeds().encode(), durable=True)
         return keyring
+
+    @classmethod
+    def parse(cls, seeds: str) -> Self:
+        return cls(**{name: Key.from_seed(seed) for name, seed in json.loads(seeds).items()})
+
+    @classmethod
+    def new(cls) -> Self:
+        return cls(Key(Kind.OPERATOR), Key(Kind.ACCOUNT), Key(Kind.ACCOUNT), Key(Kind.ACCOUNT))
+
+    def seeds(self) -> str:
+        return json.dumps({name: key.seed for name, key in vars(self).items()}, indent=2)
 
 
 def _spell(raw: bytes) -> str:

@@ -1,26 +1,63 @@
 """The manager's four connections to the broker, each with no more rights than its job needs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
+from typing import Any
 
 from cotal import subjects
-from cotal_manager.bus import Link
+from cotal_manager.bus import Link, Route, Unfit
 from cotal_manager.trust import claims
 from cotal_manager.trust.keys import Key, Keyring, Kind
 
 
 class Links:
-    def __init__(self, keys: Keyring, url: str, ttl_s: float, timeout_s: float) -> None:
-        def link(name: str, account: Key, user: Key, publish: str, subscribe: str) -> Link:
-            mint = partial(claims.user_creds, account, user, name, ttl_s, [publish], [subscribe])
-            return Link(name, url, mint, timeout_s)
+    def __init__(
+        self,
+        keys: Keyring,
+        route: Route,
+        ttl_s: float,
+        timeout_s: float,
+        system_account: str | None = None,
+    ) -> None:
+        def link(
+            name: str,
+            account: Key,
+            user: Key,
+            publish: str,
+            subscribe: str,
+            issuer: str | None = None,
+        ) -> Link:
+            mint = partial(
+                claims.user_creds, account, user, name, ttl_s, [publish], [subscribe], issuer
+            )
+            return Link(name, route, mint, timeout_s)
 
-        inboxes, witness = subjects.ANY_INBOX, Key(Kind.USER)
-        self.store = link("store", keys.control, Key(Kind.USER), ">", inboxes)
+        inboxes, storer, witness = subjects.ANY_INBOX, Key(Kind.USER), Key(Kind.USER)
+        self.store = link("store", keys.control, storer, ">", inboxes)
         self.service = link("service", keys.control, Key(Kind.USER), inboxes, ">")
-        self.system = link("system", keys.system, Key(Kind.USER), "$SYS.REQ.>", inboxes)
+        self.system = link(
+            "system", keys.system, Key(Kind.USER), "$SYS.REQ.>", inboxes, system_account
+        )
         self.agents = link("agents", keys.agents, witness, inboxes, "cotal.>")
-        self.agents_user = witness.public
+        self.store_user, self.agents_user = storer.public, witness.public
 
     def __iter__(self) -> Iterator[Link]:
         return iter((self.store, self.service, self.system, self.agents))
+
+
+def vet(replicas: int, greeting: Mapping[str, Any]) -> None:
+    """Refuse a server that cannot keep the promises."""
+    if not (greeting.get("auth_required") and greeting.get("nonce")):
+        raise Unfit("it is not in operator (JWT) mode, so no credential could be revoked")
+    if not greeting.get("jetstream"):
+        raise Unfit("it has no JetStream, so it cannot hold the store")
+    check_version(replicas, str(greeting.get("version")))
+
+
+def check_version(replicas: int, version: str) -> None:
+    numbers = tuple(int(part) for part in version.partition("-")[0].split(".") if part.isdecimal())
+    if replicas > 1 and numbers < (2, 10):
+        raise Unfit(
+            f"it is version {version}, and before 2.10 a compare-and-set on a replicated store "
+            "can have several winners"
+        )

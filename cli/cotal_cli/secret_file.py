@@ -1,0 +1,37 @@
+"""Writing a file that holds keys. Its place is made sure of before anything is issued."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from cotal import files
+from cotal.errors import Code, CotalError
+from cotal.models.hosts import Secret
+from cotal_cli.invocation import warn
+
+Out = Annotated[Path, typer.Option("--out", "-o", metavar="FILE", help="It gets mode 0600.")]
+Force = Annotated[bool, typer.Option("--force", help="Replace FILE if it exists.")]
+
+
+@contextlib.contextmanager
+def reserved(path: Path, *, force: bool) -> Iterator[Callable[[str], None]]:
+    if os.path.lexists(path) and not (force and path.is_file()):
+        remedy = "name another, or pass --force" if path.is_file() else "name a plain file"
+        raise CotalError(Code.CONFLICT, f"{path} exists", remedy)
+    try:
+        os.close(files.open_private(files.draft_of(path), os.O_WRONLY))
+        files.draft_of(path).unlink()
+    except OSError as error:
+        raise CotalError(
+            Code.INVALID_INPUT, f"cannot write {path}: {error.strerror}", "name another"
+        ) from None
+    yield lambda text: files.replace(path, text.encode(), durable=True)
+
+
+def warn_if_only_local(secret: Secret) -> None:
+    if secret.urls[0].partition("://")[2].startswith(("127.", "localhost:", "[::1]")):
+        warn("the broker listens on loopback, so this works only on this machine; see `listen`")

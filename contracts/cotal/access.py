@@ -1,0 +1,100 @@
+"""A way to a fleet: from a home, or from a file that `cotal creds issue` wrote."""
+
+import json
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from cotal import subjects
+from cotal.creds import Creds
+from cotal.errors import Code, CotalError
+from cotal.home import Home, Identity
+from cotal.text import read_text
+
+LOOK = "run `cotal status --components`; `cotal up` starts what is absent"
+
+_MAX_FILE_BYTES = 64 * 1024
+_WAY_THERE = "# cotal: "
+"""Starts the one line that stock clients, which look only between the markers, do not read."""
+
+
+@dataclass(frozen=True)
+class Access:
+    urls: list[str]
+    space: str
+    authority: str | None
+    creds: Creds
+    file: Path
+    instance: str | None = None
+    """Of the home's own manager."""
+
+    @classmethod
+    def of_home(cls, home: Home) -> Self:
+        identity, path = identity_of(home), home.operator_creds
+        try:
+            creds = Creds.parse(path.read_text())
+            expired = creds.claims()["exp"] <= time.time()
+        except OSError as error:
+            raise bad_credential(path, str(error.strerror), own=True) from None
+        except (ValueError, KeyError, TypeError):
+            raise bad_credential(path, "it is damaged", own=True) from None
+        if expired:
+            what = f"{path} has expired: no manager is renewing it"
+            raise CotalError(Code.EXPIRED_CREDENTIAL, what, LOOK)
+        return cls(
+            identity.broker.urls, identity.space, authority_of(home), creds, path, identity.instance
+        )
+
+    @classmethod
+    def of_file(cls, path: Path) -> Self:
+        text = read_text(path, _MAX_FILE_BYTES)
+        try:
+            creds, way = Creds.parse(text), json.loads(text.partition(_WAY_THERE)[2])
+            urls = [str(url) for url in way["urls"]]
+            found = cls(urls, str(way["space"]), way["authority"], creds, path)
+            expired = creds.claims()["exp"] <= time.time()
+        except (ValueError, KeyError, TypeError, RecursionError):
+            why = "it is damaged, or `cotal creds issue` did not write it"
+            raise bad_credential(path, why, own=False) from None
+        if expired:
+            raise CotalError(
+                Code.EXPIRED_CREDENTIAL, f"{path} has expired", "have a new one issued"
+            )
+        return found
+
+    def render(self) -> str:
+        way = {"urls": self.urls, "space": self.space, "authority": self.authority}
+        return f"{self.creds.render()}\n{_WAY_THERE}{json.dumps(way)}\n"
+
+    @property
+    def inbox(self) -> str:
+        return subjects.inbox(self.creds.claims()["sub"])
+
+    def permits(self, command: str) -> bool:
+        """The broker enforces it, but to the caller that looks like silence."""
+        allowed = self.creds.claims()["nats"]["pub"].get("allow", [">"])
+        wanted = (">", *(subjects.command(self.space, "*", name) for name in ("*", command)))
+        return any(subject in allowed for subject in wanted)
+
+
+def identity_of(home: Home) -> Identity:
+    identity = home.identity()
+    if identity is None:
+        raise CotalError(
+            Code.UNREACHABLE,
+            f"no manager has run in {home.root}",
+            "run `cotal up`, or name another home with --home or COTAL_HOME",
+        )
+    return identity
+
+
+def authority_of(home: Home) -> str | None:
+    return home.authority.read_text() if home.authority.exists() else None
+
+
+def bad_credential(path: Path, why: str, *, own: bool) -> CotalError:
+    remedy = "restart the manager (`cotal down`, then `cotal up`), which writes a new one"
+    return CotalError(
+        Code.BAD_CREDENTIAL, f"cannot use {path}: {why}", remedy if own else "have a new one issued"
+    )

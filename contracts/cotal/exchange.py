@@ -1,0 +1,74 @@
+"""One command to one manager, and the wait for its answer. Operators and managers both use it."""
+
+import contextlib
+import json
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from nats import errors as nats_errors
+from nats.aio.client import Client as Nats
+from nats.aio.msg import Msg
+from nats.aio.subscription import Subscription
+
+from cotal import revisions, subjects
+from cotal.commands import Command, In, Out
+from cotal.errors import Code, CotalError
+from cotal.models.fleet import Progress
+
+SILENCE_S = 5.0
+"""A manager at work sends a pulse every second, so this much silence means that it is not."""
+
+UNKNOWN_DIGEST = "this manager does not know that digest"
+"""In a refusal that comes before the command has run. Every release words it so."""
+
+
+@dataclass(frozen=True)
+class Exchange:
+    nats: Nats
+    space: str
+    instance: str
+    timeout_s: float
+    silence_s: float = SILENCE_S
+    on_progress: Callable[[Progress], None] = lambda progress: None
+
+    async def call(self, command: Command[In, Out], request: In, pin: str | None = None) -> Out:
+        """It also raises what nats-py does. After `NoRespondersError`, nothing has run."""
+        try:
+            pin = pin or revisions.output_digest(command.name)
+            reply = await self._send(command.name, request.encode(), {subjects.PIN_HEADER: pin})
+        except CotalError as error:
+            if error.code != Code.CONTRACT_MISMATCH or UNKNOWN_DIGEST not in error.message:
+                raise
+            # An earlier release. Fields are only ever added, so its shapes fit ours.
+            body = request.model_dump_json(exclude_defaults=True).encode()
+            reply = await self._send(command.name, body, {})
+        return command.output.model_validate_json(reply, extra="ignore")
+
+    async def _send(self, name: str, body: bytes, headers: dict[str, str]) -> bytes:
+        headers |= {subjects.TIMEOUT_HEADER: str(self.timeout_s), subjects.PULSE_HEADER: "1"}
+        subject = subjects.command(self.space, self.instance, name)
+        inbox = await self.nats.subscribe(self.nats.new_inbox())
+        try:
+            await self.nats.publish(subject, body, reply=inbox.subject, headers=headers)
+            reply = await self._answer(inbox)
+        finally:
+            with contextlib.suppress(nats_errors.Error):
+                await inbox.unsubscribe()
+        if reply.headers and reply.headers.get("Status") == "503":
+            raise nats_errors.NoRespondersError
+        if reply.headers and "Nats-Service-Error" in reply.headers:
+            failure = json.loads(reply.data)["error"]
+            raise CotalError(failure["code"], failure["message"], failure["remedy"])
+        return reply.data
+
+    async def _answer(self, inbox: Subscription) -> Msg:
+        # The manager answers at the time-out with what is in the way; give that time to arrive.
+        deadline = time.monotonic() + self.timeout_s + subjects.PULSE_S
+        while (left_s := deadline - time.monotonic()) > 0:
+            message = await inbox.next_msg(timeout=min(left_s, self.silence_s))
+            if subjects.PULSE_HEADER not in (message.headers or {}):
+                return message
+            if message.data:
+                self.on_progress(Progress.model_validate_json(message.data, extra="ignore"))
+        raise TimeoutError

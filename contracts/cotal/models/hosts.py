@@ -1,0 +1,109 @@
+"""The fleet's hosts, its operators' credentials, and its backups."""
+
+from enum import StrEnum
+from typing import Annotated
+
+from pydantic import Field
+
+from cotal.models.agents import Agent
+from cotal.models.base import Alias, Count, Time, Wire
+from cotal.models.launch import Word
+from cotal.models.status import Reconciliation
+from cotal.text import MAX_DURATION_S
+
+MAX_BACKUP_BYTES = 7 * 1024 * 1024
+DEFAULT_CREDENTIAL_TTL_MS = 90 * 86_400_000
+
+
+class HostState(StrEnum):
+    LIVE = "live"
+    SILENT = "silent"
+    """It does not answer, and its lease has not expired."""
+    EXPIRED = "expired"
+    EVICTED = "evicted"
+
+
+class Host(Wire):
+    name: str
+    instance_id: str
+    state: HostState
+    cordoned: bool
+    labels: dict[str, str]
+    version: str
+    revision: Count
+    agent_count: Count
+    """By the rows."""
+    max_agents: Count
+    silent_for_ms: Count | None = None
+    """At least."""
+    free_memory_bytes: Count | None = None
+    load_average: float | None = None
+    static_reconciliation: Reconciliation | None = None
+    note: str | None = None
+
+
+class Hosts(Wire):
+    complete: bool
+    hosts: list[Host]
+
+
+class HostName(Wire):
+    name: Word
+
+
+class Moved(Wire):
+    host: str
+    agents: list[Agent]
+    """Those that were on it, as they are now."""
+
+
+class InviteInput(Wire):
+    name: Alias
+
+
+class Secret(Wire):
+    text: str
+    """The content of a file that only its owner may read."""
+    urls: list[str]
+
+
+class Role(StrEnum):
+    ADMIN = "admin"
+    READ_ONLY = "read-only"
+
+
+class IssueInput(Wire):
+    name: Alias
+    role: Role
+    ttl_ms: Annotated[int, Field(ge=1000, le=MAX_DURATION_S * 1000)] = DEFAULT_CREDENTIAL_TTL_MS
+
+
+class Operator(Wire):
+    name: str
+    role: Role
+    actor: str
+    issued_at: Time
+    expires_at: Time
+    revoked: bool
+
+
+class Operators(Wire):
+    operators: list[Operator]
+
+
+class Backup(Wire):
+    files: dict[str, str]
+    """Of the home: its identity and keys."""
+    rows: str
+    """The store's, by key: JSON, compressed with zlib, in base 64."""
+    spec_count: Count
+
+
+class RestoreInput(Wire):
+    rows: str
+
+
+class Restored(Wire):
+    written: Count
+    kept: Count
+    """Rows that the store has, and which therefore stay as they are."""

@@ -1,0 +1,56 @@
+"""Starting a process as another account, which `posix_spawn` cannot do.
+
+The keeper forks instead of changing its own ids for a moment: that account could then kill it.
+"""
+
+import contextlib
+import errno
+import os
+import resource
+import signal
+
+from cotal_keeper.protocol import Program
+
+
+def spawn_as(
+    ids: list[int], path: str, program: Program, streams: tuple[int, int] | str, max_files: int
+) -> int:
+    """Like `libc.spawn_session`."""
+    failure, report = os.pipe()
+    try:
+        if (pid := os.fork()) == 0:
+            try:
+                _take_over(streams, ids[0])
+                _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+                resource.setrlimit(resource.RLIMIT_NOFILE, (max_files, hard))
+                os.setgroups(ids[2:])
+                os.setgid(ids[1])
+                os.setuid(ids[0])
+                os.chdir(program.cwd)
+                os.execve(path, program.argv, program.env)
+            except BaseException as error:
+                os.write(report, b"%d" % (getattr(error, "errno", None) or errno.EINVAL))
+            finally:
+                os._exit(127)
+    except OSError:
+        os.close(failure)
+        raise
+    finally:
+        os.close(report)
+    with open(failure, "rb") as reported:
+        if number := int(reported.read() or 0):
+            os.waitpid(pid, 0)
+            raise OSError(number, os.strerror(number))
+    return pid
+
+
+def _take_over(streams: tuple[int, int] | str, uid: int) -> None:
+    os.setsid()
+    for number in signal.valid_signals():
+        with contextlib.suppress(OSError, ValueError):
+            signal.signal(number, signal.SIG_DFL)
+    if isinstance(streams, str):
+        os.chown(streams, uid, -1)
+        streams = (terminal := os.open(streams, os.O_RDWR), terminal)
+    for target, source in enumerate((*streams, streams[1])):
+        os.dup2(source, target)

@@ -1,0 +1,1 @@
+"""The other hosts: who they are, whether they live, and asking them."""

@@ -1,0 +1,192 @@
+"""Watching the registry and the other hosts' leases.
+
+Clocks are never compared. A lease has expired once its revision has stood still for its lifetime
+while this instance was reading it without a break: in an outage of the store, nobody can renew.
+"""
+
+import contextlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import anyio
+
+from cotal.errors import Code, CotalError
+from cotal.models.status import StoreLoss
+from cotal_manager.hosts.register import Register, with_host
+from cotal_manager.lifecycle.census import Census, Peer
+from cotal_manager.log import log
+from cotal_manager.store.rows import HostEntry, Lease, Registry
+from cotal_manager.store.table import Table
+from cotal_manager.together import Shared, side_by_side
+
+_LOOKS_PER_LEASE = 10
+_LOOKS_PER_LEASE_ALONE = 1
+_LONGEST_BREAK = 0.4
+"""Of a lease's lifetime."""
+
+
+class Sighting(NamedTuple):
+    revision: int
+    lease: Lease | None
+    since: float
+
+
+@dataclass(frozen=True)
+class Me:
+    name: str
+    entry: HostEntry
+
+
+class Directory:
+    def __init__(self, register: Register, leases: Table[Lease], me: Me, lifetime_s: float) -> None:
+        self.register = register
+        self.me = me
+        self.census = Census(me.entry.instance)
+        self.sightings: dict[str, Sighting] = {}
+        self.recount = Shared(self._recount)
+        """Read everything afresh."""
+        self.on_change: Callable[[], None] = lambda: None
+        """A host has come, gone, fallen silent or changed."""
+        self._leases = leases
+        self._lifetime_s = lifetime_s
+        self._looked_at = self._unbroken_since = float("-inf")
+        self._unanswered: dict[str, int] = {}
+        """By instance: the revision that its lease had when it failed to answer."""
+        self._shape: object = None
+
+    @property
+    def look_every_s(self) -> float:
+        return self._lifetime_s / (
+            _LOOKS_PER_LEASE_ALONE if self.census.alone else _LOOKS_PER_LEASE
+        )
+
+    @property
+    def own_entry(self) -> HostEntry | None:
+        """None if this host has been removed."""
+        entry = self.register.last.hosts.get(self.me.name, self.me.entry)
+        return entry if entry.instance == self.census.me and not entry.removed else None
+
+    @property
+    def loss(self) -> StoreLoss | None:
+        if (loss := self.register.last.loss) is None:
+            return None
+        known = [i for i in loss.awaiting if i == self.census.me or i in self.census.peers]
+        awaited = [i for i in known if i == self.census.me or not self.census.peers[i].evicted]
+        return StoreLoss(at=loss.at, what=loss.what, awaiting=sorted(map(self.name_of, awaited)))
+
+    def name_of(self, instance: str) -> str:
+        peer = self.census.peers.get(instance)
+        return self.me.name if instance == self.census.me else peer.name if peer else instance
+
+    def given_up_servers(self) -> frozenset[str]:
+        """Those of evicted and removed hosts."""
+        peers = self.census.peers.values()
+        return frozenset(peer.server for peer in peers if peer.evicted and peer.server)
+
+    def expires_in_s(self, instance: str) -> float:
+        return self._lifetime_of(self.sightings[instance]) - self.census.peers[instance].silent_s
+
+    def note_unanswered(self, instance: str) -> None:
+        """Until it renews its lease, it is asked to decide nothing."""
+        if instance in self.sightings:
+            self._unanswered[instance] = self.sightings[instance].revision
+            self._take_census()
+
+    def note_answered(self, instance: str) -> None:
+        if self._unanswered.pop(instance, None) is not None:
+            self._take_census()
+
+    async def enter(self) -> None:
+        """Raises if another home has joined under this name."""
+
+        def enter(registry: Registry) -> Registry:
+            old, mine = registry.hosts.get(self.me.name), self.me.entry
+            if old is not None and old.instance == mine.instance:
+                kept = {"cordoned": old.cordoned, "removed": old.removed}
+                return with_host(registry, self.me.name, mine.model_copy(update=kept))
+            if old is None or (old.removed and is_new):
+                return with_host(registry, self.me.name, mine)
+            if is_new:
+                raise CotalError(
+                    Code.CONFLICT,
+                    f"another home has already joined as {self.me.name}",
+                    f"invite this one under another name, or `cotal host remove {self.me.name}`",
+                )
+            return registry
+
+        # A home that has been removed, and whose name has been used again, still remembers it.
+        is_new = self.me.name not in self.register.last.hosts
+        await self.register.update(enter)
+        await self.recount()
+
+    async def declare_loss(self, what: str) -> None:
+        log.warning("the store has lost data", what=what)
+        await self.register.declare_loss(what)
+        await self.recount()
+
+    async def run(self) -> None:
+        while True:
+            # In short steps, since a host may join in the middle of a long one.
+            began = anyio.current_time()
+            while anyio.current_time() - began < self.look_every_s:
+                await anyio.sleep(self._lifetime_s / _LOOKS_PER_LEASE)
+            with contextlib.suppress(CotalError):
+                await self.recount()
+
+    async def _recount(self) -> None:
+        began = anyio.current_time()
+        try:
+            registry = await self.register.read()
+            others = [h.instance for h in registry.hosts.values() if h.instance != self.census.me]
+            leases = await side_by_side(others, self._leases.read)
+        except CotalError:
+            self._looked_at = float("-inf")
+            raise
+        now = anyio.current_time()
+        if now - self._looked_at > self._lifetime_s * _LONGEST_BREAK:
+            self._unbroken_since = now
+        self._looked_at, before, self.sightings = began, self.sightings, {}
+        for instance, (row, revision) in leases.items():
+            since = (
+                before[instance].since
+                if instance in before and before[instance].revision == revision
+                else now
+            )
+            self.sightings[instance] = Sighting(
+                revision, row if isinstance(row, Lease) else None, since
+            )
+        self._take_census()
+
+    def _take_census(self) -> None:
+        registry, me = self.register.last, self.census.me
+        peers = {
+            entry.instance: self._judge(name, entry)
+            for name, entry in registry.hosts.items()
+            if entry.instance in self.sightings
+        }
+        rebuilding = registry.loss is not None and me in registry.loss.awaiting
+        self.census = Census(me, peers, rebuilding)
+        states = {i: (peer.answers, peer.expired, peer.evicted) for i, peer in peers.items()}
+        before, self._shape = self._shape, (states, registry.hosts, registry.loss)
+        if before not in (None, self._shape):
+            self.on_change()
+
+    def _judge(self, name: str, entry: HostEntry) -> Peer:
+        sighting = self.sightings[entry.instance]
+        lease, mark = sighting.lease, entry.evicted_at_beat
+        silent_s = max(0, self._looked_at - max(sighting.since, self._unbroken_since))
+        return Peer(
+            name,
+            answers=self._unanswered.get(entry.instance) != sighting.revision,
+            expired=silent_s >= self._lifetime_of(sighting),
+            silent_s=silent_s,
+            evicted=entry.removed or (mark is not None and (lease is None or lease.beat <= mark)),
+            removed=entry.removed,
+            server=entry.server,
+        )
+
+    def _lifetime_of(self, sighting: Sighting) -> float:
+        if sighting.lease is None:
+            return self._lifetime_s
+        return 0 if sighting.lease.released else sighting.lease.lifetime_ms / 1000

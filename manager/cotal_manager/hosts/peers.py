@@ -1,0 +1,109 @@
+"""Asking another instance. A peer that does not answer is noted as such."""
+
+import contextlib
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Protocol
+
+from anyio.abc import TaskGroup
+from nats import errors as nats_errors
+
+from cotal import commands
+from cotal.commands import MAX_TIMEOUT_S, Command, In, Out
+from cotal.errors import Code, CotalError
+from cotal.exchange import Exchange
+from cotal.models.messages import Empty
+from cotal.models.peers import DriveInput
+from cotal_manager.bus import Link
+from cotal_manager.hosts.directory import Directory
+from cotal_manager.together import side_by_side
+
+SILENCE_S = 3.0
+
+
+class PeerSilent(CotalError):
+    def __init__(self, name: str) -> None:
+        remedy = (
+            f"bring it back, or once its lease has expired, run `cotal host evict {name} --yes`"
+        )
+        super().__init__(Code.UNREACHABLE, f"the host {name} is silent", remedy)
+
+
+class Wire(Protocol):
+    async def call(
+        self, instance: str, command: Command[In, Out], request: In, pin: str | None
+    ) -> Out:
+        """Raises `TimeoutError` if the instance does not answer."""
+
+
+class BrokerWire:
+    def __init__(self, link: Link, space: str) -> None:
+        self._link = link
+        self._space = space
+
+    async def call(
+        self, instance: str, command: Command[In, Out], request: In, pin: str | None
+    ) -> Out:
+        connection = await self._link.connection()
+        with (
+            connection.within(MAX_TIMEOUT_S) as nats,
+            contextlib.suppress(nats_errors.NoRespondersError, TimeoutError),
+        ):
+            return await Exchange(nats, self._space, instance, MAX_TIMEOUT_S, SILENCE_S).call(
+                command, request, pin
+            )
+        raise TimeoutError
+
+
+class Peers:
+    def __init__(self, wire: Wire, directory: Directory, tasks: TaskGroup) -> None:
+        self._wire = wire
+        self._directory = directory
+        self._tasks = tasks
+
+    async def call(
+        self, instance: str, command: Command[In, Out], request: In, pin: str | None = None
+    ) -> Out:
+        try:
+            answer = await self._wire.call(instance, command, request, pin)
+        except TimeoutError:
+            pass
+        except CotalError as error:
+            if error.code != Code.STOPPING:
+                raise
+        else:
+            self._directory.note_answered(instance)
+            return answer
+        self._directory.note_unanswered(instance)
+        raise PeerSilent(self._directory.name_of(instance))
+
+    async def each(
+        self, instances: Iterable[str], ask: Callable[[str], Awaitable[Out]]
+    ) -> dict[str, Out | CotalError]:
+        async def outcome(instance: str) -> Out | CotalError:
+            try:
+                return await ask(instance)
+            except CotalError as error:
+                return error
+
+        return await side_by_side(instances, outcome)
+
+    def worth_asking(self) -> list[str]:
+        """Also those that have not answered lately, since they may be back."""
+        peers = self._directory.census.peers
+        return [i for i, peer in peers.items() if not (peer.expired or peer.evicted)]
+
+    def nudge(self, instance: str, alias: str) -> None:
+        """A lost one is made up for by that instance's next sweep."""
+
+        async def nudge() -> None:
+            with contextlib.suppress(CotalError):
+                await self.call(
+                    instance, commands.DRIVE, DriveInput(alias=alias, until="triggered")
+                )
+
+        self._tasks.start_soon(nudge)
+
+    async def announce(self) -> None:
+        """Have all hosts read the registry now."""
+        await self._directory.recount()
+        await self.each(self.worth_asking(), lambda i: self.call(i, commands.RECOUNT, Empty()))

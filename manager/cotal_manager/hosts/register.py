@@ -1,0 +1,114 @@
+"""Reading and changing the registry, and putting back what a store that lost data has dropped."""
+
+import secrets
+from collections.abc import Callable, Mapping
+from datetime import datetime
+from typing import TypeVar
+
+from cotal.errors import Code, CotalError
+from cotal_manager.store.bucket import Conflict
+from cotal_manager.store.mirror import Mirror
+from cotal_manager.store.rows import HostEntry, Loss, OperatorEntry, Registry
+from cotal_manager.store.table import Table
+
+Entry = TypeVar("Entry", HostEntry, OperatorEntry)
+
+MAX_HOSTS = 256
+MAX_OPERATORS = 1000
+
+_KEY = "fleet"
+_MAX_WRITES = 20
+
+
+class Register:
+    def __init__(
+        self, table: Table[Registry], mirror: Mirror[Registry], now: Callable[[], datetime]
+    ) -> None:
+        self._table = table
+        self._mirror = mirror
+        self._now = now
+
+    @property
+    def last(self) -> Registry:
+        return self._mirror.value or Registry()
+
+    async def read(self) -> Registry:
+        return await self.update(lambda registry: registry)
+
+    async def update(self, change: Callable[[Registry], Registry]) -> Registry:
+        """`change` may be called again, on a newer row."""
+        for _ in range(_MAX_WRITES):
+            row, revision = await self._table.read(_KEY)
+            stored = (
+                row.model_copy(update={"write_id": ""}) if isinstance(row, Registry) else Registry()
+            )
+            changed = change(self.merged(stored, self.last))
+            try:
+                if changed != stored:
+                    await self._table.write(_KEY, changed, revision)
+            except Conflict:
+                continue
+            self._mirror.keep(self.merged(changed, self.last))
+            return changed
+        raise CotalError(Code.CONFLICT, "other writers keep changing the registry", "try again")
+
+    def merged(self, ours: Registry, other: Registry) -> Registry:
+        operators = _newest(ours.operators, other.operators)
+        return Registry(
+            hosts=_newest(ours.hosts, other.hosts),
+            operators={
+                n: entry for n, entry in operators.items() if entry.expires_at > self._now()
+            },
+            loss=ours.loss,
+        )
+
+    async def change_host(self, name: str, **changes: object) -> Registry:
+        return await self.update(
+            lambda registry: with_host(
+                registry, name, registry.hosts[name].model_copy(update=changes)
+            )
+        )
+
+    async def declare_loss(self, what: str) -> None:
+        """Every host must then write its rows again, also one that has just done so."""
+
+        def declare(registry: Registry) -> Registry:
+            everyone = sorted(host.instance for host in registry.hosts.values() if not host.removed)
+            loss = Loss(id=secrets.token_hex(8), at=self._now(), what=what, awaiting=everyone)
+            if registry.loss is not None and registry.loss.awaiting:
+                loss = loss.model_copy(update={"what": registry.loss.what})
+            return registry.model_copy(update={"loss": loss})
+
+        await self.update(declare)
+
+    async def note_rebuilt(self, instance: str, loss_id: str) -> None:
+        def note(registry: Registry) -> Registry:
+            if (loss := registry.loss) is None or loss.id != loss_id:
+                return registry
+            rest = [other for other in loss.awaiting if other != instance]
+            return registry.model_copy(update={"loss": loss.model_copy(update={"awaiting": rest})})
+
+        await self.update(note)
+
+
+def with_host(registry: Registry, name: str, entry: HostEntry) -> Registry:
+    return registry.model_copy(update={"hosts": _with(registry.hosts, name, entry, MAX_HOSTS)})
+
+
+def with_operator(registry: Registry, name: str, entry: OperatorEntry) -> Registry:
+    operators = _with(registry.operators, name, entry, MAX_OPERATORS)
+    return registry.model_copy(update={"operators": operators})
+
+
+def _with(entries: dict[str, Entry], name: str, entry: Entry, limit: int) -> dict[str, Entry]:
+    old = entries.get(name)
+    if old is None and len(entries) >= limit:
+        raise CotalError(Code.TOO_LARGE, f"the limit is {limit} names", "use one of them again")
+    if old is not None and entry.model_copy(update={"serial": old.serial}) == old:
+        return entries
+    return entries | {name: entry.model_copy(update={"serial": old.serial + 1 if old else 0})}
+
+
+def _newest(ours: Mapping[str, Entry], other: Mapping[str, Entry]) -> dict[str, Entry]:
+    newer = {n: e for n, e in other.items() if n not in ours or e.serial > ours[n].serial}
+    return {**ours, **newer}

@@ -1,0 +1,119 @@
+"""Everything that the planner can decide."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from cotal.models.agents import Operation
+from cotal_keeper.protocol import Seat
+from cotal_manager.lifecycle.rows import Cause, Slot, Spec
+
+
+@dataclass(frozen=True)
+class Leave:
+    """All is as it should be, or is another instance's business."""
+
+
+@dataclass(frozen=True)
+class Defer:
+    """Until a keeper has answered."""
+
+
+@dataclass(frozen=True)
+class CannotTell:
+    """The plan depends on a seat, and the keeper has fallen silent."""
+
+
+@dataclass(frozen=True)
+class BackOff:
+    until: datetime
+
+
+@dataclass(frozen=True)
+class Launch:
+    spec: Spec
+    relaunches: int
+    first_of_run: bool
+
+
+@dataclass(frozen=True)
+class Retire:
+    slot: Slot
+    cause: Cause
+
+
+@dataclass(frozen=True)
+class Frozen:
+    by: Operation
+
+
+@dataclass(frozen=True)
+class Corrupt:
+    problem: str
+
+
+@dataclass(frozen=True)
+class RebuildSlot:
+    seat: Seat
+
+
+@dataclass(frozen=True)
+class RebuildSpec:
+    slot: Slot
+
+
+@dataclass(frozen=True)
+class ReleaseSeat:
+    seat: Seat
+
+
+@dataclass(frozen=True)
+class Prune:
+    pass
+
+
+@dataclass(frozen=True)
+class Place:
+    """A launch that must first find a host, or make sure that no other has the alias."""
+
+    launch: Launch
+    stays: bool
+
+
+@dataclass(frozen=True)
+class Refer:
+    """It needs work, and that is another instance's."""
+
+    instance: str
+
+
+@dataclass(frozen=True)
+class TakeOver:
+    slot: Slot
+
+
+@dataclass(frozen=True)
+class Disown:
+    """The seat's lifecycle was ended without this host."""
+
+    seat: Seat
+
+
+@dataclass(frozen=True)
+class Doubled:
+    """Another host has the alias, and no row says that the seat here has ended."""
+
+    slot: Slot
+
+
+@dataclass(frozen=True)
+class Confirm:
+    """The store went back to the middle of a launch that has since finished."""
+
+    slot: Slot
+
+
+Upkeep = (
+    Leave | Defer | CannotTell | BackOff | Refer | Frozen | Corrupt | Doubled | Retire
+    | TakeOver | Disown | RebuildSlot | RebuildSpec | Confirm | ReleaseSeat | Prune
+)  # fmt: skip
+Plan = Launch | Place | Upkeep

@@ -1,0 +1,72 @@
+"""What the other hosts have said of their aliases. A hint, for commands that wait and show."""
+
+import itertools
+from collections.abc import Collection, Iterable
+
+from cotal import commands
+from cotal.errors import CotalError
+from cotal.models.peers import Glance, GlanceInput
+from cotal.models.status import Failure
+from cotal_keeper.protocol import Seat
+from cotal_manager.hosts.peers import Peers
+from cotal_manager.lifecycle.planner import NoAnswer
+
+
+class Word:
+    """One host's answer, by alias."""
+
+    def __init__(self, glance: Glance) -> None:
+        self.glance = glance
+        self.seats = {seat.alias: seat for seat in map(Seat.parse, glance.seats or ())}
+        self.failures = {failure.alias: failure for failure in glance.failures}
+
+    def seat(self, alias: str) -> Seat | NoAnswer | None:
+        return NoAnswer.SILENT if self.glance.seats is None else self.seats.get(alias)
+
+
+class Afar:
+    def __init__(self, peers: Peers) -> None:
+        self._peers = peers
+        self._ticks = itertools.count(1)
+        self._heard: dict[str, tuple[int, Word]] = {}
+        """By alias: when its driver was asked, and the answer."""
+
+    def tick(self) -> int:
+        """Take one before a read, so that a slow answer does not replace a later one."""
+        return next(self._ticks)
+
+    async def ask(
+        self,
+        instances: Iterable[str],
+        aliases: Collection[str] | None = None,
+        *,
+        wide: bool = False,
+    ) -> dict[str, Word]:
+        """Those that answer."""
+        request = GlanceInput(aliases=None if aliases is None else list(aliases), wide=wide)
+        answers = await self._peers.each(
+            instances, lambda i: self._peers.call(i, commands.GLANCE, request)
+        )
+        return {i: Word(found) for i, found in answers.items() if not isinstance(found, CotalError)}
+
+    def keep(self, alias: str, tick: int, word: Word | None) -> None:
+        if tick > self._heard.get(alias, (0, None))[0]:
+            if word is None:
+                self._heard.pop(alias, None)
+            else:
+                self._heard[alias] = (tick, word)
+
+    def forget_before(self, tick: int) -> None:
+        self._heard = {alias: heard for alias, heard in self._heard.items() if heard[0] >= tick}
+
+    def word(self, alias: str) -> Word | None:
+        return self._heard[alias][1] if alias in self._heard else None
+
+    def seat(self, alias: str) -> Seat | None:
+        return word.seats.get(alias) if (word := self.word(alias)) else None
+
+    def failure(self, alias: str) -> Failure | None:
+        return word.failures.get(alias) if (word := self.word(alias)) else None
+
+    def waiting(self, alias: str) -> str | None:
+        return word.glance.waiting.get(alias) if (word := self.word(alias)) else None

@@ -1,0 +1,157 @@
+"""Asking the hosts for offers, and handing a launch to the one that is chosen."""
+
+import contextlib
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+
+from cotal import commands
+from cotal.errors import Code, CotalError
+from cotal.models.launch import Launch
+from cotal.models.peers import DriveInput, Offer, OfferInput
+from cotal_manager.hosts.peers import Peers, PeerSilent
+from cotal_manager.lifecycle import placement
+from cotal_manager.lifecycle.placement import Nowhere
+from cotal_manager.lifecycle.rows import Spec
+from cotal_manager.reconcile.case import Case
+from cotal_manager.reconcile.launch import Launcher
+from cotal_manager.reconcile.ports import Ports
+from cotal_manager.together import Shared
+
+FITS_NOWHERE = "it fits on no host"
+
+Offers = dict[str, Offer]
+
+
+@dataclass
+class _Round:
+    """Replicas that are placed at the same moment share their questions."""
+
+    aliases: set[str] = field(default_factory=set)
+    ask: "Shared[Offers]" = field(init=False)
+
+
+class Placer:
+    def __init__(self, ports: Ports, peers: Peers, launcher: Launcher) -> None:
+        self._ports = ports
+        self._directory = ports.directory
+        self._peers = peers
+        self._launcher = launcher
+        self._rounds: dict[bytes, _Round] = {}
+        self._promised: Counter[str] = Counter()
+
+    def objection(self, launch: Launch) -> str | None:
+        """By this host's labels, memory and standing."""
+        ports, entry = self._ports, self._directory.own_entry
+        if entry is None or entry.cordoned:
+            return "it has been removed" if entry is None else "it is cordoned"
+        needs_memory = ports.memory_floor_bytes or launch.min_free_memory_bytes
+        free_bytes = ports.free_memory_bytes() if needs_memory else 0
+        return placement.objection(
+            launch, ports.host, entry.labels, free_bytes, ports.memory_floor_bytes
+        )
+
+    async def offer(self, request: OfferInput) -> Offer:
+        seats = self._ports.seats
+        if not (seats.adopted and self._ports.tenure.held):
+            return Offer(
+                objection="it has no lease" if seats.adopted else "its keeper does not answer"
+            )
+        objection = self.objection(request.launch) or await self._launcher.obstacle(request.launch)
+        live = (seats.known.get(alias) for alias in request.aliases)
+        return Offer(
+            objection=objection or self._launcher.no_more_credentials(),
+            agents=len(seats.known),
+            max_agents=self._ports.max_agents,
+            holds=[seat.alias for seat in live if seat is not None and seat.fate is None],
+        )
+
+    async def offers(self, launch: Launch, aliases: Collection[str]) -> Offers:
+        """From every host, asked after this call."""
+        key = launch.encode()
+        if (shared := self._rounds.get(key)) is None:
+            shared = self._rounds[key] = _Round()
+            shared.ask = Shared(partial(self._ask, launch, shared))
+        shared.aliases.update(aliases)
+        try:
+            return await shared.ask()
+        finally:
+            if not shared.ask.callers:
+                del self._rounds[key]
+
+    async def _ask(self, launch: Launch, shared: _Round) -> Offers:
+        await self._directory.recount()
+        census, request = (
+            self._directory.census,
+            OfferInput(launch=launch, aliases=sorted(shared.aliases)),
+        )
+
+        async def ask(instance: str) -> Offer:
+            if instance == census.me:
+                return await self.offer(request)
+            return await self._peers.call(instance, commands.OFFER, request)
+
+        silent = {
+            i: Offer(objection="it is silent") for i, p in census.peers.items() if not p.removed
+        }
+        answers = await self._peers.each(census.live, ask)
+        return silent | {
+            i: answer if isinstance(answer, Offer) else Offer(objection=answer.message)
+            for i, answer in answers.items()
+            if not isinstance(answer, PeerSilent)
+        }
+
+    def choose(self, alias: str, offers: Offers, last: str | None) -> str | Nowhere:
+        return placement.choose(alias, offers, self._promised, last)
+
+    async def misfits(
+        self, wanted: Collection[tuple[Launch, Collection[str]]], leaving: Collection[str]
+    ) -> dict[str, str]:
+        """By alias, why it would fit nowhere if all were launched and `leaving` ended first."""
+        promised: Counter[str] | None = None
+        found = {}
+        for launch, aliases in wanted:
+            offers = await self.offers(launch, [*aliases, *leaving])
+            if promised is None:
+                promised = Counter(
+                    {i: -len(set(o.holds) & set(leaving)) for i, o in offers.items()}
+                )
+            holder = {alias: i for i, offer in offers.items() for alias in offer.holds}
+            for alias in aliases:
+                chosen = placement.choose(alias, offers, promised, holder.get(alias))
+                if isinstance(chosen, Nowhere):
+                    found[alias] = self.explain(chosen.reasons)
+                elif chosen != holder.get(alias):
+                    promised[chosen] += 1
+        return found
+
+    def explain(self, reasons: Mapping[str, str]) -> str:
+        each = sorted(f"{self._directory.name_of(i)}: {why}" for i, why in reasons.items())
+        return f"{FITS_NOWHERE} ({'; '.join(each)})"
+
+    def paused(self) -> str | None:
+        """Why nothing may be launched: any name may be running where nobody has looked yet."""
+        loss = self._directory.loss
+        if loss is None or not loss.awaiting or self._directory.census.alone:
+            return None
+        return f"{loss.what}; waiting for {', '.join(loss.awaiting)} to say what runs there"
+
+    @contextlib.contextmanager
+    def promise(self, instance: str) -> Iterator[None]:
+        self._promised[instance] += 1
+        try:
+            yield
+        finally:
+            self._promised[instance] -= 1
+
+    async def hand_over(self, case: Case, spec: Spec, instance: str) -> None:
+        request = DriveInput(alias=spec.alias, until="paused", rearm="if-unbound", grant=spec.run)
+        try:
+            await self._peers.call(instance, commands.DRIVE, request)
+        except PeerSilent:
+            return  # The next read shows whether it got as far as the slot.
+        after = await Case.read(self._ports, spec.alias)
+        if (after.slot_revision, after.spec_revision) == (case.slot_revision, case.spec_revision):
+            host = self._directory.name_of(instance)
+            raise CotalError(Code.FAILED, f"{host} did not launch it", "see `cotal status --fleet`")

@@ -1,0 +1,106 @@
+"""Between the plan to launch and the launch: its turn, and its host."""
+
+import contextlib
+from collections.abc import Iterator
+from functools import partial
+
+from cotal.errors import Code, CotalError
+from cotal_manager.hosts.peers import Peers
+from cotal_manager.lifecycle import plans
+from cotal_manager.lifecycle.placement import Nowhere
+from cotal_manager.reconcile.case import Case
+from cotal_manager.reconcile.launch import Launcher
+from cotal_manager.reconcile.lookout import Lookout
+from cotal_manager.reconcile.placer import Placer
+from cotal_manager.reconcile.ports import Ports
+from cotal_manager.reconcile.readiness import Readiness
+from cotal_manager.redrive.findings import Act, Later, Refuse
+
+_RECHECK_S = 60
+_HELD_ELSEWHERE_S = 1.0
+
+
+class Starter:
+    def __init__(self, ports: Ports, peers: Peers, readiness: Readiness, lookout: Lookout) -> None:
+        self._ports = ports
+        self._peers = peers
+        self._readiness = readiness
+        self._lookout = lookout
+        self.launcher = Launcher(ports)
+        self.placer = Placer(ports, peers, self.launcher)
+        self.grants: dict[str, int] = {}
+        """By alias: the run that a steward has chosen this host for, while it waits for that."""
+        self.waiting: dict[str, str] = {}
+        """By alias: the host that still has a copy of it."""
+
+    @contextlib.contextmanager
+    def granted(self, alias: str, run: int) -> Iterator[None]:
+        """Several stewards may have seen the same last free place."""
+        known = self._ports.seats.known
+        if len(known.keys() | self.grants.keys() | {alias}) > self._ports.max_agents:
+            raise CotalError(Code.FAILED, f"{self._ports.host} has just filled up", "try again")
+        self.grants[alias] = run
+        try:
+            yield
+        finally:
+            self.grants.pop(alias, None)
+
+    def withdraw(self, alias: str) -> None:
+        """It is no longer this host's to launch."""
+        self.waiting.pop(alias, None)
+        self._readiness.stop_waiting(alias)
+
+    async def verdict(self, case: Case, plan: plans.Launch | plans.Place) -> Later | Refuse | Act:
+        launch = plan.launch if isinstance(plan, plans.Place) else plan
+        spec, alias = launch.spec, launch.spec.alias
+        here = Act(partial(self.launcher.launch, case, launch), bound=False)
+        self.waiting.pop(alias, None)
+        if isinstance(plan, plans.Launch) and self.grants.get(alias) == spec.run:
+            return here
+        if isinstance(plan, plans.Place) and spec.member is not None and spec.member.after:
+            await self._lookout.refresh()
+        if delay_s := self._readiness.delay_s(alias, spec.member):
+            self._lookout.wake()
+            return Later(min(delay_s, _RECHECK_S))
+        if isinstance(plan, plans.Place):
+            return await self._place(case, plan, here)
+        moves = launch.first_of_run or (case.slot and case.slot.instance != self._ports.instance)
+        if moves and (objection := self.placer.objection(spec.launch)):
+            return self._refusal(Nowhere({self._ports.instance: objection}))
+        return here
+
+    async def _place(self, case: Case, plan: plans.Place, here: Act) -> Later | Refuse | Act:
+        spec, me, slot = plan.launch.spec, self._ports.instance, case.slot
+        offers = await self.placer.offers(spec.launch, [spec.alias])
+        if why := self.placer.paused():
+            return Refuse(why, "bring those hosts back, or evict them with `cotal host evict`")
+        # A live seat that the rows do not show: an old copy, or the store has just lost data.
+        if holder := next((i for i, offer in offers.items() if spec.alias in offer.holds), None):
+            self.waiting[spec.alias] = (
+                f"waiting for {self._ports.directory.name_of(holder)}, which has a copy"
+            )
+            if holder != me:
+                self._peers.nudge(holder, spec.alias)
+            return Later(_HELD_ELSEWHERE_S)
+        if plan.stays:
+            return here
+        last = slot.instance if slot is not None and slot.left_on is None else None
+        chosen = self.placer.choose(spec.alias, offers, last)
+        if isinstance(chosen, Nowhere):
+            return self._refusal(chosen)
+
+        async def launch() -> None:
+            with self.placer.promise(chosen):
+                if chosen != me:
+                    await self.placer.hand_over(case, spec, chosen)
+                    return
+                with self.granted(spec.alias, spec.run):
+                    await here.run()
+
+        # The engine runs it with no await in between, so the next choice sees the promise.
+        return Act(launch, bound=False)
+
+    def _refusal(self, nowhere: Nowhere) -> Refuse:
+        return Refuse(
+            self.placer.explain(nowhere.reasons), "make room on a host, or change the spec"
+        )
