@@ -18,6 +18,9 @@ APPLY = "smoke/test_apply.py::test_"
 ORDERING = "smoke/test_ordering.py::test_"
 TERMINALS = "smoke/test_terminals.py::test_"
 HEALTH = "smoke/test_health.py::test_"
+HOSTS = "smoke/test_hosts.py::test_"
+LOSS = "smoke/test_data_loss.py::test_"
+ACCESS = "smoke/test_access.py::test_"
 SIMULATION = "smoke/test_simulation.py::test_fifty_seeds_stay_safe_and_converge[0]"
 
 
@@ -338,5 +341,82 @@ MUTANTS = [
         'if any(watched) and self._ports.seats.lacks("health"):',
         "if False:",
         HEALTH + "an_earlier_keeper_is_not_handed_what_it_would_ignore",
+    ),
+    Mutant(
+        "silence-alone-moves-an-agent",
+        f"{MANAGER}/lifecycle/census.py",
+        "if owner.evicted or slot.left_on is not None:",
+        "if True:",
+        HOSTS + "an_agent_that_opts_in_leaves_a_partitioned_host_and_its_copy_stays_off_the_bus",
+    ),
+    Mutant(
+        "a-live-host-is-evicted",
+        f"{MANAGER}/service/maintenance.py",
+        "        await self._await_expiry(request.name, instance)\n",
+        "",
+        HOSTS + "silence_alone_moves_nothing_and_an_evicted_host_ends_its_copies",
+    ),
+    Mutant(
+        "a-takeovers-revocation-expires",
+        f"{MANAGER}/reconcile/takeover.py",
+        "slot.actor, UNTIL_ITS_HOST_RETURNS,",
+        "slot.actor, None,",
+        HOSTS + "an_agent_that_opts_in_leaves_a_partitioned_host_and_its_copy_stays_off_the_bus",
+    ),
+    Mutant(
+        "a-returning-host-keeps-its-copy",
+        f"{MANAGER}/lifecycle/planner.py",
+        "return None if revoked is None else Disown(seat)",
+        "return None",
+        HOSTS + "a_manager_that_wakes_after_a_takeover_has_its_write_refused",
+    ),
+    Mutant(
+        "a-dead-evictor-is-waited-for",
+        f"{MANAGER}/lifecycle/census.py",
+        "if owner.evicted or slot.left_on is not None:",
+        "if owner.evicted:",
+        HOSTS + "an_evictor_that_dies_halfway_is_finished_by_another[write-takeover-after]",
+    ),
+    Mutant(
+        "a-silent-server-counts-as-verified",
+        f"{MANAGER}/trust/roster.py",
+        "self._names - set(excused)",
+        "frozenset()",
+        "smoke/test_cluster.py::test_a_frozen_node_leaves_a_retirement_unverified_and_its_host_can_be_evicted",
+    ),
+    Mutant(
+        "launches-go-on-after-a-loss",
+        f"{MANAGER}/reconcile/placer.py",
+        "if loss is None or not loss.awaiting or self._directory.census.alone:",
+        "if True:",
+        LOSS + "a_wiped_store_is_rebuilt_and_nothing_launches_until_every_host_has_spoken",
+    ),
+    Mutant(
+        "a-rollback-goes-unnoticed",
+        f"{MANAGER}/store/lease.py",
+        "if ours and row.beat < last.beat",
+        "if False",
+        LOSS + "a_broker_restored_from_an_older_copy_kills_and_doubles_nothing[restart]",
+    ),
+    Mutant(
+        "revocations-go-back-with-the-store",
+        f"{MANAGER}/trust/revoker.py",
+        " | self.listed | before",
+        " | before",
+        LOSS + "a_broker_restored_from_an_older_copy_kills_and_doubles_nothing[stay]",
+    ),
+    Mutant(
+        "a-read-only-operator-may-call-anything",
+        f"{MANAGER}/service/trustees.py",
+        "admin = request.role is Role.ADMIN",
+        "admin = True",
+        ACCESS + "the_broker_keeps_a_read_only_operator_from_changing_or_reading_secrets",
+    ),
+    Mutant(
+        "a-replicated-store-on-2.9",
+        f"{MANAGER}/trust/links.py",
+        "if replicas > 1 and numbers < (2, 10):",
+        "if False:",
+        "smoke/test_cluster.py::test_a_replicated_store_needs_2_10",
     ),
 ]

@@ -71,7 +71,7 @@ class Proxy:
 
     async def _connection(self, reader, writer):
         with contextlib.closing(writer), contextlib.suppress(OSError, asyncio.CancelledError):
-            port = self._site.home.identity().port
+            port = int(self._site.home.identity().url.rpartition(":")[2])
             upstream = await asyncio.open_connection(
                 "127.0.0.1", port, limit=1 << 20, family=socket.AF_INET
             )

@@ -15,9 +15,11 @@ import psutil
 from nats.aio.client import RawCredentials
 
 from cotal import commands, files
+from cotal.access import authority_of
 from cotal.client import Client
 from cotal.errors import CotalError
 from cotal.home import Home
+from cotal.tls import tls_for
 from smoke.rig import processes
 from smoke.rig.processes import until
 
@@ -88,7 +90,11 @@ class Site:
         return self.manager
 
     def start(self, *flags, command=None, adopted=True):
-        manager = self.launch_manager(*flags, command=command)
+        self.launch_manager(*flags, command=command)
+        return self.await_manager(adopted)
+
+    def await_manager(self, adopted=True):
+        manager = self.manager
 
         def serves():
             assert manager.poll() is None, self.log()
@@ -148,7 +154,7 @@ class Site:
 
         return self.begin(call())
 
-    def call(self, command, **request):
+    def call(self, command, /, **request):
         """The public client, for speed, where the command line is not the point."""
         return self.send(command, **request).result(120)
 
@@ -251,9 +257,9 @@ class Site:
                 "allow_reconnect": False,
                 "connect_timeout": 20,
             }
-            return await nats.connect(
-                self.home.identity().url, error_cb=on_error, **defaults | options
-            )
+            url = self.home.identity().url
+            tls = tls_for(url, authority_of(self.home))
+            return await nats.connect(url, error_cb=on_error, tls=tls, **defaults | options)
 
         self._connections.append(self.run(connect()))
         return self._connections[-1]

@@ -61,6 +61,7 @@ STEPS = {
     "start-seat": _keeper("start"),
     "write-active": _write("slot.", '"phase":"active"'),
     "write-terminalizing": _write("slot.", '"finishedStep":"freeze"'),
+    "write-takeover": _write("slot.", '"leftOn"'),
     "end-seat": _keeper("end"),
     "withdraw-credential": _any(Credentials, "withdraw"),
     "write-revocation": _write("revocations.", '"U'),

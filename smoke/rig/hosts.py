@@ -1,0 +1,100 @@
+"""Fleets of several homes: joined to one broker, or each with a node of a cluster."""
+
+import json
+import os
+import socket
+import subprocess
+from pathlib import Path
+
+from cotal.errors import CotalError
+from smoke.rig.outcomes import NotMeasured
+from smoke.rig.processes import until
+from smoke.rig.site import BIN
+
+ROOT = Path(__file__).parents[2]
+LEASE = "2s"
+
+
+def invite(founder, site):
+    name = site.home.root.name
+    (path := site.folder / f"{name}.join").write_text(founder.call("invite", name=name)["text"])
+    site.configure(join=path, lease=LEASE)
+    return site
+
+
+def fleet_of(sites, *names):
+    """Each home is named as its host. The first runs the broker."""
+    founder = sites(names[0])
+    founder.configure(host_name=names[0], lease=LEASE)
+    founder.start()
+    joined = [invite(founder, sites(name)) for name in names[1:]]
+    return [founder, *start_together(joined)]
+
+
+def start_together(hosts):
+    for site in hosts:
+        site.launch_manager()
+    for site in hosts:
+        site.await_manager()
+        until(lambda site=site: site.events("serving"))
+    return hosts
+
+
+def replicating_server():
+    for path in (
+        os.environ.get("COTAL_NATS_SERVER"),
+        ROOT / ".cache/nats-server-trixie/usr/sbin/nats-server",
+    ):
+        if path and os.path.exists(path) and " v2.9." not in subprocess.getoutput(f"'{path}' -v"):
+            return str(path)
+    raise NotMeasured("there is no nats-server 2.10; `make tools` fetches it on Debian")
+
+
+def free_ports(count):
+    """Below the ephemeral range, where this process's own pid keeps other tests' apart."""
+    found, port = [], 3000 + os.getpid() % 300 * 20
+    while len(found) < count:
+        with socket.socket() as probe:
+            if probe.connect_ex(("127.0.0.1", port := port + 1)):
+                found.append(port)
+    return found
+
+
+def cluster_homes(sites, server):
+    hosts, ports = [sites(name) for name in "abc"], iter(free_ports(6))
+    nodes = [f"{name}=127.0.0.1:{next(ports)}:{next(ports)}" for name in "abc"]
+    subprocess.run([BIN / "manager", "cluster", *nodes, "--out", hosts[0].folder], check=True)
+    for site in hosts:
+        site.configure(join=site.folder / f"{site.home.root.name}.join", nats_server=server)
+    return hosts
+
+
+def cluster(sites, **settings):
+    hosts = cluster_homes(sites, replicating_server())
+    for site in hosts:
+        site.configure(**settings)
+    start_together(hosts)
+    until(lambda: all(site.call("status").get("hostCount") == 3 for site in hosts))
+    return hosts
+
+
+def stream_leader(hosts):
+    reply = hosts[0].run(
+        hosts[0].connect().request("$JS.API.STREAM.INFO.KV_cotal_default", timeout=10)
+    )
+    leader = json.loads(reply.data)["cluster"]["leader"]
+    return next(site for site in hosts if leader == f"cotal-{site.home.root.name}")
+
+
+def copies(hosts, name):
+    """By host, its processes."""
+    return {site.home.root.name: pids for site in hosts if (pids := site.agent_pids(name))}
+
+
+def state_of(site, host):
+    try:
+        return next(
+            found["state"] for found in site.call("hosts")["hosts"] if found["name"] == host
+        )
+    except CotalError:
+        return None

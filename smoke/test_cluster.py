@@ -1,0 +1,198 @@
+"""Three managers on a three-node cluster, and a fleet on somebody else's deployment."""
+
+import contextlib
+import json
+import os
+import subprocess
+
+import pytest
+
+from cotal.creds import Creds
+from cotal_manager.bus import Unfit
+from cotal_manager.trust import claims
+from cotal_manager.trust.broker import find_server
+from cotal_manager.trust.keys import Key, Keyring, Kind
+from cotal_manager.trust.links import vet
+from smoke.rig import hosts
+from smoke.rig.hosts import copies
+from smoke.rig.processes import frozen, kill, until
+from smoke.rig.site import BIN, CLEANUP
+
+
+def spawn_all(site, names, **options):
+    spawns = {name: site.send("spawn", name=name, launch=site.launch(**options)) for name in names}
+    return {name: spawn.result() for name, spawn in spawns.items()}
+
+
+def creds_of(fleet, agent):
+    return next(site for site in fleet if site.home.root.name == agent["host"]).creds(agent)
+
+
+def test_three_managers_at_once_route_race_and_revoke_correctly(sites):
+    fleet = hosts.cluster(sites)
+    names = [f"n{number}" for number in range(30)]
+    command = ["sh", "-c", 'echo "$COTAL_NAME in ${NATS_CREDS%/creds/*}"; exec sleep 1h']
+    launch = fleet[0].launch(command)
+    races = [[site.send("spawn", name=name, launch=launch) for site in fleet] for name in names]
+    agents = {}
+    for name, race in zip(names, races, strict=True):
+        answers = [racer.result() for racer in race]
+        assert sum(answer["changed"] for answer in answers) == 1
+        assert len({answer["lifecycleUid"] for answer in answers}) == 1
+        agents[name] = answers[0]
+    assert sorted(pid for site in fleet for pid in site.agent_pids()) == sorted(
+        a["pid"] for a in agents.values()
+    )
+    assert {agent["host"] for agent in agents.values()} == set("abc")
+
+    homes = {site.home.root.name: site for site in fleet}
+    until(lambda: all(homes[agent["host"]].output(name) for name, agent in agents.items()))
+    for number in range(300):
+        site, name = fleet[number % 3], names[number // 10]
+        if number % 2:
+            assert (
+                site.run(site.client.logs(name))
+                == f"{name} in {homes[agents[name]['host']].home.root}\n"
+            )
+        else:
+            assert site.type(name, "x").process.startswith(agents[name]["lifecycleUid"])
+
+    creds = [creds_of(fleet, agent) for agent in agents.values()]
+    connections = [fleet[number % 3].connect(each) for number, each in enumerate(creds)]
+    for stop in [fleet[n % 3].send("stop", names=[name]) for n, name in enumerate(names)]:
+        stop.result()
+    assert fleet[0].rows().get("revocations.agents")["actors"].keys() == {
+        a["actor"] for a in agents.values()
+    }
+    assert not any(site.accepts(each) for site in fleet for each in creds)
+    until(lambda: all(connection.is_closed for connection in connections))
+
+
+def test_a_sweep_survives_the_death_of_the_stream_leader(sites):
+    fleet = hosts.cluster(sites, retry_delays="1s,3s,10s", sweep_concurrency=2)
+    leader = hosts.stream_leader(fleet)
+    sweeper, other = (site for site in fleet if site is not leader)
+    bystander = sweeper.spawn("bystander", on=leader.home.root.name)
+    names = [f"n{number}" for number in range(12)]
+    agents = spawn_all(sweeper, names, on=sweeper.home.root.name, restart="never", cleanup=CLEANUP)
+    creds = [sweeper.creds(agent) for agent in agents.values()]
+    sweeper.lose_seats()
+    for name in names[4:]:
+        sweeper.flag(f"block.{name}").touch()
+    sweeper.launch_manager()
+    until(lambda: any(map(sweeper.cleanups, names[4:])))
+    kill(hosts.stream_leader(fleet).pid("broker"))
+    for name in names[4:]:
+        sweeper.flag(f"block.{name}").unlink()
+
+    def states():
+        done = other.cotal("ps", "--json", code=None)
+        return {a["name"]: a["state"] for a in json.loads(done.stdout).get("agents", ())}
+
+    until(
+        lambda: states() == dict.fromkeys(names, "failed") | {"bystander": "running"}, patience_s=90
+    )
+    assert other.agent("bystander")["pid"] == bystander["pid"]
+    assert not any(site.accepts(each) for site in fleet for each in creds)
+
+
+def test_a_frozen_node_leaves_a_retirement_unverified_and_its_host_can_be_evicted(sites):
+    fleet = hosts.cluster(sites, retry_delays="1s,1s,1h", broker_timeout="2s", lease="4s")
+    ours = hosts.stream_leader(fleet)
+    theirs = next(site for site in fleet if site is not ours)
+    here, there = ours.home.root.name, theirs.home.root.name
+    creds = ours.creds(ours.spawn("x", on=here))
+    connection = theirs.connect(creds)
+    with frozen(theirs.pid("broker")):
+        ours.send("stop", names=["x"])
+        failure = ours.await_failure("x", "retry-scheduled")
+        assert f"unverified: no answer from server cotal-{there}" in failure["lastError"]
+        assert ours.agent("x")["phase"] == "terminalizing"
+    until(lambda: connection.is_closed)
+    ours.call("reconcile", name="x")
+    assert ours.agent("x")["state"] == "stopped" and not theirs.accepts(creds)
+
+    # The whole host is cut off: its manager and its node.
+    until(lambda: hosts.state_of(ours, there) == "live")
+    others = [site.home.root.name for site in fleet if site is not theirs]
+    for name in others:
+        ours.call("cordon", name=name)
+    creds = theirs.creds(ours.spawn("y"))
+    ours.call("uncordon", name=here)
+    with frozen(theirs.pid("broker")), frozen(theirs.manager.pid):
+        until(lambda: hosts.state_of(ours, there) == "expired")
+        (moved,) = ours.call("evict", name=there)["agents"]
+        assert moved["host"] == here
+        ours.call("restart", names=["y"])  # No retirement waits for an evicted host's node.
+    until(lambda: list(copies(fleet, "y")) == [here])
+    until(lambda: not theirs.accepts(creds))
+
+
+def deployment(site, extra):
+    """Somebody's server, whose operator and system account have signing keys."""
+    keys, (port,) = Keyring.new(), hosts.free_ports(1)
+    signers = {"operator": Key(Kind.OPERATOR), "system": Key(Kind.ACCOUNT)}
+
+    def with_signer(jwt, signer):
+        stated = Creds(jwt, "").claims()
+        return keys.operator.sign(
+            stated | {"nats": stated["nats"] | {"signing_keys": [signer.public]}}
+        )
+
+    system = with_signer(claims.system_jwt(keys), signers["system"])
+    trust = f"""
+        operator: "{with_signer(claims.operator_jwt(keys), signers["operator"])}"
+        system_account: {keys.system.public}
+        resolver {{ type: full, dir: accounts }}
+        resolver_preload {{ {keys.system.public}: "{system}" }}
+    """
+    text = f"server_name: theirs\nlisten: 127.0.0.1:{port}\n" + extra.replace("TRUST", trust)
+    (site.folder / "theirs.conf").write_text(text)
+    subprocess.Popen(
+        [find_server(os.environ.get("COTAL_NATS_SERVER")), "-c", "theirs.conf"],
+        cwd=site.folder,
+        stderr=subprocess.DEVNULL,
+    )
+    until(lambda: hosts.free_ports(1) != [port])
+    for name, key in signers.items():
+        (site.folder / f"{name}.nk").write_text(key.seed + "\n")
+    return [
+        BIN / "manager", "external", "a", "--url", f"nats://127.0.0.1:{port}", "--out", "a.join",
+        "--operator-key", "operator.nk", "--system-key", "system.nk",
+        "--system-account", keys.system.public,
+    ]  # fmt: skip
+
+
+def test_a_fleet_runs_on_an_existing_deployment_given_its_signing_keys(site):
+    subprocess.run(
+        deployment(site, "TRUST\njetstream { store_dir: js }"), cwd=site.folder, check=True
+    )
+    creds = site.creds(site.start("--join", "a.join").spawn("x"))
+    assert site.accepts(creds) and site.pid("broker") is None
+    site.call("stop", names=["x"])
+    assert not site.accepts(creds)
+
+
+@pytest.mark.parametrize(
+    ("configuration", "reason"),
+    [
+        ("jetstream { store_dir: js }", "not in operator (JWT) mode"),
+        ("TRUST", "no JetStream"),
+    ],
+)
+def test_a_broker_that_cannot_keep_the_promises_is_refused(site, configuration, reason):
+    argv = deployment(site, configuration)
+    done = subprocess.run(argv, cwd=site.folder, capture_output=True, text=True)
+    assert (done.returncode, reason in done.stderr) == (1, True), done.stderr
+    assert not site.flag("a.join").exists()
+    assert reason in site.cotal("up", "--broker-url", argv[4], code=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("version", "fit"), [("2.9.10", False), ("2.10.0", True), ("2.11.0-dev", True)]
+)
+def test_a_replicated_store_needs_2_10(version, fit):
+    greeting = {"auth_required": True, "nonce": "n", "jetstream": True, "version": version}
+    vet(1, greeting)
+    with contextlib.nullcontext() if fit else pytest.raises(Unfit, match=r"before 2\.10"):
+        vet(3, greeting)
