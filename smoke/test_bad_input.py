@@ -60,9 +60,9 @@ def test_a_newer_store_or_home_is_refused_untouched(fleet):
     )
     assert {key: rows.revision(key) for key in rows.keys()} == before  # noqa: SIM118
 
-    fleet.home.identity_file.write_text('{"format": 2}')
+    fleet.home.identity_file.write_text('{"format": 3}')
     epoch = fleet.home.epoch_file.read_bytes()
-    assert "has format 2" in manager_refuses(fleet)[1]
+    assert "has format 3" in manager_refuses(fleet)[1]
     assert (fleet.home.epoch_file.read_bytes(), fleet.agent_pids()) == (epoch, [agent["pid"]])
 
 

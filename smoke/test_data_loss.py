@@ -1,9 +1,11 @@
 """A store that was wiped or went back under a live fleet; backups."""
 
 import shutil
+import time
 
 import pytest
 
+from cotal.creds import Creds
 from smoke.rig import fleets, hosts
 from smoke.rig.hosts import copies
 from smoke.rig.processes import frozen, kill, until
@@ -44,6 +46,88 @@ def test_a_wiped_store_is_rebuilt_and_nothing_launches_until_every_host_has_spok
     assert [host["cordoned"] for host in a.call("hosts")["hosts"]] == [False, True]
     assert [operator["name"] for operator in b.call("list-creds")["operators"]] == ["ada"]
     assert len(a.call("resolve", names=["w"])["names"]) == 4
+
+
+def test_a_host_that_came_back_from_an_eviction_is_awaited_and_cannot_be_removed(sites):
+    fleet = a, b = hosts.fleet_of(sites, "a", "b")
+    with frozen(b.manager.pid):
+        until(lambda: hosts.state_of(a, "b") == "expired")
+        a.call("evict", name="b")
+    until(lambda: "evictedAtBeat" not in a.rows().get("registry.fleet")["hosts"]["b"])
+    a.call("hosts")
+    pid = a.spawn("x", on="b")["pid"]
+
+    with frozen(b.manager.pid):
+        wipe(a)
+        until(lambda: a.call("status").get("storeLoss", {}).get("awaiting") == ["b"])
+        assert "b may still have agents" in a.refusal("remove-host", name="b").message
+        assert copies(fleet, "x") == {"b": [pid]}
+        until(lambda: hosts.state_of(a, "b") == "expired")
+        a.call("evict", name="b")
+        a.call("remove-host", name="b")
+    assert b.manager.wait(30) == 1
+    assert (copies(fleet, "x"), facts(a)) == ({}, {})
+
+
+def test_a_revocation_that_only_the_broker_remembers_outlasts_the_credential(sites):
+    a, b = hosts.fleet_of(sites, "a", "b")
+    creds = a.call("issue-creds", name="ada", role="admin")["text"]
+    with frozen(a.manager.pid):
+        b.call("revoke-creds", name="ada")
+        b.kill_manager()
+        wipe(a)
+        a.kill_manager()
+    a.start()
+    until(lambda: "revocations.operators" in a.rows().keys())  # noqa: SIM118
+    (listed_until,) = a.rows().get("revocations.operators")["actors"].values()
+    assert listed_until > Creds.parse(creds).claims()["exp"] > time.time() + 30 * 86400
+
+
+def go_back(site, older):
+    lease = f"lease.{site.home.identity().instance}"
+    renewals = site.rows().revision(lease)
+    until(lambda: site.rows().revision(lease) > renewals)
+    with frozen(site.manager.pid):
+        kill(site.pid("broker"))
+        shutil.rmtree(site.home.broker)
+        shutil.copytree(older, site.home.broker)
+
+
+def test_rows_of_an_earlier_use_of_a_name_do_not_end_its_agent(site):
+    site.configure(retention="0s", lease="2s")
+    site.start().spawn("x")
+    site.call("stop", names=["x"])
+    with frozen(site.pid("broker")):
+        shutil.copytree(site.home.broker, site.folder / "older")
+    site.call("rm", names=["x"])
+    site.call("reconcile")
+    agent = site.spawn("x")
+    assert site.agent("x")["spec"]["run"] == 1
+
+    go_back(site, site.folder / "older")
+    until(lambda: site.events("rebuilt this host's rows"))
+    site.call("reconcile")
+    assert (site.agent("x")["state"], site.agent_pids()) == ("running", [agent["pid"]])
+
+
+def test_a_slot_of_a_host_whose_name_has_been_used_again_is_taken_over(sites):
+    a, b = hosts.fleet_of(sites, "a", "b")
+    a.call("cordon", name="a")
+    a.spawn("x")
+    a.call("uncordon", name="a")
+    with frozen(a.pid("broker")):
+        shutil.copytree(a.home.broker, a.folder / "older")
+    a.call("drain", name="b")
+    a.call("remove-host", name="b")
+    b.manager.wait(30)
+    (path := a.folder / "again.join").write_text(a.call("invite", name="b")["text"])
+    (again := sites("again")).configure(join=path, lease=hosts.LEASE)
+    again.start()
+    before = facts(a)
+
+    go_back(a, a.folder / "older")
+    until(lambda: a.events("rebuilt this host's rows"))
+    assert facts(a) == before
 
 
 @pytest.mark.parametrize("managers", ["stay", "restart"])

@@ -275,3 +275,32 @@ def test_a_lost_seat_returns_on_its_own_host(sites):
     kill(b.pid("keeper"))
     until(lambda: (now := a.agent("x"))["lifecycleUid"] != old["lifecycleUid"] and now.get("pid"))
     assert list(copies([a, b], "x")) == ["b"]
+
+
+def test_a_drain_starts_nothing_that_was_stopped_or_has_finished_meanwhile(sites):
+    a, _ = hosts.fleet_of(sites, "a", "b")
+    a.call("cordon", name="a")
+    a.spawn("first", cleanup=CLEANUP)
+    a.spawn("stopped")
+    job = "echo run >> runs; until [ -e finish ]; do sleep 0.02; done"
+    a.spawn("job", ["sh", "-c", job], restart="on-failure")
+    a.call("uncordon", name="a")
+    a.flag("block.first").touch()
+    draining = a.send("drain", name="b")
+    until(lambda: a.cleanups("first"))
+    a.call("stop", names=["stopped"])
+    a.flag("finish").touch()
+    a.await_agent("job", state="exited")
+    a.flag("block.first").unlink()
+    assert [agent["name"] for agent in draining.result(30)["agents"]] == ["first"]
+    assert (a.agent("stopped")["state"], a.flag("runs").read_text()) == ("stopped", "run\n")
+
+
+def test_waiting_for_another_host_holds_up_no_stop(sites):
+    a, _ = hosts.fleet_of(sites, "a", "b")
+    a.spawn("x", on="b", cleanup=CLEANUP)
+    a.flag("block.x").touch()
+    a.send("stop", names=["x"])
+    until(lambda: a.cleanups("x"))
+    a.manager.terminate()
+    assert a.manager.wait(60) == 0

@@ -53,7 +53,9 @@ def test_a_pinned_caller_of_an_older_revision_is_still_answered(site):
     )
     environment = site.env | {"PYTHONPATH": str(later)}
     added = run(sys.executable, "-m", "cotal.revisions", env=environment, cwd=site.folder)
-    assert added == f"added revision {revisions.newest() + 1}: reconcile, status\n"
+    assert (
+        added == f"added revision {revisions.newest() + 1}: hosts, peer-sweep, reconcile, status\n"
+    )
 
     site.env, unchanged = environment, site.env
     site.start()

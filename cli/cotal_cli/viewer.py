@@ -150,7 +150,7 @@ class _Viewer:
                 )
                 return
             elif frame is not None:
-                await self._pause(f"{self._name} is not running ({frame.state}); waiting")
+                await self._pause(f"{self._name} is not running ({frame.state})")
 
     async def _next_frame(self) -> Frame | None:
         """None if the wait for it was cut short."""
@@ -173,17 +173,17 @@ class _Viewer:
             self._end(ExitCode.DONE, f"{self._name} has been removed")
         elif error.exit_code is not ExitCode.UNKNOWN and error.code != Code.STOPPING:
             self._end(error.exit_code, error.message)
-        await self._pause(f"{error.message}; waiting")
+        await self._pause(error.message)
 
     async def _pause(self, why: str, pause_s: float = _LOOK_AGAIN_S) -> None:
         """Say so on the last line. The next frame draws everything anew."""
         self._live, self._position = False, None
         self._unsent.clear()
         size = rawmode.size()
-        text = f" {printable(why)} (Ctrl-] detaches) "[: size.columns - 1]
-        await rawmode.write(
-            f"\x1b[?6l\x1b[r\x1b[{size.rows}H\x1b(B\x0f\x1b[0;7m{text}\x1b[m\x1b[K".encode()
-        )
+        tail = "; waiting (Ctrl-] detaches) "
+        text = f" {printable(why)}"[: max(0, size.columns - 1 - len(tail))] + tail
+        last_line = f"\x1b[?6l\x1b[r\x1b[{size.rows}H\x1b(B\x0f"
+        await rawmode.write(f"{last_line}\x1b[0;7m{text[: size.columns - 1]}\x1b[m\x1b[K".encode())
         await anyio.sleep(pause_s)
 
 

@@ -12,6 +12,7 @@ from cotal.access import authority_of
 from cotal.errors import CotalError
 from cotal.home import Home
 from cotal.models.messages import Empty
+from cotal.text import MAX_DURATION_S
 from cotal_keeper import logs
 from cotal_manager.bus import Route
 from cotal_manager.claim import Claim, machine_name
@@ -92,7 +93,7 @@ class Parts:
                 Book(store.revocations, book, revocations_mirror(home, book)),
                 roster,
                 time.time,
-                ttl_s,
+                ttl_s if book == "agents" else MAX_DURATION_S,
                 claim.earlier_credentials_expire,
                 directory.given_up_servers,
             )

@@ -132,7 +132,8 @@ def test_no_plan_breaks_a_promise(seen):
     found, row = PLANNER.plan(seen, NOW), seen.slot
     taken = isinstance(row, Slot) and row.phase is not Phase.RETIRED
     if taken and row.instance != "me":
-        assert found == plans.Leave()
+        doubled = isinstance(seen.seat, Seat) and seen.seat.uid != row.lifecycle_uid
+        assert found == (plans.Doubled(row) if doubled else plans.Leave())
     if isinstance(row, Unreadable):
         assert isinstance(found, plans.Corrupt)
     if isinstance(found, plans.Launch | plans.Prune):

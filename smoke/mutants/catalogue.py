@@ -114,7 +114,7 @@ MUTANTS = [
     Mutant(
         "eviction-is-not-verified",
         f"{MANAGER}/trust/revoker.py",
-        "survey = await self._servers.survey()",
+        "survey = await self._servers.survey(excused)",
         "survey = Survey(frozenset(listed.actors), frozenset())",
         CREDENTIALS + "an_unverified_revocation_fails_the_attempt_and_keeps_the_name",
     ),

@@ -24,6 +24,7 @@ _LOOKS_PER_LEASE = 10
 _LOOKS_PER_LEASE_ALONE = 1
 _LONGEST_BREAK = 0.4
 """Of a lease's lifetime."""
+_FORMER = "~"
 
 
 class Sighting(NamedTuple):
@@ -105,8 +106,12 @@ class Directory:
             if old is not None and old.instance == mine.instance:
                 kept = {"cordoned": old.cordoned, "removed": old.removed}
                 return with_host(registry, self.me.name, mine.model_copy(update=kept))
-            if old is None or (old.removed and is_new):
+            if old is None:
                 return with_host(registry, self.me.name, mine)
+            if old.removed and is_new:
+                # Its server stays excused, and a store that goes back may show its slots again.
+                former = f"{self.me.name}{_FORMER}{old.server or ''}"
+                return with_host(with_host(registry, former, old), self.me.name, mine)
             if is_new:
                 raise CotalError(
                     Code.CONFLICT,
@@ -140,6 +145,7 @@ class Directory:
             registry = await self.register.read()
             others = [h.instance for h in registry.hosts.values() if h.instance != self.census.me]
             leases = await side_by_side(others, self._leases.read)
+            await self._clear_spent_evictions(registry)
         except CotalError:
             self._looked_at = float("-inf")
             raise
@@ -158,6 +164,14 @@ class Directory:
             )
         self._take_census()
 
+    async def _clear_spent_evictions(self, registry: Registry) -> None:
+        """In a store that has lost the lease which passed it, a mark would hold again."""
+        for name, entry in registry.hosts.items():
+            if (mark := entry.evicted_at_beat) is not None and not entry.removed:
+                lease = (await self._leases.read(entry.instance)).row
+                if isinstance(lease, Lease) and lease.beat > mark:
+                    await self.register.replace_host(name, entry, evicted_at_beat=None)
+
     def _take_census(self) -> None:
         registry, me = self.register.last, self.census.me
         peers = {
@@ -166,7 +180,7 @@ class Directory:
             if entry.instance in self.sightings
         }
         rebuilding = registry.loss is not None and me in registry.loss.awaiting
-        self.census = Census(me, peers, rebuilding)
+        self.census = Census(me, peers, rebuilding, removed=self.own_entry is None)
         states = {i: (peer.answers, peer.expired, peer.evicted) for i, peer in peers.items()}
         before, self._shape = self._shape, (states, registry.hosts, registry.loss)
         if before not in (None, self._shape):
@@ -177,7 +191,7 @@ class Directory:
         lease, mark = sighting.lease, entry.evicted_at_beat
         silent_s = max(0, self._looked_at - max(sighting.since, self._unbroken_since))
         return Peer(
-            name,
+            name.partition(_FORMER)[0],
             answers=self._unanswered.get(entry.instance) != sighting.revision,
             expired=silent_s >= self._lifetime_of(sighting),
             silent_s=silent_s,

@@ -19,6 +19,9 @@ from cotal_manager.together import side_by_side
 
 SILENCE_S = 3.0
 
+_DRIVE_S = 30.0
+"""Whoever still waits then asks again. One who has given up leaves nothing behind for longer."""
+
 
 class PeerSilent(CotalError):
     def __init__(self, name: str) -> None:
@@ -44,11 +47,12 @@ class BrokerWire:
         self, instance: str, command: Command[In, Out], request: In, pin: str | None
     ) -> Out:
         connection = await self._link.connection()
+        timeout_s = _DRIVE_S if command is commands.DRIVE else MAX_TIMEOUT_S
         with (
             connection.within(MAX_TIMEOUT_S) as nats,
             contextlib.suppress(nats_errors.NoRespondersError, TimeoutError),
         ):
-            return await Exchange(nats, self._space, instance, MAX_TIMEOUT_S, SILENCE_S).call(
+            return await Exchange(nats, self._space, instance, timeout_s, SILENCE_S).call(
                 command, request, pin
             )
         raise TimeoutError

@@ -69,6 +69,11 @@ class Register:
             )
         )
 
+    async def replace_host(self, name: str, seen: HostEntry, **changes: object) -> None:
+        """Unless it has changed since it was `seen`."""
+        changed = seen.model_copy(update=changes)
+        await self.update(lambda r: with_host(r, name, changed) if r.hosts.get(name) == seen else r)
+
     async def declare_loss(self, what: str) -> None:
         """Every host must then write its rows again, also one that has just done so."""
 

@@ -35,6 +35,8 @@ class Census:
     """By instance."""
     rebuilding: bool = False
     """The store has lost data, and this host has yet to write its rows again."""
+    removed: bool = False
+    """This host itself has been."""
 
     @property
     def alone(self) -> bool:

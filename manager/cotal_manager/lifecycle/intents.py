@@ -5,9 +5,9 @@ import secrets
 from cotal.errors import Code, CotalError
 from cotal.models.agents import Operation, Phase
 from cotal.models.launch import Launch
-from cotal_keeper.protocol import Seat
+from cotal_keeper.protocol import Fate, Seat
 from cotal_manager.lifecycle.planner import Observation
-from cotal_manager.lifecycle.rows import HOLD, Desired, Member, Slot, Spec, Unreadable
+from cotal_manager.lifecycle.rows import HOLD, Cause, Desired, Member, Slot, Spec, Unreadable
 
 
 def spawn(seen: Observation, launch: Launch) -> Spec | None:
@@ -64,6 +64,17 @@ def restart(seen: Observation) -> Spec:
     slot, spec = existing(seen)
     _refuse_while_retiring(slot)
     return next_run(seen.alias, slot, spec, spec.launch, spec.member)
+
+
+def move(seen: Observation, slot: Slot) -> Spec | None:
+    """Only the run that was found on the host, and only while it is wanted and has not finished."""
+    present, spec = readable(seen)
+    if present is None or spec is None or (spec.desired, spec.run) != (Desired.RUNNING, slot.run):
+        return None
+    finished = isinstance(seen.seat, Seat) and seen.seat.fate is Fate.FINISHED
+    if finished or present.cause is Cause.FINISHED or present.instance != slot.instance:
+        return None
+    return next_run(seen.alias, present, spec, spec.launch, spec.member)
 
 
 def stop(seen: Observation) -> Spec | None:

@@ -94,6 +94,8 @@ class Planner:
             return Corrupt(f"the slot row is unreadable: {slot.problem}")
         if isinstance(seat, Seat) and (left_over := self._plan_left_over(slot, seat, seen.revoked)):
             return left_over
+        if isinstance(seat, Seat) and census.removed and not _is_held_by(slot, self.instance):
+            return Disown(seat)
         if slot is not None and slot.taken:
             if slot.instance != self.instance:
                 return _plan_foreign(seen, slot, census, now)
@@ -145,6 +147,10 @@ class Planner:
         return Leave()
 
 
+def _is_held_by(slot: Slot | None, instance: str) -> bool:
+    return slot is not None and slot.taken and slot.instance == instance
+
+
 def _plan_foreign(seen: Observation, slot: Slot, census: Census, now: datetime) -> Plan:
     spec = seen.spec if isinstance(seen.spec, Spec) else None
     wait_s = census.takeover_in_s(slot)
@@ -153,8 +159,10 @@ def _plan_foreign(seen: Observation, slot: Slot, census: Census, now: datetime) 
             return BackOff(now + max(timedelta(seconds=wait_s), _LOOK_AGAIN))
         return Frozen(slot.foreign_freeze) if slot.foreign_freeze else TakeOver(slot)
     if isinstance(seen.seat, Seat):
-        being_taken_over = seen.seat.uid == slot.lifecycle_uid and slot.left_on is not None
-        return BackOff(now + _LOOK_AGAIN) if being_taken_over else Doubled(slot)
+        if seen.seat.uid != slot.lifecycle_uid:
+            return Doubled(slot)
+        if slot.left_on is not None:
+            return BackOff(now + _LOOK_AGAIN)  # Its takeover has yet to finish.
     outdated = spec is not None and (spec.desired is not Desired.RUNNING or spec.run != slot.run)
     known = slot.instance in census.peers
     return Refer(slot.instance) if known and outdated and slot.phase is Phase.ACTIVE else Leave()

@@ -74,7 +74,8 @@ class Launcher:
             raise CotalError(
                 Code.CANNOT_START,
                 f"the revocation list has no room for more credentials (limit {MAX_ENTRIES})",
-                "wait for revoked credentials to expire; a shorter --credential-ttl helps",
+                "wait for revoked credentials to expire; a shorter --credential-ttl helps. "
+                "Those that were taken over stay listed until their host is back",
             )
 
     async def launch(self, case: Case, plan: plans.Launch) -> None:

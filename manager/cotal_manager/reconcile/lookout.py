@@ -17,7 +17,6 @@ from cotal_manager.lifecycle.planner import NoAnswer, Observation
 from cotal_manager.lifecycle.rows import Slot, Spec
 from cotal_manager.reconcile.afar import Afar, Word
 from cotal_manager.reconcile.case import Case
-from cotal_manager.reconcile.listing import Listing
 from cotal_manager.reconcile.ports import Ports
 from cotal_manager.reconcile.readiness import Readiness
 from cotal_manager.together import Shared
@@ -42,7 +41,13 @@ class Lookout:
         self._readiness = readiness
         self._watchers = 0
         self._wanted = anyio.Event()
+        self._refreshed_at = float("-inf")
         self.refresh = Shared(self.everything)
+
+    async def refresh_if_stale(self) -> None:
+        if anyio.current_time() - self._refreshed_at > _EVERY_S:
+            await self.refresh()
+            self._refreshed_at = anyio.current_time()
 
     def driver(self, seen: Observation) -> str:
         slot = seen.slot if isinstance(seen.slot, Slot) else None
@@ -65,11 +70,16 @@ class Lookout:
         self._readiness.note(case.seen, tick)
         return case
 
-    async def everything(self, unknown: NoAnswer | None = None, *, wide: bool = False) -> Outlook:
+    async def everything(
+        self, unknown: NoAnswer | None = None, *, wide: bool = False, stopped: bool = False
+    ) -> Outlook:
         """`unknown` is what to say of this host's seats, if its keeper has not answered."""
-        tick, listing = self._afar.tick(), await Listing.read(self._ports.store)
+        tick, listing = self._afar.tick(), await self._ports.store.listing()
         words = await self._afar.ask(self._peers.worth_asking(), wide=wide)
-        seen = {found.alias: found for found in listing.observe(self._ports.seats.known, unknown)}
+        heard_of = {alias for word in words.values() for alias in (*word.seats, *word.failures)}
+        also = listing.stopped.keys() if stopped else listing.stopped.keys() & heard_of
+        also |= listing.removed.keys() & heard_of
+        seen = {s.alias: s for s in listing.observe(self._ports.seats.known, unknown, also)}
         for alias, found in seen.items():
             seen[alias] = self._as_driven(found, words, tick)
         for word in words.values():

@@ -110,8 +110,10 @@ class Placer:
     ) -> dict[str, str]:
         """By alias, why it would fit nowhere if all were launched and `leaving` ended first."""
         promised: Counter[str] | None = None
-        found = {}
-        for launch, aliases in wanted:
+        found, alike = {}, dict[bytes, tuple[Launch, list[str]]]()
+        for launch, names in wanted:
+            alike.setdefault(launch.encode(), (launch, []))[1].extend(names)
+        for launch, aliases in alike.values():
             offers = await self.offers(launch, [*aliases, *leaving])
             if promised is None:
                 promised = Counter(

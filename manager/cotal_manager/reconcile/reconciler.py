@@ -50,7 +50,8 @@ class Reconciler:
         grant = self._starter.grants.get(key)
         plan = self._planner.plan(case.seen, ports.now(), ports.directory.census, grant)
         incarnation = case.slot.incarnation if case.slot else None
-        if isinstance(plan, plans.Disown) and plan.seat.actor is not None:
+        ours = case.slot is not None and case.slot.taken and case.slot.instance == ports.instance
+        if isinstance(plan, plans.Disown) and plan.seat.actor is not None and not ours:
             # A retirement that was failing here when it was taken over is this same work.
             incarnation = Incarnation(plan.seat.uid, plan.seat.actor, ports.instance)
         if isinstance(plan, plans.Launch | plans.Place):

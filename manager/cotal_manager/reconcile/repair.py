@@ -8,7 +8,7 @@ from cotal.errors import Code, CotalError
 from cotal.models.agents import Phase
 from cotal_keeper.protocol import Seat
 from cotal_manager.lifecycle.intents import spec_of
-from cotal_manager.lifecycle.rows import ReplicaSet, Slot
+from cotal_manager.lifecycle.rows import Cause, ReplicaSet, Slot
 from cotal_manager.log import log
 from cotal_manager.reconcile.case import Case
 from cotal_manager.reconcile.retire import forget_seat
@@ -26,8 +26,16 @@ async def rebuild_slot(case: Case, seat: Seat) -> None:
             f"the seat of {seat.alias} has no row, and its record cannot rebuild one",
             "see the runbook",
         ) from None
+    if case.slot is not None and _name_was_reused(case.slot, slot):
+        await rebuild_spec(case, slot)  # The one that is there would end this agent.
     await case.advance(slot, phase=Phase.ACTIVE)
     log.warning("rebuilt a lost slot from its seat", alias=seat.alias, lifecycleUid=seat.uid)
+
+
+def _name_was_reused(old: Slot, new: Slot) -> bool:
+    """Runs only rise and never resume once over, unless the name is pruned and begins anew."""
+    over = old.cause in (Cause.STOPPED, Cause.REPLACED, Cause.FINISHED, Cause.CANNOT_START)
+    return new.created_at > old.created_at and new.run < old.run + over
 
 
 async def confirm(case: Case, slot: Slot) -> None:

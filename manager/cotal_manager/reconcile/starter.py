@@ -18,6 +18,7 @@ from cotal_manager.redrive.findings import Act, Later, Refuse
 
 _RECHECK_S = 60
 _HELD_ELSEWHERE_S = 1.0
+_AT_ONCE_S = 0.01
 
 
 class Starter:
@@ -58,7 +59,7 @@ class Starter:
         if isinstance(plan, plans.Launch) and self.grants.get(alias) == spec.run:
             return here
         if isinstance(plan, plans.Place) and spec.member is not None and spec.member.after:
-            await self._lookout.refresh()
+            await self._lookout.refresh_if_stale()
         if delay_s := self._readiness.delay_s(alias, spec.member):
             self._lookout.wake()
             return Later(min(delay_s, _RECHECK_S))
@@ -72,6 +73,9 @@ class Starter:
     async def _place(self, case: Case, plan: plans.Place, here: Act) -> Later | Refuse | Act:
         spec, me, slot = plan.launch.spec, self._ports.instance, case.slot
         offers = await self.placer.offers(spec.launch, [spec.alias])
+        if self._ports.directory.census.driver(spec.alias, slot, spec) != me:
+            # Asking has shown a host's return. Two stewards could each wait for the other.
+            return Later(_AT_ONCE_S)
         if why := self.placer.paused():
             return Refuse(why, "bring those hosts back, or evict them with `cotal host evict`")
         # A live seat that the rows do not show: an old copy, or the store has just lost data.

@@ -15,12 +15,12 @@ from cotal_manager.lifecycle.planner import NoAnswer, Planner
 from cotal_manager.lifecycle.plans import Defer, Leave, Refer
 from cotal_manager.log import describe, log
 from cotal_manager.reconcile.case import Case
-from cotal_manager.reconcile.listing import Listing
 from cotal_manager.reconcile.ports import Ports
 from cotal_manager.reconcile.readiness import Readiness
 from cotal_manager.redrive.engine import Engine
 from cotal_manager.redrive.findings import Outcome
 from cotal_manager.redrive.gate import Fenced, Gate
+from cotal_manager.store.listing import Listing
 
 _HAS_OWN_SCHEDULE = (Disposition.RETRY_SCHEDULED, Disposition.RETRYING, Disposition.RETRY_EXHAUSTED)
 
@@ -138,7 +138,7 @@ class Sweeper:
         with self._gate.waiting():
             try:
                 tick = self._tick()
-                aliases = self._select(await Listing.read(self._ports.store), tick, tally.kind)
+                aliases = self._select(await self._ports.store.listing(), tick, tally.kind)
                 tally.error = None
             except Exception as error:
                 tally.error = f"cannot list the slots: {describe(error)}"
@@ -165,7 +165,9 @@ class Sweeper:
 
     def _select(self, listing: Listing, tick: int, kind: SweepKind) -> list[str]:
         seats, now = self._ports.seats, self._ports.now()
-        everything = listing.observe(seats.known, None if seats.adopted else NoAnswer.NOT_YET)
+        kept_since = now - self._planner.retention
+        due = [alias for alias, retired_at in listing.removed.items() if retired_at <= kept_since]
+        everything = listing.observe(seats.known, None if seats.adopted else NoAnswer.NOT_YET, due)
         self._readiness.learn(everything, tick)
         census = self._ports.directory.census
         wanted = {

@@ -12,7 +12,7 @@ from cotal.models.launch import Launch
 from cotal_keeper.protocol import Seat
 from cotal_manager.lifecycle import intents
 from cotal_manager.lifecycle.planner import Observation
-from cotal_manager.lifecycle.rows import Cause, Spec, Unreadable
+from cotal_manager.lifecycle.rows import Cause, Slot, Spec, Unreadable
 from cotal_manager.log import log
 from cotal_manager.reconcile.case import Case
 from cotal_manager.reconcile.fleet import Fleet
@@ -125,9 +125,16 @@ class Actions:
             raise
         return messages.Spawned(**dict(agent), changed=written is not None)
 
-    async def move(self, alias: str) -> Agent:
-        """A restart, which a cordon turns into a move."""
-        return (await self._start_all([alias], intents.restart)).agents[0]
+    async def move(self, slot: Slot) -> Agent | None:
+        """A restart, which a cordon turns into a move. None if that run is over, or is ending."""
+        intent = partial(intents.move, slot=slot)
+        case = await self._changes.read(slot.alias)
+        await self._check_startable([case], intent)
+        case, written = await self._changes.write(case, intent)
+        if written is None:
+            await self._changes.settle(slot.alias)
+            return None
+        return await self._await_start(case, written)
 
     async def _start_all(self, names: list[str], intent: SpecIntent) -> messages.Agents:
         async def start_one(alias: str) -> Agent:

@@ -23,7 +23,6 @@ from cotal_manager.lifecycle.membership import Target
 from cotal_manager.lifecycle.planner import Observation
 from cotal_manager.lifecycle.rows import ReplicaSet, Spec
 from cotal_manager.reconcile.fleet import Fleet
-from cotal_manager.reconcile.listing import Listing
 from cotal_manager.service import selection
 from cotal_manager.service.changes import Changes
 from cotal_manager.service.rollout import Rollout
@@ -116,7 +115,7 @@ class Applier:
         scaling: bool = False,
     ) -> tuple[list[Change], list[Change]]:
         """For the aliases that the targets name, and for the fleet's others. It changes nothing."""
-        seen = {found.alias: found for found in (await Listing.read(self._store)).observe({}, None)}
+        seen = {found.alias: found for found in await selection.every_name(self._store)}
         membership.check_names(fleet, targets, seen, await self._store.sets.scan(), adopt=adopt)
         slots = {alias: found.slot for alias, found in seen.items()}
         named = [

@@ -127,7 +127,7 @@ class Changes:
         request = DriveInput(alias=alias, until=until, rearm=rearm)
         while driver in self._fleet.peers.worth_asking():
             try:
-                await self._fleet.peers.call(driver, commands.DRIVE, request)
+                await self.wait(partial(self._fleet.peers.call, driver, commands.DRIVE, request))
                 return True
             except (PeerSilent, Unreachable):
                 if self._fleet.lookout.driver(case.seen) != driver:
@@ -135,6 +135,10 @@ class Changes:
                 if not needs_its_host(case.seen):
                     return True
                 await self.wait(partial(anyio.sleep, _ASK_AGAIN_S))
+            except CotalError as error:
+                if error.code != Code.TIMEOUT:
+                    raise
+                request = request.model_copy(update={"rearm": None})
         if self._fleet.lookout.driver(case.seen) != driver:
             return False
         if not needs_its_host(case.seen):
@@ -268,7 +272,7 @@ class Changes:
             blocker = f": {note}"
         return CotalError(Code.TIMEOUT, f"timed out waiting for {alias}{blocker}", remedy)
 
-    async def wait(self, until: Callable[[], Awaitable[None]]) -> None:
+    async def wait(self, until: Callable[[], Awaitable[object]]) -> None:
         """Raises `Fenced`, so that a command's wait never holds up a stop."""
         with self._fleet.gate.waiting():
             await until()

@@ -140,7 +140,9 @@ class Maintenance:
                     )
                 # So that two never count on the same free place, each ending its old process first.
                 async with one_at_a_time:
-                    moved.append(await self._actions.move(slot.alias))
+                    if (agent := await self._actions.move(slot)) is None:
+                        continue
+                moved.append(agent)
                 if slot.member is not None:
                     await Vigil(
                         self._fleet,
@@ -227,6 +229,9 @@ class Maintenance:
         return Empty()
 
     async def _check_empty(self, name: str, instance: str) -> None:
+        if (loss := self._directory.loss) is not None and name in loss.awaiting:
+            remedy = f"bring it back, or if it is gone, run `cotal host evict {name} --yes`"
+            raise CotalError(Code.REFUSED, f"{loss.what}; {name} may still have agents", remedy)
         if slots := await self._taken(instance):
             names = ", ".join(slot.alias for slot in slots[:_MAX_NAMED]) + ", ..." * (
                 len(slots) > _MAX_NAMED
@@ -247,7 +252,8 @@ class Maintenance:
         return entry
 
     async def _taken(self, instance: str | None = None) -> list[Slot]:
-        slots = await self._fleet.ports.store.slots.scan()
+        listing = await self._fleet.ports.store.listing()
+        slots = {seen.alias: seen.slot for seen in listing.observe({}, None)}
         rows = (slots[alias] for alias in selection.in_order(slots))
         return [
             s

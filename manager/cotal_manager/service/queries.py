@@ -21,7 +21,6 @@ from cotal_manager.lifecycle.planner import NoAnswer, Observation
 from cotal_manager.lifecycle.rows import Slot
 from cotal_manager.reconcile.case import Case
 from cotal_manager.reconcile.fleet import Fleet
-from cotal_manager.reconcile.listing import Listing
 from cotal_manager.reconcile.lookout import Outlook
 from cotal_manager.seats.channel import KeeperSilent
 from cotal_manager.seats.link import KeeperLink
@@ -88,7 +87,9 @@ class Queries:
     async def ps(self, request: messages.PsInput) -> messages.Listing:
         answered = await self._keeper.confirm(_KEEPER_PATIENCE_S)
         outlook = await self._fleet.lookout.everything(
-            None if answered else NoAnswer.SILENT, wide=request.wide
+            None if answered else NoAnswer.SILENT,
+            wide=request.wide,
+            stopped=request.all or request.names is not None,
         )
         shown = {seen.alias: seen for seen in outlook.seen if not views.is_gone(seen)}
         agents = [self.view(shown[alias]) for alias in selection.in_order(shown)]
@@ -116,9 +117,11 @@ class Queries:
 
     async def own_agents(self) -> list[Agent]:
         """Those that this instance drives, so that the hosts' counts add up."""
-        listing, lookout = await Listing.read(self._ports.store), self._fleet.lookout
+        listing, lookout = await self._ports.store.listing(), self._fleet.lookout
         answered = await self._keeper.confirm(_KEEPER_PATIENCE_S)
-        everything = listing.observe(self._keeper.known, None if answered else NoAnswer.SILENT)
+        everything = listing.observe(
+            self._keeper.known, None if answered else NoAnswer.SILENT, listing.stopped
+        )
         ours = (seen for seen in everything if lookout.driver(seen) == self._ports.instance)
         return [self.view(seen) for seen in ours if not views.is_gone(seen)]
 

@@ -7,7 +7,6 @@ from cotal.errors import Code, CotalError
 from cotal.models import messages
 from cotal_manager.lifecycle.planner import Observation
 from cotal_manager.lifecycle.rows import Member, Spec
-from cotal_manager.reconcile.listing import Listing
 from cotal_manager.service import views
 from cotal_manager.store.rows import Store
 
@@ -36,15 +35,20 @@ async def select(
 ) -> list[str]:
     if not request.all:
         return await expand(store, request.names, skip, some=some)
-    everything = (await Listing.read(store)).observe({}, None)
-    return in_order(seen.alias for seen in everything if not skip(seen))
+    return in_order(seen.alias for seen in await every_name(store) if not skip(seen))
+
+
+async def every_name(store: Store) -> list[Observation]:
+    """From the rows alone. Those that are removed and retired may be left out."""
+    listing = await store.listing()
+    return listing.observe({}, None, listing.stopped)
 
 
 async def expand(store: Store, names: list[str], skip: Skip, *, some: bool = False) -> list[str]:
     """`skip` applies to a set's replicas, never to a named alias. `some` refuses an empty set."""
     replicas: dict[str, list[str]] = {name: [] for name in await sets_among(store, names)}
     if replicas:
-        for seen in (await Listing.read(store)).observe({}, None):
+        for seen in await every_name(store):
             member = member_of(seen)
             if member is not None and member.group in replicas and not skip(seen):
                 replicas[member.group].append(seen.alias)

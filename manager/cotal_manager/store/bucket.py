@@ -1,5 +1,6 @@
 """All that the manager asks of a key-value store. The simulation supplies a second one."""
 
+from collections.abc import Mapping
 from typing import NamedTuple, Protocol
 
 from cotal.errors import Code, CotalError
@@ -35,5 +36,5 @@ class Bucket(Protocol):
     async def delete(self, key: str, revision: int) -> None:
         """Does nothing if the key has been written since `revision`."""
 
-    async def scan(self, prefix: str) -> dict[str, bytes]:
+    async def scan(self, prefix: str) -> Mapping[str, bytes]:
         """By the rest of the key. It holds every key that was there throughout, or it raises."""

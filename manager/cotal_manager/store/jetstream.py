@@ -4,6 +4,8 @@ nats-py's `KeyValue` is not used: its listings come back partial under concurren
 from any replica if the bucket allows that, and it is tied to one connection.
 """
 
+from collections.abc import Mapping
+
 from cotal_manager.bus import Link
 from cotal_manager.store.bucket import ABSENT, Conflict, Entry
 from cotal_manager.store.scan import Scanner
@@ -59,6 +61,5 @@ class JetStreamBucket:
         if revision > 0:
             await self._stream.call("STREAM.PURGE", filter=self._root + key, seq=revision + 1)
 
-    async def scan(self, prefix: str) -> dict[str, bytes]:
-        start, found = len(self._root + prefix), await self._scanner.scan(f"{self._root}{prefix}*")
-        return {subject[start:]: data for subject, data in found.items() if data is not None}
+    async def scan(self, prefix: str) -> Mapping[str, bytes]:
+        return await self._scanner.scan(self._root + prefix.removesuffix("."))

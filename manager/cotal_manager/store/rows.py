@@ -9,6 +9,7 @@ from cotal.models.base import Count, Time, Wire
 from cotal.models.hosts import Operator
 from cotal_manager.lifecycle.rows import ReplicaSet, Row, Slot, Spec
 from cotal_manager.store.bucket import Bucket
+from cotal_manager.store.listing import Lister
 from cotal_manager.store.table import Table
 
 STORE_FORMAT = 1
@@ -34,6 +35,8 @@ class Revocations(Row):
     """The `iat` of the account JWT that carries this set. It rises with every change."""
     actors: dict[str, int]
     """Each revoked actor, and the time by which its last credential has expired."""
+    released: list[str] | None = None
+    """Those whose time was brought forward. For any other, the latest that is known holds."""
 
 
 class HostEntry(Wire):
@@ -76,6 +79,7 @@ class Store:
         self.bucket = bucket
         self.slots = Table(bucket, "slot", Slot)
         self.specs = Table(bucket, "spec", Spec)
+        self.listing = Lister(self.slots, self.specs).read
         self.sets = Table(bucket, "set", ReplicaSet)
         self.leases = Table(bucket, "lease", Lease)
         self.revocations = Table(bucket, "revocations", Revocations)

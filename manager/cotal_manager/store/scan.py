@@ -1,94 +1,134 @@
-"""Listing the subjects of a stream with their values, whole even under concurrent writes.
+"""A copy of a stream's rows that each scan brings up to date, whole even under concurrent writes.
 
-Stream info says which subjects there are. Their values come from the last scan and what has been
-written since or, if that is too much, from a consumer. Whatever is still missing is read singly.
-Consumers are the exception because 2.9 keeps some memory for each one that it has ever had.
+A scan costs as much as what was written since the last one. A purge leaves no message, so it is
+noticed by the stream's count. Consumers are used only for a first copy or after a burst of writes,
+because 2.9 keeps some memory for each one that it has ever had.
 """
 
 import contextlib
 import json
 import secrets
-from typing import NamedTuple
+from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
+from typing import NamedTuple, TypeVar
 
 import anyio
 from nats.aio.msg import Msg
 
 from cotal_manager.bus import Unreachable
-from cotal_manager.store.stream import DELETED_HEADER, ApiError, Stream
-from cotal_manager.together import side_by_side
+from cotal_manager.store.stream import DELETED_HEADER, ApiError, Message, Stream
+from cotal_manager.together import Shared, side_by_side
 
+K = TypeVar("K", bound=Hashable)
 Values = dict[str, bytes | None]
+"""By subject. None is the marker of a deleted key."""
 
 _BATCH = 256
-_CATCH_UP_S = 0.25
-_MAX_CATCH_UP_WRITES = 2000
+_FEW_WRITES = 512
+_CONSUMER_SPEEDUP = 4
+_MAX_ROUNDS = 4
 _NS = 1_000_000_000
 
 
-class _Scan(NamedTuple):
+class _State(NamedTuple):
     lineage: tuple[str, int]
     """It changes if the stream may have been replaced or rolled back."""
     sequence: int
-    """The values are no older than this."""
-    values: Values
+    messages: int
 
 
 class Scanner:
     def __init__(self, stream: Stream, *, replicated: bool = False) -> None:
         self._stream = stream
         self._replicated = replicated
-        self._last: dict[str, _Scan] = {}
+        self._state: _State | None = None
+        """The values are no older than this."""
+        self._values: Values = {}
+        self._tables: dict[str, dict[str, bytes]] = {}
+        """The same by subject prefix. One that has been handed out is replaced, never changed."""
+        self._refresh = Shared(self._bring_up_to_date)
 
-    async def scan(self, pattern: str) -> Values:
-        last = self._last.get(pattern)  # Before the await, so that it is not newer than the info.
-        subjects, lineage, sequence = await self._subjects(pattern)
-        found: Values | None = {} if not subjects else None
-        if found is None and last is not None and last.lineage == lineage:
-            found = await self._catch_up(pattern, last, sequence)
-        if found is None:
-            # A consumer may be put on a replica that lags, or on one that is frozen.
-            found = {} if self._replicated else await self._consume(pattern, sequence)
-        missing = list(subjects - found.keys())
-        for start in range(0, len(missing), _BATCH):
-            found |= await side_by_side(missing[start : start + _BATCH], self._value)
-        values = {subject: found[subject] for subject in subjects}
-        self._last[pattern] = _Scan(lineage, sequence, values)
-        return values
+    async def scan(self, prefix: str) -> Mapping[str, bytes]:
+        await self._refresh()
+        return self._tables.setdefault(prefix, {})
 
-    async def _value(self, subject: str) -> bytes | None:
-        message = await self._stream.message(last_by_subj=subject)
-        return message.data if message else None
+    async def _bring_up_to_date(self) -> None:
+        state, written = await self._catch_up()
+        gone: set[str] = set()
+        if written is None or len(self._values) + self._new_in(written) != state.messages:
+            subjects = await self._subjects()
+            gone = self._values.keys() - subjects
+            if written is None:
+                # A consumer may be put on a replica that lags, or on one that is frozen.
+                written = {} if self._replicated else await self._consume(state.sequence)
+                missing = subjects - written.keys()
+            else:
+                missing = subjects - written.keys() - self._values.keys()
+            found = await _fetch(list(missing), lambda s: self._stream.message(last_by_subj=s))
+            written |= {message.subject: message.data for message in found}
+            gone |= missing - written.keys()
+            written = {subject: written[subject] for subject in subjects & written.keys()}
+        self._apply(written, gone)
+        self._state = state
 
-    async def _subjects(self, pattern: str) -> tuple[set[str], tuple[str, int], int]:
+    def _new_in(self, written: Values) -> int:
+        return sum(subject not in self._values for subject in written)
+
+    def _apply(self, written: Values, gone: set[str]) -> None:
+        copied: set[str] = set()
+        for subject, data in (written | dict.fromkeys(gone)).items():
+            prefix, _, key = subject.rpartition(".")
+            if prefix not in copied:
+                copied.add(prefix)
+                self._tables[prefix] = dict(self._tables.get(prefix, {}))
+            self._values[subject] = data
+            if data is None:
+                self._tables[prefix].pop(key, None)
+            else:
+                self._tables[prefix][key] = data
+        for subject in gone:
+            del self._values[subject]
+
+    async def _catch_up(self) -> tuple[_State, Values | None]:
+        """Every write up to the state that it returns, or None if a new copy is needed."""
+        written: Values = {}
+        last = self._state
+        for _ in range(_MAX_ROUNDS):
+            info = await self._stream.call("STREAM.INFO")
+            lineage = (info["created"], self._stream.link.losses)
+            state = _State(lineage, info["state"]["last_seq"], info["state"]["messages"])
+            most = max(
+                _FEW_WRITES, state.messages // (1 if self._replicated else _CONSUMER_SPEEDUP)
+            )
+            if (
+                not last
+                or last.lineage != lineage
+                or not 0 <= state.sequence - last.sequence <= most
+            ):
+                break
+            numbers = range(last.sequence + 1, state.sequence + 1)
+            found = await _fetch(numbers, lambda number: self._stream.message(seq=number))
+            written |= {message.subject: message.data for message in found}
+            # One that is missing has been replaced, perhaps by a write that is later than these.
+            if len(found) == len(numbers):
+                return state, written
+            last = state
+        return state, None
+
+    async def _subjects(self) -> set[str]:
         subjects: set[str] = set()
         offset = 0
         while True:
-            info = await self._stream.call("STREAM.INFO", subjects_filter=pattern, offset=offset)
+            info = await self._stream.call("STREAM.INFO", subjects_filter=">", offset=offset)
             page = info["state"].get("subjects") or {}
             subjects.update(page)
             offset += len(page)
             if not page or offset >= info.get("total", 0):
-                lineage = (info["created"], self._stream.link.losses)
-                return subjects, lineage, info["state"]["last_seq"]
+                return subjects
 
-    async def _catch_up(self, pattern: str, last: _Scan, sequence: int) -> Values | None:
-        """None if a consumer would be quicker."""
-        if not 0 <= sequence - last.sequence <= _MAX_CATCH_UP_WRITES:
-            return None
-        values, position = dict(last.values), last.sequence
-        give_up = anyio.current_time() + _CATCH_UP_S
-        # On to the very end: a write before `sequence` may since have been replaced by one after.
-        while message := await self._stream.message(next_by_subj=pattern, seq=position + 1):
-            if anyio.current_time() > give_up:
-                return None
-            values[message.subject], position = message.data, message.sequence
-        return values
-
-    async def _consume(self, pattern: str, sequence: int) -> Values:
+    async def _consume(self, sequence: int) -> Values:
         consumer, stream = f"scan-{secrets.token_hex(8)}", self._stream
         config = {
             "name": consumer,
-            "filter_subject": pattern,
             "deliver_policy": "all",
             "ack_policy": "none",
             "mem_storage": True,
@@ -126,3 +166,13 @@ class Scanner:
         subject = f"$JS.API.CONSUMER.MSG.NEXT.{self._stream.name}.{consumer}"
         await self._stream.link.gather(subject, pull, enough)
         return more
+
+
+async def _fetch(
+    keys: Sequence[K], read: Callable[[K], Awaitable[Message | None]]
+) -> list[Message]:
+    """Those that are there, in the order of `keys`."""
+    found: list[Message] = []
+    for start in range(0, len(keys), _BATCH):
+        found += filter(None, (await side_by_side(keys[start : start + _BATCH], read)).values())
+    return found

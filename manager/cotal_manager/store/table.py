@@ -1,6 +1,7 @@
 """Typed rows over a bucket, with writes whose outcome is read back when it was not heard."""
 
 import secrets
+from collections.abc import Mapping
 from typing import Generic, NamedTuple, TypeVar
 
 from pydantic import ValidationError
@@ -28,12 +29,14 @@ class Table(Generic[R]):
 
     async def read(self, key: str) -> Stored[R]:
         entry = await self._bucket.get(self._prefix + key)
-        return Stored(None if entry.data is None else self._decode(key, entry.data), entry.revision)
+        return Stored(None if entry.data is None else self.decode(key, entry.data), entry.revision)
 
     async def scan(self) -> dict[str, R | Unreadable]:
         """A hint: any row may have changed by the time that it is looked at."""
-        found = await self._bucket.scan(self._prefix)
-        return {key: self._decode(key, data) for key, data in found.items()}
+        return {key: self.decode(key, data) for key, data in (await self.scan_bytes()).items()}
+
+    async def scan_bytes(self) -> Mapping[str, bytes]:
+        return await self._bucket.scan(self._prefix)
 
     async def write(self, key: str, row: R, revision: int) -> int:
         """Compare and set. `Conflict`: read again. `Unreachable`: it may yet land."""
@@ -59,7 +62,7 @@ class Table(Generic[R]):
     async def delete(self, key: str, revision: int) -> None:
         await self._bucket.delete(self._prefix + key, revision)
 
-    def _decode(self, key: str, data: bytes) -> R | Unreadable:
+    def decode(self, key: str, data: bytes) -> R | Unreadable:
         try:
             row = self._model.model_validate_json(data)
         except ValidationError as error:

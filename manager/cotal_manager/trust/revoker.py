@@ -173,15 +173,25 @@ class Revoker:
                 enforced = (await self._servers.survey(excused)).refused_by_any
             now, before = self._clock(), row.actors if row else {}
             usual = int(max(now + self._ttl_s, self._earlier_expire)) + _CLOCK_MARGIN_S
-            known = dict.fromkeys(enforced, usual) | self.listed | before
+            released = set(row.released or () if row else ())
+            known = dict.fromkeys(enforced - self.listed.keys(), usual) | before
+            for actor, until in self.listed.items():
+                if actor not in released:
+                    known[actor] = max(until, known.get(actor, 0))
             after = {actor: until for actor, until in known.items() if until > now}
-            for actor, until in asked.items():
-                kept = after.get(actor, UNTIL_ITS_HOST_RETURNS)
-                after[actor] = until or (usual if kept == UNTIL_ITS_HOST_RETURNS else kept)
+            for actor, wanted in asked.items():
+                if wanted is None and after.get(actor) == UNTIL_ITS_HOST_RETURNS:
+                    released.add(actor)
+                    del after[actor]
+                after[actor] = wanted or after.get(actor, usual)
             if row is None or after != before:
                 last = self._book.mirror.value
                 issued_at = max(int(now), *(old.issued_at + 1 for old in (row, last) if old), 0)
-                row = Revocations(issued_at=issued_at, actors=after)
+                row = Revocations(
+                    issued_at=issued_at,
+                    actors=after,
+                    released=sorted(released & after.keys()) or None,
+                )
                 try:
                     await table.write(key, row, revision)
                 except Conflict:

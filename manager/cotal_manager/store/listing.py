@@ -1,0 +1,100 @@
+"""Every alias's two rows at once. Only a hint.
+
+A row is decoded when it has changed, not for each listing. Names that are stopped or removed are
+kept apart, so that however many there are, they cost nothing to those who do not ask for them.
+"""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+
+from anyio.lowlevel import checkpoint
+
+from cotal.text import is_alias
+from cotal_keeper.protocol import Seat
+from cotal_manager.lifecycle.planner import NoAnswer, Observation
+from cotal_manager.lifecycle.rows import Desired, Slot, Spec, Unreadable
+from cotal_manager.store.table import Table
+from cotal_manager.together import Shared
+
+Rows = tuple[Slot | Unreadable | None, Spec | Unreadable | None]
+
+_DECODES_PER_TURN = 100
+
+
+@dataclass(frozen=True)
+class _Source:
+    slots: Table[Slot]
+    specs: Table[Spec]
+    slot_bytes: Mapping[str, bytes]
+    spec_bytes: Mapping[str, bytes]
+
+    def rows(self, alias: str) -> Rows:
+        slot, spec = self.slot_bytes.get(alias), self.spec_bytes.get(alias)
+        return (
+            None if slot is None else self.slots.decode(alias, slot),
+            None if spec is None else self.specs.decode(alias, spec),
+        )
+
+
+@dataclass(frozen=True)
+class Listing:
+    _source: _Source
+    _live: dict[str, Rows]
+    stopped: dict[str, None]
+    """Retired, and kept until `start`."""
+    removed: dict[str, datetime]
+    """With the time of retirement."""
+
+    def observe(
+        self, seats: Mapping[str, Seat], unknown: NoAnswer | None, also: Collection[str] = ()
+    ) -> list[Observation]:
+        """By alias. One that is stopped or removed must have a seat, or be in `also`.
+
+        With `unknown`, `seats` only adds names.
+        """
+        aliases = self._live.keys() | filter(is_alias, {*seats, *also} - self._live.keys())
+        return [
+            Observation(a, *(self._live.get(a) or self._source.rows(a)), unknown or seats.get(a))
+            for a in sorted(aliases)
+        ]
+
+
+class Lister:
+    def __init__(self, slots: Table[Slot], specs: Table[Spec]) -> None:
+        self._last = Listing(_Source(slots, specs, {}, {}), {}, {}, {})
+        self.read = Shared(self._read)
+
+    async def _read(self) -> Listing:
+        last, old = self._last, self._last._source
+        new = _Source(
+            old.slots, old.specs, await old.slots.scan_bytes(), await old.specs.scan_bytes()
+        )
+        changed = _changed(old.slot_bytes, new.slot_bytes) | _changed(
+            old.spec_bytes, new.spec_bytes
+        )
+        live, stopped, removed = last._live, last.stopped, last.removed
+        if changed:
+            live, stopped, removed = dict(live), dict(stopped), dict(removed)
+        for count, alias in enumerate(filter(is_alias, changed), 1):
+            for shelf in (live, stopped, removed):
+                shelf.pop(alias, None)
+            match rows := new.rows(alias):
+                case None, None:
+                    pass
+                case Slot(taken=False), Spec(desired=Desired.STOPPED):
+                    stopped[alias] = None
+                case Slot(taken=False, retired_at=datetime() as at), Spec(desired=Desired.REMOVED):
+                    removed[alias] = at
+                case _:
+                    live[alias] = rows
+            if count % _DECODES_PER_TURN == 0:
+                await checkpoint()
+        self._last = Listing(new, live, stopped, removed)
+        return self._last
+
+
+def _changed(old: Mapping[str, bytes], new: Mapping[str, bytes]) -> set[str]:
+    if old is new:
+        return set()
+    return {key for key, data in new.items() if old.get(key) != data} | (old.keys() - new.keys())
