@@ -2,12 +2,12 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test simulate mutants soak lint format revision lock server tools units
+.PHONY: demo test simulate mutants soak bench lint format revision lock server tools units compiled
 
-demo: $(READY) server  ## A real fleet in a scratch home, crashed and recovered
+demo: compiled server  ## A real fleet in a scratch home, crashed and recovered
 	@$(BIN)/python scripts/demo.py
 
-test: $(READY) server tools  ## Unit and smoke tests; pass pytest's own options in ARGS
+test: compiled server tools  ## Unit and smoke tests; pass pytest's own options in ARGS
 	$(BIN)/pytest -q -n 4 --dist worksteal $(ARGS)
 
 simulate: $(READY)  ## 10,000 seeds; ARGS='--replay SEED' shows one
@@ -16,8 +16,12 @@ simulate: $(READY)  ## 10,000 seeds; ARGS='--replay SEED' shows one
 mutants: $(READY) server  ## Each deliberate fault must be caught; ARGS names some
 	$(BIN)/python -m smoke.mutants $(ARGS)
 
-soak: $(READY) server  ## Thousands of cycles, after which nothing may have grown
+soak: compiled server  ## Thousands of cycles, after which nothing may have grown
 	$(BIN)/pytest -q -rP --show-capture=stdout smoke/soak.py
+
+bench: compiled server  ## Against supervisord, pm2 and a bare loop; ARGS=--help
+	@scripts/setup peers
+	$(BIN)/python -m smoke.bench $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -38,6 +42,10 @@ units: $(READY)  ## Rewrite deploy/systemd/ from the templates
 
 lock:  ## Pin the newest versions that pyproject.toml allows
 	@PYTHON=$(PYTHON) scripts/setup lock
+
+# As pip does for an installation. Under PYTHONDONTWRITEBYTECODE, each command would compile itself.
+compiled: $(READY)
+	@$(BIN)/python -m compileall -q contracts manager cli
 
 server:
 	@scripts/setup server

@@ -102,6 +102,7 @@ def test_a_frozen_node_leaves_a_retirement_unverified_and_its_host_can_be_evicte
     theirs = next(site for site in fleet if site is not ours)
     here, there = ours.home.root.name, theirs.home.root.name
     creds = ours.creds(ours.spawn("x", on=here))
+    ours.spawn("z", on=here)
     connection = theirs.connect(creds)
     with frozen(theirs.pid("broker")):
         ours.send("stop", names=["x"])
@@ -120,8 +121,11 @@ def test_a_frozen_node_leaves_a_retirement_unverified_and_its_host_can_be_evicte
     creds = theirs.creds(ours.spawn("y"))
     ours.call("uncordon", name=here)
     with frozen(theirs.pid("broker")), frozen(theirs.manager.pid):
+        ours.send("stop", names=["z"])
+        until(lambda: ours.await_failure("z", "retry-scheduled")["attempts"] == 3)
         until(lambda: hosts.state_of(ours, there) == "expired")
         (moved,) = ours.call("evict", name=there)["agents"]
+        ours.await_agent("z", state="stopped")  # Its next retry was an hour away.
         assert moved["host"] == here
         ours.call("restart", names=["y"])  # No retirement waits for an evicted host's node.
     until(lambda: list(copies(fleet, "y")) == [here])

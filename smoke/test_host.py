@@ -52,7 +52,7 @@ def test_up_is_safe_to_repeat_and_down_leaves_the_agents(sites):
     assert listing["complete"] is False
     assert [(a["name"], a["pid"]) for a in listing["agents"]] == [("a", agent["pid"])]
 
-    assert "have been given" in site.cotal("up", "--broker-port", "1", code=1).stderr
+    assert "given port" in site.cotal("up", "--broker-port", "1", code=1).stderr
     site.cotal("up")
     assert site.agent("a")["pid"] == agent["pid"]
 

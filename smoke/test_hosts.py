@@ -304,3 +304,22 @@ def test_waiting_for_another_host_holds_up_no_stop(sites):
     until(lambda: a.cleanups("x"))
     a.manager.terminate()
     assert a.manager.wait(60) == 0
+
+
+def test_a_silent_host_costs_only_its_own_agents_logs(sites):
+    a, b = hosts.fleet_of(sites, "a", "b")
+    for name, host in (("here", "a"), ("there", "b")):
+        a.spawn(name, ["sh", "-c", "echo said; sleep 1h"], on=host)
+    until(lambda: a.cotal("logs", "there", "here").stdout.count("said") == 2)
+    b.kill_manager()
+    shown = a.cotal("logs", "there", "here", code=4)
+    assert (shown.stdout, shown.stderr) == (
+        "here  | said\n",
+        "warning: there: the host b is silent\n",
+    )
+
+
+def test_an_address_that_is_not_this_machines_is_refused_and_not_remembered(site):
+    assert "no address of this machine" in site.cotal("up", "--listen", "192.0.2.1", code=1).stderr
+    site.cotal("up", "--listen", "127.0.0.1", "--tls", "on")
+    assert [site.cotal("ps").stderr for _ in range(3)] == [""] * 3

@@ -24,8 +24,10 @@ async def backup(cli: Invocation, out: secret_file.Out, force: secret_file.Force
     with secret_file.reserved(out, force=force) as write:
         taken = await cli.client.backup(timeout_s=cli.timeout_s)
         write(json.dumps(_HEADER | taken.document(), indent=2) + "\n")
+    whose = json.loads(taken.files["home.json"])["host"]
     text = printable(
-        f"wrote {out}: {taken.spec_count} specs, and the fleet's keys; keep it private"
+        f"wrote {out}: {taken.spec_count} specs, the fleet's keys and the identity of {whose}; "
+        "keep it private"
     )
     cli.show({"file": str(out), "specCount": taken.spec_count}, lambda: print(text))
 

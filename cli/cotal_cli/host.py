@@ -106,7 +106,8 @@ def _start_manager(cli: Invocation, deadline: float) -> bool:
     # It writes one line, or exits. Once it has the home, its standard error is the log.
     report = cast(IO[bytes], manager.stdout)
     if not _wait(report.fileno(), deadline):
-        raise _not_serving(cli.home, "the manager to serve")
+        said = last_words(cli.home.own_log("manager"))
+        raise _not_serving(cli.home, f"the manager to serve (its last words: {said})")
     line = report.readline()
     if not line:
         raise _manager_died(cli.home, manager.communicate()[1].decode(errors="replace"))

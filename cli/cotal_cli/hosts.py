@@ -116,6 +116,3 @@ def _show_moved(cli: Invocation, moved: Moved, done: str) -> None:
         print(printable(f"{moved.host}: {done}"))
 
     cli.show(moved.document(), as_text)
-
-
-COMMANDS = (invite, cordon, uncordon, drain, evict, remove)

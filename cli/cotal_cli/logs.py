@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from cotal import commands
-from cotal.errors import Code, CotalError, ExitCode
+from cotal.errors import Code, CotalError, ExitCode, is_about_a_silent_host
 from cotal.models.messages import LogsInput
 from cotal_cli import local, plain
 from cotal_cli.completion import Names
@@ -32,7 +32,13 @@ class _Source:
         self._cli = cli
         self._ask_at = 0.0
         self._silence: CotalError | None = None
+        self._unreachable: set[str] = set()
+        self._said_local = False
         self.partial = False
+
+    @property
+    def answered(self) -> bool:
+        return self._silence is None
 
     async def resolve(self, names: list[str]) -> list[str]:
         try:
@@ -62,12 +68,14 @@ class _Source:
             except CotalError as error:
                 if self._cli.remote or not local.manager_is_silent(error):
                     raise
+                if is_about_a_silent_host(error):
+                    raise  # Any file here is of an earlier run.
                 self._silence, self._ask_at = error, time.monotonic() + _ASK_AGAIN_S
         if self._silence is not None and not self._is_local(request):
             raise self._silence
-        if not self.partial:
+        if not self._said_local:
             warn(f"{self._silence}; reading this host's log files")
-            self.partial = True
+            self._said_local = self.partial = True
         if request.wait:
             await asyncio.to_thread(self._await_output, request)
         return log_files.read(self._cli.home.agent_log(request.name), request.cursor, request.lines)
@@ -85,17 +93,37 @@ class _Source:
         except local.KEEPER_ERRORS:
             time.sleep(_LOCAL_WAIT_S)
 
+    async def read_or_skip(self, request: LogsInput) -> log_files.Chunk | None:
+        """One name that cannot be reached must not cost the others. It is said once an outage."""
+        try:
+            chunk = await self.read(request)
+        except CotalError as error:
+            if not local.manager_is_silent(error):
+                raise
+            if request.name not in self._unreachable:
+                warn(f"{request.name}: {error.message}")
+            self._unreachable.add(request.name)
+            self.partial = True
+            return None
+        self._unreachable.discard(request.name)
+        return chunk
+
     async def rest(
-        self, name: str, chunk: log_files.Chunk, *, follow: bool
+        self, request: LogsInput, chunk: log_files.Chunk | None, *, follow: bool
     ) -> AsyncIterator[bytes]:
-        """From `chunk` on. Unless following, it stops where the log ended then."""
-        left = chunk.remaining_bytes
-        yield chunk.data
-        while follow or (left > 0 and chunk.remaining_bytes):
-            caught_up = follow and not chunk.remaining_bytes
-            chunk = await self.read(LogsInput(name=name, cursor=chunk.cursor, wait=caught_up))
-            left -= len(chunk.data)
-            yield chunk.data
+        """From the answer to `request` on. Unless following, it stops where the log ended then."""
+        left = len(chunk.data) + chunk.remaining_bytes if chunk else 0
+        while True:
+            if chunk is not None:
+                yield chunk.data
+                left -= len(chunk.data)
+                caught_up = follow and not chunk.remaining_bytes
+                request = LogsInput(name=request.name, cursor=chunk.cursor, wait=caught_up)
+            if not follow and (chunk is None or left <= 0 or not chunk.remaining_bytes):
+                return
+            if chunk is None:
+                await asyncio.sleep(_LOCAL_WAIT_S)
+            chunk = await self.read_or_skip(request)
 
 
 class _Printer:
@@ -140,7 +168,8 @@ async def logs(
         raise CotalError(
             Code.INVALID_INPUT, "--json is one document, and --follow never ends", "leave one out"
         )
-    streams = {r.name: source.rest(r.name, await source.read(r), follow=follow) for r in requests}
+    read = source.read_or_skip if len(requests) > 1 and source.answered else source.read
+    streams = {r.name: source.rest(r, await read(r), follow=follow) for r in requests}
     width = max(map(len, streams), default=0)
 
     async def pour(name: str) -> None:

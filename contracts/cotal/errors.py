@@ -56,3 +56,14 @@ class CotalError(Exception):
 
     def document(self) -> dict[str, dict[str, str]]:
         return {"error": {"code": self.code, "message": self.message, "remedy": self.remedy}}
+
+
+def silent_host(name: str) -> str:
+    return f"the host {name} is silent"
+
+
+def is_about_a_silent_host(error: CotalError) -> bool:
+    """The manager that was asked has answered: it is another that does not."""
+    return error.code == Code.UNREACHABLE and error.message == silent_host(
+        error.message.removeprefix("the host ").partition(" ")[0]
+    )

@@ -5,7 +5,9 @@ land much later; it closes for good on one refused credential; and it lets each 
 requests in flight.
 """
 
+import asyncio
 import contextlib
+import itertools
 import ssl
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -24,12 +26,16 @@ from cotal.text import format_duration
 from cotal.tls import tls_for
 from cotal_manager.log import log
 
-MAX_IN_FLIGHT = 256
-"""Further requests queue here, where their time-out has not begun."""
+MAX_IN_FLIGHT = 32
+"""Further requests queue here, where their time-out has not begun. Few answers at once keep each
+turn of the loop short, so that commands are served during a sweep.
+"""
 
 _FIRST_REDIAL_S = 0.01
 _MAX_REDIAL_S = 1.0
 _PING_S = 10
+_LOST = "the connection to the broker was lost"
+_NOT_READY = "the broker is not ready to answer"
 
 
 class Unreachable(CotalError):
@@ -63,9 +69,44 @@ class Connection:
     nats: Nats
     lost: anyio.Event = field(default_factory=anyio.Event)
     users: set[anyio.CancelScope] = field(default_factory=set)
+    _inbox: str = ""
+    _numbers: Iterator[int] = field(default_factory=itertools.count)
+    _awaited: dict[str, asyncio.Future[Msg]] = field(default_factory=dict)
+
+    async def open_inbox(self) -> None:
+        async def receive(message: Msg) -> None:
+            if (reply := self._awaited.get(message.subject)) and not reply.done():
+                reply.set_result(message)
+
+        self._inbox = self.nats.new_inbox()
+        await self.nats.subscribe(f"{self._inbox}.*", cb=receive)
+
+    async def request(
+        self, subject: str, data: bytes, headers: dict[str, str] | None, timeout_s: float
+    ) -> Msg:
+        """Like `nats.request` inside `within`, at half the cost. Every row is read through it."""
+        if self.lost.is_set():
+            raise Unreachable(_LOST)
+        loop, inbox = asyncio.get_running_loop(), f"{self._inbox}.{next(self._numbers)}"
+        reply = self._awaited[inbox] = loop.create_future()
+        timer = loop.call_later(timeout_s, _time_out, reply, timeout_s)
+        try:
+            await self.nats.publish(subject, data, inbox, headers)
+            message: Msg = await reply
+        except (nats_errors.Error, OSError) as error:
+            raise Unreachable(f"the broker failed a request: {error}") from None
+        finally:
+            timer.cancel()
+            del self._awaited[inbox]
+        if message.headers and message.headers.get("Status") == "503":
+            raise Unreachable(_NOT_READY)
+        return message
 
     def lose(self) -> None:
         self.lost.set()
+        for reply in self._awaited.values():
+            if not reply.done():
+                reply.set_exception(Unreachable(_LOST))
         for scope in self.users:
             scope.cancel()
 
@@ -84,15 +125,24 @@ class Connection:
             try:
                 yield self.nats
             except nats_errors.NoRespondersError:
-                raise Unreachable("the broker is not ready to answer") from None
+                raise Unreachable(_NOT_READY) from None
             except (nats_errors.Error, OSError) as error:
                 raise Unreachable(f"the broker failed a request: {error}") from None
             finally:
                 self.users.discard(scope)
         if scope.cancelled_caught:
             if self.lost.is_set():
-                raise Unreachable("the connection to the broker was lost")
-            raise Unreachable(f"the broker did not answer in {format_duration(timeout_s)}")
+                raise Unreachable(_LOST)
+            raise _no_answer(timeout_s)
+
+
+def _no_answer(timeout_s: float) -> Unreachable:
+    return Unreachable(f"the broker did not answer in {format_duration(timeout_s)}")
+
+
+def _time_out(reply: asyncio.Future[Msg], timeout_s: float) -> None:
+    if not reply.done():
+        reply.set_exception(_no_answer(timeout_s))
 
 
 @dataclass(frozen=True)
@@ -143,9 +193,8 @@ class Link:
     ) -> Msg:
         connection = await self.connection()
         async with self._in_flight:
-            with (self._current or connection).within(self.timeout_s) as nats:
-                # Its own time-out is only a backstop: ours also ends when the connection does.
-                return await nats.request(subject, data, 2 * self.timeout_s, headers=headers)
+            current = self._current or connection
+            return await current.request(subject, data, headers, self.timeout_s)
 
     async def gather(self, subject: str, data: bytes, enough: Callable[[Msg], bool]) -> None:
         """A request with many replies. Each goes to `enough`, until that returns True."""
@@ -243,6 +292,7 @@ class Link:
                 closed_cb=closed,
                 error_cb=failed,
             )
+            await connection.open_inbox()
             if connection.lost.is_set() or not connection.nats.is_connected:
                 raise nats_errors.ConnectionClosedError
         except BaseException:

@@ -119,7 +119,8 @@ def settle(
     ):
         raise CotalError(
             Code.CONFLICT,
-            f"this home's agents have been given {stored.url}, not {identity.url}",
+            f"this home's agents have been given port {stored.port} of {stored.broker.listen}, "
+            f"as {stored.url}",
             "run `cotal down --with-agents` first; they come back with the new address",
         )
     if identity != stored:

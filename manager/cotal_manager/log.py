@@ -5,12 +5,19 @@ import os
 import sys
 from pathlib import Path
 
-import structlog
-from structlog.typing import EventDict, FilteringBoundLogger, WrappedLogger
-
 from cotal.errors import CotalError
 from cotal.files import open_private
 from cotal.text import printable
+
+# structlog loads Rich if it can, for a renderer that is not used here: a sixth of the start-up.
+_hides_rich = "rich" not in sys.modules
+if _hides_rich:
+    sys.modules["rich"] = None  # type: ignore[assignment]
+import structlog  # noqa: E402
+from structlog.typing import EventDict, FilteringBoundLogger, WrappedLogger  # noqa: E402
+
+if _hides_rich:
+    del sys.modules["rich"]
 
 MAX_FILE_BYTES = 10 * 1024 * 1024
 

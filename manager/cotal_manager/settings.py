@@ -7,14 +7,7 @@ import tomllib
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
-from pydantic_settings import (
-    BaseSettings,
-    EnvSettingsSource,
-    NoDecode,
-    PydanticBaseSettingsSource,
-    SettingsConfigDict,
-)
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from cotal.errors import Code, CotalError
 from cotal.home import Home
@@ -81,12 +74,10 @@ Address = Annotated[str, AfterValidator(_address)]
 Seconds = Annotated[float, _duration(0.01)]
 
 
-class Settings(BaseSettings):
+class Settings(BaseModel):
     """Durations are held in seconds."""
 
-    model_config = SettingsConfigDict(
-        env_prefix="COTAL_", env_ignore_empty=True, frozen=True, extra="forbid"
-    )
+    model_config = ConfigDict(frozen=True, extra="forbid", validate_default=True)
 
     sweep_concurrency: Amount = Field(256, description="Aliases that sweeps work on at once.")
     sweep_interval: Annotated[float, _duration(1)] = Field(60, description="Time between sweeps.")
@@ -97,7 +88,7 @@ class Settings(BaseSettings):
         86400, description="Lifetime of a credential. Each is renewed at half of it."
     )
     max_agents: Amount = Field(4096, description="Agents that this host may run.")
-    retry_delays: Annotated[tuple[Seconds, ...], NoDecode, BeforeValidator(_three)] = Field(
+    retry_delays: Annotated[tuple[Seconds, ...], BeforeValidator(_three)] = Field(
         (1, 5, 30), description="Waits after the first, second and third failed attempt."
     )
     rearm_after: Annotated[Seconds | None, BeforeValidator(_unless_off)] = Field(
@@ -118,7 +109,7 @@ class Settings(BaseSettings):
     host_name: Alias | None = Field(
         None, description="A new home's name.  [default: the machine's]"
     )
-    labels: Annotated[Labels | None, NoDecode, BeforeValidator(_labels)] = Field(
+    labels: Annotated[Labels | None, BeforeValidator(_labels)] = Field(
         None, description="For placement: zone=a,gpu=yes."
     )
     min_free_memory: Annotated[
@@ -136,7 +127,7 @@ class Settings(BaseSettings):
     tls_ca: str | None = Field(
         None, description="Its authority, if the system does not trust that."
     )
-    broker_servers: Annotated[list[str] | None, NoDecode, BeforeValidator(_words)] = Field(
+    broker_servers: Annotated[list[str] | None, BeforeValidator(_words)] = Field(
         None, description="The names of the broker's servers, if they have changed since joining."
     )
     broker_url: Annotated[str, Field(pattern=r"^nats://[\w.-]+:[0-9]{1,5}$")] | None = Field(
@@ -149,24 +140,13 @@ class Settings(BaseSettings):
     metrics_host: str = Field("127.0.0.1", description="The address to serve them on.")
     log_format: Literal["text", "json"] = Field("text", description="`text` (key=value) or `json`.")
 
-    @classmethod
-    def settings_customise_sources(
-        cls,
-        settings_cls: type[BaseSettings],
-        init_settings: PydanticBaseSettingsSource,
-        *args: Any,
-        **kwargs: Any,
-    ) -> tuple[PydanticBaseSettingsSource, ...]:
-        """`load` merges the sources itself, so that an error can name the one at fault."""
-        return (init_settings,)
-
 
 def flag_of(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
 def load(home: Home, flags: Mapping[str, str]) -> Settings:
-    in_file, in_environment = _read_file(home), EnvSettingsSource(Settings)()
+    in_file, in_environment = _read_file(home), _read_environment()
     origins = (
         {name: f"{name} in {home.settings_file}" for name in in_file}
         | {name: f"COTAL_{name.upper()}" for name in in_environment}
@@ -180,6 +160,11 @@ def load(home: Home, flags: Mapping[str, str]) -> Settings:
             for detail in error.errors()
         )
         raise _invalid("; ".join(found)) from None
+
+
+def _read_environment() -> dict[str, str]:
+    given = {name.lower(): value for name, value in os.environ.items()}
+    return {name: v for name in Settings.model_fields if (v := given.get(f"cotal_{name}"))}
 
 
 def _read_file(home: Home) -> dict[str, Any]:

@@ -133,6 +133,9 @@ def test_no_plan_breaks_a_promise(seen):
     taken = isinstance(row, Slot) and row.phase is not Phase.RETIRED
     if taken and row.instance != "me":
         doubled = isinstance(seen.seat, Seat) and seen.seat.uid != row.lifecycle_uid
+        if doubled and seen.seat.fate is Fate.ENDED:
+            assert found == plans.ReleaseSeat(seen.seat)
+            return
         assert found == (plans.Doubled(row) if doubled else plans.Leave())
     if isinstance(row, Unreadable):
         assert isinstance(found, plans.Corrupt)

@@ -401,8 +401,8 @@ MUTANTS = [
     Mutant(
         "revocations-go-back-with-the-store",
         f"{MANAGER}/trust/revoker.py",
-        " | self.listed | before",
-        " | before",
+        "for actor, until in self.listed.items():",
+        "for actor, until in {}.items():",
         LOSS + "a_broker_restored_from_an_older_copy_kills_and_doubles_nothing[stay]",
     ),
     Mutant(

@@ -15,19 +15,19 @@ ROOT = Path(__file__).parents[2]
 LEASE = "2s"
 
 
-def invite(founder, site):
+def invite(founder, site, lease=LEASE):
     name = site.home.root.name
     (path := site.folder / f"{name}.join").write_text(founder.call("invite", name=name)["text"])
-    site.configure(join=path, lease=LEASE)
+    site.configure(join=path, lease=lease)
     return site
 
 
-def fleet_of(sites, *names):
+def fleet_of(sites, *names, lease=LEASE):
     """Each home is named as its host. The first runs the broker."""
     founder = sites(names[0])
-    founder.configure(host_name=names[0], lease=LEASE)
+    founder.configure(host_name=names[0], lease=lease)
     founder.start()
-    joined = [invite(founder, sites(name)) for name in names[1:]]
+    joined = [invite(founder, sites(name), lease) for name in names[1:]]
     return [founder, *start_together(joined)]
 
 

@@ -28,6 +28,7 @@ from cotal_manager.reconcile.sweep import Sweeper
 from cotal_manager.redrive.engine import Engine
 from cotal_manager.redrive.gate import Gate
 from cotal_manager.redrive.policy import Policy
+from cotal_manager.trust.roster import UNVERIFIED
 
 _BETWEEN_SWEEPS_S = 0.25
 
@@ -78,15 +79,25 @@ class Fleet:
         async with anyio.create_task_group() as tasks:
             for part in (self.ports.directory, self.lookout, self._recovery):
                 tasks.start_soon(part.run)
+            excused = self.ports.directory.given_up_servers()
             while True:
                 await self._hosts_changed.wait()
                 self._hosts_changed = anyio.Event()
+                before, excused = excused, self.ports.directory.given_up_servers()
+                if excused - before:
+                    self._rearm_unverified()
                 self._recovery.wake()
                 self.lookout.wake()
                 # Whose turn it is has changed, and so may what fits where.
                 if self.ports.directory.census.peers or self.engine.ledger.snapshot():
                     self.sweeper.start(SweepKind.PERIODIC)
                 await anyio.sleep(_BETWEEN_SWEEPS_S)
+
+    def _rearm_unverified(self) -> None:
+        """An operator has excused a server, which is the remedy for these."""
+        for trouble in self.engine.ledger.snapshot():
+            if trouble.last_error.startswith(UNVERIFIED):
+                self.engine.rearm(trouble.key)
 
     def on_adopted(self) -> None:
         self.readiness.keeper_changed()

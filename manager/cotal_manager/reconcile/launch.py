@@ -28,7 +28,10 @@ class Launcher:
     def check_room(self, aliases: Collection[str], leaving: Collection[str] = ()) -> None:
         """For new runs. A lifecycle that replaces a lost one had its room already."""
         known, limit = self._ports.seats.known, self._ports.max_agents
-        arriving = sum(alias not in known for alias in {*aliases, *self._starting})
+        if len(known) + len(aliases) + len(self._starting) <= limit:
+            arriving = 0  # There is room whatever their number is, and counting them takes long.
+        else:
+            arriving = sum(alias not in known for alias in {*aliases, *self._starting})
         needed = len(known) + arriving - sum(alias in known for alias in leaving)
         if aliases and needed > limit:
             raise CotalError(

@@ -81,6 +81,7 @@ class Channel:
                 for wait_s in (takes_s + SILENCE_S, _CATCH_UP_S):
                     with anyio.move_on_after(wait_s):
                         await call.answered.wait()
+                        break
                 # A keeper that is still answering earlier requests is busy, not silent.
                 if not call.answered.is_set() and not progress < self._last_answer < number:
                     self.silent = self.silent or not takes_s

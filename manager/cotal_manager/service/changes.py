@@ -81,6 +81,13 @@ class Changes:
                 return case, row
         raise CotalError(Code.CONFLICT, f"other writers keep changing {alias}", "try again")
 
+    async def await_engine(self, alias: str, *, until: Until) -> None:
+        """`settle`, for a caller who has no use for the read."""
+        if self._ports.directory.census.peers:
+            await self.settle(alias, until=until)
+        else:
+            await self.drive_here(alias, until, None)
+
     async def settle(
         self, alias: str, *, until: Until = "settled", rearm: Rearm = "if-unbound"
     ) -> Case:

@@ -21,6 +21,9 @@ from cotal_manager.reconcile.fleet import Fleet
 from cotal_manager.service.changes import Changes
 from cotal_manager.service.vigil import Vigil, not_launched, overtaken
 
+_WRITES_AT_ONCE = 64
+"""Enough to keep broker and keeper busy. More only costs memory, which Python does not return."""
+
 
 @dataclass
 class _Group:
@@ -45,6 +48,7 @@ class Rollout:
             self._groups[change.group].changes.append(change)
         self._total = sum(not change.stopped for change in changes)
         self._done = 0
+        self._turns = anyio.Semaphore(_WRITES_AT_ONCE, fast_acquire=True)
         self._waiting: dict[str, None] = {}
 
     def progress(self) -> Progress:
@@ -76,7 +80,7 @@ class Rollout:
                     )
                     raise CotalError(Code.FAILED, why, "apply again once it is finished")
             edited = {c.name: c.action for c in rest if c.action is not Action.UNCHANGED}
-            await self._changes.each(edited, lambda a: self._write(a, edited[a], group.target))
+            await self._changes.each(edited, partial(self._write_in_turn, edited, group.target))
             if not stale:
                 # Those that come after it may now be written: they wait, also with no manager.
                 group.halted = False
@@ -116,6 +120,12 @@ class Rollout:
         seat = self._fleet.readiness.seat(alias)
         return seat is not None and seat.ready
 
+    async def _write_in_turn(
+        self, planned: Mapping[str, Action], target: Target, alias: str
+    ) -> None:
+        async with self._turns:
+            await self._write(alias, planned[alias], target)
+
     async def _write(self, alias: str, planned: Action, target: Target) -> None:
         def intent(seen: Observation) -> Spec | None:
             change, spec = membership.converge(seen, target, adopt=self._adopt)
@@ -125,7 +135,7 @@ class Rollout:
 
         await self._changes.write(await self._changes.read(alias), intent)
         # Until its flight has read the new row, the old seat would pass for the new one.
-        await self._changes.settle(alias, until="paused")
+        await self._changes.await_engine(alias, until="paused")
 
     async def _await_ready(self, target: Target, alias: str, *, rolling: bool) -> None:
         self._waiting[alias] = None

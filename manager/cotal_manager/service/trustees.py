@@ -82,7 +82,10 @@ class Trustees:
 
     async def list(self, _: Empty) -> Operators:
         operators = (await self._register.read()).operators
-        return Operators(operators=[_shown(operators[name]) for name in sorted(operators)])
+        # One whose revocation could not be verified is still refused by the servers that answer.
+        listed = await self._revoker.read()
+        entries = (operators[name] for name in sorted(operators))
+        return Operators(operators=[_shown(e, e.revoked or e.actor in listed) for e in entries])
 
     async def revoke(self, request: Name) -> Operator:
         name, entry = request.name, (await self._register.read()).operators.get(request.name)
@@ -98,8 +101,9 @@ class Trustees:
             return with_operator(registry, name, revoked) if same else registry
 
         await self._register.update(mark)
-        return _shown(revoked)
+        return _shown(entry, True)
 
 
-def _shown(entry: OperatorEntry) -> Operator:
-    return Operator(**{field: getattr(entry, field) for field in Operator.model_fields})
+def _shown(entry: OperatorEntry, revoked: bool) -> Operator:
+    facts = {field: getattr(entry, field) for field in Operator.model_fields}
+    return Operator.model_validate(facts | {"revoked": revoked})

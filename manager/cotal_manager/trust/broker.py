@@ -1,6 +1,7 @@
 """The local nats-server: its configuration, and starting it whenever it is not running."""
 
 import contextlib
+import errno
 import hashlib
 import json
 import os
@@ -72,6 +73,9 @@ def check_port(port: int, address: str = "127.0.0.1") -> None:
         try:
             probe.bind((address, port))
         except OSError as error:
+            if error.errno == errno.EADDRNOTAVAIL or isinstance(error, socket.gaierror):
+                what = f"the broker cannot listen on {address}: it is no address of this machine"
+                raise CotalError(Code.FAILED, what, "give one that is with --listen") from None
             raise CotalError(
                 Code.FAILED,
                 f"the broker cannot listen on port {port} of {address}: {error.strerror}",

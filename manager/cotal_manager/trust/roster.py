@@ -12,6 +12,8 @@ from nats.aio.msg import Msg
 from cotal.errors import Code, CotalError
 from cotal_manager.bus import Link, Unreachable
 
+UNVERIFIED = "revocation is unverified"
+
 _ALL_CONNECTIONS = 1 << 20
 """One page: paging by offset skips connections when others come and go."""
 _EXCUSED_PATIENCE_S = 0.25
@@ -103,7 +105,8 @@ class Roster:
         except Unreachable:
             # A frozen or dead server is just silent, and may still hold the connection.
             silent = ", ".join(sorted((needed or self._names) - replies.keys()))
-            raise unverified(f"no answer from server {silent}") from None
+            hint = " (evicting its host excuses it)" if len(self._names) > 1 else ""
+            raise unverified(f"no answer from server {silent}{hint}") from None
         for name, reply in replies.items():
             if "error" in reply:
                 raise unverified(f"server {name} answered: {reply['error'].get('description')}")
@@ -111,6 +114,4 @@ class Roster:
 
 
 def unverified(why: str) -> CotalError:
-    return CotalError(
-        Code.FAILED, f"revocation is unverified: {why}", "run `cotal status --components`"
-    )
+    return CotalError(Code.FAILED, f"{UNVERIFIED}: {why}", "run `cotal status --components`")

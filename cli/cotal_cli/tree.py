@@ -1,0 +1,76 @@
+"""The command tree. A command's module is imported only if that command may be the one to run."""
+
+import importlib
+from typing import Annotated, Any
+
+import typer
+from typer._completion_classes import completion_init
+
+from cotal_cli.invocation import register
+
+_COMMANDS = (
+    "host.up", "backup.restore", "host.down", "fleet.apply", "fleet.scale", "spawn.spawn",
+    "agents.stop", "agents.start", "agents.restart", "agents.rm", "agents.ps", "agents.inspect",
+    "logs.logs", "terminal.attach", "terminal.input_", "terminal.screen", "terminal.top",
+    "status.status", "status.reconcile", "agents.hold", "agents.release", "hosts.hosts",
+    "backup.backup", "importers.command.import_", "completion.completion",
+)  # fmt: skip
+_PASS_OPTIONS_ON = ("host.up", "backup.restore")
+_GROUPS = {
+    "host": (
+        "Invite, cordon, drain, evict and remove hosts.",
+        (
+            "hosts.invite",
+            "hosts.cordon",
+            "hosts.uncordon",
+            "hosts.drain",
+            "hosts.evict",
+            "hosts.remove",
+        ),
+    ),
+    "creds": ("Credentials for operators.", ("creds.issue", "creds.list_", "creds.revoke")),
+    "contract": ("Show and digest the commands' schemas.", ("contract.show", "contract.digest")),
+    "manifest": ("The fleet file's format.", ("fleet.schema",)),
+    "service": ("Run this home under systemd.", ("service.install",)),
+}
+
+
+def _root(
+    context: typer.Context,
+    home: Annotated[str | None, typer.Option(hidden=True)] = None,
+    creds_file: Annotated[str | None, typer.Option("--creds", hidden=True)] = None,
+    as_json: Annotated[bool, typer.Option("--json", hidden=True)] = False,
+    timeout: Annotated[str | None, typer.Option(hidden=True)] = None,
+) -> None:
+    """Operate a fleet of long-running agents.
+
+    Every command takes --home or --creds, --json and --timeout. Exit codes: 0 done, 1 refused or
+    failed, 2 invalid input, 3 unreachable or outcome unknown, 4 partial answer.
+    """
+    context.obj = {"home": home, "creds": creds_file, "as_json": as_json, "timeout": timeout}
+
+
+def build(first_word: str) -> typer.Typer:
+    """The whole tree, unless `first_word` is one of the top-level commands."""
+    completion_init()
+    app = typer.Typer(
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(_root)
+    named = [path for path in _COMMANDS if path.rpartition(".")[2].rstrip("_") == first_word]
+    for path in named or _COMMANDS:
+        register(app, _load(path), passes_options_on=path in _PASS_OPTIONS_ON)
+    for name, (about, members) in () if named else _GROUPS.items():
+        group = typer.Typer(rich_markup_mode=None, help=about)
+        for path in members:
+            register(group, _load(path))
+        app.add_typer(group, name=name)
+    return app
+
+
+def _load(path: str) -> Any:
+    module, _, function = path.rpartition(".")
+    return getattr(importlib.import_module(f"cotal_cli.{module}"), function)

@@ -1,0 +1,181 @@
+"""The commands of `manager`."""
+
+import contextlib
+import inspect
+import json
+import os
+import resource
+import sys
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Annotated, Any
+
+import anyio
+import typer
+
+from cotal import entry, files
+from cotal.errors import Code, CotalError
+from cotal.home import Home, Identity
+from cotal.text import format_duration
+from cotal_keeper import client as keeper
+from cotal_keeper.procfs import RLIMIT_LOCKS
+from cotal_manager import claim, log, settings
+from cotal_manager.daemon import Daemon
+from cotal_manager.founding import commands as founding
+from cotal_manager.founding.shaper import Shaper
+from cotal_manager.service import monitoring
+from cotal_manager.trust import broker
+from cotal_manager.trust.keys import Keyring
+
+_HomeOption = Annotated[
+    str | None,
+    typer.Option(metavar="DIR", help="[default: $COTAL_HOME, or $XDG_STATE_HOME/cotal]"),
+]
+_JsonOption = Annotated[bool, typer.Option("--json", help="Print an error as JSON.")]
+
+app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+
+
+@app.callback()
+def _root() -> None:
+    """Keep a fleet of agents alive on this host. Operators use `cotal`."""
+
+
+def run(
+    home: _HomeOption = None,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print the pid as JSON once it serves, or the error.")
+    ] = False,
+    detached: Annotated[bool, typer.Option("--detached", hidden=True)] = False,
+    **flags: str | None,
+) -> None:
+    """Serve in the foreground until SIGTERM or SIGINT. An empty home is set up first.
+
+    Each setting can also come from COTAL_<NAME> or from the home's manager.toml.
+    """
+    place = Home.locate(home)
+    chosen = _settings(place, flags)
+    # Every check that can refuse comes before the first change to the home.
+    shaper = Shaper(place, chosen)
+    starts_broker = chosen.start_broker and shaper.runs_broker
+    program = broker.find_server(chosen.nats_server) if starts_broker else ""
+    claim.await_vacancy(place)
+    if starts_broker:
+        _check_broker_port(place, shaper.expected, chosen)
+    http = (
+        monitoring.listen(chosen.metrics_host, chosen.metrics_port) if chosen.metrics_port else None
+    )
+    claimed = claim.claim(place, chosen.broker_port, chosen.credential_ttl, shaper)
+    _leave_agents_tree(place)
+    log.configure(chosen.log_format)
+    if detached:
+        log.redirect(place.own_log("manager"))
+
+    async def serve() -> None:
+        await Daemon(place, chosen, claimed, program).run(
+            http, _report if as_json else lambda: None
+        )
+
+    try:
+        anyio.run(serve)
+    except CotalError as error:
+        if detached:
+            log.log.error("exiting", error=error.message, remedy=error.remedy)
+        raise
+
+
+def run_broker(home: _HomeOption = None, as_json: _JsonOption = False, **flags: str | None) -> None:
+    """Become this home's nats-server, for a manager whose start_broker is off."""
+    place = Home.locate(home)
+    chosen = _settings(place, flags)
+    shaper = Shaper(place, chosen)
+    if not shaper.runs_broker:
+        raise CotalError(
+            Code.REFUSED, f"{place.root} uses another host's broker", "disable this unit"
+        )
+    program = broker.find_server(chosen.nats_server)
+    claim.await_vacancy(place, "broker")
+    _check_broker_port(place, shaper.expected, chosen)
+    claim.make_private(place)
+    with claim.setting_up(place):
+        lock = claim.hold(place, "broker")
+        identity = claim.settle(place, "broker", chosen.broker_port, shaper)
+    _leave_agents_tree(place)
+    broker.LocalBroker(place, identity, Keyring.open(place), program).become(lock)
+
+
+def run_keeper(home: _HomeOption = None, as_json: _JsonOption = False) -> None:
+    """Become this home's keeper, for a manager whose start_keeper is off.
+
+    SIGTERM ends every agent, each with its grace, and then the keeper.
+    """
+    place = Home.locate(home)
+    stored = place.identity()
+    claim.await_vacancy(place, "keeper")
+    claim.make_private(place)
+    # A running keeper pins the port, so a new one is recorded first. It never picks one itself.
+    # Bad settings are for the other two to report: agents need a keeper regardless.
+    with contextlib.suppress(CotalError), claim.setting_up(place):
+        if stored is not None:
+            chosen = _settings(place, {})
+            claim.settle(place, "keeper", chosen.broker_port, Shaper(place, chosen))
+    _leave_agents_tree(place)
+    os.execv(sys.executable, keeper.command(place))
+
+
+def _settings(home: Home, flags: dict[str, str | None]) -> settings.Settings:
+    return settings.load(home, {name: v for name, v in flags.items() if v is not None})
+
+
+def _check_broker_port(home: Home, identity: Identity | None, chosen: settings.Settings) -> None:
+    wanted, remembered = chosen.broker_port, identity.port if identity else None
+    keeper_runs = files.lock_holder(home.lock("keeper")) is not None
+    if remembered and wanted not in (None, remembered) and keeper_runs:
+        return  # `claim.settle` refuses the change, whether or not that port is free.
+    if files.lock_holder(home.lock("broker")) is None:
+        address = chosen.listen or (identity.broker.listen if identity else "127.0.0.1")
+        broker.check_port(wanted or remembered or 0, address)
+
+
+def _leave_agents_tree(home: Home) -> None:
+    """Started by one of this home's own agents, the manager must not be ended along with it."""
+    if Path(os.environ.get("NATS_CREDS", "")).parent == home.creds:
+        _, hard = resource.getrlimit(RLIMIT_LOCKS)
+        resource.setrlimit(RLIMIT_LOCKS, (hard, hard))
+
+
+def _report() -> None:
+    """The one document. `cotal up` leaves on reading it, so nothing more may go to its pipe."""
+    with contextlib.suppress(BrokenPipeError):
+        os.write(sys.stdout.fileno(), json.dumps({"pid": os.getpid()}).encode() + b"\n")
+    with open(os.devnull, "wb") as null:
+        os.dup2(null.fileno(), sys.stdout.fileno())
+
+
+def _flag(name: str) -> inspect.Parameter:
+    field = settings.Settings.model_fields[name]
+    default: Any = field.default
+    if isinstance(default, tuple):
+        default = ",".join(map(format_duration, default))
+    elif field.annotation is float:
+        default = format_duration(default)
+    text = f"{field.description}" + ("" if default is None else f"  [default: {default}]")
+    annotation = Annotated[str | None, typer.Option(metavar="VALUE", help=text)]
+    return inspect.Parameter(
+        name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
+    )
+
+
+def _with_flags(command: Callable[..., None], names: Iterable[str]) -> Callable[..., None]:
+    own = list(inspect.signature(command).parameters.values())[:-1]
+    return entry.with_parameters(command, [*own, *map(_flag, names)])
+
+
+def main() -> None:
+    # One flag for each setting, so that the two cannot drift apart.
+    app.command("run")(_with_flags(run, settings.Settings.model_fields))
+    app.command("broker")(_with_flags(run_broker, ("broker_port", "nats_server")))
+    app.command("keeper")(run_keeper)
+    app.command("cluster")(founding.cluster)
+    app.command("external")(founding.external)
+    entry.run(app, "manager")
