@@ -4,16 +4,40 @@ import sys
 
 import pytest
 
-from smoke.simulation.scenario import simulate
+from smoke.simulation.run import simulate
+
+
+def check(seed, hosts):
+    replay = f"see `make simulate ARGS='--hosts {hosts} --replay {seed}'`"
+    assert simulate(seed, hosts).violations == [], replay
+
+
+def replayed(seed, hosts):
+    replay = [sys.executable, "-m", "smoke.simulation", f"--hosts={hosts}", f"--replay={seed}"]
+    printed = subprocess.check_output(replay, text=True, env=os.environ | {"PYTHONHASHSEED": "1"})
+    return printed.splitlines()
 
 
 @pytest.mark.parametrize("first", range(0, 300, 50))
 def test_fifty_seeds_stay_safe_and_converge(first):
     for seed in range(first, first + 50):
-        assert simulate(seed).violations == [], f"see `make simulate ARGS='--replay {seed}'`"
+        check(seed, hosts=1)
+
+
+@pytest.mark.parametrize("first", range(0, 16, 8))
+def test_eight_seeds_on_three_hosts_stay_safe_and_converge(first):
+    for seed in range(first, first + 8):
+        check(seed, hosts=3)
+
+
+@pytest.mark.parametrize("seed", [36, 62], ids=["spent-eviction", "retirement-taken-over"])
+def test_a_seed_with_a_rare_interleaving_stays_safe_and_converges(seed):
+    check(seed, hosts=3)
 
 
 def test_a_seed_replays_exactly_in_another_process():
-    replay = [sys.executable, "-m", "smoke.simulation", "--replay", "7"]
-    printed = subprocess.check_output(replay, text=True, env=os.environ | {"PYTHONHASHSEED": "1"})
-    assert printed.splitlines() == simulate(7).trace != simulate(8).trace
+    assert replayed(7, hosts=1) == simulate(7).trace != simulate(8).trace
+
+
+def test_a_seed_on_three_hosts_replays_exactly_in_another_process():
+    assert replayed(7, hosts=3) == simulate(7, hosts=3).trace

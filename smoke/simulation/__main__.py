@@ -1,33 +1,48 @@
 """`python -m smoke.simulation --seeds 10000`, or `--replay SEED` for one seed's whole trace."""
 
 import argparse
+import contextlib
 import multiprocessing
 import sys
+from collections import Counter
+from functools import partial
 
-from smoke.simulation.scenario import simulate
+from smoke.simulation.run import SCENARIOS, simulate
 
 
-def violations_of(seed):
-    return seed, simulate(seed).violations
+def verdict_of(hosts, seed):
+    result = simulate(seed, hosts)
+    return seed, result.violations, set(result.excused)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--hosts", type=int, choices=SCENARIOS, default=1)
     parser.add_argument("--seeds", type=int, default=10_000)
     parser.add_argument("--first", type=int, default=0)
+    parser.add_argument("--jobs", type=int, help="processes; one for each core by default")
     parser.add_argument("--replay", type=int, metavar="SEED")
     options = parser.parse_args()
     if options.replay is not None:
-        result = simulate(options.replay)
+        result = simulate(options.replay, options.hosts)
         print(*result.trace, *result.violations, sep="\n")
         sys.exit(bool(result.violations))
-    failed = 0
-    with multiprocessing.Pool() as pool:
+    failed, excused = 0, Counter()
+    with contextlib.ExitStack() as stack:
+        each = map
+        if options.jobs != 1:
+            each = partial(
+                stack.enter_context(multiprocessing.Pool(options.jobs)).imap, chunksize=5
+            )
         seeds = range(options.first, options.first + options.seeds)
-        for seed, violations in pool.imap(violations_of, seeds, chunksize=20):
+        for seed, violations, excuses in each(partial(verdict_of, options.hosts), seeds):
+            excused.update(excuses)
             if violations:
                 failed += 1
-                print(f"`make simulate ARGS='--replay {seed}'` breaks: {violations[0]}", flush=True)
+                replay = f"make simulate ARGS='--hosts {options.hosts} --replay {seed}'"
+                print(f"`{replay}` breaks: {violations[0]}", flush=True)
+    for excuse, count in excused.most_common():
+        print(f"excused in {count} seeds, {excuse.name}: {excuse.value}")
     print(f"{options.seeds - failed} passed, {failed} failed")
     sys.exit(bool(failed))
 

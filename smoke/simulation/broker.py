@@ -1,7 +1,18 @@
 """Stand-ins for the bucket and for the servers that enforce revocations."""
 
+from typing import NamedTuple
+
 from cotal_manager.store.bucket import ABSENT, Conflict, Entry
 from cotal_manager.trust.roster import Survey
+
+
+class Snapshot(NamedTuple):
+    entries: dict
+    sequence: int
+    refused: frozenset
+
+
+EMPTY = Snapshot({}, 0, frozenset())
 
 
 class Broker:
@@ -32,6 +43,15 @@ class Broker:
     def scan(self, prefix):
         rows = self.entries.items()
         return {key.removeprefix(prefix): row.data for key, row in rows if key.startswith(prefix)}
+
+    def snapshot(self):
+        return Snapshot(dict(self.entries), self.sequence, self.refused)
+
+    def restore(self, snapshot, *, servers_too):
+        """Revisions are used again, as they are in a stream that was restored or made anew."""
+        self.entries, self.sequence = dict(snapshot.entries), snapshot.sequence
+        if servers_too:
+            self.refused = snapshot.refused
 
     def connect(self, actor):
         if actor not in self.refused:

@@ -175,6 +175,9 @@ class MemoryLink:
         while not self.adopted:
             await self._adopted.wait()
 
+    async def confirm(self, timeout_s):
+        return self.adopted
+
     async def seat(self, alias):
         if not self.adopted:
             return NoAnswer.NOT_YET

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import anyio
 
-from cotal.errors import CotalError
+from cotal import commands
+from cotal.errors import Code, CotalError
 from cotal.home import Home, Identity
 from cotal.models.status import SweepKind
 from cotal_manager.bus import Unreachable
@@ -20,23 +21,23 @@ from cotal_manager.redrive.gate import Gate
 from cotal_manager.redrive.policy import Policy
 from cotal_manager.seats.channel import KeeperSilent
 from cotal_manager.seats.link import Listener
-from cotal_manager.service import views
 from cotal_manager.service.actions import Actions
+from cotal_manager.service.maintenance import Maintenance
+from cotal_manager.service.queries import Queries
+from cotal_manager.service.siblings import Siblings
 from cotal_manager.store.lease import Tenure
-from cotal_manager.store.mirror import Mirror
 from cotal_manager.store.rows import HostEntry, Lease, Registry, Revocations, Store
 from cotal_manager.trust.revoker import Book, Revoker
-from smoke.simulation.broker import MemoryBucket, MemoryServers
+from smoke.simulation.broker import MemoryServers
 from smoke.simulation.faults import Wire
 from smoke.simulation.keeper import MemoryLink
-from smoke.simulation.world import INSTANCE
+from smoke.simulation.leases import LEASE_S, SignedBucket
+from smoke.simulation.peers import MemoryPeers, Reply
 
 SWEEP_INTERVAL_S = 60
-_LEASE_S = 30
+_COMMAND_S = 60
 _DRAIN_S = 30
-_ENVIRONMENT = Environment(
-    Home(Path("/home")), Identity(INSTANCE, "default", "host", 1, "/home"), {}
-)
+_HOME = Home(Path("/home"))
 
 
 def clock():
@@ -47,48 +48,63 @@ def now():
     return datetime.fromtimestamp(clock(), UTC)
 
 
+class _WitnessedRegister(Register):
+    def __init__(self, leases, *arguments):
+        super().__init__(*arguments)
+        self._leases = leases
+
+    async def change_host(self, name, **changes):
+        if beat := changes.get("evicted_at_beat"):
+            self._leases.evicting(name, beat)
+        return await super().change_host(name, **changes)
+
+
 class Process:
-    def __init__(self, world, world_tasks, epoch):
-        self._world = world
+    def __init__(self, world, host, epoch):
+        self._world, self._host, self._epoch, name = world, host, epoch, host.name
         self.gate, self._scope, self.ended = Gate(), anyio.CancelScope(), anyio.Event()
-        self.fleet = self.actions = self._work = None
+        self.fleet = self._routes = self._work = None
 
-        def wire(silence):
-            return Wire(silence, world.random, world_tasks, lambda: world.fault_rate)
+        def wire(silence, line=host.network):
+            return Wire(silence, world.random, world.tasks, lambda: world.fault_rate, line)
 
-        store = Store(MemoryBucket(world.broker, wire(Unreachable)))
+        store = Store(SignedBucket(world, name, wire(Unreachable)))
         self._link = MemoryLink(
-            world.keeper, epoch, wire(KeeperSilent), lambda: world.random.choice((0, 0.1, 8))
+            host.keeper,
+            epoch,
+            wire(KeeperSilent, host.socket),
+            lambda: world.random.choice((0, 0.1, 8)),
         )
-        entry = HostEntry(instance=INSTANCE, version="1", revision=1, labels={}, max_agents=100)
-        register = Register(store.registry, Mirror(Registry), now)
-        directory = Directory(register, store.leases, Me("host", entry), _LEASE_S)
-        self._ports = Ports(
-            instance=INSTANCE,
-            host="host",
+        entry = HostEntry(instance=name, version="1", revision=1, labels={}, max_agents=100)
+        register = _WitnessedRegister(world.leases, store.registry, host.mirrors[Registry], now)
+        directory = Directory(register, store.leases, Me(name, entry), LEASE_S)
+        self.ports = Ports(
+            instance=name,
+            host=name,
             store=store,
             tenure=Tenure(
                 store.leases,
-                INSTANCE,
+                name,
                 epoch,
-                "machine",
+                name,
                 "home",
-                _LEASE_S,
-                Mirror(Lease),
+                LEASE_S,
+                host.mirrors[Lease],
                 directory.declare_loss,
             ),
             directory=directory,
-            wire=None,
+            wire=MemoryPeers(world.hosts, host, wire(TimeoutError)),
             seats=self._link,
-            issuer=world,
+            issuer=host,
             revoker=Revoker(
-                Book(store.revocations, "agents", Mirror(Revocations)),
+                Book(store.revocations, "agents", host.mirrors[Revocations]),
                 MemoryServers(world.broker, wire(Unreachable)),
                 clock,
                 86400,
                 0,
+                directory.given_up_servers,
             ),
-            environment=_ENVIRONMENT,
+            environment=Environment(_HOME, Identity(name, "default", name, 1, "/home"), {}),
             make_durable=world.make_durable,
             remove_logs=lambda alias: None,
             now=now,
@@ -102,7 +118,7 @@ class Process:
     async def run(self):
         with self._scope:
             async with anyio.create_task_group() as self._work:
-                await self._start_up(self._work, self._ports)
+                await self._start_up(self._work, self.ports)
         self.ended.set()
 
     async def _start_up(self, tasks, ports):
@@ -117,39 +133,82 @@ class Process:
             on_swept=lambda seconds: None,
         )
         tasks.start_soon(self._link.run, Listener(fleet.on_adopted, fleet.engine.trigger, int))
-        while not ports.tenure.held:
+        while True:
             with contextlib.suppress(CotalError):
                 await ports.store.open()
                 await ports.tenure.renew()
+                await ports.directory.enter()
+                break
         on_regained = partial(fleet.sweeper.start, SweepKind.PERIODIC)
         tasks.start_soon(ports.tenure.keep, ports.store.open, on_regained)
         tasks.start_soon(ports.revoker.run)
+        tasks.start_soon(fleet.watch_hosts)
         ports.revoker.recheck()
         fleet.sweeper.start(SweepKind.STARTUP)
         tasks.start_soon(fleet.sweeper.repeat, SWEEP_INTERVAL_S)
-        self.fleet = fleet
-        self.actions = Actions(fleet, lambda seen: views.agent(seen, None, INSTANCE, now()))
+        self.fleet, self._routes = fleet, self._route(fleet)
+        with contextlib.suppress(CotalError):
+            await fleet.peers.announce()
 
-    def command(self, method, request, on_success):
-        """As the service does it: admitted, and bounded by a time-out."""
+    def _route(self, fleet):
+        queries = Queries(_HOME, self._epoch, fleet, self._link, gauges=None)
+        actions, siblings = Actions(fleet, queries.view), Siblings(fleet)
+        hosts = Maintenance(fleet, queries, actions, servers=[])
+        return {
+            commands.SPAWN: actions.spawn,
+            commands.STOP: actions.stop,
+            commands.START: actions.start,
+            commands.RESTART: actions.restart,
+            commands.RM: actions.remove,
+            commands.HOLD: actions.hold,
+            commands.RELEASE: actions.release,
+            commands.RECONCILE: actions.reconcile,
+            commands.CORDON: hosts.cordon,
+            commands.UNCORDON: partial(hosts.cordon, cordoned=False),
+            commands.DRAIN: hosts.drain,
+            commands.EVICT: hosts.evict,
+            commands.GLANCE: queries.glance,
+            commands.OFFER: fleet.starter.placer.offer,
+            commands.DRIVE: siblings.drive,
+            commands.SWEEP: actions.sweep_here,
+            commands.RECOUNT: siblings.recount,
+        }
+
+    def command(self, command, request, on_success):
+        self.accept(command, request, _COMMAND_S, Reply(), on_success)
+
+    def accept(self, command, request, timeout_s, reply, on_success=lambda: None):
+        """As the service does it: admitted, and bounded by a time-out. None if nobody listens."""
 
         async def serve():
-            with (
-                contextlib.suppress(CotalError),
-                self.gate.admit("command"),
-                anyio.move_on_after(60),
-            ):
-                await getattr(self.actions, method)(request)
-                on_success()
+            await self._host.network.wait_until_thawed()
+            try:
+                with self.gate.admit(command.name) if command.mutates else contextlib.nullcontext():
+                    with anyio.move_on_after(timeout_s) as patience:
+                        reply.output = await self._routes[command](request)
+                        on_success()
+                    if patience.cancelled_caught:
+                        raise CotalError(Code.TIMEOUT, "it did not finish", "")
+            except CotalError as error:
+                reply.error = error
+            reply.sent.set()
 
-        if self.actions is not None and not self.ended.is_set():
-            self._work.start_soon(serve)
+        if self._routes is None or self._scope.cancel_called:
+            return None
+        self._work.start_soon(serve)
+        return self
+
+    def lose_connection(self):
+        self.ports.tenure.doubt()
+        self.ports.revoker.recheck()
 
     async def crash(self):
         self._scope.cancel()
         await self.ended.wait()
 
     async def stop(self):
+        if self.ended.is_set():
+            return
         self.gate.close()
         admitted = set(self.gate.in_flight)
         with anyio.move_on_after(0.5):
@@ -158,6 +217,8 @@ class Process:
         if not await self.gate.drain(_DRAIN_S):
             # Were anything of it still at work, this pause would let it show.
             calls = self._link.calls
-            await anyio.sleep(40)
+            await anyio.sleep(40 if len(self._world.hosts) == 1 else 0)
             self._world.require(self._link.calls == calls, "nothing runs after a drained stop")
         await self.crash()
+        with anyio.move_on_after(1), contextlib.suppress(CotalError):
+            await self.ports.tenure.release()

@@ -1,0 +1,125 @@
+"""After the storm: no more faults, and the fleet must converge."""
+
+import anyio
+
+from cotal import commands
+from cotal.models import messages
+from cotal.models.agents import Phase
+from cotal.models.hosts import HostName
+from cotal.models.launch import Restart
+from cotal_keeper.protocol import Activity
+from cotal_manager.lifecycle.rows import Cause, Desired
+from smoke.simulation.excuses import Excuse
+from smoke.simulation.process import SWEEP_INTERVAL_S
+from smoke.simulation.scenario import ALIASES
+
+
+class Calm:
+    def __init__(self, world):
+        self._world, self._require = world, world.require
+        self._hosts = list(world.hosts.values())
+
+    async def run(self):
+        """The operator brings each host back into use, then does only what status says."""
+        world = self._world
+        world.note("-- calm")
+        world.fault_rate = 0
+        world.broken_cleanups.clear()
+        for host in self._hosts:
+            host.bring_back()
+        for rounds_left in reversed(range(5)):
+            await anyio.sleep(2 * SWEEP_INTERVAL_S + 30)
+            chores = [(host, *chore) for host in self._hosts for chore in self._chores(host)]
+            if not chores or not rounds_left:
+                break
+            for host, command, request in chores:
+                world.note(f"-- command {command.name} to {host.name}")
+                host.manager.command(command, request, lambda: None)
+        for host in self._hosts:
+            self._check_host(host)
+        live = {slot.lifecycle_uid for alias in ALIASES if (slot := self._check_alias(alias))}
+        self._check_leftovers(live)
+
+    def _chores(self, host):
+        if host.manager.ports.directory.own_entry.cordoned:
+            yield commands.UNCORDON, HostName(name=host.name)
+            return
+        for failure in host.manager.fleet.reconciliation().failures:
+            if not failure.disposition.needs_operator:
+                continue
+            self._world.note(f"{failure.alias}: stuck on {host.name}: {failure.last_error}")
+            if "cotal release" in failure.remedy:
+                yield commands.RELEASE, messages.Name(name=failure.alias)
+            elif "cotal stop" in failure.remedy:
+                yield commands.STOP, messages.Selection(names=[failure.alias])
+            else:
+                self._world.refills[failure.alias] += 1
+                yield commands.RECONCILE, messages.ReconcileInput(name=failure.alias)
+
+    def _check_host(self, host):
+        state, directory = host.manager.fleet.reconciliation().state, host.manager.ports.directory
+        self._require(
+            state in ("idle", "running", "recovered"), f"reconciliation rests, not {state}"
+        )
+        self._require(set(directory.census.live) == set(self._world.hosts), "every host is back")
+        self._require(not (directory.loss and directory.loss.awaiting), "no host is still awaited")
+
+    def _check_alias(self, alias):
+        """The slot, if it is active."""
+        world = self._world
+        slot, spec = world.slot(alias), world.spec(alias)
+        seats = {host: (seat.uid, seat.activity) for host, seat in world.seats(alias).items()}
+        wanted = spec is not None and spec.desired is Desired.RUNNING
+        if slot is not None and slot.phase is Phase.ACTIVE:
+            self._require(wanted and spec.run == slot.run, f"{alias} runs what is wanted")
+            self._require(
+                seats == {slot.instance: (slot.lifecycle_uid, Activity.RUNNING)},
+                f"{alias} is active, and alive exactly once",
+            )
+            self._require(slot.launch.on in (None, slot.host), f"{alias} runs where it is pinned")
+            return slot
+        self._require(slot is None or slot.phase is Phase.RETIRED, f"{alias} is not halfway")
+        self._require(not seats, f"{alias} has leaked no seat")
+        if wanted:
+            over = slot is not None and slot.run == spec.run and _is_final(slot)
+            lost = (
+                slot and slot.lifecycle_uid in world.before_loss and _was_asked_to_stay_down(slot)
+            )
+            self._require(
+                over,
+                f"{alias} is wanted, and has a reason not to run",
+                unless=lost and Excuse.INTENT_LOST,
+            )
+        return None
+
+    def _check_leftovers(self, live):
+        world, broker = self._world, self._world.broker
+        for host in self._hosts:
+            host.renew_credentials()
+        files = {uid for host in self._hosts for uid in host.creds_files}
+        self._require(live <= files, "a live agent has its credential file")
+        self._require(broker.once_refused <= broker.refused, "no revoked actor is accepted")
+        for number, (uid, first) in enumerate(world.lifecycles.items()):
+            name = f"#{number}"
+            if uid in live:
+                self._require(first.actor not in broker.refused, f"{name} lives, and is accepted")
+            elif uid in world.issued:
+                orphan = uid in world.before_loss and uid not in world.ran
+                why = orphan and Excuse.ORPHAN_CREDENTIAL
+                self._require(uid not in files, f"{name} has leaked no credential file", why)
+                self._require(first.actor in broker.refused, f"{name} is refused", why)
+                self._require(first.actor not in broker.connected, f"{name} is not connected")
+                owed = uid in world.ran and first.launch.cleanup is not None
+                self._require(not owed or uid in world.cleaned, f"{name} is cleaned up")
+
+
+def _is_final(slot):
+    cut_off = slot.cause in (Cause.LOST, Cause.ABANDONED)
+    return slot.cause in (Cause.FINISHED, Cause.CANNOT_START) or (
+        cut_off and slot.launch.restart is Restart.NEVER
+    )
+
+
+def _was_asked_to_stay_down(slot):
+    job = slot.launch.restart is Restart.NEVER
+    return slot.cause is Cause.STOPPED or (job and slot.cause is Cause.REPLACED)

@@ -1,0 +1,41 @@
+"""A stand-in for the way from one manager to another."""
+
+import anyio
+
+from cotal.commands import MAX_TIMEOUT_S
+from cotal.errors import CotalError
+from cotal_manager.hosts.peers import SILENCE_S
+
+
+class Reply:
+    def __init__(self):
+        self.sent, self.output, self.error = anyio.Event(), None, None
+
+
+class MemoryPeers:
+    def __init__(self, hosts, me, wire):
+        self._hosts, self._me, self._wire = hosts, me, wire
+
+    async def call(self, instance, command, request, pin):
+        host, reply, line = self._hosts[instance], Reply(), self._me.network
+        connection = line.connection
+
+        def deliver():
+            if not host.network.cut:
+                return host.manager.accept(command, request, MAX_TIMEOUT_S, reply)
+            return None
+
+        manager = await self._wire.call(deliver)
+        while True:
+            # A manager at work sends pulses, for as long as it runs and can be heard.
+            with anyio.move_on_after(SILENCE_S):
+                await reply.sent.wait()
+            await line.wait_until_thawed()
+            if line.cut or host.network.cut or host.network.frozen or line.connection != connection:
+                raise TimeoutError
+            if reply.error is not None:
+                raise CotalError(reply.error.code, reply.error.message, reply.error.remedy)
+            if reply.sent.is_set():
+                return reply.output
+            if manager is None or manager.ended.is_set():
+                raise TimeoutError
