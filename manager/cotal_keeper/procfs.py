@@ -9,6 +9,7 @@ import contextlib
 import os
 import resource
 import zlib
+from collections.abc import Collection
 from typing import NamedTuple
 
 from cotal_keeper import libc
@@ -32,9 +33,10 @@ def mark_for(home_inode: int, uid: str, *, errand: bool = False) -> int:
     return 1 << 61 | (int(uid[:15], 16) ^ zlib.crc32(f"{home_inode} {errand}".encode()))
 
 
-def marks() -> dict[int, int | None]:
+def marks(but_for: Collection[int] = ()) -> dict[int, int | None]:
     """Every process's mark, by pid."""
-    return {int(name): mark_of(int(name)) for name in os.listdir("/proc") if name.isdigit()}
+    pids = set(map(int, filter(str.isdigit, os.listdir("/proc"))))
+    return {pid: mark_of(pid) for pid in sorted(pids.difference(but_for))}
 
 
 def mark_of(pid: int) -> int | None:

@@ -136,15 +136,14 @@ class Trees:
         return ending.empty_scans >= (2 if ending.inherited else 1)
 
     def _members(self) -> dict[int, list[Process]]:
-        marks = procfs.marks()
+        marks = procfs.marks(but_for=self._leaders)
         del marks[os.getpid()]  # It may bear the mark of an agent whose command started it.
-        leaders = {pid: mark for pid, (mark, _) in self._leaders.items()}
+        leaders = {pid: m for pid, (m, _) in self._leaders.items() if m in self._endings}
         births = {pid: (m, b) for m, e in self._endings.items() for pid, b in e.births.items()}
-        ours = {*leaders.values(), *self._endings}
+        ours = {mark for mark, _ in self._leaders.values()}.union(self._endings)
         trees: dict[int, list[Process]] = {mark: [] for mark in self._endings}
         strangers = []
-        for pid, mark in marks.items():
-            mark = leaders.get(pid, mark)
+        for pid, mark in (leaders | marks).items():
             if mark in trees and (process := procfs.look_up(pid)):
                 # The pid may have been reused between the two reads.
                 if pid in leaders or procfs.mark_of(pid) == mark:

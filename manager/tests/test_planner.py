@@ -3,6 +3,7 @@
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+import anyio
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -14,6 +15,8 @@ from cotal_manager.lifecycle import phases, plans
 from cotal_manager.lifecycle.planner import NoAnswer, Observation, Planner
 from cotal_manager.lifecycle.rows import Cause, Desired, Slot, Spec, Unreadable
 from cotal_manager.service import views
+from cotal_manager.store.rows import Store
+from cotal_manager.store.table import Table
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
 UID, OTHER_UID = "a" * 32, "b" * 32
@@ -134,7 +137,7 @@ def test_no_plan_breaks_a_promise(seen):
     if taken and row.instance != "me":
         doubled = isinstance(seen.seat, Seat) and seen.seat.uid != row.lifecycle_uid
         if doubled and seen.seat.fate is Fate.ENDED:
-            assert found == plans.ReleaseSeat(seen.seat)
+            assert found in (plans.Disown(seen.seat), plans.ReleaseSeat(seen.seat))
             return
         assert found == (plans.Doubled(row) if doubled else plans.Leave())
     if isinstance(row, Unreadable):
@@ -179,3 +182,31 @@ def test_a_slot_only_moves_along_the_table_and_never_swaps_a_live_lifecycle():
 
 def test_the_manual_shows_the_phase_table():
     assert phases.diagram() in (Path(__file__).parents[2] / "docs/reconciliation.md").read_text()
+
+
+def test_a_listing_decodes_only_what_changed_and_keeps_retired_names_apart(monkeypatch):
+    class Bucket(dict):
+        async def scan(self, prefix):
+            return {k.removeprefix(prefix): v for k, v in self.items() if k.startswith(prefix)}
+
+    def put(alias, *rows):
+        for table, row in zip(("slot", "spec"), rows, strict=True):
+            bucket[f"{table}.{alias}"] = row.model_copy(update={"alias": alias}).encode()
+
+    def names(seats=(), also=()):
+        listing = anyio.run(store.listing)
+        return [seen.alias for seen in listing.observe(dict.fromkeys(seats, seat()), None, also)]
+
+    store, decoded, decode = Store(bucket := Bucket()), [], Table.decode
+    monkeypatch.setattr(Table, "decode", lambda *a: decoded.append(a[1]) or decode(*a))
+    put("live", slot(), spec())
+    put("ending", slot("terminalizing"), spec("removed"))
+    put("stopped", slot("retired"), spec("stopped"))
+    put("removed", slot("retired"), spec("removed"))
+    assert names() == ["ending", "live"]
+
+    decoded.clear()
+    put("stopped", slot("retired"), spec(run=2))
+    del bucket["slot.ending"], bucket["spec.ending"]
+    assert (names(), decoded) == (["live", "stopped"], ["stopped"] * 2)
+    assert names(seats=["removed"]) == names(also=["removed"]) == ["live", "removed", "stopped"]

@@ -22,6 +22,7 @@ HOSTS = "smoke/test_hosts.py::test_"
 LOSS = "smoke/test_data_loss.py::test_"
 ACCESS = "smoke/test_access.py::test_"
 SIMULATION = "smoke/test_simulation.py::test_fifty_seeds_stay_safe_and_converge[0]"
+THREE_HOSTS = "smoke/test_simulation.py::test_eight_seeds_on_three_hosts_stay_safe_and_converge[0]"
 
 
 @dataclass(frozen=True)
@@ -418,5 +419,68 @@ MUTANTS = [
         "if replicas > 1 and numbers < (2, 10):",
         "if False:",
         "smoke/test_cluster.py::test_a_replicated_store_needs_2_10",
+    ),
+    Mutant(
+        "simulated-takeover-before-expiry",
+        f"{MANAGER}/lifecycle/census.py",
+        "if owner is None or not owner.expired:",
+        "if owner is None:",
+        THREE_HOSTS,
+    ),
+    Mutant(
+        "simulated-takeover-for-silence-alone",
+        f"{MANAGER}/lifecycle/census.py",
+        "if owner.evicted or slot.left_on is not None:",
+        "if True:",
+        THREE_HOSTS,
+    ),
+    Mutant(
+        "simulated-old-copy-skips-cleanup",
+        f"{MANAGER}/reconcile/takeover.py",
+        "if origin is not None and origin.launch.cleanup is not None and not skip_cleanup:",
+        "if False:",
+        THREE_HOSTS,
+    ),
+    Mutant(
+        "simulated-takeover-reruns-a-job",
+        f"{MANAGER}/reconcile/takeover.py",
+        "Cause.ABANDONED if unproven else slot.cause",
+        "slot.cause",
+        THREE_HOSTS,
+    ),
+    Mutant(
+        "a-spent-eviction-holds-again",
+        f"{MANAGER}/hosts/directory.py",
+        "await self._clear_spent_evictions(registry)",
+        "pass",
+        LOSS + "a_host_that_came_back_from_an_eviction_is_awaited_and_cannot_be_removed",
+    ),
+    Mutant(
+        "a-removed-host-keeps-its-agents",
+        f"{MANAGER}/lifecycle/planner.py",
+        "and census.removed and",
+        "and False and",
+        LOSS + "a_host_that_came_back_from_an_eviction_is_awaited_and_cannot_be_removed",
+    ),
+    Mutant(
+        "stale-rows-end-a-reused-name",
+        f"{MANAGER}/reconcile/repair.py",
+        "and _name_was_reused(case.slot, slot)",
+        "and False",
+        LOSS + "rows_of_an_earlier_use_of_a_name_do_not_end_its_agent",
+    ),
+    Mutant(
+        "a-drain-restarts-what-was-stopped",
+        f"{MANAGER}/lifecycle/intents.py",
+        "(spec.desired, spec.run) != (Desired.RUNNING, slot.run)",
+        "False",
+        HOSTS + "a_drain_starts_nothing_that_was_stopped_or_has_finished_meanwhile",
+    ),
+    Mutant(
+        "a-listing-misses-a-purge",
+        f"{MANAGER}/store/scan.py",
+        "len(self._values) + self._new_in(written) != state.messages",
+        "False",
+        "smoke/test_stand_ins.py::test_each_scan_shows_every_change_since_the_last_and_needs_no_new_consumer",
     ),
 ]

@@ -132,8 +132,9 @@ class Planner:
         if slot is not None and named and slot.phase is not Phase.ACTIVE:
             return None
         succeeded = slot is not None and slot.taken and slot.instance != self.instance
-        if succeeded and revoked is not Revoked.BY_TAKEOVER and seat.fate is Fate.ENDED:
-            return ReleaseSeat(seat)
+        if succeeded and seat.fate is Fate.ENDED:
+            # No row says any longer how far its retirement got, and each step is safe to repeat.
+            return Disown(seat) if seat.actor else ReleaseSeat(seat)
         return None if revoked is None else Disown(seat)
 
     def _wanted(self, slot: Slot | None, spec: Spec | None, now: datetime) -> Plan:
@@ -216,6 +217,7 @@ def next_launch(slot: Slot | None, spec: Spec, now: datetime) -> Launch | BackOf
 
 
 def _returns(slot: Slot) -> bool:
-    if slot.cause in (Cause.LOST, Cause.ABANDONED):
+    # Replaced, and yet no later run is wanted: the store has lost the spec that replaced it.
+    if slot.cause in (Cause.LOST, Cause.ABANDONED, Cause.REPLACED):
         return slot.launch.restart is not Restart.NEVER
     return slot.cause in (Cause.HALTED, Cause.INTERRUPTED)

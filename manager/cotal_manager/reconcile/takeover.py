@@ -10,6 +10,7 @@ from cotal_manager.hosts.peers import Peers
 from cotal_manager.lifecycle.rows import Cause, Slot, Step
 from cotal_manager.log import log
 from cotal_manager.reconcile.case import Case
+from cotal_manager.reconcile.retire import forget_seat
 from cotal_manager.store.bucket import Conflict
 from cotal_manager.trust.revoker import UNTIL_ITS_HOST_RETURNS
 
@@ -20,6 +21,8 @@ async def take_over(case: Case, slot: Slot) -> None:
     await ports.directory.recount()
     if ports.directory.census.takeover_in_s(slot) != 0:
         return  # It has just come back.
+    # Only its seat could have shown that a launch which was cut short started no process.
+    unproven = slot.cause is Cause.INTERRUPTED and slot.next_step is Step.END_SEAT
     with contextlib.suppress(Conflict):
         await case.advance(
             slot,
@@ -28,7 +31,7 @@ async def take_over(case: Case, slot: Slot) -> None:
             phase=Phase.TERMINALIZING,
             frozen_by=slot.retirement,
             # A job that had already finished must not be taken for one that was cut off.
-            cause=slot.cause or Cause.ABANDONED,
+            cause=Cause.ABANDONED if unproven else slot.cause or Cause.ABANDONED,
         )
         log.warning("took over", alias=slot.alias, lifecycleUid=slot.lifecycle_uid, host=slot.host)
 
@@ -58,7 +61,7 @@ async def disown(case: Case, seat: Seat, *, skip_cleanup: bool) -> None:
         await ports.seats.clean(seat.alias, seat.uid, program, ports.cleanup_timeout_s)
     if seat.actor is not None:
         await ports.revoker.revoke(seat.actor)  # Nothing renews it now, so its entry may expire.
-    await ports.seats.forget(seat.alias, seat.uid)
+    await forget_seat(case, seat.uid)
     log.warning("ended an old copy", alias=seat.alias, lifecycleUid=seat.uid)
 
 

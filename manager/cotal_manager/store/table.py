@@ -1,6 +1,7 @@
 """Typed rows over a bucket, with writes whose outcome is read back when it was not heard."""
 
 import secrets
+from collections import OrderedDict
 from collections.abc import Mapping
 from typing import Generic, NamedTuple, TypeVar
 
@@ -15,6 +16,8 @@ R = TypeVar("R", bound=Row)
 
 MAX_SENDS = 3
 
+_MAX_RECENT = 2048
+
 
 class Stored(NamedTuple, Generic[R]):
     row: R | Unreadable | None
@@ -26,10 +29,17 @@ class Table(Generic[R]):
         self._bucket = bucket
         self._prefix = f"{name}."
         self._model = model
+        self._recent: OrderedDict[str, tuple[bytes, R | Unreadable]] = OrderedDict()
+        """Saves decoding the same bytes again. It never stands in for a read."""
 
     async def read(self, key: str) -> Stored[R]:
         entry = await self._bucket.get(self._prefix + key)
-        return Stored(None if entry.data is None else self.decode(key, entry.data), entry.revision)
+        if entry.data is None:
+            self._recent.pop(key, None)
+            return Stored(None, entry.revision)
+        row = self.decode(key, entry.data)
+        self._remember(key, entry.data, row)
+        return Stored(row, entry.revision)
 
     async def scan(self) -> dict[str, R | Unreadable]:
         """A hint: any row may have changed by the time that it is looked at."""
@@ -40,8 +50,9 @@ class Table(Generic[R]):
 
     async def write(self, key: str, row: R, revision: int) -> int:
         """Compare and set. `Conflict`: read again. `Unreachable`: it may yet land."""
+        row = row.model_copy(update={"write_id": secrets.token_hex(8)})
+        self._remember(key, data := row.encode(), row)
         key = self._prefix + key
-        data = row.model_copy(update={"write_id": secrets.token_hex(8)}).encode()
         for sends_left in reversed(range(MAX_SENDS)):
             try:
                 return await self._bucket.put(key, data, revision)
@@ -60,9 +71,17 @@ class Table(Generic[R]):
         raise Unreachable(f"the store did not acknowledge a write of {key}")
 
     async def delete(self, key: str, revision: int) -> None:
+        self._recent.pop(key, None)
         await self._bucket.delete(self._prefix + key, revision)
 
+    def _remember(self, key: str, data: bytes, row: R | Unreadable) -> None:
+        self._recent[key] = (data, row)
+        if len(self._recent) > _MAX_RECENT:
+            self._recent.popitem(last=False)
+
     def decode(self, key: str, data: bytes) -> R | Unreadable:
+        if (recent := self._recent.get(key)) is not None and recent[0] == data:
+            return recent[1]
         try:
             row = self._model.model_validate_json(data)
         except ValidationError as error:

@@ -28,6 +28,8 @@ _MAX_PUSHES = 8
 _RECHECK_S = 60
 _RECHECK_SOON_S = 3
 _CLOCK_MARGIN_S = 5
+_CROWD = 16
+_MAX_REST_S = 0.25
 
 
 class Servers(Protocol):
@@ -122,6 +124,7 @@ class Revoker:
             with anyio.move_on_after(_RECHECK_SOON_S if self._unsettled else _RECHECK_S):
                 await self._wanted.wait()
             batches, self._next, self._wanted = self._next or {None: _Batch()}, {}, anyio.Event()
+            began = anyio.current_time()
             for server, batch in batches.items():
                 excused, before = (
                     self._given_up() | ({server} if server else set()),
@@ -134,6 +137,9 @@ class Revoker:
                     if not batch.actors and not before:
                         log.warning("cannot recheck the revocations", error=batch.error)
                 batch.done.set()
+            if sum(len(batch.actors) for batch in batches.values()) >= _CROWD:
+                # A round costs as much as the whole list, so in a crowd the next one may fill up.
+                await anyio.sleep(min(anyio.current_time() - began, _MAX_REST_S))
 
     async def _enforce(self, asked: dict[str, int | None], excused: frozenset[str]) -> bool:
         """False if a server has yet to be seen with the newest list."""

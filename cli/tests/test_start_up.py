@@ -1,0 +1,40 @@
+"""What a command loads before it does anything. `make bench` has the times."""
+
+import subprocess
+import sys
+
+HEAVY = {
+    "anyio", "cotal_manager", "cryptography", "dotenv", "jsonschema", "prometheus_client", "pyte",
+    "rich", "structlog", "textual", "yaml",
+}  # fmt: skip
+
+
+def loaded_by(package, *arguments):
+    script = (
+        "import atexit, sys\n"
+        "atexit.register(lambda: print(*sys.modules, file=sys.stderr))\n"
+        f"from {package}.main import main\n"
+        "main()"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", script, *arguments], capture_output=True, text=True
+    )
+    return set(done.stderr.splitlines()[-1].split())
+
+
+def test_help_loads_nothing_heavy():
+    loaded = loaded_by("cotal_cli", "--help")
+    assert "cotal_cli.terminal" in loaded
+    assert not loaded & HEAVY
+
+
+def test_ps_loads_nothing_heavy_and_no_other_commands(tmp_path):
+    loaded = loaded_by("cotal_cli", "ps", "--home", str(tmp_path))
+    assert "cotal_cli.agents" in loaded
+    assert not loaded & (HEAVY | {"cotal_cli.host", "cotal_cli.importers", "cotal_cli.logs"})
+
+
+def test_the_manager_loads_no_library_that_only_some_fleets_need():
+    loaded = loaded_by("cotal_manager", "run", "--help")
+    assert "cotal_manager.daemon" in loaded
+    assert not loaded & {"cryptography", "jsonschema", "rich", "textual", "yaml"}
