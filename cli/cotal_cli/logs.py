@@ -82,7 +82,7 @@ class _Source:
 
     def _is_local(self, request: LogsInput) -> bool:
         files = log_files.generations(self._cli.home.agent_log(request.name))
-        if request.cursor is not None or any(map(os.path.exists, files)):
+        if any(map(os.path.exists, files)):
             return True
         return any(seat.name == request.name for seat in local.seats(self._cli) or ())
 

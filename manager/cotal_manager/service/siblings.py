@@ -4,7 +4,7 @@ import contextlib
 
 from cotal import commands
 from cotal.errors import CotalError
-from cotal.models.messages import Empty, Name
+from cotal.models.messages import Empty, LogsInput, Name
 from cotal.models.peers import DriveInput, GlanceInput
 from cotal_manager.hosts.peers import PeerSilent
 from cotal_manager.lifecycle.rows import Slot
@@ -61,6 +61,8 @@ class Siblings:
             return None
         if owner not in self._fleet.peers.worth_asking():
             raise PeerSilent(census.peers[owner].name)
-        if not census.peers[owner].answers:
+        # A request that is passed to a dead host is just never answered. Keys cannot spare the
+        # time to ask first, but for logs the caller must know whose silence it is.
+        if isinstance(request, LogsInput) or not census.peers[owner].answers:
             await self._fleet.peers.call(owner, commands.GLANCE, GlanceInput(aliases=[]))
         return owner
