@@ -13,7 +13,7 @@ test: compiled server tools  ## Unit and smoke tests; pass pytest's own options 
 simulate: $(READY)  ## 10,000 seeds; ARGS='--replay SEED' shows one
 	$(BIN)/python -m smoke.simulation $(ARGS)
 
-mutants: $(READY) server  ## Each deliberate fault must be caught; ARGS names some
+mutants: $(READY) server tools  ## Each deliberate fault must be caught; ARGS names some
 	$(BIN)/python -m smoke.mutants $(ARGS)
 
 soak: compiled server  ## Thousands of cycles, after which nothing may have grown

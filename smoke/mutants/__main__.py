@@ -22,16 +22,18 @@ def run_checks(checks, mutant=None):
     with tempfile.TemporaryDirectory(prefix="mutant-") as scratch:
         copy = Path(scratch, "copy")
         shutil.copytree(ROOT, copy, ignore=shutil.ignore_patterns(".*", "__pycache__"))
+        (copy / ".cache").symlink_to(ROOT / ".cache")
         if mutant is not None:
             path = copy / mutant.file
             path.write_text(path.read_text().replace(mutant.old, mutant.new))
         report = Path(scratch, "report.xml")
         options = ["-q", f"--junitxml={report}", f"--basetemp={scratch}/tmp"]
+        sources = os.pathsep.join(str(copy / name) for name in _SOURCES)
         done = subprocess.run(
             [sys.executable, "-m", "pytest", *options, *([] if mutant else ["-n", "4"]), *checks],
             cwd=copy,
             # Ahead of the installed checkout, for the tests and for every process that they start.
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(str(copy / name) for name in _SOURCES)},
+            env=os.environ | {"PYTHONPATH": sources, "PYTHONDONTWRITEBYTECODE": ""},
             capture_output=True,
             text=True,
         )
