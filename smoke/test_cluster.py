@@ -105,7 +105,9 @@ def test_a_frozen_node_leaves_a_retirement_unverified_and_its_host_can_be_evicte
     ours.spawn("z", on=here)
     connection = theirs.connect(creds)
     with frozen(theirs.pid("broker")):
-        ours.send("stop", names=["x"])
+        stopping = ours.send("stop", names=["x"])
+        until(lambda: stopping.done() or ours.reconciliation()["failures"])
+        assert not stopping.done()
         failure = ours.await_failure("x", "retry-scheduled")
         assert f"unverified: no answer from server cotal-{there}" in failure["lastError"]
         assert ours.agent("x")["phase"] == "terminalizing"

@@ -122,6 +122,8 @@ def test_a_revocation_list_that_was_rolled_back_undoes_no_revocation(fleet):
     fleet.call("stop", names=["a"])
     older = rows.get("revocations.agents")
     fleet.call("stop", names=["b"])
+    fleet.kill_manager()
+    shutil.rmtree(fleet.home.mirror)  # So that only the broker remembers.
     rows.put("revocations.agents", older)
-    fleet.call("stop", names=["c"])
+    fleet.start().call("stop", names=["c"])
     assert list(map(fleet.accepts, creds.values())) == [False] * 3

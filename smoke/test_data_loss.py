@@ -65,7 +65,7 @@ def test_a_host_that_came_back_from_an_eviction_is_awaited_and_cannot_be_removed
         until(lambda: hosts.state_of(a, "b") == "expired")
         a.call("evict", name="b")
         a.call("remove-host", name="b")
-    assert b.manager.wait(30) == 1
+    until(lambda: b.manager.poll() == 1)
     assert (copies(fleet, "x"), facts(a)) == ({}, {})
 
 
@@ -139,6 +139,8 @@ def test_a_broker_restored_from_an_older_copy_kills_and_doubles_nothing(sites, m
     revoked = a.creds(first)
     with frozen(a.pid("broker")):
         shutil.copytree(a.home.broker, a.folder / "older")
+    forgotten = a.creds(a.spawn("brief"))
+    a.call("rm", names=["brief"])
     a.call("uncordon", name="b")
     a.call("cordon", name="a")
     a.call("restart", names=["moves"])
@@ -161,8 +163,8 @@ def test_a_broker_restored_from_an_older_copy_kills_and_doubles_nothing(sites, m
     assert {name: copies(fleet, name) for name in before} == {
         n: {h: [p]} for n, (h, p) in before.items()
     }
-    assert len(a.events("launched") + b.events("launched")) == 4
-    until(lambda: not a.accepts(revoked))
+    assert len(a.events("launched") + b.events("launched")) == 5
+    until(lambda: not a.accepts(revoked) and not a.accepts(forgotten))
 
 
 def test_a_backup_brings_back_a_host_whose_disk_is_gone(sites):

@@ -323,3 +323,17 @@ def test_an_address_that_is_not_this_machines_is_refused_and_not_remembered(site
     assert "no address of this machine" in site.cotal("up", "--listen", "192.0.2.1", code=1).stderr
     site.cotal("up", "--listen", "127.0.0.1", "--tls", "on")
     assert [site.cotal("ps").stderr for _ in range(3)] == [""] * 3
+
+
+def test_a_job_that_may_have_started_is_not_run_again_by_a_takeover(sites):
+    fleet = a, b = hosts.fleet_of(sites, "a", "b")
+    a.call("cordon", name="a")
+    pid = a.spawn("job", restart="never")["pid"]
+    a.call("uncordon", name="a")
+    assert not a.events("broker error") + b.events("broker error")
+    b.kill_manager()
+    # As a manager leaves it that found the launch cut short, and died before it asked its keeper.
+    a.rows().update("slot.job", phase="terminalizing", cause="interrupted", finishedStep="freeze")
+    until(lambda: hosts.state_of(a, "b") == "expired")
+    a.call("evict", name="b")
+    assert copies(fleet, "job") == {"b": [pid]}

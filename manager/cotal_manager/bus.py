@@ -33,6 +33,7 @@ turn of the loop short, so that commands are served during a sweep.
 
 _FIRST_REDIAL_S = 0.01
 _MAX_REDIAL_S = 1.0
+_LOCAL_START_S = 5.0
 _PING_S = 10
 _LOST = "the connection to the broker was lost"
 _NOT_READY = "the broker is not ready to answer"
@@ -73,13 +74,16 @@ class Connection:
     _numbers: Iterator[int] = field(default_factory=itertools.count)
     _awaited: dict[str, asyncio.Future[Msg]] = field(default_factory=dict)
 
-    async def open_inbox(self) -> None:
+    async def _open_inbox(self) -> None:
+        """On first use: a link that makes no requests may have no right to an inbox."""
+
         async def receive(message: Msg) -> None:
             if (reply := self._awaited.get(message.subject)) and not reply.done():
                 reply.set_result(message)
 
         self._inbox = self.nats.new_inbox()
-        await self.nats.subscribe(f"{self._inbox}.*", cb=receive)
+        with contextlib.suppress(nats_errors.Error):  # The publish that follows says why.
+            await self.nats.subscribe(f"{self._inbox}.*", cb=receive)
 
     async def request(
         self, subject: str, data: bytes, headers: dict[str, str] | None, timeout_s: float
@@ -87,6 +91,8 @@ class Connection:
         """Like `nats.request` inside `within`, at half the cost. Every row is read through it."""
         if self.lost.is_set():
             raise Unreachable(_LOST)
+        if not self._inbox:
+            await self._open_inbox()
         loop, inbox = asyncio.get_running_loop(), f"{self._inbox}.{next(self._numbers)}"
         reply = self._awaited[inbox] = loop.create_future()
         timer = loop.call_later(timeout_s, _time_out, reply, timeout_s)
@@ -155,6 +161,8 @@ class Route:
     """Raises `Unfit`."""
     on_refused: Callable[[str], None] = lambda why: None
     """A server is there, but it will not have us or we will not have it."""
+    first_is_local: bool = False
+    """It is then given time to start, so that this host does not come to depend on another's."""
 
 
 class Link:
@@ -240,9 +248,11 @@ class Link:
     ) -> tuple[Connection, float]:
         """The connection, and half of what is left of its credential's life."""
         delay_s, reported = _FIRST_REDIAL_S, False
+        patient = self._route.first_is_local and self._current is None
+        others_from = anyio.current_time() + _LOCAL_START_S * patient
         while True:
             before_dial()
-            for url in self._route.urls:
+            for url in self._route.urls[: None if anyio.current_time() >= others_from else 1]:
                 creds = self._mint()
                 try:
                     return await self._dial(url, creds), (creds.claims()["exp"] - time.time()) / 2
@@ -292,7 +302,6 @@ class Link:
                 closed_cb=closed,
                 error_cb=failed,
             )
-            await connection.open_inbox()
             if connection.lost.is_set() or not connection.nats.is_connected:
                 raise nats_errors.ConnectionClosedError
         except BaseException:

@@ -56,7 +56,13 @@ class Parts:
         self.broker = LocalBroker(home, me, keys, server_program)
         self.keeper = KeeperLink(home, claim.epoch, start=settings.start_keeper)
         urls = [settings.broker_url] if settings.broker_url else network.urls
-        route = Route(urls, authority_of(home), partial(vet, network.replicas), on_refused)
+        route = Route(
+            urls,
+            authority_of(home),
+            partial(vet, network.replicas),
+            on_refused,
+            network.server is not None,
+        )
         self.links = links = Links(
             keys, route, ttl_s, settings.broker_timeout, network.system_account
         )

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 
-IDLE_S = 20
+IDLE_S = 10
 _KILLS = 7
 _LISTINGS = 3
 

@@ -442,11 +442,11 @@ MUTANTS = [
         THREE_HOSTS,
     ),
     Mutant(
-        "simulated-takeover-reruns-a-job",
+        "a-takeover-reruns-a-job",
         f"{MANAGER}/reconcile/takeover.py",
         "Cause.ABANDONED if unproven else slot.cause",
         "slot.cause",
-        THREE_HOSTS,
+        HOSTS + "a_job_that_may_have_started_is_not_run_again_by_a_takeover",
     ),
     Mutant(
         "a-spent-eviction-holds-again",
