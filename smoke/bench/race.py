@@ -8,7 +8,6 @@ from pathlib import Path
 
 import psutil
 
-IDLE_S = 10
 _KILLS = 7
 _LISTINGS = 3
 
@@ -86,9 +85,10 @@ def race(contender):
     )
     if contender.ps is not None:
         results["ps"] = statistics.median(timed(contender.ps) for _ in range(_LISTINGS))
+    idle_s = max(10, count / 50)  # Node takes a while to give back memory after a large listing.
     before = cpu_s(contender.daemons())
-    time.sleep(IDLE_S)
-    results["idle"] = 100 * (cpu_s(contender.daemons()) - before) / IDLE_S
+    time.sleep(idle_s)
+    results["idle"] = 100 * (cpu_s(contender.daemons()) - before) / idle_s
     results["memory"] = (
         sum(psutil.Process(p).memory_full_info().pss for p in contender.daemons()) / 2**20
     )
