@@ -136,7 +136,7 @@ def test_no_plan_breaks_a_promise(seen):
     taken = isinstance(row, Slot) and row.phase is not Phase.RETIRED
     if taken and row.instance != "me":
         doubled = isinstance(seen.seat, Seat) and seen.seat.uid != row.lifecycle_uid
-        if isinstance(seen.seat, Seat) and seen.seat.fate is Fate.ENDED:
+        if doubled and seen.seat.fate is Fate.ENDED:
             assert found in (plans.Disown(seen.seat), plans.ReleaseSeat(seen.seat))
             return
         assert found == (plans.Doubled(row) if doubled else plans.Leave())

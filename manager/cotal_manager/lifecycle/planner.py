@@ -132,7 +132,7 @@ class Planner:
         if slot is not None and named and slot.phase is not Phase.ACTIVE:
             return None
         succeeded = slot is not None and slot.taken and slot.instance != self.instance
-        if succeeded and seat.fate is Fate.ENDED:
+        if succeeded and not named and seat.fate is Fate.ENDED:
             # No row says any longer how far its retirement got, and each step is safe to repeat.
             return Disown(seat) if seat.actor else ReleaseSeat(seat)
         return None if revoked is None else Disown(seat)
