@@ -105,3 +105,13 @@ def test_a_spawn_whose_job_is_ended_by_a_failed_launch_does_not_succeed(site, pr
         proxy.hold_write("$KV.cotal_default.slot.job", '"phase":"active"')
     error = site.refusal("spawn", name="job", launch=site.launch(restart="never"))
     assert (error.exit_code, site.agent("job")["state"], site.agent_pids()) == (1, "failed", [])
+
+
+def test_a_partition_while_a_connection_is_replaced_leaves_no_traceback(site, proxy):
+    site.start("--credential-ttl", "2s", "--broker-timeout", "1s", "--lease", "2s")
+    assert proxy.notice("$SRV.PING").struck.wait(30)
+    proxy.black_hole = True
+    until(lambda: len(site.events("cannot renew the lease")) > 1)
+    site.manager.terminate()
+    site.manager.wait(60)
+    assert "Traceback" not in site.log()

@@ -46,7 +46,7 @@ def test_a_second_home_joins_and_every_command_reaches_the_owner(sites):
     a.call("start", names=["x"])
     creds = b.creds(a.agent("x"))
     # With its own manager down, a home asks another.
-    a.kill_manager()
+    a.lose_manager()
     assert a.call("rm", names=["x"]) and not copies([a, b], "x") and not a.accepts(creds)
     assert [row["verdict"] for row in b.json("status", "--components")["components"]] == [
         "serving"

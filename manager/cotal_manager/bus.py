@@ -19,6 +19,7 @@ from nats import errors as nats_errors
 from nats.aio.client import Client as Nats
 from nats.aio.client import RawCredentials
 from nats.aio.msg import Msg
+from nats.aio.subscription import Subscription
 
 from cotal.creds import Creds
 from cotal.errors import Code, CotalError
@@ -63,6 +64,18 @@ class _Wary(Nats):
     def _connect_command(self) -> bytes:
         self._vet(self._server_info)
         return super()._connect_command()
+
+    async def drain(self) -> None:
+        """When nats-py's own is cancelled, the tracebacks of its tasks reach the log."""
+
+        async def drain_one(subscription: Subscription) -> None:
+            with contextlib.suppress(nats_errors.Error, OSError):
+                await subscription.drain()  # type: ignore[no-untyped-call]
+
+        async with anyio.create_task_group() as tasks:
+            for subscription in self._subs.values():
+                tasks.start_soon(drain_one, subscription)
+        await self.flush()
 
 
 @dataclass(eq=False)

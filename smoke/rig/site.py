@@ -109,6 +109,11 @@ class Site:
         self.manager.kill()
         self.manager.wait()
 
+    def lose_manager(self):
+        """Until the broker has noticed, it sends requests to the dead connection."""
+        self.kill_manager()
+        until(lambda: "no manager serves" in self.refusal("status", timeout_s=0.2).message)
+
     def lose_seats(self):
         """With the manager gone first, nothing but the rows and the files is left of the agents."""
         self.kill_manager()
