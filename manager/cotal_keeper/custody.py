@@ -93,6 +93,8 @@ class Custody:
     @property
     def seat(self) -> Seat:
         vitals = self.run.vitals.facts() if self.run else {}
+        if not self._log.dropped_bytes and not any(vitals.values()):
+            return self._record.seat
         return replace(self._record.seat, dropped_bytes=self._log.dropped_bytes, **vitals)
 
     @property
@@ -210,7 +212,7 @@ class Custody:
             problem=problem,
             **_NOT_READY,
         )
-        if fate is not None:
+        if fate not in (None, Fate.ENDED):  # Whoever ended it is about to be told.
             self._save()
         self._clear()
 

@@ -39,6 +39,15 @@ def marks(but_for: Collection[int] = ()) -> dict[int, int | None]:
     return {pid: mark_of(pid) for pid in sorted(pids.difference(but_for))}
 
 
+def own_children() -> set[int] | None:
+    """None if the kernel does not say. The list is exact while the caller reaps none."""
+    try:
+        with open(f"/proc/self/task/{os.getpid()}/children", "rb") as file:
+            return set(map(int, file.read().split()))
+    except FileNotFoundError:
+        return None
+
+
 def mark_of(pid: int) -> int | None:
     try:
         return resource.prlimit(pid, RLIMIT_LOCKS)[0]

@@ -8,7 +8,7 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 from typing import Any, Self
@@ -20,6 +20,8 @@ MAX_REQUEST_BYTES = 1024 * 1024
 MAX_REPLY_BYTES = 64 * 1024 * 1024
 
 Frame = dict[str, Any]
+
+_to_json = json.JSONEncoder(separators=(",", ":")).encode
 
 
 class Refusal(StrEnum):
@@ -48,7 +50,7 @@ class BadFrame(ValueError):
 
 
 def encode(frame: Frame) -> bytes:
-    return json.dumps(frame, separators=(",", ":")).encode() + b"\n"
+    return _to_json(frame).encode() + b"\n"
 
 
 def result_of(reply: Frame) -> Frame:
@@ -71,7 +73,7 @@ class Decoder:
             self._append(line)
             whole, self._partial = self._partial, bytearray()
             try:
-                frame = json.loads(whole)
+                frame = json.loads(whole.decode())
             except (ValueError, RecursionError):
                 raise BadFrame("a frame is not JSON") from None
             if not isinstance(frame, dict):
@@ -127,7 +129,7 @@ class _Value:
 
     @classmethod
     def _known(cls, frame: Frame) -> Frame:
-        return {known.name: frame[known.name] for known in fields(cls) if known.name in frame}
+        return {name: value for name, value in frame.items() if name in cls.__dataclass_fields__}
 
     @classmethod
     def parse(cls, frame: Frame) -> Self:

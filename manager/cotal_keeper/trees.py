@@ -135,13 +135,22 @@ class Trees:
         # Someone else reaps an inherited tree, so one scan can fall between a fork and an exit.
         return ending.empty_scans >= (2 if ending.inherited else 1)
 
+    def _holds_no_orphan(self) -> bool:
+        """What is left of a tree with no leader descends from a child of ours that leads none."""
+        if any(ending.inherited for ending in self._endings.values()):
+            return False
+        children = procfs.own_children()
+        return children is not None and children <= self._leaders.keys()
+
     def _members(self) -> dict[int, list[Process]]:
+        leaders = {pid: m for pid, (m, _) in self._leaders.items() if m in self._endings}
+        trees: dict[int, list[Process]] = {mark: [] for mark in self._endings}
+        if not leaders and self._holds_no_orphan():
+            return trees
         marks = procfs.marks(but_for=self._leaders)
         del marks[os.getpid()]  # It may bear the mark of an agent whose command started it.
-        leaders = {pid: m for pid, (m, _) in self._leaders.items() if m in self._endings}
         births = {pid: (m, b) for m, e in self._endings.items() for pid, b in e.births.items()}
         ours = {mark for mark, _ in self._leaders.values()}.union(self._endings)
-        trees: dict[int, list[Process]] = {mark: [] for mark in self._endings}
         strangers = []
         for pid, mark in (leaders | marks).items():
             if mark in trees and (process := procfs.look_up(pid)):

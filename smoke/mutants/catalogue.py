@@ -483,4 +483,11 @@ MUTANTS = [
         "False",
         "smoke/test_stand_ins.py::test_each_scan_shows_every_change_since_the_last_and_needs_no_new_consumer",
     ),
+    Mutant(
+        "an-orphan-passes-for-a-leader",
+        f"{KEEPER}/trees.py",
+        " and children <= self._leaders.keys()",
+        "",
+        KEEPERS + "a_restart_waits_until_the_last_runs_leftovers_are_gone",
+    ),
 ]
