@@ -25,10 +25,12 @@ class Acted:
 
 
 @dataclass(frozen=True)
-class Paused:
+class Paused(Generic[About]):
     outcome: Outcome
     delay_s: float | None = None
     """When to look again unasked."""
+    at_rest: About | None = None
+    """What the read found, if that needed nothing."""
 
 
 class Attempts(Generic[About]):
@@ -42,7 +44,7 @@ class Attempts(Generic[About]):
         self._ledger = ledger
         self._crossed = crossed
 
-    async def run(self, key: str) -> Acted | Paused:
+    async def run(self, key: str) -> Acted | Paused[About]:
         self._ledger.begin_attempt(key)
         try:
             finding = await self._examine(key)
@@ -56,7 +58,7 @@ class Attempts(Generic[About]):
         match finding.verdict:
             case Rest():
                 self._ledger.resolve(key, finding.about)
-                return Paused(Outcome.SETTLED)
+                return Paused(Outcome.SETTLED, at_rest=finding.about)
             case Later(delay_s):
                 # Waiting for someone else shows nothing about the trouble, which therefore stays.
                 if delay_s is not None:
@@ -72,7 +74,7 @@ class Attempts(Generic[About]):
             case unknown:
                 assert_never(unknown)
 
-    def _barred(self, trouble: Trouble[About], finding: Finding[About]) -> Paused | None:
+    def _barred(self, trouble: Trouble[About], finding: Finding[About]) -> Paused[About] | None:
         """Why what went before forbids following this finding, if it does."""
         verdict, bound = finding.verdict, trouble.bound_to is not None
         if bound and finding.incarnation != trouble.bound_to:
@@ -90,7 +92,7 @@ class Attempts(Generic[About]):
 
     async def _act(
         self, key: str, act: Act, finding: Finding[About], trouble: Trouble[About] | None
-    ) -> Acted | Paused:
+    ) -> Acted | Paused[About]:
         if trouble is not None and trouble.bound_to is not None and not act.bound:
             # The work that failed turns out to be done. What follows has a budget of its own.
             self._ledger.resolve(key, finding.about)
@@ -104,7 +106,9 @@ class Attempts(Generic[About]):
         self._ledger.resolve(key, finding.about)
         return Acted()
 
-    def _failed(self, key: str, error: Exception | None, finding: Finding[About] | None) -> Paused:
+    def _failed(
+        self, key: str, error: Exception | None, finding: Finding[About] | None
+    ) -> Paused[About]:
         before = self._ledger.unresolved(key)
         if before is not None and before.disposition.needs_operator:
             # Only a look at a stuck key. It had no attempt to spend.

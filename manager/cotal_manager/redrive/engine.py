@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Generic, Protocol
+from typing import Any, Generic, Protocol
 
 import anyio
 from anyio.abc import TaskGroup
@@ -14,6 +14,9 @@ from cotal_manager.redrive.findings import About, Finding, Outcome, Refuse, Trou
 from cotal_manager.redrive.gate import Fenced, Gate
 from cotal_manager.redrive.ledger import Ledger
 from cotal_manager.redrive.policy import Policy
+
+_FENCED: Paused[Any] = Paused(Outcome.FENCED)
+_SETTLED: Paused[Any] = Paused(Outcome.SETTLED)
 
 
 class Work(Protocol[About]):
@@ -30,25 +33,25 @@ class Work(Protocol[About]):
 
 
 @dataclass
-class _Pause:
+class _Pause(Generic[About]):
     """A point at which a flight will pause or end."""
 
     reached: anyio.Event = field(default_factory=anyio.Event)
-    outcome: Outcome = Outcome.FENCED
+    result: Paused[About] = _FENCED
 
-    def reach(self, outcome: Outcome) -> None:
-        self.outcome = outcome
+    def reach(self, result: Paused[About]) -> None:
+        self.result = result
         self.reached.set()
 
-    async def wait(self) -> Outcome:
+    async def wait(self) -> Paused[About]:
         await self.reached.wait()
-        return self.outcome
+        return self.result
 
 
 @dataclass
-class _Flight:
-    pause: _Pause = field(default_factory=_Pause)
-    end: _Pause = field(default_factory=_Pause)
+class _Flight(Generic[About]):
+    pause: _Pause[About] = field(default_factory=_Pause)
+    end: _Pause[About] = field(default_factory=_Pause)
     triggered: bool = False
     """Since the present attempt began its read, which may therefore have missed something."""
     nap: anyio.CancelScope | None = None
@@ -73,7 +76,7 @@ class Engine(Generic[About]):
         self._gate = gate
         self._tasks = tasks
         self._on_attempt = on_attempt
-        self._flights: dict[str, _Flight] = {}
+        self._flights: dict[str, _Flight[About]] = {}
 
     def is_in_flight(self, key: str) -> bool:
         return key in self._flights
@@ -84,15 +87,19 @@ class Engine(Generic[About]):
 
     async def drive(self, key: str) -> Outcome:
         """Trigger, and wait until the flight pauses. A retry's delay is not waited for."""
-        flight = self._join(key)
-        if flight is None:
-            return Outcome.FENCED
-        return Outcome.RETRY_SCHEDULED if flight.awaits_retry else await flight.pause.wait()
+        return (await self.follow(key, to_the_end=False)).outcome
 
     async def settle(self, key: str) -> Outcome:
         """Trigger, and wait through every delay until the flight ends."""
-        flight = self._join(key)
-        return Outcome.FENCED if flight is None else await flight.end.wait()
+        return (await self.follow(key, to_the_end=True)).outcome
+
+    async def follow(self, key: str, *, to_the_end: bool) -> Paused[About]:
+        """Either of those. A read that comes with the answer began after this call."""
+        if (flight := self._join(key)) is None:
+            return _FENCED
+        if to_the_end:
+            return await flight.end.wait()
+        return Paused(Outcome.RETRY_SCHEDULED) if flight.awaits_retry else await flight.pause.wait()
 
     def rearm(self, key: str) -> None:
         """A fresh budget, and an attempt now."""
@@ -103,7 +110,7 @@ class Engine(Generic[About]):
             flight.awaits_retry = False
         self._join(key)
 
-    def _join(self, key: str) -> _Flight | None:
+    def _join(self, key: str) -> _Flight[About] | None:
         flight = self._flights.get(key)
         if flight is None and not self._gate.closed:
             flight = self._flights[key] = _Flight()
@@ -114,34 +121,35 @@ class Engine(Generic[About]):
                 flight.nap.cancel()
         return flight
 
-    async def _fly(self, key: str, flight: _Flight) -> None:
-        outcome = Outcome.FENCED
+    async def _fly(self, key: str, flight: _Flight[About]) -> None:
+        last: Paused[About] = _FENCED
         try:
             while True:
                 result = await self._attempt(key, flight)
                 if isinstance(result, Acted):
-                    outcome = Outcome.SETTLED  # What it comes to if the fence bars the next read.
+                    last = _SETTLED  # What it comes to if the fence bars the next read.
                     continue
-                outcome = result.outcome
+                last = result
                 # After a failure, the scheduled retry is the pass that a trigger has earned.
-                if flight.triggered and outcome not in (Outcome.RETRY_SCHEDULED, Outcome.EXHAUSTED):
-                    outcome = Outcome.FENCED
+                failed = last.outcome in (Outcome.RETRY_SCHEDULED, Outcome.EXHAUSTED)
+                if flight.triggered and not failed:
+                    last = _FENCED
                     continue
                 if result.delay_s is None:
                     break
-                flight.pause.reach(outcome)
+                flight.pause.reach(last)
                 flight.pause = _Pause()
-                await self._nap(flight, result.delay_s, outcome is Outcome.RETRY_SCHEDULED)
-                outcome = Outcome.FENCED
+                await self._nap(flight, result.delay_s, last.outcome is Outcome.RETRY_SCHEDULED)
+                last = _FENCED
         except Fenced:
             pass
         finally:
             # No await since the last look at `triggered`, so no trigger falls in between.
             del self._flights[key]
-            flight.pause.reach(outcome)
-            flight.end.reach(outcome)
+            flight.pause.reach(last)
+            flight.end.reach(last)
 
-    async def _attempt(self, key: str, flight: _Flight) -> Acted | Paused:
+    async def _attempt(self, key: str, flight: _Flight[About]) -> Acted | Paused[About]:
         with self._gate.waiting():
             await self._ready()
         with self._gate.admit(key):
@@ -163,7 +171,7 @@ class Engine(Generic[About]):
         if trouble.disposition is Disposition.RETRY_EXHAUSTED and self.policy.rearm_after_s:
             self._tasks.start_soon(self._rearm_later, trouble, self.policy.rearm_after_s)
 
-    async def _nap(self, flight: _Flight, delay_s: float, is_retry: bool) -> None:
+    async def _nap(self, flight: _Flight[About], delay_s: float, is_retry: bool) -> None:
         flight.awaits_retry = is_retry
         with self._gate.waiting() as flight.nap:
             await anyio.sleep(delay_s)

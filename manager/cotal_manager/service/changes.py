@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Literal, TypeVar
 
@@ -30,6 +31,9 @@ T = TypeVar("T")
 Intent = Callable[[Observation], Spec | Slot | None]
 Until = Literal["paused", "settled"]
 Rearm = Literal["always", "if-unbound"]
+
+WRITES_AT_ONCE = 64
+"""Enough to keep broker and keeper busy. More only costs memory, which Python does not return."""
 
 _MAX_WRITES = 10
 _MAX_HOPS = 20
@@ -93,8 +97,8 @@ class Changes:
     ) -> Case:
         """A fresh read once the engine, on whichever hosts, has done all that it can."""
         if not self._ports.directory.census.peers:
-            await self.drive_here(alias, until, rearm if rearm == "always" else None)
-            return await Case.read(self._ports, alias)
+            at_rest = await self.drive_here(alias, until, rearm if rearm == "always" else None)
+            return replace(at_rest) if at_rest else await Case.read(self._ports, alias)
         case, driven = await self._fleet.lookout.one(alias), set[str]()
         # A restart passes from its host to a steward, and on to the next host.
         for _ in range(_MAX_HOPS):
@@ -108,21 +112,23 @@ class Changes:
             )
             if answered:
                 driven.add(driver)
-                at_rest = before == (case.slot_revision, case.spec_revision) or self._fleet.failure(
-                    alias
-                )
-                if at_rest and self._fleet.lookout.driver(case.seen) == driver:
+                still = before == (case.slot_revision, case.spec_revision)
+                if (still or self._fleet.failure(alias)) and self._fleet.lookout.driver(
+                    case.seen
+                ) == driver:
                     break
         return case
 
-    async def drive_here(self, alias: str, until: Until, rearm: Rearm | None) -> None:
-        engine = self._fleet.engine
+    async def drive_here(self, alias: str, until: Until, rearm: Rearm | None) -> Case | None:
+        """The flight's last read, if that needed nothing. Other commands get the same object."""
+        engine, to_the_end = self._fleet.engine, until == "settled"
         if rearm is not None:
             (engine.rearm if rearm == "always" else self._fleet.rearm_unless_bound)(alias)
-        wait = engine.settle if until == "settled" else engine.drive
-        while await wait(alias) is Outcome.DEFERRED and (
-            until == "settled" or not self._ports.seats.adopted
-        ):
+        while True:
+            paused = await engine.follow(alias, to_the_end=to_the_end)
+            awaits_keeper = to_the_end or not self._ports.seats.adopted
+            if paused.outcome is not Outcome.DEFERRED or not awaits_keeper:
+                return paused.at_rest
             await self.wait(self._ports.seats.wait_until_adopted)
 
     async def _drive_on(self, driver: str, case: Case, until: Until, rearm: Rearm | None) -> bool:
@@ -195,10 +201,11 @@ class Changes:
             member = member_of(case.seen)
             levels[member.depth if member else 0][case.seen.alias] = case
         stopped: dict[str, Observation] = {}
-        errors = []
+        errors, turns = [], anyio.Semaphore(WRITES_AT_ONCE, fast_acquire=True)
 
         async def stop(level: dict[str, Case], alias: str) -> None:
-            await self.write(level[alias], intent)
+            async with turns:
+                await self.write(level[alias], intent)
             seen = (await self.settle(alias)).seen
             slot, spec = intents.readable(seen)
             if intents.is_taken(slot) or (spec is not None and spec.desired is Desired.RUNNING):

@@ -18,11 +18,8 @@ from cotal_manager.lifecycle.membership import Target
 from cotal_manager.lifecycle.planner import Observation
 from cotal_manager.lifecycle.rows import Spec
 from cotal_manager.reconcile.fleet import Fleet
-from cotal_manager.service.changes import Changes
+from cotal_manager.service.changes import WRITES_AT_ONCE, Changes
 from cotal_manager.service.vigil import Vigil, not_launched, overtaken
-
-_WRITES_AT_ONCE = 64
-"""Enough to keep broker and keeper busy. More only costs memory, which Python does not return."""
 
 
 @dataclass
@@ -48,7 +45,7 @@ class Rollout:
             self._groups[change.group].changes.append(change)
         self._total = sum(not change.stopped for change in changes)
         self._done = 0
-        self._turns = anyio.Semaphore(_WRITES_AT_ONCE, fast_acquire=True)
+        self._turns = anyio.Semaphore(WRITES_AT_ONCE, fast_acquire=True)
         self._waiting: dict[str, None] = {}
 
     def progress(self) -> Progress:

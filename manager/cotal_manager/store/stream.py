@@ -1,8 +1,9 @@
 """JetStream's request API, for the one stream that holds a bucket."""
 
-import base64
-import json
+from binascii import a2b_base64
 from typing import Any, NamedTuple
+
+from pydantic_core import from_json, to_json
 
 from cotal.errors import Code, CotalError
 from cotal_manager.bus import Link, Unreachable
@@ -41,7 +42,7 @@ class Stream:
         self, operation: str, consumer: str = "", /, **request: object
     ) -> dict[str, Any]:
         subject = f"$JS.API.{operation}.{self.name}.{consumer}".rstrip(".")
-        body = json.dumps(request).encode() if request else b""
+        body = to_json(request) if request else b""
         return parse_reply((await self.link.request(subject, body)).data)
 
     async def message(self, **which: object) -> Message | None:
@@ -52,13 +53,13 @@ class Stream:
             if error.number == _NO_MESSAGE:
                 return None
             raise
-        deleted = DELETED_HEADER.encode() in base64.b64decode(found.get("hdrs", ""))
-        data = None if deleted else base64.b64decode(found.get("data", ""))
+        deleted = DELETED_HEADER.encode() in a2b_base64(found.get("hdrs", ""))
+        data = None if deleted else a2b_base64(found.get("data", ""))
         return Message(found["subject"], data, found["seq"])
 
 
 def parse_reply(data: bytes) -> dict[str, Any]:
-    reply: dict[str, Any] = json.loads(data)
+    reply: dict[str, Any] = from_json(data, cache_strings="keys")
     if "error" in reply and reply["error"].get("err_code") in _NO_LEADER:
         raise Unreachable(f"the store has no leader: {reply['error'].get('description')}")
     if "error" in reply:
