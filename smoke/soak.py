@@ -71,6 +71,7 @@ def cycle(site, names):
 
 @pytest.mark.timeout(1800)
 def test_nothing_grows(site):
+    site.configure(history_retention="5s")
     site.start("--credential-ttl", "4s", "--retention", "2s", "--sweep-interval", "2s")
     rows, samples, began = site.rows(), [], time.monotonic()
     for first in range(0, CYCLES, AT_ONCE):

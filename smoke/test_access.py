@@ -59,6 +59,9 @@ def test_the_broker_keeps_a_read_only_operator_from_changing_or_reading_secrets(
         "watch",
         "hosts",
         "list-creds",
+        "history",
+        "journal-status",
+        "journal-verify",
     }
     assert {command.name for command in commands.ALL if command.harmless} == harmless
     denied = [

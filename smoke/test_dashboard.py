@@ -32,6 +32,7 @@ def test_top_shows_who_needs_a_person_and_acts_on_the_selection(fleet):
     user.sees("Stop alpha?")
     user.press("y")
     user.sees("1 stopped")
+    user.sees("retired (stopped)")
 
     fleet.kill_manager()
     user.sees("zeta   unknown")

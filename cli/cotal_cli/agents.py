@@ -1,5 +1,6 @@
 """Commands about agents."""
 
+import contextlib
 from collections.abc import Sequence
 from typing import Annotated, Any
 
@@ -16,6 +17,8 @@ from cotal_cli.invocation import Invocation, warn
 Every = Annotated[bool, typer.Option("--all", help="Every agent.")]
 
 _MEASURED = ("connected", "connected_at", "usage")
+_RECENT = 10
+_RECENT_S = 2.0
 
 
 async def stop(cli: Invocation, names: SomeNames = None, every: Every = False) -> None:
@@ -91,6 +94,12 @@ async def inspect(cli: Invocation, name: Name) -> None:
         measured = (await cli.client.ps(name, wide=True, timeout_s=cli.timeout_s)).agents
         by_pid = {a.pid: {key: getattr(a, key) for key in _MEASURED} for a in measured if a.pid}
         found = [agent.model_copy(update=by_pid.get(agent.pid or 0)) for agent in found]
+    with contextlib.suppress(CotalError):  # The present is shown even if the past cannot be.
+        limit = _RECENT * len(found)
+        events = (await cli.client.history(name, limit=limit, timeout_s=_RECENT_S)).events
+        for position, agent in enumerate(found):
+            own = [event for event in events if event.alias in (agent.name, None)]
+            found[position] = agent.model_copy(update={"events": own[-_RECENT:]})
     cli.show(_one_or_set(name, found), lambda: render.details(found))
 
 

@@ -44,6 +44,8 @@ async def restore(cli: Invocation, file: Annotated[Path, typer.Argument(metavar=
         await host.ensure_serving(cli)
     restored = await cli.client.restore(taken, timeout_s=cli.timeout_s)
     text = f"restored {restored.written} rows; {restored.kept} were there, and stay as they are"
+    if restored.lineage is not None:
+        text += f"\nthe history goes on as a new lineage, {restored.lineage}"
     cli.show(restored.document(), lambda: print(text))
 
 

@@ -132,7 +132,8 @@ def _detail(agent: AgentDetail) -> None:
             "cleanup": spec.cleanup,
         }
     rows |= {"log": agent.log_file, "log bytes lost": agent.dropped_log_bytes}
-    table([(label, str(value)) for label, value in rows.items() if value], 1)
+    events = [("" if n else "events", words.recent(e)) for n, e in enumerate(agent.events or ())]
+    table([(label, str(value)) for label, value in rows.items() if value] + events, 1)
 
 
 def _probe(probe: Probe) -> str:

@@ -11,7 +11,8 @@ from cotal_cli.invocation import register
 _COMMANDS = (
     "host.up", "backup.restore", "host.down", "fleet.apply", "fleet.scale", "spawn.spawn",
     "agents.stop", "agents.start", "agents.restart", "agents.rm", "agents.ps", "agents.inspect",
-    "logs.logs", "terminal.attach", "terminal.input_", "terminal.screen", "terminal.top",
+    "logs.logs", "history.history",
+    "terminal.attach", "terminal.input_", "terminal.screen", "terminal.top",
     "status.status", "status.reconcile", "agents.hold", "agents.release", "hosts.hosts",
     "backup.backup", "importers.command.import_", "completion.completion",
 )  # fmt: skip
@@ -27,6 +28,10 @@ _GROUPS = {
             "hosts.evict",
             "hosts.remove",
         ),
+    ),
+    "journal": (
+        "Each host's outbox, and whether the history agrees with the slots.",
+        tuple(f"journal.{n}" for n in ("status", "drain", "verify", "rollback", "bootstrap")),
     ),
     "creds": ("Credentials for operators.", ("creds.issue", "creds.list_", "creds.revoke")),
     "contract": ("Show and digest the commands' schemas.", ("contract.show", "contract.digest")),

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 
 from cotal.models.agents import Agent
+from cotal.models.history import Event
 from cotal.models.status import StoreLoss
 from cotal.text import format_duration, format_size
 
@@ -42,6 +43,25 @@ def last_exit(agent: Agent) -> str:
         return ""
     how = status.signal or f"code {status.code}"
     return f"{f'{status.cause} ({how})' if status.cause else how}, {when(status.at)}"
+
+
+def about(event: Event) -> str:
+    """All but its time, host, name and kind."""
+    facts = (
+        event.signal or (event.code is not None and f"code {event.code}"),
+        event.pid and f"pid {event.pid}",
+        event.restarts and f"restart {event.restarts}",
+        event.run and f"run {event.run}",
+        event.alias and event.cause,
+        event.detail,
+        event.requester and f"`{event.command}` by {event.requester}",
+        event.unproved and "unproved",
+    )
+    return ", ".join(fact for fact in facts if fact)
+
+
+def recent(event: Event) -> str:
+    return f"{when(event.at)}: {event.kind}" + (f" ({facts})" if (facts := about(event)) else "")
 
 
 def ready(agent: Agent) -> str:

@@ -4,8 +4,11 @@ import asyncio
 import contextlib
 import json
 import os
+import pwd
+import re
 import ssl
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
@@ -77,7 +80,7 @@ class Caller:
 
         async def ask(instance: str) -> Out:
             exchange = Exchange(
-                nats, access.space, instance, timeout_s, self._silence_s, on_progress
+                nats, access.space, instance, timeout_s, self._silence_s, on_progress, _whoami()
             )
             return await exchange.call(command, request)
 
@@ -130,6 +133,15 @@ def checked(command: Command[In, Any], /, **fields: Any) -> In:
         return command.input(**fields)
     except ValidationError as error:
         raise invalid_input(error) from None
+
+
+@cache
+def _whoami() -> str:
+    try:
+        user = os.environ.get("SUDO_USER") or pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:
+        user = str(os.getuid())
+    return re.sub("[^!-~]", "?", f"{user}@{os.uname().nodename}")
 
 
 async def _dial(access: Access, timeout_s: float) -> Nats:

@@ -18,6 +18,7 @@ from typing import TypedDict, Unpack
 from cotal import commands
 from cotal.administration import Administration
 from cotal.caller import checked
+from cotal.chronicle import Chronicle
 from cotal.commands import DEFAULT_TIMEOUT_S, ROLLOUT_TIMEOUT_S
 from cotal.errors import Code, CotalError
 from cotal.exchange import SILENCE_S
@@ -61,7 +62,7 @@ class LaunchOptions(TypedDict, total=False):
     reschedule_after_ms: int | None
 
 
-class Client(Administration):
+class Client(Administration, Chronicle):
     @property
     def search_path(self) -> str | None:
         """The `PATH` for new agents. That of a machine with only a credential means nothing."""

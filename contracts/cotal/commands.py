@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from cotal.errors import Code, CotalError
-from cotal.models import fleet, hosts, peers, terminals
+from cotal.models import fleet, history, hosts, peers, terminals
 from cotal.models import messages as m
 from cotal.models.agents import Agent, AgentDetail
 from cotal.models.base import Wire
@@ -74,6 +74,12 @@ LIST_CREDS = Command("list-creds", m.Empty, hosts.Operators, mutates=False)
 REVOKE_CREDS = Command("revoke-creds", m.Name, hosts.Operator, mutates=True)
 BACKUP = Command("backup", m.Empty, hosts.Backup, mutates=False, secret=True)
 RESTORE = Command("restore", hosts.RestoreInput, hosts.Restored, True, hosts.MAX_BACKUP_BYTES)
+HISTORY = Command("history", history.HistoryInput, history.History, mutates=False)
+JOURNAL_STATUS = Command("journal-status", history.JournalInput, history.JournalStatus, False)
+JOURNAL_VERIFY = Command("journal-verify", m.Empty, history.Parity, mutates=False)
+JOURNAL_DRAIN = Command("journal-drain", history.DrainInput, history.Drained, mutates=True)
+JOURNAL_ROLLBACK = Command("journal-rollback", history.RollbackInput, history.RolledBack, True)
+JOURNAL_BOOTSTRAP = Command("journal-bootstrap", history.JournalInput, history.Bootstrapped, True)
 
 ALL: tuple[Command[Any, Any], ...] = (
     STATUS, PS, INSPECT, LOGS, RESOLVE, APPLY, SCALE,
@@ -81,6 +87,7 @@ ALL: tuple[Command[Any, Any], ...] = (
     SCREEN, WATCH, INPUT, RESIZE,
     HOSTS, CORDON, UNCORDON, DRAIN, EVICT, REMOVE_HOST, INVITE,
     ISSUE_CREDS, LIST_CREDS, REVOKE_CREDS, BACKUP, RESTORE,
+    HISTORY, JOURNAL_STATUS, JOURNAL_VERIFY, JOURNAL_DRAIN, JOURNAL_ROLLBACK, JOURNAL_BOOTSTRAP,
 )  # fmt: skip
 
 READY = Command("ready", m.Empty, m.Empty, mutates=True, max_bytes=4096)
@@ -96,5 +103,6 @@ SWEEP = Command("peer-sweep", m.Empty, m.Reconciled, mutates=True)
 RECOUNT = Command("peer-recount", m.Empty, m.Empty, mutates=False)
 SYNC = Command("peer-sync", m.Empty, m.Empty, mutates=True)
 """Like any answer to a mutating command, this one waits for the disk."""
+FLUSH = Command("peer-flush", m.Empty, history.Flushed, mutates=False)
 
-BETWEEN_HOSTS: tuple[Command[Any, Any], ...] = (GLANCE, OFFER, DRIVE, SWEEP, RECOUNT, SYNC)
+BETWEEN_HOSTS: tuple[Command[Any, Any], ...] = (GLANCE, OFFER, DRIVE, SWEEP, RECOUNT, SYNC, FLUSH)

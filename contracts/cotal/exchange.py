@@ -31,6 +31,7 @@ class Exchange:
     timeout_s: float
     silence_s: float = SILENCE_S
     on_progress: Callable[[Progress], None] = lambda progress: None
+    requester: str | None = None
 
     async def call(self, command: Command[In, Out], request: In, pin: str | None = None) -> Out:
         """It also raises what nats-py does. After `NoRespondersError`, nothing has run."""
@@ -47,6 +48,8 @@ class Exchange:
 
     async def _send(self, name: str, body: bytes, headers: dict[str, str]) -> bytes:
         headers |= {subjects.TIMEOUT_HEADER: str(self.timeout_s), subjects.PULSE_HEADER: "1"}
+        if self.requester is not None:
+            headers[subjects.REQUESTER_HEADER] = self.requester
         subject = subjects.command(self.space, self.instance, name)
         inbox = await self.nats.subscribe(self.nats.new_inbox())
         try:

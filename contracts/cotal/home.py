@@ -85,6 +85,8 @@ class Home:
         self.mirror = root / "mirror"
         self.creds = root / "creds"
         self.seats = root / "seats"
+        self.journal = root / "journal"
+        self.outbox = self.journal / "outbox"
         self.logs = root / "logs"
         self.broker = root / "broker"
         self.run = root / "run"

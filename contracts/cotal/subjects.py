@@ -16,6 +16,8 @@ PULSE_HEADER = "Cotal-Pulse"
 PULSE_S = 1.0
 FORWARDED_HEADER = "Cotal-Forwarded"
 """Request: another manager has passed it on, so it is not passed on again."""
+REQUESTER_HEADER = "Cotal-Requester"
+"""Request: whom the history names, unless the caller's credential has a name."""
 
 DISCOVERY = f"$SRV.PING.{SERVICE_NAME}"
 
@@ -30,6 +32,11 @@ def command(space: str, instance: str, name: str) -> str:
 def agent_commands(space: str, alias: str, uid: str, name: str = ">") -> str:
     """What one lifecycle may publish to call as itself, in the agents' account."""
     return f"{_ROOT}.{space}.agent.{alias}.{uid}.{name}"
+
+
+def history(space: str, instance: str) -> str:
+    """Where one instance delivers its outbox, in the control account."""
+    return f"{_ROOT}.{space}.history.{instance}"
 
 
 def inbox(owner: str) -> str:

@@ -156,6 +156,7 @@ class Custody:
             ready_at=None if order.probe else time.time(),
             awaits=order.probe.kind if order.probe else None,
         )
+        self._host.witness.started(self._record.seat)
         self._run.begin()
 
     def _program(self, order: Order, restarts: int) -> Program:
@@ -203,6 +204,7 @@ class Custody:
         else:
             refused = self._resuming and last_exit.code and last_exit.cause is None
             self._failed_resumes = self._failed_resumes + 1 if refused else 0
+        self._host.witness.exited(self._record.seat, last_exit, problem)
         self._change(
             activity=Activity.ENDING if fate else Activity.BACKOFF,
             fate=fate,

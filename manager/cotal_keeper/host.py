@@ -11,6 +11,7 @@ from cotal_keeper.records import Records
 from cotal_keeper.spawn import Spawner
 from cotal_keeper.trees import Trees
 from cotal_keeper.usage import Ceilings
+from cotal_keeper.witness import Witness
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class Host:
     spawner: Spawner
     records: Records
     ceilings: Ceilings
+    witness: Witness
     log_of: Callable[[str], logs.Writer]
     on_change: Callable[[Seat], None]
     on_output: Callable[[str], None]

@@ -21,6 +21,7 @@ from cotal_keeper.spawn import Spawner
 from cotal_keeper.terminals import Terminals
 from cotal_keeper.trees import Trees
 from cotal_keeper.usage import Ceilings
+from cotal_keeper.witness import Witness
 
 MAX_REMEMBERED_UIDS = 20_000
 MAX_OUTPUT_WAIT_S = 30
@@ -39,6 +40,7 @@ class Keeper:
             Spawner(self.loop, trees),
             Records(home.seats, self.loop),
             Ceilings(self.loop),
+            Witness(home.outbox, self.loop),
             log_of=lambda alias: logs.Writer(home.agent_log(alias)),
             on_change=self._announce,
             on_output=self._note_output,
@@ -69,7 +71,10 @@ class Keeper:
             "forget": self._forget,
             **terminals.operations,
         }
-        for record in self._host.records.load():
+        records = self._host.records.load()
+        if lost := sum(record.seat.fate is Fate.LOST for record in records):
+            self._host.witness.lost(lost)
+        for record in records:
             # Should an alias have two records, both trees end, and one seat is kept.
             if other := self._seats.get(record.seat.alias):
                 self._host.records.remove(other.seat)

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, Self
 
 VERSION = 1
-FEATURES = ("terminals", "health", "accounts")
+FEATURES = ("terminals", "health", "accounts", "outbox")
 """What a keeper of this version has, beyond what the first one had."""
 MAX_REQUEST_BYTES = 1024 * 1024
 MAX_REPLY_BYTES = 64 * 1024 * 1024

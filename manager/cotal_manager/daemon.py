@@ -18,6 +18,7 @@ from cotal.notify import Notifier
 from cotal.text import format_duration
 from cotal_manager.bus import Unreachable
 from cotal_manager.claim import Claim
+from cotal_manager.journal.journal import Journal
 from cotal_manager.log import log
 from cotal_manager.parts import Parts
 from cotal_manager.reconcile.fleet import Fleet
@@ -26,6 +27,7 @@ from cotal_manager.redrive.policy import Policy
 from cotal_manager.seats.link import Listener
 from cotal_manager.seats.tapes import Tapes
 from cotal_manager.service.backups import Backups
+from cotal_manager.service.chronicler import Chronicler
 from cotal_manager.service.consoles import Consoles
 from cotal_manager.service.endpoints import Service
 from cotal_manager.service.monitoring import Monitoring
@@ -54,6 +56,15 @@ class Daemon:
         self._ports, self._keeper, self._links = parts.ports, parts.keeper, parts.links
         self._tapes = Tapes(self._keeper)
         self._screens = Screens(self._tapes)
+        self._journal = Journal(
+            home,
+            parts.ports,
+            self._gate,
+            parts.outbox,
+            parts.scribe,
+            parts.audit.history,
+            settings.journal_interval,
+        )
 
     async def run(self, http: socket.socket | None, on_serving: Callable[[], None]) -> None:
         """Until a signal. Raises if start-up fails, or if the drain misses its deadline."""
@@ -106,8 +117,11 @@ class Daemon:
             ports.directory.register,
             parts.revokers["operators"],
         )
-        backups = Backups(self._home, fleet, parts.keys.control.public, parts.revokers)
-        endpoints = routes(fleet, queries, consoles, trustees, backups, parts.servers)
+        backups = Backups(
+            self._home, fleet, parts.keys.control.public, parts.revokers, self._journal
+        )
+        chronicler = Chronicler(fleet, self._journal, parts.audit)
+        endpoints = routes(fleet, queries, consoles, trustees, backups, chronicler, parts.servers)
         service = Service(
             self._claim.identity,
             self._links.service,
@@ -116,6 +130,7 @@ class Daemon:
             endpoints,
             ports.make_durable,
             self._links.store,
+            ports.directory.register,
         )
         support.start_soon(self._keeper.run, self._listener(fleet))
         work.start_soon(self._parts.connections.run)
@@ -137,10 +152,12 @@ class Daemon:
 
     def _listener(self, fleet: Fleet) -> Listener:
         def on_adopted() -> None:
+            self._journal.wake()
             fleet.on_adopted()
             self._parts.connections.keeper_changed()
 
         def on_seat(alias: str) -> None:
+            self._journal.wake()
             fleet.readiness.seat_changed(alias)
             self._parts.connections.seat_changed(alias)
             if alias not in self._keeper.known:
@@ -168,6 +185,8 @@ class Daemon:
             support.start_soon(self._ports.tenure.keep, self._ports.store.open, on_regained)
             for revoker in self._parts.revokers.values():
                 support.start_soon(revoker.run)
+            work.start_soon(self._journal.run)
+            await self._journal.await_first_lineage()
             work.start_soon(fleet.watch_hosts)
             support.start_soon(self._recheck_revocations)
             # Beside the service, never before it.

@@ -14,12 +14,17 @@ from cotal.home import Home
 from cotal.models.messages import Empty
 from cotal.text import MAX_DURATION_S
 from cotal_keeper import logs
+from cotal_keeper.outbox import Outbox
 from cotal_manager.bus import Route
 from cotal_manager.claim import Claim, machine_name
 from cotal_manager.hosts import machine
 from cotal_manager.hosts.directory import Directory, Me
 from cotal_manager.hosts.peers import BrokerWire
 from cotal_manager.hosts.register import Register
+from cotal_manager.journal.audit import Audit
+from cotal_manager.journal.history import History
+from cotal_manager.journal.reader import Reader
+from cotal_manager.journal.scribe import Scribe
 from cotal_manager.reconcile.environment import Environment
 from cotal_manager.reconcile.ports import Ports
 from cotal_manager.seats.connections import ConnectionProbe
@@ -66,7 +71,8 @@ class Parts:
         self.links = links = Links(
             keys, route, ttl_s, settings.broker_timeout, network.system_account
         )
-        store = Store(JetStreamBucket(links.store, f"cotal_{me.space}", network.replicas))
+        bucket = JetStreamBucket(links.store, f"cotal_{me.space}", network.replicas)
+        store = Store(bucket)
         entry = HostEntry(
             instance=me.instance,
             version=__version__,
@@ -127,10 +133,28 @@ class Parts:
             directory.declare_loss,
         )
         links.store.on_lost = tenure.doubt
+        self.outbox = Outbox(home.outbox, "manager")
+        self.scribe = Scribe(
+            store.slots,
+            self.outbox,
+            register.has_lost_since,
+            one_server=len(self.servers) == 1 and not settings.broker_url,
+        )
+        history = History(
+            links.store,
+            me.space,
+            network.replicas,
+            settings.history_retention,
+            settings.history_size,
+        )
+        self.audit = Audit(
+            store.slots, history, Reader(history), lambda alias: bucket.written_at(f"slot.{alias}")
+        )
         self.ports = Ports(
             instance=me.instance,
             host=me.host,
             store=store,
+            slot_writer=self.scribe,
             tenure=tenure,
             directory=directory,
             wire=BrokerWire(links.store, me.space),

@@ -38,6 +38,12 @@ def _whole_number(value: object) -> object:
     return value
 
 
+def _history_size(value: object) -> int:
+    if not 1 << 20 <= (size := parse_size(str(value))) <= 1 << 32:
+        raise ValueError("must be from 1M to 4G")
+    return size
+
+
 def _three(value: object) -> object:
     items = value.split(",") if isinstance(value, str) else value
     if not isinstance(items, list | tuple) or len(items) != 3:
@@ -97,6 +103,15 @@ class Settings(BaseModel):
     cleanup_timeout: Seconds = Field(60, description="How long a cleanup command may run.")
     retention: Annotated[float, _duration(0)] = Field(
         86400, description="How long the rows and logs of a removed name are kept."
+    )
+    journal_interval: Annotated[Seconds | None, BeforeValidator(_unless_off)] = Field(
+        1, description="Time between drains of the outbox while it has entries, or `off`."
+    )
+    history_retention: Annotated[float, _duration(1)] = Field(
+        30 * 86400, description="How long the history keeps an event."
+    )
+    history_size: Annotated[int, BeforeValidator(_history_size)] = Field(
+        64 << 20, description="Past this size, the history drops its oldest events."
     )
     lease: Annotated[float, _duration(1)] = Field(10, description="Lifetime of the lease.")
     broker_timeout: Annotated[float, _duration(0.1)] = Field(

@@ -110,6 +110,7 @@ class Row:
         if keeper_survived:
             self._check_bystander(agents["bystander"])
         self._check_one_copy_and_no_leak(agents)
+        until(lambda: self.site.call("journal-verify")["parity"], "the history has parity")
 
     def check_promises(self, *, keeper_survived=True, **states):
         self.check_fleet(keeper_survived=keeper_survived, **states)

@@ -207,6 +207,12 @@ class Site:
 
         return until(matching, f"{alias} is {disposition}")
 
+    def history(self, name=None, **options):
+        return self.run(self.client.history(name, **options)).document()["events"]
+
+    def kinds(self, name):
+        return [event["kind"] for event in self.history(name)]
+
     def screen(self, name):
         return "\n".join(self.call("screen", name=name)["lines"]).rstrip()
 

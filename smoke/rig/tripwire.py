@@ -15,6 +15,8 @@ from pathlib import Path
 from cotal import files
 from cotal.home import Home
 from cotal_keeper import libc
+from cotal_keeper.outbox import Outbox
+from cotal_manager.journal.history import History
 from cotal_manager.main import main
 from cotal_manager.seats.channel import Channel
 from cotal_manager.store.jetstream import JetStreamBucket
@@ -71,6 +73,12 @@ STEPS = {
     "write-retired": _write("slot.", '"phase":"retired"'),
     "type": (Channel, "ask", lambda _, request, *__: request.get("base64")),
     "forget-seat": _keeper("forget"),
+    "write-hold": _write("slot.", '"kind":"hold"'),
+    "mark-entry": _any(Outbox, "settle"),
+    "deliver": _any(History, "deliver"),
+    "write-cursor": _file("/bookmark.json"),
+    "remove-sealed": (Path, "unlink", lambda path, *_: path.suffix == ".sealed"),
+    "archive-outbox": (Path, "rename", lambda path, _: path.name == "outbox"),
 }
 
 

@@ -39,6 +39,7 @@ class Calm:
             self._check_host(host)
         live = {slot.lifecycle_uid for alias in ALIASES if (slot := self._check_alias(alias))}
         self._check_leftovers(live)
+        world.outboxes.check_parity()
 
     def _chores(self, host):
         if host.manager.ports.directory.own_entry.cordoned:

@@ -11,9 +11,11 @@ from cotal import commands
 from cotal.errors import Code, CotalError
 from cotal.home import Home, Identity
 from cotal.models.status import SweepKind
+from cotal_keeper.outbox import State
 from cotal_manager.bus import Unreachable
 from cotal_manager.hosts.directory import Directory, Me
 from cotal_manager.hosts.register import Register
+from cotal_manager.journal.scribe import Scribe
 from cotal_manager.reconcile.environment import Environment
 from cotal_manager.reconcile.fleet import Fleet
 from cotal_manager.reconcile.ports import Ports
@@ -78,10 +80,15 @@ class Process:
         entry = HostEntry(instance=name, version="1", revision=1, labels={}, max_agents=100)
         register = _WitnessedRegister(world.leases, store.registry, host.mirrors[Registry], now)
         directory = Directory(register, store.leases, Me(name, entry), LEASE_S)
+        self._outbox = world.outboxes.of(name)
+        self._scribe = Scribe(
+            store.slots, self._outbox, lambda moment: world.has_lost_data, one_server=False
+        )
         self.ports = Ports(
             instance=name,
             host=name,
             store=store,
+            slot_writer=self._scribe,
             tenure=Tenure(
                 store.leases,
                 name,
@@ -142,6 +149,7 @@ class Process:
         on_regained = partial(fleet.sweeper.start, SweepKind.PERIODIC)
         tasks.start_soon(ports.tenure.keep, ports.store.open, on_regained)
         tasks.start_soon(ports.revoker.run)
+        tasks.start_soon(self._settle_entries)
         tasks.start_soon(fleet.watch_hosts)
         ports.revoker.recheck()
         fleet.sweeper.start(SweepKind.STARTUP)
@@ -149,6 +157,15 @@ class Process:
         self.fleet, self._routes = fleet, self._route(fleet)
         with contextlib.suppress(CotalError):
             await fleet.peers.announce()
+
+    async def _settle_entries(self):
+        """The part of a drain that reads rows back."""
+        while True:
+            for entry in self._outbox.unsent():
+                if entry.state is State.PREPARED:
+                    with contextlib.suppress(CotalError):
+                        await self._scribe.settle(entry)
+            await anyio.sleep(self._world.random.choice((1, 30)))
 
     def _route(self, fleet):
         queries = Queries(_HOME, self._epoch, fleet, self._link, gauges=None)

@@ -6,7 +6,9 @@ from cotal import commands
 from cotal.models import messages
 from cotal.models.agents import Phase
 from cotal.models.launch import Launch, Restart
+from cotal_keeper.outbox import State
 from cotal_keeper.protocol import Fate
+from cotal_manager.journal.entries import transition
 from cotal_manager.lifecycle.rows import Slot
 from smoke.simulation.excuses import Excuse
 from smoke.simulation.keeper import MISSING_PROGRAM
@@ -162,6 +164,7 @@ class OneHost(Scenario):
     def __init__(self, world):
         super().__init__(world)
         stranger = Slot(
+            write_id="0",
             alias="theirs",
             lifecycle_uid="f" * 32,
             actor="U" + "A" * 55,
@@ -172,4 +175,8 @@ class OneHost(Scenario):
             run=1,
             created_at=now(),
         )
-        world.broker.put("slot.theirs", stranger.encode(), 0)
+        entry = world.outboxes.append(
+            "sibling", transition(None, stranger, 0, None), State.PREPARED
+        )
+        revision = world.broker.put("slot.theirs", stranger.encode(), 0)
+        world.outboxes.settle(entry, State.COMMITTED, revision)

@@ -8,6 +8,7 @@ from cotal_manager.lifecycle.rows import Slot, Spec
 from smoke.simulation.broker import Broker
 from smoke.simulation.host import Host
 from smoke.simulation.leases import Leases
+from smoke.simulation.outbox import Outboxes
 from smoke.simulation.writes import Writes
 
 
@@ -19,6 +20,7 @@ class World:
         self.trace, self.violations, self.excused = [], [], []
         self.next_event = anyio.Event()
         self.leases, self.writes = Leases(names), Writes(self)
+        self.outboxes, self.has_lost_data = Outboxes(self), False
         self.broker = Broker(self.writes.check, lambda: random.random() < 2 * self.fault_rate)
         self.hosts = {name: Host(self, name) for name in names}
         """A host's instance has the host's name."""
@@ -69,7 +71,7 @@ class World:
 
     def lose_data(self, snapshot, *, servers_too):
         """The broker restarts with an older store, which ends every connection to it."""
-        self.before_loss = set(self.lifecycles)
+        self.before_loss, self.has_lost_data = set(self.lifecycles), True
         self.broker.restore(snapshot, servers_too=servers_too)
         self.leases.restored(self.broker)
         self.synced = self.broker.sequence

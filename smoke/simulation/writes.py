@@ -25,6 +25,8 @@ class Writes:
             )
         elif kind == "slot":
             before, after = (data and Slot.model_validate_json(data) for data in (old, new))
+            if after is not None:
+                self._world.outboxes.landing(before, after, self._world.broker.sequence + 1)
             self._check_slot(name, before, after, *self.senders.get(new, (None, {})))
 
     def _note_registry(self, registry):

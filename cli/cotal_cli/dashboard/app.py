@@ -1,4 +1,4 @@
-"""The dashboard: a summary, the agents, and the selected one's screen or output."""
+"""The dashboard: a summary, the agents, and the selected one's output and events."""
 
 import asyncio
 import subprocess
@@ -27,6 +27,8 @@ _EVERY_S = 1.0
 _REST_PER_LISTING = 3
 """A large fleet is asked for less often, so that watching it does not burden its manager."""
 _OUTPUT_EVERY_S = 0.5
+_EVENTS = 3
+_EVENTS_EVERY_S = 2.0
 _SETTLE_S = 0.08
 _PATIENCE_S = 10.0
 _MAX_FAILURES = 3
@@ -58,6 +60,8 @@ class Dashboard(App[None]):
     AgentTable { height: 1fr; overflow-x: hidden; scrollbar-size-vertical: 1; }
     #output { height: 1fr; padding: 0 1; border-top: solid $primary; border-title-color: $text;
               text-wrap: nowrap; text-overflow: clip; }
+    #events { height: auto; padding: 0 1; border-top: solid $primary; border-title-color: $text;
+              text-wrap: nowrap; text-overflow: ellipsis; }
     Input { display: none; }
     """
     BINDINGS: ClassVar[list[BindingType]] = [
@@ -76,10 +80,13 @@ class Dashboard(App[None]):
         self._summary = Static(Text("asking the manager"), id="summary")
         self._table = AgentTable()
         self._output = Static(id="output")
+        self._events = Static(id="events")
+        self._events.border_title = "recent events"
         self._filter = Input(placeholder="part of a name, state or condition", compact=True)
 
     def compose(self) -> ComposeResult:
-        yield from (self._summary, self._table, self._filter, self._output, Footer())
+        yield from (self._summary, self._table, self._filter, self._output)
+        yield from (self._events, Footer())
 
     def on_mount(self) -> None:
         self._follow_fleet()
@@ -106,9 +113,26 @@ class Dashboard(App[None]):
         part = self._filter.value.strip().lower()
         self._table.show([a for a in self._agents if part in f"{a.name} {a.state} {headline(a)}"])
 
+    def on_agent_table_moved(self) -> None:
+        self._follow_output(self._table.selected)
+        self._follow_events(self._table.selected)
+
+    @work(group="events", exclusive=True)
+    async def _follow_events(self, agent: Agent | None) -> None:
+        self._events.update("\n" * (_EVENTS - 1))
+        await asyncio.sleep(_SETTLE_S)
+        while agent is not None:
+            try:
+                found = await self._client.history(agent.name, limit=_EVENTS, timeout_s=_PATIENCE_S)
+                lines = [words.recent(event) for event in found.events]
+            except CotalError as error:
+                lines = [error.message]
+            lines += [""] * (_EVENTS - len(lines))
+            self._events.update(Text("\n".join(map(printable, lines)), GREY))
+            await asyncio.sleep(_EVENTS_EVERY_S)
+
     @work(group="output", exclusive=True)
-    async def on_agent_table_moved(self) -> None:
-        agent = self._table.selected
+    async def _follow_output(self, agent: Agent | None) -> None:
         self._output.border_title = agent.name if agent else ""
         self._output.update("")
         await asyncio.sleep(_SETTLE_S)  # While a key is held down, nothing is asked.

@@ -3,6 +3,7 @@
 from enum import StrEnum
 
 from cotal.models.base import Count, Time, Wire
+from cotal.models.history import Event
 from cotal.models.launch import Liveness, Probe, Restart, RestartLimit, StopSignal
 
 
@@ -146,3 +147,5 @@ class AgentDetail(Agent):
     remedy: str | None = None
     log_file: str | None = None
     dropped_log_bytes: Count | None = None
+    events: list[Event] | None = None
+    """The latest. `cotal inspect` adds them from `history`."""

@@ -107,3 +107,5 @@ class Restored(Wire):
     written: Count
     kept: Count
     """Rows that the store has, and which therefore stay as they are."""
+    lineage: str | None = None
+    """The journal's new one."""

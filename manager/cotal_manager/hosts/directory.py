@@ -15,6 +15,7 @@ from cotal.errors import Code, CotalError
 from cotal.models.status import StoreLoss
 from cotal_manager.hosts.register import Register, with_host
 from cotal_manager.lifecycle.census import Census, Peer
+from cotal_manager.lifecycle.rows import Asked
 from cotal_manager.log import log
 from cotal_manager.store.rows import HostEntry, Lease, Registry
 from cotal_manager.store.table import Table
@@ -79,6 +80,11 @@ class Directory:
     def name_of(self, instance: str) -> str:
         peer = self.census.peers.get(instance)
         return self.me.name if instance == self.census.me else peer.name if peer else instance
+
+    def evictor_of(self, instance: str) -> Asked | None:
+        peer = self.census.peers[instance]
+        entry = self.register.last.hosts.get(peer.name)
+        return entry.evicted_by if entry is not None and peer.evicted else None
 
     def given_up_servers(self) -> frozenset[str]:
         """Those of evicted and removed hosts."""

@@ -32,6 +32,9 @@ class Register:
     def last(self) -> Registry:
         return self._mirror.value or Registry()
 
+    def has_lost_since(self, moment: float) -> bool:
+        return self.last.loss is not None and self.last.loss.at.timestamp() >= moment
+
     async def read(self) -> Registry:
         return await self.update(lambda registry: registry)
 

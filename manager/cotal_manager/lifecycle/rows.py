@@ -70,6 +70,13 @@ class ReplicaSet(Row):
         return self.member == other.member and not self.launch.differences(other.launch)
 
 
+class Asked(Wire):
+    """For the history. No decision reads it."""
+
+    requester: str
+    command: str
+
+
 class Spec(Row):
     alias: Alias
     desired: Desired
@@ -78,6 +85,8 @@ class Spec(Row):
     launch: Launch
     member: Member | None = None
     """None if `spawn` made it."""
+    asked: Asked | None = None
+    """What last changed `desired` or `run`."""
 
 
 class Cause(StrEnum):

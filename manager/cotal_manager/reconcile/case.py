@@ -7,7 +7,7 @@ from cotal.errors import Code, CotalError
 from cotal_keeper.protocol import Seat
 from cotal_manager.lifecycle import phases
 from cotal_manager.lifecycle.planner import Observation
-from cotal_manager.lifecycle.rows import Slot, Spec
+from cotal_manager.lifecycle.rows import Asked, Slot, Spec
 from cotal_manager.reconcile.ports import Ports
 
 
@@ -36,17 +36,20 @@ class Case:
         seen = Observation(alias, slot.row, spec.row, seat, revoked)
         return cls(ports, seen, readable, slot.revision, spec.revision)
 
-    async def write_slot(self, slot: Slot) -> Slot:
+    async def write_slot(self, slot: Slot, asked: Asked | None = None) -> Slot:
         phases.check(self.slot, slot)
         self._require_lease()
-        self.slot_revision = await self.ports.store.slots.write(
-            slot.alias, slot, self.slot_revision
+        self.slot, self.slot_revision = await self.ports.slot_writer.write(
+            self.slot, slot, self.slot_revision, asked
         )
-        self.slot = slot
-        return slot
+        return self.slot
 
-    async def advance(self, slot: Slot, **changes: Any) -> Slot:
-        return await self.write_slot(slot.model_copy(update=changes))
+    async def advance(self, slot: Slot, asked: Asked | None = None, **changes: Any) -> Slot:
+        return await self.write_slot(slot.model_copy(update=changes), asked)
+
+    async def delete_slot(self, asked: Asked | None = None) -> None:
+        seen = self.seen
+        await self.ports.slot_writer.delete(seen.alias, seen.slot, self.slot_revision, asked)
 
     async def write_spec(self, spec: Spec) -> None:
         self._require_lease()

@@ -105,7 +105,7 @@ class Launcher:
             created_at=ports.now(),
         )
         try:
-            await case.write_slot(slot)
+            await case.write_slot(slot, spec.asked if plan.first_of_run else None)
         except Conflict:
             return  # Another instance was first, which the next read shows.
         try:

@@ -9,7 +9,7 @@ from cotal_keeper.protocol import Order, Program, Seat
 from cotal_manager.hosts.directory import Directory
 from cotal_manager.hosts.peers import Wire
 from cotal_manager.lifecycle.planner import NoAnswer
-from cotal_manager.lifecycle.rows import Slot
+from cotal_manager.lifecycle.rows import Asked, Slot, Unreadable
 from cotal_manager.reconcile.environment import Environment
 from cotal_manager.store.lease import Tenure
 from cotal_manager.store.rows import Store
@@ -53,11 +53,24 @@ class Issuer(Protocol):
     def withdraw(self, uid: str) -> None: ...
 
 
+class SlotWriter(Protocol):
+    """`Table`'s writes, told what they replace and who asked, so that they can be recorded."""
+
+    async def write(
+        self, before: Slot | None, after: Slot, revision: int, asked: Asked | None
+    ) -> tuple[Slot, int]: ...
+
+    async def delete(
+        self, alias: str, before: Slot | Unreadable | None, revision: int, asked: Asked | None
+    ) -> None: ...
+
+
 @dataclass(frozen=True)
 class Ports:
     instance: str
     host: str
     store: Store
+    slot_writer: SlotWriter
     tenure: Tenure
     directory: Directory
     wire: Wire

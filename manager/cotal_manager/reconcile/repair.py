@@ -65,5 +65,5 @@ async def prune(case: Case) -> None:
     """The spec goes last: while it is there, a later sweep finishes the job."""
     alias, store = case.seen.alias, case.ports.store
     case.ports.remove_logs(alias)
-    await store.slots.delete(alias, case.slot_revision)
+    await case.delete_slot()
     await store.specs.delete(alias, case.spec_revision)

@@ -9,16 +9,19 @@ from cotal.errors import CotalError
 from cotal.models.agents import Exit, Phase
 from cotal_keeper.protocol import Seat
 from cotal_manager.lifecycle import planner, plans
-from cotal_manager.lifecycle.rows import Cause, Slot, Step
+from cotal_manager.lifecycle.rows import Cause, Slot, Spec, Step
 from cotal_manager.log import log
 from cotal_manager.reconcile.case import Case
 
 
 async def retire(case: Case, plan: plans.Retire) -> None:
     ports, began = case.ports, anyio.current_time()
+    spec = case.seen.spec
+    was_asked = plan.slot.cause is None and plan.cause in (Cause.STOPPED, Cause.REPLACED)
     # On a retry this changes nothing but the revision, which proves that the slot is still ours.
     slot = await case.advance(
         plan.slot,
+        spec.asked if was_asked and isinstance(spec, Spec) else None,
         phase=Phase.TERMINALIZING,
         frozen_by=plan.slot.retirement,
         finished_step=plan.slot.finished_step or Step.FREEZE,

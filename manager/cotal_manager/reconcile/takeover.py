@@ -26,6 +26,7 @@ async def take_over(case: Case, slot: Slot) -> None:
     with contextlib.suppress(Conflict):
         await case.advance(
             slot,
+            ports.directory.evictor_of(slot.instance),
             instance=ports.instance,
             left_on=slot.left_on or slot.instance,
             phase=Phase.TERMINALIZING,

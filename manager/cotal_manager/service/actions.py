@@ -19,6 +19,7 @@ from cotal_manager.reconcile.fleet import Fleet
 from cotal_manager.reconcile.placer import FITS_NOWHERE
 from cotal_manager.service import selection, views
 from cotal_manager.service.changes import Changes, cannot_start
+from cotal_manager.service.requester import asked
 
 SpecIntent = Callable[[Observation], Spec | None]
 
@@ -206,7 +207,7 @@ class Actions:
     async def _discard_unreadable(self, case: Case) -> None:
         store, alias = self._ports.store, case.seen.alias
         for name, row, delete in (
-            ("slot", case.seen.slot, partial(store.slots.delete, alias, case.slot_revision)),
+            ("slot", case.seen.slot, partial(case.delete_slot, asked.get())),
             ("spec", case.seen.spec, partial(store.specs.delete, alias, case.spec_revision)),
         ):
             if isinstance(row, Unreadable):

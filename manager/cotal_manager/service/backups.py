@@ -12,9 +12,11 @@ from cotal.home import BACKED_UP, Home
 from cotal.models.base import Alias, Wire
 from cotal.models.hosts import MAX_BACKUP_BYTES, Backup, Restored, RestoreInput
 from cotal.models.messages import Empty
+from cotal_manager.journal.journal import Journal
 from cotal_manager.lifecycle.rows import ReplicaSet, Row, Slot, Spec, Unreadable
 from cotal_manager.reconcile.fleet import Fleet
 from cotal_manager.service.changes import Changes
+from cotal_manager.service.requester import asked
 from cotal_manager.store.bucket import Conflict
 from cotal_manager.store.rows import Registry
 from cotal_manager.store.table import Table
@@ -37,8 +39,9 @@ class _Rows(Wire):
 
 class Backups:
     def __init__(
-        self, home: Home, fleet: Fleet, account: str, revokers: dict[str, Revoker]
+        self, home: Home, fleet: Fleet, account: str, revokers: dict[str, Revoker], journal: Journal
     ) -> None:
+        self._journal = journal
         self._home = home
         self._fleet = fleet
         self._store = fleet.ports.store
@@ -85,7 +88,11 @@ class Backups:
         ]
         for alias in rows.specs:
             self._fleet.engine.trigger(alias)
-        return Restored(written=sum(outcomes), kept=outcomes.count(False))
+        lineage = None
+        with contextlib.suppress(CotalError):  # `journal verify` would then show the new rows.
+            await self._journal.bootstrap("as a backup was restored", asked.get())
+            lineage = (await self._journal.status()).lineage
+        return Restored(written=sum(outcomes), kept=outcomes.count(False), lineage=lineage)
 
 
 async def _readable(table: Table[R]) -> dict[str, R]:

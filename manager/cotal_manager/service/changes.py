@@ -18,11 +18,12 @@ from cotal_manager.bus import Unreachable
 from cotal_manager.hosts.peers import PeerSilent
 from cotal_manager.lifecycle import intents
 from cotal_manager.lifecycle.planner import Observation
-from cotal_manager.lifecycle.rows import Desired, Slot, Spec
+from cotal_manager.lifecycle.rows import Desired, Slot, Spec, Unreadable
 from cotal_manager.reconcile.case import Case
 from cotal_manager.reconcile.fleet import Fleet
 from cotal_manager.redrive.findings import Outcome
 from cotal_manager.redrive.gate import Fenced
+from cotal_manager.service.requester import asked
 from cotal_manager.service.selection import member_of
 from cotal_manager.service.views import needs_its_host
 from cotal_manager.store.bucket import Conflict
@@ -72,7 +73,10 @@ class Changes:
             if row is None:
                 return case, None
             try:
-                await (case.write_spec(row) if isinstance(row, Spec) else case.write_slot(row))
+                if isinstance(row, Spec):
+                    await case.write_spec(_signed(row, case.seen.spec))
+                else:
+                    await case.write_slot(row, asked.get())
             except Conflict:
                 case = await self.read(alias)
             except BaseException:
@@ -298,6 +302,11 @@ def cannot_start(name: str, why: str) -> CotalError:
     return CotalError(
         Code.CANNOT_START, f"{name} cannot start: {why}", "correct that and try again"
     )
+
+
+def _signed(spec: Spec, before: Spec | Unreadable | None) -> Spec:
+    same = isinstance(before, Spec) and (before.desired, before.run) == (spec.desired, spec.run)
+    return spec if same else spec.model_copy(update={"asked": asked.get()})
 
 
 def _combined(errors: list[CotalError]) -> CotalError:

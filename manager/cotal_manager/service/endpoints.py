@@ -24,9 +24,11 @@ from cotal.home import Identity
 from cotal.models.base import Wire
 from cotal.text import format_duration
 from cotal_manager.bus import Connection, Link, Unreachable
+from cotal_manager.hosts.register import Register
+from cotal_manager.lifecycle.rows import Asked
 from cotal_manager.log import describe, log
 from cotal_manager.redrive.gate import Fenced, Gate
-from cotal_manager.service import wire
+from cotal_manager.service import requester, wire
 
 MAX_REQUESTS = 4096
 """In progress at once, for each command: a flood of one leaves the others answering."""
@@ -57,7 +59,9 @@ class Service:
         endpoints: Iterable[Endpoint[Any, Any]],
         make_durable: Callable[[], Awaitable[None]],
         forwarding: Link,
+        register: Register,
     ) -> None:
+        self._members = register
         self._forwarding = forwarding
         self._identity = identity
         self._link = link
@@ -169,6 +173,9 @@ class Service:
         request = wire.decode(command, message.data)
         if subjects.PULSE_HEADER in headers:
             pulse.start_soon(self._pulse, message, partial(endpoint.progress, request))
+        if command.mutates:
+            who = requester.identify(self._members.last, message.reply, headers)
+            requester.asked.set(Asked(requester=who, command=command.name))
         durable = command.mutates and endpoint.writes_rows
         with anyio.move_on_after(timeout_s):
             try:

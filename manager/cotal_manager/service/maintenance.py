@@ -21,6 +21,7 @@ from cotal_manager.service import selection
 from cotal_manager.service.actions import Actions
 from cotal_manager.service.changes import Changes
 from cotal_manager.service.queries import Queries
+from cotal_manager.service.requester import asked
 from cotal_manager.service.vigil import Vigil
 from cotal_manager.store.rows import HostEntry
 
@@ -162,7 +163,7 @@ class Maintenance:
         # Should it renew even now, its lease passes this mark, and nothing is taken over.
         lease = self._directory.sightings[instance].lease
         await self._register.change_host(
-            request.name, evicted_at_beat=lease.beat if lease else (0, 0)
+            request.name, evicted_at_beat=lease.beat if lease else (0, 0), evicted_by=asked.get()
         )
         await self._fleet.peers.announce()
 

@@ -8,6 +8,7 @@ from cotal_manager.reconcile.fleet import Fleet
 from cotal_manager.service.actions import Actions
 from cotal_manager.service.applier import Applier
 from cotal_manager.service.backups import Backups
+from cotal_manager.service.chronicler import Chronicler
 from cotal_manager.service.consoles import Consoles
 from cotal_manager.service.endpoints import Endpoint
 from cotal_manager.service.maintenance import Maintenance
@@ -22,10 +23,12 @@ def routes(
     consoles: Consoles,
     trustees: Trustees,
     backups: Backups,
+    chronicler: Chronicler,
     servers: list[str],
 ) -> list[Endpoint[Any, Any]]:
     actions, applier, siblings = Actions(fleet, queries.view), Applier(fleet), Siblings(fleet)
     hosts, at_its_host = Maintenance(fleet, queries, actions, servers), siblings.host_of
+    at_its_journal = partial(Endpoint[Any, Any], writes_rows=False, elsewhere=chronicler.host_of)
     return [
         Endpoint(commands.STATUS, queries.status),
         Endpoint(commands.PS, queries.ps),
@@ -58,10 +61,17 @@ def routes(
         Endpoint(commands.REVOKE_CREDS, trustees.revoke),
         Endpoint(commands.BACKUP, backups.backup),
         Endpoint(commands.RESTORE, backups.restore),
+        Endpoint(commands.HISTORY, chronicler.history),
+        Endpoint(commands.JOURNAL_VERIFY, chronicler.verify),
+        at_its_journal(commands.JOURNAL_STATUS, chronicler.status),
+        at_its_journal(commands.JOURNAL_DRAIN, chronicler.drain),
+        at_its_journal(commands.JOURNAL_ROLLBACK, chronicler.rollback),
+        at_its_journal(commands.JOURNAL_BOOTSTRAP, chronicler.bootstrap),
         Endpoint(commands.GLANCE, queries.glance),
         Endpoint(commands.OFFER, fleet.starter.placer.offer),
         Endpoint(commands.DRIVE, siblings.drive, writes_rows=False),
         Endpoint(commands.SWEEP, actions.sweep_here, writes_rows=False),
         Endpoint(commands.RECOUNT, siblings.recount),
         Endpoint(commands.SYNC, siblings.sync),
+        Endpoint(commands.FLUSH, chronicler.flush),
     ]

@@ -21,6 +21,10 @@ class Conflict(CotalError):
         super().__init__(Code.CONFLICT, f"the row {key} was changed by another writer", "try again")
 
 
+class Overtaken(Conflict):
+    """The same, after a write that was not answered. That one may have landed first."""
+
+
 class Bucket(Protocol):
     """Any call may raise `Unreachable`. A write that does may have landed, or may yet land."""
 

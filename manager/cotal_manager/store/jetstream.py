@@ -5,14 +5,12 @@ from any replica if the bucket allows that, and it is tied to one connection.
 """
 
 from collections.abc import Mapping
+from datetime import datetime
 
 from cotal_manager.bus import Link
-from cotal_manager.store.bucket import ABSENT, Conflict, Entry
+from cotal_manager.store.bucket import ABSENT, Entry
 from cotal_manager.store.scan import Scanner
-from cotal_manager.store.stream import ApiError, Stream, parse_reply
-
-_STREAM_NOT_FOUND = 10059
-_WRONG_LAST_SEQUENCE = 10071
+from cotal_manager.store.stream import STREAM_NOT_FOUND, ApiError, Stream
 
 
 class JetStreamBucket:
@@ -26,7 +24,7 @@ class JetStreamBucket:
         try:
             await self._stream.call("STREAM.INFO")
         except ApiError as error:
-            if error.number != _STREAM_NOT_FOUND:
+            if error.number != STREAM_NOT_FOUND:
                 raise
             await self._stream.call(
                 "STREAM.CREATE",
@@ -46,14 +44,12 @@ class JetStreamBucket:
         return ABSENT if message is None else Entry(message.data, message.sequence)
 
     async def put(self, key: str, data: bytes, revision: int) -> int:
-        expected = {"Nats-Expected-Last-Subject-Sequence": str(revision)}
-        reply = await self._stream.link.request(self._root + key, data, expected)
-        try:
-            return int(parse_reply(reply.data)["seq"])
-        except ApiError as error:
-            if error.number == _WRONG_LAST_SEQUENCE:
-                raise Conflict(key) from None
-            raise
+        return await self._stream.append(self._root + key, data, revision)
+
+    async def written_at(self, key: str) -> datetime | None:
+        """By the server's clock."""
+        message = await self._stream.message(last_by_subj=self._root + key)
+        return None if message is None else datetime.fromisoformat(message.stored_at)
 
     async def delete(self, key: str, revision: int) -> None:
         # A purge up to a sequence is conditional by construction, and leaves no marker behind.

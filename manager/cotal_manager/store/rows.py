@@ -7,7 +7,7 @@ from pydantic import Field
 from cotal.errors import Code, CotalError
 from cotal.models.base import Count, Time, Wire
 from cotal.models.hosts import Operator
-from cotal_manager.lifecycle.rows import ReplicaSet, Row, Slot, Spec
+from cotal_manager.lifecycle.rows import Asked, ReplicaSet, Row, Slot, Spec
 from cotal_manager.store.bucket import Bucket
 from cotal_manager.store.listing import Lister
 from cotal_manager.store.table import Table
@@ -51,6 +51,7 @@ class HostEntry(Wire):
     cordoned: bool = False
     evicted_at_beat: tuple[int, int] | None = None
     """The eviction holds while its lease is no further than this."""
+    evicted_by: Asked | None = None
     removed: bool = False
 
 

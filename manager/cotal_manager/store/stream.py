@@ -1,4 +1,4 @@
-"""JetStream's request API, for the one stream that holds a bucket."""
+"""JetStream's request API, for one stream."""
 
 from binascii import a2b_base64
 from typing import Any, NamedTuple
@@ -7,11 +7,15 @@ from pydantic_core import from_json, to_json
 
 from cotal.errors import Code, CotalError
 from cotal_manager.bus import Link, Unreachable
+from cotal_manager.store.bucket import Conflict
 
 DELETED_HEADER = "KV-Operation"
 """On the marker that a stock client leaves when it deletes a key."""
 
+STREAM_NOT_FOUND = 10059
+
 _NO_MESSAGE = 10037
+_WRONG_LAST_SEQUENCE = 10071
 _NO_LEADER = (10005, 10008, 10009, 10118)
 """Too few servers for a new stream, no quorum, not the leader, or the stream is offline."""
 
@@ -31,6 +35,7 @@ class Message(NamedTuple):
     data: bytes | None
     """None for a marker."""
     sequence: int
+    stored_at: str
 
 
 class Stream:
@@ -45,6 +50,17 @@ class Stream:
         body = to_json(request) if request else b""
         return parse_reply((await self.link.request(subject, body)).data)
 
+    async def append(self, subject: str, data: bytes, after: int) -> int:
+        """Raises `Conflict` unless `after` is the sequence of the subject's last message."""
+        expected = {"Nats-Expected-Last-Subject-Sequence": str(after)}
+        reply = await self.link.request(subject, data, expected)
+        try:
+            return int(parse_reply(reply.data)["seq"])
+        except ApiError as error:
+            if error.number == _WRONG_LAST_SEQUENCE:
+                raise Conflict(subject.split(".", 2)[-1]) from None
+            raise
+
     async def message(self, **which: object) -> Message | None:
         """From the stream's leader."""
         try:
@@ -55,7 +71,7 @@ class Stream:
             raise
         deleted = DELETED_HEADER.encode() in a2b_base64(found.get("hdrs", ""))
         data = None if deleted else a2b_base64(found.get("data", ""))
-        return Message(found["subject"], data, found["seq"])
+        return Message(found["subject"], data, found["seq"], found["time"])
 
 
 def parse_reply(data: bytes) -> dict[str, Any]:

@@ -10,13 +10,17 @@ from pydantic import ValidationError
 from cotal.models.base import problems
 from cotal_manager.bus import Unreachable
 from cotal_manager.lifecycle.rows import Row, Unreadable
-from cotal_manager.store.bucket import Bucket, Conflict
+from cotal_manager.store.bucket import Bucket, Conflict, Overtaken
 
 R = TypeVar("R", bound=Row)
 
 MAX_SENDS = 3
 
 _MAX_RECENT = 2048
+
+
+def new_write_id() -> str:
+    return secrets.token_hex(8)
 
 
 class Stored(NamedTuple, Generic[R]):
@@ -50,7 +54,10 @@ class Table(Generic[R]):
 
     async def write(self, key: str, row: R, revision: int) -> int:
         """Compare and set. `Conflict`: read again. `Unreachable`: it may yet land."""
-        row = row.model_copy(update={"write_id": secrets.token_hex(8)})
+        return await self.put(key, row.model_copy(update={"write_id": new_write_id()}), revision)
+
+    async def put(self, key: str, row: R, revision: int) -> int:
+        """The same, for a row that has its new `write_id`."""
         self._remember(key, data := row.encode(), row)
         key = self._prefix + key
         for sends_left in reversed(range(MAX_SENDS)):
@@ -65,7 +72,7 @@ class Table(Generic[R]):
             if present.data == data:
                 return present.revision
             if present.revision != revision:
-                raise Conflict(key)
+                raise Overtaken(key)
             # The old value proves nothing: the write may still be on its way. Sending the same
             # bytes against the same revision is safe, because at most one copy can land.
         raise Unreachable(f"the store did not acknowledge a write of {key}")

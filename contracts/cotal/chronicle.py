@@ -1,0 +1,80 @@
+"""The client's methods for the history, and for the journals that it comes from."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterable
+from typing import Any
+
+from cotal import commands
+from cotal.caller import Caller
+from cotal.commands import DEFAULT_TIMEOUT_S
+from cotal.models import history as h
+
+
+def in_order(events: Iterable[h.Event]) -> list[h.Event]:
+    """By time, except that each host's keep their order, whatever its clock has done."""
+    by_host = defaultdict[str, list[h.Event]](list)
+    for event in events:
+        by_host[event.host].append(event)
+    return list(heapq.merge(*by_host.values(), key=lambda event: event.at))
+
+
+class Chronicle(Caller):
+    async def history(
+        self,
+        name: str | None = None,
+        *,
+        since_ms: int | None = None,
+        limit: int | None = None,
+        timeout_s: float = DEFAULT_TIMEOUT_S,
+    ) -> h.History:
+        """Oldest first. With `limit`, the last so many."""
+        asked: dict[str, Any] = {"name": name, "since_ms": since_ms, "limit": limit}
+        page = newest = await self._send(commands.HISTORY, timeout_s, **asked)
+        events = list(page.events)
+        while page.earlier is not None and (limit is None or len(events) < limit):
+            page = await self._send(commands.HISTORY, timeout_s, **asked, before=page.earlier)
+            events[:0] = page.events
+        kept = in_order(events)[-limit if limit else 0 :]
+        return h.History(events=kept, complete=newest.complete, cursor=newest.cursor)
+
+    async def history_after(self, cursor: str, name: str | None = None) -> AsyncIterator[h.History]:
+        """Page after page, for ever. After an error, carry on from the last page's `cursor`."""
+        while True:
+            page = await self._send(commands.HISTORY, DEFAULT_TIMEOUT_S, name=name, after=cursor)
+            cursor = page.cursor
+            yield page
+
+    async def journal_status(
+        self, host: str | None = None, *, timeout_s: float = DEFAULT_TIMEOUT_S
+    ) -> h.JournalStatus:
+        return await self._send(commands.JOURNAL_STATUS, timeout_s, host=host)
+
+    async def journal_drain(
+        self,
+        host: str | None = None,
+        *,
+        max: int | None = None,
+        timeout_s: float = DEFAULT_TIMEOUT_S,
+    ) -> h.Drained:
+        return await self._send(commands.JOURNAL_DRAIN, timeout_s, host=host, max=max)
+
+    async def journal_verify(self, *, timeout_s: float = DEFAULT_TIMEOUT_S) -> h.Parity:
+        return await self._send(commands.JOURNAL_VERIFY, timeout_s)
+
+    async def journal_rollback(
+        self,
+        host: str | None = None,
+        *,
+        revision: int | None = None,
+        execute: bool = False,
+        timeout_s: float = DEFAULT_TIMEOUT_S,
+    ) -> h.RolledBack:
+        return await self._send(
+            commands.JOURNAL_ROLLBACK, timeout_s, host=host, revision=revision, execute=execute
+        )
+
+    async def journal_bootstrap(
+        self, host: str | None = None, *, timeout_s: float = DEFAULT_TIMEOUT_S
+    ) -> h.Bootstrapped:
+        return await self._send(commands.JOURNAL_BOOTSTRAP, timeout_s, host=host)

@@ -1,0 +1,202 @@
+"""A host's outbox: lines that manager and keeper append, until a drain has delivered them.
+
+Both append to `current`, each under a shared lock. The manager seals that file by renaming it, and
+reads it once it could have the lock alone. So neither ever waits for the other.
+
+A line is a revision in hex, a state, a space and a JSON object. A newline comes first as well, so
+that a torn line spoils no other. The state comes after the revision, because a kill can cut short
+the write that settles both.
+"""
+
+import contextlib
+import errno
+import fcntl
+import json
+import os
+import time
+from collections.abc import Iterator
+from enum import Enum
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from cotal import files
+
+MAX_FILE_BYTES = 32 * 1024 * 1024
+"""For each of the two: `current`, and the sealed one."""
+MAX_DETAIL_CHARACTERS = 500
+
+Fields = dict[str, Any]
+
+_DIGITS = 16
+_BODY = _DIGITS + 2
+_MAX_OPENS = 3
+
+
+class State(Enum):
+    PREPARED = b"?"
+    COMMITTED = b"+"
+    ABANDONED = b"-"
+    UNPROVED = b"!"
+
+
+class Entry(NamedTuple):
+    offset: int
+    line: bytes
+
+    @property
+    def end(self) -> int:
+        return self.offset + len(self.line)
+
+    @property
+    def state(self) -> State:
+        """A damaged line counts as committed: it is delivered, as a gap."""
+        with contextlib.suppress(ValueError):
+            return State(self.line[_DIGITS : _DIGITS + 1])
+        return State.COMMITTED
+
+    def fields(self) -> Fields | None:
+        """None if it is damaged."""
+        try:
+            fields, revision = json.loads(self.line[_BODY:]), int(self.line[:_DIGITS], 16)
+            if not (isinstance(fields["at"], float) and isinstance(fields["kind"], str)):
+                return None
+        except (ValueError, KeyError, TypeError, RecursionError):
+            return None
+        if self.state in (State.PREPARED, State.UNPROVED):
+            return {**fields, "unproved": True}
+        return {**fields, "revision": revision} if revision else dict(fields)
+
+
+def event(kind: str, **facts: object) -> Fields:
+    if isinstance(detail := facts.get("detail"), str):
+        facts["detail"] = detail[:MAX_DETAIL_CHARACTERS]
+    return {"at": time.time(), "kind": kind} | {k: v for k, v in facts.items() if v is not None}
+
+
+class Outbox:
+    """One writer's view of it. What cannot be written is counted, and later recorded as a gap."""
+
+    def __init__(self, folder: Path, writer: str) -> None:
+        self.folder = folder
+        self._current = str(folder / "current")
+        self._writer = writer
+        self._flag = folder / f"gap.{writer}"
+        """Empty, so that it can be made on a full disk."""
+        self._lost = 0
+        self.problem = "it could not write" if os.path.exists(self._flag) else None
+        """While there is a gap to record."""
+
+    def append(self, fields: Fields, state: State = State.COMMITTED) -> Entry | None:
+        """It never raises: no work waits for its record."""
+        try:
+            if self.problem is not None:
+                self._record_gap()
+            return self._write(fields, state)
+        except OSError as error:
+            self._lost, self.problem = self._lost + 1, error.strerror or str(error)
+            with contextlib.suppress(OSError):
+                self._flag.touch(0o600)
+            return None
+
+    def catch_up(self) -> bool:
+        """Record the gap, if there is one. False if that has to wait."""
+        with contextlib.suppress(OSError):
+            if self.problem is not None:
+                self._record_gap()
+        return self.problem is None
+
+    def _record_gap(self) -> None:
+        what = f"the {self._writer} lost {self._lost or 'some'} of its entries: {self.problem}"
+        self._write(event("gap", cause="not-recorded", detail=what), State.COMMITTED)
+        self._lost, self.problem = 0, None
+        self._flag.unlink(missing_ok=True)
+
+    def _write(self, fields: Fields, state: State) -> Entry:
+        line = b"%s %s\n" % (_header(state, 0), json.dumps(fields).encode())
+        fd, size = self._open()
+        try:
+            if size + len(line) >= MAX_FILE_BYTES:
+                raise OSError(errno.EFBIG, "the outbox was full")
+            if os.write(fd, b"\n" + line) <= len(line):
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            return Entry(os.lseek(fd, 0, os.SEEK_CUR) - len(line), line)
+        finally:
+            os.close(fd)
+
+    def _open(self) -> tuple[int, int]:
+        """Locked, and not sealed before that."""
+        for _ in range(_MAX_OPENS):
+            try:
+                fd = os.open(self._current, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+            except FileNotFoundError:
+                self.folder.parent.mkdir(mode=0o700, exist_ok=True)
+                self.folder.mkdir(mode=0o700, exist_ok=True)
+                continue
+            with contextlib.suppress(OSError):
+                fcntl.flock(fd, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                if os.path.samestat(found := os.fstat(fd), os.stat(self._current)):
+                    return fd, found.st_size
+            os.close(fd)
+        raise OSError(errno.EBUSY, "the outbox was locked")
+
+    def settle(self, entry: Entry, state: State, revision: int = 0) -> None:
+        """In place, which needs no free space. Nothing happens if the entry has gone."""
+        if not _overwrite(self._current, entry, _header(state, revision)):
+            for path in self.sealed():
+                _overwrite(str(path), entry, _header(state, revision))
+
+    def sealed(self) -> list[Path]:
+        return sorted(self.folder.glob("[0-9]" * 12 + ".sealed"))
+
+    def seal(self, number: int) -> Path | None:
+        """None if there is nothing new."""
+        with contextlib.suppress(FileNotFoundError):
+            if os.stat(self._current).st_size:
+                return Path(self._current).rename(self.folder / f"{number:012}.sealed")
+        return None
+
+    def unsent(self, number: int = 0, offset: int = 0) -> Iterator[Entry]:
+        """All that follows `offset` in the sealed file of that number."""
+        for path in self.sealed():
+            if int(path.stem) >= number:
+                yield from entries(path, offset if int(path.stem) == number else 0)
+        yield from entries(Path(self._current))
+
+
+def entries(path: Path, offset: int = 0) -> Iterator[Entry]:
+    with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
+        size = os.fstat(file.fileno()).st_size
+        file.seek(offset)
+        while offset < size and (line := file.readline(size - offset)):
+            if line != b"\n":
+                yield Entry(offset, line)
+            offset += len(line)
+
+
+def close(sealed: Path) -> bool:
+    """Put it on the disk. False while a writer that opened it before its sealing is at work."""
+    with sealed.open("rb") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+    files.sync(sealed)
+    files.sync(sealed.parent)
+    return True
+
+
+def _header(state: State, revision: int) -> bytes:
+    return b"%0*x%s" % (_DIGITS, revision, state.value)
+
+
+def _overwrite(path: str, entry: Entry, header: bytes) -> bool:
+    try:
+        fd = os.open(path, os.O_RDWR)
+    except FileNotFoundError:
+        return False
+    try:
+        if here := os.pread(fd, len(entry.line), entry.offset) == entry.line:
+            os.pwrite(fd, header, entry.offset)
+        return here
+    finally:
+        os.close(fd)

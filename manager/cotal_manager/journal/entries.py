@@ -1,0 +1,111 @@
+"""What the manager puts in the outbox, and what a row proves about an entry. No I/O.
+
+An entry holds only what changed, and names the write that it follows by that one's mark: its id
+and the revision that it got. Bytes that someone else puts back get another revision, so another
+mark. A write of our own that changes nothing has no entry, and carries the old mark in its id.
+"""
+
+from pydantic_core import to_jsonable_python
+
+from cotal.models.agents import Phase
+from cotal.models.history import Kind
+from cotal_keeper.outbox import Fields, State, event
+from cotal_manager.lifecycle.rows import Asked, Slot, Unreadable
+
+BOOTSTRAPPED = "bootstrapped"
+"""A lineage begins here. It is not shown: the `found` events that follow it are."""
+
+_FACTS = tuple(Slot.model_fields.keys() - {"write_id", "alias", "launch", "member", "session"})
+"""A launch can hold secrets, and whoever may read the history may not read those."""
+
+
+def mark_of(row: Slot | Unreadable | None, revision: int) -> str | None:
+    if row is None:
+        return None
+    carried, plus, _ = (write_id := getattr(row, "write_id", "")).partition("+")
+    return carried if plus else f"{write_id}@{revision}"
+
+
+def carrying(mark: str | None, write_id: str) -> str:
+    return f"{mark}+{write_id}"
+
+
+def split(mark: str) -> tuple[str, int]:
+    write_id, _, revision = mark.rpartition("@")
+    return write_id, int(revision) if revision.isdecimal() else 0
+
+
+def changes_nothing(before: Slot | None, after: Slot) -> bool:
+    return before is not None and vars(before) | {"write_id": after.write_id} == vars(after)
+
+
+def facts_of(slot: Slot, before: Slot | None = None) -> Fields:
+    """Those that differ from `before`."""
+    old, new = vars(before) if before else {}, vars(slot)
+    changed = {name: new[name] for name in _FACTS if new[name] != old.get(name)}
+    facts: Fields = to_jsonable_python(changed, exclude_none=True)
+    return facts
+
+
+def transition(before: Slot | None, after: Slot, revision: int, asked: Asked | None) -> Fields:
+    kind, detail = _kind_of(before, after)
+    return event(
+        kind,
+        alias=after.alias,
+        lifecycleUid=after.lifecycle_uid,
+        run=after.run if kind is Kind.PROVISIONING else None,
+        cause=after.cause,
+        detail=detail,
+        **vars(asked) if asked else {},
+        writeId=after.write_id,
+        follows=mark_of(before, revision),
+        changes=facts_of(after, before),
+    )
+
+
+def _kind_of(before: Slot | None, after: Slot) -> tuple[Kind, str | None]:
+    if before is None or not before.taken:
+        return (Kind.PROVISIONING if after.phase is Phase.PROVISIONING else Kind.REBUILT), None
+    if before.instance != after.instance:
+        return Kind.TAKEN_OVER, f"from {after.host}"
+    if before.phase is not after.phase:
+        return Kind(after.phase), after.detail
+    if after.phase is Phase.TERMINALIZING:
+        skipped = after.skip_cleanup and not before.skip_cleanup
+        return Kind.PROGRESSED, "its cleanup is skipped" if skipped else f"next: {after.next_step}"
+    return (Kind.HELD, after.frozen_by.reason) if after.frozen_by else (Kind.RELEASED, None)
+
+
+def pruning(alias: str, before: Slot | Unreadable, revision: int, asked: Asked | None) -> Fields:
+    return event(
+        Kind.PRUNED,
+        alias=alias,
+        lifecycleUid=before.lifecycle_uid if isinstance(before, Slot) else None,
+        detail=None if isinstance(before, Slot) else "its row was unreadable",
+        **vars(asked) if asked else {},
+        follows=mark_of(before, revision),
+    )
+
+
+def finding(slot: Slot, revision: int, why: str, asked: Asked | None) -> Fields:
+    return event(
+        Kind.FOUND,
+        alias=slot.alias,
+        lifecycleUid=slot.lifecycle_uid,
+        detail=f"{slot.phase}; a new lineage begins, {why}",
+        **vars(asked) if asked else {},
+        mark=mark_of(slot, revision),
+        changes={"phase": slot.phase, "lifecycle_uid": slot.lifecycle_uid},
+    )
+
+
+def judge(prepared: Fields, found: str | None) -> tuple[State, int]:
+    """By the mark that its row now has. `PREPARED`: it has not landed, though it yet may."""
+    follows = prepared.get("follows")
+    if found == follows:
+        return State.PREPARED, 0
+    if prepared["kind"] == Kind.PRUNED and found is None:
+        return State.COMMITTED, split(follows or "")[1]
+    if found is not None and split(found)[0] == prepared.get("writeId"):
+        return State.COMMITTED, split(found)[1]
+    return State.UNPROVED, 0

@@ -1,0 +1,124 @@
+"""The stream that every host delivers to. A message is one batch of one host's entries."""
+
+import contextlib
+import secrets
+from datetime import datetime
+from typing import NamedTuple
+
+from pydantic import ValidationError
+
+from cotal import subjects
+from cotal.models.base import Count, Wire
+from cotal_keeper.outbox import Fields
+from cotal_manager.bus import Link
+from cotal_manager.store.stream import STREAM_NOT_FOUND, ApiError, Stream
+
+_NAME_IN_USE = 10058
+_NS = 1_000_000_000
+
+
+class Cursor(Wire):
+    """How far one host's outbox has been delivered."""
+
+    file: Count = 0
+    offset: Count = 0
+    entries: Count = 0
+
+    def is_past(self, other: "Cursor") -> bool:
+        return (self.file, self.offset) > (other.file, other.offset)
+
+
+class Batch(Wire):
+    host: str
+    lineage: str
+    cursor: Cursor
+    """Once it is delivered. So the batch is its own receipt."""
+    events: list[Fields]
+
+
+class Delivery(NamedTuple):
+    sequence: int
+    stored_at: datetime
+    batch: Batch | None
+    """None if no manager wrote it."""
+
+
+class Extent(NamedTuple):
+    id: str
+    """A stream that is made anew has another."""
+    first: int
+    last: int
+    trimmed_until: datetime | None
+    """Anything that happened before may be gone."""
+
+
+class History:
+    def __init__(
+        self, link: Link, space: str, replicas: int, retention_s: float, max_bytes: int
+    ) -> None:
+        self._stream = Stream(link, f"HISTORY_cotal_{space}")
+        self._space = space
+        self._bounds = {"max_age": int(retention_s * _NS), "max_bytes": max_bytes}
+        self._replicas = replicas
+        self._bounds_are_set = False
+
+    @property
+    def losses(self) -> int:
+        return self._stream.link.losses
+
+    async def extent(self) -> Extent:
+        """It creates a stream that is missing."""
+        try:
+            info = await self._stream.call("STREAM.INFO")
+        except ApiError as error:
+            if error.number != STREAM_NOT_FOUND:
+                raise
+            await self._create()
+            info = await self._stream.call("STREAM.INFO")
+        config, state = info["config"], info["state"]
+        if not self._bounds_are_set and config != config | self._bounds:
+            await self._stream.call("STREAM.UPDATE", **config | self._bounds)
+        self._bounds_are_set = True
+        first, last = max(state["first_seq"], 1), state["last_seq"]
+        edge = state["first_ts"] if state["messages"] else state["last_ts"]
+        return Extent(
+            config.get("description", ""),
+            first,
+            last,
+            datetime.fromisoformat(edge) if first > 1 else None,
+        )
+
+    async def _create(self) -> None:
+        try:
+            await self._stream.call(
+                "STREAM.CREATE",
+                name=self._stream.name,
+                description=secrets.token_hex(8),
+                subjects=[subjects.history(self._space, "*")],
+                storage="file",
+                num_replicas=self._replicas,
+                discard="old",
+                duplicate_window=_NS,
+                deny_delete=True,
+                allow_direct=False,
+                **self._bounds,
+            )
+        except ApiError as error:
+            if error.number != _NAME_IN_USE:
+                raise
+
+    async def deliver(self, instance: str, batch: Batch, after: int) -> int:
+        """Raises `Conflict` unless the instance's last delivery has the sequence `after`."""
+        subject = subjects.history(self._space, instance)
+        return await self._stream.append(subject, batch.model_dump_json().encode(), after)
+
+    async def last_of(self, instance: str) -> Delivery | None:
+        return await self.delivery(last_by_subj=subjects.history(self._space, instance))
+
+    async def delivery(self, **which: object) -> Delivery | None:
+        if (message := await self._stream.message(**which)) is None:
+            return None
+        batch = None
+        with contextlib.suppress(ValidationError):
+            batch = Batch.model_validate_json(message.data or b"", extra="ignore")
+        return Delivery(message.sequence, datetime.fromisoformat(message.stored_at), batch)

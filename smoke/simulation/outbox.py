@@ -1,0 +1,73 @@
+"""A stand-in for the outbox, with the rules that each verdict and each write is checked by."""
+
+import json
+
+from cotal_keeper.outbox import Entry, State
+from cotal_manager.journal import entries
+from cotal_manager.journal.parity import Fold, Trace
+from cotal_manager.lifecycle.rows import Slot
+
+
+class Outboxes:
+    """All the hosts', in the order of their entries."""
+
+    def __init__(self, world):
+        self._world, self._require = world, world.require
+        self.entries, self._landed, self._abandoned, self._prepared = [], {}, set(), set()
+
+    def of(self, host):
+        return _Outbox(self, host)
+
+    def append(self, host, fields, state):
+        self._prepared.add(fields.get("writeId"))
+        self.entries.append((host, Entry(len(self.entries), _line(state, 0, fields))))
+        return self.entries[-1][1]
+
+    def settle(self, entry, state, revision):
+        host, present = self.entries[entry.offset]
+        if present != entry:
+            return
+        fields = json.loads(entry.line[18:])
+        self.entries[entry.offset] = host, Entry(entry.offset, _line(state, revision, fields))
+        if (write_id := fields.get("writeId")) and state is State.COMMITTED:
+            self._require(self._landed.get(write_id) == revision, "a committed entry has landed")
+        elif write_id and state is State.ABANDONED:
+            self._abandoned.add(write_id)
+            self._require(write_id not in self._landed, "an abandoned entry has not landed")
+
+    def landing(self, before, after, revision):
+        self._landed[after.write_id] = revision
+        self._require(after.write_id not in self._abandoned, "an abandoned entry never lands")
+        self._require(
+            (after.write_id in self._prepared) != entries.changes_nothing(before, after),
+            "a write has an entry first, unless it changes nothing",
+        )
+
+    def check_parity(self):
+        """A store that has lost data begins a new lineage, which is not simulated."""
+        rows = {k[5:]: e for k, e in self._world.broker.entries.items() if k.startswith("slot.")}
+        fold = Fold({a: Trace(Slot.model_validate_json(d), n) for a, (d, n) in rows.items()})
+        # Host by host: no order between them may be relied on.
+        for _, entry in sorted(self.entries, reverse=True):
+            if entry.state is not State.ABANDONED:
+                fold.take(entry.fields())
+        drift = fold.missing + [t.drift(None) for t in fold.traces.values() if t.drift(None)]
+        self._require(self._world.has_lost_data or not drift, f"the history has parity: {drift}")
+
+
+class _Outbox:
+    def __init__(self, shared, host):
+        self._shared, self._host = shared, host
+
+    def append(self, fields, state):
+        return self._shared.append(self._host, fields, state)
+
+    def settle(self, entry, state, revision):
+        self._shared.settle(entry, state, revision)
+
+    def unsent(self):
+        return [entry for host, entry in self._shared.entries if host == self._host]
+
+
+def _line(state, revision, fields):
+    return b"%016x%s %s\n" % (revision, state.value, json.dumps(fields).encode())
