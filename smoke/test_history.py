@@ -141,7 +141,7 @@ def test_a_full_disk_blocks_no_stop_and_leaves_a_gap_also_across_a_crash(fleet):
     fleet.spawn("a")
     assert fleet.kinds("a") == LAUNCH
     (current := fleet.home.outbox / "current").symlink_to("/dev/full")
-    assert fleet.call("stop", names=["a"])["agents"][0]["state"] == "stopped"
+    assert "a: stopped" in fleet.cotal("stop", "a", "--timeout", "20").stdout
     assert "No space left" in fleet.call("journal-status")["problem"]
     fleet.kill_manager()
     current.unlink()
