@@ -47,7 +47,7 @@ def clock():
 
 
 def now():
-    return datetime.fromtimestamp(clock(), UTC)
+    return datetime.fromtimestamp(round(clock(), 3), UTC)
 
 
 class _WitnessedRegister(Register):

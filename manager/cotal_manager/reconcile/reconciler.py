@@ -1,12 +1,14 @@
 """Joins the planner to the engine: each plan becomes a verdict, and each trouble a report."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import assert_never
 
 from cotal.models.status import Disposition, Failure
 from cotal_manager.hosts.peers import Peers
 from cotal_manager.lifecycle import planner, plans
+from cotal_manager.lifecycle.planner import Observation
 from cotal_manager.lifecycle.rows import HOLD, Incarnation, Step
 from cotal_manager.log import log
 from cotal_manager.reconcile import repair, takeover
@@ -54,10 +56,24 @@ class Reconciler:
         if isinstance(plan, plans.Disown) and plan.seat.actor is not None and not ours:
             # A retirement that was failing here when it was taken over is this same work.
             incarnation = Incarnation(plan.seat.uid, plan.seat.actor, ports.instance)
+        if_at_rest = partial(self._if_at_rest, case)
         if isinstance(plan, plans.Launch | plans.Place):
-            return Finding(incarnation, await self._starter.verdict(case, plan), case)
+            return Finding(incarnation, await self._starter.verdict(case, plan), case, if_at_rest)
         self._starter.withdraw(key)
-        return Finding(incarnation, self._verdict(case, plan), case)
+        return Finding(incarnation, self._verdict(case, plan), case, if_at_rest)
+
+    def _if_at_rest(self, case: Case) -> Case | None:
+        """By the slot that it has just written. All that this can decide is to do nothing."""
+        ports, read = self._ports, case.seen
+        if case.slot is None or case.slot is read.slot or not ports.seats.adopted:
+            return None
+        seen = Observation(read.alias, case.slot, read.spec, ports.seats.known.get(read.alias))
+        census = ports.directory.census
+        if census.rebuilding or self._planner.plan(seen, ports.now(), census) != plans.Leave():
+            return None
+        self._readiness.note(seen, self._tick())
+        self._starter.withdraw(read.alias)
+        return replace(case, seen=seen)
 
     def _verdict(self, case: Case, plan: plans.Upkeep) -> Rest | Later | Refuse | Act:
         alias = case.seen.alias

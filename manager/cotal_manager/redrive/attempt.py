@@ -20,8 +20,10 @@ from cotal_manager.redrive.ledger import Ledger
 
 
 @dataclass(frozen=True)
-class Acted:
-    """The action worked. Only another read can say whether more is needed."""
+class Acted(Generic[About]):
+    """The action worked. Unless it left the key at rest, another read must say what is next."""
+
+    at_rest: About | None = None
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class Attempts(Generic[About]):
         self._ledger = ledger
         self._crossed = crossed
 
-    async def run(self, key: str) -> Acted | Paused[About]:
+    async def run(self, key: str) -> Acted[About] | Paused[About]:
         self._ledger.begin_attempt(key)
         try:
             finding = await self._examine(key)
@@ -92,7 +94,7 @@ class Attempts(Generic[About]):
 
     async def _act(
         self, key: str, act: Act, finding: Finding[About], trouble: Trouble[About] | None
-    ) -> Acted | Paused[About]:
+    ) -> Acted[About] | Paused[About]:
         if trouble is not None and trouble.bound_to is not None and not act.bound:
             # The work that failed turns out to be done. What follows has a budget of its own.
             self._ledger.resolve(key, finding.about)
@@ -104,7 +106,7 @@ class Attempts(Generic[About]):
         except Exception as error:
             return self._failed(key, error, finding)
         self._ledger.resolve(key, finding.about)
-        return Acted()
+        return Acted(finding.if_at_rest())
 
     def _failed(
         self, key: str, error: Exception | None, finding: Finding[About] | None

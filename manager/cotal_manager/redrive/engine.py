@@ -127,8 +127,10 @@ class Engine(Generic[About]):
             while True:
                 result = await self._attempt(key, flight)
                 if isinstance(result, Acted):
-                    last = _SETTLED  # What it comes to if the fence bars the next read.
-                    continue
+                    if result.at_rest is None or flight.triggered:
+                        last = _SETTLED  # What it comes to if the fence bars the next read.
+                        continue
+                    result = Paused(Outcome.SETTLED, at_rest=result.at_rest)
                 last = result
                 # After a failure, the scheduled retry is the pass that a trigger has earned.
                 failed = last.outcome in (Outcome.RETRY_SCHEDULED, Outcome.EXHAUSTED)
@@ -149,7 +151,7 @@ class Engine(Generic[About]):
             flight.pause.reach(last)
             flight.end.reach(last)
 
-    async def _attempt(self, key: str, flight: _Flight[About]) -> Acted | Paused[About]:
+    async def _attempt(self, key: str, flight: _Flight[About]) -> Acted[About] | Paused[About]:
         with self._gate.waiting():
             await self._ready()
         with self._gate.admit(key):

@@ -47,6 +47,8 @@ class Finding(Generic[About]):
     incarnation: Hashable | None
     verdict: Rest | Later | Refuse | Act
     about: About
+    if_at_rest: Callable[[], About | None] = lambda: None
+    """Asked after the action: what that has left, if it is known to need nothing more."""
     """Opaque to the engine, which hands it back with a trouble."""
 
 
