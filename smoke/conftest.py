@@ -48,6 +48,4 @@ def fleet(site):
 
 @pytest.fixture
 def proxy(site):
-    proxy = Proxy(site)
-    yield proxy
-    proxy.close()
+    return Proxy(site)

@@ -62,6 +62,10 @@ def test_the_broker_keeps_a_read_only_operator_from_changing_or_reading_secrets(
         "history",
         "journal-status",
         "journal-verify",
+        "follow",
+        "runs",
+        "list-queues",
+        "show-queue",
     }
     assert {command.name for command in commands.ALL if command.harmless} == harmless
     denied = [

@@ -165,7 +165,7 @@ def test_a_removed_name_is_pruned_after_its_retention(site):
     site.start("--retention", "0s").spawn("a", ["sh", "-c", "echo hello; exec sleep 3600"])
     until(lambda: site.output("a"))
     site.call("rm", names=["a"])
-    assert [key for key in site.rows().keys() if key.endswith(".a")] == []  # noqa: SIM118
+    assert [key for key in site.rows().names() if key.endswith(".a")] == []
     assert list(site.home.logs.iterdir()) == []
 
 

@@ -36,7 +36,7 @@ def test_a_second_apply_writes_nothing_and_a_stopped_agent_stays_stopped(fleet):
     apply(fleet, DB + workers(3))
     fleet.call("stop", names=["worker-2"])
     before, rows = pids(fleet), fleet.rows()
-    keys = [key for key in rows.keys() if key.startswith(("spec", "slot", "set"))]  # noqa: SIM118
+    keys = [key for key in rows.names() if key.startswith(("spec", "slot", "set"))]
     revisions = list(map(rows.revision, keys))
 
     again = fleet.json("apply", "-f", "fleet.yaml")

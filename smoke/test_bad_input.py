@@ -53,12 +53,12 @@ def test_a_newer_store_or_home_is_refused_untouched(fleet):
     fleet.kill_manager()
     rows = fleet.rows()
     rows.put("format", {"format": 2})
-    before = {key: rows.revision(key) for key in rows.keys()}  # noqa: SIM118
+    before = {key: rows.revision(key) for key in rows.names()}
     assert manager_refuses(fleet) == (
         1,
         "error: the store has format 2; this release reads up to 1",
     )
-    assert {key: rows.revision(key) for key in rows.keys()} == before  # noqa: SIM118
+    assert {key: rows.revision(key) for key in rows.names()} == before
 
     fleet.home.identity_file.write_text('{"format": 3}')
     epoch = fleet.home.epoch_file.read_bytes()
@@ -68,8 +68,8 @@ def test_a_newer_store_or_home_is_refused_untouched(fleet):
 
 def test_malformed_and_oversized_requests_are_answered_and_change_nothing(fleet):
     operator, rows = fleet.connect(), fleet.rows()
-    until(lambda: "revocations.agents" in rows.keys())  # noqa: SIM118
-    before = rows.keys()
+    until(lambda: "revocations.agents" in rows.names())
+    before = rows.names()
     spawn = f"cotal.default.manager.{fleet.home.identity().instance}.spawn"
     good = {"name": "a", "launch": fleet.launch()}
 
@@ -90,7 +90,7 @@ def test_malformed_and_oversized_requests_are_answered_and_change_nothing(fleet)
         reply = fleet.run(operator.request(spawn, body, timeout=20, headers=headers))
         assert json.loads(reply.data)["error"]["code"] == code, reply.data
         assert b"hunter2" not in reply.data
-    assert (rows.keys(), fleet.agent_pids()) == (before, [])
+    assert (rows.names(), fleet.agent_pids()) == (before, [])
     assert (
         json.loads(fleet.run(operator.request(spawn, changed(), timeout=20)).data)["state"]
         == "running"

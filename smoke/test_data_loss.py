@@ -78,7 +78,7 @@ def test_a_revocation_that_only_the_broker_remembers_outlasts_the_credential(sit
         wipe(a)
         a.kill_manager()
     a.start()
-    until(lambda: "revocations.operators" in a.rows().keys())  # noqa: SIM118
+    until(lambda: "revocations.operators" in a.rows().names())
     (listed_until,) = a.rows().get("revocations.operators")["actors"].values()
     assert listed_until > Creds.parse(creds).claims()["exp"] > time.time() + 30 * 86400
 

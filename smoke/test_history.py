@@ -89,6 +89,8 @@ def test_both_writers_interleaved_reach_parity_with_one_event_for_each_change(si
     )
     assert len(site.history("w")) == site.call("journal-status")["cursor"] == 20 * 30
     assert "agrees with 20 slots" in site.cotal("journal", "verify").stdout
+    site.call("rm", names=["w"])
+    assert len(site.history("w")) == 20 * 30
 
 
 def test_exits_during_an_outage_arrive_once_and_in_order(fleet):
@@ -218,4 +220,5 @@ def test_every_host_has_a_journal_and_the_history_is_the_fleets(sites):
     b.start()
     until(lambda: not b.agent_pids() and a.call("history")["complete"])
     assert a.kinds("x")[5:8] == ["exited", "started", "taken-over"]
+    assert a.history("x", limit=len(a.history("x")) - 7)[0]["kind"] == "taken-over"
     assert a.call("journal-verify")["parity"]

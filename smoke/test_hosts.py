@@ -180,7 +180,6 @@ def test_a_manager_that_wakes_after_a_takeover_has_its_write_refused(sites):
         assert b"wrong last sequence" in proxy.deliver(late, answer_manager=True)
     until(lambda: copies([a, b], "x") == {"a": [new["pid"]]})
     until(lambda: b.reconciliation()["state"] in ("idle", "recovered"))
-    proxy.close()
 
 
 def test_an_agent_that_opts_in_leaves_a_partitioned_host_and_its_copy_stays_off_the_bus(sites):
@@ -207,7 +206,6 @@ def test_an_agent_that_opts_in_leaves_a_partitioned_host_and_its_copy_stays_off_
     until(
         lambda: a.rows().get("revocations.agents")["actors"].get(old["actor"], 0) < time.time() + 60
     )
-    proxy.close()
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,8 @@
 """`cotal journal`: drains, parity and lineages."""
 
 import json
+import shutil
+import sys
 
 import pytest
 
@@ -132,10 +134,14 @@ def test_parity_holds_after_retention_and_drift_still_shows(site, server):
 
     site.call("restart", names=["busy"])
     assert site.call("journal-verify").items() >= {"parity": True, "trimmed": 2}.items()
+    site.call("restart", names=["busy"])
     rows = site.rows()
     for name in ("busy", "edited"):
         rows.put(f"slot.{name}", site.run(rows.bucket.get(f"slot.{name}")).value)
-    assert drift(site) == ["busy", "edited"]
+    site.call("hold", name="edited")
+    rows.put("slot.quiet", site.run(rows.bucket.get("slot.quiet")).value)
+    assert drift(site) == ["busy", "edited", "quiet"]
+    assert "may have been dropped" in site.cotal("history", "--since", "1h").stderr
     assert "gap" not in [event["kind"] for event in site.history()]
 
 
@@ -200,3 +206,33 @@ def test_rows_from_before_the_journal_are_its_starting_point(fleet):
     fleet.run(fleet.connect().jetstream().delete_stream(STREAM))
     fleet.home.journal.rename(fleet.folder / "journal")
     assert (fleet.start().kinds("a"), drift(fleet)) == (["found"], [])
+
+
+def test_a_journal_that_goes_back_or_loses_its_outbox_is_a_gap_and_doubles_nothing(site):
+    site.start("--journal-interval", "off").spawn("a")
+    shutil.copytree(site.home.journal, site.folder / "copy")
+    site.call("journal-drain")
+    site.kill_manager()
+    shutil.copytree(site.folder / "copy", site.home.journal, dirs_exist_ok=True)
+    assert site.start().kinds("a") == [*LAUNCH, "gap"]
+    site.kill_manager()
+    shutil.rmtree(site.home.outbox)
+    assert [e.get("cause") for e in site.start().history("a")[3:]] == ["outbox-lost"] * 2
+
+
+def test_a_bootstrap_that_cannot_be_recorded_fails(fleet):
+    fleet.spawn("a")
+    assert fleet.kinds("a") == LAUNCH
+    (fleet.home.outbox / "current").symlink_to("/dev/full")
+    before = fleet.call("journal-status")["lineage"]
+    assert "No space left" in fleet.refusal("journal-bootstrap").message
+    assert fleet.call("journal-status")["lineage"] == before
+
+
+def test_nothing_is_delivered_onto_a_brokers_disk_that_is_nearly_full(site):
+    any_disk_is = "import cotal_manager.journal.journal as j; j.RESERVE_BYTES = 1 << 49"
+    main = "from cotal_manager.main import main; main()"
+    site.start(command=[sys.executable, "-c", f"{any_disk_is}; {main}"]).spawn("a")
+    assert "the broker's disk has less than" in site.refusal("journal-drain").message
+    site.call("stop", names=["a"])
+    assert (site.call("journal-status")["pending"], stream(site).messages) == (6, 0)

@@ -14,7 +14,7 @@ from cotal.home import BACKED_UP, Home
 from cotal.models.hosts import MAX_BACKUP_BYTES, Backup
 from cotal.text import printable, read_text
 from cotal_cli import host, secret_file
-from cotal_cli.invocation import Invocation
+from cotal_cli.invocation import Invocation, warn
 
 _HEADER = {"kind": "cotal-backup", "format": 1}
 
@@ -46,6 +46,8 @@ async def restore(cli: Invocation, file: Annotated[Path, typer.Argument(metavar=
     text = f"restored {restored.written} rows; {restored.kept} were there, and stay as they are"
     if restored.lineage is not None:
         text += f"\nthe history goes on as a new lineage, {restored.lineage}"
+    else:
+        warn("the history has not begun a new lineage: run `cotal journal bootstrap`")
     cli.show(restored.document(), lambda: print(text))
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import sys
 import time
 from collections.abc import Sequence
@@ -10,7 +11,7 @@ from typing import Annotated
 import typer
 from pydantic import ValidationError
 
-from cotal.chronicle import in_order
+from cotal.chronicle import in_order, names_of
 from cotal.errors import Code, CotalError, ExitCode
 from cotal.models.history import Event, History, HistoryInput
 from cotal.text import MAX_DURATION_S, printable
@@ -56,6 +57,9 @@ async def history(
             raise
         warn(f"{error.message}; these are only the events that this host has yet to deliver")
         found = _undelivered(cli, asked)
+    edge, wanted_more = found.trimmed_until, len(found.events) < (asked.limit or math.inf)
+    if edge is not None and wanted_more and _since(asked) < edge.timestamp():
+        warn(f"events from more than {words.when(edge)} may have been dropped")
     printer = _Printer()
     cli.show(found.document(), lambda: printer.write(found.events))
     if follow:
@@ -81,16 +85,20 @@ async def _follow(cli: Invocation, name: str | None, cursor: str, printer: "_Pri
             await asyncio.sleep(_AGAIN_S)
 
 
+def _since(asked: HistoryInput) -> float:
+    return 0 if asked.since_ms is None else time.time() - asked.since_ms / 1000
+
+
 def _undelivered(cli: Invocation, asked: HistoryInput) -> History:
     host, events = cli.client.identity().host, list[Event]()
-    since = 0 if asked.since_ms is None else time.time() - asked.since_ms / 1000
+    since = _since(asked)
     for entry in Outbox(cli.home.outbox, "reader").unsent():
         fields = entry.fields() if entry.state is not State.ABANDONED else None
         if fields and fields["at"] >= since and ("alias" in fields or fields["kind"] == "gap"):
             with contextlib.suppress(ValidationError):
                 event = Event.model_validate(fields | {"host": host}, extra="ignore")
-                names = (None, event.alias, (event.alias or "").rpartition("-")[0])
-                events += [event] if event.alias is None or asked.name in names else []
+                if None in (asked.name, event.alias) or asked.name in names_of(event.alias or ""):
+                    events.append(event)
     return History(events=events[-(asked.limit or 0) :], complete=False, cursor=":0")
 
 

@@ -3,10 +3,11 @@
 import asyncio
 import inspect
 import json
+import os
 import sys
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import typer
 from pydantic import ValidationError
@@ -20,6 +21,9 @@ from cotal.models.base import invalid_input
 from cotal.models.messages import Names
 from cotal.text import format_duration, parse_duration, printable
 
+_Command = TypeVar("_Command", bound=Callable[..., Any])
+
+_FOR_AGENTS: set[Callable[..., Any]] = set()
 _OPTIONS = {
     "home": Annotated[
         str | None,
@@ -76,6 +80,12 @@ class Invocation:
             print(json.dumps(document))
         else:
             as_text()
+
+
+def as_agent(command: _Command) -> _Command:
+    """Inside an agent, and with no home or credential named, it calls as that agent."""
+    _FOR_AGENTS.add(command)
+    return command
 
 
 def warn(message: str) -> None:
@@ -142,7 +152,9 @@ async def _invoke(
     timeout_s = None if timeout is None else duration("--timeout", timeout, MAX_TIMEOUT_S)
     if timeout_s == 0:
         raise CotalError(Code.INVALID_INPUT, "--timeout: must be above 0", "give it some seconds")
-    async with Client(home, creds=creds) as client:
+    named = home or creds or any(map(os.environ.get, ("COTAL_HOME", "COTAL_CREDS")))
+    is_agent = command in _FOR_AGENTS and "COTAL_LIFECYCLE_UID" in os.environ and not named
+    async with Client.of_agent() if is_agent else Client(home, creds=creds) as client:
         try:
             return await command(
                 Invocation(client.home, as_json, timeout_s, client, passed_on), **options

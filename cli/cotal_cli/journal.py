@@ -68,9 +68,8 @@ async def verify(cli: Invocation) -> ExitCode:
             older = f", {found.trimmed} of them older than its events" if found.trimmed else ""
             print(f"parity: the history agrees with {found.slots} slots{older}")
         elif found.complete:
-            print(
-                f"drift in {len(found.drift)}; `cotal journal bootstrap` accepts the present rows"
-            )
+            print("a gap in `cotal history` or another writer explains that")
+            print("`cotal journal bootstrap` accepts the present rows")
 
     cli.show(found.document(), as_text)
     if found.parity:

@@ -13,9 +13,10 @@ import typer
 from cotal import commands
 from cotal.errors import Code, CotalError, ExitCode, is_about_a_silent_host
 from cotal.models.messages import LogsInput
-from cotal_cli import local, plain
+from cotal_cli import local
 from cotal_cli.completion import Names
 from cotal_cli.invocation import Invocation, warn
+from cotal_cli.output import Printer
 from cotal_keeper import client
 from cotal_keeper import logs as log_files
 
@@ -24,7 +25,6 @@ MAX_NAMES = 256
 _ASK_AGAIN_S = 5.0
 _LOCAL_WAIT_S = 1.0
 _UNFINISHED_LINE_S = 1.0
-_MAX_UNFINISHED_LINE = 64 * 1024
 
 
 class _Source:
@@ -126,32 +126,6 @@ class _Source:
             chunk = await self.read_or_skip(request)
 
 
-class _Printer:
-    """Text only, so that no agent steers a terminal or forges a prefix. One agent's bytes go into
-    a pipe as they are.
-    """
-
-    def __init__(self, prefix: str) -> None:
-        self._prefix = prefix.encode()
-        self._unfinished = b""
-        self._filter = plain.Filter() if prefix or sys.stdout.isatty() else None
-
-    def write(self, data: bytes) -> None:
-        if self._filter is not None:
-            data = self._filter.feed(data).encode()
-        if self._prefix:
-            *lines, self._unfinished = (self._unfinished + data).split(b"\n")
-            data = b"".join(self._prefix + line + b"\n" for line in lines)
-        sys.stdout.buffer.write(data)
-        sys.stdout.buffer.flush()
-        if len(self._unfinished) > _MAX_UNFINISHED_LINE:
-            self.finish()
-
-    def finish(self) -> None:
-        if self._unfinished:
-            self.write(b"\n")
-
-
 async def logs(
     cli: Invocation,
     names: Names,
@@ -173,7 +147,7 @@ async def logs(
     width = max(map(len, streams), default=0)
 
     async def pour(name: str) -> None:
-        printer = _Printer(f"{name:{width}} | " if len(streams) > 1 else "")
+        printer = Printer(f"{name:{width}} | " if len(streams) > 1 else "", sys.stdout)
         idle = None
         async for data in streams[name]:
             printer.write(data)

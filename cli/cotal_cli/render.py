@@ -12,9 +12,21 @@ from cotal_cli import words
 
 _GREEN, _YELLOW, _RED = "32", "33", "31"
 _COLOURS = (
-    dict.fromkeys(("running", "serving", "live"), _GREEN)
+    dict.fromkeys(("running", "serving", "live", "succeeded"), _GREEN)
     | dict.fromkeys(("starting", "backoff", "stopping", "unknown", "absent", "silent"), _YELLOW)
-    | dict.fromkeys(("failed", "not-serving", "refused", "expired", "evicted"), _RED)
+    | dict.fromkeys(
+        (
+            "failed",
+            "not-serving",
+            "refused",
+            "expired",
+            "evicted",
+            "lost",
+            "past-deadline",
+            "missing",
+        ),
+        _RED,
+    )
 )
 
 
@@ -129,6 +141,7 @@ def _detail(agent: AgentDetail) -> None:
             "stop": f"{spec.stop_signal}, then {format_duration(spec.grace_ms / 1000)} of grace",
             "publish": " ".join(spec.publish),
             "subscribe": " ".join(spec.subscribe),
+            "queues": " ".join(spec.queues or ()),
             "cleanup": spec.cleanup,
         }
     rows |= {"log": agent.log_file, "log bytes lost": agent.dropped_log_bytes}

@@ -12,6 +12,7 @@ _COMMANDS = (
     "host.up", "backup.restore", "host.down", "fleet.apply", "fleet.scale", "spawn.spawn",
     "agents.stop", "agents.start", "agents.restart", "agents.rm", "agents.ps", "agents.inspect",
     "logs.logs", "history.history",
+    "jobs.run", "jobs.runs", "jobs.gate", "jobs.cancel",
     "terminal.attach", "terminal.input_", "terminal.screen", "terminal.top",
     "status.status", "status.reconcile", "agents.hold", "agents.release", "hosts.hosts",
     "backup.backup", "importers.command.import_", "completion.completion",
@@ -28,6 +29,10 @@ _GROUPS = {
             "hosts.evict",
             "hosts.remove",
         ),
+    ),
+    "queue": (
+        "Queues, which bound how many jobs run at once.",
+        ("queue.set_", "queue.ls", "queue.show", "queue.rm"),
     ),
     "journal": (
         "Each host's outbox, and whether the history agrees with the slots.",

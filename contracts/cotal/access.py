@@ -1,6 +1,7 @@
-"""A way to a fleet: from a home, or from a file that `cotal creds issue` wrote."""
+"""A way to a fleet: from a home, a file that `cotal creds issue` wrote, or an agent's variables."""
 
 import json
+import os
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,10 @@ from cotal.home import Home, Identity
 from cotal.text import read_text
 
 LOOK = "run `cotal status --components`; `cotal up` starts what is absent"
+
+AGENT_VARIABLES = (
+    "COTAL_SPACE", "COTAL_NAME", "COTAL_LIFECYCLE_UID", "COTAL_INBOX", "NATS_URL", "NATS_CREDS",
+)  # fmt: skip
 
 _MAX_FILE_BYTES = 64 * 1024
 _WAY_THERE = "# cotal: "
@@ -28,6 +33,9 @@ class Access:
     file: Path
     instance: str | None = None
     """Of the home's own manager."""
+    own_commands: str | None = None
+    own_inbox: str | None = None
+    """These two are an agent's."""
 
     @classmethod
     def of_home(cls, home: Home) -> Self:
@@ -63,13 +71,32 @@ class Access:
             )
         return found
 
+    @classmethod
+    def of_agent(cls) -> Self:
+        if missing := [name for name in AGENT_VARIABLES if not os.environ.get(name)]:
+            raise CotalError(
+                Code.REFUSED,
+                f"this process has no identity of its own on the broker: {missing[0]} is not set",
+                "to act as an operator, give --home or --creds",
+            )
+        space, name, uid, inbox, url, file = (os.environ[name] for name in AGENT_VARIABLES)
+        try:
+            creds = Creds.parse(Path(file).read_text())
+            authority = Path(ca).read_text() if (ca := os.environ.get("NATS_CA")) else None
+        except (OSError, ValueError) as error:
+            why = error.strerror if isinstance(error, OSError) else error
+            what, remedy = f"cannot use {file}: {why}", f"run `cotal restart {name}`"
+            raise CotalError(Code.BAD_CREDENTIAL, what, remedy) from None
+        urls, own = os.environ.get("COTAL_URLS", url), subjects.agent_commands(space, name, uid, "")
+        return cls(urls.split(","), space, authority, creds, Path(file), None, own, inbox)
+
     def render(self) -> str:
         way = {"urls": self.urls, "space": self.space, "authority": self.authority}
         return f"{self.creds.render()}\n{_WAY_THERE}{json.dumps(way)}\n"
 
     @property
     def inbox(self) -> str:
-        return subjects.inbox(self.creds.claims()["sub"])
+        return self.own_inbox or subjects.inbox(self.creds.claims()["sub"])
 
     def permits(self, command: str) -> bool:
         """The broker enforces it, but to the caller that looks like silence."""

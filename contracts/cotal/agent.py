@@ -14,21 +14,17 @@ import logging
 import os
 import time
 from collections.abc import Coroutine, Generator
-from pathlib import Path
 from typing import Any, Self
 
 from nats import errors as nats_errors
 from nats.aio.client import Client as Nats
 
 from cotal import subjects
-from cotal.creds import Creds
+from cotal.access import AGENT_VARIABLES, Access
 from cotal.errors import Code, CotalError
 from cotal.text import MAX_PROGRESS_CHARACTERS
 from cotal.tls import tls_for
 
-_VARIABLES = (
-    "COTAL_SPACE", "COTAL_NAME", "COTAL_LIFECYCLE_UID", "COTAL_INBOX", "NATS_URL", "NATS_CREDS",
-)  # fmt: skip
 _ANSWER_S = 2.0
 _REPEAT_AFTER_S = 1.0
 
@@ -129,20 +125,16 @@ def connect(*, timeout_s: float | None = None, **options: Any) -> Connecting:
 
 
 async def _open(timeout_s: float | None, options: dict[str, Any]) -> Connection:
-    if missing := [name for name in _VARIABLES if not os.environ.get(name)]:
+    if missing := [name for name in AGENT_VARIABLES if not os.environ.get(name)]:
         raise CotalError(
             Code.INVALID_INPUT,
             f"this process is no agent: {missing[0]} is not set",
             "start it with `cotal spawn`, or from a fleet file",
         )
-    space, name, uid, inbox, url, creds = (os.environ[name] for name in _VARIABLES)
-    try:
-        Creds.parse(Path(creds).read_text())  # nats-py loops for ever on a damaged file.
-    except (OSError, ValueError) as error:
-        why = error.strerror if isinstance(error, OSError) else error
-        remedy = f"run `cotal restart {name}`"
-        raise CotalError(Code.BAD_CREDENTIAL, f"cannot use {creds}: {why}", remedy) from None
-    connection, last_error = Connection(space, name, uid), "no answer"
+    access = Access.of_agent()  # It reads the file: nats-py loops for ever on a damaged one.
+    name, url = os.environ["COTAL_NAME"], os.environ["NATS_URL"]
+    connection = Connection(access.space, name, os.environ["COTAL_LIFECYCLE_UID"])
+    last_error = "no answer"
 
     async def note(error: Exception) -> None:
         nonlocal last_error
@@ -154,20 +146,18 @@ async def _open(timeout_s: float | None, options: dict[str, Any]) -> Connection:
 
     defaults: dict[str, Any] = {
         "name": name,
-        "user_credentials": creds,  # A path, so that each reconnection reads the renewed file.
-        "inbox_prefix": inbox,
+        "user_credentials": str(access.file),  # So that each reconnection reads the renewed file.
+        "inbox_prefix": access.inbox,
         "max_reconnect_attempts": -1,
         "reconnect_time_wait": 0.25,
         "ping_interval": 10,
         "error_cb": note,
-        "tls": tls_for(url, Path(ca).read_text() if (ca := os.environ.get("NATS_CA")) else None),
+        "tls": tls_for(url, access.authority),
         "dont_randomize": True,
     }
     try:
         async with asyncio.timeout(timeout_s):
-            await connection.connect(
-                os.environ.get("COTAL_URLS", url).split(","), **defaults | options
-            )
+            await connection.connect(access.urls, **defaults | options)
     except (nats_errors.Error, OSError):
         with contextlib.suppress(nats_errors.Error, OSError):
             await connection.close()

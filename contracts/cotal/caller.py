@@ -48,10 +48,23 @@ class Caller:
         creds = creds or (os.environ.get("COTAL_CREDS") if home is None else None)
         self.creds_file = Path(os.path.expanduser(creds)) if creds else None
         self.home = home if isinstance(home, Home) else Home.locate(home)
+        self.is_agent = False
         self._silence_s = silence_s
         self._connection: tuple[Nats, Access] | None = None
         self._connecting = asyncio.Lock()
         self._found: str | None = None
+
+    @classmethod
+    def of_agent(cls, *, silence_s: float = SILENCE_S) -> Self:
+        """For an agent: it calls as itself, by its own environment, and only what agents may."""
+        caller = cls(silence_s=silence_s)
+        caller.creds_file, caller.is_agent = None, True
+        return caller
+
+    @property
+    def search_path(self) -> str | None:
+        """The `PATH` for new agents. That of a machine with only a credential means nothing."""
+        return None if self.creds_file else os.environ.get("PATH")
 
     async def __aenter__(self) -> Self:
         return self
@@ -74,17 +87,29 @@ class Caller:
         """Raises `CotalError`. With exit code 3, a mutating command may still take effect."""
         command.check_size(request.encode())
         nats, access = await self._connected(timeout_s)
-        if not access.permits(command.name):
-            what = f"{access.file} is read-only, so it may not call `{command.name}`"
+        if not (
+            command in commands.ALSO_FOR_AGENTS if self.is_agent else access.permits(command.name)
+        ):
+            who = "this is an agent" if self.is_agent else f"{access.file} is read-only"
+            what = f"{who}, so it may not call `{command.name}`"
             raise CotalError(Code.REFUSED, what, "use a credential with the admin role")
 
         async def ask(instance: str) -> Out:
             exchange = Exchange(
-                nats, access.space, instance, timeout_s, self._silence_s, on_progress, _whoami()
+                nats,
+                access.space,
+                instance,
+                timeout_s,
+                self._silence_s,
+                on_progress,
+                _whoami(),
+                access.own_commands,
             )
             return await exchange.call(command, request)
 
         try:
+            if self.is_agent:
+                return await ask("")
             if instance := access.instance or self._found:
                 try:
                     return await ask(instance)
@@ -94,7 +119,7 @@ class Caller:
             self._found = await self._discover(nats)
             return await ask(self._found)
         except nats_errors.NoRespondersError:
-            where = access.urls[0] if self.creds_file else self.home.root
+            where = access.urls[0] if self.creds_file or self.is_agent else self.home.root
             raise CotalError(Code.UNREACHABLE, f"no manager serves {where}", LOOK) from None
         except (nats_errors.Error, OSError) as error:
             self._found, what = None, "the manager does not answer"
@@ -119,11 +144,15 @@ class Caller:
     def identity(self) -> Identity:
         return identity_of(self.home)
 
+    def _access(self) -> Access:
+        if self.is_agent:
+            return Access.of_agent()
+        return Access.of_file(self.creds_file) if self.creds_file else Access.of_home(self.home)
+
     async def _connected(self, timeout_s: float) -> tuple[Nats, Access]:
         async with self._connecting:
             if self._connection is None or not self._connection[0].is_connected:
-                file = self.creds_file
-                access = Access.of_file(file) if file else Access.of_home(self.home)
+                access = self._access()
                 self._connection = await _dial(access, min(timeout_s, self._silence_s)), access
             return self._connection
 

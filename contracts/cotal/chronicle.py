@@ -11,6 +11,12 @@ from cotal.commands import DEFAULT_TIMEOUT_S
 from cotal.models import history as h
 
 
+def names_of(alias: str) -> tuple[str, ...]:
+    """An event is found by its alias and, for a replica or a shard, by that less its number."""
+    stem, _, number = alias.rpartition("-")
+    return (alias, stem) if stem and number.isdecimal() else (alias,)
+
+
 def in_order(events: Iterable[h.Event]) -> list[h.Event]:
     """By time, except that each host's keep their order, whatever its clock has done."""
     by_host = defaultdict[str, list[h.Event]](list)
@@ -36,7 +42,7 @@ class Chronicle(Caller):
             page = await self._send(commands.HISTORY, timeout_s, **asked, before=page.earlier)
             events[:0] = page.events
         kept = in_order(events)[-limit if limit else 0 :]
-        return h.History(events=kept, complete=newest.complete, cursor=newest.cursor)
+        return newest.model_copy(update={"events": kept, "earlier": None})
 
     async def history_after(self, cursor: str, name: str | None = None) -> AsyncIterator[h.History]:
         """Page after page, for ever. After an error, carry on from the last page's `cursor`."""

@@ -13,7 +13,7 @@ import secrets
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TypedDict, Unpack
+from typing import Unpack
 
 from cotal import commands
 from cotal.administration import Administration
@@ -22,7 +22,9 @@ from cotal.chronicle import Chronicle
 from cotal.commands import DEFAULT_TIMEOUT_S, ROLLOUT_TIMEOUT_S
 from cotal.errors import Code, CotalError
 from cotal.exchange import SILENCE_S
-from cotal.models import launch, messages, terminals
+from cotal.jobs import Jobs
+from cotal.launching import LaunchOptions, launch_fields
+from cotal.models import messages, terminals
 from cotal.models.agents import Agent, AgentDetail
 from cotal.models.fleet import Applied, Fleet, Progress
 from cotal.models.status import Reconciliation, Status
@@ -32,42 +34,7 @@ __all__ = ["SILENCE_S", "Client", "LaunchOptions"]
 _REPEAT_AFTER_S = 0.2
 
 
-class LaunchOptions(TypedDict, total=False):
-    """The fields of `cotal.models.launch.Launch`, with the defaults of `cotal spawn`."""
-
-    cwd: str | os.PathLike[str]
-    env: dict[str, str]
-    env_files: list[str]
-    inherited_path: str | None
-    tty: bool
-    restart: launch.Restart | str
-    restart_limit: launch.RestartLimit
-    publish: list[str]
-    subscribe: list[str]
-    grace_ms: int
-    stop_signal: launch.StopSignal | str
-    cleanup: str | None
-    ready: launch.Probe
-    liveness: launch.Liveness | None
-    max_memory_bytes: int | None
-    stalled_after_ms: int | None
-    waiting_when: list[str] | None
-    blocked_when: list[str] | None
-    connector: str | None
-    recipe: launch.Recipe
-    user: str | None
-    on: str | None
-    labels: dict[str, str] | None
-    min_free_memory_bytes: int | None
-    reschedule_after_ms: int | None
-
-
-class Client(Administration, Chronicle):
-    @property
-    def search_path(self) -> str | None:
-        """The `PATH` for new agents. That of a machine with only a credential means nothing."""
-        return None if self.creds_file else os.environ.get("PATH")
-
+class Client(Administration, Chronicle, Jobs):
     async def status(self, *, timeout_s: float = DEFAULT_TIMEOUT_S) -> Status:
         return await self._send(commands.STATUS, timeout_s)
 
@@ -108,13 +75,7 @@ class Client(Administration, Chronicle):
         **options: Unpack[LaunchOptions],
     ) -> messages.Spawned:
         """A `command` that is one string runs under `sh -c`."""
-        fields = {
-            "command": ["/bin/sh", "-c", command] if isinstance(command, str) else command,
-            "inherited_path": self.search_path,
-            "tty": options.get("connector") is not None,
-            **options,
-            "cwd": os.path.abspath(options.get("cwd", ".")),
-        }
+        fields = launch_fields(command, self.search_path, options)
         return await self._send(commands.SPAWN, timeout_s, name=name, launch=fields)
 
     async def stop(

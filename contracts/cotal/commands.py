@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from cotal.errors import Code, CotalError
-from cotal.models import fleet, history, hosts, peers, terminals
+from cotal.models import fleet, history, hosts, jobs, peers, terminals
 from cotal.models import messages as m
 from cotal.models.agents import Agent, AgentDetail
 from cotal.models.base import Wire
@@ -80,6 +80,14 @@ JOURNAL_VERIFY = Command("journal-verify", m.Empty, history.Parity, mutates=Fals
 JOURNAL_DRAIN = Command("journal-drain", history.DrainInput, history.Drained, mutates=True)
 JOURNAL_ROLLBACK = Command("journal-rollback", history.RollbackInput, history.RolledBack, True)
 JOURNAL_BOOTSTRAP = Command("journal-bootstrap", history.JournalInput, history.Bootstrapped, True)
+RUN = Command("run", jobs.RunInput, jobs.Run, mutates=True)
+FOLLOW = Command("follow", jobs.FollowInput, jobs.Followed, mutates=False)
+CANCEL = Command("cancel", jobs.RunName, jobs.Run, mutates=True)
+RUNS = Command("runs", jobs.RunsInput, jobs.Runs, mutates=False)
+SET_QUEUE = Command("set-queue", jobs.QueueInput, jobs.Queue, mutates=True)
+LIST_QUEUES = Command("list-queues", m.Empty, jobs.Queues, mutates=False)
+SHOW_QUEUE = Command("show-queue", m.Name, jobs.QueueDetail, mutates=False)
+REMOVE_QUEUE = Command("remove-queue", m.Name, m.Empty, mutates=True)
 
 ALL: tuple[Command[Any, Any], ...] = (
     STATUS, PS, INSPECT, LOGS, RESOLVE, APPLY, SCALE,
@@ -88,6 +96,7 @@ ALL: tuple[Command[Any, Any], ...] = (
     HOSTS, CORDON, UNCORDON, DRAIN, EVICT, REMOVE_HOST, INVITE,
     ISSUE_CREDS, LIST_CREDS, REVOKE_CREDS, BACKUP, RESTORE,
     HISTORY, JOURNAL_STATUS, JOURNAL_VERIFY, JOURNAL_DRAIN, JOURNAL_ROLLBACK, JOURNAL_BOOTSTRAP,
+    RUN, FOLLOW, CANCEL, RUNS, SET_QUEUE, LIST_QUEUES, SHOW_QUEUE, REMOVE_QUEUE,
 )  # fmt: skip
 
 READY = Command("ready", m.Empty, m.Empty, mutates=True, max_bytes=4096)
@@ -95,6 +104,8 @@ PROGRESS = Command("progress", m.ProgressInput, m.Empty, mutates=True, max_bytes
 
 FOR_AGENTS: tuple[Command[Any, Any], ...] = (READY, PROGRESS)
 """What an agent calls as itself."""
+ALSO_FOR_AGENTS: tuple[Command[Any, Any], ...] = (RUN, FOLLOW, CANCEL, RUNS)
+"""Operators' commands that an agent may call too, about what is its own."""
 
 GLANCE = Command("peer-glance", peers.GlanceInput, peers.Glance, mutates=False)
 OFFER = Command("peer-offer", peers.OfferInput, peers.Offer, mutates=False)

@@ -32,7 +32,12 @@ def run(app: typer.Typer, program: str) -> NoReturn:
     except typer.TyperException as error:
         context = getattr(error, "ctx", None)
         usage = f"see `{context.command_path if context else program} --help`"
-        if context and context.info_name == "spawn" and own == arguments:
+        if (
+            context
+            and context.info_name in ("spawn", "run")
+            and program == "cotal"
+            and own == arguments
+        ):
             usage = f"put `--` before the command to run, or {usage}"
         failure = CotalError(Code.INVALID_INPUT, error.format_message(), usage)
     except OSError as error:

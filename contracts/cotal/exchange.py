@@ -32,6 +32,8 @@ class Exchange:
     silence_s: float = SILENCE_S
     on_progress: Callable[[Progress], None] = lambda progress: None
     requester: str | None = None
+    own_commands: str | None = None
+    """For an agent: the start of its subjects. Whichever manager has its seat answers."""
 
     async def call(self, command: Command[In, Out], request: In, pin: str | None = None) -> Out:
         """It also raises what nats-py does. After `NoRespondersError`, nothing has run."""
@@ -51,6 +53,8 @@ class Exchange:
         if self.requester is not None:
             headers[subjects.REQUESTER_HEADER] = self.requester
         subject = subjects.command(self.space, self.instance, name)
+        if self.own_commands is not None:
+            subject = self.own_commands + name
         inbox = await self.nats.subscribe(self.nats.new_inbox())
         try:
             await self.nats.publish(subject, body, reply=inbox.subject, headers=headers)

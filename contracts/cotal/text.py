@@ -10,6 +10,7 @@ ALIAS_PATTERN = "[a-z0-9][a-z0-9_-]{0,62}"
 MAX_DURATION_S = 365 * 86400
 MAX_PROGRESS_CHARACTERS = 200
 
+_RUN_ID = re.compile("run-[0-9a-z]{12}")
 _ALIAS = re.compile(ALIAS_PATTERN)
 _DURATION = re.compile(r"([0-9]{1,12}(?:\.[0-9]{1,9})?|\.[0-9]{1,9}) ?(ms|s|m|h|d)?")
 _SIZE = re.compile(r"([0-9]{1,16}(?:\.[0-9]{1,9})?) ?(?:([kmgt])i?)?b?", re.IGNORECASE)
@@ -27,6 +28,16 @@ def check_alias(text: str) -> str:
             f"{quoted(text)} is not a valid name: use 1 to 63 lower-case letters, digits, "
             "'-' and '_', starting with a letter or digit"
         )
+    return text
+
+
+def is_run_id(text: str) -> bool:
+    return _RUN_ID.fullmatch(text) is not None
+
+
+def check_run_id(text: str) -> str:
+    if not is_run_id(text):
+        raise ValueError(f"{quoted(text)} is not a run's id, as `cotal runs` lists them")
     return text
 
 

@@ -58,6 +58,8 @@ class Entry(NamedTuple):
         """None if it is damaged."""
         try:
             fields, revision = json.loads(self.line[_BODY:]), int(self.line[:_DIGITS], 16)
+            if b"\\ud" in self.line:
+                json.dumps(fields, ensure_ascii=False).encode()  # Half a character is damage too.
             if not (isinstance(fields["at"], float) and isinstance(fields["kind"], str)):
                 return None
         except (ValueError, KeyError, TypeError, RecursionError):
@@ -78,6 +80,7 @@ class Outbox:
 
     def __init__(self, folder: Path, writer: str) -> None:
         self.folder = folder
+        self.bookmark = folder.with_name("bookmark.json")
         self._current = str(folder / "current")
         self._writer = writer
         self._flag = folder / f"gap.{writer}"
@@ -97,6 +100,15 @@ class Outbox:
             with contextlib.suppress(OSError):
                 self._flag.touch(0o600)
             return None
+
+    def prepare(self) -> None:
+        """Make its folder. If a drain has used one before, whatever that held is a gap."""
+        self.folder.parent.mkdir(mode=0o700, exist_ok=True)
+        was_used = self.bookmark.exists()
+        with contextlib.suppress(FileExistsError):
+            self.folder.mkdir(mode=0o700)
+            if was_used:
+                self.append(event("gap", cause="outbox-lost", detail="the outbox was deleted"))
 
     def catch_up(self) -> bool:
         """Record the gap, if there is one. False if that has to wait."""
@@ -129,8 +141,7 @@ class Outbox:
             try:
                 fd = os.open(self._current, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
             except FileNotFoundError:
-                self.folder.parent.mkdir(mode=0o700, exist_ok=True)
-                self.folder.mkdir(mode=0o700, exist_ok=True)
+                self.prepare()
                 continue
             with contextlib.suppress(OSError):
                 fcntl.flock(fd, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -154,6 +165,13 @@ class Outbox:
             if os.stat(self._current).st_size:
                 return Path(self._current).rename(self.folder / f"{number:012}.sealed")
         return None
+
+    def archive(self, to: Path) -> None:
+        to.parent.mkdir(mode=0o700, exist_ok=True)
+        to.mkdir(mode=0o700)
+        for path in (*self.sealed(), Path(self._current)):
+            with contextlib.suppress(FileNotFoundError):
+                path.rename(to / path.name)
 
     def unsent(self, number: int = 0, offset: int = 0) -> Iterator[Entry]:
         """All that follows `offset` in the sealed file of that number."""

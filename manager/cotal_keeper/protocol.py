@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, Self
 
 VERSION = 1
-FEATURES = ("terminals", "health", "accounts", "outbox")
+FEATURES = ("terminals", "health", "accounts", "outbox", "jobs")
 """What a keeper of this version has, beyond what the first one had."""
 MAX_REQUEST_BYTES = 1024 * 1024
 MAX_REPLY_BYTES = 64 * 1024 * 1024
@@ -144,6 +144,8 @@ class Program(_Value):
     tty: bool = False
     ids: list[int] | None = None
     """To run as another account: its uid, its gid, and all its groups."""
+    no_input: bool = False
+    """With pipes: it reads from /dev/null."""
 
 
 @dataclass(frozen=True)
@@ -239,6 +241,8 @@ class Order(_Value):
     named_session: bool = False
     """Starting anew cannot displace the session that is being resumed."""
     full_screen: bool = False
+    deadline_s: float | None = None
+    """A process that has run for this long is ended."""
 
     @classmethod
     def parse(cls, frame: Frame) -> Self:

@@ -4,10 +4,11 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from cotal.text import format_size
+from cotal.text import format_duration, format_size
 from cotal_keeper.console import Console
 from cotal_keeper.host import Host
 from cotal_keeper.liveness import Liveness
+from cotal_keeper.loop import Timer
 from cotal_keeper.protocol import Order
 from cotal_keeper.readiness import Watch
 from cotal_keeper.spawn import Output
@@ -34,6 +35,7 @@ class Run:
         self._put_down = put_down
         self._watch: Watch | None = None
         self._liveness: Liveness | None = None
+        self._deadline: Timer | None = None
         self.vitals = Vitals(host.loop, order.stalled_after_s, report)
         self.console = Console(
             host.loop,
@@ -53,6 +55,11 @@ class Run:
         if order.max_memory_bytes is not None:
             exceeded = partial(self._exceeded, order.max_memory_bytes)
             self._host.ceilings.impose(self._mark, order.max_memory_bytes, exceeded)
+        if order.deadline_s is not None:
+            what = f"it ran for longer than {format_duration(order.deadline_s)}"
+            self._deadline = self._host.loop.after(
+                order.deadline_s, partial(self._put_down, "deadline", what)
+            )
         if order.probe is None:
             self._ask_liveness()
         else:
@@ -73,7 +80,7 @@ class Run:
     def stop_probing(self) -> None:
         """For when its tree is being ended. It is still heard, and can still be typed to."""
         self._host.ceilings.lift(self._mark)
-        for probe in (self._watch, self._liveness):
+        for probe in (self._watch, self._liveness, self._deadline):
             if probe is not None:
                 probe.cancel()
 

@@ -116,6 +116,8 @@ class Spawner:
             with contextlib.ExitStack() as on_failure, contextlib.ExitStack() as always:
                 streams = self._terminal if program.tty else self._pipes
                 source, held, theirs = streams(on_failure, always)
+                if program.no_input and not isinstance(theirs, str):
+                    theirs = self._null, theirs[1]
                 if program.tty:
                     _resize(source, size)
                 if max(source, held) >= self._own_nofile - _SPARE_DESCRIPTORS:

@@ -16,7 +16,7 @@ from cotal.home import Home
 from cotal.models.status import SweepKind
 from cotal.notify import Notifier
 from cotal.text import format_duration
-from cotal_manager.bus import Unreachable
+from cotal_manager.bus import Link, Unreachable
 from cotal_manager.claim import Claim
 from cotal_manager.journal.journal import Journal
 from cotal_manager.log import log
@@ -29,15 +29,19 @@ from cotal_manager.seats.tapes import Tapes
 from cotal_manager.service.backups import Backups
 from cotal_manager.service.chronicler import Chronicler
 from cotal_manager.service.consoles import Consoles
+from cotal_manager.service.desk import Desk
 from cotal_manager.service.endpoints import Service
+from cotal_manager.service.jobs import Jobs
 from cotal_manager.service.monitoring import Monitoring
 from cotal_manager.service.queries import Queries
-from cotal_manager.service.reports import Reports
-from cotal_manager.service.routes import routes
+from cotal_manager.service.queues import QueueCommands
+from cotal_manager.service.responder import Responder
+from cotal_manager.service.routes import agents_routes, routes
 from cotal_manager.service.trustees import Trustees
 from cotal_manager.settings import Settings
 from cotal_manager.store.bucket import Conflict
 from cotal_manager.terminals.screens import Screens
+from cotal_manager.work.dispatcher import Dispatcher
 
 _START_UP_PAUSE_S = 0.1
 _RELEASE_S = 1.0
@@ -121,21 +125,38 @@ class Daemon:
             self._home, fleet, parts.keys.control.public, parts.revokers, self._journal
         )
         chronicler = Chronicler(fleet, self._journal, parts.audit)
-        endpoints = routes(fleet, queries, consoles, trustees, backups, chronicler, parts.servers)
+        dispatcher = Dispatcher(fleet, work, settings.retention, metrics.note_result)
+        jobs, queues = Jobs(fleet, dispatcher, queries), QueueCommands(fleet, dispatcher)
+        endpoints = routes(
+            fleet, queries, consoles, trustees, backups, chronicler, jobs, queues, parts.servers
+        )
+        me, links = self._claim.identity, self._links
+
+        def responder(link: Link) -> Responder:
+            return Responder(me, link, self._gate, ports.make_durable, links.store)
+
         service = Service(
-            self._claim.identity,
-            self._links.service,
+            me,
+            links.service,
             self._gate,
             work,
             endpoints,
-            ports.make_durable,
-            self._links.store,
+            responder(links.service),
             ports.directory.register,
+        )
+        desk = Desk(
+            me,
+            links.agents,
+            self._keeper,
+            ports.store.slots,
+            work,
+            responder(links.agents),
+            agents_routes(jobs),
         )
         support.start_soon(self._keeper.run, self._listener(fleet))
         work.start_soon(self._parts.connections.run)
         work.start_soon(self._screens.run)
-        work.start_soon(Reports(self._claim.identity, self._links.agents, self._keeper, work).run)
+        work.start_soon(desk.run)
         support.start_soon(self._trim_logs)
         work.start_soon(self._parts.credentials.keep_renewed)
         work.start_soon(self._start_up, support, work, fleet, service, on_serving)

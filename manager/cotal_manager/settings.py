@@ -102,7 +102,8 @@ class Settings(BaseModel):
     )
     cleanup_timeout: Seconds = Field(60, description="How long a cleanup command may run.")
     retention: Annotated[float, _duration(0)] = Field(
-        86400, description="How long the rows and logs of a removed name are kept."
+        86400,
+        description="How long the rows and logs of a removed name or a finished run are kept.",
     )
     journal_interval: Annotated[Seconds | None, BeforeValidator(_unless_off)] = Field(
         1, description="Time between drains of the outbox while it has entries, or `off`."

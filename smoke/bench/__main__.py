@@ -9,7 +9,7 @@ import tempfile
 from collections import defaultdict
 from pathlib import Path
 
-from smoke.bench import contenders, race, recovery, report
+from smoke.bench import contenders, jobs, race, recovery, report
 from smoke.rig import processes
 from smoke.rig.site import Site
 
@@ -52,6 +52,9 @@ def trials(options):
         "retired": lambda _, sites: recovery.retired(sites(), largest, 100 * largest),
         "one-host": lambda _, sites: recovery.spread(sites, largest, "a"),
         "three-hosts": lambda _, sites: recovery.spread(sites, largest, "abc"),
+        "jobs": lambda _, sites: jobs.queued(sites, largest, "a"),
+        "jobs-on-two": lambda _, sites: jobs.queued(sites, largest, "ab"),
+        "bare-jobs": lambda folder, _: jobs.bare(folder, largest),
     }
     return {name: run for name, run in found.items() if not options.only or name in options.only}
 

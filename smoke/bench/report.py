@@ -24,6 +24,11 @@ PAIRS = [
     ("apply-on-3", "Apply on three hosts", "apply-on-1", "one", "s", None),
     ("ps-on-3", "`ps` request on three hosts", "ps-on-1", "one", "ms", None),
     ("stop-on-3", "Stopping all on three hosts", "stop-on-1", "one", "s", None),
+    ("jobs-on-1", "{n} jobs, four at a time", "bare-jobs", "xargs", "s", None),
+    ("jobs-on-2", "The same on two hosts", "bare-jobs", "xargs", "s", None),
+    ("submit-on-1", "Submitting them, one by one", "bare-jobs", "xargs", "s", None),
+    ("gap-on-1", "From a job's end to the next one's start", "bare-gap", "xargs", "ms", None),
+    ("gap-on-2", "The same on two hosts", "bare-gap", "xargs", "ms", None),
 ]  # fmt: skip
 CONTENDERS = ("cotal", "supervisord", "pm2", "floor")
 

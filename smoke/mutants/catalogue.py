@@ -24,6 +24,9 @@ ACCESS = "smoke/test_access.py::test_"
 HISTORY = "smoke/test_history.py::test_"
 JOURNAL = "smoke/test_journal.py::test_"
 JOURNAL_LADDER = "smoke/test_journal_ladder.py::test_"
+JOBS = "smoke/test_jobs.py::test_"
+QUEUES = "smoke/test_queues.py::test_"
+WORK = "manager/tests/test_work.py::test_"
 SIMULATION = "smoke/test_simulation.py::test_fifty_seeds_stay_safe_and_converge[0]"
 THREE_HOSTS = "smoke/test_simulation.py::test_eight_seeds_on_three_hosts_stay_safe_and_converge[0]"
 
@@ -503,8 +506,8 @@ MUTANTS = [
     Mutant(
         "verify-ignores-drift",
         f"{MANAGER}/journal/audit.py",
-        "if why := trace.drift(edge := extent.trimmed_until):",
-        "if (why := trace.drift(edge := extent.trimmed_until)) and False:",
+        "if why := trace.drift(kept_after):",
+        "if why := None:",
         JOURNAL + "an_edit_from_outside_is_drift_and_stays_so_when_it_is_put_back",
     ),
     Mutant(
@@ -581,8 +584,80 @@ MUTANTS = [
     Mutant(
         "a-full-disk-blocks-a-stop",
         f"{KEEPER}/outbox.py",
-        "            return None\n\n    def catch_up",
-        "            raise\n\n    def catch_up",
+        "            return None\n\n    def prepare",
+        "            raise\n\n    def prepare",
         HISTORY + "a_full_disk_blocks_no_stop_and_leaves_a_gap_also_across_a_crash",
+    ),
+    Mutant(
+        "a-queue-admits-one-too-many",
+        f"{MANAGER}/work/line.py",
+        "< queue.limit",
+        "<= queue.limit",
+        QUEUES + "overlap_stays_within_the_limit_on_two_hosts_through_manager_kills",
+    ),
+    Mutant(
+        "a-place-is-freed-before-retirement-ends",
+        f"{MANAGER}/work/shards.py",
+        "and not slot.taken and slot.cause is not Cause.INTERRUPTED",
+        "and slot.cause is not None",
+        QUEUES + "a_stuck_retirement_keeps_its_place_and_shows_its_remedy",
+    ),
+    Mutant(
+        "the-sweep-leaves-runs-alone",
+        f"{MANAGER}/work/dispatcher.py",
+        "fleet.sweeper.also.append(self._sweep)",
+        "pass",
+        QUEUES
+        + "a_kill_between_one_job_and_the_next_is_repaired_by_the_sweep[write-retired-after]",
+    ),
+    Mutant(
+        "a-cancellation-leaves-the-slot-open",
+        f"{MANAGER}/work/docket.py",
+        "await self.cases[index].write_slot(slot, self.ending.asked if self.ending else None)",
+        "self.cases[index].slot = slot; await self._record([index], print); await self.queues.change(self.queue, lambda q: line.leave(q, self.id, [index], []))",
+        QUEUES + "a_launch_that_is_under_way_cannot_land_after_its_cancellation",
+    ),
+    Mutant(
+        "a-head-displaces-other-keys",
+        f"{MANAGER}/work/line.py",
+        " and old.key == new.key",
+        "",
+        JOBS + "a_new_head_cancels_only_its_own_keys_older_runs",
+    ),
+    Mutant(
+        "one-success-opens-the-gate",
+        f"{MANAGER}/work/shards.py",
+        "if o is not Outcome.SUCCEEDED), Outcome.SUCCEEDED)",
+        "), Outcome.SUCCEEDED)",
+        WORK + "the_gate_opens_only_if_every_expected_shard_succeeded[succeeded-lost]",
+    ),
+    Mutant(
+        "a-halted-job-runs-again",
+        f"{MANAGER}/lifecycle/planner.py",
+        "return slot.cause is Cause.INTERRUPTED",
+        "return slot.cause in (Cause.INTERRUPTED, Cause.HALTED)",
+        JOBS + "the_gate_names_each_shard_that_did_not_succeed",
+    ),
+    Mutant(
+        "a-crash-ends-a-job-that-has-begun",
+        f"{MANAGER}/lifecycle/planner.py",
+        "(census.rebuilding or slot.job is not None)",
+        "census.rebuilding",
+        QUEUES
+        + "a_kill_between_one_job_and_the_next_is_repaired_by_the_sweep[write-active-before]",
+    ),
+    Mutant(
+        "an-agent-gives-a-job-more-than-it-has",
+        f"{MANAGER}/work/rights.py",
+        "    if beyond:",
+        "    if False:",
+        JOBS + "an_agent_submits_as_itself_and_with_no_more_rights_than_it_has",
+    ),
+    Mutant(
+        "a-drain-fills-the-brokers-disk",
+        f"{MANAGER}/journal/drain.py",
+        "self.check_room()",
+        "pass",
+        JOURNAL + "nothing_is_delivered_onto_a_brokers_disk_that_is_nearly_full",
     ),
 ]

@@ -33,14 +33,8 @@ class Proxy:
         self._awaited = {}
         """By reply subject: a future of the answer, and whether the manager gets it too."""
         server = site.run(asyncio.start_server(self._connection, "127.0.0.1", 0, limit=1 << 20))
-        self._server = server
+        site.servers.append(server)
         site.configure(broker_url=f"nats://127.0.0.1:{server.sockets[0].getsockname()[1]}")
-
-    def close(self):
-        async def close():
-            self._server.close()
-
-        self._site.run(close())
 
     def drop_acknowledgement(self, subject, content=""):
         """The write lands, and its answer is lost."""

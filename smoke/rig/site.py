@@ -54,6 +54,8 @@ class Site:
         self._thread.start()
         self.client = Client(self.home)
         self._connections = []
+        self.servers = []
+        """Those that run on its loop."""
 
     def close(self):
         self.run(self._close())
@@ -62,6 +64,8 @@ class Site:
         self._loop.close()
 
     async def _close(self):
+        for server in self.servers:
+            server.close()
         await self.client.close()
         for connection in self._connections:
             with contextlib.suppress(Exception):
@@ -309,7 +313,7 @@ class Rows:
     def update(self, key, **changes):
         self.put(key, self.get(key) | changes)
 
-    def keys(self):
+    def names(self):
         """From stream info: the client's own `keys()` can be partial under a lease renewal."""
         info = self._site.run(self._jetstream.stream_info("KV_cotal_default", subjects_filter=">"))
         return sorted(subject.split(".", 2)[2] for subject in info.state.subjects)

@@ -74,11 +74,17 @@ STEPS = {
     "type": (Channel, "ask", lambda _, request, *__: request.get("base64")),
     "forget-seat": _keeper("forget"),
     "write-hold": _write("slot.", '"kind":"hold"'),
+    "write-run": _write("run.", '"results":[null'),
+    "write-ticket": _write("queue.", '"waiting":[0]'),
+    "write-place": _write("queue.", '"holding":[0]'),
+    "write-ending": _write("queue.", '"ending"'),
+    "write-result": _write("run.", '"outcome"'),
+    "write-removal": _write("spec.", '"desired":"removed"'),
     "mark-entry": _any(Outbox, "settle"),
     "deliver": _any(History, "deliver"),
     "write-cursor": _file("/bookmark.json"),
     "remove-sealed": (Path, "unlink", lambda path, *_: path.suffix == ".sealed"),
-    "archive-outbox": (Path, "rename", lambda path, _: path.name == "outbox"),
+    "archive-outbox": _any(Outbox, "archive"),
 }
 
 

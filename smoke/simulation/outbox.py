@@ -51,7 +51,7 @@ class Outboxes:
         for _, entry in sorted(self.entries, reverse=True):
             if entry.state is not State.ABANDONED:
                 fold.take(entry.fields())
-        drift = fold.missing + [t.drift(None) for t in fold.traces.values() if t.drift(None)]
+        drift = fold.missing + [t.drift(-1) for t in fold.traces.values() if t.drift(-1)]
         self._require(self._world.has_lost_data or not drift, f"the history has parity: {drift}")
 
 

@@ -249,6 +249,8 @@ class Agent(Section):
     """Subjects that it may publish to."""
     subscribe: Subjects | None = None
     """Subjects that it may subscribe to."""
+    queues: Annotated[list[Alias], Field(max_length=launch.MAX_GRANTS), *_LIST] | None = None
+    """Queues that it may submit jobs to."""
 
 
 class Header(Section):

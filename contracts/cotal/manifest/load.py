@@ -192,6 +192,7 @@ class _Reader:
             "labels": agent.labels or None,
             "min_free_memory_bytes": agent.min_free_memory,
             "reschedule_after_ms": agent.reschedule_after,
+            "queues": agent.queues or None,
             "max_memory_bytes": agent.max_memory,
             "stalled_after_ms": agent.stalled_after,
             "waiting_when": agent.waiting_when or None,

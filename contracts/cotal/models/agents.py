@@ -30,7 +30,7 @@ class Exit(Wire):
     signal: str | None = None
     at: Time
     cause: str | None = None
-    """`liveness` or `memory`, if the keeper ended the process for that."""
+    """`liveness`, `memory` or `deadline`, if the keeper ended the process for that."""
     detail: str | None = None
 
 
@@ -123,6 +123,7 @@ class SpecSummary(Wire):
     labels: dict[str, str] | None = None
     min_free_memory_bytes: Count | None = None
     reschedule_after_ms: Count | None = None
+    queues: list[str] | None = None
 
 
 class Operation(Wire):

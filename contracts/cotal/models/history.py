@@ -68,6 +68,8 @@ class History(Wire):
     cursor: str
     earlier: str | None = None
     """If this page does not go back far enough."""
+    trimmed_until: Time | None = None
+    """Events from before then may have been dropped."""
 
 
 class JournalInput(Wire):

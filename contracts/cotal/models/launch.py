@@ -173,6 +173,8 @@ class Launch(Wire):
     min_free_memory_bytes: Bytes | None = None
     reschedule_after_ms: Period | None = None
     """Another host takes over once its own has been silent this long, and its lease has expired."""
+    queues: Annotated[list[Alias], Field(min_length=1, max_length=MAX_GRANTS)] | None = None
+    """It may submit jobs to these."""
 
     @model_validator(mode="after")
     def _check_whole(self) -> Self:

@@ -37,6 +37,7 @@ class Glance(Wire):
 class OfferInput(Wire):
     launch: Launch
     aliases: list[Alias]
+    for_job: bool = False
 
 
 class Offer(Wire):

@@ -13,6 +13,8 @@ from cotal_manager.journal.reader import Reader
 from cotal_manager.lifecycle.rows import Slot, Unreadable
 from cotal_manager.store.table import Table
 
+_GONE = "its row is gone, and no event says so"
+
 
 @dataclass(frozen=True)
 class Audit:
@@ -24,11 +26,12 @@ class Audit:
 
     async def verify(self, flush: Callable[[], Awaitable[bool]]) -> Parity:
         found = await self._compare(flush, None)
-        if found.parity:
-            return found
-        # A slot that was made after the rows were read would pass for one that is missing.
-        again = await self._compare(flush, [drift.alias for drift in found.drift])
-        return again.model_copy(update={"slots": found.slots, "trimmed": found.trimmed})
+        # A slot that was made after the rows were read would pass for one that is gone.
+        if gone := [drift.alias for drift in found.drift if drift.why == _GONE]:
+            again = (await self._compare(flush, gone)).drift
+            drift = [d for d in found.drift if d.why != _GONE or d in again]
+            return found.model_copy(update={"parity": not drift, "drift": drift})
+        return found
 
     async def _compare(
         self, flush: Callable[[], Awaitable[bool]], among: list[str] | None
@@ -43,9 +46,10 @@ class Audit:
         extent = await self._fold(fold, among)
         for alias in fold.missing:
             if among is None or alias in among:
-                drift.setdefault(alias, "its row is gone, and no event says so")
+                drift.setdefault(alias, _GONE)
+        kept_after = fold.kept_after(edge := extent.trimmed_until)
         for alias, trace in traces.items():
-            if why := trace.drift(edge := extent.trimmed_until):
+            if why := trace.drift(kept_after):
                 drift[alias] = why
             elif edge is not None and not trace.begun:
                 if trace.rewritten or (await self.written_at(alias) or edge) <= edge:
@@ -67,7 +71,7 @@ class Audit:
         async for delivery in self.reader.deliveries(extent, newest_first, among):
             for event in reversed(delivery.batch.events if delivery.batch else ()):
                 # One that is malformed explains nothing, which shows as drift.
-                with contextlib.suppress(KeyError, TypeError, AttributeError):
+                with contextlib.suppress(KeyError, TypeError, AttributeError, ValueError):
                     fold.take(event)
             if fold.finished:
                 break

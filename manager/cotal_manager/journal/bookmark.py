@@ -34,6 +34,6 @@ class Bookmark:
 
     def move(self, **changes: object) -> None:
         if (place := self.place.model_copy(update=changes)) != self.place:
+            self.place = place  # Even if it cannot be saved, what it stands for is not repeated.
             self._path.parent.mkdir(mode=0o700, exist_ok=True)
             files.replace(self._path, place.encode(), durable=False)
-            self.place = place

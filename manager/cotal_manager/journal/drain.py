@@ -5,6 +5,7 @@ it. So a repeat is refused however late it comes, and a cursor that was not save
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -32,6 +33,7 @@ class Drain:
     history: History
     instance: str
     host: str
+    check_room: Callable[[], None]
     most: float = math.inf
     delivered: int = 0
     replayed: int = 0
@@ -100,6 +102,7 @@ class Drain:
         place = self.bookmark.place
         cursor = Cursor(file=number, offset=end, entries=place.cursor.entries + len(events))
         if events:
+            self.check_room()
             batch = Batch(host=self.host, lineage=place.lineage or "", cursor=cursor, events=events)
             self._after = await self.history.deliver(self.instance, batch, self._after)
             self.delivered += len(events)

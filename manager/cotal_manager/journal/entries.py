@@ -65,7 +65,7 @@ def transition(before: Slot | None, after: Slot, revision: int, asked: Asked | N
 
 def _kind_of(before: Slot | None, after: Slot) -> tuple[Kind, str | None]:
     if before is None or not before.taken:
-        return (Kind.PROVISIONING if after.phase is Phase.PROVISIONING else Kind.REBUILT), None
+        return (Kind.REBUILT if after.phase is Phase.ACTIVE else Kind(after.phase)), after.detail
     if before.instance != after.instance:
         return Kind.TAKEN_OVER, f"from {after.host}"
     if before.phase is not after.phase:

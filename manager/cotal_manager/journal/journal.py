@@ -3,6 +3,7 @@
 import contextlib
 import math
 import secrets
+import shutil
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -13,12 +14,12 @@ import anyio
 from cotal.errors import Code, CotalError
 from cotal.home import Home
 from cotal.models.history import Drained, JournalStatus, Kind, RolledBack
-from cotal.text import is_alias
+from cotal.text import format_size, is_alias
 from cotal_keeper.outbox import Fields, Outbox, State, event
 from cotal_manager.journal import entries
 from cotal_manager.journal.bookmark import Bookmark, Place
 from cotal_manager.journal.drain import Drain
-from cotal_manager.journal.history import Delivery, Extent, History
+from cotal_manager.journal.history import Batch, Delivery, Extent, History
 from cotal_manager.journal.scribe import Scribe
 from cotal_manager.lifecycle.rows import Asked, Slot
 from cotal_manager.log import describe, log
@@ -27,6 +28,8 @@ from cotal_manager.redrive.gate import Gate
 from cotal_manager.store.bucket import Conflict
 from cotal_manager.store.table import Stored, Table
 from cotal_manager.together import side_by_side
+
+RESERVE_BYTES = 16 * 1024 * 1024
 
 _UNASKED_S = 60
 _TURN_S = 2.0
@@ -53,7 +56,7 @@ class Journal:
         self._scribe = scribe
         self._history = history
         self._interval_s = interval_s
-        self._bookmark = Bookmark(home.journal / "bookmark.json")
+        self._bookmark = Bookmark(outbox.bookmark)
         self._turn = anyio.Lock()
         self._wanted = anyio.Event()
         self._problem: str | None = None
@@ -110,15 +113,18 @@ class Journal:
         )
 
     def _new_drain(self, most: float = math.inf) -> Drain:
-        me = self._ports
-        return Drain(
-            self._outbox, self._bookmark, self._scribe, self._history, me.instance, me.host, most
-        )
+        parts = self._outbox, self._bookmark, self._scribe, self._history
+        return Drain(*parts, self._ports.instance, self._ports.host, self._check_room, most)
+
+    def _check_room(self) -> None:
+        """A broker whose disk fills up hangs, and then nothing can be stopped."""
+        if self._home.broker.is_dir() and shutil.disk_usage(self._home.broker).free < RESERVE_BYTES:
+            what = f"the broker's disk has less than {format_size(RESERVE_BYTES)} free"
+            raise CotalError(Code.FAILED, what, "make room; entries wait in the outbox")
 
     async def _drain(self, drain: Drain, *, send: bool = True) -> bool:
         with self._noting_problems():
-            if problem := self._ports.tenure.problem:
-                raise CotalError(Code.UNREACHABLE, problem, "run `cotal status --components`")
+            self._ports.tenure.require()
             if self._bookmark.place.archived is not None:
                 return True
             extent = await self._history.extent()
@@ -143,11 +149,13 @@ class Journal:
     async def _check_lineage(self, extent: Extent, last: Delivery | None) -> None:
         """What has been lost is recorded, and nothing is continued that no longer leads here."""
         place, loss = self._bookmark.place, self._ports.directory.register.last.loss
+        self._outbox.prepare()
+        if last and last.batch and self._has_gone_back(last.batch):
+            self._skip_to(last.batch, last.sequence)
         if place.lineage is None:
-            if last is not None:
-                self._gap("outbox-lost", "this host's journal was lost")
             # Only its own rows: a host that joins must not excuse the fleet's drift.
-            await self._begin(extent, "as the journal is new", lambda i: i == self._ports.instance)
+            await self._find(why := "as the journal is new", lambda i: i == self._ports.instance)
+            self._begin(extent, why)
         elif loss is not None and loss.id != place.loss:
             if not self._ports.directory.census.rebuilding:
                 await self._start_over(extent, "store-lost", loss.what)
@@ -157,12 +165,26 @@ class Journal:
             self._gap("history-lost", "the history has lost this host's latest events")
             self._bookmark.move(receipt=last.sequence if last else 0)
 
+    def _has_gone_back(self, last: Batch) -> bool:
+        """After a mere crash, the file of a batch whose cursor was not saved is still there."""
+        files = [int(path.stem) for path in self._outbox.sealed()]
+        return last.cursor.is_past(self._bookmark.place.cursor) and last.cursor.file not in files
+
+    def _skip_to(self, last: Batch, sequence: int) -> None:
+        newest = max((fields.get("at", 0) for fields in last.events), default=0)
+        for entry in self._outbox.unsent():
+            if (fields := entry.fields()) and fields["at"] <= newest:
+                self._outbox.settle(entry, State.ABANDONED)
+        self._gap("outbox-lost", "this host's journal was lost, or went back to an older copy")
+        self._bookmark.move(cursor=last.cursor, receipt=sequence)
+
     async def _start_over(self, extent: Extent, cause: str, what: str) -> None:
         """Every live host does this for its own rows."""
         others = set(self._ports.directory.census.live) - {self._ports.instance}
         self._gap(cause, what)
         self._record(event(entries.BOOTSTRAPPED))
-        await self._begin(extent, f"as {what}", lambda instance: instance not in others)
+        await self._find(why := f"as {what}", lambda instance: instance not in others)
+        self._begin(extent, why)
 
     def _gap(self, cause: str, detail: str) -> None:
         self._record(event(Kind.GAP, cause=cause, detail=detail))
@@ -176,20 +198,30 @@ class Journal:
         async with self._turn:
             with self._noting_problems():
                 extent = await self._history.extent()
+                self._outbox.prepare()
                 if archived := self._bookmark.place.archived:
                     self._gap("rolled-back", f"a rollback archived {archived} pending entries")
                 self._record(event(entries.BOOTSTRAPPED))
-                return await self._begin(extent, why, lambda instance: True, asked)
+                count = await self._find(why, lambda instance: True, asked)
+                if self._outbox.problem is not None:
+                    what = f"the new lineage could not be recorded: {self._outbox.problem}"
+                    raise CotalError(Code.FAILED, what, "make room, by a drain or a rollback")
+                self._begin(extent, why)
+                return count
 
-    async def _begin(
-        self, extent: Extent, why: str, covers: Callable[[str], bool], asked: Asked | None = None
+    async def _find(
+        self, why: str, covers: Callable[[str], bool], asked: Asked | None = None
     ) -> int:
-        """From the slots of the instances that it `covers`."""
-        place, loss, count = self._bookmark.place, self._ports.directory.register.last.loss, 0
+        """Record the slots of the instances that it `covers`."""
+        count = 0
         async for _, (row, revision) in every_slot(self._ports.store.slots):
             if isinstance(row, Slot) and covers(row.instance):
                 self._record(entries.finding(row, revision, why, asked))
                 count += 1
+        return count
+
+    def _begin(self, extent: Extent, why: str) -> None:
+        place, loss = self._bookmark.place, self._ports.directory.register.last.loss
         lineage = secrets.token_hex(8)
         self._bookmark.move(
             lineage=lineage,
@@ -198,8 +230,7 @@ class Journal:
             loss=loss and loss.id,
             receipt=place.receipt if extent.id == place.stream else 0,
         )
-        log.info("began a lineage", lineage=lineage, why=why, rows=count)
-        return count
+        log.info("began a lineage", lineage=lineage, why=why)
 
     async def rollback(self, revision: int | None, *, execute: bool) -> RolledBack:
         async with self._turn:
@@ -222,9 +253,7 @@ class Journal:
     def _archive(self, pending: int, archive: Path) -> None:
         # First, so that after a crash no lineage goes on without its entries.
         self._bookmark.move(lineage=None, archived=pending + (self._bookmark.place.archived or 0))
-        self._outbox.folder.mkdir(mode=0o700, exist_ok=True)
-        archive.parent.mkdir(mode=0o700, exist_ok=True)
-        self._outbox.folder.rename(archive)
+        self._outbox.archive(archive)
         log.warning("rolled the journal back", pending=pending, archive=str(archive))
 
     async def status(self) -> JournalStatus:

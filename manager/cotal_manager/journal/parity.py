@@ -4,12 +4,16 @@ Hosts deliver at their own pace and clocks differ, so neither order can be trust
 from a row to the write that made it, and from each write to the one that it followed.
 """
 
+from collections import deque
 from datetime import datetime
+from math import inf
 
 from cotal.models.history import Kind
 from cotal_keeper.outbox import Fields
 from cotal_manager.journal import entries
 from cotal_manager.lifecycle.rows import Slot
+
+_WITNESSES = 1000
 
 
 class Trace:
@@ -50,8 +54,8 @@ class Trace:
     def _step_to(self, mark: str) -> Fields | None:
         return self._aside.pop(mark, None) or self._aside.pop(entries.split(mark)[0], None)
 
-    def drift(self, trimmed_until: datetime | None) -> str | None:
-        """None may also mean that what it lacks can have been trimmed."""
+    def drift(self, kept_after: float) -> str | None:
+        """A write up to the revision `kept_after` may lack its event."""
         if self._differs is not None:
             return f"its {self._differs.replace('_', ' ')} is not the history's"
         if self._wanted is None:
@@ -59,12 +63,7 @@ class Trace:
         write_id, revision = entries.split(self._wanted)
         if any(entries.split(key)[0] == write_id for key in self._aside):
             return f"its row was written from outside, at revision {revision}"
-        if trimmed_until is None or any(
-            event["at"] >= trimmed_until.timestamp() and 0 < entries.split(key)[1] < revision
-            for key, event in self._aside.items()
-        ):
-            return self.unexplained
-        return None
+        return self.unexplained if revision > kept_after else None
 
     @property
     def unexplained(self) -> str:
@@ -82,6 +81,7 @@ class Fold:
     def __init__(self, traces: dict[str, Trace]) -> None:
         self.traces = traces
         self._open = len(traces)
+        self._oldest = deque[tuple[float, int]](maxlen=_WITNESSES)
         self._rowless: dict[str, tuple[int, bool]] = {}
         """For any other alias: its last revision, and whether that was pruned."""
         self._in_lineage = True
@@ -94,8 +94,16 @@ class Fold:
     def missing(self) -> list[str]:
         return [alias for alias, (_, pruned) in self._rowless.items() if not pruned]
 
+    def kept_after(self, trimmed_until: datetime | None) -> float:
+        """The revision of the earliest write that is known to be later than what was trimmed."""
+        if trimmed_until is None:
+            return -1
+        return min((n for at, n in self._oldest if at >= trimmed_until.timestamp()), default=inf)
+
     def take(self, event: Fields) -> None:
         alias, pruned = event.get("alias", ""), event["kind"] == Kind.PRUNED
+        if self._in_lineage and "writeId" in event and "revision" in event:
+            self._oldest.append((float(event["at"]), int(event["revision"])))
         if event["kind"] == entries.BOOTSTRAPPED:
             self._in_lineage = False
         elif (trace := self.traces.get(alias)) is not None:

@@ -11,6 +11,7 @@ from operator import or_
 
 from pydantic import ValidationError
 
+from cotal.chronicle import names_of
 from cotal.models.history import Event, Kind
 from cotal_keeper.outbox import Fields
 from cotal_manager.bus import MAX_IN_FLIGHT
@@ -45,6 +46,7 @@ class _Sieve:
     def note(self, delivery: Delivery) -> None:
         if delivery.batch is not None and delivery.sequence >= self._first:
             aliases = {fields.get("alias") for fields in delivery.batch.events}
+            aliases |= {n for a in aliases if isinstance(a, str) for n in names_of(a)}
             self._words[delivery.sequence - self._first] = reduce(or_, map(_bits, aliases), 0)
 
     def may_hold(self, wanted: list[int], sequence: int) -> bool:
@@ -88,30 +90,35 @@ class Reader:
         self,
         extent: Extent,
         sequences: range,
-        names: Collection[str] | None,
+        name: str | None,
         since: datetime | None = None,
         limit: int = MAX_PAGE_EVENTS,
     ) -> tuple[list[Event], int | None]:
-        """Whole batches, in the stream's order; and the last one read, if that is not the end."""
-        batches, count, stopped_at = list[list[Event]](), 0, None
-        async for delivery in self.deliveries(extent, sequences, names):
+        """Whole batches, in the stream's order; and the last sequence covered, unless all are."""
+        batches, times, stopped_at = list[list[Event]](), list[datetime](), None
+        async for delivery in self.deliveries(extent, sequences, None if name is None else [name]):
             if since and sequences.step < 0 and delivery.stored_at < since - _CLOCK_MARGIN:
                 break
-            batches.append([e for e in _events(delivery, names) if not since or e.at >= since])
-            if (count := count + len(batches[-1])) >= min(limit, MAX_PAGE_EVENTS):
+            # A host that catches up delivers old events last, so the newest may be further back.
+            if len(times) >= limit and sum(at > delivery.stored_at for at in times) >= limit:
+                stopped_at = delivery.sequence - sequences.step
+                break
+            batches.append([e for e in _events(delivery, name) if not since or e.at >= since])
+            times += [event.at for event in batches[-1]]
+            if len(times) >= MAX_PAGE_EVENTS:
                 stopped_at = delivery.sequence
                 break
         return [event for batch in batches[:: sequences.step] for event in batch], stopped_at
 
 
-def _events(delivery: Delivery, names: Collection[str] | None) -> list[Event]:
+def _events(delivery: Delivery, name: str | None) -> list[Event]:
     if (batch := delivery.batch) is None:
         return [_unreadable(delivery)]
     return [
         _event(delivery, batch.host, fields)
         for fields in batch.events
         if fields.get("kind") != entries.BOOTSTRAPPED
-        and (names is None or "alias" not in fields or fields["alias"] in names)
+        and (name is None or "alias" not in fields or name in names_of(str(fields["alias"])))
     ]
 
 

@@ -86,6 +86,7 @@ def stop(seen: Observation) -> Spec | None:
 
 def remove(seen: Observation) -> Spec | None:
     _, spec = existing(seen, even_if_removed=True)
+    _refuse_a_job(spec)
     if spec.desired is Desired.REMOVED:
         return None
     return spec.model_copy(update={"desired": Desired.REMOVED})
@@ -163,6 +164,7 @@ def spec_of(slot: Slot) -> Spec:
         run=slot.run,
         launch=slot.launch,
         member=slot.member,
+        job=slot.job,
     )
 
 
@@ -173,6 +175,7 @@ def not_found(alias: str) -> CotalError:
 def next_run(
     alias: str, slot: Slot | None, spec: Spec | None, launch: Launch, member: Member | None
 ) -> Spec:
+    _refuse_a_job(spec or slot)
     run = 1 + max(slot.run if slot else 0, spec.run if spec else 0)
     return Spec(alias=alias, desired=Desired.RUNNING, run=run, launch=launch, member=member)
 
@@ -196,6 +199,13 @@ def _holds_no_row(seen: Observation, slot: Slot | None, spec: Spec | None) -> bo
     if not isinstance(seen.seat, Seat) or (spec is not None and _is_due(slot, spec)):
         return False
     return slot is None or (slot.lifecycle_uid != seen.seat.uid and spec is None)
+
+
+def _refuse_a_job(row: Spec | Slot | None) -> None:
+    """Only its queue starts it, and only its result lets it go."""
+    if row is not None and row.job is not None:
+        remedy = f"run `cotal cancel {row.job.run}`, or submit another with `cotal run`"
+        raise CotalError(Code.REFUSED, f"{row.alias} is a job", remedy)
 
 
 def _refuse_while_retiring(slot: Slot | None) -> None:

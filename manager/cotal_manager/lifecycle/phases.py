@@ -12,6 +12,8 @@ TRANSITIONS: dict[tuple[Phase | None, Phase], str] = {
     (Phase.ACTIVE, Phase.TERMINALIZING): "retirement begins, takeover",
     (Phase.TERMINALIZING, Phase.TERMINALIZING): "step finished",
     (Phase.TERMINALIZING, Phase.RETIRED): "proven gone",
+    (None, Phase.RETIRED): "a job is barred from starting",
+    (Phase.RETIRED, Phase.RETIRED): "a job is barred from starting",
     (None, Phase.ACTIVE): "rebuilt from its seat",
     (Phase.RETIRED, Phase.ACTIVE): "rebuilt from its seat",
 }

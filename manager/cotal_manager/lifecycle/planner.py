@@ -170,7 +170,8 @@ def _plan_foreign(seen: Observation, slot: Slot, census: Census, now: datetime) 
 
 
 def _plan_halfway(slot: Slot, seat: Seat | NoAnswer | None, census: Census) -> Plan:
-    if census.rebuilding and slot.phase is Phase.PROVISIONING:
+    # A job is not launched twice, so one that has begun is worth keeping.
+    if (census.rebuilding or slot.job is not None) and slot.phase is Phase.PROVISIONING:
         if isinstance(seat, NoAnswer):
             return Defer() if seat is NoAnswer.NOT_YET else CannotTell()
         if seat is not None and seat.uid == slot.lifecycle_uid:
@@ -217,6 +218,8 @@ def next_launch(slot: Slot | None, spec: Spec, now: datetime) -> Launch | BackOf
 
 
 def _returns(slot: Slot) -> bool:
+    if slot.job is not None:
+        return slot.cause is Cause.INTERRUPTED
     # Replaced, and yet no later run is wanted: the store has lost the spec that replaced it.
     if slot.cause in (Cause.LOST, Cause.ABANDONED, Cause.REPLACED):
         return slot.launch.restart is not Restart.NEVER

@@ -107,7 +107,7 @@ class Doubled:
 
 @dataclass(frozen=True)
 class Confirm:
-    """The store went back to the middle of a launch that has since finished."""
+    """Its seat was started, but the store went back, or a job's launch was cut short then."""
 
     slot: Slot
 

@@ -77,6 +77,20 @@ class Asked(Wire):
     command: str
 
 
+class Job(Wire):
+    """An alias's place in a run."""
+
+    run: str
+    queue: str
+    index: Count
+    deadline_ms: Count | None = None
+
+
+def needs_credential(launch: Launch, *, for_job: bool) -> bool:
+    """Each one costs a place in the revocation list, and jobs come by the thousand."""
+    return not for_job or bool(launch.publish or launch.subscribe)
+
+
 class Spec(Row):
     alias: Alias
     desired: Desired
@@ -87,6 +101,7 @@ class Spec(Row):
     """None if `spawn` made it."""
     asked: Asked | None = None
     """What last changed `desired` or `run`."""
+    job: Job | None = None
 
 
 class Cause(StrEnum):
@@ -129,6 +144,7 @@ class Slot(Row):
     phase: Phase
     launch: Launch
     member: Member | None = None
+    job: Job | None = None
     run: Count
     relaunches: Count = 0
     """Short-lived lifecycles of this run just before this one. It sets the backoff."""
@@ -158,6 +174,10 @@ class Slot(Row):
     @property
     def taken(self) -> bool:
         return self.phase is not Phase.RETIRED
+
+    @property
+    def has_credential(self) -> bool:
+        return needs_credential(self.launch, for_job=self.job is not None)
 
     @property
     def incarnation(self) -> Incarnation:

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
-from cotal.errors import Code, CotalError
 from cotal_keeper.protocol import Seat
 from cotal_manager.lifecycle import phases
 from cotal_manager.lifecycle.planner import Observation
@@ -38,10 +37,12 @@ class Case:
 
     async def write_slot(self, slot: Slot, asked: Asked | None = None) -> Slot:
         phases.check(self.slot, slot)
-        self._require_lease()
+        self.ports.tenure.require()
         self.slot, self.slot_revision = await self.ports.slot_writer.write(
             self.slot, slot, self.slot_revision, asked
         )
+        for observer in () if slot.taken else self.ports.on_freed:
+            observer(slot)
         return self.slot
 
     async def advance(self, slot: Slot, asked: Asked | None = None, **changes: Any) -> Slot:
@@ -52,11 +53,7 @@ class Case:
         await self.ports.slot_writer.delete(seen.alias, seen.slot, self.slot_revision, asked)
 
     async def write_spec(self, spec: Spec) -> None:
-        self._require_lease()
+        self.ports.tenure.require()
         self.spec_revision = await self.ports.store.specs.write(
             spec.alias, spec, self.spec_revision
         )
-
-    def _require_lease(self) -> None:
-        if problem := self.ports.tenure.problem:
-            raise CotalError(Code.UNREACHABLE, problem, "run `cotal status --components`")

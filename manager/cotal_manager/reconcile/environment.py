@@ -52,6 +52,9 @@ class Environment:
             resume = None if recipe.resume is None else _argv(recipe, recipe.resume, slot)
             passed = {name: self._own[name] for name in recipe.pass_env if name in self._own}
         program = await self._program(launch, first, passed)
+        program = replace(program, tty=launch.tty, no_input=slot.job is not None)
+        if not slot.has_credential:
+            return Programs(replace(program, env=program.env | self._identified(slot)), resume)
         folder = accounts.creds_folder(self._home) if program.ids else self._home.creds
         reach = {"COTAL_URLS": ",".join(network.urls)} if len(network.urls) > 1 else {}
         if self._home.authority.exists():
@@ -66,7 +69,7 @@ class Environment:
                 "NATS_CREDS": str(folder / self._home.agent_creds(slot.lifecycle_uid).name),
             }
         )
-        return Programs(replace(program, env=variables, tty=launch.tty), resume)
+        return Programs(replace(program, env=variables), resume)
 
     async def connectors(self) -> list[Connector]:
         return await _in_thread(connectors.survey, self._home.connectors_file, self._own)

@@ -10,7 +10,7 @@ from cotal.models.agents import ConditionKind, Phase
 from cotal.models.launch import Launch
 from cotal_keeper.protocol import Order, Probe
 from cotal_manager.lifecycle import plans
-from cotal_manager.lifecycle.rows import Cause, Slot
+from cotal_manager.lifecycle.rows import Cause, Slot, needs_credential
 from cotal_manager.log import log
 from cotal_manager.reconcile.case import Case
 from cotal_manager.reconcile.ports import Ports
@@ -25,7 +25,9 @@ class Launcher:
         self._starting: set[str] = set()
         """Aliases that count against the host's limit, though the keeper may not know them yet."""
 
-    def check_room(self, aliases: Collection[str], leaving: Collection[str] = ()) -> None:
+    def check_room(
+        self, aliases: Collection[str], leaving: Collection[str] = (), *, credentials: bool = True
+    ) -> None:
         """For new runs. A lifecycle that replaces a lost one had its room already."""
         known, limit = self._ports.seats.known, self._ports.max_agents
         if len(known) + len(aliases) + len(self._starting) <= limit:
@@ -39,13 +41,13 @@ class Launcher:
                 f"this host is full: that would make {needed} agents, and its limit is {limit}",
                 "stop some, or restart the manager with a higher --max-agents",
             )
-        if aliases:
+        if aliases and credentials:
             self._check_revocable(len(aliases))
 
-    async def obstacle(self, launch: Launch) -> str | None:
+    async def obstacle(self, launch: Launch, *, for_job: bool = False) -> str | None:
         """What is sure to keep this host from starting it."""
         try:
-            self.check_keeper(launch)
+            self.check_keeper(launch, for_job=for_job)
             return await self._ports.seats.cannot_start(
                 await self._ports.environment.program(launch)
             )
@@ -59,7 +61,7 @@ class Launcher:
             return error.message
         return None
 
-    def check_keeper(self, launch: Launch) -> None:
+    def check_keeper(self, launch: Launch, *, for_job: bool = False) -> None:
         """A keeper ignores what it does not know, and a ceiling must not be dropped in silence."""
         watched = (
             launch.liveness, launch.max_memory_bytes, launch.stalled_after_ms, launch.waiting_when,
@@ -69,6 +71,8 @@ class Launcher:
             raise outdated(Code.CANNOT_START, "health checks and connectors")
         if launch.user is not None and self._ports.seats.lacks("accounts"):
             raise outdated(Code.CANNOT_START, "other accounts")
+        if for_job and self._ports.seats.lacks("jobs"):
+            raise outdated(Code.CANNOT_START, "jobs")
 
     def _check_revocable(self, more: int = 1) -> None:
         # Every live credential is owed a place in the list, so that no retirement finds it full.
@@ -83,7 +87,7 @@ class Launcher:
 
     async def launch(self, case: Case, plan: plans.Launch) -> None:
         ports, spec = self._ports, plan.spec
-        if not plan.first_of_run:
+        if not plan.first_of_run and needs_credential(spec.launch, for_job=spec.job is not None):
             self._check_revocable()
         key, session = ports.issuer.new_key(), None
         if spec.launch.connector is not None:
@@ -99,6 +103,7 @@ class Launcher:
             phase=Phase.PROVISIONING,
             launch=spec.launch,
             member=spec.member,
+            job=spec.job,
             run=spec.run,
             relaunches=plan.relaunches,
             session=session,
@@ -109,10 +114,12 @@ class Launcher:
         except Conflict:
             return  # Another instance was first, which the next read shows.
         try:
-            with self._room(spec.alias, check=plan.first_of_run):
-                self.check_keeper(slot.launch)
-                ports.issuer.issue(slot, key)
-                await ports.seats.start(await self._order(slot, must_start=plan.first_of_run))
+            with self._room(slot, check=plan.first_of_run):
+                self.check_keeper(slot.launch, for_job=slot.job is not None)
+                if slot.has_credential:
+                    ports.issuer.issue(slot, key)
+                must_start = plan.first_of_run or slot.job is not None
+                await ports.seats.start(await self._order(slot, must_start=must_start))
         except (CotalError, OSError) as error:
             if isinstance(error, CotalError) and error.code != Code.CANNOT_START:
                 raise
@@ -131,9 +138,10 @@ class Launcher:
         log.info("launched", alias=slot.alias, lifecycleUid=slot.lifecycle_uid, run=slot.run)
 
     @contextmanager
-    def _room(self, alias: str, *, check: bool) -> Iterator[None]:
+    def _room(self, slot: Slot, *, check: bool) -> Iterator[None]:
+        alias = slot.alias
         if check:
-            self.check_room([alias])
+            self.check_room([alias], credentials=slot.has_credential)
         self._starting.add(alias)
         try:
             yield
@@ -169,6 +177,7 @@ class Launcher:
             resumes=not must_start,
             named_session=slot.session is not None and slot.session in " ".join(program.argv),
             full_screen=launch.connector is not None,
+            deadline_s=slot.job.deadline_ms / 1000 if slot.job and slot.job.deadline_ms else None,
         )
 
 

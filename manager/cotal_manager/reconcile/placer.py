@@ -13,7 +13,7 @@ from cotal.models.peers import DriveInput, Offer, OfferInput
 from cotal_manager.hosts.peers import Peers, PeerSilent
 from cotal_manager.lifecycle import placement
 from cotal_manager.lifecycle.placement import Nowhere
-from cotal_manager.lifecycle.rows import Spec
+from cotal_manager.lifecycle.rows import Spec, needs_credential
 from cotal_manager.reconcile.case import Case
 from cotal_manager.reconcile.launch import Launcher
 from cotal_manager.reconcile.ports import Ports
@@ -38,7 +38,7 @@ class Placer:
         self._directory = ports.directory
         self._peers = peers
         self._launcher = launcher
-        self._rounds: dict[bytes, _Round] = {}
+        self._rounds: dict[tuple[bytes, bool], _Round] = {}
         self._promised: Counter[str] = Counter()
 
     def objection(self, launch: Launch) -> str | None:
@@ -58,21 +58,26 @@ class Placer:
             return Offer(
                 objection="it has no lease" if seats.adopted else "its keeper does not answer"
             )
-        objection = self.objection(request.launch) or await self._launcher.obstacle(request.launch)
+        launch, for_job = request.launch, request.for_job
+        objection = self.objection(launch) or await self._launcher.obstacle(launch, for_job=for_job)
+        if objection is None and needs_credential(launch, for_job=for_job):
+            objection = self._launcher.no_more_credentials()
         live = (seats.known.get(alias) for alias in request.aliases)
         return Offer(
-            objection=objection or self._launcher.no_more_credentials(),
+            objection=objection,
             agents=len(seats.known),
             max_agents=self._ports.max_agents,
             holds=[seat.alias for seat in live if seat is not None and seat.fate is None],
         )
 
-    async def offers(self, launch: Launch, aliases: Collection[str]) -> Offers:
+    async def offers(
+        self, launch: Launch, aliases: Collection[str], *, for_job: bool = False
+    ) -> Offers:
         """From every host, asked after this call."""
-        key = launch.encode()
+        key = launch.encode(), for_job
         if (shared := self._rounds.get(key)) is None:
             shared = self._rounds[key] = _Round()
-            shared.ask = Shared(partial(self._ask, launch, shared))
+            shared.ask = Shared(partial(self._ask, launch, for_job, shared))
         shared.aliases.update(aliases)
         try:
             return await shared.ask()
@@ -80,11 +85,11 @@ class Placer:
             if not shared.ask.callers:
                 del self._rounds[key]
 
-    async def _ask(self, launch: Launch, shared: _Round) -> Offers:
+    async def _ask(self, launch: Launch, for_job: bool, shared: _Round) -> Offers:
         await self._directory.recount()
         census, request = (
             self._directory.census,
-            OfferInput(launch=launch, aliases=sorted(shared.aliases)),
+            OfferInput(launch=launch, aliases=sorted(shared.aliases), for_job=for_job),
         )
 
         async def ask(instance: str) -> Offer:

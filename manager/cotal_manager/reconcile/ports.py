@@ -1,7 +1,7 @@
 """What reconciliation needs from outside. The simulation passes stand-ins for some of it."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Protocol
 
@@ -88,3 +88,5 @@ class Ports:
     cleanup_timeout_s: float
     free_memory_bytes: Callable[[], int]
     memory_floor_bytes: int
+    on_freed: list[Callable[[Slot], None]] = field(default_factory=list)
+    """Told of each slot that this manager has written as retired."""

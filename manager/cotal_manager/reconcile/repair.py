@@ -40,9 +40,8 @@ def _name_was_reused(old: Slot, new: Slot) -> bool:
 
 async def confirm(case: Case, slot: Slot) -> None:
     await case.advance(slot, phase=Phase.ACTIVE)
-    log.warning(
-        "rebuilt a lost slot from its seat", alias=slot.alias, lifecycleUid=slot.lifecycle_uid
-    )
+    what = "rebuilt a lost slot from its seat" if slot.job is None else "adopted a job"
+    log.warning(what, alias=slot.alias, lifecycleUid=slot.lifecycle_uid)
 
 
 async def rebuild_spec(case: Case, slot: Slot) -> None:

@@ -74,8 +74,9 @@ async def _end_and_revoke(case: Case, slot: Slot) -> Slot:
             await ended.wait()
         try:
             # Withdrawn first, so that no renewal can outlive the entry in the revocation list.
-            ports.issuer.withdraw(slot.lifecycle_uid)
-            await ports.revoker.revoke(slot.actor)
+            if slot.has_credential:
+                ports.issuer.withdraw(slot.lifecycle_uid)
+                await ports.revoker.revoke(slot.actor)
         except (CotalError, OSError) as error:
             revoke_error = error
     if end_error is not None:

@@ -72,7 +72,7 @@ class Starter:
 
     async def _place(self, case: Case, plan: plans.Place, here: Act) -> Later | Refuse | Act:
         spec, me, slot = plan.launch.spec, self._ports.instance, case.slot
-        offers = await self.placer.offers(spec.launch, [spec.alias])
+        offers = await self.placer.offers(spec.launch, [spec.alias], for_job=spec.job is not None)
         if self._ports.directory.census.driver(spec.alias, slot, spec) != me:
             # Asking has shown a host's return. Two stewards could each wait for the other.
             return Later(_AT_ONCE_S)

@@ -3,7 +3,7 @@
 A listing decides nothing. Each alias is read afresh in its own flight before anything is done.
 """
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -69,6 +69,8 @@ class Sweeper:
         self._dispatching = 0
         """Sweeps that are listing, or have aliases waiting for a place."""
         self.running = 0
+        self.also: list[Callable[[Listing], Awaitable[None]]] = []
+        """Sweeps of other rows. One that fails makes this one fail."""
 
     @property
     def last(self) -> Sweep | None:
@@ -138,7 +140,10 @@ class Sweeper:
         with self._gate.waiting():
             try:
                 tick = self._tick()
-                aliases = self._select(await self._ports.store.listing(), tick, tally.kind)
+                listing = await self._ports.store.listing()
+                aliases = self._select(listing, tick, tally.kind)
+                for other in self.also:
+                    await other(listing)
                 tally.error = None
             except Exception as error:
                 tally.error = f"cannot list the slots: {describe(error)}"

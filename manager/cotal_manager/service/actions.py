@@ -1,8 +1,10 @@
 """The commands that change the fleet. Each returns only once a fresh read proves its effect."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
+
+from anyio.lowlevel import checkpoint
 
 from cotal import commands
 from cotal.errors import Code, CotalError
@@ -27,7 +29,13 @@ _MAX_NAMED = 20
 
 
 class Actions:
-    def __init__(self, fleet: Fleet, view: Callable[[Observation], Agent]) -> None:
+    def __init__(
+        self,
+        fleet: Fleet,
+        view: Callable[[Observation], Agent],
+        cancel_jobs: Callable[[], Awaitable[None]] = checkpoint,
+    ) -> None:
+        self._cancel_jobs = cancel_jobs
         self._fleet = fleet
         self._ports = fleet.ports
         self._changes = Changes(fleet)
@@ -39,21 +47,25 @@ class Actions:
 
     async def start(self, request: messages.Selection) -> messages.Agents:
         names = await selection.select(
-            self._ports.store, request, selection.is_surplus_or_gone, some=True
+            self._ports.store, request, _or_job(selection.is_surplus_or_gone), some=True
         )
         return await self._start_all(names, intents.start)
 
     async def restart(self, request: messages.Selection) -> messages.Agents:
-        names = await selection.select(self._ports.store, request, views.is_stopped, some=True)
+        names = await selection.select(
+            self._ports.store, request, _or_job(views.is_stopped), some=True
+        )
         return await self._start_all(names, intents.restart)
 
     async def stop(self, request: messages.Selection) -> messages.Agents:
+        if request.all:
+            await self._cancel_jobs()  # Or each that is stopped would make room for the next.
         names = await selection.select(self._ports.store, request, views.is_stopped)
         if not request.all:
             return await self._stop_all(names, intents.stop)
         # Not checked first: one name that cannot be stopped must not keep the rest running.
         cases = await self._changes.each(names, self._fleet.lookout.one)
-        return self._agents(await self._changes.stop_in_reverse(cases, intents.stop))
+        return self._agents(await self._changes.stop_in_reverse(cases, _stop_unless_gone))
 
     async def remove(self, request: messages.Names) -> messages.Agents:
         store = self._ports.store
@@ -213,3 +225,12 @@ class Actions:
             if isinstance(row, Unreadable):
                 await delete()
                 log.warning("discarded an unreadable row", alias=alias, row=name)
+
+
+def _or_job(skip: selection.Skip) -> selection.Skip:
+    return lambda seen: skip(seen) or (isinstance(seen.spec, Spec) and seen.spec.job is not None)
+
+
+def _stop_unless_gone(seen: Observation) -> Spec | None:
+    """A job may have finished since the names were listed."""
+    return None if views.is_gone(seen) else intents.stop(seen)

@@ -5,7 +5,7 @@ import contextlib
 import zlib
 from typing import TypeVar
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from cotal.errors import Code, CotalError
 from cotal.home import BACKED_UP, Home
@@ -13,6 +13,7 @@ from cotal.models.base import Alias, Wire
 from cotal.models.hosts import MAX_BACKUP_BYTES, Backup, Restored, RestoreInput
 from cotal.models.messages import Empty
 from cotal_manager.journal.journal import Journal
+from cotal_manager.lifecycle.jobs import NO_QUEUE, QueueRow
 from cotal_manager.lifecycle.rows import ReplicaSet, Row, Slot, Spec, Unreadable
 from cotal_manager.reconcile.fleet import Fleet
 from cotal_manager.service.changes import Changes
@@ -33,6 +34,8 @@ class _Rows(Wire):
     specs: dict[Alias, Spec]
     slots: dict[Alias, Slot]
     sets: dict[Alias, ReplicaSet]
+    queues: dict[Alias, QueueRow] = Field(default_factory=dict)
+    """Only their bounds. A job that came back from a backup would run again."""
     registry: Registry
     revoked: dict[str, dict[str, int]]
 
@@ -54,8 +57,13 @@ class Backups:
         # Slots first, so that no spec is older than its slot.
         rows = _Rows(
             fleet=self._account,
-            slots=await _readable(store.slots),
-            specs=await _readable(store.specs),
+            slots={a: row for a, row in (await _readable(store.slots)).items() if not row.job},
+            specs={a: row for a, row in (await _readable(store.specs)).items() if not row.job},
+            queues={
+                name: row.model_copy(update={"tickets": []})
+                for name, row in (await _readable(store.queues)).items()
+                if name != NO_QUEUE
+            },
             sets=await _readable(store.sets),
             registry=await self._register.read(),
             revoked={book: await revoker.read() for book, revoker in self._revokers.items()},
@@ -84,6 +92,7 @@ class Backups:
         outcomes = [
             *await _add(changes, self._store.slots, slots),
             *await _add(changes, self._store.sets, rows.sets),
+            *await _add(changes, self._store.queues, rows.queues),
             *await _add(changes, self._store.specs, rows.specs),
         ]
         for alias in rows.specs:

@@ -13,7 +13,6 @@ from cotal_manager.journal.audit import Audit
 from cotal_manager.journal.journal import Journal
 from cotal_manager.journal.reader import MAX_PAGE_EVENTS
 from cotal_manager.reconcile.fleet import Fleet
-from cotal_manager.service import selection
 from cotal_manager.service.requester import asked
 
 _FLUSH_S = 10.0
@@ -44,7 +43,7 @@ class Chronicler:
         events, stopped_at = await self._audit.reader.page(
             extent,
             range(newest, extent.first - 1, -1),
-            await self._names(request.name),
+            request.name,
             None if ago is None else self._fleet.ports.now() - timedelta(milliseconds=ago),
             request.limit or MAX_PAGE_EVENTS,
         )
@@ -53,6 +52,7 @@ class Chronicler:
             complete=complete,
             cursor=f"{extent.id}:{extent.last}",
             earlier=None if stopped_at in (None, extent.first) else f"{extent.id}:{stopped_at}",
+            trimmed_until=extent.trimmed_until,
         )
 
     async def _news(self, request: h.HistoryInput, after: str) -> h.History:
@@ -66,15 +66,9 @@ class Chronicler:
                 break
             await anyio.sleep(_LOOK_EVERY_S)
         fresh = range(max(seen + 1, extent.first), extent.last + 1)
-        names = await self._names(request.name)
-        events, stopped_at = await self._audit.reader.page(extent, fresh, names)
+        events, stopped_at = await self._audit.reader.page(extent, fresh, request.name)
         cursor = f"{extent.id}:{stopped_at or extent.last}"
         return h.History(events=events, complete=True, cursor=cursor)
-
-    async def _names(self, name: str | None) -> set[str] | None:
-        if name is None:
-            return None
-        return {name, *await selection.expand(self._fleet.ports.store, [name], lambda seen: False)}
 
     async def _flush_all(self) -> bool:
         census, peers = self._directory.census, self._fleet.peers

@@ -13,9 +13,12 @@ from prometheus_client import (
 )
 
 from cotal.models.agents import Agent, ConditionKind, State
+from cotal.models.jobs import Result
 from cotal.models.status import Disposition, Reconciliation
+from cotal_manager.lifecycle.jobs import NO_QUEUE
 
 _SECONDS = (0.01, 0.05, 0.25, 1, 5, 15, 60, 300)
+_JOB_SECONDS = (0.1, 1, 5, 15, 60, 300, 900, 3600, 14400)
 
 
 class Metrics:
@@ -39,6 +42,22 @@ class Metrics:
             buckets=_SECONDS,
             registry=registry,
         )
+        self._jobs = Counter(
+            "cotal_jobs", "Shards, by outcome.", ["queue", "outcome"], registry=registry
+        )
+        self._job_seconds = [
+            Histogram(
+                f"cotal_job_{word}_seconds",
+                text,
+                ["queue"],
+                buckets=_JOB_SECONDS,
+                registry=registry,
+            )
+            for word, text in (
+                ("wait", "Until a shard's launch."),
+                ("run", "From then to its end."),
+            )
+        ]
         self._agents = self._gauge("cotal_agents", "Agents, by state.", "state")
         self._conditions = self._gauge(
             "cotal_agent_conditions", "Agents, by condition.", "condition"
@@ -52,6 +71,13 @@ class Metrics:
             "cotal_credential_earliest_expiry_timestamp_seconds",
             "When the first credential file expires unless it is renewed.",
         )
+
+    def note_result(self, queue: str, result: Result) -> None:
+        queue = "" if queue == NO_QUEUE else queue
+        self._jobs.labels(queue, result.outcome).inc()
+        for histogram, ms in zip(self._job_seconds, (result.waited_ms, result.ran_ms), strict=True):
+            if ms is not None:
+                histogram.labels(queue).observe(ms / 1000)
 
     def _gauge(self, name: str, text: str, *labels: str) -> Gauge:
         return Gauge(name, text, labels, registry=self._registry)

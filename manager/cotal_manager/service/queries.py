@@ -162,7 +162,7 @@ class Queries:
         names = await selection.expand(
             self._ports.store, request.names, selection.is_surplus_or_gone, some=True
         )
-        return messages.Resolved(names=names)
+        return messages.Resolved(names=await selection.with_shards(self._ports.store, names))
 
     async def state_of(self, alias: str) -> State:
         seen = (await self._fleet.lookout.one(alias)).seen
@@ -186,8 +186,10 @@ class Queries:
     async def logs(self, request: messages.LogsInput) -> messages.LogChunk:
         path = self._home.agent_log(request.name)
         unwritten = request.cursor is None and not any(map(os.path.exists, logs.generations(path)))
-        if unwritten and views.is_gone((await Case.read(self._ports, request.name)).seen):
-            raise not_found(request.name)
+        if unwritten:
+            seen = (await Case.read(self._ports, request.name)).seen
+            if views.is_gone(seen) and not (isinstance(seen.slot, Slot) and seen.slot.job):
+                raise not_found(request.name)
         chunk = await anyio.to_thread.run_sync(logs.read, path, request.cursor, request.lines)
         if request.wait and not chunk.data:
             with contextlib.suppress(KeeperSilent):

@@ -4,15 +4,19 @@ from functools import partial
 from typing import Any
 
 from cotal import commands
+from cotal.commands import Command
 from cotal_manager.reconcile.fleet import Fleet
 from cotal_manager.service.actions import Actions
 from cotal_manager.service.applier import Applier
 from cotal_manager.service.backups import Backups
 from cotal_manager.service.chronicler import Chronicler
 from cotal_manager.service.consoles import Consoles
-from cotal_manager.service.endpoints import Endpoint
+from cotal_manager.service.desk import AgentHandler
+from cotal_manager.service.jobs import Jobs
 from cotal_manager.service.maintenance import Maintenance
 from cotal_manager.service.queries import Queries
+from cotal_manager.service.queues import QueueCommands
+from cotal_manager.service.responder import Endpoint
 from cotal_manager.service.siblings import Siblings
 from cotal_manager.service.trustees import Trustees
 
@@ -24,9 +28,15 @@ def routes(
     trustees: Trustees,
     backups: Backups,
     chronicler: Chronicler,
+    jobs: Jobs,
+    queues: QueueCommands,
     servers: list[str],
 ) -> list[Endpoint[Any, Any]]:
-    actions, applier, siblings = Actions(fleet, queries.view), Applier(fleet), Siblings(fleet)
+    actions, applier, siblings = (
+        Actions(fleet, queries.view, jobs.cancel_all),
+        Applier(fleet),
+        Siblings(fleet),
+    )
     hosts, at_its_host = Maintenance(fleet, queries, actions, servers), siblings.host_of
     at_its_journal = partial(Endpoint[Any, Any], writes_rows=False, elsewhere=chronicler.host_of)
     return [
@@ -67,6 +77,14 @@ def routes(
         at_its_journal(commands.JOURNAL_DRAIN, chronicler.drain),
         at_its_journal(commands.JOURNAL_ROLLBACK, chronicler.rollback),
         at_its_journal(commands.JOURNAL_BOOTSTRAP, chronicler.bootstrap),
+        Endpoint(commands.RUN, jobs.submit),
+        Endpoint(commands.FOLLOW, jobs.follow),
+        Endpoint(commands.CANCEL, jobs.cancel),
+        Endpoint(commands.RUNS, jobs.runs),
+        Endpoint(commands.SET_QUEUE, queues.set),
+        Endpoint(commands.LIST_QUEUES, queues.list),
+        Endpoint(commands.SHOW_QUEUE, queues.show),
+        Endpoint(commands.REMOVE_QUEUE, queues.remove),
         Endpoint(commands.GLANCE, queries.glance),
         Endpoint(commands.OFFER, fleet.starter.placer.offer),
         Endpoint(commands.DRIVE, siblings.drive, writes_rows=False),
@@ -75,3 +93,12 @@ def routes(
         Endpoint(commands.SYNC, siblings.sync),
         Endpoint(commands.FLUSH, chronicler.flush),
     ]
+
+
+def agents_routes(jobs: Jobs) -> dict[Command[Any, Any], AgentHandler]:
+    return {
+        commands.RUN: jobs.submit,
+        commands.FOLLOW: jobs.follow,
+        commands.CANCEL: jobs.cancel,
+        commands.RUNS: jobs.runs,
+    }

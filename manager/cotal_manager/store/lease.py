@@ -65,6 +65,10 @@ class Tenure:
     def problem(self) -> str | None:
         return None if self.held else f"no lease: {self._last_error}"
 
+    def require(self) -> None:
+        if problem := self.problem:
+            raise CotalError(Code.UNREACHABLE, problem, "run `cotal status --components`")
+
     async def wait_until_held(self) -> None:
         while not self.held:
             await self._renewed.wait()

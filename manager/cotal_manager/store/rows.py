@@ -7,6 +7,7 @@ from pydantic import Field
 from cotal.errors import Code, CotalError
 from cotal.models.base import Count, Time, Wire
 from cotal.models.hosts import Operator
+from cotal_manager.lifecycle.jobs import QueueRow, RunRow
 from cotal_manager.lifecycle.rows import Asked, ReplicaSet, Row, Slot, Spec
 from cotal_manager.store.bucket import Bucket
 from cotal_manager.store.listing import Lister
@@ -82,6 +83,8 @@ class Store:
         self.specs = Table(bucket, "spec", Spec)
         self.listing = Lister(self.slots, self.specs).read
         self.sets = Table(bucket, "set", ReplicaSet)
+        self.runs = Table(bucket, "run", RunRow)
+        self.queues = Table(bucket, "queue", QueueRow)
         self.leases = Table(bucket, "lease", Lease)
         self.revocations = Table(bucket, "revocations", Revocations)
         self.registry = Table(bucket, "registry", Registry)

@@ -40,7 +40,8 @@ max_control_line: 64KB
 operator: "{operator}"
 system_account: "{system}"
 resolver {{ type: full, dir: "accounts" }}
-jetstream {{ store_dir: "store" }}
+# By default it is a share of the free space, and a stream whose bound is higher does not load.
+jetstream {{ store_dir: "store", max_file_store: 1024GB }}
 """
 _CLUSTER = """\
 client_advertise: {advertise}

@@ -1,0 +1,51 @@
+"""What `spawn` and `run` have in common: a command and its options, as a caller gives them."""
+
+import os
+from collections.abc import Sequence
+from typing import Any, TypedDict
+
+from cotal.models import launch
+
+
+class LaunchOptions(TypedDict, total=False):
+    """The fields of `cotal.models.launch.Launch`, with the defaults of `cotal spawn`."""
+
+    cwd: str | os.PathLike[str]
+    env: dict[str, str]
+    env_files: list[str]
+    inherited_path: str | None
+    tty: bool
+    restart: launch.Restart | str
+    restart_limit: launch.RestartLimit
+    publish: list[str]
+    subscribe: list[str]
+    grace_ms: int
+    stop_signal: launch.StopSignal | str
+    cleanup: str | None
+    ready: launch.Probe
+    liveness: launch.Liveness | None
+    max_memory_bytes: int | None
+    stalled_after_ms: int | None
+    waiting_when: list[str] | None
+    blocked_when: list[str] | None
+    connector: str | None
+    recipe: launch.Recipe
+    user: str | None
+    on: str | None
+    labels: dict[str, str] | None
+    min_free_memory_bytes: int | None
+    reschedule_after_ms: int | None
+    queues: list[str] | None
+
+
+def launch_fields(
+    command: Sequence[str], search_path: str | None, options: LaunchOptions
+) -> dict[str, Any]:
+    """A `command` that is one string runs under `sh -c`."""
+    return {
+        "command": ["/bin/sh", "-c", command] if isinstance(command, str) else command,
+        "inherited_path": search_path,
+        "tty": options.get("connector") is not None,
+        **options,
+        "cwd": os.path.abspath(options.get("cwd", ".")),
+    }

@@ -1,0 +1,80 @@
+"""The rows of jobs: a run says what was asked and how it ended, a queue who has a place."""
+
+from pydantic import Field
+
+from cotal.models.base import Count, Time, Wire
+from cotal.models.jobs import SHARD_VARIABLES, Outcome, Result
+from cotal.models.launch import Launch
+from cotal_manager.lifecycle.rows import Asked, Desired, Job, Row, Spec
+
+NO_QUEUE = "_"
+"""The row of the runs that name none. No queue can be called so."""
+
+
+def shard_name(run: str, index: int) -> str:
+    return f"{run}-{index}"
+
+
+class RunRow(Row):
+    id: str
+    queue: str
+    key: str | None = None
+    head: str | None = None
+    launch: Launch
+    deadline_ms: Count | None = None
+    asked: Asked | None = None
+    agent: str | None = None
+    """The alias that submitted it, if no operator did."""
+    submitted_at: Time
+    results: list[Result | None]
+    """One for each shard that is expected."""
+    finished_at: Time | None = None
+
+    @property
+    def names(self) -> list[str]:
+        return [shard_name(self.id, index) for index in range(len(self.results))]
+
+    def spec_of(self, index: int) -> Spec:
+        own = dict(zip(SHARD_VARIABLES, (self.id, str(index), str(len(self.results))), strict=True))
+        return Spec(
+            alias=shard_name(self.id, index),
+            desired=Desired.RUNNING,
+            run=1,
+            launch=self.launch.model_copy(update={"env": self.launch.env | own}),
+            asked=self.asked,
+            job=Job(run=self.id, queue=self.queue, index=index, deadline_ms=self.deadline_ms),
+        )
+
+
+class Ending(Wire):
+    outcome: Outcome
+    asked: Asked | None = None
+    detail: str | None = None
+
+
+class Ticket(Wire):
+    """A run's standing in its queue. It goes when each of its shards has a result."""
+
+    run: str
+    waiting: list[Count]
+    holding: list[Count] = Field(default_factory=list)
+    key: str | None = None
+    head: str | None = None
+    """Digests, which keep the row small."""
+    ending: Ending | None = None
+
+
+class QueueRow(Row):
+    """One row, so that one CAS covers the order, the places and who displaces whom."""
+
+    limit: Count | None = None
+    max_waiting: Count = 0
+    per_shard: bool = False
+    tickets: list[Ticket] = Field(default_factory=list)
+
+    def ticket_of(self, run: str) -> Ticket | None:
+        return next((ticket for ticket in self.tickets if ticket.run == run), None)
+
+    @property
+    def line(self) -> list[Ticket]:
+        return [ticket for ticket in self.tickets if ticket.waiting and ticket.ending is None]

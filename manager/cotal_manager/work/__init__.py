@@ -1,0 +1,1 @@
+"""Jobs and queues, on top of the slots: a shard is an alias that is launched once."""

@@ -1,0 +1,47 @@
+"""What an agent may ask for in a job: nothing that it does not have itself. No I/O."""
+
+from cotal.errors import Code, CotalError
+from cotal.models.jobs import RunInput
+from cotal.models.launch import Launch
+from cotal_manager.lifecycle.rows import Slot
+
+
+def confine(request: RunInput, agent: Slot) -> Launch:
+    """The job's launch, under the agent's own account. Raises if it asks for more."""
+    own, wanted = agent.launch, request.launch
+    if request.queue not in (own.queues or ()):
+        may = f"only to {', '.join(own.queues)}" if own.queues else "to no queue"
+        raise _refused(agent, f"may submit {may}", "name one that its spec has under `queues`")
+    beyond = [
+        *(f"publishing to {s}" for s in wanted.publish if not _granted(s, own.publish)),
+        *(f"subscribing to {s}" for s in wanted.subscribe if not _granted(s, own.subscribe)),
+        # The manager reads these two with its own rights.
+        *(f"the file {path}" for path in wanted.env_files if path not in own.env_files),
+        *["a connector"] * (wanted.connector is not None or wanted.recipe is not None),
+        *["another account"] * (wanted.user not in (None, own.user)),
+    ]
+    if beyond:
+        what = f"cannot give a job what it lacks itself: {', '.join(beyond)}"
+        raise _refused(agent, what, "leave that out, or have an operator submit it")
+    return wanted.model_copy(update={"user": own.user})
+
+
+def covers(grant: str, subject: str) -> bool:
+    """Whether every subject that `subject` matches is one that `grant` does."""
+    ours, theirs = grant.split("."), subject.split(".")
+    for position, token in enumerate(ours):
+        if position == len(theirs):
+            return False
+        if token == ">":
+            return True
+        if theirs[position] == ">" or token not in ("*", theirs[position]):
+            return False
+    return len(ours) == len(theirs)
+
+
+def _granted(subject: str, grants: list[str]) -> bool:
+    return any(covers(grant, subject) for grant in grants)
+
+
+def _refused(agent: Slot, what: str, remedy: str) -> CotalError:
+    return CotalError(Code.REFUSED, f"{agent.alias} {what}", remedy)
