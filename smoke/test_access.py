@@ -66,6 +66,8 @@ def test_the_broker_keeps_a_read_only_operator_from_changing_or_reading_secrets(
         "runs",
         "list-queues",
         "show-queue",
+        "list-tasks",
+        "show-task",
     }
     assert {command.name for command in commands.ALL if command.harmless} == harmless
     denied = [

@@ -156,3 +156,51 @@ def test_a_backup_has_the_queues_and_no_job(sites):
     new.cotal("restore", "backup")
     assert [(q["name"], q["running"]) for q in new.call("list-queues")["queues"]] == [("q", 0)]
     assert (new.call("runs")["runs"], new.call("ps", all=True)["agents"]) == ([], [])
+
+
+@pytest.mark.parametrize("names", ["a", "ab"])
+def test_a_shard_waits_for_room_on_a_host(sites, names):
+    site, *_ = fleet = hosts.fleet_of(sites, *names)
+    site.kill_manager()
+    site.start("--max-agents", "2").call("set-queue", name="q", limit=4)
+    run = jobs.submit(site, launch={"on": "a"}, queue="q", shards=6)
+    until(lambda: f"cotal cancel {run}" in fleet[-1].cotal("queue", "show", "q").stdout)
+    until(lambda: len(jobs.begun(site)) == 2)
+    site.flag("go").touch()
+    assert (jobs.outcome(site, run), jobs.overlap(site)) == ("succeeded", 2)
+
+
+def test_a_run_whose_row_is_unreadable_gives_its_place_back_when_it_is_cancelled(fleet):
+    fleet.call("set-queue", name="q", limit=1)
+    first, broken, last = (jobs.submit(fleet, queue="q") for _ in range(3))
+    fleet.rows().put(f"run.{broken}", b"junk")
+    fleet.flag("go").touch()
+    until(lambda: f"cotal cancel {broken}" in fleet.cotal("queue", "show", "q").stdout)
+    assert "discarded" in fleet.refusal("cancel", run=broken).message
+    assert (jobs.outcome(fleet, last), jobs.begun(fleet)) == ("succeeded", [first, last])
+
+
+def test_a_cancellation_reaches_a_shard_that_another_host_is_launching(sites):
+    a, b = hosts.fleet_of(sites, "a", "b", lease="1m")
+    proxy = Proxy(b)
+    b.kill_manager()
+    b.start("--broker-timeout", "1m")
+    held = proxy.hold_write("slot.run-", '"phase":"active"')
+    run = jobs.submit(a, launch={"on": "b"})
+    assert held.struck.wait(30)
+    cancelling, rows = a.send("cancel", run=run, timeout_s=20), a.rows()
+    until(lambda: rows.get(f"spec.{run}-0")["desired"] == "stopped")
+    proxy.deliver(held, answer_manager=True)
+    assert cancelling.result()["outcome"] == "cancelled"
+
+
+def test_a_job_that_has_already_succeeded_is_not_cancelled(sites):
+    a, b = hosts.fleet_of(sites, "a", "b")
+    run = jobs.submit(a, launch={"on": "b"})
+    a.await_agent(f"{run}-0", phase="active")
+    b.kill_manager()
+    a.flag("go").touch()
+    until(lambda: any(b'"finished"' in seat.read_bytes() for seat in b.home.seats.glob("*.json")))
+    assert a.refusal("cancel", run=run, timeout_s=1).code == "timeout"
+    b.start()
+    assert jobs.outcome(a, run) == "succeeded"

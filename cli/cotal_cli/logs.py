@@ -87,7 +87,8 @@ class _Source:
         return any(seat.name == request.name for seat in local.seats(self._cli) or ())
 
     def _await_output(self, request: LogsInput) -> None:
-        question = {"alias": request.name, "cursor": request.cursor, "wait_s": _LOCAL_WAIT_S}
+        cursor = request.cursor and log_files.plain(request.cursor)
+        question = {"alias": request.name, "cursor": cursor, "wait_s": _LOCAL_WAIT_S}
         try:
             client.ask(self._cli.home, 2 * _LOCAL_WAIT_S, op="await-output", **question)
         except local.KEEPER_ERRORS:

@@ -142,6 +142,9 @@ def _detail(agent: AgentDetail) -> None:
             "publish": " ".join(spec.publish),
             "subscribe": " ".join(spec.subscribe),
             "queues": " ".join(spec.queues or ()),
+            "capabilities": " ".join(spec.capabilities or ()),
+            "description": spec.description,
+            "claims": spec.resumes and "kept through a crash restart",
             "cleanup": spec.cleanup,
         }
     rows |= {"log": agent.log_file, "log bytes lost": agent.dropped_log_bytes}

@@ -54,6 +54,13 @@ async def spawn(
     queue: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="It may submit jobs to this queue.")
     ] = None,
+    capability: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="It may claim tasks that need this.")
+    ] = None,
+    description: Annotated[str | None, typer.Option(metavar="TEXT", help="For people.")] = None,
+    resumes: Annotated[
+        bool, typer.Option("--resumes", help="It keeps its claims through a crash restart.")
+    ] = False,
 ) -> None:
     """Ensure that COMMAND runs under NAME. Safe to repeat."""
     if not command and connector is None:
@@ -69,6 +76,9 @@ async def spawn(
         blocked_when=blocked_when,
         liveness=None if liveness is None else Liveness(command=["/bin/sh", "-c", liveness]),
         queues=queue or None,
+        capabilities=capability or None,
+        description=description,
+        resumes=resumes or None,
     )
     options |= flags.environment(cwd, env, publish, subscribe, grace, cleanup, max_memory, user)
     options |= flags.placement(on, label, min_free_memory, reschedule_after)

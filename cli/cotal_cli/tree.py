@@ -30,6 +30,14 @@ _GROUPS = {
             "hosts.remove",
         ),
     ),
+    "task": (
+        "A backlog that agents claim work from.",
+        (
+            "task.add", "task.ls", "task.show", "task.why", "task.block", "task.defer",
+            "task.reopen", "task.cancel", "task.claim", "task.renew", "task.release",
+            "task.transfer", "task.done",
+        ),
+    ),
     "queue": (
         "Queues, which bound how many jobs run at once.",
         ("queue.set_", "queue.ls", "queue.show", "queue.rm"),
@@ -42,7 +50,7 @@ _GROUPS = {
     "contract": ("Show and digest the commands' schemas.", ("contract.show", "contract.digest")),
     "manifest": ("The fleet file's format.", ("fleet.schema",)),
     "service": ("Run this home under systemd.", ("service.install",)),
-}
+}  # fmt: skip
 
 
 def _root(
@@ -61,7 +69,7 @@ def _root(
 
 
 def build(first_word: str) -> typer.Typer:
-    """The whole tree, unless `first_word` is one of the top-level commands."""
+    """The whole tree, unless `first_word` names a command or a group."""
     completion_init()
     app = typer.Typer(
         add_completion=False,
@@ -71,9 +79,12 @@ def build(first_word: str) -> typer.Typer:
     )
     app.callback()(_root)
     named = [path for path in _COMMANDS if path.rpartition(".")[2].rstrip("_") == first_word]
-    for path in named or _COMMANDS:
+    groups = {first_word: _GROUPS[first_word]} if first_word in _GROUPS else {}
+    if not (named or groups):
+        named, groups = list(_COMMANDS), _GROUPS
+    for path in named:
         register(app, _load(path), passes_options_on=path in _PASS_OPTIONS_ON)
-    for name, (about, members) in () if named else _GROUPS.items():
+    for name, (about, members) in groups.items():
         group = typer.Typer(rich_markup_mode=None, help=about)
         for path in members:
             register(group, _load(path))

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from cotal.models.agents import Agent
 from cotal.models.history import Event
 from cotal.models.status import StoreLoss
+from cotal.models.tasks import Task
 from cotal.text import format_duration, format_size
 
 Cell = Callable[[Agent], str]
@@ -117,4 +118,13 @@ WIDE_COLUMNS: dict[str, Cell] = {
     "ACTIVE": activity,
     "CPU": cpu,
     "MEMORY": memory,
+}
+TASK_COLUMNS: dict[str, Callable[[Task], str]] = {
+    "TASK": lambda task: task.id,
+    "STATE": lambda task: task.state,
+    "BY": lambda task: task.holder or task.done_by or "",
+    "GROUP": lambda task: task.group or "",
+    "NEEDS": lambda task: ",".join(task.needs),
+    "AGE": lambda task: age(task.created_at),
+    "TITLE": lambda task: task.title,
 }

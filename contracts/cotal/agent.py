@@ -21,6 +21,7 @@ from nats.aio.client import Client as Nats
 
 from cotal import subjects
 from cotal.access import AGENT_VARIABLES, Access
+from cotal.client import Client
 from cotal.errors import Code, CotalError
 from cotal.text import MAX_PROGRESS_CHARACTERS
 from cotal.tls import tls_for
@@ -37,6 +38,8 @@ class Connection(Nats):
     def __init__(self, space: str, name: str, uid: str) -> None:
         super().__init__()
         self.name = name
+        self.client = Client.of_agent()
+        """For tasks and jobs. It has a connection of its own, from its first use."""
         self._subject = subjects.agent_commands(space, name, uid, "")
         self._undelivered: dict[str, tuple[float, str]] = {}
         self._repeating: asyncio.Task[None] | None = None
@@ -60,6 +63,7 @@ class Connection(Nats):
     async def close(self) -> None:
         if self._repeating is not None:
             self._repeating.cancel()
+        await self.client.close()
         await super().close()
 
     async def _report(self, command: str, text: str) -> bool:

@@ -32,7 +32,7 @@ Place = str | os.PathLike[str]
 
 
 class Caller:
-    """Connects on first use, and again after a lost connection. It never repeats a command.
+    """Connects on first use, and again after a lost connection. `call` never repeats a command.
 
     It asks the home's own manager if that runs, and otherwise whichever answers first.
     """
@@ -86,12 +86,15 @@ class Caller:
     ) -> Out:
         """Raises `CotalError`. With exit code 3, a mutating command may still take effect."""
         command.check_size(request.encode())
+        if self.is_agent and command not in (*commands.FOR_AGENTS, *commands.ALSO_FOR_AGENTS):
+            what = f"an agent may not call `{command.name}`"
+            raise CotalError(Code.REFUSED, what, "give --home or --creds, to act as an operator")
+        if command in commands.FOR_AGENTS and not self.is_agent:
+            what = f"only an agent may call `{command.name}`, as itself"
+            raise CotalError(Code.REFUSED, what, "run it inside one, with no --home or --creds")
         nats, access = await self._connected(timeout_s)
-        if not (
-            command in commands.ALSO_FOR_AGENTS if self.is_agent else access.permits(command.name)
-        ):
-            who = "this is an agent" if self.is_agent else f"{access.file} is read-only"
-            what = f"{who}, so it may not call `{command.name}`"
+        if not (self.is_agent or access.permits(command.name)):
+            what = f"{access.file} is read-only, so it may not call `{command.name}`"
             raise CotalError(Code.REFUSED, what, "use a credential with the admin role")
 
         async def ask(instance: str) -> Out:

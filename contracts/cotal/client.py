@@ -28,13 +28,14 @@ from cotal.models import messages, terminals
 from cotal.models.agents import Agent, AgentDetail
 from cotal.models.fleet import Applied, Fleet, Progress
 from cotal.models.status import Reconciliation, Status
+from cotal.tasks import Tasks
 
 __all__ = ["SILENCE_S", "Client", "LaunchOptions"]
 
 _REPEAT_AFTER_S = 0.2
 
 
-class Client(Administration, Chronicle, Jobs):
+class Client(Administration, Chronicle, Jobs, Tasks):
     async def status(self, *, timeout_s: float = DEFAULT_TIMEOUT_S) -> Status:
         return await self._send(commands.STATUS, timeout_s)
 

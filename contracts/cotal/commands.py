@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from cotal.errors import Code, CotalError
-from cotal.models import fleet, history, hosts, jobs, peers, terminals
+from cotal.models import fleet, history, hosts, jobs, peers, tasks, terminals
 from cotal.models import messages as m
 from cotal.models.agents import Agent, AgentDetail
 from cotal.models.base import Wire
@@ -88,6 +88,10 @@ SET_QUEUE = Command("set-queue", jobs.QueueInput, jobs.Queue, mutates=True)
 LIST_QUEUES = Command("list-queues", m.Empty, jobs.Queues, mutates=False)
 SHOW_QUEUE = Command("show-queue", m.Name, jobs.QueueDetail, mutates=False)
 REMOVE_QUEUE = Command("remove-queue", m.Name, m.Empty, mutates=True)
+ADD_TASK = Command("add-task", tasks.AddInput, tasks.Task, mutates=True)
+LIST_TASKS = Command("list-tasks", tasks.ListInput, tasks.Tasks, mutates=False)
+SHOW_TASK = Command("show-task", tasks.TaskName, tasks.TaskDetail, mutates=False)
+MARK_TASK = Command("mark-task", tasks.MarkInput, tasks.Task, mutates=True)
 
 ALL: tuple[Command[Any, Any], ...] = (
     STATUS, PS, INSPECT, LOGS, RESOLVE, APPLY, SCALE,
@@ -97,15 +101,26 @@ ALL: tuple[Command[Any, Any], ...] = (
     ISSUE_CREDS, LIST_CREDS, REVOKE_CREDS, BACKUP, RESTORE,
     HISTORY, JOURNAL_STATUS, JOURNAL_VERIFY, JOURNAL_DRAIN, JOURNAL_ROLLBACK, JOURNAL_BOOTSTRAP,
     RUN, FOLLOW, CANCEL, RUNS, SET_QUEUE, LIST_QUEUES, SHOW_QUEUE, REMOVE_QUEUE,
+    ADD_TASK, LIST_TASKS, SHOW_TASK, MARK_TASK,
 )  # fmt: skip
 
 READY = Command("ready", m.Empty, m.Empty, mutates=True, max_bytes=4096)
 PROGRESS = Command("progress", m.ProgressInput, m.Empty, mutates=True, max_bytes=4096)
 
-FOR_AGENTS: tuple[Command[Any, Any], ...] = (READY, PROGRESS)
+CLAIM_TASK = Command("claim-task", tasks.ClaimInput, tasks.Claimed, mutates=True)
+RENEW_TASK = Command("renew-task", tasks.RenewInput, tasks.Task, mutates=True)
+RELEASE_TASK = Command("release-task", tasks.HeldInput, tasks.Task, mutates=True)
+TRANSFER_TASK = Command("transfer-task", tasks.TransferInput, tasks.Task, mutates=True)
+FINISH_TASK = Command("finish-task", tasks.FinishInput, tasks.Task, mutates=True)
+
+FOR_AGENTS: tuple[Command[Any, Any], ...] = (
+    READY, PROGRESS, CLAIM_TASK, RENEW_TASK, RELEASE_TASK, TRANSFER_TASK, FINISH_TASK,
+)  # fmt: skip
 """What an agent calls as itself."""
-ALSO_FOR_AGENTS: tuple[Command[Any, Any], ...] = (RUN, FOLLOW, CANCEL, RUNS)
-"""Operators' commands that an agent may call too, about what is its own."""
+ALSO_FOR_AGENTS: tuple[Command[Any, Any], ...] = (
+    RUN, FOLLOW, CANCEL, RUNS, ADD_TASK, LIST_TASKS, SHOW_TASK, MARK_TASK,
+)  # fmt: skip
+"""Operators' commands that an agent may call too."""
 
 GLANCE = Command("peer-glance", peers.GlanceInput, peers.Glance, mutates=False)
 OFFER = Command("peer-offer", peers.OfferInput, peers.Offer, mutates=False)

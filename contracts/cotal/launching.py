@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from typing import Any, TypedDict
+from typing import Any, Literal, TypedDict
 
 from cotal.models import launch
 
@@ -36,6 +36,9 @@ class LaunchOptions(TypedDict, total=False):
     min_free_memory_bytes: int | None
     reschedule_after_ms: int | None
     queues: list[str] | None
+    capabilities: list[str] | None
+    description: str | None
+    resumes: Literal[True] | None
 
 
 def launch_fields(

@@ -11,6 +11,7 @@ MAX_DURATION_S = 365 * 86400
 MAX_PROGRESS_CHARACTERS = 200
 
 _RUN_ID = re.compile("run-[0-9a-z]{12}")
+_TASK_ID = re.compile("task-[0-9a-z]{12}")
 _ALIAS = re.compile(ALIAS_PATTERN)
 _DURATION = re.compile(r"([0-9]{1,12}(?:\.[0-9]{1,9})?|\.[0-9]{1,9}) ?(ms|s|m|h|d)?")
 _SIZE = re.compile(r"([0-9]{1,16}(?:\.[0-9]{1,9})?) ?(?:([kmgt])i?)?b?", re.IGNORECASE)
@@ -38,6 +39,12 @@ def is_run_id(text: str) -> bool:
 def check_run_id(text: str) -> str:
     if not is_run_id(text):
         raise ValueError(f"{quoted(text)} is not a run's id, as `cotal runs` lists them")
+    return text
+
+
+def check_task_id(text: str) -> str:
+    if _TASK_ID.fullmatch(text) is None:
+        raise ValueError(f"{quoted(text)} is not a task's id, as `cotal task ls` lists them")
     return text
 
 

@@ -1,9 +1,11 @@
 """Agents' logs: size-rotated files, written by the keeper and read by anyone on the host.
 
-A cursor is `inode:offset`, so it follows its file through rotations.
+A cursor is `inode:offset`, so it follows its file through rotations. Inodes are used again at once,
+so above its 40 bits stands the file system's generation number, where there is one.
 """
 
 import contextlib
+import fcntl
 import os
 from collections.abc import Iterator
 from itertools import pairwise
@@ -17,6 +19,9 @@ OLD_FILES = 2
 CHUNK_BYTES = 256 * 1024
 
 _BEGINNING = "0:0"
+_INODES = 1 << 40
+_TAGGED = 1 << 62
+_FS_IOC_GETVERSION = 0x80087601
 
 
 def generations(path: Path) -> list[Path]:
@@ -70,11 +75,13 @@ class Chunk(NamedTuple):
     data: bytes
     cursor: str
     remaining_bytes: int
+    skipped: bool = False
 
 
 class _File(NamedTuple):
     stream: BinaryIO
     inode: int
+    identity: int
     size: int
 
 
@@ -83,13 +90,31 @@ def read(path: Path, cursor: str | None, lines: int = 0, limit: int = CHUNK_BYTE
     with _opened(path) as files:
         if not files:
             return Chunk(b"", _BEGINNING, 0)
-        index, offset = _tail(files, lines) if cursor is None else _seek(files, cursor)
+        found = _tail(files, lines) if cursor is None else _seek(files, cursor)
+        # If its file was rotated out, all that is left is newer.
+        index, offset = found or (0, 0)
+        skipped = found is None and (cursor != _BEGINNING or len(files) > OLD_FILES)
         while offset >= files[index].size and index + 1 < len(files):
             index, offset = index + 1, 0
         file = files[index]
         data = os.pread(file.stream.fileno(), min(limit, file.size - offset), offset)
         offset += len(data)
-        return Chunk(data, f"{file.inode}:{offset}", sum(f.size for f in files[index:]) - offset)
+        left = sum(f.size for f in files[index:]) - offset
+        return Chunk(data, f"{file.identity}:{offset}", left, skipped)
+
+
+def plain(cursor: str) -> str:
+    """As a keeper of any release reads it."""
+    identity, offset = map(int, cursor.split(":"))
+    return f"{identity % _INODES if identity // _TAGGED == 1 else identity}:{offset}"
+
+
+def _identify(fd: int, inode: int) -> int:
+    with contextlib.suppress(OSError):
+        if inode < _INODES:
+            generation = fcntl.ioctl(fd, _FS_IOC_GETVERSION, bytes(8))[:2]
+            return _TAGGED | int.from_bytes(generation, "little") * _INODES | inode
+    return inode
 
 
 def remove(path: Path) -> None:
@@ -107,17 +132,19 @@ def _opened(path: Path) -> Iterator[list[_File]]:
                 fd = os.open(candidate, os.O_RDONLY | os.O_NONBLOCK)
                 stream = stack.enter_context(open(fd, "rb", buffering=0))
                 stat = os.fstat(fd)
-                files.setdefault(stat.st_ino, _File(stream, stat.st_ino, stat.st_size))
+                files.setdefault(
+                    stat.st_ino,
+                    _File(stream, stat.st_ino, _identify(fd, stat.st_ino), stat.st_size),
+                )
         yield list(reversed(files.values()))
 
 
-def _seek(files: list[_File], cursor: str) -> tuple[int, int]:
-    inode, offset = map(int, cursor.split(":"))
+def _seek(files: list[_File], cursor: str) -> tuple[int, int] | None:
+    identity, offset = map(int, cursor.split(":"))
     for index, file in enumerate(files):
-        if file.inode == inode:
+        if identity in (file.identity, file.inode):
             return index, offset if offset <= file.size else 0
-    # The file is gone. If it was rotated out, all that is left is newer.
-    return 0, 0
+    return None
 
 
 def _tail(files: list[_File], lines: int) -> tuple[int, int]:

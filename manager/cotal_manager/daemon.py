@@ -16,6 +16,8 @@ from cotal.home import Home
 from cotal.models.status import SweepKind
 from cotal.notify import Notifier
 from cotal.text import format_duration
+from cotal_manager.backlog.claims import Claims
+from cotal_manager.backlog.upkeep import Upkeep
 from cotal_manager.bus import Link, Unreachable
 from cotal_manager.claim import Claim
 from cotal_manager.journal.journal import Journal
@@ -37,9 +39,11 @@ from cotal_manager.service.queries import Queries
 from cotal_manager.service.queues import QueueCommands
 from cotal_manager.service.responder import Responder
 from cotal_manager.service.routes import agents_routes, routes
+from cotal_manager.service.tasks import TaskCommands
 from cotal_manager.service.trustees import Trustees
 from cotal_manager.settings import Settings
 from cotal_manager.store.bucket import Conflict
+from cotal_manager.store.migrations import migrate
 from cotal_manager.terminals.screens import Screens
 from cotal_manager.work.dispatcher import Dispatcher
 
@@ -127,8 +131,20 @@ class Daemon:
         chronicler = Chronicler(fleet, self._journal, parts.audit)
         dispatcher = Dispatcher(fleet, work, settings.retention, metrics.note_result)
         jobs, queues = Jobs(fleet, dispatcher, queries), QueueCommands(fleet, dispatcher)
+        claims = Claims(ports)
+        upkeep = Upkeep(fleet, claims, work, settings.task_retention)
+        tasks = TaskCommands(fleet, claims, upkeep)
         endpoints = routes(
-            fleet, queries, consoles, trustees, backups, chronicler, jobs, queues, parts.servers
+            fleet,
+            queries,
+            consoles,
+            trustees,
+            backups,
+            chronicler,
+            jobs,
+            queues,
+            tasks,
+            parts.servers,
         )
         me, links = self._claim.identity, self._links
 
@@ -151,9 +167,9 @@ class Daemon:
             ports.store.slots,
             work,
             responder(links.agents),
-            agents_routes(jobs),
+            agents_routes(jobs, tasks),
         )
-        support.start_soon(self._keeper.run, self._listener(fleet))
+        support.start_soon(self._keeper.run, self._listener(fleet, upkeep))
         work.start_soon(self._parts.connections.run)
         work.start_soon(self._screens.run)
         work.start_soon(desk.run)
@@ -171,7 +187,7 @@ class Daemon:
             monitoring = Monitoring(metrics, fleet, queries, lambda: self._not_ready(queries))
             support.start_soon(monitoring.serve, http)
 
-    def _listener(self, fleet: Fleet) -> Listener:
+    def _listener(self, fleet: Fleet, upkeep: Upkeep) -> Listener:
         def on_adopted() -> None:
             self._journal.wake()
             fleet.on_adopted()
@@ -179,6 +195,7 @@ class Daemon:
 
         def on_seat(alias: str) -> None:
             self._journal.wake()
+            upkeep.seat_changed(alias)
             fleet.readiness.seat_changed(alias)
             self._parts.connections.seat_changed(alias)
             if alias not in self._keeper.known:
@@ -203,7 +220,7 @@ class Daemon:
                 self._fail(error)
                 return
             on_regained = partial(fleet.sweeper.start, SweepKind.PERIODIC)
-            support.start_soon(self._ports.tenure.keep, self._ports.store.open, on_regained)
+            support.start_soon(self._ports.tenure.keep, self._reopen_store, on_regained)
             for revoker in self._parts.revokers.values():
                 support.start_soon(revoker.run)
             work.start_soon(self._journal.run)
@@ -229,13 +246,17 @@ class Daemon:
         while True:
             await self._links.store.next_connection()
             try:
-                await self._ports.store.open()
+                await self._reopen_store()
                 await self._ports.tenure.renew()
                 return await self._ports.directory.enter()
             except (Unreachable, Conflict) as error:
                 if error.message != said:
                     log.warning("waiting for the store", error=(said := error.message))
                 await anyio.sleep(_START_UP_PAUSE_S)
+
+    async def _reopen_store(self) -> None:
+        await self._ports.store.open()
+        await migrate(self._ports.store, self._ports.host)
 
     async def _recheck_revocations(self) -> None:
         connection = None

@@ -7,6 +7,7 @@ import os
 import resource
 import sys
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -20,6 +21,7 @@ from cotal.text import format_duration
 from cotal_keeper import client as keeper
 from cotal_keeper.procfs import RLIMIT_LOCKS
 from cotal_manager import claim, log, settings
+from cotal_manager import migrate as migration
 from cotal_manager.daemon import Daemon
 from cotal_manager.founding import commands as founding
 from cotal_manager.founding.shaper import Shaper
@@ -123,6 +125,18 @@ def run_keeper(home: _HomeOption = None, as_json: _JsonOption = False) -> None:
     os.execv(sys.executable, keeper.command(place))
 
 
+def migrate(
+    home: _HomeOption = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what it would do.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
+) -> None:
+    """Bring the store up to this release. Every manager does that by itself when it starts."""
+    place = Home.locate(home)
+    chosen = _settings(place, {})
+    log.configure(chosen.log_format)
+    anyio.run(partial(migration.run, place, chosen, dry_run=dry_run, as_json=as_json))
+
+
 def _settings(home: Home, flags: dict[str, str | None]) -> settings.Settings:
     return settings.load(home, {name: v for name, v in flags.items() if v is not None})
 
@@ -179,3 +193,6 @@ def main() -> None:
     app.command("cluster")(founding.cluster)
     app.command("external")(founding.external)
     entry.run(app, "manager")
+
+
+app.command()(migrate)

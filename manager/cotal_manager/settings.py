@@ -105,6 +105,9 @@ class Settings(BaseModel):
         86400,
         description="How long the rows and logs of a removed name or a finished run are kept.",
     )
+    task_retention: Annotated[float, _duration(0)] = Field(
+        7 * 86400, description="How long a task is kept once it is done or cancelled."
+    )
     journal_interval: Annotated[Seconds | None, BeforeValidator(_unless_off)] = Field(
         1, description="Time between drains of the outbox while it has entries, or `off`."
     )

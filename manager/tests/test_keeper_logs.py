@@ -57,3 +57,14 @@ def test_a_deleted_file_is_counted_and_created_again(path):
     path.parent.rmdir()
     writer.write(b"back")
     assert (writer.dropped_bytes, path.read_bytes()) == (5, b"back")
+
+
+def test_a_reader_that_rotation_has_overtaken_is_told_even_if_its_inode_is_used_again(tmp_path):
+    path, megabytes = tmp_path / "a.log", b"x" * logs.MAX_FILE_BYTES
+    (writer := logs.Writer(path)).write(b"first\n")
+    first = logs.read(path, "0:0")
+    assert (first.skipped, logs.read(path, logs.plain(first.cursor)).data) == (False, b"")
+    for _ in range(logs.OLD_FILES + 1):
+        writer.write(megabytes)
+    writer.write(b"a line in a new file\n")
+    assert logs.read(path, first.cursor).skipped and logs.read(path, "0:0").skipped

@@ -9,7 +9,7 @@ import tempfile
 from collections import defaultdict
 from pathlib import Path
 
-from smoke.bench import contenders, jobs, race, recovery, report
+from smoke.bench import contenders, jobs, race, recovery, report, tasks
 from smoke.rig import processes
 from smoke.rig.site import Site
 
@@ -54,6 +54,7 @@ def trials(options):
         "three-hosts": lambda _, sites: recovery.spread(sites, largest, "abc"),
         "jobs": lambda _, sites: jobs.queued(sites, largest, "a"),
         "jobs-on-two": lambda _, sites: jobs.queued(sites, largest, "ab"),
+        "claims": lambda _, sites: tasks.claims(sites(), 10 * largest),
         "bare-jobs": lambda folder, _: jobs.bare(folder, largest),
     }
     return {name: run for name, run in found.items() if not options.only or name in options.only}

@@ -17,7 +17,7 @@ from smoke.rig.processes import until
 _BATCH = 256
 
 
-def _in_batches(site, act, items):
+def in_batches(site, act, items):
     async def every():
         for start in range(0, len(items), _BATCH):
             await asyncio.gather(*map(act, items[start : start + _BATCH]))
@@ -65,7 +65,7 @@ def _plant(site, count, desired, **fields):
         )
         await bucket.put(f"slot.{alias}", slot.encode())
 
-    _in_batches(site, plant, [f"{desired}-{number}" for number in range(count)])
+    in_batches(site, plant, [f"{desired}-{number}" for number in range(count)])
 
 
 def _sweep_s(site):

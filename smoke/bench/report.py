@@ -29,6 +29,7 @@ PAIRS = [
     ("submit-on-1", "Submitting them, one by one", "bare-jobs", "xargs", "s", None),
     ("gap-on-1", "From a job's end to the next one's start", "bare-gap", "xargs", "ms", None),
     ("gap-on-2", "The same on two hosts", "bare-gap", "xargs", "ms", None),
+    ("claim-many", "A claim among {tenfold} tasks", "claim-few", "100", "ms", None),
 ]  # fmt: skip
 CONTENDERS = ("cotal", "supervisord", "pm2", "floor")
 
@@ -76,7 +77,7 @@ def tables(samples, counts):
                 ]
             )
         found.append(_table([f"{count:,} agents", *CONTENDERS, "Ratio", "Target"], rows))
-    sizes = {"n": f"{largest:,}", "rows": f"{100 * largest:,}"}
+    sizes = {"n": f"{largest:,}", "tenfold": f"{10 * largest:,}", "rows": f"{100 * largest:,}"}
     rows = [
         [
             label.format(**sizes),

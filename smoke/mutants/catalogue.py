@@ -27,6 +27,9 @@ JOURNAL_LADDER = "smoke/test_journal_ladder.py::test_"
 JOBS = "smoke/test_jobs.py::test_"
 QUEUES = "smoke/test_queues.py::test_"
 WORK = "manager/tests/test_work.py::test_"
+TASKS = "smoke/test_tasks.py::test_"
+TASK_LADDER = "smoke/test_task_ladder.py::test_"
+MIGRATIONS = "smoke/test_migrations.py::test_"
 SIMULATION = "smoke/test_simulation.py::test_fifty_seeds_stay_safe_and_converge[0]"
 THREE_HOSTS = "smoke/test_simulation.py::test_eight_seeds_on_three_hosts_stay_safe_and_converge[0]"
 
@@ -659,5 +662,82 @@ MUTANTS = [
         "self.check_room()",
         "pass",
         JOURNAL + "nothing_is_delivered_onto_a_brokers_disk_that_is_nearly_full",
+    ),
+    Mutant(
+        "a-host-rests-on-a-spec-that-another-changed",
+        f"{MANAGER}/reconcile/reconciler.py",
+        "census.alone and not census.rebuilding",
+        "True",
+        QUEUES + "a_cancellation_reaches_a_shard_that_another_host_is_launching",
+    ),
+    Mutant(
+        "overlapping-scopes-are-both-held",
+        f"{MANAGER}/backlog/rules.py",
+        "for other in held if task.scopes else ():",
+        "for other in ():",
+        TASKS + "racing_claims_over_two_hosts_have_one_winner",
+    ),
+    Mutant(
+        "a-reservation-is-overlooked",
+        f"{MANAGER}/backlog/claims.py",
+        "        for reservation in pending:\n",
+        "        for reservation in (pending := []):\n",
+        TASK_LADDER + "a_retirement_or_a_rival_finishes_a_claim_that_was_only_reserved[rival]",
+    ),
+    Mutant(
+        "an-earlier-epoch-completes",
+        f"{MANAGER}/backlog/rules.py",
+        "elif request.epoch not in (None, claim.epoch):",
+        "elif False:",
+        TASKS + "an_earlier_epoch_or_a_lapsed_lease_cannot_complete_or_renew",
+    ),
+    Mutant(
+        "a-restart-keeps-its-claims",
+        f"{MANAGER}/backlog/rules.py",
+        "None if slot.launch.resumes else restarts",
+        "None",
+        TASKS + "a_crash_restart_releases_unless_the_agent_resumes[True-None]",
+    ),
+    Mutant(
+        "retirement-releases-no-task",
+        f"{MANAGER}/backlog/upkeep.py",
+        "ports.releases.append(claims.release_lifecycle)",
+        "pass",
+        TASKS + "release_is_a_step_of_retirement_and_a_review_excludes_its_author",
+    ),
+    Mutant(
+        "an-author-reviews-itself",
+        f"{MANAGER}/backlog/rules.py",
+        "if task.excludes == peer.alias:",
+        "if False:",
+        TASKS + "release_is_a_step_of_retirement_and_a_review_excludes_its_author",
+    ),
+    Mutant(
+        "a-repeated-completion-is-refused",
+        f"{MANAGER}/backlog/rules.py",
+        "if task.state is State.DONE and has_given_up(task, peer, request):",
+        "if False:",
+        TASKS + "a_repeated_request_writes_nothing",
+    ),
+    Mutant(
+        "a-crash-loses-a-successor",
+        f"{MANAGER}/backlog/upkeep.py",
+        "                await self.deliver(task)\n",
+        "                pass\n",
+        TASK_LADDER + "a_completion_makes_each_successor_once[write-done-after]",
+    ),
+    Mutant(
+        "a-silent-peer-coordinates",
+        f"{MANAGER}/service/tasks.py",
+        "[peer.alias for peer in live if any(map(peer.made, claims))]",
+        "[claim.alias for claim in claims]",
+        TASKS + "a_silent_hosts_claims_stay_until_it_is_evicted",
+    ),
+    Mutant(
+        "a-migration-runs-again",
+        f"{MANAGER}/store/migrations.py",
+        "(end := await store.migrations.read(migration.id)).row is None:",
+        "(end := await store.migrations.read(migration.id)):",
+        MIGRATIONS + "a_preview_writes_nothing_and_a_repeat_or_an_older_manager_reopens_nothing",
     ),
 ]

@@ -21,6 +21,7 @@ from cotal.models.status import ReconciliationState, Status
 from cotal.text import printable
 from cotal_cli import words
 from cotal_cli.dashboard.table import COLOURS, GREY, RED, YELLOW, AgentTable, headline
+from cotal_cli.dashboard.tasks import TaskView
 from cotal_cli.plain import plain, without_reordering
 
 _EVERY_S = 1.0
@@ -68,6 +69,7 @@ class Dashboard(App[None]):
         Binding("a,enter", "attach", "attach"),
         Binding("r", "ask('restart')", "restart"),
         Binding("s", "ask('stop')", "stop"),
+        Binding("t", "tasks", "tasks"),
         Binding("slash", "filter", "filter"),
         Binding("escape", "unfilter", show=False),
         Binding("q,ctrl+c", "quit", "quit"),
@@ -156,7 +158,9 @@ class Dashboard(App[None]):
         return [Text.from_ansi(without_reordering(line)) for line in screen.lines[:used][-rows:]]
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        return action not in ("attach", "ask", "filter") or self._table.has_focus
+        return action not in ("attach", "ask", "filter", "tasks") or (
+            self._table.has_focus and len(self.screen_stack) == 1
+        )
 
     def action_attach(self) -> None:
         if (agent := self._table.selected) is not None:
@@ -185,6 +189,9 @@ class Dashboard(App[None]):
                 self.notify(f"{name}: {agent.state}", markup=False)
             except CotalError as error:
                 self.notify(printable(error.message), severity="error", timeout=15, markup=False)
+
+    def action_tasks(self) -> None:
+        self.push_screen(TaskView(self._client))
 
     def action_filter(self) -> None:
         self._filter.display = True

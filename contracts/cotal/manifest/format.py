@@ -251,6 +251,12 @@ class Agent(Section):
     """Subjects that it may subscribe to."""
     queues: Annotated[list[Alias], Field(max_length=launch.MAX_GRANTS), *_LIST] | None = None
     """Queues that it may submit jobs to."""
+    capabilities: Annotated[launch.Capabilities, *_LIST] | None = None
+    """It may claim the tasks that need no others."""
+    description: Text | None = None
+    """For people. It decides nothing."""
+    resumes: bool | None = None
+    """It keeps its claims through a crash restart."""
 
 
 class Header(Section):

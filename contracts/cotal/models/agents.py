@@ -124,6 +124,9 @@ class SpecSummary(Wire):
     min_free_memory_bytes: Count | None = None
     reschedule_after_ms: Count | None = None
     queues: list[str] | None = None
+    capabilities: list[str] | None = None
+    description: str | None = None
+    resumes: bool | None = None
 
 
 class Operation(Wire):

@@ -48,7 +48,9 @@ def _check_variable(name: str) -> str:
 
 def _check_label(text: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9_./-]{1,63}", text):
-        raise ValueError(f"{quoted(text)} is not a label: use 1 to 63 letters, digits and _./-")
+        raise ValueError(
+            f"{quoted(text)} is not a label or capability: use 1 to 63 letters, digits and _./-"
+        )
     return text
 
 
@@ -60,6 +62,7 @@ Patterns = Annotated[list[Pattern], Field(min_length=1, max_length=MAX_PATTERNS)
 Period = Annotated[int, Field(ge=MIN_PERIOD_MS, le=MAX_WAIT_MS)]
 Label = Annotated[str, AfterValidator(_check_label)]
 Labels = Annotated[dict[Label, Label], Field(max_length=MAX_LABELS)]
+Capabilities = Annotated[list[Label], Field(max_length=MAX_LABELS)]
 Word = Annotated[Text, Field(min_length=1, max_length=255)]
 Bytes = Annotated[int, Field(ge=MIN_MEMORY_BYTES, le=MAX_MEMORY_BYTES)]
 Grants = Annotated[
@@ -175,6 +178,12 @@ class Launch(Wire):
     """Another host takes over once its own has been silent this long, and its lease has expired."""
     queues: Annotated[list[Alias], Field(min_length=1, max_length=MAX_GRANTS)] | None = None
     """It may submit jobs to these."""
+    capabilities: Capabilities | None = None
+    """It may claim the tasks that need no others."""
+    description: Annotated[Text, Field(max_length=500)] | None = None
+    """For people. It decides nothing."""
+    resumes: Literal[True] | None = None
+    """It keeps its claims through a crash restart."""
 
     @model_validator(mode="after")
     def _check_whole(self) -> Self:

@@ -101,6 +101,8 @@ class LogChunk(Wire):
     base64: str
     cursor: str
     remaining_bytes: Count
+    skipped: bool | None = None
+    """What came after the cursor may have been rotated away."""
 
 
 class ProgressInput(Wire):

@@ -184,6 +184,8 @@ def _plan_active(slot: Slot, spec: Spec | None, seat: Seat | NoAnswer | None) ->
         return _retire(slot, Cause.LOST)
     if spec is None or spec.run < slot.run:
         return RebuildSpec(slot)
+    if slot.job is not None and isinstance(seat, Seat) and seat.fate is Fate.FINISHED:
+        return _retire(slot, Cause.FINISHED)  # A cancellation has come too late.
     if spec.desired is not Desired.RUNNING:
         return _retire(slot, Cause.STOPPED)
     if spec.run != slot.run:

@@ -88,5 +88,7 @@ class Ports:
     cleanup_timeout_s: float
     free_memory_bytes: Callable[[], int]
     memory_floor_bytes: int
+    releases: list[Callable[[Slot], Awaitable[None]]] = field(default_factory=list)
+    """Steps of retirement that give back what a lifecycle held. Each is safe to repeat."""
     on_freed: list[Callable[[Slot], None]] = field(default_factory=list)
     """Told of each slot that this manager has written as retired."""

@@ -63,13 +63,17 @@ class Reconciler:
         return Finding(incarnation, self._verdict(case, plan), case, if_at_rest)
 
     def _if_at_rest(self, case: Case) -> Case | None:
-        """By the slot that it has just written. All that this can decide is to do nothing."""
+        """By the slot that it has just written. All that this can decide is to do nothing.
+
+        Another host that changes the spec meanwhile counts on our next read, so only when alone.
+        """
         ports, read = self._ports, case.seen
         if case.slot is None or case.slot is read.slot or not ports.seats.adopted:
             return None
         seen = Observation(read.alias, case.slot, read.spec, ports.seats.known.get(read.alias))
         census = ports.directory.census
-        if census.rebuilding or self._planner.plan(seen, ports.now(), census) != plans.Leave():
+        alone = census.alone and not census.rebuilding
+        if not alone or self._planner.plan(seen, ports.now(), census) != plans.Leave():
             return None
         self._readiness.note(seen, self._tick())
         self._starter.withdraw(read.alias)

@@ -29,6 +29,8 @@ async def retire(case: Case, plan: plans.Retire) -> None:
     )
     if slot.next_step in (Step.END_SEAT, Step.REVOKE):
         slot = await _end_and_revoke(case, slot)
+    for release in ports.releases:
+        await release(slot)
     if slot.launch.cleanup is not None and not slot.skip_cleanup:
         if slot != case.slot:
             await case.write_slot(slot)

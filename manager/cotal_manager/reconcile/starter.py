@@ -8,6 +8,7 @@ from cotal.errors import Code, CotalError
 from cotal_manager.hosts.peers import Peers
 from cotal_manager.lifecycle import plans
 from cotal_manager.lifecycle.placement import Nowhere
+from cotal_manager.lifecycle.rows import Spec
 from cotal_manager.reconcile.case import Case
 from cotal_manager.reconcile.launch import Launcher
 from cotal_manager.reconcile.lookout import Lookout
@@ -18,6 +19,7 @@ from cotal_manager.redrive.findings import Act, Later, Refuse
 
 _RECHECK_S = 60
 _HELD_ELSEWHERE_S = 1.0
+_JOB_RECHECK_S = 0.5
 _AT_ONCE_S = 0.01
 
 
@@ -32,19 +34,22 @@ class Starter:
         self.grants: dict[str, int] = {}
         """By alias: the run that a steward has chosen this host for, while it waits for that."""
         self.waiting: dict[str, str] = {}
-        """By alias: the host that still has a copy of it."""
+        """By alias: the host that still has a copy of it, or why a job fits on none."""
 
     @contextlib.contextmanager
     def granted(self, alias: str, run: int) -> Iterator[None]:
         """Several stewards may have seen the same last free place."""
-        known = self._ports.seats.known
-        if len(known.keys() | self.grants.keys() | {alias}) > self._ports.max_agents:
+        if not self._has_room_for(alias):
             raise CotalError(Code.FAILED, f"{self._ports.host} has just filled up", "try again")
         self.grants[alias] = run
         try:
             yield
         finally:
             self.grants.pop(alias, None)
+
+    def _has_room_for(self, alias: str) -> bool:
+        taken = self._ports.seats.known.keys() | self.grants.keys()
+        return len(taken | {alias}) <= self._ports.max_agents
 
     def withdraw(self, alias: str) -> None:
         """It is no longer this host's to launch."""
@@ -67,8 +72,17 @@ class Starter:
             return await self._place(case, plan, here)
         moves = launch.first_of_run or (case.slot and case.slot.instance != self._ports.instance)
         if moves and (objection := self.placer.objection(spec.launch)):
-            return self._refusal(Nowhere({self._ports.instance: objection}))
-        return here
+            return self._refusal(spec, Nowhere({self._ports.instance: objection}))
+        if spec.job is None:
+            return here
+        if not self._has_room_for(alias):
+            return self._refusal(spec, Nowhere({self._ports.instance: "it is full"}))
+
+        async def in_its_place() -> None:
+            with self.granted(alias, spec.run):
+                await here.run()
+
+        return Act(in_its_place, bound=False)
 
     async def _place(self, case: Case, plan: plans.Place, here: Act) -> Later | Refuse | Act:
         spec, me, slot = plan.launch.spec, self._ports.instance, case.slot
@@ -91,7 +105,7 @@ class Starter:
         last = slot.instance if slot is not None and slot.left_on is None else None
         chosen = self.placer.choose(spec.alias, offers, last)
         if isinstance(chosen, Nowhere):
-            return self._refusal(chosen)
+            return self._refusal(spec, chosen)
 
         async def launch() -> None:
             with self.placer.promise(chosen):
@@ -104,7 +118,10 @@ class Starter:
         # The engine runs it with no await in between, so the next choice sees the promise.
         return Act(launch, bound=False)
 
-    def _refusal(self, nowhere: Nowhere) -> Refuse:
-        return Refuse(
-            self.placer.explain(nowhere.reasons), "make room on a host, or change the spec"
-        )
+    def _refusal(self, spec: Spec, nowhere: Nowhere) -> Later | Refuse:
+        """A job waits instead: other jobs end, and nobody is there to try it again."""
+        why = self.placer.explain(nowhere.reasons)
+        if spec.job is None:
+            return Refuse(why, "make room on a host, or change the spec")
+        self.waiting[spec.alias] = f"waiting, as {why}"
+        return Later(_JOB_RECHECK_S)

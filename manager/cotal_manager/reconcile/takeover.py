@@ -44,6 +44,8 @@ async def abandon(case: Case, slot: Slot, left_on: str, peers: Peers) -> None:
     host = ports.directory.census.peers.get(left_on)
     # Its own server fell silent with it, and gets the list when it is back.
     await ports.revoker.revoke(slot.actor, UNTIL_ITS_HOST_RETURNS, host.server if host else None)
+    for release in ports.releases:
+        await release(slot)
     await case.advance(
         slot, phase=Phase.RETIRED, frozen_by=None, finished_step=Step.FREE, retired_at=ports.now()
     )

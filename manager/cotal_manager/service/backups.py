@@ -15,6 +15,7 @@ from cotal.models.messages import Empty
 from cotal_manager.journal.journal import Journal
 from cotal_manager.lifecycle.jobs import NO_QUEUE, QueueRow
 from cotal_manager.lifecycle.rows import ReplicaSet, Row, Slot, Spec, Unreadable
+from cotal_manager.lifecycle.tasks import TaskRow
 from cotal_manager.reconcile.fleet import Fleet
 from cotal_manager.service.changes import Changes
 from cotal_manager.service.requester import asked
@@ -36,6 +37,8 @@ class _Rows(Wire):
     sets: dict[Alias, ReplicaSet]
     queues: dict[Alias, QueueRow] = Field(default_factory=dict)
     """Only their bounds. A job that came back from a backup would run again."""
+    tasks: dict[str, TaskRow] = Field(default_factory=dict)
+    """With no claims."""
     registry: Registry
     revoked: dict[str, dict[str, int]]
 
@@ -63,6 +66,10 @@ class Backups:
                 name: row.model_copy(update={"tickets": []})
                 for name, row in (await _readable(store.queues)).items()
                 if name != NO_QUEUE
+            },
+            tasks={
+                name: row.model_copy(update={"claim": None})
+                for name, row in (await _readable(store.tasks)).items()
             },
             sets=await _readable(store.sets),
             registry=await self._register.read(),
@@ -93,6 +100,7 @@ class Backups:
             *await _add(changes, self._store.slots, slots),
             *await _add(changes, self._store.sets, rows.sets),
             *await _add(changes, self._store.queues, rows.queues),
+            *await _add(changes, self._store.tasks, rows.tasks),
             *await _add(changes, self._store.specs, rows.specs),
         ]
         for alias in rows.specs:

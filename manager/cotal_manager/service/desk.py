@@ -18,6 +18,7 @@ from cotal.errors import Code, CotalError
 from cotal.home import Identity
 from cotal.models.agents import Phase
 from cotal.models.messages import Empty, ProgressInput
+from cotal_keeper.protocol import Seat
 from cotal_manager.bus import Link, Unreachable
 from cotal_manager.lifecycle.rows import Slot
 from cotal_manager.seats.link import KeeperLink
@@ -29,7 +30,10 @@ MAX_CALLS = 8
 MAX_COMMANDS = 64
 """Its other calls, some of which wait."""
 
+_REPORTS: tuple[Command[Any, Any], ...] = (commands.READY, commands.PROGRESS)
+
 AgentHandler = Callable[[Any, Slot], Awaitable[Any]]
+"""It gets the caller's slot, with `restarts` as they were when the call came."""
 
 
 class Desk:
@@ -69,8 +73,8 @@ class Desk:
         if not message.reply.startswith(f"{subjects.INBOX_ROOT}."):
             message.reply = ""
         budget = uid, MAX_COMMANDS if name in self._handlers else MAX_CALLS
-        if (endpoint := self._endpoint(name, alias, uid)) is None:
-            known = ", ".join([*(c.name for c in commands.FOR_AGENTS), *self._handlers])
+        if (endpoint := self._endpoint(name, seat)) is None:
+            known = ", ".join([*(c.name for c in _REPORTS), *self._handlers])
             unknown = CotalError(Code.NOT_FOUND, "no such command", f"call one of {known}")
             await self._responder.reply_error(message, unknown)
         elif self._calls[budget] >= budget[1]:
@@ -90,13 +94,15 @@ class Desk:
             if not self._calls[budget]:
                 del self._calls[budget]
 
-    def _endpoint(self, name: str, alias: str, uid: str) -> Endpoint[Any, Any] | None:
+    def _endpoint(self, name: str, seat: Seat) -> Endpoint[Any, Any] | None:
         if name in self._handlers:
             command, act = self._handlers[name]
-            return Endpoint(command, partial(self._as_itself, act, alias, uid))
-        for report in commands.FOR_AGENTS:
+            return Endpoint(command, partial(self._as_itself, act, seat))
+        for report in _REPORTS:
             if report.name == name:
-                return Endpoint(report, partial(self._report, alias, uid), writes_rows=False)
+                return Endpoint(
+                    report, partial(self._report, seat.alias, seat.uid), writes_rows=False
+                )
         return None
 
     async def _report(self, alias: str, uid: str, request: ProgressInput | Empty) -> Empty:
@@ -106,10 +112,11 @@ class Desk:
         await self._keeper.ask("report", 0, "health", alias=alias, uid=uid, **progress)
         return Empty()
 
-    async def _as_itself(self, act: AgentHandler, alias: str, uid: str, request: Any) -> Any:
+    async def _as_itself(self, act: AgentHandler, seat: Seat, request: Any) -> Any:
+        alias, uid = seat.alias, seat.uid
         slot = (await self._slots.read(alias)).row
         # One that is being retired may still clear up after itself.
         if not isinstance(slot, Slot) or slot.lifecycle_uid != uid or slot.phase is Phase.RETIRED:
             what = f"this lifecycle of {alias} no longer has its slot"
             raise CotalError(Code.REFUSED, what, f"see `cotal inspect {alias}`")
-        return await act(request, slot)
+        return await act(request, slot.model_copy(update={"restarts": seat.restarts}))

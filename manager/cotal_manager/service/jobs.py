@@ -1,8 +1,6 @@
 """The commands about runs. An agent calls the same ones, about its own."""
 
 import math
-import secrets
-from datetime import datetime
 from functools import partial
 
 import anyio
@@ -15,6 +13,7 @@ from cotal.models.base import invalid_input
 from cotal.models.launch import Launch
 from cotal.models.messages import LogChunk, LogsInput
 from cotal.text import is_run_id
+from cotal_manager.lifecycle.ids import new_id
 from cotal_manager.lifecycle.jobs import NO_QUEUE, Ending, QueueRow, RunRow
 from cotal_manager.lifecycle.rows import Slot, Unreadable
 from cotal_manager.reconcile.fleet import Fleet
@@ -32,7 +31,6 @@ _FIRST_LOOK_S = 0.01
 _SLOWEST_LOOK_S = 0.25
 _TIME_TO_EXPLAIN_S = 0.25
 _MAX_OUTPUT_CHARACTERS = 2 * 1024 * 1024
-_DIGITS = "0123456789abcdefghjkmnpqrstvwxyz"
 
 
 class Jobs:
@@ -48,7 +46,7 @@ class Jobs:
     async def submit(self, request: j.RunInput, agent: Slot | None = None) -> j.Run:
         now = self._ports.now()
         row = RunRow(
-            id=_new_id(now),
+            id=new_id("run", now),
             queue=request.queue or NO_QUEUE,
             key=request.key,
             head=request.head,
@@ -90,7 +88,7 @@ class Jobs:
 
     async def _row(self, run: str, agent: Slot | None) -> RunRow:
         row, _ = await read_run(self._fleet, run)
-        if row is None or (agent is not None and row.agent != agent.alias):
+        if row is None or not _may_see(agent, row):
             whose = f" of {agent.alias}" if agent else ""
             remedy = "see `cotal runs`; a finished one is kept for the `retention` setting"
             raise CotalError(Code.NOT_FOUND, f"there is no run {run}{whose}", remedy)
@@ -141,12 +139,16 @@ class Jobs:
                 chunk = await self._read_log(shard, place.cursor)
             except CotalError as error:
                 if over:
-                    problem = f"the rest of the output of {shard.name} is out of reach: {error}"
-                    found.append(j.Output(index=index, problem=problem))
+                    why = f"the rest of the output of {shard.name} is out of reach: {error}"
+                    found.append(j.Output(index=index, problem=why))
                 continue
             if chunk.base64 or over:
                 cursor = None if over and not chunk.remaining_bytes else chunk.cursor
-                found.append(j.Output(index=index, base64=chunk.base64, cursor=cursor))
+                lost = f"some output of {shard.name} was rotated away before it could be read"
+                problem = lost if chunk.skipped else None
+                found.append(
+                    j.Output(index=index, base64=chunk.base64, cursor=cursor, problem=problem)
+                )
             if (size := size + len(chunk.base64)) > _MAX_OUTPUT_CHARACTERS:
                 break
         return found
@@ -164,6 +166,9 @@ class Jobs:
         found, revision = await self._runs.read(request.run)
         if isinstance(found, Unreadable) and agent is None:
             await self._runs.delete(request.run, revision)
+            await self.cancel_all([request.run])
+            what = f"the row of {request.run} was unreadable, so it has been discarded"
+            raise CotalError(Code.FAILED, what, "nothing: its shards are ended, with no result")
         row = await self._row(request.run, agent)
         await self._end(row.queue, [row.id])
         run = (await self._await(row, [], math.inf)).run
@@ -188,11 +193,11 @@ class Jobs:
             f"the cancellation is recorded; see `cotal inspect {name}`",
         )
 
-    async def cancel_all(self) -> None:
+    async def cancel_all(self, runs: list[str] | None = None) -> None:
         """Returns once that is recorded."""
         for name, queue in (await self._ports.store.queues.scan()).items():
             if isinstance(queue, QueueRow) and queue.tickets:
-                await self._end(name, None)
+                await self._end(name, runs)
 
     async def runs(self, request: j.RunsInput, agent: Slot | None = None) -> j.Runs:
         store, rows = self._ports.store, list[RunRow]()
@@ -200,7 +205,7 @@ class Jobs:
         for run in sorted(filter(is_run_id, stored), reverse=True):
             row = self._runs.decode(run, stored[run])
             if isinstance(row, RunRow) and request.queue in (None, row.queue):
-                rows += [row] if agent is None or row.agent == agent.alias else []
+                rows += [row] if _may_see(agent, row) else []
             if len(rows) > request.limit:
                 break
         live = (await store.listing()).observe({}, None)
@@ -210,7 +215,6 @@ class Jobs:
         return j.Runs(runs=shown[::-1], more=len(rows) > request.limit)
 
 
-def _new_id(now: datetime) -> str:
-    """They sort by time."""
-    number = round(now.timestamp() * 1000) << 17 | secrets.randbits(17)
-    return "run-" + "".join(_DIGITS[number >> shift & 31] for shift in range(55, -5, -5))
+def _may_see(agent: Slot | None, run: RunRow) -> bool:
+    """By alias, so that a restart keeps its runs; but not past the loss of their queue."""
+    return agent is None or (run.agent == agent.alias and run.queue in (agent.launch.queues or ()))

@@ -193,12 +193,13 @@ class Queries:
         chunk = await anyio.to_thread.run_sync(logs.read, path, request.cursor, request.lines)
         if request.wait and not chunk.data:
             with contextlib.suppress(KeeperSilent):
-                await self._keeper.await_output(request.name, chunk.cursor, _LOG_WAIT_S)
+                await self._keeper.await_output(request.name, logs.plain(chunk.cursor), _LOG_WAIT_S)
             chunk = await anyio.to_thread.run_sync(logs.read, path, chunk.cursor)
         return messages.LogChunk(
             base64=base64.b64encode(chunk.data).decode(),
             cursor=chunk.cursor,
             remaining_bytes=chunk.remaining_bytes,
+            skipped=chunk.skipped or None,
         )
 
 

@@ -60,7 +60,7 @@ class QueueCommands:
         found, failure = seen.get(name), self._fleet.failure(name)
         if found is None:
             blocker = self._dispatcher.problem(queue, run)
-            remedy = blocker and "it is tried again by itself; see `cotal status --components`"
+            remedy = blocker and f"it is tried again by itself, or run `cotal cancel {run}`"
             return j.Holder(
                 run=run,
                 index=index,
@@ -74,6 +74,8 @@ class QueueCommands:
         away = isinstance(found.slot, Slot) and found.slot.instance != self._ports.instance
         if agent.state is State.UNKNOWN and away:
             remedy = PeerSilent(agent.host or "").remedy
+        elif agent.state is State.STARTING and (waiting := self._fleet.waiting(name)):
+            blocker, remedy = waiting, f"make room on a host, or run `cotal cancel {run}`"
         elif isinstance(found.slot, Slot) and not found.slot.taken and failure is None:
             blocker = self._dispatcher.problem(queue, run) or "its place is about to be freed"
             remedy = "run `cotal reconcile` if this lasts"

@@ -18,6 +18,7 @@ from cotal_manager.service.queries import Queries
 from cotal_manager.service.queues import QueueCommands
 from cotal_manager.service.responder import Endpoint
 from cotal_manager.service.siblings import Siblings
+from cotal_manager.service.tasks import TaskCommands
 from cotal_manager.service.trustees import Trustees
 
 
@@ -30,6 +31,7 @@ def routes(
     chronicler: Chronicler,
     jobs: Jobs,
     queues: QueueCommands,
+    tasks: TaskCommands,
     servers: list[str],
 ) -> list[Endpoint[Any, Any]]:
     actions, applier, siblings = (
@@ -85,6 +87,10 @@ def routes(
         Endpoint(commands.LIST_QUEUES, queues.list),
         Endpoint(commands.SHOW_QUEUE, queues.show),
         Endpoint(commands.REMOVE_QUEUE, queues.remove),
+        Endpoint(commands.ADD_TASK, tasks.add),
+        Endpoint(commands.LIST_TASKS, tasks.list_tasks),
+        Endpoint(commands.SHOW_TASK, tasks.show),
+        Endpoint(commands.MARK_TASK, tasks.mark),
         Endpoint(commands.GLANCE, queries.glance),
         Endpoint(commands.OFFER, fleet.starter.placer.offer),
         Endpoint(commands.DRIVE, siblings.drive, writes_rows=False),
@@ -95,10 +101,19 @@ def routes(
     ]
 
 
-def agents_routes(jobs: Jobs) -> dict[Command[Any, Any], AgentHandler]:
+def agents_routes(jobs: Jobs, tasks: TaskCommands) -> dict[Command[Any, Any], AgentHandler]:
     return {
         commands.RUN: jobs.submit,
         commands.FOLLOW: jobs.follow,
         commands.CANCEL: jobs.cancel,
         commands.RUNS: jobs.runs,
+        commands.ADD_TASK: tasks.add,
+        commands.LIST_TASKS: tasks.list_tasks,
+        commands.SHOW_TASK: tasks.show,
+        commands.MARK_TASK: tasks.mark,
+        commands.CLAIM_TASK: tasks.claim,
+        commands.RENEW_TASK: tasks.renew,
+        commands.RELEASE_TASK: tasks.release,
+        commands.TRANSFER_TASK: tasks.transfer,
+        commands.FINISH_TASK: tasks.finish,
     }

@@ -70,13 +70,11 @@ class Lister:
         new = _Source(
             old.slots, old.specs, await old.slots.scan_bytes(), await old.specs.scan_bytes()
         )
-        changed = _changed(old.slot_bytes, new.slot_bytes) | _changed(
-            old.spec_bytes, new.spec_bytes
-        )
+        news = changed(old.slot_bytes, new.slot_bytes) | changed(old.spec_bytes, new.spec_bytes)
         live, stopped, removed = last._live, last.stopped, last.removed
-        if changed:
+        if news:
             live, stopped, removed = dict(live), dict(stopped), dict(removed)
-        for count, alias in enumerate(filter(is_alias, changed), 1):
+        for count, alias in enumerate(filter(is_alias, news), 1):
             for shelf in (live, stopped, removed):
                 shelf.pop(alias, None)
             match rows := new.rows(alias):
@@ -94,7 +92,7 @@ class Lister:
         return self._last
 
 
-def _changed(old: Mapping[str, bytes], new: Mapping[str, bytes]) -> set[str]:
+def changed(old: Mapping[str, bytes], new: Mapping[str, bytes]) -> set[str]:
     if old is new:
         return set()
     return {key for key, data in new.items() if old.get(key) != data} | (old.keys() - new.keys())

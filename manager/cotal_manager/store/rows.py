@@ -9,6 +9,7 @@ from cotal.models.base import Count, Time, Wire
 from cotal.models.hosts import Operator
 from cotal_manager.lifecycle.jobs import QueueRow, RunRow
 from cotal_manager.lifecycle.rows import Asked, ReplicaSet, Row, Slot, Spec
+from cotal_manager.lifecycle.tasks import Board, Migrated, TaskRow
 from cotal_manager.store.bucket import Bucket
 from cotal_manager.store.listing import Lister
 from cotal_manager.store.table import Table
@@ -85,6 +86,9 @@ class Store:
         self.sets = Table(bucket, "set", ReplicaSet)
         self.runs = Table(bucket, "run", RunRow)
         self.queues = Table(bucket, "queue", QueueRow)
+        self.tasks = Table(bucket, "task", TaskRow)
+        self.board = Table(bucket, "board", Board)
+        self.migrations = Table(bucket, "migration", Migrated)
         self.leases = Table(bucket, "lease", Lease)
         self.revocations = Table(bucket, "revocations", Revocations)
         self.registry = Table(bucket, "registry", Registry)
@@ -96,15 +100,19 @@ class Store:
         if stamp.data is None:
             data = json.dumps({"format": STORE_FORMAT}).encode()
             await self.bucket.put(FORMAT_KEY, data, stamp.revision)
-            return
-        try:
-            found = int(json.loads(stamp.data)["format"])
-        except (ValueError, KeyError, TypeError):
-            found = None
-        if found is None or found > STORE_FORMAT:
-            raise CotalError(
-                Code.NEWER_FORMAT,
-                f"the store has {f'format {found}' if found else 'an unknown format'}; "
-                f"this release reads up to {STORE_FORMAT}",
-                "install the release that wrote it, or a later one",
-            )
+        else:
+            check_format(stamp.data)
+
+
+def check_format(stamp: bytes) -> None:
+    try:
+        found = int(json.loads(stamp)["format"])
+    except (ValueError, KeyError, TypeError):
+        found = None
+    if found is None or found > STORE_FORMAT:
+        raise CotalError(
+            Code.NEWER_FORMAT,
+            f"the store has {f'format {found}' if found else 'an unknown format'}; "
+            f"this release reads up to {STORE_FORMAT}",
+            "install the release that wrote it, or a later one",
+        )

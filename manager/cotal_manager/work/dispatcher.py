@@ -16,15 +16,12 @@ from cotal_manager.log import log
 from cotal_manager.reconcile.fleet import Fleet
 from cotal_manager.redrive.engine import Engine
 from cotal_manager.redrive.findings import Act, Finding, Later, Refuse, Rest, Trouble
-from cotal_manager.redrive.policy import Policy
+from cotal_manager.redrive.policy import ROWS_ONLY
 from cotal_manager.store.listing import Listing
 from cotal_manager.together import side_by_side
-from cotal_manager.work import shards
 from cotal_manager.work.docket import JOINING, Docket
 from cotal_manager.work.queues import Queues
 
-_POLICY = Policy((0.25, 1, 5), rearm_after_s=10)
-"""Its steps only write rows, and a queue must not wait for an operator to go on."""
 _REBUILDING_S = 1.0
 _PRUNES_AT_ONCE = 64
 
@@ -41,7 +38,7 @@ class Dispatcher:
         self._ports = fleet.ports
         self._retention = timedelta(seconds=retention_s)
         self._on_result = on_result
-        self._engine: Engine[None] = Engine(self, _POLICY, fleet.gate, tasks, fleet.ports.now)
+        self._engine: Engine[None] = Engine(self, ROWS_ONLY, fleet.gate, tasks, fleet.ports.now)
         self._strays = defaultdict[str, set[int]](set)
         self._finished: dict[str, datetime] = {}
         """Saves decoding a day's runs at each sweep."""
@@ -106,7 +103,7 @@ class Dispatcher:
             if isinstance(spec := seen.spec, Spec) and (job := spec.job) is not None:
                 if isinstance(seen.slot, Slot) and seen.slot.taken:
                     busy.add((job.run, job.index))
-                elif spec.desired is not Desired.REMOVED or not shards.is_over(seen.slot):
+                elif spec.desired is not Desired.REMOVED:
                     self._strays[job.run].add(job.index)
                     self.trigger(job.queue, job.run)
         for name, queue in (await store.queues.scan()).items():

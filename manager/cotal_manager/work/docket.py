@@ -15,6 +15,7 @@ from typing import Self
 from cotal.errors import Code, CotalError
 from cotal.models.agents import Phase
 from cotal.models.jobs import Result
+from cotal.models.launch import Launch
 from cotal_manager.lifecycle.intents import spec_of
 from cotal_manager.lifecycle.jobs import Ending, RunRow, Ticket, shard_name
 from cotal_manager.lifecycle.rows import Cause, Desired, Job, Slot, Spec, Unreadable
@@ -28,6 +29,8 @@ from cotal_manager.work.shards import Need
 
 JOINING = timedelta(seconds=30)
 """How long a run's row may be without a ticket before its submission counts as cut short."""
+
+_NOTHING = Launch(command=["false"], cwd="/")
 
 
 async def read_run(fleet: Fleet, run_id: str) -> tuple[RunRow | None, int]:
@@ -98,19 +101,20 @@ class Docket:
             index: shards.need(case.seen, may_start=index in startable, ending=self.ending)
             for index, case in self.cases.items()
         }
-        return {
-            index: need
-            for index, need in found.items()
-            if need is not None and (need is not Need.BAR or self._template(index))
-        }
+        return {index: need for index, need in found.items() if need is not None}
 
-    def _template(self, index: int) -> Spec | None:
+    def _template(self, index: int) -> Spec:
         case = self.cases[index]
         if isinstance(case.seen.spec, Spec):
             return case.seen.spec
         if self.run is not None and index < len(self.run.results):
             return self.run.spec_of(index)
-        return spec_of(case.slot) if case.slot else None
+        # With every row lost, its place is still freed only by a retired slot.
+        job = Job(run=self.id, queue=self.queue, index=index)
+        blank = Spec(
+            alias=case.seen.alias, desired=Desired.REMOVED, run=1, launch=_NOTHING, job=job
+        )
+        return spec_of(case.slot) if case.slot else blank
 
     async def carry_out(self, on_result: Callable[[str, Result], None]) -> None:
         """A lost CAS ends it. The next read shows what is left."""
@@ -134,7 +138,7 @@ class Docket:
 
     async def _want(self, desired: Desired, index: int) -> None:
         case, spec = self.cases[index], self._template(index)
-        if spec is None or (spec is case.seen.spec and spec.desired is desired):
+        if spec is case.seen.spec and spec.desired is desired:
             return
         asked = self.ending.asked if self.ending and desired is Desired.STOPPED else spec.asked
         try:
@@ -146,24 +150,23 @@ class Docket:
 
     async def _bar(self, index: int) -> None:
         ports, spec = self.fleet.ports, self._template(index)
-        if spec is not None:
-            slot = Slot(
-                alias=spec.alias,
-                lifecycle_uid=secrets.token_hex(16),
-                actor=ports.issuer.new_key().public,
-                instance=ports.instance,
-                host=ports.host,
-                phase=Phase.RETIRED,
-                launch=spec.launch,
-                job=spec.job or Job(run=self.id, queue=self.queue, index=index),
-                run=spec.run,
-                created_at=ports.now(),
-                retired_at=ports.now(),
-                cause=Cause.STOPPED,
-                detail="it was never launched",
-            )
-            await self.cases[index].write_slot(slot, self.ending.asked if self.ending else None)
-            self.fleet.engine.trigger(spec.alias)
+        slot = Slot(
+            alias=spec.alias,
+            lifecycle_uid=secrets.token_hex(16),
+            actor=ports.issuer.new_key().public,
+            instance=ports.instance,
+            host=ports.host,
+            phase=Phase.RETIRED,
+            launch=spec.launch,
+            job=spec.job,
+            run=spec.run,
+            created_at=ports.now(),
+            retired_at=ports.now(),
+            cause=Cause.STOPPED,
+            detail="it was never launched",
+        )
+        await self.cases[index].write_slot(slot, self.ending.asked if self.ending else None)
+        self.fleet.engine.trigger(spec.alias)
 
     async def _record(self, over: list[int], on_result: Callable[[str, Result], None]) -> None:
         if (run := self.run) is None:

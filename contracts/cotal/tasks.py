@@ -1,0 +1,138 @@
+"""The client's methods for tasks. From `claim_task` on, they are for `Client.of_agent()`."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from cotal import commands
+from cotal.caller import Caller
+from cotal.commands import DEFAULT_TIMEOUT_S, Command, Out
+from cotal.errors import Code, CotalError
+from cotal.models import tasks as t
+
+_AGAIN_S = 0.25
+
+
+class Tasks(Caller):
+    async def add_task(
+        self,
+        title: str,
+        *,
+        brief: str | None = None,
+        needs: Sequence[str] = (),
+        scopes: Sequence[str] = (),
+        after: Sequence[str] = (),
+        group: str | None = None,
+        timeout_s: float = DEFAULT_TIMEOUT_S,
+    ) -> t.Task:
+        links = {"needs": needs, "scopes": scopes, "after": after}
+        return await self._send(
+            commands.ADD_TASK, timeout_s, title=title, brief=brief, group=group, **links
+        )
+
+    async def list_tasks(
+        self,
+        group: str | None = None,
+        *,
+        all: bool = False,
+        limit: int = t.MAX_LISTED,
+        timeout_s: float = DEFAULT_TIMEOUT_S,
+    ) -> t.Tasks:
+        return await self._send(commands.LIST_TASKS, timeout_s, group=group, all=all, limit=limit)
+
+    async def show_task(self, task: str, *, timeout_s: float = DEFAULT_TIMEOUT_S) -> t.TaskDetail:
+        return await self._send(commands.SHOW_TASK, timeout_s, task=task)
+
+    async def mark_task(
+        self,
+        task: str,
+        state: t.State | str,
+        *,
+        reason: str | None = None,
+        for_ms: int | None = None,
+        timeout_s: float = DEFAULT_TIMEOUT_S,
+    ) -> t.Task:
+        """As `blocked`, `deferred`, `cancelled` or `open`. That ends any claim."""
+        return await self._send(
+            commands.MARK_TASK, timeout_s, task=task, state=state, reason=reason, for_ms=for_ms
+        )
+
+    async def claim_task(
+        self,
+        task: str | None = None,
+        *,
+        group: str | None = None,
+        lease_ms: int | None = None,
+        wait_s: float = 0,
+        timeout_s: float = DEFAULT_TIMEOUT_S,
+    ) -> t.Task | None:
+        """That task, or the oldest that it may take. None if there is none within `wait_s`."""
+        until = time.monotonic() + wait_s
+        asked = {"task": task, "group": group, "lease_ms": lease_ms}
+        asked["request"] = secrets.token_hex(16)
+        while (left_s := until - time.monotonic()) > _AGAIN_S:
+            try:
+                # The manager holds it for less than the time-out.
+                found = await self._repeating(
+                    commands.CLAIM_TASK, min(left_s, timeout_s), wait=True, **asked
+                )
+            except CotalError as error:
+                if error.code not in (Code.UNREACHABLE, Code.STOPPING, Code.TIMEOUT):
+                    raise
+            else:
+                if found.task is not None:
+                    return found.task
+        return (await self._repeating(commands.CLAIM_TASK, timeout_s, **asked)).task
+
+    async def renew_task(
+        self,
+        task: str,
+        *,
+        lease_ms: int | None = None,
+        epoch: int | None = None,
+        timeout_s: float = DEFAULT_TIMEOUT_S,
+    ) -> t.Task:
+        return await self._repeating(
+            commands.RENEW_TASK, timeout_s, task=task, epoch=epoch, lease_ms=lease_ms
+        )
+
+    async def release_task(
+        self, task: str, *, epoch: int | None = None, timeout_s: float = DEFAULT_TIMEOUT_S
+    ) -> t.Task:
+        return await self._repeating(commands.RELEASE_TASK, timeout_s, task=task, epoch=epoch)
+
+    async def transfer_task(
+        self, task: str, to: str, *, epoch: int | None = None, timeout_s: float = DEFAULT_TIMEOUT_S
+    ) -> t.Task:
+        return await self._repeating(
+            commands.TRANSFER_TASK, timeout_s, task=task, epoch=epoch, to=to
+        )
+
+    async def finish_task(
+        self,
+        task: str,
+        *,
+        review: bool = False,
+        then: str | None = None,
+        epoch: int | None = None,
+        timeout_s: float = DEFAULT_TIMEOUT_S,
+    ) -> t.Task:
+        return await self._repeating(
+            commands.FINISH_TASK, timeout_s, task=task, epoch=epoch, review=review, then=then
+        )
+
+    async def _repeating(
+        self, command: Command[Any, Out], timeout_s: float, /, **fields: Any
+    ) -> Out:
+        """A repeat of these writes nothing, so they see an outage through."""
+        until = time.monotonic() + timeout_s
+        while True:
+            try:
+                return await self._send(command, max(until - time.monotonic(), _AGAIN_S), **fields)
+            except CotalError as error:
+                passing = error.code in (Code.UNREACHABLE, Code.STOPPING)
+                if not passing or time.monotonic() + _AGAIN_S > until:
+                    raise
+            await asyncio.sleep(_AGAIN_S)

@@ -1,0 +1,1 @@
+"""Tasks: a backlog that equal peers claim from, and that gets a dead one's work back."""

@@ -1,0 +1,70 @@
+"""The rows of tasks. A task's own row says who holds it; the board only puts claims in order."""
+
+from pydantic import Field
+
+from cotal.models.base import Count, Time, Wire
+from cotal.models.tasks import State
+from cotal_manager.lifecycle.rows import Row
+
+BOARD_KEY = "claims"
+
+
+class Claim(Wire):
+    alias: str
+    lifecycle_uid: str
+    process: Count | None = None
+    """The lifecycle's restarts when it was made. None if it lasts through them."""
+    epoch: Count
+    lease_ms: Count | None = None
+    until: Time | None = None
+    request: str | None = None
+
+
+class Outline(Wire):
+    """What a task is, apart from how it stands."""
+
+    id: str
+    title: str
+    brief: str | None = None
+    needs: list[str] = Field(default_factory=list)
+    scopes: list[str] = Field(default_factory=list)
+    after: list[str] = Field(default_factory=list)
+    group: str | None = None
+    review_of: str | None = None
+    excludes: str | None = None
+    requester: str | None = None
+    created_at: Time
+
+
+class TaskRow(Outline, Row):
+    state: State = State.OPEN
+    """Never `claimed`: that is an open task with a claim."""
+    epoch: Count = 0
+    claim: Claim | None = None
+    given_up: Claim | None = None
+    """The last one, if its own holder ended it. By this a repeat is known."""
+    reason: str | None = None
+    deferred_ms: Count | None = None
+    deferred_until: Time | None = None
+    closed_at: Time | None = None
+    review: str | None = None
+    then: str | None = None
+    then_title: str | None = None
+    unborn: list[Outline] = Field(default_factory=list)
+    """Successors that may have no row yet."""
+
+
+class Reservation(Wire):
+    task: str
+    follows: str
+    """The write id of the task's row that `claim` is to be put on."""
+    claim: Claim
+
+
+class Board(Row):
+    reservations: list[Reservation] = Field(default_factory=list)
+
+
+class Migrated(Row):
+    at: Time
+    by: str
