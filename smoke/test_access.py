@@ -68,6 +68,8 @@ def test_the_broker_keeps_a_read_only_operator_from_changing_or_reading_secrets(
         "show-queue",
         "list-tasks",
         "show-task",
+        "list-lanes",
+        "await-lane",
     }
     assert {command.name for command in commands.ALL if command.harmless} == harmless
     denied = [

@@ -12,7 +12,7 @@ from cotal_cli import words
 
 _GREEN, _YELLOW, _RED = "32", "33", "31"
 _COLOURS = (
-    dict.fromkeys(("running", "serving", "live", "succeeded"), _GREEN)
+    dict.fromkeys(("running", "serving", "live", "succeeded", "passed", "met"), _GREEN)
     | dict.fromkeys(("starting", "backoff", "stopping", "unknown", "absent", "silent"), _YELLOW)
     | dict.fromkeys(
         (

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 from typer._completion_classes import completion_init
+from typer.core import TyperGroup
 
 from cotal_cli.invocation import register
 
@@ -20,7 +21,7 @@ _COMMANDS = (
 _PASS_OPTIONS_ON = ("host.up", "backup.restore")
 _GROUPS = {
     "host": (
-        "Invite, cordon, drain, evict and remove hosts.",
+        "Invite, cordon, drain, evict, remove and probe hosts.",
         (
             "hosts.invite",
             "hosts.cordon",
@@ -28,6 +29,7 @@ _GROUPS = {
             "hosts.drain",
             "hosts.evict",
             "hosts.remove",
+            "lane.doctor",
         ),
     ),
     "task": (
@@ -38,6 +40,11 @@ _GROUPS = {
             "task.transfer", "task.done",
         ),
     ),
+    "lane": (
+        "Agents on branches of their own; land what passes.",
+        ("lane.add", "lane.board", "lane.wait", "lane.signal", "lane.land", "lane.rm"),
+    ),
+    "window": ("Hold back the landing of lanes.", ("lane.open_", "lane.close")),
     "queue": (
         "Queues, which bound how many jobs run at once.",
         ("queue.set_", "queue.ls", "queue.show", "queue.rm"),
@@ -51,6 +58,28 @@ _GROUPS = {
     "manifest": ("The fleet file's format.", ("fleet.schema",)),
     "service": ("Run this home under systemd.", ("service.install",)),
 }  # fmt: skip
+_SECTIONS = {
+    "Start here": "up spawn ps logs stop down",
+    "Agents": "apply scale start restart rm inspect history top attach input screen",
+    "Shared work": "run runs gate cancel queue task lane window",
+    "Hosts and access": "hosts host creds backup restore service",
+    "When something is stuck": "status reconcile hold release journal",
+    "Tools": "import manifest contract completion",
+}
+
+
+class _Sectioned(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, self.commands))
+        for title, names in _SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl(
+                    (
+                        name.ljust(width),
+                        self.commands[name].get_short_help_str(formatter.width - width - 4),
+                    )
+                    for name in names.split()
+                )
 
 
 def _root(
@@ -72,6 +101,7 @@ def build(first_word: str) -> typer.Typer:
     """The whole tree, unless `first_word` names a command or a group."""
     completion_init()
     app = typer.Typer(
+        cls=_Sectioned,
         add_completion=False,
         rich_markup_mode=None,
         pretty_exceptions_enable=False,

@@ -1,7 +1,13 @@
 """What a command loads before it does anything. `make bench` has the times."""
 
+import re
 import subprocess
 import sys
+
+import typer
+from typer.testing import CliRunner
+
+from cotal_cli import main
 
 HEAVY = {
     "anyio", "cotal_manager", "cryptography", "dotenv", "jsonschema", "prometheus_client", "pyte",
@@ -38,3 +44,10 @@ def test_the_manager_loads_no_library_that_only_some_fleets_need():
     loaded = loaded_by("cotal_manager", "run", "--help")
     assert "cotal_manager.daemon" in loaded
     assert not loaded & {"cryptography", "jsonschema", "rich", "textual", "yaml"}
+
+
+def test_help_has_every_command_once_and_those_for_a_newcomer_first():
+    shown = CliRunner().invoke(app := main.build(), ["--help"]).output
+    listed = re.findall(r"^  ([a-z]+) ", shown.partition("Start here:")[2], re.MULTILINE)
+    assert listed[:3] == ["up", "spawn", "ps"]
+    assert sorted(listed) == sorted(typer.main.get_command(app).commands)

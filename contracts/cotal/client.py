@@ -23,6 +23,7 @@ from cotal.commands import DEFAULT_TIMEOUT_S, ROLLOUT_TIMEOUT_S
 from cotal.errors import Code, CotalError
 from cotal.exchange import SILENCE_S
 from cotal.jobs import Jobs
+from cotal.lanes import Lanes
 from cotal.launching import LaunchOptions, launch_fields
 from cotal.models import messages, terminals
 from cotal.models.agents import Agent, AgentDetail
@@ -35,7 +36,7 @@ __all__ = ["SILENCE_S", "Client", "LaunchOptions"]
 _REPEAT_AFTER_S = 0.2
 
 
-class Client(Administration, Chronicle, Jobs, Tasks):
+class Client(Administration, Chronicle, Jobs, Tasks, Lanes):
     async def status(self, *, timeout_s: float = DEFAULT_TIMEOUT_S) -> Status:
         return await self._send(commands.STATUS, timeout_s)
 

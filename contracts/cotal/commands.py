@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from cotal.errors import Code, CotalError
-from cotal.models import fleet, history, hosts, jobs, peers, tasks, terminals
+from cotal.models import fleet, history, hosts, jobs, lanes, peers, tasks, terminals
 from cotal.models import messages as m
 from cotal.models.agents import Agent, AgentDetail
 from cotal.models.base import Wire
@@ -92,6 +92,14 @@ ADD_TASK = Command("add-task", tasks.AddInput, tasks.Task, mutates=True)
 LIST_TASKS = Command("list-tasks", tasks.ListInput, tasks.Tasks, mutates=False)
 SHOW_TASK = Command("show-task", tasks.TaskName, tasks.TaskDetail, mutates=False)
 MARK_TASK = Command("mark-task", tasks.MarkInput, tasks.Task, mutates=True)
+ADD_LANE = Command("add-lane", lanes.AddInput, lanes.Lane, mutates=True)
+LIST_LANES = Command("list-lanes", m.Empty, lanes.Lanes, mutates=False)
+AWAIT_LANE = Command("await-lane", m.Name, lanes.Lane, mutates=False)
+SIGNAL_LANE = Command("signal-lane", lanes.SignalInput, lanes.Lane, mutates=True)
+LAND_LANE = Command("land-lane", m.Name, lanes.Lane, mutates=True)
+REMOVE_LANE = Command("remove-lane", lanes.RemoveInput, m.Empty, mutates=True)
+SET_WINDOW = Command("set-window", lanes.Window, lanes.Window, mutates=True)
+DOCTOR = Command("doctor", lanes.DoctorInput, lanes.Examination, mutates=True)
 
 ALL: tuple[Command[Any, Any], ...] = (
     STATUS, PS, INSPECT, LOGS, RESOLVE, APPLY, SCALE,
@@ -102,6 +110,7 @@ ALL: tuple[Command[Any, Any], ...] = (
     HISTORY, JOURNAL_STATUS, JOURNAL_VERIFY, JOURNAL_DRAIN, JOURNAL_ROLLBACK, JOURNAL_BOOTSTRAP,
     RUN, FOLLOW, CANCEL, RUNS, SET_QUEUE, LIST_QUEUES, SHOW_QUEUE, REMOVE_QUEUE,
     ADD_TASK, LIST_TASKS, SHOW_TASK, MARK_TASK,
+    ADD_LANE, LIST_LANES, AWAIT_LANE, SIGNAL_LANE, LAND_LANE, REMOVE_LANE, SET_WINDOW, DOCTOR,
 )  # fmt: skip
 
 READY = Command("ready", m.Empty, m.Empty, mutates=True, max_bytes=4096)
@@ -119,6 +128,7 @@ FOR_AGENTS: tuple[Command[Any, Any], ...] = (
 """What an agent calls as itself."""
 ALSO_FOR_AGENTS: tuple[Command[Any, Any], ...] = (
     RUN, FOLLOW, CANCEL, RUNS, ADD_TASK, LIST_TASKS, SHOW_TASK, MARK_TASK,
+    LIST_LANES, AWAIT_LANE, SIGNAL_LANE,
 )  # fmt: skip
 """Operators' commands that an agent may call too."""
 
@@ -130,5 +140,17 @@ RECOUNT = Command("peer-recount", m.Empty, m.Empty, mutates=False)
 SYNC = Command("peer-sync", m.Empty, m.Empty, mutates=True)
 """Like any answer to a mutating command, this one waits for the disk."""
 FLUSH = Command("peer-flush", m.Empty, history.Flushed, mutates=False)
+PROBE = Command("peer-probe", lanes.ProbeInput, lanes.Probes, mutates=True)
+TEND = Command("peer-tend", m.Name, m.Empty, mutates=True)
 
-BETWEEN_HOSTS: tuple[Command[Any, Any], ...] = (GLANCE, OFFER, DRIVE, SWEEP, RECOUNT, SYNC, FLUSH)
+BETWEEN_HOSTS: tuple[Command[Any, Any], ...] = (
+    GLANCE,
+    OFFER,
+    DRIVE,
+    SWEEP,
+    RECOUNT,
+    SYNC,
+    FLUSH,
+    PROBE,
+    TEND,
+)

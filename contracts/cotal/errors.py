@@ -58,6 +58,11 @@ class CotalError(Exception):
         return {"error": {"code": self.code, "message": self.message, "remedy": self.remedy}}
 
 
+def is_passing(error: CotalError) -> bool:
+    """An outage, or a wait that has run out. The same request may well work later."""
+    return error.code in (Code.UNREACHABLE, Code.STOPPING, Code.TIMEOUT)
+
+
 def silent_host(name: str) -> str:
     return f"the host {name} is silent"
 

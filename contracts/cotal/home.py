@@ -87,6 +87,7 @@ class Home:
         self.seats = root / "seats"
         self.journal = root / "journal"
         self.outbox = self.journal / "outbox"
+        self.lanes = root / "lanes"
         self.logs = root / "logs"
         self.broker = root / "broker"
         self.run = root / "run"

@@ -9,13 +9,12 @@ from typing import Unpack
 from cotal import commands
 from cotal.caller import Caller
 from cotal.commands import DEFAULT_TIMEOUT_S, MAX_TIMEOUT_S
-from cotal.errors import Code, CotalError
+from cotal.errors import Code, CotalError, is_passing
 from cotal.launching import LaunchOptions, launch_fields
 from cotal.models import jobs as j
 from cotal.text import format_duration
 
 _AGAIN_S = 0.25
-_PASSING = (Code.UNREACHABLE, Code.STOPPING, Code.TIMEOUT)
 
 
 class Jobs(Caller):
@@ -72,7 +71,7 @@ class Jobs(Caller):
                 patience_s = min(left_s, DEFAULT_TIMEOUT_S)
                 news = await self.follow(run, [*places.values()], wait=True, timeout_s=patience_s)
             except CotalError as error:
-                if error.code not in _PASSING:
+                if not is_passing(error):
                     raise
                 if time.monotonic() < until:
                     on_problem(error.message)

@@ -9,7 +9,7 @@ from typing import Any
 from cotal import commands
 from cotal.caller import Caller
 from cotal.commands import DEFAULT_TIMEOUT_S, Command, Out
-from cotal.errors import Code, CotalError
+from cotal.errors import Code, CotalError, is_passing
 from cotal.models import tasks as t
 
 _AGAIN_S = 0.25
@@ -79,7 +79,7 @@ class Tasks(Caller):
                     commands.CLAIM_TASK, min(left_s, timeout_s), wait=True, **asked
                 )
             except CotalError as error:
-                if error.code not in (Code.UNREACHABLE, Code.STOPPING, Code.TIMEOUT):
+                if not is_passing(error):
                     raise
             else:
                 if found.task is not None:

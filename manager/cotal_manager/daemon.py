@@ -16,10 +16,9 @@ from cotal.home import Home
 from cotal.models.status import SweepKind
 from cotal.notify import Notifier
 from cotal.text import format_duration
-from cotal_manager.backlog.claims import Claims
-from cotal_manager.backlog.upkeep import Upkeep
 from cotal_manager.bus import Link, Unreachable
 from cotal_manager.claim import Claim
+from cotal_manager.features import Features, plug_in
 from cotal_manager.journal.journal import Journal
 from cotal_manager.log import log
 from cotal_manager.parts import Parts
@@ -28,24 +27,16 @@ from cotal_manager.redrive.gate import Gate
 from cotal_manager.redrive.policy import Policy
 from cotal_manager.seats.link import Listener
 from cotal_manager.seats.tapes import Tapes
-from cotal_manager.service.backups import Backups
-from cotal_manager.service.chronicler import Chronicler
 from cotal_manager.service.consoles import Consoles
 from cotal_manager.service.desk import Desk
 from cotal_manager.service.endpoints import Service
-from cotal_manager.service.jobs import Jobs
 from cotal_manager.service.monitoring import Monitoring
 from cotal_manager.service.queries import Queries
-from cotal_manager.service.queues import QueueCommands
 from cotal_manager.service.responder import Responder
-from cotal_manager.service.routes import agents_routes, routes
-from cotal_manager.service.tasks import TaskCommands
-from cotal_manager.service.trustees import Trustees
 from cotal_manager.settings import Settings
 from cotal_manager.store.bucket import Conflict
 from cotal_manager.store.migrations import migrate
 from cotal_manager.terminals.screens import Screens
-from cotal_manager.work.dispatcher import Dispatcher
 
 _START_UP_PAUSE_S = 0.1
 _RELEASE_S = 1.0
@@ -117,36 +108,10 @@ class Daemon:
         )
         queries = Queries(self._home, self._claim.epoch, fleet, self._keeper, self._parts.gauges)
         consoles = Consoles(self._tapes, self._screens, self._gate, queries.state_of)
-        parts = self._parts
-        trustees = Trustees(
-            self._home,
-            self._claim.identity,
-            parts.keys,
-            ports.directory.register,
-            parts.revokers["operators"],
-        )
-        backups = Backups(
-            self._home, fleet, parts.keys.control.public, parts.revokers, self._journal
-        )
-        chronicler = Chronicler(fleet, self._journal, parts.audit)
-        dispatcher = Dispatcher(fleet, work, settings.retention, metrics.note_result)
-        jobs, queues = Jobs(fleet, dispatcher, queries), QueueCommands(fleet, dispatcher)
-        claims = Claims(ports)
-        upkeep = Upkeep(fleet, claims, work, settings.task_retention)
-        tasks = TaskCommands(fleet, claims, upkeep)
-        endpoints = routes(
-            fleet,
-            queries,
-            consoles,
-            trustees,
-            backups,
-            chronicler,
-            jobs,
-            queues,
-            tasks,
-            parts.servers,
-        )
         me, links = self._claim.identity, self._links
+        features = plug_in(
+            self._home, me, settings, self._parts, fleet, work, queries, consoles, self._journal
+        )
 
         def responder(link: Link) -> Responder:
             return Responder(me, link, self._gate, ports.make_durable, links.store)
@@ -156,7 +121,7 @@ class Daemon:
             links.service,
             self._gate,
             work,
-            endpoints,
+            features.endpoints,
             responder(links.service),
             ports.directory.register,
         )
@@ -167,9 +132,9 @@ class Daemon:
             ports.store.slots,
             work,
             responder(links.agents),
-            agents_routes(jobs, tasks),
+            features.for_agents,
         )
-        support.start_soon(self._keeper.run, self._listener(fleet, upkeep))
+        support.start_soon(self._keeper.run, self._listener(fleet, features))
         work.start_soon(self._parts.connections.run)
         work.start_soon(self._screens.run)
         work.start_soon(desk.run)
@@ -187,7 +152,7 @@ class Daemon:
             monitoring = Monitoring(metrics, fleet, queries, lambda: self._not_ready(queries))
             support.start_soon(monitoring.serve, http)
 
-    def _listener(self, fleet: Fleet, upkeep: Upkeep) -> Listener:
+    def _listener(self, fleet: Fleet, features: Features) -> Listener:
         def on_adopted() -> None:
             self._journal.wake()
             fleet.on_adopted()
@@ -195,7 +160,7 @@ class Daemon:
 
         def on_seat(alias: str) -> None:
             self._journal.wake()
-            upkeep.seat_changed(alias)
+            features.on_seat(alias)
             fleet.readiness.seat_changed(alias)
             self._parts.connections.seat_changed(alias)
             if alias not in self._keeper.known:

@@ -108,6 +108,9 @@ class Settings(BaseModel):
     task_retention: Annotated[float, _duration(0)] = Field(
         7 * 86400, description="How long a task is kept once it is done or cancelled."
     )
+    time_scale: Annotated[float, Field(ge=0.1, le=100)] = Field(
+        1, description="On this host, a lane's checks and probes get so many times their time."
+    )
     journal_interval: Annotated[Seconds | None, BeforeValidator(_unless_off)] = Field(
         1, description="Time between drains of the outbox while it has entries, or `off`."
     )

@@ -30,6 +30,7 @@ WORK = "manager/tests/test_work.py::test_"
 TASKS = "smoke/test_tasks.py::test_"
 TASK_LADDER = "smoke/test_task_ladder.py::test_"
 MIGRATIONS = "smoke/test_migrations.py::test_"
+LANES = "smoke/test_lanes.py::test_"
 SIMULATION = "smoke/test_simulation.py::test_fifty_seeds_stay_safe_and_converge[0]"
 THREE_HOSTS = "smoke/test_simulation.py::test_eight_seeds_on_three_hosts_stay_safe_and_converge[0]"
 
@@ -739,5 +740,47 @@ MUTANTS = [
         "(end := await store.migrations.read(migration.id)).row is None:",
         "(end := await store.migrations.read(migration.id)):",
         MIGRATIONS + "a_preview_writes_nothing_and_a_repeat_or_an_older_manager_reopens_nothing",
+    ),
+    Mutant(
+        "a-merge-lands-unchecked",
+        f"{MANAGER}/lanes/visit.py",
+        "[] if merged == onto else self.checker.plan(lane, merged)",
+        "[]",
+        LANES + "two_lanes_that_pass_alone_and_fail_together_land_only_the_first",
+    ),
+    Mutant(
+        "a-closed-window-lets-a-lane-land",
+        f"{MANAGER}/lanes/visit.py",
+        "if not await is_open(store, lane.spec.window):",
+        "if False:",
+        LANES + "a_conflict_a_closed_window_and_a_base_that_moves_each_hold_a_lane_back",
+    ),
+    Mutant(
+        "a-landing-forgets-its-own-push",
+        f"{MANAGER}/lanes/visit.py",
+        "        if not is_there:\n",
+        "        if True:\n",
+        LANES + "after_a_crash_the_agent_runs_once_and_the_lane_lands_once[push-base-after]",
+    ),
+    Mutant(
+        "a-verdict-outlives-its-commit",
+        f"{MANAGER}/lanes/visit.py",
+        "head=head, checks=None,",
+        "head=head,",
+        LANES + "a_commit_that_another_pushes_to_its_branch_is_checked_before_it_lands",
+    ),
+    Mutant(
+        "a-time-out-fails-a-lane",
+        f"{MANAGER}/lanes/views.py",
+        "result.outcome is Outcome.FAILED and result.detail is None",
+        "True",
+        LANES + "a_time_out_is_not_measured_and_a_host_can_scale_its_time[1-not-measured]",
+    ),
+    Mutant(
+        "removal-deletes-unsaved-work",
+        f"{MANAGER}/lanes/visit.py",
+        "if unsaved := await self._folder.unsaved():",
+        "if unsaved := None:",
+        LANES + "removal_loses_no_work_without_force",
     ),
 ]

@@ -17,6 +17,7 @@ from cotal.home import Home
 from cotal_keeper import libc
 from cotal_keeper.outbox import Outbox
 from cotal_manager.journal.history import History
+from cotal_manager.lanes.git import Folder
 from cotal_manager.main import main
 from cotal_manager.seats.channel import Channel
 from cotal_manager.store.jetstream import JetStreamBucket
@@ -91,6 +92,9 @@ STEPS = {
     "write-review": _write("task.", '"epoch":0'),
     "write-board": _write("board."),
     "write-migration": _write("migration."),
+    "make-checkout": _any(Folder, "create"),
+    "push-branch": _any(Folder, "push"),
+    "push-base": _any(Folder, "push_base"),
     "mark-entry": _any(Outbox, "settle"),
     "deliver": _any(History, "deliver"),
     "write-cursor": _file("/bookmark.json"),

@@ -65,6 +65,7 @@ class Task(Wire):
     review: str | None = None
     then: str | None = None
     """These two are its successors."""
+    lane: str | None = None
     requester: str | None = None
     created_at: Time
 

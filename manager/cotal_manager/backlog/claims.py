@@ -132,12 +132,12 @@ class Claims:
             due = task.write_id == reservation.follows
             return rules.taken(task, reservation.claim) if due else None
 
-        return await self._change_if_there(reservation.task, put_on)
+        return await self.change_if_there(reservation.task, put_on)
 
     async def drop(self, name: str, claim: Claim) -> None:
-        await self._change_if_there(name, partial(rules.dropped, claim=claim))
+        await self.change_if_there(name, partial(rules.dropped, claim=claim))
 
-    async def _change_if_there(self, name: str, change: Change) -> TaskRow | None:
+    async def change_if_there(self, name: str, change: Change) -> TaskRow | None:
         if not isinstance((await self._tasks.read(name)).row, TaskRow):
             return None
         return await self.change(name, change)
@@ -156,7 +156,7 @@ class Claims:
         for reservation in await self.reservations_of(alias):
             if is_over(reservation.claim):
                 await self._put_on(reservation)
-                await self._change_if_there(reservation.task, release)
+                await self.change_if_there(reservation.task, release)
 
     async def release_lifecycle(self, slot: Slot) -> None:
         if slot.job is None:

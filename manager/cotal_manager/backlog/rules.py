@@ -90,6 +90,8 @@ def obstacles(task: TaskRow, tasks: Mapping[str, TaskRow], now: datetime) -> Ite
         yield f"{task.claim.alias} holds it"
     elif state is not State.OPEN:
         yield f"it is {state}" + (f": {task.reason}" if task.reason else "")
+    if task.lane is not None and state not in CLOSED:
+        yield f"it is the lane {task.lane}'s"
     for name in task.after:
         other = tasks.get(name)
         if other is None or other.state is not State.DONE:

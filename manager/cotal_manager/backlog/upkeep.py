@@ -10,22 +10,20 @@ from cotal_manager.backlog import rules
 from cotal_manager.backlog.claims import Claims
 from cotal_manager.lifecycle.planner import Observation
 from cotal_manager.lifecycle.tasks import TaskRow
-from cotal_manager.log import log
 from cotal_manager.reconcile.fleet import Fleet
-from cotal_manager.redrive.engine import Engine
-from cotal_manager.redrive.findings import Act, Finding, Refuse, Rest, Trouble
-from cotal_manager.redrive.policy import ROWS_ONLY
+from cotal_manager.redrive.chore import Chore
+from cotal_manager.redrive.findings import Act, Finding, Rest
 from cotal_manager.store.bucket import Conflict
 from cotal_manager.store.listing import Listing
 
 
-class Upkeep:
+class Upkeep(Chore):
     def __init__(self, fleet: Fleet, claims: Claims, tasks: TaskGroup, retention_s: float) -> None:
         self._ports = ports = fleet.ports
         self._claims = claims
         self._lookout = fleet.lookout
         self._retention = timedelta(seconds=retention_s)
-        self._engine: Engine[bool] = Engine(self, ROWS_ONLY, fleet.gate, tasks, ports.now)
+        super().__init__("release an agent's tasks", fleet.gate, tasks, fleet.ports.now)
         self._processes: dict[str, tuple[str, int, bool]] = {}
         ports.releases.append(claims.release_lifecycle)
         fleet.sweeper.also.append(self._sweep)
@@ -60,13 +58,6 @@ class Upkeep:
         loss = self._ports.directory.loss
         return loss is not None and bool(loss.awaiting)
 
-    def crossed(self, key: str) -> Refuse:
-        raise AssertionError("no release is bound to an incarnation")
-
-    def on_trouble(self, trouble: Trouble[bool]) -> None:
-        if trouble.recovered_at is None and trouble.next_retry_at is not None:
-            log.warning("cannot release its tasks", alias=trouble.key, error=trouble.last_error)
-
     async def deliver(self, task: TaskRow) -> None:
         """Give its successors their rows. Each has had its id since the task was finished."""
         for outline in task.unborn:
@@ -81,7 +72,6 @@ class Upkeep:
             await self._claims.change(task.id, born)
 
     async def _sweep(self, listing: Listing) -> None:
-        self._engine.ledger.forget_recovered()
         backlog, ports = await self._claims.index.read(), self._ports
         claims = [task.claim for task in backlog.held.values() if task.claim]
         seen = {s.alias: s for s in listing.observe(ports.seats.known, None)} if claims else {}

@@ -32,6 +32,8 @@ class Outline(Wire):
     group: str | None = None
     review_of: str | None = None
     excludes: str | None = None
+    lane: str | None = None
+    """If it is a lane's, no peer can claim it, and landing finishes it."""
     requester: str | None = None
     created_at: Time
 

@@ -25,7 +25,3 @@ class Policy:
         state = RetryCallState(self.retrying, None, (), {})
         state.attempt_number = failures
         return None if self.retrying.stop(state) else self.retrying.wait(state)
-
-
-ROWS_ONLY = Policy((0.25, 1, 5), rearm_after_s=10)
-"""For work that only writes rows. Nothing that an operator could mend makes it fail."""

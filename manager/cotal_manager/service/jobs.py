@@ -1,7 +1,6 @@
 """The commands about runs. An agent calls the same ones, about its own."""
 
 import math
-from functools import partial
 
 import anyio
 from pydantic import ValidationError
@@ -14,17 +13,16 @@ from cotal.models.launch import Launch
 from cotal.models.messages import LogChunk, LogsInput
 from cotal.text import is_run_id
 from cotal_manager.lifecycle.ids import new_id
-from cotal_manager.lifecycle.jobs import NO_QUEUE, Ending, QueueRow, RunRow
+from cotal_manager.lifecycle.jobs import NO_QUEUE, QueueRow, RunRow
 from cotal_manager.lifecycle.rows import Slot, Unreadable
 from cotal_manager.reconcile.fleet import Fleet
 from cotal_manager.service.changes import Changes, cannot_start
 from cotal_manager.service.queries import Queries
 from cotal_manager.service.requester import asked
 from cotal_manager.together import side_by_side
-from cotal_manager.work import line, rights, views
+from cotal_manager.work import rights, views
 from cotal_manager.work.dispatcher import Dispatcher
 from cotal_manager.work.docket import read_run
-from cotal_manager.work.queues import no_such_queue
 
 _HOLD_S = 10.0
 _FIRST_LOOK_S = 0.01
@@ -59,20 +57,11 @@ class Jobs:
         )
         await self._changes.wait(self._ports.tenure.wait_until_held)
         await self._check(row)
-        revision = await self._runs.write(row.id, row, 0)
-        try:
-            queue = await self._queues.change(row.queue, partial(line.join, run=row))
-        except CotalError as error:
-            if error.code in (Code.REFUSED, Code.NOT_FOUND):
-                await self._runs.delete(row.id, revision)
-            raise
-        return views.run(row, queue, {}, now)
+        return views.run(row, await self._dispatcher.enrol(row), {}, now)
 
     async def _check(self, row: RunRow) -> None:
         """Before anything is written. A host that is full now may have room by its turn."""
-        if (queue := (await self._queues.read(row.queue))[0]) is None:
-            raise no_such_queue(row.queue)
-        line.join(queue, row)
+        await self._dispatcher.check_room(row)
         try:
             Launch.model_validate(dict(row.spec_of(len(row.results) - 1).launch))
         except ValidationError as error:
@@ -177,10 +166,8 @@ class Jobs:
         return run
 
     async def _end(self, queue: str, runs: list[str] | None) -> None:
-        ending = Ending(outcome=j.Outcome.CANCELLED, asked=asked.get())
         await self._changes.wait(self._ports.tenure.wait_until_held)
-        if (await self._queues.read(queue))[0] is not None:
-            await self._queues.change(queue, lambda row: line.end(row, runs, ending))
+        await self._dispatcher.cancel(queue, runs, asked.get())
 
     async def _stuck(self, row: RunRow, run: j.Run) -> CotalError:
         name = next((s.name for s in run.shards if s.state is not j.Stage.FINISHED), run.id)

@@ -8,6 +8,7 @@ from cotal.errors import Code, CotalError
 from cotal.models.base import Count, Time, Wire
 from cotal.models.hosts import Operator
 from cotal_manager.lifecycle.jobs import QueueRow, RunRow
+from cotal_manager.lifecycle.lanes import LaneRow, WindowRow
 from cotal_manager.lifecycle.rows import Asked, ReplicaSet, Row, Slot, Spec
 from cotal_manager.lifecycle.tasks import Board, Migrated, TaskRow
 from cotal_manager.store.bucket import Bucket
@@ -88,6 +89,8 @@ class Store:
         self.queues = Table(bucket, "queue", QueueRow)
         self.tasks = Table(bucket, "task", TaskRow)
         self.board = Table(bucket, "board", Board)
+        self.lanes = Table(bucket, "lane", LaneRow)
+        self.windows = Table(bucket, "window", WindowRow)
         self.migrations = Table(bucket, "migration", Migrated)
         self.leases = Table(bucket, "lease", Lease)
         self.revocations = Table(bucket, "revocations", Revocations)

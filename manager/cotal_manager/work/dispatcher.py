@@ -9,24 +9,24 @@ from functools import partial
 import anyio
 from anyio.abc import TaskGroup
 
-from cotal.models.jobs import Result
-from cotal_manager.lifecycle.jobs import QueueRow, RunRow
-from cotal_manager.lifecycle.rows import Desired, Slot, Spec
-from cotal_manager.log import log
+from cotal.errors import Code, CotalError
+from cotal.models.jobs import Outcome, Result
+from cotal_manager.lifecycle.jobs import Ending, QueueRow, RunRow
+from cotal_manager.lifecycle.rows import Asked, Desired, Slot, Spec
 from cotal_manager.reconcile.fleet import Fleet
-from cotal_manager.redrive.engine import Engine
-from cotal_manager.redrive.findings import Act, Finding, Later, Refuse, Rest, Trouble
-from cotal_manager.redrive.policy import ROWS_ONLY
+from cotal_manager.redrive.chore import Chore
+from cotal_manager.redrive.findings import Act, Finding, Later, Rest
 from cotal_manager.store.listing import Listing
 from cotal_manager.together import side_by_side
+from cotal_manager.work import line
 from cotal_manager.work.docket import JOINING, Docket
-from cotal_manager.work.queues import Queues
+from cotal_manager.work.queues import Queues, no_such_queue
 
 _REBUILDING_S = 1.0
 _PRUNES_AT_ONCE = 64
 
 
-class Dispatcher:
+class Dispatcher(Chore):
     def __init__(
         self,
         fleet: Fleet,
@@ -38,7 +38,7 @@ class Dispatcher:
         self._ports = fleet.ports
         self._retention = timedelta(seconds=retention_s)
         self._on_result = on_result
-        self._engine: Engine[None] = Engine(self, ROWS_ONLY, fleet.gate, tasks, fleet.ports.now)
+        super().__init__("dispatch a run", fleet.gate, tasks, fleet.ports.now)
         self._strays = defaultdict[str, set[int]](set)
         self._finished: dict[str, datetime] = {}
         """Saves decoding a day's runs at each sweep."""
@@ -49,6 +49,28 @@ class Dispatcher:
 
     def trigger(self, queue: str, run: str) -> None:
         self._engine.trigger(f"{queue} {run}")
+
+    async def check_room(self, run: RunRow) -> None:
+        if (queue := (await self.queues.read(run.queue))[0]) is None:
+            raise no_such_queue(run.queue)
+        line.join(queue, run)
+
+    async def enrol(self, run: RunRow) -> QueueRow:
+        """If its queue refuses it, nothing is left of it."""
+        self._ports.tenure.require()
+        revision = await self._ports.store.runs.write(run.id, run, 0)
+        try:
+            return await self.queues.change(run.queue, partial(line.join, run=run))
+        except CotalError as error:
+            if error.code in (Code.REFUSED, Code.NOT_FOUND):
+                await self._ports.store.runs.delete(run.id, revision)
+            raise
+
+    async def cancel(self, queue: str, runs: list[str] | None, asked: Asked | None) -> None:
+        """Those runs, or all. Returns once that is recorded."""
+        ending = Ending(outcome=Outcome.CANCELLED, asked=asked)
+        if (await self.queues.read(queue))[0] is not None:
+            await self.queues.change(queue, lambda row: line.end(row, runs, ending))
 
     def problem(self, queue: str, run: str) -> str | None:
         trouble = self._engine.ledger.unresolved(f"{queue} {run}")
@@ -73,30 +95,24 @@ class Dispatcher:
     async def ready(self) -> None:
         await self._ports.tenure.wait_until_held()
 
-    async def examine(self, key: str) -> Finding[None]:
+    async def examine(self, key: str) -> Finding[bool]:
         if (loss := self._ports.directory.loss) is not None and loss.awaiting:
-            return Finding(None, Later(_REBUILDING_S), None)  # A shard may run, and have no row.
+            return Finding(None, Later(_REBUILDING_S), False)  # A shard may run, and have no row.
         queue, _, run = key.partition(" ")
         docket = await Docket.read(self._fleet, self.queues, queue, run, self._strays.pop(run, ()))
         if docket.needs() or docket.leaving_the_line:
-            return Finding(None, Act(partial(self._carry_out, docket), bound=False), None)
-        return Finding(None, Later(JOINING.total_seconds() / 6) if docket.joining else Rest(), None)
+            return Finding(None, Act(partial(self._carry_out, docket), bound=False), False)
+        return Finding(
+            None, Later(JOINING.total_seconds() / 6) if docket.joining else Rest(), False
+        )
 
     async def _carry_out(self, docket: Docket) -> None:
         await docket.carry_out(self._on_result)
         for changed in self._watchers.get(docket.id, ()):
             changed.set()
 
-    def crossed(self, key: str) -> Refuse:
-        raise AssertionError("no attempt on a run is bound to an incarnation")
-
-    def on_trouble(self, trouble: Trouble[None]) -> None:
-        if trouble.recovered_at is None and trouble.next_retry_at is not None:
-            log.warning("dispatch", run=trouble.key.partition(" ")[2], error=trouble.last_error)
-
     async def _sweep(self, listing: Listing) -> None:
         store, waiting = self._ports.store, set[str]()
-        self._engine.ledger.forget_recovered()
         # One that is active will tell its own host when it is retired.
         busy = set[tuple[str, int]]()
         for seen in listing.observe({}, None, listing.stopped):

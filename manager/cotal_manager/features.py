@@ -1,10 +1,22 @@
-"""Which method answers which command."""
+"""What is built on reconciliation, and which method answers which command."""
 
+from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
+
+from anyio.abc import TaskGroup
 
 from cotal import commands
 from cotal.commands import Command
+from cotal.home import Home, Identity
+from cotal_manager.backlog.claims import Claims
+from cotal_manager.backlog.upkeep import Upkeep
+from cotal_manager.journal.journal import Journal
+from cotal_manager.lanes.checks import Checker
+from cotal_manager.lanes.probes import Prober
+from cotal_manager.lanes.tender import Tender
+from cotal_manager.lanes.visit import Visit
+from cotal_manager.parts import Parts
 from cotal_manager.reconcile.fleet import Fleet
 from cotal_manager.service.actions import Actions
 from cotal_manager.service.applier import Applier
@@ -12,7 +24,9 @@ from cotal_manager.service.backups import Backups
 from cotal_manager.service.chronicler import Chronicler
 from cotal_manager.service.consoles import Consoles
 from cotal_manager.service.desk import AgentHandler
+from cotal_manager.service.doctor import Doctor
 from cotal_manager.service.jobs import Jobs
+from cotal_manager.service.lanes import LaneCommands
 from cotal_manager.service.maintenance import Maintenance
 from cotal_manager.service.queries import Queries
 from cotal_manager.service.queues import QueueCommands
@@ -20,28 +34,46 @@ from cotal_manager.service.responder import Endpoint
 from cotal_manager.service.siblings import Siblings
 from cotal_manager.service.tasks import TaskCommands
 from cotal_manager.service.trustees import Trustees
+from cotal_manager.settings import Settings
+from cotal_manager.work.dispatcher import Dispatcher
 
 
-def routes(
+class Features(NamedTuple):
+    endpoints: list[Endpoint[Any, Any]]
+    for_agents: dict[Command[Any, Any], AgentHandler]
+    on_seat: Callable[[str], None]
+
+
+def plug_in(
+    home: Home,
+    me: Identity,
+    settings: Settings,
+    parts: Parts,
     fleet: Fleet,
+    work: TaskGroup,
     queries: Queries,
     consoles: Consoles,
-    trustees: Trustees,
-    backups: Backups,
-    chronicler: Chronicler,
-    jobs: Jobs,
-    queues: QueueCommands,
-    tasks: TaskCommands,
-    servers: list[str],
-) -> list[Endpoint[Any, Any]]:
-    actions, applier, siblings = (
-        Actions(fleet, queries.view, jobs.cancel_all),
-        Applier(fleet),
-        Siblings(fleet),
-    )
-    hosts, at_its_host = Maintenance(fleet, queries, actions, servers), siblings.host_of
+    journal: Journal,
+) -> Features:
+    ports = fleet.ports
+    chronicler = Chronicler(fleet, journal, parts.audit)
+    dispatcher = Dispatcher(fleet, work, settings.retention, parts.metrics.note_result)
+    jobs, queues = Jobs(fleet, dispatcher, queries), QueueCommands(fleet, dispatcher)
+    claims = Claims(ports)
+    upkeep = Upkeep(fleet, claims, work, settings.task_retention)
+    tasks = TaskCommands(fleet, claims, upkeep)
+    prober = Prober(ports.environment, home.lanes, settings.time_scale)
+    checker, doctor = Checker(ports, dispatcher, settings.time_scale), Doctor(fleet, prober)
+    tender = Tender(fleet, work, partial(Visit, fleet, claims, checker, prober))
+    lanes = LaneCommands(fleet, tender, doctor)
+
+    actions = Actions(fleet, queries.view, jobs.cancel_all)
+    applier, siblings = Applier(fleet), Siblings(fleet)
+    hosts, at_its_host = Maintenance(fleet, queries, actions, parts.servers), siblings.host_of
+    trustees = Trustees(home, me, parts.keys, ports.directory.register, parts.revokers["operators"])
+    backups = Backups(home, fleet, parts.keys.control.public, parts.revokers, journal)
     at_its_journal = partial(Endpoint[Any, Any], writes_rows=False, elsewhere=chronicler.host_of)
-    return [
+    endpoints: list[Endpoint[Any, Any]] = [
         Endpoint(commands.STATUS, queries.status),
         Endpoint(commands.PS, queries.ps),
         Endpoint(commands.INSPECT, queries.inspect),
@@ -91,6 +123,14 @@ def routes(
         Endpoint(commands.LIST_TASKS, tasks.list_tasks),
         Endpoint(commands.SHOW_TASK, tasks.show),
         Endpoint(commands.MARK_TASK, tasks.mark),
+        Endpoint(commands.ADD_LANE, lanes.add),
+        Endpoint(commands.LIST_LANES, lanes.list_lanes),
+        Endpoint(commands.AWAIT_LANE, lanes.wait),
+        Endpoint(commands.SIGNAL_LANE, lanes.signal),
+        Endpoint(commands.LAND_LANE, lanes.land),
+        Endpoint(commands.REMOVE_LANE, lanes.remove),
+        Endpoint(commands.SET_WINDOW, lanes.set_window),
+        Endpoint(commands.DOCTOR, doctor.examine, writes_rows=False),
         Endpoint(commands.GLANCE, queries.glance),
         Endpoint(commands.OFFER, fleet.starter.placer.offer),
         Endpoint(commands.DRIVE, siblings.drive, writes_rows=False),
@@ -98,11 +138,10 @@ def routes(
         Endpoint(commands.RECOUNT, siblings.recount),
         Endpoint(commands.SYNC, siblings.sync),
         Endpoint(commands.FLUSH, chronicler.flush),
+        Endpoint(commands.PROBE, prober.probe, writes_rows=False),
+        Endpoint(commands.TEND, tender.tend, writes_rows=False),
     ]
-
-
-def agents_routes(jobs: Jobs, tasks: TaskCommands) -> dict[Command[Any, Any], AgentHandler]:
-    return {
+    for_agents: dict[Command[Any, Any], AgentHandler] = {
         commands.RUN: jobs.submit,
         commands.FOLLOW: jobs.follow,
         commands.CANCEL: jobs.cancel,
@@ -116,4 +155,8 @@ def agents_routes(jobs: Jobs, tasks: TaskCommands) -> dict[Command[Any, Any], Ag
         commands.RELEASE_TASK: tasks.release,
         commands.TRANSFER_TASK: tasks.transfer,
         commands.FINISH_TASK: tasks.finish,
+        commands.LIST_LANES: lanes.list_lanes,
+        commands.AWAIT_LANE: lanes.wait,
+        commands.SIGNAL_LANE: lanes.signal,
     }
+    return Features(endpoints, for_agents, upkeep.seat_changed)

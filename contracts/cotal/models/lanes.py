@@ -1,0 +1,170 @@
+"""Lanes: tasks with a host, a branch, a checkout and checks."""
+
+import re
+from enum import StrEnum
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
+
+from cotal.models.base import Alias, Time, Wire
+from cotal.models.launch import Launch, Period, Text
+from cotal.models.tasks import MAX_BRIEF_CHARACTERS
+from cotal.text import quoted
+
+MAX_CHECKS = 16
+DEFAULT_CHECK_TIMEOUT_MS = 30 * 60_000
+
+
+def _check_repo(url: str) -> str:
+    if re.match(r"[a-z+]+://[^/@]*:[^/@]*@|https?://[^/@]+@", url, re.IGNORECASE):
+        raise ValueError("the repository's URL holds a secret; give git a credential helper")
+    if url.startswith("-") or re.match(r"[A-Za-z0-9]+::", url) or not url.isprintable():
+        raise ValueError(f"{quoted(url)} is neither a URL nor a path")
+    if ":" not in url and not url.startswith("/"):
+        raise ValueError(f"{quoted(url)} is neither a URL nor an absolute path")
+    return url
+
+
+def _check_branch(name: str) -> str:
+    barred = r"^[-/.]|[/.]$|\.lock(/|$)|\.\.|//|/\.|@\{|[ ~^:?*\[\\]"
+    if re.search(barred, name) or not name.isprintable():
+        raise ValueError(f"{quoted(name)} is not a branch's name")
+    return name
+
+
+Repo = Annotated[Text, Field(min_length=1, max_length=2000), AfterValidator(_check_repo)]
+Branch = Annotated[Text, Field(min_length=1, max_length=255), AfterValidator(_check_branch)]
+Shell = Annotated[Text, Field(min_length=1, max_length=4000, pattern=r"\S")]
+
+
+class Requirement(Wire):
+    command: Shell
+    text: Annotated[Text, Field(min_length=1, max_length=255)]
+    """What its output must hold."""
+
+
+Requirements = Annotated[list[Requirement], Field(max_length=MAX_CHECKS)]
+
+
+class Probed(Wire):
+    command: str
+    text: str
+    found: str
+    met: bool
+
+
+class State(StrEnum):
+    WAITING = "waiting"
+    """For its checkout, or for the lanes that it comes after."""
+    WORKING = "working"
+    CHECKING = "checking"
+    CHECKED = "checked"
+    LANDING = "landing"
+    LANDED = "landed"
+    STUCK = "stuck"
+    """It could not start, or its agent has ended without success."""
+
+
+class Verdict(StrEnum):
+    PASSED = "passed"
+    FAILED = "failed"
+    NOT_MEASURED = "not-measured"
+
+
+class Check(Wire):
+    command: str
+    commit: str
+    host: str
+    run: str
+    """The job that makes it."""
+    verdict: Verdict | None = None
+    detail: str | None = None
+
+
+class Lane(Wire):
+    name: str
+    host: str
+    state: State
+    verdict: Verdict | None = None
+    blocker: str | None = None
+    window: str | None = None
+    window_open: bool | None = None
+    repo: str
+    base: str
+    branch: str
+    checkout: str
+    commit: str | None = None
+    """The head of its checkout, as last seen."""
+    landed: str | None = None
+    """The commit that the base was moved to."""
+    after: list[str]
+    task: str
+    checks: list[Check]
+    created_at: Time
+
+
+class AddInput(Wire):
+    name: Alias
+    repo: Repo
+    base: Branch | None = None
+    launch: Launch
+    """Its `cwd` is replaced by the checkout."""
+    brief: Annotated[Text, Field(max_length=MAX_BRIEF_CHARACTERS)] | None = None
+    requires: Requirements = Field(default_factory=list)
+    checks: Annotated[list[Shell], Field(max_length=MAX_CHECKS)] = Field(default_factory=list)
+    check_timeout_ms: Period = DEFAULT_CHECK_TIMEOUT_MS
+    queue: Alias | None = None
+    after: Annotated[list[Alias], Field(max_length=MAX_CHECKS)] = Field(default_factory=list)
+    window: Alias | None = None
+
+
+class SignalInput(Wire):
+    name: Alias | None = None
+    """An agent's is its own."""
+
+
+class RemoveInput(Wire):
+    name: Alias
+    force: bool = False
+
+
+class Lanes(Wire):
+    lanes: list[Lane]
+
+
+class Window(Wire):
+    name: Alias
+    open: bool
+
+
+class DoctorInput(Wire):
+    host: Alias | None = None
+    requires: Requirements = Field(default_factory=list)
+    search_path: Text | None = None
+
+
+class Examined(Wire):
+    name: str
+    probes: list[Probed] = Field(default_factory=list)
+    problem: str | None = None
+
+
+class Examination(Wire):
+    hosts: list[Examined]
+
+
+class ProbeInput(Wire):
+    launch: Launch
+    """For its variables."""
+    requires: Requirements
+    repo: Repo | None = None
+    recent: bool = False
+    """Also those that this host has been asked for lately."""
+
+
+class Probes(Wire):
+    probes: list[Probed]
+    default_branch: str | None = None
+    branches: list[str] = Field(default_factory=list)
+    folder: str
+    """Where this host keeps its lanes."""

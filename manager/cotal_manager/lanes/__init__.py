@@ -1,0 +1,1 @@
+"""Lanes: a task, an agent and jobs, tied together by a branch."""

@@ -1,0 +1,286 @@
+"""One visit to a lane, on its host. Every step is safe to repeat, and is noted once it is made."""
+
+import contextlib
+from dataclasses import dataclass
+from typing import Any
+
+from cotal.errors import CotalError, is_passing
+from cotal.models.lanes import ProbeInput, State, Verdict
+from cotal.models.tasks import State as TaskState
+from cotal_manager.backlog.claims import Claims
+from cotal_manager.lanes import git, probes, views
+from cotal_manager.lanes.checks import Checker
+from cotal_manager.lifecycle import intents, planner, plans
+from cotal_manager.lifecycle.lanes import Landing, LaneRow, WindowRow
+from cotal_manager.lifecycle.rows import Desired, Slot, Spec
+from cotal_manager.lifecycle.tasks import TaskRow
+from cotal_manager.reconcile.case import Case
+from cotal_manager.reconcile.fleet import Fleet
+from cotal_manager.store.bucket import Conflict
+from cotal_manager.store.rows import Store
+
+BUSY_S, WATCHING_S, STUCK_S = 0.25, 2.0, 10.0
+
+_MARK = "COTAL_LANE_TASK"
+"""Among an agent's variables: it tells a lane's own agent from any other of that name."""
+
+
+async def is_open(store: Store, window: str | None) -> bool:
+    row = None if window is None else (await store.windows.read(window)).row
+    return row is None or (isinstance(row, WindowRow) and row.open)
+
+
+async def why_not_land(store: Store, lane: LaneRow) -> str | None:
+    if (verdict := views.verdict_of(lane.checks)) is not Verdict.PASSED:
+        failing = verdict and views.shortfall(lane.checks or ())
+        return failing or f"it has no verdict for its last commit, and is {views.state_of(lane)}"
+    if not await is_open(store, lane.spec.window):
+        return f"the window {lane.spec.window} is closed"
+    for name in lane.spec.after:
+        if isinstance(other := (await store.lanes.read(name)).row, LaneRow) and not other.landed:
+            return f"it comes after {name}, which has not landed"
+    return None
+
+
+@dataclass
+class Visit:
+    fleet: Fleet
+    claims: Claims
+    checker: Checker
+    prober: probes.Prober
+    lane: LaneRow
+    revision: int
+
+    def __post_init__(self) -> None:
+        self._ports, self._store = self.fleet.ports, self.fleet.ports.store
+        self._name, self._folder = self.lane.spec.name, git.Folder(self.lane)
+
+    async def run(self, *, fetch: bool) -> float | None:
+        """The time until the next visit, if one is needed."""
+        try:
+            if self.lane.removal is not None:
+                return await self._remove()
+            if self.lane.landed is not None:
+                await self._close_task(TaskState.DONE)
+                return None
+            if not self._folder.work.exists() and not await self._prepare():
+                return WATCHING_S
+            if not self.lane.started:
+                await self._start()
+            return await self._tend(fetch)
+        except (CotalError, OSError) as error:
+            if isinstance(error, Conflict) or (isinstance(error, CotalError) and is_passing(error)):
+                raise
+            await self._note_trouble(str(error))
+            return STUCK_S
+
+    async def _note_trouble(self, what: str) -> None:
+        if self.lane.removal is not None:
+            await self._note(removal=None, refusal=f"not removed: {what}")
+        elif self.lane.landing is not None:
+            await self._give_up_landing(what)
+        else:
+            await self._note(**{"blocker" if self.lane.started else "stuck": what})
+
+    async def _note(self, **changes: Any) -> None:
+        if (after := self.lane.model_copy(update=changes)) != self.lane:
+            self._ports.tenure.require()
+            self.revision = await self._store.lanes.write(self._name, after, self.revision)
+            self.lane, self._folder = after, git.Folder(after)
+
+    async def _prepare(self) -> bool:
+        spec, results, tasks = self.lane.spec, {}, []
+        for name in spec.after:
+            other = (await self._store.lanes.read(name)).row
+            tasks += [other.task] if isinstance(other, LaneRow) else []
+            if not isinstance(other, LaneRow) or other.landed or self.lane.started:
+                continue
+            if views.verdict_of(other.checks) is not Verdict.PASSED or other.pushed != other.head:
+                failed = views.state_of(other) in (State.STUCK, State.CHECKED)
+                waiting = f"it comes after {name}, which has not passed"
+                await self._note(
+                    **{"stuck": None, "blocker": None, "stuck" if failed else "blocker": waiting}
+                )
+                await self._add_task(tasks)
+                return False
+            results[name] = other.head or ""
+        await self._add_task(tasks)
+        probed = await self.prober.probe(ProbeInput(launch=spec.launch, requires=spec.requires))
+        if why := probes.mismatch(probed.probes):
+            raise git.Snag(why)
+        await self._folder.create(results)
+        return True
+
+    async def _add_task(self, after: list[str]) -> None:
+        lane = self.lane
+        if (await self._store.tasks.read(lane.task)).row is None:
+            task = TaskRow(
+                id=lane.task,
+                title=f"lane {self._name}",
+                brief=lane.spec.brief,
+                after=after,
+                lane=self._name,
+                requester=lane.asked.requester if lane.asked else None,
+                created_at=lane.created_at,
+            )
+            await self.claims.create(task)
+
+    async def _close_task(self, state: TaskState) -> None:
+        def close(task: TaskRow) -> TaskRow | None:
+            closed = {"state": state, "closed_at": self._ports.now()}
+            return None if task.closed_at else task.model_copy(update=closed)
+
+        await self.claims.change_if_there(self.lane.task, close)
+
+    def _is_ours(self, row: Spec | Slot | object) -> bool:
+        return isinstance(row, Spec | Slot) and row.launch.env.get(_MARK) == self.lane.task
+
+    async def _start(self) -> None:
+        lane, case = self.lane, await Case.read(self._ports, self._name)
+        if not self._is_ours(case.seen.spec):
+            if intents.present(case.seen) is not None:
+                raise git.Snag(f"another agent is named {self._name}")
+            brief = str(self._folder.brief)
+            variables = {"COTAL_LANE": self._name, "COTAL_BRIEF": brief, _MARK: lane.task}
+            place = {"cwd": lane.checkout, "on": lane.host, "env": lane.spec.launch.env | variables}
+            launch = lane.spec.launch.model_copy(update=place)
+            spec = intents.next_run(self._name, *intents.readable(case.seen), launch, None)
+            await case.write_spec(spec.model_copy(update={"asked": lane.asked}))
+        self.fleet.engine.trigger(self._name)
+        await self._note(started=True, stuck=None, blocker=None)
+
+    async def _tend(self, fetch: bool) -> float:
+        # The agent first: once it has ended, the head that is read after that is its last.
+        seen, blocker = (await Case.read(self._ports, self._name)).seen, None
+        slot = seen.slot if isinstance(seen.slot, Slot) and self._is_ours(seen.slot) else None
+        stuck, succeeded = self._how_it_ended(slot, seen.spec)
+        try:
+            if fetch and self.lane.pushed:
+                await self._folder.catch_up()
+        except git.Snag:
+            await self._note(
+                pushed=None
+            )  # A push mends a branch that is gone, or says what is wrong.
+        head, uid = await self._folder.head(), slot.lifecycle_uid if slot else None
+        await self._void_unless_current(head, uid or self.lane.lifecycle_uid)
+        try:
+            if head != self.lane.pushed:
+                await self._folder.push(head)
+                await self._note(pushed=head)
+        except git.Snag as error:
+            blocker = error.message
+        await self._note(stuck=stuck)
+        await self._check(head, wanted=succeeded)
+        await self._note(blocker=blocker)
+        if self.lane.landing is not None:
+            await self._land(self.lane.landing)
+        busy = views.state_of(self.lane) in (State.CHECKING, State.LANDING, State.LANDED)
+        return BUSY_S if busy else STUCK_S if blocker else WATCHING_S
+
+    def _how_it_ended(self, slot: Slot | None, spec: object) -> tuple[str | None, bool]:
+        """Why its agent will not finish; and whether it has."""
+        if slot is not None and slot.taken:
+            return None, False
+        if isinstance(spec, Spec) and self._is_ours(spec) and spec.desired is Desired.RUNNING:
+            if planner.next_launch(slot, spec, self._ports.now()) != plans.Leave():
+                failure = self.fleet.failure(self._name)
+                return failure.last_error if failure else None, False
+        elif slot is None or not slot.succeeded:
+            return "its agent was stopped", False
+        if slot is None or slot.succeeded:
+            return None, True
+        how = slot.last_exit and (slot.last_exit.signal or f"code {slot.last_exit.code}")
+        remedy = f"see `cotal logs {self._name}`, then `cotal start {self._name}`"
+        return f"its agent has failed ({slot.detail or how or slot.cause}); {remedy}", False
+
+    async def _void_unless_current(self, head: str, uid: str | None) -> None:
+        lane = self.lane
+        if head != lane.head or lane.lifecycle_uid not in (None, uid):
+            await self.checker.call_off(lane, lane.checks)
+            await self._note(head=head, checks=None, refusal=None, lifecycle_uid=uid)
+        await self._note(lifecycle_uid=uid)
+
+    async def _check(self, head: str, *, wanted: bool) -> None:
+        lane = self.lane
+        signalled = lane.signals > lane.signals_seen
+        # A signal repeats checks that have not passed. It joins those that are under way.
+        again = signalled and views.verdict_of(lane.checks) not in (None, Verdict.PASSED)
+        if again or (lane.checks is None and (wanted or signalled)):
+            await self._note(checks=self.checker.plan(lane, head), signals_seen=lane.signals)
+        await self._note(signals_seen=lane.signals)
+        if self.lane.checks:
+            await self._note(
+                checks=await self.checker.advance(lane, self.lane.checks, merged=False)
+            )
+
+    async def _land(self, landing: Landing) -> None:
+        lane, folder = self.lane, self._folder
+        if landing.merged is None:
+            if why := await self._why_stop_landing(landing):
+                return await self._give_up_landing(why)
+            onto, merged = await folder.merge(landing.head)
+            checks = [] if merged == onto else self.checker.plan(lane, merged)
+            landing = Landing(head=landing.head, onto=onto, merged=merged, checks=checks)
+            await self._note(landing=landing)
+        checks = await self.checker.advance(lane, landing.checks, merged=True)
+        await self._note(landing=landing.model_copy(update={"checks": checks}))
+        if (verdict := views.verdict_of(checks)) is None or landing.merged is None:
+            return None
+        if verdict is not Verdict.PASSED:
+            return await self._give_up_landing(f"on the merged tree, {views.shortfall(checks)}")
+        # Before any reason not to: an earlier attempt may have pushed, and then died.
+        tip, is_there = await folder.base_now(landing.merged)
+        if not is_there:
+            moved = tip != landing.onto and f"{lane.base} has moved meanwhile"
+            if why := moved or await self._why_stop_landing(landing):
+                return await self._give_up_landing(why)
+            await self._push_base(landing.merged)
+        await self._note(landed=landing.merged, landing=None, refusal=None, blocker=None)
+        await self._close_task(TaskState.DONE)
+        return await git.remove(folder.merging)
+
+    async def _push_base(self, merged: str) -> None:
+        self._ports.tenure.require()
+        try:
+            await self._folder.push_base(merged)
+        except CotalError:
+            if not (await self._folder.base_now(merged))[1]:  # Only its answer may have been lost.
+                raise
+
+    async def _why_stop_landing(self, landing: Landing) -> str | None:
+        if landing.head != self.lane.head:
+            return "it has a new commit"
+        return await why_not_land(self._store, self.lane)
+
+    async def _give_up_landing(self, why: str) -> None:
+        await self.checker.call_off(
+            self.lane, self.lane.landing.checks if self.lane.landing else None
+        )
+        await self._note(landing=None, refusal=f"not landed: {why}")
+
+    async def _remove(self) -> float | None:
+        """Its work is looked at before its agent is ended, so as to change nothing, and after."""
+        lane, case = self.lane, await Case.read(self._ports, self._name)
+        if lane.removal == "safe" and self._folder.work.exists():
+            with contextlib.suppress(git.Snag):
+                if (head := await self._folder.head()) != lane.pushed:
+                    await self._folder.push(head)
+            if unsaved := await self._folder.unsaved():
+                raise git.Snag(f"{lane.checkout} has {unsaved}")
+        if self._is_ours(case.seen.spec) and isinstance(spec := case.seen.spec, Spec):
+            if spec.desired is not Desired.REMOVED:
+                await case.write_spec(spec.model_copy(update={"desired": Desired.REMOVED}))
+                self.fleet.engine.trigger(self._name)
+                return BUSY_S
+            if intents.is_taken(case.seen.slot):
+                return BUSY_S
+        await self.checker.call_off(
+            lane, [*(lane.checks or ()), *(lane.landing.checks if lane.landing else ())]
+        )
+        await self._close_task(TaskState.CANCELLED)
+        # In one step, so that half a checkout is never taken for a whole one.
+        if self._folder.work.exists():
+            self._folder.work.rename(self._folder.root / "draft-removed")
+        await git.remove(self._folder.root)
+        await self._store.lanes.delete(self._name, self.revision)
+        return BUSY_S
