@@ -114,6 +114,8 @@ def test_a_kill_between_one_job_and_the_next_is_repaired_by_the_sweep(site, step
     row.await_kill()
     row.start()
     until(lambda: len(jobs.begun(site)) == 2)
+    second = f"{runs[1]}-0", "active"
+    until(lambda: second in [(a["name"], a.get("phase")) for a in site.call("ps")["agents"]])
     site.flag("go").touch()
     assert [jobs.outcome(site, run) for run in runs] == ["succeeded"] * 3
     assert (jobs.begun(site), jobs.overlap(site)) == (runs, 1)
@@ -191,7 +193,7 @@ def test_a_cancellation_reaches_a_shard_that_another_host_is_launching(sites):
     cancelling, rows = a.send("cancel", run=run, timeout_s=20), a.rows()
     until(lambda: rows.get(f"spec.{run}-0")["desired"] == "stopped")
     proxy.deliver(held, answer_manager=True)
-    assert cancelling.result()["outcome"] == "cancelled"
+    assert cancelling.exception() is None and cancelling.result()["outcome"] == "cancelled"
 
 
 def test_a_job_that_has_already_succeeded_is_not_cancelled(sites):
