@@ -235,3 +235,46 @@ def test_after_a_crash_the_agent_runs_once_and_the_lane_lands_once(site, step, w
     repo.lane("land", "x")
     assert repo.sh("git log --format=%s trunk", repo.path).count("Land x") == 1
     assert (repo.files(), ran.read_text().split()) == (["a", "readme"], ["agent", "check", "check"])
+
+
+def test_work_that_is_not_in_a_commit_neither_lands_nor_is_lost(repo):
+    nested = f"git init -q sub; cd sub; {commit('precious')}; cd ..; {commit('a')}"
+    rebase = (
+        f"git branch other; {commit('readme', 1)}; git checkout -q other; {commit('readme', 2)}"
+    )
+    scripts = {
+        "edited": ("echo work > feature", "uncommitted changes"),
+        "nested": (nested, "stashes in sub"),
+        "beside": ("git worktree add -q ../side -b side", "side beside it"),
+        "halfway": (f"{rebase}; {GIT} rebase lane/halfway || true", "uncommitted changes"),
+    }
+    for name, (script, _) in scripts.items():
+        repo.add(name, script, code=None)
+    assert "leave out its uncommitted changes (feature)" in repo.lane("wait", "edited")
+    assert "no commit of its own" in repo.lane("land", "edited", code=1)
+    assert "a rebase is unfinished" in repo.lane("wait", "halfway", code=1)
+    for name, (_, loss) in scripts.items():
+        repo.lane("wait", name, code=None)
+        assert loss in repo.lane("rm", name, code=1)
+
+
+def test_a_lane_does_not_land_what_the_one_before_it_has_withdrawn(repo):
+    repo.add("first", commit("secret"))
+    repo.add("second", commit("b"), "--after", "first")
+    repo.lane("wait", "second")
+    repo.sh(f"git mv secret public; {GIT} commit -q --amend -m a", repo.row("first")["checkout"])
+    repo.lane("wait", "first")
+    repo.lane("land", "first")
+    assert "of first, which trunk lacks" in repo.lane("land", "second", code=1)
+    assert repo.files() == ["public", "readme"]
+
+
+def test_an_agents_own_push_is_followed_and_anothers_is_left_to_be_merged(repo):
+    repo.add("x", f"{commit('a')}; git push -q origin HEAD; {GIT} commit -q --amend -m b")
+    assert repo.lane("wait", "x").endswith(f" on {repo.row('x')['host']})\n")
+    repo.site.kill_manager()
+    repo.push("lane/x", commit("theirs"))
+    repo.sh(commit("ours"), next(repo.site.home.lanes.glob("*/work")))
+    repo.site.start()
+    assert "has commits that the checkout lacks" in repo.lane("wait", "x")
+    repo.lane("land", "x", code=1)

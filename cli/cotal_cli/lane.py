@@ -13,7 +13,7 @@ from cotal.models.tasks import MAX_BRIEF_CHARACTERS
 from cotal.text import printable, quoted, read_text
 from cotal_cli import launch_flags as flags
 from cotal_cli import render
-from cotal_cli.invocation import Invocation, as_agent, invalid_flag
+from cotal_cli.invocation import Invocation, as_agent, invalid_flag, warn
 from cotal_cli.progress import interruptible
 
 Name = Annotated[str, typer.Argument(metavar="NAME")]
@@ -96,6 +96,9 @@ async def add(
         **options,
     )
     _say(cli, lane, f"on {lane.host}", f"branch {lane.branch}")
+    if connector is not None and not command:
+        prompt = "Do what $COTAL_BRIEF says, commit, and run: cotal lane signal"
+        warn(f"it has no prompt yet; for one: cotal input {name} '{prompt}'")
     return ExitCode.REFUSED if lane.state is State.STUCK and not lane.commit else ExitCode.DONE
 
 

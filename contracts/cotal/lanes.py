@@ -62,7 +62,9 @@ class Lanes(Caller):
 
     async def await_lane(self, name: str, *, timeout_s: float = MAX_TIMEOUT_S) -> n.Lane:
         """Until it has a verdict or is stuck. It waits through outages."""
-        until, lane = time.monotonic() + timeout_s, None
+        until = time.monotonic() + timeout_s
+        known = await self.list_lanes(timeout_s=min(timeout_s, DEFAULT_TIMEOUT_S))
+        lane = next((one for one in known if one.name == name), None)
         while (left_s := until - time.monotonic()) > 0:
             try:
                 lane = await self._send(commands.AWAIT_LANE, left_s, name=name)
@@ -70,8 +72,9 @@ class Lanes(Caller):
                 if lane is None or not is_passing(error):
                     raise
                 await asyncio.sleep(_AGAIN_S)
-            if lane.state in SETTLED:
-                return lane
+            else:
+                if lane.state in SETTLED:
+                    return lane
         how = f"is still {lane.state}" if lane else "has no verdict"
         why = f": {lane.blocker}" if lane and lane.blocker else ""
         what = f"{name} {how} after {format_duration(timeout_s)}{why}"

@@ -765,8 +765,8 @@ MUTANTS = [
     Mutant(
         "a-verdict-outlives-its-commit",
         f"{MANAGER}/lanes/visit.py",
-        "head=head, checks=None,",
-        "head=head,",
+        '("checks", "caveat", "refusal")',
+        '("caveat", "refusal")',
         LANES + "a_commit_that_another_pushes_to_its_branch_is_checked_before_it_lands",
     ),
     Mutant(

@@ -3,8 +3,8 @@
 import contextlib
 from dataclasses import dataclass
 
-from cotal.errors import CotalError
-from cotal.models.lanes import Check
+from cotal.errors import Code, CotalError
+from cotal.models.lanes import Check, Verdict
 from cotal.models.launch import MAX_WAIT_MS, MIN_PERIOD_MS, Launch, Restart
 from cotal_manager.lanes import git, views
 from cotal_manager.lifecycle.ids import new_id
@@ -32,7 +32,14 @@ class Checker:
     async def _advance(self, lane: LaneRow, check: Check, merged: bool) -> Check:
         run, folder = (await self.ports.store.runs.read(check.run)).row, git.Folder(lane)
         if run is None:
-            await self.dispatcher.check_room(run := self._run(lane, check, "/"))
+            try:
+                await self.dispatcher.check_room(run := self._run(lane, check, "/"))
+            except CotalError as error:
+                if error.code != Code.NOT_FOUND:
+                    raise  # A full queue has room later.
+                return check.model_copy(
+                    update={"verdict": Verdict.NOT_MEASURED, "detail": error.message}
+                )
             tree = await folder.tree(check.run, check.commit, merged=merged)
             await self.dispatcher.enrol(self._run(lane, check, str(tree)))
         if not isinstance(run, RunRow) or (result := run.results[0]) is None:

@@ -3,6 +3,7 @@
 import os
 import shutil
 import tempfile
+import textwrap
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
@@ -19,6 +20,7 @@ ASKING_S = 30
 _NO_HOOKS = ("-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false", "-c", "gc.auto=0")
 _KEPT_VARIABLES = ("GIT_SSH", "GIT_CONFIG", "GIT_SSL", "GIT_ASKPASS", "GIT_AUTHOR", "GIT_COMMITTER")
 _NOBODY = ("-c", "user.name=cotal", "-c", "user.email=cotal@localhost")
+_START = "refs/cotal/start"
 _SENT = "refs/cotal/sent"
 """The last commit that was, or was about to be, pushed to the lane's branch."""
 _MAX_NAMED = 5
@@ -28,7 +30,11 @@ class Snag(CotalError):
     """It is noted in the lane's row, and is no failure of the manager's."""
 
     def __init__(self, what: str) -> None:
-        super().__init__(Code.FAILED, what[:500], "mend that on the lane's host")
+        super().__init__(
+            Code.FAILED,
+            textwrap.shorten(what, 400, placeholder=" ..."),
+            "mend that on the lane's host",
+        )
 
 
 async def _run(cwd: Path, *arguments: str, timeout_s: float = TIMEOUT_S) -> processes.Finished:
@@ -81,13 +87,36 @@ class Folder:
         await git(draft, "fetch", "-q", ".", "refs/tags/*:refs/remotes/origin-tags/*")
         for name, commit in () if lane.head else after.items():
             await _merge(draft, commit, f"Start {lane.spec.name} from {name}", "--ff")
+        await git(draft, "update-ref", _START, "HEAD")
         self.brief.write_text(lane.spec.brief or "")
         draft.rename(self.work)
 
+    async def first_commit(self) -> str:
+        return await git(self.work, "rev-parse", "--verify", _START)
+
     async def head(self) -> str:
+        if what := self._halfway():
+            raise Snag(f"a {what} is unfinished in {self.work}")
         return await git(self.work, "rev-parse", "--verify", "HEAD^{commit}")
 
     async def push(self, head: str) -> None:
+        try:
+            await self._send(head)
+        except Snag as refusal:
+            try:
+                theirs = await self._fetch(self.work, self._lane.branch, ASKING_S)
+            except Snag:
+                raise refusal from None
+            if await _contains(self.work, _SENT, theirs):
+                raise
+            if theirs not in await git(self.work, "rev-list", "--walk-reflogs", "HEAD"):
+                what = f"{self._lane.branch} has commits that the checkout lacks"
+                raise Snag(f"{what}; merge origin/{self._lane.branch} in {self.work}") from None
+            # The agent has pushed that itself, and then rewritten it.
+            await git(self.work, "update-ref", _SENT, theirs)
+            await self._send(head)
+
+    async def _send(self, head: str) -> None:
         """After an amend or a rebase, the branch gets a merge that has the new tree alone."""
         tip = (await _run(self.work, "rev-parse", "-q", "--verify", _SENT)).out or head
         if await _contains(self.work, head, tip):
@@ -115,15 +144,32 @@ class Folder:
         return await git(into, "rev-parse", "--verify", _tracking(branch))
 
     async def unsaved(self) -> str | None:
-        """What deleting the checkout would lose."""
+        """What deleting the folder would lose."""
         if not self.work.exists():
             return None
-        if changed := await git(self.work, "status", "--porcelain", "--untracked-files=normal"):
-            names = [line.split(None, 1)[1] for line in changed.splitlines()]
-            return f"uncommitted changes ({', '.join(names[:_MAX_NAMED])})"
-        kept = ["--remotes", *filter(None, [self._lane.landed and self._lane.head])]
-        count = await git(self.work, "rev-list", "--count", "--all", "HEAD", "--not", *kept)
-        return None if count == "0" else f"{count} unpushed commits or stashes"
+        ours = (self.work.name, self.brief.name, self.merging.name, "trees")
+        if others := [
+            p.name for p in self.root.iterdir() if p.name not in ours and p.name[:5] != "draft"
+        ]:
+            return f"{', '.join(others[:_MAX_NAMED])} beside it"
+        if (await git(self.work, "worktree", "list", "--porcelain")).count("\nworktree "):
+            return "other worktrees"
+        return await _unsaved(self.work, self._lane.landed and self._lane.head)
+
+    async def uncommitted(self) -> str | None:
+        return await _uncommitted(self.work)
+
+    def _halfway(self) -> str | None:
+        """Meanwhile `HEAD` is not the agent's work."""
+        marks = {"rebase-merge": "rebase", "rebase-apply": "rebase", "MERGE_HEAD": "merge"}
+        return next(
+            (what for mark, what in marks.items() if (self.work / ".git" / mark).exists()), None
+        )
+
+    async def brings(self, commit: str, head: str, onto: str) -> bool:
+        """Whether landing `head` would bring that commit into the base."""
+        where = self.merging
+        return await _contains(where, head, commit) and not await _contains(where, onto, commit)
 
     async def tree(self, name: str, commit: str, *, merged: bool) -> Path:
         """Exactly that commit, whatever the agent does meanwhile."""
@@ -150,6 +196,31 @@ class Folder:
 
     async def push_base(self, merged: str) -> None:
         await _push(self.merging, self._lane.spec.repo, merged, self._lane.base)
+
+
+async def _uncommitted(work: Path) -> str | None:
+    changed = await git(work, "status", "--porcelain", "--untracked-files=normal")
+    names = [line.split(None, 1)[1] for line in changed.splitlines()]
+    return f"uncommitted changes ({', '.join(names[:_MAX_NAMED])})" if names else None
+
+
+async def _unsaved(work: Path, landed: str | None) -> str | None:
+    if found := await _uncommitted(work):
+        return found
+    kept = ["--remotes", *filter(None, [landed])]
+    if (
+        count := await git(
+            work, "rev-list", "--count", f"--exclude={_START}", "--all", "HEAD", "--not", *kept
+        )
+    ) != "0":
+        return f"{count} unpushed commits or stashes"
+    # Of a repository within it, a commit holds only an id.
+    for entry in (await git(work, "ls-files", "--stage", "-z")).split("\0"):
+        inner = work / entry.partition("\t")[2]
+        is_repository = entry.startswith("160000") and (inner / ".git").exists()
+        if is_repository and (found := await _unsaved(inner, None)):
+            return f"{found} in {inner.name}"
+    return None
 
 
 def _tracking(branch: str) -> str:

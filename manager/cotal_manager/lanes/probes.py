@@ -18,9 +18,9 @@ _MAX_RECENT = 32
 
 
 def holds(output: str, text: str) -> bool:
-    """As a whole number: 1.2 is in 1.2.3, but not in 1.23 or 3.1.2."""
+    """As a whole number: 1.2 is in 1.2.3, but not in 1.23, 1.2rc1 or 3.1.2."""
     before = r"(?<![0-9])(?<![0-9]\.)" if text[0].isdigit() else ""
-    after = "(?![0-9])" if text[-1].isdigit() else ""
+    after = "(?![0-9A-Za-z])" if text[-1].isdigit() else ""
     return re.search(before + re.escape(text) + after, output) is not None
 
 

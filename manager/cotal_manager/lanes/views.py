@@ -39,7 +39,7 @@ def state_of(row: LaneRow) -> State:
         return State.LANDED
     if row.landing is not None:
         return State.LANDING
-    if row.signals > row.signals_seen and row.started:
+    if row.signals > row.signals_seen and row.started and row.blocker is None:
         return State.CHECKING
     if row.checks is not None:
         return State.CHECKED if verdict_of(row.checks) else State.CHECKING
@@ -55,6 +55,9 @@ def lane(row: LaneRow, *, window_open: bool, silent: bool) -> Lane:
         state is State.STUCK and row.stuck,
         row.blocker,
         state is State.CHECKED and shortfall(row.checks or ()),
+        state is State.CHECKED and row.head == row.start and "it has no commit of its own",
+        state is State.CHECKED and row.caveat and f"the checks leave out its {row.caveat}",
+        state is State.CHECKED and row.stuck,
         row.refusal,
         state is State.CHECKED and not window_open and f"the window {spec.window} is closed",
     )
@@ -63,7 +66,8 @@ def lane(row: LaneRow, *, window_open: bool, silent: bool) -> Lane:
         host=row.host,
         state=state,
         verdict=None if state is State.CHECKING else verdict_of(row.checks),
-        blocker="; ".join(text for text in blockers if text and not row.landed) or None,
+        blocker="; ".join(dict.fromkeys(text for text in blockers if text and not row.landed))
+        or None,
         window=spec.window,
         window_open=window_open if spec.window else None,
         repo=spec.repo,

@@ -36,10 +36,17 @@ async def why_not_land(store: Store, lane: LaneRow) -> str | None:
         return failing or f"it has no verdict for its last commit, and is {views.state_of(lane)}"
     if not await is_open(store, lane.spec.window):
         return f"the window {lane.spec.window} is closed"
-    for name in lane.spec.after:
-        if isinstance(other := (await store.lanes.read(name)).row, LaneRow) and not other.landed:
-            return f"it comes after {name}, which has not landed"
+    if lane.head == lane.start:
+        return "it has no commit of its own"
+    for other in await _before(store, lane):
+        if not other.landed:
+            return f"it comes after {other.spec.name}, which has not landed"
     return None
+
+
+async def _before(store: Store, lane: LaneRow) -> list[LaneRow]:
+    rows = [(await store.lanes.read(name)).row for name in lane.spec.after]
+    return [row for row in rows if isinstance(row, LaneRow) and lane.follows(row)]
 
 
 @dataclass
@@ -61,7 +68,7 @@ class Visit:
             if self.lane.removal is not None:
                 return await self._remove()
             if self.lane.landed is not None:
-                await self._close_task(TaskState.DONE)
+                await self._conclude()
                 return None
             if not self._folder.work.exists() and not await self._prepare():
                 return WATCHING_S
@@ -77,7 +84,7 @@ class Visit:
     async def _note_trouble(self, what: str) -> None:
         if self.lane.removal is not None:
             await self._note(removal=None, refusal=f"not removed: {what}")
-        elif self.lane.landing is not None:
+        elif self.lane.landing is not None and not self.lane.landing.pushing:
             await self._give_up_landing(what)
         else:
             await self._note(**{"blocker" if self.lane.started else "stuck": what})
@@ -89,26 +96,21 @@ class Visit:
             self.lane, self._folder = after, git.Folder(after)
 
     async def _prepare(self) -> bool:
-        spec, results, tasks = self.lane.spec, {}, []
-        for name in spec.after:
-            other = (await self._store.lanes.read(name)).row
-            tasks += [other.task] if isinstance(other, LaneRow) else []
-            if not isinstance(other, LaneRow) or other.landed or self.lane.started:
-                continue
+        spec, before = self.lane.spec, await _before(self._store, self.lane)
+        await self._add_task([other.task for other in before])
+        unlanded = [other for other in before if not other.landed and not self.lane.started]
+        for other in unlanded:
             if views.verdict_of(other.checks) is not Verdict.PASSED or other.pushed != other.head:
+                why = f"it comes after {other.spec.name}, which has not passed"
                 failed = views.state_of(other) in (State.STUCK, State.CHECKED)
-                waiting = f"it comes after {name}, which has not passed"
-                await self._note(
-                    **{"stuck": None, "blocker": None, "stuck" if failed else "blocker": waiting}
-                )
-                await self._add_task(tasks)
+                await self._note(stuck=why if failed else None, blocker=None if failed else why)
                 return False
-            results[name] = other.head or ""
-        await self._add_task(tasks)
         probed = await self.prober.probe(ProbeInput(launch=spec.launch, requires=spec.requires))
-        if why := probes.mismatch(probed.probes):
-            raise git.Snag(why)
-        await self._folder.create(results)
+        if wrong := probes.mismatch(probed.probes):
+            raise git.Snag(wrong)
+        if not self.lane.started:
+            await self._note(starts_from={other.spec.name: other.head for other in unlanded})
+        await self._folder.create(self.lane.starts_from)
         return True
 
     async def _add_task(self, after: list[str]) -> None:
@@ -137,6 +139,7 @@ class Visit:
 
     async def _start(self) -> None:
         lane, case = self.lane, await Case.read(self._ports, self._name)
+        start = await self._folder.first_commit()
         if not self._is_ours(case.seen.spec):
             if intents.present(case.seen) is not None:
                 raise git.Snag(f"another agent is named {self._name}")
@@ -147,31 +150,47 @@ class Visit:
             spec = intents.next_run(self._name, *intents.readable(case.seen), launch, None)
             await case.write_spec(spec.model_copy(update={"asked": lane.asked}))
         self.fleet.engine.trigger(self._name)
-        await self._note(started=True, stuck=None, blocker=None)
+        await self._note(start=start, stuck=None, blocker=None)
+
+    async def _end_agent(self, desired: Desired) -> bool:
+        """Whether it had ended already."""
+        case = await Case.read(self._ports, self._name)
+        if not (self._is_ours(spec := case.seen.spec) and isinstance(spec, Spec)):
+            return True
+        if spec.desired not in (desired, Desired.REMOVED):
+            await case.write_spec(spec.model_copy(update={"desired": desired}))
+            self.fleet.engine.trigger(self._name)
+            return False
+        return not intents.is_taken(case.seen.slot)
 
     async def _tend(self, fetch: bool) -> float:
+        if self.lane.landing is not None and self.lane.landing.pushing:
+            await self._land(self.lane.landing)
+            return BUSY_S
         # The agent first: once it has ended, the head that is read after that is its last.
         seen, blocker = (await Case.read(self._ports, self._name)).seen, None
         slot = seen.slot if isinstance(seen.slot, Slot) and self._is_ours(seen.slot) else None
         stuck, succeeded = self._how_it_ended(slot, seen.spec)
-        try:
-            if fetch and self.lane.pushed:
+        if fetch and self.lane.pushed:
+            try:
                 await self._folder.catch_up()
-        except git.Snag:
-            await self._note(
-                pushed=None
-            )  # A push mends a branch that is gone, or says what is wrong.
-        head, uid = await self._folder.head(), slot.lifecycle_uid if slot else None
-        await self._void_unless_current(head, uid or self.lane.lifecycle_uid)
+            except git.Snag:
+                await self._note(pushed=None)  # A push mends a lost branch, or says what is wrong.
         try:
-            if head != self.lane.pushed:
+            head = await self._folder.head()
+        except git.Snag as error:
+            await self.checker.call_off(self.lane, self.lane.checks)
+            await self._note(checks=None, stuck=error.message if stuck or succeeded else None)
+            raise
+        await self._void_unless_current(head, slot.lifecycle_uid if slot else None)
+        if head != self.lane.pushed:
+            try:
                 await self._folder.push(head)
                 await self._note(pushed=head)
-        except git.Snag as error:
-            blocker = error.message
-        await self._note(stuck=stuck)
+            except git.Snag as error:
+                blocker = error.message
         await self._check(head, wanted=succeeded)
-        await self._note(blocker=blocker)
+        await self._note(stuck=stuck, blocker=blocker)
         if self.lane.landing is not None:
             await self._land(self.lane.landing)
         busy = views.state_of(self.lane) in (State.CHECKING, State.LANDING, State.LANDED)
@@ -195,10 +214,10 @@ class Visit:
 
     async def _void_unless_current(self, head: str, uid: str | None) -> None:
         lane = self.lane
-        if head != lane.head or lane.lifecycle_uid not in (None, uid):
+        if head != lane.head or uid not in (None, lane.lifecycle_uid):
             await self.checker.call_off(lane, lane.checks)
-            await self._note(head=head, checks=None, refusal=None, lifecycle_uid=uid)
-        await self._note(lifecycle_uid=uid)
+            void = dict.fromkeys(("checks", "caveat", "refusal"))
+            await self._note(head=head, lifecycle_uid=uid or lane.lifecycle_uid, **void)
 
     async def _check(self, head: str, *, wanted: bool) -> None:
         lane = self.lane
@@ -206,7 +225,8 @@ class Visit:
         # A signal repeats checks that have not passed. It joins those that are under way.
         again = signalled and views.verdict_of(lane.checks) not in (None, Verdict.PASSED)
         if again or (lane.checks is None and (wanted or signalled)):
-            await self._note(checks=self.checker.plan(lane, head), signals_seen=lane.signals)
+            checks, caveat = self.checker.plan(lane, head), await self._folder.uncommitted()
+            await self._note(checks=checks, caveat=caveat, signals_seen=lane.signals)
         await self._note(signals_seen=lane.signals)
         if self.lane.checks:
             await self._note(
@@ -219,6 +239,10 @@ class Visit:
             if why := await self._why_stop_landing(landing):
                 return await self._give_up_landing(why)
             onto, merged = await folder.merge(landing.head)
+            for name, commit in lane.starts_from.items():
+                if await folder.brings(commit, landing.head, onto):
+                    what = f"it has the commit {commit[:12]} of {name}, which {lane.base} lacks"
+                    return await self._give_up_landing(f"{what}; rebase it onto {lane.base}")
             checks = [] if merged == onto else self.checker.plan(lane, merged)
             landing = Landing(head=landing.head, onto=onto, merged=merged, checks=checks)
             await self._note(landing=landing)
@@ -232,23 +256,33 @@ class Visit:
         tip, is_there = await folder.base_now(landing.merged)
         if not is_there:
             moved = tip != landing.onto and f"{lane.base} has moved meanwhile"
+            await folder.catch_up()
             if why := moved or await self._why_stop_landing(landing):
                 return await self._give_up_landing(why)
-            await self._push_base(landing.merged)
+            await self._note(landing=landing.model_copy(update={"checks": checks, "pushing": True}))
+            if why := await self._push_base(landing.merged):
+                return await self._give_up_landing(why)
         await self._note(landed=landing.merged, landing=None, refusal=None, blocker=None)
-        await self._close_task(TaskState.DONE)
-        return await git.remove(folder.merging)
+        return await self._conclude()
 
-    async def _push_base(self, merged: str) -> None:
+    async def _conclude(self) -> None:
+        """What its agent went on to commit would never land."""
+        await self._close_task(TaskState.DONE)
+        await self._end_agent(Desired.STOPPED)
+        await git.remove(self._folder.merging)
+
+    async def _push_base(self, merged: str) -> str | None:
+        """Why it was refused, if it was."""
         self._ports.tenure.require()
         try:
             await self._folder.push_base(merged)
-        except CotalError:
+        except CotalError as error:
             if not (await self._folder.base_now(merged))[1]:  # Only its answer may have been lost.
-                raise
+                return error.message
+        return None
 
     async def _why_stop_landing(self, landing: Landing) -> str | None:
-        if landing.head != self.lane.head:
+        if landing.head != await self._folder.head():
             return "it has a new commit"
         return await why_not_land(self._store, self.lane)
 
@@ -260,20 +294,15 @@ class Visit:
 
     async def _remove(self) -> float | None:
         """Its work is looked at before its agent is ended, so as to change nothing, and after."""
-        lane, case = self.lane, await Case.read(self._ports, self._name)
+        lane = self.lane
         if lane.removal == "safe" and self._folder.work.exists():
             with contextlib.suppress(git.Snag):
                 if (head := await self._folder.head()) != lane.pushed:
                     await self._folder.push(head)
             if unsaved := await self._folder.unsaved():
                 raise git.Snag(f"{lane.checkout} has {unsaved}")
-        if self._is_ours(case.seen.spec) and isinstance(spec := case.seen.spec, Spec):
-            if spec.desired is not Desired.REMOVED:
-                await case.write_spec(spec.model_copy(update={"desired": Desired.REMOVED}))
-                self.fleet.engine.trigger(self._name)
-                return BUSY_S
-            if intents.is_taken(case.seen.slot):
-                return BUSY_S
+        if not await self._end_agent(Desired.REMOVED):
+            return BUSY_S
         await self.checker.call_off(
             lane, [*(lane.checks or ()), *(lane.landing.checks if lane.landing else ())]
         )

@@ -15,6 +15,8 @@ class Landing(Wire):
     """The base's commit that `merged` was made on."""
     merged: str | None = None
     checks: list[Check] = Field(default_factory=list)
+    pushing: bool = False
+    """From then on, only the repository can say whether it has landed."""
 
 
 class LaneRow(Row):
@@ -32,7 +34,10 @@ class LaneRow(Row):
     landing: Landing | None = None
     removal: Literal["safe", "forced"] | None = None
 
-    started: bool = False
+    starts_from: dict[str, str] = Field(default_factory=dict)
+    """The commits of those that it comes after, if they had not landed."""
+    start: str | None = None
+    """Its checkout's first commit, once its agent has a spec."""
     lifecycle_uid: str | None = None
     """Its agent's, as last seen."""
     signals_seen: Count = 0
@@ -43,8 +48,18 @@ class LaneRow(Row):
     landed: str | None = None
     stuck: str | None = None
     blocker: str | None = None
+    caveat: str | None = None
+    """What the checks of `head` leave out."""
     refusal: str | None = None
     """Why the last landing or removal was given up."""
+
+    @property
+    def started(self) -> bool:
+        return self.start is not None
+
+    def follows(self, other: "LaneRow") -> bool:
+        """A name can be used again, by a lane that has nothing to do with this one."""
+        return other.spec.name in self.spec.after and other.task < self.task
 
 
 class WindowRow(Row):

@@ -44,37 +44,37 @@ class LaneCommands:
         self._changes = Changes(fleet)
         self._tender = tender
         self._doctor = doctor
-        self._adding = anyio.Lock()
 
     async def add(self, request: n.AddInput) -> n.Lane:
-        async with self._adding:  # So that lanes which are added together spread out.
-            lanes = {
-                k: r for k, r in (await self._store.lanes.scan()).items() if isinstance(r, LaneRow)
-            }
-            await self._check(request, lanes)
-            instance, found = await self._doctor.choose_host(request, lanes.values())
-            base, name, now = request.base or found.default_branch, request.name, self._ports.now()
-            if base not in found.branches or base is None:
-                what = f"has no branch {base}" if base else "has no default branch"
-                raise CotalError(Code.REFUSED, f"{request.repo} {what}", "name one with --base")
-            for other in request.after:
-                if (lanes[other].spec.repo, lanes[other].base) != (request.repo, base):
-                    raise _refused(name, f"cannot come after {other}: repository or base differ")
-            taken = {*found.branches, *(lane.branch for lane in lanes.values())}
-            names = (f"lane/{name}" + f"-{i}" * (i > 1) for i in itertools.count(1))
-            task = new_id("task", now)
-            row = LaneRow(
-                spec=request,
-                base=base,
-                branch=next(branch for branch in names if branch not in taken),
-                host=self._ports.directory.name_of(instance),
-                instance=instance,
-                checkout=f"{found.folder}/{name}.{task[-6:]}/work",
-                task=task,
-                asked=asked.get(),
-                created_at=now,
-            )
-            await self._store.lanes.write(name, row, 0)
+        lanes = {
+            k: r for k, r in (await self._store.lanes.scan()).items() if isinstance(r, LaneRow)
+        }
+        await self._check(request, lanes)
+        instance, found = await self._doctor.choose_host(request, lanes.values())
+        base, name, now = request.base or found.default_branch, request.name, self._ports.now()
+        if base not in found.branches or base is None:
+            what = f"has no branch {base}" if base else "has no default branch"
+            remedy = "name one with --base" if found.branches else "push a first commit to it"
+            raise CotalError(Code.REFUSED, f"{request.repo} {what}", remedy)
+        for other in request.after:
+            if (lanes[other].spec.repo, lanes[other].base) != (request.repo, base):
+                raise _refused(name, f"cannot come after {other}: repository or base differ")
+        taken = {*found.branches, *(lane.branch for lane in lanes.values())}
+        stem = f"lane-{name}" if "lane" in taken else f"lane/{name}"  # Git cannot have both.
+        names = (stem + f"-{i}" * (i > 1) for i in itertools.count(1))
+        task = new_id("task", now)
+        row = LaneRow(
+            spec=request,
+            base=base,
+            branch=next(branch for branch in names if branch not in taken),
+            host=self._ports.directory.name_of(instance),
+            instance=instance,
+            checkout=f"{found.folder}/{name}.{task[-6:]}/work",
+            task=task,
+            asked=asked.get(),
+            created_at=now,
+        )
+        await self._store.lanes.write(name, row, 0)
         # A long clone is not waited for to the end.
         with contextlib.suppress(PeerSilent), _in_time(_HOLD_S):
             await self._visit(row)
@@ -155,7 +155,8 @@ class LaneCommands:
     async def wait(self, request: Name, agent: Slot | None = None) -> n.Lane:
         """The answer may come before it has settled. One from a silent host is as last written."""
         row = await self._row(request.name)
-        with contextlib.suppress(PeerSilent):
+        # Its host may be in a long push. What it last wrote is then the answer.
+        with contextlib.suppress(PeerSilent), anyio.move_on_after(_HOLD_S):
             await self._visit(row)
         with _in_time(_HOLD_S):
             while views.state_of(await self._row(request.name)) not in SETTLED:
@@ -190,8 +191,11 @@ class LaneCommands:
             await self._request(
                 name, lambda r: r if r.landing or r.landed else r.model_copy(update=wanted)
             )
-        if (after := await self._await(name, lambda row: row.landing is None)) is None:
+        if (after := await self._await(name, _is_as_far_as_it_gets)) is None:
             raise _no_such_lane(name)
+        if after.landing is not None:
+            what = f"{name} may have landed, but its host cannot tell: {after.blocker}"
+            raise CotalError(Code.UNREACHABLE, what, "it keeps trying; see `cotal lane board`")
         if after.landed is None:
             raise _refused(name, f"is {after.refusal or 'not landed: it has a new commit'}")
         return await self._view(after)
@@ -200,7 +204,7 @@ class LaneCommands:
         name, lanes = request.name, await self._store.lanes.scan()
         unlanded = {k: r for k, r in lanes.items() if isinstance(r, LaneRow) and not r.landed}
         for other, lane in unlanded.items() if name in unlanded and not request.force else ():
-            if name in lane.spec.after:
+            if lane.follows(unlanded[name]):
                 raise _refused(name, f"has not landed, and {other} comes after it")
         row, revision = await self._store.lanes.read(name)
         peer = (
@@ -227,6 +231,10 @@ class LaneCommands:
         _, revision = await self._store.windows.read(request.name)
         await self._store.windows.write(request.name, WindowRow(open=request.open), revision)
         return request
+
+
+def _is_as_far_as_it_gets(lane: LaneRow) -> bool:
+    return lane.landing is None or (lane.landing.pushing and lane.blocker is not None)
 
 
 def _in_time(most_s: float) -> anyio.CancelScope:
