@@ -2,7 +2,8 @@
 
 import pytest
 
-from smoke.mutants.catalogue import MUTANTS, ROOT
+from smoke.mutants.catalogue import MUTANTS
+from smoke.mutants.mutant import ROOT
 
 
 @pytest.mark.parametrize("mutant", MUTANTS, ids=lambda mutant: mutant.name)

@@ -11,7 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from xml.etree import ElementTree
 
-from smoke.mutants.catalogue import MUTANTS, ROOT
+from smoke.mutants.catalogue import MUTANTS
+from smoke.mutants.mutant import ROOT
 
 _SOURCES = ("contracts", "manager", "cli")
 _AT_ONCE = 3

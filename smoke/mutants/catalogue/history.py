@@ -1,0 +1,110 @@
+"""Faults in the journal and its drain."""
+
+from smoke.mutants.mutant import KEEPER, MANAGER, Mutant
+
+HISTORY = "smoke/test_history.py::test_"
+JOURNAL = "smoke/test_journal.py::test_"
+JOURNAL_LADDER = "smoke/test_journal_ladder.py::test_"
+SIMULATION = "smoke/test_simulation.py::test_fifty_seeds_stay_safe_and_converge[0]"
+
+MUTANTS = [
+    Mutant(
+        "status-hides-prepared-only-entries",
+        f"{MANAGER}/journal/journal.py",
+        "prepared_only=states[State.PREPARED]",
+        "prepared_only=0",
+        JOURNAL_LADDER + "capture_that_only_a_read_can_settle[write-hold-after-True]",
+    ),
+    Mutant(
+        "verify-ignores-drift",
+        f"{MANAGER}/journal/audit.py",
+        "if why := trace.drift(kept_after):",
+        "if why := None:",
+        JOURNAL + "an_edit_from_outside_is_drift_and_stays_so_when_it_is_put_back",
+    ),
+    Mutant(
+        "bytes-put-back-pass-for-the-original",
+        f"{MANAGER}/journal/parity.py",
+        "self._aside.pop(entries.split(mark)[0], None)",
+        'self._aside.pop(next((k for k in self._aside if k[:16] == mark[:16]), ""), None)',
+        JOURNAL + "an_edit_from_outside_is_drift_and_stays_so_when_it_is_put_back",
+    ),
+    Mutant(
+        "trimming-excuses-any-row",
+        f"{MANAGER}/journal/audit.py",
+        "(await self.written_at(alias) or edge) <= edge",
+        "True",
+        JOURNAL + "parity_holds_after_retention_and_drift_still_shows[default]",
+    ),
+    Mutant(
+        "a-replay-counts-as-a-delivery",
+        f"{MANAGER}/journal/drain.py",
+        "self.replayed += len",
+        "self.delivered += len",
+        JOURNAL + "a_delivery_whose_receipt_was_lost_is_a_replay",
+    ),
+    Mutant(
+        "a-drain-trusts-its-own-cursor",
+        f"{MANAGER}/journal/drain.py",
+        "last.batch.cursor.is_past(self.bookmark.place.cursor)",
+        "False",
+        JOURNAL_LADDER + "drain[deliver-after-4-5]",
+    ),
+    Mutant(
+        "an-overwritten-entry-is-guessed",
+        f"{MANAGER}/journal/entries.py",
+        "return State.UNPROVED, 0",
+        "return State.COMMITTED, 0",
+        JOURNAL + "an_entry_whose_row_was_overwritten_is_unproved",
+    ),
+    Mutant(
+        "a-write-destroys-an-entrys-proof",
+        f"{MANAGER}/journal/scribe.py",
+        "self._learn(alias, mark)\n",
+        "pass\n",
+        JOURNAL_LADDER
+        + "capture_whose_row_is_written_again_before_any_drain[write-terminalizing-after]",
+    ),
+    Mutant(
+        "an-unanswered-write-is-abandoned",
+        f"{MANAGER}/journal/scribe.py",
+        "isinstance(error, Conflict) and not isinstance(error, Overtaken)",
+        "True",
+        SIMULATION,
+    ),
+    Mutant(
+        "a-rewrite-leaves-an-entry",
+        f"{MANAGER}/journal/scribe.py",
+        "if entries.changes_nothing(before, after):",
+        "if False:",
+        HISTORY + "a_retry_that_changes_nothing_leaves_no_entry_and_is_no_drift",
+    ),
+    Mutant(
+        "any-revision-rolls-back",
+        f"{MANAGER}/journal/journal.py",
+        "if revision != before.revision and",
+        "if False and",
+        JOURNAL + "a_rollback_archives_what_is_pending_and_the_fleet_keeps_working",
+    ),
+    Mutant(
+        "a-restore-continues-the-lineage",
+        f"{MANAGER}/service/backups.py",
+        'await self._journal.bootstrap("as a backup was restored", asked.get())',
+        "pass",
+        JOURNAL + "a_restore_into_another_fleet_begins_a_lineage",
+    ),
+    Mutant(
+        "a-full-disk-blocks-a-stop",
+        f"{KEEPER}/outbox.py",
+        "            return None\n\n    def prepare",
+        "            raise\n\n    def prepare",
+        HISTORY + "a_full_disk_blocks_no_stop_and_leaves_a_gap_also_across_a_crash",
+    ),
+    Mutant(
+        "a-drain-fills-the-brokers-disk",
+        f"{MANAGER}/journal/drain.py",
+        "self.check_room()",
+        "pass",
+        JOURNAL + "nothing_is_delivered_onto_a_brokers_disk_that_is_nearly_full",
+    ),
+]

@@ -1,0 +1,159 @@
+"""Faults between hosts, and after a loss of data."""
+
+from smoke.mutants.mutant import MANAGER, Mutant
+
+HOSTS = "smoke/test_hosts.py::test_"
+LOSS = "smoke/test_data_loss.py::test_"
+ACCESS = "smoke/test_access.py::test_"
+QUEUES = "smoke/test_queues.py::test_"
+THREE_HOSTS = "smoke/test_simulation.py::test_eight_seeds_on_three_hosts_stay_safe_and_converge[0]"
+
+MUTANTS = [
+    Mutant(
+        "silence-alone-moves-an-agent",
+        f"{MANAGER}/lifecycle/census.py",
+        "if owner.evicted or slot.left_on is not None:",
+        "if True:",
+        HOSTS + "an_agent_that_opts_in_leaves_a_partitioned_host_and_its_copy_stays_off_the_bus",
+    ),
+    Mutant(
+        "a-live-host-is-evicted",
+        f"{MANAGER}/service/maintenance.py",
+        "        await self._await_expiry(request.name, instance)\n",
+        "",
+        HOSTS + "silence_alone_moves_nothing_and_an_evicted_host_ends_its_copies",
+    ),
+    Mutant(
+        "a-takeovers-revocation-expires",
+        f"{MANAGER}/reconcile/takeover.py",
+        "slot.actor, UNTIL_ITS_HOST_RETURNS,",
+        "slot.actor, None,",
+        HOSTS + "an_agent_that_opts_in_leaves_a_partitioned_host_and_its_copy_stays_off_the_bus",
+    ),
+    Mutant(
+        "a-returning-host-keeps-its-copy",
+        f"{MANAGER}/lifecycle/planner.py",
+        "return None if revoked is None else Disown(seat)",
+        "return None",
+        HOSTS + "a_manager_that_wakes_after_a_takeover_has_its_write_refused",
+    ),
+    Mutant(
+        "a-dead-evictor-is-waited-for",
+        f"{MANAGER}/lifecycle/census.py",
+        "if owner.evicted or slot.left_on is not None:",
+        "if owner.evicted:",
+        HOSTS + "an_evictor_that_dies_halfway_is_finished_by_another[write-takeover-after]",
+    ),
+    Mutant(
+        "a-silent-server-counts-as-verified",
+        f"{MANAGER}/trust/roster.py",
+        "self._names - set(excused)",
+        "frozenset()",
+        "smoke/test_cluster.py::test_a_frozen_node_leaves_a_retirement_unverified_and_its_host_can_be_evicted",
+    ),
+    Mutant(
+        "launches-go-on-after-a-loss",
+        f"{MANAGER}/reconcile/placer.py",
+        "if loss is None or not loss.awaiting or self._directory.census.alone:",
+        "if True:",
+        LOSS + "a_wiped_store_is_rebuilt_and_nothing_launches_until_every_host_has_spoken",
+    ),
+    Mutant(
+        "a-rollback-goes-unnoticed",
+        f"{MANAGER}/store/lease.py",
+        "if ours and row.beat < last.beat",
+        "if False",
+        LOSS + "a_broker_restored_from_an_older_copy_kills_and_doubles_nothing[restart]",
+    ),
+    Mutant(
+        "revocations-go-back-with-the-store",
+        f"{MANAGER}/trust/revoker.py",
+        "for actor, until in self.listed.items():",
+        "for actor, until in {}.items():",
+        LOSS + "a_broker_restored_from_an_older_copy_kills_and_doubles_nothing[stay]",
+    ),
+    Mutant(
+        "a-read-only-operator-may-call-anything",
+        f"{MANAGER}/service/trustees.py",
+        "admin = request.role is Role.ADMIN",
+        "admin = True",
+        ACCESS + "the_broker_keeps_a_read_only_operator_from_changing_or_reading_secrets",
+    ),
+    Mutant(
+        "a-replicated-store-on-2.9",
+        f"{MANAGER}/trust/links.py",
+        "if replicas > 1 and numbers < (2, 10):",
+        "if False:",
+        "smoke/test_cluster.py::test_a_replicated_store_needs_2_10",
+    ),
+    Mutant(
+        "simulated-takeover-before-expiry",
+        f"{MANAGER}/lifecycle/census.py",
+        "if owner is None or not owner.expired:",
+        "if owner is None:",
+        THREE_HOSTS,
+    ),
+    Mutant(
+        "simulated-takeover-for-silence-alone",
+        f"{MANAGER}/lifecycle/census.py",
+        "if owner.evicted or slot.left_on is not None:",
+        "if True:",
+        THREE_HOSTS,
+    ),
+    Mutant(
+        "simulated-old-copy-skips-cleanup",
+        f"{MANAGER}/reconcile/takeover.py",
+        "if origin is not None and origin.launch.cleanup is not None and not skip_cleanup:",
+        "if False:",
+        THREE_HOSTS,
+    ),
+    Mutant(
+        "a-takeover-reruns-a-job",
+        f"{MANAGER}/reconcile/takeover.py",
+        "Cause.ABANDONED if unproven else slot.cause",
+        "slot.cause",
+        HOSTS + "a_job_that_may_have_started_is_not_run_again_by_a_takeover",
+    ),
+    Mutant(
+        "a-spent-eviction-holds-again",
+        f"{MANAGER}/hosts/directory.py",
+        "await self._clear_spent_evictions(registry)",
+        "pass",
+        LOSS + "a_host_that_came_back_from_an_eviction_is_awaited_and_cannot_be_removed",
+    ),
+    Mutant(
+        "a-removed-host-keeps-its-agents",
+        f"{MANAGER}/lifecycle/planner.py",
+        "and census.removed and",
+        "and False and",
+        LOSS + "a_host_that_came_back_from_an_eviction_is_awaited_and_cannot_be_removed",
+    ),
+    Mutant(
+        "stale-rows-end-a-reused-name",
+        f"{MANAGER}/reconcile/repair.py",
+        "and _name_was_reused(case.slot, slot)",
+        "and False",
+        LOSS + "rows_of_an_earlier_use_of_a_name_do_not_end_its_agent",
+    ),
+    Mutant(
+        "a-drain-restarts-what-was-stopped",
+        f"{MANAGER}/lifecycle/intents.py",
+        "(spec.desired, spec.run) != (Desired.RUNNING, slot.run)",
+        "False",
+        HOSTS + "a_drain_starts_nothing_that_was_stopped_or_has_finished_meanwhile",
+    ),
+    Mutant(
+        "a-listing-misses-a-purge",
+        f"{MANAGER}/store/scan.py",
+        "len(self._values) + self._new_in(written) != state.messages",
+        "False",
+        "smoke/test_stand_ins.py::test_each_scan_shows_every_change_since_the_last_and_needs_no_new_consumer",
+    ),
+    Mutant(
+        "a-host-rests-on-a-spec-that-another-changed",
+        f"{MANAGER}/reconcile/reconciler.py",
+        "census.alone and not census.rebuilding",
+        "True",
+        QUEUES + "a_cancellation_reaches_a_shard_that_another_host_is_launching",
+    ),
+]

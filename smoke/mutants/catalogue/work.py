@@ -1,0 +1,205 @@
+"""Faults in jobs, tasks, migrations and lanes."""
+
+from smoke.mutants.mutant import MANAGER, Mutant
+
+JOBS = "smoke/test_jobs.py::test_"
+QUEUES = "smoke/test_queues.py::test_"
+WORK = "manager/tests/test_work.py::test_"
+TASKS = "smoke/test_tasks.py::test_"
+TASK_LADDER = "smoke/test_task_ladder.py::test_"
+MIGRATIONS = "smoke/test_migrations.py::test_"
+LANES = "smoke/test_lanes.py::test_"
+
+MUTANTS = [
+    Mutant(
+        "a-queue-admits-one-too-many",
+        f"{MANAGER}/work/line.py",
+        "< queue.limit",
+        "<= queue.limit",
+        QUEUES + "overlap_stays_within_the_limit_on_two_hosts_through_manager_kills",
+    ),
+    Mutant(
+        "a-place-is-freed-before-retirement-ends",
+        f"{MANAGER}/work/shards.py",
+        "and not slot.taken and slot.cause is not Cause.INTERRUPTED",
+        "and slot.cause is not None",
+        QUEUES + "a_stuck_retirement_keeps_its_place_and_shows_its_remedy",
+    ),
+    Mutant(
+        "the-sweep-leaves-runs-alone",
+        f"{MANAGER}/work/dispatcher.py",
+        "fleet.sweeper.also.append(self._sweep)",
+        "pass",
+        QUEUES
+        + "a_kill_between_one_job_and_the_next_is_repaired_by_the_sweep[write-retired-after]",
+    ),
+    Mutant(
+        "a-cancellation-leaves-the-slot-open",
+        f"{MANAGER}/work/docket.py",
+        "await self.cases[index].write_slot(slot, self.ending.asked if self.ending else None)",
+        "self.cases[index].slot = slot; await self._record([index], print); await self.queues.change(self.queue, lambda q: line.leave(q, self.id, [index], []))",
+        QUEUES + "a_launch_that_is_under_way_cannot_land_after_its_cancellation",
+    ),
+    Mutant(
+        "a-head-displaces-other-keys",
+        f"{MANAGER}/work/line.py",
+        " and old.key == new.key",
+        "",
+        JOBS + "a_new_head_cancels_only_its_own_keys_older_runs",
+    ),
+    Mutant(
+        "one-success-opens-the-gate",
+        f"{MANAGER}/work/shards.py",
+        "if o is not Outcome.SUCCEEDED), Outcome.SUCCEEDED)",
+        "), Outcome.SUCCEEDED)",
+        WORK + "the_gate_opens_only_if_every_expected_shard_succeeded[succeeded-lost]",
+    ),
+    Mutant(
+        "a-halted-job-runs-again",
+        f"{MANAGER}/lifecycle/planner.py",
+        "return slot.cause is Cause.INTERRUPTED",
+        "return slot.cause in (Cause.INTERRUPTED, Cause.HALTED)",
+        JOBS + "the_gate_names_each_shard_that_did_not_succeed",
+    ),
+    Mutant(
+        "a-crash-ends-a-job-that-has-begun",
+        f"{MANAGER}/lifecycle/planner.py",
+        "(census.rebuilding or slot.job is not None)",
+        "census.rebuilding",
+        QUEUES
+        + "a_kill_between_one_job_and_the_next_is_repaired_by_the_sweep[write-active-before]",
+    ),
+    Mutant(
+        "an-agent-gives-a-job-more-than-it-has",
+        f"{MANAGER}/work/rights.py",
+        "    if beyond:",
+        "    if False:",
+        JOBS + "an_agent_submits_as_itself_and_with_no_more_rights_than_it_has",
+    ),
+    Mutant(
+        "overlapping-scopes-are-both-held",
+        f"{MANAGER}/backlog/rules.py",
+        "for other in held if task.scopes else ():",
+        "for other in ():",
+        TASKS + "racing_claims_over_two_hosts_have_one_winner",
+    ),
+    Mutant(
+        "a-reservation-is-overlooked",
+        f"{MANAGER}/backlog/claims.py",
+        "        for reservation in pending:\n",
+        "        for reservation in (pending := []):\n",
+        TASK_LADDER + "a_retirement_or_a_rival_finishes_a_claim_that_was_only_reserved[rival]",
+    ),
+    Mutant(
+        "an-earlier-epoch-completes",
+        f"{MANAGER}/backlog/rules.py",
+        "elif request.epoch not in (None, claim.epoch):",
+        "elif False:",
+        TASKS + "an_earlier_epoch_or_a_lapsed_lease_cannot_complete_or_renew",
+    ),
+    Mutant(
+        "a-restart-keeps-its-claims",
+        f"{MANAGER}/backlog/rules.py",
+        "None if slot.launch.resumes else restarts",
+        "None",
+        TASKS + "a_crash_restart_releases_unless_the_agent_resumes[True-None]",
+    ),
+    Mutant(
+        "retirement-releases-no-task",
+        f"{MANAGER}/backlog/upkeep.py",
+        "ports.releases.append(claims.release_lifecycle)",
+        "pass",
+        TASKS + "release_is_a_step_of_retirement_and_a_review_excludes_its_author",
+    ),
+    Mutant(
+        "an-author-reviews-itself",
+        f"{MANAGER}/backlog/rules.py",
+        "if task.excludes == peer.alias:",
+        "if False:",
+        TASKS + "release_is_a_step_of_retirement_and_a_review_excludes_its_author",
+    ),
+    Mutant(
+        "a-repeated-completion-is-refused",
+        f"{MANAGER}/backlog/rules.py",
+        "if task.state is State.DONE and has_given_up(task, peer, request):",
+        "if False:",
+        TASKS + "a_repeated_request_writes_nothing",
+    ),
+    Mutant(
+        "a-crash-loses-a-successor",
+        f"{MANAGER}/backlog/upkeep.py",
+        "                await self.deliver(task)\n",
+        "                pass\n",
+        TASK_LADDER + "a_completion_makes_each_successor_once[write-done-after]",
+    ),
+    Mutant(
+        "a-silent-peer-coordinates",
+        f"{MANAGER}/service/tasks.py",
+        "[peer.alias for peer in live if any(map(peer.made, claims))]",
+        "[claim.alias for claim in claims]",
+        TASKS + "a_silent_hosts_claims_stay_until_it_is_evicted",
+    ),
+    Mutant(
+        "a-migration-runs-again",
+        f"{MANAGER}/store/migrations.py",
+        "(end := await store.migrations.read(migration.id)).row is None:",
+        "(end := await store.migrations.read(migration.id)):",
+        MIGRATIONS + "a_preview_writes_nothing_and_a_repeat_or_an_older_manager_reopens_nothing",
+    ),
+    Mutant(
+        "a-merge-lands-unchecked",
+        f"{MANAGER}/lanes/visit.py",
+        "[] if merged == onto else self.checker.plan(lane, merged)",
+        "[]",
+        LANES + "two_lanes_that_pass_alone_and_fail_together_land_only_the_first",
+    ),
+    Mutant(
+        "a-closed-window-lets-a-lane-land",
+        f"{MANAGER}/lanes/visit.py",
+        "if not await is_open(store, lane.spec.window):",
+        "if False:",
+        LANES + "a_conflict_a_closed_window_and_a_base_that_moves_each_hold_a_lane_back",
+    ),
+    Mutant(
+        "a-landing-forgets-its-own-push",
+        f"{MANAGER}/lanes/visit.py",
+        "        if not is_there:\n",
+        "        if True:\n",
+        LANES + "after_a_crash_the_agent_runs_once_and_the_lane_lands_once[push-base-after]",
+    ),
+    Mutant(
+        "a-verdict-outlives-its-commit",
+        f"{MANAGER}/lanes/visit.py",
+        '("checks", "caveat", "refusal")',
+        '("caveat", "refusal")',
+        LANES + "a_commit_that_another_pushes_to_its_branch_is_checked_before_it_lands",
+    ),
+    Mutant(
+        "a-time-out-fails-a-lane",
+        f"{MANAGER}/lanes/views.py",
+        "result.outcome is Outcome.FAILED and result.detail is None",
+        "True",
+        LANES + "a_time_out_is_not_measured_and_a_host_can_scale_its_time[1-not-measured]",
+    ),
+    Mutant(
+        "removal-deletes-unsaved-work",
+        f"{MANAGER}/lanes/visit.py",
+        "if unsaved := await self._folder.unsaved():",
+        "if unsaved := None:",
+        LANES + "removal_loses_no_work_without_force",
+    ),
+    Mutant(
+        "removal-overlooks-an-inner-repository",
+        f"{MANAGER}/lanes/git.py",
+        'entry.startswith("160000") and',
+        "False and",
+        LANES + "work_that_is_not_in_a_commit_neither_lands_nor_is_lost",
+    ),
+    Mutant(
+        "a-withdrawn-commit-lands",
+        f"{MANAGER}/lanes/visit.py",
+        "if await folder.brings(commit, landing.head, onto):",
+        "if False:",
+        LANES + "a_lane_does_not_land_what_the_one_before_it_has_withdrawn",
+    ),
+]
