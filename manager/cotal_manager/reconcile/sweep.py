@@ -141,13 +141,15 @@ class Sweeper:
             try:
                 tick = self._tick()
                 listing = await self._ports.store.listing()
+                # No await between these two, or an adoption there would get no sweep.
                 aliases = self._select(listing, tick, tally.kind)
+                self._startup_pending = False
                 for other in self.also:
                     await other(listing)
                 tally.error = None
             except Exception as error:
                 tally.error = f"cannot list the slots: {describe(error)}"
-        self._startup_pending = False
+                self._startup_pending = False
         async with anyio.create_task_group() as flights:
             with self._gate.waiting():
                 for alias in aliases or ():

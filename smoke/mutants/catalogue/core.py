@@ -187,6 +187,13 @@ MUTANTS = [
         RECONCILIATION + "status_answers_while_later_orphans_are_still_active",
     ),
     Mutant(
+        "an-adoption-during-the-first-sweep-gets-none",
+        f"{MANAGER}/reconcile/sweep.py",
+        "tally.kind)\n                self._startup_pending = False\n",
+        "tally.kind)\n",
+        "manager/tests/test_sweep.py::test_one_sweep_sees_the_seats_whenever_the_keeper_is_adopted[other-rows]",
+    ),
+    Mutant(
         "a-contract-changes-without-a-revision",
         "contracts/cotal/models/status.py",
         "    uptime_ms: Count\n",

@@ -1,0 +1,45 @@
+"""The order of a start: whenever the keeper is adopted, some sweep sees its seats."""
+
+from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace as Stub
+from unittest.mock import Mock
+
+import anyio
+import pytest
+
+from cotal.models.status import SweepKind
+from cotal_manager.lifecycle.planner import Planner
+from cotal_manager.reconcile.sweep import Sweeper
+from cotal_manager.redrive.engine import Engine
+from cotal_manager.redrive.gate import Gate
+from cotal_manager.redrive.policy import Policy
+
+pytestmark = pytest.mark.anyio
+
+
+@pytest.mark.parametrize("adopted_at", [0.5, 1.5, 2.5], ids=["listing", "other-rows", "after"])
+async def test_one_sweep_sees_the_seats_whenever_the_keeper_is_adopted(adopted_at):
+    seats, gate, saw_seats = Stub(adopted=False, known={}), Gate(), []
+
+    def now():
+        return datetime.now(UTC)
+
+    def observe(known, unknown, due):
+        saw_seats.append(unknown is None)
+        return []
+
+    async def listing():
+        await anyio.sleep(1)
+        return Stub(removed={}, observe=observe)
+
+    ports = Stub(seats=seats, now=now, store=Stub(listing=listing), directory=Stub(census=None))
+    planner, readiness = Planner("me", timedelta()), Stub(learn=lambda seen, tick: None)
+    async with anyio.create_task_group() as tasks:
+        engine = Engine(Mock(), Policy(), gate, tasks, now, print)
+        sweeper = Sweeper(ports, planner, engine, readiness, gate, tasks, int, 1, float)
+        sweeper.also.append(lambda listing: anyio.sleep(1))
+        sweeper.start(SweepKind.STARTUP)
+        await anyio.sleep(adopted_at)
+        seats.adopted = True
+        sweeper.on_adopted()
+    assert saw_seats.count(True) == 1
