@@ -109,6 +109,7 @@ def test_an_agent_gets_only_the_allowed_variables_and_its_arguments_as_typed(sit
         "COTAL_NAME",
         "COTAL_LIFECYCLE_UID",
         "COTAL_INBOX",
+        "COTAL_RESTARTS",
         "NATS_URL",
         "NATS_CREDS",
     }

@@ -12,7 +12,7 @@ import pytest
 from nats.errors import Error as NatsError
 
 import cotal
-from cotal import commands
+from cotal import commands, subjects
 from cotal.client import LaunchOptions
 from cotal.creds import Creds
 from cotal.models.launch import Launch
@@ -124,6 +124,18 @@ def test_an_agent_cannot_report_for_another(fleet):
     fleet.run(liar.publish(f"cotal.default.agent.victim.{victim['lifecycleUid']}.ready"))
     until(lambda: any("permissions violation" in error for error in errors))
     assert fleet.agent("victim")["ready"] is False
+
+
+def test_a_dead_process_cannot_report_for_the_next(fleet):
+    agent = fleet.spawn("a", ready={"reported": True})
+    bus = fleet.connect(fleet.creds(agent), inbox_prefix=subjects.inbox(agent["lifecycleUid"]))
+    kill(agent["pid"])
+    fleet.await_agent("a", restarts=1)
+    subject = f"cotal.default.agent.a.{agent['lifecycleUid']}.ready"
+    for restarts, taken in (("0", False), ("1", True)):
+        reply = fleet.run(bus.request(subject, b"{}", 30, headers={"Cotal-Restarts": restarts}))
+        assert (b"error" not in reply.data) is taken
+        fleet.await_agent("a", ready=taken)
 
 
 def test_python_and_node_agents_last_through_renewals_and_outages(site):

@@ -1,6 +1,7 @@
 """`cotal task`: who may take what, and what ends a claim."""
 
 import shutil
+import subprocess
 from itertools import permutations
 from pathlib import Path
 
@@ -35,7 +36,9 @@ def test_an_agent_takes_what_it_may_from_its_environment_alone(fleet):
     assert "no task that this agent may take" in talker.cotal("claim", "--next", code=1)
     assert f"it comes after {first}, which is open" in talker.cotal("claim", second, code=1)
     assert "only an agent may" in cotal("claim", "--next", code=1)
-    assert "not a scope" in cotal("add", "x", "--scope", "../up", code=2)
+    for scope in ("../up", "~/src", "!src", " src", "src,docs"):
+        assert "not a scope" in cotal("add", "x", "--scope", scope, code=2)
+    assert "title: it is longer than the limit of 200" in cotal("add", "x" * 201, code=2)
     assert "no task" in cotal("add", "x", "--after", "task-000000000000", code=1)
 
     waiting = talker.begin("claim", wait_s=100)
@@ -100,13 +103,61 @@ def test_a_crash_restart_releases_unless_the_agent_resumes(fleet, resumes, manag
     until(fleet.agent_pids)
     if not manager_runs:
         fleet.start()
-    fleet.await_agent("a", restarts=1)
+    again = fleet.await_agent("a", restarts=1)
     if resumes:
         fleet.call("reconcile")
+        a.assume(again)
+        assert (a.do("claim").id, a.do("claim")) == (name, None)
         assert a.do("finish", name).done_by == "a"
     else:
+        a.assume(again)
         assert "does not hold" in a.refusal("finish", name)
         until(lambda: task(fleet, name)["state"] == "open")
+
+
+def test_a_late_request_of_a_dead_process_is_not_taken_for_the_next_ones(fleet):
+    a, name = Peer(fleet, "a"), add(fleet)
+    kill(a.agent["pid"])
+    fleet.await_agent("a", restarts=1)
+    assert "has been replaced" in a.refusal("claim")
+    assert task(fleet, name)["state"] == "open"
+
+
+def test_a_transfer_reaches_a_peer_that_waits_and_only_one_of_its_calls(fleet):
+    a, b, name = Peer(fleet, "a"), Peer(fleet, "b"), add(fleet)
+    a.do("claim", name)
+    waits = [b.begin("claim", wait_s=100) for _ in range(2)]
+    a.do("transfer", name, "b")
+    until(lambda: any(wait.done() for wait in waits))
+    other = add(fleet)
+    assert {wait.result(60).id for wait in waits} == {name, other}
+    assert b.do("claim", name, lease_ms=3_600_000).lease_until is not None
+
+
+def test_an_agent_sees_an_outage_through_even_if_its_credential_expires(site):
+    a, name = Peer(site.start("--credential-ttl", "4s"), "a"), add(site)
+    a.cotal("claim", name)
+    site.kill_manager()
+    until(lambda: "credential has expired" in a.cotal("show", name, "--timeout", "0.1", code=3))
+    argv = [BIN / "cotal", "task", "block", name]
+    blocking = subprocess.Popen(argv, env=a.env, stdout=subprocess.DEVNULL)
+    site.start()
+    assert (blocking.wait(100), task(site, name)["state"]) == (0, "blocked")
+
+
+def test_the_manuals_loop_ends_once_each_task_is_reviewed(fleet):
+    manual = (Path(__file__).parents[1] / "docs/tasks.md").read_text()
+    loop = manual.split("sh -c '")[1].split("'")[0]
+    fleet.flag("work").write_text('#!/bin/sh\n! grep -q hopeless "$1"\n')
+    fleet.flag("work").chmod(0o755)
+    fleet.env["PATH"] = f"{BIN}:{fleet.env['PATH']}"
+    for title in ("easy", "hopeless"):
+        add(fleet, title)
+    for name in "ab":
+        fleet.cotal("spawn", name, "--", "sh", "-c", loop)
+    ends = {"easy": "done", "Review: easy": "done", "hopeless": "blocked"}
+    until(lambda: {found["title"]: found["state"] for found in peers.every(fleet)} == ends)
+    assert not any("review" in found for found in peers.every(fleet) if "reviewOf" in found)
 
 
 def test_release_is_a_step_of_retirement_and_a_review_excludes_its_author(fleet):

@@ -9,12 +9,12 @@ from cotal.commands import MAX_TIMEOUT_S
 from cotal.errors import Code, CotalError, ExitCode
 from cotal.launching import LaunchOptions
 from cotal.models.lanes import DEFAULT_CHECK_TIMEOUT_MS, Lane, Requirement, State, Verdict
-from cotal.models.tasks import MAX_BRIEF_CHARACTERS
-from cotal.text import printable, quoted, read_text
+from cotal.text import printable, quoted
 from cotal_cli import launch_flags as flags
 from cotal_cli import render
 from cotal_cli.invocation import Invocation, as_agent, invalid_flag, warn
 from cotal_cli.progress import interruptible
+from cotal_cli.task import read_brief
 
 Name = Annotated[str, typer.Argument(metavar="NAME")]
 Window = Annotated[str, typer.Argument(metavar="W")]
@@ -84,7 +84,7 @@ async def add(
         repo,
         command or (),
         base=base,
-        brief=None if brief is None else read_text(brief, 4 * MAX_BRIEF_CHARACTERS),
+        brief=read_brief(brief),
         requires=_requirements(require),
         checks=check or (),
         check_timeout_ms=flags.period_ms("--check-timeout", check_timeout)

@@ -21,11 +21,17 @@ Lease = Annotated[str | None, typer.Option(metavar="D", help="It lapses unless i
 Epoch = Annotated[int | None, typer.Option(metavar="N", help="Only if the claim has this one.")]
 
 
+def read_brief(path: Path | None) -> str | None:
+    if path is None:
+        return None
+    return read_text(Path("/dev/stdin") if str(path) == "-" else path, 4 * MAX_BRIEF_CHARACTERS)
+
+
 @as_agent
 async def add(
     cli: Invocation,
     title: Annotated[str, typer.Argument(metavar="TITLE")],
-    brief: Annotated[Path | None, typer.Option(metavar="FILE", help="The details.")] = None,
+    brief: Annotated[Path | None, typer.Option(metavar="FILE", help="Or -, for stdin.")] = None,
     needs: Annotated[
         list[str] | None, typer.Option(metavar="CAPABILITY", help="Only for agents that have it.")
     ] = None,
@@ -40,7 +46,7 @@ async def add(
     """Add a task, and print its id."""
     task = await cli.client.add_task(
         title,
-        brief=None if brief is None else read_text(brief, 4 * MAX_BRIEF_CHARACTERS),
+        brief=read_brief(brief),
         needs=needs or (),
         scopes=scope or (),
         after=after or (),
@@ -179,6 +185,8 @@ async def claim(
     """In an agent: take a task, and print its id. Exits 1 if there is none."""
     if oldest == (task is not None):
         raise invalid_flag("--next", "give either that or a task")
+    if group is not None and task is not None:
+        raise invalid_flag("--group", "it goes with --next")
     taken = await cli.client.claim_task(
         task,
         group=group,

@@ -35,7 +35,8 @@ class Access:
     """Of the home's own manager."""
     own_commands: str | None = None
     own_inbox: str | None = None
-    """These two are an agent's."""
+    restarts: str | None = None
+    """These three are an agent's."""
 
     @classmethod
     def of_home(cls, home: Home) -> Self:
@@ -88,7 +89,8 @@ class Access:
             what, remedy = f"cannot use {file}: {why}", f"run `cotal restart {name}`"
             raise CotalError(Code.BAD_CREDENTIAL, what, remedy) from None
         urls, own = os.environ.get("COTAL_URLS", url), subjects.agent_commands(space, name, uid, "")
-        return cls(urls.split(","), space, authority, creds, Path(file), None, own, inbox)
+        restarts = os.environ.get("COTAL_RESTARTS")
+        return cls(urls.split(","), space, authority, creds, Path(file), None, own, inbox, restarts)
 
     def render(self) -> str:
         way = {"urls": self.urls, "space": self.space, "authority": self.authority}

@@ -41,6 +41,8 @@ class Connection(Nats):
         self.client = Client.of_agent()
         """For tasks and jobs. It has a connection of its own, from its first use."""
         self._subject = subjects.agent_commands(space, name, uid, "")
+        restarts = os.environ.get("COTAL_RESTARTS", "")
+        self._headers = {subjects.RESTARTS_HEADER: restarts} if restarts.isdecimal() else None
         self._undelivered: dict[str, tuple[float, str]] = {}
         self._repeating: asyncio.Task[None] | None = None
 
@@ -87,7 +89,7 @@ class Connection(Nats):
         body = {"text": report[1], "ageMs": age_ms} if command == "progress" else {}
         try:
             reply = await self.request(
-                self._subject + command, json.dumps(body).encode(), _ANSWER_S
+                self._subject + command, json.dumps(body).encode(), _ANSWER_S, headers=self._headers
             )
         except (nats_errors.Error, OSError):
             return False

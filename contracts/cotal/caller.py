@@ -7,6 +7,7 @@ import os
 import pwd
 import re
 import ssl
+import time
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -107,6 +108,7 @@ class Caller:
                 on_progress,
                 _whoami(),
                 access.own_commands,
+                access.restarts,
             )
             return await exchange.call(command, request)
 
@@ -197,6 +199,9 @@ async def _dial(access: Access, timeout_s: float) -> Nats:
         except (nats_errors.Error, OSError) as error:
             await _close(nats)
             if "authorization" in str(error).lower() or "revoked" in str(error).lower():
+                if access.own_commands and access.creds.claims()["exp"] <= time.time():
+                    what = "this agent's credential has expired, and no manager has renewed it"
+                    raise CotalError(Code.UNREACHABLE, what, LOOK) from None
                 why, own = f"the broker at {url} refuses it", access.instance is not None
                 raise bad_credential(access.file, why, own=own) from None
             problems.append(f"the broker at {url} {_why_not(error, each_s)}")

@@ -34,6 +34,7 @@ class Exchange:
     requester: str | None = None
     own_commands: str | None = None
     """For an agent: the start of its subjects. Whichever manager has its seat answers."""
+    restarts: str | None = None
 
     async def call(self, command: Command[In, Out], request: In, pin: str | None = None) -> Out:
         """It also raises what nats-py does. After `NoRespondersError`, nothing has run."""
@@ -52,6 +53,8 @@ class Exchange:
         headers |= {subjects.TIMEOUT_HEADER: str(self.timeout_s), subjects.PULSE_HEADER: "1"}
         if self.requester is not None:
             headers[subjects.REQUESTER_HEADER] = self.requester
+        if self.restarts is not None and self.restarts.isdecimal():
+            headers[subjects.RESTARTS_HEADER] = self.restarts
         subject = subjects.command(self.space, self.instance, name)
         if self.own_commands is not None:
             subject = self.own_commands + name

@@ -18,6 +18,8 @@ FORWARDED_HEADER = "Cotal-Forwarded"
 """Request: another manager has passed it on, so it is not passed on again."""
 REQUESTER_HEADER = "Cotal-Requester"
 """Request: whom the history names, unless the caller's credential has a name."""
+RESTARTS_HEADER = "Cotal-Restarts"
+"""An agent's request: which of its lifecycle's processes asks. That one may since have died."""
 
 DISCOVERY = f"$SRV.PING.{SERVICE_NAME}"
 

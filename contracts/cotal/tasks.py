@@ -40,10 +40,12 @@ class Tasks(Caller):
         limit: int = t.MAX_LISTED,
         timeout_s: float = DEFAULT_TIMEOUT_S,
     ) -> t.Tasks:
-        return await self._send(commands.LIST_TASKS, timeout_s, group=group, all=all, limit=limit)
+        return await self._repeating(
+            commands.LIST_TASKS, timeout_s, group=group, all=all, limit=limit
+        )
 
     async def show_task(self, task: str, *, timeout_s: float = DEFAULT_TIMEOUT_S) -> t.TaskDetail:
-        return await self._send(commands.SHOW_TASK, timeout_s, task=task)
+        return await self._repeating(commands.SHOW_TASK, timeout_s, task=task)
 
     async def mark_task(
         self,
@@ -55,7 +57,7 @@ class Tasks(Caller):
         timeout_s: float = DEFAULT_TIMEOUT_S,
     ) -> t.Task:
         """As `blocked`, `deferred`, `cancelled` or `open`. That ends any claim."""
-        return await self._send(
+        return await self._repeating(
             commands.MARK_TASK, timeout_s, task=task, state=state, reason=reason, for_ms=for_ms
         )
 
@@ -126,13 +128,13 @@ class Tasks(Caller):
     async def _repeating(
         self, command: Command[Any, Out], timeout_s: float, /, **fields: Any
     ) -> Out:
-        """A repeat of these writes nothing, so they see an outage through."""
+        """A repeat of these writes nothing, so an agent sees an outage through."""
         until = time.monotonic() + timeout_s
         while True:
             try:
                 return await self._send(command, max(until - time.monotonic(), _AGAIN_S), **fields)
             except CotalError as error:
-                passing = error.code in (Code.UNREACHABLE, Code.STOPPING)
+                passing = self.is_agent and error.code in (Code.UNREACHABLE, Code.STOPPING)
                 if not passing or time.monotonic() + _AGAIN_S > until:
                     raise
             await asyncio.sleep(_AGAIN_S)

@@ -163,9 +163,9 @@ class Custody:
         # A session that was never saved cannot be resumed, so now and then it is begun again.
         gives_up = order.named_session and self._failed_resumes >= _MAX_FAILED_RESUMES
         self._resuming = (restarts > 0 or order.resumes) and not gives_up
-        if self._resuming and order.resume_argv is not None:
-            return replace(order.program, argv=order.resume_argv)
-        return order.program
+        argv = (self._resuming and order.resume_argv) or order.program.argv
+        env = order.program.env | {"COTAL_RESTARTS": str(restarts)}
+        return replace(order.program, argv=argv, env=env)
 
     def _put_down(self, cause: str, detail: str) -> None:
         self._verdict = (cause, detail)

@@ -158,6 +158,8 @@ class Keeper:
         custody, frame = self._custody(request), request.frame
         if custody is None or custody.run is None:
             raise Refused(Refusal.NOT_RUNNING, "no process of it runs")
+        if frame.get("restarts", custody.seat.restarts) != custody.seat.restarts:
+            raise Refused(Refusal.NOT_RUNNING, "the process that reports has been replaced")
         if "progress" in frame:
             custody.run.vitals.note_progress(str(frame["progress"]), float(frame["age_s"]))
             self._active.add(request.alias)

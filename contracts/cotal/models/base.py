@@ -49,7 +49,10 @@ def problems(error: ValidationError) -> str:
             found.append(str(detail["ctx"]["error"]))
         else:
             where = ".".join(str(part)[:80] for part in detail["loc"])
-            found.append(f"{where}: {detail['msg']}" if where else detail["msg"])
+            what = detail["msg"]
+            if detail["type"] == "too_long" and detail["ctx"]["field_type"] == "Value":
+                what = f"it is longer than the limit of {detail['ctx']['max_length']}"
+            found.append(f"{where}: {what}" if where else what)
     return printable("; ".join(found))
 
 

@@ -30,11 +30,11 @@ RESERVED_VARIABLES = frozenset(
 
 def _check_text(text: str) -> str:
     if "\0" in text:
-        raise ValueError("a command, directory or variable contains a NUL character")
+        raise ValueError("a command, directory, variable or title contains a NUL character")
     try:
         text.encode()
     except UnicodeEncodeError:
-        raise ValueError("a command, directory or variable is not UTF-8 text") from None
+        raise ValueError("a command, directory, variable or title is not UTF-8 text") from None
     return text
 
 

@@ -19,6 +19,9 @@ def _check_scope(glob: str) -> str:
     parts = [part for part in glob.split("/") if part not in ("", ".")]
     if ".." in parts or not glob.strip() or not glob.isprintable():
         raise ValueError(f"{quoted(glob)} is not a scope: give a path or a glob, without `..`")
+    if glob[0] in "~!" or glob != glob.strip() or ("," in glob and "{" not in glob):
+        what = "it would not be expanded, negated, trimmed or split"
+        raise ValueError(f"{quoted(glob)} is not a scope: {what}; give each path on its own")
     return "/" * glob.startswith("/") + ("/".join(parts) or "**")
 
 

@@ -5,10 +5,18 @@ A change returns the new row, None if the request is a repeat, or raises.
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from datetime import datetime, timedelta
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from cotal.errors import Code, CotalError
-from cotal.models.tasks import FinishInput, HeldInput, MarkInput, RenewInput, State, Task
+from cotal.models.tasks import (
+    ClaimInput,
+    FinishInput,
+    HeldInput,
+    MarkInput,
+    RenewInput,
+    State,
+    Task,
+)
 from cotal_keeper.protocol import Activity, Seat
 from cotal_manager.backlog import scopes
 from cotal_manager.lifecycle.census import rank
@@ -24,6 +32,7 @@ class Peer(NamedTuple):
     uid: str
     process: int | None
     capabilities: frozenset[str]
+    restarts: int
 
     @classmethod
     def of(cls, slot: Slot, restarts: int) -> Self:
@@ -31,7 +40,7 @@ class Peer(NamedTuple):
             raise CotalError(Code.REFUSED, f"{slot.alias} is a job, and no peer", "use an agent")
         process = None if slot.launch.resumes else restarts
         able = frozenset(slot.launch.capabilities or ())
-        return cls(slot.alias, slot.lifecycle_uid, process, able)
+        return cls(slot.alias, slot.lifecycle_uid, process, able, restarts)
 
     @classmethod
     def if_live(cls, seen: Observation) -> Self | None:
@@ -53,8 +62,7 @@ class Peer(NamedTuple):
             lifecycle_uid=self.uid,
             process=self.process,
             epoch=task.epoch + 1,
-            lease_ms=lease_ms,
-            until=now + timedelta(milliseconds=lease_ms) if lease_ms else None,
+            **_lease(lease_ms, now),
         )
 
 
@@ -130,7 +138,9 @@ def own_claim(task: TaskRow, peer: Peer, request: HeldInput, now: datetime) -> C
     else:
         return claim
     what = f"{peer.alias} does not hold {task.id}: {why}"
-    raise CotalError(Code.REFUSED, what, f"stop working on it, or run `cotal task claim {task.id}`")
+    can_claim = state_of(task, now) in (State.OPEN, State.CLAIMED)
+    remedy = f"run `cotal task claim {task.id}`" if can_claim else "have an operator reopen it"
+    raise CotalError(Code.REFUSED, what, f"stop working on it, or {remedy}")
 
 
 def has_given_up(task: TaskRow, peer: Peer, request: HeldInput) -> bool:
@@ -156,12 +166,27 @@ def dropped(task: TaskRow, claim: Claim) -> TaskRow | None:
     return _changed(task, claim=None, given_up=None) if task.claim == claim else None
 
 
+def told(task: TaskRow, peer: Peer, request: ClaimInput, now: datetime) -> TaskRow | None:
+    """`claim` is about to answer with a task that the peer holds."""
+    if (claim := task.claim) is None or not peer.made(claim) or has_lapsed(claim, now):
+        return None
+    if claim.known_to != peer.restarts:
+        claim = claim.model_copy(update={"known_to": peer.restarts, "request": request.request})
+    if request.lease_ms not in (None, claim.lease_ms):
+        claim = claim.model_copy(update=_lease(request.lease_ms, now))
+    return None if claim == task.claim else _changed(task, claim=claim)
+
+
+def _lease(lease_ms: int | None, now: datetime) -> dict[str, Any]:
+    until = now + timedelta(milliseconds=lease_ms) if lease_ms else None
+    return {"lease_ms": lease_ms, "until": until}
+
+
 def renew(task: TaskRow, peer: Peer, request: RenewInput, now: datetime) -> TaskRow | None:
     claim = own_claim(task, peer, request, now)
     if (lease_ms := request.lease_ms or claim.lease_ms) is None:
         return None
-    lease = {"lease_ms": lease_ms, "until": now + timedelta(milliseconds=lease_ms)}
-    return _changed(task, claim=claim.model_copy(update=lease))
+    return _changed(task, claim=claim.model_copy(update=_lease(lease_ms, now)))
 
 
 def release(task: TaskRow, peer: Peer, request: HeldInput, now: datetime) -> TaskRow | None:
@@ -174,8 +199,9 @@ def finish(
     task: TaskRow, peer: Peer, request: FinishInput, now: datetime, new_id: Callable[[], str]
 ) -> TaskRow | None:
     """The successors are in the same write, so that any later attempt makes the same ones."""
+    reviewed = request.review and task.review_of is None  # Or peers would review for ever.
     if task.state is State.DONE and has_given_up(task, peer, request):
-        if (request.review, request.then) != (task.review is not None, task.then_title):
+        if (reviewed, request.then) != (task.review is not None, task.then_title):
             what = f"{task.id} is already done, with other successors"
             raise CotalError(Code.CONFLICT, what, "add one with `cotal task add`")
         return None
@@ -186,7 +212,7 @@ def finish(
         return Outline.model_validate({"id": new_id(), "title": title, "after": after} | by | more)
 
     review = then = None
-    if request.review:
+    if reviewed:
         title = f"Review: {task.title}"[:200]
         review = successor(title, [], brief=task.brief, review_of=task.id, excludes=peer.alias)
     if request.then is not None:

@@ -18,6 +18,8 @@ class Claim(Wire):
     lease_ms: Count | None = None
     until: Time | None = None
     request: str | None = None
+    known_to: Count | None = None
+    """The process that `claim` last gave it to. After a transfer, none."""
 
 
 class Outline(Wire):

@@ -4,6 +4,7 @@ The broker lets an agent publish only under its own alias and uid, so the subjec
 """
 
 import contextlib
+import re
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
@@ -33,7 +34,7 @@ MAX_COMMANDS = 64
 _REPORTS: tuple[Command[Any, Any], ...] = (commands.READY, commands.PROGRESS)
 
 AgentHandler = Callable[[Any, Slot], Awaitable[Any]]
-"""It gets the caller's slot, with `restarts` as they were when the call came."""
+"""It gets the caller's slot, with the `restarts` of the process that calls."""
 
 
 class Desk:
@@ -73,7 +74,7 @@ class Desk:
         if not message.reply.startswith(f"{subjects.INBOX_ROOT}."):
             message.reply = ""
         budget = uid, MAX_COMMANDS if name in self._handlers else MAX_CALLS
-        if (endpoint := self._endpoint(name, seat)) is None:
+        if (endpoint := self._endpoint(name, seat, _restarts(message, seat))) is None:
             known = ", ".join([*(c.name for c in _REPORTS), *self._handlers])
             unknown = CotalError(Code.NOT_FOUND, "no such command", f"call one of {known}")
             await self._responder.reply_error(message, unknown)
@@ -94,29 +95,36 @@ class Desk:
             if not self._calls[budget]:
                 del self._calls[budget]
 
-    def _endpoint(self, name: str, seat: Seat) -> Endpoint[Any, Any] | None:
+    def _endpoint(self, name: str, seat: Seat, restarts: int) -> Endpoint[Any, Any] | None:
         if name in self._handlers:
             command, act = self._handlers[name]
-            return Endpoint(command, partial(self._as_itself, act, seat))
+            return Endpoint(command, partial(self._as_itself, act, seat, restarts))
         for report in _REPORTS:
             if report.name == name:
-                return Endpoint(
-                    report, partial(self._report, seat.alias, seat.uid), writes_rows=False
-                )
+                return Endpoint(report, partial(self._report, seat, restarts), writes_rows=False)
         return None
 
-    async def _report(self, alias: str, uid: str, request: ProgressInput | Empty) -> Empty:
-        progress = {}
+    async def _report(self, seat: Seat, restarts: int, request: ProgressInput | Empty) -> Empty:
+        fields: dict[str, Any] = {"alias": seat.alias, "uid": seat.uid, "restarts": restarts}
         if isinstance(request, ProgressInput):
-            progress = {"progress": request.text, "age_s": request.age_ms / 1000}
-        await self._keeper.ask("report", 0, "health", alias=alias, uid=uid, **progress)
+            fields |= {"progress": request.text, "age_s": request.age_ms / 1000}
+        await self._keeper.ask("report", 0, "health", **fields)
         return Empty()
 
-    async def _as_itself(self, act: AgentHandler, seat: Seat, request: Any) -> Any:
+    async def _as_itself(self, act: AgentHandler, seat: Seat, restarts: int, request: Any) -> Any:
         alias, uid = seat.alias, seat.uid
         slot = (await self._slots.read(alias)).row
         # One that is being retired may still clear up after itself.
         if not isinstance(slot, Slot) or slot.lifecycle_uid != uid or slot.phase is Phase.RETIRED:
             what = f"this lifecycle of {alias} no longer has its slot"
             raise CotalError(Code.REFUSED, what, f"see `cotal inspect {alias}`")
-        return await act(request, slot.model_copy(update={"restarts": seat.restarts}))
+        if restarts < seat.restarts and not slot.launch.resumes:
+            what = f"this process of {alias} has been replaced"
+            raise CotalError(Code.REFUSED, what, "pass COTAL_RESTARTS on as the keeper has set it")
+        return await act(request, slot.model_copy(update={"restarts": restarts}))
+
+
+def _restarts(message: Msg, seat: Seat) -> int:
+    """A request can wait at the broker while its process dies, and the next one starts."""
+    stated = (message.headers or {}).get(subjects.RESTARTS_HEADER, "")
+    return int(stated) if re.fullmatch("[0-9]{1,9}", stated) else seat.restarts

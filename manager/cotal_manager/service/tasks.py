@@ -119,8 +119,17 @@ class TaskCommands:
         peer = self._peer(agent)
         if agent.cause is not None:
             raise CotalError(Code.REFUSED, f"{peer.alias} is being retired", "claim nothing more")
-        if (task := await self._take(peer, partial(self._choose, request, peer))) is not None:
-            return t.Claimed(task=rules.view(task, self._ports.now()))
+        told = partial(rules.told, peer=peer, request=request)
+        while (task := await self._take(peer, partial(self._choose, request, peer))) is not None:
+            if told(task, now=self._ports.now()) is not None:
+                task = await self._claims.change(task.id, lambda r: told(r, now=self._ports.now()))
+            # Another call of the same process may have been given it first.
+            if (
+                task.claim
+                and peer.made(task.claim)
+                and (request.task or task.claim.request == request.request)
+            ):
+                return t.Claimed(task=rules.view(task, self._ports.now()))
         if request.wait:
             # Then the caller asks again, so nothing is ever claimed for one that has gone.
             deadline = anyio.current_effective_deadline() - _TIME_TO_ANSWER_S
@@ -132,9 +141,13 @@ class TaskCommands:
         self, request: t.ClaimInput, peer: Peer, backlog: Backlog, now: datetime
     ) -> tuple[TaskRow, Claim | None] | None:
         held = _held(backlog, now)
-        for task in held:
-            same = task.claim and request.request and task.claim.request == request.request
-            if peer.made(task.claim) and (same or task.id == request.task):
+        own = [(task, task.claim) for task in held if task.claim and peer.made(task.claim)]
+        for task, claim in own:
+            if task.id == request.task or (request.request and claim.request == request.request):
+                return task, None
+        for task, claim in own if request.task is None else ():
+            # It was transferred to this peer, or claimed before the peer resumed.
+            if claim.known_to != peer.restarts and request.group in (None, task.group):
                 return task, None
         for name in backlog.unfinished if request.task is None else [request.task]:
             if (found := backlog.tasks.get(name)) is None:
@@ -145,8 +158,8 @@ class TaskCommands:
                 rules.obstacles(found, backlog.tasks, now), rules.objections(found, held, peer)
             )
             if (first := next(why, None)) is None:
-                claim = peer.claim(found, request.lease_ms, now)
-                return found, claim.model_copy(update={"request": request.request})
+                known = {"request": request.request, "known_to": peer.restarts}
+                return found, peer.claim(found, request.lease_ms, now).model_copy(update=known)
             if request.task is not None and (not request.wait or found.state in rules.CLOSED):
                 raise _cannot_take(peer, name, [first, *why])
         return None
@@ -181,7 +194,7 @@ class TaskCommands:
                 raise CotalError(Code.REFUSED, what, f"see `cotal inspect {request.to}`")
             if why := list(rules.objections(task, _held(backlog, now), taker)):
                 raise _cannot_take(taker, task.id, why)
-            return task, None if taker == giver else taker.claim(task, lease_ms, now)
+            return task, None if taker.uid == giver.uid else taker.claim(task, lease_ms, now)
 
         task = await self._take(giver, choose)
         return rules.view(

@@ -105,6 +105,13 @@ MUTANTS = [
         TASKS + "a_crash_restart_releases_unless_the_agent_resumes[True-None]",
     ),
     Mutant(
+        "a-dead-process-passes-for-its-successor",
+        f"{MANAGER}/service/desk.py",
+        "_restarts(message, seat))",
+        "seat.restarts)",
+        TASKS + "a_late_request_of_a_dead_process_is_not_taken_for_the_next_ones",
+    ),
+    Mutant(
         "retirement-releases-no-task",
         f"{MANAGER}/backlog/upkeep.py",
         "ports.releases.append(claims.release_lifecycle)",
