@@ -21,6 +21,12 @@ def placed(site):
     return {agent["name"]: agent.get("host") for agent in site.call("ps")["agents"]}
 
 
+def name_stewarded_by(*sites):
+    instances = [site.home.identity().instance for site in sites]
+    names = map("x{}".format, range(99))
+    return next(n for n in names if max(instances, key=partial(rank, n)) == instances[0])
+
+
 def test_a_second_home_joins_and_every_command_reaches_the_owner(sites):
     a, b = sites("a"), sites("b")
     a.start("--host-name", "a").cotal("host", "invite", "b", "--out", "b.join")
@@ -221,12 +227,7 @@ def test_an_evictor_that_dies_halfway_is_finished_by_another(sites, step, when):
     a, c = hosts.fleet_of(sites, "a", "c")
     b, row = hosts.invite(a, sites("b")), Row(a)
     b.start(command=row.wired(step, when))
-    instances = {site.home.identity().instance: site for site in (a, b)}
-    name = next(
-        n
-        for n in map("x{}".format, range(99))
-        if instances[max(instances, key=partial(rank, n))] is b
-    )
+    name = name_stewarded_by(b, a)
     for host in "ab":
         a.call("cordon", name=host)
     old = a.spawn(name, cleanup=CLEANUP)
@@ -335,3 +336,26 @@ def test_a_job_that_may_have_started_is_not_run_again_by_a_takeover(sites):
     until(lambda: hosts.state_of(a, "b") == "expired")
     a.call("evict", name="b")
     assert copies(fleet, "job") == {"b": [pid]}
+
+
+def test_an_eviction_waits_for_a_steward_that_has_yet_to_see_the_lease_run_out(sites):
+    a, b, c = hosts.fleet_of(sites, "a", "b", "c", lease="5s")
+    for host in "ab":
+        a.call("cordon", name=host)
+    a.spawn(name_stewarded_by(b, a))
+    a.call("uncordon", name="a")
+    c.kill_manager()
+    until(lambda: hosts.state_of(a, "c") == "expired")
+    b.kill_manager()
+    b.start()
+    until(lambda: hosts.state_of(a, "b") == "live")
+    assert [agent["host"] for agent in a.call("evict", name="c")["agents"]] == ["a"]
+
+
+def test_a_host_whose_announcement_was_lost_can_be_named_at_once(sites):
+    (a,) = hosts.fleet_of(sites, "a", lease="5m")
+    b = hosts.invite(a, sites("b"), lease="5m")
+    lost = Proxy(b).hold_write(f"{a.home.identity().instance}.peer-recount")
+    b.start()
+    assert lost.struck.is_set()
+    assert a.spawn("x", on="b")["host"] == "b"

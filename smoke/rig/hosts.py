@@ -36,7 +36,6 @@ def start_together(hosts):
         site.launch_manager()
     for site in hosts:
         site.await_manager()
-        until(lambda site=site: site.events("serving"))
     return hosts
 
 

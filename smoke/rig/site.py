@@ -107,6 +107,8 @@ class Site:
                 return status["pid"] == manager.pid and not (adopted and "keeperProblem" in status)
 
         until(serves, "the manager serves")
+        if "COTAL_JOIN" in self.env:
+            until(lambda: self.events("serving"), "it has announced itself, as `cotal up` awaits")
         return self
 
     def kill_manager(self):

@@ -172,8 +172,10 @@ class Changes:
 
         `wanted` has each launch with its aliases, under the name that an error gives it.
         """
-        starter = self._fleet.starter
-        if not self._ports.directory.census.alone:
+        starter, directory = self._fleet.starter, self._ports.directory
+        if directory.census.alone and any(starter.placer.objection(w[0]) for w in wanted.values()):
+            await directory.recount()  # A host may have joined unannounced.
+        if not directory.census.alone:
             misfits = await starter.placer.misfits(wanted.values(), leaving)
             if wanted and (why := starter.placer.paused()):
                 raise CotalError(

@@ -168,21 +168,18 @@ class Maintenance:
         await self._fleet.peers.announce()
 
         async def follow(alias: str) -> Agent:
-            case = await self._changes.settle(alias)
-            stays = (
-                case.slot is not None
-                and case.slot.taken
-                and (case.slot.left_on or case.slot.instance) == instance
-            )
-            if stays and not self._directory.census.peers[instance].evicted:
-                raise CotalError(
-                    Code.CONFLICT,
-                    f"{request.name} came back, and keeps {alias}",
-                    "see `cotal hosts`",
-                )
-            if stays or self._fleet.failure(alias):
-                raise self._changes.stuck(alias, "moved")
-            return self._queries.view(case.seen)
+            while True:
+                slot = (case := await self._changes.settle(alias)).slot
+                stays = slot and slot.taken and (slot.left_on or slot.instance) == instance
+                if stays and not self._directory.census.peers[instance].evicted:
+                    what = f"{request.name} came back, and keeps {alias}"
+                    raise CotalError(Code.CONFLICT, what, "see `cotal hosts`")
+                if self._fleet.failure(alias) or (stays and self._fleet.gate.closed):
+                    raise self._changes.stuck(alias, "moved")
+                if not stays:
+                    return self._queries.view(case.seen)
+                # The host whose turn it is must see the lease run out for itself.
+                await self._changes.wait(partial(anyio.sleep, self._directory.look_every_s))
 
         return Moved(
             host=request.name,

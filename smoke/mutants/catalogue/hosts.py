@@ -38,6 +38,13 @@ MUTANTS = [
         HOSTS + "a_manager_that_wakes_after_a_takeover_has_its_write_refused",
     ),
     Mutant(
+        "an-eviction-does-not-wait-for-its-steward",
+        f"{MANAGER}/service/maintenance.py",
+        "if not stays:",
+        "if True:",
+        HOSTS + "an_eviction_waits_for_a_steward_that_has_yet_to_see_the_lease_run_out",
+    ),
+    Mutant(
         "a-dead-evictor-is-waited-for",
         f"{MANAGER}/lifecycle/census.py",
         "if owner.evicted or slot.left_on is not None:",
