@@ -66,6 +66,13 @@ def test_a_second_home_joins_and_every_command_reaches_the_owner(sites):
     )
 
 
+def test_launches_under_way_are_counted_once_whenever_the_hosts_answer(sites):
+    a, _, _ = hosts.fleet_of(sites, "a", "b", "c", lease="20s")
+    for wave in range(1, 5):
+        fleets.apply(a, f"w: {{command: [sleep, 1h], replicas: {30 * wave}}}")
+        assert sorted(placed(a).values()) == sorted("abc" * 10 * wave)
+
+
 def test_placement_spreads_and_says_host_by_host_why_nothing_fits(sites):
     (a,) = hosts.fleet_of(sites, "a")
     b, c = hosts.invite(a, sites("b")), hosts.invite(a, sites("c"))

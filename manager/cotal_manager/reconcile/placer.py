@@ -21,7 +21,11 @@ from cotal_manager.together import Shared
 
 FITS_NOWHERE = "it fits on no host"
 
-Offers = dict[str, Offer]
+
+class Offers(dict[str, Offer]):
+    """By instance. They count the launches that were under way when they were asked for."""
+
+    promised_by_then: Counter[str]
 
 
 @dataclass
@@ -40,6 +44,9 @@ class Placer:
         self._launcher = launcher
         self._rounds: dict[tuple[bytes, bool], _Round] = {}
         self._promised: Counter[str] = Counter()
+        """By instance: all the launches that it has ever been chosen for."""
+        self._under_way: dict[str, str] = {}
+        """By alias: that instance."""
 
     def objection(self, launch: Launch) -> str | None:
         """By this host's labels, memory and standing."""
@@ -87,28 +94,29 @@ class Placer:
 
     async def _ask(self, launch: Launch, for_job: bool, shared: _Round) -> Offers:
         await self._directory.recount()
-        census, request = (
-            self._directory.census,
-            OfferInput(launch=launch, aliases=sorted(shared.aliases), for_job=for_job),
-        )
+        census, under_way, offers = self._directory.census, dict(self._under_way), Offers()
+        offers.promised_by_then = self._promised.copy()
+        aliases = sorted({*shared.aliases, *under_way})
+        request = OfferInput(launch=launch, aliases=aliases, for_job=for_job)
 
         async def ask(instance: str) -> Offer:
             if instance == census.me:
                 return await self.offer(request)
             return await self._peers.call(instance, commands.OFFER, request)
 
-        silent = {
+        offers |= {
             i: Offer(objection="it is silent") for i, p in census.peers.items() if not p.removed
         }
-        answers = await self._peers.each(census.live, ask)
-        return silent | {
-            i: answer if isinstance(answer, Offer) else Offer(objection=answer.message)
-            for i, answer in answers.items()
-            if not isinstance(answer, PeerSilent)
-        }
+        for instance, answer in (await self._peers.each(census.live, ask)).items():
+            if isinstance(answer, Offer):
+                coming = {a for a, i in under_way.items() if i == instance} - set(answer.holds)
+                offers[instance] = answer.model_copy(update={"agents": answer.agents + len(coming)})
+            elif not isinstance(answer, PeerSilent):
+                offers[instance] = Offer(objection=answer.message)
+        return offers
 
     def choose(self, alias: str, offers: Offers, last: str | None) -> str | Nowhere:
-        return placement.choose(alias, offers, self._promised, last)
+        return placement.choose(alias, offers, self._promised - offers.promised_by_then, last)
 
     async def misfits(
         self, wanted: Collection[tuple[Launch, Collection[str]]], leaving: Collection[str]
@@ -145,12 +153,13 @@ class Placer:
         return f"{loss.what}; waiting for {', '.join(loss.awaiting)} to say what runs there"
 
     @contextlib.contextmanager
-    def promise(self, instance: str) -> Iterator[None]:
+    def promise(self, alias: str, instance: str) -> Iterator[None]:
         self._promised[instance] += 1
+        self._under_way[alias] = instance
         try:
             yield
         finally:
-            self._promised[instance] -= 1
+            del self._under_way[alias]
 
     async def hand_over(self, case: Case, spec: Spec, instance: str) -> None:
         request = DriveInput(alias=spec.alias, until="paused", rearm="if-unbound", grant=spec.run)

@@ -108,7 +108,7 @@ class Starter:
             return self._refusal(spec, chosen)
 
         async def launch() -> None:
-            with self.placer.promise(chosen):
+            with self.placer.promise(spec.alias, chosen):
                 if chosen != me:
                     await self.placer.hand_over(case, spec, chosen)
                     return
