@@ -3,11 +3,9 @@
 import json
 import shutil
 import time
-from functools import partial
 
 import pytest
 
-from cotal_manager.lifecycle.census import rank
 from smoke.rig import fleets, hosts
 from smoke.rig.hosts import copies
 from smoke.rig.ladder import Row
@@ -22,9 +20,8 @@ def placed(site):
 
 
 def name_stewarded_by(*sites):
-    instances = [site.home.identity().instance for site in sites]
     names = map("x{}".format, range(99))
-    return next(n for n in names if max(instances, key=partial(rank, n)) == instances[0])
+    return next(n for n in names if hosts.steward_of(n, *sites) is sites[0])
 
 
 def test_a_second_home_joins_and_every_command_reaches_the_owner(sites):

@@ -145,6 +145,16 @@ def test_parity_holds_after_retention_and_drift_still_shows(site, server):
     assert "gap" not in [event["kind"] for event in site.history()]
 
 
+def test_an_edit_shows_when_retention_has_left_no_event_to_date_it_by(site):
+    site.start("--history-retention", "1s").spawn("a")
+    site.call("history")
+    until(lambda: not stream(site).messages)
+    assert drift(site) == []
+    rows = site.rows()
+    rows.put("slot.a", site.run(rows.bucket.get("slot.a")).value)
+    assert drift(site) == ["a"]
+
+
 def test_a_rollback_archives_what_is_pending_and_the_fleet_keeps_working(site):
     site.start("--journal-interval", "off").spawn("a")
     site.call("journal-drain")

@@ -187,13 +187,21 @@ def test_a_cancellation_reaches_a_shard_that_another_host_is_launching(sites):
     proxy = Proxy(b)
     b.kill_manager()
     b.start("--broker-timeout", "1m")
-    held = proxy.hold_write("slot.run-", '"phase":"active"')
-    run = jobs.submit(a, launch={"on": "b"})
-    assert held.struck.wait(30)
-    cancelling, rows = a.send("cancel", run=run, timeout_s=20), a.rows()
-    until(lambda: rows.get(f"spec.{run}-0")["desired"] == "stopped")
-    proxy.deliver(held, answer_manager=True)
-    assert cancelling.exception() is None and cancelling.result()["outcome"] == "cancelled"
+    rows = a.rows()
+
+    def steward_of_a_cancelled_shard():
+        held = proxy.hold_write("slot.run-", '"phase":"active"')
+        run = jobs.submit(a, launch={"on": "b"})
+        assert held.struck.wait(30)
+        cancelling = a.send("cancel", run=run, timeout_s=20)
+        until(lambda: rows.get(f"spec.{run}-0")["desired"] == "stopped")
+        a.call("runs")  # By now it has found the slot provisioning, and left the rest to b.
+        proxy.deliver(held, answer_manager=True)
+        assert cancelling.exception() is None and cancelling.result()["outcome"] == "cancelled"
+        return hosts.steward_of(f"{run}-0", a, b)
+
+    # The run's random id picks the steward. If that is a, it looks again, and nudges b.
+    assert any(steward_of_a_cancelled_shard() is b for _ in range(40))
 
 
 def test_a_job_that_has_already_succeeded_is_not_cancelled(sites):

@@ -7,6 +7,7 @@ import subprocess
 from pathlib import Path
 
 from cotal.errors import CotalError
+from cotal_manager.lifecycle.census import rank
 from smoke.rig.outcomes import NotMeasured
 from smoke.rig.processes import until
 from smoke.rig.site import BIN
@@ -37,6 +38,10 @@ def start_together(hosts):
     for site in hosts:
         site.await_manager()
     return hosts
+
+
+def steward_of(alias, *hosts):
+    return max(hosts, key=lambda site: rank(alias, site.home.identity().instance))
 
 
 def replicating_server():

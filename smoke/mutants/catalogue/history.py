@@ -34,7 +34,7 @@ MUTANTS = [
         f"{MANAGER}/journal/audit.py",
         "(await self.written_at(alias) or edge) <= edge",
         "True",
-        JOURNAL + "parity_holds_after_retention_and_drift_still_shows[default]",
+        JOURNAL + "an_edit_shows_when_retention_has_left_no_event_to_date_it_by",
     ),
     Mutant(
         "a-replay-counts-as-a-delivery",
