@@ -98,7 +98,9 @@ class Calm:
         for host in self._hosts:
             host.renew_credentials()
         files = {uid for host in self._hosts for uid in host.creds_files}
-        self._require(live <= files, "a live agent has its credential file")
+        for uid in live - files:
+            lost = uid in world.condemned and uid in world.before_loss and Excuse.INTENT_LOST
+            self._require(False, "a live agent has its credential file", unless=lost)
         self._require(broker.once_refused <= broker.refused, "no revoked actor is accepted")
         for number, (uid, first) in enumerate(world.lifecycles.items()):
             name = f"#{number}"

@@ -16,8 +16,8 @@ class Excuse(Enum):
         "hear what runs there."
     )
     LOSS_UNSEEN = (
-        "The store went back, but no lease that a serving host had written did, so that host "
-        "could not know."
+        "The store went back, but no lease that a serving host knew it had written did, so "
+        "that host could not know."
     )
     RENEWAL_LOST = (
         "An opted-in takeover came early: the store lost a renewal that the taker had yet to see, "
@@ -28,8 +28,8 @@ class Excuse(Enum):
         "them. To those, it is evicted still."
     )
     INTENT_LOST = (
-        "The store lost a stop or a restart that was under way, so the command's answer, or the "
-        "retirement that it had begun, is at odds with the spec."
+        "The store lost a stop, a restart or a retirement that was under way, so the command's "
+        "answer, or the steps that were already taken, are at odds with the spec."
     )
     ORPHAN_CREDENTIAL = (
         "The store lost the row of a lifecycle that had a credential and never a process. "

@@ -90,9 +90,9 @@ class Host(Witness):
             self._require(
                 seat.fate is not None or world.taken_over & {seat.uid, order.uid},
                 "a name has two live copies only after a takeover",
-                unless=self._why_unseen(host, seat.uid),
+                unless=self._why_unseen(host, seat.uid, order.uid),
             )
-        if order.restart == "never":
+        if order.restart == "never" and order.uid not in world.pruned:
             job = order.alias, Slot.model_validate_json(order.origin).run
             earlier, world.runs_of_jobs[job] = world.runs_of_jobs.get(job), order.uid
             forgotten = earlier in world.before_loss and Excuse.JOB_FORGOTTEN
@@ -101,13 +101,15 @@ class Host(Witness):
         world.ran.add(order.uid)
         world.broker.connect(order.actor)
 
-    def _why_unseen(self, host, uid):
+    def _why_unseen(self, host, uid, newcomer):
         world = self._world
         if uid not in world.before_loss:
             return None
-        standing = world.leases.standing(host)
-        if standing.evicted or standing.return_lost:
-            return Excuse.EVICTED_UNSEEN if standing.evicted else Excuse.RETURN_LOST
+        standing, seen = world.leases.standing(host), world.launched_on_seeing[newcomer].get(host)
+        if standing.evicted or (seen and seen.evicted):
+            return Excuse.EVICTED_UNSEEN
+        if standing.return_lost:
+            return Excuse.RETURN_LOST
         return self.name in world.leases.unaware and Excuse.LOSS_UNSEEN
 
     def ending(self, uid):

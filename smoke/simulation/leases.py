@@ -32,7 +32,7 @@ class Leases:
         self._beats_read = defaultdict(list)
         """By reader and host."""
         self.unaware = set()
-        """Hosts whose lease survived the store's last loss of data unchanged."""
+        """Hosts whose last confirmed lease survived the store's last loss of data."""
 
     def written(self, host, data):
         self._last[host] = anyio.current_time(), Lease.model_validate_json(data)
@@ -45,10 +45,11 @@ class Leases:
         """An operator's eviction holds until the host has renewed its lease."""
         self._evictions[host] = max(beat, self._last[host][1].beat)
 
-    def restored(self, broker):
+    def restored(self, broker, confirmed):
+        """`confirmed` is, by host, the last lease that it knows it has written."""
         beats = {host: _beat_of(broker.get(f"lease.{host}").data) for host in self._hosts}
         self._stored = {h: beat for h, beat in beats.items() if beat != self._last[h][1].beat}
-        self.unaware = beats.keys() - self._stored.keys()
+        self.unaware = {h for h, lease in confirmed.items() if beats[h] >= lease.beat}
 
     def standing(self, host):
         if host not in self._last:
@@ -67,7 +68,7 @@ class Leases:
     def _fewest_looks(self, host, past):
         """How often the least informed of the others has read a later beat."""
         reads = (self._beats_read[reader, host] for reader in self._hosts if reader != host)
-        return min(sum(beat > past for beat in beats) for beats in reads)
+        return min((sum(beat > past for beat in beats) for beats in reads), default=0)
 
 
 def _beat_of(data):

@@ -5,6 +5,7 @@ from collections import Counter
 import anyio
 
 from cotal_manager.lifecycle.rows import Slot, Spec
+from cotal_manager.store.rows import Lease
 from smoke.simulation.broker import Broker
 from smoke.simulation.host import Host
 from smoke.simulation.leases import Leases
@@ -26,6 +27,10 @@ class World:
         """A host's instance has the host's name."""
         self.lifecycles, self.issued = {}, {}
         """By uid: its first slot, and its actor."""
+        self.launched_on_seeing = {}
+        """By uid: how the leases stood at its host's last look before the first slot."""
+        self.pruned = set()
+        """The uids whose name has been removed since. A later use of it counts its runs anew."""
         self.ran, self.activated, self.condemned = set(), set(), set()
         self.taken_over, self.cleaned, self.retired = set(), set(), set()
         self.before_loss = set()
@@ -73,7 +78,8 @@ class World:
         """The broker restarts with an older store, which ends every connection to it."""
         self.before_loss, self.has_lost_data = set(self.lifecycles), True
         self.broker.restore(snapshot, servers_too=servers_too)
-        self.leases.restored(self.broker)
+        confirmed = {name: host.mirrors[Lease].value for name, host in self.hosts.items()}
+        self.leases.restored(self.broker, confirmed)
         self.synced = self.broker.sequence
         for host in self.hosts.values():
             host.lose_connection()

@@ -44,6 +44,8 @@ class Writes:
         if after is None:
             self._require(before.desired is Desired.REMOVED, "only a removed spec is deleted")
             self._world.forget_runs(alias)
+            lifecycles = self._world.lifecycles.items()
+            self._world.pruned |= {uid for uid, slot in lifecycles if slot.alias == alias}
 
     def _check_slot(self, alias, before, after, writer, standings):
         world = self._world
@@ -51,6 +53,7 @@ class Writes:
         same = after is not None and taken and after.lifecycle_uid == before.lifecycle_uid
         if after is not None:
             world.lifecycles.setdefault(after.lifecycle_uid, after)
+            world.launched_on_seeing.setdefault(after.lifecycle_uid, standings)
         world.note(f"{alias}: slot {self._shown(after, writer) if after else 'deleted'}")
         self._require(same or not taken, "a name is taken until it is retired")
         if after is None:
@@ -126,5 +129,7 @@ class Writes:
         self._require(seat is None or seat.activity is Activity.GONE, "retired: no process")
         self._require(uid not in host.creds_files, "retired: no credential file")
         needless = slot.launch.cleanup is None or slot.skip_cleanup
-        self._require(needless or uid in world.cleaned, "retired: cleanup done")
+        # A store that went back can show a launch that never ran, under its successor's seat.
+        succeeded = uid not in world.ran and seat is None and slot.alias in host.keeper.seats
+        self._require(needless or succeeded or uid in world.cleaned, "retired: cleanup done")
         self._require(seat is None or slot.last_exit is not None, "retired: exit status kept")

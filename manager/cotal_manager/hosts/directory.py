@@ -150,8 +150,9 @@ class Directory:
         try:
             registry = await self.register.read()
             others = [h.instance for h in registry.hosts.values() if h.instance != self.census.me]
-            leases = await side_by_side(others, self._leases.read)
             await self._clear_spent_evictions(registry)
+            # Last, since a takeover may follow at once.
+            leases = await side_by_side(others, self._leases.read)
         except CotalError:
             self._looked_at = float("-inf")
             raise

@@ -311,5 +311,6 @@ class Visit:
         if self._folder.work.exists():
             self._folder.work.rename(self._folder.root / "draft-removed")
         await git.remove(self._folder.root)
+        self._ports.tenure.require()
         await self._store.lanes.delete(self._name, self.revision)
         return BUSY_S

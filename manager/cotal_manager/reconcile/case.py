@@ -50,6 +50,7 @@ class Case:
 
     async def delete_slot(self, asked: Asked | None = None) -> None:
         seen = self.seen
+        self.ports.tenure.require()
         await self.ports.slot_writer.delete(seen.alias, seen.slot, self.slot_revision, asked)
 
     async def write_spec(self, spec: Spec) -> None:
@@ -57,3 +58,8 @@ class Case:
         self.spec_revision = await self.ports.store.specs.write(
             spec.alias, spec, self.spec_revision
         )
+
+    async def delete_spec(self) -> None:
+        # A delete takes any older revision too, so it must not reach a store that has gone back.
+        self.ports.tenure.require()
+        await self.ports.store.specs.delete(self.seen.alias, self.spec_revision)

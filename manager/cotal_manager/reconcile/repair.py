@@ -62,7 +62,6 @@ async def release_seat(case: Case, seat: Seat) -> None:
 
 async def prune(case: Case) -> None:
     """The spec goes last: while it is there, a later sweep finishes the job."""
-    alias, store = case.seen.alias, case.ports.store
-    case.ports.remove_logs(alias)
+    case.ports.remove_logs(case.seen.alias)
     await case.delete_slot()
-    await store.specs.delete(alias, case.spec_revision)
+    await case.delete_spec()

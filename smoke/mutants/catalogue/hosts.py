@@ -6,6 +6,7 @@ HOSTS = "smoke/test_hosts.py::test_"
 LOSS = "smoke/test_data_loss.py::test_"
 ACCESS = "smoke/test_access.py::test_"
 QUEUES = "smoke/test_queues.py::test_"
+RARE = "smoke/test_interleavings.py::test_"
 THREE_HOSTS = "smoke/test_simulation.py::test_eight_seeds_on_three_hosts_stay_safe_and_converge[0]"
 
 MUTANTS = [
@@ -162,5 +163,20 @@ MUTANTS = [
         "census.alone and not census.rebuilding",
         "True",
         QUEUES + "a_cancellation_reaches_a_shard_that_another_host_is_launching",
+    ),
+    Mutant(
+        "a-takeover-ignores-a-renewal-that-it-has-read",
+        f"{MANAGER}/hosts/directory.py",
+        "leases = await side_by_side(others, self._leases.read)",
+        "leases = await side_by_side(others, self._leases.read)\n"
+        "            await self._clear_spent_evictions(registry)",
+        RARE + "a_census_heeds_every_renewal_that_it_has_read[2]",
+    ),
+    Mutant(
+        "a-prune-reaches-a-store-that-went-back",
+        f"{MANAGER}/reconcile/case.py",
+        "self.ports.tenure.require()\n        await self.ports.store.specs.delete(",
+        "await self.ports.store.specs.delete(",
+        RARE + "a_prune_deletes_nothing_from_a_store_that_has_gone_back",
     ),
 ]
