@@ -270,7 +270,14 @@ def test_a_lane_does_not_land_what_the_one_before_it_has_withdrawn(repo):
 
 
 def test_an_agents_own_push_is_followed_and_anothers_is_left_to_be_merged(repo):
-    repo.add("x", f"{commit('a')}; git push -q origin HEAD; {GIT} commit -q --amend -m b")
+    go, amended = repo.site.flag("go"), repo.site.flag("amended")
+    script = f"{commit('a')}; git push -q origin HEAD; {GIT} commit -q --amend -m b"
+    repo.add("x", f"until [ -e {go} ]; do sleep 0.05; done; {script}; touch {amended}")
+    until(lambda: repo.files("lane/x"))
+    repo.site.kill_manager()  # Git refuses one of two pushes that meet.
+    go.touch()
+    until(amended.exists)
+    repo.site.start()
     assert repo.lane("wait", "x").endswith(f" on {repo.row('x')['host']})\n")
     repo.site.kill_manager()
     repo.push("lane/x", commit("theirs"))
