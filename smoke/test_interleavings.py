@@ -79,3 +79,45 @@ def test_a_prune_deletes_nothing_from_a_store_that_has_gone_back():
     world = play(script, "me")
     assert world.has_lost_data
     assert (world.violations, world.spec("a").desired) == ([], "running")
+
+
+@pytest.mark.parametrize("ending", ["crash", "stop"])
+def test_a_loss_of_data_gives_every_host_a_whole_lease(ending):
+    async def script(world, watcher, other):
+        directory = watcher.manager.ports.directory
+        await getattr(other.manager, ending)()
+        older = world.broker.snapshot()
+        await anyio.sleep(2 * LEASE_S)
+        expired = [directory.census.peers["other"].expired]
+        # For all that the watcher can tell, the other host has just renewed, and that is lost.
+        world.lose_data(older, servers_too=False)
+        for wait_s in (LEASE_S / 2, LEASE_S):
+            await anyio.sleep(wait_s)
+            expired.append(directory.census.peers["other"].expired)
+        return expired
+
+    assert play(script, "watcher", "other") == [True, False, True]
+
+
+def test_a_loss_is_declared_again_if_a_second_one_takes_the_declaration():
+    async def script(world, host, other):
+        older = world.broker.snapshot()
+        await other.manager.crash()
+        await anyio.sleep(LEASE_S)
+        put, losses = world.broker.put, []
+
+        def write(key, *row):
+            if key == "lease.me" and not losses:  # The renewal that follows the declaration.
+                losses.append(host.manager.ports.directory.loss.awaiting)
+                world.lose_data(older, servers_too=False)
+            return put(key, *row)
+
+        world.broker.put = write
+        world.lose_data(older, servers_too=False)
+        await anyio.sleep(LEASE_S)
+        return losses, host.manager.ports.directory.loss
+
+    first, last = play(script, "me", "other")
+    assert first == [["me", "other"]]
+    assert last is not None
+    assert last.awaiting == ["other"]

@@ -82,7 +82,7 @@ class Calm:
         self._require(slot is None or slot.phase is Phase.RETIRED, f"{alias} is not halfway")
         self._require(not seats, f"{alias} has leaked no seat")
         if wanted:
-            over = slot is not None and slot.run == spec.run and _is_final(slot)
+            over = slot is not None and slot.run >= spec.run and _is_final(slot)
             lost = (
                 slot and slot.lifecycle_uid in world.before_loss and _was_asked_to_stay_down(slot)
             )

@@ -1,6 +1,7 @@
 """A stand-in for the outbox, with the rules that each verdict and each write is checked by."""
 
 import json
+from collections import defaultdict
 
 from cotal_keeper.outbox import Entry, State
 from cotal_manager.journal import entries
@@ -13,7 +14,9 @@ class Outboxes:
 
     def __init__(self, world):
         self._world, self._require = world, world.require
-        self.entries, self._landed, self._abandoned, self._prepared = [], {}, set(), set()
+        self.entries, self._abandoned, self._prepared = [], set(), set()
+        self._landed = defaultdict(set)
+        """By write: its revisions. One that is sent again can also land in a store gone back."""
 
     def of(self, host):
         return _Outbox(self, host)
@@ -30,13 +33,13 @@ class Outboxes:
         fields = json.loads(entry.line[18:])
         self.entries[entry.offset] = host, Entry(entry.offset, _line(state, revision, fields))
         if (write_id := fields.get("writeId")) and state is State.COMMITTED:
-            self._require(self._landed.get(write_id) == revision, "a committed entry has landed")
+            self._require(revision in self._landed[write_id], "a committed entry has landed")
         elif write_id and state is State.ABANDONED:
             self._abandoned.add(write_id)
-            self._require(write_id not in self._landed, "an abandoned entry has not landed")
+            self._require(not self._landed[write_id], "an abandoned entry has not landed")
 
     def landing(self, before, after, revision):
-        self._landed[after.write_id] = revision
+        self._landed[after.write_id].add(revision)
         self._require(after.write_id not in self._abandoned, "an abandoned entry never lands")
         self._require(
             (after.write_id in self._prepared) != entries.changes_nothing(before, after),

@@ -77,6 +77,7 @@ class World:
     def lose_data(self, snapshot, *, servers_too):
         """The broker restarts with an older store, which ends every connection to it."""
         self.before_loss, self.has_lost_data = set(self.lifecycles), True
+        self.writes.sent_before_loss = set(self.writes.senders)
         self.broker.restore(snapshot, servers_too=servers_too)
         confirmed = {name: host.mirrors[Lease].value for name, host in self.hosts.items()}
         self.leases.restored(self.broker, confirmed)

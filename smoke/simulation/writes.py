@@ -12,6 +12,8 @@ class Writes:
         self._world, self._require = world, world.require
         self.senders = {}
         """By the bytes of a slot: its writer, and how the leases stood at that one's last look."""
+        self.sent_before_loss = set()
+        """The bytes of the slots that were first sent before the store's last loss of data."""
 
     def check(self, key, old, new):
         kind, _, name = key.partition(".")
@@ -27,7 +29,7 @@ class Writes:
             before, after = (data and Slot.model_validate_json(data) for data in (old, new))
             if after is not None:
                 self._world.outboxes.landing(before, after, self._world.broker.sequence + 1)
-            self._check_slot(name, before, after, *self.senders.get(new, (None, {})))
+            self._check_slot(name, before, after, new)
 
     def _note_registry(self, registry):
         hosts = (
@@ -47,8 +49,8 @@ class Writes:
             lifecycles = self._world.lifecycles.items()
             self._world.pruned |= {uid for uid, slot in lifecycles if slot.alias == alias}
 
-    def _check_slot(self, alias, before, after, writer, standings):
-        world = self._world
+    def _check_slot(self, alias, before, after, data):
+        world, (writer, standings) = self._world, self.senders.get(data, (None, {}))
         taken = before is not None and before.taken
         same = after is not None and taken and after.lifecycle_uid == before.lifecycle_uid
         if after is not None:
@@ -72,7 +74,7 @@ class Writes:
         if after.phase is Phase.TERMINALIZING:
             self._require(before.foreign_freeze is None, "a hold is not forced")
             if uid in world.activated and uid not in world.condemned and after.left_on is None:
-                self._check_unwanted(after)
+                self._check_unwanted(after, straddles_loss=data in self.sent_before_loss)
             world.condemned.add(uid)
         if after.phase is Phase.RETIRED:
             self._check_proven_gone(after)
@@ -104,7 +106,7 @@ class Writes:
             unless=Excuse.LATE_TAKEOVER,
         )
 
-    def _check_unwanted(self, slot):
+    def _check_unwanted(self, slot, *, straddles_loss):
         world = self._world
         spec = world.spec(slot.alias)
         seat = world.hosts[slot.instance].keeper.find(slot.alias, slot.lifecycle_uid)
@@ -115,7 +117,7 @@ class Writes:
         self._require(
             unwanted or seat is None or seat.fate,
             "a wanted, live agent is not retired",
-            unless=unseen and Excuse.LOSS_UNSEEN,
+            unless=(unseen and Excuse.LOSS_UNSEEN) or (straddles_loss and Excuse.INTENT_LOST),
         )
 
     def _check_proven_gone(self, slot):

@@ -2,6 +2,7 @@
 
 Clocks are never compared. A lease has expired once its revision has stood still for its lifetime
 while this instance was reading it without a break: in an outage of the store, nobody can renew.
+A loss of data is a break too, since the store may have lost renewals.
 """
 
 import contextlib
@@ -53,6 +54,7 @@ class Directory:
         self._leases = leases
         self._lifetime_s = lifetime_s
         self._looked_at = self._unbroken_since = float("-inf")
+        self._loss_id: str | None = None
         self._unanswered: dict[str, int] = {}
         """By instance: the revision that its lease had when it failed to answer."""
         self._shape: object = None
@@ -92,7 +94,7 @@ class Directory:
         return frozenset(peer.server for peer in peers if peer.evicted and peer.server)
 
     def expires_in_s(self, instance: str) -> float:
-        return self._lifetime_of(self.sightings[instance]) - self.census.peers[instance].silent_s
+        return self._lifetime_of(instance) - self.census.peers[instance].silent_s
 
     def note_unanswered(self, instance: str) -> None:
         """Until it renews its lease, it is asked to decide nothing."""
@@ -156,9 +158,9 @@ class Directory:
         except CotalError:
             self._looked_at = float("-inf")
             raise
-        now = anyio.current_time()
-        if now - self._looked_at > self._lifetime_s * _LONGEST_BREAK:
-            self._unbroken_since = now
+        now, loss_id = anyio.current_time(), registry.loss.id if registry.loss else None
+        if now - self._looked_at > self._lifetime_s * _LONGEST_BREAK or loss_id != self._loss_id:
+            self._unbroken_since, self._loss_id = now, loss_id
         self._looked_at, before, self.sightings = began, self.sightings, {}
         for instance, (row, revision) in leases.items():
             since = (
@@ -200,14 +202,17 @@ class Directory:
         return Peer(
             name.partition(_FORMER)[0],
             answers=self._unanswered.get(entry.instance) != sighting.revision,
-            expired=silent_s >= self._lifetime_of(sighting),
+            expired=silent_s >= self._lifetime_of(entry.instance),
             silent_s=silent_s,
             evicted=entry.removed or (mark is not None and (lease is None or lease.beat <= mark)),
             removed=entry.removed,
             server=entry.server,
         )
 
-    def _lifetime_of(self, sighting: Sighting) -> float:
-        if sighting.lease is None:
+    def _lifetime_of(self, instance: str) -> float:
+        if (lease := self.sightings[instance].lease) is None:
             return self._lifetime_s
-        return 0 if sighting.lease.released else sighting.lease.lifetime_ms / 1000
+        # A store that went back may show the release of a manager that has been started since.
+        loss = self.register.last.loss
+        released = lease.released and (loss is None or instance not in loss.awaiting)
+        return 0 if released else lease.lifetime_ms / 1000

@@ -44,6 +44,8 @@ class Tenure:
         """`on_loss` is told what has happened to the store, before the lease is taken in it."""
         self._last_written = last_written
         self._on_loss = on_loss
+        self._loss: str | None = None
+        """Kept until the lease is held: a second loss can take the declaration of the first."""
         self._due_now = anyio.Event()
         self._doubts = 0
         self._leases = leases
@@ -91,7 +93,7 @@ class Tenure:
         self._last_written.keep(self._mine)
         if doubts != self._doubts:
             raise Unreachable("the broker was lost")
-        self._revision = revision
+        self._revision, self._loss = revision, None
         self._held_until = sent + self._lifetime_s
         self._last_error = "a renewal is unanswered"
         self._renewed.set()
@@ -133,9 +135,10 @@ class Tenure:
 
     async def _await_vacancy(self) -> int:
         row, revision = await self._leases.read(self._instance)
-        if what := self._loss_shown_by(row):
+        self._loss = self._loss_shown_by(row) or self._loss
+        if self._loss is not None:
             self._held_until = float("-inf")
-            await self._on_loss(what)
+            await self._on_loss(self._loss)
         if row is None or isinstance(row, Unreadable) or self._may_replace(row):
             return revision
         self._held_until = float("-inf")

@@ -179,4 +179,25 @@ MUTANTS = [
         "await self.ports.store.specs.delete(",
         RARE + "a_prune_deletes_nothing_from_a_store_that_has_gone_back",
     ),
+    Mutant(
+        "a-silence-is-counted-across-a-loss",
+        f"{MANAGER}/hosts/directory.py",
+        " or loss_id != self._loss_id",
+        "",
+        RARE + "a_loss_of_data_gives_every_host_a_whole_lease[crash]",
+    ),
+    Mutant(
+        "a-release-in-an-older-store-is-believed",
+        f"{MANAGER}/hosts/directory.py",
+        "lease.released and (loss is None or instance not in loss.awaiting)",
+        "lease.released",
+        RARE + "a_loss_of_data_gives_every_host_a_whole_lease[stop]",
+    ),
+    Mutant(
+        "a-second-loss-hides-the-first",
+        f"{MANAGER}/store/lease.py",
+        "self._loss_shown_by(row) or self._loss",
+        "self._loss_shown_by(row)",
+        RARE + "a_loss_is_declared_again_if_a_second_one_takes_the_declaration",
+    ),
 ]
