@@ -96,6 +96,18 @@ def test_a_sweep_survives_the_death_of_the_stream_leader(sites):
     assert not any(site.accepts(each) for site in fleet for each in creds)
 
 
+def test_a_client_leaves_a_frozen_node_after_one_unanswered_call(sites):
+    site = hosts.cluster(sites)[0]
+
+    def node():
+        return site.run(site.client.connect()).connected_url.geturl()
+
+    own = node()
+    with frozen(site.pid("broker")):
+        assert "does not answer" in site.refusal("status").message
+        assert node() != own
+
+
 def test_a_frozen_node_leaves_a_retirement_unverified_and_its_host_can_be_evicted(sites):
     fleet = hosts.cluster(sites, retry_delays="1s,1s,1h", broker_timeout="2s", lease="4s")
     ours = hosts.stream_leader(fleet)

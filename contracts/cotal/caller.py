@@ -54,6 +54,8 @@ class Caller:
         self._connection: tuple[Nats, Access] | None = None
         self._connecting = asyncio.Lock()
         self._found: str | None = None
+        self._unanswered = False
+        """The last call was. A frozen server keeps its connections open, so it may be at fault."""
 
     @classmethod
     def of_agent(cls, *, silence_s: float = SILENCE_S) -> Self:
@@ -127,7 +129,7 @@ class Caller:
             where = access.urls[0] if self.creds_file or self.is_agent else self.home.root
             raise CotalError(Code.UNREACHABLE, f"no manager serves {where}", LOOK) from None
         except (nats_errors.Error, OSError) as error:
-            self._found, what = None, "the manager does not answer"
+            self._found, self._unanswered, what = None, True, "the manager does not answer"
             if not isinstance(error, TimeoutError):
                 what = "the connection to the broker was lost"
             unknown = f", so the outcome of `{command.name}` is unknown" if command.mutates else ""
@@ -140,6 +142,7 @@ class Caller:
         try:
             reply = await nats.request(subjects.DISCOVERY, timeout=self._silence_s)
         except TimeoutError:
+            self._unanswered = True
             raise nats_errors.NoRespondersError from None
         return str(json.loads(reply.data)["metadata"]["instanceId"])
 
@@ -155,10 +158,14 @@ class Caller:
         return Access.of_file(self.creds_file) if self.creds_file else Access.of_home(self.home)
 
     async def _connected(self, timeout_s: float) -> tuple[Nats, Access]:
+        timeout_s = min(timeout_s, self._silence_s)
         async with self._connecting:
+            if self._unanswered and self._connection and len(self._connection[1].urls) > 1:
+                await _close_if_silent(self._connection[0], timeout_s)
+            self._unanswered = False
             if self._connection is None or not self._connection[0].is_connected:
                 access = self._access()
-                self._connection = await _dial(access, min(timeout_s, self._silence_s)), access
+                self._connection = await _dial(access, timeout_s), access
             return self._connection
 
 
@@ -218,6 +225,13 @@ def _why_not(error: Exception, timeout_s: float) -> str:
 
 async def _ignore(_: Exception) -> None:
     """nats-py would print a traceback for each error that the caller is about to hear of."""
+
+
+async def _close_if_silent(nats: Nats, timeout_s: float) -> None:
+    try:
+        await nats.flush(timeout_s)  # type: ignore[arg-type]
+    except (nats_errors.Error, OSError):
+        await _close(nats)
 
 
 async def _close(nats: Nats) -> None:

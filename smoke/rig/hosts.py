@@ -78,6 +78,8 @@ def cluster(sites, **settings):
     for site in hosts:
         site.configure(**settings)
     start_together(hosts)
+    for site in hosts:  # Each has dialled whichever node was up first. It now gets its own.
+        site.run(site.client.close())
     until(lambda: all(site.call("status").get("hostCount") == 3 for site in hosts))
     return hosts
 
