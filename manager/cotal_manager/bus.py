@@ -16,8 +16,8 @@ from typing import Any
 
 import anyio
 from nats import errors as nats_errors
+from nats.aio.client import DEFAULT_FLUSH_TIMEOUT, RawCredentials
 from nats.aio.client import Client as Nats
-from nats.aio.client import RawCredentials
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 
@@ -64,6 +64,14 @@ class _Wary(Nats):
     def _connect_command(self) -> bytes:
         self._vet(self._server_info)
         return super()._connect_command()
+
+    async def flush(self, timeout: int = DEFAULT_FLUSH_TIMEOUT) -> None:
+        """nats-py's ping overtakes what it has queued, so only a second one proves its arrival.
+
+        A drain would otherwise forget a subscription while the server still sends to it.
+        """
+        for _ in range(2):
+            await super().flush(timeout)
 
     async def drain(self) -> None:
         """When nats-py's own is cancelled, the tracebacks of its tasks reach the log."""

@@ -235,4 +235,11 @@ MUTANTS = [
         "",
         KEEPERS + "a_restart_waits_until_the_last_runs_leftovers_are_gone",
     ),
+    Mutant(
+        "a-drain-trusts-one-ping",
+        f"{MANAGER}/bus.py",
+        "for _ in range(2):",
+        "for _ in range(1):",
+        "manager/tests/test_bus.py::test_a_connection_that_is_replaced_drops_no_request",
+    ),
 ]
