@@ -55,7 +55,7 @@ class Caller:
         self._connecting = asyncio.Lock()
         self._found: str | None = None
         self._unanswered = False
-        """The last call was. A frozen server keeps its connections open, so it may be at fault."""
+        """The last call got no answer. Its server may be frozen, which closes no connection."""
 
     @classmethod
     def of_agent(cls, *, silence_s: float = SILENCE_S) -> Self:
