@@ -32,6 +32,21 @@ class Code(StrEnum):
     TIMEOUT = "timeout"
 
 
+class Reason(StrEnum):
+    """Why it happened, where a program may act on that. No code reads a message's words."""
+
+    UNKNOWN_DIGEST = "unknown-digest"
+    SILENT_HOST = "silent-host"
+    STORE_UNAVAILABLE = "store-unavailable"
+    STORE_DAMAGED = "store-damaged"
+    KEEPER_UNAVAILABLE = "keeper-unavailable"
+    REVOCATION_UNVERIFIED = "revocation-unverified"
+    DISK_FULL = "disk-full"
+    NOT_DURABLE = "not-durable"
+    NEEDS_NEWER_RELEASE = "needs-newer-release"
+    NO_PROGRESS = "no-progress"
+
+
 _INVALID = {Code.INVALID_INPUT, Code.TOO_LARGE}
 _UNKNOWN = {Code.UNREACHABLE, Code.BAD_CREDENTIAL, Code.EXPIRED_CREDENTIAL, Code.TIMEOUT}
 
@@ -39,14 +54,23 @@ _UNKNOWN = {Code.UNREACHABLE, Code.BAD_CREDENTIAL, Code.EXPIRED_CREDENTIAL, Code
 class CotalError(Exception):
     """What happened, to which name, and what to do next.
 
-    `code` is a `Code`, or plain text when a newer manager sent one that this release lacks.
+    `code` is a `Code` and `reason` a `Reason`, or plain text when a newer manager sent one that
+    this release lacks.
     """
 
-    def __init__(self, code: str, message: str, remedy: str) -> None:
+    def __init__(self, code: str, message: str, remedy: str, reason: str | None = None) -> None:
         super().__init__(message)
         self.code = code
         self.message = message
         self.remedy = remedy
+        self.reason = reason
+
+    @classmethod
+    def from_document(cls, document: dict[str, dict[str, str]]) -> "CotalError":
+        stated = document["error"]
+        code, message = stated["code"], stated["message"]
+        reason = stated.get("reason") or _reason_in_first_release(code, message)
+        return cls(code, message, stated["remedy"], reason)
 
     @property
     def exit_code(self) -> ExitCode:
@@ -55,7 +79,8 @@ class CotalError(Exception):
         return ExitCode.UNKNOWN if self.code in _UNKNOWN else ExitCode.REFUSED
 
     def document(self) -> dict[str, dict[str, str]]:
-        return {"error": {"code": self.code, "message": self.message, "remedy": self.remedy}}
+        stated = {"code": self.code, "message": self.message, "remedy": self.remedy}
+        return {"error": stated | ({"reason": self.reason} if self.reason else {})}
 
 
 def is_passing(error: CotalError) -> bool:
@@ -63,12 +88,22 @@ def is_passing(error: CotalError) -> bool:
     return error.code in (Code.UNREACHABLE, Code.STOPPING, Code.TIMEOUT)
 
 
+# The first release sends no reason, and its clients match these two wordings, so they stay.
+UNKNOWN_DIGEST = "this manager does not know that digest"
+
+
 def silent_host(name: str) -> str:
     return f"the host {name} is silent"
 
 
+def _reason_in_first_release(code: str, message: str) -> Reason | None:
+    if code == Code.CONTRACT_MISMATCH and UNKNOWN_DIGEST in message:
+        return Reason.UNKNOWN_DIGEST
+    name = message.removeprefix("the host ").partition(" ")[0]
+    return Reason.SILENT_HOST if code == Code.UNREACHABLE and message == silent_host(name) else None
+
+
 def is_about_a_silent_host(error: CotalError) -> bool:
-    """The manager that was asked has answered: it is another that does not."""
-    return error.code == Code.UNREACHABLE and error.message == silent_host(
-        error.message.removeprefix("the host ").partition(" ")[0]
-    )
+    """True if the manager that was asked has answered, and it is another that does not."""
+    reason = error.reason or _reason_in_first_release(error.code, error.message)
+    return reason == Reason.SILENT_HOST

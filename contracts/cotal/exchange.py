@@ -13,14 +13,12 @@ from nats.aio.subscription import Subscription
 
 from cotal import revisions, subjects
 from cotal.commands import Command, In, Out
-from cotal.errors import Code, CotalError
+from cotal.errors import UNKNOWN_DIGEST as UNKNOWN_DIGEST  # Released under this name too.
+from cotal.errors import CotalError, Reason
 from cotal.models.fleet import Progress
 
 SILENCE_S = 5.0
 """A manager at work sends a pulse every second, so this much silence means that it is not."""
-
-UNKNOWN_DIGEST = "this manager does not know that digest"
-"""In a refusal that comes before the command has run. Every release words it so."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +40,7 @@ class Exchange:
             pin = pin or revisions.output_digest(command.name)
             reply = await self._send(command.name, request.encode(), {subjects.PIN_HEADER: pin})
         except CotalError as error:
-            if error.code != Code.CONTRACT_MISMATCH or UNKNOWN_DIGEST not in error.message:
+            if error.reason != Reason.UNKNOWN_DIGEST:
                 raise
             # An earlier release. Fields are only ever added, so its shapes fit ours.
             body = request.model_dump_json(exclude_defaults=True).encode()
@@ -68,8 +66,7 @@ class Exchange:
         if reply.headers and reply.headers.get("Status") == "503":
             raise nats_errors.NoRespondersError
         if reply.headers and "Nats-Service-Error" in reply.headers:
-            failure = json.loads(reply.data)["error"]
-            raise CotalError(failure["code"], failure["message"], failure["remedy"])
+            raise CotalError.from_document(json.loads(reply.data))
         return reply.data
 
     async def _answer(self, inbox: Subscription) -> Msg:

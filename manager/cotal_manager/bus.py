@@ -22,7 +22,7 @@ from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 
 from cotal.creds import Creds
-from cotal.errors import Code, CotalError
+from cotal.errors import Code, CotalError, Reason
 from cotal.text import format_duration
 from cotal.tls import tls_for
 from cotal_manager.log import log
@@ -44,7 +44,8 @@ class Unreachable(CotalError):
     """No answer. A write that ends this way is unknown, not failed."""
 
     def __init__(self, message: str) -> None:
-        super().__init__(Code.UNREACHABLE, message, "run `cotal status --components`")
+        remedy = "run `cotal status --components`"
+        super().__init__(Code.UNREACHABLE, message, remedy, Reason.STORE_UNAVAILABLE)
 
 
 class Unfit(nats_errors.Error):

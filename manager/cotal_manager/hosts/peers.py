@@ -9,7 +9,7 @@ from nats import errors as nats_errors
 
 from cotal import commands
 from cotal.commands import MAX_TIMEOUT_S, Command, In, Out
-from cotal.errors import Code, CotalError, silent_host
+from cotal.errors import Code, CotalError, Reason, silent_host
 from cotal.exchange import Exchange
 from cotal.models.messages import Empty
 from cotal.models.peers import DriveInput
@@ -28,7 +28,7 @@ class PeerSilent(CotalError):
         remedy = (
             f"bring it back, or once its lease has expired, run `cotal host evict {name} --yes`"
         )
-        super().__init__(Code.UNREACHABLE, silent_host(name), remedy)
+        super().__init__(Code.UNREACHABLE, silent_host(name), remedy, Reason.SILENT_HOST)
 
 
 class Wire(Protocol):

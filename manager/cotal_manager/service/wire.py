@@ -9,8 +9,7 @@ from pydantic import ValidationError
 
 from cotal import revisions, schema, subjects
 from cotal.commands import DEFAULT_TIMEOUT_S, MAX_TIMEOUT_S, Command, In
-from cotal.errors import Code, CotalError
-from cotal.exchange import UNKNOWN_DIGEST
+from cotal.errors import UNKNOWN_DIGEST, Code, CotalError, Reason
 from cotal.models.base import Wire, invalid_input
 from cotal.text import quoted
 
@@ -41,7 +40,7 @@ def timeout_of(headers: Mapping[str, str]) -> float:
 def check_pin(command: str, pin: str | None) -> None:
     """Before the command runs: a caller that could not read the answer changes nothing."""
     if pin is not None and pin not in revisions.output_digests(command):
-        raise _mismatch(command, pin[:100], UNKNOWN_DIGEST)
+        raise _mismatch(command, pin[:100], UNKNOWN_DIGEST, Reason.UNKNOWN_DIGEST)
 
 
 def encode(command: str, output: Wire, pin: str | None) -> bytes:
@@ -54,10 +53,11 @@ def encode(command: str, output: Wire, pin: str | None) -> bytes:
     return json.dumps(reply, separators=(",", ":")).encode()
 
 
-def _mismatch(command: str, pin: str, why: str) -> CotalError:
+def _mismatch(command: str, pin: str, why: str, reason: Reason | None = None) -> CotalError:
     return CotalError(
         Code.CONTRACT_MISMATCH,
         f"the caller pinned `{command}` to {pin}, and this manager serves "
         f"{revisions.output_digest(command)}: {why}",
         "upgrade the older of the two; a manager is upgraded by `cotal down`, then `cotal up`",
+        reason,
     )
