@@ -100,6 +100,9 @@ class Settings(BaseModel):
     rearm_after: Annotated[Seconds | None, BeforeValidator(_unless_off)] = Field(
         None, description="Give an exhausted alias a fresh budget after this long, or `off`."
     )
+    strict_revocation: bool = Field(
+        False, description="Free a name only once every server has confirmed its revocation."
+    )
     cleanup_timeout: Seconds = Field(60, description="How long a cleanup command may run.")
     retention: Annotated[float, _duration(0)] = Field(
         86400,
