@@ -50,7 +50,7 @@ compiled: $(READY)
 server:
 	@scripts/setup server
 
-tools:
+tools: $(READY)
 	@scripts/setup tools
 
 $(READY): pyproject.toml requirements-dev.txt
