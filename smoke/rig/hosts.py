@@ -44,14 +44,19 @@ def steward_of(alias, *hosts):
     return max(hosts, key=lambda site: rank(alias, site.home.identity().instance))
 
 
+def debian_server(suite):
+    """bookworm has 2.9, trixie has 2.10, and sid has the newest."""
+    path = ROOT / f".cache/nats-server-{suite}/usr/sbin/nats-server"
+    if not path.exists():
+        raise NotMeasured(f"there is no nats-server of {suite}; `make tools` fetches it on Debian")
+    return str(path)
+
+
 def replicating_server():
-    for path in (
-        os.environ.get("COTAL_NATS_SERVER"),
-        ROOT / ".cache/nats-server-trixie/usr/sbin/nats-server",
-    ):
-        if path and os.path.exists(path) and " v2.9." not in subprocess.getoutput(f"'{path}' -v"):
-            return str(path)
-    raise NotMeasured("there is no nats-server 2.10; `make tools` fetches it on Debian")
+    path = os.environ.get("COTAL_NATS_SERVER")
+    if path and os.path.exists(path) and " v2.9." not in subprocess.getoutput(f"'{path}' -v"):
+        return path
+    return debian_server("trixie")
 
 
 def free_ports(count):
@@ -73,8 +78,8 @@ def cluster_homes(sites, server):
     return hosts
 
 
-def cluster(sites, **settings):
-    hosts = cluster_homes(sites, replicating_server())
+def cluster(sites, server=None, **settings):
+    hosts = cluster_homes(sites, server or replicating_server())
     for site in hosts:
         site.configure(**settings)
     start_together(hosts)

@@ -3,6 +3,7 @@
 from binascii import a2b_base64
 from typing import Any, NamedTuple
 
+import anyio
 from pydantic_core import from_json, to_json
 
 from cotal.errors import Code, CotalError
@@ -18,6 +19,12 @@ _NO_MESSAGE = 10037
 _WRONG_LAST_SEQUENCE = 10071
 _NO_LEADER = (10005, 10008, 10009, 10118)
 """Too few servers for a new stream, no quorum, not the leader, or the stream is offline."""
+_BUSY = (10164, 10167)
+"""From 2.11 on: the subject has a write under way, or the stream's queue is full. This write was
+not stored, and was not compared either.
+"""
+_FIRST_PAUSE_S = 0.001
+_MAX_PAUSE_S = 0.1
 
 
 class ApiError(CotalError):
@@ -51,15 +58,26 @@ class Stream:
         return parse_reply((await self.link.request(subject, body)).data)
 
     async def append(self, subject: str, data: bytes, after: int) -> int:
-        """Raises `Conflict` unless `after` is the sequence of the subject's last message."""
+        """Raises `Conflict` unless `after` is the sequence of the subject's last message.
+
+        A busy server is asked again. The write that is under way may yet fail, and it may be the
+        caller's own last one, which the server acknowledges before it calls the subject free.
+        """
         expected = {"Nats-Expected-Last-Subject-Sequence": str(after)}
-        reply = await self.link.request(subject, data, expected)
-        try:
-            return int(parse_reply(reply.data)["seq"])
-        except ApiError as error:
-            if error.number == _WRONG_LAST_SEQUENCE:
-                raise Conflict(subject.split(".", 2)[-1]) from None
-            raise
+        pause_s, deadline = _FIRST_PAUSE_S, anyio.current_time() + self.link.timeout_s
+        while True:
+            reply = await self.link.request(subject, data, expected)
+            try:
+                return int(parse_reply(reply.data)["seq"])
+            except ApiError as error:
+                if error.number == _WRONG_LAST_SEQUENCE:
+                    raise Conflict(subject.split(".", 2)[-1]) from None
+                if error.number not in _BUSY:
+                    raise
+            if anyio.current_time() > deadline:
+                raise Unreachable("the store is too busy to take a write")
+            await anyio.sleep(pause_s)
+            pause_s = min(2 * pause_s, _MAX_PAUSE_S)
 
     async def message(self, **which: object) -> Message | None:
         """From the stream's leader."""

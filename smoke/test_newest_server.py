@@ -1,0 +1,70 @@
+"""A cluster of the newest server, whichever server the other suites are run on."""
+
+import anyio
+
+from cotal_manager.bus import Route
+from cotal_manager.journal.history import Batch, Cursor, History
+from cotal_manager.store.bucket import Conflict
+from cotal_manager.store.jetstream import JetStreamBucket
+from cotal_manager.together import side_by_side
+from cotal_manager.trust.keys import Keyring
+from cotal_manager.trust.links import Links
+from smoke.rig import hosts
+
+
+def test_no_racing_command_or_write_fails_on_a_cluster_of_the_newest_server(sites):
+    fleet = hosts.cluster(sites, hosts.debian_server("sid"))
+    launch = fleet[0].launch()
+    races = [[site.send("spawn", name=f"n{n}", launch=launch) for site in fleet] for n in range(10)]
+    assert [racer.exception() for race in races for racer in race] == [None] * 30
+    assert [sum(racer.result()["changed"] for racer in race) for race in races] == [1] * 10
+    for command in ("cordon", "uncordon") * 3:
+        race = [site.send(command, name=site.home.root.name) for site in fleet]
+        assert [racer.exception() for racer in race] == [None] * 3
+        cordoned = [host["cordoned"] for host in fleet[0].call("hosts")["hosts"]]
+        assert cordoned == [command == "cordon"] * 3
+    fleet[0].cotal("journal", "verify")
+
+    # The server gives one answer to "you have lost" and to "a write is under way, perhaps your
+    # own last one". A loser must find the winner's write, and a lone writer must never lose.
+    assert anyio.run(race_in_the_store_and_the_history, fleet[0]) == {(1, True)}
+
+
+async def race_in_the_store_and_the_history(site):
+    """For each round: the number of winners, and whether every loser then read a newer write."""
+    link = Links(Keyring.open(site.home), Route([site.home.identity().url]), 600, 20).store
+    bucket, history = JetStreamBucket(link, "race", 3), History(link, "race", 3, 3600, 1 << 20)
+    batch = Batch(host="a", lineage="", cursor=Cursor(), events=[])
+
+    async def last_revision():
+        return (await bucket.get("key")).revision
+
+    async def last_delivery():
+        return getattr(await history.last_of("a"), "sequence", 0)
+
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(link.run)
+        await bucket.open()
+        await history.extent()
+        rounds = {
+            *await race(lambda after: bucket.put("key", b"x", after), last_revision),
+            *await race(lambda after: history.deliver("a", batch, after), last_delivery),
+        }
+        tasks.cancel_scope.cancel()
+    return rounds
+
+
+async def race(write, read):
+    rounds, last = [], 0
+
+    async def racer(_):
+        try:
+            return True, await write(last)
+        except Conflict:
+            return False, await read()
+
+    for racers in [4] * 50 + [1] * 200:
+        won, seen = zip(*(await side_by_side(range(racers), racer)).values(), strict=True)
+        rounds.append((sum(won), min(seen) > last))
+        last = max(seen)
+    return rounds
