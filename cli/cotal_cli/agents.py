@@ -10,7 +10,7 @@ from cotal import commands
 from cotal.errors import CotalError, ExitCode
 from cotal.models import messages
 from cotal.models.agents import Agent
-from cotal_cli import local, progress, render
+from cotal_cli import local, progress, render, words
 from cotal_cli.completion import Name, Names, SomeNames
 from cotal_cli.invocation import Invocation, warn
 
@@ -21,9 +21,9 @@ _RECENT = 10
 _RECENT_S = 2.0
 
 
-async def stop(cli: Invocation, names: SomeNames = None, every: Every = False) -> None:
-    """Retire agents. They stay stopped until `start`."""
-    await _change(cli, commands.STOP, names, every)
+async def stop(cli: Invocation, names: SomeNames = None, every: Every = False) -> ExitCode:
+    """Retire agents. They stay stopped until `start`. Exits 4 if a server has yet to confirm it."""
+    return _confirmed(await _change(cli, commands.STOP, names, every))
 
 
 async def start(cli: Invocation, names: SomeNames = None, every: Every = False) -> None:
@@ -36,12 +36,20 @@ async def restart(cli: Invocation, names: SomeNames = None, every: Every = False
     await _change(cli, commands.RESTART, names, every)
 
 
-async def rm(cli: Invocation, names: Names) -> None:
-    """Retire agents, and forget their names."""
+async def rm(cli: Invocation, names: Names) -> ExitCode:
+    """Retire agents, and forget their names. Exits 4 if a server has yet to confirm it."""
     async with progress.reported(cli, names):
         removed = await cli.call(commands.RM, messages.Names(names=names))
     lines = (f"{agent.name}: removed" for agent in removed.agents)
     cli.show(removed.document(), lambda: print(*lines, sep="\n"))
+    return _confirmed(removed)
+
+
+def _confirmed(retired: messages.Agents) -> ExitCode:
+    if not retired.unconfirmed_servers:
+        return ExitCode.DONE
+    warn(words.unconfirmed(retired.unconfirmed_servers))
+    return ExitCode.PARTIAL
 
 
 async def _change(
@@ -49,11 +57,12 @@ async def _change(
     command: commands.Command[messages.Selection, messages.Agents],
     names: list[str] | None,
     every: bool,
-) -> None:
+) -> messages.Agents:
     request = messages.Selection(names=names or [], all=every)
     async with progress.reported(cli, request.names):
         result = await cli.call(command, request)
     cli.show(result.document(), lambda: render.outcome(result.agents))
+    return result
 
 
 async def ps(

@@ -19,7 +19,7 @@ from cotal.client import Client
 from cotal.errors import Code, CotalError
 from cotal.home import Component
 from cotal.models.messages import Empty
-from cotal.models.status import Failure, Reconciliation, ReconciliationState
+from cotal.models.status import Controller, Failure, Reconciliation, ReconciliationState, Status
 from cotal.text import format_duration
 from cotal_cli import local, render, words
 from cotal_cli.invocation import Invocation
@@ -127,7 +127,7 @@ async def _broker(cli: Invocation, patience_s: float) -> Row:
             await (await client.connect()).request("$JS.API.INFO", timeout=patience_s)
         except NatsError:
             # After a full disk, 2.9 goes on taking connections while its store hangs for good.
-            cure = "if that lasts, check the free space and `kill -9` it; the manager restarts it"
+            cure = "the manager restarts it if it is hung, once the home's disk has room"
             return Row(Verdict.NOT_SERVING, [*facts, f"its store does not answer; {cure}"])
         except CotalError as error:
             if error.code != Code.EXPIRED_CREDENTIAL:
@@ -144,12 +144,17 @@ async def _manager(cli: Invocation, patience_s: float) -> Row:
         *filter(None, [status.not_serving]),
         *filter(None, [status.keeper_problem and f"no keeper: {status.keeper_problem}"]),
         *([words.loss(status.store_loss)] if status.store_loss else []),
+        *problem_facts(status),
         *reconciliation_facts(status.static_reconciliation),
+        *controller_facts(status.controllers),
+    ]
+    states = [
+        engine.state for engine in (status.static_reconciliation, *(status.controllers or ()))
     ]
     return Row(
         Verdict.NOT_SERVING if status.not_serving else Verdict.SERVING,
         facts,
-        reconciliation_failed=status.static_reconciliation.state is ReconciliationState.FAILED,
+        reconciliation_failed=ReconciliationState.FAILED in states or bool(status.problems),
     )
 
 
@@ -160,7 +165,29 @@ async def _keeper(cli: Invocation, patience_s: float) -> Row:
     facts = [f"seats={len(hello.seats)} running={running}"]
     if dropped:
         facts.append(f"droppedLogBytes={dropped}")
-    return Row(Verdict.SERVING, facts + [f"damaged seat record: {name}" for name in hello.damaged])
+    facts += [f"damaged seat record: {name}" for name in hello.damaged]
+    if hello.halting:
+        facts.append("it is shutting down; launches wait for the next keeper")
+    return Row(Verdict.NOT_SERVING if hello.halting else Verdict.SERVING, facts)
+
+
+def problem_facts(status: Status) -> list[str]:
+    facts = [f"{problem.message}; {problem.remedy}" for problem in status.problems or ()]
+    if status.unconfirmed_servers:
+        facts.append(words.unconfirmed(status.unconfirmed_servers))
+    return facts
+
+
+def controller_facts(controllers: list[Controller] | None) -> list[str]:
+    """Nothing for one that has no failure."""
+    facts = []
+    for controller in controllers or ():
+        if controller.state is not ReconciliationState.IDLE:
+            facts.append(f"{controller.name}={controller.state}")
+        if controller.sweep_error:
+            facts.append(f"  its sweep has failed: {controller.sweep_error}")
+        facts += (f"  {failure.alias}: {failure.last_error}" for failure in controller.failures)
+    return facts
 
 
 def reconciliation_facts(reconciliation: Reconciliation) -> list[str]:

@@ -31,6 +31,7 @@ def _row(host: Host) -> tuple[str, ...]:
         "reconciliation has failed"
         if reconciliation and reconciliation.state == "failed"
         else None,
+        *(f"its {c.name} have failed" for c in host.controllers or () if c.state == "failed"),
         host.note,
     )
     return (

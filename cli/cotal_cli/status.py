@@ -22,7 +22,8 @@ async def status(
         typer.Option(
             "--components",
             help="Probe broker, manager and keeper. Exits with the highest of 0 serving, "
-            "1 absent, 2 not serving and 3 refused; or 4 if reconciliation has failed.",
+            "1 absent, 2 not serving and 3 refused; or 4 if reconciliation has failed, "
+            "or the manager reports a problem.",
         ),
     ] = False,
     fleet: Annotated[
@@ -59,6 +60,8 @@ def _print_status(answer: Status) -> None:
     }
     first, *rest = components.reconciliation_facts(answer.static_reconciliation)
     shown = [(label, value) for label, value in rows.items() if value]
+    shown += [("problem", fact) for fact in components.problem_facts(answer)]
+    rest += components.controller_facts(answer.controllers)
     render.table([*shown, ("reconciliation", first.partition("=")[2]), *(("", f) for f in rest)])
 
 
@@ -67,6 +70,7 @@ def _print_fleet(hosts: list[Host]) -> None:
     for host in hosts:
         found = host.static_reconciliation
         facts = components.reconciliation_facts(found) if found else ["reconciliation=unknown"]
+        facts += components.controller_facts(host.controllers)
         rows.append((host.name, str(host.state), f"revision={host.revision} {facts[0]}"))
         rows.extend(("", "", fact) for fact in filter(None, [*facts[1:], host.note]))
     render.table(rows, 1)
@@ -85,7 +89,11 @@ async def reconcile(
         bool, typer.Option("--skip-cleanup", help="Finish NAME's retirement without its cleanup.")
     ] = False,
     discard_unreadable: Annotated[
-        bool, typer.Option("--discard-unreadable", help="Delete NAME's unreadable rows.")
+        bool,
+        typer.Option(
+            "--discard-unreadable",
+            help="Delete NAME's unreadable rows; with no NAME, those of the fleet as a whole.",
+        ),
     ] = False,
 ) -> None:
     """Sweep now. With NAME, try that alias now, with a fresh budget."""

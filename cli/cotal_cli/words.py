@@ -128,3 +128,10 @@ TASK_COLUMNS: dict[str, Callable[[Task], str]] = {
     "AGE": lambda task: age(task.created_at),
     "TITLE": lambda task: task.title,
 }
+
+
+def unconfirmed(servers: list[str]) -> str:
+    return (
+        f"revocations are unconfirmed on {', '.join(servers)}, which did not answer; "
+        "a server gets them when it is back"
+    )

@@ -52,7 +52,7 @@ def cotal(tmp_path, monkeypatch, capsys):
         (["ps", "--al"], "--all"),
         (["ps", "--home", ""], "empty"),
         (["logs", "a", "-n", "-1"], "lines"),
-        (["reconcile", "--skip-cleanup"], "need a name"),
+        (["reconcile", "--skip-cleanup"], "needs a name"),
         (["nonsense"], "nonsense"),
         (["contract", "show", "nonsense"], "no command 'nonsense'"),
         (["contract", "show", "--revision", "0"], "no revision 0"),

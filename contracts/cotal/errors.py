@@ -1,5 +1,6 @@
 """The one error that reaches people and scripts, and the exit code that goes with it."""
 
+import errno
 from enum import IntEnum, StrEnum
 
 
@@ -38,8 +39,17 @@ class Reason(StrEnum):
     UNKNOWN_DIGEST = "unknown-digest"
     SILENT_HOST = "silent-host"
     STORE_UNAVAILABLE = "store-unavailable"
+    STORE_REFUSED = "store-refused"
     STORE_DAMAGED = "store-damaged"
+    ROW_CHANGED = "row-changed"
+    ROW_UNREADABLE = "row-unreadable"
     KEEPER_UNAVAILABLE = "keeper-unavailable"
+    KEEPER_REFUSED = "keeper-refused"
+    CLEANUP_FAILED = "cleanup-failed"
+    FITS_NOWHERE = "fits-nowhere"
+    NOT_TAKEN_BY_HOST = "not-taken-by-host"
+    REVOCATION_LIST_FULL = "revocation-list-full"
+    CANNOT_RENEW = "cannot-renew"
     REVOCATION_UNVERIFIED = "revocation-unverified"
     DISK_FULL = "disk-full"
     NOT_DURABLE = "not-durable"
@@ -81,6 +91,12 @@ class CotalError(Exception):
     def document(self) -> dict[str, dict[str, str]]:
         stated = {"code": self.code, "message": self.message, "remedy": self.remedy}
         return {"error": stated | ({"reason": self.reason} if self.reason else {})}
+
+
+def reason_of(error: BaseException) -> str | None:
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return Reason.DISK_FULL
+    return error.reason if isinstance(error, CotalError) else None
 
 
 def is_passing(error: CotalError) -> bool:

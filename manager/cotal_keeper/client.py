@@ -22,6 +22,8 @@ class Hello:
     pid: int
     seats: list[Seat]
     damaged: list[str]
+    halting: bool = False
+    """It is ending its seats, starts no more, and will exit."""
 
     @classmethod
     def parse(cls, result: Frame) -> Self:
@@ -30,7 +32,8 @@ class Hello:
                 f"the keeper speaks protocol {result['version']}; "
                 f"this release speaks {protocol.VERSION}"
             )
-        return cls(result["pid"], [Seat.parse(seat) for seat in result["seats"]], result["damaged"])
+        seats = [Seat.parse(seat) for seat in result["seats"]]
+        return cls(result["pid"], seats, result["damaged"], result.get("halting", False))
 
 
 def command(home: Home) -> list[str]:

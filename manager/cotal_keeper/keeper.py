@@ -114,6 +114,7 @@ class Keeper:
             pid=os.getpid(),
             seats=[custody.seat.frame() for custody in self._seats.values()],
             damaged=self._host.records.damaged,
+            halting=self._halting,
         )
         for custody in self._seats.values() if "epoch" in request.frame else ():
             if custody.run is not None:
@@ -265,6 +266,7 @@ class Keeper:
     def _halt(self) -> None:
         """End every seat, so that the next manager brings it back, and exit."""
         self._halting = True
+        self._tell_manager({"event": "halting"})
         for cleanup in self._cleanups.values():
             cleanup.conclude("was interrupted by the keeper's shutdown")
         self._host.trees.when_idle(self._halt_deepest)

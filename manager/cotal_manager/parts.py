@@ -1,17 +1,15 @@
 """Building the manager's parts from a home and its settings. Nothing here runs yet."""
 
-import contextlib
 import os
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from datetime import UTC, datetime
 from functools import partial
 
-from cotal import __version__, commands, revisions
+from cotal import __version__, revisions
 from cotal.access import authority_of
-from cotal.errors import CotalError
+from cotal.errors import Code, CotalError, Reason
 from cotal.home import Home
-from cotal.models.messages import Empty
 from cotal.text import MAX_DURATION_S
 from cotal_keeper import logs
 from cotal_keeper.outbox import Outbox
@@ -19,6 +17,7 @@ from cotal_manager.bus import Route
 from cotal_manager.claim import Claim, machine_name
 from cotal_manager.hosts import machine
 from cotal_manager.hosts.directory import Directory, Me
+from cotal_manager.hosts.durability import Durability
 from cotal_manager.hosts.peers import BrokerWire
 from cotal_manager.hosts.register import Register
 from cotal_manager.journal.audit import Audit
@@ -39,6 +38,7 @@ from cotal_manager.store.rows import HostEntry, Lease, Registry, Store
 from cotal_manager.trust import claims
 from cotal_manager.trust.broker import LocalBroker, revocations_mirror
 from cotal_manager.trust.credentials import Credentials
+from cotal_manager.trust.expiries import Expiries
 from cotal_manager.trust.keys import Keyring
 from cotal_manager.trust.links import Links, vet
 from cotal_manager.trust.revoker import Book, Revoker
@@ -97,27 +97,37 @@ class Parts:
                 links.store_user,
             ),
         }
+        strict = {"agents": settings.strict_revocation, "operators": True}
         rosters = {
-            book: Roster(self.servers, links.system, account) for book, account in accounts.items()
+            book: Roster(self.servers, links.system, account, strict=strict[book])
+            for book, account in accounts.items()
         }
+        expiries = Expiries(home, claim.earlier_credentials_expire)
+        latest_expiry = {
+            # Another host's, which a server may still know of, is taken to be like ours.
+            "agents": lambda: max(expiries.latest, time.time() + ttl_s),
+            "operators": lambda: time.time() + MAX_DURATION_S,
+        }
+        unconfirmed = {"agents": store.unconfirmed} if len(self.servers) > 1 else {}
         self.revokers = {
             book: Revoker(
-                Book(store.revocations, book, revocations_mirror(home, book)),
+                Book(
+                    store.revocations, book, revocations_mirror(home, book), unconfirmed.get(book)
+                ),
                 roster,
                 time.time,
-                ttl_s if book == "agents" else MAX_DURATION_S,
-                claim.earlier_credentials_expire,
+                latest_expiry[book],
                 directory.given_up_servers,
             )
             for book, roster in rosters.items()
         }
         revoker = self.revokers["agents"]
         self.credentials = Credentials(
-            home, keys, me.space, ttl_s, lambda actor: actor in revoker.listed
+            home, keys, me.space, ttl_s, expiries, lambda: revoker.listed
         )
 
         def connected() -> Awaitable[dict[str, datetime]]:
-            return rosters["agents"].connected(directory.given_up_servers(), patient=False)
+            return rosters["agents"].connected(directory.given_up_servers())
 
         self.connections = ConnectionProbe(self.keeper, connected)
         self.gauges = Gauges(home, connected)
@@ -132,6 +142,7 @@ class Parts:
             last_lease,
             directory.declare_loss,
         )
+        store.guard.holder = tenure
         links.store.on_lost = tenure.doubt
         self.outbox = Outbox(home.outbox, "manager")
         self.scribe = Scribe(
@@ -150,6 +161,8 @@ class Parts:
         self.audit = Audit(
             store.slots, history, Reader(history), lambda alias: bucket.written_at(f"slot.{alias}")
         )
+        wire = BrokerWire(links.store, me.space)
+        self.durability = Durability(self.servers, self.broker.flush, directory, wire)
         self.ports = Ports(
             instance=me.instance,
             host=me.host,
@@ -157,12 +170,12 @@ class Parts:
             slot_writer=self.scribe,
             tenure=tenure,
             directory=directory,
-            wire=BrokerWire(links.store, me.space),
+            wire=wire,
             seats=self.keeper,
             issuer=self.credentials,
             revoker=revoker,
             environment=Environment(home, me, os.environ),
-            make_durable=self._make_durable,
+            make_durable=self.durability.sync,
             remove_logs=lambda alias: logs.remove(home.agent_log(alias)),
             now=_now,
             on_retired=self.metrics.retirement_seconds.observe,
@@ -170,17 +183,20 @@ class Parts:
             cleanup_timeout_s=settings.cleanup_timeout,
             free_memory_bytes=machine.free_memory_bytes,
             memory_floor_bytes=settings.min_free_memory or 0,
+            disk_problem=partial(machine.disk_problem, home.root),
         )
 
-    async def _make_durable(self) -> None:
-        """A cluster's copies stand in for the disk, and another's broker is not ours to sync."""
-        if len(self.servers) > 1:
-            return
-        await self.broker.flush()
-        for instance, peer in self.ports.directory.census.peers.items():
-            if peer.live and peer.server == self.servers[0]:
-                with contextlib.suppress(CotalError, TimeoutError):
-                    await self.ports.wire.call(instance, commands.SYNC, Empty(), None)
+    def problems(self) -> Iterator[CotalError]:
+        """Yield what is wrong with this host or the store, from what is already known."""
+        if full := self.ports.disk_problem():
+            remedy = "make room; it launches nothing until then"
+            yield CotalError(Code.FAILED, full, remedy, Reason.DISK_FULL)
+        yield from self.ports.store.unreadable()
+        yield from self.credentials.problems()
+        yield from self.durability.problems()
+        unverified = self.ports.revoker.problem
+        if unverified is not None and unverified.reason == Reason.REVOCATION_UNVERIFIED:
+            yield unverified
 
 
 def _now() -> datetime:

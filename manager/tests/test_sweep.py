@@ -37,7 +37,7 @@ async def test_one_sweep_sees_the_seats_whenever_the_keeper_is_adopted(adopted_a
     async with anyio.create_task_group() as tasks:
         engine = Engine(Mock(), Policy(), gate, tasks, now, print)
         sweeper = Sweeper(ports, planner, engine, readiness, gate, tasks, int, 1, float)
-        sweeper.also.append(lambda listing: anyio.sleep(1))
+        sweeper.also.append(Stub(sweep=lambda listing: anyio.sleep(1)))
         sweeper.start(SweepKind.STARTUP)
         await anyio.sleep(adopted_at)
         seats.adopted = True

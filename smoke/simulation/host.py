@@ -61,7 +61,10 @@ class Host(Witness):
     def new_key(self):
         return Key(Kind.USER)
 
-    def issue(self, slot, key):
+    def brief_until(self, uid):
+        return None
+
+    def issue(self, slot, key, *, brief):
         uid = slot.lifecycle_uid
         self._require(self._had_a_row_first(slot.alias, uid), "a credential has a row first")
         self.creds_files.add(uid)

@@ -145,6 +145,14 @@ class MemoryLink:
         self._adoption_takes_s = adoption_takes_s
         self._adopted, self._lost = anyio.Event(), anyio.Event()
         self.known, self.listener, self.calls = {}, None, 0
+        self.halting = False
+
+    @property
+    def problem(self):
+        return None if self.adopted else "it has not answered yet"
+
+    async def wait_while_halting(self):
+        pass
 
     @property
     def adopted(self):

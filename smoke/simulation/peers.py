@@ -34,7 +34,7 @@ class MemoryPeers:
             if line.cut or host.network.cut or host.network.frozen or line.connection != connection:
                 raise TimeoutError
             if reply.error is not None:
-                raise CotalError(reply.error.code, reply.error.message, reply.error.remedy)
+                raise CotalError.from_document(reply.error.document())
             if reply.sent.is_set():
                 return reply.output
             if manager is None or manager.ended.is_set():

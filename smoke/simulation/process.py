@@ -107,8 +107,7 @@ class Process:
                 Book(store.revocations, "agents", host.mirrors[Revocations]),
                 MemoryServers(world.broker, wire(Unreachable)),
                 clock,
-                86400,
-                0,
+                lambda: clock() + 86400,
                 directory.given_up_servers,
             ),
             environment=Environment(_HOME, Identity(name, "default", name, 1, "/home"), {}),
@@ -120,7 +119,9 @@ class Process:
             cleanup_timeout_s=60,
             free_memory_bytes=int,
             memory_floor_bytes=0,
+            disk_problem=lambda: None,
         )
+        store.guard.holder = self.ports.tenure
 
     async def run(self):
         with self._scope:
@@ -146,8 +147,7 @@ class Process:
                 await ports.tenure.renew()
                 await ports.directory.enter()
                 break
-        on_regained = partial(fleet.sweeper.start, SweepKind.PERIODIC)
-        tasks.start_soon(ports.tenure.keep, ports.store.open, on_regained)
+        tasks.start_soon(ports.tenure.keep, ports.store.open, fleet.on_lease_regained)
         tasks.start_soon(ports.revoker.run)
         tasks.start_soon(self._settle_entries)
         tasks.start_soon(fleet.watch_hosts)

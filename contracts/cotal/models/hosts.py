@@ -8,7 +8,7 @@ from pydantic import Field
 from cotal.models.agents import Agent
 from cotal.models.base import Alias, Count, Time, Wire
 from cotal.models.launch import Word
-from cotal.models.status import Reconciliation
+from cotal.models.status import Controller, Reconciliation
 from cotal.text import MAX_DURATION_S
 
 MAX_BACKUP_BYTES = 7 * 1024 * 1024
@@ -40,6 +40,7 @@ class Host(Wire):
     load_average: float | None = None
     static_reconciliation: Reconciliation | None = None
     note: str | None = None
+    controllers: list[Controller] | None = None
 
 
 class Hosts(Wire):
@@ -97,6 +98,8 @@ class Backup(Wire):
     rows: str
     """The store's, by key: JSON, compressed with zlib, in base 64."""
     spec_count: Count
+    left_out: list[str] | None = None
+    """The keys of the rows that could not be read."""
 
 
 class RestoreInput(Wire):

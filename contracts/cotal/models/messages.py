@@ -52,6 +52,8 @@ class Selection(Wire):
 
 class Agents(Wire):
     agents: list[Agent]
+    unconfirmed_servers: list[str] | None = None
+    """They were silent, and may accept a retired agent's credential until they are back."""
 
 
 class PsInput(Wire):
@@ -79,9 +81,9 @@ class ReconcileInput(Wire):
     discard_unreadable: bool = False
 
     @model_validator(mode="after")
-    def _overrides_need_a_name(self) -> Self:
-        if self.name is None and (self.skip_cleanup or self.discard_unreadable):
-            raise ValueError("--skip-cleanup and --discard-unreadable need a name")
+    def _skipping_needs_a_name(self) -> Self:
+        if self.name is None and self.skip_cleanup:
+            raise ValueError("--skip-cleanup needs a name")
         return self
 
 

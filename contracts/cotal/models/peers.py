@@ -43,6 +43,8 @@ class OfferInput(Wire):
 class Offer(Wire):
     objection: str | None = None
     """Why this host cannot run it, however much room it has."""
+    passing: bool | None = None
+    """The objection is a fault that is expected to pass, so a launch waits for it."""
     agents: Count = 0
     max_agents: Count = 0
     holds: list[str] = Field(default_factory=list)

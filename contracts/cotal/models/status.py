@@ -60,12 +60,31 @@ class Failure(Wire):
     next_retry_at: Time | None = None
     recovered_at: Time | None = None
     remedy: str | None = None
+    reason: str | None = None
+    """That of its last error."""
 
 
 class Reconciliation(Wire):
     state: ReconciliationState
     last_sweep: Sweep | None = None
     failures: list[Failure]
+
+
+class Controller(Wire):
+    """The engine of jobs, tasks or lanes. A failure's `alias` is whatever that one works on."""
+
+    name: str
+    state: ReconciliationState
+    failures: list[Failure]
+    sweep_error: str | None = None
+
+
+class Problem(Wire):
+    """Something that is wrong with this host or the store, and belongs to no one name."""
+
+    reason: str
+    message: str
+    remedy: str
 
 
 class Connector(Wire):
@@ -103,3 +122,8 @@ class Status(Wire):
     host_count: Count | None = None
     """If there is more than one."""
     store_loss: StoreLoss | None = None
+    controllers: list[Controller] | None = None
+    """Absent only in the answer of an earlier release."""
+    problems: list[Problem] | None = None
+    unconfirmed_servers: list[str] | None = None
+    """They were silent at a revocation, and have not been seen to enforce it since."""

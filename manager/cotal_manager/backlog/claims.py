@@ -53,8 +53,8 @@ class Claims:
         for _ in range(_MAX_WRITES):
             row, revision = await self._tasks.read(name)
             if isinstance(row, Unreadable):
-                what = f"the row of {name} is unreadable: {row.problem}"
-                raise CotalError(Code.FAILED, what, "add the task anew")
+                what = row.describe(f"the row of {name}")
+                raise CotalError(Code.FAILED, what, row.remedy("add the task anew"), row.reason)
             if row is None:
                 raise no_such_task(name)
             if (after := change(row)) is None:
@@ -65,7 +65,6 @@ class Claims:
         raise _contested(name)
 
     async def _write(self, task: TaskRow, revision: int) -> None:
-        self._ports.tenure.require()
         await self._tasks.write(task.id, task, revision)
         self.written.set()
         self.written = anyio.Event()
@@ -124,7 +123,6 @@ class Claims:
             for name, task in backlog.held.items()
             if task.claim is not None
         ]
-        self._ports.tenure.require()
         await self._ports.store.board.write(BOARD_KEY, Board(reservations=[*held, new]), revision)
 
     async def _put_on(self, reservation: Reservation) -> TaskRow | None:

@@ -17,16 +17,16 @@ from cotal_manager.store.bucket import Conflict
 from cotal_manager.store.listing import Listing
 
 
-class Upkeep(Chore):
+class Upkeep(Chore[Listing]):
     def __init__(self, fleet: Fleet, claims: Claims, tasks: TaskGroup, retention_s: float) -> None:
         self._ports = ports = fleet.ports
         self._claims = claims
         self._lookout = fleet.lookout
         self._retention = timedelta(seconds=retention_s)
-        super().__init__("release an agent's tasks", fleet.gate, tasks, fleet.ports.now)
+        super().__init__("tasks", "release an agent's tasks", fleet.gate, tasks, fleet.ports.now)
         self._processes: dict[str, tuple[str, int, bool]] = {}
         ports.releases.append(claims.release_lifecycle)
-        fleet.sweeper.also.append(self._sweep)
+        fleet.sweeper.also.append(self)
 
     def seat_changed(self, alias: str) -> None:
         seat, before = self._ports.seats.known.get(alias), self._processes.pop(alias, None)
@@ -79,8 +79,6 @@ class Upkeep(Chore):
             absent = Observation(claim.alias, None, None, None)
             if rules.is_orphaned(claim, seen.get(claim.alias, absent)):
                 self.check(claim.alias)
-        if not ports.tenure.held:
-            return
         needed = {name for task in backlog.unfinished for name in backlog.tasks[task].after}
         kept_since = ports.now() - self._retention
         for task in backlog.tasks.values():

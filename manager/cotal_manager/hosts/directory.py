@@ -19,7 +19,7 @@ from cotal_manager.lifecycle.census import Census, Peer
 from cotal_manager.lifecycle.rows import Asked
 from cotal_manager.log import log
 from cotal_manager.store.rows import HostEntry, Lease, Registry
-from cotal_manager.store.table import Table
+from cotal_manager.store.table import Table, UnreadableRow
 from cotal_manager.together import Shared, side_by_side
 
 _LOOKS_PER_LEASE = 10
@@ -112,7 +112,7 @@ class Directory:
         def enter(registry: Registry) -> Registry:
             old, mine = registry.hosts.get(self.me.name), self.me.entry
             if old is not None and old.instance == mine.instance:
-                kept = {"cordoned": old.cordoned, "removed": old.removed}
+                kept = {"cordoned": old.cordoned, "removed": old.removed, **(old.model_extra or {})}
                 return with_host(registry, self.me.name, mine.model_copy(update=kept))
             if old is None:
                 return with_host(registry, self.me.name, mine)
@@ -130,7 +130,11 @@ class Directory:
 
         # A home that has been removed, and whose name has been used again, still remembers it.
         is_new = self.me.name not in self.register.last.hosts
-        await self.register.update(enter)
+        try:
+            await self.register.update(enter)
+        except UnreadableRow:
+            if is_new:  # A member serves with its old entry, so that it can be told what to do.
+                raise
         await self.recount()
 
     async def declare_loss(self, what: str) -> None:

@@ -6,10 +6,11 @@ from datetime import datetime
 from typing import TypeVar
 
 from cotal.errors import Code, CotalError
+from cotal_manager.lifecycle.rows import Unreadable
 from cotal_manager.store.bucket import Conflict
 from cotal_manager.store.mirror import Mirror
 from cotal_manager.store.rows import HostEntry, Loss, OperatorEntry, Registry
-from cotal_manager.store.table import Table
+from cotal_manager.store.table import Table, UnreadableRow
 
 Entry = TypeVar("Entry", HostEntry, OperatorEntry)
 
@@ -42,9 +43,13 @@ class Register:
         """`change` may be called again, on a newer row."""
         for _ in range(_MAX_WRITES):
             row, revision = await self._table.read(_KEY)
-            stored = (
-                row.model_copy(update={"write_id": ""}) if isinstance(row, Registry) else Registry()
-            )
+            if isinstance(row, Unreadable):
+                # This home's copy stands in for it, so that agents are still looked after.
+                stored = self.merged(self.last, self.last)
+                if not stored.hosts:
+                    raise UnreadableRow(f"registry.{_KEY}", row)
+            else:
+                stored = row.model_copy(update={"write_id": ""}) if row else Registry()
             changed = change(self.merged(stored, self.last))
             try:
                 if changed != stored:
@@ -57,13 +62,9 @@ class Register:
 
     def merged(self, ours: Registry, other: Registry) -> Registry:
         operators = _newest(ours.operators, other.operators)
-        return Registry(
-            hosts=_newest(ours.hosts, other.hosts),
-            operators={
-                n: entry for n, entry in operators.items() if entry.expires_at > self._now()
-            },
-            loss=ours.loss,
-        )
+        unexpired = {n: entry for n, entry in operators.items() if entry.expires_at > self._now()}
+        hosts = _newest(ours.hosts, other.hosts)
+        return ours.model_copy(update={"hosts": hosts, "operators": unexpired})
 
     async def change_host(self, name: str, **changes: object) -> Registry:
         return await self.update(
@@ -87,7 +88,12 @@ class Register:
                 loss = loss.model_copy(update={"what": registry.loss.what})
             return registry.model_copy(update={"loss": loss})
 
-        await self.update(declare)
+        try:
+            await self.update(declare)
+        except UnreadableRow:
+            # It is part of the loss, and no manager that could be asked serves before this.
+            await self._table.discard_damaged()
+            await self.update(declare)
 
     async def note_rebuilt(self, instance: str, loss_id: str) -> None:
         def note(registry: Registry) -> Registry:

@@ -12,7 +12,7 @@ from cotal_keeper.outbox import Entry, Fields, Outbox, State
 from cotal_manager.journal import entries
 from cotal_manager.lifecycle.rows import Asked, Slot, Unreadable
 from cotal_manager.store.bucket import Conflict, Overtaken
-from cotal_manager.store.table import Table, new_write_id
+from cotal_manager.store.table import NoLease, Table, new_write_id
 
 LATE_S = 10.0
 """How long a write that went unanswered is given to land, or to be replaced by a retry."""
@@ -98,7 +98,7 @@ class Scribe:
         try:
             yield entry
         except BaseException as error:
-            if isinstance(error, Conflict) and not isinstance(error, Overtaken):
+            if isinstance(error, Conflict | NoLease) and not isinstance(error, Overtaken):
                 self._mark(entry, State.ABANDONED)
             else:
                 self._doubt(entry, fields)

@@ -15,17 +15,16 @@ from cotal_manager.store.bucket import Conflict
 from cotal_manager.store.listing import Listing
 
 
-class Tender(Chore):
+class Tender(Chore[Listing]):
     def __init__(
         self, fleet: Fleet, tasks: TaskGroup, visit: Callable[[LaneRow, int], Visit]
     ) -> None:
         self._ports = fleet.ports
-        self._gate = fleet.gate
         self._visit = visit
-        super().__init__("tend a lane", fleet.gate, tasks, fleet.ports.now)
+        super().__init__("lanes", "tend a lane", fleet.gate, tasks, fleet.ports.now)
         self._fetches: set[str] = set()
         fleet.ports.on_freed.append(self._on_freed)
-        fleet.sweeper.also.append(self._sweep)
+        fleet.sweeper.also.append(self)
 
     async def tend(self, request: Name) -> Empty:
         """Returns after a visit that began after this call, and that asked the repository too."""

@@ -127,7 +127,11 @@ def skip_cleanup(seen: Observation) -> Slot | None:
 
 def readable(seen: Observation) -> tuple[Slot | None, Spec | None]:
     if isinstance(seen.slot, Unreadable) or isinstance(seen.spec, Unreadable):
-        raise _refused(seen.alias, "has an unreadable row")
+        rows = (row for row in (seen.slot, seen.spec) if isinstance(row, Unreadable))
+        row = next(rows)
+        what = "a row that needs a newer release" if row.newer else "an unreadable row"
+        remedy = row.remedy(f"see `cotal inspect {seen.alias}`")
+        raise CotalError(Code.REFUSED, f"{seen.alias} has {what}", remedy, row.reason)
     return seen.slot, seen.spec
 
 

@@ -2,10 +2,10 @@
 
 from pydantic import Field
 
-from cotal.models.base import Count, Time, Wire
+from cotal.models.base import Count, Time
 from cotal.models.jobs import SHARD_VARIABLES, Outcome, Result
 from cotal.models.launch import Launch
-from cotal_manager.lifecycle.rows import Asked, Desired, Job, Row, Spec
+from cotal_manager.lifecycle.rows import Asked, Desired, Job, Row, RowPart, Spec
 
 NO_QUEUE = "_"
 """The row of the runs that name none. No queue can be called so."""
@@ -46,13 +46,13 @@ class RunRow(Row):
         )
 
 
-class Ending(Wire):
+class Ending(RowPart):
     outcome: Outcome
     asked: Asked | None = None
     detail: str | None = None
 
 
-class Ticket(Wire):
+class Ticket(RowPart):
     """A run's standing in its queue. It goes when each of its shards has a result."""
 
     run: str

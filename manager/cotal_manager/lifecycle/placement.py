@@ -13,6 +13,8 @@ from cotal_manager.lifecycle.census import rank
 class Nowhere:
     reasons: Mapping[str, str]
     """By instance."""
+    passing: bool = False
+    """On some host, only a fault that is expected to pass is in its way."""
 
 
 def choose(
@@ -35,7 +37,7 @@ def choose(
     if last in fitting:
         return last
     best = min(fitting, key=lambda instance: (loads[instance], rank(alias, instance)), default=None)
-    return best or Nowhere(reasons)
+    return best or Nowhere(reasons, any(offer.passing for offer in offers.values()))
 
 
 def objection(

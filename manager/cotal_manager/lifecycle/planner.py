@@ -91,7 +91,7 @@ class Planner:
         slot, spec, seat = seen.slot, seen.spec, seen.seat
         census = census or Census(self.instance)
         if isinstance(slot, Unreadable):
-            return Corrupt(f"the slot row is unreadable: {slot.problem}")
+            return Corrupt("slot", slot)
         if isinstance(seat, Seat) and (left_over := self._plan_left_over(slot, seat, seen.revoked)):
             return left_over
         if isinstance(seat, Seat) and census.removed and not _is_held_by(slot, self.instance):
@@ -102,7 +102,7 @@ class Planner:
             if slot.phase is not Phase.ACTIVE:
                 return _plan_halfway(slot, seat, census)
         if isinstance(spec, Unreadable):
-            return Corrupt(f"the spec row is unreadable: {spec.problem}")
+            return Corrupt("spec", spec)
         if slot is not None and slot.taken:
             return Defer() if seat is NoAnswer.NOT_YET else _plan_active(slot, spec, seat)
         if isinstance(seat, Seat):

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Literal
 
 from cotal.models.agents import Operation
 from cotal_keeper.protocol import Seat
-from cotal_manager.lifecycle.rows import Cause, Slot, Spec
+from cotal_manager.lifecycle.rows import Cause, Slot, Spec, Unreadable
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,8 @@ class Frozen:
 
 @dataclass(frozen=True)
 class Corrupt:
-    problem: str
+    which: Literal["slot", "spec"]
+    row: Unreadable
 
 
 @dataclass(frozen=True)

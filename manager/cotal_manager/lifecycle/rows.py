@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Annotated, NamedTuple, Self
 
-from pydantic import Field, model_validator
+from pydantic import ConfigDict, Field, model_validator
 
+from cotal.errors import Reason
 from cotal.models.agents import Exit, Operation, Phase
 from cotal.models.base import Alias, Count, Time, Wire
 from cotal.models.launch import Launch
@@ -14,7 +15,13 @@ RETIREMENT = "retirement"
 HOLD = "hold"
 
 
-class Row(Wire):
+class RowPart(Wire):
+    """A field that a later release has added is kept, and is written back."""
+
+    model_config = ConfigDict(extra="allow")
+
+
+class Row(RowPart):
     write_id: str = ""
     """New with every write, so that a writer who heard nothing back can recognise its own."""
 
@@ -24,6 +31,18 @@ class Unreadable:
     """A row that is there but cannot be understood. It is never taken for an absent one."""
 
     problem: str
+    newer: bool = False
+    """Nothing is wrong with it but keys that this release does not know, and cannot ignore."""
+
+    @property
+    def reason(self) -> Reason:
+        return Reason.NEEDS_NEWER_RELEASE if self.newer else Reason.ROW_UNREADABLE
+
+    def describe(self, row: str) -> str:
+        return f"{row} {'needs a newer release' if self.newer else 'is unreadable'}: {self.problem}"
+
+    def remedy(self, if_damaged: str) -> str:
+        return "upgrade this host to the release that wrote it" if self.newer else if_damaged
 
 
 class Desired(StrEnum):
@@ -62,6 +81,8 @@ class Member(Wire):
 class ReplicaSet(Row):
     """What `scale` makes new replicas from. The replicas themselves are known by their specs."""
 
+    model_config = ConfigDict(extra="forbid")
+
     alias: Alias
     launch: Launch
     member: Member
@@ -70,7 +91,7 @@ class ReplicaSet(Row):
         return self.member == other.member and not self.launch.differences(other.launch)
 
 
-class Asked(Wire):
+class Asked(RowPart):
     """For the history. No decision reads it."""
 
     requester: str
@@ -92,6 +113,10 @@ def needs_credential(launch: Launch, *, for_job: bool) -> bool:
 
 
 class Spec(Row):
+    """To ignore one of its keys would be to run something other than what was asked for."""
+
+    model_config = ConfigDict(extra="forbid")
+
     alias: Alias
     desired: Desired
     run: Count

@@ -2,14 +2,14 @@
 
 from pydantic import Field
 
-from cotal.models.base import Count, Time, Wire
+from cotal.models.base import Count, Time
 from cotal.models.tasks import State
-from cotal_manager.lifecycle.rows import Row
+from cotal_manager.lifecycle.rows import Row, RowPart
 
 BOARD_KEY = "claims"
 
 
-class Claim(Wire):
+class Claim(RowPart):
     alias: str
     lifecycle_uid: str
     process: Count | None = None
@@ -22,7 +22,7 @@ class Claim(Wire):
     """The process that `claim` last gave it to. After a transfer, none."""
 
 
-class Outline(Wire):
+class Outline(RowPart):
     """What a task is, apart from how it stands."""
 
     id: str
@@ -58,7 +58,7 @@ class TaskRow(Outline, Row):
     """Successors that may have no row yet."""
 
 
-class Reservation(Wire):
+class Reservation(RowPart):
     task: str
     follows: str
     """The write id of the task's row that `claim` is to be put on."""

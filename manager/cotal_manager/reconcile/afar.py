@@ -4,12 +4,21 @@ import itertools
 from collections.abc import Collection, Iterable
 
 from cotal import commands
-from cotal.errors import CotalError
+from cotal.errors import CotalError, Reason
 from cotal.models.peers import Glance, GlanceInput
 from cotal.models.status import Failure
 from cotal_keeper.protocol import Seat
 from cotal_manager.hosts.peers import Peers
 from cotal_manager.lifecycle.planner import NoAnswer
+
+FITS_NOWHERE = "it fits on no host"
+
+
+def _typed(failure: Failure) -> Failure:
+    """A manager of the first release sends no reason, so its words have to give the one we need."""
+    if failure.reason is None and (failure.last_error or "").startswith(FITS_NOWHERE):
+        return failure.model_copy(update={"reason": Reason.FITS_NOWHERE})
+    return failure
 
 
 class Word:
@@ -18,7 +27,7 @@ class Word:
     def __init__(self, glance: Glance) -> None:
         self.glance = glance
         self.seats = {seat.alias: seat for seat in map(Seat.parse, glance.seats or ())}
-        self.failures = {failure.alias: failure for failure in glance.failures}
+        self.failures = {failure.alias: _typed(failure) for failure in glance.failures}
 
     def seat(self, alias: str) -> Seat | NoAnswer | None:
         return NoAnswer.SILENT if self.glance.seats is None else self.seats.get(alias)

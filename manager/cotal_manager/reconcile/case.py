@@ -37,7 +37,6 @@ class Case:
 
     async def write_slot(self, slot: Slot, asked: Asked | None = None) -> Slot:
         phases.check(self.slot, slot)
-        self.ports.tenure.require()
         self.slot, self.slot_revision = await self.ports.slot_writer.write(
             self.slot, slot, self.slot_revision, asked
         )
@@ -50,16 +49,12 @@ class Case:
 
     async def delete_slot(self, asked: Asked | None = None) -> None:
         seen = self.seen
-        self.ports.tenure.require()
         await self.ports.slot_writer.delete(seen.alias, seen.slot, self.slot_revision, asked)
 
     async def write_spec(self, spec: Spec) -> None:
-        self.ports.tenure.require()
         self.spec_revision = await self.ports.store.specs.write(
             spec.alias, spec, self.spec_revision
         )
 
     async def delete_spec(self) -> None:
-        # A delete takes any older revision too, so it must not reach a store that has gone back.
-        self.ports.tenure.require()
         await self.ports.store.specs.delete(self.seen.alias, self.spec_revision)

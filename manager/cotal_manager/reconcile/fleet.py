@@ -7,6 +7,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from cotal.models.status import (
+    Controller,
     Disposition,
     Failure,
     Reconciliation,
@@ -16,6 +17,7 @@ from cotal.models.status import (
 )
 from cotal_manager.hosts.peers import Peers
 from cotal_manager.lifecycle.planner import Planner
+from cotal_manager.reconcile import refill
 from cotal_manager.reconcile.afar import Afar
 from cotal_manager.reconcile.case import Case
 from cotal_manager.reconcile.lookout import Lookout
@@ -28,7 +30,6 @@ from cotal_manager.reconcile.sweep import Sweeper
 from cotal_manager.redrive.engine import Engine
 from cotal_manager.redrive.gate import Gate
 from cotal_manager.redrive.policy import Policy
-from cotal_manager.trust.roster import UNVERIFIED
 
 _BETWEEN_SWEEPS_S = 0.25
 
@@ -72,12 +73,14 @@ class Fleet:
             on_swept,
         )
         self._recovery = Recovery(ports, peers, self.engine)
+        self._refiller = refill.Refiller(ports, self.engine)
+        self.reconciler.on_failure = self._refiller.wake
         self._hosts_changed = anyio.Event()
 
     async def watch_hosts(self) -> None:
         self.ports.directory.on_change = lambda: self._hosts_changed.set()
         async with anyio.create_task_group() as tasks:
-            for part in (self.ports.directory, self.lookout, self._recovery):
+            for part in (self.ports.directory, self.lookout, self._recovery, self._refiller):
                 tasks.start_soon(part.run)
             excused = self.ports.directory.given_up_servers()
             while True:
@@ -85,7 +88,9 @@ class Fleet:
                 self._hosts_changed = anyio.Event()
                 before, excused = excused, self.ports.directory.given_up_servers()
                 if excused - before:
-                    self._rearm_unverified()
+                    self._refiller.returned(refill.OF_THE_SERVERS)
+                if self.ports.revoker.has_several_servers:
+                    self.ports.revoker.recheck()  # A host's server comes and goes with it.
                 self._recovery.wake()
                 self.lookout.wake()
                 # Whose turn it is has changed, and so may what fits where.
@@ -93,15 +98,17 @@ class Fleet:
                     self.sweeper.start(SweepKind.PERIODIC)
                 await anyio.sleep(_BETWEEN_SWEEPS_S)
 
-    def _rearm_unverified(self) -> None:
-        """An operator has excused a server, which is the remedy for these."""
-        for trouble in self.engine.ledger.snapshot():
-            if trouble.last_error.startswith(UNVERIFIED):
-                self.engine.rearm(trouble.key)
-
     def on_adopted(self) -> None:
         self.readiness.keeper_changed()
+        self._refiller.returned(refill.OF_THE_KEEPER)
         self.sweeper.on_adopted()
+
+    def on_lease_regained(self) -> None:
+        self._refiller.returned(refill.OF_THE_STORE)
+        self.sweeper.start(SweepKind.PERIODIC)
+
+    def controllers(self) -> list[Controller]:
+        return [feature.status() for feature in self.sweeper.also]
 
     def own_failure(self, alias: str) -> Failure | None:
         """Unless it has recovered."""

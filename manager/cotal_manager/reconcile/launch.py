@@ -4,19 +4,21 @@ import secrets
 import uuid
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime
 
-from cotal.errors import Code, CotalError
+from cotal.errors import Code, CotalError, Reason, reason_of
 from cotal.models.agents import ConditionKind, Phase
 from cotal.models.launch import Launch
 from cotal_keeper.protocol import Order, Probe
 from cotal_manager.lifecycle import plans
-from cotal_manager.lifecycle.rows import Cause, Slot, needs_credential
+from cotal_manager.lifecycle.rows import Cause, Slot
 from cotal_manager.log import log
 from cotal_manager.reconcile.case import Case
 from cotal_manager.reconcile.ports import Ports
-from cotal_manager.seats.link import outdated
+from cotal_manager.seats.link import KeeperRefused, outdated
 from cotal_manager.store.bucket import Conflict
-from cotal_manager.trust.revoker import MAX_ENTRIES
+from cotal_manager.trust.keys import Key
+from cotal_manager.trust.revoker import MAX_ENTRIES, UNTIL_ITS_HOST_RETURNS
 
 
 class Launcher:
@@ -25,9 +27,7 @@ class Launcher:
         self._starting: set[str] = set()
         """Aliases that count against the host's limit, though the keeper may not know them yet."""
 
-    def check_room(
-        self, aliases: Collection[str], leaving: Collection[str] = (), *, credentials: bool = True
-    ) -> None:
+    def check_room(self, aliases: Collection[str], leaving: Collection[str] = ()) -> None:
         """For new runs. A lifecycle that replaces a lost one had its room already."""
         known, limit = self._ports.seats.known, self._ports.max_agents
         if len(known) + len(aliases) + len(self._starting) <= limit:
@@ -41,8 +41,6 @@ class Launcher:
                 f"this host is full: that would make {needed} agents, and its limit is {limit}",
                 "stop some, or restart the manager with a higher --max-agents",
             )
-        if aliases and credentials:
-            self._check_revocable(len(aliases))
 
     async def obstacle(self, launch: Launch, *, for_job: bool = False) -> str | None:
         """What is sure to keep this host from starting it."""
@@ -56,7 +54,7 @@ class Launcher:
 
     def no_more_credentials(self) -> str | None:
         try:
-            self._check_revocable()
+            self.check_revocable(1)
         except CotalError as error:
             return error.message
         return None
@@ -74,21 +72,34 @@ class Launcher:
         if for_job and self._ports.seats.lacks("jobs"):
             raise outdated(Code.CANNOT_START, "jobs")
 
-    def _check_revocable(self, more: int = 1) -> None:
-        # Every live credential is owed a place in the list, so that no retirement finds it full.
-        owed = len(self._ports.seats.known) + len(self._starting) + more
-        if self._ports.revoker.entries + owed > MAX_ENTRIES:
-            raise CotalError(
-                Code.CANNOT_START,
-                f"the revocation list has no room for more credentials (limit {MAX_ENTRIES})",
-                "wait for revoked credentials to expire; a shorter --credential-ttl helps. "
-                "Those that were taken over stay listed until their host is back",
-            )
+    def check_revocable(self, more: int) -> None:
+        """For new work, before anything is written or ended for it."""
+        if more and not self._has_places(more):
+            raise self._list_is_full()
+
+    def _has_places(self, more: int) -> bool:
+        """Every live credential, on any host, is owed a place in the revocation list."""
+        ports = self._ports
+        owed = len(ports.seats.known) + sum(a not in ports.seats.known for a in self._starting)
+        if not ports.directory.census.alone:
+            owed = max(owed, ports.store.names_in_use)
+        return ports.revoker.entries + owed + more <= MAX_ENTRIES
+
+    def _list_is_full(self) -> CotalError:
+        first = min(self._ports.revoker.listed.values(), default=0)
+        remedy = "bring back the hosts whose agents were taken over"
+        if 0 < first < UNTIL_ITS_HOST_RETURNS:
+            when = datetime.fromtimestamp(first, UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
+            remedy = f"wait: revoked credentials expire, and leave it, from {when} on"
+        return CotalError(
+            Code.CANNOT_START,
+            f"the revocation list has no room for more credentials (limit {MAX_ENTRIES})",
+            remedy,
+            Reason.REVOCATION_LIST_FULL,
+        )
 
     async def launch(self, case: Case, plan: plans.Launch) -> None:
         ports, spec = self._ports, plan.spec
-        if not plan.first_of_run and needs_credential(spec.launch, for_job=spec.job is not None):
-            self._check_revocable()
         key, session = ports.issuer.new_key(), None
         if spec.launch.connector is not None:
             session = (
@@ -117,12 +128,13 @@ class Launcher:
             with self._room(slot, check=plan.first_of_run):
                 self.check_keeper(slot.launch, for_job=slot.job is not None)
                 if slot.has_credential:
-                    ports.issuer.issue(slot, key)
+                    self._issue(slot, key)
                 must_start = plan.first_of_run or slot.job is not None
                 await ports.seats.start(await self._order(slot, must_start=must_start))
         except (CotalError, OSError) as error:
             if isinstance(error, CotalError) and error.code != Code.CANNOT_START:
                 raise
+            self._raise_if_out_of_room(error, returning=not plan.first_of_run and slot.job is None)
             # Sure to have started nothing, and as sure to fail again: a retry would only mint more.
             log.warning("cannot start", alias=slot.alias, error=str(error))
             await case.advance(
@@ -137,11 +149,25 @@ class Launcher:
         await case.advance(slot, phase=Phase.ACTIVE)
         log.info("launched", alias=slot.alias, lifecycleUid=slot.lifecycle_uid, run=slot.run)
 
+    def _issue(self, slot: Slot, key: Key) -> None:
+        """Its command has admitted an agent, so here a full list only shortens its credential."""
+        has_place = self._has_places(0)
+        if not has_place and slot.job is not None:
+            raise self._list_is_full()
+        self._ports.issuer.issue(slot, key, brief=not has_place)
+
+    def _raise_if_out_of_room(self, error: Exception, *, returning: bool) -> None:
+        """A full disk passes, so it fails the attempt and does not end the run."""
+        # All that a keeper can refuse an agent which returns is the writing of its record.
+        no_record = returning and isinstance(error, KeeperRefused)
+        if no_record or reason_of(error) == Reason.DISK_FULL or self._ports.disk_problem():
+            raise CotalError(Code.FAILED, str(error), "make room", Reason.DISK_FULL) from None
+
     @contextmanager
     def _room(self, slot: Slot, *, check: bool) -> Iterator[None]:
         alias = slot.alias
         if check:
-            self.check_room([alias], credentials=slot.has_credential)
+            self.check_room([alias])
         self._starting.add(alias)
         try:
             yield

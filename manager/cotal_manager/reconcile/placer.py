@@ -7,19 +7,18 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from cotal import commands
-from cotal.errors import Code, CotalError
+from cotal.errors import Code, CotalError, Reason
 from cotal.models.launch import Launch
 from cotal.models.peers import DriveInput, Offer, OfferInput
 from cotal_manager.hosts.peers import Peers, PeerSilent
 from cotal_manager.lifecycle import placement
 from cotal_manager.lifecycle.placement import Nowhere
 from cotal_manager.lifecycle.rows import Spec, needs_credential
+from cotal_manager.reconcile.afar import FITS_NOWHERE
 from cotal_manager.reconcile.case import Case
 from cotal_manager.reconcile.launch import Launcher
 from cotal_manager.reconcile.ports import Ports
 from cotal_manager.together import Shared
-
-FITS_NOWHERE = "it fits on no host"
 
 
 class Offers(dict[str, Offer]):
@@ -59,19 +58,25 @@ class Placer:
             launch, ports.host, entry.labels, free_bytes, ports.memory_floor_bytes
         )
 
+    def fault(self) -> str | None:
+        """What keeps this host from launching anything for now, however well it would fit."""
+        ports = self._ports
+        if problem := ports.seats.problem:
+            return f"no keeper: {problem}"
+        return ports.disk_problem() if ports.tenure.held else "it has no lease"
+
     async def offer(self, request: OfferInput) -> Offer:
-        seats = self._ports.seats
-        if not (seats.adopted and self._ports.tenure.held):
-            return Offer(
-                objection="it has no lease" if seats.adopted else "its keeper does not answer"
-            )
-        launch, for_job = request.launch, request.for_job
+        seats, launch, for_job = self._ports.seats, request.launch, request.for_job
         objection = self.objection(launch) or await self._launcher.obstacle(launch, for_job=for_job)
-        if objection is None and needs_credential(launch, for_job=for_job):
+        if objection is None and for_job and needs_credential(launch, for_job=True):
             objection = self._launcher.no_more_credentials()
+        fault = None if objection else self.fault()
+        if not (seats.adopted and self._ports.tenure.held):
+            return Offer(objection=objection or fault, passing=bool(fault) or None)
         live = (seats.known.get(alias) for alias in request.aliases)
         return Offer(
-            objection=objection,
+            objection=objection or fault,
+            passing=bool(fault) or None,
             agents=len(seats.known),
             max_agents=self._ports.max_agents,
             holds=[seat.alias for seat in live if seat is not None and seat.fate is None],
@@ -170,4 +175,5 @@ class Placer:
         after = await Case.read(self._ports, spec.alias)
         if (after.slot_revision, after.spec_revision) == (case.slot_revision, case.spec_revision):
             host = self._directory.name_of(instance)
-            raise CotalError(Code.FAILED, f"{host} did not launch it", "see `cotal status --fleet`")
+            what, remedy = f"{host} did not launch it", "see `cotal status --fleet`"
+            raise CotalError(Code.FAILED, what, remedy, Reason.NOT_TAKEN_BY_HOST)

@@ -26,9 +26,16 @@ class Seats(Protocol):
     @property
     def known(self) -> Mapping[str, Seat]: ...
 
+    @property
+    def problem(self) -> str | None: ...
+
     def lacks(self, feature: str) -> bool: ...
 
     async def wait_until_adopted(self) -> None: ...
+
+    async def wait_while_halting(self) -> None: ...
+
+    async def confirm(self, timeout_s: float) -> bool: ...
 
     async def seat(self, alias: str) -> Seat | NoAnswer | None: ...
 
@@ -48,9 +55,11 @@ class Seats(Protocol):
 class Issuer(Protocol):
     def new_key(self) -> Key: ...
 
-    def issue(self, slot: Slot, key: Key) -> None: ...
+    def issue(self, slot: Slot, key: Key, *, brief: bool) -> None: ...
 
     def withdraw(self, uid: str) -> None: ...
+
+    def brief_until(self, uid: str) -> int | None: ...
 
 
 class SlotWriter(Protocol):
@@ -79,7 +88,7 @@ class Ports:
     revoker: Revoker
     environment: Environment
     make_durable: Callable[[], Awaitable[None]]
-    """Puts every acknowledged write on the disk."""
+    """Puts every acknowledged write on the disk, or raises."""
     remove_logs: Callable[[str], None]
     now: Callable[[], datetime]
     on_retired: Callable[[float], None]
@@ -88,6 +97,8 @@ class Ports:
     cleanup_timeout_s: float
     free_memory_bytes: Callable[[], int]
     memory_floor_bytes: int
+    disk_problem: Callable[[], str | None]
+    """Why the home's disk has no room for a launch, if it has none."""
     releases: list[Callable[[Slot], Awaitable[None]]] = field(default_factory=list)
     """Steps of retirement that give back what a lifecycle held. Each is safe to repeat."""
     on_freed: list[Callable[[Slot], None]] = field(default_factory=list)

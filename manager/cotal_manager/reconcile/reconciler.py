@@ -6,12 +6,13 @@ from functools import partial
 from typing import assert_never
 
 from cotal.models.status import Disposition, Failure
+from cotal_keeper.protocol import Seat
 from cotal_manager.hosts.peers import Peers
 from cotal_manager.lifecycle import planner, plans
 from cotal_manager.lifecycle.planner import Observation
 from cotal_manager.lifecycle.rows import HOLD, Incarnation, Step
 from cotal_manager.log import log
-from cotal_manager.reconcile import repair, takeover
+from cotal_manager.reconcile import refill, repair, takeover
 from cotal_manager.reconcile.case import Case
 from cotal_manager.reconcile.ports import Ports
 from cotal_manager.reconcile.readiness import Readiness
@@ -41,8 +42,10 @@ class Reconciler:
         self._max_attempts = max_attempts
         self.skips_cleanup: set[str] = set()
         """Aliases whose old copy may go without its cleanup. It has no row to say so."""
+        self.on_failure: Callable[[], None] = lambda: None
 
     async def ready(self) -> None:
+        await self._ports.seats.wait_while_halting()
         await self._ports.tenure.wait_until_held()
 
     async def examine(self, key: str) -> Finding[Case]:
@@ -58,9 +61,20 @@ class Reconciler:
             incarnation = Incarnation(plan.seat.uid, plan.seat.actor, ports.instance)
         if_at_rest = partial(self._if_at_rest, case)
         if isinstance(plan, plans.Launch | plans.Place):
-            return Finding(incarnation, await self._starter.verdict(case, plan), case, if_at_rest)
+            launch = await self._starter.verdict(case, plan)
+            return Finding(incarnation, launch, case, if_at_rest, self._state(case, plan))
         self._starter.withdraw(key)
-        return Finding(incarnation, self._verdict(case, plan), case, if_at_rest)
+        verdict, state = self._verdict(case, plan), self._state(case, plan)
+        if isinstance(plan, plans.RebuildSlot | plans.Confirm):
+            # The store has just been found wanting, so its word for this write is not enough.
+            return Finding(incarnation, verdict, case, state=state)
+        return Finding(incarnation, verdict, case, if_at_rest, state)
+
+    def _state(self, case: Case, plan: plans.Plan) -> object:
+        """A launch that is handed to a silent host changes only who counts as live."""
+        seat = case.seen.seat.uid if isinstance(case.seen.seat, Seat) else None
+        live = self._ports.directory.census.live
+        return type(plan), case.slot_revision, case.spec_revision, seat, live
 
     def _if_at_rest(self, case: Case) -> Case | None:
         """By the slot that it has just written. All that this can decide is to do nothing.
@@ -113,12 +127,13 @@ class Reconciler:
                     f"run `cotal release {alias}`",
                     Disposition.REFUSED_FOREIGN,
                 )
-            case plans.Corrupt(problem):
-                return Refuse(
-                    problem,
+            case plans.Corrupt(which, row):
+                if_damaged = (
                     f"run `cotal reconcile {alias} --discard-unreadable`; "
-                    "a running agent is kept, and its row rebuilt",
+                    "a running agent is kept, and its row rebuilt"
                 )
+                what = row.describe(f"the {which} row")
+                return Refuse(what, row.remedy(if_damaged), reason=row.reason)
             case plans.Retire(slot):
                 if slot.left_on is not None:
                     return Act(partial(takeover.abandon, case, slot, slot.left_on, self._peers))
@@ -141,6 +156,7 @@ class Reconciler:
         )
 
     def on_trouble(self, trouble: Trouble[Case]) -> None:
+        self.on_failure()
         failure = self.report(trouble)
         slot = trouble.about and trouble.about.slot
         calm = failure.disposition in (Disposition.RECOVERED, Disposition.RETRYING)
@@ -160,7 +176,12 @@ class Reconciler:
         remedy = trouble.remedy
         if trouble.disposition is Disposition.RETRY_EXHAUSTED:
             remedy = f"remove the cause, then run `cotal reconcile {trouble.key}`"
-            if slot and slot.launch.cleanup and slot.next_step is Step.CLEAN_UP:
+            if refill.heals(trouble.reason):
+                remedy = (
+                    "it is tried again as soon as the cause has passed; "
+                    f"`cotal reconcile {trouble.key}` tries now"
+                )
+            elif slot and slot.launch.cleanup and slot.next_step is Step.CLEAN_UP:
                 remedy += "; add --skip-cleanup to free the name without its cleanup command"
         return Failure(
             alias=trouble.key,
@@ -174,6 +195,7 @@ class Reconciler:
             next_retry_at=trouble.next_retry_at,
             recovered_at=trouble.recovered_at,
             remedy=remedy,
+            reason=trouble.reason,
         )
 
 

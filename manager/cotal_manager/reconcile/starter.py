@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from functools import partial
 
-from cotal.errors import Code, CotalError
+from cotal.errors import Code, CotalError, Reason
 from cotal_manager.hosts.peers import Peers
 from cotal_manager.lifecycle import plans
 from cotal_manager.lifecycle.placement import Nowhere
@@ -20,6 +20,7 @@ from cotal_manager.redrive.findings import Act, Later, Refuse
 _RECHECK_S = 60
 _HELD_ELSEWHERE_S = 1.0
 _JOB_RECHECK_S = 0.5
+_FAULT_RECHECK_S = 2.0
 _AT_ONCE_S = 0.01
 
 
@@ -34,13 +35,14 @@ class Starter:
         self.grants: dict[str, int] = {}
         """By alias: the run that a steward has chosen this host for, while it waits for that."""
         self.waiting: dict[str, str] = {}
-        """By alias: the host that still has a copy of it, or why a job fits on none."""
+        """By alias: the host that still has a copy of it, or why it fits on none for now."""
 
     @contextlib.contextmanager
     def granted(self, alias: str, run: int) -> Iterator[None]:
         """Several stewards may have seen the same last free place."""
         if not self._has_room_for(alias):
-            raise CotalError(Code.FAILED, f"{self._ports.host} has just filled up", "try again")
+            what = f"{self._ports.host} has just filled up"
+            raise CotalError(Code.FAILED, what, "try again", Reason.NOT_TAKEN_BY_HOST)
         self.grants[alias] = run
         try:
             yield
@@ -73,6 +75,8 @@ class Starter:
         moves = launch.first_of_run or (case.slot and case.slot.instance != self._ports.instance)
         if moves and (objection := self.placer.objection(spec.launch)):
             return self._refusal(spec, Nowhere({self._ports.instance: objection}))
+        if waits := self._wait_for_disk(spec):
+            return waits
         if spec.job is None:
             return here
         if not self._has_room_for(alias):
@@ -101,7 +105,7 @@ class Starter:
                 self._peers.nudge(holder, spec.alias)
             return Later(_HELD_ELSEWHERE_S)
         if plan.stays:
-            return here
+            return self._wait_for_disk(spec) or here
         last = slot.instance if slot is not None and slot.left_on is None else None
         chosen = self.placer.choose(spec.alias, offers, last)
         if isinstance(chosen, Nowhere):
@@ -118,10 +122,16 @@ class Starter:
         # The engine runs it with no await in between, so the next choice sees the promise.
         return Act(launch, bound=False)
 
+    def _wait_for_disk(self, spec: Spec) -> Later | Refuse | None:
+        problem = self._ports.disk_problem()
+        nowhere = Nowhere({self._ports.instance: problem or ""}, passing=True)
+        return self._refusal(spec, nowhere) if problem else None
+
     def _refusal(self, spec: Spec, nowhere: Nowhere) -> Later | Refuse:
-        """A job waits instead: other jobs end, and nobody is there to try it again."""
+        """A fault is waited out. So is anything by a job, since nobody is there to try it again."""
         why = self.placer.explain(nowhere.reasons)
-        if spec.job is None:
-            return Refuse(why, "make room on a host, or change the spec")
+        if spec.job is None and not nowhere.passing:
+            remedy = "make room on a host, or change the spec"
+            return Refuse(why, remedy, reason=Reason.FITS_NOWHERE)
         self.waiting[spec.alias] = f"waiting, as {why}"
-        return Later(_JOB_RECHECK_S)
+        return Later(_FAULT_RECHECK_S if nowhere.passing else _JOB_RECHECK_S)

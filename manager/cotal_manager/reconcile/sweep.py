@@ -3,7 +3,7 @@
 A listing decides nothing. Each alias is read afresh in its own flight before anything is done.
 """
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -17,6 +17,7 @@ from cotal_manager.log import describe, log
 from cotal_manager.reconcile.case import Case
 from cotal_manager.reconcile.ports import Ports
 from cotal_manager.reconcile.readiness import Readiness
+from cotal_manager.redrive.chore import Chore
 from cotal_manager.redrive.engine import Engine
 from cotal_manager.redrive.findings import Outcome
 from cotal_manager.redrive.gate import Fenced, Gate
@@ -69,8 +70,8 @@ class Sweeper:
         self._dispatching = 0
         """Sweeps that are listing, or have aliases waiting for a place."""
         self.running = 0
-        self.also: list[Callable[[Listing], Awaitable[None]]] = []
-        """Sweeps of other rows. One that fails makes this one fail."""
+        self.also: list[Chore[Listing]] = []
+        """The features' engines. Each sweeps its own rows beside this sweep, never before it."""
 
     @property
     def last(self) -> Sweep | None:
@@ -135,7 +136,7 @@ class Sweeper:
 
     async def _sweep(self, tally: _Tally) -> bool:
         """False if the rows could not be listed."""
-        began, aliases = anyio.current_time(), None
+        began, aliases, listing = anyio.current_time(), None, None
         self._dispatching += 1
         with self._gate.waiting():
             try:
@@ -144,13 +145,16 @@ class Sweeper:
                 # No await between these two, or an adoption there would get no sweep.
                 aliases = self._select(listing, tick, tally.kind)
                 self._startup_pending = False
-                for other in self.also:
-                    await other(listing)
                 tally.error = None
             except Exception as error:
                 tally.error = f"cannot list the slots: {describe(error)}"
                 self._startup_pending = False
         async with anyio.create_task_group() as flights:
+            # Whoever has asked for a sweep waits for all of it.
+            others = flights if tally.kind is SweepKind.REQUESTED else self._tasks
+            if listing is not None:
+                for feature in self.also:
+                    others.start_soon(feature.sweep, listing)
             with self._gate.waiting():
                 for alias in aliases or ():
                     await self._places.acquire()

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Generic, assert_never
 
+from cotal.errors import Code, CotalError, Reason, reason_of
 from cotal.models.status import Disposition
 from cotal_manager.log import describe
 from cotal_manager.redrive.findings import (
@@ -24,6 +25,8 @@ class Acted(Generic[About]):
     """The action worked. Unless it left the key at rest, another read must say what is next."""
 
     at_rest: About | None = None
+    state: object = None
+    """What the action was meant to change."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,8 @@ class Attempts(Generic[About]):
         self._ledger = ledger
         self._crossed = crossed
 
-    async def run(self, key: str) -> Acted[About] | Paused[About]:
+    async def run(self, key: str, last: Acted[About] | None) -> Acted[About] | Paused[About]:
+        """`last` is the result of the attempt just before this one, if that acted."""
         self._ledger.begin_attempt(key)
         try:
             finding = await self._examine(key)
@@ -54,6 +58,10 @@ class Attempts(Generic[About]):
             return self._failed(key, error, None)
         # Again after the await: an operator may have refilled the budget meanwhile.
         self._ledger.begin_attempt(key)
+        if last is not None and last.state is not None:
+            if isinstance(finding.verdict, Act) and finding.state == last.state:
+                return self._failed(key, _no_progress(), finding)
+            self._ledger.resolve(key, finding.about)
         trouble = self._ledger.unresolved(key)
         if trouble is not None and (barred := self._barred(trouble, finding)):
             return barred
@@ -105,8 +113,10 @@ class Attempts(Generic[About]):
             await act.run()
         except Exception as error:
             return self._failed(key, error, finding)
+        if trouble is not None and trouble.reason == Reason.NO_PROGRESS:
+            return Acted(state=finding.state)  # It seemed to work last time too. Only a read tells.
         self._ledger.resolve(key, finding.about)
-        return Acted(finding.if_at_rest())
+        return Acted(finding.if_at_rest(), finding.state)
 
     def _failed(
         self, key: str, error: Exception | None, finding: Finding[About] | None
@@ -120,5 +130,11 @@ class Attempts(Generic[About]):
         if finding is not None and isinstance(finding.verdict, Act):
             about, bound_to = finding.about, finding.incarnation if finding.verdict.bound else None
         message = describe(error) if error else before.last_error if before else ""
-        delay_s = self._ledger.fail(key, message, about, bound_to)
+        reason = reason_of(error) if error else before.reason if before else None
+        delay_s = self._ledger.fail(key, message, reason, about, bound_to)
         return Paused(Outcome.EXHAUSTED if delay_s is None else Outcome.RETRY_SCHEDULED, delay_s)
+
+
+def _no_progress() -> CotalError:
+    what = "a step was acknowledged, but the next read does not show it"
+    return CotalError(Code.FAILED, what, "run `cotal status --components`", Reason.NO_PROGRESS)

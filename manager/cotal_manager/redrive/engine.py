@@ -123,9 +123,11 @@ class Engine(Generic[About]):
 
     async def _fly(self, key: str, flight: _Flight[About]) -> None:
         last: Paused[About] = _FENCED
+        acted: Acted[About] | None = None
         try:
             while True:
-                result = await self._attempt(key, flight)
+                result = await self._attempt(key, flight, acted)
+                acted = result if isinstance(result, Acted) else None
                 if isinstance(result, Acted):
                     if result.at_rest is None or flight.triggered:
                         last = _SETTLED  # What it comes to if the fence bars the next read.
@@ -151,13 +153,15 @@ class Engine(Generic[About]):
             flight.pause.reach(last)
             flight.end.reach(last)
 
-    async def _attempt(self, key: str, flight: _Flight[About]) -> Acted[About] | Paused[About]:
+    async def _attempt(
+        self, key: str, flight: _Flight[About], last: Acted[About] | None
+    ) -> Acted[About] | Paused[About]:
         with self._gate.waiting():
             await self._ready()
         with self._gate.admit(key):
             flight.triggered = False
             before = self.ledger.get(key)
-            result = await self._attempts.run(key)
+            result = await self._attempts.run(key, last)
             after = self.ledger.get(key)
             if isinstance(result, Acted):
                 self._on_attempt("succeeded")

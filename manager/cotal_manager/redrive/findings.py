@@ -27,9 +27,10 @@ class Later:
 class Refuse:
     """Nothing may be done until an operator acts."""
 
-    reason: str
+    message: str
     remedy: str
     disposition: Disposition = Disposition.REFUSED
+    reason: str | None = None
 
 
 @dataclass(frozen=True)
@@ -47,9 +48,11 @@ class Finding(Generic[About]):
     incarnation: Hashable | None
     verdict: Rest | Later | Refuse | Act
     about: About
+    """Opaque to the engine, which hands it back with a trouble."""
     if_at_rest: Callable[[], About | None] = lambda: None
     """Asked after the action: what that has left, if it is known to need nothing more."""
-    """Opaque to the engine, which hands it back with a trouble."""
+    state: object = None
+    """All that an action may change. If the next read finds it equal, the action has failed."""
 
 
 class Outcome(StrEnum):
@@ -77,3 +80,5 @@ class Trouble(Generic[About]):
     next_retry_at: datetime | None = None
     recovered_at: datetime | None = None
     remedy: str | None = None
+    reason: str | None = None
+    """The `Reason` of its last failure, if that had one."""

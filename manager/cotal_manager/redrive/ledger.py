@@ -45,7 +45,12 @@ class Ledger(Generic[About]):
             )
 
     def fail(
-        self, key: str, error: str, about: About | None, bound_to: Hashable | None
+        self,
+        key: str,
+        error: str,
+        reason: str | None,
+        about: About | None,
+        bound_to: Hashable | None,
     ) -> float | None:
         """The wait before the next attempt; None if the budget is spent."""
         before = self.unresolved(key)
@@ -56,7 +61,11 @@ class Ledger(Generic[About]):
             Disposition.RETRY_EXHAUSTED if delay_s is None else Disposition.RETRY_SCHEDULED
         )
         at = None if wait_s is None else self._now() + timedelta(seconds=wait_s)
-        self._put(Trouble(key, disposition, attempts, error, about, bound_to, next_retry_at=at))
+        self._put(
+            Trouble(
+                key, disposition, attempts, error, about, bound_to, next_retry_at=at, reason=reason
+            )
+        )
         return delay_s
 
     def refuse(
@@ -68,10 +77,11 @@ class Ledger(Generic[About]):
             key,
             refusal.disposition,
             attempts,
-            refusal.reason,
+            refusal.message,
             about,
             bound_to,
             remedy=refusal.remedy,
+            reason=refusal.reason,
         )
         if before is None or replace(before, about=about) != trouble:
             self._put(trouble)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import anyio
 from anyio.abc import ByteStream
 
-from cotal.errors import Code, CotalError
+from cotal.errors import Code, CotalError, Reason
 from cotal.text import format_duration
 from cotal_keeper import protocol
 from cotal_keeper.protocol import Frame
@@ -21,7 +21,8 @@ class KeeperSilent(CotalError):
     """No answer. What was asked may have been done, or may yet be."""
 
     def __init__(self, message: str) -> None:
-        super().__init__(Code.UNREACHABLE, message, "run `cotal status --components`")
+        remedy = "run `cotal status --components`"
+        super().__init__(Code.UNREACHABLE, message, remedy, Reason.KEEPER_UNAVAILABLE)
 
 
 @dataclass

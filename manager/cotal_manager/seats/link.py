@@ -9,7 +9,7 @@ import anyio
 
 from cotal import files
 from cotal.detach import last_words
-from cotal.errors import Code, CotalError
+from cotal.errors import Code, CotalError, Reason
 from cotal.home import Home
 from cotal_keeper import client, protocol
 from cotal_keeper.protocol import Fate, Frame, Order, Program, Refusal, Refused, Seat
@@ -20,6 +20,10 @@ from cotal_manager.seats.channel import SILENCE_S, Channel, KeeperSilent
 
 _FIRST_REDIAL_S = 0.005
 _MAX_REDIAL_S = 1.0
+_REASON_OF_REFUSAL: dict[str, Reason] = {
+    Refusal.HALTING: Reason.KEEPER_UNAVAILABLE,
+    Refusal.CLEANUP_FAILED: Reason.CLEANUP_FAILED,
+}
 
 
 @dataclass(frozen=True)
@@ -34,8 +38,9 @@ class Listener:
 class KeeperRefused(CotalError):
     def __init__(self, refusal: Refused) -> None:
         code = Code.CANNOT_START if refusal.code == Refusal.CANNOT_START else Code.FAILED
-        super().__init__(code, str(refusal), "correct that, and try again")
-        self.reason = refusal.code
+        reason = _REASON_OF_REFUSAL.get(refusal.code, Reason.KEEPER_REFUSED)
+        super().__init__(code, str(refusal), "correct that, and try again", reason)
+        self.refusal = refusal.code
 
 
 def outdated(code: Code, what: str) -> CotalError:
@@ -55,8 +60,11 @@ class KeeperLink:
         """Set only while a keeper is adopted."""
         self._features: list[str] = []
         self._adopted = anyio.Event()
+        self._disconnected = anyio.Event()
         self._why_not_adopted = "it has not answered yet"
         self.child: subprocess.Popen[bytes] | None = None
+        self.halting = False
+        """The adopted keeper is ending its seats, and will exit."""
         self.known: dict[str, Seat] = {}
         """By alias, as last heard. A hint, unless `confirm` has just returned True."""
 
@@ -68,6 +76,8 @@ class KeeperLink:
     def problem(self) -> str | None:
         if self._channel is None:
             return self._why_not_adopted
+        if self.halting:
+            return "it is shutting down"
         return "it has stopped answering" if self._channel.silent else None
 
     def lacks(self, feature: str) -> bool:
@@ -76,6 +86,11 @@ class KeeperLink:
     async def wait_until_adopted(self) -> None:
         while self._channel is None:
             await self._adopted.wait()
+
+    async def wait_while_halting(self) -> None:
+        """Until that keeper has exited. It answers meanwhile, but starts nothing."""
+        while self.halting:
+            await self._disconnected.wait()
 
     async def confirm(self, timeout_s: float) -> bool:
         """Events and answers share one stream, so after an answer `known` is up to date."""
@@ -141,6 +156,7 @@ class KeeperLink:
         try:
             return await self._channel.ask({"op": op, **fields}, takes_s)
         except Refused as refusal:
+            self.halting |= refusal.code == Refusal.HALTING and self.adopted
             raise KeeperRefused(refusal) from None
 
     async def run(self, listener: Listener) -> None:
@@ -186,7 +202,9 @@ class KeeperLink:
                     self._not_adopted("the connection to it was lost")
                 tasks.cancel_scope.cancel()
         finally:
-            self._channel = None
+            self._channel, self.halting = None, False
+            self._disconnected.set()
+            self._disconnected = anyio.Event()
 
     async def _adopt(self, channel: Channel, listener: Listener, scope: anyio.CancelScope) -> None:
         def adopt(result: Frame) -> None:
@@ -197,6 +215,7 @@ class KeeperLink:
                 return
             self.known = {seat.alias: seat for seat in hello.seats}
             self._channel, self._features = channel, result.get("features", [])
+            self.halting = hello.halting
             self._adopted.set()
             self._adopted = anyio.Event()
             log.info("adopted the keeper", pid=hello.pid, seats=len(hello.seats))
@@ -221,11 +240,15 @@ class KeeperLink:
         if event["event"] == "forgotten":
             self.known.pop(event["alias"], None)
             listener.on_seat(event["alias"])
+        elif event["event"] == "halting":
+            self.halting = True
         elif event["event"] == "tape":
             listener.on_tape(event["alias"], event["at_once"])
         elif event["event"] == "seat" and self._channel is not None:
             seat = Seat.parse(event["seat"])
             before, self.known[seat.alias] = self.known.get(seat.alias), seat
+            # A keeper of the first release shows that it is halting only in this way.
+            self.halting |= seat.fate is Fate.HALTED and before is not None and before.fate is None
             listener.on_seat(seat.alias)
             if before is not None and seat.restarts > before.restarts:
                 listener.on_restarts(seat.restarts - before.restarts)

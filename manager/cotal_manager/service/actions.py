@@ -7,7 +7,7 @@ from functools import partial
 from anyio.lowlevel import checkpoint
 
 from cotal import commands
-from cotal.errors import Code, CotalError
+from cotal.errors import Code, CotalError, Reason
 from cotal.models import messages
 from cotal.models.agents import Agent, Phase
 from cotal.models.launch import Launch
@@ -18,7 +18,6 @@ from cotal_manager.lifecycle.rows import Cause, Slot, Spec, Unreadable
 from cotal_manager.log import log
 from cotal_manager.reconcile.case import Case
 from cotal_manager.reconcile.fleet import Fleet
-from cotal_manager.reconcile.placer import FITS_NOWHERE
 from cotal_manager.service import selection, views
 from cotal_manager.service.changes import Changes, cannot_start
 from cotal_manager.service.requester import asked
@@ -65,7 +64,7 @@ class Actions:
             return await self._stop_all(names, intents.stop)
         # Not checked first: one name that cannot be stopped must not keep the rest running.
         cases = await self._changes.each(names, self._fleet.lookout.one)
-        return self._agents(await self._changes.stop_in_reverse(cases, _stop_unless_gone))
+        return await self._retired(await self._changes.stop_in_reverse(cases, _stop_unless_gone))
 
     async def remove(self, request: messages.Names) -> messages.Agents:
         store = self._ports.store
@@ -90,6 +89,8 @@ class Actions:
         if request.name is not None:
             await self._changes.each([request.name], partial(self._rearm, request))
             return messages.Reconciled(static_reconciliation=self._fleet.reconciliation())
+        if request.discard_unreadable:
+            await self._discard_damaged_shared_rows()
         census = self._ports.directory.census
 
         async def sweep(instance: str) -> messages.Reconciled:
@@ -112,8 +113,13 @@ class Actions:
         sweep = await self._fleet.sweeper.sweep_now()
         after = self._fleet.reconciliation()
         unresolved = [f"{f.alias} ({f.disposition})" for f in after.failures if not f.recovered_at]
-        if sweep.error or unresolved:
-            why = sweep.error or f"unresolved: {', '.join(unresolved[:_MAX_NAMED])}"
+        errors = [sweep.error] if sweep.error else []
+        for feature in self._fleet.controllers():
+            unresolved += [f"{feature.name}: {f.alias} ({f.disposition})" for f in feature.failures]
+            if feature.sweep_error:
+                errors.append(f"cannot sweep the {feature.name}: {feature.sweep_error}")
+        if errors or unresolved:
+            why = "; ".join(errors) or f"unresolved: {', '.join(unresolved[:_MAX_NAMED])}"
             counts = (
                 f"attempted={sweep.attempted} succeeded={sweep.succeeded} failed={sweep.failed}"
             )
@@ -162,7 +168,9 @@ class Actions:
 
     async def _check_startable(self, cases: list[Case], intent: SpecIntent) -> None:
         specs = filter(None, (intent(case.seen) for case in cases))
-        await self._changes.check_startable({s.alias: (s.launch, [s.alias]) for s in specs})
+        wanted = {spec.alias: (spec.launch, [spec.alias]) for spec in specs}
+        replaces = any(intents.is_taken(c.slot) for c in cases if c.seen.alias in wanted)
+        await self._changes.check_startable(wanted, replaces=replaces)
 
     async def _await_start(self, before: Case, written: object) -> Agent:
         alias = before.seen.alias
@@ -170,9 +178,9 @@ class Actions:
         case = await self._changes.settle(alias)
         slot = case.slot
         if slot is None or slot.run < spec.run:
-            why = failure.last_error if (failure := self._fleet.failure(alias)) else None
-            if why is not None and why.startswith(FITS_NOWHERE):
-                raise cannot_start(alias, why)
+            failure = self._fleet.failure(alias)
+            if failure is not None and failure.reason == Reason.FITS_NOWHERE:
+                raise cannot_start(alias, failure.last_error or "")
             raise self._changes.stuck(alias, "started")
         if slot.cause is Cause.CANNOT_START:
             raise cannot_start(alias, slot.detail or "")
@@ -188,10 +196,13 @@ class Actions:
             return case
 
         cases = await self._changes.each(names, check)
-        return self._agents(await self._changes.stop_in_reverse(cases, intent))
+        return await self._retired(await self._changes.stop_in_reverse(cases, intent))
 
-    def _agents(self, observations: list[Observation]) -> messages.Agents:
-        return messages.Agents(agents=[self._view(seen) for seen in observations])
+    async def _retired(self, observations: list[Observation]) -> messages.Agents:
+        revoked = any(isinstance(s.slot, Slot) and s.slot.has_credential for s in observations)
+        silent = await self._ports.revoker.unconfirmed.read() if revoked else []
+        agents = [self._view(seen) for seen in observations]
+        return messages.Agents(agents=agents, unconfirmed_servers=silent or None)
 
     async def _rearm(self, request: messages.ReconcileInput, alias: str) -> None:
         fleet, case = self._fleet, await self._fleet.lookout.one(alias)
@@ -215,6 +226,13 @@ class Actions:
             fleet.reconciler.skips_cleanup.discard(alias)
         if fleet.gate.closed or fleet.failure(alias) or fleet.own_failure(alias):
             raise self._changes.stuck(alias, "been reconciled")
+
+    async def _discard_damaged_shared_rows(self) -> None:
+        """The registry and the revocations come back from the homes' copies and the servers."""
+        for key in await self._ports.store.discard_damaged():
+            log.warning("discarded an unreadable row", row=key)
+        await self._fleet.peers.announce()
+        await self._ports.revoker.verify()
 
     async def _discard_unreadable(self, case: Case) -> None:
         store, alias = self._ports.store, case.seen.alias

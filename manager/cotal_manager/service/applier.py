@@ -142,7 +142,9 @@ class Applier:
                 change.name
             )
         await self._changes.check_startable(
-            wanted, [c.name for c in dismissed if c.action is not Action.KEEP]
+            wanted,
+            [c.name for c in dismissed if c.action is not Action.KEEP],
+            replaces=any(c.action is Action.REPLACE for c in launching),
         )
         return named, dismissed
 

@@ -56,32 +56,41 @@ class Backups:
         self._revokers = revokers
 
     async def backup(self, _: Empty) -> Backup:
-        store = self._store
+        store, left_out = self._store, list[str]()
         # Slots first, so that no spec is older than its slot.
         rows = _Rows(
             fleet=self._account,
-            slots={a: row for a, row in (await _readable(store.slots)).items() if not row.job},
-            specs={a: row for a, row in (await _readable(store.specs)).items() if not row.job},
+            slots={
+                a: row for a, row in (await _readable(store.slots, left_out)).items() if not row.job
+            },
+            specs={
+                a: row for a, row in (await _readable(store.specs, left_out)).items() if not row.job
+            },
             queues={
                 name: row.model_copy(update={"tickets": []})
-                for name, row in (await _readable(store.queues)).items()
+                for name, row in (await _readable(store.queues, left_out)).items()
                 if name != NO_QUEUE
             },
             tasks={
                 name: row.model_copy(update={"claim": None})
-                for name, row in (await _readable(store.tasks)).items()
+                for name, row in (await _readable(store.tasks, left_out)).items()
             },
-            sets=await _readable(store.sets),
+            sets=await _readable(store.sets, left_out),
             registry=await self._register.read(),
             revoked={book: await revoker.read() for book, revoker in self._revokers.items()},
         )
+        # For these, the backup has this home's copies.
+        for table in (store.registry, store.revocations):
+            left_out += (error.key for error in table.unreadable())
         packed = base64.b64encode(zlib.compress(rows.encode())).decode()
         if len(packed) > MAX_BACKUP_BYTES - 1024:
             what = f"the rows, compressed, pass the limit of {MAX_BACKUP_BYTES >> 20} MiB"
             raise CotalError(Code.TOO_LARGE, what, "keep large values in `envFile`, not in `env`")
         paths = {name: self._home.root / name for name in BACKED_UP}
         files = {name: path.read_text() for name, path in paths.items() if path.exists()}
-        return Backup(files=files, rows=packed, spec_count=len(rows.specs))
+        return Backup(
+            files=files, rows=packed, spec_count=len(rows.specs), left_out=sorted(left_out) or None
+        )
 
     async def restore(self, request: RestoreInput) -> Restored:
         rows, changes = _unpack(request.rows), Changes(self._fleet)
@@ -112,10 +121,11 @@ class Backups:
         return Restored(written=sum(outcomes), kept=outcomes.count(False), lineage=lineage)
 
 
-async def _readable(table: Table[R]) -> dict[str, R]:
-    return {
-        key: row for key, row in (await table.scan()).items() if not isinstance(row, Unreadable)
-    }
+async def _readable(table: Table[R], left_out: list[str]) -> dict[str, R]:
+    """The keys of the other rows are added to `left_out`."""
+    rows = await table.scan()
+    left_out += (table.key_of(name) for name, row in rows.items() if isinstance(row, Unreadable))
+    return {name: row for name, row in rows.items() if not isinstance(row, Unreadable)}
 
 
 async def _add(changes: Changes, table: Table[R], rows: dict[str, R]) -> list[bool]:

@@ -162,17 +162,28 @@ class Changes:
             return True
         silent = PeerSilent(directory.name_of(driver))
         raise CotalError(
-            silent.code, f"{alias}: {silent.message}", f"the request is recorded; {silent.remedy}"
+            silent.code,
+            f"{alias}: {silent.message}",
+            f"the request is recorded; {silent.remedy}",
+            silent.reason,
         )
 
     async def check_startable(
-        self, wanted: Mapping[str, tuple[Launch, list[str]]], leaving: Collection[str] = ()
+        self,
+        wanted: Mapping[str, tuple[Launch, list[str]]],
+        leaving: Collection[str] = (),
+        *,
+        replaces: bool,
     ) -> None:
         """Before anything is written, so that nothing is ended that could not be replaced.
 
         `wanted` has each launch with its aliases, under the name that an error gives it.
+        `replaces` is true if any of them has a lifecycle that must be retired first.
         """
         starter, directory = self._fleet.starter, self._ports.directory
+        if replaces:
+            await self._check_retirable()
+        starter.launcher.check_revocable(sum(len(aliases) for _, aliases in wanted.values()))
         if directory.census.alone and any(starter.placer.objection(w[0]) for w in wanted.values()):
             await directory.recount()  # A host may have joined unannounced.
         if not directory.census.alone:
@@ -192,13 +203,22 @@ class Changes:
         async def check(name: str) -> None:
             launch = wanted[name][0]
             starter.launcher.check_keeper(launch)
-            if objection := starter.placer.objection(launch):
+            if objection := starter.placer.objection(launch) or self._ports.disk_problem():
                 raise cannot_start(name, starter.placer.explain({self._ports.instance: objection}))
             if obstacle := await starter.launcher.obstacle(launch):
                 raise cannot_start(name, obstacle)
 
         await self.each(wanted, check)
         starter.launcher.check_room([a for _, aliases in wanted.values() for a in aliases], leaving)
+
+    async def _check_retirable(self) -> None:
+        try:
+            await self.wait(self._ports.revoker.verify)
+        except Fenced:
+            raise
+        except CotalError as error:
+            what = f"nothing was ended, since no launch could follow: {error.message}"
+            raise CotalError(Code.REFUSED, what, error.remedy, error.reason) from None
 
     async def stop_in_reverse(self, cases: list[Case], intent: Intent) -> list[Observation]:
         """Those that come after others first. One that is stuck keeps none of the rest running."""
@@ -248,6 +268,7 @@ class Changes:
             Code.FAILED if failure.disposition.startswith("retry") else Code.REFUSED,
             f"{alias} has not {goal} ({failure.disposition}): {failure.last_error}",
             f"the request is recorded; {failure.remedy or 'it will be tried again'}",
+            failure.reason,
         )
 
     async def each(self, aliases: Iterable[str], act: Callable[[str], Awaitable[T]]) -> list[T]:
@@ -286,6 +307,8 @@ class Changes:
             blocker = f": it is {waiting}"
         elif not self._ports.seats.adopted:
             blocker = ": the keeper does not answer"
+        elif problem := self._ports.seats.problem:
+            blocker = f": no keeper: {problem}"
         elif seat is not None and seat.activity is Activity.ENDING:
             blocker = ": its processes have not ended yet"
         elif seat is not None and (note := readiness_note(seat)):
@@ -316,4 +339,4 @@ def _combined(errors: list[CotalError]) -> CotalError:
     messages = list(dict.fromkeys(error.message for error in errors))
     if (more := len(messages) - _MAX_NAMED_ERRORS) > 0:
         messages[_MAX_NAMED_ERRORS:] = [f"and {more} more"]
-    return CotalError(worst.code, "; ".join(messages), worst.remedy)
+    return CotalError(worst.code, "; ".join(messages), worst.remedy, worst.reason)

@@ -62,7 +62,7 @@ class Consoles:
             try:
                 shown = await self._viewing.next(request.name, request.position, viewer)
             except KeeperRefused as refusal:
-                if refusal.reason != Refusal.NOT_RUNNING:
+                if refusal.refusal != Refusal.NOT_RUNNING:
                     raise
         if shown is None:
             return terminals.Frame(state=await self._state_of(request.name), clock_ms=_clock_ms())
@@ -120,13 +120,13 @@ class Consoles:
         try:
             yield
         except KeeperRefused as refusal:
-            if refusal.reason == Refusal.NO_TERMINAL:
+            if refusal.refusal == Refusal.NO_TERMINAL:
                 remedy = (
                     f"spawn it with --tty, or use `cotal logs -f {name}` and `cotal input {name}`"
                 )
                 raise CotalError(Code.REFUSED, f"{name} has no terminal", remedy) from None
             why, remedy = refusal.message, f"see `cotal inspect {name}` and `cotal logs {name}`"
-            if refusal.reason == Refusal.NOT_RUNNING:
+            if refusal.refusal == Refusal.NOT_RUNNING:
                 why += f" (its state is {await self._state_of(name)})"
             raise CotalError(Code.REFUSED, f"{name}: {why}", remedy) from None
 

@@ -5,7 +5,7 @@ from functools import partial
 
 import anyio
 
-from cotal import commands, revisions
+from cotal import commands
 from cotal.errors import Code, CotalError
 from cotal.models.agents import Agent
 from cotal.models.hosts import Host, HostName, Hosts, HostState, Moved
@@ -45,15 +45,13 @@ class Maintenance:
         await self._directory.recount()
         me, peers = self._fleet.ports.instance, self._fleet.peers
         counts = Counter(slot.instance for slot in await self._taken())
-        # Every release serves the first revision's shape, whichever is the newer.
-        first = revisions.load(1)[commands.STATUS.name]["output"]
         glances: dict[str, Glance] = {}
 
         async def ask(instance: str) -> Status:
             if instance == me:
                 glances[me] = await self._queries.glance(GlanceInput(aliases=[]))
                 return await self._queries.status(Empty())
-            status = await peers.call(instance, commands.STATUS, Empty(), first)
+            status = await peers.call(instance, commands.STATUS, Empty())
             glances[instance] = await peers.call(instance, commands.GLANCE, GlanceInput(aliases=[]))
             return status
 
@@ -82,9 +80,12 @@ class Maintenance:
     ) -> Host:
         peer, state, note = self._directory.census.peers.get(entry.instance), HostState.LIVE, None
         if isinstance(status, Status):
-            note = status.not_serving or (
-                status.keeper_problem and f"no keeper: {status.keeper_problem}"
+            notes = (
+                status.not_serving,
+                status.keeper_problem and f"no keeper: {status.keeper_problem}",
+                *(problem.message for problem in status.problems or ()),
             )
+            note = "; ".join(filter(None, notes)) or None
         elif peer is not None and not peer.live:
             state = (
                 HostState.EVICTED
@@ -114,6 +115,7 @@ class Maintenance:
             if isinstance(status, Status)
             else None,
             note=note,
+            controllers=status.controllers if isinstance(status, Status) else None,
         )
 
     async def cordon(self, request: HostName, *, cordoned: bool = True) -> Empty:

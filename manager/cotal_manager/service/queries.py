@@ -4,16 +4,18 @@ import base64
 import contextlib
 import os
 import time
+from collections.abc import Callable, Iterable
 from datetime import timedelta
 
 import anyio
 
 from cotal import __version__
+from cotal.errors import CotalError
 from cotal.home import Home
 from cotal.models import messages
 from cotal.models.agents import Agent, AgentDetail, Phase, State
 from cotal.models.peers import Glance, GlanceInput
-from cotal.models.status import Connector, Status
+from cotal.models.status import Connector, Problem, Status
 from cotal_keeper import logs
 from cotal_manager.hosts import machine
 from cotal_manager.lifecycle.intents import not_found
@@ -47,10 +49,15 @@ class Queries:
         self._connectors: list[Connector] = []
         self._surveyed_at = float("-inf")
         self._started = time.monotonic()
+        self.problems: Callable[[], Iterable[CotalError]] = tuple
+        self.host_problem: Callable[[], str | None] = lambda: None
+        """The daemon sets it. It says why this host cannot serve, even while it has its lease."""
 
     @property
     def not_serving(self) -> str | None:
-        return "it is stopping" if self._fleet.gate.closed else self._ports.tenure.problem
+        if self._fleet.gate.closed:
+            return "it is stopping"
+        return self.host_problem() or self._ports.tenure.problem
 
     async def status(self, _: messages.Empty) -> Status:
         """It asks neither store nor keeper, so that it answers whatever else is stuck."""
@@ -77,6 +84,9 @@ class Queries:
             store_loss=loss
             if loss and (loss.awaiting or self._ports.now() - loss.at < _LOSS_SHOWN_FOR)
             else None,
+            controllers=self._fleet.controllers(),
+            problems=[_problem(error) for error in self.problems()] or None,
+            unconfirmed_servers=self._ports.revoker.unconfirmed.names or None,
         )
 
     @property
@@ -201,6 +211,10 @@ class Queries:
             remaining_bytes=chunk.remaining_bytes,
             skipped=chunk.skipped or None,
         )
+
+
+def _problem(error: CotalError) -> Problem:
+    return Problem(reason=error.reason or error.code, message=error.message, remedy=error.remedy)
 
 
 def _named(agents: list[Agent], names: list[str]) -> list[Agent]:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple, Protocol
 
-from cotal.errors import Code, CotalError
+from cotal.errors import Code, CotalError, Reason
 
 
 class Entry(NamedTuple):
@@ -18,7 +18,8 @@ ABSENT = Entry(None, 0)
 
 class Conflict(CotalError):
     def __init__(self, key: str) -> None:
-        super().__init__(Code.CONFLICT, f"the row {key} was changed by another writer", "try again")
+        what = f"the row {key} was changed by another writer"
+        super().__init__(Code.CONFLICT, what, "try again", Reason.ROW_CHANGED)
 
 
 class Overtaken(Conflict):

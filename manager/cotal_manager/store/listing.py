@@ -65,6 +65,10 @@ class Lister:
         self._last = Listing(_Source(slots, specs, {}, {}), {}, {}, {})
         self.read = Shared(self._read)
 
+    @property
+    def live_count(self) -> int:
+        return len(self._last._live)
+
     async def _read(self) -> Listing:
         last, old = self._last, self._last._source
         new = _Source(

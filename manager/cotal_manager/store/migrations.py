@@ -46,7 +46,7 @@ async def pending(store: Store, known: Sequence[Migration] = MIGRATIONS) -> list
 
 async def migrate(store: Store, by: str, known: Sequence[Migration] = MIGRATIONS) -> list[str]:
     """In order. Returns those that this call has completed."""
-    completed = []
+    store, completed = Store(store.bucket), []  # Unguarded, since it comes before the lease.
     for migration in known:
         while (end := await store.migrations.read(migration.id)).row is None:
             with contextlib.suppress(Conflict):

@@ -1,19 +1,20 @@
 """The store's tables, and its format version."""
 
 import json
+from typing import Any
 
 from pydantic import Field
 
 from cotal.errors import Code, CotalError
-from cotal.models.base import Count, Time, Wire
+from cotal.models.base import Count, Time
 from cotal.models.hosts import Operator
 from cotal_manager.lifecycle.jobs import QueueRow, RunRow
 from cotal_manager.lifecycle.lanes import LaneRow, WindowRow
-from cotal_manager.lifecycle.rows import Asked, ReplicaSet, Row, Slot, Spec
+from cotal_manager.lifecycle.rows import Asked, ReplicaSet, Row, RowPart, Slot, Spec
 from cotal_manager.lifecycle.tasks import Board, Migrated, TaskRow
 from cotal_manager.store.bucket import Bucket
 from cotal_manager.store.listing import Lister
-from cotal_manager.store.table import Table
+from cotal_manager.store.table import LeaseGuard, Table, UnreadableRow
 
 STORE_FORMAT = 1
 FORMAT_KEY = "format"
@@ -42,7 +43,14 @@ class Revocations(Row):
     """Those whose time was brought forward. For any other, the latest that is known holds."""
 
 
-class HostEntry(Wire):
+class Unconfirmed(Row):
+    """The servers that were silent when a credential was revoked on the others."""
+
+    servers: dict[str, Count] = Field(default_factory=dict)
+    """By name: the `issued_at` of the revocation list that it has yet to be seen with."""
+
+
+class HostEntry(RowPart):
     serial: Count = 0
     """It rises with each change, so that two copies of the registry can be merged."""
     instance: str
@@ -58,11 +66,11 @@ class HostEntry(Wire):
     removed: bool = False
 
 
-class OperatorEntry(Operator):
+class OperatorEntry(Operator, RowPart):
     serial: Count = 0
 
 
-class Loss(Wire):
+class Loss(RowPart):
     id: str
     at: Time
     what: str
@@ -81,20 +89,42 @@ class Registry(Row):
 class Store:
     def __init__(self, bucket: Bucket) -> None:
         self.bucket = bucket
-        self.slots = Table(bucket, "slot", Slot)
-        self.specs = Table(bucket, "spec", Spec)
-        self.listing = Lister(self.slots, self.specs).read
-        self.sets = Table(bucket, "set", ReplicaSet)
-        self.runs = Table(bucket, "run", RunRow)
-        self.queues = Table(bucket, "queue", QueueRow)
-        self.tasks = Table(bucket, "task", TaskRow)
-        self.board = Table(bucket, "board", Board)
-        self.lanes = Table(bucket, "lane", LaneRow)
-        self.windows = Table(bucket, "window", WindowRow)
-        self.migrations = Table(bucket, "migration", Migrated)
-        self.leases = Table(bucket, "lease", Lease)
-        self.revocations = Table(bucket, "revocations", Revocations)
-        self.registry = Table(bucket, "registry", Registry)
+        self.guard = guard = LeaseGuard()
+        self.slots = Table(bucket, "slot", Slot, guard)
+        self.specs = Table(bucket, "spec", Spec, guard)
+        self._lister = Lister(self.slots, self.specs)
+        self.listing = self._lister.read
+        self.sets = Table(bucket, "set", ReplicaSet, guard)
+        self.runs = Table(bucket, "run", RunRow, guard)
+        self.queues = Table(bucket, "queue", QueueRow, guard)
+        self.tasks = Table(bucket, "task", TaskRow, guard)
+        self.board = Table(bucket, "board", Board, guard)
+        self.lanes = Table(bucket, "lane", LaneRow, guard)
+        self.windows = Table(bucket, "window", WindowRow, guard)
+        self.migrations = Table(bucket, "migration", Migrated, guard)
+        # A lease that has stood still for its lifetime is vacant, whatever it says.
+        self.leases = Table(bucket, "lease", Lease, None, replaces_unreadable=True)
+        # These come before the lease, to put back what a store has lost. Each write merges.
+        self.registry = Table(bucket, "registry", Registry, None)
+        self.revocations = Table(bucket, "revocations", Revocations, None)
+        self.unconfirmed = Table(bucket, "unconfirmed", Unconfirmed, None)
+        self._replaceable: tuple[Table[Any], ...] = (
+            self.registry, self.revocations, self.unconfirmed, self.board, self.sets, self.windows,
+        )  # fmt: skip
+        """Their rows are rebuilt from others or from the homes, or one command writes them anew."""
+
+    @property
+    def names_in_use(self) -> int:
+        """How many names were neither stopped nor removed at the last listing, on any host."""
+        return self._lister.live_count
+
+    def unreadable(self) -> list[UnreadableRow]:
+        """Return an error for each unreadable row that belongs to no agent, run, task or lane."""
+        return [error for table in self._replaceable for error in table.unreadable()]
+
+    async def discard_damaged(self) -> list[str]:
+        """Delete those rows, unless a newer release has written them. Return their keys."""
+        return [key for table in self._replaceable for key in await table.discard_damaged()]
 
     async def open(self) -> None:
         """Create and stamp a missing store. Refuse, untouched, one that a later release wrote."""

@@ -1,12 +1,18 @@
-"""Typed rows over a bucket, with writes whose outcome is read back when it was not heard."""
+"""Typed rows over a bucket, and the rules that hold for every write.
+
+Nothing is sent without the lease. A row that could not be read is not overwritten: it has to be
+deleted, which only an operator asks for. A write whose outcome was not heard is read back.
+"""
 
 import secrets
 from collections import OrderedDict
 from collections.abc import Mapping
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
+import anyio
 from pydantic import ValidationError
 
+from cotal.errors import Code, CotalError
 from cotal.models.base import problems
 from cotal_manager.bus import Unreachable
 from cotal_manager.lifecycle.rows import Row, Unreadable
@@ -17,6 +23,7 @@ R = TypeVar("R", bound=Row)
 MAX_SENDS = 3
 
 _MAX_RECENT = 2048
+_LEASE_PATIENCE_S = 5
 
 
 def new_write_id() -> str:
@@ -28,22 +35,98 @@ class Stored(NamedTuple, Generic[R]):
     revision: int
 
 
+class LeaseHolder(Protocol):
+    @property
+    def problem(self) -> str | None:
+        """Why the lease is not held, if it is not."""
+
+    async def wait_until_held(self) -> None: ...
+
+
+class NoLease(Unreachable):
+    """The write was not sent, so it cannot land."""
+
+
+class LeaseGuard:
+    """It is made before the lease's holder, which needs a table of its own."""
+
+    def __init__(self) -> None:
+        self.holder: LeaseHolder | None = None
+        """A manager sets it. Without one, as in a migration, every write is let through."""
+
+    @property
+    def problem(self) -> str | None:
+        return None if self.holder is None else self.holder.problem
+
+    def require(self) -> None:
+        if problem := self.problem:
+            raise NoLease(problem)
+
+    async def wait_briefly(self) -> None:
+        if self.holder is not None:
+            with anyio.move_on_after(_LEASE_PATIENCE_S):
+                await self.holder.wait_until_held()
+
+
+class UnreadableRow(CotalError):
+    def __init__(self, key: str, row: Unreadable) -> None:
+        remedy = row.remedy("run `cotal reconcile --discard-unreadable`")
+        code = Code.NEWER_FORMAT if row.newer else Code.FAILED
+        super().__init__(code, row.describe(f"the row {key}"), remedy, row.reason)
+        self.key = key
+
+
 class Table(Generic[R]):
-    def __init__(self, bucket: Bucket, name: str, model: type[R]) -> None:
+    def __init__(
+        self,
+        bucket: Bucket,
+        name: str,
+        model: type[R],
+        guard: LeaseGuard | None,
+        *,
+        replaces_unreadable: bool = False,
+    ) -> None:
+        """With no `guard`, it is written whether or not the lease is held."""
         self._bucket = bucket
+        self._guard = guard or LeaseGuard()
+        self._replaces_unreadable = replaces_unreadable
+        self._unreadable: dict[str, tuple[Unreadable, int]] = {}
+        """The rows whose last read found them so, with their revisions."""
         self._prefix = f"{name}."
         self._model = model
         self._recent: OrderedDict[str, tuple[bytes, R | Unreadable]] = OrderedDict()
         """Saves decoding the same bytes again. It never stands in for a read."""
 
+    def key_of(self, name: str) -> str:
+        return self._prefix + name
+
     async def read(self, key: str) -> Stored[R]:
         entry = await self._bucket.get(self._prefix + key)
+        self._unreadable.pop(key, None)
         if entry.data is None:
             self._recent.pop(key, None)
             return Stored(None, entry.revision)
         row = self.decode(key, entry.data)
         self._remember(key, entry.data, row)
+        if isinstance(row, Unreadable):
+            self._unreadable[key] = row, entry.revision
         return Stored(row, entry.revision)
+
+    def unreadable(self) -> list[UnreadableRow]:
+        """Return an error for each row that could not be understood when it was last read."""
+        return [
+            UnreadableRow(self._prefix + key, row) for key, (row, _) in self._unreadable.items()
+        ]
+
+    async def discard_damaged(self) -> list[str]:
+        """Delete the rows that are unreadable, except those of a newer release. Name them."""
+        discarded = []
+        for key, listed in (await self.scan()).items():
+            row, revision = await self.read(key) if isinstance(listed, Unreadable) else (None, 0)
+            if isinstance(row, Unreadable) and not row.newer:
+                await self.delete(key, revision)
+                discarded.append(self._prefix + key)
+        return discarded
 
     async def scan(self) -> dict[str, R | Unreadable]:
         """A hint: any row may have changed by the time that it is looked at."""
@@ -58,6 +141,10 @@ class Table(Generic[R]):
 
     async def put(self, key: str, row: R, revision: int) -> int:
         """The same, for a row that has its new `write_id`."""
+        self._guard.require()
+        replaced, replaced_revision = self._unreadable.get(key, (None, None))
+        if replaced is not None and replaced_revision == revision and not self._replaces_unreadable:
+            raise UnreadableRow(self._prefix + key, replaced)
         self._remember(key, data := row.encode(), row)
         key = self._prefix + key
         for sends_left in reversed(range(MAX_SENDS)):
@@ -68,18 +155,25 @@ class Table(Generic[R]):
                     raise
             except Unreachable:
                 pass
+            # A lost connection costs the lease too, until a look has shown the same store.
+            await self._guard.wait_briefly()
             present = await self._bucket.get(key)
             if present.data == data:
                 return present.revision
             if present.revision != revision:
                 raise Overtaken(key)
+            if self._guard.problem is not None:
+                break
             # The old value proves nothing: the write may still be on its way. Sending the same
             # bytes against the same revision is safe, because at most one copy can land.
         raise Unreachable(f"the store did not acknowledge a write of {key}")
 
     async def delete(self, key: str, revision: int) -> None:
+        # A delete takes any older revision too, so it must not reach a store that has gone back.
+        self._guard.require()
         self._recent.pop(key, None)
         await self._bucket.delete(self._prefix + key, revision)
+        self._unreadable.pop(key, None)
 
     def _remember(self, key: str, data: bytes, row: R | Unreadable) -> None:
         self._recent[key] = (data, row)
@@ -92,7 +186,8 @@ class Table(Generic[R]):
         try:
             row = self._model.model_validate_json(data)
         except ValidationError as error:
-            return Unreadable(problems(error))
+            kinds = {found["type"] for found in error.errors(include_input=False)}
+            return Unreadable(problems(error), newer=kinds == {"extra_forbidden"})
         if getattr(row, "alias", key) != key:
             return Unreadable("it names another alias")
         return row

@@ -7,7 +7,7 @@ was withdrawn can never be renewed.
 import contextlib
 import shutil
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
 import anyio
@@ -15,79 +15,119 @@ from anyio.lowlevel import checkpoint
 
 from cotal import files, subjects
 from cotal.creds import Creds
+from cotal.errors import Code, CotalError, Reason
 from cotal.home import Home
+from cotal.text import format_duration
 from cotal_manager.lifecycle.rows import Slot
 from cotal_manager.log import log
 from cotal_manager.trust import accounts, claims
+from cotal_manager.trust.expiries import Expiries
 from cotal_manager.trust.keys import Key, Keyring, Kind
+from cotal_manager.trust.revoker import CLOCK_MARGIN_S, MAX_ENTRIES
 
 MIN_OPERATOR_TTL_S = 3600
 """An expiry disconnects, and would cut off a command that is waiting for its answer."""
 
+BRIEF_TTL_S = 120
+"""For an agent that returns while the revocation list is full. Its own entry then leaves soon."""
+
 _LOOKS_PER_LIFETIME = 10
-_MAX_SLEEP_S = 60
-"""Sleep does not count a suspend, but expiry does."""
 
 
 class Credentials:
     def __init__(
-        self, home: Home, keys: Keyring, space: str, ttl_s: float, is_revoked: Callable[[str], bool]
+        self,
+        home: Home,
+        keys: Keyring,
+        space: str,
+        ttl_s: float,
+        expiries: Expiries,
+        revoked: Callable[[], Collection[str]],
     ) -> None:
-        self._is_revoked = is_revoked
+        self._expiries = expiries
+        self._revoked = revoked
         self._handed_out = accounts.creds_folder(home)
         self._home = home
         self._keys = keys
         self._space = space
         self._ttl_s = ttl_s
+        self._brief_ttl_s = min(ttl_s, BRIEF_TTL_S)
         self._operator = Key(Kind.USER)
         self._operator_ttl_s = max(ttl_s, MIN_OPERATOR_TTL_S)
         self._lives: dict[Path, tuple[float, float]] = {}
         """Issue and expiry time of each file. One that was not read yet is due at once."""
-        self._unrenewable: set[Path] = set()
+        self._unrenewable: dict[Path, str] = {}
+        """With the cause."""
 
     @property
     def earliest_expiry(self) -> float | None:
         return min((expiry for _, expiry in self._lives.values() if expiry), default=None)
 
+    def problems(self) -> Iterator[CotalError]:
+        if self._unrenewable:
+            path, cause = next(iter(self._unrenewable.items()))
+            what = f"{len(self._unrenewable)} credentials cannot be renewed; {path.name}: {cause}"
+            remedy = "make room on the disk, or restart the agent of that lifecycle uid"
+            yield CotalError(Code.FAILED, what, remedy, Reason.CANNOT_RENEW)
+        if self._expiries.brief_count:
+            what = (
+                "the revocation list is full, so agents that have returned since have credentials "
+                f"of {format_duration(self._brief_ttl_s)}"
+            )
+            remedy = "keep the manager running; they get the usual lifetime when there is room"
+            yield CotalError(Code.FAILED, what, remedy, Reason.REVOCATION_LIST_FULL)
+
+    def brief_until(self, uid: str) -> int | None:
+        """Return when its entry in the revocation list may end, if that is sooner than usual."""
+        until = self._expiries.brief_until(uid)
+        return None if until is None else int(until) + CLOCK_MARGIN_S
+
     def new_key(self) -> Key:
         return Key(Kind.USER)
 
-    def issue(self, slot: Slot, key: Key) -> None:
+    def issue(self, slot: Slot, key: Key, *, brief: bool) -> None:
         uid = slot.lifecycle_uid
+        if brief:
+            self._expiries.make_brief(uid)
+        path = self._home.agent_creds(uid)
         own_commands = subjects.agent_commands(self._space, slot.alias, uid)
         publish = [subjects.ANY_INBOX, own_commands, *slot.launch.publish]
         subscribe = [f"{subjects.inbox(uid)}.>", *slot.launch.subscribe]
         creds = claims.user_creds(
-            self._keys.agents, key, slot.alias, self._ttl_s, publish, subscribe
+            self._keys.agents, key, slot.alias, self._ttl_of(path), publish, subscribe
         )
         account = accounts.other_account(slot.launch)
-        self._write(
-            self._home.agent_creds(uid), creds, self._ttl_s, account.pw_uid if account else None
-        )
+        self._write(path, creds, account.pw_uid if account else None)
 
     def withdraw(self, uid: str) -> None:
         path = self._home.agent_creds(uid)
+        if not self._lives.get(path, (0, 0))[1]:
+            with contextlib.suppress(OSError, ValueError):
+                self._read(path)  # For its expiry, which its entry has to outlast.
         if self._holder(path) is not None:
             files.remove(self._handed_out / path.name)
             with contextlib.suppress(OSError):
                 self._handed_out.rmdir()
         files.remove(path)
         self._lives.pop(path, None)
-        self._unrenewable.discard(path)
+        self._unrenewable.pop(path, None)
 
     def issue_operator(self) -> None:
         ttl_s = self._operator_ttl_s
         creds = claims.user_creds(
             self._keys.control, self._operator, "operator", ttl_s, [">"], [">"]
         )
-        self._write(self._home.operator_creds, creds, ttl_s)
+        self._write(self._home.operator_creds, creds)
 
     async def keep_renewed(self) -> None:
         for path in self._home.creds.glob("*.creds"):
             self._lives.setdefault(path, (0, 0))
         # Whatever would pass its half-life before the next look is renewed in this one.
-        ahead_s = min(self._ttl_s / _LOOKS_PER_LIFETIME, _MAX_SLEEP_S)
+        ahead_s = self._brief_ttl_s / _LOOKS_PER_LIFETIME
         while True:
+            if len(self._revoked()) + len(self._lives) <= MAX_ENTRIES:
+                with contextlib.suppress(OSError):
+                    self._expiries.end_brief()
             await self._renew_due(ahead_s)
             await anyio.sleep(ahead_s)
 
@@ -96,16 +136,20 @@ class Credentials:
             if path in self._lives and self._is_due(path, ahead_s):
                 try:
                     self._renew(path, ahead_s)
-                    self._unrenewable.discard(path)
+                    self._unrenewable.pop(path, None)
                 except (OSError, ValueError) as error:
                     if path not in self._unrenewable:
                         log.warning("cannot renew a credential", file=str(path), error=str(error))
-                    self._unrenewable.add(path)
+                    self._unrenewable[path] = str(error)
                 await checkpoint()
 
+    def _ttl_of(self, path: Path) -> float:
+        if path == self._home.operator_creds:
+            return self._operator_ttl_s
+        return self._brief_ttl_s if self._expiries.is_brief(path.stem) else self._ttl_s
+
     def _is_due(self, path: Path, ahead_s: float) -> bool:
-        issued, expiry = self._lives[path]
-        ttl_s = self._operator_ttl_s if path == self._home.operator_creds else self._ttl_s
+        (issued, expiry), ttl_s = self._lives[path], self._ttl_of(path)
         # If the lifetime has been changed since, the longer one sets the margin.
         return expiry - time.time() - ahead_s <= max(ttl_s, expiry - issued - 2) / 2
 
@@ -114,18 +158,23 @@ class Credentials:
         if path == self._home.operator_creds:
             self.issue_operator()
             return
-        creds = Creds.parse(path.read_text())
-        # The agent can write to its file; only grants that this home signed are signed again.
-        if not self._keys.agents.has_signed(creds.jwt):
-            raise ValueError("its JWT was not issued by this home")
+        creds = self._read(path)
         stated = creds.claims()
-        if self._is_revoked(stated["sub"]):
+        if stated["sub"] in self._revoked():
             self.withdraw(path.stem)  # Another host has taken it over.
             return
         self._lives[path] = (stated["iat"], stated["exp"])
         if self._is_due(path, ahead_s):
-            jwt = claims.reissue(self._keys.agents, stated, self._ttl_s)
-            self._write(path, Creds(jwt, creds.seed), self._ttl_s, self._holder(path))
+            jwt = claims.reissue(self._keys.agents, stated, self._ttl_of(path))
+            self._write(path, Creds(jwt, creds.seed), self._holder(path))
+
+    def _read(self, path: Path) -> Creds:
+        creds = Creds.parse(path.read_text())
+        # The agent can write to its file; only grants that this home signed are signed again.
+        if not self._keys.agents.has_signed(creds.jwt):
+            raise ValueError("its JWT was not issued by this home")
+        self._expiries.note_found(path.stem, creds.claims()["exp"])
+        return creds
 
     def _holder(self, path: Path) -> int | None:
         """The account that has a copy of this file, since it cannot enter the home."""
@@ -133,7 +182,10 @@ class Credentials:
             return (self._handed_out / path.name).stat().st_uid
         return None
 
-    def _write(self, path: Path, creds: Creds, ttl_s: float, holder: int | None = None) -> None:
+    def _write(self, path: Path, creds: Creds, holder: int | None = None) -> None:
+        stated = creds.claims()
+        if path != self._home.operator_creds:
+            self._expiries.cover(path.stem, stated["exp"], self._ttl_of(path))
         # Not durable: a power cut ends every lifecycle, and the operator's is issued at each start.
         files.replace(path, creds.render().encode(), durable=False)
         if holder is not None:
@@ -144,5 +196,4 @@ class Credentials:
                 (self._handed_out / "ca.pem").chmod(0o644)
             copy = self._handed_out / path.name
             files.replace(copy, creds.render().encode(), durable=False, owner=holder)
-        now = time.time()
-        self._lives[path] = (now, now + ttl_s)
+        self._lives[path] = (stated["iat"], stated["exp"])

@@ -1,4 +1,4 @@
-"""Revocation in batches: written to one row, pushed, and verified on every server."""
+"""Revocation in batches: written to one row, pushed, and verified on the servers."""
 
 import math
 from collections.abc import Callable, Collection
@@ -7,18 +7,26 @@ from typing import Protocol
 
 import anyio
 
-from cotal.errors import Code, CotalError
+from cotal.errors import Code, CotalError, Reason
 from cotal_manager.lifecycle.planner import Revoked
 from cotal_manager.lifecycle.rows import Unreadable
 from cotal_manager.log import describe, log
 from cotal_manager.store.bucket import Conflict
 from cotal_manager.store.mirror import Mirror
-from cotal_manager.store.rows import Revocations
-from cotal_manager.store.table import Table
+from cotal_manager.store.rows import Revocations, Unconfirmed
+from cotal_manager.store.table import Table, UnreadableRow
+from cotal_manager.trust.clock import CautiousClock
 from cotal_manager.trust.roster import Survey, unverified
+from cotal_manager.trust.unconfirmed import UnconfirmedServers
 
 MAX_ENTRIES = 10_000
-"""An entry takes 93 bytes of the account's JWT, and a JWT may have a megabyte."""
+"""New work is refused once the list would pass this with every live credential in it."""
+
+CAPACITY = 11_000
+"""An entry takes 95 bytes of the account's JWT, and a JWT may have a megabyte."""
+
+CLOCK_MARGIN_S = 5
+"""An entry lasts this much longer than its credential, since servers' clocks differ."""
 
 UNTIL_ITS_HOST_RETURNS = 32_503_680_000
 """A host that is cut off goes on renewing its agents' credentials, so these never expire."""
@@ -27,7 +35,6 @@ _MAX_WRITES = 20
 _MAX_PUSHES = 8
 _RECHECK_S = 60
 _RECHECK_SOON_S = 3
-_CLOCK_MARGIN_S = 5
 _CROWD = 16
 _MAX_REST_S = 0.25
 
@@ -45,6 +52,8 @@ class Book:
     table: Table[Revocations]
     key: str
     mirror: Mirror[Revocations]
+    unconfirmed: Table[Unconfirmed] | None = None
+    """Only with several servers can one be left behind."""
 
 
 @dataclass
@@ -52,7 +61,9 @@ class _Batch:
     actors: dict[str, int | None] = field(default_factory=dict)
     """Each with the end of its entry, if that is not the usual one."""
     done: anyio.Event = field(default_factory=anyio.Event)
-    error: str | None = None
+    error: CotalError | None = None
+    left_out: set[str] = field(default_factory=set)
+    """The actors that the list had no room for."""
 
 
 class Revoker:
@@ -61,16 +72,18 @@ class Revoker:
         book: Book,
         servers: Servers,
         clock: Callable[[], float],
-        credential_ttl_s: float,
-        earlier_credentials_expire: float,
+        latest_expiry: Callable[[], float],
         given_up: Callable[[], frozenset[str]] = frozenset,
     ) -> None:
-        """`given_up` names the servers of hosts that an operator has evicted or removed."""
+        """No credential that this host has issued outlives `latest_expiry`.
+
+        `given_up` names the servers of hosts that an operator has evicted or removed.
+        """
         self._book = book
         self._servers = servers
         self._clock = clock
-        self._ttl_s = credential_ttl_s
-        self._earlier_expire = earlier_credentials_expire
+        self._cautious = CautiousClock(clock)
+        self._latest_expiry = latest_expiry
         self._given_up = given_up
         self._next: dict[str | None, _Batch] = {}
         """By the server that is excused."""
@@ -78,6 +91,10 @@ class Revoker:
         self._newest_seen = math.inf
         """The highest `issued_at` read. A new process cannot know it, and so trusts no row."""
         self._unsettled = False
+        self.unconfirmed = UnconfirmedServers(book.unconfirmed)
+        self.has_several_servers = book.unconfirmed is not None
+        self.problem: CotalError | None = None
+        """Why the last round failed, if it did."""
 
     @property
     def listed(self) -> dict[str, int]:
@@ -91,7 +108,7 @@ class Revoker:
     async def revoke(
         self, actor: str, until: int | None = None, excused: str | None = None
     ) -> None:
-        """Returns once every server refuses the actor and none holds a connection of it.
+        """Return once every server that answers refuses the actor, and holds no connection of it.
 
         The caller has made sure that no credential of it outlives the usual entry, or `until`.
         """
@@ -103,7 +120,15 @@ class Revoker:
         self._wanted.set()
         await batch.done.wait()
         if batch.error is not None:
-            raise CotalError(Code.FAILED, batch.error, "run `cotal status --components`")
+            raise CotalError.from_document(batch.error.document())
+        if not batch.left_out.isdisjoint(actors):
+            what = f"the revocation list has all the {CAPACITY} entries that it can hold"
+            remedy = "wait for revoked credentials to expire"
+            raise CotalError(Code.FAILED, what, remedy, Reason.REVOCATION_LIST_FULL)
+
+    async def verify(self) -> None:
+        """Raise if a revocation could not be made now."""
+        await self.revoke_all({})
 
     async def read(self) -> dict[str, int]:
         row = (await self._book.table.read(self._book.key)).row
@@ -126,31 +151,29 @@ class Revoker:
             batches, self._next, self._wanted = self._next or {None: _Batch()}, {}, anyio.Event()
             began = anyio.current_time()
             for server, batch in batches.items():
-                excused, before = (
-                    self._given_up() | ({server} if server else set()),
-                    self._unsettled,
-                )
+                excused = self._given_up() | ({server} if server else set())
                 try:
-                    self._unsettled = not await self._enforce(batch.actors, excused)
+                    self._unsettled = not await self._enforce(batch, excused)
                 except Exception as error:
-                    batch.error, self._unsettled = describe(error), True
-                    if not batch.actors and not before:
-                        log.warning("cannot recheck the revocations", error=batch.error)
+                    batch.error, self._unsettled = _failure(error), True
+                    if not batch.actors and self.problem is None:
+                        log.warning("cannot recheck the revocations", error=batch.error.message)
+                self.problem = batch.error
                 batch.done.set()
             if sum(len(batch.actors) for batch in batches.values()) >= _CROWD:
                 # A round costs as much as the whole list, so in a crowd the next one may fill up.
                 await anyio.sleep(min(anyio.current_time() - began, _MAX_REST_S))
 
-    async def _enforce(self, asked: dict[str, int | None], excused: frozenset[str]) -> bool:
+    async def _enforce(self, batch: _Batch, excused: frozenset[str]) -> bool:
         """False if a server has yet to be seen with the newest list."""
-        listed, push = await self._record(asked, excused)
-        wanted = set(listed.actors)
+        listed, push = await self._record(batch, excused)
+        wanted, issued_at = set(listed.actors), listed.issued_at
         for _ in range(_MAX_PUSHES):
             if push:
                 await self._servers.push(listed.actors, listed.issued_at)
-            survey = await self._servers.survey(excused)
+            survey = await self._survey(excused)
             # Our push may have undone another host's, which has already told its own caller.
-            listed, _ = await self._record({}, excused)
+            listed, _ = await self._record(_Batch(), excused)
             wanted &= listed.actors.keys()
             accepted = wanted - survey.refused
             # A connection that races a push can survive it. The next push drops it.
@@ -159,44 +182,62 @@ class Revoker:
                 if behind := not listed.actors.keys() <= survey.refused:
                     await self._servers.push(listed.actors, listed.issued_at)
                     self.recheck()
-                return survey.whole and not behind
+                # Before any caller frees a name, so that a crash cannot lose the note.
+                await self.unconfirmed.update(
+                    issued_at,
+                    silent=survey.silent if batch.actors else (),
+                    confirmed=survey.answered,
+                    given_up=self._given_up(),
+                )
+                return not (survey.silent or behind)
             push = True
         what = "still accepts" if accepted else "still holds a connection of"
         raise unverified(f"a server {what} {min(accepted or connected)}")
 
-    async def _record(
-        self, asked: dict[str, int | None], excused: frozenset[str]
-    ) -> tuple[Revocations, bool]:
+    async def _survey(self, excused: frozenset[str]) -> Survey:
+        survey = await self._servers.survey(excused)
+        if survey.time is not None:
+            self._cautious.note_servers(survey.time)
+        return survey
+
+    async def _record(self, batch: _Batch, excused: frozenset[str]) -> tuple[Revocations, bool]:
         """The list, and whether it has changed."""
         table, key, enforced = self._book.table, self._book.key, frozenset[str]()
         for _ in range(_MAX_WRITES):
             row, revision = await table.read(key)
             if isinstance(row, Unreadable):
-                log.warning("replacing the unreadable revocation list", error=row.problem)
-                row = None
+                raise UnreadableRow(f"revocations.{key}", row)
             if row is None or row.issued_at < self._newest_seen:
                 # The store may have lost data. A push of what it has would undo revocations.
-                enforced = (await self._servers.survey(excused)).refused_by_any
-            now, before = self._clock(), row.actors if row else {}
-            usual = int(max(now + self._ttl_s, self._earlier_expire)) + _CLOCK_MARGIN_S
+                enforced = (await self._survey(excused)).refused_by_any
+            now, before = self._cautious.now(), row.actors if row else {}
+            usual = int(self._latest_expiry()) + CLOCK_MARGIN_S
             released = set(row.released or () if row else ())
             known = dict.fromkeys(enforced - self.listed.keys(), usual) | before
             for actor, until in self.listed.items():
                 if actor not in released:
                     known[actor] = max(until, known.get(actor, 0))
             after = {actor: until for actor, until in known.items() if until > now}
-            for actor, wanted in asked.items():
+            batch.left_out = set()
+            for actor, wanted in batch.actors.items():
                 if wanted is None and after.get(actor) == UNTIL_ITS_HOST_RETURNS:
                     released.add(actor)
                     del after[actor]
-                after[actor] = wanted or after.get(actor, usual)
+                until = wanted or after.get(actor, usual)
+                if until <= now:
+                    continue  # Its credential has expired, so no server accepts it.
+                if actor in after or len(after) < CAPACITY:
+                    after[actor] = until
+                else:
+                    batch.left_out.add(actor)
             if row is None or after != before:
                 last = self._book.mirror.value
-                issued_at = max(int(now), *(old.issued_at + 1 for old in (row, last) if old), 0)
+                later = (old.issued_at + 1 for old in (row, last) if old)
                 row = Revocations(
-                    issued_at=issued_at,
+                    issued_at=max(int(self._clock()), *later, 0),
                     actors=after,
                     released=sorted(released & after.keys()) or None,
+                    **((row and row.model_extra) or {}),
                 )
                 try:
                     await table.write(key, row, revision)
@@ -205,6 +246,12 @@ class Revoker:
             self._book.mirror.keep(row.model_copy(update={"write_id": ""}))
             self._newest_seen = row.issued_at
             return row, after != before
-        raise CotalError(
-            Code.FAILED, "other writers keep changing the revocation list", "try again"
-        )
+        what = "other writers keep changing the revocation list"
+        raise CotalError(Code.FAILED, what, "try again", Reason.ROW_CHANGED)
+
+
+def _failure(error: Exception) -> CotalError:
+    """An unanswered request fails a revocation like any other, so it is no unknown outcome."""
+    if isinstance(error, CotalError):
+        return CotalError(Code.FAILED, error.message, error.remedy, error.reason)
+    return CotalError(Code.FAILED, describe(error), "run `cotal status --components`")

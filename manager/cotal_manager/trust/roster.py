@@ -9,10 +9,8 @@ from typing import Any
 import anyio
 from nats.aio.msg import Msg
 
-from cotal.errors import Code, CotalError
+from cotal.errors import Code, CotalError, Reason
 from cotal_manager.bus import Link, Unreachable
-
-UNVERIFIED = "revocation is unverified"
 
 _ALL_CONNECTIONS = 1 << 20
 """One page: paging by offset skips connections when others come and go."""
@@ -22,12 +20,15 @@ _EXCUSED_PATIENCE_S = 0.25
 @dataclass(frozen=True)
 class Survey:
     refused: frozenset[str]
-    """The actors that every server refuses."""
+    """The actors that every server which answered refuses."""
     connected: frozenset[str]
     """The users that are connected to any."""
     refused_by_any: frozenset[str] = frozenset()
-    whole: bool = True
-    """False if a server was excused, and did not answer."""
+    silent: frozenset[str] = frozenset()
+    """The servers that did not answer. They are excused, or are a minority."""
+    answered: frozenset[str] = frozenset()
+    time: float | None = None
+    """By the slowest clock among those."""
 
 
 @dataclass(frozen=True)
@@ -41,10 +42,16 @@ class Account:
 
 
 class Roster:
-    def __init__(self, names: Collection[str], system: Link, account: Account) -> None:
+    def __init__(
+        self, names: Collection[str], system: Link, account: Account, *, strict: bool = True
+    ) -> None:
+        """Unless it is `strict`, a majority of the servers is enough."""
         self._names = frozenset(names)
         self._system = system
         self._account = account
+        self._enough = len(self._names) if strict else len(self._names) // 2 + 1
+        self._silent = frozenset[str]()
+        """Those that did not answer last time. A majority waits for them only briefly."""
 
     async def push(self, actors: Collection[str], issued_at: int) -> None:
         """The reply proves nothing: pushes are last-writer-wins. Only a survey does."""
@@ -55,25 +62,31 @@ class Roster:
         """An `excused` server counts if it answers."""
         await self._account.witness.connection()
         # In this order: an actor that is refused and then has no connection can get none.
-        infos = await self._ask_all(f"$SYS.REQ.ACCOUNT.{self._account.public}.INFO", {}, excused)
-        enforced = [frozenset(info.get("revoked_user") or ()) for info in infos.values()]
+        subject = f"$SYS.REQ.ACCOUNT.{self._account.public}.INFO"
+        infos = await self._ask(subject, {}, excused, self._enough, _EXCUSED_PATIENCE_S)
+        enforced = [frozenset(info["data"].get("revoked_user") or ()) for info in infos.values()]
+        self._silent = silent = self._names - infos.keys()
+        times = (datetime.fromisoformat(info["server"]["time"]) for info in infos.values())
         return Survey(
             frozenset.intersection(*enforced),
-            frozenset(await self.connected(self._names - infos.keys(), patient=False)),
+            # Each server that has just answered must answer this too.
+            frozenset(await self._connected(silent, len(self._names))),
             frozenset.union(*enforced),
-            whole=self._names <= infos.keys(),
+            silent,
+            frozenset(infos),
+            min(times).timestamp(),
         )
 
-    async def connected(
-        self, excused: Collection[str] = (), *, patient: bool = True
-    ) -> dict[str, datetime]:
+    async def connected(self, excused: Collection[str] = ()) -> dict[str, datetime]:
         """Each connected user, and since when."""
+        return await self._connected(excused, self._enough)
+
+    async def _connected(self, excused: Collection[str], enough: int) -> dict[str, datetime]:
         # The `user` filter finds no JWT user on 2.9, so the whole account is scanned.
         query = {"auth": True, "acc": self._account.public, "limit": _ALL_CONNECTIONS}
         users: dict[str, datetime] = {}
-        for scan in (
-            await self._ask_all("$SYS.REQ.SERVER.PING.CONNZ", query, excused, patient)
-        ).values():
+        replies = await self._ask("$SYS.REQ.SERVER.PING.CONNZ", query, excused, enough, 0)
+        for scan in (reply["data"] for reply in replies.values()):
             connections = scan.get("connections") or []
             if len(connections) != scan["total"]:
                 raise unverified("a server listed only some of its connections")
@@ -84,34 +97,49 @@ class Roster:
             raise unverified("the list of connections lacks the manager's own")
         return users
 
-    async def _ask_all(
-        self, subject: str, query: dict[str, Any], excused: Collection[str], patient: bool = True
+    async def _ask(
+        self,
+        subject: str,
+        query: dict[str, Any],
+        excused: Collection[str],
+        enough: int,
+        patience_s: float,
     ) -> dict[str, dict[str, Any]]:
+        """Return the replies of every server that is not excused, or of `enough` of the servers.
+
+        Those that are excused, or were silent last time, get `patience_s` after the rest.
+        """
         replies: dict[str, dict[str, Any]] = {}
-        # The server that we talk to answers, so with all excused there is still one to wait for.
         needed, stragglers = self._names - set(excused), anyio.CancelScope()
 
-        def enough(message: Msg) -> bool:
+        def suffices() -> bool:
+            # The server that we talk to answers, so with all excused there is still one to await.
+            everyone = bool(replies) and needed <= replies.keys()
+            return everyone or len(self._names & replies.keys()) >= enough
+
+        def is_last(message: Msg) -> bool:
             if message.data:
                 reply = json.loads(message.data)
                 replies[reply["server"]["name"]] = reply
-            if replies and needed <= replies.keys():
-                stragglers.deadline = anyio.current_time() + _EXCUSED_PATIENCE_S * patient
+            if suffices() and needed - self._silent <= replies.keys():
+                stragglers.deadline = anyio.current_time() + patience_s
             return self._names <= replies.keys()
 
         try:
             with stragglers:
-                await self._system.gather(subject, json.dumps(query).encode(), enough)
+                await self._system.gather(subject, json.dumps(query).encode(), is_last)
         except Unreachable:
             # A frozen or dead server is just silent, and may still hold the connection.
-            silent = ", ".join(sorted((needed or self._names) - replies.keys()))
-            hint = " (evicting its host excuses it)" if len(self._names) > 1 else ""
-            raise unverified(f"no answer from server {silent}{hint}") from None
+            if not suffices():
+                silent = ", ".join(sorted((needed or self._names) - replies.keys()))
+                hint = " (evicting its host excuses it)" if len(self._names) > 1 else ""
+                raise unverified(f"no answer from server {silent}{hint}") from None
         for name, reply in replies.items():
             if "error" in reply:
                 raise unverified(f"server {name} answered: {reply['error'].get('description')}")
-        return {name: reply["data"] for name, reply in replies.items()}
+        return replies
 
 
 def unverified(why: str) -> CotalError:
-    return CotalError(Code.FAILED, f"{UNVERIFIED}: {why}", "run `cotal status --components`")
+    what, remedy = f"revocation is unverified: {why}", "run `cotal status --components`"
+    return CotalError(Code.FAILED, what, remedy, Reason.REVOCATION_UNVERIFIED)

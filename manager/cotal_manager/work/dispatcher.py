@@ -26,7 +26,7 @@ _REBUILDING_S = 1.0
 _PRUNES_AT_ONCE = 64
 
 
-class Dispatcher(Chore):
+class Dispatcher(Chore[Listing]):
     def __init__(
         self,
         fleet: Fleet,
@@ -38,14 +38,14 @@ class Dispatcher(Chore):
         self._ports = fleet.ports
         self._retention = timedelta(seconds=retention_s)
         self._on_result = on_result
-        super().__init__("dispatch a run", fleet.gate, tasks, fleet.ports.now)
+        super().__init__("jobs", "dispatch a run", fleet.gate, tasks, fleet.ports.now)
         self._strays = defaultdict[str, set[int]](set)
         self._finished: dict[str, datetime] = {}
         """Saves decoding a day's runs at each sweep."""
         self._watchers = defaultdict[str, set[anyio.Event]](set)
         self.queues = Queues(fleet.ports, self.trigger)
         fleet.ports.on_freed.append(self._on_freed)
-        fleet.sweeper.also.append(self._sweep)
+        fleet.sweeper.also.append(self)
 
     def trigger(self, queue: str, run: str) -> None:
         self._engine.trigger(f"{queue} {run}")
@@ -57,7 +57,6 @@ class Dispatcher(Chore):
 
     async def enrol(self, run: RunRow) -> QueueRow:
         """If its queue refuses it, nothing is left of it."""
-        self._ports.tenure.require()
         revision = await self._ports.store.runs.write(run.id, run, 0)
         try:
             return await self.queues.change(run.queue, partial(line.join, run=run))
@@ -101,7 +100,8 @@ class Dispatcher(Chore):
         queue, _, run = key.partition(" ")
         docket = await Docket.read(self._fleet, self.queues, queue, run, self._strays.pop(run, ()))
         if docket.needs() or docket.leaving_the_line:
-            return Finding(None, Act(partial(self._carry_out, docket), bound=False), False)
+            act = Act(partial(self._carry_out, docket), bound=False)
+            return Finding(None, act, False, state=docket.state)
         return Finding(
             None, Later(JOINING.total_seconds() / 6) if docket.joining else Rest(), False
         )
@@ -143,5 +143,5 @@ class Dispatcher(Chore):
     async def _prune(self, run: str) -> None:
         """Its slots and logs go as those of any removed name do."""
         row, revision = await self._ports.store.runs.read(run)
-        if isinstance(row, RunRow) and row.finished_at is not None and self._ports.tenure.held:
+        if isinstance(row, RunRow) and row.finished_at is not None:
             await self._ports.store.runs.delete(run, revision)

@@ -36,8 +36,8 @@ _NOTHING = Launch(command=["false"], cwd="/")
 async def read_run(fleet: Fleet, run_id: str) -> tuple[RunRow | None, int]:
     row, revision = await fleet.ports.store.runs.read(run_id)
     if isinstance(row, Unreadable):
-        what = f"the row of {run_id} is unreadable: {row.problem}"
-        raise CotalError(Code.FAILED, what, f"`cotal cancel {run_id}` discards it")
+        remedy = row.remedy(f"`cotal cancel {run_id}` discards it")
+        raise CotalError(Code.FAILED, row.describe(f"the row of {run_id}"), remedy, row.reason)
     return row, revision
 
 
@@ -67,6 +67,12 @@ class Docket:
             indexes, lambda index: Case.read(fleet.ports, shard_name(run_id, index))
         )
         return docket
+
+    @property
+    def state(self) -> object:
+        """It differs after any write that this read can lead to."""
+        shards = {n: (case.slot_revision, case.spec_revision) for n, case in self.cases.items()}
+        return self.ticket, self.revision, shards
 
     @property
     def holding(self) -> list[int]:
@@ -181,7 +187,6 @@ class Docket:
         if new:
             results = [new.get(index, old) for index, old in enumerate(run.results)]
             update = {"results": results, "finished_at": now if all(results) else None}
-            self.fleet.ports.tenure.require()
             await self.fleet.ports.store.runs.write(
                 run.id, run.model_copy(update=update), self.revision
             )

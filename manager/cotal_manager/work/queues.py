@@ -29,8 +29,9 @@ class Queues:
     async def read(self, name: str) -> tuple[QueueRow | None, int]:
         row, revision = await self._ports.store.queues.read(name)
         if isinstance(row, Unreadable):
-            what = f"the row of the queue {name} is unreadable: {row.problem}"
-            raise CotalError(Code.FAILED, what, f"run `cotal queue rm {name}`, and set it anew")
+            what = row.describe(f"the row of the queue {name}")
+            remedy = row.remedy(f"run `cotal queue rm {name}`, and set it anew")
+            raise CotalError(Code.FAILED, what, remedy, row.reason)
         return row or (QueueRow() if name == NO_QUEUE else None), revision
 
     async def change(
@@ -44,7 +45,6 @@ class Queues:
                     raise no_such_queue(name)
                 if (after := change(before)) == found:
                     return after
-                self._ports.tenure.require()
                 try:
                     await self._ports.store.queues.write(name, after, revision)
                 except Conflict:

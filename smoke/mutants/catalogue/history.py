@@ -68,7 +68,7 @@ MUTANTS = [
     Mutant(
         "an-unanswered-write-is-abandoned",
         f"{MANAGER}/journal/scribe.py",
-        "isinstance(error, Conflict) and not isinstance(error, Overtaken)",
+        "isinstance(error, Conflict | NoLease) and not isinstance(error, Overtaken)",
         "True",
         SIMULATION,
     ),

@@ -174,9 +174,9 @@ MUTANTS = [
     ),
     Mutant(
         "a-prune-reaches-a-store-that-went-back",
-        f"{MANAGER}/reconcile/case.py",
-        "self.ports.tenure.require()\n        await self.ports.store.specs.delete(",
-        "await self.ports.store.specs.delete(",
+        f"{MANAGER}/store/table.py",
+        "self._guard.require()\n        self._recent.pop(",
+        "self._recent.pop(",
         RARE + "a_prune_deletes_nothing_from_a_store_that_has_gone_back",
     ),
     Mutant(

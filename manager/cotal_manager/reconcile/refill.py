@@ -1,0 +1,124 @@
+"""A fresh budget for an alias once the thing that it failed on is seen to work again.
+
+Each failed attempt has a reason, and most reasons name something outside the alias: the store, the
+keeper, the servers, the disk or another host. While any alias has such a failure, that thing is
+probed once a second.
+
+- If a probe fails and a later one works, every alias that failed on it is tried at once.
+- A fault can also fall between two probes. So an alias that has used up its budget on requests
+  which went unanswered gets a new one when the probe is answered. It has waited through all of its
+  delays by then, so this cannot spin.
+
+A refusal is an answer, and would be repeated, so only the first rule covers it. A cleanup command
+has no probe at all, and stays exhausted.
+"""
+
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple
+
+import anyio
+
+from cotal.errors import CotalError, Reason
+from cotal.models.status import Disposition
+from cotal_manager.reconcile.case import Case
+from cotal_manager.reconcile.ports import Ports
+from cotal_manager.redrive.engine import Engine
+from cotal_manager.redrive.findings import Trouble
+
+OF_THE_STORE = (
+    Reason.STORE_UNAVAILABLE, Reason.STORE_REFUSED, Reason.STORE_DAMAGED, Reason.ROW_CHANGED,
+    Reason.NO_PROGRESS, Reason.NOT_DURABLE,
+)  # fmt: skip
+OF_THE_KEEPER = (Reason.KEEPER_UNAVAILABLE, Reason.KEEPER_REFUSED)
+OF_THE_SERVERS = (Reason.REVOCATION_UNVERIFIED, Reason.REVOCATION_LIST_FULL)
+OF_A_HOST = (Reason.SILENT_HOST, Reason.NOT_TAKEN_BY_HOST)
+OF_A_SHARED_ROW = (Reason.ROW_UNREADABLE, Reason.NEEDS_NEWER_RELEASE)
+
+_REFUSALS = (
+    Reason.STORE_REFUSED, Reason.STORE_DAMAGED, Reason.NO_PROGRESS, Reason.KEEPER_REFUSED,
+    *OF_A_SHARED_ROW,
+)  # fmt: skip
+_PROBE_EVERY_S = 1.0
+_KEEPER_PATIENCE_S = 2.0
+
+
+class _Dependency(NamedTuple):
+    reasons: tuple[Reason, ...]
+    works: Callable[[], Awaitable[bool]]
+
+
+def heals(reason: str | None) -> bool:
+    """Return True if an alias that failed for this reason is tried again with no operator."""
+    passing = (*OF_THE_STORE, *OF_THE_KEEPER, *OF_THE_SERVERS, *OF_A_HOST, Reason.DISK_FULL)
+    return reason in passing and reason not in _REFUSALS
+
+
+class Refiller:
+    def __init__(self, ports: Ports, engine: Engine[Case]) -> None:
+        self._ports = ports
+        self._engine = engine
+        self._wanted = anyio.Event()
+
+    def wake(self) -> None:
+        self._wanted.set()
+
+    def returned(self, reasons: tuple[Reason, ...]) -> None:
+        """What these reasons name has just come back."""
+        for trouble in self._failed_for(reasons):
+            self._engine.rearm(trouble.key)
+
+    async def run(self) -> None:
+        dependencies = (
+            _Dependency((*OF_THE_STORE, *OF_A_HOST), self._store_works),
+            _Dependency(OF_THE_KEEPER, self._keeper_works),
+            _Dependency(OF_THE_SERVERS, self._servers_work),
+            _Dependency((Reason.DISK_FULL,), self._disk_has_room),
+            _Dependency(OF_A_SHARED_ROW, self._rows_are_readable),
+        )
+        down: set[_Dependency] = set()
+        while True:
+            self._wanted = anyio.Event()
+            needed = [each for each in dependencies if self._failed_for(each.reasons)]
+            down.intersection_update(needed)
+            if not needed:
+                await self._wanted.wait()
+                continue
+            for dependency in needed:
+                if not await dependency.works():
+                    down.add(dependency)
+                elif dependency in down:
+                    down.remove(dependency)
+                    self.returned(dependency.reasons)
+                else:
+                    self._refill_exhausted(dependency.reasons)
+            await anyio.sleep(_PROBE_EVERY_S)
+
+    def _refill_exhausted(self, reasons: tuple[Reason, ...]) -> None:
+        for trouble in self._failed_for(reasons):
+            if trouble.disposition is Disposition.RETRY_EXHAUSTED and heals(trouble.reason):
+                self._engine.rearm(trouble.key)
+
+    def _failed_for(self, reasons: tuple[Reason, ...]) -> list[Trouble[Case]]:
+        spending = (Disposition.RETRY_SCHEDULED, Disposition.RETRYING, Disposition.RETRY_EXHAUSTED)
+        troubles = self._engine.ledger.snapshot()
+        return [t for t in troubles if t.reason in reasons and t.disposition in spending]
+
+    async def _store_works(self) -> bool:
+        try:
+            await self._ports.store.leases.read(self._ports.instance)
+        except CotalError:
+            return False
+        return self._ports.tenure.held
+
+    async def _keeper_works(self) -> bool:
+        seats = self._ports.seats
+        return seats.problem is None and await seats.confirm(_KEEPER_PATIENCE_S)
+
+    async def _servers_work(self) -> bool:
+        return self._ports.revoker.problem is None
+
+    async def _disk_has_room(self) -> bool:
+        return self._ports.disk_problem() is None
+
+    async def _rows_are_readable(self) -> bool:
+        return not self._ports.store.unreadable()
