@@ -7,6 +7,7 @@ from cotal.errors import CotalError
 from cotal_manager.trust.broker import find_server
 from smoke.rig.outcomes import NotMeasured
 from smoke.rig.proxy import Proxy
+from smoke.rig.release import Release
 from smoke.rig.site import Site
 
 
@@ -49,3 +50,8 @@ def fleet(site):
 @pytest.fixture
 def proxy(site):
     return Proxy(site)
+
+
+@pytest.fixture(scope="session")
+def release(tmp_path_factory):
+    return Release(tmp_path_factory.mktemp("release"))

@@ -1,22 +1,16 @@
-"""Three managers on a three-node cluster, and a fleet on somebody else's deployment."""
+"""Three managers on a three-node cluster."""
 
 import contextlib
 import json
-import os
-import subprocess
 
 import pytest
 
-from cotal.creds import Creds
 from cotal_manager.bus import Unfit
-from cotal_manager.trust import claims
-from cotal_manager.trust.broker import find_server
-from cotal_manager.trust.keys import Key, Keyring, Kind
 from cotal_manager.trust.links import vet
 from smoke.rig import hosts
 from smoke.rig.hosts import copies
 from smoke.rig.processes import frozen, kill, until
-from smoke.rig.site import BIN, CLEANUP
+from smoke.rig.site import CLEANUP
 
 
 def spawn_all(site, names, **options):
@@ -109,7 +103,9 @@ def test_a_client_leaves_a_frozen_node_after_one_unanswered_call(sites):
 
 
 def test_a_frozen_node_leaves_a_retirement_unverified_and_its_host_can_be_evicted(sites):
-    fleet = hosts.cluster(sites, retry_delays="1s,1s,1h", broker_timeout="2s", lease="4s")
+    fleet = hosts.cluster(
+        sites, retry_delays="1s,1s,1h", broker_timeout="2s", lease="4s", strict_revocation=True
+    )
     ours = hosts.stream_leader(fleet)
     theirs = next(site for site in fleet if site is not ours)
     here, there = ours.home.root.name, theirs.home.root.name
@@ -144,66 +140,6 @@ def test_a_frozen_node_leaves_a_retirement_unverified_and_its_host_can_be_evicte
         ours.call("restart", names=["y"])  # No retirement waits for an evicted host's node.
     until(lambda: list(copies(fleet, "y")) == [here])
     until(lambda: not theirs.accepts(creds))
-
-
-def deployment(site, extra):
-    """Somebody's server, whose operator and system account have signing keys."""
-    keys, (port,) = Keyring.new(), hosts.free_ports(1)
-    signers = {"operator": Key(Kind.OPERATOR), "system": Key(Kind.ACCOUNT)}
-
-    def with_signer(jwt, signer):
-        stated = Creds(jwt, "").claims()
-        return keys.operator.sign(
-            stated | {"nats": stated["nats"] | {"signing_keys": [signer.public]}}
-        )
-
-    system = with_signer(claims.system_jwt(keys), signers["system"])
-    trust = f"""
-        operator: "{with_signer(claims.operator_jwt(keys), signers["operator"])}"
-        system_account: {keys.system.public}
-        resolver {{ type: full, dir: accounts }}
-        resolver_preload {{ {keys.system.public}: "{system}" }}
-    """
-    text = f"server_name: theirs\nlisten: 127.0.0.1:{port}\n" + extra.replace("TRUST", trust)
-    (site.folder / "theirs.conf").write_text(text)
-    subprocess.Popen(
-        [find_server(os.environ.get("COTAL_NATS_SERVER")), "-c", "theirs.conf"],
-        cwd=site.folder,
-        stderr=subprocess.DEVNULL,
-    )
-    until(lambda: hosts.free_ports(1) != [port])
-    for name, key in signers.items():
-        (site.folder / f"{name}.nk").write_text(key.seed + "\n")
-    return [
-        BIN / "manager", "external", "a", "--url", f"nats://127.0.0.1:{port}", "--out", "a.join",
-        "--operator-key", "operator.nk", "--system-key", "system.nk",
-        "--system-account", keys.system.public,
-    ]  # fmt: skip
-
-
-def test_a_fleet_runs_on_an_existing_deployment_given_its_signing_keys(site):
-    subprocess.run(
-        deployment(site, "TRUST\njetstream { store_dir: js }"), cwd=site.folder, check=True
-    )
-    creds = site.creds(site.start("--join", "a.join").spawn("x"))
-    assert site.accepts(creds) and site.pid("broker") is None
-    site.call("stop", names=["x"])
-    assert not site.accepts(creds)
-
-
-@pytest.mark.parametrize(
-    ("configuration", "reason"),
-    [
-        ("jetstream { store_dir: js }", "not in operator (JWT) mode"),
-        ("TRUST", "no JetStream"),
-    ],
-)
-def test_a_broker_that_cannot_keep_the_promises_is_refused(site, configuration, reason):
-    argv = deployment(site, configuration)
-    done = subprocess.run(argv, cwd=site.folder, capture_output=True, text=True)
-    assert (done.returncode, reason in done.stderr) == (1, True), done.stderr
-    assert not site.flag("a.join").exists()
-    assert reason in site.cotal("up", "--broker-url", argv[4], code=1).stderr
 
 
 @pytest.mark.parametrize(

@@ -109,7 +109,8 @@ def test_a_copied_home_is_refused_while_the_original_serves_and_harms_no_agent(s
 
 def test_down_does_not_hang_on_a_broker_that_ignores_sigterm(site):
     deaf = site.folder / "deaf-server"
-    deaf.write_text("#!/bin/sh\ntrap '' TERM\ntouch deaf\nexec sleep 3600\n")
+    version = '[ "$1" != -v ] || exec echo nats-server: v2.9.10'
+    deaf.write_text(f"#!/bin/sh\n{version}\ntrap '' TERM\ntouch deaf\nexec sleep 3600\n")
     deaf.chmod(0o755)
     site.launch_manager("--nats-server", str(deaf))
     until((site.home.broker / "deaf").exists)

@@ -11,7 +11,6 @@ from smoke.rig import hosts, jobs
 from smoke.rig.hosts import copies
 from smoke.rig.peers import Peer, add, every
 from smoke.rig.processes import kill, until
-from smoke.rig.release import Release
 
 TICKING = ["sh", "-c", "n=0; while :; do echo $((n += 1)); sleep 0.05; done"]
 FLEET_FILE = """\
@@ -20,11 +19,6 @@ kind: Fleet
 agents:
   worker: {command: [sleep, "3600"], replicas: 2}
 """
-
-
-@pytest.fixture(scope="module")
-def release(tmp_path_factory):
-    return Release(tmp_path_factory.mktemp("release"))
 
 
 def agents(site):

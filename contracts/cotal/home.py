@@ -76,6 +76,8 @@ class Home:
         self.root = root
         self.identity_file = root / "home.json"
         self.epoch_file = root / "epoch.json"
+        self.fleet_file = root / "fleet.json"
+        self.server_file = root / "server.json"
         self.settings_file = root / "manager.toml"
         self.connectors_file = root / "connectors.toml"
         self.keys = root / "keys"

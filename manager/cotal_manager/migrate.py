@@ -3,28 +3,30 @@
 import contextlib
 import json
 from collections.abc import AsyncIterator
-from functools import partial
 
 import anyio
 
-from cotal.access import authority_of, identity_of
+from cotal.access import identity_of
 from cotal.errors import CotalError
 from cotal.home import Home, Identity
-from cotal_manager.bus import Link, Route
+from cotal_manager.bus import Link
+from cotal_manager.founding import own_broker, own_keys
 from cotal_manager.settings import Settings
 from cotal_manager.store import migrations
 from cotal_manager.store.jetstream import JetStreamBucket
 from cotal_manager.store.rows import FORMAT_KEY, Store, check_format
 from cotal_manager.store.stream import STREAM_NOT_FOUND, ApiError
-from cotal_manager.trust.broker import LocalBroker, find_server
+from cotal_manager.trust.broker import LocalBroker
 from cotal_manager.trust.keys import Keyring
-from cotal_manager.trust.links import Links, vet
+from cotal_manager.trust.links import Links, route_of
 
 _CREDENTIAL_S = 600
 
 
 async def run(home: Home, settings: Settings, *, dry_run: bool, as_json: bool) -> None:
     me, failure, found = identity_of(home), None, []
+    own_keys.check(home)
+    await own_keys.check_with_broker(home, me, settings)
     async with _linked(home, me, settings) as link:
         store = Store(JetStreamBucket(link, f"cotal_{me.space}", me.broker.replicas))
         try:
@@ -67,9 +69,11 @@ async def _linked(home: Home, me: Identity, settings: Settings) -> AsyncIterator
     """If the home's own broker is down, it runs for this long."""
     keys, network, broker = Keyring.open(home), me.broker, None
     if network.server is not None and settings.start_broker:
-        broker = LocalBroker(home, me, keys, find_server(settings.nats_server))
+        program = own_broker.choose_program(home, me, settings)
+        own_broker.check_ports(home, me)
+        broker = LocalBroker(home, me, keys, program)
         broker.ensure_running()
-    route = Route(network.urls, authority_of(home), partial(vet, network.replicas))
+    route = route_of(home, network)
     links = Links(keys, route, _CREDENTIAL_S, settings.broker_timeout, network.system_account)
     try:
         async with anyio.create_task_group() as tasks:

@@ -14,9 +14,9 @@ from typing import Annotated, Any
 import anyio
 import typer
 
-from cotal import entry, files
+from cotal import entry
 from cotal.errors import Code, CotalError
-from cotal.home import Home, Identity
+from cotal.home import Home
 from cotal.text import format_duration
 from cotal_keeper import client as keeper
 from cotal_keeper.procfs import RLIMIT_LOCKS
@@ -24,9 +24,10 @@ from cotal_manager import claim, log, settings
 from cotal_manager import migrate as migration
 from cotal_manager.daemon import Daemon
 from cotal_manager.founding import commands as founding
+from cotal_manager.founding import own_broker, own_keys
 from cotal_manager.founding.shaper import Shaper
 from cotal_manager.service import monitoring
-from cotal_manager.trust import broker
+from cotal_manager.trust import broker, server_program
 from cotal_manager.trust.keys import Keyring
 
 _HomeOption = Annotated[
@@ -57,26 +58,31 @@ def run(
     """
     place = Home.locate(home)
     chosen = _settings(place, flags)
+    log.configure(chosen.log_format)
     # Every check that can refuse comes before the first change to the home.
     shaper = Shaper(place, chosen)
     starts_broker = chosen.start_broker and shaper.runs_broker
-    program = broker.find_server(chosen.nats_server) if starts_broker else ""
+    program = own_broker.choose_program(place, shaper.expected, chosen) if starts_broker else ""
     claim.await_vacancy(place)
     if starts_broker:
-        _check_broker_port(place, shaper.expected, chosen)
+        own_broker.check_ports(place, shaper.expected, chosen.broker_port, chosen.listen)
+    if shaper.expected is not None and not shaper.runs_broker:
+        anyio.run(own_keys.check_with_broker, place, shaper.expected, chosen)
     http = (
         monitoring.listen(chosen.metrics_host, chosen.metrics_port) if chosen.metrics_port else None
     )
     claimed = claim.claim(place, chosen.broker_port, chosen.credential_ttl, shaper)
     _leave_agents_tree(place)
-    log.configure(chosen.log_format)
     if detached:
         log.redirect(place.own_log("manager"))
 
+    def on_serving() -> None:
+        own_keys.remember(place)
+        if as_json:
+            _report()
+
     async def serve() -> None:
-        await Daemon(place, chosen, claimed, program).run(
-            http, _report if as_json else lambda: None
-        )
+        await Daemon(place, chosen, claimed, program).run(http, on_serving)
 
     try:
         anyio.run(serve)
@@ -95,14 +101,15 @@ def run_broker(home: _HomeOption = None, as_json: _JsonOption = False, **flags: 
         raise CotalError(
             Code.REFUSED, f"{place.root} uses another host's broker", "disable this unit"
         )
-    program = broker.find_server(chosen.nats_server)
+    program = own_broker.choose_program(place, shaper.expected, chosen)
     claim.await_vacancy(place, "broker")
-    _check_broker_port(place, shaper.expected, chosen)
+    own_broker.check_ports(place, shaper.expected, chosen.broker_port, chosen.listen)
     claim.make_private(place)
     with claim.setting_up(place):
         lock = claim.hold(place, "broker")
         identity = claim.settle(place, "broker", chosen.broker_port, shaper)
     _leave_agents_tree(place)
+    server_program.remember(place, program, server_program.check(place, program))
     broker.LocalBroker(place, identity, Keyring.open(place), program).become(lock)
 
 
@@ -139,16 +146,6 @@ def migrate(
 
 def _settings(home: Home, flags: dict[str, str | None]) -> settings.Settings:
     return settings.load(home, {name: v for name, v in flags.items() if v is not None})
-
-
-def _check_broker_port(home: Home, identity: Identity | None, chosen: settings.Settings) -> None:
-    wanted, remembered = chosen.broker_port, identity.port if identity else None
-    keeper_runs = files.lock_holder(home.lock("keeper")) is not None
-    if remembered and wanted not in (None, remembered) and keeper_runs:
-        return  # `claim.settle` refuses the change, whether or not that port is free.
-    if files.lock_holder(home.lock("broker")) is None:
-        address = chosen.listen or (identity.broker.listen if identity else "127.0.0.1")
-        broker.check_port(wanted or remembered or 0, address)
 
 
 def _leave_agents_tree(home: Home) -> None:

@@ -160,7 +160,7 @@ class Settings(BaseModel):
     )
     start_broker: bool = Field(True, description="Start the broker whenever it is not running.")
     start_keeper: bool = Field(True, description="Start the keeper whenever it is not running.")
-    nats_server: str | None = Field(None, description="The nats-server program.")
+    nats_server: str | None = Field(None, description="The nats-server program. It is remembered.")
     metrics_port: Port | None = Field(None, description="Serve /metrics, /healthz and /readyz.")
     metrics_host: str = Field("127.0.0.1", description="The address to serve them on.")
     log_format: Literal["text", "json"] = Field("text", description="`text` (key=value) or `json`.")

@@ -8,6 +8,7 @@ from cotal.home import Network
 from cotal.text import ALIAS_PATTERN, quoted
 from cotal_manager.founding.exposure import OWN_CERTIFICATE, OWN_KEY, is_loopback
 from cotal_manager.founding.invitation import Invitation
+from cotal_manager.founding.own_broker import USUAL_PORT
 from cotal_manager.trust import tls
 from cotal_manager.trust.broker import address_of
 from cotal_manager.trust.keys import Keyring
@@ -16,7 +17,7 @@ _NODE = re.compile(
     rf"({ALIAS_PATTERN})=(?:\[([0-9a-fA-F:]{{2,45}})\]|([A-Za-z0-9.-]{{1,253}}))"
     r"(?::([0-9]{1,5}))?(?::([0-9]{1,5}))?"
 )
-_CLIENT_PORT, _ROUTE_OFFSET = 4222, 2000
+_ROUTE_OFFSET = 2000
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ def invitations(described: list[str], *, waive_tls: bool) -> list[Invitation]:
 
 def _parse(text: str) -> _Node:
     if (match := _NODE.fullmatch(text)) is not None:
-        port = int(match[4] or _CLIENT_PORT)
+        port = int(match[4] or USUAL_PORT)
         node = _Node(match[1], match[2] or match[3], port, int(match[5] or port + _ROUTE_OFFSET))
         if all(0 < number < 65536 for number in (node.port, node.route_port)):
             return node

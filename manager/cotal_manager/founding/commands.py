@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -15,6 +16,7 @@ from cotal.text import check_alias, printable, quoted, read_text
 from cotal_manager import log
 from cotal_manager.founding.exposure import is_loopback
 from cotal_manager.founding.invitation import Invitation, write_secret
+from cotal_manager.founding.own_broker import DEBIANS_SERVER, USUAL_PORT
 from cotal_manager.trust.keys import Kind
 
 _Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
@@ -30,13 +32,19 @@ def cluster(
 ) -> None:
     """Write invitations for a new fleet of 3 or 5 hosts, each with a server of a cluster.
 
-    PORT is 4222 by default, and ROUTE_PORT is 2000 above it.
+    PORT is 4222 by default, and ROUTE_PORT is 2000 above it. Debian's nats-server package starts
+    a server of its own on 4222, so turn that off on each host, or give another PORT.
     """
     from cotal_manager.founding.cluster import invitations  # It imports the TLS library.
 
-    _write(
-        {out / f"{each.host}.join": each for each in invitations(nodes, waive_tls=no_tls)}, as_json
-    )
+    made = invitations(nodes, waive_tls=no_tls)
+    _write({out / f"{each.host}.join": each for each in made}, as_json)
+    if exposed := ", ".join(each.host for each in made if each.port == USUAL_PORT):
+        print(
+            f"warning: {DEBIANS_SERVER} on {exposed}, if they have it. "
+            "Or write the invitations anew, with NAME=HOST:PORT",
+            file=sys.stderr,
+        )
 
 
 def external(

@@ -5,9 +5,8 @@ The fleet gets two accounts of its own there, so that it rewrites nobody else's.
 
 import json
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,12 +18,16 @@ from cotal.home import Network
 from cotal.text import read_text
 from cotal_manager.bus import Link, Route, Unfit, Unreachable
 from cotal_manager.founding.invitation import Invitation
-from cotal_manager.trust import claims
-from cotal_manager.trust.keys import Key, Keyring, Kind
+from cotal_manager.trust import claims, control_line, varz
+from cotal_manager.trust.keys import AccountSigner, Key, Keyring, Kind
 from cotal_manager.trust.links import Links, check_version, vet
 
 _PATIENCE_S = 5
 _ROLL_CALL_S = 1.0
+_SYSTEM_KEY_REFUSED = (
+    "it accepts no user that --system-key signs. That must be a key of the system account; with "
+    "strict_signing_key_usage, a signing key that has no scope, given with --system-account"
+)
 
 
 def read_key(path: Path, kind: Kind) -> Key:
@@ -43,22 +46,36 @@ async def invitation(
 ) -> Invitation:
     keys, refusals = replace(Keyring.new(), operator=operator, system=system), list[str]()
     failure: CotalError | None = None
+    greeted, servers = False, list[str]()
+
+    def greet(greeting: Mapping[str, Any]) -> None:
+        nonlocal greeted
+        greeted = False
+        vet(network.replicas, greeting)
+        greeted = True
 
     def refused(why: str) -> None:
-        refusals.append(why)
+        # After a fit greeting only a credential is refused, and the first is the system account's.
+        blames_key = greeted and not servers
+        refusals.append(f"{network.urls[0]}: {_SYSTEM_KEY_REFUSED}" if blames_key else why)
         tasks.cancel_scope.cancel()
 
-    route = Route(network.urls, authority, partial(vet, network.replicas), refused)
-    links = Links(keys, route, 600, _PATIENCE_S, network.system_account)
+    def links() -> Links:
+        route = Route(network.urls, authority, greet, refused)
+        return Links(keys, route, 600, _PATIENCE_S, network.system_account)
+
     async with anyio.create_task_group() as tasks:
-        tasks.start_soon(links.system.run)
+        system_link = links().system
+        tasks.start_soon(system_link.run)
         try:
-            servers = await _roll_call(links.system, network.replicas)
+            servers += await _roll_call(system_link, network.replicas)
+            keys = _suited(keys, await varz.configurations(system_link, servers))
             for jwt in (claims.control_jwt(keys), claims.agents_jwt(keys)):
-                await _push(links.system, jwt)
+                await _push(system_link, jwt)
             # Only a connection shows that the servers trust the key that signed the accounts.
-            tasks.start_soon(links.store.run)
-            await links.store.request("$JS.API.INFO")
+            store_link = links().store
+            tasks.start_soon(store_link.run)
+            await store_link.request("$JS.API.INFO")
             network = replace(network, servers=sorted(servers))
         except CotalError as error:
             failure = error
@@ -102,6 +119,36 @@ async def _roll_call(system: Link, replicas: int) -> Collection[str]:
         except Unfit as error:
             raise _unfit(f"server {name}: {error}") from None
     return replies.keys()
+
+
+def _suited(keys: Keyring, configurations: Mapping[str, Mapping[str, Any]]) -> Keyring:
+    """Return keys that these servers accept, or raise before any account is pushed.
+
+    Signing keys are used only where they must be, because the first release cannot use them.
+    """
+    strict = False
+    for name, configuration in configurations.items():
+        if (limit := configuration["max_control_line"]) < control_line.DEFAULT_BYTES:
+            raise _unfit(
+                f"server {name} has a max_control_line of {limit}, "
+                f"and credentials need the default of {control_line.DEFAULT_BYTES} or more"
+            )
+        for operator in configuration.get("trusted_operators_claim", ()):
+            if not operator["nats"].get("strict_signing_key_usage"):
+                continue
+            if keys.operator.public == operator["sub"]:
+                raise _unfit(
+                    "its operator has strict_signing_key_usage, so --operator-key must be one of "
+                    "its signing keys, and not its identity key"
+                )
+            strict |= keys.operator.public in operator["nats"].get("signing_keys", ())
+    if not strict:
+        return keys
+    return replace(
+        keys,
+        control=AccountSigner(keys.control.public, Key(Kind.ACCOUNT)),
+        agents=AccountSigner(keys.agents.public, Key(Kind.ACCOUNT)),
+    )
 
 
 async def _push(system: Link, jwt: str) -> None:

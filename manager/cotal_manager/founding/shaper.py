@@ -3,10 +3,12 @@
 import socket
 from pathlib import Path
 
+from cotal.errors import Code, CotalError
 from cotal.home import Home, Identity, Network
-from cotal_manager.founding import exposure
+from cotal_manager.founding import exposure, own_keys
 from cotal_manager.founding.invitation import Invitation
 from cotal_manager.settings import Settings
+from cotal_manager.trust.keys import Keyring
 
 
 class Shaper:
@@ -18,12 +20,19 @@ class Shaper:
         self.expected = home.identity()
         """None for a new home with a broker of its own."""
         exposure.check(settings, self.expected)
+        own_keys.check(home)
         if settings.join is not None:
             path, joined = Path(settings.join).expanduser(), self.expected and self.expected.network
             # A used invitation may be deleted while the setting still names it.
             if path.exists() or not (joined and home.seeds_file.exists()):
                 self._invitation = Invitation.read(path)
                 self.expected = self._invitation.identity(home)
+                if own_keys.are_foreign(home, Keyring.parse(self._invitation.seeds)):
+                    raise CotalError(
+                        Code.CONFLICT,
+                        f"{home.root} already belongs to another fleet",
+                        "name a new, empty home",
+                    )
 
     @property
     def runs_broker(self) -> bool:

@@ -5,7 +5,9 @@ import time
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from cotal import subjects
 from cotal.creds import Creds
+from cotal.models.launch import Launch
 from cotal_manager.trust.keys import Key, Keyring
 
 FOR_EVER = 32_503_680_000
@@ -45,6 +47,12 @@ def agents_jwt(keys: Keyring, revoked: Iterable[str] = (), issued_at: int = 1) -
     return keys.operator.sign(_claims("account", keys.agents, "agents", body) | {"iat": issued_at})
 
 
+def agent_grants(space: str, alias: str, uid: str, launch: Launch) -> tuple[list[str], list[str]]:
+    """Return what one lifecycle may publish to, and what it may subscribe to."""
+    publish = [subjects.ANY_INBOX, subjects.agent_commands(space, alias, uid), *launch.publish]
+    return publish, [f"{subjects.inbox(uid)}.>", *launch.subscribe]
+
+
 def user_creds(
     account: Key,
     user: Key,
@@ -66,10 +74,12 @@ def reissue(account: Key, claims: dict[str, Any], ttl_s: float) -> str:
     return account.sign(claims | {"iat": int(now), "exp": math.ceil(now + ttl_s)})
 
 
-def _only(subjects: Sequence[str]) -> dict[str, list[str]]:
-    return {"allow": list(subjects)} if subjects else {"deny": [">"]}
+def _only(allowed: Sequence[str]) -> dict[str, list[str]]:
+    return {"allow": list(allowed)} if allowed else {"deny": [">"]}
 
 
 def _claims(kind: str, subject: Key, name: str, body: dict[str, Any]) -> dict[str, Any]:
     nats = body | {"type": kind, "version": 2}
+    if subject.issuer != subject.public:
+        nats["signing_keys"] = [subject.issuer]
     return {"iat": int(time.time()), "name": name, "sub": subject.public, "nats": nats}

@@ -17,6 +17,8 @@ from cotal.home import Home, damaged
 from cotal_manager.claim import setting_up
 
 _SEED = 18
+_SIGNS_FOR = "signs_for"
+"""In the seeds: the account of each `AccountSigner`. The first release refuses such a file."""
 _JWT_HEADER = b'{"typ":"JWT","alg":"ed25519-nkey"}'
 
 
@@ -33,6 +35,8 @@ class Key:
         self._kind = kind
         self._key = SigningKey(secret or secrets.token_bytes(32))
         self.public = _spell(bytes([kind << 3]) + bytes(self._key.verify_key))
+        self.issuer = self.public
+        """Whom its JWTs name as their signer."""
 
     @classmethod
     def from_seed(cls, seed: str) -> Self:
@@ -49,7 +53,7 @@ class Key:
 
     def sign(self, claims: dict[str, Any]) -> str:
         """The `jti` is random: a server skips a pushed JWT that it has seen before."""
-        body = claims | {"iss": self.public, "jti": secrets.token_hex(16)}
+        body = claims | {"iss": self.issuer, "jti": secrets.token_hex(16)}
         signed = (
             _base64(_JWT_HEADER) + b"." + _base64(json.dumps(body, separators=(",", ":")).encode())
         )
@@ -64,6 +68,20 @@ class Key:
         return True
 
 
+class AccountSigner(Key):
+    """A signing key that stands in for an account: `public` is the account's, and not its own.
+
+    An operator with `strict_signing_key_usage` accepts no user that the account's own key signed.
+    """
+
+    def __init__(self, account: str, signing_key: Key) -> None:
+        super().__init__(Kind.ACCOUNT, bytes(signing_key._key))
+        self.public = account
+
+    def sign(self, claims: dict[str, Any]) -> str:
+        return super().sign(claims | {"nats": claims["nats"] | {"issuer_account": self.public}})
+
+
 @dataclass(frozen=True)
 class Keyring:
     operator: Key
@@ -76,19 +94,22 @@ class Keyring:
     @classmethod
     def open(cls, home: Home) -> Self:
         with setting_up(home):
-            return cls._read_or_create(home)
+            return cls.read(home) or cls._create(home)
 
     @classmethod
-    def _read_or_create(cls, home: Home) -> Self:
+    def read(cls, home: Home) -> Self | None:
         try:
             return cls.parse(home.seeds_file.read_text())
         except FileNotFoundError:
-            pass
+            return None
         except (OSError, ValueError, TypeError, AttributeError) as error:
             raise damaged(home.seeds_file, error) from None
+
+    @classmethod
+    def _create(cls, home: Home) -> Self:
         identity = home.stored_identity()
         joined = identity is not None and identity.broker.server != f"cotal-{identity.instance}"
-        if joined or any(home.broker.iterdir()):
+        if joined or home.fleet_file.exists() or any(home.broker.iterdir()):
             raise CotalError(
                 Code.FAILED,
                 f"{home.seeds_file} is missing, and new keys could not open this home's store",
@@ -102,14 +123,22 @@ class Keyring:
 
     @classmethod
     def parse(cls, seeds: str) -> Self:
-        return cls(**{name: Key.from_seed(seed) for name, seed in json.loads(seeds).items()})
+        stored = json.loads(seeds)
+        accounts = stored.pop(_SIGNS_FOR, {})
+        keys = {name: Key.from_seed(seed) for name, seed in stored.items()}
+        signers = {n: AccountSigner(accounts[n], key) for n, key in keys.items() if n in accounts}
+        return cls(**keys | signers)
 
     @classmethod
     def new(cls) -> Self:
         return cls(Key(Kind.OPERATOR), Key(Kind.ACCOUNT), Key(Kind.ACCOUNT), Key(Kind.ACCOUNT))
 
     def seeds(self) -> str:
-        return json.dumps({name: key.seed for name, key in vars(self).items()}, indent=2)
+        keys = vars(self)
+        stored: dict[str, object] = {name: key.seed for name, key in keys.items()}
+        if accounts := {n: key.public for n, key in keys.items() if key.issuer != key.public}:
+            stored[_SIGNS_FOR] = accounts
+        return json.dumps(stored, indent=2)
 
 
 def _spell(raw: bytes) -> str:

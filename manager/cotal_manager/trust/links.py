@@ -1,10 +1,12 @@
 """The manager's four connections to the broker, each with no more rights than its job needs."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
 from cotal import subjects
+from cotal.access import authority_of
+from cotal.home import Home, Network
 from cotal_manager.bus import Link, Route, Unfit
 from cotal_manager.trust import claims
 from cotal_manager.trust.keys import Key, Keyring, Kind
@@ -43,6 +45,16 @@ class Links:
 
     def __iter__(self) -> Iterator[Link]:
         return iter((self.store, self.service, self.system, self.agents))
+
+
+def route_of(
+    home: Home,
+    network: Network,
+    proxy_url: str | None = None,
+    on_refused: Callable[[str], None] = lambda why: None,
+) -> Route:
+    urls = [proxy_url] if proxy_url else network.urls
+    return Route(urls, authority_of(home), partial(vet, network.replicas), on_refused)
 
 
 def vet(replicas: int, greeting: Mapping[str, Any]) -> None:

@@ -1,0 +1,59 @@
+"""Somebody else's operator-mode server."""
+
+import os
+import subprocess
+
+from cotal.creds import Creds
+from cotal_manager.trust import claims
+from cotal_manager.trust.broker import find_server
+from cotal_manager.trust.keys import Key, Keyring, Kind
+from smoke.rig import hosts
+from smoke.rig.processes import until
+from smoke.rig.site import BIN
+
+FIT = "TRUST\njetstream { store_dir: js }"
+
+
+def deployment(site, configuration=FIT, strict=False):
+    """Starts it, and returns the command that writes a.join, given its signing keys.
+
+    In the configuration, TRUST stands for the operator and the resolver.
+    """
+    keys, (port,) = Keyring.new(), hosts.free_ports(1)
+    signers = {"operator": Key(Kind.OPERATOR), "system": Key(Kind.ACCOUNT)}
+
+    def amended(jwt, issuer, **more):
+        stated = Creds(jwt, "").claims()
+        return issuer.sign(stated | {"nats": stated["nats"] | more})
+
+    operator = amended(
+        claims.operator_jwt(keys),
+        keys.operator,
+        signing_keys=[signers["operator"].public],
+        strict_signing_key_usage=strict,
+    )
+    system = amended(
+        claims.system_jwt(keys), signers["operator"], signing_keys=[signers["system"].public]
+    )
+    trust = f"""
+        operator: "{operator}"
+        system_account: {keys.system.public}
+        resolver {{ type: full, dir: accounts }}
+        resolver_preload {{ {keys.system.public}: "{system}" }}
+    """
+    text = f"server_name: theirs\nlisten: 127.0.0.1:{port}\n"
+    (site.folder / "theirs.conf").write_text(text + configuration.replace("TRUST", trust))
+    subprocess.Popen(
+        [find_server(os.environ.get("COTAL_NATS_SERVER")), "-c", "theirs.conf"],
+        cwd=site.folder,
+        stderr=subprocess.DEVNULL,
+    )
+    until(lambda: hosts.free_ports(1) != [port])
+    identities = {"operator-identity": keys.operator, "system-identity": keys.system}
+    for name, key in (signers | identities).items():
+        (site.folder / f"{name}.nk").write_text(key.seed + "\n")
+    return [
+        BIN / "manager", "external", "a", "--url", f"nats://127.0.0.1:{port}", "--out", "a.join",
+        "--operator-key", "operator.nk", "--system-key", "system.nk",
+        "--system-account", keys.system.public,
+    ]  # fmt: skip
