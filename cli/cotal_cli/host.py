@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import json
-import os
 import select
 import signal
 import subprocess
@@ -27,7 +26,7 @@ from cotal.text import printable
 from cotal_cli import fleet, local, units
 from cotal_cli.invocation import Invocation, warn
 from cotal_keeper import client as keeper
-from cotal_keeper import libc
+from cotal_keeper.holder import holder_of
 
 _LOOK_AGAIN_S = 0.05
 _MAX_NAMED = 20
@@ -117,7 +116,7 @@ def _start_manager(cli: Invocation, deadline: float) -> bool:
     manager.wait()
     if error["code"] == Code.ALREADY_RUNNING and _is_running(cli.home, "manager"):
         return False
-    raise CotalError(error["code"], error["message"], error["remedy"])
+    raise CotalError.from_document({"error": error})
 
 
 def _check_started_by_systemd(cli: Invocation, installed: units.Units) -> None:
@@ -256,17 +255,13 @@ def _terminate(home: Home, component: Component, deadline: float) -> bool:
         raise CotalError(
             Code.REFUSED, f"the {component} runs in another pid namespace", "run this command there"
         )
-    with contextlib.suppress(ProcessLookupError), contextlib.ExitStack() as stack:
-        handle = libc.pidfd_open(pid)
-        stack.callback(os.close, handle)
-        # Still the holder, so the handle is not that of a process which reused the pid.
-        if files.lock_holder(home.lock(component)) == pid:
-            libc.pidfd_send_signal(handle, signal.SIGTERM)
-            libc.pidfd_send_signal(handle, signal.SIGCONT)
-            if component == "broker" and not _wait(handle, time.monotonic() + _BROKER_GRACE_S):
+    with holder_of(home.lock(component)) as holder:
+        if holder is not None:
+            holder.send(signal.SIGTERM, signal.SIGCONT)
+            if component == "broker" and not holder.exits_within(_BROKER_GRACE_S):
                 # After a full disk, 2.9 can hang in its shutdown. Its store survives a kill.
-                libc.pidfd_send_signal(handle, signal.SIGKILL)
-            if not _wait(handle, deadline):
+                holder.send(signal.SIGKILL)
+            if not holder.exits_within(deadline - time.monotonic()):
                 raise local.timed_out(
                     f"the {component} (pid {pid}) to exit",
                     "it is still stopping: repeat this command",

@@ -10,7 +10,7 @@ import contextlib
 import itertools
 import ssl
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -95,6 +95,11 @@ class Connection:
     _inbox: str = ""
     _numbers: Iterator[int] = field(default_factory=itertools.count)
     _awaited: dict[str, asyncio.Future[Msg]] = field(default_factory=dict)
+
+    @property
+    def server_version(self) -> tuple[int, int]:
+        version = self.nats.connected_server_version
+        return version.major, version.minor
 
     async def _open_inbox(self) -> None:
         """On first use: a link that makes no requests may have no right to an inbox."""
@@ -243,6 +248,22 @@ class Link:
                 with contextlib.suppress(nats_errors.Error):
                     await inbox.unsubscribe()
 
+    def to(self, url: str, vet: Callable[[Mapping[str, Any]], None]) -> "Link":
+        """Return a link with the same rights, to that server alone."""
+        return Link(self.name, Route([url], self._route.authority, vet), self._mint, self.timeout_s)
+
+    @contextlib.asynccontextmanager
+    async def connect_once(self) -> AsyncIterator[Connection]:
+        """Make a connection of the caller's own, to the first server. It is not kept up."""
+        try:
+            connection = await self._dial(self._route.urls[0], self._mint())
+        except (nats_errors.Error, OSError) as error:
+            raise Unreachable(f"cannot connect to the broker: {error!r}") from None
+        try:
+            yield connection
+        finally:
+            await _close(connection)
+
     async def run(self, before_dial: Callable[[], None] = lambda: None) -> None:
         """Cancelling it closes every connection."""
         async with anyio.create_task_group() as leaving:
@@ -294,8 +315,14 @@ class Link:
             await anyio.sleep(delay_s)
             delay_s = min(delay_s * 1.5, _MAX_REDIAL_S)
 
+    def _vet(self, greeting: Mapping[str, Any]) -> None:
+        # Our own servers all start with JetStream, so this one has failed and will be restarted.
+        if self._route.first_is_local and greeting.get("cluster") and not greeting.get("jetstream"):
+            raise nats_errors.Error("the server has turned its store off")
+        self._route.vet(greeting)
+
     async def _dial(self, url: str, creds: Creds) -> Connection:
-        connection = Connection(_Wary(self._route.vet))
+        connection = Connection(_Wary(self._vet))
         # With others to turn to, a server that has frozen must not cost the lease.
         several = len(self._route.urls) > 1
 

@@ -5,17 +5,18 @@ import math
 import signal
 import socket
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 
 import anyio
 from anyio.abc import TaskGroup
 
 from cotal.detach import trim
-from cotal.errors import Code, CotalError
-from cotal.home import Home
+from cotal.errors import Code, CotalError, Reason
+from cotal.home import Component, Home
 from cotal.models.status import SweepKind
 from cotal.notify import Notifier
 from cotal.text import format_duration
+from cotal_keeper.holder import holder_of
 from cotal_manager.bus import Link, Unreachable
 from cotal_manager.claim import Claim
 from cotal_manager.features import Features, plug_in
@@ -34,12 +35,20 @@ from cotal_manager.service.monitoring import Monitoring
 from cotal_manager.service.queries import Queries
 from cotal_manager.service.responder import Responder
 from cotal_manager.settings import Settings
+from cotal_manager.store import repair
 from cotal_manager.store.bucket import Conflict
+from cotal_manager.store.lease import StoreDamaged
 from cotal_manager.store.migrations import migrate
+from cotal_manager.store.stream import ApiError
 from cotal_manager.terminals.screens import Screens
+from cotal_manager.trust.examiner import Examiner
+from cotal_manager.trust.supervisor import Supervisor
 
 _START_UP_PAUSE_S = 0.1
 _RELEASE_S = 1.0
+_EXIT_S = 5.0
+_WRITE_FAILED = 10077
+"""What 2.10 answers for as long as its disk is full."""
 
 
 class Daemon:
@@ -50,9 +59,13 @@ class Daemon:
         self._failure: CotalError | None = None
         self._stop = anyio.Event()
         self._serving = False
+        self._leaving = False
+        """True once this host has been removed, and holds no agent."""
         self._parts = parts = Parts(home, settings, claim, server_program, self._refused)
         self._starts_broker = bool(server_program)
         self._ports, self._keeper, self._links = parts.ports, parts.keeper, parts.links
+        self._why_broker_is_down: str | None = None
+        self._supervisor = self._supervise_broker()
         self._tapes = Tapes(self._keeper)
         self._screens = Screens(self._tapes)
         self._journal = Journal(
@@ -64,6 +77,17 @@ class Daemon:
             parts.audit.history,
             settings.journal_interval,
         )
+
+    def _supervise_broker(self) -> Supervisor | None:
+        """Return None if this home has no server of its own."""
+        me = self._claim.identity
+        if me.broker.server is None:
+            return None
+        patience_s = 2 * self._settings.broker_timeout
+        examiner = Examiner(
+            self._links.system, me.url, me.broker.server, self._home.broker, patience_s
+        )
+        return Supervisor(self._home, examiner, self._ports.tenure, self._tend_broker)
 
     async def run(self, http: socket.socket | None, on_serving: Callable[[], None]) -> None:
         """Until a signal. Raises if start-up fails, or if the drain misses its deadline."""
@@ -107,6 +131,7 @@ class Daemon:
             on_swept=metrics.sweep_seconds.observe,
         )
         queries = Queries(self._home, self._claim.epoch, fleet, self._keeper, self._parts.gauges)
+        queries.host_problem = self._host_problem
         consoles = Consoles(self._tapes, self._screens, self._gate, queries.state_of)
         me, links = self._claim.identity, self._links
         features = plug_in(
@@ -135,6 +160,8 @@ class Daemon:
             features.for_agents,
         )
         support.start_soon(self._keeper.run, self._listener(fleet, features))
+        if self._supervisor is not None:
+            work.start_soon(self._supervisor.run, name="supervise the broker")
         work.start_soon(self._parts.connections.run)
         work.start_soon(self._screens.run)
         work.start_soon(desk.run)
@@ -179,13 +206,13 @@ class Daemon:
     ) -> None:
         """All of it is a wait that the fence cuts short, so a start-up that hangs holds no stop."""
         with self._gate.waiting():
+            start_service = cache(partial(work.start_soon, service.run))
             try:
-                await self._open_store()
+                await self._open_store(start_service)
             except CotalError as error:
                 self._fail(error)
                 return
-            on_regained = partial(fleet.sweeper.start, SweepKind.PERIODIC)
-            support.start_soon(self._ports.tenure.keep, self._reopen_store, on_regained)
+            support.start_soon(self._ports.tenure.keep, self._reopen_store, fleet.on_lease_regained)
             for revoker in self._parts.revokers.values():
                 support.start_soon(revoker.run)
             work.start_soon(self._journal.run)
@@ -195,33 +222,48 @@ class Daemon:
             # Beside the service, never before it.
             fleet.sweeper.start(SweepKind.STARTUP)
             work.start_soon(fleet.sweeper.repeat, self._settings.sweep_interval)
-            work.start_soon(service.run)
+            start_service()
             await service.registered.wait()
             with contextlib.suppress(CotalError):
                 await fleet.peers.announce()
             work.start_soon(self._leave_once_removed)
+            if self._is_removed:
+                return
             self._serving = True
             me = self._claim.identity
             log.info("serving", instance=me.instance, epoch=self._claim.epoch, broker=me.url)
             self._systemd.ready()
             on_serving()
 
-    async def _open_store(self) -> None:
+    async def _open_store(self, start_service: Callable[[], object]) -> None:
         said = None
         while True:
-            await self._links.store.next_connection()
+            connection = await self._links.store.next_connection()
             try:
                 await self._reopen_store()
                 await self._ports.tenure.renew()
                 return await self._ports.directory.enter()
-            except (Unreachable, Conflict) as error:
+            except (Unreachable, Conflict, ApiError) as error:
+                if isinstance(error, ApiError) and error.number != _WRITE_FAILED:
+                    raise
                 if error.message != said:
                     log.warning("waiting for the store", error=(said := error.message))
                 await anyio.sleep(_START_UP_PAUSE_S)
+            except StoreDamaged as error:
+                if error.message != said:
+                    log.error("waiting for the store", error=error.message, remedy=error.remedy)
+                said = error.message
+                # So that status can say why. With no lease, no command changes anything.
+                start_service()
+                with anyio.move_on_after(self._settings.lease):
+                    await connection.lost.wait()
 
     async def _reopen_store(self) -> None:
         await self._ports.store.open()
         await migrate(self._ports.store, self._ports.host)
+        if (unreported := repair.rows_may_be_lost(self._home)).exists():
+            await self._ports.directory.declare_loss("the store was torn, and has been repaired")
+            unreported.unlink(missing_ok=True)
 
     async def _recheck_revocations(self) -> None:
         connection = None
@@ -232,11 +274,26 @@ class Daemon:
 
     async def _leave_once_removed(self) -> None:
         """Not before it has ended the copies that were taken over."""
-        directory = self._ports.directory
-        while directory.own_entry or self._keeper.known or not self._keeper.adopted:
+        while not self._is_removed or self._keeper.known or not self._keeper.adopted:
             await anyio.sleep(self._settings.lease / 5)
-        what = f"this host, {directory.me.name}, has been removed from the fleet"
-        self._fail(CotalError(Code.REFUSED, what, "invite it anew, and join from an empty home"))
+        self._leaving = True
+        remedy = "invite it anew, and join from an empty home"
+        if not self._settings.start_keeper:
+            remedy = f"disable its units; to bring it back, {remedy}"
+        self._fail(CotalError(Code.REFUSED, self._removal, remedy))
+
+    @property
+    def _is_removed(self) -> bool:
+        return self._ports.directory.own_entry is None
+
+    @property
+    def _removal(self) -> str:
+        return f"this host, {self._ports.directory.me.name}, has been removed from the fleet"
+
+    def _host_problem(self) -> str | None:
+        if self._is_removed:
+            return self._removal
+        return self._supervisor.problem if self._supervisor else None
 
     def _refused(self, why: str) -> None:
         if not self._serving:
@@ -261,10 +318,18 @@ class Daemon:
         try:
             self._parts.broker.ensure_running()
         except (CotalError, OSError) as error:
-            if self._serving or not isinstance(error, CotalError):
-                log.error("cannot start the broker", error=str(error))
-            else:
+            if (
+                isinstance(error, CotalError)
+                and not self._serving
+                and error.reason != Reason.DISK_FULL
+            ):
                 self._fail(error)
+            elif str(error) != self._why_broker_is_down:
+                self._why_broker_is_down = str(error)
+                log.error("cannot start the broker", error=str(error))
+        else:
+            if self._parts.broker.child is not None:
+                self._why_broker_is_down = None
 
     def _not_ready(self, queries: Queries) -> str | None:
         if not self._serving:
@@ -293,6 +358,9 @@ class Daemon:
             # It never served or has no agent left, so what it started holds none.
             for child in filter(None, (self._parts.broker.child, self._keeper.child)):
                 child.terminate()
+            if self._leaving:
+                self._end("keeper", ours=self._settings.start_keeper)
+                self._end("broker", ours=self._starts_broker)
             raise self._failure
         if left_over:
             raise CotalError(
@@ -302,3 +370,12 @@ class Daemon:
                 "start the manager again, and it finishes that work",
             )
         log.info("stopped")
+
+    def _end(self, component: Component, *, ours: bool) -> None:
+        """Also one that an earlier manager started. One that has a unit would only return."""
+        with holder_of(self._home.lock(component)) as holder:
+            if ours and holder is not None:
+                holder.send(signal.SIGTERM, signal.SIGCONT)
+                if not holder.exits_within(_EXIT_S):
+                    holder.send(signal.SIGKILL)
+                    holder.exits_within(_EXIT_S)

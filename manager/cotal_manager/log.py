@@ -29,12 +29,17 @@ class _Sink:
 
     def __init__(self) -> None:
         self.file: Path | None = None
+        self._torn = False
+        """True if the last line was cut short, so that the next must not continue it."""
 
     def write(self, line: str) -> None:
         with contextlib.suppress(OSError):
-            os.write(sys.stderr.fileno(), line.encode(errors="backslashreplace") + b"\n")
+            data = b"\n" * self._torn + line.encode(errors="backslashreplace") + b"\n"
+            self._torn = os.write(sys.stderr.fileno(), data) < len(data)
             if self.file is not None and os.fstat(sys.stderr.fileno()).st_size > MAX_FILE_BYTES:
-                self.file.replace(f"{self.file}.1")
+                # It is gone already if there was no room for the new file last time.
+                with contextlib.suppress(FileNotFoundError):
+                    self.file.replace(f"{self.file}.1")
                 redirect(self.file)
 
     info = warning = error = write

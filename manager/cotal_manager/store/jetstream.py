@@ -4,13 +4,20 @@ nats-py's `KeyValue` is not used: its listings come back partial under concurren
 from any replica if the bucket allows that, and it is tied to one connection.
 """
 
+import contextlib
 from collections.abc import Mapping
 from datetime import datetime
 
 from cotal_manager.bus import Link
-from cotal_manager.store.bucket import ABSENT, Entry
+from cotal_manager.store.bucket import ABSENT, Conflict, Entry
 from cotal_manager.store.scan import Scanner
-from cotal_manager.store.stream import STREAM_NOT_FOUND, ApiError, Stream
+from cotal_manager.store.stream import (
+    DELETED_HEADER,
+    STREAM_NOT_FOUND,
+    ApiError,
+    Stream,
+    parse_reply,
+)
 
 
 class JetStreamBucket:
@@ -44,7 +51,16 @@ class JetStreamBucket:
         return ABSENT if message is None else Entry(message.data, message.sequence)
 
     async def put(self, key: str, data: bytes, revision: int) -> int:
-        return await self._stream.append(self._root + key, data, revision)
+        try:
+            return await self._stream.append(self._root + key, data, revision)
+        except Conflict:
+            if revision != ABSENT.revision:
+                raise
+            # To a writer who creates a key, a marker of its deletion is as good as nothing.
+            present = await self.get(key)
+            if present.data is not None:
+                raise
+        return await self._stream.append(self._root + key, data, present.revision)
 
     async def written_at(self, key: str) -> datetime | None:
         """By the server's clock."""
@@ -52,10 +68,27 @@ class JetStreamBucket:
         return None if message is None else datetime.fromisoformat(message.stored_at)
 
     async def delete(self, key: str, revision: int) -> None:
-        # A purge up to a sequence is conditional by construction, and leaves no marker behind.
+        # A purge up to a sequence is conditional by construction, and leaves nothing behind.
         # The server takes a sequence of 0 or 1 to mean everything, so neither may be sent.
         if revision > 0:
+            revision = await self._mark_deleted(key, revision)
             await self._stream.call("STREAM.PURGE", filter=self._root + key, seq=revision + 1)
+
+    async def _mark_deleted(self, key: str, revision: int) -> int:
+        """On 2.9, replace the row with a marker first. Return the revision to purge up to.
+
+        That server notes a purge only in its block's index, which it drops when a write fails and
+        which lags after a crash. Whatever was purged last then comes back, so that must be the
+        marker and not the row.
+        """
+        link = self._stream.link
+        if (await link.connection()).server_version < (2, 10):
+            headers = {DELETED_HEADER: "DEL", "Nats-Expected-Last-Subject-Sequence": str(revision)}
+            # If it is refused, the purge alone does what is still to be done.
+            with contextlib.suppress(ApiError):
+                reply = await link.request(self._root + key, b"", headers)
+                return int(parse_reply(reply.data)["seq"])
+        return revision
 
     async def scan(self, prefix: str) -> Mapping[str, bytes]:
         return await self._scanner.scan(self._root + prefix.removesuffix("."))

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 
 import anyio
 
-from cotal.errors import Code, CotalError
+from cotal.errors import Code, CotalError, Reason
 from cotal_manager.bus import Unreachable
 from cotal_manager.lifecycle.rows import Unreadable
 from cotal_manager.log import log
@@ -15,16 +15,33 @@ from cotal_manager.store.table import Table
 
 _RENEWALS_PER_LEASE = 3
 _RETRY_S = 0.25
+_READS_BACK = 3
 
 
 class Contested(CotalError):
-    def __init__(self, rival: Lease) -> None:
+    def __init__(self, rival: Lease | Unreadable) -> None:
         super().__init__(
             Code.ALREADY_RUNNING,
-            f"this instance is being served from {rival.home} on {rival.machine}: "
-            "one of the two homes is a copy",
+            f"this instance is being served {_by_whom(rival)}: one of the two homes is a copy",
             "stop the other manager, or start this one in a new, empty home",
         )
+
+
+class StoreDamaged(CotalError):
+    def __init__(self) -> None:
+        super().__init__(
+            Code.FAILED,
+            "the store is damaged: the server acknowledges writes that it cannot read back",
+            "stop the server, move its store aside (`broker/store` in its home) and start it "
+            "again; running agents are kept, and `cotal restore` brings back the rest",
+            Reason.STORE_DAMAGED,
+        )
+
+
+def _by_whom(rival: Lease | Unreadable) -> str:
+    if isinstance(rival, Unreadable):
+        return "by a manager whose lease this release cannot read"
+    return f"from {rival.home} on {rival.machine}"
 
 
 class Tenure:
@@ -58,6 +75,8 @@ class Tenure:
         self._held_until = float("-inf")
         self._renewed = anyio.Event()
         self._last_error = "not yet acquired"
+        self.store_is_damaged = False
+        """True if the lease could not be read back, and the broker has not been lost since."""
 
     @property
     def held(self) -> bool:
@@ -65,9 +84,16 @@ class Tenure:
 
     @property
     def problem(self) -> str | None:
-        return None if self.held else f"no lease: {self._last_error}"
+        if self.held:
+            return None
+        if self.store_is_damaged:
+            damage = StoreDamaged()
+            return f"{damage.message}; {damage.remedy}"
+        return f"no lease: {self._last_error}"
 
     def require(self) -> None:
+        if self.store_is_damaged:
+            raise StoreDamaged
         if problem := self.problem:
             raise CotalError(Code.UNREACHABLE, problem, "run `cotal status --components`")
 
@@ -79,11 +105,12 @@ class Tenure:
         """The broker was lost, and may come back with another store. Nothing acts before a look."""
         self._held_until, self._last_error = float("-inf"), "the broker was lost"
         self._revision, self._doubts = None, self._doubts + 1
+        self.store_is_damaged = False
         self._due_now.set()
 
     async def renew(self) -> None:
         """Also acquires. Raises `Contested` if a live rival holds it."""
-        doubts = self._doubts
+        doubts, acquiring = self._doubts, self._revision is None
         revision = self._revision if self._revision is not None else await self._await_vacancy()
         # Unless this write is confirmed, the next renewal starts with a read.
         self._revision = None
@@ -91,8 +118,14 @@ class Tenure:
         self._mine = self._mine.model_copy(update={"renewals": self._mine.renewals + 1})
         revision = await self._leases.write(self._instance, self._mine, revision)
         self._last_written.keep(self._mine)
+        # A plain renewal needs no such check: its compare-and-set has read the last one back.
+        damaged = acquiring and not await self._reads_back(revision)
         if doubts != self._doubts:
             raise Unreachable("the broker was lost")
+        self.store_is_damaged = damaged
+        if damaged:
+            self._held_until = float("-inf")
+            raise StoreDamaged
         self._revision, self._loss = revision, None
         self._held_until = sent + self._lifetime_s
         self._last_error = "a renewal is unanswered"
@@ -107,7 +140,8 @@ class Tenure:
         while True:
             # Counted from when the last renewal was sent: a slow one has used part of its lease.
             due = self._held_until - self._lifetime_s + period_s
-            with anyio.move_on_at(anyio.current_time() + _RETRY_S if failed else due):
+            retry_s = self._lifetime_s if self.store_is_damaged else _RETRY_S
+            with anyio.move_on_at(anyio.current_time() + retry_s if failed else due):
                 await self._due_now.wait()
             failed, self._due_now = failed or self._revision is None, anyio.Event()
             held_until = self._held_until
@@ -133,16 +167,29 @@ class Tenure:
             released = self._mine.model_copy(update={"released": True})
             await self._leases.write(self._instance, released, self._revision)
 
+    async def _reads_back(self, revision: int) -> bool:
+        """It looks more than once, because a cluster's new leader may lag for a moment."""
+        for reads in range(_READS_BACK):
+            if reads:
+                await anyio.sleep(_RETRY_S)
+            if (await self._leases.read(self._instance)).revision >= revision:
+                return True
+        return False
+
     async def _await_vacancy(self) -> int:
         row, revision = await self._leases.read(self._instance)
         self._loss = self._loss_shown_by(row) or self._loss
         if self._loss is not None:
             self._held_until = float("-inf")
             await self._on_loss(self._loss)
-        if row is None or isinstance(row, Unreadable) or self._may_replace(row):
+        if isinstance(row, Lease) and row.model_extra:
+            self._mine = row.model_copy(
+                update={f: getattr(self._mine, f) for f in Lease.model_fields}
+            )
+        if row is None or (isinstance(row, Lease) and self._may_replace(row)):
             return revision
         self._held_until = float("-inf")
-        log.info("waiting for another holder's lease to expire", machine=row.machine, home=row.home)
+        log.info("waiting for another holder's lease to expire", held=_by_whom(row))
         # Clocks are never compared: it has expired if its revision stands still on ours.
         for _ in range(2 * _RENEWALS_PER_LEASE):
             await anyio.sleep(self._lifetime_s / (2 * _RENEWALS_PER_LEASE))

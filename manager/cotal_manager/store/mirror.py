@@ -17,6 +17,7 @@ class Mirror(Generic[W]):
 
     def __init__(self, model: type[W], path: Path | None = None) -> None:
         self._path = path
+        self._unsaved = False
         self.value: W | None = None
         if path is not None:
             with contextlib.suppress(OSError, ValidationError):
@@ -24,8 +25,10 @@ class Mirror(Generic[W]):
 
     def keep(self, value: W) -> None:
         """It is the second copy, so a full disk does not fail the work that made the first."""
-        if value != self.value and self._path is not None:
+        self._unsaved |= value != self.value
+        if self._unsaved and self._path is not None:
             with contextlib.suppress(OSError):
                 self._path.parent.mkdir(mode=0o700, exist_ok=True)
                 files.replace(self._path, value.encode(), durable=False)
+                self._unsaved = False
         self.value = value

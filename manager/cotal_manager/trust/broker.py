@@ -18,13 +18,14 @@ import anyio
 
 from cotal import files
 from cotal.detach import last_words, start_detached
-from cotal.errors import Code, CotalError
+from cotal.errors import Code, CotalError, Reason
 from cotal.home import Home, Identity
 from cotal.text import quoted
 from cotal_manager.log import log
+from cotal_manager.store import repair
 from cotal_manager.store.mirror import Mirror
 from cotal_manager.store.rows import Revocations
-from cotal_manager.trust import claims
+from cotal_manager.trust import claims, room, server_program
 from cotal_manager.trust.keys import Keyring
 
 _SBIN = "/usr/local/sbin:/usr/sbin:/sbin"
@@ -114,7 +115,12 @@ class LocalBroker:
         if files.lock_holder(self._home.lock("broker")) is None:
             self._started_at = time.monotonic()
             check_port(self._port, self._network.listen)
-            self._configure()
+            if (lock := files.try_lock(self._home.lock("broker"))) is None:
+                return
+            try:
+                self._prepare()
+            finally:
+                os.close(lock)
             locked = [sys.executable, "-P", "-m", "cotal_manager.trust.run_locked"]
             argv = [*locked, str(self._home.lock("broker")), self._program, "-c", "nats.conf"]
             self.child = start_detached(argv, self._home.broker, self._home.own_log("broker"))
@@ -122,7 +128,12 @@ class LocalBroker:
 
     def become(self, lock: int) -> NoReturn:
         """Replace this process, which holds the broker's `lock`, with the server."""
-        self._configure()
+        # To exit would only make the unit start this again, each second.
+        if why := room.why_no_room(self._home.broker):
+            log.warning("waiting for room on the broker's disk", error=why)
+            while room.why_no_room(self._home.broker):
+                time.sleep(_RESTART_PAUSE_S)
+        self._prepare()
         os.set_inheritable(lock, True)
         os.chdir(self._home.broker)
         try:
@@ -149,6 +160,20 @@ class LocalBroker:
             for name in (*names, ""):
                 with contextlib.suppress(FileNotFoundError):
                     files.sync(Path(folder, name))
+
+    def _prepare(self) -> None:
+        """The caller holds the broker's lock, so no server has these files open."""
+        if why := room.why_no_room(self._home.broker):
+            raise CotalError(
+                Code.FAILED,
+                f"the broker cannot write to {self._home.broker}: {why}",
+                "make room on that disk",
+                Reason.DISK_FULL,
+            )
+        has_store = bool(repair.blocks_of(self._home))
+        if has_store and server_program.check(self._home, self._program) < (2, 10):
+            repair.repair(self._home)
+        self._configure()
 
     def _configure(self) -> None:
         keys, accounts = self._keys, self._home.broker / "accounts"

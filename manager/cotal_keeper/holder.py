@@ -1,0 +1,41 @@
+"""Signalling the process that holds one of a home's locks, and never one that reused its pid."""
+
+import contextlib
+import os
+import select
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from cotal import files
+from cotal_keeper import libc
+
+
+class Holder(NamedTuple):
+    pid: int
+    handle: int
+
+    def send(self, *signals: int) -> None:
+        with contextlib.suppress(ProcessLookupError):
+            for number in signals:
+                libc.pidfd_send_signal(self.handle, number)
+
+    def exits_within(self, seconds: float) -> bool:
+        poll = select.poll()
+        poll.register(self.handle, select.POLLIN)
+        return bool(poll.poll(max(0, seconds) * 1000))
+
+
+@contextlib.contextmanager
+def holder_of(lock: Path) -> Iterator[Holder | None]:
+    """It gives None if the lock is free, or if its holder is in another pid namespace."""
+    with contextlib.ExitStack() as stack:
+        holder = None
+        if pid := files.lock_holder(lock):
+            with contextlib.suppress(ProcessLookupError):
+                handle = libc.pidfd_open(pid)
+                stack.callback(os.close, handle)
+                # Still the holder, so the handle is not that of a process which reused the pid.
+                if files.lock_holder(lock) == pid:
+                    holder = Holder(pid, handle)
+        yield holder

@@ -1,0 +1,79 @@
+"""Mending the torn blocks of a home's store before nats-server 2.9 opens it.
+
+Later servers do that themselves. The caller holds the broker's lock. Each file is copied before it
+is changed, and a repair that is cut short is finished by the next.
+"""
+
+import contextlib
+import time
+from pathlib import Path
+
+from cotal import files
+from cotal.home import Home
+from cotal_manager.log import log
+from cotal_manager.store.blocks import Block, read_index
+
+_RECENT_BLOCKS = 16
+"""For each stream. A power cut tears only what was written in its last minutes."""
+
+
+def blocks_of(home: Home) -> list[list[Path]]:
+    """Return each stream's blocks, oldest first."""
+    folders = home.broker.glob("store/jetstream/*/streams/*/msgs")
+    numbered = ([p for p in folder.glob("*.blk") if p.stem.isdecimal()] for folder in folders)
+    return [sorted(paths, key=lambda path: int(path.stem)) for paths in numbered if paths]
+
+
+def repair(home: Home) -> None:
+    for blocks in blocks_of(home):
+        for path in sorted(blocks, key=lambda path: path.stat().st_mtime)[-_RECENT_BLOCKS:]:
+            _repair_block(home, path, is_newest=path == blocks[-1])
+
+
+def rows_may_be_lost(home: Home) -> Path:
+    """The file that a repair of the bucket leaves, until a manager has told the fleet."""
+    return _copies(home) / "unreported"
+
+
+def _copies(home: Home) -> Path:
+    # Not below `broker/`, all of which is synced for each command.
+    return home.root / "damaged"
+
+
+def _repair_block(home: Home, path: Path, *, is_newest: bool) -> None:
+    stream, index = path.parents[1].name, None
+    with contextlib.suppress(FileNotFoundError):
+        index = read_index(path.with_suffix(".idx").read_bytes())
+    mended = Block(stream, int(path.stem), path.read_bytes(), index).mended(is_newest=is_newest)
+    if mended is None:
+        return
+    derived = [file for file in map(path.with_suffix, (".idx", ".fss")) if file.exists()]
+    copies = _keep_copies(home, stream, [path, *derived])
+    if stream.startswith("KV_"):
+        files.replace(rows_may_be_lost(home), b"", durable=True)
+    for file in derived:
+        file.unlink()
+    files.sync(path.parent)
+    if mended:
+        files.replace(path, mended, durable=True)
+    else:
+        path.unlink()
+    log.warning("repaired a torn block", stream=stream, block=path.name, copy=str(copies))
+
+
+def _keep_copies(home: Home, stream: str, originals: list[Path]) -> Path:
+    folder = _copies(home) / f"{time.time_ns()}-{stream}"
+    folder.parent.mkdir(mode=0o700, exist_ok=True)
+    folder.mkdir(mode=0o700)
+    try:
+        for original in originals:
+            files.replace(folder / original.name, original.read_bytes(), durable=True)
+    except OSError:
+        # Half a set would take the little room that there is, at every try.
+        for copy in folder.iterdir():
+            copy.unlink()
+        folder.rmdir()
+        raise
+    for parent in (folder.parent, home.root):
+        files.sync(parent)
+    return folder

@@ -1,0 +1,197 @@
+"""A store whose files a power cut has torn is repaired, or status says that it is damaged."""
+
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from cotal_manager.store import repair
+from smoke.rig import tripwire
+from smoke.rig.healing import (
+    cut_power,
+    cut_tail,
+    last_block,
+    on_servers,
+    program,
+    quick,
+    takes_work,
+    why_not_serving,
+    zero_tail,
+)
+from smoke.rig.processes import kill, until
+from smoke.rig.site import BIN
+
+
+def after_a_power_cut(site, version="2.9"):
+    """`a` was running and `idle` was stopped. Only renewals of the lease came after that."""
+    quick(site, version).start().spawn("a")
+    site.spawn("idle")
+    site.call("stop", names=["idle"])
+    assert "retired" in site.kinds("idle")
+    size = last_block(site).stat().st_size
+    until(lambda: last_block(site).stat().st_size > size + 1000)
+    cut_power(site)
+
+
+def check_recovered(site):
+    site.await_agent("a", state="running")
+    until(lambda: takes_work(site))
+    assert site.agent("idle")["state"] == "stopped"
+    assert site.kinds("later").count("started") == 1
+    until(lambda: site.cotal("status", "--components", code=None).returncode == 0)
+    assert len(site.events("rebuilt a lost slot from its seat")) <= 1
+
+
+def copies(site):
+    return [path.read_bytes() for path in site.home.root.glob("damaged/**/*.blk")]
+
+
+@on_servers("2.9", also=["2.10", "newest"])
+def test_a_block_whose_last_200_bytes_are_zeros_costs_only_those_writes(site, version):
+    after_a_power_cut(site, version)
+    torn = zero_tail(last_block(site), 200)
+    check_recovered(site.start())
+    assert site.call("status")["storeLoss"]
+    assert copies(site) == ([torn] if version == "2.9" else [])
+
+
+@on_servers("2.9", also=["2.10", "newest"])
+def test_a_torn_history_keeps_its_earlier_events_and_records_new_ones(site, version):
+    after_a_power_cut(site, version)
+    zero_tail(last_block(site, "HISTORY"), 200)
+    cut_tail(last_block(site), 500)
+    check_recovered(site.start())
+    assert "gap" in [event["kind"] for event in site.history()]
+
+
+def server_without_repair(site, *, locked):
+    """As the first release starts it, or as somebody else does."""
+    lock = [sys.executable, "-m", "cotal_manager.trust.run_locked", site.home.lock("broker")]
+    argv = [*(lock if locked else ()), program("2.9"), "-c", "nats.conf"]
+    server = subprocess.Popen(argv, cwd=site.home.broker, stderr=subprocess.PIPE)
+    assert any(b"Server is ready" in line for line in server.stderr)
+    return server
+
+
+def test_a_server_that_was_started_on_a_torn_block_is_restarted_and_repaired(site):
+    after_a_power_cut(site)
+    zero_tail(last_block(site), 200)
+    server = server_without_repair(site, locked=True)
+    site.launch_manager()
+    assert server.wait(30) == -signal.SIGKILL
+    check_recovered(site.await_manager())
+
+
+def test_a_damaged_store_that_is_not_ours_to_repair_fails_status_and_nothing_spins(site):
+    after_a_power_cut(site)
+    zero_tail(last_block(site), 200)
+    server = server_without_repair(site, locked=False)
+    site.launch_manager("--start-broker", "false")
+    until(lambda: "the store is damaged" in why_not_serving(site))
+    report = site.cotal("status", "--components", code=None)
+    assert report.returncode != 0 and "the store is damaged" in report.stdout
+    assert "broker/store" in report.stdout
+    assert site.cotal("spawn", "--timeout", "1", "b", "--", "sleep", "1h", code=None).returncode
+    assert site.events("rebuilt a lost slot from its seat") == []
+    assert (server.poll(), site.agent_pids()) == (None, [])
+
+    # The remedy that it prints.
+    kill(server.pid)
+    site.cotal("down")
+    (site.home.broker / "store").rename(site.folder / "aside")
+    site.start().await_agent("a", state="running")
+
+
+@pytest.mark.parametrize(
+    ("step", "when"),
+    [("mark-repair", "after"), ("repair-block", "before"), ("repair-block", "after")],
+)
+def test_a_manager_killed_during_a_repair_leaves_one_that_the_next_finishes(site, step, when):
+    after_a_power_cut(site)
+    torn = zero_tail(last_block(site), 200)
+    (armed := site.flag("armed")).touch()
+    wired = [sys.executable, "-P", Path(tripwire.__file__), step, when, "manager", armed]
+    assert site.launch_manager(command=wired).wait(30) == -signal.SIGKILL
+    check_recovered(site.start())
+    assert torn in copies(site) and "repaired" in site.call("status")["storeLoss"]["what"]
+
+
+def test_the_brokers_own_unit_repairs_too_and_the_manager_tells_the_fleet(site):
+    after_a_power_cut(site)
+    zero_tail(last_block(site), 200)
+    unit = subprocess.Popen([BIN / "manager", "broker"], env=site.env, stderr=subprocess.DEVNULL)
+    check_recovered(site.start("--start-broker", "false"))
+    assert unit.poll() is None and "repaired" in site.call("status")["storeLoss"]["what"]
+
+
+KEYS = [f"filler.k{number:02}" for number in range(40)]
+
+
+def punch_hole(path, start, count):
+    data = path.read_bytes()
+    path.write_bytes(data[:start] + bytes(count) + data[start + count :])
+
+
+def cut_last_record(path):
+    data = path.read_bytes()
+    cut_tail(path, len(data) - data.rindex(b"$KV.") + 22)
+
+
+TEARS = {
+    # The damage, and how many of the rows may go back to their earlier value.
+    "one zero": (lambda path: zero_tail(path, 1), 1),
+    "half a checksum": (lambda path: zero_tail(path, 4), 1),
+    "a checksum": (lambda path: zero_tail(path, 8), 1),
+    "a sector": (lambda path: zero_tail(path, 512), 2),
+    "a page": (lambda path: zero_tail(path, 4096), 12),
+    "zeros after the end": (lambda path: path.write_bytes(path.read_bytes() + bytes(300)), 0),
+    "one byte short": (lambda path: cut_tail(path, 1), 1),
+    "a page short": (lambda path: cut_tail(path, 4096), 12),
+    "a record short": (cut_last_record, 1),
+    "a hole": (lambda path: punch_hole(path, path.stat().st_size - 8000, 1024), 4),
+    "a hole in one record": (lambda path: punch_hole(path, path.stat().st_size - 500, 64), 1),
+    "a hole at the start": (lambda path: punch_hole(path, 0, 512), 0),
+    "a torn index": (lambda path: zero_tail(path.with_suffix(".idx"), 5), 0),
+}
+
+
+def test_after_any_tear_every_readable_row_is_there_and_new_writes_read_back(site):
+    quick(site, "2.9").start().lose_seats()
+    rows = site.rows()
+    for value in (b"old", b"new"):
+        for key in KEYS:
+            rows.put(key, value * 100)
+    # A clean stop brings the index up to date, so it has marked the old values as deleted.
+    site.cotal("down", code=None)
+    shutil.copytree(site.home.broker, whole := site.folder / "whole")
+
+    for name, (tear, most_lost) in TEARS.items():
+        shutil.rmtree(site.home.broker)
+        shutil.copytree(whole, site.home.broker)
+        tear(last_block(site))
+        repair.repair(site.home)
+        # The second start shows that what the first has left on the disk is sound too.
+        for start in range(2):
+            server, rows = server_without_repair(site, locked=False), site.rows()
+            values = [site.run(rows.bucket.get(key)).value[:3] for key in KEYS]
+            assert values.count(b"new") >= len(KEYS) - most_lost, name
+            for number in range(20):
+                rows.put(f"filler.n{number}", [start, number])
+                assert rows.get(f"filler.n{number}") == [start, number], name
+            kill(server.pid)
+
+
+def test_a_store_that_was_only_killed_is_left_as_it_is(site):
+    quick(site, "2.9").start().lose_seats()
+    rows, sizes = site.rows(), []
+    # Enough overwriting for the server to compact a block, and then to begin another.
+    for number in range(400):
+        rows.put(KEYS[number % 7], b"x" * 50_000)
+        rows.put(f"filler.kept{number}", b"y" * 20_000)
+        sizes.append(last_block(site).stat().st_size)
+    assert last_block(site).stem != "1" and sizes != sorted(sizes)
+    kill(site.pid("broker"))
+    assert "storeLoss" not in site.start().call("status") and copies(site) == []
