@@ -91,18 +91,17 @@ def test_a_broker_that_returns_without_its_revocations_is_given_them_again(fleet
 def test_an_unverified_revocation_fails_the_attempt_and_keeps_the_name(site, proxy):
     site.configure(broker_timeout="2s", retry_delays="1h,1h,1h")
     site.start().spawn("a", cleanup=CLEANUP)
-    proxy.drop_acknowledgement("CONNZ")
-    site.send("stop", names=["a"])
-    until(lambda: site.agent("a").get("disposition") or site.agent("a")["phase"] == "retired")
-    stuck = site.agent("a")
-    assert (stuck["phase"], stuck.get("step"), site.cleanups("a")) == (
-        "terminalizing",
-        "revoke",
-        [],
-    )
-    assert "unverified: no answer from server" in stuck["blocker"]
-    site.call("reconcile", name="a")
-    assert site.agent("a")["state"] == "stopped"
+    with proxy.swallowing("CONNZ"):
+        site.send("stop", names=["a"])
+        until(lambda: site.agent("a").get("disposition") or site.agent("a")["phase"] == "retired")
+        stuck = site.agent("a")
+        assert (stuck["phase"], stuck.get("step"), site.cleanups("a")) == (
+            "terminalizing",
+            "revoke",
+            [],
+        )
+        assert "unverified: no answer from server" in stuck["blocker"]
+    site.await_agent("a", state="stopped")  # Its next retry was an hour away.
 
 
 def test_a_silent_keeper_fails_the_attempt_but_does_not_delay_revocation(fleet):

@@ -26,6 +26,7 @@ class Row:
         self.began = anyio.current_time()
         self.incarnation, self.pending, self.verdict = "first", True, None
         self.failures = self.read_failures = self.read_s = self.act_s = 0
+        self.state, self.lost_writes = None, 0
         self.reads, self.acts, self.dispositions = [], [], []
         self.can_work = anyio.Event()
         self.can_work.set()
@@ -39,7 +40,7 @@ class Row:
     async def examine(self, key):
         self.reads.append(self.elapsed())
         verdict = self.verdict or (Act(self.act) if self.pending else Rest())
-        finding = Finding(self.incarnation, verdict, self.incarnation)
+        finding = Finding(self.incarnation, verdict, self.incarnation, state=self.state)
         await anyio.sleep(self.read_s)
         if self.read_failures:
             self.read_failures -= 1
@@ -52,7 +53,8 @@ class Row:
         if self.failures:
             self.failures -= 1
             raise CotalError(Code.FAILED, "no luck", "")
-        self.pending = False
+        self.lost_writes -= 1
+        self.pending = self.lost_writes >= 0
 
     def crossed(self, key):
         return Refuse("crossed", "look")
@@ -91,6 +93,17 @@ async def test_each_delay_runs_from_the_failure_and_is_announced():
         trouble = engine.ledger.get("k")
         assert (trouble.disposition, trouble.attempts) == (Disposition.RECOVERED, 3)
         assert trouble.recovered_at == EPOCH + timedelta(seconds=36)
+
+
+@pytest.mark.parametrize(
+    ("lost_writes", "outcome", "acts"),
+    [(99, Outcome.EXHAUSTED, [0, 1, 6, 36]), (2, Outcome.SETTLED, [0, 1, 6])],
+)
+async def test_an_action_that_the_next_read_does_not_show_has_failed(lost_writes, outcome, acts):
+    async with running(state="as before", lost_writes=lost_writes) as (row, engine, _):
+        assert await engine.settle("k") is outcome
+        await engine.settle("k")
+        assert (row.acts, engine.ledger.get("k").reason) == (acts, "no-progress")
 
 
 async def test_a_failed_read_spends_an_attempt():

@@ -9,6 +9,7 @@ import pytest
 
 from cotal.models.status import SweepKind
 from cotal_manager.lifecycle.planner import Planner
+from cotal_manager.lifecycle.plans import Prune
 from cotal_manager.reconcile.sweep import Sweeper
 from cotal_manager.redrive.engine import Engine
 from cotal_manager.redrive.gate import Gate
@@ -43,3 +44,28 @@ async def test_one_sweep_sees_the_seats_whenever_the_keeper_is_adopted(adopted_a
         seats.adopted = True
         sweeper.on_adopted()
     assert saw_seats.count(True) == 1
+
+
+async def test_a_slow_feature_delays_no_agent():
+    gate, began, driven_at = Gate(), anyio.current_time(), []
+
+    async def listing():
+        return Stub(removed={}, observe=lambda *_: [Stub(alias="a")])
+
+    async def drive(alias):
+        driven_at.append(anyio.current_time() - began)
+
+    ports = Stub(
+        seats=Stub(adopted=True, known={}),
+        now=lambda: datetime.now(UTC),
+        store=Stub(listing=listing),
+        directory=Stub(census=None),
+    )
+    planner = Stub(retention=timedelta(), plan=lambda *_: Prune())
+    engine = Stub(policy=Policy(), ledger=Mock(snapshot=list), drive=drive)
+    async with anyio.create_task_group() as tasks:
+        sweeper = Sweeper(ports, planner, engine, Mock(), gate, tasks, int, 1, float)
+        sweeper.also.append(Stub(sweep=lambda listing: anyio.sleep(60)))
+        sweeper.start(SweepKind.STARTUP)
+        await anyio.sleep(1)
+        assert (driven_at, sweeper.running) == ([0], 0)

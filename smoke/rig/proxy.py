@@ -29,6 +29,7 @@ class Proxy:
         """Added to each round trip."""
         self.black_hole = False
         self.pushes = 0
+        self._swallowed = []
         self._faults = []
         self._awaited = {}
         """By reply subject: a future of the answer, and whether the manager gets it too."""
@@ -43,6 +44,15 @@ class Proxy:
     def hold_write(self, subject, content=""):
         """The write stays here, while later ones pass, until `deliver`."""
         return self._add(subject, content, "hold")
+
+    @contextlib.contextmanager
+    def swallowing(self, subject):
+        """No request whose subject holds this part arrives."""
+        self._swallowed.append(subject.encode())
+        try:
+            yield
+        finally:
+            self._swallowed.remove(subject.encode())
 
     def notice(self, subject):
         """Changes nothing: it only tells whether the manager has used the subject."""
@@ -93,6 +103,8 @@ class Proxy:
 
     def _pass_up(self, words, frame, upstream):
         self.pushes += frame.startswith(b"PUB $SYS.REQ.CLAIMS.UPDATE ")
+        if words[0] in _WITH_PAYLOAD and any(part in words[1] for part in self._swallowed):
+            return False
         for fault in self._faults if words[0] in (*_WITH_PAYLOAD, b"SUB") else ():
             if fault.subject in words[1] and fault.content in frame:
                 self._faults.remove(fault)

@@ -23,6 +23,7 @@ from cotal_manager.seats.channel import Channel
 from cotal_manager.store.jetstream import JetStreamBucket
 from cotal_manager.trust.broker import LocalBroker
 from cotal_manager.trust.credentials import Credentials
+from cotal_manager.trust.expiries import Expiries
 from cotal_manager.trust.roster import Roster
 
 
@@ -50,6 +51,8 @@ STEPS = {
     "write-identity": _file("/home.json"),
     "write-keys": _file("/seeds.json"),
     "start-broker": _any(LocalBroker, "ensure_running"),
+    "mark-repair": _file("/damaged/unreported"),
+    "repair-block": _file("/msgs/"),
     "create-bucket": _any(JetStreamBucket, "open"),
     "write-format": _write("format"),
     "write-epoch": _file("/epoch.json"),
@@ -68,6 +71,9 @@ STEPS = {
     "end-seat": _keeper("end"),
     "withdraw-credential": _any(Credentials, "withdraw"),
     "write-revocation": _write("revocations.", '"U'),
+    "write-unconfirmed": _write("unconfirmed.", '"cotal-'),
+    "write-expiry": _file("/expiries.json"),
+    "mark-brief": _any(Expiries, "make_brief"),
     "push-revocation": _any(Roster, "push"),
     "write-progress": _write("slot.", '"finishedStep":"revoke"'),
     "clean-up": _keeper("clean"),

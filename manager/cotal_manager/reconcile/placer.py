@@ -12,6 +12,7 @@ from cotal.models.launch import Launch
 from cotal.models.peers import DriveInput, Offer, OfferInput
 from cotal_manager.hosts.peers import Peers, PeerSilent
 from cotal_manager.lifecycle import placement
+from cotal_manager.lifecycle.census import Peer
 from cotal_manager.lifecycle.placement import Nowhere
 from cotal_manager.lifecycle.rows import Spec, needs_credential
 from cotal_manager.reconcile.afar import FITS_NOWHERE
@@ -110,7 +111,10 @@ class Placer:
             return await self._peers.call(instance, commands.OFFER, request)
 
         offers |= {
-            i: Offer(objection="it is silent") for i, p in census.peers.items() if not p.removed
+            # Until its lease has expired, it may only be starting.
+            instance: Offer(objection="it is silent", passing=self._may_return(peer, launch))
+            for instance, peer in census.peers.items()
+            if not peer.removed
         }
         for instance, answer in (await self._peers.each(census.live, ask)).items():
             if isinstance(answer, Offer):
@@ -119,6 +123,9 @@ class Placer:
             elif not isinstance(answer, PeerSilent):
                 offers[instance] = Offer(objection=answer.message)
         return offers
+
+    def _may_return(self, peer: Peer, launch: Launch) -> bool:
+        return not (peer.expired or peer.evicted) and launch.on in (None, peer.name)
 
     def choose(self, alias: str, offers: Offers, last: str | None) -> str | Nowhere:
         return placement.choose(alias, offers, self._promised - offers.promised_by_then, last)

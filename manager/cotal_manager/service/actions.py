@@ -200,7 +200,7 @@ class Actions:
 
     async def _retired(self, observations: list[Observation]) -> messages.Agents:
         revoked = any(isinstance(s.slot, Slot) and s.slot.has_credential for s in observations)
-        silent = await self._ports.revoker.unconfirmed.read() if revoked else []
+        silent = await self._ports.revoker.read_unconfirmed() if revoked else []
         agents = [self._view(seen) for seen in observations]
         return messages.Agents(agents=agents, unconfirmed_servers=silent or None)
 

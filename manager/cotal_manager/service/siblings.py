@@ -37,6 +37,9 @@ class Siblings:
         return Empty()
 
     async def recount(self, _: Empty) -> Empty:
+        """A host asks for this once it serves, so one that did not answer may do so now."""
+        for instance in list(self._directory.census.peers):
+            self._directory.note_answered(instance)
         await self._directory.recount()
         return Empty()
 

@@ -134,6 +134,12 @@ class Revoker:
         row = (await self._book.table.read(self._book.key)).row
         return self.listed | (row.actors if isinstance(row, Revocations) else {})
 
+    async def read_unconfirmed(self) -> list[str]:
+        """Return the servers in the note. Having seen it, this host also keeps asking them."""
+        if servers := await self.unconfirmed.read():
+            self.recheck()
+        return servers
+
     async def look_up(self, actor: str) -> Revoked | None:
         if (until := (await self.read()).get(actor)) is None:
             return None
@@ -189,7 +195,7 @@ class Revoker:
                     confirmed=survey.answered,
                     given_up=self._given_up(),
                 )
-                return not (survey.silent or behind)
+                return not (survey.silent or behind or self.unconfirmed.names)
             push = True
         what = "still accepts" if accepted else "still holds a connection of"
         raise unverified(f"a server {what} {min(accepted or connected)}")

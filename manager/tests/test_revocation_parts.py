@@ -1,0 +1,68 @@
+"""The clock that prunes revocations, the majority, and the note of the servers that were silent."""
+
+import contextlib
+import json
+from itertools import islice
+from types import SimpleNamespace as Stub
+
+import anyio
+import pytest
+
+from cotal.errors import CotalError
+from cotal_manager.bus import Unreachable
+from cotal_manager.store.rows import Store
+from cotal_manager.trust.clock import DOUBTS_FOR_S, CautiousClock
+from cotal_manager.trust.roster import Account, Roster
+from cotal_manager.trust.unconfirmed import UnconfirmedServers
+from smoke.simulation.broker import Broker, MemoryBucket
+from smoke.simulation.faults import Wire
+
+pytestmark = pytest.mark.anyio
+
+
+async def test_a_step_back_is_believed_at_once_and_a_step_forward_after_a_day():
+    ahead = 0
+    clock = CautiousClock(lambda: anyio.current_time() + ahead)
+
+    def lead():
+        return round(clock.now() - anyio.current_time())
+
+    assert lead() == 0
+    ahead = 3600
+    await anyio.sleep(DOUBTS_FOR_S - 1)
+    assert lead() == 0
+    await anyio.sleep(2)
+    assert lead() == 3600
+    ahead = -5
+    assert lead() == -5
+
+
+async def test_a_survey_of_an_older_list_clears_no_note_of_a_later_one():
+    table = Store(MemoryBucket(Broker(), Wire(Unreachable))).unconfirmed
+    ours, theirs = UnconfirmedServers(table), UnconfirmedServers(table)
+    await theirs.update(11, silent=["b", "c"], confirmed=["a"], given_up=[])
+    await ours.update(10, silent=[], confirmed=["a", "b", "c"], given_up=[])
+    assert await theirs.read() == ["b", "c"]
+    await ours.update(11, silent=[], confirmed=["a", "b"], given_up=[])
+    assert await theirs.read() == ["c"]
+    await ours.update(11, silent=["c"], confirmed=["a", "b"], given_up=["c"])
+    assert await theirs.read() == []
+
+
+@pytest.mark.parametrize(("answering", "is_enough"), [(1, False), (2, True), (3, True)])
+async def test_a_survey_needs_a_majority_of_the_servers(answering, is_enough):
+    names, at = ["a", "b", "c"], "2030-01-01T00:00:00Z"
+    data = {"total": 1, "connections": [{"authorized_user": "witness", "start": at}]}
+
+    async def gather(subject, query, is_last):
+        replies = ({"server": {"name": name, "time": at}, "data": data} for name in names)
+        heard = [is_last(Stub(data=json.dumps(reply))) for reply in islice(replies, answering)]
+        if not any(heard):
+            await anyio.sleep(5)
+            raise Unreachable("no answer")
+
+    link = Stub(gather=gather, connection=anyio.lowlevel.checkpoint)
+    roster, survey = Roster(names, link, Account("A", str, link, "witness"), strict=False), None
+    with contextlib.suppress(CotalError):
+        survey = await roster.survey()
+    assert (survey and survey.silent) == (set(names[answering:]) if is_enough else None)

@@ -1,0 +1,81 @@
+"""The rules that the store applies to every write."""
+
+import contextlib
+
+import anyio
+import pytest
+
+from cotal.errors import CotalError
+from cotal_manager.bus import Unreachable
+from cotal_manager.lifecycle.tasks import Board
+from cotal_manager.store.rows import Store
+from cotal_manager.store.table import Table
+from smoke.simulation.broker import Broker, MemoryBucket
+from smoke.simulation.faults import Wire
+
+pytestmark = pytest.mark.anyio
+
+BEFORE_THE_LEASE = {"leases", "registry", "revocations", "unconfirmed"}
+
+
+class Holder:
+    problem = None
+
+    async def wait_until_held(self):
+        if self.problem:
+            await anyio.sleep_forever()
+
+
+def a_store():
+    broker = Broker()
+    store = Store(MemoryBucket(broker, Wire(Unreachable)))
+    store.guard.holder = Holder()
+    return broker, store
+
+
+async def test_no_table_is_written_without_the_lease_but_those_that_come_before_it():
+    broker, store = a_store()
+    tables = {name: table for name, table in vars(store).items() if isinstance(table, Table)}
+    revisions = {name: await table.write("old", Board(), 0) for name, table in tables.items()}
+    store.guard.holder.problem, before = "no lease", dict(broker.entries)
+    for name in tables.keys() - BEFORE_THE_LEASE:
+        for change in (
+            tables[name].write("new", Board(), 0),
+            tables[name].delete("old", revisions[name]),
+        ):
+            with contextlib.suppress(Unreachable):
+                await change
+            assert broker.entries == before, name
+
+
+async def test_an_unanswered_write_is_not_sent_again_without_the_lease():
+    broker, store = a_store()
+    put = broker.put
+
+    def lose_it_with_the_lease(*_):
+        broker.put, store.guard.holder.problem = put, "no lease"
+        raise Unreachable("the connection was lost")
+
+    broker.put = lose_it_with_the_lease
+    with contextlib.suppress(Unreachable):
+        await store.board.write("claims", Board(), 0)
+    assert broker.entries == {}
+
+
+@pytest.mark.parametrize(
+    ("data", "reason", "is_discarded"),
+    [
+        (b"\0\0", "row-unreadable", True),
+        (b'{"alias":"s","launch":{"command":["x"],"cwd":"/","later":1},'
+         b'"member":{"fleet":"f","group":"s"}}', "needs-newer-release", False),
+    ],
+)  # fmt: skip
+async def test_a_row_that_cannot_be_read_is_not_overwritten(data, reason, is_discarded):
+    broker, store = a_store()
+    broker.put("set.s", data, 0)
+    with contextlib.suppress(CotalError):
+        await store.sets.write("s", Board(), (await store.sets.read("s")).revision)
+    assert broker.get("set.s").data == data
+    assert [error.reason for error in store.unreadable()] == [reason]
+    assert await store.discard_damaged() == ["set.s"] * is_discarded
+    assert ("set.s" not in broker.entries) == is_discarded

@@ -1,0 +1,186 @@
+"""Faults in healing: silent servers, full disks and lists, wrong clocks, rows of other releases."""
+
+from smoke.mutants.mutant import KEEPER, MANAGER, Mutant
+
+SILENT = "smoke/test_silent_server.py::test_"
+HOST = "smoke/test_host_faults.py::test_"
+LIST = "smoke/test_revocation_list.py::test_"
+ROWS = "smoke/test_newer_rows.py::test_"
+STATUS = "smoke/test_status_problems.py::test_"
+TABLE = "manager/tests/test_table.py::test_"
+PARTS = "manager/tests/test_revocation_parts.py::test_"
+FROZEN = SILENT + "a_frozen_server_drops_its_connection_before_the_note_is_cleared"
+STRICT = SILENT + "the_strict_rule_refuses_a_restart_and_finishes_a_stop_when_the_server_is_back"
+FULL_DISK = HOST + "a_host_with_a_full_disk_gets_no_work_and_its_agents_return_with_the_room"
+FULL_LIST = LIST + "a_full_list_refuses_new_work_and_lets_every_agent_return"
+
+MUTANTS = [
+    Mutant(
+        "a-minority-frees-a-name",
+        f"{MANAGER}/trust/roster.py",
+        "len(self._names) // 2 + 1",
+        "len(self._names) // 2",
+        PARTS + "a_survey_needs_a_majority_of_the_servers[1-False]",
+    ),
+    Mutant(
+        "a-silent-server-leaves-no-note",
+        f"{MANAGER}/trust/revoker.py",
+        "silent=survey.silent if batch.actors else (),",
+        "silent=(),",
+        FROZEN,
+    ),
+    Mutant(
+        "an-older-survey-clears-the-note",
+        f"{MANAGER}/trust/unconfirmed.py",
+        "(server in confirmed and wanted <= issued_at)",
+        "(server in confirmed)",
+        PARTS + "a_survey_of_an_older_list_clears_no_note_of_a_later_one",
+    ),
+    Mutant(
+        "an-operator-is-revoked-on-a-majority",
+        f"{MANAGER}/parts.py",
+        '"operators": True}',
+        '"operators": False}',
+        FROZEN,
+    ),
+    Mutant(
+        "a-restart-ends-what-cannot-be-retired",
+        f"{MANAGER}/service/changes.py",
+        "        if replaces:\n",
+        "        if False:\n",
+        STRICT,
+    ),
+    Mutant(
+        "a-return-refills-no-budget",
+        f"{MANAGER}/reconcile/refill.py",
+        "self.returned(dependency.reasons)",
+        "pass",
+        "smoke/test_credentials.py::test_an_unverified_revocation_fails_the_attempt_and_keeps_the_name",
+    ),
+    Mutant(
+        "an-action-that-changes-nothing-counts-as-done",
+        f"{MANAGER}/redrive/attempt.py",
+        "isinstance(finding.verdict, Act) and finding.state == last.state",
+        "False",
+        "manager/tests/test_engine.py::test_an_action_that_the_next_read_does_not_show_has_failed",
+    ),
+    Mutant(
+        "a-full-disk-is-offered",
+        f"{MANAGER}/reconcile/placer.py",
+        "return ports.disk_problem() if ports.tenure.held",
+        "return None if ports.tenure.held",
+        FULL_DISK,
+    ),
+    Mutant(
+        "a-full-disk-ends-a-run",
+        f"{MANAGER}/reconcile/launch.py",
+        "if no_record or reason_of(error)",
+        "if reason_of(error)",
+        HOST + "an_agent_whose_seat_record_cannot_be_written_returns_once_it_can",
+    ),
+    Mutant(
+        "a-halting-keeper-says-that-it-serves",
+        f"{KEEPER}/keeper.py",
+        "halting=self._halting,",
+        "halting=False,",
+        HOST + "launches_wait_for_a_keeper_that_is_shutting_down",
+    ),
+    Mutant(
+        "attempts-are-spent-on-a-halting-keeper",
+        f"{MANAGER}/seats/link.py",
+        "        while self.halting:\n",
+        "        while False:\n",
+        HOST + "launches_wait_for_a_keeper_that_is_shutting_down",
+    ),
+    Mutant(
+        "a-full-list-refuses-a-return",
+        f"{MANAGER}/reconcile/launch.py",
+        "if not has_place and slot.job is not None:",
+        "if not has_place:",
+        FULL_LIST,
+    ),
+    Mutant(
+        "a-full-list-admits-new-work",
+        f"{MANAGER}/reconcile/launch.py",
+        "if more and not self._has_places(more):",
+        "if False:",
+        FULL_LIST,
+    ),
+    Mutant(
+        "a-name-is-freed-without-an-entry",
+        f"{MANAGER}/trust/revoker.py",
+        "batch.left_out.add(actor)",
+        "pass",
+        LIST + "the_list_never_outgrows_what_a_server_takes",
+    ),
+    Mutant(
+        "an-entry-ends-by-the-clock",
+        f"{MANAGER}/parts.py",
+        "max(expiries.latest, time.time() + ttl_s)",
+        "time.time() + ttl_s",
+        LIST + "an_entry_outlasts_a_credential_from_a_fast_clock[running]",
+    ),
+    Mutant(
+        "the-latest-expiry-is-not-stored",
+        f"{MANAGER}/trust/expiries.py",
+        "            files.replace(self._file, latest.encode(), durable=True)\n",
+        "",
+        LIST + "an_entry_outlasts_a_credential_from_a_fast_clock[restarted]",
+    ),
+    Mutant(
+        "entries-are-pruned-without-the-servers-clock",
+        f"{MANAGER}/trust/revoker.py",
+        "self._cautious.note_servers(survey.time)",
+        "pass",
+        LIST + "a_fast_clock_prunes_no_entry_that_a_server_still_needs[restarted]",
+    ),
+    Mutant(
+        "a-step-forward-is-believed-at-once",
+        f"{MANAGER}/trust/clock.py",
+        "if not stepped_forward or",
+        "if True or",
+        PARTS + "a_step_back_is_believed_at_once_and_a_step_forward_after_a_day",
+    ),
+    Mutant(
+        "a-row-is-written-without-the-lease",
+        f"{MANAGER}/store/table.py",
+        "        self._guard.require()\n        replaced,",
+        "        replaced,",
+        TABLE + "no_table_is_written_without_the_lease_but_those_that_come_before_it",
+    ),
+    Mutant(
+        "a-write-is-sent-again-without-the-lease",
+        f"{MANAGER}/store/table.py",
+        "if self._guard.problem is not None:",
+        "if False:",
+        TABLE + "an_unanswered_write_is_not_sent_again_without_the_lease",
+    ),
+    Mutant(
+        "an-unreadable-row-is-overwritten",
+        f"{MANAGER}/store/table.py",
+        "raise UnreadableRow(self._prefix + key, replaced)",
+        "pass",
+        TABLE + "a_row_that_cannot_be_read_is_not_overwritten",
+    ),
+    Mutant(
+        "a-later-field-is-dropped",
+        f"{MANAGER}/lifecycle/rows.py",
+        'ConfigDict(extra="allow")',
+        'ConfigDict(extra="ignore")',
+        ROWS + "fields_of_a_later_release_are_kept_and_written_back",
+    ),
+    Mutant(
+        "a-failed-sync-on-another-host-is-swallowed",
+        f"{MANAGER}/hosts/durability.py",
+        "if error.code == Code.STOPPING:",
+        "if True:",
+        STATUS + "a_command_whose_sync_fails_is_not_answered_as_durable[b]",
+    ),
+    Mutant(
+        "the-features-sweep-before-the-agents",
+        f"{MANAGER}/reconcile/sweep.py",
+        "others.start_soon(feature.sweep, listing)",
+        "await feature.sweep(listing)",
+        "manager/tests/test_sweep.py::test_a_slow_feature_delays_no_agent",
+    ),
+]

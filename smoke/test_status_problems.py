@@ -1,0 +1,79 @@
+"""What status says of jobs, tasks and lanes, of renewals, and of a sync that fails."""
+
+import pytest
+
+from smoke.rig import faulty
+from smoke.rig.hosts import invite
+from smoke.rig.processes import frozen, until
+
+
+def controller(site, name):
+    return next(each for each in site.call("status")["controllers"] if each["name"] == name)
+
+
+def test_a_run_that_cannot_be_dispatched_fails_status_until_it_is_repaired(fleet):
+    states = {each["name"]: each["state"] for each in fleet.call("status")["controllers"]}
+    assert states == {"jobs": "idle", "tasks": "idle", "lanes": "idle"}
+    fleet.cotal("queue", "set", "q", "--limit", "1")
+    run = fleet.json("run", "--queue", "q", "--detach", "--", "sleep", "1h")["id"]
+    until(lambda: [agent for agent in fleet.call("ps")["agents"] if agent["state"] == "running"])
+    rows = fleet.rows()
+    intact = rows.get(f"run.{run}")
+    rows.put(f"run.{run}", b"{not json")
+    fleet.call("stop", names=[agent["name"] for agent in fleet.call("ps")["agents"]])
+
+    until(lambda: controller(fleet, "jobs")["state"] == "failed")
+    (failure,) = controller(fleet, "jobs")["failures"]
+    assert (failure["alias"], failure["reason"]) == (f"q {run}", "row-unreadable")
+    assert f"the row of {run} is unreadable" in fleet.cotal("status", "--components", code=4).stdout
+    assert "its jobs have failed" in fleet.cotal("hosts").stdout
+    rows.put(f"run.{run}", intact)
+    until(lambda: controller(fleet, "jobs") == {"name": "jobs", "state": "idle", "failures": []})
+    fleet.cotal("status", "--components")
+
+
+def test_a_features_sweep_that_hangs_delays_no_agent_and_fails_under_its_own_name(site, proxy):
+    site.configure(task_retention="0s", sweep_interval="1h", broker_timeout="3s")
+    agent = site.start().spawn("a")
+    site.cotal("task", "cancel", site.call("add-task", title="Old")["id"])
+    site.lose_seats()
+    with proxy.swallowing("STREAM.PURGE"):
+        site.start()
+        until(lambda: controller(site, "tasks").get("sweepError"))
+        # The manager's own order of events, and so no matter of speed.
+        log = site.log()
+        assert log.rindex("event=launched") > log.rindex(agent["lifecycleUid"])
+        assert log.rindex("event=launched") < log.index("cannot sweep the tasks")
+        assert "error" not in site.reconciliation()["lastSweep"]
+        assert "tasks=failed" in site.cotal("status", "--components", code=4).stdout
+        assert "cannot sweep the tasks" in site.refusal("reconcile").message
+    site.call("reconcile")
+    assert controller(site, "tasks")["state"] == "idle"
+
+
+def test_a_credential_that_cannot_be_renewed_fails_status(site):
+    site.configure(credential_ttl="2s")
+    path = site.home.agent_creds(site.start().spawn("a")["lifecycleUid"])
+    with frozen(site.manager.pid):
+        path.write_text("damaged")
+    (problem,) = until(lambda: site.call("status").get("problems"))
+    assert (problem["reason"], path.name in problem["message"]) == ("cannot-renew", True)
+    site.cotal("status", "--components", code=4)
+    site.call("restart", names=["a"])
+    site.cotal("status", "--components")
+
+
+@pytest.mark.parametrize("asked", ["a", "b"])
+def test_a_command_whose_sync_fails_is_not_answered_as_durable(sites, asked):
+    a = sites("a")
+    a.configure(host_name="a")
+    a.start(command=faulty.command(a))
+    site = a if asked == "a" else invite(a, sites("b")).start()
+    site.spawn("x")
+    a.flag("sync-fails").touch()
+    error = site.json("stop", "x", code=3)["error"]
+    assert (error["reason"], "Input/output error" in error["message"]) == ("not-durable", True)
+    assert "cannot be synced" in a.cotal("status", "--components", code=4).stdout
+    a.flag("sync-fails").unlink()
+    site.cotal("stop", "x")
+    a.cotal("status", "--components")
