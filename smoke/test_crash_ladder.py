@@ -25,7 +25,14 @@ RETIREMENT = [
     "forget-seat",
 ]
 ADOPTION = ["write-epoch", "write-operator-credential", "write-lease", "greet-keeper"]
-SET_UP = ["write-identity", "write-keys", "start-broker", "create-bucket", "write-format"]
+SET_UP = [
+    "write-identity",
+    "write-keys",
+    "start-broker",
+    "create-bucket",
+    "write-format",
+    "write-fleet-note",
+]
 
 either_side = pytest.mark.parametrize("when", ["before", "after"])
 

@@ -37,6 +37,7 @@ from cotal_manager.store.mirror import Mirror
 from cotal_manager.store.rows import HostEntry, Lease, Registry, Store
 from cotal_manager.trust import claims
 from cotal_manager.trust.broker import LocalBroker, revocations_mirror
+from cotal_manager.trust.control_line import ControlLine
 from cotal_manager.trust.credentials import Credentials
 from cotal_manager.trust.expiries import Expiries
 from cotal_manager.trust.keys import Keyring
@@ -184,6 +185,7 @@ class Parts:
             free_memory_bytes=machine.free_memory_bytes,
             memory_floor_bytes=settings.min_free_memory or 0,
             disk_problem=partial(machine.disk_problem, home.root),
+            checks=[ControlLine(links.system, self.servers, keys.agents, me.space).check],
         )
 
     def problems(self) -> Iterator[CotalError]:

@@ -50,6 +50,7 @@ def _any(owner, method):
 STEPS = {
     "write-identity": _file("/home.json"),
     "write-keys": _file("/seeds.json"),
+    "write-fleet-note": _file("/fleet.json"),
     "start-broker": _any(LocalBroker, "ensure_running"),
     "mark-repair": _file("/damaged/unreported"),
     "repair-block": _file("/msgs/"),

@@ -46,6 +46,8 @@ class Launcher:
         """What is sure to keep this host from starting it."""
         try:
             self.check_keeper(launch, for_job=for_job)
+            for check in self._ports.checks:
+                await check(launch)
             return await self._ports.seats.cannot_start(
                 await self._ports.environment.program(launch)
             )

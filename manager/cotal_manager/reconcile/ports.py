@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Protocol
 
+from cotal.models.launch import Launch
 from cotal_keeper.protocol import Order, Program, Seat
 from cotal_manager.hosts.directory import Directory
 from cotal_manager.hosts.peers import Wire
@@ -103,3 +104,5 @@ class Ports:
     """Steps of retirement that give back what a lifecycle held. Each is safe to repeat."""
     on_freed: list[Callable[[Slot], None]] = field(default_factory=list)
     """Told of each slot that this manager has written as retired."""
+    checks: list[Callable[[Launch], Awaitable[None]]] = field(default_factory=list)
+    """Each raises if it is sure that an agent with this launch could not work."""

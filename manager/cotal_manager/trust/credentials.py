@@ -13,7 +13,7 @@ from pathlib import Path
 import anyio
 from anyio.lowlevel import checkpoint
 
-from cotal import files, subjects
+from cotal import files
 from cotal.creds import Creds
 from cotal.errors import Code, CotalError, Reason
 from cotal.home import Home
@@ -90,9 +90,7 @@ class Credentials:
         if brief:
             self._expiries.make_brief(uid)
         path = self._home.agent_creds(uid)
-        own_commands = subjects.agent_commands(self._space, slot.alias, uid)
-        publish = [subjects.ANY_INBOX, own_commands, *slot.launch.publish]
-        subscribe = [f"{subjects.inbox(uid)}.>", *slot.launch.subscribe]
+        publish, subscribe = claims.agent_grants(self._space, slot.alias, uid, slot.launch)
         creds = claims.user_creds(
             self._keys.agents, key, slot.alias, self._ttl_of(path), publish, subscribe
         )
