@@ -117,6 +117,16 @@ def test_a_backup_of_one_is_restored_by_the_other(sites, release, written_by):
     assert (every(new), new.call("list-queues")) == (tasks, queues)
 
 
+def test_a_backup_names_the_rows_that_it_left_out_and_the_release_restores_the_rest(sites, release):
+    old, new = sites("old").start(), sites("new").start(command=release.manager)
+    old.spawn("kept")
+    old.rows().put("spec.torn", b"{")
+    done = old.cotal("backup", "--json", "--out", "fleet.backup", code=4)
+    assert json.loads(done.stdout)["leftOut"] == ["spec.torn"] and "spec.torn" in done.stderr
+    release.cotal(new, "restore", "fleet.backup")
+    new.await_agent("kept", state="running")
+
+
 @pytest.mark.parametrize("founder", ["release", "today"])
 def test_both_run_in_one_fleet_and_carry_out_each_others_commands(sites, release, founder):
     old, new = sites("old"), sites("new")

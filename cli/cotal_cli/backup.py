@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from cotal import files
-from cotal.errors import Code, CotalError
+from cotal.errors import Code, CotalError, ExitCode
 from cotal.home import BACKED_UP, Home
 from cotal.models.hosts import MAX_BACKUP_BYTES, Backup
 from cotal.text import printable, read_text
@@ -19,17 +19,29 @@ from cotal_cli.invocation import Invocation, warn
 _HEADER = {"kind": "cotal-backup", "format": 1}
 
 
-async def backup(cli: Invocation, out: secret_file.Out, force: secret_file.Force = False) -> None:
-    """Write the specs, the rest of the store, and this host's keys and identity to one file."""
+async def backup(
+    cli: Invocation, out: secret_file.Out, force: secret_file.Force = False
+) -> ExitCode:
+    """Write the specs, the rest of the store, and this host's keys and identity to one file.
+
+    It exits 4 if rows that cannot be read had to be left out.
+    """
     with secret_file.reserved(out, force=force) as write:
         taken = await cli.client.backup(timeout_s=cli.timeout_s)
-        write(json.dumps(_HEADER | taken.document(), indent=2) + "\n")
+        # The first release refuses a file with a key that it does not know.
+        stored = taken.model_copy(update={"left_out": None}).document()
+        write(json.dumps(_HEADER | stored, indent=2) + "\n")
     whose = json.loads(taken.files["home.json"])["host"]
     text = printable(
         f"wrote {out}: {taken.spec_count} specs, the fleet's keys and the identity of {whose}; "
         "keep it private"
     )
-    cli.show({"file": str(out), "specCount": taken.spec_count}, lambda: print(text))
+    document: dict[str, object] = {"file": str(out), "specCount": taken.spec_count}
+    if taken.left_out:
+        document["leftOut"] = taken.left_out
+        warn(f"these rows cannot be read, and are left out: {', '.join(taken.left_out)}")
+    cli.show(document, lambda: print(text))
+    return ExitCode.PARTIAL if taken.left_out else ExitCode.DONE
 
 
 async def restore(cli: Invocation, file: Annotated[Path, typer.Argument(metavar="FILE")]) -> None:

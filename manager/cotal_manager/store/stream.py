@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import anyio
 from pydantic_core import from_json, to_json
 
-from cotal.errors import Code, CotalError
+from cotal.errors import Code, CotalError, Reason
 from cotal_manager.bus import Link, Unreachable
 from cotal_manager.store.bucket import Conflict
 
@@ -33,6 +33,7 @@ class ApiError(CotalError):
             Code.FAILED,
             f"the store failed a request: {error.get('description')}",
             "see broker.log in the home, and check the free space",
+            Reason.STORE_REFUSED,
         )
         self.number = error.get("err_code")
 
