@@ -291,12 +291,11 @@ def test_an_unanswered_question_is_a_hang_only_if_the_process_has_nothing_to_do(
         assert slow.result(30) is None
 
 
-def test_another_homes_server_on_this_homes_port_is_not_examined(sites):
-    ours, theirs = sites("ours").start(), sites("theirs")
-    me = ours.home.identity()
-    examiner = Examiner(system_link(ours), me.url, "cotal-theirs", theirs.home.broker, 1)
+def test_a_server_of_another_name_is_not_examined(fleet):
+    url = fleet.home.identity().url
+    examiner = Examiner(system_link(fleet), url, "cotal-another", fleet.home.broker, 1)
     with pytest.raises(CotalError, match="not this home's server"):
-        ours.run(examiner.examine(ours.pid("broker")))
+        fleet.run(examiner.examine(fleet.pid("broker")))
 
 
 def test_a_fault_that_a_restart_does_not_cure_is_met_with_ever_longer_pauses(site):

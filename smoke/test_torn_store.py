@@ -176,6 +176,7 @@ def test_after_any_tear_every_readable_row_is_there_and_new_writes_read_back(sit
         # The second start shows that what the first has left on the disk is sound too.
         for start in range(2):
             server, rows = server_without_repair(site, locked=False), site.rows()
+            assert set(KEYS) <= set(rows.names()), name
             values = [site.run(rows.bucket.get(key)).value[:3] for key in KEYS]
             assert values.count(b"new") >= len(KEYS) - most_lost, name
             for number in range(20):

@@ -170,10 +170,15 @@ class LocalBroker:
                 "make room on that disk",
                 Reason.DISK_FULL,
             )
-        has_store = bool(repair.blocks_of(self._home))
-        if has_store and server_program.check(self._home, self._program) < (2, 10):
+        if repair.blocks_of(self._home) and self._misreads_torn_blocks():
             repair.repair(self._home)
         self._configure()
+
+    def _misreads_torn_blocks(self) -> bool:
+        # A program that fails this check is refused, with the reason, when it is started.
+        with contextlib.suppress(CotalError):
+            return server_program.check(self._home, self._program) < (2, 10)
+        return False
 
     def _configure(self) -> None:
         keys, accounts = self._keys, self._home.broker / "accounts"

@@ -42,7 +42,7 @@ MUTANTS = [
         f"{MANAGER}/trust/examiner.py",
         'if greeting.get("server_name") != self._server_name:',
         "if False:",
-        DISK + "another_homes_server_on_this_homes_port_is_not_examined",
+        DISK + "a_server_of_another_name_is_not_examined",
     ),
     Mutant(
         "a-server-is-killed-on-a-full-disk",
