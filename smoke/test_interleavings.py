@@ -1,32 +1,33 @@
 """Rare interleavings, step by step. A seed would stop reaching one as soon as the code changed."""
 
-import random
-
 import anyio
 import pytest
-import trio
-from trio.testing import MockClock
 
 from cotal import commands
+from cotal.errors import Reason
 from cotal.models import messages
+from cotal.models.agents import Phase
 from cotal.models.launch import Launch
-from cotal_manager.store.rows import Lease
+from cotal_keeper.protocol import Fate
+from cotal_manager.store.rows import Lease, Revocations
+from cotal_manager.store.stream import ApiError
+from smoke.simulation.calm import Calm
 from smoke.simulation.leases import LEASE_S
-from smoke.simulation.world import World
+from smoke.simulation.run import play
+from smoke.simulation.script import (
+    active,
+    ask_for,
+    assert_kept,
+    evict,
+    failure,
+    restart,
+    run_twice,
+    spawn,
+    stop,
+    until,
+)
 
-
-def play(script, *names):
-    async def live():
-        async with anyio.create_task_group() as tasks:
-            world = World(random.Random(0), tasks, names)
-            for host in world.hosts.values():
-                host.start_manager()
-            await anyio.sleep(20)
-            outcome = await script(world, *world.hosts.values())
-            tasks.cancel_scope.cancel()
-        return outcome
-
-    return trio.run(live, clock=MockClock(autojump_threshold=0))
+THREE = ("h1", "h2", "h3")
 
 
 @pytest.mark.parametrize("unchanged_reads", [1, 2])
@@ -47,6 +48,7 @@ def test_a_census_heeds_every_renewal_that_it_has_read(unchanged_reads):
                 return get(key)
             reads.append(get(key))
             if len(reads) == unchanged_reads:
+                world.leases.written("silent", renewed.encode())
                 broker.entries[key] = stored._replace(data=renewed.encode(), revision=10**6)
             return reads[-1]
 
@@ -77,7 +79,7 @@ def test_a_prune_deletes_nothing_from_a_store_that_has_gone_back():
         return world
 
     world = play(script, "me")
-    assert world.has_lost_data
+    assert world.losses.count
     assert (world.violations, world.spec("a").desired) == ([], "running")
 
 
@@ -121,3 +123,214 @@ def test_a_loss_is_declared_again_if_a_second_one_takes_the_declaration():
     assert first == [["me", "other"]]
     assert last is not None
     assert last.awaiting == ["other"]
+
+
+def is_exhausted(host):
+    return failure(host) is not None and failure(host).disposition == "retry-exhausted"
+
+
+async def refusals_within(seconds, host):
+    """Return each refusal that the host's status shows in that time."""
+    seen = set()
+    with anyio.move_on_after(seconds):
+        while True:
+            if (found := failure(host)) and found.disposition == "refused":
+                seen.add(found.last_error)
+            await anyio.sleep(0.1)
+    return seen
+
+
+@pytest.mark.parametrize("noticed", [True, False], ids=["noticed", "unnoticed"])
+def test_a_retry_goes_on_in_a_store_that_has_gone_back(noticed):
+    async def script(world, host):
+        await spawn(world, host, cleanup="clean", grace_ms=0)
+        first, older = world.slot("a"), world.broker.snapshot()
+        restart(host)
+        await active(world, after=first)
+        world.broken_cleanups.add("a")
+        stop(host)
+        await until(lambda: is_exhausted(host))
+        broker = world.broker
+        if noticed:
+            # Revisions are used again, so these rows need not look any older.
+            broker.sequence += 1
+            rows = {k: row._replace(revision=broker.sequence) for k, row in older.entries.items()}
+        else:
+            rows = older.entries | {"lease.me": broker.get("lease.me")}
+        world.lose_data(older._replace(entries=rows, sequence=broker.sequence), servers_too=False)
+        await Calm(world).run()
+        return world.violations, host.manager.ports.directory.loss is not None
+
+    assert play(script, "me") == ([], noticed)
+
+
+def test_a_retry_gives_way_to_a_takeover():
+    async def script(world, *hosts):
+        owner, other, _ = await spawn(world, hosts[0], cleanup="clean", grace_ms=0)
+        world.broken_cleanups.add("a")
+        restart(owner)
+        await until(lambda: failure(owner))
+        owner.network.cut = True
+        world.broken_cleanups.clear()
+        for server in world.broker.servers.values():
+            server.silence.begin()  # So the takeover is still under way when its host returns.
+        await evict(other, owner)
+        await until(lambda: world.taken_over)
+        owner.bring_back()
+        refusals = await refusals_within(2 * LEASE_S, owner)
+        await Calm(world).run()
+        return refusals, world.violations
+
+    assert play(script, *THREE) == (set(), [])
+
+
+@pytest.mark.parametrize("change", ["deleted", "another lifecycle"])
+def test_a_retry_is_refused_for_a_slot_that_an_outsider_has_changed(change):
+    async def script(world, *hosts):
+        owner, *_ = await spawn(world, hosts[0], cleanup="clean")
+        world.broken_cleanups.add("a")
+        stop(owner)
+        await until(lambda: is_exhausted(owner))
+        broker, slot = world.broker, world.slot("a")
+        stored = broker.entries.pop("slot.a")
+        if change != "deleted":
+            changes = {"lifecycle_uid": "f" * 32, "frozen_by": None}
+            broker.sequence += 1
+            data = slot.model_copy(update=changes).encode()
+            broker.entries["slot.a"] = stored._replace(data=data, revision=broker.sequence)
+        changed = broker.get("slot.a")
+        owner.manager.fleet.engine.trigger("a")
+        await anyio.sleep(5)
+        refused = failure(owner)
+        owner.lose_connection()
+        await anyio.sleep(200)
+        return refused and refused.disposition, broker.get("slot.a") == changed
+
+    assert play(script, *THREE) == ("refused", True)
+
+
+def test_of_two_copies_the_one_without_the_slot_is_ended():
+    async def script(world, *hosts):
+        old, new = await run_twice(world, hosts)
+        await Calm(world).run()
+        return world, old, new
+
+    world, old, new = play(script, *THREE)
+    assert world.violations == []
+    assert [seat.uid for seat in world.seats("a").values()] == [new.lifecycle_uid]
+    assert old.lifecycle_uid in world.cleaned
+
+
+@pytest.mark.parametrize("other_copy", ["gone", "revoked"])
+def test_a_copy_does_not_give_way_to_a_slot_that_is_out_of_date(other_copy):
+    async def script(world, *hosts):
+        first_host, other, _ = await spawn(world, hosts[0])
+        first, older = world.slot("a"), world.broker.get("slot.a")
+        first_host.network.cut = True
+        await evict(other, first_host)
+        second = await active(world, after=first)
+        await anyio.sleep(10)
+        if other_copy == "gone":
+            first_host.keeper.replace(Fate.LOST)
+            # Nothing says any longer that it was taken over.
+            for host in hosts:
+                host.mirrors[Revocations].value = None
+            del world.broker.entries["revocations.agents"]
+            world.broker.push([])
+        # Its host answers for its seats, but has yet to look at the alias.
+        first_host.manager.fleet.engine._ready = anyio.sleep_forever
+        first_host.bring_back()
+        await until(lambda: not other.manager.ports.directory.census.peers[first_host.name].evicted)
+        await anyio.sleep(10)
+        world.broker.entries["slot.a"] = older
+        await anyio.sleep(200)
+        return world.seats("a").get(second.instance)
+
+    seat = play(script, *THREE)
+    assert seat is not None
+    assert seat.fate is None
+
+
+@pytest.mark.parametrize("refusals", [4, 1000])
+def test_a_store_that_refused_every_attempt_but_takes_the_lease_gets_one_more_budget(refusals):
+    async def script(world, host):
+        await spawn(world, host)
+        put, refused = world.broker.put, []
+
+        def write(key, *row):
+            if key == "slot.a" and len(refused) < refusals:
+                refused.append(key)
+                raise ApiError({"description": "no space left on device"})
+            return put(key, *row)
+
+        world.broker.put = write
+        stop(host)
+        await anyio.sleep(1000)
+        return len(refused), world.slot("a").phase
+
+    assert play(script, "me") == ((4, "retired") if refusals == 4 else (8, "active"))
+
+
+def test_a_failing_cleanup_stays_exhausted_whatever_else_returns():
+    async def script(world, host):
+        await spawn(world, host, cleanup="clean")
+        world.broken_cleanups.add("a")
+        stop(host)
+        await until(lambda: is_exhausted(host))
+        for outage in (host.full_disk, world.broker.full_disk, world.broker.servers["me"].silence):
+            outage.begin(2 * LEASE_S)
+        await anyio.sleep(200)
+        host.keeper.replace(Fate.LOST)
+        await anyio.sleep(200)
+        return world, failure(host)
+
+    world, last = play(script, "me")
+    assert_kept(world, "a cleanup has four attempts")
+    assert (last.disposition, last.reason) == ("retry-exhausted", Reason.CLEANUP_FAILED)
+
+
+def test_a_launch_waits_for_a_keeper_that_is_halting():
+    async def script(world, host):
+        host.keeper.halt(lambda: anyio.sleep(25))
+        ask_for(host)
+        await anyio.sleep(60)
+        return world
+
+    world = play(script, "me")
+    assert_kept(world, "a halting keeper is waited for")
+    assert (len(world.lifecycles), world.slot("a").phase) == (1, "active")
+
+
+@pytest.mark.parametrize("silent", [1, 2])
+def test_a_name_is_freed_on_a_majority_of_the_servers_and_not_before(silent):
+    async def script(world, *hosts):
+        owner, *_ = await spawn(world, hosts[0])
+        for name in THREE[:silent]:
+            world.broker.servers[name].silence.begin()
+        stop(owner)
+        await anyio.sleep(200)
+        meanwhile = world.slot("a").phase
+        await Calm(world).run()
+        return world, meanwhile
+
+    world, meanwhile = play(script, *THREE)
+    assert_kept(world, "a majority refuses it, or all the servers that are not given up")
+    assert meanwhile == ("retired" if silent == 1 else "terminalizing")
+
+
+@pytest.mark.parametrize(
+    "rule",
+    ["each other server is in the note", "a server stays in the note until it has confirmed"],
+    ids=["written", "kept"],
+)
+def test_a_silent_server_is_noted_until_it_confirms(rule):
+    async def script(world, *hosts):
+        owner, *_ = await spawn(world, hosts[0])
+        world.broker.servers["h1"].silence.begin()
+        stop(owner)
+        await until(lambda: world.slot("a").phase is Phase.RETIRED)
+        await anyio.sleep(100)
+        await Calm(world).run()
+        return world
+
+    assert_kept(play(script, *THREE), rule)

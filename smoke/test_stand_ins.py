@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from dataclasses import replace
 from functools import partial
 from random import Random
 from types import SimpleNamespace
@@ -11,7 +12,7 @@ import nats
 import pytest
 from nats.aio.client import RawCredentials
 
-from cotal.errors import CotalError
+from cotal.errors import CotalError, Reason
 from cotal.home import Home
 from cotal_keeper.protocol import Activity, Fate, Order, Program
 from cotal_manager.bus import Route, Unreachable
@@ -21,15 +22,18 @@ from cotal_manager.seats.channel import KeeperSilent
 from cotal_manager.seats.link import KeeperLink, Listener
 from cotal_manager.store.bucket import ABSENT, Conflict, Entry
 from cotal_manager.store.jetstream import JetStreamBucket
+from cotal_manager.store.stream import Stream
 from cotal_manager.trust import claims
 from cotal_manager.trust.broker import LocalBroker, find_server
 from cotal_manager.trust.keys import Key, Keyring, Kind
 from cotal_manager.trust.links import Links
 from cotal_manager.trust.roster import Account, Roster
 from smoke.rig import processes
-from smoke.simulation.broker import Broker, MemoryBucket, MemoryServers
+from smoke.rig.disks import small_disk
+from smoke.simulation.broker import Broker, MemoryBucket
 from smoke.simulation.faults import Wire
 from smoke.simulation.keeper import MISSING_PROGRAM, Keeper, MemoryLink, Witness
+from smoke.simulation.servers import MemoryRoster
 
 pytestmark = pytest.mark.anyio
 
@@ -67,15 +71,20 @@ async def until(condition):
 
 
 @contextlib.asynccontextmanager
-async def a_broker(real, home):
+async def a_broker(real, home, silent=()):
+    """It has one server that answers, and those named in `silent`, which never do."""
     if not real:
-        broker, wire = Broker(), Wire(Unreachable)
+        broker, wire = Broker(["one", *silent]), Wire(Unreachable)
+        for name in silent:
+            broker.servers[name].silence.begin()
 
         async def connect(key):
-            broker.connect(key.public)
+            broker.servers["one"].connect(key.public)
 
-        bucket, servers = MemoryBucket(broker, wire), MemoryServers(broker, wire)
-        yield SimpleNamespace(bucket=bucket, servers=servers, connect=connect)
+        bucket, servers = MemoryBucket(broker, wire), MemoryRoster(broker, wire, patience_s=0)
+        yield SimpleNamespace(
+            bucket=bucket, servers=servers, connect=connect, full_disk=broker.full_disk
+        )
         return
     identity = home.identity()
     keys, clients = Keyring.open(home), []
@@ -95,9 +104,14 @@ async def a_broker(real, home):
         await bucket.open()
         mint = partial(claims.agents_jwt, keys)
         account = Account(keys.agents.public, mint, links.agents, links.agents_user)
-        servers = Roster(identity.broker.servers, links.system, account)
+        servers = Roster([*identity.broker.servers, *silent], links.system, account, strict=False)
         yield SimpleNamespace(
-            bucket=bucket, servers=servers, connect=connect, link=links.store, keys=keys
+            bucket=bucket,
+            servers=servers,
+            connect=connect,
+            link=links.store,
+            keys=keys,
+            system=links.system,
         )
         for client in clients:
             await client.close()
@@ -231,6 +245,41 @@ async def test_a_push_drops_and_refuses_and_the_last_push_wins(real, home):
         assert (await broker.servers.survey()).refused == set()
 
 
+async def test_silent_servers_leave_a_survey_unverified_unless_they_are_excused(real, home):
+    async with a_broker(real, home, silent=["s1", "s2"]) as broker:
+        survey = await broker.servers.survey(excused=["s1", "s2"])
+        assert (survey.silent, len(survey.answered)) == ({"s1", "s2"}, 1)
+        assert survey.time is not None
+        if real:
+            broker.system.timeout_s = 0.2
+        with pytest.raises(CotalError) as caught:
+            await broker.servers.survey(excused=["s1"])
+        assert caught.value.reason == Reason.REVOCATION_UNVERIFIED
+
+
+async def test_a_store_with_no_room_refuses_writes_and_answers_reads(real, home):
+    """The real store is given a limit. On a disk that is really full, some servers hang instead."""
+    async with a_broker(real, home) as broker:
+        bucket = broker.bucket
+
+        async def set_full(full):
+            if not real:
+                return broker.full_disk.begin() if full else broker.full_disk.end()
+            stream = Stream(broker.link, "KV_test")
+            info = await stream.call("STREAM.INFO")
+            limit = info["state"]["bytes"] + 1 if full else -1
+            return await stream.call("STREAM.UPDATE", **info["config"] | {"max_bytes": limit})
+
+        first = await bucket.put("t.a", b"1", 0)
+        await set_full(True)
+        with pytest.raises(CotalError) as caught:
+            await bucket.put("t.b", b"2", 0)
+        assert caught.value.reason == Reason.STORE_REFUSED
+        assert (await bucket.get("t.a"), await bucket.get("t.b")) == (Entry(b"1", first), ABSENT)
+        await set_full(False)
+        assert await bucket.put("t.b", b"2", 0) > first
+
+
 @contextlib.asynccontextmanager
 async def a_keeper(real, home):
     async with background() as tasks:
@@ -251,7 +300,17 @@ async def a_keeper(real, home):
         def kill(link):
             processes.kill(link.child.pid) if real else keeper.replace(Fate.LOST)
 
-        yield SimpleNamespace(adopt=adopt, finished=finished, exit_with_0=exit_with_0, kill=kill)
+        def halt(link, seats_may_end):
+            link.child.terminate() if real else keeper.halt(seats_may_end.wait)
+
+        yield SimpleNamespace(
+            adopt=adopt,
+            finished=finished,
+            exit_with_0=exit_with_0,
+            kill=kill,
+            halt=halt,
+            full_disk=keeper.full_disk,
+        )
 
 
 def order(home, uid=UID, program="sh"):
@@ -320,3 +379,52 @@ async def test_a_killed_keepers_seat_is_lost(real, home):
 
         await until(lost)
         assert (await link.end("a", UID, 1)).activity is Activity.GONE
+
+
+async def test_a_halting_keeper_says_so_and_starts_nothing_until_its_seats_have_ended(real, home):
+    async with a_keeper(real, home) as keeper:
+        link, seats_may_end = await keeper.adopt(1), anyio.Event()
+        script = "trap '' TERM; touch trapped; until [ -e go ]; do sleep 0.02; done"
+        program = Program(["sh", "-c", script], str(home.root), {})
+        await link.start(replace(order(home), program=program, grace_s=600))
+
+        async def trapped():
+            return not real or (home.root / "trapped").exists()
+
+        async def halting():
+            return link.problem == "it is shutting down"
+
+        await until(trapped)
+        keeper.halt(link, seats_may_end)
+        await until(halting)
+        other = replace(order(home, OTHER_UID), alias="b")
+        for call in (link.start(other), link.clean("b", OTHER_UID, program, 10)):
+            with pytest.raises(CotalError) as caught:
+                await call
+            assert caught.value.reason == Reason.KEEPER_UNAVAILABLE
+
+        (home.root / "go").touch()
+        seats_may_end.set()
+        await link.wait_while_halting()
+        await link.wait_until_adopted()
+        assert ((await link.seat("a")).fate, link.problem) == (Fate.HALTED, None)
+        await link.start(other)
+
+
+@pytest.fixture
+def disk(real, tmp_path):
+    """A test names it before `home`, which is then on it."""
+    with small_disk(tmp_path) if real else contextlib.nullcontext() as mounted:
+        yield mounted
+
+
+async def test_a_keeper_with_a_full_disk_refuses_a_start_and_keeps_no_seat(real, disk, home):
+    async with a_keeper(real, home) as keeper:
+        link = await keeper.adopt(1)
+        keeper.full_disk.begin()
+        with disk.full() if real else contextlib.nullcontext():
+            assert await code_of(link.start(order(home))) == "cannot-start"
+            assert await link.seat("a") is None
+        keeper.full_disk.end()
+        await link.start(order(home))
+        assert (await link.seat("a")).activity is Activity.RUNNING

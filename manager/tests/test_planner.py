@@ -139,7 +139,7 @@ def test_no_plan_breaks_a_promise(seen):
         if doubled and seen.seat.fate is Fate.ENDED:
             assert found in (plans.Disown(seen.seat), plans.ReleaseSeat(seen.seat))
             return
-        assert found == (plans.Doubled(row) if doubled else plans.Leave())
+        assert found == (plans.Doubled(row, seen.seat) if doubled else plans.Leave())
     if isinstance(row, Unreadable):
         assert isinstance(found, plans.Corrupt)
     if isinstance(found, plans.Launch | plans.Prune):

@@ -1,26 +1,30 @@
-"""Stand-ins for the bucket and for the servers that enforce revocations."""
+"""Stand-ins for the broker and for its bucket."""
 
 from typing import NamedTuple
 
 from cotal_manager.store.bucket import ABSENT, Conflict, Entry
-from cotal_manager.trust.roster import Survey
+from cotal_manager.store.stream import ApiError
+from smoke.simulation.faults import Outage
+from smoke.simulation.servers import Server
 
 
 class Snapshot(NamedTuple):
     entries: dict
     sequence: int
-    refused: frozenset
+    refused: dict
+    """By server."""
 
 
-EMPTY = Snapshot({}, 0, frozenset())
+EMPTY = Snapshot({}, 0, {})
 
 
 class Broker:
-    def __init__(self, on_write=lambda key, before, after: None, survives_push=lambda: False):
+    """Its store outlives any number of silent servers, so only the product can ask for a quorum."""
+
+    def __init__(self, names, on_write=lambda *write: None, survives_push=lambda: False):
         self.entries, self.sequence = {}, 0
-        self.refused, self.connected = frozenset(), set()
-        self.once_refused = set()
-        """A push that arrives late undoes newer ones, until the next recheck."""
+        self.servers = {name: Server() for name in names}
+        self.full_disk = Outage()
         self._on_write = on_write
         self._survives_push = survives_push
 
@@ -31,6 +35,8 @@ class Broker:
         before = self.get(key)
         if before.revision != revision:
             raise Conflict(key)
+        if self.full_disk:
+            raise ApiError({"description": "no space left on device"})
         self._on_write(key, before.data, data)
         self.sequence += 1
         self.entries[key] = Entry(data, self.sequence)
@@ -45,23 +51,20 @@ class Broker:
         return {key.removeprefix(prefix): row.data for key, row in rows if key.startswith(prefix)}
 
     def snapshot(self):
-        return Snapshot(dict(self.entries), self.sequence, self.refused)
+        refused = {name: server.refused for name, server in self.servers.items()}
+        return Snapshot(dict(self.entries), self.sequence, refused)
 
     def restore(self, snapshot, *, servers_too):
         """Revisions are used again, as they are in a stream that was restored or made anew."""
         self.entries, self.sequence = dict(snapshot.entries), snapshot.sequence
-        if servers_too:
-            self.refused = snapshot.refused
-
-    def connect(self, actor):
-        if actor not in self.refused:
-            self.connected.add(actor)
+        for name, server in self.servers.items() if servers_too else ():
+            server.refused = snapshot.refused.get(name, frozenset())
 
     def push(self, actors):
-        self.refused = frozenset(actors)
-        self.once_refused |= self.refused
-        if not self._survives_push():
-            self.connected -= self.refused
+        """A server with no room for the account's file keeps the old one."""
+        for server in self.servers.values():
+            if not server.silence and not self.full_disk:
+                server.enforce(actors, drops=not self._survives_push())
 
 
 class MemoryBucket:
@@ -82,18 +85,3 @@ class MemoryBucket:
 
     async def scan(self, prefix):
         return await self._wire.call(lambda: self._broker.scan(prefix))
-
-
-class MemoryServers:
-    def __init__(self, broker, wire):
-        self._broker, self._wire = broker, wire
-
-    async def push(self, actors, issued_at):
-        await self._wire.call(lambda: self._broker.push(actors))
-
-    async def survey(self, excused=()):
-        return await self._wire.call(
-            lambda: Survey(
-                self._broker.refused, frozenset(self._broker.connected), self._broker.refused
-            )
-        )

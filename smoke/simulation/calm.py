@@ -3,15 +3,16 @@
 import anyio
 
 from cotal import commands
+from cotal.errors import Reason
 from cotal.models import messages
 from cotal.models.agents import Phase
 from cotal.models.hosts import HostName
 from cotal.models.launch import Restart
+from cotal.models.status import Disposition
 from cotal_keeper.protocol import Activity
 from cotal_manager.lifecycle.rows import Cause, Desired
 from smoke.simulation.excuses import Excuse
 from smoke.simulation.process import SWEEP_INTERVAL_S
-from smoke.simulation.scenario import ALIASES
 
 
 class Calm:
@@ -20,12 +21,18 @@ class Calm:
         self._hosts = list(world.hosts.values())
 
     async def run(self):
-        """The operator brings each host back into use, then does only what status says."""
+        """The operator lifts its own holds and cordons, and has a failed cleanup tried again."""
         world = self._world
         world.note("-- calm")
         world.fault_rate = 0
         world.broken_cleanups.clear()
+        world.broker.full_disk.end()
+        for server in world.broker.servers.values():
+            server.silence.end()
+            server.clock.lead_s = 0
         for host in self._hosts:
+            host.full_disk.end()
+            host.clock.lead_s = 0
             host.bring_back()
         for rounds_left in reversed(range(5)):
             await anyio.sleep(2 * SWEEP_INTERVAL_S + 30)
@@ -37,7 +44,9 @@ class Calm:
                 host.manager.command(command, request, lambda: None)
         for host in self._hosts:
             self._check_host(host)
-        live = {slot.lifecycle_uid for alias in ALIASES if (slot := self._check_alias(alias))}
+        live = {
+            slot.lifecycle_uid for alias in world.aliases() if (slot := self._check_alias(alias))
+        }
         self._check_leftovers(live)
         world.outboxes.check_parity()
 
@@ -46,22 +55,17 @@ class Calm:
             yield commands.UNCORDON, HostName(name=host.name)
             return
         for failure in host.manager.fleet.reconciliation().failures:
-            if not failure.disposition.needs_operator:
-                continue
-            self._world.note(f"{failure.alias}: stuck on {host.name}: {failure.last_error}")
-            if "cotal release" in failure.remedy:
+            if failure.disposition.needs_operator:
+                self._world.note(f"{failure.alias}: stuck on {host.name}: {failure.last_error}")
+            if failure.disposition is Disposition.REFUSED_FOREIGN:
                 yield commands.RELEASE, messages.Name(name=failure.alias)
-            elif "cotal stop" in failure.remedy:
-                yield commands.STOP, messages.Selection(names=[failure.alias])
-            else:
+            elif failure.disposition.needs_operator and failure.reason == Reason.CLEANUP_FAILED:
                 self._world.refills[failure.alias] += 1
                 yield commands.RECONCILE, messages.ReconcileInput(name=failure.alias)
 
     def _check_host(self, host):
         state, directory = host.manager.fleet.reconciliation().state, host.manager.ports.directory
-        self._require(
-            state in ("idle", "running", "recovered"), f"reconciliation rests, not {state}"
-        )
+        self._require(state in ("idle", "running", "recovered"), "reconciliation rests")
         self._require(set(directory.census.live) == set(self._world.hosts), "every host is back")
         self._require(not (directory.loss and directory.loss.awaiting), "no host is still awaited")
 
@@ -83,37 +87,43 @@ class Calm:
         self._require(not seats, f"{alias} has leaked no seat")
         if wanted:
             over = slot is not None and slot.run >= spec.run and _is_final(slot)
-            lost = (
-                slot and slot.lifecycle_uid in world.before_loss and _was_asked_to_stay_down(slot)
-            )
+            lost = slot and slot.lifecycle_uid in world.losses.requests
             self._require(
                 over,
                 f"{alias} is wanted, and has a reason not to run",
-                unless=lost and Excuse.INTENT_LOST,
+                unless=lost and _was_asked_to_stay_down(slot) and Excuse.REQUEST_LOST,
             )
         return None
 
     def _check_leftovers(self, live):
-        world, broker = self._world, self._world.broker
+        world, servers = self._world, self._world.broker.servers.values()
         for host in self._hosts:
-            host.renew_credentials()
+            host.drop_revoked_credentials()
         files = {uid for host in self._hosts for uid in host.creds_files}
-        for uid in live - files:
-            lost = uid in world.condemned and uid in world.before_loss and Excuse.INTENT_LOST
-            self._require(False, "a live agent has its credential file", unless=lost)
-        self._require(broker.once_refused <= broker.refused, "no revoked actor is accepted")
+        self._require(not world.revocations.noted(), "every server has confirmed")
         for number, (uid, first) in enumerate(world.lifecycles.items()):
-            name = f"#{number}"
+            name, refusals = f"#{number}", [first.actor in server.refused for server in servers]
             if uid in live:
-                self._require(first.actor not in broker.refused, f"{name} lives, and is accepted")
+                self._require(not any(refusals), f"{name} lives, and is accepted")
+                lost = uid in world.losses.retirements and Excuse.RETIREMENT_LOST
+                self._require(uid in files, f"{name} lives, and has its credential file", lost)
             elif uid in world.issued:
-                orphan = uid in world.before_loss and uid not in world.ran
-                why = orphan and Excuse.ORPHAN_CREDENTIAL
-                self._require(uid not in files, f"{name} has leaked no credential file", why)
-                self._require(first.actor in broker.refused, f"{name} is refused", why)
-                self._require(first.actor not in broker.connected, f"{name} is not connected")
-                owed = uid in world.ran and first.launch.cleanup is not None
-                self._require(not owed or uid in world.cleaned, f"{name} is cleaned up")
+                self._check_ended(name, uid, has_file=uid in files, is_refused=all(refusals))
+
+    def _check_ended(self, name, uid, *, has_file, is_refused):
+        world, first = self._world, self._world.lifecycles[uid]
+        orphan = uid in world.losses.rows and uid not in world.ran and Excuse.ORPHAN_CREDENTIAL
+        self._require(not has_file, f"{name} has leaked no credential file", orphan)
+        if world.revocations.is_usable(first.actor):
+            pruned = first.actor in world.revocations.pruned_by_fast_clocks
+            connected = any(first.actor in s.connected for s in world.broker.servers.values())
+            self._require(
+                is_refused and not connected,
+                f"{name} is refused, and is not connected",
+                unless=orphan or (pruned and Excuse.EVERY_CLOCK_FAST),
+            )
+        owed = uid in world.ran and first.launch.cleanup is not None
+        self._require(not owed or uid in world.cleaned, f"{name} is cleaned up")
 
 
 def _is_final(slot):

@@ -1,37 +1,55 @@
-"""What the design cannot prevent. Each case is narrow, shows in the trace, and is counted."""
+"""What the design cannot prevent. Each case is narrow, shows in the trace, and is counted.
+
+An excuse is granted on what really happened (`losses.py`, `leases.py`) and on what the manager
+could know (`views.py`), never on what the product has concluded. `smoke/test_excuses.py` plays each
+case, and for each rule that has one, a case just outside it which a mutant must fail.
+"""
 
 from enum import Enum
 
 
 class Excuse(Enum):
     LATE_TAKEOVER = (
-        "The owner renewed its lease after the taker's last look, and before its write landed. "
-        "A CAS covers the slot alone, not the lease too."
+        "The taker read the slot, then saw that the lease had expired, and the owner renewed it "
+        "before the write landed. A CAS covers the slot alone, not the lease too."
     )
-    JOB_FORGOTTEN = (
-        "A `never` job ran again, because the store lost the only row which said that it had run."
+    RENEWAL_LOST = (
+        "A takeover came early: the store lost renewals that the taker had yet to see, and it "
+        "could not know of the loss. By the lease that was left, the takeover was due."
+    )
+    RETURN_LOST = (
+        "An evicted host came back, and the store lost its renewals before the deciding host had "
+        "seen them. To that one, it is evicted still."
     )
     EVICTED_UNSEEN = (
         "A name runs twice: the store lost its row, and its host is evicted, so nobody waits to "
         "hear what runs there."
     )
     LOSS_UNSEEN = (
-        "The store went back, but no lease that a serving host knew it had written did, so "
-        "that host could not know."
+        "The store lost a launch, but not the deciding host's lease, and that host had read no "
+        "declaration of the loss. So it could not know."
     )
-    RENEWAL_LOST = (
-        "An opted-in takeover came early: the store lost a renewal that the taker had yet to see, "
-        "so the silence seemed longer than it was."
+    JOB_FORGOTTEN = (
+        "A `never` agent ran again: the store lost the row which said that it had run, and its "
+        "seat had been forgotten."
     )
-    RETURN_LOST = (
-        "An evicted host came back, and the store lost its renewals before the others had seen "
-        "them. To those, it is evicted still."
+    REQUEST_LOST = (
+        "The store lost the spec that stopped or restarted a lifecycle, and the retirement went "
+        "on. So that lifecycle ends, and may stay down, though the spec that is left wants it."
     )
-    INTENT_LOST = (
-        "The store lost a stop, a restart or a retirement that was under way, so the command's "
-        "answer, or the steps that were already taken, are at odds with the spec."
+    ROW_LOST_UNDER_STOP = (
+        "The store lost a lifecycle's row while a stop of it was under way, so the stop found the "
+        "name free."
+    )
+    RETIREMENT_LOST = (
+        "The store lost a retirement that had removed the credential's file and done nothing "
+        "else, so the agent runs on without that file."
     )
     ORPHAN_CREDENTIAL = (
         "The store lost the row of a lifecycle that had a credential and never a process. "
         "Nothing else names it, so it is not revoked."
+    )
+    EVERY_CLOCK_FAST = (
+        "An entry was pruned early by a manager whose own clock, and that of every server which "
+        "it had heard, had been fast ever since it started. To it, that much time had passed."
     )

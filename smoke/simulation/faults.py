@@ -1,12 +1,29 @@
 """What can happen to one request on its way to the store, the keeper, the servers or a peer."""
 
 import contextlib
+import math
 
 import anyio
 
 from cotal.errors import CotalError
 
 TIMEOUT_S = 5
+
+
+class Outage:
+    """A fault that passes by itself. It is true while it lasts."""
+
+    def __init__(self):
+        self.ends_at = -math.inf
+
+    def __bool__(self):
+        return anyio.current_time() < self.ends_at
+
+    def begin(self, duration_s=math.inf):
+        self.ends_at = anyio.current_time() + duration_s
+
+    def end(self):
+        self.ends_at = min(self.ends_at, anyio.current_time())
 
 
 class Line:

@@ -4,10 +4,11 @@ from dataclasses import replace
 
 import anyio
 
-from cotal.errors import Code, CotalError
-from cotal_keeper.protocol import Activity, Exit, Fate, Seat
+from cotal_keeper.protocol import Activity, Exit, Fate, Refusal, Refused, Seat
 from cotal_manager.lifecycle.planner import NoAnswer
 from cotal_manager.seats.channel import KeeperSilent
+from cotal_manager.seats.link import KeeperRefused
+from smoke.simulation.faults import Outage
 
 MISSING_PROGRAM = "no-such-program"
 
@@ -17,6 +18,9 @@ class Witness:
 
     def starting(self, order):
         pass
+
+    def asked_while_halting(self, order):
+        """A manager that has been told of the halt sends a launch all the same."""
 
     def ending(self, uid):
         pass
@@ -37,7 +41,8 @@ class Witness:
 
 class Keeper:
     def __init__(self, tasks, witness):
-        self._tasks, self._witness = tasks, witness
+        self._tasks, self.witness = tasks, witness
+        self.full_disk, self.halting = Outage(), False
         self.seats, self.orders, self._gone = {}, {}, {}
         self._ended, self._epoch = set(), 0
         self.generation = 0
@@ -50,24 +55,28 @@ class Keeper:
         if generation != self.generation:
             raise KeeperSilent("the connection to the keeper was lost")
         if link.epoch < self._epoch:
-            raise _refused("stale epoch")
+            raise _refused(Refusal.STALE_EPOCH)
 
     def start(self, order):
         if order.uid in self._ended:
-            raise _refused("already ended")
+            raise _refused(Refusal.ENDED)
         if self.find(order.alias, order.uid) is not None:
             return
+        if self.halting:
+            raise _refused(Refusal.HALTING)
         if order.alias in self.seats:
-            raise _refused("occupied")
+            raise _refused(Refusal.OCCUPIED)
+        if self.full_disk:
+            raise _refused(Refusal.CANNOT_START, "cannot write the seat record")
         if order.program.argv[0] == MISSING_PROGRAM and order.must_start:
-            raise _refused("no such program", Code.CANNOT_START)
-        self._witness.starting(order)
+            raise _refused(Refusal.CANNOT_START, "no such program")
+        self.witness.starting(order)
         self.orders[order.alias], self._gone[order.uid] = order, anyio.Event()
         self._put(Seat(order.alias, order.uid, Activity.RUNNING, actor=order.actor, pid=1))
 
     def end(self, alias, uid):
         """An event that is set once the seat is gone; None if there is no such seat."""
-        self._witness.ending(uid)
+        self.witness.ending(uid)
         self._ended.add(uid)
         if self.find(alias, uid) is None:
             return None
@@ -77,14 +86,16 @@ class Keeper:
     def clean(self, alias, uid, program):
         if alias in self.seats and self.find(alias, uid) is None:
             return
-        if not self._witness.cleaning(uid, program):
-            raise _refused("the cleanup command exited with code 1")
+        if self.halting:
+            raise _refused(Refusal.HALTING)
+        if not self.witness.cleaning(uid, program):
+            raise _refused(Refusal.CLEANUP_FAILED, "the cleanup command exited with code 1")
 
     def forget(self, alias, uid):
         if (seat := self.find(alias, uid)) is not None:
             if seat.activity is not Activity.GONE:
-                raise _refused("not ended")
-            self._witness.forgetting(seat)
+                raise _refused(Refusal.OCCUPIED)
+            self.witness.forgetting(seat)
             del self.seats[alias], self.orders[alias]
             if self.link is not None:
                 self.link.known.pop(alias, None)
@@ -107,9 +118,27 @@ class Keeper:
             if self.link is not None:
                 self.link.listener.on_finished(alias)
 
+    def halt(self, slowest):
+        """It gets SIGTERM. It answers until its seats have ended, and `slowest()` has returned."""
+        generation = self.generation
+
+        async def exit_when_done():
+            await slowest()
+            for seat in list(self.seats.values()):
+                await self._gone[seat.uid].wait()
+            if self.generation == generation:
+                self.replace(Fate.HALTED)
+
+        self.halting = True
+        if self.link is not None:
+            self.link.halting = True
+        for alias in self.seats:
+            self._doom(alias, Fate.HALTED)
+        self._tasks.start_soon(exit_when_done)
+
     def replace(self, fate):
-        """It is killed (`LOST`) or shut down (`HALTED`), and another takes over its records."""
-        self.generation += 1
+        """It is killed (`LOST`) or has halted (`HALTED`), and another takes over its records."""
+        self.generation, self.halting = self.generation + 1, False
         self._ended, self._epoch = set(), 0
         link, self.link = self.link, None
         if link is not None:
@@ -122,7 +151,7 @@ class Keeper:
         if seat.fate is None:
             self._put(replace(seat, fate=fate, activity=Activity.ENDING))
             self._tasks.start_soon(
-                self._die, alias, self._witness.stop_takes_s(self.orders[alias].grace_s)
+                self._die, alias, self.witness.stop_takes_s(self.orders[alias].grace_s)
             )
 
     async def _die(self, alias, after_s):
@@ -130,7 +159,7 @@ class Keeper:
         seat = self.seats[alias]
         last_exit = seat.last_exit if seat.fate is Fate.FINISHED else Exit(1.0, signal="SIGTERM")
         self._put(replace(seat, activity=Activity.GONE, pid=None, last_exit=last_exit))
-        self._witness.gone(seat)
+        self.witness.gone(seat)
         self._gone[seat.uid].set()
 
     def _put(self, seat):
@@ -149,10 +178,13 @@ class MemoryLink:
 
     @property
     def problem(self):
-        return None if self.adopted else "it has not answered yet"
+        if not self.adopted:
+            return "it has not answered yet"
+        return "it is shutting down" if self.halting else None
 
     async def wait_while_halting(self):
-        pass
+        while self.halting:
+            await self._lost.wait()
 
     @property
     def adopted(self):
@@ -165,6 +197,7 @@ class MemoryLink:
                 await anyio.sleep(self._adoption_takes_s())
                 self._keeper.hello(self)
                 self.known, self._lost = dict(self._keeper.seats), anyio.Event()
+                self.halting = self._keeper.halting
                 self._adopted.set()
                 listener.on_adopted()
                 await self._lost.wait()
@@ -173,7 +206,7 @@ class MemoryLink:
                 self._keeper.link = None
 
     def lost(self):
-        self._adopted = anyio.Event()
+        self._adopted, self.halting = anyio.Event(), False
         self._lost.set()
 
     def lacks(self, feature):
@@ -204,6 +237,8 @@ class MemoryLink:
         return None
 
     async def start(self, order):
+        if self.halting:
+            self._keeper.witness.asked_while_halting(order)
         await self._ask(lambda: self._keeper.start(order))
 
     async def end(self, alias, uid, grace_s):
@@ -236,5 +271,5 @@ class MemoryLink:
         return await self._wire.call(checked, **options)
 
 
-def _refused(why, code=Code.FAILED):
-    return CotalError(code, why, "")
+def _refused(refusal, why=None):
+    return KeeperRefused(Refused(refusal, why or refusal))

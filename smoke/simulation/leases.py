@@ -7,92 +7,75 @@ from typing import NamedTuple
 import anyio
 
 from cotal_manager.store.rows import Lease
-from smoke.simulation.broker import MemoryBucket
 
 LEASE_S = 30
 _LOOKS_TO_LEARN = 3
+"""One recount can end with a read of the lease. The next reads it again, and clears the mark."""
 
 
 class Standing(NamedTuple):
     still_s: float
     expired: bool
     evicted: bool
-    renewal_lost: bool = False
-    """The store has lost its last renewals, and some host never saw any of them."""
-    return_lost: bool = False
-    """The store has lost the renewals that ended its silence, before every host had seen them."""
+
+
+class Look(NamedTuple):
+    """One manager's read of another's lease."""
+
+    tick: int
+    truth: Standing
+    seeming: Standing
+    """The same, but for renewals that the store has lost before this reader could learn of them."""
 
 
 class Leases:
-    def __init__(self, hosts):
-        self._hosts = hosts
+    def __init__(self):
         self._last, self._evictions = {}, {}
-        self._stored = {}
-        """By host, from a loss until it renews again: the beat that its lease went back to."""
+        self._written = {}
+        """By host and stored bytes: when."""
         self._beats_read = defaultdict(list)
         """By reader and host."""
-        self.unaware = set()
-        """Hosts whose last confirmed lease survived the store's last loss of data."""
 
     def written(self, host, data):
-        self._last[host] = anyio.current_time(), Lease.model_validate_json(data)
-        self._stored.pop(host, None)
+        self._last[host] = data
+        self._written[host, data] = anyio.current_time(), Lease.model_validate_json(data)
 
     def read(self, reader, host, data):
-        self._beats_read[reader, host].append(_beat_of(data))
+        self._beats_read[reader, host].append(self._beat(host, data))
 
     def evicting(self, host, beat):
         """An operator's eviction holds until the host has renewed its lease."""
-        self._evictions[host] = max(beat, self._last[host][1].beat)
+        self._evictions[host] = max(beat, self._beat(host, self._last[host]))
 
-    def restored(self, broker, confirmed):
-        """`confirmed` is, by host, the last lease that it knows it has written."""
-        beats = {host: _beat_of(broker.get(f"lease.{host}").data) for host in self._hosts}
-        self._stored = {h: beat for h, beat in beats.items() if beat != self._last[h][1].beat}
-        self.unaware = {h for h, lease in confirmed.items() if beats[h] >= lease.beat}
+    def was_evicted(self, host):
+        return host in self._evictions
+
+    def survives(self, host, lease, stored):
+        return lease is None or self._beat(host, stored) >= lease.beat
 
     def standing(self, host):
-        if host not in self._last:
-            return Standing(math.inf, expired=True, evicted=False)
-        written_at, lease = self._last[host]
-        still_s = anyio.current_time() - written_at
-        evicted = host in self._evictions and lease.beat <= self._evictions[host]
-        expired = lease.released or still_s >= LEASE_S
-        if host not in self._stored:
-            return Standing(still_s, expired, evicted)
-        renewal_lost = self._fewest_looks(host, past=self._stored[host]) == 0
+        return self._standing(host, self._last.get(host))
+
+    def look(self, tick, reader, host, stored):
+        truth = self.standing(host)
+        if stored == self._last.get(host):
+            return Look(tick, truth, truth)
+        seeming, beats = self._standing(host, stored), self._beats_read[reader, host]
+        if any(beat > self._beat(host, stored) for beat in beats):
+            seeming = seeming._replace(still_s=truth.still_s, expired=truth.expired)
         mark = self._evictions.get(host)
-        return_lost = mark is not None and self._fewest_looks(host, past=mark) < _LOOKS_TO_LEARN
-        return Standing(still_s, expired, evicted, renewal_lost, return_lost)
+        if mark is not None and sum(beat > mark for beat in beats) >= _LOOKS_TO_LEARN:
+            seeming = seeming._replace(evicted=False)
+        return Look(tick, truth, seeming)
 
-    def _fewest_looks(self, host, past):
-        """How often the least informed of the others has read a later beat."""
-        reads = (self._beats_read[reader, host] for reader in self._hosts if reader != host)
-        return min((sum(beat > past for beat in beats) for beats in reads), default=0)
+    def _standing(self, host, data):
+        evicted = host in self._evictions and self._beat(host, data) <= self._evictions[host]
+        if data is None:
+            return Standing(math.inf, True, evicted)
+        written_at, lease = self._written[host, data]
+        still_s = anyio.current_time() - written_at
+        return Standing(still_s, lease.released or still_s >= LEASE_S, evicted)
 
-
-def _beat_of(data):
-    return Lease.model_validate_json(data).beat if data else (0, 0)
-
-
-class SignedBucket(MemoryBucket):
-    """It tells who sends each write, and how the leases stood when that manager last read them."""
-
-    def __init__(self, world, host, wire):
-        super().__init__(world.broker, wire)
-        self._world, self._host, self._standings = world, host, {}
-
-    async def get(self, key):
-        kind, _, owner = key.partition(".")
-        if kind != "lease":
-            return await super().get(key)
-        entry, self._standings[owner] = await self._wire.call(
-            lambda: (self._broker.get(key), self._world.leases.standing(owner))
-        )
-        self._world.leases.read(self._host, owner, entry.data)
-        return entry
-
-    async def put(self, key, data, revision):
-        if key.startswith("slot."):
-            self._world.writes.senders.setdefault(data, (self._host, dict(self._standings)))
-        return await super().put(key, data, revision)
+    def _beat(self, host, data):
+        known = self._written.get((host, data))
+        return known[1].beat if known else (0, 0)

@@ -19,7 +19,6 @@ class ManyHosts(Scenario):
         self._snapshots = []
 
     def _weights(self):
-        """Each seed leaves out half of the steps, so that the rest meet each other more often."""
         optional = super()._weights() | {
             self._stop: 2,
             self._other_command: 4,
@@ -35,7 +34,7 @@ class ManyHosts(Scenario):
         # Half of the seeds lose no data, so that nothing in them can be put down to a loss.
         if self._random.random() < 0.5:
             optional |= {self._wipe: 2, self._roll_back: 5, self._lose_data_unheard: 4}
-        kept = {step: weight for step, weight in optional.items() if self._random.random() < 0.5}
+        kept = self._half_of(optional | self._passing_faults())
         return kept | {self._spawn: 4, self._bring_back: 5}
 
     async def _wait(self):

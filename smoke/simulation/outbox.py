@@ -15,6 +15,8 @@ class Outboxes:
     def __init__(self, world):
         self._world, self._require = world, world.require
         self.entries, self._abandoned, self._prepared = [], set(), set()
+        self._with_gaps = set()
+        """The aliases of entries that a full disk had no room for."""
         self._landed = defaultdict(set)
         """By write: its revisions. One that is sent again can also land in a store gone back."""
 
@@ -23,6 +25,9 @@ class Outboxes:
 
     def append(self, host, fields, state):
         self._prepared.add(fields.get("writeId"))
+        if host in self._world.hosts and self._world.hosts[host].full_disk:
+            self._with_gaps.add(fields["alias"])
+            return None
         self.entries.append((host, Entry(len(self.entries), _line(state, 0, fields))))
         return self.entries[-1][1]
 
@@ -49,13 +54,15 @@ class Outboxes:
     def check_parity(self):
         """A store that has lost data begins a new lineage, which is not simulated."""
         rows = {k[5:]: e for k, e in self._world.broker.entries.items() if k.startswith("slot.")}
+        rows = {alias: row for alias, row in rows.items() if alias not in self._with_gaps}
         fold = Fold({a: Trace(Slot.model_validate_json(d), n) for a, (d, n) in rows.items()})
         # Host by host: no order between them may be relied on.
         for _, entry in sorted(self.entries, reverse=True):
-            if entry.state is not State.ABANDONED:
+            whole = entry.fields()["alias"] not in self._with_gaps
+            if whole and entry.state is not State.ABANDONED:
                 fold.take(entry.fields())
         drift = fold.missing + [t.drift(-1) for t in fold.traces.values() if t.drift(-1)]
-        self._require(self._world.has_lost_data or not drift, f"the history has parity: {drift}")
+        self._require(self._world.losses.count or not drift, f"the history has parity: {drift}")
 
 
 class _Outbox:

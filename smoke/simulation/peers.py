@@ -2,9 +2,9 @@
 
 import anyio
 
-from cotal.commands import MAX_TIMEOUT_S
+from cotal.commands import DRIVE, MAX_TIMEOUT_S
 from cotal.errors import CotalError
-from cotal_manager.hosts.peers import SILENCE_S
+from cotal_manager.hosts.peers import _DRIVE_S, SILENCE_S
 
 
 class Reply:
@@ -13,16 +13,20 @@ class Reply:
 
 
 class MemoryPeers:
-    def __init__(self, hosts, me, wire):
-        self._hosts, self._me, self._wire = hosts, me, wire
+    def __init__(self, hosts, me, wire, view):
+        self._hosts, self._me, self._wire, self._view = hosts, me, wire, view
 
     async def call(self, instance, command, request, pin):
         host, reply, line = self._hosts[instance], Reply(), self._me.network
         connection = line.connection
+        view = self._view() if command is DRIVE and request.grant is not None else None
 
         def deliver():
             if not host.network.cut:
-                return host.manager.accept(command, request, MAX_TIMEOUT_S, reply)
+                if view is not None:
+                    host.granted_on_seeing[request.alias] = view
+                timeout_s = _DRIVE_S if command is DRIVE else MAX_TIMEOUT_S
+                return host.manager.accept(command, request, timeout_s, reply)
             return None
 
         manager = await self._wire.call(deliver)

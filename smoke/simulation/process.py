@@ -1,7 +1,6 @@
 """One manager process: the product's own parts, wired to the stand-ins."""
 
 import contextlib
-from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 
@@ -30,24 +29,18 @@ from cotal_manager.service.siblings import Siblings
 from cotal_manager.store.lease import Tenure
 from cotal_manager.store.rows import HostEntry, Lease, Registry, Revocations, Store
 from cotal_manager.trust.revoker import Book, Revoker
-from smoke.simulation.broker import MemoryServers
+from smoke.simulation.credentials import Issuer
 from smoke.simulation.faults import Wire
 from smoke.simulation.keeper import MemoryLink
-from smoke.simulation.leases import LEASE_S, SignedBucket
+from smoke.simulation.leases import LEASE_S
 from smoke.simulation.peers import MemoryPeers, Reply
+from smoke.simulation.servers import MemoryRoster
+from smoke.simulation.views import SignedBucket
 
 SWEEP_INTERVAL_S = 60
 _COMMAND_S = 60
 _DRAIN_S = 30
 _HOME = Home(Path("/home"))
-
-
-def clock():
-    return 1_900_000_000 + anyio.current_time()
-
-
-def now():
-    return datetime.fromtimestamp(round(clock(), 3), UTC)
 
 
 class _WitnessedRegister(Register):
@@ -70,19 +63,24 @@ class Process:
         def wire(silence, line=host.network):
             return Wire(silence, world.random, world.tasks, lambda: world.fault_rate, line)
 
-        store = Store(SignedBucket(world, name, wire(Unreachable)))
+        self._bucket = SignedBucket(world, host, wire(Unreachable))
+        self._roster = MemoryRoster(world.broker, wire(Unreachable))
+        self._issuer = Issuer(world, host)
+        store, now, clustered = Store(self._bucket), host.clock.now, len(world.hosts) > 1
         self._link = MemoryLink(
             host.keeper,
             epoch,
             wire(KeeperSilent, host.socket),
             lambda: world.random.choice((0, 0.1, 8)),
         )
-        entry = HostEntry(instance=name, version="1", revision=1, labels={}, max_agents=100)
+        entry = HostEntry(
+            instance=name, version="1", revision=1, labels={}, max_agents=100, server=name
+        )
         register = _WitnessedRegister(world.leases, store.registry, host.mirrors[Registry], now)
         directory = Directory(register, store.leases, Me(name, entry), LEASE_S)
         self._outbox = world.outboxes.of(name)
         self._scribe = Scribe(
-            store.slots, self._outbox, lambda moment: world.has_lost_data, one_server=False
+            store.slots, self._outbox, lambda moment: world.losses.count > 0, one_server=False
         )
         self.ports = Ports(
             instance=name,
@@ -100,14 +98,19 @@ class Process:
                 directory.declare_loss,
             ),
             directory=directory,
-            wire=MemoryPeers(world.hosts, host, wire(TimeoutError)),
+            wire=MemoryPeers(world.hosts, host, wire(TimeoutError), self._bucket.view),
             seats=self._link,
-            issuer=host,
+            issuer=self._issuer,
             revoker=Revoker(
-                Book(store.revocations, "agents", host.mirrors[Revocations]),
-                MemoryServers(world.broker, wire(Unreachable)),
-                clock,
-                lambda: clock() + 86400,
+                Book(
+                    store.revocations,
+                    "agents",
+                    host.mirrors[Revocations],
+                    store.unconfirmed if clustered else None,
+                ),
+                self._roster,
+                self._read_clock,
+                self._issuer.latest_expiry,
                 directory.given_up_servers,
             ),
             environment=Environment(_HOME, Identity(name, "default", name, 1, "/home"), {}),
@@ -119,12 +122,20 @@ class Process:
             cleanup_timeout_s=60,
             free_memory_bytes=int,
             memory_floor_bytes=0,
-            disk_problem=lambda: None,
+            disk_problem=lambda: "its home's disk is full" if host.full_disk else None,
         )
         store.guard.holder = self.ports.tenure
 
+    def _read_clock(self):
+        """For the revoker, which can also go by the servers that it has last heard."""
+        if min(self._host.clock.lead_s, self._roster.least_lead_s) <= 0:
+            self._bucket.only_fast_clocks = False
+        return self._host.clock.time()
+
     async def run(self):
         with self._scope:
+            while self._host.full_disk:  # It cannot write its epoch, and is started again.
+                await anyio.sleep(1)
             async with anyio.create_task_group() as self._work:
                 await self._start_up(self._work, self.ports)
         self.ended.set()
@@ -140,6 +151,8 @@ class Process:
             on_attempt=lambda outcome: None,
             on_swept=lambda seconds: None,
         )
+        self._report_failures(fleet)
+        tasks.start_soon(self._issuer.keep_renewed, ports.revoker)
         tasks.start_soon(self._link.run, Listener(fleet.on_adopted, fleet.engine.trigger, int))
         while True:
             with contextlib.suppress(CotalError):
@@ -147,6 +160,7 @@ class Process:
                 await ports.tenure.renew()
                 await ports.directory.enter()
                 break
+            await anyio.sleep(1)
         tasks.start_soon(ports.tenure.keep, ports.store.open, fleet.on_lease_regained)
         tasks.start_soon(ports.revoker.run)
         tasks.start_soon(self._settle_entries)
@@ -157,6 +171,15 @@ class Process:
         self.fleet, self._routes = fleet, self._route(fleet)
         with contextlib.suppress(CotalError):
             await fleet.peers.announce()
+
+    def _report_failures(self, fleet):
+        wake_refiller = fleet.reconciler.on_failure
+
+        def on_failure():
+            wake_refiller()
+            self._host.note_troubles(fleet.engine.ledger.snapshot())
+
+        fleet.reconciler.on_failure = on_failure
 
     async def _settle_entries(self):
         """The part of a drain that reads rows back."""

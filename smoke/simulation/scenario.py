@@ -1,5 +1,7 @@
 """A storm of commands and faults, and its steps on a single host."""
 
+from functools import partial
+
 import anyio
 
 from cotal import commands
@@ -10,9 +12,7 @@ from cotal_keeper.outbox import State
 from cotal_keeper.protocol import Fate
 from cotal_manager.journal.entries import transition
 from cotal_manager.lifecycle.rows import Slot
-from smoke.simulation.excuses import Excuse
 from smoke.simulation.keeper import MISSING_PROGRAM
-from smoke.simulation.process import now
 
 ALIASES = ("a", "b", "c")
 
@@ -23,8 +23,6 @@ class Scenario:
     def __init__(self, world):
         self.world, self._random = world, world.random
         self._hosts = list(world.hosts.values())
-        for host in self._hosts:
-            host.start_manager()
 
     def _weights(self):
         return {
@@ -39,10 +37,15 @@ class Scenario:
             self._lose_keeper: 2,
         }
 
+    def _passing_faults(self):
+        return {self._silence_servers: 3, self._fill_disk: 3, self._step_clock: 3, self._halt: 2}
+
+    def _half_of(self, weights):
+        """Each seed leaves out half of these steps, so that the rest meet each other more often."""
+        return {step: weight for step, weight in weights.items() if self._random.random() < 0.5}
+
     async def storm(self):
         weights, choose = self._weights(), self._random.choice
-        while not all(host.manager.fleet for host in self._hosts):
-            await anyio.sleep(1)
         for alias in ALIASES:
             await self._spawn(choose(self._hosts), alias)
         for step in self._random.choices(list(weights), list(weights.values()), k=self.STEPS):
@@ -90,13 +93,7 @@ class Scenario:
         self._command(host, commands.SPAWN, request, succeeded)
 
     async def _stop(self, host, alias):
-        world, before = self.world, self.world.slot(alias)
-
-        def succeeded():
-            gone = before is None or before.lifecycle_uid in world.retired
-            lost = not gone and before.lifecycle_uid in world.before_loss and Excuse.INTENT_LOST
-            world.require(gone, "a stop that succeeds has retired the lifecycle", unless=lost)
-
+        succeeded = self.world.expect_retirement(alias)
         if self._random.random() < 0.7:
             self._command(host, commands.STOP, messages.Selection(names=[alias]), succeeded)
         else:
@@ -145,6 +142,36 @@ class Scenario:
     async def _lose_keeper(self, host, _):
         host.keeper.replace(self._random.choice((Fate.LOST, Fate.LOST, Fate.HALTED)))
 
+    async def _halt(self, host, _):
+        host.keeper.halt(partial(anyio.sleep, self._random.choice((0, 3, 25))))
+
+    def _begin(self, outage, what):
+        duration_s = self._random.choice((0.5, 3, 25, 100, 400))
+        self.world.note(f"-- {what} for {duration_s} s")
+        outage.begin(duration_s)
+
+    async def _silence_servers(self, *_):
+        servers = self.world.broker.servers
+        count = min(self._random.choice((1, 1, 1, 2, 3)), len(servers))
+        for name in self._random.sample(list(servers), count):
+            self._begin(servers[name].silence, f"server {name} is silent")
+
+    async def _fill_disk(self, host, _):
+        disks = [(host.name, host.full_disk), ("the broker", self.world.broker.full_disk)]
+        for owner, disk in self._random.choice((disks[:1], disks[:1], disks[1:], disks)):
+            self._begin(disk, f"the disk of {owner} is full")
+
+    async def _step_clock(self, host, _):
+        """The host's clock or its server's, or both, or all that there are."""
+        own = [host.clock, self.world.broker.servers[host.name].clock]
+        every = [each.clock for each in (*self._hosts, *self.world.broker.servers.values())]
+        lead_s = self._random.choice((3600, 3600, 0, 0, -3600))
+        clocks = {"its": own[:1], "its server's": own[1:], "both": own, "all": every}
+        which = self._random.choice(["its", *clocks])
+        self.world.note(f"-- clock of {host.name} ({which}): {lead_s:+} s")
+        for clock in clocks[which]:
+            clock.lead_s = lead_s
+
     def _check_status(self):
         world = self.world
         for fleet in filter(None, (host.manager.fleet for host in self._hosts)):
@@ -161,6 +188,9 @@ class OneHost(Scenario):
     HOSTS = ("me",)
     STEPS = 40
 
+    def _weights(self):
+        return super()._weights() | self._half_of(self._passing_faults())
+
     def __init__(self, world):
         super().__init__(world)
         stranger = Slot(
@@ -173,7 +203,7 @@ class OneHost(Scenario):
             phase=Phase.PROVISIONING,
             launch=Launch(command=["x"], cwd="/"),
             run=1,
-            created_at=now(),
+            created_at=self._hosts[0].clock.now(),
         )
         entry = world.outboxes.append(
             "sibling", transition(None, stranger, 0, None), State.PREPARED

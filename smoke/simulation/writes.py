@@ -1,19 +1,20 @@
 """The safety rules that are checked at each write to the store."""
 
+import anyio
+
 from cotal.models.agents import Phase
 from cotal_keeper.protocol import Activity
 from cotal_manager.lifecycle.rows import Desired, Slot, Spec
 from cotal_manager.store.rows import Registry
 from smoke.simulation.excuses import Excuse
+from smoke.simulation.losses import asks_to_end
 
 
 class Writes:
     def __init__(self, world):
         self._world, self._require = world, world.require
-        self.senders = {}
-        """By the bytes of a slot: its writer, and how the leases stood at that one's last look."""
-        self.sent_before_loss = set()
-        """The bytes of the slots that were first sent before the store's last loss of data."""
+        self.views = {}
+        """By the bytes of a row: its writer's view when it first sent them."""
 
     def check(self, key, old, new):
         kind, _, name = key.partition(".")
@@ -21,6 +22,10 @@ class Writes:
             self._world.leases.written(name, new)
         elif kind == "registry":
             self._note_registry(Registry.model_validate_json(new))
+        elif kind == "revocations":
+            self._world.revocations.check_list(old, new, self.views[new])
+        elif kind == "unconfirmed":
+            self._world.revocations.check_note(new)
         elif kind == "spec":
             self._check_spec(
                 name, *(data and Spec.model_validate_json(data) for data in (old, new))
@@ -37,6 +42,8 @@ class Writes:
             for name, entry in sorted(registry.hosts.items())
             for mark in [entry.evicted_at_beat]
         )
+        if registry.loss is not None:
+            self._world.losses.declarations.add(registry.loss.id)
         loss = f"; awaiting {registry.loss.awaiting}" if registry.loss else ""
         self._world.note(f"registry: {', '.join(hosts)}{loss}")
 
@@ -48,20 +55,32 @@ class Writes:
             self._world.forget_runs(alias)
             lifecycles = self._world.lifecycles.items()
             self._world.pruned |= {uid for uid, slot in lifecycles if slot.alias == alias}
+            return
+        self._note_requests(alias, after)
+        slot = self._world.slot(alias)
+        if after.run > max(before.run if before else 0, slot.run if slot else 0):
+            # A command has asked for it. A store that has lost data gives out a run's number again.
+            self._world.runs_of_jobs.pop((alias, after.run), None)
+
+    def _note_requests(self, alias, spec):
+        world = self._world
+        for uid, first in world.lifecycles.items():
+            if first.alias == alias and asks_to_end(spec, first):
+                world.losses.asked_to_end.add(uid)
 
     def _check_slot(self, alias, before, after, data):
-        world, (writer, standings) = self._world, self.senders.get(data, (None, {}))
+        world, view = self._world, self.views.get(data)
+        writer = view and view.host
         taken = before is not None and before.taken
         same = after is not None and taken and after.lifecycle_uid == before.lifecycle_uid
-        if after is not None:
-            world.lifecycles.setdefault(after.lifecycle_uid, after)
-            world.launched_on_seeing.setdefault(after.lifecycle_uid, standings)
+        if after is not None and after.lifecycle_uid not in world.lifecycles:
+            self._note_launch(after, view)
         world.note(f"{alias}: slot {self._shown(after, writer) if after else 'deleted'}")
         self._require(same or not taken, "a name is taken until it is retired")
         if after is None:
             return
         if same and after.instance != before.instance:
-            self._check_takeover(before, after, writer, standings.get(before.instance))
+            self._check_takeover(before, after, view)
         elif writer is not None and writer != after.instance:
             hold = {"frozen_by": after.frozen_by, "write_id": after.write_id}
             self._require(
@@ -69,16 +88,26 @@ class Writes:
                 "a slot is written by its owner, but for a takeover, a hold or a release",
             )
         uid = after.lifecycle_uid
+        world.losses.rows.discard(uid)
+        world.note_doubles(after)
+        self._note_requests(alias, world.spec(alias))
         if after.phase is Phase.ACTIVE:
             world.activated.add(uid)
         if after.phase is Phase.TERMINALIZING:
             self._require(before.foreign_freeze is None, "a hold is not forced")
             if uid in world.activated and uid not in world.condemned and after.left_on is None:
-                self._check_unwanted(after, straddles_loss=data in self.sent_before_loss)
-            world.condemned.add(uid)
+                self._check_unwanted(before, view)
+            world.condemned.setdefault(uid, anyio.current_time())
         if after.phase is Phase.RETIRED:
             self._check_proven_gone(after)
             world.retired.add(uid)
+
+    def _note_launch(self, slot, view):
+        world, uid = self._world, slot.lifecycle_uid
+        world.lifecycles[uid] = slot
+        if view is not None:
+            granted = world.hosts[view.host].granted_on_seeing.pop(slot.alias, None)
+            world.placed_on_seeing[uid] = granted or view
 
     def _shown(self, slot, writer):
         number = list(self._world.lifecycles).index(slot.lifecycle_uid)
@@ -86,44 +115,51 @@ class Writes:
         held = ", held" if slot.foreign_freeze else ""
         return f"#{number} {slot.phase} {slot.cause or slot.run}{left}{held} (by {writer})"
 
-    def _check_takeover(self, before, after, writer, seen):
-        world, after_ms = self._world, before.launch.reschedule_after_ms
+    def _check_takeover(self, before, after, view):
+        world, look = self._world, view.looks[before.instance]
         world.taken_over.add(after.lifecycle_uid)
-        self._require(writer == after.instance, "a takeover is written by the taker")
-        why = seen and seen.return_lost and Excuse.RETURN_LOST
-        if seen and seen.renewal_lost and after_ms is not None:
-            why = Excuse.RENEWAL_LOST
-        self._require(seen and seen.expired, "a takeover waits for the lease to expire", unless=why)
-        opted_in = seen and after_ms is not None and seen.still_s >= after_ms / 1000
+        self._require(view.host == after.instance, "a takeover is written by the taker")
+
+        def is_asked_for(standing):
+            after_ms = before.launch.reschedule_after_ms
+            opted_in = after_ms is not None and standing.still_s >= after_ms / 1000
+            return standing.evicted or opted_in or before.left_on is not None
+
+        renewal_lost = view.loss_hidden and look.seeming.expired and Excuse.RENEWAL_LOST
         self._require(
-            (seen and seen.evicted) or opted_in or before.left_on is not None,
-            "a takeover follows an evict or the spec's opt-in",
-            unless=why,
+            look.truth.expired, "a takeover waits for the lease to expire", unless=renewal_lost
         )
+        self._require(
+            is_asked_for(look.truth),
+            "a takeover follows an evict or the spec's opt-in",
+            unless=(look.seeming.evicted and Excuse.RETURN_LOST)
+            or (is_asked_for(look.seeming) and renewal_lost),
+        )
+        looked_again = look.tick > view.slot_read_at
         self._require(
             world.leases.standing(before.instance).expired,
             "the lease still stands still when a takeover lands",
-            unless=Excuse.LATE_TAKEOVER,
+            unless=looked_again and (Excuse.LATE_TAKEOVER if look.truth.expired else renewal_lost),
         )
 
-    def _check_unwanted(self, slot, *, straddles_loss):
-        world = self._world
-        spec = world.spec(slot.alias)
-        seat = world.hosts[slot.instance].keeper.find(slot.alias, slot.lifecycle_uid)
-        unwanted = spec is not None and (
-            spec.run > slot.run or (spec.run == slot.run and spec.desired is not Desired.RUNNING)
-        )
-        unseen = slot.lifecycle_uid in world.before_loss and slot.instance in world.leases.unaware
+    def _check_unwanted(self, slot, view):
+        """`slot` is as it was before its retirement began."""
+        world, uid = self._world, slot.lifecycle_uid
+        seat = world.hosts[slot.instance].keeper.find(slot.alias, uid)
+        why = None
+        if view.losses < world.losses.count and uid in world.losses.requests:
+            why = Excuse.REQUEST_LOST
+        elif slot.phase is Phase.PROVISIONING and uid in world.losses.starts:
+            why = view.loss_hidden and view.host not in view.awaited and Excuse.LOSS_UNSEEN
         self._require(
-            unwanted or seat is None or seat.fate,
+            asks_to_end(world.spec(slot.alias), slot) or seat is None or seat.fate,
             "a wanted, live agent is not retired",
-            unless=(unseen and Excuse.LOSS_UNSEEN) or (straddles_loss and Excuse.INTENT_LOST),
+            unless=why,
         )
 
     def _check_proven_gone(self, slot):
         world, uid = self._world, slot.lifecycle_uid
-        self._require(slot.actor in world.broker.once_refused, "retired: credential revoked")
-        self._require(slot.actor not in world.broker.connected, "retired: no connection")
+        world.revocations.check_retired(slot)
         if slot.left_on is not None:
             return  # The rest is for its host to do when it is back, which the calm checks.
         host = world.hosts[slot.instance]

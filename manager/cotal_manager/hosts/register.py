@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from datetime import datetime
 from typing import TypeVar
 
-from cotal.errors import Code, CotalError
+from cotal.errors import Code, CotalError, Reason
 from cotal_manager.lifecycle.rows import Unreadable
 from cotal_manager.store.bucket import Conflict
 from cotal_manager.store.mirror import Mirror
@@ -58,7 +58,8 @@ class Register:
                 continue
             self._mirror.keep(self.merged(changed, self.last))
             return changed
-        raise CotalError(Code.CONFLICT, "other writers keep changing the registry", "try again")
+        what = "other writers keep changing the registry"
+        raise CotalError(Code.CONFLICT, what, "try again", Reason.ROW_CHANGED)
 
     def merged(self, ours: Registry, other: Registry) -> Registry:
         operators = _newest(ours.operators, other.operators)

@@ -161,7 +161,7 @@ def _plan_foreign(seen: Observation, slot: Slot, census: Census, now: datetime) 
         return Frozen(slot.foreign_freeze) if slot.foreign_freeze else TakeOver(slot)
     if isinstance(seen.seat, Seat):
         if seen.seat.uid != slot.lifecycle_uid:
-            return Doubled(slot)
+            return Doubled(slot, seen.seat)
         if slot.left_on is not None:
             return BackOff(now + _LOOK_AGAIN)  # Its takeover has yet to finish.
     outdated = spec is not None and (spec.desired is not Desired.RUNNING or spec.run != slot.run)

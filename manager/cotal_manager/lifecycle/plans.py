@@ -102,9 +102,13 @@ class Disown:
 
 @dataclass(frozen=True)
 class Doubled:
-    """Another host has the alias, and no row says that the seat here has ended."""
+    """Another host has the alias, and no row says that the seat here has ended.
+
+    Either copy may be the one to keep, and only that host can say whether its own still runs.
+    """
 
     slot: Slot
+    seat: Seat
 
 
 @dataclass(frozen=True)

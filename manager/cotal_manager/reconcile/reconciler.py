@@ -10,9 +10,9 @@ from cotal_keeper.protocol import Seat
 from cotal_manager.hosts.peers import Peers
 from cotal_manager.lifecycle import planner, plans
 from cotal_manager.lifecycle.planner import Observation
-from cotal_manager.lifecycle.rows import HOLD, Incarnation, Step
+from cotal_manager.lifecycle.rows import HOLD, Step
 from cotal_manager.log import log
-from cotal_manager.reconcile import refill, repair, takeover
+from cotal_manager.reconcile import crossing, refill, repair, takeover
 from cotal_manager.reconcile.case import Case
 from cotal_manager.reconcile.ports import Ports
 from cotal_manager.reconcile.readiness import Readiness
@@ -50,25 +50,31 @@ class Reconciler:
 
     async def examine(self, key: str) -> Finding[Case]:
         ports, tick = self._ports, self._tick()
+        last_loss = crossing.last_loss(ports)
         case = await Case.read(ports, key)
         self._readiness.note(case.seen, tick)
         grant = self._starter.grants.get(key)
         plan = self._planner.plan(case.seen, ports.now(), ports.directory.census, grant)
-        incarnation = case.slot.incarnation if case.slot else None
-        ours = case.slot is not None and case.slot.taken and case.slot.instance == ports.instance
-        if isinstance(plan, plans.Disown) and plan.seat.actor is not None and not ours:
-            # A retirement that was failing here when it was taken over is this same work.
-            incarnation = Incarnation(plan.seat.uid, plan.seat.actor, ports.instance)
-        if_at_rest = partial(self._if_at_rest, case)
+        if isinstance(plan, plans.Doubled) and await takeover.runs_there(
+            case, plan.slot, self._peers
+        ):
+            plan = plans.Disown(plan.seat)
         if isinstance(plan, plans.Launch | plans.Place):
-            launch = await self._starter.verdict(case, plan)
-            return Finding(incarnation, launch, case, if_at_rest, self._state(case, plan))
-        self._starter.withdraw(key)
-        verdict, state = self._verdict(case, plan), self._state(case, plan)
+            verdict: Rest | Later | Refuse | Act = await self._starter.verdict(case, plan)
+        else:
+            self._starter.withdraw(key)
+            verdict = self._verdict(case, plan)
+        finding = Finding(
+            crossing.Binding(case.slot.incarnation, last_loss) if case.slot else None,
+            verdict,
+            case,
+            state=self._state(case, plan),
+            may_follow=partial(crossing.is_the_fleets_doing, case),
+        )
         if isinstance(plan, plans.RebuildSlot | plans.Confirm):
             # The store has just been found wanting, so its word for this write is not enough.
-            return Finding(incarnation, verdict, case, state=state)
-        return Finding(incarnation, verdict, case, if_at_rest, state)
+            return finding
+        return replace(finding, if_at_rest=partial(self._if_at_rest, case))
 
     def _state(self, case: Case, plan: plans.Plan) -> object:
         """A launch that is handed to a silent host changes only who counts as live."""
@@ -109,7 +115,7 @@ class Reconciler:
             case plans.Doubled(slot):
                 return Refuse(
                     f"it runs here, though its slot is {slot.host}'s",
-                    f"wait for the hosts to rebuild their rows, or run `cotal stop {alias}`",
+                    f"it is settled as soon as {slot.host} answers; see `cotal hosts`",
                 )
             case plans.Confirm(slot):
                 return Act(partial(repair.confirm, case, slot), bound=False)

@@ -9,8 +9,9 @@ probed once a second.
   which went unanswered gets a new one when the probe is answered. It has waited through all of its
   delays by then, so this cannot spin.
 
-A refusal is an answer, and would be repeated, so only the first rule covers it. A cleanup command
-has no probe at all, and stays exhausted.
+A refusal is an answer, and would be repeated, so only the first rule covers it. But a disk can be
+full for less time than lies between two renewals of the lease, so the store's refusal also earns
+one more budget, and no third. A cleanup command has no probe at all, and stays exhausted.
 """
 
 from collections.abc import Awaitable, Callable
@@ -58,6 +59,8 @@ class Refiller:
         self._ports = ports
         self._engine = engine
         self._wanted = anyio.Event()
+        self._refused_twice: set[str] = set()
+        """The aliases that are on, or have used up, their second budget of the store's refusals."""
 
     def wake(self) -> None:
         self._wanted.set()
@@ -80,6 +83,7 @@ class Refiller:
             self._wanted = anyio.Event()
             needed = [each for each in dependencies if self._failed_for(each.reasons)]
             down.intersection_update(needed)
+            self._refused_twice = set(filter(self._engine.ledger.unresolved, self._refused_twice))
             if not needed:
                 await self._wanted.wait()
                 continue
@@ -95,7 +99,12 @@ class Refiller:
 
     def _refill_exhausted(self, reasons: tuple[Reason, ...]) -> None:
         for trouble in self._failed_for(reasons):
-            if trouble.disposition is Disposition.RETRY_EXHAUSTED and heals(trouble.reason):
+            if trouble.disposition is not Disposition.RETRY_EXHAUSTED:
+                continue
+            if heals(trouble.reason):
+                self._engine.rearm(trouble.key)
+            elif trouble.reason == Reason.STORE_REFUSED and trouble.key not in self._refused_twice:
+                self._refused_twice.add(trouble.key)
                 self._engine.rearm(trouble.key)
 
     def _failed_for(self, reasons: tuple[Reason, ...]) -> list[Trouble[Case]]:

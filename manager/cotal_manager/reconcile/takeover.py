@@ -9,6 +9,7 @@ from cotal_keeper.protocol import Seat
 from cotal_manager.hosts.peers import Peers
 from cotal_manager.lifecycle.rows import Cause, Slot, Step
 from cotal_manager.log import log
+from cotal_manager.reconcile.afar import Afar
 from cotal_manager.reconcile.case import Case
 from cotal_manager.reconcile.retire import forget_seat
 from cotal_manager.store.bucket import Conflict
@@ -52,6 +53,21 @@ async def abandon(case: Case, slot: Slot, left_on: str, peers: Peers) -> None:
     log.info("retired", alias=slot.alias, operation=slot.retirement.id, cause=slot.cause)
     if host is not None:
         peers.nudge(left_on, slot.alias)
+
+
+async def runs_there(case: Case, slot: Slot, peers: Peers) -> bool:
+    """Return True if the slot's host says that this lifecycle runs, and nobody has revoked it.
+
+    A store that has gone back can show a slot whose lifecycle is over. The copy here is then the
+    one to keep, and gets its row once that host has retired the other.
+    """
+    if slot.phase is not Phase.ACTIVE or slot.instance not in peers.worth_asking():
+        return False
+    word = (await Afar(peers).ask([slot.instance], [slot.alias])).get(slot.instance)
+    seat = word.seats.get(slot.alias) if word else None
+    if seat is None or seat.uid != slot.lifecycle_uid or seat.fate is not None:
+        return False
+    return await case.ports.revoker.look_up(slot.actor) is None
 
 
 async def disown(case: Case, seat: Seat, *, skip_cleanup: bool) -> None:

@@ -63,6 +63,9 @@ class Attempts(Generic[About]):
                 return self._failed(key, _no_progress(), finding)
             self._ledger.resolve(key, finding.about)
         trouble = self._ledger.unresolved(key)
+        if trouble is not None and _crosses(trouble, finding) and finding.may_follow(trouble):
+            self._ledger.resolve(key, finding.about)
+            trouble = None
         if trouble is not None and (barred := self._barred(trouble, finding)):
             return barred
         match finding.verdict:
@@ -133,6 +136,10 @@ class Attempts(Generic[About]):
         reason = reason_of(error) if error else before.reason if before else None
         delay_s = self._ledger.fail(key, message, reason, about, bound_to)
         return Paused(Outcome.EXHAUSTED if delay_s is None else Outcome.RETRY_SCHEDULED, delay_s)
+
+
+def _crosses(trouble: Trouble[About], finding: Finding[About]) -> bool:
+    return trouble.bound_to is not None and finding.incarnation != trouble.bound_to
 
 
 def _no_progress() -> CotalError:

@@ -53,6 +53,8 @@ class Finding(Generic[About]):
     """Asked after the action: what that has left, if it is known to need nothing more."""
     state: object = None
     """All that an action may change. If the next read finds it equal, the action has failed."""
+    may_follow: Callable[["Trouble[About]"], bool] = lambda trouble: False
+    """Asked if that trouble is bound to another incarnation. True ends the trouble."""
 
 
 class Outcome(StrEnum):

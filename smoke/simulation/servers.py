@@ -1,0 +1,86 @@
+"""Stand-ins for the servers that enforce revocations. The product's own `Roster` asks them."""
+
+import json
+import math
+from types import SimpleNamespace
+
+import anyio
+
+from cotal_manager.bus import Unreachable
+from cotal_manager.trust.roster import Account, Roster
+from smoke.simulation.clocks import Clock
+from smoke.simulation.faults import TIMEOUT_S, Outage
+
+_MANAGER = "the manager's own user"
+
+
+class Server:
+    def __init__(self):
+        self.refused, self.connected = frozenset(), set()
+        self.once_refused = set()
+        """A push that arrives late undoes newer ones, until the next recheck."""
+        self.silence = Outage()
+        """Meanwhile it hears no push and answers no manager, but it still serves agents."""
+        self.clock = Clock()
+
+    def connect(self, actor):
+        if actor not in self.refused:
+            self.connected.add(actor)
+
+    def enforce(self, actors, *, drops):
+        self.refused = frozenset(actors)
+        self.once_refused |= self.refused
+        if drops:
+            self.connected -= self.refused
+
+    def account_info(self):
+        return {"revoked_user": list(self.refused)}
+
+    def connections(self):
+        users = [_MANAGER, *self.connected]
+        listed = [{"authorized_user": user, "start": "2030-01-01T00:00:00Z"} for user in users]
+        return {"connections": listed, "total": len(listed)}
+
+
+class _SystemLink:
+    def __init__(self, broker, wire, patience_s):
+        self._broker, self._wire, self._patience_s = broker, wire, patience_s
+        self.least_lead_s = math.inf
+
+    async def connection(self):
+        pass
+
+    async def request(self, subject, data):
+        await self._wire.call(lambda: self._broker.push(json.loads(data)))
+
+    async def gather(self, subject, data, enough):
+        for reply in await self._wire.call(lambda: self._replies(subject)):
+            if enough(SimpleNamespace(data=json.dumps(reply))):
+                return
+        await anyio.sleep(self._patience_s)
+        raise Unreachable("no answer")
+
+    def _replies(self, subject):
+        servers = {name: s for name, s in self._broker.servers.items() if not s.silence}
+        answer = Server.connections
+        if subject.endswith(".INFO"):
+            answer = Server.account_info
+            self.least_lead_s = min((s.clock.lead_s for s in servers.values()), default=math.inf)
+        return [
+            {"server": {"name": name, "time": s.clock.now().isoformat()}, "data": answer(s)}
+            for name, s in servers.items()
+        ]
+
+
+class MemoryRoster(Roster):
+    def __init__(self, broker, wire, patience_s=TIMEOUT_S):
+        self._link = link = _SystemLink(broker, wire, patience_s)
+        account = Account("A", lambda actors, issued_at: json.dumps(list(actors)), link, _MANAGER)
+        super().__init__(broker.servers, link, account, strict=False)
+        self.least_lead_s = math.inf
+        """How far the slowest clock of the last survey was ahead of the true time."""
+
+    async def survey(self, excused=()):
+        survey = await super().survey(excused)
+        self.least_lead_s = self._link.least_lead_s
+        return survey
