@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import gc
 import multiprocessing
 import sys
 from collections import Counter
@@ -27,6 +28,7 @@ def main():
         result = simulate(options.replay, options.hosts)
         print(*result.trace, *result.violations, sep="\n")
         sys.exit(bool(result.violations))
+    gc.freeze()  # What was imported need not be searched for garbage in every seed.
     failed, excused = 0, Counter()
     with contextlib.ExitStack() as stack:
         each = map

@@ -4,6 +4,7 @@ import contextlib
 import math
 
 import anyio
+import trio
 
 from cotal.errors import CotalError
 
@@ -73,7 +74,7 @@ class Wire:
         def is_open():
             return not line.cut and line.connection == connection
 
-        await anyio.sleep(self._random.choice((0, 0, 0.001, 0.01, 0.2)))
+        await trio.sleep(self._random.choice((0, 0, 0.001, 0.01, 0.2)))
         await line.wait_until_thawed()
         fault = None if is_open() else "lost"
         if fault is None and self._random.random() < self._rate():
@@ -81,7 +82,7 @@ class Wire:
         if fault is None:
             result = effect()
             # The answer travels too, and the process can die while it does.
-            await anyio.sleep(self._random.choice((0, 0, 0.001, 0.2)))
+            await trio.sleep(self._random.choice((0, 0, 0.001, 0.2)))
             await line.wait_until_thawed()
             if is_open():
                 return result

@@ -145,8 +145,8 @@ class Scenario:
     async def _halt(self, host, _):
         host.keeper.halt(partial(anyio.sleep, self._random.choice((0, 3, 25))))
 
-    def _begin(self, outage, what):
-        duration_s = self._random.choice((0.5, 3, 25, 100, 400))
+    def _begin(self, outage, what, longest_s):
+        duration_s = self._random.choice((0.5, 3, 25, 60, longest_s))
         self.world.note(f"-- {what} for {duration_s} s")
         outage.begin(duration_s)
 
@@ -154,12 +154,12 @@ class Scenario:
         servers = self.world.broker.servers
         count = min(self._random.choice((1, 1, 1, 2, 3)), len(servers))
         for name in self._random.sample(list(servers), count):
-            self._begin(servers[name].silence, f"server {name} is silent")
+            self._begin(servers[name].silence, f"server {name} is silent", 400)
 
     async def _fill_disk(self, host, _):
         disks = [(host.name, host.full_disk), ("the broker", self.world.broker.full_disk)]
         for owner, disk in self._random.choice((disks[:1], disks[:1], disks[1:], disks)):
-            self._begin(disk, f"the disk of {owner} is full")
+            self._begin(disk, f"the disk of {owner} is full", 100)
 
     async def _step_clock(self, host, _):
         """The host's clock or its server's, or both, or all that there are."""

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-import anyio
+from trio.lowlevel import current_task
 
 from cotal_manager.store.rows import Registry
 from smoke.simulation.broker import MemoryBucket
@@ -39,7 +39,7 @@ class SignedBucket(MemoryBucket):
         return View(
             self._host.name,
             dict(self._looks),
-            self._slot_read_at.get(anyio.get_current_task().id, 0),
+            self._slot_read_at.get(current_task(), 0),
             losses.count,
             losses.is_hidden_from(self._host.name, loss),
             loss.awaiting if loss else [],
@@ -52,7 +52,7 @@ class SignedBucket(MemoryBucket):
         if kind != "lease":
             entry = await super().get(key)
             if kind == "slot":
-                self._slot_read_at[anyio.get_current_task().id] = next(world.ticks)
+                self._slot_read_at[current_task()] = next(world.ticks)
             return entry
 
         def look():
