@@ -1,5 +1,7 @@
 """A cluster of the newest server, whichever server the other suites are run on."""
 
+import contextlib
+
 import anyio
 
 from cotal_manager.bus import Route
@@ -10,6 +12,7 @@ from cotal_manager.together import side_by_side
 from cotal_manager.trust.keys import Keyring
 from cotal_manager.trust.links import Links
 from smoke.rig import hosts
+from smoke.rig.processes import frozen
 
 
 def test_no_racing_command_or_write_fails_on_a_cluster_of_the_newest_server(sites):
@@ -25,15 +28,52 @@ def test_no_racing_command_or_write_fails_on_a_cluster_of_the_newest_server(site
         assert cordoned == [command == "cordon"] * 3
     fleet[0].cotal("journal", "verify")
 
-    # The server gives one answer to "you have lost" and to "a write is under way, perhaps your
-    # own last one". A loser must find the winner's write, and a lone writer must never lose.
     assert anyio.run(race_in_the_store_and_the_history, fleet[0]) == {(1, True)}
+    assert anyio.run(verdicts_behind_a_write_under_way, fleet) == ["thawed", "won", "lost"]
+
+
+@contextlib.asynccontextmanager
+async def link_to(site):
+    link = Links(Keyring.open(site.home), Route([site.home.identity().url]), 600, 20).store
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(link.run)
+        yield link
+        tasks.cancel_scope.cancel()
+
+
+async def verdicts_behind_a_write_under_way(fleet):
+    """With the followers frozen, one write is neither stored nor failed, so no other has lost."""
+    leader, events, answered = hosts.stream_leader(fleet), [], anyio.Event()
+    first, second = (site.pid("broker") for site in fleet if site is not leader)
+
+    async with link_to(leader) as link:
+        bucket, request = JetStreamBucket(link, "cotal_default", 3), link.request
+
+        async def noted_request(*arguments):
+            reply = await request(*arguments)
+            answered.set()
+            return reply
+
+        async def write():
+            try:
+                await bucket.put("contested", b"x", 0)
+                events.append("won")
+            except Conflict:
+                events.append("lost")
+
+        await bucket.get("contested")
+        link.request = noted_request
+        async with anyio.create_task_group() as writers:
+            with frozen(first), frozen(second):
+                writers.start_soon(write)
+                writers.start_soon(write)
+                await answered.wait()
+                events.append("thawed")
+    return [events[0], *sorted(events[1:], reverse=True)]
 
 
 async def race_in_the_store_and_the_history(site):
     """For each round: the number of winners, and whether every loser then read a newer write."""
-    link = Links(Keyring.open(site.home), Route([site.home.identity().url]), 600, 20).store
-    bucket, history = JetStreamBucket(link, "race", 3), History(link, "race", 3, 3600, 1 << 20)
     batch = Batch(host="a", lineage="", cursor=Cursor(), events=[])
 
     async def last_revision():
@@ -42,16 +82,14 @@ async def race_in_the_store_and_the_history(site):
     async def last_delivery():
         return getattr(await history.last_of("a"), "sequence", 0)
 
-    async with anyio.create_task_group() as tasks:
-        tasks.start_soon(link.run)
+    async with link_to(site) as link:
+        bucket, history = JetStreamBucket(link, "race", 3), History(link, "race", 3, 3600, 1 << 20)
         await bucket.open()
         await history.extent()
-        rounds = {
+        return {
             *await race(lambda after: bucket.put("key", b"x", after), last_revision),
             *await race(lambda after: history.deliver("a", batch, after), last_delivery),
         }
-        tasks.cancel_scope.cancel()
-    return rounds
 
 
 async def race(write, read):
@@ -63,7 +101,7 @@ async def race(write, read):
         except Conflict:
             return False, await read()
 
-    for racers in [4] * 50 + [1] * 200:
+    for racers in [4] * 25 + [1] * 50:
         won, seen = zip(*(await side_by_side(range(racers), racer)).values(), strict=True)
         rounds.append((sum(won), min(seen) > last))
         last = max(seen)

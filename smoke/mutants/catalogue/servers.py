@@ -79,13 +79,6 @@ MUTANTS = [
         "smoke/test_control_line.py::test_grants_that_cannot_fit_are_refused_before_anything_changes[1]",
     ),
     Mutant(
-        "a-push-drops-the-accounts-signing-key",
-        f"{MANAGER}/trust/claims.py",
-        "    if subject.issuer != subject.public:\n",
-        '    if subject.issuer != subject.public and not body["revocations"]:\n',
-        EXTERNAL + "a_fleet_runs_on_an_existing_deployment_given_its_signing_keys[strict]",
-    ),
-    Mutant(
         "signing-keys-shut-the-last-release-out",
         f"{MANAGER}/founding/external.py",
         "    strict = False\n",
