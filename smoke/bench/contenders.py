@@ -16,9 +16,11 @@ SLEEP = "/bin/sleep"
 
 
 class Contender:
+    """All get the same small environment, since pm2 stores a copy of it with each process."""
+
     def __init__(self, folder, count):
         self.folder, self.count = folder, count
-        self.env = {k: v for k, v in os.environ.items() if not k.startswith("COTAL_")}
+        self.env = {"PATH": os.environ["PATH"], "HOME": str(folder), "LANG": "C.UTF-8"}
 
     def command(self, *argv):
         quiet = {
@@ -67,14 +69,18 @@ class Cotal(Contender):
 
 
 class Supervisord(Contender):
-    """With no start delay, and one log for both streams."""
+    """With no start delay, and one log for both streams.
+
+    It inherits a raised limit of open files, like the others. `minfds` would raise that too, but
+    makes it close every descriptor up to that number in each child.
+    """
 
     name = "supervisord"
 
     def __init__(self, folder, count):
         super().__init__(folder, count)
         (folder / "s.conf").write_text(
-            f"[supervisord]\nminfds={6 * count + 100}\npidfile=%(here)s/pid\nchildlogdir=%(here)s\n"
+            "[supervisord]\npidfile=%(here)s/pid\nchildlogdir=%(here)s\n"
             "[unix_http_server]\nfile=%(here)s/sock\n[supervisorctl]\nserverurl=unix://%(here)s/sock\n"
             "[rpcinterface:supervisor]\n"
             "supervisor.rpcinterface_factory=supervisor.rpcinterface:make_main_rpcinterface\n"
