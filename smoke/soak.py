@@ -16,9 +16,10 @@ CYCLES = int(os.environ.get("SOAK_CYCLES", 4500))
 AT_ONCE = 15
 MIB = 1024 * 1024
 
-# By the end of a gauge's name: how many times its earlier peak it may reach, and what more.
+# By a gauge's name, or its end: how many times its earlier peak it may reach, and what more.
 ALLOWANCES = {
-    "memory": (1.05, 2 * MIB),
+    "manager memory": (1, MIB // 2),
+    "keeper memory": (1.05, 2 * MIB),  # It remembers its last 20,000 ended uids.
     "broker memory": (1.25, 0),  # Go's collector makes it a sawtooth.
     "descriptors": (1, 4),
     "consumers": (1, 1),  # A sweep's own, for a moment.

@@ -6,6 +6,12 @@ from collections.abc import Iterator
 
 _YOUNG_OBJECTS = 20_000
 """At the default of 700, collecting takes a fifth of the time of starting a thousand agents."""
+_OLDER_THRESHOLDS = (0, 1)
+"""These count collections of the generation below, so they must fall as that one's rises.
+
+With these, all generations are looked at after 100,000 new objects, about as by default. Left at
+10 each it takes millions, and every closed connection to the broker is a cycle that waits so long.
+"""
 
 
 @contextlib.contextmanager
@@ -16,5 +22,5 @@ def loading() -> Iterator[None]:
         yield
     finally:
         gc.freeze()
-        gc.set_threshold(_YOUNG_OBJECTS)
+        gc.set_threshold(_YOUNG_OBJECTS, *_OLDER_THRESHOLDS)
         gc.enable()
