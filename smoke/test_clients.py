@@ -126,6 +126,25 @@ def test_an_agent_cannot_report_for_another(fleet):
     assert fleet.agent("victim")["ready"] is False
 
 
+DENIED = """
+import asyncio, cotal
+async def main():
+    bus = await cotal.agent.connect()
+    await bus.publish("authorization.requests")
+    await bus.ready()
+    print("reconnects:", bus.stats["reconnects"], "connected:", bus.is_connected, flush=True)
+    await asyncio.Future()
+asyncio.run(main())
+"""
+
+
+def test_a_denied_subject_is_not_taken_for_a_refused_credential(fleet):
+    fleet.spawn("a", [sys.executable, "-c", DENIED])
+    until(lambda: "reconnects" in fleet.output("a"))
+    assert "reconnects: 0 connected: True" in fleet.output("a")
+    assert "permissions violation" in fleet.output("a")
+
+
 def test_a_dead_process_cannot_report_for_the_next(fleet):
     agent = fleet.spawn("a", ready={"reported": True})
     bus = fleet.connect(fleet.creds(agent), inbox_prefix=subjects.inbox(agent["lifecycleUid"]))

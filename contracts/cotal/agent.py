@@ -22,6 +22,7 @@ from nats.aio.client import Client as Nats
 from cotal import subjects
 from cotal.access import AGENT_VARIABLES, Access
 from cotal.client import Client
+from cotal.denials import Denial, denial_in
 from cotal.errors import Code, CotalError
 from cotal.text import MAX_PROGRESS_CHARACTERS
 from cotal.tls import tls_for
@@ -102,7 +103,7 @@ class Connection(Nats):
     async def _process_err(self, err_msg: str) -> None:
         # nats-py would close for good. But a credential that is refused now may yet be renewed, and
         # one that was revoked belongs to an agent that is being ended.
-        if "authoriz" in err_msg.lower() or "authentication" in err_msg.lower():
+        if denial_in(err_msg) in (Denial.CREDENTIAL_REFUSED, Denial.LOGIN_LAPSED):
             await self._process_op_err(nats_errors.AuthorizationError())
         else:
             await super()._process_err(err_msg)
@@ -146,7 +147,7 @@ async def _open(timeout_s: float | None, options: dict[str, Any]) -> Connection:
         nonlocal last_error
         if not isinstance(error, nats_errors.Error | OSError):
             _log.error("a callback failed", exc_info=error)
-        elif "permissions" in str(error) or isinstance(error, nats_errors.SlowConsumerError):
+        elif denial_in(error) is Denial.SUBJECT or isinstance(error, nats_errors.SlowConsumerError):
             _log.warning("%s", error)  # It shows nowhere else.
         last_error = str(error)
 

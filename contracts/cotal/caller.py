@@ -21,6 +21,7 @@ from pydantic import ValidationError
 from cotal import commands, subjects
 from cotal.access import LOOK, Access, bad_credential, identity_of
 from cotal.commands import DEFAULT_TIMEOUT_S, Command, In, Out
+from cotal.denials import Denial, denial_in
 from cotal.errors import Code, CotalError
 from cotal.exchange import SILENCE_S, Exchange
 from cotal.home import Home, Identity
@@ -30,6 +31,14 @@ from cotal.text import format_duration
 from cotal.tls import tls_for
 
 Place = str | os.PathLike[str]
+
+
+class OutcomeUnknown(CotalError):
+    """A mutating command was sent, and no answer came. `why` says what happened instead."""
+
+    def __init__(self, why: str, command: str) -> None:
+        super().__init__(Code.UNREACHABLE, f"{why}, so the outcome of `{command}` is unknown", LOOK)
+        self.why = why
 
 
 class Caller:
@@ -132,8 +141,9 @@ class Caller:
             self._found, self._unanswered, what = None, True, "the manager does not answer"
             if not isinstance(error, TimeoutError):
                 what = "the connection to the broker was lost"
-            unknown = f", so the outcome of `{command.name}` is unknown" if command.mutates else ""
-            raise CotalError(Code.UNREACHABLE, what + unknown, LOOK) from None
+            if command.mutates:
+                raise OutcomeUnknown(what, command.name) from None
+            raise CotalError(Code.UNREACHABLE, what, LOOK) from None
 
     async def _send(self, command: Command[In, Out], timeout_s: float, /, **fields: Any) -> Out:
         return await self.call(command, checked(command, **fields), timeout_s=timeout_s)
@@ -205,7 +215,7 @@ async def _dial(access: Access, timeout_s: float) -> Nats:
             return nats
         except (nats_errors.Error, OSError) as error:
             await _close(nats)
-            if "authorization" in str(error).lower() or "revoked" in str(error).lower():
+            if denial_in(error) is Denial.CREDENTIAL_REFUSED:
                 if access.own_commands and access.creds.claims()["exp"] <= time.time():
                     what = "this agent's credential has expired, and no manager has renewed it"
                     raise CotalError(Code.UNREACHABLE, what, LOOK) from None

@@ -17,7 +17,7 @@ from typing import Unpack
 
 from cotal import commands
 from cotal.administration import Administration
-from cotal.caller import checked
+from cotal.caller import OutcomeUnknown, checked
 from cotal.chronicle import Chronicle
 from cotal.commands import DEFAULT_TIMEOUT_S, ROLLOUT_TIMEOUT_S
 from cotal.errors import Code, CotalError
@@ -176,8 +176,9 @@ class Client(Administration, Chronicle, Jobs, Tasks, Lanes):
         try:
             found = await self._send(commands.INPUT, timeout_s, name=name, id=secrets.token_hex(16))
         except CotalError as error:
-            why = error.message.partition(", so the outcome")[0]
-            raise CotalError(error.code, f"{why}; nothing was typed", error.remedy) from None
+            why = error.why if isinstance(error, OutcomeUnknown) else error.message
+            what = f"{why}; nothing was typed"
+            raise CotalError(error.code, what, error.remedy, error.reason) from None
         request = request.model_copy(update={"process": found.process})
         doubtful = False
         while True:

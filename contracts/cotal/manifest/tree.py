@@ -72,13 +72,18 @@ def parse(text: str) -> tuple[Node, list[Problem]]:
         return builder.document(), builder.problems
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        if "nesting depth" in str(error.problem):
+        if _is_too_deep(error):
             raise Unparsable(line, _TOO_DEEP) from None
         source = text.split("\n")[line - 1 : line]
         raise Unparsable(line, f"not YAML: {error.problem}{_hint(''.join(source), text)}") from None
     except yaml.reader.ReaderError as error:
         line = text.encode()[: error.position].count(b"\n") + 1
         raise Unparsable(line, "not YAML: it has a control character") from None
+
+
+def _is_too_deep(error: yaml.MarkedYAMLError) -> bool:
+    """libyaml reads ahead, and so can meet its own limit before ours. Only its words tell."""
+    return "nesting depth" in str(error.problem)
 
 
 def _hint(line: str, text: str) -> str:
