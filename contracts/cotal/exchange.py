@@ -14,11 +14,15 @@ from nats.aio.subscription import Subscription
 from cotal import revisions, subjects
 from cotal.commands import Command, In, Out
 from cotal.errors import UNKNOWN_DIGEST as UNKNOWN_DIGEST  # Released under this name too.
-from cotal.errors import CotalError, Reason
+from cotal.errors import Code, CotalError, Reason
 from cotal.models.fleet import Progress
 
 SILENCE_S = 5.0
 """A manager at work sends a pulse every second, so this much silence means that it is not."""
+
+_HEADER_ROOM = 1024
+_NO_COMMAND = b"next"
+"""The body of a request for a part. It is not JSON, so no release can run it as a command."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +52,12 @@ class Exchange:
         return command.output.model_validate_json(reply, extra="ignore")
 
     async def _send(self, name: str, body: bytes, headers: dict[str, str]) -> bytes:
-        headers |= {subjects.TIMEOUT_HEADER: str(self.timeout_s), subjects.PULSE_HEADER: "1"}
+        self._check_size(name, body)
+        headers |= {
+            subjects.TIMEOUT_HEADER: str(self.timeout_s),
+            subjects.PULSE_HEADER: "1",
+            subjects.PARTS_HEADER: "1",
+        }
         if self.requester is not None:
             headers[subjects.REQUESTER_HEADER] = self.requester
         if self.restarts is not None and self.restarts.isdecimal():
@@ -59,19 +68,43 @@ class Exchange:
         inbox = await self.nats.subscribe(self.nats.new_inbox())
         try:
             await self.nats.publish(subject, body, reply=inbox.subject, headers=headers)
-            reply = await self._answer(inbox)
+            reply, data = await self._answer(inbox)
         finally:
             with contextlib.suppress(nats_errors.Error):
                 await inbox.unsubscribe()
         if reply.headers and reply.headers.get("Status") == "503":
             raise nats_errors.NoRespondersError
         if reply.headers and "Nats-Service-Error" in reply.headers:
-            raise CotalError.from_document(json.loads(reply.data))
-        return reply.data
+            raise CotalError.from_document(json.loads(data))
+        return data
 
-    async def _answer(self, inbox: Subscription) -> Msg:
+    def _check_size(self, name: str, body: bytes) -> None:
+        """nats-py's own check leaves out the headers, for which the server would hang up."""
+        if len(body) > self.nats.max_payload - _HEADER_ROOM:
+            raise CotalError(
+                Code.TOO_LARGE,
+                f"the `{name}` request of {len(body)} bytes is more than the broker carries",
+                f"send less, or raise the broker's max_payload of {self.nats.max_payload} bytes",
+            )
+
+    async def _answer(self, inbox: Subscription) -> tuple[Msg, bytes]:
+        """The reply's last message, and its whole body."""
         # The manager answers at the time-out with what is in the way; give that time to arrive.
         deadline = time.monotonic() + self.timeout_s + subjects.PULSE_S
+        parts: list[bytes] = []
+        while True:
+            message = await self._next_message(inbox, deadline)
+            headers = message.headers or {}
+            if subjects.PART_HEADER not in headers:
+                return message, message.data  # After some parts, it says why the rest is missing.
+            parts.append(message.data)
+            if subjects.NEXT_HEADER not in headers:
+                return message, b"".join(parts)
+            token = {subjects.NEXT_HEADER: headers[subjects.NEXT_HEADER]}
+            await self.nats.publish(message.reply, _NO_COMMAND, headers=token)
+
+    async def _next_message(self, inbox: Subscription, deadline: float) -> Msg:
+        """The next one that is not a pulse."""
         while (left_s := deadline - time.monotonic()) > 0:
             message = await inbox.next_msg(timeout=min(left_s, self.silence_s))
             if subjects.PULSE_HEADER not in (message.headers or {}):

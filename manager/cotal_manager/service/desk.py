@@ -67,6 +67,8 @@ class Desk:
                 await nats.subscribe(every, queue=self._me.instance, cb=self._accept)
 
     async def _accept(self, message: Msg) -> None:
+        if self._responder.replies.take_request_for_part(message):
+            return
         *_, alias, uid, name = message.subject.split(".")
         seat = self._keeper.known.get(alias)
         if seat is None or seat.uid != uid or self._tasks.cancel_scope.cancel_called:

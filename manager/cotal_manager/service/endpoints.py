@@ -5,7 +5,7 @@ points, and so could otherwise be made to overwrite a row.
 """
 
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
@@ -24,6 +24,7 @@ from cotal_manager.log import log
 from cotal_manager.redrive.gate import Fenced, Gate
 from cotal_manager.service import requester
 from cotal_manager.service.responder import Endpoint, Responder
+from cotal_manager.service.stats import CountedService, ServiceCounts
 
 MAX_REQUESTS = 4096
 """In progress at once, for each command: a flood of one leaves the others answering."""
@@ -47,6 +48,7 @@ class Service:
         self._tasks = tasks
         self._endpoints = list(endpoints)
         self._responder = responder
+        self._counts = ServiceCounts()
         self.registered = anyio.Event()
         # Read now: an upgrade on disk must not change what a running manager says that it serves.
         revisions.load_all()
@@ -68,7 +70,7 @@ class Service:
     async def _register(self, connection: Connection) -> None:
         me = self._identity
         with connection.within(self._link.timeout_s) as nats:
-            service = micro.service.Service(
+            service = CountedService(
                 nats,
                 micro.service.ServiceConfig(
                     name=subjects.SERVICE_NAME,
@@ -81,6 +83,7 @@ class Service:
                         "revision": str(revisions.newest()),
                     },
                 ),
+                self._counts,
             )
             for endpoint in self._endpoints:
                 name = endpoint.command.name
@@ -96,22 +99,31 @@ class Service:
         # nats.micro runs one handler at a time for each endpoint, so this one must not wait.
         # Its `Request` does not show the reply subject.
         message = request._msg
+        if self._responder.replies.take_request_for_part(message):
+            return
+        counts = self._counts.commands[endpoint.command.name]
+        finish = partial(counts.finish, counts.begin())
         if not message.reply.startswith(f"{subjects.INBOX_ROOT}."):
-            log.warning(
-                "ignored a request whose reply subject is no inbox", subject=message.subject
-            )
+            what = "ignored a request whose reply subject is no inbox"
+            log.warning(what, subject=message.subject)
+            finish(CotalError(Code.INVALID_INPUT, what, f"use one under {subjects.INBOX_ROOT}"))
         elif endpoint.in_progress >= MAX_REQUESTS:
-            busy = f"{MAX_REQUESTS} `{endpoint.command.name}` requests are already in progress"
-            await self._responder.reply_error(
-                message, CotalError(Code.REFUSED, busy, "try again later")
-            )
+            what = f"{MAX_REQUESTS} `{endpoint.command.name}` requests are already in progress"
+            busy = CotalError(Code.REFUSED, what, "try again later")
+            await self._responder.reply_error(message, busy)
+            finish(busy)
         elif not self._tasks.cancel_scope.cancel_called:
             endpoint.in_progress += 1
-            self._tasks.start_soon(self._serve, endpoint, message)
+            self._tasks.start_soon(self._serve, endpoint, message, finish)
 
-    async def _serve(self, endpoint: Endpoint[Any, Any], message: Msg) -> None:
+    async def _serve(
+        self,
+        endpoint: Endpoint[Any, Any],
+        message: Msg,
+        finish: Callable[[CotalError | None], None],
+    ) -> None:
         who = requester.identify(self._members.last, message.reply, message.headers or {})
         try:
-            await self._responder.serve(endpoint, message, who)
+            finish(await self._responder.serve(endpoint, message, who))
         finally:
             endpoint.in_progress -= 1

@@ -18,13 +18,13 @@ from cotal.errors import Code, CotalError
 from cotal.home import Identity
 from cotal.models.base import Wire
 from cotal.text import format_duration
-from cotal_manager.bus import Link, Unreachable
+from cotal_manager.bus import Link
 from cotal_manager.lifecycle.rows import Asked
 from cotal_manager.log import describe
 from cotal_manager.redrive.gate import Fenced, Gate
 from cotal_manager.service import requester, wire
+from cotal_manager.service.replies import Replies
 
-_HEADER_ROOM = 1024
 _SYNC_S = 0.5
 
 
@@ -54,29 +54,42 @@ class Responder:
         self._gate = gate
         self._make_durable = make_durable
         self._forwarding = forwarding
+        self.replies = Replies(link)
 
-    async def serve(self, endpoint: Endpoint[Any, Any], message: Msg, who: str) -> None:
+    async def serve(
+        self, endpoint: Endpoint[Any, Any], message: Msg, who: str
+    ) -> CotalError | None:
+        """Answer the request, and return the error that it ended in, if any."""
         command = endpoint.command
         requester.asked.set(Asked(requester=who, command=command.name))
         admission = self._gate.admit(f"`{command.name}`") if command.mutates else None
         try:
             # The reply is part of the admitted work, so that a stop does not close the link on it.
             with admission or contextlib.nullcontext():
-                await self._answer(endpoint, message)
+                return await self._answer(endpoint, message)
         except Fenced as error:
             await self.reply_error(message, error)
+            return error
 
-    async def _answer(self, endpoint: Endpoint[Any, Any], message: Msg) -> None:
+    async def _answer(self, endpoint: Endpoint[Any, Any], message: Msg) -> CotalError | None:
         async with anyio.create_task_group() as pulse:
-            try:
-                if not await self._forwarded(endpoint, message):
-                    await self._reply(message, await self._execute(endpoint, message, pulse))
-            except CotalError as error:
-                await self.reply_error(message, error)
-            except Exception as error:
-                internal = CotalError(Code.INTERNAL, describe(error), "see the manager's log")
-                await self.reply_error(message, internal)
+            failure = await self._attempt(endpoint, message, pulse)
+            if failure is not None:
+                await self.reply_error(message, failure)
             pulse.cancel_scope.cancel()
+        return failure
+
+    async def _attempt(
+        self, endpoint: Endpoint[Any, Any], message: Msg, pulse: TaskGroup
+    ) -> CotalError | None:
+        try:
+            if not await self._forwarded(endpoint, message):
+                await self.replies.send(message, await self._execute(endpoint, message, pulse))
+        except CotalError as error:
+            return error
+        except Exception as error:
+            return CotalError(Code.INTERNAL, describe(error), "see the manager's log")
+        return None
 
     async def _forwarded(self, endpoint: Endpoint[Any, Any], message: Msg) -> bool:
         """As it is, to the same command, so the caller gains no right. The owner answers it."""
@@ -103,9 +116,9 @@ class Responder:
             try:
                 output = await endpoint.handle(request)
             except CotalError:
-                # Such an answer may say that the request is recorded.
+                # Such an answer may say that the request is recorded. Its own error comes first.
                 if durable:
-                    with anyio.move_on_after(_SYNC_S, shield=True):
+                    with anyio.move_on_after(_SYNC_S, shield=True), contextlib.suppress(CotalError):
                         await self._make_durable()
                 raise
             if durable:
@@ -121,22 +134,11 @@ class Responder:
         while True:
             await anyio.sleep(subjects.PULSE_S)
             body = progress()
-            await self._reply(message, body.encode() if body else b"", {subjects.PULSE_HEADER: "1"})
+            with contextlib.suppress(CotalError):
+                data = body.encode() if body else b""
+                await self.replies.send(message, data, {subjects.PULSE_HEADER: "1"})
 
     async def reply_error(self, message: Msg, error: CotalError) -> None:
         headers = {ERROR_HEADER: str(error.code), ERROR_CODE_HEADER: str(error.exit_code.value)}
-        await self._reply(message, json.dumps(error.document()).encode(), headers)
-
-    async def _reply(
-        self, message: Msg, data: bytes, headers: dict[str, str] | None = None
-    ) -> None:
-        if not message.reply:
-            return
-        # On the present connection: the one that brought the request may have been replaced.
-        with contextlib.suppress(Unreachable):
-            connection = await self._link.connection()
-            with connection.within(self._link.timeout_s) as nats:
-                if len(data) > nats.max_payload - _HEADER_ROOM:
-                    too_large = f"the reply of {len(data)} bytes is more than the broker carries"
-                    raise CotalError(Code.FAILED, too_large, "ask about fewer agents")
-                await nats.publish(message.reply, data, headers=headers)
+        with contextlib.suppress(CotalError):
+            await self.replies.send(message, json.dumps(error.document()).encode(), headers)

@@ -6,6 +6,7 @@ from functools import partial
 from itertools import chain, islice
 
 import anyio
+from anyio.lowlevel import checkpoint
 
 from cotal.errors import Code, CotalError
 from cotal.models import tasks as t
@@ -29,6 +30,8 @@ _RECONSIDER_S = 1.0
 """A lease or a deferral runs out with no write."""
 _TIME_TO_ANSWER_S = 0.2
 _MAX_NAMED = 10
+_VIEWS_PER_TURN = 500
+"""A long listing must not hold up the pulses, the lease or other commands."""
 
 
 class TaskCommands:
@@ -66,11 +69,12 @@ class TaskCommands:
             claims = [row.claim for row in _held(backlog, now) if row.group == group]
             holders = [peer.alias for peer in live if any(map(peer.made, claims))]
             coordinator = rules.coordinator(group, holders)
-        return t.Tasks(
-            tasks=[rules.view(row, now) for row in found[: request.limit]],
-            more=len(found) > request.limit,
-            coordinator=coordinator,
-        )
+        shown = []
+        for count, row in enumerate(found[: request.limit], 1):
+            shown.append(rules.view(row, now))
+            if count % _VIEWS_PER_TURN == 0:
+                await checkpoint()
+        return t.Tasks(tasks=shown, more=len(found) > request.limit, coordinator=coordinator)
 
     async def _live_peers(self) -> list[Peer]:
         return list(filter(None, map(Peer.if_live, (await self._fleet.lookout.everything()).seen)))
