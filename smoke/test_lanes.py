@@ -1,57 +1,12 @@
 """Lanes, on real git repositories."""
 
-import subprocess
-
 import pytest
 
 from smoke.rig import hosts, peers
 from smoke.rig.ladder import Row
 from smoke.rig.processes import until
+from smoke.rig.repos import GIT, Repo, commit
 from smoke.rig.site import BIN
-
-GIT = "git -c user.name=t -c user.email=t@localhost"
-
-
-def commit(name, text="x"):
-    return f"echo {text} > {name}; git add -A; {GIT} commit -qm {name}"
-
-
-class Repo:
-    """Its default branch is `trunk`, and its path needs quoting."""
-
-    def __init__(self, site):
-        self.site, self.path, self.clone = (
-            site,
-            site.folder / "a $(repo).git",
-            site.folder / "clone",
-        )
-        subprocess.run(["git", "init", "-q", "--bare", "-b", "trunk", self.path], check=True)
-        subprocess.run(["git", "clone", "-q", self.path, self.clone], capture_output=True)
-        self.sh(f"git config -f '{self.path}/config' receive.denyNonFastForwards true")
-        self.sh(f"git checkout -qB trunk; {commit('readme')}; git push -q origin trunk")
-
-    def sh(self, script, cwd=None):
-        done = subprocess.run(["sh", "-ec", script], cwd=cwd or self.clone, capture_output=True)
-        assert done.returncode == 0, done.stderr
-        return done.stdout.decode().strip()
-
-    def files(self, branch="trunk"):
-        return self.sh(f"git ls-tree --name-only {branch} || true", self.path).split()
-
-    def push(self, branch, script):
-        self.sh(f"git fetch -q; git checkout -q origin/{branch}; {script}")
-        self.sh(f"git push -q origin HEAD:{branch}")
-
-    def add(self, name, script, *flags, code=0):
-        arguments = "add", name, "--repo", str(self.path), *flags, "--", "sh", "-ec", script
-        return self.lane(*arguments, code=code)
-
-    def lane(self, *arguments, code=0):
-        done = self.site.cotal("lane", *arguments, code=code)
-        return done.stdout + done.stderr
-
-    def row(self, name):
-        return next(x for x in self.site.call("list-lanes")["lanes"] if x["name"] == name)
 
 
 @pytest.fixture
@@ -244,7 +199,7 @@ def test_work_that_is_not_in_a_commit_neither_lands_nor_is_lost(repo):
     )
     scripts = {
         "edited": ("echo work > feature", "uncommitted changes"),
-        "nested": (nested, "stashes in sub"),
+        "nested": (nested, ") in sub"),
         "beside": ("git worktree add -q ../side -b side", "side beside it"),
         "halfway": (f"{rebase}; {GIT} rebase lane/halfway || true", "uncommitted changes"),
     }

@@ -162,7 +162,9 @@ async def rm(
     force: Annotated[bool, typer.Option("--force", help="Even if that loses work.")] = False,
 ) -> None:
     """End a lane's agent, and delete its checkout. Its branch stays."""
-    await cli.client.remove_lane(name, force=force, timeout_s=cli.timeout_s)
+    timeout_s = cli.given_timeout_s or MAX_TIMEOUT_S  # It may run a hook, and upload large files.
+    with interruptible():
+        await cli.client.remove_lane(name, force=force, timeout_s=timeout_s)
     cli.show({"name": name, "outcome": "removed"}, lambda: print(f"{name}: removed"))
 
 

@@ -7,6 +7,7 @@ from cotal.errors import Code, CotalError
 from cotal.models.lanes import Check, Verdict
 from cotal.models.launch import MAX_WAIT_MS, MIN_PERIOD_MS, Launch, Restart
 from cotal_manager.lanes import git, views
+from cotal_manager.lanes.repository import Missing, remove
 from cotal_manager.lifecycle.ids import new_id
 from cotal_manager.lifecycle.jobs import NO_QUEUE, RunRow
 from cotal_manager.lifecycle.lanes import LaneRow
@@ -37,14 +38,16 @@ class Checker:
             except CotalError as error:
                 if error.code != Code.NOT_FOUND:
                     raise  # A full queue has room later.
-                return check.model_copy(
-                    update={"verdict": Verdict.NOT_MEASURED, "detail": error.message}
-                )
-            tree = await folder.tree(check.run, check.commit, merged=merged)
+                return _not_measured(check, error)
+            try:
+                tree = await folder.tree(check.run, check.commit, merged=merged)
+            except Missing as error:
+                await remove(folder.root / "trees" / check.run)
+                return _not_measured(check, error)
             await self.dispatcher.enrol(self._run(lane, check, str(tree)))
         if not isinstance(run, RunRow) or (result := run.results[0]) is None:
             return check
-        await git.remove(folder.root / "trees" / check.run)
+        await remove(folder.root / "trees" / check.run)
         return views.judged(check, result)
 
     def _run(self, lane: LaneRow, check: Check, cwd: str) -> RunRow:
@@ -73,4 +76,8 @@ class Checker:
             with contextlib.suppress(CotalError):  # They then run to their end, unheeded.
                 await self.dispatcher.cancel(lane.spec.queue or NO_QUEUE, runs, None)
             for run in runs:
-                await git.remove(git.Folder(lane).root / "trees" / run)
+                await remove(git.Folder(lane).root / "trees" / run)
+
+
+def _not_measured(check: Check, error: CotalError) -> Check:
+    return check.model_copy(update={"verdict": Verdict.NOT_MEASURED, "detail": error.message})

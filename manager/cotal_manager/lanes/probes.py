@@ -54,7 +54,8 @@ class Prober:
             env = (await self._environment.program(launch)).env
             argv = ["/bin/sh", "-c", wanted.command]
             done = await processes.run(argv, Path("/"), env, self._timeout_s)
-            output = f"{done.out}\n{done.err}".strip()
+            printed = done.out.whole().strip() + b"\n" + done.err.whole()
+            output = printed.decode(errors="replace").strip()
             met = done.code == 0 and holds(output, wanted.text)
             found = output + (f" (exit code {done.code})" if done.code else "")
         except CotalError as error:

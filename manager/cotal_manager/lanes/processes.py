@@ -4,12 +4,12 @@ import contextlib
 import os
 import signal
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import anyio
-from anyio.abc import ByteReceiveStream
+from anyio.abc import ByteReceiveStream, ByteSendStream
 
 from cotal.errors import Code, CotalError
 from cotal.text import format_duration
@@ -17,24 +17,56 @@ from cotal.text import format_duration
 MAX_OUTPUT_BYTES = 4 * 1024 * 1024
 
 
+class Output:
+    """What a program printed on one stream. If that was too much, only its end is kept."""
+
+    def __init__(self, program: str) -> None:
+        self._program = program
+        self._kept = bytearray()
+        self._is_cut = False
+
+    def add(self, data: bytes) -> None:
+        self._kept += data
+        if len(self._kept) > MAX_OUTPUT_BYTES:
+            del self._kept[:-MAX_OUTPUT_BYTES]
+            self._is_cut = True
+
+    def whole(self) -> bytes:
+        """Return all of it, or raise. Every decision reads it this way."""
+        if self._is_cut:
+            what = f"{self._program} printed more than {MAX_OUTPUT_BYTES >> 20} MiB"
+            raise CotalError(Code.FAILED, what, "have it print less")
+        return bytes(self._kept)
+
+    def ending(self, size: int) -> str:
+        """Return its last bytes, to be shown to a person."""
+        return self._kept[-size:].decode(errors="replace").strip()
+
+
 class Finished(NamedTuple):
     code: int
-    out: str
-    err: str
+    out: Output
+    err: Output
 
 
-async def run(argv: Sequence[str], cwd: Path, env: Mapping[str, str], timeout_s: float) -> Finished:
-    """Raises if it cannot start or takes too long."""
-    kept = bytearray(), bytearray()
+async def run(
+    argv: Sequence[str],
+    cwd: Path,
+    env: Mapping[str, str],
+    timeout_s: float,
+    *,
+    given: bytes = b"",
+    take: Callable[[bytes], None] | None = None,
+) -> Finished:
+    """Raises if it cannot start or takes too long.
 
-    async def keep(stream: ByteReceiveStream | None, into: bytearray) -> None:
-        if stream is not None:
-            async for data in stream:
-                into += data[: max(0, MAX_OUTPUT_BYTES - len(into))]
-
+    `given` is its input. With `take`, its output is handed over as it comes, and has no limit.
+    """
+    out, err = Output(argv[0]), Output(argv[0])
+    stdin = subprocess.PIPE if given else subprocess.DEVNULL
     try:
         process = await anyio.open_process(
-            argv, stdin=subprocess.DEVNULL, cwd=cwd, env=env, start_new_session=True
+            argv, stdin=stdin, cwd=cwd, env=env, start_new_session=True
         )
     except OSError as error:
         what = f"cannot run {argv[0]}: {error.strerror}"
@@ -42,14 +74,28 @@ async def run(argv: Sequence[str], cwd: Path, env: Mapping[str, str], timeout_s:
     async with process:
         try:
             with anyio.move_on_after(timeout_s):
-                async with anyio.create_task_group() as readers:
-                    readers.start_soon(keep, process.stdout, kept[0])
-                    readers.start_soon(keep, process.stderr, kept[1])
-                code = await process.wait()
-                return Finished(code, *(data.decode(errors="replace").strip() for data in kept))
+                async with anyio.create_task_group() as streams:
+                    streams.start_soon(_write, process.stdin, given)
+                    streams.start_soon(_read, process.stdout, take or out.add)
+                    streams.start_soon(_read, process.stderr, err.add)
+                return Finished(await process.wait(), out, err)
         finally:
             with contextlib.suppress(OSError):
                 if process.returncode is None:
                     os.killpg(process.pid, signal.SIGKILL)
     what = f"{argv[0]} did not finish in {format_duration(timeout_s)}"
     raise CotalError(Code.FAILED, what, "try again")
+
+
+async def _write(stream: ByteSendStream | None, data: bytes) -> None:
+    if stream is not None:
+        # If the program has stopped reading, its exit code says why.
+        with contextlib.suppress(anyio.BrokenResourceError, anyio.ClosedResourceError, OSError):
+            await stream.send(data)
+            await stream.aclose()
+
+
+async def _read(stream: ByteReceiveStream | None, take: Callable[[bytes], None]) -> None:
+    if stream is not None:
+        async for data in stream:
+            take(data)

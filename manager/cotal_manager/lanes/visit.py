@@ -1,6 +1,5 @@
 """One visit to a lane, on its host. Every step is safe to repeat, and is noted once it is made."""
 
-import contextlib
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +9,7 @@ from cotal.models.tasks import State as TaskState
 from cotal_manager.backlog.claims import Claims
 from cotal_manager.lanes import git, probes, views
 from cotal_manager.lanes.checks import Checker
+from cotal_manager.lanes.repository import Snag, remove
 from cotal_manager.lifecycle import intents, planner, plans
 from cotal_manager.lifecycle.lanes import Landing, LaneRow, WindowRow
 from cotal_manager.lifecycle.rows import Desired, Slot, Spec
@@ -91,7 +91,6 @@ class Visit:
 
     async def _note(self, **changes: Any) -> None:
         if (after := self.lane.model_copy(update=changes)) != self.lane:
-            self._ports.tenure.require()
             self.revision = await self._store.lanes.write(self._name, after, self.revision)
             self.lane, self._folder = after, git.Folder(after)
 
@@ -100,14 +99,16 @@ class Visit:
         await self._add_task([other.task for other in before])
         unlanded = [other for other in before if not other.landed and not self.lane.started]
         for other in unlanded:
-            if views.verdict_of(other.checks) is not Verdict.PASSED or other.pushed != other.head:
-                why = f"it comes after {other.spec.name}, which has not passed"
+            passed = views.verdict_of(other.checks) is Verdict.PASSED
+            if not passed or other.pushed != other.head:
+                lack = "is not pushed" if passed else "has not passed"
+                why = f"it comes after {other.spec.name}, which {lack}"
                 failed = views.state_of(other) in (State.STUCK, State.CHECKED)
                 await self._note(stuck=why if failed else None, blocker=None if failed else why)
                 return False
         probed = await self.prober.probe(ProbeInput(launch=spec.launch, requires=spec.requires))
         if wrong := probes.mismatch(probed.probes):
-            raise git.Snag(wrong)
+            raise Snag(wrong)
         if not self.lane.started:
             await self._note(starts_from={other.spec.name: other.head for other in unlanded})
         await self._folder.create(self.lane.starts_from)
@@ -142,7 +143,7 @@ class Visit:
         start = await self._folder.first_commit()
         if not self._is_ours(case.seen.spec):
             if intents.present(case.seen) is not None:
-                raise git.Snag(f"another agent is named {self._name}")
+                raise Snag(f"another agent is named {self._name}")
             brief = str(self._folder.brief)
             variables = {"COTAL_LANE": self._name, "COTAL_BRIEF": brief, _MARK: lane.task}
             place = {"cwd": lane.checkout, "on": lane.host, "env": lane.spec.launch.env | variables}
@@ -174,20 +175,20 @@ class Visit:
         if fetch and self.lane.pushed:
             try:
                 await self._folder.catch_up()
-            except git.Snag:
+            except Snag:
                 await self._note(pushed=None)  # A push mends a lost branch, or says what is wrong.
         try:
             head = await self._folder.head()
-        except git.Snag as error:
+        except Snag as error:
             await self.checker.call_off(self.lane, self.lane.checks)
             await self._note(checks=None, stuck=error.message if stuck or succeeded else None)
             raise
         await self._void_unless_current(head, slot.lifecycle_uid if slot else None)
-        if head != self.lane.pushed:
+        if not self._folder.has_pushed(head):
             try:
-                await self._folder.push(head)
+                await self._folder.push(head, insist=fetch)
                 await self._note(pushed=head)
-            except git.Snag as error:
+            except Snag as error:
                 blocker = error.message
         await self._check(head, wanted=succeeded)
         await self._note(stuck=stuck, blocker=blocker)
@@ -256,8 +257,7 @@ class Visit:
         tip, is_there = await folder.base_now(landing.merged)
         if not is_there:
             moved = tip != landing.onto and f"{lane.base} has moved meanwhile"
-            await folder.catch_up()
-            if why := moved or await self._why_stop_landing(landing):
+            if why := moved or await self._why_not_push(landing, tip, landing.merged):
                 return await self._give_up_landing(why)
             await self._note(landing=landing.model_copy(update={"checks": checks, "pushing": True}))
             if why := await self._push_base(landing.merged):
@@ -269,7 +269,18 @@ class Visit:
         """What its agent went on to commit would never land."""
         await self._close_task(TaskState.DONE)
         await self._end_agent(Desired.STOPPED)
-        await git.remove(self._folder.merging)
+        await remove(self._folder.merging)
+
+    async def _why_not_push(self, landing: Landing, onto: str, merged: str) -> str | None:
+        """A hook or an upload can take long, so the lane is looked at again after them."""
+        try:
+            if why := await self._why_stop_landing(landing):
+                return why
+            await self._folder.prepare_landing(onto, merged)
+            await self._folder.catch_up()
+        except Snag as error:
+            return error.message
+        return await self._why_stop_landing(landing)
 
     async def _push_base(self, merged: str) -> str | None:
         """Why it was refused, if it was."""
@@ -295,13 +306,11 @@ class Visit:
     async def _remove(self) -> float | None:
         """Its work is looked at before its agent is ended, so as to change nothing, and after."""
         lane = self.lane
-        if lane.removal == "safe" and self._folder.work.exists():
-            with contextlib.suppress(git.Snag):
-                if (head := await self._folder.head()) != lane.pushed:
-                    await self._folder.push(head)
-            if unsaved := await self._folder.unsaved():
-                raise git.Snag(f"{lane.checkout} has {unsaved}")
-        if not await self._end_agent(Desired.REMOVED):
+        slot = (await Case.read(self._ports, self._name)).seen.slot
+        was_running = self._is_ours(slot) and intents.is_taken(slot)
+        if lane.removal == "safe":
+            await self._require_saved()
+        if not await self._end_agent(Desired.REMOVED) or was_running:
             return BUSY_S
         await self.checker.call_off(
             lane, [*(lane.checks or ()), *(lane.landing.checks if lane.landing else ())]
@@ -310,7 +319,18 @@ class Visit:
         # In one step, so that half a checkout is never taken for a whole one.
         if self._folder.work.exists():
             self._folder.work.rename(self._folder.root / "draft-removed")
-        await git.remove(self._folder.root)
-        self._ports.tenure.require()
+        await remove(self._folder.root)
         await self._store.lanes.delete(self._name, self.revision)
         return BUSY_S
+
+    async def _require_saved(self) -> None:
+        lane, why = self.lane, ""
+        if self._folder.work.exists():
+            try:
+                # Until it has landed, the branch is the only other copy, and it may be gone.
+                if (head := await self._folder.head()) != lane.pushed or not lane.landed:
+                    await self._folder.push(head)
+            except Snag as error:
+                why = f"; {error.message}"
+        if unsaved := await self._folder.unsaved():
+            raise Snag(f"{lane.checkout} has {unsaved}{why}")

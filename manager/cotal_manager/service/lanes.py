@@ -60,7 +60,9 @@ class LaneCommands:
             if (lanes[other].spec.repo, lanes[other].base) != (request.repo, base):
                 raise _refused(name, f"cannot come after {other}: repository or base differ")
         taken = {*found.branches, *(lane.branch for lane in lanes.values())}
-        stem = f"lane-{name}" if "lane" in taken else f"lane/{name}"  # Git cannot have both.
+        # Git cannot have both a branch and a folder of branches under one name.
+        stem = f"lane-{name}" if "lane" in taken else f"lane/{name}"
+        taken |= {"/".join(branch.split("/")[:depth]) for branch in taken for depth in (1, 2)}
         names = (stem + f"-{i}" * (i > 1) for i in itertools.count(1))
         task = new_id("task", now)
         row = LaneRow(

@@ -197,9 +197,9 @@ MUTANTS = [
     ),
     Mutant(
         "removal-overlooks-an-inner-repository",
-        f"{MANAGER}/lanes/git.py",
-        'entry.startswith("160000") and',
-        "False and",
+        f"{MANAGER}/lanes/unsaved.py",
+        "checkouts += inner",
+        "pass",
         LANES + "work_that_is_not_in_a_commit_neither_lands_nor_is_lost",
     ),
     Mutant(

@@ -1,0 +1,124 @@
+"""Faults by which a lane loses or leaks work."""
+
+from smoke.mutants.mutant import MANAGER, Mutant
+
+LANES = f"{MANAGER}/lanes"
+LFS = "smoke/test_lane_lfs.py::test_"
+HOOKS = "smoke/test_lane_hooks.py::test_"
+CHECKOUTS = "smoke/test_lane_checkouts.py::test_"
+LAST_COPY = CHECKOUTS + "removal_finds_the_last_copy_of_anything_that_git_does_not_ignore"
+
+MUTANTS = [
+    Mutant(
+        "lfs-objects-stay-on-the-host",
+        f"{LANES}/git.py",
+        "await server.upload(pointers, storage)",
+        "pass",
+        LFS + "lfs_works_though_git_lfs_install_was_never_run_and_for_a_lane_that_comes_after",
+    ),
+    Mutant(
+        "a-landing-overlooks-the-bases-lfs-objects",
+        f"{LANES}/git.py",
+        "pointers += await lfs.checked_out(merge, merged)",
+        "pass",
+        LFS + "a_base_that_lacks_an_object_takes_only_the_lane_that_mends_it",
+    ),
+    Mutant(
+        "removal-uploads-no-lfs-object",
+        f"{LANES}/git.py",
+        'await lfs.Server(self._url, work, "HEAD").upload(public, storage)',
+        "pass",
+        LFS + "removal_uploads_an_object_that_the_repository_has_lost",
+    ),
+    Mutant(
+        "a-push-by-the-first-release-counts-as-whole",
+        f"{LANES}/git.py",
+        "== head == _text_of(self._pushed)",
+        "== head",
+        LFS + "lanes_that_the_last_release_made_go_on_and_their_lfs_objects_are_saved",
+    ),
+    Mutant(
+        "the-pre-push-hook-is-not-asked",
+        f"{LANES}/git.py",
+        "await self._pre_push.require_consent(source, commit, branch)",
+        "pass",
+        HOOKS + "the_hook_and_the_server_each_govern_the_push_that_lands",
+    ),
+    Mutant(
+        "lfs-objects-go-up-before-the-hook-agrees",
+        f"{LANES}/git.py",
+        "await server.download(pointers, storage)",
+        "await server.upload(pointers, storage)",
+        HOOKS + "the_content_of_a_refused_lfs_file_is_not_uploaded",
+    ),
+    Mutant(
+        "the-hook-runs-in-the-agents-checkout",
+        f"{LANES}/hooks.py",
+        "if not await self._needs_copy(source, hooks):",
+        "if True:",
+        HOOKS + "a_hook_that_reads_the_files_judges_the_commit_that_is_pushed",
+    ),
+    Mutant(
+        "a-window-is-not-looked-at-after-the-hook",
+        f"{LANES}/visit.py",
+        "        return await self._why_stop_landing(landing)\n",
+        "        return None\n",
+        HOOKS + "a_window_that_closes_while_the_hook_runs_holds_the_lane_back",
+    ),
+    Mutant(
+        "the-host-pushes-tags",
+        f"{LANES}/hooks.py",
+        '"--no-follow-tags"',
+        '"--no-force"',
+        HOOKS + "the_users_push_settings_are_obeyed_and_publish_nothing_more",
+    ),
+    Mutant(
+        "a-check-lacks-the-remote-tracking-refs",
+        f"{LANES}/copies.py",
+        '_PRIVATE_REFS = "refs/cotal/"',
+        '_PRIVATE_REFS = "refs/remotes/origin/other"',
+        CHECKOUTS + "a_check_sees_the_agents_refs_branch_and_settings_also_at_landing",
+    ),
+    Mutant(
+        "a-borrowed-submodule-commit-counts-as-published",
+        f"{LANES}/submodules.py",
+        "await _is_published(inner, target)",
+        "await inner.has(target)",
+        CHECKOUTS + "a_submodule_commit_that_only_the_checkout_has_lands_once_it_is_pushed",
+    ),
+    Mutant(
+        "only-the-last-commits-gitlinks-are-followed",
+        f"{LANES}/submodules.py",
+        "commit), *earlier]",
+        "commit)]",
+        CHECKOUTS + "a_landing_is_refused_if_a_fresh_clone_could_not_follow_a_gitlink",
+    ),
+    Mutant(
+        "removal-overlooks-marked-files",
+        f"{LANES}/unsaved.py",
+        "names += await _hidden_changes(repository)",
+        "pass",
+        LAST_COPY + "[assume-unchanged]",
+    ),
+    Mutant(
+        "removal-trusts-remote-tracking-refs",
+        f"{LANES}/remotes.py",
+        "await _present(repository, tips))",
+        '[*await _present(repository, tips), *await repository.records("rev-parse", "--remotes")])',
+        LAST_COPY + "[deleted-upstream]",
+    ),
+    Mutant(
+        "removal-overlooks-a-submodule-that-was-taken-out",
+        f"{LANES}/unsaved.py",
+        'os.walk(git_dir / "modules")',
+        "()",
+        LAST_COPY + "[submodule-taken-out]",
+    ),
+    Mutant(
+        "output-is-cut-in-silence",
+        f"{LANES}/processes.py",
+        "if self._is_cut:",
+        "if False:",
+        CHECKOUTS + "no_decision_is_taken_from_output_that_was_cut",
+    ),
+]
