@@ -78,7 +78,7 @@ def _print_fleet(hosts: list[Host]) -> None:
 
 def _connectors(answer: Status) -> str:
     installed = ", ".join(c.agent for c in answer.connectors if c.state == "available")
-    broken = {c.reason for c in answer.connectors if c.reason and "connectors.toml" in c.reason}
+    broken = {c.reason for c in answer.connectors if c.reason and c.misconfigured}
     return "; ".join(broken) or installed or "none installed"
 
 

@@ -22,6 +22,7 @@ from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 
 from cotal.creds import Creds
+from cotal.denials import Denial, denial_in
 from cotal.errors import Code, CotalError, Reason
 from cotal.text import format_duration
 from cotal.tls import tls_for
@@ -305,7 +306,7 @@ class Link:
                         Unfit | ssl.SSLCertVerificationError | nats_errors.SecureConnWantedError,
                     ):
                         self._route.on_refused(f"{url}: {getattr(error, 'verify_message', error)}")
-                    elif "authorization" in str(error).lower():
+                    elif denial_in(error) is Denial.CREDENTIAL_REFUSED:
                         self._route.on_refused(f"{url}: it does not accept this home's keys")
                     if delay_s == _MAX_REDIAL_S and not reported:
                         reported = True

@@ -18,6 +18,7 @@ from cotal_keeper import libc
 from cotal_keeper.outbox import Outbox
 from cotal_manager.journal.history import History
 from cotal_manager.lanes.git import Folder
+from cotal_manager.lanes.lfs import Server
 from cotal_manager.main import main
 from cotal_manager.seats.channel import Channel
 from cotal_manager.store.jetstream import JetStreamBucket
@@ -101,6 +102,7 @@ STEPS = {
     "write-migration": _write("migration."),
     "make-checkout": _any(Folder, "create"),
     "push-branch": _any(Folder, "push"),
+    "upload-lfs-objects": (Server, "upload", lambda _, pointers, *__: bool(pointers)),
     "push-base": _any(Folder, "push_base"),
     "mark-entry": _any(Outbox, "settle"),
     "deliver": _any(History, "deliver"),

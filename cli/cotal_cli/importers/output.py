@@ -8,9 +8,9 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from cotal.errors import CotalError
 from cotal.manifest import load
 from cotal.models.launch import Restart, StopSignal
+from cotal.text import printable
 from cotal_cli.importers.result import Agent, fleet_too_large
 
 _HEADER = "apiVersion: cotal/v1\nkind: Fleet\nagents:\n"
@@ -32,10 +32,9 @@ def fleet_file(agents: dict[str, Agent]) -> str:
     text = "\n".join(lines) + "\n"
     try:
         load.parse(text, Path("fleet"))
-    except CotalError as error:
-        if (first := re.match(r"fleet:(\d+): (.*)", error.message)) is None:
-            raise
-        raise owners[min(int(first[1]), len(owners)) - 1].place.error(first[2]) from None
+    except load.InvalidFile as error:
+        number, what = error.problems[0]
+        raise owners[min(number, len(owners)) - 1].place.error(printable(what)) from None
     return text
 
 

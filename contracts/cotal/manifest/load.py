@@ -51,6 +51,14 @@ _WORDING = {
 }
 
 
+class InvalidFile(CotalError):
+    """`problems` has each one's line and text, in the order of the file."""
+
+    def __init__(self, message: str, remedy: str, problems: list[tree.Problem]) -> None:
+        super().__init__(Code.INVALID_INPUT, message, remedy)
+        self.problems = problems
+
+
 def load(path: Path, inherited_path: str | None = None) -> fleet.Fleet:
     """`inherited_path` is the `PATH` that the agents get."""
     source = Path("/dev/stdin") if str(path) == "-" else path
@@ -70,13 +78,14 @@ def parse(text: str, path: Path, inherited_path: str | None = None) -> fleet.Fle
 
 
 def _refusal(path: Path, problems: list[tree.Problem]) -> CotalError:
-    lines = [printable(f"{path}:{line}: {what}") for line, what in sorted(set(problems))]
+    problems = sorted(set(problems))
+    lines = [printable(f"{path}:{line}: {what}") for line, what in problems]
     if (more := len(lines) - _MAX_PROBLEMS) > 0:
         lines[_MAX_PROBLEMS:] = [f"and {more} more"]
     remedy = "correct the file; nothing was changed"
     if path.suffix not in ("", ".yaml", ".yml", ".json") or path.name.startswith("Procfile"):
         remedy = "if this is another tool's file, `cotal import` converts it"
-    return CotalError(Code.INVALID_INPUT, "\n".join(lines), remedy)
+    return InvalidFile("\n".join(lines), remedy, problems)
 
 
 class _Reader:

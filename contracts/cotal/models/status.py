@@ -92,6 +92,8 @@ class Connector(Wire):
     state: Literal["available", "unavailable"]
     binaries: dict[str, str]
     reason: str | None = None
+    misconfigured: bool | None = None
+    """True if the fault is in connectors.toml, and not a program that is missing."""
 
 
 class StoreLoss(Wire):

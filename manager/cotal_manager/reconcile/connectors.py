@@ -66,13 +66,13 @@ def survey(path: Path, environment: Mapping[str, str]) -> list[Connector]:
     try:
         entries = _entries(path)
     except CotalError as error:
-        return [_unavailable(name, error.message) for name in built_in()]
+        return [_unavailable(name, error.message, misconfigured=True) for name in built_in()]
     found = []
     for name in sorted(entries):
         try:
             program = _recipe_in(entries, name, path).command[0]
         except CotalError as error:
-            found.append(_unavailable(name, error.message))
+            found.append(_unavailable(name, error.message, misconfigured=True))
             continue
         if binary := shutil.which(program, path=environment.get("PATH")):
             found.append(Connector(agent=name, state="available", binaries={program: binary}))
@@ -112,5 +112,7 @@ def _cannot_start(why: str) -> CotalError:
     return CotalError(Code.CANNOT_START, why, "correct that and try again")
 
 
-def _unavailable(name: str, reason: str) -> Connector:
-    return Connector(agent=name, state="unavailable", binaries={}, reason=reason)
+def _unavailable(name: str, reason: str, *, misconfigured: bool | None = None) -> Connector:
+    return Connector(
+        agent=name, state="unavailable", binaries={}, reason=reason, misconfigured=misconfigured
+    )

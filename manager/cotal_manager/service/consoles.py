@@ -13,7 +13,7 @@ from cotal.models import terminals
 from cotal.models.agents import State
 from cotal.models.messages import Empty
 from cotal_keeper.protocol import Refusal
-from cotal_manager.redrive.gate import Gate
+from cotal_manager.redrive.gate import Fenced, Gate
 from cotal_manager.seats.link import KeeperRefused
 from cotal_manager.seats.tapes import Size, Tapes
 from cotal_manager.terminals import escapes, painter
@@ -103,6 +103,8 @@ class Consoles:
                 f"{name} took only {written} of {total} bytes, and will get no more: {problem}",
                 f"see `cotal inspect {name}`",
             )
+        if not (data or request.enter):
+            raise Fenced  # It only asked which process runs, so no outcome is in doubt.
         raise CotalError(
             Code.UNREACHABLE,
             "the manager is stopping, so the outcome of `input` is unknown",

@@ -3,6 +3,7 @@
 import math
 
 import anyio
+from anyio.lowlevel import checkpoint
 from pydantic import ValidationError
 
 from cotal import commands
@@ -195,10 +196,14 @@ class Jobs:
                 rows += [row] if _may_see(agent, row) else []
             if len(rows) > request.limit:
                 break
+            await checkpoint()  # A run has up to 256 shards, and the pulses must go on.
         live = (await store.listing()).observe({}, None)
         slots, now = {s.alias: s.slot for s in live if isinstance(s.slot, Slot)}, self._ports.now()
         readable = {name: queue for name, queue in queues.items() if isinstance(queue, QueueRow)}
-        shown = [views.run(r, readable.get(r.queue), slots, now) for r in rows[: request.limit]]
+        shown = []
+        for row in rows[: request.limit]:
+            shown.append(views.run(row, readable.get(row.queue), slots, now))
+            await checkpoint()
         return j.Runs(runs=shown[::-1], more=len(rows) > request.limit)
 
 
