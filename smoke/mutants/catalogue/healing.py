@@ -101,6 +101,13 @@ MUTANTS = [
         LEASE + "a_rival_that_renews_keeps_its_lease_whatever_the_row_holds[bad]",
     ),
     Mutant(
+        "a-removed-host-says-that-it-serves",
+        f"{MANAGER}/daemon.py",
+        "            if self._is_removed:\n                return\n",
+        "",
+        LEAVING + "a_removed_host_never_says_that_it_serves_and_ends_an_earlier_managers_keeper",
+    ),
+    Mutant(
         "a-removed-host-leaves-an-adopted-keeper",
         f"{MANAGER}/daemon.py",
         "ours=self._settings.start_keeper",
