@@ -213,16 +213,18 @@ def test_a_taker_looks_at_the_lease_again_after_it_has_read_the_slot():
 
 def test_a_taker_that_knows_of_a_loss_waits_for_another_whole_lease():
     async def script(world, *hosts):
-        owner, *_ = await spawn(world, hosts[0], reschedule_after_ms=1000)
+        owner, taker = await spawn(world, hosts[0], reschedule_after_ms=1000)
         owner.network.cut = True
         await anyio.sleep(5)
         older = world.broker.snapshot()
-        await anyio.sleep(LEASE_S / 2)
+        await anyio.sleep(LEASE_S / 3)
+        # Between two looks, since one that fails would start the count anew by itself.
+        await until(lambda: not taker.manager.ports.directory.recount.callers)
         renew(world, owner)
         world.lose_data(older, servers_too=False)
         await until(lambda: world.taken_over)
 
-    assert_kept(played(script, *THREE), "a takeover waits for the lease to expire")
+    assert_kept(played(script, "h1", "h2"), "a takeover waits for the lease to expire")
 
 
 def test_an_eviction_that_was_seen_to_be_spent_does_not_return_with_an_older_store():

@@ -4,11 +4,12 @@ import anyio
 import pytest
 
 from cotal import commands
-from cotal.errors import Reason
+from cotal.errors import Code, CotalError, Reason
 from cotal.models import messages
 from cotal.models.agents import Phase
 from cotal.models.launch import Launch
 from cotal_keeper.protocol import Fate
+from cotal_manager.bus import Unreachable
 from cotal_manager.store.rows import Lease, Revocations
 from cotal_manager.store.stream import ApiError
 from smoke.simulation.calm import Calm
@@ -269,6 +270,40 @@ def test_a_store_that_refused_every_attempt_but_takes_the_lease_gets_one_more_bu
         return len(refused), world.slot("a").phase
 
     assert play(script, "me") == ((4, "retired") if refusals == 4 else (8, "active"))
+
+
+@pytest.mark.parametrize("last", [None, Reason.CLEANUP_FAILED], ids=["untyped", "cleanup"])
+def test_a_budget_that_went_partly_on_lost_requests_is_refilled_unless_a_cleanup_ended_it(last):
+    async def script(world, host):
+        await spawn(world, host)
+        errors = [Unreachable("no answer")] * 3 + [CotalError(Code.FAILED, "no", "", last)]
+        writer = host.manager.ports.slot_writer
+        write = writer.write
+
+        async def fail_four_times(*arguments):
+            if errors:
+                raise errors.pop(0)
+            return await write(*arguments)
+
+        writer.write = fail_four_times
+        stop(host)
+        await anyio.sleep(200)
+        return errors, world.slot("a").phase
+
+    assert play(script, "me") == ([], "active" if last else "retired")
+
+
+def test_a_keeper_that_falls_silent_costs_no_agent():
+    async def script(world, host):
+        await spawn(world, host)
+        host.socket.cut = True
+        host.manager.fleet.engine.trigger("a")
+        await anyio.sleep(100)
+        host.socket.cut = False
+        await Calm(world).run()
+        return world
+
+    assert_kept(play(script, "me"), "a wanted, live agent is not retired")
 
 
 def test_a_failing_cleanup_stays_exhausted_whatever_else_returns():

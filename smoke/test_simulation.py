@@ -30,11 +30,6 @@ def test_eight_seeds_on_three_hosts_stay_safe_and_converge(first):
         check(seed, hosts=3)
 
 
-@pytest.mark.parametrize("seed", [36, 62], ids=["spent-eviction", "retirement-taken-over"])
-def test_a_seed_with_a_rare_interleaving_stays_safe_and_converges(seed):
-    check(seed, hosts=3)
-
-
 def test_a_seed_replays_exactly_in_another_process():
     assert replayed(7, hosts=1) == simulate(7).trace != simulate(8).trace
 

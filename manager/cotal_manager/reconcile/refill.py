@@ -5,9 +5,9 @@ keeper, the servers, the disk or another host. While any alias has such a failur
 probed once a second.
 
 - If a probe fails and a later one works, every alias that failed on it is tried at once.
-- A fault can also fall between two probes. So an alias that has used up its budget on requests
-  which went unanswered gets a new one when the probe is answered. It has waited through all of its
-  delays by then, so this cannot spin.
+- A fault can also fall between two probes. So an alias that has used up its budget, wholly or
+  partly on requests which went unanswered, gets a new one when the probe is answered. It has waited
+  through all of its delays by then, so this cannot spin.
 
 A refusal is an answer, and would be repeated, so only the first rule covers it. But a disk can be
 full for less time than lies between two renewals of the lease, so the store's refusal also earns
@@ -52,6 +52,14 @@ def heals(reason: str | None) -> bool:
     """Return True if an alias that failed for this reason is tried again with no operator."""
     passing = (*OF_THE_STORE, *OF_THE_KEEPER, *OF_THE_SERVERS, *OF_A_HOST, Reason.DISK_FULL)
     return reason in passing and reason not in _REFUSALS
+
+
+def _blamed(trouble: Trouble[Case]) -> set[str | None]:
+    """Return its last reason, and for a spent budget each passing fault that took a part of it."""
+    spent = trouble.disposition is Disposition.RETRY_EXHAUSTED
+    if not spent or trouble.reason == Reason.CLEANUP_FAILED:
+        return {trouble.reason}
+    return {trouble.reason, *filter(heals, trouble.earlier_reasons)}
 
 
 class Refiller:
@@ -101,7 +109,7 @@ class Refiller:
         for trouble in self._failed_for(reasons):
             if trouble.disposition is not Disposition.RETRY_EXHAUSTED:
                 continue
-            if heals(trouble.reason):
+            if any(heals(reason) for reason in _blamed(trouble) if reason in reasons):
                 self._engine.rearm(trouble.key)
             elif trouble.reason == Reason.STORE_REFUSED and trouble.key not in self._refused_twice:
                 self._refused_twice.add(trouble.key)
@@ -110,7 +118,7 @@ class Refiller:
     def _failed_for(self, reasons: tuple[Reason, ...]) -> list[Trouble[Case]]:
         spending = (Disposition.RETRY_SCHEDULED, Disposition.RETRYING, Disposition.RETRY_EXHAUSTED)
         troubles = self._engine.ledger.snapshot()
-        return [t for t in troubles if t.reason in reasons and t.disposition in spending]
+        return [t for t in troubles if t.disposition in spending and _blamed(t) & set(reasons)]
 
     async def _store_works(self) -> bool:
         try:

@@ -84,3 +84,5 @@ class Trouble(Generic[About]):
     remedy: str | None = None
     reason: str | None = None
     """The `Reason` of its last failure, if that had one."""
+    earlier_reasons: tuple[str | None, ...] = ()
+    """Those of the failures before it in the same budget."""

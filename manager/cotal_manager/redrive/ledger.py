@@ -61,11 +61,9 @@ class Ledger(Generic[About]):
             Disposition.RETRY_EXHAUSTED if delay_s is None else Disposition.RETRY_SCHEDULED
         )
         at = None if wait_s is None else self._now() + timedelta(seconds=wait_s)
-        self._put(
-            Trouble(
-                key, disposition, attempts, error, about, bound_to, next_retry_at=at, reason=reason
-            )
-        )
+        earlier = (*before.earlier_reasons, before.reason) if before and attempts > 1 else ()
+        trouble = Trouble(key, disposition, attempts, error, about, bound_to, next_retry_at=at)
+        self._put(replace(trouble, reason=reason, earlier_reasons=earlier))
         return delay_s
 
     def refuse(

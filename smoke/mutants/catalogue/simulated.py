@@ -11,6 +11,7 @@ GONE_BACK = RARE + "a_retry_goes_on_in_a_store_that_has_gone_back"
 OUTSIDER = RARE + "a_retry_is_refused_for_a_slot_that_an_outsider_has_changed"
 OUT_OF_DATE = RARE + "a_copy_does_not_give_way_to_a_slot_that_is_out_of_date"
 REFUSING = RARE + "a_store_that_refused_every_attempt_but_takes_the_lease_gets_one_more_budget"
+MIXED = RARE + "a_budget_that_went_partly_on_lost_requests_is_refilled_unless_a_cleanup_ended_it"
 
 MUTANTS = [
     Mutant(
@@ -208,5 +209,19 @@ MUTANTS = [
         "self._refused_twice.add(trouble.key)",
         "pass",
         REFUSING + "[1000]",
+    ),
+    Mutant(
+        "only-the-last-failure-can-refill-a-budget",
+        f"{MANAGER}/reconcile/refill.py",
+        ", *filter(heals, trouble.earlier_reasons)}",
+        "}",
+        MIXED + "[untyped]",
+    ),
+    Mutant(
+        "a-lost-request-refills-a-failing-cleanup",
+        f"{MANAGER}/reconcile/refill.py",
+        " or trouble.reason == Reason.CLEANUP_FAILED:",
+        ":",
+        MIXED + "[cleanup]",
     ),
 ]
