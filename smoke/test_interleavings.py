@@ -10,6 +10,7 @@ from cotal.models.agents import Phase
 from cotal.models.launch import Launch
 from cotal_keeper.protocol import Fate
 from cotal_manager.bus import Unreachable
+from cotal_manager.seats.channel import KeeperSilent
 from cotal_manager.store.rows import Lease, Revocations
 from cotal_manager.store.stream import ApiError
 from smoke.simulation.calm import Calm
@@ -291,6 +292,35 @@ def test_a_budget_that_went_partly_on_lost_requests_is_refilled_unless_a_cleanup
         return errors, world.slot("a").phase
 
     assert play(script, "me") == ([], "active" if last else "retired")
+
+
+@pytest.mark.parametrize("lost", ["before the revocation", "after it"], ids=["before", "after"])
+def test_a_retirement_that_the_store_has_lost_leaves_no_agent_with_a_revoked_credential(lost):
+    async def script(world, host):
+        await spawn(world, host, grace_ms=10_000)
+        older, seats = world.broker.snapshot(), host.manager.ports.seats
+        await anyio.sleep(LEASE_S)
+        end = seats.end
+
+        async def unheard(*_):
+            seats.end = end
+            raise KeeperSilent("no answer")
+
+        seats.end = unheard
+        stop(host)
+        await until(lambda: seats.end == end)
+        if lost == "after it":
+            await until(lambda: failure(host))
+            await host.manager.crash()
+            host.socket.cut = True
+        world.lose_data(older, servers_too=False)
+        host.start_manager()
+        await anyio.sleep(LEASE_S)
+        host.socket.cut = False
+        await Calm(world).run()
+        return world
+
+    assert_kept(play(script, "me"), "lives, and is accepted")
 
 
 def test_a_keeper_that_falls_silent_costs_no_agent():

@@ -7,6 +7,7 @@ import anyio
 from cotal.errors import CotalError
 from cotal.models.agents import Phase
 from cotal_manager.hosts.peers import Peers
+from cotal_manager.lifecycle.planner import NoAnswer
 from cotal_manager.lifecycle.rows import Slot, Spec
 from cotal_manager.log import log
 from cotal_manager.reconcile.case import Case
@@ -60,6 +61,12 @@ class Recovery:
         seat, slot, spec = self._ports.seats.known.get(alias), seen.slot, seen.spec
         if seat is None or (seen.revoked is not None and seat.fate is not None):
             return True
+        # A retirement whose row is lost shows only by its revocation, which is looked up for a seat
+        # that the keeper has answered for, and only until this host counts as rebuilt.
+        if isinstance(seen.seat, NoAnswer):
+            return False
+        if seat.fate is None and self._engine.is_in_flight(alias):
+            return False
         if isinstance(slot, Slot) and isinstance(spec, Spec) and seen.revoked is None:
             launched = slot.lifecycle_uid == seat.uid and slot.phase is not Phase.PROVISIONING
             if launched and spec.run >= slot.run:

@@ -12,6 +12,9 @@ OUTSIDER = RARE + "a_retry_is_refused_for_a_slot_that_an_outsider_has_changed"
 OUT_OF_DATE = RARE + "a_copy_does_not_give_way_to_a_slot_that_is_out_of_date"
 REFUSING = RARE + "a_store_that_refused_every_attempt_but_takes_the_lease_gets_one_more_budget"
 MIXED = RARE + "a_budget_that_went_partly_on_lost_requests_is_refilled_unless_a_cleanup_ended_it"
+LOST_RETIREMENT = (
+    RARE + "a_retirement_that_the_store_has_lost_leaves_no_agent_with_a_revoked_credential"
+)
 
 MUTANTS = [
     Mutant(
@@ -223,5 +226,19 @@ MUTANTS = [
         " or trouble.reason == Reason.CLEANUP_FAILED:",
         ":",
         MIXED + "[cleanup]",
+    ),
+    Mutant(
+        "a-host-is-rebuilt-under-a-retirement",
+        f"{MANAGER}/reconcile/recovery.py",
+        "if seat.fate is None and self._engine.is_in_flight(alias):",
+        "if False:",
+        LOST_RETIREMENT + "[before]",
+    ),
+    Mutant(
+        "a-host-is-rebuilt-without-its-keepers-word",
+        f"{MANAGER}/reconcile/recovery.py",
+        "if isinstance(seen.seat, NoAnswer):",
+        "if False:",
+        LOST_RETIREMENT + "[after]",
     ),
 ]
