@@ -3,7 +3,7 @@
 import pytest
 
 from smoke.rig import faulty
-from smoke.rig.hosts import invite
+from smoke.rig.hosts import fleet_of, invite
 from smoke.rig.processes import frozen, until
 
 
@@ -77,3 +77,12 @@ def test_a_command_whose_sync_fails_is_not_answered_as_durable(sites, asked):
     a.flag("sync-fails").unlink()
     site.cotal("stop", "x")
     a.cotal("status", "--components")
+
+
+def test_with_no_manager_on_the_brokers_host_a_command_warns_that_it_is_not_synced(sites):
+    a, b = fleet_of(sites, "a", "b")
+    b.spawn("x", on="b")
+    assert b.cotal("restart", "x").stderr == ""
+    a.kill_manager()
+    assert "no manager answers on a" in b.cotal("stop", "x").stderr
+    assert "no manager answers on a" in b.cotal("status", "--components", code=4).stdout

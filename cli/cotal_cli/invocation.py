@@ -155,6 +155,7 @@ async def _invoke(
     named = home or creds or any(map(os.environ.get, ("COTAL_HOME", "COTAL_CREDS")))
     is_agent = command in _FOR_AGENTS and "COTAL_LIFECYCLE_UID" in os.environ and not named
     async with Client.of_agent() if is_agent else Client(home, creds=creds) as client:
+        client.on_warning = warn
         try:
             return await command(
                 Invocation(client.home, as_json, timeout_s, client, passed_on), **options

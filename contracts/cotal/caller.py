@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import logging
 import os
 import pwd
 import re
@@ -59,6 +60,8 @@ class Caller:
         self.creds_file = Path(os.path.expanduser(creds)) if creds else None
         self.home = home if isinstance(home, Home) else Home.locate(home)
         self.is_agent = False
+        self.on_warning: Callable[[str], None] = logging.getLogger("cotal").warning
+        """Told if a command has worked, but could not be put on the disk."""
         self._silence_s = silence_s
         self._connection: tuple[Nats, Access] | None = None
         self._connecting = asyncio.Lock()
@@ -120,6 +123,7 @@ class Caller:
                 _whoami(),
                 access.own_commands,
                 access.restarts,
+                self.on_warning,
             )
             return await exchange.call(command, request)
 

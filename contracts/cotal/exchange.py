@@ -37,6 +37,7 @@ class Exchange:
     own_commands: str | None = None
     """For an agent: the start of its subjects. Whichever manager has its seat answers."""
     restarts: str | None = None
+    on_warning: Callable[[str], None] = lambda warning: None
 
     async def call(self, command: Command[In, Out], request: In, pin: str | None = None) -> Out:
         """It also raises what nats-py does. After `NoRespondersError`, nothing has run."""
@@ -76,6 +77,8 @@ class Exchange:
             raise nats_errors.NoRespondersError
         if reply.headers and "Nats-Service-Error" in reply.headers:
             raise CotalError.from_document(json.loads(data))
+        if reply.headers and subjects.WARNING_HEADER in reply.headers:
+            self.on_warning(json.loads(reply.headers[subjects.WARNING_HEADER]))
         return data
 
     def _check_size(self, name: str, body: bytes) -> None:

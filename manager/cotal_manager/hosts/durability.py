@@ -27,36 +27,45 @@ class Durability:
         self._wire = wire
         self._failure: CotalError | None = None
 
-    async def sync(self) -> None:
-        """Raise if the sync fails. If nobody is there to make it, `unsynced` says so."""
-        if self._only_server is None:
-            return
+    async def sync(self) -> str | None:
+        """Raise if the sync fails. Return a warning if nobody is there to make it."""
+        instance = self._brokers_instance()
+        if instance is not None:
+            await self._sync_there(instance)
+        elif self._only_server is not None:
+            await self._sync_here()
+        return unsynced.message if (unsynced := self._unsynced()) else None
+
+    async def _sync_here(self) -> None:
         try:
-            if (instance := self._brokers_instance()) is None:
-                await self._flush()
-            elif self._directory.census.peers[instance].live:
-                await self._wire.call(instance, commands.SYNC, Empty(), None)
-        except TimeoutError:
-            self._directory.note_unanswered(instance or "")
+            await self._flush()
         except OSError as error:
             self._failure = _not_durable(f"the broker's files cannot be synced: {error.strerror}")
             raise self._failure from None
+        self._failure = None
+
+    async def _sync_there(self, instance: str) -> None:
+        if not self._directory.census.peers[instance].live:
+            return
+        try:
+            await self._wire.call(instance, commands.SYNC, Empty(), None)
+        except TimeoutError:
+            self._directory.note_unanswered(instance)
         except CotalError as error:
             if error.code == Code.STOPPING:
-                self._directory.note_unanswered(instance or "")
-                return
-            is_typed = error.reason == Reason.NOT_DURABLE
-            raise error if is_typed else _not_durable(error.message) from None
-        else:
-            self._failure = None
+                self._directory.note_unanswered(instance)
+            elif error.reason == Reason.NOT_DURABLE:
+                raise
+            else:
+                raise _not_durable(error.message) from None
 
     def problems(self) -> Iterator[CotalError]:
         if self._failure is not None:
             yield self._failure
-        if unsynced := self.unsynced():
+        if unsynced := self._unsynced():
             yield unsynced
 
-    def unsynced(self) -> CotalError | None:
+    def _unsynced(self) -> CotalError | None:
         """Return why writes are not synced now, if the manager on the broker's host is away."""
         instance = self._brokers_instance()
         if instance is None or (peer := self._directory.census.peers[instance]).live:

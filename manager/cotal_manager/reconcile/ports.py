@@ -88,8 +88,8 @@ class Ports:
     issuer: Issuer
     revoker: Revoker
     environment: Environment
-    make_durable: Callable[[], Awaitable[None]]
-    """Puts every acknowledged write on the disk, or raises."""
+    make_durable: Callable[[], Awaitable[str | None]]
+    """Puts every acknowledged write on the disk, or raises. If nobody can, it returns a warning."""
     remove_logs: Callable[[str], None]
     now: Callable[[], datetime]
     on_retired: Callable[[float], None]

@@ -46,7 +46,7 @@ class Responder:
         identity: Identity,
         link: Link,
         gate: Gate,
-        make_durable: Callable[[], Awaitable[None]],
+        make_durable: Callable[[], Awaitable[str | None]],
         forwarding: Link,
     ) -> None:
         self._identity = identity
@@ -84,7 +84,7 @@ class Responder:
     ) -> CotalError | None:
         try:
             if not await self._forwarded(endpoint, message):
-                await self.replies.send(message, await self._execute(endpoint, message, pulse))
+                await self.replies.send(message, *await self._execute(endpoint, message, pulse))
         except CotalError as error:
             return error
         except Exception as error:
@@ -104,7 +104,10 @@ class Responder:
                 await nats.publish(subject, message.data, message.reply, headers)
         return owner is not None
 
-    async def _execute(self, endpoint: Endpoint[Any, Any], message: Msg, pulse: TaskGroup) -> bytes:
+    async def _execute(
+        self, endpoint: Endpoint[Any, Any], message: Msg, pulse: TaskGroup
+    ) -> tuple[bytes, dict[str, str] | None]:
+        """Return the reply's body and headers."""
         command, headers = endpoint.command, message.headers or {}
         pin, timeout_s = headers.get(subjects.PIN_HEADER), wire.timeout_of(headers)
         wire.check_pin(command.name, pin)
@@ -121,9 +124,9 @@ class Responder:
                     with anyio.move_on_after(_SYNC_S, shield=True), contextlib.suppress(CotalError):
                         await self._make_durable()
                 raise
-            if durable:
-                await self._make_durable()
-            return wire.encode(command.name, output, pin)
+            warning = await self._make_durable() if durable else None
+            warned = {subjects.WARNING_HEADER: json.dumps(warning)} if warning else None
+            return wire.encode(command.name, output, pin), warned
         raise CotalError(
             Code.TIMEOUT,
             f"`{command.name}` did not finish in {format_duration(timeout_s)}",
