@@ -9,7 +9,8 @@ import pytest
 from cotal_manager.lanes.git import Folder
 from cotal_manager.lifecycle.lanes import LaneRow
 from smoke.rig.processes import until
-from smoke.rig.repos import Repo, commit, configure_git
+from smoke.rig.repos import Repo, commit, configure_git, script_at
+from smoke.rig.tools import tool
 
 INIT = "git submodule update -q --init --recursive"
 
@@ -184,11 +185,25 @@ def test_removal_pushes_a_branch_that_the_repository_has_lost(repo):
     assert repo.files("lane/x") == ["a", "readme"]
 
 
-def test_removal_keeps_what_the_agent_writes_as_it_ends(repo):
-    ready = repo.site.flag("ready")
-    repo.begin("x", f"trap 'echo last > words; exit' TERM; touch {ready}; sleep 3600 & wait")
+def test_removal_keeps_what_the_agent_writes_after_the_files_were_looked_at(repo):
+    """The agent ends while a slow git holds the host between the files and the refs."""
+    site = repo.site
+    ready, ending, looked, ended = map(site.flag, ("ready", "ending", "looked", "ended"))
+    hold = f"touch {looked}; until [ -e {ended} ]; do sleep 0.02; done"
+    slow = f'case "$*" in *"worktree list"*) if [ -e {ending} ]; then {hold}; fi; esac'
+    git = script_at(site.folder / "bin" / "git", f'#!/bin/sh\n{slow}\nexec {tool("git")} "$@"\n')
+    last = f"touch {ending}; until [ -e {looked} ]; do sleep 0.02; done; echo last > words; exit"
+    launch = site.launch(
+        ["sh", "-c", f"trap '{last}' TERM; touch {ready}; sleep 3600 & wait"],
+        inherited_path=f"{git.parent}:{os.environ['PATH']}",
+        grace_ms=60_000,
+    )
+    site.call("add-lane", name="x", repo=str(repo.path), launch=launch)
     until(ready.exists)
-    assert "words" in repo.why_not_remove("x")
+    removal = site.send("remove-lane", name="x")
+    until(lambda: site.events("retired", alias="x"))
+    ended.touch()
+    assert "words" in str(removal.exception())
 
 
 @pytest.mark.parametrize("option", ["--depth=1", "--filter=blob:none"])

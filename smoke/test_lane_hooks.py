@@ -60,6 +60,18 @@ def test_the_hook_and_the_server_each_govern_the_push_that_lands(site):
     repo.land("x")
 
 
+def test_a_commit_that_the_server_refused_is_not_sent_again_after_an_amend(site):
+    repo = Repo(configure_git(site).start())
+    scan = "read old new ref; ! git log -m --name-only --format= $new | grep -x .env"
+    script_at(repo.path / "hooks" / "pre-receive", f"#!/bin/sh\n{scan}\n")
+    checkout = repo.work("x", commit("code"))["checkout"]
+    repo.sh("echo secret > .env; git add -A; git commit -q --amend -m secret", checkout)
+    assert "pre-receive" in repo.wait("x")["blocker"]
+    repo.sh(AMEND, checkout)
+    assert "blocker" not in repo.wait("x")
+    assert ".env" not in repo.every_file()
+
+
 def test_a_hook_that_reads_the_files_judges_the_commit_that_is_pushed(site):
     asked, go = site.flag("asked"), site.flag("go")
     wait = f"touch {asked}; until [ -e {go} ]; do sleep 0.02; done"

@@ -40,7 +40,8 @@ def test_a_landing_that_merges_leaves_every_lfs_object_in_the_repository(repo):
 def test_lfs_works_though_git_lfs_install_was_never_run_and_for_a_lane_that_comes_after(site):
     repo = with_lfs(site)
     repo.sh("git lfs uninstall --skip-repo")
-    site.start()
+    # Or git-lfs would install a hook of its own as soon as its filter runs, and that would upload.
+    configure_git(site, "core.hooksPath=/dev/null").start()
     repo.work("first", f"grep -qx old old.bin; {commit('a.bin', 'a')}")
     repo.work("second", f"grep -qx a a.bin; {commit('b.bin', 'b')}", after=["first"])
     for name in ("first", "second"):

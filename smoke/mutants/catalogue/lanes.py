@@ -52,6 +52,13 @@ MUTANTS = [
         HOOKS + "the_content_of_a_refused_lfs_file_is_not_uploaded",
     ),
     Mutant(
+        "a-rewrite-keeps-a-refused-commit",
+        f"{LANES}/git.py",
+        '"-p", theirs)',
+        '"-p", _SENT)',
+        HOOKS + "a_commit_that_the_server_refused_is_not_sent_again_after_an_amend",
+    ),
+    Mutant(
         "the-hook-runs-in-the-agents-checkout",
         f"{LANES}/hooks.py",
         "if not await self._needs_copy(source, hooks):",
@@ -113,6 +120,13 @@ MUTANTS = [
         'os.walk(git_dir / "modules")',
         "()",
         LAST_COPY + "[submodule-taken-out]",
+    ),
+    Mutant(
+        "removal-does-not-look-again-after-the-agent-ends",
+        f"{LANES}/visit.py",
+        " or was_running:",
+        ":",
+        CHECKOUTS + "removal_keeps_what_the_agent_writes_after_the_files_were_looked_at",
     ),
     Mutant(
         "output-is-cut-in-silence",
