@@ -4,12 +4,12 @@ from typing import Literal
 
 from pydantic import Field
 
-from cotal.models.base import Count, Time, Wire
+from cotal.models.base import Count, Time
 from cotal.models.lanes import AddInput, Check
-from cotal_manager.lifecycle.rows import Asked, Row
+from cotal_manager.lifecycle.rows import Asked, Row, RowPart
 
 
-class Landing(Wire):
+class Landing(RowPart):
     head: str
     onto: str | None = None
     """The base's commit that `merged` was made on."""

@@ -28,7 +28,7 @@ MUTANTS = [
     Mutant(
         "the-sweep-leaves-runs-alone",
         f"{MANAGER}/work/dispatcher.py",
-        "fleet.sweeper.also.append(self._sweep)",
+        "fleet.sweeper.also.append(self)",
         "pass",
         QUEUES
         + "a_kill_between_one_job_and_the_next_is_repaired_by_the_sweep[write-retired-after]",
