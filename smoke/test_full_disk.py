@@ -187,7 +187,7 @@ def test_a_cluster_node_holds_its_copies_again_after_a_full_disk(sites, tmp_path
         a, b, c = cluster(sites, version)
         agent, others = a.spawn("x", on="a"), [b.pid("broker"), c.pid("broker")]
         with full(disk, a):
-            until(lambda: has_turned_its_store_off(a))
+            until(lambda: a.run(examine(a, a.pid("broker"))), "its node has failed")
             a.kill_manager()
         a.start()  # It must not take a node with no store for a broker that is unfit.
         until(lambda: a.events(RESTARTING) and listens(a))
@@ -197,10 +197,6 @@ def test_a_cluster_node_holds_its_copies_again_after_a_full_disk(sites, tmp_path
         with frozen(c.manager.pid), frozen(others[1]):
             until(lambda: can_write(a))
         assert a.agent_pids("x") == [agent["pid"]]
-
-
-def has_turned_its_store_off(site):
-    return not site.connect()._server_info.get("jetstream")
 
 
 def can_write(site):

@@ -3,8 +3,8 @@
 After a failed write each version fails in its own way, and stays so until it is restarted:
 
 - 2.9 deadlocks. It answers pings, but nothing that needs the stream's lock, such as JSZ.
-- A node of a cluster turns its JetStream off, which JSZ reports.
-- From 2.14 on, the stream refuses all writes, which HEALTHZ reports.
+- A node of a cluster may turn its JetStream off, which JSZ reports.
+- From 2.14 on, the stream refuses all writes, in a cluster too, which HEALTHZ reports.
 
 Silence alone is never a finding. A server that is stopped, starved or waiting for its disk is
 slow, and a node with no quorum still answers both questions.
