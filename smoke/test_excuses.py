@@ -146,8 +146,9 @@ async def row_lost_under_stop(world, *hosts):
     await anyio.sleep(2 * LEASE_S)
 
 
-async def retirement_lost(world, *hosts):
-    owner, *_ = await spawn(world, hosts[0], grace_ms=0)
+async def withdraw_and_crash(world, host):
+    """Return the store as it was before a retirement that gets as far as the credential's file."""
+    owner, *_ = await spawn(world, host, grace_ms=0)
     older = world.broker.snapshot()
 
     def cut_off():
@@ -159,7 +160,11 @@ async def retirement_lost(world, *hosts):
     await until(lambda: not owner.creds_files)
     await owner.manager.crash()
     owner.socket.cut = False
-    world.lose_data(older, servers_too=False)
+    return older
+
+
+async def retirement_lost(world, *hosts):
+    lose_only(world, await withdraw_and_crash(world, hosts[0]), "slot.a", "spec.a")
 
 
 async def orphan_credential(world, *hosts):
@@ -300,9 +305,9 @@ def test_an_agent_returns_if_the_spec_that_replaced_it_is_lost():
     assert_kept(played(script, "me"), "is wanted, and has a reason not to run")
 
 
-def test_an_agent_whose_rows_are_rebuilt_keeps_its_credential_file():
+def test_a_retirement_that_is_known_to_be_lost_is_finished_once_it_has_removed_the_file():
     async def script(world, host):
-        await spawn(world, host)
+        await withdraw_and_crash(world, host)
         world.lose_data(EMPTY, servers_too=False)
 
     assert_kept(played(script, "me"), "lives, and has its credential file")

@@ -21,6 +21,9 @@ class Issuer:
     def new_key(self):
         return Key(Kind.USER)
 
+    def is_withdrawn(self, uid):
+        return uid not in self._host.creds_files
+
     def brief_until(self, uid):
         return None
 

@@ -43,7 +43,7 @@ class Excuse(Enum):
     )
     RETIREMENT_LOST = (
         "The store lost a retirement that had removed the credential's file and done nothing "
-        "else, so the agent runs on without that file."
+        "else, and no host noticed the loss. So the agent runs on without that file."
     )
     ORPHAN_CREDENTIAL = (
         "The store lost the row of a lifecycle that had a credential and never a process. "

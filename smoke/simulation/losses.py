@@ -26,7 +26,7 @@ class Losses:
         self.requests = set()
         """The uids whose stop or restart was in a spec that has been lost."""
         self.retirements = set()
-        """The uids whose slot went back to before their retirement began."""
+        """The uids whose slot went back to before their retirement began, unknown to their host."""
         self.asked_to_end, self.declarations = set(), set()
         self._spared, self._earlier_declarations = set(), set()
 
@@ -50,12 +50,17 @@ class Losses:
             if uid in self.asked_to_end and not asks_to_end(world.spec(first.alias), first):
                 self.requests.add(uid)
 
+    def note_declaration(self, loss_id):
+        if loss_id not in self.declarations:
+            self.declarations.add(loss_id)
+            self.retirements.clear()
+
     def is_hidden_from(self, host, declaration):
         told = declaration is not None and declaration.id not in self._earlier_declarations
         return host in self._spared and not told
 
     def _note_ending(self, uid):
-        if uid in self._world.condemned:
+        if uid in self._world.condemned and self._world.lifecycles[uid].instance in self._spared:
             self.retirements.add(uid)
 
     def _spares(self, host):

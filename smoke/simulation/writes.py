@@ -43,7 +43,7 @@ class Writes:
             for mark in [entry.evicted_at_beat]
         )
         if registry.loss is not None:
-            self._world.losses.declarations.add(registry.loss.id)
+            self._world.losses.note_declaration(registry.loss.id)
         loss = f"; awaiting {registry.loss.awaiting}" if registry.loss else ""
         self._world.note(f"registry: {', '.join(hosts)}{loss}")
 

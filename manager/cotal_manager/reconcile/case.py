@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
+from cotal.models.agents import Phase
 from cotal_keeper.protocol import Seat
 from cotal_manager.lifecycle import phases
-from cotal_manager.lifecycle.planner import Observation
+from cotal_manager.lifecycle.planner import Observation, Revoked
 from cotal_manager.lifecycle.rows import Asked, Slot, Spec
 from cotal_manager.reconcile.ports import Ports
 
@@ -32,6 +33,9 @@ class Case:
             vouched = readable is not None and readable.lifecycle_uid == seat.uid
             if not vouched or ports.directory.census.rebuilding:
                 revoked = await ports.revoker.look_up(seat.actor)
+            lives_on = vouched and seat.fate is None and revoked is None
+            if lives_on and _was_being_retired(ports, readable):
+                revoked = Revoked.BY_ITS_HOST
         seen = Observation(alias, slot.row, spec.row, seat, revoked)
         return cls(ports, seen, readable, slot.revision, spec.revision)
 
@@ -58,3 +62,10 @@ class Case:
 
     async def delete_spec(self) -> None:
         await self.ports.store.specs.delete(self.seen.alias, self.spec_revision)
+
+
+def _was_being_retired(ports: Ports, slot: Slot | None) -> bool:
+    """After a loss of data, a withdrawn credential may be all that is left of a retirement."""
+    if slot is None or slot.phase is not Phase.ACTIVE or not slot.has_credential:
+        return False
+    return ports.directory.census.rebuilding and ports.issuer.is_withdrawn(slot.lifecycle_uid)

@@ -77,6 +77,10 @@ class Credentials:
             remedy = "keep the manager running; they get the usual lifetime when there is room"
             yield CotalError(Code.FAILED, what, remedy, Reason.REVOCATION_LIST_FULL)
 
+    def is_withdrawn(self, uid: str) -> bool:
+        """For a lifecycle that was issued a credential."""
+        return not self._home.agent_creds(uid).exists()
+
     def brief_until(self, uid: str) -> int | None:
         """Return when its entry in the revocation list may end, if that is sooner than usual."""
         until = self._expiries.brief_until(uid)

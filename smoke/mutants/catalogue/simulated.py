@@ -75,10 +75,10 @@ MUTANTS = [
     ),
     Mutant(
         "simulated-agent-has-no-credential-file",
-        f"{MANAGER}/reconcile/launch.py",
-        "if slot.has_credential:",
-        "if False:",
-        EXCUSES + "an_agent_whose_rows_are_rebuilt_keeps_its_credential_file",
+        f"{MANAGER}/reconcile/case.py",
+        "revoked = Revoked.BY_ITS_HOST",
+        "pass",
+        EXCUSES + "a_retirement_that_is_known_to_be_lost_is_finished_once_it_has_removed_the_file",
     ),
     Mutant(
         "simulated-old-copy-keeps-its-file",
