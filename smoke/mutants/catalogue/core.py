@@ -86,7 +86,7 @@ MUTANTS = [
         f"{MANAGER}/lifecycle/planner.py",
         "    if isinstance(seat, NoAnswer):\n        return CannotTell()",
         "    if isinstance(seat, NoAnswer):\n        seat = None",
-        SIMULATION,
+        "smoke/test_interleavings.py::test_a_keeper_that_falls_silent_costs_no_agent",
     ),
     Mutant(
         "eviction-is-not-verified",
