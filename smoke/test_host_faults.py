@@ -56,6 +56,17 @@ def test_an_agent_whose_seat_record_cannot_be_written_returns_once_it_can(fleet)
     fleet.await_agent("a", state="running")
 
 
+def test_a_write_fault_that_the_free_space_does_not_show_costs_one_identity(fleet):
+    fleet.spawn("a")
+    fleet.home.creds.rename(fleet.folder / "creds")
+    kill(fleet.pid("keeper"))
+    until(lambda: "cannot write in" in fleet.agent("a").get("blocker", ""))
+    assert "cannot write in" in fleet.cotal("status", "--components", code=4).stdout
+    fleet.home.creds.mkdir()
+    fleet.await_agent("a", state="running")
+    assert [event["cause"] for event in fleet.events("retired")] == ["lost", "interrupted"]
+
+
 def test_launches_wait_for_a_keeper_that_is_shutting_down(site):
     site.configure(retry_delays="10ms,10ms,10ms")
     site.start().spawn("slow", ["sh", "-c", SLOW_TO_END], grace_ms=600_000)

@@ -85,6 +85,15 @@ def test_an_unreadable_row_of_the_fleet_is_replaced_only_when_that_is_asked_for(
     assert not fleet.accepts(revoked)
 
 
+def test_a_row_that_another_host_has_discarded_leaves_status(sites):
+    a, b = fleet_of(sites, "a", "b")
+    a.rows().put("set.web", GARBAGE)
+    a.refusal("scale", name="web", replicas=1)
+    assert "set.web is unreadable" in a.call("status")["problems"][0]["message"]
+    b.call("reconcile", discard_unreadable=True)
+    until(lambda: "problems" not in a.call("status"))
+
+
 def test_a_backup_names_the_rows_that_it_cannot_read(fleet):
     fleet.spawn("x")
     fleet.spawn("y")

@@ -120,6 +120,10 @@ def test_an_entry_outlasts_a_credential_from_a_fast_clock(site, restarted):
     assert entries(site)[agent["actor"]] > expiry(creds)
     assert not site.accepts(creds)
 
+    later = site.spawn("b")  # The wrong clock lengthens no entry of a later agent.
+    site.call("stop", names=["b"])
+    assert entries(site).get(later["actor"], 0) < time.time() + 60
+
 
 @pytest.mark.parametrize("restarted", [False, True], ids=["running", "restarted"])
 def test_a_fast_clock_prunes_no_entry_that_a_server_still_needs(site, restarted):

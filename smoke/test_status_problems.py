@@ -75,8 +75,8 @@ def test_a_command_whose_sync_fails_is_not_answered_as_durable(sites, asked):
     assert (error["reason"], "Input/output error" in error["message"]) == ("not-durable", True)
     assert "cannot be synced" in a.cotal("status", "--components", code=4).stdout
     a.flag("sync-fails").unlink()
+    until(lambda: "problems" not in a.call("status"))
     site.cotal("stop", "x")
-    a.cotal("status", "--components")
 
 
 def test_with_no_manager_on_the_brokers_host_a_command_warns_that_it_is_not_synced(sites):

@@ -166,6 +166,7 @@ class Daemon:
         work.start_soon(self._screens.run)
         work.start_soon(desk.run)
         support.start_soon(self._trim_logs)
+        work.start_soon(self._parts.recheck_problems)
         work.start_soon(self._parts.credentials.keep_renewed)
         work.start_soon(self._start_up, support, work, fleet, service, on_serving)
         if http is not None:

@@ -1,10 +1,13 @@
 """Building the manager's parts from a home and its settings. Nothing here runs yet."""
 
+import contextlib
 import os
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from datetime import UTC, datetime
 from functools import partial
+
+import anyio
 
 from cotal import __version__, revisions
 from cotal.access import authority_of
@@ -17,6 +20,7 @@ from cotal_manager.bus import Route
 from cotal_manager.claim import Claim, machine_name
 from cotal_manager.hosts import machine
 from cotal_manager.hosts.directory import Directory, Me
+from cotal_manager.hosts.disk import HomeDisk
 from cotal_manager.hosts.durability import Durability
 from cotal_manager.hosts.peers import BrokerWire
 from cotal_manager.hosts.register import Register
@@ -44,6 +48,8 @@ from cotal_manager.trust.keys import Keyring
 from cotal_manager.trust.links import Links, vet
 from cotal_manager.trust.revoker import Book, Revoker
 from cotal_manager.trust.roster import Account, Roster
+
+_RECHECK_S = 3
 
 
 class Parts:
@@ -124,7 +130,13 @@ class Parts:
         }
         revoker = self.revokers["agents"]
         self.credentials = Credentials(
-            home, keys, me.space, ttl_s, expiries, lambda: revoker.listed
+            home,
+            keys,
+            me.space,
+            ttl_s,
+            expiries,
+            lambda: revoker.listed,
+            lambda: store.names_in_use,
         )
 
         def connected() -> Awaitable[dict[str, datetime]]:
@@ -162,6 +174,7 @@ class Parts:
         self.audit = Audit(
             store.slots, history, Reader(history), lambda alias: bucket.written_at(f"slot.{alias}")
         )
+        disk = HomeDisk(home)
         wire = BrokerWire(links.store, me.space)
         self.durability = Durability(self.servers, self.broker.flush, directory, wire)
         self.ports = Ports(
@@ -184,9 +197,20 @@ class Parts:
             cleanup_timeout_s=settings.cleanup_timeout,
             free_memory_bytes=machine.free_memory_bytes,
             memory_floor_bytes=settings.min_free_memory or 0,
-            disk_problem=partial(machine.disk_problem, home.root),
+            disk_problem=disk.problem,
+            on_failed_write=disk.note_failed_write,
+            on_freed=[lambda slot: expiries.forget(slot.lifecycle_uid)],
             checks=[ControlLine(links.system, self.servers, keys.agents, me.space).check],
         )
+
+    async def recheck_problems(self) -> None:
+        """Nothing else would show that these have passed, if the fleet is idle."""
+        while True:
+            await anyio.sleep(_RECHECK_S)
+            with contextlib.suppress(CotalError):
+                await self.ports.store.reread_unreadable()
+            with contextlib.suppress(CotalError):
+                await self.durability.retry()
 
     def problems(self) -> Iterator[CotalError]:
         """Yield what is wrong with this host or the store, from what is already known."""

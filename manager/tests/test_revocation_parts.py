@@ -9,9 +9,12 @@ import anyio
 import pytest
 
 from cotal.errors import CotalError
+from cotal.home import Home
 from cotal_manager.bus import Unreachable
 from cotal_manager.store.rows import Store
 from cotal_manager.trust.clock import DOUBTS_FOR_S, CautiousClock
+from cotal_manager.trust.credentials import Credentials
+from cotal_manager.trust.expiries import Expiries
 from cotal_manager.trust.roster import Account, Roster
 from cotal_manager.trust.unconfirmed import UnconfirmedServers
 from smoke.simulation.broker import Broker, MemoryBucket
@@ -66,3 +69,23 @@ async def test_a_survey_needs_a_majority_of_the_servers(answering, is_enough):
     with contextlib.suppress(CotalError):
         survey = await roster.survey()
     assert (survey and survey.silent) == (set(names[answering:]) if is_enough else None)
+
+
+@pytest.mark.parametrize(("names", "stays_brief"), [(None, True), (4000, True), (3000, False)])
+async def test_credentials_stay_brief_until_every_host_has_room(tmp_path, names, stays_brief):
+    expiries = Expiries(home := Home(tmp_path), 0)
+    expiries.begin("uid", brief=True)
+    credentials = Credentials(home, None, "s", 3600, expiries, lambda: range(7000), lambda: names)
+    with anyio.move_on_after(60):
+        await credentials.keep_renewed()
+    assert expiries.is_brief("uid") == stays_brief
+
+
+async def test_a_lifecycles_expiry_is_the_latest_of_its_credentials(tmp_path):
+    expiries = Expiries(Home(tmp_path), 0)
+    expiries.begin("uid", brief=False)
+    for expiry in (100, 300, 200):
+        expiries.cover("uid", expiry, 10)
+    successor = Expiries(Home(tmp_path), 0)
+    assert (expiries.latest_of("uid"), successor.latest_of("uid")) == (300, None)
+    assert successor.latest >= 300

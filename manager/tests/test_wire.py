@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from cotal import commands, revisions, schema
 from cotal.errors import CotalError
 from cotal.models.agents import Agent
+from cotal.models.messages import Agents
 from cotal_manager.service import wire
 
 words = st.sampled_from(
@@ -60,3 +61,10 @@ def test_a_reply_that_cannot_be_cut_to_fit_is_a_mismatch_naming_both_digests(mon
     assert caught.value.code == "contract-mismatch"
     assert "sha256:old" in caught.value.message
     assert revisions.output_digest("hold") in caught.value.message
+
+
+def test_an_earlier_caller_is_told_of_no_success_that_a_server_has_yet_to_confirm():
+    earlier = revisions.load(2)["stop"]["output"]
+    assert wire.encode("stop", Agents(agents=[]), earlier) == b'{"agents":[]}'
+    with pytest.raises(CotalError, match="unconfirmed on b"):
+        wire.encode("stop", Agents(agents=[], unconfirmed_servers=["b"]), earlier)

@@ -75,7 +75,7 @@ STEPS = {
     "write-revocation": _write("revocations.", '"U'),
     "write-unconfirmed": _write("unconfirmed.", '"cotal-'),
     "write-expiry": _file("/expiries.json"),
-    "mark-brief": _any(Expiries, "make_brief"),
+    "mark-brief": _any(Expiries, "_mark_brief"),
     "push-revocation": _any(Roster, "push"),
     "write-progress": _write("slot.", '"finishedStep":"revoke"'),
     "clean-up": _keeper("clean"),

@@ -24,7 +24,7 @@ class Issuer:
     def is_withdrawn(self, uid):
         return uid not in self._host.creds_files
 
-    def brief_until(self, uid):
+    def entry_until(self, uid):
         return None
 
     def issue(self, slot, key, *, brief):

@@ -36,6 +36,11 @@ class Durability:
             await self._sync_here()
         return unsynced.message if (unsynced := self._unsynced()) else None
 
+    async def retry(self) -> None:
+        """Sync again if the last sync here has failed."""
+        if self._failure is not None:
+            await self._sync_here()
+
     async def _sync_here(self) -> None:
         try:
             await self._flush()

@@ -84,7 +84,7 @@ class Launcher:
         ports = self._ports
         owed = len(ports.seats.known) + sum(a not in ports.seats.known for a in self._starting)
         if not ports.directory.census.alone:
-            owed = max(owed, ports.store.names_in_use)
+            owed = max(owed, ports.store.names_in_use or 0)
         return ports.revoker.entries + owed + more <= MAX_ENTRIES
 
     def _list_is_full(self) -> CotalError:
@@ -161,8 +161,9 @@ class Launcher:
     def _raise_if_out_of_room(self, error: Exception, *, returning: bool) -> None:
         """A full disk passes, so it fails the attempt and does not end the run."""
         # All that a keeper can refuse an agent which returns is the writing of its record.
-        no_record = returning and isinstance(error, KeeperRefused)
-        if no_record or reason_of(error) == Reason.DISK_FULL or self._ports.disk_problem():
+        not_written = returning and isinstance(error, KeeperRefused | OSError)
+        if not_written or reason_of(error) == Reason.DISK_FULL or self._ports.disk_problem():
+            self._ports.on_failed_write()
             raise CotalError(Code.FAILED, str(error), "make room", Reason.DISK_FULL) from None
 
     @contextmanager

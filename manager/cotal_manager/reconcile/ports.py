@@ -62,7 +62,7 @@ class Issuer(Protocol):
 
     def is_withdrawn(self, uid: str) -> bool: ...
 
-    def brief_until(self, uid: str) -> int | None: ...
+    def entry_until(self, uid: str) -> int | None: ...
 
 
 class SlotWriter(Protocol):
@@ -102,6 +102,8 @@ class Ports:
     memory_floor_bytes: int
     disk_problem: Callable[[], str | None]
     """Why the home's disk has no room for a launch, if it has none."""
+    on_failed_write: Callable[[], None] = lambda: None
+    """Told when a launch could not write its files, so that `disk_problem` looks more closely."""
     releases: list[Callable[[Slot], Awaitable[None]]] = field(default_factory=list)
     """Steps of retirement that give back what a lifecycle held. Each is safe to repeat."""
     on_freed: list[Callable[[Slot], None]] = field(default_factory=list)

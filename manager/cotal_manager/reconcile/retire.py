@@ -78,7 +78,7 @@ async def _end_and_revoke(case: Case, slot: Slot) -> Slot:
             # Withdrawn first, so that no renewal can outlive the entry in the revocation list.
             if slot.has_credential:
                 ports.issuer.withdraw(slot.lifecycle_uid)
-                await ports.revoker.revoke(slot.actor, ports.issuer.brief_until(slot.lifecycle_uid))
+                await ports.revoker.revoke(slot.actor, ports.issuer.entry_until(slot.lifecycle_uid))
         except (CotalError, OSError) as error:
             revoke_error = error
     if end_error is not None:

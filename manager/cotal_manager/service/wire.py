@@ -11,6 +11,7 @@ from cotal import revisions, schema, subjects
 from cotal.commands import DEFAULT_TIMEOUT_S, MAX_TIMEOUT_S, Command, In
 from cotal.errors import UNKNOWN_DIGEST, Code, CotalError, Reason
 from cotal.models.base import Wire, invalid_input
+from cotal.models.messages import Agents
 from cotal.text import quoted
 
 
@@ -47,6 +48,15 @@ def encode(command: str, output: Wire, pin: str | None) -> bytes:
     if pin is None or pin == revisions.output_digest(command):
         return output.encode()
     pinned = revisions.load_schema(pin)
+    silent = output.unconfirmed_servers if isinstance(output, Agents) else None
+    if silent and "unconfirmedServers" not in pinned["properties"]:
+        # To a caller of an earlier release, success means that every server refuses the credential.
+        raise CotalError(
+            Code.FAILED,
+            f"it is retired, but its revocation is unconfirmed on {', '.join(silent)}",
+            "nothing: a server gets it when it is back",
+            Reason.REVOCATION_UNVERIFIED,
+        )
     reply = schema.cut_down(output.document(), pinned)
     if problem := schema.misfit(reply, pinned):
         raise _mismatch(command, pin, f"the command ran, but its reply does not fit ({problem})")

@@ -64,10 +64,7 @@ class Lister:
     def __init__(self, slots: Table[Slot], specs: Table[Spec]) -> None:
         self._last = Listing(_Source(slots, specs, {}, {}), {}, {}, {})
         self.read = Shared(self._read)
-
-    @property
-    def live_count(self) -> int:
-        return len(self._last._live)
+        self.live_count: int | None = None
 
     async def _read(self) -> Listing:
         last, old = self._last, self._last._source
@@ -93,6 +90,7 @@ class Lister:
             if count % _DECODES_PER_TURN == 0:
                 await checkpoint()
         self._last = Listing(new, live, stopped, removed)
+        self.live_count = len(live)
         return self._last
 
 

@@ -114,13 +114,21 @@ class Store:
         """Their rows are rebuilt from others or from the homes, or one command writes them anew."""
 
     @property
-    def names_in_use(self) -> int:
-        """How many names were neither stopped nor removed at the last listing, on any host."""
+    def names_in_use(self) -> int | None:
+        """How many names were neither stopped nor removed at the last listing, on any host.
+
+        It is None until there has been a listing.
+        """
         return self._lister.live_count
 
     def unreadable(self) -> list[UnreadableRow]:
         """Return an error for each unreadable row that belongs to no agent, run, task or lane."""
         return [error for table in self._replaceable for error in table.unreadable()]
+
+    async def reread_unreadable(self) -> None:
+        """Another host may have discarded those rows."""
+        for table in self._replaceable:
+            await table.reread_unreadable()
 
     async def discard_damaged(self) -> list[str]:
         """Delete those rows, unless a newer release has written them. Return their keys."""

@@ -118,6 +118,10 @@ class Table(Generic[R]):
             UnreadableRow(self._prefix + key, row) for key, (row, _) in self._unreadable.items()
         ]
 
+    async def reread_unreadable(self) -> None:
+        for key in list(self._unreadable):
+            await self.read(key)
+
     async def discard_damaged(self) -> list[str]:
         """Delete the rows that are unreadable, except those of a newer release. Name them."""
         discarded = []

@@ -43,7 +43,9 @@ class Credentials:
         ttl_s: float,
         expiries: Expiries,
         revoked: Callable[[], Collection[str]],
+        names_in_use: Callable[[], int | None],
     ) -> None:
+        self._names_in_use = names_in_use
         self._expiries = expiries
         self._revoked = revoked
         self._handed_out = accounts.creds_folder(home)
@@ -81,9 +83,9 @@ class Credentials:
         """For a lifecycle that was issued a credential."""
         return not self._home.agent_creds(uid).exists()
 
-    def brief_until(self, uid: str) -> int | None:
-        """Return when its entry in the revocation list may end, if that is sooner than usual."""
-        until = self._expiries.brief_until(uid)
+    def entry_until(self, uid: str) -> int | None:
+        """Return when its entry in the revocation list may end, if that is known for it alone."""
+        until = self._expiries.latest_of(uid)
         return None if until is None else int(until) + CLOCK_MARGIN_S
 
     def new_key(self) -> Key:
@@ -91,8 +93,7 @@ class Credentials:
 
     def issue(self, slot: Slot, key: Key, *, brief: bool) -> None:
         uid = slot.lifecycle_uid
-        if brief:
-            self._expiries.make_brief(uid)
+        self._expiries.begin(uid, brief=brief)
         path = self._home.agent_creds(uid)
         publish, subscribe = claims.agent_grants(self._space, slot.alias, uid, slot.launch)
         creds = claims.user_creds(
@@ -127,11 +128,17 @@ class Credentials:
         # Whatever would pass its half-life before the next look is renewed in this one.
         ahead_s = self._brief_ttl_s / _LOOKS_PER_LIFETIME
         while True:
-            if len(self._revoked()) + len(self._lives) <= MAX_ENTRIES:
+            if self._list_has_room():
                 with contextlib.suppress(OSError):
                     self._expiries.end_brief()
             await self._renew_due(ahead_s)
             await anyio.sleep(ahead_s)
+
+    def _list_has_room(self) -> bool:
+        """Return True if every live credential, on any host, has a place in the list."""
+        if (names := self._names_in_use()) is None:
+            return False
+        return len(self._revoked()) + max(names, len(self._lives)) <= MAX_ENTRIES
 
     async def _renew_due(self, ahead_s: float) -> None:
         for path in list(self._lives):

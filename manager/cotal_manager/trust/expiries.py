@@ -3,6 +3,9 @@
 A revocation's entry must outlast them, and a clock cannot tell: it may have been fast when one was
 issued. So the latest expiry is put on the disk before any credential passes it.
 
+That record covers the whole home, so one wrong clock would lengthen every later entry. It is used
+only for lifecycles that an earlier process began. Of its own, a process knows the exact expiry.
+
 Brief credentials are recorded apart, so that their entries can leave the list early. A lifecycle
 counts as brief only while it has its marker, so a marker that is lost errs on the safe side.
 """
@@ -32,6 +35,8 @@ class Expiries:
         self._markers = home.root / "brief-creds"
         self._floor = floor
         self._latest = _Latest()
+        self._exact: dict[str, float] = {}
+        """By uid, for the lifecycles that this process began: the latest expiry so far."""
         self._brief = {marker.name for marker in self._markers.glob("*")}
         try:
             self._latest = _Latest.model_validate_json(self._file.read_bytes(), extra="ignore")
@@ -49,12 +54,14 @@ class Expiries:
     def is_brief(self, uid: str) -> bool:
         return uid in self._brief
 
-    def brief_until(self, uid: str) -> float | None:
-        """Return the time by which its credentials have expired, if all of them were brief."""
-        return self._latest.brief if uid in self._brief else None
+    def latest_of(self, uid: str) -> float | None:
+        """Return the time by which its credentials have expired, or None if only `latest` tells."""
+        return self._exact.get(uid) or (self._latest.brief if uid in self._brief else None)
 
     def cover(self, uid: str, expiry: float, ttl_s: float) -> None:
         """Call this before the credential is written. The headroom spares the next ones a sync."""
+        if uid in self._exact:
+            self._exact[uid] = max(self._exact[uid], expiry)
         kind = "brief" if uid in self._brief else "usual"
         if expiry > getattr(self._latest, kind):
             headroom_s = min(max(1, ttl_s / 10), _MAX_HEADROOM_S)
@@ -64,13 +71,21 @@ class Expiries:
 
     def note_found(self, uid: str, expiry: float) -> None:
         """Take in a credential that is already in its file, and may be the first release's."""
-        if expiry > (self.brief_until(uid) or self.latest):
+        if expiry > (self.latest_of(uid) or self.latest):
             self._floor = max(self._floor, expiry)
             with contextlib.suppress(OSError):
                 self.cover(uid, expiry, 0)
 
-    def make_brief(self, uid: str) -> None:
-        """Only for a lifecycle that has had no credential yet."""
+    def begin(self, uid: str, *, brief: bool) -> None:
+        """Call this for a lifecycle that has had no credential yet."""
+        self._exact[uid] = 0
+        if brief:
+            self._mark_brief(uid)
+
+    def forget(self, uid: str) -> None:
+        self._exact.pop(uid, None)
+
+    def _mark_brief(self, uid: str) -> None:
         self._markers.mkdir(mode=0o700, exist_ok=True)
         Path(self._markers, uid).touch(0o600)
         self._brief.add(uid)

@@ -229,7 +229,7 @@ class Revoker:
                 if wanted is None and after.get(actor) == UNTIL_ITS_HOST_RETURNS:
                     released.add(actor)
                     del after[actor]
-                until = wanted or after.get(actor, usual)
+                until = max(wanted or 0, after.get(actor, 0)) or usual
                 if until <= now:
                     continue  # Its credential has expired, so no server accepts it.
                 if actor in after or len(after) < CAPACITY:

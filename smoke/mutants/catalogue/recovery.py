@@ -74,7 +74,7 @@ MUTANTS = [
     Mutant(
         "a-full-disk-ends-a-run",
         f"{MANAGER}/reconcile/launch.py",
-        "if no_record or reason_of(error)",
+        "if not_written or reason_of(error)",
         "if reason_of(error)",
         HOST + "an_agent_whose_seat_record_cannot_be_written_returns_once_it_can",
     ),
@@ -118,7 +118,28 @@ MUTANTS = [
         f"{MANAGER}/parts.py",
         "max(expiries.latest, time.time() + ttl_s)",
         "time.time() + ttl_s",
-        LIST + "an_entry_outlasts_a_credential_from_a_fast_clock[running]",
+        LIST + "an_entry_outlasts_a_credential_from_a_fast_clock[restarted]",
+    ),
+    Mutant(
+        "an-entry-ends-with-the-first-credential",
+        f"{MANAGER}/trust/expiries.py",
+        "max(self._exact[uid], expiry)",
+        "self._exact[uid] or expiry",
+        PARTS + "a_lifecycles_expiry_is_the_latest_of_its_credentials",
+    ),
+    Mutant(
+        "brief-credentials-end-by-this-hosts-count",
+        f"{MANAGER}/trust/credentials.py",
+        "max(names, len(self._lives))",
+        "len(self._lives)",
+        PARTS + "credentials_stay_brief_until_every_host_has_room",
+    ),
+    Mutant(
+        "a-failed-write-is-forgotten",
+        f"{MANAGER}/hosts/disk.py",
+        "self._write_has_failed = True",
+        "pass",
+        HOST + "a_write_fault_that_the_free_space_does_not_show_costs_one_identity",
     ),
     Mutant(
         "the-latest-expiry-is-not-stored",
