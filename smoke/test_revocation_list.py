@@ -68,7 +68,7 @@ def test_a_full_list_refuses_new_work_and_lets_every_agent_return(fleet):
     listed = entries(fleet)
     for creds in old:
         assert expiry(creds) < listed[Creds.parse(creds).claims()["sub"]] < time.time() + 300
-    assert "revocation list is full" in fleet.cotal("status", "--components", code=4).stdout
+    assert "revocation list is full" in fleet.cotal("status", "--components").stdout
 
 
 def test_a_brief_credential_gets_the_usual_lifetime_and_entry_once_there_is_room(site):
@@ -90,7 +90,7 @@ def test_a_brief_credential_gets_the_usual_lifetime_and_entry_once_there_is_room
     renewed = site.creds(agent)
     site.call("stop", names=["a"])
     assert entries(site)[agent["actor"]] > expiry(renewed)
-    site.cotal("status", "--components")
+    assert "warnings" not in site.call("status")
 
 
 def test_the_list_never_outgrows_what_a_server_takes(fleet):

@@ -37,7 +37,8 @@ def test_a_features_sweep_that_hangs_delays_no_agent_and_fails_under_its_own_nam
     agent = site.start().spawn("a")
     site.cotal("task", "cancel", site.call("add-task", title="Old")["id"])
     site.lose_seats()
-    with proxy.swallowing("STREAM.PURGE"):
+    # A delete is a purge, and on 2.9 a write before that.
+    with proxy.swallowing("STREAM.PURGE"), proxy.swallowing(".task."):
         site.start()
         until(lambda: controller(site, "tasks").get("sweepError"))
         # The manager's own order of events, and so no matter of speed.
@@ -85,4 +86,4 @@ def test_with_no_manager_on_the_brokers_host_a_command_warns_that_it_is_not_sync
     assert b.cotal("restart", "x").stderr == ""
     a.kill_manager()
     assert "no manager answers on a" in b.cotal("stop", "x").stderr
-    assert "no manager answers on a" in b.cotal("status", "--components", code=4).stdout
+    assert "no manager answers on a" in b.cotal("status", "--components").stdout

@@ -1,5 +1,6 @@
 """A store whose files a power cut has torn is repaired, or status says that it is damaged."""
 
+import re
 import shutil
 import signal
 import subprocess
@@ -34,6 +35,9 @@ def after_a_power_cut(site, version="2.9"):
     size = last_block(site).stat().st_size
     until(lambda: last_block(site).stat().st_size > size + 1000)
     cut_power(site)
+    # The cut may have come before the last renewal's answer, and then no known write would be lost.
+    renewals = re.findall(rb'\{"writeId":"\w+","epoch":[^}]+\}', last_block(site).read_bytes())
+    (site.home.mirror / "lease.json").write_bytes(renewals[-1])
 
 
 def check_recovered(site):

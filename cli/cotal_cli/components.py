@@ -172,7 +172,8 @@ async def _keeper(cli: Invocation, patience_s: float) -> Row:
 
 
 def problem_facts(status: Status) -> list[str]:
-    facts = [f"{problem.message}; {problem.remedy}" for problem in status.problems or ()]
+    found = (*(status.problems or ()), *(status.warnings or ()))
+    facts = [f"{problem.message}; {problem.remedy}" for problem in found]
     if status.unconfirmed_servers:
         facts.append(words.unconfirmed(status.unconfirmed_servers))
     return facts

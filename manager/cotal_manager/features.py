@@ -56,7 +56,7 @@ def plug_in(
     journal: Journal,
 ) -> Features:
     ports = fleet.ports
-    queries.problems = parts.problems
+    queries.problems, queries.warnings = parts.problems, parts.warnings
     chronicler = Chronicler(fleet, journal, parts.audit)
     dispatcher = Dispatcher(fleet, work, settings.retention, parts.metrics.note_result)
     jobs, queues = Jobs(fleet, dispatcher, queries), QueueCommands(fleet, dispatcher)

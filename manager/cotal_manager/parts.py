@@ -212,6 +212,10 @@ class Parts:
             with contextlib.suppress(CotalError):
                 await self.durability.retry()
 
+    def warnings(self) -> Iterator[CotalError]:
+        yield from self.credentials.warnings()
+        yield from self.durability.warnings()
+
     def problems(self) -> Iterator[CotalError]:
         """Yield what is wrong with this host or the store, from what is already known."""
         if full := self.ports.disk_problem():

@@ -41,7 +41,7 @@ async def test_a_step_back_is_believed_at_once_and_a_step_forward_after_a_day():
 
 
 async def test_a_survey_of_an_older_list_clears_no_note_of_a_later_one():
-    table = Store(MemoryBucket(Broker(), Wire(Unreachable))).unconfirmed
+    table = Store(MemoryBucket(Broker(["one"]), Wire(Unreachable))).unconfirmed
     ours, theirs = UnconfirmedServers(table), UnconfirmedServers(table)
     await theirs.update(11, silent=["b", "c"], confirmed=["a"], given_up=[])
     await ours.update(10, silent=[], confirmed=["a", "b", "c"], given_up=[])

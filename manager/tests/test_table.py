@@ -27,7 +27,7 @@ class Holder:
 
 
 def a_store():
-    broker = Broker()
+    broker = Broker(["one"])
     store = Store(MemoryBucket(broker, Wire(Unreachable)))
     store.guard.holder = Holder()
     return broker, store

@@ -127,5 +127,7 @@ class Status(Wire):
     controllers: list[Controller] | None = None
     """Absent only in the answer of an earlier release."""
     problems: list[Problem] | None = None
+    warnings: list[Problem] | None = None
+    """Everything works, but with less of a margin than usual."""
     unconfirmed_servers: list[str] | None = None
     """They were silent at a revocation, and have not been seen to enforce it since."""

@@ -67,6 +67,8 @@ class Durability:
     def problems(self) -> Iterator[CotalError]:
         if self._failure is not None:
             yield self._failure
+
+    def warnings(self) -> Iterator[CotalError]:
         if unsynced := self._unsynced():
             yield unsynced
 

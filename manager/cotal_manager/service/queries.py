@@ -50,6 +50,7 @@ class Queries:
         self._surveyed_at = float("-inf")
         self._started = time.monotonic()
         self.problems: Callable[[], Iterable[CotalError]] = tuple
+        self.warnings: Callable[[], Iterable[CotalError]] = tuple
         self.host_problem: Callable[[], str | None] = lambda: None
         """The daemon sets it. It says why this host cannot serve, even while it has its lease."""
 
@@ -86,6 +87,7 @@ class Queries:
             else None,
             controllers=self._fleet.controllers(),
             problems=[_problem(error) for error in self.problems()] or None,
+            warnings=[_problem(error) for error in self.warnings()] or None,
             unconfirmed_servers=self._ports.revoker.unconfirmed.names or None,
         )
 

@@ -71,6 +71,8 @@ class Credentials:
             what = f"{len(self._unrenewable)} credentials cannot be renewed; {path.name}: {cause}"
             remedy = "make room on the disk, or restart the agent of that lifecycle uid"
             yield CotalError(Code.FAILED, what, remedy, Reason.CANNOT_RENEW)
+
+    def warnings(self) -> Iterator[CotalError]:
         if self._expiries.brief_count:
             what = (
                 "the revocation list is full, so agents that have returned since have credentials "
