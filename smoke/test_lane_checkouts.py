@@ -257,3 +257,20 @@ def test_no_decision_is_taken_from_output_that_was_cut(repo):
     assert "in zz" in repo.why_not_remove("x")
     flood = "echo 1.2; head -c 5000000 /dev/zero >&2=1.2"
     assert "printed more than" in repo.add("y", "true", "--require", flood, code=1)
+
+
+def test_files_that_were_committed_before_their_attributes_block_nothing(site):
+    """Git calls such files modified in every clone, though nobody has touched them."""
+    repo = Repo(configure_git(site, lfs=True).start())
+    files = r"printf 'a\r\n' > 'dos é.txt'; echo raw > raw.bin; git add -A"
+    attributes = r"printf '*.txt text\n*.bin filter=lfs\n' > .gitattributes"
+    repo.sh(f"{files}; git commit -qm files; {attributes}; git add .gitattributes")
+    repo.sh("git commit -qm attributes; git push -q origin trunk")
+    touch = "touch -d tomorrow *.txt *.bin"
+    checkout = repo.work("x", f"{touch}; echo x > a; git add a; git commit -qm a")["checkout"]
+    repo.sh("echo new > raw.bin; chmod +x *.txt", checkout)
+    assert "changes (dos é.txt, raw.bin)" in repo.why_not_remove("x")
+    repo.sh("echo raw > raw.bin; chmod -x *.txt", checkout)
+    repo.remove("x")
+    repo.work("y", f"{touch}; {commit('b')}")
+    repo.land("y")

@@ -130,3 +130,53 @@ def test_the_users_push_settings_are_obeyed_and_publish_nothing_more(site):
     closed = repo.work("closed", f"git remote set-url --push origin /no-push; {commit('e')}")
     assert "/no-push" in closed["blocker"]
     assert not {"d", "e"} & repo.every_file() and "c" not in library.every_file()
+
+
+def test_a_hook_that_reads_only_the_last_commit_is_shown_the_one_that_was_amended(site):
+    """The host's merge hides that commit from it. The hook also forbids pushing by force."""
+    hook = """#!/bin/sh
+    read local_ref local remote_ref remote
+    case $remote in *[!0]*) git merge-base --is-ancestor $remote $local || exit 1; esac
+    if git diff-tree --name-only -r $local | grep -qx .env; then echo no .env; exit 1; fi
+    """
+    repo = with_hook(site, hook)
+    checkout = repo.work("x", commit("code"))["checkout"]
+    repo.sh("echo secret > .env; git add -A; git commit -q --amend -m secret", checkout)
+    assert "refuses the push to lane/x: no .env" in repo.wait("x").get("blocker", "")
+    assert "no .env" in repo.why_not_land("x")
+    repo.sh(AMEND, checkout)
+    assert "blocker" not in repo.wait("x")
+    assert ".env" not in repo.every_file()
+    assert repo.sh("git branch --format='%(refname:short)'", repo.path) == "lane/x\ntrunk"
+
+
+def test_a_hook_that_wants_a_clean_tree_has_one_whatever_the_ignored_folders_are_named(site):
+    repo = with_hook(site, '#!/bin/sh\ntest -z "$(git status --porcelain)"\n')
+    each = "for name in '[id]' 'a\\b' 'new\nline' é; do"
+    tracked = f'{each} mkdir "$name"; touch "$name/page"; done; {commit(".gitignore", "out*/")}'
+    lane = repo.work("x", f'{tracked}; {each} mkdir "$name/out "; touch "$name/out /o"; done')
+    assert "blocker" not in lane
+    repo.land("x")
+
+
+def test_a_server_that_a_hook_leaves_running_does_not_hold_up_the_push(site):
+    """As a build tool's server does, it keeps the hook's output open."""
+    running = site.flag("running")
+    running.touch()
+    server = f"for i in $(seq 600); do test -e {running} || break; sleep 0.2; done"
+    repo = with_hook(site, f"#!/bin/sh\n({server}) &\n")
+    try:
+        repo.begin("x", commit("a"))
+        until(lambda: "a" in repo.files("lane/x"))
+    finally:
+        running.unlink()
+
+
+def test_a_hook_is_not_blamed_when_the_base_moves_while_it_is_asked(site):
+    repo = with_hook(site, "#!/bin/sh\n")
+    repo.work("x", commit("a"))
+    repo.sh(commit("other"))
+    other = f"git -C '{repo.clone}' push -q --no-verify origin trunk"
+    hook = f'#!/bin/sh\nif grep -q " refs/heads/trunk "; then {other}; exit 1; fi\n'
+    script_at(site.folder / "hooks" / "pre-push", hook)
+    assert "trunk has moved meanwhile" in repo.why_not_land("x")

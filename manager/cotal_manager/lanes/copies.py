@@ -4,6 +4,7 @@ A clone would not do: its `origin` is the checkout, and it has neither the check
 remote-tracking refs nor its settings. A copy has all of those, and borrows the objects.
 """
 
+import re
 import shutil
 from functools import partial
 from pathlib import Path
@@ -111,7 +112,12 @@ async def add_ignored(work: Repository, copy: Repository) -> None:
     # A pattern such as `build/` does not match a link to a folder.
     (copy.path / ".git" / "info").mkdir(exist_ok=True)
     with (copy.path / ".git" / "info" / "exclude").open("ab") as patterns:
-        patterns.write(as_input(["", *(f"/{name}" for name in names)]))
+        patterns.write(as_input(["", *map(_pattern_for, names)]))
+
+
+def _pattern_for(name: str) -> str:
+    """No pattern can hold a line break, so a wildcard stands for that."""
+    return "/" + re.sub(r"[\r\n]", "?", re.sub(r"[\\*?\[ ]", r"\\\g<0>", name))
 
 
 def _link(work: Path, copy: Path, names: list[str]) -> None:

@@ -118,6 +118,8 @@ class Folder:
         tip = await self._next_tip(head, theirs)
         since = [_START, _tracking(self._lane.base), *_text_of(self._pushed).split()]
         pointers = await lfs.added(work, tip, since, await lfs.storage_of(work))
+        if tip not in (head, theirs):
+            await self._pre_push.require_consent_to_rewrite(head, branch)
         await self._prepare_push(work, tip, branch if tip != theirs else None, pointers)
         await work.git("update-ref", "--create-reflog", _SENT, tip)
         if tip != theirs:
@@ -232,6 +234,7 @@ class Folder:
         work, merge, base = self._work, self._merge, self._lane.base
         await copies.of_refs(work, self.merging, self._url)
         await copies.share_lfs_objects(work, merge)
+        await _convert_no_files(merge)
         if await work.is_partial():
             await merge.git("config", "remote.origin.promisor", "true")
         onto = await self._fetch(merge, base, *["--unshallow"] * await work.is_shallow())
@@ -282,6 +285,14 @@ async def _with_author(repository: Repository, like: Repository) -> Repository:
     """Return the repository, set up to make commits under the name that `like` commits under."""
     author = {key: await like.ask("config", key) or value for key, value in _NOBODY.items()}
     return repository.configured(author)
+
+
+async def _convert_no_files(repository: Repository) -> None:
+    """A file that is older than its attributes would look modified, and stop the merge."""
+    renormalizes = await repository.ask("config", "--bool", "merge.renormalize") == "true"
+    info = repository.path / ".git" / "info"
+    info.mkdir(exist_ok=True)
+    (info / "attributes").write_text("" if renormalizes else "* -text -filter -ident\n")
 
 
 async def _merge(repository: Repository, commit: str, message: str, how: str = "--ff") -> None:

@@ -33,9 +33,19 @@ class PrePush:
 
     async def require_consent(self, source: Repository, commit: str, branch: str) -> None:
         """Raise unless that commit of `source` may be pushed to the branch."""
+        await self._ask(source, commit, branch, branch)
+
+    async def require_consent_to_rewrite(self, commit: str, branch: str) -> None:
+        """The host's merge would hide this commit from a hook that reads only the last one.
+
+        It is offered as a new branch, since a hook may forbid force, and the host uses none.
+        """
+        await self._ask(self.work, commit, branch, f"{branch}-{commit[:12]}")
+
+    async def _ask(self, source: Repository, commit: str, branch: str, to: str) -> None:
         hooks = self.work.path / await _hooks_folder(self.work)
         if not await self._needs_copy(source, hooks):
-            await self._dry_run(source, hooks, commit, branch)
+            await self._dry_run(source, hooks, commit, branch, to)
             return
         async with self.work.temporary_folder() as folder:
             copy = await copies.make(self.work, source, folder, commit, branch)
@@ -43,7 +53,7 @@ class PrePush:
             # A hook that is kept in the repository is taken as the commit has it.
             own = copy.path / await _hooks_folder(copy)
             chosen = own if os.access(own / "pre-push", os.X_OK) else hooks
-            await self._dry_run(copy, chosen, f"refs/heads/{branch}", branch)
+            await self._dry_run(copy, chosen, f"refs/heads/{branch}", branch, to)
 
     async def _needs_copy(self, source: Repository, hooks: Path) -> bool:
         hook = hooks / "pre-push"
@@ -56,7 +66,9 @@ class PrePush:
         # A newer git also takes hooks as settings.
         return await self.work.ask("config", "--get-regexp", r"^hook\..*\.event$") is not None
 
-    async def _dry_run(self, where: Repository, hooks: Path, local: str, branch: str) -> None:
+    async def _dry_run(
+        self, where: Repository, hooks: Path, local: str, branch: str, to: str
+    ) -> None:
         # Hooks expect the name `origin`, and look up what has been pushed under that name.
         remote, settings = "origin", {"core.hooksPath": str(hooks), "remote.origin.mirror": "false"}
         if await where.ask("config", "remote.origin.url") != self.url:
@@ -64,7 +76,7 @@ class PrePush:
         unset = {k: v for k, v in self.variables.items() if k not in os.environ and k[:4] != "GIT_"}
         pushing = replace(where, hooks=True).configured(settings).using(**unset)
         options = "--dry-run", "--porcelain", "--verify", *ONE_REF, await self._submodule_rule()
-        done = await pushing.run("push", *options, remote, f"{local}:refs/heads/{branch}")
+        done = await pushing.run("push", *options, remote, f"{local}:refs/heads/{to}")
         # Git exits 128 if it fails itself, and lists a ref that it rejects with a `!`.
         rejected = f"\n!\t{local}:" in done.out.ending(4096)
         if done.code == 1 and not rejected:

@@ -9,12 +9,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 import anyio
-from anyio.abc import ByteReceiveStream, ByteSendStream
+from anyio.abc import ByteSendStream
 
 from cotal.errors import Code, CotalError
 from cotal.text import format_duration
 
 MAX_OUTPUT_BYTES = 4 * 1024 * 1024
+_MAX_PIPE_BYTES = 1024 * 1024
+"""No pipe holds more, so one read empties it."""
 
 
 class Output:
@@ -64,25 +66,38 @@ async def run(
     """
     out, err = Output(argv[0]), Output(argv[0])
     stdin = subprocess.PIPE if given else subprocess.DEVNULL
-    try:
-        process = await anyio.open_process(
-            argv, stdin=stdin, cwd=cwd, env=env, start_new_session=True
-        )
-    except OSError as error:
-        what = f"cannot run {argv[0]}: {error.strerror}"
-        raise CotalError(Code.FAILED, what, "install it on that host") from None
-    async with process:
+    with contextlib.ExitStack() as pipes:
         try:
-            with anyio.move_on_after(timeout_s):
-                async with anyio.create_task_group() as streams:
-                    streams.start_soon(_write, process.stdin, given)
-                    streams.start_soon(_read, process.stdout, take or out.add)
-                    streams.start_soon(_read, process.stderr, err.add)
-                return Finished(await process.wait(), out, err)
-        finally:
-            with contextlib.suppress(OSError):
-                if process.returncode is None:
-                    os.killpg(process.pid, signal.SIGKILL)
+            stdout = pipes.enter_context(contextlib.closing(_Pipe(take or out.add)))
+            stderr = pipes.enter_context(contextlib.closing(_Pipe(err.add)))
+            process = await anyio.open_process(
+                argv,
+                stdin=stdin,
+                stdout=stdout.inlet,
+                stderr=stderr.inlet,
+                cwd=cwd,
+                env=env,
+                start_new_session=True,
+            )
+        except OSError as error:
+            what = f"cannot run {argv[0]}: {error.strerror}"
+            raise CotalError(Code.FAILED, what, "install it on that host") from None
+        async with process:
+            try:
+                with anyio.move_on_after(timeout_s):
+                    async with anyio.create_task_group() as streams:
+                        streams.start_soon(_write, process.stdin, given)
+                        streams.start_soon(stdout.follow)
+                        streams.start_soon(stderr.follow)
+                        code = await process.wait()
+                        streams.cancel_scope.cancel()
+                    stdout.empty()
+                    stderr.empty()
+                    return Finished(code, out, err)
+            finally:
+                with contextlib.suppress(OSError):
+                    if process.returncode is None:
+                        os.killpg(process.pid, signal.SIGKILL)
     what = f"{argv[0]} did not finish in {format_duration(timeout_s)}"
     raise CotalError(Code.FAILED, what, "try again")
 
@@ -95,7 +110,23 @@ async def _write(stream: ByteSendStream | None, data: bytes) -> None:
             await stream.aclose()
 
 
-async def _read(stream: ByteReceiveStream | None, take: Callable[[bytes], None]) -> None:
-    if stream is not None:
-        async for data in stream:
-            take(data)
+class _Pipe:
+    """It is read until the program exits. A server that a hook starts may keep it open for days."""
+
+    def __init__(self, take: Callable[[bytes], None]) -> None:
+        self._take = take
+        self._outlet, self.inlet = os.pipe()
+        os.set_blocking(self._outlet, False)
+
+    async def follow(self) -> None:
+        while True:
+            await anyio.wait_readable(self._outlet)
+            self.empty()
+
+    def empty(self) -> None:
+        with contextlib.suppress(BlockingIOError):
+            self._take(os.read(self._outlet, _MAX_PIPE_BYTES))
+
+    def close(self) -> None:
+        os.close(self._outlet)
+        os.close(self.inlet)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cotal_manager.lanes import lfs, remotes
-from cotal_manager.lanes.repository import Missing, Repository, as_input, some_of
+from cotal_manager.lanes.repository import Missing, Repository, Snag, as_input, some_of
 from cotal_manager.lanes.submodules import GITLINK
 
 CLONED_TAGS = "refs/remotes/origin-tags/"
@@ -26,11 +26,32 @@ def unfinished(git_dir: Path) -> str | None:
 
 async def uncommitted(repository: Repository) -> str | None:
     options = "--porcelain", "-z", "--no-renames", "--untracked-files=normal"
-    names = await repository.select(
-        "status", *options, "--ignore-submodules=none", pick=lambda entry: entry[3:]
-    )
+    entries = await repository.records("status", *options, "--ignore-submodules=none")
+    same = await _untouched(repository) if any(entry[:2] == " M" for entry in entries) else ()
+    names = [entry[3:] for entry in entries if entry[:2] != " M" or entry[3:] not in same]
     names += await _hidden_changes(repository)
     return f"uncommitted changes ({some_of(names)})" if names else None
+
+
+async def _untouched(repository: Repository) -> set[str]:
+    """Return the files that git calls modified, though they have the very bytes that it stores.
+
+    That is so in any clone, for a file that was committed before its `text` or `filter` attribute.
+    """
+    records = await repository.records("diff-files", "-z", "--raw", "--no-abbrev", "--no-renames")
+    stored = {}
+    for change, name in zip(records[::2], records[1::2], strict=True):
+        old_mode, new_mode, blob = change.removeprefix(":").split()[:3]
+        if old_mode == new_mode and new_mode.startswith("100"):
+            stored[name] = blob
+    # Git reads a quoted name as C would, so any byte can be given in octal.
+    quoted = ('"' + "".join(f"\\{byte:03o}" for byte in os.fsencode(name)) + '"' for name in stored)
+    hashing = "hash-object", "--no-filters", "--stdin-paths"
+    try:
+        found = await repository.records(*hashing, given=as_input(quoted))
+    except Snag:
+        return set()  # One cannot be read, or the agent has just deleted it.
+    return {name for name, blob in zip(stored, found, strict=True) if stored[name] == blob}
 
 
 async def _hidden_changes(repository: Repository) -> list[str]:

@@ -279,7 +279,9 @@ class Visit:
             await self._folder.prepare_landing(onto, merged)
             await self._folder.catch_up()
         except Snag as error:
-            return error.message
+            # A hook fails in its own way if it is told of a commit that the copy lacks.
+            has_moved = (await self._folder.base_now(merged))[0] != onto
+            return f"{self.lane.base} has moved meanwhile" if has_moved else error.message
         return await self._why_stop_landing(landing)
 
     async def _push_base(self, merged: str) -> str | None:

@@ -135,4 +135,18 @@ MUTANTS = [
         "if False:",
         CHECKOUTS + "no_decision_is_taken_from_output_that_was_cut",
     ),
+    Mutant(
+        "the-hosts-merge-hides-an-amended-commit-from-the-hook",
+        f"{LANES}/git.py",
+        "await self._pre_push.require_consent_to_rewrite(head, branch)",
+        "pass",
+        HOOKS + "a_hook_that_reads_only_the_last_commit_is_shown_the_one_that_was_amended",
+    ),
+    Mutant(
+        "removal-takes-an-edited-file-for-untouched",
+        f"{LANES}/unsaved.py",
+        "if stored[name] == blob}",
+        "}",
+        CHECKOUTS + "files_that_were_committed_before_their_attributes_block_nothing",
+    ),
 ]
