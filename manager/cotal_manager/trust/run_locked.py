@@ -1,6 +1,6 @@
-"""`run_locked LOCK PROGRAM...`: become a home's broker, which holds its lock while it lives.
+"""`run_locked LOCK PROGRAM...`: become a program that holds a lock for as long as it lives.
 
-The program is checked at every start, because it may be replaced under a running manager.
+A broker's program is checked at every start, because it may be replaced under a running manager.
 """
 
 import os
@@ -20,7 +20,8 @@ if __name__ == "__main__":
     os.set_inheritable(lock, True)
     home = Home(path.parent.parent)
     try:
-        server_program.remember(home, program, server_program.check(home, program))
+        if path.name == home.lock("broker").name:
+            server_program.remember(home, program, server_program.check(home, program))
         os.execv(program, sys.argv[2:])
     except CotalError as error:
         sys.exit(f"{error.message}; {error.remedy}")
