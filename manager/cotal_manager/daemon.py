@@ -85,7 +85,12 @@ class Daemon:
             return None
         patience_s = 2 * self._settings.broker_timeout
         examiner = Examiner(
-            self._links.system, me.url, me.broker.server, self._home.broker, patience_s
+            self._links.system,
+            me.url,
+            me.broker.server,
+            self._home.broker,
+            patience_s,
+            me.broker.replicas,
         )
         return Supervisor(self._home, examiner, self._ports.tenure, self._tend_broker)
 

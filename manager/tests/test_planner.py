@@ -12,7 +12,7 @@ from cotal.models.agents import Operation, Phase, State
 from cotal.models.launch import Launch, Restart
 from cotal_keeper.protocol import Activity, Fate, Seat
 from cotal_manager.lifecycle import phases, plans
-from cotal_manager.lifecycle.planner import NoAnswer, Observation, Planner
+from cotal_manager.lifecycle.planner import NoAnswer, Observation, Planner, Revoked
 from cotal_manager.lifecycle.rows import Cause, Desired, Slot, Spec, Unreadable
 from cotal_manager.service import views
 from cotal_manager.store.rows import Store
@@ -87,6 +87,12 @@ def plan(*seen):
 )
 def test_the_table(seen, expected):
     assert type(plan(*seen)) is expected
+
+
+@pytest.mark.parametrize("revoked", Revoked)
+def test_a_seat_whose_credential_is_revoked_never_gets_its_row_back(revoked):
+    successor = slot("retired", "stopped", lifecycle_uid=OTHER_UID)
+    assert type(plan(successor, spec("stopped"), seat(), revoked)) is plans.Disown
 
 
 def test_relaunches_of_short_lives_back_off_up_to_a_minute():

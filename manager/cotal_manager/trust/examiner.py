@@ -6,6 +6,9 @@ After a failed write each version fails in its own way, and stays so until it is
 - A node of a cluster may turn its JetStream off, which JSZ reports.
 - From 2.14 on, the stream refuses all writes, in a cluster too, which HEALTHZ reports.
 
+A restart is also the cure for a race when a new cluster forms on 2.10. In about one start in fifty,
+a node follows the leader, but the leader never hears of it, so the store cannot be created.
+
 Silence alone is never a finding. A server that is stopped, starved or waiting for its disk is
 slow, and a node with no quorum still answers both questions.
 """
@@ -27,6 +30,7 @@ _LOOK_EVERY_S = 0.25
 _IDLE_LOOKS = 4
 _SHORTEST_PATIENCE_S, _LONGEST_PATIENCE_S = 2, 10
 _LONGEST_WAIT_S = 25
+_LEADER_WAIT_S = 2
 
 
 class Fault(StrEnum):
@@ -34,16 +38,24 @@ class Fault(StrEnum):
     TURNED_OFF = "it has turned its store off"
     REFUSES_WRITES = "a stream has refused every write since one failed"
     LOSES_WRITES = "it acknowledges writes that it cannot read back"
+    LEFT_OUT = "the cluster has formed without it"
 
 
 class Examiner:
     def __init__(
-        self, system: Link, url: str, server_name: str, folder: Path, patience_s: float
+        self,
+        system: Link,
+        url: str,
+        server_name: str,
+        folder: Path,
+        patience_s: float,
+        nodes: int = 1,
     ) -> None:
         """A store counts as hung when it has kept an idle server silent for `patience_s`."""
         self._link = system.to(url, self._note_greeting)
         self._server_name = server_name
         self._folder = folder
+        self._nodes = nodes
         self._patience_s = min(max(patience_s, _SHORTEST_PATIENCE_S), _LONGEST_PATIENCE_S)
         self._server_id = ""
 
@@ -71,13 +83,27 @@ class Examiner:
         self._server_id = greeting["server_id"]
 
     async def _reported_fault(self, connection: Connection) -> Fault | None:
-        if (await self._ask(connection, "JSZ")).get("disabled"):
+        jetstream = await self._ask(connection, "JSZ")
+        if jetstream.get("disabled"):
             return Fault.TURNED_OFF
+        if await self._is_left_out(connection, jetstream.get("meta_cluster") or {}):
+            return Fault.LEFT_OUT
         health = await self._ask(connection, "HEALTHZ", details=True)
         # The server gives these no code of their own.
         if any("write error" in entry.get("error", "") for entry in health.get("errors") or ()):
             return Fault.REFUSES_WRITES
         return None
+
+    async def _is_left_out(self, connection: Connection, cluster: dict[str, Any]) -> bool:
+        """Only while the cluster is smaller than it should be, and so cannot have a store yet."""
+        leader = cluster.get("leader")
+        if leader in (None, self._server_name) or cluster["cluster_size"] >= self._nodes:
+            return False
+        subject, body = "$SYS.REQ.SERVER.PING.JSZ", b'{"leader_only":true}'
+        reply = json.loads((await connection.request(subject, body, None, _LEADER_WAIT_S)).data)
+        as_led = (reply.get("data") or {}).get("meta_cluster") or {}
+        members = {as_led.get("leader"), *(r["name"] for r in as_led.get("replicas") or ())}
+        return leader in members and self._server_name not in members
 
     async def _ask(self, connection: Connection, topic: str, **options: object) -> dict[str, Any]:
         subject, body = f"$SYS.REQ.SERVER.{self._server_id}.{topic}", json.dumps(options).encode()

@@ -104,7 +104,7 @@ class Supervisor:
         self._tried_repair &= not self._tenure.held
         try:
             fault = await self._examiner.examine(server.pid)
-            if fault in (Fault.TURNED_OFF, Fault.REFUSES_WRITES):
+            if fault in (Fault.TURNED_OFF, Fault.REFUSES_WRITES, Fault.LEFT_OUT):
                 await anyio.sleep(_CONFIRM_AFTER_S)
                 fault = await self._examiner.examine(server.pid)
         except Unreachable as error:

@@ -29,7 +29,7 @@ MUTANTS = [
         "no-single-flight",
         f"{MANAGER}/redrive/engine.py",
         "        elif flight is not None:\n",
-        "        elif flight is not None:\n            self._tasks.start_soon(self._attempts.run, key)\n",
+        "        elif flight is not None:\n            self._tasks.start_soon(self._attempts.run, key, None)\n",
         RECONCILIATION + "simultaneous_triggers_cost_one_attempt",
     ),
     Mutant(

@@ -36,7 +36,7 @@ MUTANTS = [
         f"{MANAGER}/lifecycle/planner.py",
         "return None if revoked is None else Disown(seat)",
         "return None",
-        HOSTS + "a_manager_that_wakes_after_a_takeover_has_its_write_refused",
+        "manager/tests/test_planner.py::test_a_seat_whose_credential_is_revoked_never_gets_its_row_back",
     ),
     Mutant(
         "an-eviction-does-not-wait-for-its-steward",

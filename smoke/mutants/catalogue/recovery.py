@@ -16,6 +16,13 @@ FULL_LIST = LIST + "a_full_list_refuses_new_work_and_lets_every_agent_return"
 
 MUTANTS = [
     Mutant(
+        "a-member-of-a-whole-cluster-is-taken-for-left-out",
+        f"{MANAGER}/trust/examiner.py",
+        ' or cluster["cluster_size"] >= self._nodes',
+        "",
+        "manager/tests/test_examiner.py::test_only_the_node_that_a_new_cluster_has_left_out_is_at_fault",
+    ),
+    Mutant(
         "a-minority-frees-a-name",
         f"{MANAGER}/trust/roster.py",
         "len(self._names) // 2 + 1",
