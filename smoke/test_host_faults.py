@@ -23,6 +23,8 @@ def test_a_host_with_a_full_disk_gets_no_work_and_its_agents_return_with_the_roo
         for number in range(3):
             a.spawn(f"busy-{number}", on="a")
         with disk.full():
+            offer = b.call("peer-offer", launch=b.launch(), aliases=[])
+            assert "disk is full" in offer.get("objection", "")
             assert [a.spawn(f"new-{number}")["host"] for number in range(2)] == ["a", "a"]
             assert b.json("run", "--", "true")["outcome"] == "succeeded"
             assert "disk is full" in a.call("hosts")["hosts"][1]["note"]

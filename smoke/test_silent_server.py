@@ -56,7 +56,7 @@ def test_a_frozen_server_drops_its_connection_before_the_note_is_cleared(sites):
     connection = theirs.connect(creds)
     ours.call("issue-creds", name="ada", role="admin")
     with frozen(theirs.pid("broker")):
-        assert ours.call("stop", names=["x"])["unconfirmedServers"] == unconfirmed(ours)
+        assert ours.call("stop", names=["x"]).get("unconfirmedServers") == unconfirmed(ours)
         assert unconfirmed(ours) == [f"cotal-{name_of(theirs)}"]
         assert ours.refusal("revoke-creds", name="ada").reason == "revocation-unverified"
     until(lambda: not unconfirmed(ours))

@@ -103,7 +103,8 @@ async def test_an_action_that_the_next_read_does_not_show_has_failed(lost_writes
     async with running(state="as before", lost_writes=lost_writes) as (row, engine, _):
         assert await engine.settle("k") is outcome
         await engine.settle("k")
-        assert (row.acts, engine.ledger.get("k").reason) == (acts, "no-progress")
+        assert row.acts == acts
+        assert engine.ledger.get("k").reason == "no-progress"
 
 
 async def test_a_failed_read_spends_an_attempt():
