@@ -5,6 +5,7 @@ import resource
 import signal
 import subprocess
 
+from cotal import commands
 from smoke.rig.disks import small_disk
 from smoke.rig.hosts import fleet_of
 from smoke.rig.processes import frozen, kill, until
@@ -23,8 +24,8 @@ def test_a_host_with_a_full_disk_gets_no_work_and_its_agents_return_with_the_roo
         for number in range(3):
             a.spawn(f"busy-{number}", on="a")
         with disk.full():
-            offer = b.call("peer-offer", launch=b.launch(), aliases=[])
-            assert "disk is full" in offer.get("objection", "")
+            asked = commands.OFFER.input(launch=b.launch(), aliases=[])
+            assert "disk is full" in (b.run(b.client.call(commands.OFFER, asked)).objection or "")
             assert [a.spawn(f"new-{number}")["host"] for number in range(2)] == ["a", "a"]
             assert b.json("run", "--", "true")["outcome"] == "succeeded"
             assert "disk is full" in a.call("hosts")["hosts"][1]["note"]
