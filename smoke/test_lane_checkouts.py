@@ -1,6 +1,8 @@
 """What real checkouts hold: a check sees it, a landing needs it, and a removal does not lose it."""
 
 import os
+import subprocess
+import sys
 from datetime import UTC, datetime
 from unittest import mock
 
@@ -274,3 +276,22 @@ def test_files_that_were_committed_before_their_attributes_block_nothing(site):
     repo.remove("x")
     repo.work("y", f"{touch}; {commit('b')}")
     repo.land("y")
+
+
+def test_folders_that_a_build_made_read_only_are_removed_but_not_what_they_link_to(tmp_path):
+    """Go and Bazel leave such folders. In a new user namespace, even root has to heed them."""
+    lane, outside = tmp_path / "lane", tmp_path / "outside"
+    cache = lane / "cache" / "module"
+    for folder in (cache, outside):
+        folder.mkdir(parents=True)
+        (folder / "file").touch()
+    (cache / "link").symlink_to(outside)
+    for folder, mode in ((cache, 0o500), (cache.parent, 0o000), (lane, 0o500), (outside, 0o500)):
+        folder.chmod(mode)
+    script = (
+        "import anyio, pathlib; from cotal_manager.lanes.repository import remove; "
+        "anyio.run(remove, pathlib.Path('lane'))"
+    )
+    subprocess.run(["unshare", "--user", sys.executable, "-c", script], cwd=tmp_path, check=True)
+    assert not lane.exists()
+    assert (outside / "file").exists() and outside.stat().st_mode & 0o777 == 0o500

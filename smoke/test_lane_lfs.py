@@ -4,7 +4,7 @@ import pytest
 
 from smoke.rig.ladder import Row
 from smoke.rig.release import Release
-from smoke.rig.repos import Repo, commit, configure_git, path_without
+from smoke.rig.repos import Repo, commit, configure_git, path_without, script_at
 
 TRACK = "echo '*.bin filter=lfs diff=lfs merge=lfs -text' > .gitattributes"
 LOSE_OBJECTS = "rm -r .git/lfs/objects"
@@ -159,3 +159,19 @@ def test_lanes_that_the_last_release_made_go_on_and_their_lfs_objects_are_saved(
         repo.land(name)
         repo.remove(name)
     assert repo.in_fresh_clone("cat *.bin").split() == ["a", "b", "c", "old"]
+
+
+def test_a_check_that_prunes_lfs_objects_leaves_the_agents_alone(repo):
+    stash = "echo draft > draft.bin; git add draft.bin; git stash -q"
+    for name, storage in (("usual", ":"), ("moved", "git config lfs.storage elsewhere")):
+        script = f"{storage}; {commit('new.bin', name)}; {stash}"
+        lane = repo.work(name, script, f"grep -qx {name} new.bin && git lfs prune")
+        assert repo.sh("git stash pop -q; cat draft.bin", lane["checkout"]) == "draft"
+
+
+def test_a_hook_that_also_calls_git_lfs_finds_the_objects_of_earlier_commits(repo):
+    hook = script_at(repo.site.folder / "hook", '#!/bin/sh\nset -e\ngit lfs pre-push "$@"\n')
+    commits = f"{commit('new.bin', 'first')}; {commit('new.bin', 'second')}"
+    repo.work("x", f"git config lfs.storage elsewhere; cp {hook} .git/hooks/pre-push; {commits}")
+    repo.land("x")
+    assert repo.in_fresh_clone("git lfs fetch --all >&2; cat new.bin") == "second"

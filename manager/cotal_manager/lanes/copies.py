@@ -78,7 +78,20 @@ async def _copy_settings(work: Repository, copy: Repository) -> None:
             await work.git("config", "--file", str(ours / "config"), "--unset-all", key)
     # What lands is the whole commit, however little of it the agent has checked out.
     await copy.git("config", "core.sparseCheckout", "false")
-    await share_lfs_objects(work, copy)
+    await _lend_lfs_objects(work, copy)
+
+
+async def _lend_lfs_objects(work: Repository, copy: Repository) -> None:
+    """Give the copy a storage of its own, or `git lfs prune` there would empty the agent's.
+
+    git-lfs fills it, without a download, from the `lfs` folder beside any of git's alternates.
+    """
+    lender = copy.path.resolve() / ".git" / "lender"
+    (lender / "objects").mkdir(parents=True)
+    (lender / "lfs").symlink_to(await lfs.storage_of(work))
+    with (copy.path / ".git" / "objects" / "info" / "alternates").open("ab") as alternates:
+        alternates.write(as_input([str(lender / "objects")]))
+    await copy.git("config", "lfs.storage", "lfs")
 
 
 async def _fetch(copy: Repository, commit: str) -> None:

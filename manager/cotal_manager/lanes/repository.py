@@ -4,7 +4,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
@@ -221,4 +221,15 @@ def some_of(names: Iterable[str]) -> str:
 
 
 async def remove(folder: Path) -> None:
-    await anyio.to_thread.run_sync(shutil.rmtree, folder, True, abandon_on_cancel=True)
+    await anyio.to_thread.run_sync(_remove, folder, abandon_on_cancel=True)
+
+
+def _remove(folder: Path) -> None:
+    """Go and Bazel leave read-only folders, which cannot be emptied as they are."""
+    shutil.rmtree(folder, ignore_errors=True)
+    if folder.is_dir() and not folder.is_symlink():
+        with suppress(OSError):
+            folder.chmod(0o700)
+            for inner in folder.iterdir():
+                _remove(inner)
+        shutil.rmtree(folder, ignore_errors=True)

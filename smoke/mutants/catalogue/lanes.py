@@ -149,4 +149,11 @@ MUTANTS = [
         "}",
         CHECKOUTS + "files_that_were_committed_before_their_attributes_block_nothing",
     ),
+    Mutant(
+        "a-check-shares-the-agents-lfs-storage",
+        f"{LANES}/copies.py",
+        "await _lend_lfs_objects(work, copy)",
+        "await share_lfs_objects(work, copy)",
+        LFS + "a_check_that_prunes_lfs_objects_leaves_the_agents_alone",
+    ),
 ]
