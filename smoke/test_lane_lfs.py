@@ -169,9 +169,18 @@ def test_a_check_that_prunes_lfs_objects_leaves_the_agents_alone(repo):
         assert repo.sh("git stash pop -q; cat draft.bin", lane["checkout"]) == "draft"
 
 
-def test_a_hook_that_also_calls_git_lfs_finds_the_objects_of_earlier_commits(repo):
+def test_a_hook_that_also_calls_git_lfs_loses_no_object_of_an_earlier_commit(repo):
     hook = script_at(repo.site.folder / "hook", '#!/bin/sh\nset -e\ngit lfs pre-push "$@"\n')
     commits = f"{commit('new.bin', 'first')}; {commit('new.bin', 'second')}"
     repo.work("x", f"git config lfs.storage elsewhere; cp {hook} .git/hooks/pre-push; {commits}")
-    repo.land("x")
+    repo.site.cotal("lane", "land", "x")
     assert repo.in_fresh_clone("git lfs fetch --all >&2; cat new.bin") == "second"
+
+
+def test_a_hook_that_prunes_lfs_objects_leaves_the_agents_alone(repo):
+    hook = script_at(repo.site.folder / "hook", "#!/bin/sh\ngit lfs prune\n")
+    stash = "echo draft > draft.bin; git add draft.bin; git stash -q"
+    lane = repo.work("x", f"cp {hook} .git/hooks/pre-push; {stash}; {commit('new.bin', 'new')}")
+    repo.land("x")
+    assert repo.sh("git stash pop -q; cat draft.bin", lane["checkout"]) == "draft"
+    assert repo.in_fresh_clone("cat new.bin") == "new"

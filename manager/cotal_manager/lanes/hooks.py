@@ -50,8 +50,8 @@ class PrePush:
         async with self.work.temporary_folder() as folder:
             copy = await copies.make(self.work, source, folder, commit, branch)
             await copies.add_ignored(self.work, copy)
-            # The hook may upload the objects of earlier commits, which the copy has not needed.
-            await copies.share_lfs_objects(self.work, copy)
+            # The copy lacks the LFS objects of earlier commits. The host uploads those itself.
+            await copy.git("config", "lfs.allowIncompletePush", "true")
             # A hook that is kept in the repository is taken as the commit has it.
             own = copy.path / await _hooks_folder(copy)
             chosen = own if os.access(own / "pre-push", os.X_OK) else hooks

@@ -156,4 +156,18 @@ MUTANTS = [
         "await share_lfs_objects(work, copy)",
         LFS + "a_check_that_prunes_lfs_objects_leaves_the_agents_alone",
     ),
+    Mutant(
+        "a-hook-shares-the-agents-lfs-storage",
+        f"{LANES}/hooks.py",
+        'await copy.git("config", "lfs.allowIncompletePush", "true")',
+        "await copies.share_lfs_objects(self.work, copy)",
+        LFS + "a_hook_that_prunes_lfs_objects_leaves_the_agents_alone",
+    ),
+    Mutant(
+        "a-hook-must-upload-objects-that-its-copy-lacks",
+        f"{LANES}/hooks.py",
+        '"lfs.allowIncompletePush", "true"',
+        '"lfs.allowIncompletePush", "false"',
+        LFS + "a_hook_that_also_calls_git_lfs_loses_no_object_of_an_earlier_commit",
+    ),
 ]
