@@ -1,7 +1,7 @@
 """What the design cannot prevent. Each case is narrow, shows in the trace, and is counted.
 
 An excuse is granted on what really happened (`losses.py`, `leases.py`) and on what the manager
-could know (`views.py`), never on what the product has concluded. `smoke/test_excuses.py` plays each
+could know (`views.py`), never on what the product has concluded. `test_excuses.py` plays each
 case, and for each rule that has one, a case just outside it which a mutant must fail.
 """
 

@@ -1,14 +1,13 @@
 """Faults in the engine, retirement, the stop fence and the keeper."""
 
-from smoke.mutants.mutant import KEEPER, MANAGER, Mutant
+from smoke.mutants.mutant import MANAGER, Mutant
 
-ENGINE = "manager/tests/test_engine.py::test_"
-KEEPERS = "manager/tests/test_keeper.py::test_"
-RECONCILIATION = "smoke/test_reconciliation.py::test_"
-FENCE = "smoke/test_stop_fence.py::test_"
-CREDENTIALS = "smoke/test_credentials.py::test_"
-CRASHES = "smoke/test_crashes.py::test_"
-SIMULATION = "smoke/test_simulation.py::test_fifty_seeds_stay_safe_and_converge[0]"
+ENGINE = "manager/tests/redrive/test_engine.py::test_"
+RECONCILIATION = "smoke/reconcile/test_reconciliation.py::test_"
+FENCE = "smoke/reconcile/test_stop_fence.py::test_"
+CREDENTIALS = "smoke/trust/test_credentials.py::test_"
+CRASHES = "smoke/reconcile/test_crashes.py::test_"
+SIMULATION = "smoke/simulation/test_simulation.py::test_fifty_seeds_stay_safe_and_converge[0]"
 
 MUTANTS = [
     Mutant(
@@ -54,13 +53,6 @@ MUTANTS = [
         RECONCILIATION + "three_orphans_the_middle_failing_once",
     ),
     Mutant(
-        "a-failed-cleanup-frees-the-name",
-        f"{KEEPER}/errand.py",
-        "if status.code else None",
-        "if False else None",
-        RECONCILIATION + "three_orphans_the_middle_failing_once",
-    ),
-    Mutant(
         "a-foreign-freeze-is-forced",
         f"{MANAGER}/lifecycle/planner.py",
         "if slot.foreign_freeze is not None:",
@@ -86,7 +78,7 @@ MUTANTS = [
         f"{MANAGER}/lifecycle/planner.py",
         "    if isinstance(seat, NoAnswer):\n        return CannotTell()",
         "    if isinstance(seat, NoAnswer):\n        seat = None",
-        "smoke/test_interleavings.py::test_a_keeper_that_falls_silent_costs_no_agent",
+        "smoke/simulation/test_interleavings.py::test_a_keeper_that_falls_silent_costs_no_agent",
     ),
     Mutant(
         "eviction-is-not-verified",
@@ -128,14 +120,14 @@ MUTANTS = [
         f"{MANAGER}/store/table.py",
         "if present.data == data:",
         "if False:",
-        "smoke/test_broker_faults.py::test_a_lost_acknowledgement_of_any_write_costs_no_agent",
+        "smoke/reconcile/test_broker_faults.py::test_a_lost_acknowledgement_of_any_write_costs_no_agent",
     ),
     Mutant(
         "the-seat-is-forgotten-before-the-row-has-its-exit",
         f"{MANAGER}/reconcile/retire.py",
         "        slot = await _end_and_revoke(case, slot)\n",
         "        slot = await _end_and_revoke(case, slot)\n        await forget_seat(case, slot.lifecycle_uid)\n",
-        "smoke/test_crash_ladder.py::test_retirement[write-progress-before]",
+        "smoke/reconcile/test_crash_ladder.py::test_retirement[write-progress-before]",
     ),
     Mutant(
         "a-finished-job-is-forgotten-before-its-row-is-on-disk",
@@ -149,7 +141,7 @@ MUTANTS = [
         f"{MANAGER}/lifecycle/planner.py",
         "return ReleaseSeat(seat) if",
         "return Leave() if",
-        "smoke/test_crash_ladder.py::test_retirement[write-retired-after]",
+        "smoke/reconcile/test_crash_ladder.py::test_retirement[write-retired-after]",
     ),
     Mutant(
         "stop-does-not-drain",
@@ -191,49 +183,7 @@ MUTANTS = [
         f"{MANAGER}/reconcile/sweep.py",
         "tally.kind)\n                self._startup_pending = False\n",
         "tally.kind)\n",
-        "manager/tests/test_sweep.py::test_one_sweep_sees_the_seats_whenever_the_keeper_is_adopted[other-rows]",
-    ),
-    Mutant(
-        "a-contract-changes-without-a-revision",
-        "contracts/cotal/models/status.py",
-        "    uptime_ms: Count\n",
-        "    uptime_ms: float\n",
-        "contracts/tests/test_revisions.py::test_the_models_match_the_newest_revision",
-    ),
-    Mutant(
-        "a-late-start-lands",
-        f"{KEEPER}/keeper.py",
-        "if uid in self._ended:",
-        "if False:",
-        KEEPERS + "a_late_start_cannot_land_after_an_end",
-    ),
-    Mutant(
-        "an-old-epoch-is-obeyed",
-        f"{KEEPER}/keeper.py",
-        "if epoch is None or epoch < self._epoch:",
-        "if epoch is None:",
-        KEEPERS + "an_older_epoch_is_refused_once_a_newer_one_has_spoken",
-    ),
-    Mutant(
-        "a-reused-pid-is-signalled",
-        f"{KEEPER}/procfs.py",
-        " and present.birth == process.birth",
-        "",
-        KEEPERS + "a_process_that_merely_has_the_same_pid_is_not_signalled",
-    ),
-    Mutant(
-        "descendants-without-the-mark-escape",
-        f"{KEEPER}/trees.py",
-        "if any(trees.values()):",
-        "if False:",
-        KEEPERS + "ending_a_seat_ends_every_kind_of_descendant_and_no_neighbour[False]",
-    ),
-    Mutant(
-        "an-orphan-passes-for-a-leader",
-        f"{KEEPER}/trees.py",
-        " and children <= self._leaders.keys()",
-        "",
-        KEEPERS + "a_restart_waits_until_the_last_runs_leftovers_are_gone",
+        "manager/tests/reconcile/test_sweep.py::test_one_sweep_sees_the_seats_whenever_the_keeper_is_adopted[other-rows]",
     ),
     Mutant(
         "a-drain-trusts-one-ping",

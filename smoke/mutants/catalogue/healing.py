@@ -2,10 +2,10 @@
 
 from smoke.mutants.mutant import MANAGER, Mutant
 
-DISK = "smoke/test_full_disk.py::test_"
-TORN = "smoke/test_torn_store.py::test_"
-LEASE = "smoke/test_lease_rows.py::test_"
-LEAVING = "smoke/test_leaving.py::test_"
+DISK = "smoke/trust/test_full_disk.py::test_"
+TORN = "smoke/store/test_torn_store.py::test_"
+LEASE = "smoke/store/test_lease_rows.py::test_"
+LEAVING = "smoke/features/cluster/test_leaving.py::test_"
 ANY_TEAR = TORN + "after_any_tear_every_readable_row_is_there_and_new_writes_read_back"
 
 MUTANTS = [

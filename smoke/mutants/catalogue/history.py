@@ -1,11 +1,11 @@
 """Faults in the journal and its drain."""
 
-from smoke.mutants.mutant import KEEPER, MANAGER, Mutant
+from smoke.mutants.mutant import MANAGER, Mutant
 
-HISTORY = "smoke/test_history.py::test_"
-JOURNAL = "smoke/test_journal.py::test_"
-JOURNAL_LADDER = "smoke/test_journal_ladder.py::test_"
-SIMULATION = "smoke/test_simulation.py::test_fifty_seeds_stay_safe_and_converge[0]"
+HISTORY = "smoke/features/history/test_history.py::test_"
+JOURNAL = "smoke/features/history/test_journal.py::test_"
+JOURNAL_LADDER = "smoke/features/history/test_journal_ladder.py::test_"
+SIMULATION = "smoke/simulation/test_simulation.py::test_fifty_seeds_stay_safe_and_converge[0]"
 
 MUTANTS = [
     Mutant(
@@ -92,13 +92,6 @@ MUTANTS = [
         'await self._journal.bootstrap("as a backup was restored", asked.get())',
         "pass",
         JOURNAL + "a_restore_into_another_fleet_begins_a_lineage",
-    ),
-    Mutant(
-        "a-full-disk-blocks-a-stop",
-        f"{KEEPER}/outbox.py",
-        "            return None\n\n    def prepare",
-        "            raise\n\n    def prepare",
-        HISTORY + "a_full_disk_blocks_no_stop_and_leaves_a_gap_also_across_a_crash",
     ),
     Mutant(
         "a-drain-fills-the-brokers-disk",

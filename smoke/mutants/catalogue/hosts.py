@@ -2,12 +2,14 @@
 
 from smoke.mutants.mutant import MANAGER, Mutant
 
-HOSTS = "smoke/test_hosts.py::test_"
-LOSS = "smoke/test_data_loss.py::test_"
-ACCESS = "smoke/test_access.py::test_"
-QUEUES = "smoke/test_queues.py::test_"
-RARE = "smoke/test_interleavings.py::test_"
-THREE_HOSTS = "smoke/test_simulation.py::test_eight_seeds_on_three_hosts_stay_safe_and_converge[0]"
+HOSTS = "smoke/features/cluster/test_hosts.py::test_"
+LOSS = "smoke/features/backup/test_data_loss.py::test_"
+ACCESS = "smoke/features/access/test_access.py::test_"
+QUEUES = "smoke/features/jobs/test_queues.py::test_"
+RARE = "smoke/simulation/test_interleavings.py::test_"
+THREE_HOSTS = (
+    "smoke/simulation/test_simulation.py::test_eight_seeds_on_three_hosts_stay_safe_and_converge[0]"
+)
 
 MUTANTS = [
     Mutant(
@@ -36,7 +38,7 @@ MUTANTS = [
         f"{MANAGER}/lifecycle/planner.py",
         "return None if revoked is None else Disown(seat)",
         "return None",
-        "manager/tests/test_planner.py::test_a_seat_whose_credential_is_revoked_never_gets_its_row_back",
+        "manager/tests/lifecycle/test_planner.py::test_a_seat_whose_credential_is_revoked_never_gets_its_row_back",
     ),
     Mutant(
         "an-eviction-does-not-wait-for-its-steward",
@@ -57,7 +59,7 @@ MUTANTS = [
         f"{MANAGER}/trust/roster.py",
         "self._names - set(excused)",
         "frozenset()",
-        "smoke/test_cluster.py::test_a_frozen_node_leaves_a_retirement_unverified_and_its_host_can_be_evicted",
+        "smoke/features/cluster/test_cluster.py::test_a_frozen_node_leaves_a_retirement_unverified_and_its_host_can_be_evicted",
     ),
     Mutant(
         "launches-go-on-after-a-loss",
@@ -92,7 +94,7 @@ MUTANTS = [
         f"{MANAGER}/trust/links.py",
         "if replicas > 1 and numbers < (2, 10):",
         "if False:",
-        "smoke/test_cluster.py::test_a_replicated_store_needs_2_10",
+        "smoke/features/cluster/test_cluster.py::test_a_replicated_store_needs_2_10",
     ),
     Mutant(
         "simulated-takeover-before-expiry",
@@ -155,7 +157,7 @@ MUTANTS = [
         f"{MANAGER}/store/scan.py",
         "len(self._values) + self._new_in(written) != state.messages",
         "False",
-        "smoke/test_stand_ins.py::test_each_scan_shows_every_change_since_the_last_and_needs_no_new_consumer",
+        "smoke/simulation/test_stand_ins.py::test_each_scan_shows_every_change_since_the_last_and_needs_no_new_consumer",
     ),
     Mutant(
         "a-host-rests-on-a-spec-that-another-changed",

@@ -3,9 +3,9 @@
 from smoke.mutants.mutant import MANAGER, Mutant
 
 LANES = f"{MANAGER}/lanes"
-LFS = "smoke/test_lane_lfs.py::test_"
-HOOKS = "smoke/test_lane_hooks.py::test_"
-CHECKOUTS = "smoke/test_lane_checkouts.py::test_"
+LFS = "smoke/features/lanes/test_lane_lfs.py::test_"
+HOOKS = "smoke/features/lanes/test_lane_hooks.py::test_"
+CHECKOUTS = "smoke/features/lanes/test_lane_checkouts.py::test_"
 LAST_COPY = CHECKOUTS + "removal_finds_the_last_copy_of_anything_that_git_does_not_ignore"
 
 MUTANTS = [

@@ -1,12 +1,11 @@
 """Faults in fleet files, homes, terminals and health."""
 
-from smoke.mutants.mutant import KEEPER, MANAGER, Mutant
+from smoke.mutants.mutant import MANAGER, Mutant
 
-KEEPERS = "manager/tests/test_keeper.py::test_"
-APPLY = "smoke/test_apply.py::test_"
-ORDERING = "smoke/test_ordering.py::test_"
-TERMINALS = "smoke/test_terminals.py::test_"
-HEALTH = "smoke/test_health.py::test_"
+APPLY = "smoke/features/apply/test_apply.py::test_"
+ORDERING = "smoke/features/apply/test_ordering.py::test_"
+TERMINALS = "smoke/features/terminals/test_terminals.py::test_"
+HEALTH = "smoke/features/agents/test_health.py::test_"
 
 MUTANTS = [
     Mutant(
@@ -52,53 +51,11 @@ MUTANTS = [
         ORDERING + "after_waits_for_readiness_also_after_a_reboot_and_stops_go_in_reverse",
     ),
     Mutant(
-        "a-copied-home-is-served",
-        "contracts/cotal/home.py",
-        "if identity is not None and identity.root != str(self.root):",
-        "if False:",
-        "smoke/test_host.py::test_a_copied_home_is_refused_while_the_original_serves_and_harms_no_agent",
-    ),
-    Mutant(
-        "a-repeated-input-is-typed-again",
-        f"{KEEPER}/terminals.py",
-        "if key not in self._inputs:",
-        "if True:",
-        TERMINALS + "input_is_delivered_once_across_a_manager_crash[after]",
-    ),
-    Mutant(
-        "a-repeated-input-reaches-a-later-process",
-        f"{KEEPER}/terminals.py",
-        'if frame.get("process") not in (None, console.process):',
-        "if False:",
-        TERMINALS + "a_repeat_never_reaches_a_later_process",
-    ),
-    Mutant(
-        "unwritten-input-counts-as-delivered",
-        f"{KEEPER}/typist.py",
-        'late.finish("it is not reading its input")',
-        "late.finish(None)",
-        TERMINALS + "input_that_is_not_read_fails_and_is_not_delivered_later",
-    ),
-    Mutant(
-        "a-question-is-answered-twice",
-        f"{KEEPER}/console.py",
-        " if offset > self._answered_to",
-        "",
-        KEEPERS + "a_question_is_answered_once_however_often_it_is_rendered",
-    ),
-    Mutant(
         "a-viewer-gets-every-sequence",
         f"{MANAGER}/terminals/viewing.py",
         "escapes.for_viewer(output)",
         "output",
         TERMINALS + "the_terminal_is_restored_however_attach_ends[rm]",
-    ),
-    Mutant(
-        "a-process-that-was-put-down-counts-as-done",
-        f"{KEEPER}/custody.py",
-        " or last_exit.cause is not None",
-        "",
-        HEALTH + "failed_liveness_restarts_only_that_agent_even_with_no_manager",
     ),
     Mutant(
         "an-earlier-keeper-ignores-a-ceiling",

@@ -1,14 +1,14 @@
 """Faults in healing: silent servers, full disks and lists, wrong clocks, rows of other releases."""
 
-from smoke.mutants.mutant import KEEPER, MANAGER, Mutant
+from smoke.mutants.mutant import MANAGER, Mutant
 
-SILENT = "smoke/test_silent_server.py::test_"
-HOST = "smoke/test_host_faults.py::test_"
-LIST = "smoke/test_revocation_list.py::test_"
-ROWS = "smoke/test_newer_rows.py::test_"
-STATUS = "smoke/test_status_problems.py::test_"
-TABLE = "manager/tests/test_table.py::test_"
-PARTS = "manager/tests/test_revocation_parts.py::test_"
+SILENT = "smoke/trust/test_silent_server.py::test_"
+HOST = "smoke/reconcile/test_host_faults.py::test_"
+LIST = "smoke/trust/test_revocation_list.py::test_"
+ROWS = "smoke/store/test_newer_rows.py::test_"
+STATUS = "smoke/features/monitoring/test_status_problems.py::test_"
+TABLE = "manager/tests/store/test_table.py::test_"
+PARTS = "manager/tests/trust/test_revocation_parts.py::test_"
 FROZEN = SILENT + "a_frozen_server_drops_its_connection_before_the_note_is_cleared"
 STRICT = SILENT + "the_strict_rule_refuses_a_restart_and_finishes_a_stop_when_the_server_is_back"
 FULL_DISK = HOST + "a_host_with_a_full_disk_gets_no_work_and_its_agents_return_with_the_room"
@@ -20,7 +20,7 @@ MUTANTS = [
         f"{MANAGER}/trust/examiner.py",
         ' or cluster["cluster_size"] >= self._nodes',
         "",
-        "manager/tests/test_examiner.py::test_only_the_node_that_a_new_cluster_has_left_out_is_at_fault",
+        "manager/tests/trust/test_examiner.py::test_only_the_node_that_a_new_cluster_has_left_out_is_at_fault",
     ),
     Mutant(
         "a-minority-frees-a-name",
@@ -62,14 +62,14 @@ MUTANTS = [
         f"{MANAGER}/reconcile/refill.py",
         "self.returned(dependency.reasons)",
         "pass",
-        "smoke/test_credentials.py::test_an_unverified_revocation_fails_the_attempt_and_keeps_the_name",
+        "smoke/trust/test_credentials.py::test_an_unverified_revocation_fails_the_attempt_and_keeps_the_name",
     ),
     Mutant(
         "an-action-that-changes-nothing-counts-as-done",
         f"{MANAGER}/redrive/attempt.py",
         "isinstance(finding.verdict, Act) and finding.state == last.state",
         "False",
-        "manager/tests/test_engine.py::test_an_action_that_the_next_read_does_not_show_has_failed",
+        "manager/tests/redrive/test_engine.py::test_an_action_that_the_next_read_does_not_show_has_failed",
     ),
     Mutant(
         "a-full-disk-is-offered",
@@ -84,13 +84,6 @@ MUTANTS = [
         "if not_written or reason_of(error)",
         "if reason_of(error)",
         HOST + "an_agent_whose_seat_record_cannot_be_written_returns_once_it_can",
-    ),
-    Mutant(
-        "a-halting-keeper-says-that-it-serves",
-        f"{KEEPER}/keeper.py",
-        "halting=self._halting,",
-        "halting=False,",
-        HOST + "launches_wait_for_a_keeper_that_is_shutting_down",
     ),
     Mutant(
         "attempts-are-spent-on-a-halting-keeper",
@@ -209,6 +202,6 @@ MUTANTS = [
         f"{MANAGER}/reconcile/sweep.py",
         "others.start_soon(feature.sweep, listing)",
         "await feature.sweep(listing)",
-        "manager/tests/test_sweep.py::test_a_slow_feature_delays_no_agent",
+        "manager/tests/reconcile/test_sweep.py::test_a_slow_feature_delays_no_agent",
     ),
 ]

@@ -2,7 +2,7 @@
 
 from smoke.mutants.mutant import MANAGER, Mutant
 
-REPLIES = "smoke/test_replies.py::test_"
+REPLIES = "smoke/service/test_replies.py::test_"
 
 MUTANTS = [
     Mutant(
@@ -32,20 +32,5 @@ MUTANTS = [
         "shield=True), contextlib.suppress(CotalError):",
         "shield=True):",
         REPLIES + "a_sync_that_fails_does_not_hide_why_a_command_was_refused",
-    ),
-    Mutant(
-        "a-subjects-name-passes-for-a-denial",
-        "contracts/cotal/denials.py",
-        "re.match(words, text)",
-        "re.search(words, text)",
-        "contracts/tests/test_denials.py::test_only_the_servers_own_words_make_a_denial",
-    ),
-    Mutant(
-        "old-cycles-wait-for-millions-of-objects",
-        "contracts/cotal/collector.py",
-        "_OLDER_THRESHOLDS = (0, 1)",
-        "_OLDER_THRESHOLDS = (10, 10)",
-        "contracts/tests/test_collector.py::"
-        "test_a_cycle_that_has_lived_long_is_collected_about_as_soon_as_by_default",
     ),
 ]

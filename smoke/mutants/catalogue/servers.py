@@ -2,10 +2,10 @@
 
 from smoke.mutants.mutant import MANAGER, Mutant
 
-NEWEST = "smoke/test_newest_server.py::test_no_racing_command_or_write_fails_on_a_cluster_of_the_newest_server"
-PROGRAM = "smoke/test_server_program.py::test_"
-KEYS = "smoke/test_foreign_keys.py::test_"
-EXTERNAL = "smoke/test_external.py::test_"
+NEWEST = "smoke/features/cluster/test_newest_server.py::test_no_racing_command_or_write_fails_on_a_cluster_of_the_newest_server"
+PROGRAM = "smoke/trust/test_server_program.py::test_"
+KEYS = "smoke/setup/test_foreign_keys.py::test_"
+EXTERNAL = "smoke/setup/test_external.py::test_"
 
 MUTANTS = [
     Mutant(
@@ -76,7 +76,7 @@ MUTANTS = [
         f"{MANAGER}/trust/control_line.py",
         "        if needed <= DEFAULT_BYTES:\n",
         "        if needed <= 10 * DEFAULT_BYTES:\n",
-        "smoke/test_control_line.py::test_grants_that_cannot_fit_are_refused_before_anything_changes[1]",
+        "smoke/trust/test_control_line.py::test_grants_that_cannot_fit_are_refused_before_anything_changes[1]",
     ),
     Mutant(
         "signing-keys-shut-the-last-release-out",

@@ -2,8 +2,8 @@
 
 from smoke.mutants.mutant import MANAGER, Mutant
 
-EXCUSES = "smoke/test_excuses.py::test_"
-RARE = "smoke/test_interleavings.py::test_"
+EXCUSES = "smoke/simulation/test_excuses.py::test_"
+RARE = "smoke/simulation/test_interleavings.py::test_"
 LOST_ROW = EXCUSES + "a_copy_that_ran_and_lost_its_row_leaves_no_credential"
 SET_FORWARD = EXCUSES + "an_entry_is_not_pruned_by_a_clock_that_has_been_set_forward"
 NOTED = RARE + "a_silent_server_is_noted_until_it_confirms"

@@ -2,13 +2,13 @@
 
 from smoke.mutants.mutant import MANAGER, Mutant
 
-JOBS = "smoke/test_jobs.py::test_"
-QUEUES = "smoke/test_queues.py::test_"
-WORK = "manager/tests/test_work.py::test_"
-TASKS = "smoke/test_tasks.py::test_"
-TASK_LADDER = "smoke/test_task_ladder.py::test_"
-MIGRATIONS = "smoke/test_migrations.py::test_"
-LANES = "smoke/test_lanes.py::test_"
+JOBS = "smoke/features/jobs/test_jobs.py::test_"
+QUEUES = "smoke/features/jobs/test_queues.py::test_"
+WORK = "manager/tests/features/jobs/test_job_rules.py::test_"
+TASKS = "smoke/features/tasks/test_tasks.py::test_"
+TASK_LADDER = "smoke/features/tasks/test_task_ladder.py::test_"
+MIGRATIONS = "smoke/store/test_migrations.py::test_"
+LANES = "smoke/features/lanes/test_lanes.py::test_"
 
 MUTANTS = [
     Mutant(

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from cotal import revisions
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 
 
 def run(*argv, **options):

@@ -187,7 +187,7 @@ def test_a_slot_only_moves_along_the_table_and_never_swaps_a_live_lifecycle():
 
 
 def test_the_manual_shows_the_phase_table():
-    assert phases.diagram() in (Path(__file__).parents[2] / "docs/reconciliation.md").read_text()
+    assert phases.diagram() in (Path(__file__).parents[3] / "docs/reconciliation.md").read_text()
 
 
 def test_a_listing_decodes_only_what_changed_and_keeps_retired_names_apart(monkeypatch):

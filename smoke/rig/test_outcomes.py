@@ -26,7 +26,7 @@ def test_fails_with_a_daemon_running():
 
 def test_only_a_passed_row_is_green_and_a_failed_one_leaves_no_process(tmp_path, reaper):
     (tmp_path / "test_rows.py").write_text(ROWS)
-    root = Path(__file__).parent.parent
+    root = Path(__file__).parents[2]
     argv = [
         sys.executable,
         "-m",

@@ -19,7 +19,7 @@ def workers(replicas, version="v1", more=""):
 
 
 def test_up_with_the_example_file_runs_agents_that_talk_over_nats(site):
-    shutil.copytree(Path(__file__).parents[1] / "deploy/example", site.folder / "example")
+    shutil.copytree(Path(__file__).parents[3] / "deploy/example", site.folder / "example")
     site.env["PATH"] = f"{BIN}:{site.env['PATH']}"
     shown = site.cotal("up", "-f", "example/fleet.yaml").stdout.splitlines()
     assert shown[1:] == [

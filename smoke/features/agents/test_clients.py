@@ -20,7 +20,7 @@ from smoke.rig import tools
 from smoke.rig.outcomes import NotMeasured
 from smoke.rig.processes import frozen, kill, until
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[3]
 
 REPORTER = """
 import asyncio, cotal

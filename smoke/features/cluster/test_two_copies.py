@@ -1,9 +1,9 @@
 """A name that a loss of data and an eviction have left running on two hosts."""
 
+from smoke.features.backup.test_data_loss import rebuilt, wipe
 from smoke.rig import hosts
 from smoke.rig.hosts import copies
 from smoke.rig.processes import frozen, until
-from smoke.test_data_loss import rebuilt, wipe
 
 
 def test_the_copy_without_the_slot_is_ended_when_its_host_returns(sites):

@@ -13,7 +13,7 @@ from smoke.rig.peers import Peer, add
 from smoke.rig.proxy import Proxy
 from smoke.rig.site import BIN
 
-BEFORE_TASKS = Path(__file__).with_name("stores") / "before-tasks.json"
+BEFORE_TASKS = Path(__file__).with_name("before-tasks.json")
 END = "migration.0001-task-board"
 
 

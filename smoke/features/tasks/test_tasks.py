@@ -146,7 +146,7 @@ def test_an_agent_sees_an_outage_through_even_if_its_credential_expires(site):
 
 
 def test_the_manuals_loop_ends_once_each_task_is_reviewed(fleet):
-    manual = (Path(__file__).parents[1] / "docs/tasks.md").read_text()
+    manual = (Path(__file__).parents[3] / "docs/tasks.md").read_text()
     loop = manual.split("sh -c '")[1].split("'")[0]
     fleet.flag("work").write_text('#!/bin/sh\n! grep -q hopeless "$1"\n')
     fleet.flag("work").chmod(0o755)
@@ -259,7 +259,7 @@ def test_closed_tasks_are_pruned_unless_one_waits_for_them_and_a_backup_has_no_c
 
 
 def test_the_example_drains_its_backlog_with_reviews_while_a_peer_is_killed(site):
-    shutil.copytree(Path(__file__).parents[1] / "deploy/backlog", site.folder / "backlog")
+    shutil.copytree(Path(__file__).parents[3] / "deploy/backlog", site.folder / "backlog")
     site.env["PATH"] = f"{BIN}:{site.env['PATH']}"
     site.cotal("up", "-f", "backlog/fleet.yaml")
     victim = psutil.Process(site.agent("peer-1")["pid"])

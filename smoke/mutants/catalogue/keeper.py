@@ -1,0 +1,99 @@
+"""Faults in the keeper."""
+
+from smoke.mutants.mutant import KEEPER, Mutant
+
+KEEPERS = "manager/tests/keeper/test_keeper.py::test_"
+
+MUTANTS = [
+    Mutant(
+        "an-orphan-passes-for-a-leader",
+        f"{KEEPER}/trees.py",
+        " and children <= self._leaders.keys()",
+        "",
+        KEEPERS + "a_restart_waits_until_the_last_runs_leftovers_are_gone",
+    ),
+    Mutant(
+        "descendants-without-the-mark-escape",
+        f"{KEEPER}/trees.py",
+        "if any(trees.values()):",
+        "if False:",
+        KEEPERS + "ending_a_seat_ends_every_kind_of_descendant_and_no_neighbour[False]",
+    ),
+    Mutant(
+        "a-reused-pid-is-signalled",
+        f"{KEEPER}/procfs.py",
+        " and present.birth == process.birth",
+        "",
+        KEEPERS + "a_process_that_merely_has_the_same_pid_is_not_signalled",
+    ),
+    Mutant(
+        "an-old-epoch-is-obeyed",
+        f"{KEEPER}/keeper.py",
+        "if epoch is None or epoch < self._epoch:",
+        "if epoch is None:",
+        KEEPERS + "an_older_epoch_is_refused_once_a_newer_one_has_spoken",
+    ),
+    Mutant(
+        "a-late-start-lands",
+        f"{KEEPER}/keeper.py",
+        "if uid in self._ended:",
+        "if False:",
+        KEEPERS + "a_late_start_cannot_land_after_an_end",
+    ),
+    Mutant(
+        "a-failed-cleanup-frees-the-name",
+        f"{KEEPER}/errand.py",
+        "if status.code else None",
+        "if False else None",
+        "smoke/reconcile/test_reconciliation.py::test_three_orphans_the_middle_failing_once",
+    ),
+    Mutant(
+        "a-full-disk-blocks-a-stop",
+        f"{KEEPER}/outbox.py",
+        "            return None\n\n    def prepare",
+        "            raise\n\n    def prepare",
+        "smoke/features/history/test_history.py::test_a_full_disk_blocks_no_stop_and_leaves_a_gap_also_across_a_crash",
+    ),
+    Mutant(
+        "a-process-that-was-put-down-counts-as-done",
+        f"{KEEPER}/custody.py",
+        " or last_exit.cause is not None",
+        "",
+        "smoke/features/agents/test_health.py::test_failed_liveness_restarts_only_that_agent_even_with_no_manager",
+    ),
+    Mutant(
+        "a-question-is-answered-twice",
+        f"{KEEPER}/console.py",
+        " if offset > self._answered_to",
+        "",
+        KEEPERS + "a_question_is_answered_once_however_often_it_is_rendered",
+    ),
+    Mutant(
+        "unwritten-input-counts-as-delivered",
+        f"{KEEPER}/typist.py",
+        'late.finish("it is not reading its input")',
+        "late.finish(None)",
+        "smoke/features/terminals/test_terminals.py::test_input_that_is_not_read_fails_and_is_not_delivered_later",
+    ),
+    Mutant(
+        "a-repeated-input-reaches-a-later-process",
+        f"{KEEPER}/terminals.py",
+        'if frame.get("process") not in (None, console.process):',
+        "if False:",
+        "smoke/features/terminals/test_terminals.py::test_a_repeat_never_reaches_a_later_process",
+    ),
+    Mutant(
+        "a-repeated-input-is-typed-again",
+        f"{KEEPER}/terminals.py",
+        "if key not in self._inputs:",
+        "if True:",
+        "smoke/features/terminals/test_terminals.py::test_input_is_delivered_once_across_a_manager_crash[after]",
+    ),
+    Mutant(
+        "a-halting-keeper-says-that-it-serves",
+        f"{KEEPER}/keeper.py",
+        "halting=self._halting,",
+        "halting=False,",
+        "smoke/reconcile/test_host_faults.py::test_launches_wait_for_a_keeper_that_is_shutting_down",
+    ),
+]
