@@ -12,7 +12,7 @@ from cotal_keeper.loop import Timer
 from cotal_keeper.protocol import Order
 from cotal_keeper.readiness import Watch
 from cotal_keeper.spawn import Output
-from cotal_keeper.tape import Size
+from cotal_keeper.terminal_buffer import Size
 from cotal_keeper.vitals import Vitals
 
 

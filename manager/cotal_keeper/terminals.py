@@ -11,7 +11,7 @@ from cotal_keeper.loop import Loop
 from cotal_keeper.protocol import Refusal, Refused
 from cotal_keeper.request import Request
 from cotal_keeper.run import Run
-from cotal_keeper.tape import Size
+from cotal_keeper.terminal_buffer import Size
 from cotal_keeper.typist import Delivery
 
 MAX_REMEMBERED_INPUTS = 4096

@@ -1,4 +1,4 @@
-"""The keeper's operations on a process's terminal and input. See `cotal_keeper.tape`."""
+"""The keeper's operations on a process's terminal and input. See `cotal_keeper.terminal_buffer`."""
 
 import base64
 from collections.abc import Mapping
@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from cotal.models.terminals import KeysInput
 from cotal_keeper.protocol import Frame
-from cotal_keeper.tape import MAX_BYTES
+from cotal_keeper.terminal_buffer import MAX_BYTES
 from cotal_manager.seats.link import KeeperLink
 
 Size = tuple[int, int]

@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator
 
 import anyio
 
-from cotal_keeper.tape import KEYFRAME_EVERY_BYTES
+from cotal_keeper.terminal_buffer import KEYFRAME_EVERY_BYTES
 from cotal_manager.log import describe
 from cotal_manager.seats.channel import KeeperSilent
 from cotal_manager.seats.tapes import Tapes

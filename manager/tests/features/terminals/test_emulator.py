@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cotal_keeper.tape import MAX_BYTES, Tape
+from cotal_keeper.terminal_buffer import MAX_BYTES, Tape
 from cotal_manager.seats.tapes import Excerpt, Piece, Position
 from cotal_manager.terminals import escapes, painter
 from cotal_manager.terminals.emulator import Emulator
