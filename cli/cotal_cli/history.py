@@ -18,7 +18,7 @@ from cotal.text import MAX_DURATION_S, printable
 from cotal_cli import local, words
 from cotal_cli.completion import MaybeName
 from cotal_cli.invocation import Invocation, duration, invalid_flag, warn
-from cotal_keeper.outbox import Outbox, State
+from cotal_keeper.outbox import EntryState, Outbox
 
 _FOLLOWED_LINES = 20
 _AGAIN_S = 1.0
@@ -93,7 +93,7 @@ def _undelivered(cli: Invocation, asked: HistoryInput) -> History:
     host, events = cli.client.identity().host, list[Event]()
     since = _since(asked)
     for entry in Outbox(cli.home.outbox, "reader").unsent():
-        fields = entry.fields() if entry.state is not State.ABANDONED else None
+        fields = entry.fields() if entry.state is not EntryState.ABANDONED else None
         if fields and fields["at"] >= since and ("alias" in fields or fields["kind"] == "gap"):
             with contextlib.suppress(ValidationError):
                 event = Event.model_validate(fields | {"host": host}, extra="ignore")

@@ -9,11 +9,15 @@ import os
 import resource
 import signal
 
-from cotal_keeper.protocol import Program
+from cotal_keeper.protocol import ProcessConfig
 
 
 def spawn_as(
-    ids: list[int], path: str, program: Program, streams: tuple[int, int] | str, max_files: int
+    ids: list[int],
+    path: str,
+    program: ProcessConfig,
+    streams: tuple[int, int] | str,
+    max_files: int,
 ) -> int:
     """Like `libc.spawn_session`."""
     failure, report = os.pipe()

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from cotal_keeper.loop import Callback, Loop
 from cotal_keeper.protocol import Refusal, Refused
 from cotal_keeper.spawn import Output
-from cotal_keeper.terminal_buffer import KEYFRAME_EVERY_BYTES, Size, Tape
+from cotal_keeper.terminal_buffer import KEYFRAME_EVERY_BYTES, Size, TerminalBuffer
 from cotal_keeper.typist import Delivery, Typist
 
 _QUESTION = re.compile(rb"\x1b\[(?:[56]n|0?c)")
@@ -32,7 +32,7 @@ class Console:
         self.closed = False
         self.typist = Typist(loop, *streams.input())
         self._streams = streams
-        self._tape = None if size is None else Tape(size)
+        self._tape = None if size is None else TerminalBuffer(size)
         self._call_manager = call_manager
         self._called = self._called_at_once = False
         self._unfinished = b""
@@ -46,7 +46,7 @@ class Console:
         return self._tape is not None
 
     @property
-    def tape(self) -> Tape:
+    def tape(self) -> TerminalBuffer:
         if self._tape is None:
             raise Refused(Refusal.NO_TERMINAL, "it has no terminal")
         return self._tape

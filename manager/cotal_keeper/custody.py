@@ -12,7 +12,16 @@ from cotal.text import format_duration
 from cotal_keeper.console import Console
 from cotal_keeper.host import Host
 from cotal_keeper.loop import Callback, Timer, guarded, report
-from cotal_keeper.protocol import Activity, Exit, Fate, Order, Program, Refusal, Refused, Seat
+from cotal_keeper.protocol import (
+    Activity,
+    EndReason,
+    ProcessConfig,
+    ProcessExit,
+    Refusal,
+    Refused,
+    Seat,
+    SeatConfig,
+)
 from cotal_keeper.records import Record
 from cotal_keeper.run import Run
 from cotal_keeper.spawn import FIRST_SIZE, Output
@@ -38,7 +47,7 @@ class Custody:
     timed, or the seat is gone. No process starts until the last tree is proven gone.
     """
 
-    def __init__(self, host: Host, record: Record, order: Order | None) -> None:
+    def __init__(self, host: Host, record: Record, order: SeatConfig | None) -> None:
         self._host = host
         self._record = record
         self._order = order
@@ -60,7 +69,7 @@ class Custody:
         self._waiters: list[Callback | None] = []
 
     @classmethod
-    def start(cls, host: Host, order: Order) -> Self:
+    def start(cls, host: Host, order: SeatConfig) -> Self:
         seat = Seat(order.alias, order.uid, Activity.BACKOFF, actor=order.actor)
         custody = cls(
             host,
@@ -115,7 +124,7 @@ class Custody:
     def depth(self) -> int:
         return self._order.depth if self._order else 0
 
-    def end(self, fate: Fate, on_gone: Callback | None = None) -> None:
+    def end(self, fate: EndReason, on_gone: Callback | None = None) -> None:
         seat = self._record.seat
         if seat.activity is Activity.GONE:
             guarded(on_gone)
@@ -133,7 +142,7 @@ class Custody:
         if self._run is not None and self._record.seat.awaits == kind:
             self._run.pass_probe()
 
-    def _spawn(self, order: Order, restarts: int) -> None:
+    def _spawn(self, order: SeatConfig, restarts: int) -> None:
         self._began = time.monotonic()
         pid, self._output = self._host.spawner.spawn(
             self._program(order, restarts),
@@ -159,7 +168,7 @@ class Custody:
         self._host.witness.started(self._record.seat)
         self._run.begin()
 
-    def _program(self, order: Order, restarts: int) -> Program:
+    def _program(self, order: SeatConfig, restarts: int) -> ProcessConfig:
         # A session that was never saved cannot be resumed, so now and then it is begun again.
         gives_up = order.named_session and self._failed_resumes >= _MAX_FAILED_RESUMES
         self._resuming = (restarts > 0 or order.resumes) and not gives_up
@@ -172,7 +181,7 @@ class Custody:
         self._change(problem=f"being ended: {detail}", **_NOT_READY)
         self._clear()
 
-    def _respawn(self, order: Order) -> None:
+    def _respawn(self, order: SeatConfig) -> None:
         self._restart = None
         self._restarted_at.append(time.monotonic())
         try:
@@ -181,10 +190,12 @@ class Custody:
             self._could_not_spawn(order, refusal)
         self._save()
 
-    def _could_not_spawn(self, order: Order, refusal: Refused) -> None:
-        self._exited(order, Exit(time.time(), code=_CANNOT_EXECUTE), str(refusal))
+    def _could_not_spawn(self, order: SeatConfig, refusal: Refused) -> None:
+        self._exited(order, ProcessExit(time.time(), code=_CANNOT_EXECUTE), str(refusal))
 
-    def _exited(self, order: Order, last_exit: Exit, problem: str | None = None) -> None:
+    def _exited(
+        self, order: SeatConfig, last_exit: ProcessExit, problem: str | None = None
+    ) -> None:
         fate = self._record.seat.fate
         if self._verdict is not None:
             (cause, problem), self._verdict = self._verdict, None
@@ -198,7 +209,7 @@ class Custody:
                 f"it reached its restart limit of {order.max_restarts} in {window}",
             )
         if fate is None and not again:
-            fate = Fate.FINISHED
+            fate = EndReason.FINISHED
         if time.monotonic() - self._began >= HEALTHY_RUN_S:
             self._short_runs = self._failed_resumes = 0
         else:
@@ -214,11 +225,11 @@ class Custody:
             problem=problem,
             **_NOT_READY,
         )
-        if fate not in (None, Fate.ENDED):  # Whoever ended it is about to be told.
+        if fate not in (None, EndReason.ENDED):  # Whoever ended it is about to be told.
             self._save()
         self._clear()
 
-    def _has_used_its_restarts(self, order: Order) -> bool:
+    def _has_used_its_restarts(self, order: SeatConfig) -> bool:
         while (
             self._restarted_at and time.monotonic() - self._restarted_at[0] > order.restart_window_s
         ):
@@ -253,7 +264,7 @@ class Custody:
         while self._waiters:
             guarded(self._waiters.pop())
 
-    def _plan_restart(self, order: Order) -> None:
+    def _plan_restart(self, order: SeatConfig) -> None:
         delay_s = backoff_s(self._short_runs, random.random())
         self._short_runs += 1
         self._restart = self._host.loop.after(delay_s, partial(self._respawn, order))

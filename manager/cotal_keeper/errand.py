@@ -7,7 +7,7 @@ from functools import partial
 from cotal.text import format_duration, printable
 from cotal_keeper.host import Host
 from cotal_keeper.loop import Timer
-from cotal_keeper.protocol import Exit, Program, Refused
+from cotal_keeper.protocol import ProcessConfig, ProcessExit, Refused
 from cotal_keeper.spawn import Output
 
 _TAIL_BYTES = 8192
@@ -30,7 +30,7 @@ class Errand:
         self.waiters: list[Callable[[str | None], None]] = []
         """Each is told how the command failed, or None, once none of its processes is left."""
 
-    def begin(self, program: Program, timeout_s: float) -> None:
+    def begin(self, program: ProcessConfig, timeout_s: float) -> None:
         values = (value for name, value in program.env.items() if not _PUBLIC.fullmatch(name))
         self._secrets = sorted((v for v in values if len(v) >= _SHORTEST_SECRET), key=len)[::-1]
         timed_out = partial(self.conclude, f"timed out after {format_duration(timeout_s)}")
@@ -44,7 +44,7 @@ class Errand:
             self._failure = failure
             self._host.trees.end(self._mark, 0, self._report)
 
-    def _spawn(self, program: Program) -> None:
+    def _spawn(self, program: ProcessConfig) -> None:
         if self._over:
             return
         try:
@@ -54,7 +54,7 @@ class Errand:
         except Refused as refusal:
             self.conclude(f"could not start: {refusal}")
 
-    def _exited(self, status: Exit) -> None:
+    def _exited(self, status: ProcessExit) -> None:
         if status.signal is not None:
             self.conclude(f"was killed by {status.signal}")
         else:

@@ -11,7 +11,7 @@ from cotal import files
 from cotal_keeper import libc
 
 
-class Holder(NamedTuple):
+class LockHolder(NamedTuple):
     pid: int
     handle: int
 
@@ -27,7 +27,7 @@ class Holder(NamedTuple):
 
 
 @contextlib.contextmanager
-def holder_of(lock: Path) -> Iterator[Holder | None]:
+def holder_of(lock: Path) -> Iterator[LockHolder | None]:
     """It gives None if the lock is free, or if its holder is in another pid namespace."""
     with contextlib.ExitStack() as stack:
         holder = None
@@ -37,5 +37,5 @@ def holder_of(lock: Path) -> Iterator[Holder | None]:
                 stack.callback(os.close, handle)
                 # Still the holder, so the handle is not that of a process which reused the pid.
                 if files.lock_holder(lock) == pid:
-                    holder = Holder(pid, handle)
+                    holder = LockHolder(pid, handle)
         yield holder

@@ -13,7 +13,16 @@ from cotal_keeper.custody import Custody
 from cotal_keeper.errand import Errand
 from cotal_keeper.host import Host
 from cotal_keeper.loop import Loop, report
-from cotal_keeper.protocol import Activity, Fate, Frame, Order, Program, Refusal, Refused, Seat
+from cotal_keeper.protocol import (
+    Activity,
+    EndReason,
+    Frame,
+    ProcessConfig,
+    Refusal,
+    Refused,
+    Seat,
+    SeatConfig,
+)
 from cotal_keeper.records import Records
 from cotal_keeper.request import Request
 from cotal_keeper.server import Peer, Server
@@ -72,7 +81,7 @@ class Keeper:
             **terminals.operations,
         }
         records = self._host.records.load()
-        if lost := sum(record.seat.fate is Fate.LOST for record in records):
+        if lost := sum(record.seat.fate is EndReason.LOST for record in records):
             self._host.witness.lost(lost)
         for record in records:
             # Should an alias have two records, both trees end, and one seat is kept.
@@ -146,7 +155,7 @@ class Keeper:
             self._check_not_halting()
             if alias in self._seats:
                 raise Refused(Refusal.OCCUPIED, f"the keeper holds another seat for {alias}")
-            self._seats[alias] = Custody.start(self._host, Order.parse(request.frame))
+            self._seats[alias] = Custody.start(self._host, SeatConfig.parse(request.frame))
         request.answer()
 
     def _connected(self, request: Request) -> None:
@@ -174,7 +183,7 @@ class Keeper:
             self._ended.popitem(last=False)
         custody = self._custody(request)
         if custody is not None:
-            custody.end(Fate.ENDED, lambda: request.answer(seat=custody.seat.frame()))
+            custody.end(EndReason.ENDED, lambda: request.answer(seat=custody.seat.frame()))
         else:
             # No seat, but its record may have been deleted: the mark still finds its processes.
             mark = self._host.trees.mark(request.uid)
@@ -202,7 +211,10 @@ class Keeper:
 
     def _begin_cleanup(self, request: Request) -> Errand:
         alias, uid, log = request.alias, request.uid, self._host.log_of(request.alias)
-        program, timeout_s = Program.parse(request.frame["program"]), request.frame["timeout_s"]
+        program, timeout_s = (
+            ProcessConfig.parse(request.frame["program"]),
+            request.frame["timeout_s"],
+        )
         if not os.path.isdir(program.cwd):
             # A repeat may find its directory removed. Anywhere else, `rm -r ./*` would do harm.
             (self._home.run / "empty").mkdir(mode=0o700, exist_ok=True)
@@ -277,7 +289,7 @@ class Keeper:
         deepest = max((custody.depth for custody in live), default=None)
         for custody in live:
             if custody.depth == deepest:
-                custody.end(Fate.HALTED)
+                custody.end(EndReason.HALTED)
         if not live:
             for peer in list(self._server.peers):
                 peer.flush()

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from cotal_keeper.host import Host
 from cotal_keeper.probes import Prober
-from cotal_keeper.protocol import Probe, Program
+from cotal_keeper.protocol import ProbeConfig, ProcessConfig
 
 
 class Liveness:
@@ -12,8 +12,8 @@ class Liveness:
         self,
         host: Host,
         uid: str,
-        probe: Probe,
-        program: Program,
+        probe: ProbeConfig,
+        program: ProcessConfig,
         report: Callable[..., None],
         on_dead: Callable[[str], None],
     ) -> None:

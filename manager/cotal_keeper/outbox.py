@@ -32,14 +32,14 @@ _BODY = _DIGITS + 2
 _MAX_OPENS = 3
 
 
-class State(Enum):
+class EntryState(Enum):
     PREPARED = b"?"
     COMMITTED = b"+"
     ABANDONED = b"-"
     UNPROVED = b"!"
 
 
-class Entry(NamedTuple):
+class OutboxEntry(NamedTuple):
     offset: int
     line: bytes
 
@@ -48,11 +48,11 @@ class Entry(NamedTuple):
         return self.offset + len(self.line)
 
     @property
-    def state(self) -> State:
+    def state(self) -> EntryState:
         """A damaged line counts as committed: it is delivered, as a gap."""
         with contextlib.suppress(ValueError):
-            return State(self.line[_DIGITS : _DIGITS + 1])
-        return State.COMMITTED
+            return EntryState(self.line[_DIGITS : _DIGITS + 1])
+        return EntryState.COMMITTED
 
     def fields(self) -> Fields | None:
         """None if it is damaged."""
@@ -64,7 +64,7 @@ class Entry(NamedTuple):
                 return None
         except (ValueError, KeyError, TypeError, RecursionError):
             return None
-        if self.state in (State.PREPARED, State.UNPROVED):
+        if self.state in (EntryState.PREPARED, EntryState.UNPROVED):
             return {**fields, "unproved": True}
         return {**fields, "revision": revision} if revision else dict(fields)
 
@@ -89,7 +89,9 @@ class Outbox:
         self.problem = "it could not write" if os.path.exists(self._flag) else None
         """While there is a gap to record."""
 
-    def append(self, fields: Fields, state: State = State.COMMITTED) -> Entry | None:
+    def append(
+        self, fields: Fields, state: EntryState = EntryState.COMMITTED
+    ) -> OutboxEntry | None:
         """It never raises: no work waits for its record."""
         try:
             if self.problem is not None:
@@ -119,11 +121,11 @@ class Outbox:
 
     def _record_gap(self) -> None:
         what = f"the {self._writer} lost {self._lost or 'some'} of its entries: {self.problem}"
-        self._write(event("gap", cause="not-recorded", detail=what), State.COMMITTED)
+        self._write(event("gap", cause="not-recorded", detail=what), EntryState.COMMITTED)
         self._lost, self.problem = 0, None
         self._flag.unlink(missing_ok=True)
 
-    def _write(self, fields: Fields, state: State) -> Entry:
+    def _write(self, fields: Fields, state: EntryState) -> OutboxEntry:
         line = b"%s %s\n" % (_header(state, 0), json.dumps(fields).encode())
         fd, size = self._open()
         try:
@@ -131,7 +133,7 @@ class Outbox:
                 raise OSError(errno.EFBIG, "the outbox was full")
             if os.write(fd, b"\n" + line) <= len(line):
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-            return Entry(os.lseek(fd, 0, os.SEEK_CUR) - len(line), line)
+            return OutboxEntry(os.lseek(fd, 0, os.SEEK_CUR) - len(line), line)
         finally:
             os.close(fd)
 
@@ -150,7 +152,7 @@ class Outbox:
             os.close(fd)
         raise OSError(errno.EBUSY, "the outbox was locked")
 
-    def settle(self, entry: Entry, state: State, revision: int = 0) -> None:
+    def settle(self, entry: OutboxEntry, state: EntryState, revision: int = 0) -> None:
         """In place, which needs no free space. Nothing happens if the entry has gone."""
         if not _overwrite(self._current, entry, _header(state, revision)):
             for path in self.sealed():
@@ -173,7 +175,7 @@ class Outbox:
             with contextlib.suppress(FileNotFoundError):
                 path.rename(to / path.name)
 
-    def unsent(self, number: int = 0, offset: int = 0) -> Iterator[Entry]:
+    def unsent(self, number: int = 0, offset: int = 0) -> Iterator[OutboxEntry]:
         """All that follows `offset` in the sealed file of that number."""
         for path in self.sealed():
             if int(path.stem) >= number:
@@ -181,13 +183,13 @@ class Outbox:
         yield from entries(Path(self._current))
 
 
-def entries(path: Path, offset: int = 0) -> Iterator[Entry]:
+def entries(path: Path, offset: int = 0) -> Iterator[OutboxEntry]:
     with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
         size = os.fstat(file.fileno()).st_size
         file.seek(offset)
         while offset < size and (line := file.readline(size - offset)):
             if line != b"\n":
-                yield Entry(offset, line)
+                yield OutboxEntry(offset, line)
             offset += len(line)
 
 
@@ -203,11 +205,11 @@ def close(sealed: Path) -> bool:
     return True
 
 
-def _header(state: State, revision: int) -> bytes:
+def _header(state: EntryState, revision: int) -> bytes:
     return b"%0*x%s" % (_DIGITS, revision, state.value)
 
 
-def _overwrite(path: str, entry: Entry, header: bytes) -> bool:
+def _overwrite(path: str, entry: OutboxEntry, header: bytes) -> bool:
     try:
         fd = os.open(path, os.O_RDWR)
     except FileNotFoundError:

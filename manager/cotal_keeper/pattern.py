@@ -7,7 +7,7 @@ import signal
 _SEARCH_S = 0.05
 
 
-class Pattern:
+class OutputPattern:
     """For the main thread only."""
 
     def __init__(self, text: str) -> None:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from cotal_keeper.errand import Errand
 from cotal_keeper.host import Host
 from cotal_keeper.loop import Timer
-from cotal_keeper.protocol import Probe, Program
+from cotal_keeper.protocol import ProbeConfig, ProcessConfig
 
 
 class Prober:
@@ -18,8 +18,8 @@ class Prober:
         self,
         host: Host,
         uid: str,
-        probe: Probe,
-        program: Program,
+        probe: ProbeConfig,
+        program: ProcessConfig,
         on_result: Callable[[str | None], None],
     ) -> None:
         self._host = host

@@ -17,7 +17,7 @@ from cotal_keeper import libc
 RLIMIT_LOCKS = 10
 
 
-class Process(NamedTuple):
+class ProcessInfo(NamedTuple):
     pid: int
     parent: int
     birth: int
@@ -69,14 +69,16 @@ def proportional_bytes(pid: int) -> int | None:
     return int(kibibytes[0]) * 1024 if kibibytes else None
 
 
-def look_up(pid: int) -> Process | None:
+def look_up(pid: int) -> ProcessInfo | None:
     if not (stat := stat_of(pid)):
         return None
     # A process whose main thread has left shows as a zombie while its other threads run.
-    return Process(pid, int(stat[1]), int(stat[19]), zombie=stat[0] in b"ZX" and int(stat[17]) <= 1)
+    return ProcessInfo(
+        pid, int(stat[1]), int(stat[19]), zombie=stat[0] in b"ZX" and int(stat[17]) <= 1
+    )
 
 
-def send(process: Process, *numbers: int) -> None:
+def send(process: ProcessInfo, *numbers: int) -> None:
     with contextlib.suppress(ProcessLookupError, PermissionError):
         handle = libc.pidfd_open(process.pid)
         try:

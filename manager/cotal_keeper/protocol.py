@@ -105,7 +105,7 @@ class Activity(StrEnum):
     """Proven: no process of the seat is left, and none will start."""
 
 
-class Fate(StrEnum):
+class EndReason(StrEnum):
     """Why a seat will start no more processes. It is set once."""
 
     FINISHED = "finished"
@@ -137,7 +137,7 @@ class _Value:
 
 
 @dataclass(frozen=True)
-class Program(_Value):
+class ProcessConfig(_Value):
     argv: list[str]
     cwd: str
     env: dict[str, str]
@@ -149,7 +149,7 @@ class Program(_Value):
 
 
 @dataclass(frozen=True)
-class Exit(_Value):
+class ProcessExit(_Value):
     at: float
     code: int | None = None
     signal: str | None = None
@@ -166,11 +166,11 @@ class Seat(_Value):
     activity: Activity
     actor: str | None = None
     """None only if the seat's record was damaged."""
-    fate: Fate | None = None
+    fate: EndReason | None = None
     pid: int | None = None
     started_at: float | None = None
     restarts: int = 0
-    last_exit: Exit | None = None
+    last_exit: ProcessExit | None = None
     next_start_at: float | None = None
     problem: str | None = None
     dropped_bytes: int = 0
@@ -190,14 +190,14 @@ class Seat(_Value):
         known = cls._known(frame)
         known["activity"] = Activity(known["activity"])
         if "fate" in known:
-            known["fate"] = Fate(known["fate"])
+            known["fate"] = EndReason(known["fate"])
         if "last_exit" in known:
-            known["last_exit"] = Exit.parse(known["last_exit"])
+            known["last_exit"] = ProcessExit.parse(known["last_exit"])
         return cls(**known)
 
 
 @dataclass(frozen=True)
-class Probe(_Value):
+class ProbeConfig(_Value):
     kind: str
     """`log` with `text`, `command` with `argv`, `tcp` with `port`, `broker` or `report`."""
     timeout_s: float
@@ -210,13 +210,13 @@ class Probe(_Value):
 
 
 @dataclass(frozen=True)
-class Order(_Value):
+class SeatConfig(_Value):
     """Everything that the keeper needs to hold a seat with no manager."""
 
     alias: str
     uid: str
     actor: str
-    program: Program
+    program: ProcessConfig
     restart: str
     grace_s: float
     must_start: bool
@@ -226,10 +226,10 @@ class Order(_Value):
     stop_signal: str = "SIGTERM"
     max_restarts: int | None = None
     restart_window_s: float = 0
-    probe: Probe | None = None
+    probe: ProbeConfig | None = None
     depth: int = 0
     """When the keeper shuts down, deeper seats end first."""
-    liveness: Probe | None = None
+    liveness: ProbeConfig | None = None
     max_memory_bytes: int | None = None
     stalled_after_s: float | None = None
     patterns: dict[str, list[str]] | None = None
@@ -247,7 +247,7 @@ class Order(_Value):
     @classmethod
     def parse(cls, frame: Frame) -> Self:
         known = cls._known(frame)
-        known["program"] = Program.parse(known["program"])
+        known["program"] = ProcessConfig.parse(known["program"])
         for name in known.keys() & {"probe", "liveness"}:
-            known[name] = Probe.parse(known[name])
+            known[name] = ProbeConfig.parse(known[name])
         return cls(**known)

@@ -4,9 +4,9 @@ import re
 from collections.abc import Callable
 
 from cotal_keeper.host import Host
-from cotal_keeper.pattern import Pattern
+from cotal_keeper.pattern import OutputPattern
 from cotal_keeper.probes import Prober
-from cotal_keeper.protocol import Probe, Program
+from cotal_keeper.protocol import ProbeConfig, ProcessConfig
 
 _EVERY_S = {"tcp": 0.1, "command": 0.25}
 _EVERY_OVERDUE_S = 2.0
@@ -22,8 +22,8 @@ class Watch:
         self,
         host: Host,
         uid: str,
-        probe: Probe,
-        program: Program,
+        probe: ProbeConfig,
+        program: ProcessConfig,
         report: Callable[..., None],
         on_ready: Callable[[], None],
     ) -> None:
@@ -32,7 +32,7 @@ class Watch:
         self._on_ready = on_ready
         self._over = self._overdue = False
         self._carried = b""
-        self._pattern = Pattern(probe.text)
+        self._pattern = OutputPattern(probe.text)
         self._prober = Prober(host, uid, probe, program, self._tried)
         self._deadline = host.loop.after(probe.timeout_s, self._time_out)
         if probe.kind in _EVERY_S:

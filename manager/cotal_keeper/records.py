@@ -14,7 +14,7 @@ from pathlib import Path
 from cotal import files
 from cotal.text import ALIAS_PATTERN
 from cotal_keeper.loop import Loop
-from cotal_keeper.protocol import Activity, Exit, Fate, Frame, Seat, encode
+from cotal_keeper.protocol import Activity, EndReason, Frame, ProcessExit, Seat, encode
 
 UID_PATTERN = "[0-9a-f]{32}"
 
@@ -40,7 +40,7 @@ class Records:
         self._folder.mkdir(mode=0o700, exist_ok=True)
         frame = vars(record) | {"seat": record.seat.frame()}
         files.replace(self._path(record.seat), encode(frame), durable=False)
-        if record.seat.fate is Fate.FINISHED:
+        if record.seat.fate is EndReason.FINISHED:
             # After a power cut, a finished seat must not be taken for a lost one and run again.
             if not self._unsynced:
                 self._loop.after(0, self._sync_one)
@@ -72,7 +72,7 @@ class Records:
             except (OSError, ValueError, KeyError, TypeError, RecursionError):
                 self.damaged.append(path.name)
                 problem = "its seat record was damaged"
-                seat = Seat(alias, uid, Activity.ENDING, fate=Fate.LOST, problem=problem)
+                seat = Seat(alias, uid, Activity.ENDING, fate=EndReason.LOST, problem=problem)
                 found.append(Record(seat, grace_s=10, origin=None))
         return found
 
@@ -83,7 +83,7 @@ class Records:
 def _parse(frame: Frame, alias: str, uid: str) -> Record:
     """Only what outlives a keeper is kept, and each value is checked: the manager trusts them."""
     stored = Seat.parse(frame["seat"])
-    last_exit = stored.last_exit and Exit(
+    last_exit = stored.last_exit and ProcessExit(
         at=float(stored.last_exit.at),
         code=None if stored.last_exit.code is None else int(stored.last_exit.code),
         signal=stored.last_exit.signal and str(stored.last_exit.signal),
@@ -95,10 +95,12 @@ def _parse(frame: Frame, alias: str, uid: str) -> Record:
         uid,
         Activity.ENDING,
         actor=stored.actor and str(stored.actor),
-        fate=stored.fate or Fate.LOST,
+        fate=stored.fate or EndReason.LOST,
         restarts=abs(int(stored.restarts)),
         last_exit=last_exit,
-        problem=str(stored.problem) if stored.problem and stored.fate is Fate.FINISHED else None,
+        problem=str(stored.problem)
+        if stored.problem and stored.fate is EndReason.FINISHED
+        else None,
     )
     origin = frame["origin"] and str(frame["origin"])
     return Record(seat, float(frame["grace_s"]), origin, signal.Signals(frame["stop_signal"]))

@@ -9,7 +9,7 @@ from cotal_keeper.console import Console
 from cotal_keeper.host import Host
 from cotal_keeper.liveness import Liveness
 from cotal_keeper.loop import Timer
-from cotal_keeper.protocol import Order
+from cotal_keeper.protocol import SeatConfig
 from cotal_keeper.readiness import Watch
 from cotal_keeper.spawn import Output
 from cotal_keeper.terminal_buffer import Size
@@ -20,7 +20,7 @@ class Run:
     def __init__(
         self,
         host: Host,
-        order: Order,
+        order: SeatConfig,
         number: int,
         streams: Output,
         size: Size,

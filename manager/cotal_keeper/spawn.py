@@ -15,7 +15,7 @@ from cotal.text import quoted
 from cotal_keeper import account, libc
 from cotal_keeper.loop import Loop
 from cotal_keeper.procfs import RLIMIT_LOCKS
-from cotal_keeper.protocol import Exit, Program, Refusal, Refused
+from cotal_keeper.protocol import ProcessConfig, ProcessExit, Refusal, Refused
 from cotal_keeper.trees import Trees
 
 FIRST_SIZE = (24, 80)
@@ -27,7 +27,7 @@ _SPARE_DESCRIPTORS = 32
 """Kept free of seats, so that a full keeper can still be reached and can still stop them."""
 
 
-def find_program(program: Program) -> str:
+def find_program(program: ProcessConfig) -> str:
     """The file to run, by the program's own directory and `PATH`, or a refusal that says why."""
     name, cwd, search_path = program.argv[0], program.cwd, program.env.get("PATH", os.defpath)
     if not os.path.isdir(cwd):
@@ -105,10 +105,10 @@ class Spawner:
 
     def spawn(
         self,
-        program: Program,
+        program: ProcessConfig,
         mark: int,
         sink: Callable[[bytes], None],
-        on_exit: Callable[[Exit], None],
+        on_exit: Callable[[ProcessExit], None],
         size: tuple[int, int] = FIRST_SIZE,
     ) -> tuple[int, Output]:
         path = find_program(program)
@@ -187,10 +187,10 @@ def _explain(path: str, error: OSError | ValueError) -> str:
     return f"cannot run {quoted(path)}: {why}"
 
 
-def _exit_of(status: int) -> Exit:
+def _exit_of(status: int) -> ProcessExit:
     if not os.WIFSIGNALED(status):
-        return Exit(time.time(), code=os.WEXITSTATUS(status))
+        return ProcessExit(time.time(), code=os.WEXITSTATUS(status))
     try:
-        return Exit(time.time(), signal=signal.Signals(os.WTERMSIG(status)).name)
+        return ProcessExit(time.time(), signal=signal.Signals(os.WTERMSIG(status)).name)
     except ValueError:
-        return Exit(time.time(), signal=f"SIGRTMIN+{os.WTERMSIG(status) - signal.SIGRTMIN}")
+        return ProcessExit(time.time(), signal=f"SIGRTMIN+{os.WTERMSIG(status) - signal.SIGRTMIN}")

@@ -25,7 +25,7 @@ _MODE = re.compile(rb"\x1b\[\?([0-9;]{1,40})([hl])")
 Size = tuple[int, int]
 
 
-class Tape:
+class TerminalBuffer:
     def __init__(self, size: Size) -> None:
         self._data = bytearray()
         self._start = 0

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from cotal_keeper import libc, procfs
 from cotal_keeper.loop import Callback, Loop, Timer, guarded
-from cotal_keeper.procfs import Process
+from cotal_keeper.procfs import ProcessInfo
 
 _RESCAN_S = 0.1
 _REST_PER_SCAN = 2
@@ -116,7 +116,7 @@ class Trees:
         if not self._endings:
             guarded(self._on_idle)
 
-    def _advance(self, ending: _Ending, members: list[Process], now: float) -> bool:
+    def _advance(self, ending: _Ending, members: list[ProcessInfo], now: float) -> bool:
         """Send what is due. True once the tree is proven gone."""
         keeper = os.getpid()
         alive = [process for process in members if not process.zombie or process.parent == keeper]
@@ -142,9 +142,9 @@ class Trees:
         children = procfs.own_children()
         return children is not None and children <= self._leaders.keys()
 
-    def _members(self) -> dict[int, list[Process]]:
+    def _members(self) -> dict[int, list[ProcessInfo]]:
         leaders = {pid: m for pid, (m, _) in self._leaders.items() if m in self._endings}
-        trees: dict[int, list[Process]] = {mark: [] for mark in self._endings}
+        trees: dict[int, list[ProcessInfo]] = {mark: [] for mark in self._endings}
         if not leaders and self._holds_no_orphan():
             return trees
         marks = procfs.marks(but_for=self._leaders)
@@ -167,9 +167,9 @@ class Trees:
         return trees
 
 
-def _add_unmarked_descendants(trees: dict[int, list[Process]], strangers: list[int]) -> None:
+def _add_unmarked_descendants(trees: dict[int, list[ProcessInfo]], strangers: list[int]) -> None:
     """`su` and `sudo` reset limits, and with them the mark."""
-    children: defaultdict[int, list[Process]] = defaultdict(list)
+    children: defaultdict[int, list[ProcessInfo]] = defaultdict(list)
     for process in filter(None, map(procfs.look_up, strangers)):
         children[process.parent].append(process)
     for members in trees.values():

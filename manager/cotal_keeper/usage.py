@@ -15,7 +15,7 @@ _REST_PER_LOOK = 20
 
 
 @dataclass
-class Tree:
+class TreeUsage:
     cpu_s: float = 0
     """With that of the children that its processes have reaped."""
     resident: dict[int, int] = field(default_factory=dict)
@@ -27,11 +27,11 @@ class Tree:
         return sum(most if share is None else share for share, most in shares)
 
 
-def measure(marks: Collection[int]) -> dict[int, Tree]:
-    trees: dict[int, Tree] = {}
+def measure(marks: Collection[int]) -> dict[int, TreeUsage]:
+    trees: dict[int, TreeUsage] = {}
     for pid, mark in procfs.marks().items():
         if mark is not None and mark in marks and (stat := procfs.stat_of(pid)):
-            tree = trees.setdefault(mark, Tree())
+            tree = trees.setdefault(mark, TreeUsage())
             tree.cpu_s += sum(map(int, stat[11:15])) / _TICKS_PER_S
             tree.resident[pid] = int(stat[21]) * _PAGE_BYTES
     return trees

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from cotal_keeper.protocol import Activity, Fate, Seat
+from cotal_keeper.protocol import Activity, EndReason, Seat
 
 _AWAITED = {
     "log": "its log pattern",
@@ -20,9 +20,11 @@ def state_of(seat: Seat) -> str:
             return seat.activity.value
         case Activity.ENDING, _:
             return "stopping"
-        case _, Fate.FINISHED if seat.last_exit and seat.last_exit.code == 0 and not seat.problem:
+        case _, EndReason.FINISHED if (
+            seat.last_exit and seat.last_exit.code == 0 and not seat.problem
+        ):
             return "exited"
-        case _, Fate.FINISHED | Fate.LOST:
+        case _, EndReason.FINISHED | EndReason.LOST:
             return "failed"
         case _:
             return "stopped"

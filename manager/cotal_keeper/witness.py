@@ -4,7 +4,7 @@ from pathlib import Path
 
 from cotal_keeper.loop import Loop
 from cotal_keeper.outbox import Fields, Outbox, event
-from cotal_keeper.protocol import Exit, Seat
+from cotal_keeper.protocol import ProcessExit, Seat
 
 _AGAIN_S = 1.0
 
@@ -18,7 +18,7 @@ class Witness:
     def started(self, seat: Seat) -> None:
         self._record(event("started", **_about(seat), pid=seat.pid, restarts=seat.restarts))
 
-    def exited(self, seat: Seat, how: Exit, problem: str | None) -> None:
+    def exited(self, seat: Seat, how: ProcessExit, problem: str | None) -> None:
         facts = {"code": how.code, "signal": how.signal, "cause": how.cause, "detail": problem}
         self._record(event("exited", **_about(seat), pid=seat.pid, **facts))
 

@@ -5,7 +5,7 @@ from collections import Counter
 from cotal.errors import Reason
 from cotal.home import Home
 from cotal.models.status import Disposition
-from cotal_keeper.protocol import Activity, Fate
+from cotal_keeper.protocol import Activity, EndReason
 from cotal_manager.lifecycle.rows import Cause, Slot
 from cotal_manager.store.mirror import Mirror
 from cotal_manager.store.rows import Lease, Registry, Revocations
@@ -141,7 +141,7 @@ class Host(Witness):
     def gone(self, seat):
         # Its connection stays: anyone may hold a copy of the credential.
         self._world.note(f"{seat.alias}: processes gone on {self.name} ({seat.fate})")
-        if seat.fate is Fate.HALTED:
+        if seat.fate is EndReason.HALTED:
             self._world.forget_runs(seat.alias)
 
     def forgetting(self, seat):

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import anyio
 
-from cotal_keeper.protocol import Activity, Exit, Fate, Refusal, Refused, Seat
+from cotal_keeper.protocol import Activity, EndReason, ProcessExit, Refusal, Refused, Seat
 from cotal_manager.lifecycle.planner import NoAnswer
 from cotal_manager.seats.channel import KeeperSilent
 from cotal_manager.seats.link import KeeperRefused
@@ -80,7 +80,7 @@ class Keeper:
         self._ended.add(uid)
         if self.find(alias, uid) is None:
             return None
-        self._doom(alias, Fate.ENDED)
+        self._doom(alias, EndReason.ENDED)
         return self._gone[uid]
 
     def clean(self, alias, uid, program):
@@ -109,12 +109,12 @@ class Keeper:
         seat = self.seats.get(alias)
         if seat is None or seat.fate is not None:
             return
-        self._put(replace(seat, last_exit=Exit(1.0, code=code)))
+        self._put(replace(seat, last_exit=ProcessExit(1.0, code=code)))
         restart = self.orders[alias].restart
         if restart == "always" or (restart == "on-failure" and code):
             self._put(replace(self.seats[alias], restarts=seat.restarts + 1))
         else:
-            self._doom(alias, Fate.FINISHED)
+            self._doom(alias, EndReason.FINISHED)
             if self.link is not None:
                 self.link.listener.on_finished(alias)
 
@@ -127,13 +127,13 @@ class Keeper:
             for seat in list(self.seats.values()):
                 await self._gone[seat.uid].wait()
             if self.generation == generation:
-                self.replace(Fate.HALTED)
+                self.replace(EndReason.HALTED)
 
         self.halting = True
         if self.link is not None:
             self.link.halting = True
         for alias in self.seats:
-            self._doom(alias, Fate.HALTED)
+            self._doom(alias, EndReason.HALTED)
         self._tasks.start_soon(exit_when_done)
 
     def replace(self, fate):
@@ -157,7 +157,11 @@ class Keeper:
     async def _die(self, alias, after_s):
         await anyio.sleep(after_s)
         seat = self.seats[alias]
-        last_exit = seat.last_exit if seat.fate is Fate.FINISHED else Exit(1.0, signal="SIGTERM")
+        last_exit = (
+            seat.last_exit
+            if seat.fate is EndReason.FINISHED
+            else ProcessExit(1.0, signal="SIGTERM")
+        )
         self._put(replace(seat, activity=Activity.GONE, pid=None, last_exit=last_exit))
         self.witness.gone(seat)
         self._gone[seat.uid].set()

@@ -3,7 +3,7 @@
 import json
 from collections import defaultdict
 
-from cotal_keeper.outbox import Entry, State
+from cotal_keeper.outbox import EntryState, OutboxEntry
 from cotal_manager.journal import entries
 from cotal_manager.journal.parity import Fold, Trace
 from cotal_manager.lifecycle.rows import Slot
@@ -28,7 +28,7 @@ class Outboxes:
         if host in self._world.hosts and self._world.hosts[host].full_disk:
             self._with_gaps.add(fields["alias"])
             return None
-        self.entries.append((host, Entry(len(self.entries), _line(state, 0, fields))))
+        self.entries.append((host, OutboxEntry(len(self.entries), _line(state, 0, fields))))
         return self.entries[-1][1]
 
     def settle(self, entry, state, revision):
@@ -36,10 +36,10 @@ class Outboxes:
         if present != entry:
             return
         fields = json.loads(entry.line[18:])
-        self.entries[entry.offset] = host, Entry(entry.offset, _line(state, revision, fields))
-        if (write_id := fields.get("writeId")) and state is State.COMMITTED:
+        self.entries[entry.offset] = host, OutboxEntry(entry.offset, _line(state, revision, fields))
+        if (write_id := fields.get("writeId")) and state is EntryState.COMMITTED:
             self._require(revision in self._landed[write_id], "a committed entry has landed")
-        elif write_id and state is State.ABANDONED:
+        elif write_id and state is EntryState.ABANDONED:
             self._abandoned.add(write_id)
             self._require(not self._landed[write_id], "an abandoned entry has not landed")
 
@@ -59,7 +59,7 @@ class Outboxes:
         # Host by host: no order between them may be relied on.
         for _, entry in sorted(self.entries, reverse=True):
             whole = entry.fields()["alias"] not in self._with_gaps
-            if whole and entry.state is not State.ABANDONED:
+            if whole and entry.state is not EntryState.ABANDONED:
                 fold.take(entry.fields())
         drift = fold.missing + [t.drift(-1) for t in fold.traces.values() if t.drift(-1)]
         self._require(self._world.losses.count or not drift, f"the history has parity: {drift}")

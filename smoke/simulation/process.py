@@ -10,7 +10,7 @@ from cotal import commands
 from cotal.errors import Code, CotalError
 from cotal.home import Home, Identity
 from cotal.models.status import SweepKind
-from cotal_keeper.outbox import State
+from cotal_keeper.outbox import EntryState
 from cotal_manager.bus import Unreachable
 from cotal_manager.hosts.directory import Directory, Me
 from cotal_manager.hosts.register import Register
@@ -185,7 +185,7 @@ class Process:
         """The part of a drain that reads rows back."""
         while True:
             for entry in self._outbox.unsent():
-                if entry.state is State.PREPARED:
+                if entry.state is EntryState.PREPARED:
                     with contextlib.suppress(CotalError):
                         await self._scribe.settle(entry)
             await anyio.sleep(self._world.random.choice((1, 30)))

@@ -8,8 +8,8 @@ from cotal import commands
 from cotal.models import messages
 from cotal.models.agents import Phase
 from cotal.models.launch import Launch, Restart
-from cotal_keeper.outbox import State
-from cotal_keeper.protocol import Fate
+from cotal_keeper.outbox import EntryState
+from cotal_keeper.protocol import EndReason
 from cotal_manager.journal.entries import transition
 from cotal_manager.lifecycle.rows import Slot
 from smoke.simulation.keeper import MISSING_PROGRAM
@@ -140,7 +140,7 @@ class Scenario:
         host.start_manager()
 
     async def _lose_keeper(self, host, _):
-        host.keeper.replace(self._random.choice((Fate.LOST, Fate.LOST, Fate.HALTED)))
+        host.keeper.replace(self._random.choice((EndReason.LOST, EndReason.LOST, EndReason.HALTED)))
 
     async def _halt(self, host, _):
         host.keeper.halt(partial(anyio.sleep, self._random.choice((0, 3, 25))))
@@ -206,7 +206,7 @@ class OneHost(Scenario):
             created_at=self._hosts[0].clock.now(),
         )
         entry = world.outboxes.append(
-            "sibling", transition(None, stranger, 0, None), State.PREPARED
+            "sibling", transition(None, stranger, 0, None), EntryState.PREPARED
         )
         revision = world.broker.put("slot.theirs", stranger.encode(), 0)
-        world.outboxes.settle(entry, State.COMMITTED, revision)
+        world.outboxes.settle(entry, EntryState.COMMITTED, revision)

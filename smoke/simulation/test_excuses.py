@@ -8,7 +8,7 @@ import anyio
 import pytest
 
 from cotal.models.agents import Phase
-from cotal_keeper.protocol import Fate
+from cotal_keeper.protocol import EndReason
 from smoke.simulation.broker import EMPTY
 from smoke.simulation.calm import Calm
 from smoke.simulation.excuses import Excuse
@@ -266,7 +266,7 @@ def test_a_never_agent_whose_row_has_outlived_a_loss_does_not_run_again():
         older = world.broker.snapshot()
         await anyio.sleep(LEASE_S)
         world.lose_data(older, servers_too=False)
-        host.keeper.replace(Fate.LOST)
+        host.keeper.replace(EndReason.LOST)
 
     assert_kept(played(script, "me"), "`never` runs once")
 

@@ -8,7 +8,7 @@ from cotal.errors import Code, CotalError, Reason
 from cotal.models import messages
 from cotal.models.agents import Phase
 from cotal.models.launch import Launch
-from cotal_keeper.protocol import Fate
+from cotal_keeper.protocol import EndReason
 from cotal_manager.bus import Unreachable
 from cotal_manager.seats.channel import KeeperSilent
 from cotal_manager.store.rows import Lease, Revocations
@@ -233,7 +233,7 @@ def test_a_copy_does_not_give_way_to_a_slot_that_is_out_of_date(other_copy):
         second = await active(world, after=first)
         await anyio.sleep(10)
         if other_copy == "gone":
-            first_host.keeper.replace(Fate.LOST)
+            first_host.keeper.replace(EndReason.LOST)
             # Nothing says any longer that it was taken over.
             for host in hosts:
                 host.mirrors[Revocations].value = None
@@ -345,7 +345,7 @@ def test_a_failing_cleanup_stays_exhausted_whatever_else_returns():
         for outage in (host.full_disk, world.broker.full_disk, world.broker.servers["me"].silence):
             outage.begin(2 * LEASE_S)
         await anyio.sleep(200)
-        host.keeper.replace(Fate.LOST)
+        host.keeper.replace(EndReason.LOST)
         await anyio.sleep(200)
         return world, failure(host)
 

@@ -14,7 +14,7 @@ from nats.aio.client import RawCredentials
 
 from cotal.errors import CotalError, Reason
 from cotal.home import Home
-from cotal_keeper.protocol import Activity, Fate, Order, Program
+from cotal_keeper.protocol import Activity, EndReason, ProcessConfig, SeatConfig
 from cotal_manager.bus import Route, Unreachable
 from cotal_manager.claim import claim
 from cotal_manager.lifecycle.planner import NoAnswer
@@ -298,7 +298,7 @@ async def a_keeper(real, home):
             (home.root / "go").touch() if real else keeper.exit(seat.alias, 0)
 
         def kill(link):
-            processes.kill(link.child.pid) if real else keeper.replace(Fate.LOST)
+            processes.kill(link.child.pid) if real else keeper.replace(EndReason.LOST)
 
         def halt(link, seats_may_end):
             link.child.terminate() if real else keeper.halt(seats_may_end.wait)
@@ -315,8 +315,8 @@ async def a_keeper(real, home):
 
 def order(home, uid=UID, program="sh"):
     argv = [program, "-c", "until [ -e go ]; do sleep 0.02; done"]
-    return Order(
-        "a", uid, "actor", Program(argv, str(home.root), {}), "on-failure", 1, True, "origin"
+    return SeatConfig(
+        "a", uid, "actor", ProcessConfig(argv, str(home.root), {}), "on-failure", 1, True, "origin"
     )
 
 
@@ -338,13 +338,13 @@ async def test_a_seat_from_start_to_forget(real, home):
         assert (await link.end("a", OTHER_UID, 0), await link.origin("a", UID)) == (None, "origin")
         assert (await link.seat("a")).activity is link.known["a"].activity is Activity.RUNNING
 
-        failing = Program(["/bin/sh", "-c", "exit 1"], "/", {})
+        failing = ProcessConfig(["/bin/sh", "-c", "exit 1"], "/", {})
         await link.clean("a", OTHER_UID, failing, 10)  # Not run: it would hit the live lifecycle.
 
         ended = await link.end("a", UID, 1)
         assert (ended.activity, ended.fate, ended.last_exit.signal) == ("gone", "ended", "SIGTERM")
         assert await link.end("a", UID, 1) == ended
-        await link.clean("a", UID, Program(["/bin/sh", "-c", "true"], "/", {}), 10)
+        await link.clean("a", UID, ProcessConfig(["/bin/sh", "-c", "true"], "/", {}), 10)
         assert await code_of(link.clean("a", UID, failing, 10)) == "failed"
         await link.forget("a", UID)
         await link.forget("a", UID)
@@ -365,7 +365,7 @@ async def test_a_new_epoch_adopts_the_seats_and_hears_of_a_finish(real, home):
 
         await until(heard)
         ended = await new.end("a", UID, 1)
-        assert (keeper.finished, ended.fate, ended.last_exit.code) == (["a"], Fate.FINISHED, 0)
+        assert (keeper.finished, ended.fate, ended.last_exit.code) == (["a"], EndReason.FINISHED, 0)
 
 
 async def test_a_killed_keepers_seat_is_lost(real, home):
@@ -375,7 +375,7 @@ async def test_a_killed_keepers_seat_is_lost(real, home):
         keeper.kill(link)
 
         async def lost():
-            return getattr(await link.seat("a"), "fate", None) is Fate.LOST
+            return getattr(await link.seat("a"), "fate", None) is EndReason.LOST
 
         await until(lost)
         assert (await link.end("a", UID, 1)).activity is Activity.GONE
@@ -385,7 +385,7 @@ async def test_a_halting_keeper_says_so_and_starts_nothing_until_its_seats_have_
     async with a_keeper(real, home) as keeper:
         link, seats_may_end = await keeper.adopt(1), anyio.Event()
         script = "trap '' TERM; touch trapped; until [ -e go ]; do sleep 0.02; done"
-        program = Program(["sh", "-c", script], str(home.root), {})
+        program = ProcessConfig(["sh", "-c", script], str(home.root), {})
         await link.start(replace(order(home), program=program, grace_s=600))
 
         async def trapped():
@@ -407,7 +407,7 @@ async def test_a_halting_keeper_says_so_and_starts_nothing_until_its_seats_have_
         seats_may_end.set()
         await link.wait_while_halting()
         await link.wait_until_adopted()
-        assert ((await link.seat("a")).fate, link.problem) == (Fate.HALTED, None)
+        assert ((await link.seat("a")).fate, link.problem) == (EndReason.HALTED, None)
         await link.start(other)
 
 

@@ -13,7 +13,7 @@ import anyio
 
 from cotal.models.history import Kind
 from cotal_keeper import outbox
-from cotal_keeper.outbox import Entry, Fields, Outbox, State
+from cotal_keeper.outbox import EntryState, Fields, Outbox, OutboxEntry
 from cotal_manager.journal.bookmark import Bookmark
 from cotal_manager.journal.history import Batch, Cursor, Delivery, History
 from cotal_manager.journal.scribe import Scribe
@@ -66,7 +66,7 @@ class Drain:
                     break
                 if self.delivered >= self.most or looks == _LOOKS:
                     return False
-                if stopped_at.state is State.PREPARED:
+                if stopped_at.state is EntryState.PREPARED:
                     await self._await_verdict(sealed, stopped_at, looks)
                     looks += 1
         sealed.unlink(missing_ok=True)
@@ -79,20 +79,20 @@ class Drain:
             await anyio.sleep(_LOOK_AGAIN_S)
         return False
 
-    def _next_batch(self, sealed: Path, start: int) -> tuple[list[Fields], int, Entry | None]:
+    def _next_batch(self, sealed: Path, start: int) -> tuple[list[Fields], int, OutboxEntry | None]:
         """Its events, where they end, and the entry that comes next."""
         events, end = list[Fields](), start
         for entry in outbox.entries(sealed, start):
-            if entry.state is not State.ABANDONED:
+            if entry.state is not EntryState.ABANDONED:
                 fields = entry.fields()
                 full = end - start > MAX_BATCH_BYTES or self.delivered + len(events) >= self.most
-                if full or (fields is not None and entry.state is State.PREPARED):
+                if full or (fields is not None and entry.state is EntryState.PREPARED):
                     return events, end, entry
                 events.append(fields or _damage())
             end = entry.end
         return events, end, None
 
-    async def _await_verdict(self, sealed: Path, entry: Entry, looks: int) -> None:
+    async def _await_verdict(self, sealed: Path, entry: OutboxEntry, looks: int) -> None:
         await anyio.sleep(_LOOK_AGAIN_S * bool(looks))
         # It may have been marked meanwhile, and its row been written again.
         if next(outbox.entries(sealed, entry.offset), None) == entry:

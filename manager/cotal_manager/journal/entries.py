@@ -9,7 +9,7 @@ from pydantic_core import to_jsonable_python
 
 from cotal.models.agents import Phase
 from cotal.models.history import Kind
-from cotal_keeper.outbox import Fields, State, event
+from cotal_keeper.outbox import EntryState, Fields, event
 from cotal_manager.lifecycle.rows import Asked, Slot, Unreadable
 
 BOOTSTRAPPED = "bootstrapped"
@@ -99,13 +99,13 @@ def finding(slot: Slot, revision: int, why: str, asked: Asked | None) -> Fields:
     )
 
 
-def judge(prepared: Fields, found: str | None) -> tuple[State, int]:
+def judge(prepared: Fields, found: str | None) -> tuple[EntryState, int]:
     """By the mark that its row now has. `PREPARED`: it has not landed, though it yet may."""
     follows = prepared.get("follows")
     if found == follows:
-        return State.PREPARED, 0
+        return EntryState.PREPARED, 0
     if prepared["kind"] == Kind.PRUNED and found is None:
-        return State.COMMITTED, split(follows or "")[1]
+        return EntryState.COMMITTED, split(follows or "")[1]
     if found is not None and split(found)[0] == prepared.get("writeId"):
-        return State.COMMITTED, split(found)[1]
-    return State.UNPROVED, 0
+        return EntryState.COMMITTED, split(found)[1]
+    return EntryState.UNPROVED, 0

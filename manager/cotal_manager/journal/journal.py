@@ -15,7 +15,7 @@ from cotal.errors import Code, CotalError
 from cotal.home import Home
 from cotal.models.history import Drained, JournalStatus, Kind, RolledBack
 from cotal.text import format_size, is_alias
-from cotal_keeper.outbox import Fields, Outbox, State, event
+from cotal_keeper.outbox import EntryState, Fields, Outbox, event
 from cotal_manager.journal import entries
 from cotal_manager.journal.bookmark import Bookmark, Place
 from cotal_manager.journal.drain import Drain
@@ -174,7 +174,7 @@ class Journal:
         newest = max((fields.get("at", 0) for fields in last.events), default=0)
         for entry in self._outbox.unsent():
             if (fields := entry.fields()) and fields["at"] <= newest:
-                self._outbox.settle(entry, State.ABANDONED)
+                self._outbox.settle(entry, EntryState.ABANDONED)
         self._gap("outbox-lost", "this host's journal was lost, or went back to an older copy")
         self._bookmark.move(cursor=last.cursor, receipt=sequence)
 
@@ -259,12 +259,12 @@ class Journal:
     async def status(self) -> JournalStatus:
         place, unreadable = self._bookmark.place, None
         unsent = self._outbox.unsent(place.cursor.file, place.cursor.offset)
-        states = Counter[State]()
+        states = Counter[EntryState]()
         try:
             await anyio.to_thread.run_sync(states.update, (entry.state for entry in unsent))
         except OSError as error:
             unreadable = f"cannot read the outbox: {error.strerror}"
-        pending = states.total() - states[State.ABANDONED]
+        pending = states.total() - states[EntryState.ABANDONED]
         problems = (
             "; ".join(_NO_LINEAGE) if place.archived is not None else unreadable or self._problem,
             self._outbox.problem and f"entries are being lost: {self._outbox.problem}",
@@ -276,7 +276,7 @@ class Journal:
             lineage=place.lineage,
             cursor=place.cursor.entries,
             pending=pending,
-            prepared_only=states[State.PREPARED],
+            prepared_only=states[EntryState.PREPARED],
             revision=place.cursor.entries + pending,
             problem="; ".join(problem for problem in problems if problem) or None,
         )

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import anyio
 
 from cotal.errors import CotalError
-from cotal_keeper.outbox import Entry, Fields, Outbox, State
+from cotal_keeper.outbox import EntryState, Fields, Outbox, OutboxEntry
 from cotal_manager.journal import entries
 from cotal_manager.lifecycle.rows import Asked, Slot, Unreadable
 from cotal_manager.store.bucket import Conflict, Overtaken
@@ -20,7 +20,7 @@ LATE_S = 10.0
 
 @dataclass(frozen=True)
 class _Doubt:
-    entry: Entry
+    entry: OutboxEntry
     fields: Fields
     given_up_at: float | None
     """None if it can no longer land."""
@@ -42,15 +42,15 @@ class Scribe:
         self._slots = slots
         self._outbox = outbox
         self._store_lost_since = store_lost_since
-        self._in_flight: dict[Entry, str] = {}
+        self._in_flight: dict[OutboxEntry, str] = {}
         """With its alias."""
-        self._doubts = defaultdict[str, dict[Entry, _Doubt]](dict)
+        self._doubts = defaultdict[str, dict[OutboxEntry, _Doubt]](dict)
         """By alias. They are settled before its next write, which would destroy the proof."""
         self.on_entry: Callable[[], None] = lambda: None
         since = None if one_server else anyio.current_time()
         with contextlib.suppress(OSError):
             for entry in outbox.unsent():
-                if entry.state is State.PREPARED and (fields := entry.fields()):
+                if entry.state is EntryState.PREPARED and (fields := entry.fields()):
                     self._doubts[fields.get("alias", "")][entry] = _Doubt(entry, fields, since)
 
     async def write(
@@ -65,11 +65,11 @@ class Scribe:
             after = after.model_copy(update={"write_id": new_write_id()})
             with self._prepared(entries.transition(before, after, revision, asked)) as entry:
                 revision = await self._slots.put(alias, after, revision)
-        self._mark(entry, State.COMMITTED, revision)
+        self._mark(entry, EntryState.COMMITTED, revision)
         # Only one write can follow a row, and it was this one.
         for doubt in list(self._doubts.get(alias, {}).values()):
             if doubt.fields.get("follows") == mark:
-                self._resolve(doubt, State.ABANDONED)
+                self._resolve(doubt, EntryState.ABANDONED)
         return after, revision
 
     async def delete(
@@ -88,8 +88,8 @@ class Scribe:
                 await self.settle(entry)
 
     @contextlib.contextmanager
-    def _prepared(self, fields: Fields) -> Iterator[Entry | None]:
-        entry = self._outbox.append(fields, State.PREPARED)
+    def _prepared(self, fields: Fields) -> Iterator[OutboxEntry | None]:
+        entry = self._outbox.append(fields, EntryState.PREPARED)
         self.on_entry()
         if entry is None:
             yield None
@@ -99,18 +99,18 @@ class Scribe:
             yield entry
         except BaseException as error:
             if isinstance(error, Conflict | NoLease) and not isinstance(error, Overtaken):
-                self._mark(entry, State.ABANDONED)
+                self._mark(entry, EntryState.ABANDONED)
             else:
                 self._doubt(entry, fields)
             raise
         finally:
             self._in_flight.pop(entry, None)
 
-    def _doubt(self, entry: Entry, fields: Fields) -> _Doubt:
+    def _doubt(self, entry: OutboxEntry, fields: Fields) -> _Doubt:
         doubt = _Doubt(entry, fields, anyio.current_time())
         return self._doubts[fields.get("alias", "")].setdefault(entry, doubt)
 
-    async def settle(self, entry: Entry) -> None:
+    async def settle(self, entry: OutboxEntry) -> None:
         """Read back the row of an entry that is only prepared. It may have to stay so for now."""
         if entry in self._in_flight or (fields := entry.fields()) is None:
             return
@@ -119,30 +119,30 @@ class Scribe:
         if fields.get("alias") in self._in_flight.values():
             return  # That write will tell.
         state, revision = entries.judge(fields, found)
-        if state is not State.PREPARED:
+        if state is not EntryState.PREPARED:
             self._resolve(doubt, state, revision)
         elif doubt.given_up_at is None:
-            self._resolve(doubt, State.ABANDONED)
+            self._resolve(doubt, EntryState.ABANDONED)
         elif began - doubt.given_up_at > LATE_S:
-            self._resolve(doubt, State.UNPROVED)
+            self._resolve(doubt, EntryState.UNPROVED)
 
     def _learn(self, alias: str, mark: str | None) -> None:
         """From a read that may be older than a doubt, and so can only show that it landed."""
         for doubt in list(self._doubts.get(alias, {}).values()):
             state, revision = entries.judge(doubt.fields, mark)
-            if state is State.COMMITTED:
+            if state is EntryState.COMMITTED:
                 self._resolve(doubt, state, revision)
 
-    def _resolve(self, doubt: _Doubt, state: State, revision: int = 0) -> None:
-        if state is State.ABANDONED and self._store_lost_since(doubt.fields["at"]):
-            state = State.UNPROVED
+    def _resolve(self, doubt: _Doubt, state: EntryState, revision: int = 0) -> None:
+        if state is EntryState.ABANDONED and self._store_lost_since(doubt.fields["at"]):
+            state = EntryState.UNPROVED
         self._mark(doubt.entry, state, revision)
         alias = doubt.fields.get("alias", "")
         self._doubts[alias].pop(doubt.entry, None)
         if not self._doubts[alias]:
             del self._doubts[alias]
 
-    def _mark(self, entry: Entry | None, state: State, revision: int = 0) -> None:
+    def _mark(self, entry: OutboxEntry | None, state: EntryState, revision: int = 0) -> None:
         """If this fails, the entry stays prepared, and a drain settles it."""
         if entry is not None:
             with contextlib.suppress(OSError):

@@ -5,7 +5,7 @@ import secrets
 from cotal.errors import Code, CotalError
 from cotal.models.agents import Operation, Phase
 from cotal.models.launch import Launch
-from cotal_keeper.protocol import Fate, Seat
+from cotal_keeper.protocol import EndReason, Seat
 from cotal_manager.lifecycle.planner import Observation
 from cotal_manager.lifecycle.rows import HOLD, Cause, Desired, Member, Slot, Spec, Unreadable
 
@@ -71,7 +71,7 @@ def move(seen: Observation, slot: Slot) -> Spec | None:
     present, spec = readable(seen)
     if present is None or spec is None or (spec.desired, spec.run) != (Desired.RUNNING, slot.run):
         return None
-    finished = isinstance(seen.seat, Seat) and seen.seat.fate is Fate.FINISHED
+    finished = isinstance(seen.seat, Seat) and seen.seat.fate is EndReason.FINISHED
     if finished or present.cause is Cause.FINISHED or present.instance != slot.instance:
         return None
     return next_run(seen.alias, present, spec, spec.launch, spec.member)

@@ -6,7 +6,7 @@ from enum import Enum, auto
 
 from cotal.models.agents import Phase
 from cotal.models.launch import Restart
-from cotal_keeper.protocol import Fate, Seat
+from cotal_keeper.protocol import EndReason, Seat
 from cotal_manager.lifecycle.census import Census
 from cotal_manager.lifecycle.plans import (
     BackOff,
@@ -63,16 +63,16 @@ class Observation:
 
 
 _CAUSE_OF_FATE = {
-    Fate.FINISHED: Cause.FINISHED,
-    Fate.HALTED: Cause.HALTED,
-    Fate.LOST: Cause.LOST,
-    Fate.ENDED: Cause.LOST,
+    EndReason.FINISHED: Cause.FINISHED,
+    EndReason.HALTED: Cause.HALTED,
+    EndReason.LOST: Cause.LOST,
+    EndReason.ENDED: Cause.LOST,
 }
 
 
-def cause_of(fate: Fate | None) -> Cause:
+def cause_of(fate: EndReason | None) -> Cause:
     """Why a lifecycle ends, when nobody asked for that."""
-    return _CAUSE_OF_FATE[fate or Fate.LOST]
+    return _CAUSE_OF_FATE[fate or EndReason.LOST]
 
 
 @dataclass(frozen=True)
@@ -132,7 +132,7 @@ class Planner:
         if slot is not None and named and slot.phase is not Phase.ACTIVE:
             return None
         succeeded = slot is not None and slot.taken and slot.instance != self.instance
-        if succeeded and not named and seat.fate is Fate.ENDED:
+        if succeeded and not named and seat.fate is EndReason.ENDED:
             # No row says any longer how far its retirement got, and each step is safe to repeat.
             return Disown(seat) if seat.actor else ReleaseSeat(seat)
         return None if revoked is None else Disown(seat)
@@ -184,7 +184,7 @@ def _plan_active(slot: Slot, spec: Spec | None, seat: Seat | NoAnswer | None) ->
         return _retire(slot, Cause.LOST)
     if spec is None or spec.run < slot.run:
         return RebuildSpec(slot)
-    if slot.job is not None and isinstance(seat, Seat) and seat.fate is Fate.FINISHED:
+    if slot.job is not None and isinstance(seat, Seat) and seat.fate is EndReason.FINISHED:
         return _retire(slot, Cause.FINISHED)  # A cancellation has come too late.
     if spec.desired is not Desired.RUNNING:
         return _retire(slot, Cause.STOPPED)

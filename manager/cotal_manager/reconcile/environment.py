@@ -12,7 +12,7 @@ from cotal import subjects
 from cotal.home import Home, Identity
 from cotal.models.launch import Launch, Recipe
 from cotal.models.status import Connector
-from cotal_keeper.protocol import Program
+from cotal_keeper.protocol import ProcessConfig
 from cotal_manager.lifecycle.rows import Slot
 from cotal_manager.reconcile import connectors, envfile
 from cotal_manager.trust import accounts
@@ -23,7 +23,7 @@ T = TypeVar("T")
 
 
 class Programs(NamedTuple):
-    first: Program
+    first: ProcessConfig
     resume_argv: list[str] | None
 
 
@@ -38,7 +38,7 @@ class Environment:
             if name in _INHERITED or name.startswith("LC_")
         }
 
-    async def program(self, launch: Launch) -> Program:
+    async def program(self, launch: Launch) -> ProcessConfig:
         """Before it has a lifecycle. Raises if its `envFile`, connector or user is not there."""
         recipe = await self._recipe(launch)
         argv = [*(recipe.command if recipe else ()), *launch.command]
@@ -79,12 +79,14 @@ class Environment:
             return launch.recipe
         return await _in_thread(connectors.find, self._home.connectors_file, launch.connector)
 
-    async def cleanup(self, slot: Slot, shell_line: str) -> Program:
+    async def cleanup(self, slot: Slot, shell_line: str) -> ProcessConfig:
         """Raises too: with a variable missing, `rm -r "$WORK/"*` would do harm."""
         program = await self._program(slot.launch, ["/bin/sh", "-c", shell_line], {})
         return replace(program, env=program.env | self._identified(slot))
 
-    async def _program(self, launch: Launch, argv: list[str], passed: dict[str, str]) -> Program:
+    async def _program(
+        self, launch: Launch, argv: list[str], passed: dict[str, str]
+    ) -> ProcessConfig:
         variables, ids = self._inherited | passed, None
         if launch.tty and (launch.connector or variables.get("TERM", "dumb") == "dumb"):
             variables["TERM"] = "xterm-256color"
@@ -93,7 +95,9 @@ class Environment:
         if launch.user and (account := await _in_thread(accounts.other_account, launch)):
             variables |= {"HOME": account.pw_dir, "USER": account.pw_name}
             ids = await _in_thread(accounts.ids_of, account)
-        return Program(argv, launch.cwd, variables | await _secrets(launch) | launch.env, ids=ids)
+        return ProcessConfig(
+            argv, launch.cwd, variables | await _secrets(launch) | launch.env, ids=ids
+        )
 
     def _identified(self, slot: Slot) -> dict[str, str]:
         return {

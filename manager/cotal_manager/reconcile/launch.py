@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from cotal.errors import Code, CotalError, Reason, reason_of
 from cotal.models.agents import ConditionKind, Phase
 from cotal.models.launch import Launch
-from cotal_keeper.protocol import Order, Probe
+from cotal_keeper.protocol import ProbeConfig, SeatConfig
 from cotal_manager.lifecycle import plans
 from cotal_manager.lifecycle.rows import Cause, Slot
 from cotal_manager.log import log
@@ -177,14 +177,14 @@ class Launcher:
         finally:
             self._starting.discard(alias)
 
-    async def _order(self, slot: Slot, *, must_start: bool) -> Order:
+    async def _order(self, slot: Slot, *, must_start: bool) -> SeatConfig:
         launch, limit = slot.launch, slot.launch.restart_limit
         program, resume_argv = await self._ports.environment.agent(slot)
         patterns = {
             ConditionKind.WAITING: launch.waiting_when,
             ConditionKind.BLOCKED: launch.blocked_when,
         }
-        return Order(
+        return SeatConfig(
             alias=slot.alias,
             uid=slot.lifecycle_uid,
             actor=slot.actor,
@@ -210,20 +210,20 @@ class Launcher:
         )
 
 
-def _probe(launch: Launch) -> Probe | None:
+def _probe(launch: Launch) -> ProbeConfig | None:
     if (ready := launch.ready) is None:
         return None
     kinds = {"log": ready.log, "command": ready.command, "tcp": ready.tcp, "broker": ready.broker}
     kind = next((kind for kind, given in kinds.items() if given), "report")
-    return Probe(
+    return ProbeConfig(
         kind, ready.timeout_ms / 1000, ready.log or "", ready.command or [], ready.tcp or 0
     )
 
 
-def _liveness(launch: Launch) -> Probe | None:
+def _liveness(launch: Launch) -> ProbeConfig | None:
     if (liveness := launch.liveness) is None:
         return None
-    return Probe(
+    return ProbeConfig(
         "command" if liveness.command else "tcp",
         liveness.timeout_ms / 1000,
         argv=liveness.command or [],

@@ -12,7 +12,15 @@ from cotal.detach import last_words
 from cotal.errors import Code, CotalError, Reason
 from cotal.home import Home
 from cotal_keeper import client, protocol
-from cotal_keeper.protocol import Fate, Frame, Order, Program, Refusal, Refused, Seat
+from cotal_keeper.protocol import (
+    EndReason,
+    Frame,
+    ProcessConfig,
+    Refusal,
+    Refused,
+    Seat,
+    SeatConfig,
+)
 from cotal_keeper.spawn import find_program
 from cotal_manager.lifecycle.planner import NoAnswer
 from cotal_manager.log import log
@@ -114,7 +122,7 @@ class KeeperLink:
         origin: str | None = (await self.ask("origin", alias=alias, uid=uid))["origin"]
         return origin
 
-    async def cannot_start(self, program: Program) -> str | None:
+    async def cannot_start(self, program: ProcessConfig) -> str | None:
         """What is sure to stop the keeper from starting it, if anything."""
         try:
             # Here and in a thread: a directory on a dead mount must stall neither of us.
@@ -123,7 +131,7 @@ class KeeperLink:
             return str(refusal)
         return None
 
-    async def start(self, order: Order) -> None:
+    async def start(self, order: SeatConfig) -> None:
         await self.ask("start", **order.frame())
 
     async def connected(self, seat: Seat) -> None:
@@ -133,7 +141,7 @@ class KeeperLink:
         """Returns once no process is left, with the seat's last state if there was a seat."""
         return _seat_in(await self.ask("end", grace_s, alias=alias, uid=uid, grace_s=grace_s))
 
-    async def clean(self, alias: str, uid: str, program: Program, timeout_s: float) -> None:
+    async def clean(self, alias: str, uid: str, program: ProcessConfig, timeout_s: float) -> None:
         frame = program.frame()
         await self.ask("clean", timeout_s, alias=alias, uid=uid, program=frame, timeout_s=timeout_s)
 
@@ -248,11 +256,13 @@ class KeeperLink:
             seat = Seat.parse(event["seat"])
             before, self.known[seat.alias] = self.known.get(seat.alias), seat
             # A keeper of the first release shows that it is halting only in this way.
-            self.halting |= seat.fate is Fate.HALTED and before is not None and before.fate is None
+            self.halting |= (
+                seat.fate is EndReason.HALTED and before is not None and before.fate is None
+            )
             listener.on_seat(seat.alias)
             if before is not None and seat.restarts > before.restarts:
                 listener.on_restarts(seat.restarts - before.restarts)
-            if seat.fate is Fate.FINISHED and (before is None or before.fate is None):
+            if seat.fate is EndReason.FINISHED and (before is None or before.fate is None):
                 listener.on_finished(seat.alias)
 
 

@@ -23,7 +23,7 @@ _BROKER_PATIENCE_S = 2
 
 class _Sample(NamedTuple):
     at: float
-    trees: dict[int, usage.Tree]
+    trees: dict[int, usage.TreeUsage]
 
 
 class Gauges:
@@ -75,7 +75,7 @@ def _between(before: _Sample, now: _Sample) -> dict[int, Usage]:
     found = {}
     for mark, tree in now.trees.items():
         # A process that has left the tree takes its time along.
-        spent_s = max(0, tree.cpu_s - before.trees.get(mark, usage.Tree()).cpu_s)
+        spent_s = max(0, tree.cpu_s - before.trees.get(mark, usage.TreeUsage()).cpu_s)
         found[mark] = Usage(
             processes=len(tree.resident),
             cpu_percent=round(100 * spent_s / (now.at - before.at), 1),

@@ -132,5 +132,5 @@ def _why_failed(slot: Slot) -> str:
     return f"it exited ({_how(slot.last_exit)})"
 
 
-def _how(last_exit: Exit | protocol.Exit) -> str:
+def _how(last_exit: Exit | protocol.ProcessExit) -> str:
     return last_exit.signal or f"code {last_exit.code}"

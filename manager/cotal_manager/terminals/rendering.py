@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from anyio.lowlevel import checkpoint
 
-from cotal_keeper.pattern import Pattern
+from cotal_keeper.pattern import OutputPattern
 from cotal_manager.seats.tapes import Excerpt, Piece, Position, Size
 from cotal_manager.terminals import escapes, painter
 from cotal_manager.terminals.emulator import Emulator
@@ -72,8 +72,8 @@ class Rendering:
         return found
 
 
-def _pattern(text: str) -> Pattern:
+def _pattern(text: str) -> OutputPattern:
     """`[y/n]` is meant as text: as an expression, it would match any `y`."""
-    as_given = Pattern(text)
+    as_given = OutputPattern(text)
     loose = any(as_given.find(letter) is not None for letter in string.ascii_letters)
-    return Pattern(re.escape(text)) if loose else as_given
+    return OutputPattern(re.escape(text)) if loose else as_given

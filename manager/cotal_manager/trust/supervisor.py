@@ -20,7 +20,7 @@ import anyio
 
 from cotal.home import Home
 from cotal.text import format_duration
-from cotal_keeper.holder import Holder, holder_of
+from cotal_keeper.holder import LockHolder, holder_of
 from cotal_manager.bus import Unreachable
 from cotal_manager.log import log
 from cotal_manager.store.lease import Tenure
@@ -99,7 +99,7 @@ class Supervisor:
         while self._no_room is not None:
             await anyio.sleep(_TICK_S / 4)
 
-    async def _confirmed_fault(self, server: Holder) -> Fault | None:
+    async def _confirmed_fault(self, server: LockHolder) -> Fault | None:
         """A server that is shutting down turns its store off too, but it is soon gone."""
         self._tried_repair &= not self._tenure.held
         try:
@@ -117,7 +117,7 @@ class Supervisor:
             return Fault.LOSES_WRITES
         return fault
 
-    def _kill_if_it_may_help(self, server: Holder, fault: Fault) -> None:
+    def _kill_if_it_may_help(self, server: LockHolder, fault: Fault) -> None:
         self._check_room()
         since_last_s = anyio.current_time() - self._killed_at
         if self._no_room is not None:

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from cotal.home import Home
 from cotal_keeper import client, procfs, protocol
 from cotal_keeper.custody import backoff_s
-from cotal_keeper.protocol import Order, Program, Refused
+from cotal_keeper.protocol import ProcessConfig, Refused, SeatConfig
 from smoke.rig.processes import alive, descendants, kill, until
 
 UID = "1" * 32
@@ -52,10 +52,12 @@ class Manager:
 
     def program(self, script, tty=False, cwd=None):
         argv = ["sh", "-c", script] if isinstance(script, str) else script
-        return Program(argv, cwd or str(self.home.root), {"PATH": os.defpath}, tty)
+        return ProcessConfig(argv, cwd or str(self.home.root), {"PATH": os.defpath}, tty)
 
     def start(self, script, alias="a", uid=UID, tty=False, restart="never", grace_s=0.2):
-        order = Order(alias, uid, "actor", self.program(script, tty), restart, grace_s, True, "")
+        order = SeatConfig(
+            alias, uid, "actor", self.program(script, tty), restart, grace_s, True, ""
+        )
         self.ask("start", **order.frame())
 
     def end(self, alias="a", uid=UID):

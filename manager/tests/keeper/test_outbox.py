@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 from cotal_keeper import outbox
-from cotal_keeper.outbox import Outbox, State, event
+from cotal_keeper.outbox import EntryState, Outbox, event
 
 WRITER = """
 import pathlib, sys
@@ -42,14 +42,14 @@ def test_a_sealed_file_is_not_read_while_a_writer_has_it(tmp_path):
 
 def test_an_entry_is_settled_once_and_wherever_it_has_moved(tmp_path):
     box = Outbox(tmp_path, "manager")
-    entry = box.append(event("a"), State.PREPARED)
+    entry = box.append(event("a"), EntryState.PREPARED)
     box.seal(1)
-    box.append(event("b"), State.PREPARED)
-    box.settle(entry, State.COMMITTED, 42)
-    box.settle(entry, State.ABANDONED)
+    box.append(event("b"), EntryState.PREPARED)
+    box.settle(entry, EntryState.COMMITTED, 42)
+    box.settle(entry, EntryState.ABANDONED)
     assert [(e.state, e.fields().get("revision")) for e in box.unsent()] == [
-        (State.COMMITTED, 42),
-        (State.PREPARED, None),
+        (EntryState.COMMITTED, 42),
+        (EntryState.PREPARED, None),
     ]
 
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from cotal.models.agents import Operation, Phase, State
 from cotal.models.launch import Launch, Restart
-from cotal_keeper.protocol import Activity, Fate, Seat
+from cotal_keeper.protocol import Activity, EndReason, Seat
 from cotal_manager.lifecycle import phases, plans
 from cotal_manager.lifecycle.planner import NoAnswer, Observation, Planner, Revoked
 from cotal_manager.lifecycle.rows import Cause, Desired, Slot, Spec, Unreadable
@@ -74,14 +74,14 @@ def plan(*seen):
         ((slot(), spec("stopped"), NoAnswer.SILENT), plans.Retire),
         ((slot(), spec(), seat()), plans.Leave),
         ((slot(), spec(run=2), seat()), plans.Retire),
-        ((slot(), spec(), seat(Fate.FINISHED)), plans.Retire),
+        ((slot(), spec(), seat(EndReason.FINISHED)), plans.Retire),
         ((slot(), spec(), None), plans.Retire),
         ((slot(frozen_by=HOLD), spec(), seat()), plans.Leave),
         ((slot(frozen_by=HOLD), spec(), None), plans.Frozen),
         ((slot(), None, seat()), plans.RebuildSpec),
         ((slot(run=2), spec("stopped"), seat()), plans.RebuildSpec),
         ((None, spec(), seat()), plans.RebuildSlot),
-        ((slot("retired"), spec(), seat(Fate.ENDED)), plans.ReleaseSeat),
+        ((slot("retired"), spec(), seat(EndReason.ENDED)), plans.ReleaseSeat),
         ((Unreadable("x"), spec(), None), plans.Corrupt),
     ],
 )
@@ -121,7 +121,7 @@ slots = st.builds(
 specs = st.builds(spec, st.sampled_from(Desired), st.integers(1, 2))
 seats = st.builds(
     seat,
-    st.none() | st.sampled_from(Fate),
+    st.none() | st.sampled_from(EndReason),
     st.sampled_from([UID, OTHER_UID]),
     st.sampled_from(["U", None]),
 )
@@ -142,7 +142,7 @@ def test_no_plan_breaks_a_promise(seen):
     taken = isinstance(row, Slot) and row.phase is not Phase.RETIRED
     if taken and row.instance != "me":
         doubled = isinstance(seen.seat, Seat) and seen.seat.uid != row.lifecycle_uid
-        if doubled and seen.seat.fate is Fate.ENDED:
+        if doubled and seen.seat.fate is EndReason.ENDED:
             assert found in (plans.Disown(seen.seat), plans.ReleaseSeat(seen.seat))
             return
         assert found == (plans.Doubled(row, seen.seat) if doubled else plans.Leave())

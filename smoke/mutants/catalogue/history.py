@@ -11,7 +11,7 @@ MUTANTS = [
     Mutant(
         "status-hides-prepared-only-entries",
         f"{MANAGER}/journal/journal.py",
-        "prepared_only=states[State.PREPARED]",
+        "prepared_only=states[EntryState.PREPARED]",
         "prepared_only=0",
         JOURNAL_LADDER + "capture_that_only_a_read_can_settle[write-hold-after-True]",
     ),
@@ -53,8 +53,8 @@ MUTANTS = [
     Mutant(
         "an-overwritten-entry-is-guessed",
         f"{MANAGER}/journal/entries.py",
-        "return State.UNPROVED, 0",
-        "return State.COMMITTED, 0",
+        "return EntryState.UNPROVED, 0",
+        "return EntryState.COMMITTED, 0",
         JOURNAL + "an_entry_whose_row_was_overwritten_is_unproved",
     ),
     Mutant(

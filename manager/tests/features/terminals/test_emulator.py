@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cotal_keeper.terminal_buffer import MAX_BYTES, Tape
+from cotal_keeper.terminal_buffer import MAX_BYTES, TerminalBuffer
 from cotal_manager.seats.tapes import Excerpt, Piece, Position
 from cotal_manager.terminals import escapes, painter
 from cotal_manager.terminals.emulator import Emulator
@@ -106,7 +106,7 @@ def test_a_resize_keeps_the_cursors_line():
 
 @pytest.mark.parametrize("keyframes", [False, True])
 def test_a_tape_is_bounded_and_skips_only_what_no_keyframe_covers(keyframes):
-    tape = Tape(SIZE)
+    tape = TerminalBuffer(SIZE)
     for _ in range(200):
         tape.write(b"x" * 10_000)
         if keyframes:
