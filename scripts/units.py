@@ -3,8 +3,8 @@
 import sys
 from pathlib import Path
 
-from cotal_cli.units import COMPONENTS
-from cotal_cli.units.render import Plan, render
+from cotal_cli.commands.setup.units import COMPONENTS
+from cotal_cli.commands.setup.units.render import Plan, render
 
 TYPICAL = Plan("cotal", "/var/lib/cotal", "/opt/cotal/bin/python", "cotal", "PATH=/usr/sbin")
 

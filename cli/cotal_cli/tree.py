@@ -10,54 +10,92 @@ from typer.core import TyperGroup
 from cotal_cli.invocation import register
 
 _COMMANDS = (
-    "host.up", "backup.restore", "host.down", "fleet.apply", "fleet.scale", "spawn.spawn",
-    "agents.stop", "agents.start", "agents.restart", "agents.rm", "agents.ps", "agents.inspect",
-    "logs.logs", "history.history",
-    "jobs.run", "jobs.runs", "jobs.gate", "jobs.cancel",
-    "terminal.attach", "terminal.input_", "terminal.screen", "terminal.top",
-    "status.status", "status.reconcile", "agents.hold", "agents.release", "hosts.hosts",
-    "backup.backup", "importers.command.import_", "completion.completion",
-)  # fmt: skip
-_PASS_OPTIONS_ON = ("host.up", "backup.restore")
+    "setup.up_down.up",
+    "backup.restore",
+    "setup.up_down.down",
+    "apply.fleet.apply",
+    "apply.fleet.scale",
+    "agents.spawn.spawn",
+    "agents.control.stop",
+    "agents.control.start",
+    "agents.control.restart",
+    "agents.control.rm",
+    "agents.control.ps",
+    "agents.control.inspect",
+    "agents.logs.logs",
+    "history.events.history",
+    "jobs.runs.run",
+    "jobs.runs.runs",
+    "jobs.runs.gate",
+    "jobs.runs.cancel",
+    "terminals.terminal.attach",
+    "terminals.terminal.input_",
+    "terminals.terminal.screen",
+    "terminals.terminal.top",
+    "monitoring.status.status",
+    "monitoring.status.reconcile",
+    "agents.control.hold",
+    "agents.control.release",
+    "cluster.hosts",
+    "backup.backup",
+    "apply.importers.command.import_",
+    "setup.completion.completion",
+)
+_PASS_OPTIONS_ON = ("setup.up_down.up", "backup.restore")
 _GROUPS = {
     "host": (
         "Invite, cordon, drain, evict, remove and probe hosts.",
         (
-            "hosts.invite",
-            "hosts.cordon",
-            "hosts.uncordon",
-            "hosts.drain",
-            "hosts.evict",
-            "hosts.remove",
-            "lane.doctor",
+            "cluster.invite",
+            "cluster.cordon",
+            "cluster.uncordon",
+            "cluster.drain",
+            "cluster.evict",
+            "cluster.remove",
+            "lanes.doctor",
         ),
     ),
     "task": (
         "A backlog that agents claim work from.",
         (
-            "task.add", "task.ls", "task.show", "task.why", "task.block", "task.defer",
-            "task.reopen", "task.cancel", "task.claim", "task.renew", "task.release",
-            "task.transfer", "task.done",
+            "tasks.add",
+            "tasks.ls",
+            "tasks.show",
+            "tasks.why",
+            "tasks.block",
+            "tasks.defer",
+            "tasks.reopen",
+            "tasks.cancel",
+            "tasks.claim",
+            "tasks.renew",
+            "tasks.release",
+            "tasks.transfer",
+            "tasks.done",
         ),
     ),
     "lane": (
         "Agents on branches of their own; land what passes.",
-        ("lane.add", "lane.board", "lane.wait", "lane.signal", "lane.land", "lane.rm"),
+        ("lanes.add", "lanes.board", "lanes.wait", "lanes.signal", "lanes.land", "lanes.rm"),
     ),
-    "window": ("Hold back the landing of lanes.", ("lane.open_", "lane.close")),
+    "window": ("Hold back the landing of lanes.", ("lanes.open_", "lanes.close")),
     "queue": (
         "Queues, which bound how many jobs run at once.",
-        ("queue.set_", "queue.ls", "queue.show", "queue.rm"),
+        ("jobs.queues.set_", "jobs.queues.ls", "jobs.queues.show", "jobs.queues.rm"),
     ),
     "journal": (
         "Each host's outbox, and whether the history agrees with the slots.",
-        tuple(f"journal.{n}" for n in ("status", "drain", "verify", "rollback", "bootstrap")),
+        tuple(
+            f"history.journal.{n}" for n in ("status", "drain", "verify", "rollback", "bootstrap")
+        ),
     ),
-    "creds": ("Credentials for operators.", ("creds.issue", "creds.list_", "creds.revoke")),
-    "contract": ("Show and digest the commands' schemas.", ("contract.show", "contract.digest")),
-    "manifest": ("The fleet file's format.", ("fleet.schema",)),
-    "service": ("Run this home under systemd.", ("service.install",)),
-}  # fmt: skip
+    "creds": ("Credentials for operators.", ("access.issue", "access.list_", "access.revoke")),
+    "contract": (
+        "Show and digest the commands' schemas.",
+        ("setup.contract.show", "setup.contract.digest"),
+    ),
+    "manifest": ("The fleet file's format.", ("apply.fleet.schema",)),
+    "service": ("Run this home under systemd.", ("setup.service.install",)),
+}
 _SECTIONS = {
     "Start here": "up spawn ps logs stop down",
     "Agents": "apply scale start restart rm inspect history top attach input screen",
@@ -124,4 +162,4 @@ def build(first_word: str) -> typer.Typer:
 
 def _load(path: str) -> Any:
     module, _, function = path.rpartition(".")
-    return getattr(importlib.import_module(f"cotal_cli.{module}"), function)
+    return getattr(importlib.import_module(f"cotal_cli.commands.{module}"), function)

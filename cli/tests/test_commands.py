@@ -1,27 +1,8 @@
 """What the command line does before it needs a manager."""
 
 import json
-import sys
 
 import pytest
-
-from cotal import revisions
-from cotal_cli.main import main
-
-
-@pytest.fixture
-def cotal(tmp_path, monkeypatch, capsys):
-    monkeypatch.setenv("COTAL_HOME", str(tmp_path / "home"))
-    monkeypatch.chdir(tmp_path)
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["cotal", *arguments])
-        with pytest.raises(SystemExit) as caught:
-            main()
-        assert not (tmp_path / "home").exists()
-        return caught.value.code or 0, *capsys.readouterr()
-
-    return run
 
 
 @pytest.mark.parametrize(
@@ -72,23 +53,3 @@ def test_invalid_input_is_one_message_and_exit_2(cotal, arguments, words):
 def test_a_home_that_never_ran_is_unreachable_not_empty(cotal, arguments):
     code, out, err = cotal(*arguments)
     assert (code, out, "cotal up" in err) == (3, "", True)
-
-
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_the_digest_of_a_shown_schema_is_the_shown_digest(cotal, tmp_path, encoding):
-    shown = json.loads(cotal("contract", "show", "status", "--json")[1])
-    assert (shown["revision"], shown["command"]) == (revisions.newest(), "status")
-    saved = json.dumps(shown["outputSchema"], indent=4).replace("\n", "\r\n")
-    (tmp_path / "schema.json").write_bytes(saved.encode(encoding))
-    assert cotal("contract", "digest", "schema.json") == (0, shown["outputDigest"] + "\n", "")
-
-
-@pytest.mark.parametrize(
-    "saved",
-    ['{"a": 1,}', '{"a": 1, "a": 2}', '{"a": NaN}', '{"a": 1e999}', "[]", "", '{"a":' * 50_000],
-    ids=lambda saved: saved[:16],
-)
-def test_a_file_that_has_no_digest_is_invalid_input(cotal, tmp_path, saved):
-    (tmp_path / "schema.json").write_text(saved)
-    code, out, err = cotal("contract", "digest", "schema.json")
-    assert (code, out, err.startswith("error: schema.json: ")) == (2, "", True)

@@ -30,14 +30,21 @@ def loaded_by(package, *arguments):
 
 def test_help_loads_nothing_heavy():
     loaded = loaded_by("cotal_cli", "--help")
-    assert "cotal_cli.terminal" in loaded
+    assert "cotal_cli.commands.terminals.terminal" in loaded
     assert not loaded & HEAVY
 
 
 def test_ps_loads_nothing_heavy_and_no_other_commands(tmp_path):
     loaded = loaded_by("cotal_cli", "ps", "--home", str(tmp_path))
-    assert "cotal_cli.agents" in loaded
-    assert not loaded & (HEAVY | {"cotal_cli.host", "cotal_cli.importers", "cotal_cli.logs"})
+    assert "cotal_cli.commands.agents.control" in loaded
+    assert not loaded & (
+        HEAVY
+        | {
+            "cotal_cli.commands.setup.up_down",
+            "cotal_cli.commands.apply.importers",
+            "cotal_cli.commands.agents.logs",
+        }
+    )
 
 
 def test_the_manager_loads_no_library_that_only_some_fleets_need():

@@ -15,7 +15,7 @@ import pytest
 
 from cotal import files
 from cotal.errors import CotalError
-from cotal_cli import service, units
+from cotal_cli.commands.setup import service, units
 from cotal_cli.main import main
 from cotal_manager import claim
 from cotal_manager.trust.keys import Keyring

@@ -1,0 +1,37 @@
+"""The arguments that name agents, and how the shell completes them."""
+
+import asyncio
+import contextlib
+from typing import Annotated
+
+import typer
+
+from cotal.client import Client
+from cotal.errors import CotalError
+
+_PATIENCE_S = 1.0
+
+
+def names(context: typer.Context, incomplete: str) -> list[str]:
+    """It never fails, and never keeps the shell waiting for long."""
+    found: set[str] = set()
+    with contextlib.suppress(CotalError, OSError):
+        own, root = context.params, context.find_root().params
+        creds = own.get("creds") or root.get("creds_file")
+        client = Client(own.get("home") or root.get("home"), creds=creds, silence_s=_PATIENCE_S)
+        if client.creds_file is None:
+            found = {path.name.partition(".")[0] for path in client.home.seats.glob("[!.]*.json")}
+        found = asyncio.run(_ask(client))
+    return sorted(name for name in found if name.startswith(incomplete))
+
+
+async def _ask(client: Client) -> set[str]:
+    async with client:
+        agents = (await client.ps(all=True, timeout_s=_PATIENCE_S)).agents
+    return {name for agent in agents for name in (agent.name, agent.group) if name}
+
+
+Name = Annotated[str, typer.Argument(metavar="NAME", autocompletion=names)]
+MaybeName = Annotated[str | None, typer.Argument(metavar="[NAME]", autocompletion=names)]
+Names = Annotated[list[str], typer.Argument(metavar="NAME...", autocompletion=names)]
+SomeNames = Annotated[list[str] | None, typer.Argument(metavar="NAME...", autocompletion=names)]

@@ -1,0 +1,1 @@
+"""Commands that start, stop and list agents, and print their output."""

@@ -1,0 +1,172 @@
+"""`cotal logs`: from the manager or, while none answers, from this host's files."""
+
+import asyncio
+import base64
+import os
+import sys
+import time
+from collections.abc import AsyncIterator
+from typing import Annotated
+
+import typer
+
+from cotal import commands
+from cotal.errors import Code, CotalError, ExitCode, is_about_a_silent_host
+from cotal.models.messages import LogsInput
+from cotal_cli import local
+from cotal_cli.agent_names import Names
+from cotal_cli.display.output import Printer
+from cotal_cli.invocation import Invocation, warn
+from cotal_keeper import client
+from cotal_keeper import logs as log_files
+
+MAX_NAMES = 256
+
+_ASK_AGAIN_S = 5.0
+_LOCAL_WAIT_S = 1.0
+_UNFINISHED_LINE_S = 1.0
+
+
+class _Source:
+    def __init__(self, cli: Invocation) -> None:
+        self._cli = cli
+        self._ask_at = 0.0
+        self._silence: CotalError | None = None
+        self._unreachable: set[str] = set()
+        self._said_local = False
+        self.partial = False
+
+    @property
+    def answered(self) -> bool:
+        return self._silence is None
+
+    async def resolve(self, names: list[str]) -> list[str]:
+        try:
+            return await self._cli.resolve(names)
+        except CotalError as error:
+            if self._cli.remote or not local.manager_is_silent(error):
+                raise
+            self._silence = error
+            self._ask_at = time.monotonic() + _ASK_AGAIN_S
+        home, found = self._cli.home, []
+        for name in names:
+            numbers = (
+                path.stem.removeprefix(f"{name}-") for path in home.logs.glob(f"{name}-*.log")
+            )
+            replicas = [f"{name}-{n}" for n in sorted(int(n) for n in numbers if n.isdecimal())]
+            found += replicas if replicas and not home.agent_log(name).exists() else [name]
+        return list(dict.fromkeys(found))
+
+    async def read(self, request: LogsInput) -> log_files.Chunk:
+        if time.monotonic() >= self._ask_at:
+            try:
+                # The manager holds a waiting request, so --timeout does not apply to that one.
+                timeout_s = commands.DEFAULT_TIMEOUT_S if request.wait else self._cli.timeout_s
+                chunk = await self._cli.client.call(commands.LOGS, request, timeout_s=timeout_s)
+                data = base64.b64decode(chunk.base64)
+                return log_files.Chunk(data, chunk.cursor, chunk.remaining_bytes)
+            except CotalError as error:
+                if self._cli.remote or not local.manager_is_silent(error):
+                    raise
+                if is_about_a_silent_host(error):
+                    raise  # Any file here is of an earlier run.
+                self._silence, self._ask_at = error, time.monotonic() + _ASK_AGAIN_S
+        if self._silence is not None and not self._is_local(request):
+            raise self._silence
+        if not self._said_local:
+            warn(f"{self._silence}; reading this host's log files")
+            self._said_local = self.partial = True
+        if request.wait:
+            await asyncio.to_thread(self._await_output, request)
+        return log_files.read(self._cli.home.agent_log(request.name), request.cursor, request.lines)
+
+    def _is_local(self, request: LogsInput) -> bool:
+        files = log_files.generations(self._cli.home.agent_log(request.name))
+        if any(map(os.path.exists, files)):
+            return True
+        return any(seat.name == request.name for seat in local.seats(self._cli) or ())
+
+    def _await_output(self, request: LogsInput) -> None:
+        cursor = request.cursor and log_files.plain(request.cursor)
+        question = {"alias": request.name, "cursor": cursor, "wait_s": _LOCAL_WAIT_S}
+        try:
+            client.ask(self._cli.home, 2 * _LOCAL_WAIT_S, op="await-output", **question)
+        except local.KEEPER_ERRORS:
+            time.sleep(_LOCAL_WAIT_S)
+
+    async def read_or_skip(self, request: LogsInput) -> log_files.Chunk | None:
+        """One name that cannot be reached must not cost the others. It is said once an outage."""
+        try:
+            chunk = await self.read(request)
+        except CotalError as error:
+            if not local.manager_is_silent(error):
+                raise
+            if request.name not in self._unreachable:
+                warn(f"{request.name}: {error.message}")
+            self._unreachable.add(request.name)
+            self.partial = True
+            return None
+        self._unreachable.discard(request.name)
+        return chunk
+
+    async def rest(
+        self, request: LogsInput, chunk: log_files.Chunk | None, *, follow: bool
+    ) -> AsyncIterator[bytes]:
+        """From the answer to `request` on. Unless following, it stops where the log ended then."""
+        left = len(chunk.data) + chunk.remaining_bytes if chunk else 0
+        while True:
+            if chunk is not None:
+                yield chunk.data
+                left -= len(chunk.data)
+                caught_up = follow and not chunk.remaining_bytes
+                request = LogsInput(name=request.name, cursor=chunk.cursor, wait=caught_up)
+            if not follow and (chunk is None or left <= 0 or not chunk.remaining_bytes):
+                return
+            if chunk is None:
+                await asyncio.sleep(_LOCAL_WAIT_S)
+            chunk = await self.read_or_skip(request)
+
+
+async def logs(
+    cli: Invocation,
+    names: Names,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing.")] = False,
+    lines: Annotated[int, typer.Option("--lines", "-n", metavar="LINES", help="Of each.")] = 100,
+) -> ExitCode:
+    """Print the end of agents' output."""
+    LogsInput(name=names[0], lines=lines)  # Bad input is refused before anyone is asked.
+    source = _Source(cli)
+    requests = [LogsInput(name=name, lines=lines) for name in await source.resolve(names)]
+    if len(requests) > MAX_NAMES:
+        raise CotalError(Code.TOO_LARGE, f"the limit is {MAX_NAMES} names", "give fewer")
+    if follow and cli.as_json:
+        raise CotalError(
+            Code.INVALID_INPUT, "--json is one document, and --follow never ends", "leave one out"
+        )
+    read = source.read_or_skip if len(requests) > 1 and source.answered else source.read
+    streams = {r.name: source.rest(r, await read(r), follow=follow) for r in requests}
+    width = max(map(len, streams), default=0)
+
+    async def pour(name: str) -> None:
+        printer = Printer(f"{name:{width}} | " if len(streams) > 1 else "", sys.stdout)
+        idle = None
+        async for data in streams[name]:
+            printer.write(data)
+            # A prompt has no line end, and must not stay unseen.
+            if idle is not None:
+                idle.cancel()
+            idle = asyncio.get_running_loop().call_later(_UNFINISHED_LINE_S, printer.finish)
+        printer.finish()
+
+    if cli.as_json:
+        found = []
+        for name, stream in streams.items():
+            text = b"".join([data async for data in stream]).decode(errors="replace")
+            found.append({"name": name, "text": text})
+        cli.show({"complete": not source.partial, "logs": found}, lambda: None)
+    elif follow:
+        await asyncio.gather(*map(pour, streams))
+    else:
+        for name in streams:
+            await pour(name)
+    return ExitCode.PARTIAL if source.partial else ExitCode.DONE

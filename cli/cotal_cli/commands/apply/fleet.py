@@ -1,0 +1,157 @@
+"""Commands about a fleet file: apply, scale and its schema."""
+
+import contextlib
+import itertools
+import json
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from cotal import commands
+from cotal.commands import ROLLOUT_TIMEOUT_S
+from cotal.models.fleet import (
+    MAX_AGENTS,
+    Action,
+    Applied,
+    ApplyInput,
+    Change,
+    Fleet,
+    Progress,
+    ScaleInput,
+)
+from cotal.text import printable
+from cotal_cli.agent_names import Name
+from cotal_cli.display import render
+from cotal_cli.invocation import Invocation
+from cotal_cli.progress import interruptible
+
+Prune = Annotated[bool, typer.Option("--prune", help="Remove the fleet's agents that it lacks.")]
+
+_SIGNS = {
+    Action.CREATE: "+",
+    Action.REPLACE: "~",
+    Action.UPDATE: "~",
+    Action.STOP: "-",
+    Action.REMOVE: "-",
+    Action.KEEP: "?",
+    Action.UNCHANGED: "=",
+}
+
+
+def load(cli: Invocation, file: Path) -> Fleet:
+    from cotal.manifest import load  # Only these commands pay for importing the YAML parser.
+
+    return load.load(file, cli.client.search_path)
+
+
+async def apply(
+    cli: Invocation,
+    file: Annotated[
+        Path, typer.Option("--file", "-f", metavar="FILE", help="The fleet file, or - for stdin.")
+    ],
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show the difference.")] = False,
+    prune: Prune = False,
+    adopt: Annotated[
+        bool, typer.Option("--adopt", help="Take over names that `spawn` or another file made.")
+    ] = False,
+) -> None:
+    """Make the fleet match a file, and wait until it is ready."""
+    applied = await carry_out(
+        cli, ApplyInput(fleet=load(cli, file), dry_run=dry_run, prune=prune, adopt=adopt)
+    )
+    cli.show(applied.document(), lambda: None)
+
+
+async def carry_out(cli: Invocation, request: ApplyInput) -> Applied:
+    """Without --json, it also prints the difference first, and the outcome last."""
+    if request.dry_run or not cli.as_json:
+        planned = await cli.call(commands.APPLY, request.model_copy(update={"dry_run": True}))
+        if not cli.as_json:
+            _print_changes(planned.changes)
+        if request.dry_run:
+            return planned
+    with interruptible(), _progress_shown() as show:
+        timeout_s = cli.given_timeout_s or ROLLOUT_TIMEOUT_S
+        applied = await cli.client.call(
+            commands.APPLY, request, timeout_s=timeout_s, on_progress=show
+        )
+    if not cli.as_json:
+        named = [
+            c for c in applied.changes if c.action not in (Action.STOP, Action.REMOVE, Action.KEEP)
+        ]
+        stopped = sum(change.stopped for change in named)
+        print(f"{len(named) - stopped} ready" + (f", {stopped} stopped" if stopped else ""))
+    return applied
+
+
+async def scale(
+    cli: Invocation,
+    name: Name,
+    replicas: Annotated[int, typer.Argument(metavar="N", min=0, max=MAX_AGENTS)],
+) -> None:
+    """Start or stop replicas of a set, until the next apply."""
+    request = ScaleInput(name=name, replicas=replicas)
+    with interruptible(), _progress_shown() as show:
+        timeout_s = cli.given_timeout_s or ROLLOUT_TIMEOUT_S
+        scaled = await cli.client.call(
+            commands.SCALE, request, timeout_s=timeout_s, on_progress=show
+        )
+    cli.show(scaled.document(), lambda: _print_changes(scaled.changes))
+
+
+async def schema(cli: Invocation) -> None:
+    """Print the fleet file's JSON Schema, for editors."""
+    from cotal.manifest.format import json_schema
+
+    print(json.dumps(json_schema(), indent=2))
+
+
+def _print_changes(changes: list[Change]) -> None:
+    """Replicas that fare alike share a line."""
+    rows = []
+    for _, alike in itertools.groupby(changes, lambda c: (c.group, c.action, c.fields, c.stopped)):
+        first, *rest = alike
+        names = ", ".join(change.name for change in (first, *rest))
+        if len(rest) > 2:
+            names = f"{first.name} ... {rest[-1].name} ({len(rest) + 1})"
+        remarks = [
+            ", ".join(first.fields),
+            "stays stopped" if first.stopped and first.action is not Action.REMOVE else "",
+            "not in the file; --prune removes it" if first.action is Action.KEEP else "",
+        ]
+        rows.append(
+            (f"{_SIGNS[first.action]} {first.action}", names, "; ".join(filter(None, remarks)))
+        )
+    render.table(rows or [("nothing to change",)])
+    sys.stdout.flush()
+
+
+@contextlib.contextmanager
+def _progress_shown() -> Iterator[Callable[[Progress], None]]:
+    """A bar on a terminal. Elsewhere, a line whenever there is news."""
+    if not sys.stderr.isatty():
+        said = [""]
+
+        def say(progress: Progress) -> None:
+            line = f"{progress.done}/{progress.total} ready" + (
+                f"; {progress.waiting}" if progress.waiting else ""
+            )
+            if line != said[0]:
+                said[0] = line
+                print(printable(line), file=sys.stderr)
+
+        yield say
+        return
+    from rich import progress as bars
+    from rich.console import Console
+
+    label = bars.TextColumn("{task.description}", markup=False)
+    columns = (bars.BarColumn(24), bars.MofNCompleteColumn(), bars.TimeElapsedColumn(), label)
+    with bars.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task("", total=None)
+        yield lambda p: bar.update(
+            task, completed=p.done, total=p.total, description=printable(p.waiting or "")
+        )

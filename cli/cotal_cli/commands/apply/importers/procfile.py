@@ -1,0 +1,73 @@
+"""A Procfile, with the `.env` and the ports that foreman and honcho give it."""
+
+import io
+import re
+from pathlib import Path
+
+from dotenv.parser import parse_stream
+
+from cotal.models.launch import RESERVED_VARIABLES, Restart
+from cotal.text import quoted, read_text
+from cotal_cli.commands.apply.importers.result import Agent, Place, Result, folder_of
+
+_ENTRY = re.compile(r"([\w.\u0300-\u036f-]+)\s*:\s*(.*)")
+_FIRST_PORT = 5000
+_PORT_STEP = 100
+_LAST_PORT = 65535
+# The most that the manager reads of an `envFile`.
+_MAX_ENV_BYTES = 64 * 1024
+
+
+def read(path: Path, text: str, result: Result) -> None:
+    folder = folder_of(path)
+    env_file = folder / ".env"
+    # A virtualenv is often named `.env`, too.
+    has_env = env_file.is_file()
+    port = _first_port(env_file, result) if has_env else _FIRST_PORT
+    if (options := folder / ".foreman").is_file():
+        result.note(Place(options, 1), ".foreman", "not read; set `replicas` and PORT yourself")
+    seen: dict[str, int] = {}
+    for number, line in enumerate(text.split("\n"), 1):
+        place, line = Place(path, number), line.strip()
+        if not line or line.startswith(("#", "//")):
+            continue
+        if (entry := _ENTRY.fullmatch(line)) is None:
+            result.note(place, "line", "skipped: it is not `name: command`")
+            continue
+        name, command = entry.groups()
+        if not command or command.startswith("#"):
+            raise place.error(f"{quoted(name)} has no command")
+        if seen.setdefault(name, number) != number:
+            raise place.error(f"{quoted(name)} stands twice, first on line {seen[name]}")
+        if name == "release":
+            result.note(place, name, "written as `restart: never`; the others do not wait for it")
+        if port > _LAST_PORT:
+            result.note(place, f"{name}.PORT", f"not set: it would pass {_LAST_PORT}")
+        result.add(
+            Agent(
+                name,
+                place,
+                command,
+                str(folder),
+                env={"PORT": str(port)} if port <= _LAST_PORT else {},
+                env_file=str(env_file) if has_env else None,
+                restart=Restart.NEVER if name == "release" else Restart.ALWAYS,
+            )
+        )
+        port += _PORT_STEP
+
+
+def _first_port(env_file: Path, result: Result) -> int:
+    port = _FIRST_PORT
+    for binding in parse_stream(io.StringIO(read_text(env_file, _MAX_ENV_BYTES))):
+        # The parser counts a statement from the blank lines before it.
+        source = binding.original.string
+        blank_lines = source[: len(source) - len(source.lstrip())].count("\n")
+        place = Place(env_file, binding.original.line + blank_lines)
+        if binding.error or (binding.key is not None and binding.value is None):
+            result.note(place, "line", "not `NAME=value`; no agent starts until it is corrected")
+        elif binding.key in RESERVED_VARIABLES:
+            result.note(place, binding.key, "the manager sets this variable")
+        elif binding.key == "PORT" and binding.value:
+            port = place.integer("PORT", binding.value)
+    return port

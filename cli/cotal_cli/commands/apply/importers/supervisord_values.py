@@ -1,0 +1,124 @@
+"""The syntax inside supervisord's values. No error quotes a value, which may hold a secret."""
+
+import platform
+import re
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from cotal.models.launch import MAX_LAUNCH_BYTES
+from cotal.text import quoted
+from cotal_cli.commands.apply.importers.result import Place, Result
+
+MAX_EXPANDED = 2 * 1024 * 1024
+
+Names = Mapping[str, str | int]
+
+SWITCHES = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(
+    ("false", "no", "off", "0"), False
+)
+
+_EXPANSION = re.compile(r"%(?:%|\(([^()]*)\)([-+ #0]{0,5}[0-9]{0,3}(?:\.[0-9]{1,3})?[sdiuxXof]))?")
+_PAIR = re.compile(
+    r"""\s*+([^\s=,"']++)\s*+=\s*+("[^"]*"|'[^']*'|(?!["'])[^\s,;]*+)\s*+(?:[,;]|\Z)"""
+)
+
+
+@dataclass(frozen=True)
+class Value:
+    key: str
+    text: str
+    place: Place
+    here: str
+    """The folder of the file that it stands in, which for an included file is not the main one."""
+
+    @property
+    def varies_by_process(self) -> bool:
+        return any(match[1] == "process_num" for match in _EXPANSION.finditer(self.text))
+
+
+class Expander:
+    def __init__(self, environ: Mapping[str, str], result: Result) -> None:
+        self._environ = environ
+        self._result = result
+        self._total = 0
+
+    def expand(self, value: Value, names: Names) -> str:
+        size = len(value.text)
+
+        def replace(match: re.Match[str]) -> str:
+            nonlocal size
+            text = self._one(value, match, names)
+            self._check_size(value, size := size + len(text) - len(match[0]))
+            return text
+
+        self._check_size(value, size)
+        expanded = _EXPANSION.sub(replace, value.text)
+        self._total += max(size, len(value.text))
+        return expanded
+
+    def command(self, value: Value, names: Names) -> list[str]:
+        try:
+            words = shlex.split(self.expand(value, names))
+        except ValueError:
+            raise value.place.error(
+                "command: a quote is not closed, or it ends in a backslash",
+                "close it; note that ' ;' and ' #' start a comment even inside quotes",
+            ) from None
+        if "\xa0" in value.text:
+            self._result.note(value.place, "command", "a no-break space does not separate words")
+        if not words:
+            raise value.place.error("command: is empty")
+        return words
+
+    def _check_size(self, value: Value, size: int) -> None:
+        if size > MAX_LAUNCH_BYTES or self._total + size > MAX_EXPANDED:
+            raise value.place.too_large(
+                f"{value.key}: expanded, it passes the limit of {MAX_LAUNCH_BYTES >> 10} KiB "
+                f"for a value or {MAX_EXPANDED >> 20} MiB for all"
+            )
+
+    def _one(self, value: Value, match: re.Match[str], names: Names) -> str:
+        if match[0] == "%%":
+            return "%"
+        if (name := match[1]) is None:
+            raise value.place.error(
+                f"{value.key}: a '%' starts no expansion such as %(here)s",
+                "write a percent sign as %%",
+            )
+        found = names[name] if name in names else self._from_outside(value, name)
+        try:
+            return f"%{match[2]}" % found
+        except TypeError:
+            raise value.place.error(f"{value.key}: {quoted(name)} is text, not a number") from None
+
+    def _from_outside(self, value: Value, name: str) -> str:
+        if name == "here":
+            return value.here
+        if name == "host_node_name":
+            self._result.note(value.place, f"%({name})s", "fixed to the name of this host")
+            return platform.node()
+        if not name.startswith("ENV_"):
+            raise value.place.error(f"{value.key}: there is no expansion {quoted(name)} here")
+        if (variable := name.removeprefix("ENV_")) not in self._environ:
+            raise value.place.error(
+                f"{value.key}: needs the variable {quoted(variable)}, which is not set",
+                "set it as it is for supervisord, and try again",
+            )
+        fixed = "its value in this shell is now in the fleet file; keep secrets in an `envFile`"
+        self._result.note(value.place, f"%({name})s", fixed)
+        return self._environ[variable]
+
+
+def variables(place: Place, expanded: str) -> dict[str, str]:
+    found: dict[str, str] = {}
+    at, text = 0, expanded.rstrip()
+    while at < len(text):
+        if (pair := _PAIR.match(text, at)) is None:
+            raise place.error(
+                f"environment: entry {len(found) + 1} is not NAME=value followed by a comma",
+                "write A=\"x, y\",B=\"z\"; ' ;' and ' #' start a comment even inside quotes",
+            )
+        # supervisord strips every quote at either end, not only the enclosing pair.
+        found[pair[1]], at = pair[2].strip("'\""), pair.end()
+    return found

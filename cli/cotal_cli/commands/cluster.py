@@ -1,0 +1,120 @@
+"""`cotal hosts` and `cotal host ...`."""
+
+from typing import Annotated
+
+import typer
+
+from cotal.commands import ROLLOUT_TIMEOUT_S
+from cotal.errors import Code, CotalError, ExitCode
+from cotal.models.hosts import Host, Moved
+from cotal.text import format_duration, format_size, printable
+from cotal_cli import secret_file
+from cotal_cli.display import render
+from cotal_cli.invocation import Invocation
+from cotal_cli.progress import interruptible
+
+Name = Annotated[str, typer.Argument(metavar="HOST")]
+
+
+async def hosts(cli: Invocation) -> ExitCode:
+    """List the fleet's hosts. Exits 4 if one does not answer."""
+    found = await cli.client.hosts(timeout_s=cli.timeout_s)
+    header = ("NAME", "STATE", "AGENTS", "LOAD", "FREE MEMORY", "VERSION", "LABELS", "NOTE")
+    cli.show(found.document(), lambda: render.table([header, *map(_row, found.hosts)], 1))
+    return ExitCode.DONE if found.complete else ExitCode.PARTIAL
+
+
+def _row(host: Host) -> tuple[str, ...]:
+    reconciliation = host.static_reconciliation
+    notes = (
+        "cordoned" if host.cordoned else None,
+        f"silent for {format_duration(host.silent_for_ms // 1000)}" if host.silent_for_ms else None,
+        "reconciliation has failed"
+        if reconciliation and reconciliation.state == "failed"
+        else None,
+        *(f"its {c.name} have failed" for c in host.controllers or () if c.state == "failed"),
+        host.note,
+    )
+    return (
+        host.name,
+        host.state,
+        f"{host.agent_count}/{host.max_agents}",
+        "-" if host.load_average is None else f"{host.load_average:.2f}",
+        "-" if host.free_memory_bytes is None else format_size(host.free_memory_bytes),
+        host.version,
+        ",".join(f"{key}={value}" for key, value in host.labels.items()) or "-",
+        "; ".join(filter(None, notes)),
+    )
+
+
+async def invite(
+    cli: Invocation,
+    name: Annotated[str, typer.Argument(metavar="NAME")],
+    out: secret_file.Out,
+    force: secret_file.Force = False,
+) -> None:
+    """Write the file with which another machine joins: manager run --join FILE."""
+    with secret_file.reserved(out, force=force) as write:
+        invitation = await cli.client.invite(name, timeout_s=cli.timeout_s)
+        write(invitation.text)
+    secret_file.warn_if_only_local(invitation)
+    lines = (
+        printable(f"on {name}: manager run --join {out}"),
+        "The file holds the fleet's keys: copy it privately, and delete it once it is used.",
+    )
+    cli.show(
+        {"host": name, "file": str(out), "urls": invitation.urls}, lambda: print(*lines, sep="\n")
+    )
+
+
+async def cordon(cli: Invocation, host: Name) -> None:
+    """Place no new agent on a host. Those that it has stay."""
+    await cli.client.cordon(host, timeout_s=cli.timeout_s)
+    _say(cli, host, "cordoned")
+
+
+async def uncordon(cli: Invocation, host: Name) -> None:
+    """Let a host take agents again."""
+    await cli.client.uncordon(host, timeout_s=cli.timeout_s)
+    _say(cli, host, "uncordoned")
+
+
+async def drain(cli: Invocation, host: Name) -> None:
+    """Cordon a host, and restart its agents on others."""
+    with interruptible():
+        moved = await cli.client.drain(host, timeout_s=cli.given_timeout_s or ROLLOUT_TIMEOUT_S)
+    _show_moved(cli, moved, "drained")
+
+
+async def evict(
+    cli: Invocation,
+    host: Name,
+    yes: Annotated[bool, typer.Option("--yes", help="You accept that they may run twice.")] = False,
+) -> None:
+    """Take over the agents of a host whose lease has expired."""
+    if not yes:
+        raise CotalError(
+            Code.INVALID_INPUT,
+            printable(f"if {host} is only cut off, its agents will run twice until it is back"),
+            "pass --yes to accept that",
+        )
+    with interruptible():
+        _show_moved(cli, await cli.client.evict(host, timeout_s=cli.timeout_s), "evicted")
+
+
+async def remove(cli: Invocation, host: Name) -> None:
+    """Take a host that has no agents out of the fleet."""
+    await cli.client.remove_host(host, timeout_s=cli.timeout_s)
+    _say(cli, host, "removed")
+
+
+def _say(cli: Invocation, host: str, done: str) -> None:
+    cli.show({"host": host, "outcome": done}, lambda: print(printable(f"{host}: {done}")))
+
+
+def _show_moved(cli: Invocation, moved: Moved, done: str) -> None:
+    def as_text() -> None:
+        render.outcome(moved.agents, with_hosts=True)
+        print(printable(f"{moved.host}: {done}"))
+
+    cli.show(moved.document(), as_text)

@@ -1,0 +1,1 @@
+"""Commands that read and repair the history."""

@@ -1,0 +1,1 @@
+"""Commands about one-shot jobs and their queues."""

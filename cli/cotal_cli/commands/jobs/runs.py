@@ -1,0 +1,190 @@
+"""`cotal run`, `gate`, `cancel` and `runs`. Inside an agent, they act as that agent."""
+
+import asyncio
+import contextlib
+import shlex
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from cotal.commands import MAX_TIMEOUT_S
+from cotal.errors import Code, CotalError, ExitCode
+from cotal.launching import LaunchOptions
+from cotal.models import jobs
+from cotal.models.jobs import Outcome, Run, Shard, Stage
+from cotal.text import format_duration, printable
+from cotal_cli import launch_flags as flags
+from cotal_cli.display import render, words
+from cotal_cli.display.output import Printer
+from cotal_cli.invocation import Invocation, as_agent, warn
+from cotal_cli.progress import interruptible
+
+RunId = Annotated[str, typer.Argument(metavar="RUN")]
+
+_MAX_COMMAND_CHARACTERS = 60
+
+
+@as_agent
+async def run(
+    cli: Invocation,
+    command: flags.Command = None,
+    queue: Annotated[str | None, typer.Option(metavar="Q", help="Wait for a place in it.")] = None,
+    key: Annotated[str | None, typer.Option(metavar="K", help="Such as a branch.")] = None,
+    head: Annotated[
+        str | None, typer.Option(metavar="H", help="Cancels the key's runs for any other head.")
+    ] = None,
+    shards: Annotated[int, typer.Option(metavar="N", help="Copies, each told its index.")] = 1,
+    deadline: Annotated[
+        str | None, typer.Option(metavar="D", help="End a shard that has run for this long.")
+    ] = None,
+    detach: Annotated[bool, typer.Option("--detach", "-d", help="Print only its id.")] = False,
+    tty: flags.Tty = False,
+    cwd: flags.Cwd = ".",
+    env: flags.Env = None,
+    publish: flags.Publish = None,
+    subscribe: flags.Subscribe = None,
+    grace: flags.Grace = "10s",
+    cleanup: flags.Cleanup = None,
+    max_memory: flags.MaxMemory = None,
+    on: flags.On = None,
+    label: flags.Label = None,
+    min_free_memory: flags.MinFreeMemory = None,
+    reschedule_after: flags.RescheduleAfter = None,
+    user: flags.User = None,
+) -> int:
+    """Run COMMAND once, print its output, and exit with its code. Ctrl-C cancels it."""
+    if not command:
+        raise CotalError(Code.INVALID_INPUT, "no COMMAND is given", "put one after `--`")
+    options = LaunchOptions(tty=tty)
+    options |= flags.environment(cwd, env, publish, subscribe, grace, cleanup, max_memory, user)
+    options |= flags.placement(on, label, min_free_memory, reschedule_after)
+    submitted = await cli.client.run(
+        command,
+        queue=queue,
+        key=key,
+        head=head,
+        shards=shards,
+        deadline_ms=flags.period_ms("--deadline", deadline),
+        timeout_s=cli.timeout_s,
+        **options,
+    )
+    if detach:
+        cli.show(submitted.document(), lambda: print(submitted.id))
+        return ExitCode.DONE
+    try:
+        done = await _attach(cli, submitted)
+    except (asyncio.CancelledError, BrokenPipeError):
+        warn(f"cancelling {submitted.id}")
+        with contextlib.suppress(CotalError):
+            await cli.client.cancel(submitted.id, timeout_s=cli.timeout_s)
+        raise
+    cli.show(done.document(), lambda: None)
+    unsuccessful = [shard for shard in done.shards if shard.outcome is not Outcome.SUCCEEDED]
+    for shard in unsuccessful:
+        print(printable(f"{shard.name}: {_how(shard)}"), file=sys.stderr)
+    return _exit_code(unsuccessful[0]) if unsuccessful else ExitCode.DONE
+
+
+async def _attach(cli: Invocation, submitted: Run) -> Run:
+    if submitted.state is Stage.WAITING:
+        line = f"{submitted.id} waits in {submitted.queue}, behind {submitted.ahead or 0} that wait"
+        print(line, file=sys.stderr)
+    to, count = sys.stderr if cli.as_json else sys.stdout, len(submitted.shards)
+    prefixes = (f"{n:{len(str(count - 1))}} | " if count > 1 else "" for n in range(count))
+    printers = [Printer(prefix, to) for prefix in prefixes]
+    try:
+        return await cli.client.gate(
+            submitted.id,
+            timeout_s=cli.given_timeout_s or MAX_TIMEOUT_S,
+            on_output=lambda index, data: printers[index].write(data),
+            on_problem=_Once(),
+        )
+    finally:
+        for printer in printers:
+            printer.finish()
+
+
+class _Once:
+    def __init__(self) -> None:
+        self._last: str | None = None
+
+    def __call__(self, problem: str) -> None:
+        if problem != self._last:
+            warn(problem)
+        self._last = problem
+
+
+def _exit_code(shard: Shard) -> int:
+    """As a shell would give it. A job that we ended fails, however it took that."""
+    if shard.outcome is Outcome.FAILED and shard.signal in signal.Signals.__members__:
+        return 128 + signal.Signals[str(shard.signal)]
+    return (shard.code if shard.outcome is Outcome.FAILED else None) or ExitCode.REFUSED
+
+
+def _how(shard: Shard) -> str:
+    status = shard.signal or (None if shard.code is None else f"code {shard.code}")
+    facts = ", ".join(filter(None, (status if shard.outcome != "succeeded" else "", shard.detail)))
+    return f"{shard.outcome or shard.state}" + (f" ({facts})" if facts else "")
+
+
+def _show(cli: Invocation, done: Run) -> None:
+    def as_text() -> None:
+        if len(done.shards) > 1:
+            print(*(printable(f"{shard.name}: {_how(shard)}") for shard in done.shards), sep="\n")
+        whole = done.outcome if len(done.shards) > 1 else _how(done.shards[0])
+        print(printable(f"{done.id}: {whole}"))
+
+    cli.show(done.document(), as_text)
+
+
+@as_agent
+async def gate(cli: Invocation, run: RunId) -> ExitCode:
+    """Wait for a run. Exits 0 only if every shard has succeeded."""
+    timeout_s = cli.given_timeout_s or MAX_TIMEOUT_S
+    with interruptible():
+        done = await cli.client.gate(run, timeout_s=timeout_s, on_problem=_Once())
+    _show(cli, done)
+    return ExitCode.DONE if done.outcome is Outcome.SUCCEEDED else ExitCode.REFUSED
+
+
+@as_agent
+async def cancel(cli: Invocation, run: RunId) -> None:
+    """End a run, waiting or running. Returns once its places are free."""
+    with interruptible():
+        _show(cli, await cli.client.cancel(run, timeout_s=cli.timeout_s))
+
+
+@as_agent
+async def runs(
+    cli: Invocation,
+    queue: Annotated[str | None, typer.Option(metavar="Q", help="Only this queue's.")] = None,
+    lines: Annotated[
+        int, typer.Option("--lines", "-n", metavar="N", help="The last so many.")
+    ] = jobs.DEFAULT_LISTED,
+) -> None:
+    """List runs, with their outcomes, and the time that each waited and ran."""
+    found = await cli.client.runs(queue, limit=lines, timeout_s=cli.timeout_s)
+    header = ("RUN", "STATE", "QUEUE", "KEY", "SHARDS", "SUBMITTED", "WAITED", "RAN", "COMMAND")
+    cli.show(found.document(), lambda: render.table([header, *map(_row, found.runs)], 1))
+    if found.more and not cli.as_json:
+        warn(f"these are the last {lines}; -n shows more")
+
+
+def _row(found: Run) -> tuple[str, ...]:
+    succeeded = sum(shard.outcome is Outcome.SUCCEEDED for shard in found.shards)
+    command = shlex.join(found.command)
+    if len(command) > _MAX_COMMAND_CHARACTERS:
+        command = command[: _MAX_COMMAND_CHARACTERS - 3] + "..."
+    return (
+        found.id,
+        found.outcome or found.state,
+        found.queue or "-",
+        f"{found.key}@{(found.head or '')[:12]}" if found.key else "-",
+        f"{succeeded}/{len(found.shards)}",
+        words.when(found.submitted_at),
+        format_duration(found.waited_ms / 1000),
+        "-" if found.ran_ms is None else format_duration(found.ran_ms / 1000),
+        command,
+    )

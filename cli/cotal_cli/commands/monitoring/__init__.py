@@ -1,0 +1,1 @@
+"""Commands that show whether the fleet is healthy."""

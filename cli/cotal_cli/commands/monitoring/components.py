@@ -1,0 +1,218 @@
+"""Probing broker, manager and keeper one by one. It works with any of them down.
+
+A component's lock says whether it is alive; only its answer says that it serves.
+"""
+
+import asyncio
+import json
+import shutil
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+from urllib.parse import urlsplit
+
+from nats.errors import Error as NatsError
+
+from cotal import commands, files
+from cotal.client import Client
+from cotal.errors import Code, CotalError
+from cotal.home import Component
+from cotal.models.messages import Empty
+from cotal.models.status import Controller, Failure, Reconciliation, ReconciliationState, Status
+from cotal.text import format_duration
+from cotal_cli import local
+from cotal_cli.display import render, words
+from cotal_cli.invocation import Invocation
+from cotal_keeper import client as keeper
+from cotal_keeper.protocol import Activity
+
+RECONCILIATION_FAILED = 4
+
+_LOW_SPACE_BYTES = 32 * 1024 * 1024
+
+
+class Verdict(StrEnum):
+    """In the order of their exit codes."""
+
+    SERVING = "serving"
+    ABSENT = "absent"
+    NOT_SERVING = "not-serving"
+    REFUSED = "refused"
+
+
+@dataclass
+class Row:
+    verdict: Verdict
+    facts: list[str]
+    pid: int | None = None
+    reconciliation_failed: bool = False
+
+
+async def report(cli: Invocation) -> int:
+    probes: dict[Component, Callable[[Invocation, float], Awaitable[Row]]] = {
+        "broker": _broker,
+        "manager": _manager,
+        "keeper": _keeper,
+    }
+    found = await asyncio.gather(*(_probe(cli, name, probe) for name, probe in probes.items()))
+    rows = dict(zip(probes, found, strict=True))
+    cli.show({"components": [_document(*item) for item in rows.items()]}, lambda: _print(rows))
+    worst = max(list(Verdict).index(row.verdict) for row in found)
+    return worst or (RECONCILIATION_FAILED if rows["manager"].reconciliation_failed else 0)
+
+
+def _document(name: str, row: Row) -> dict[str, Any]:
+    pid = {"pid": row.pid} if row.pid else {}
+    return {"name": name, "verdict": row.verdict, **pid, "facts": row.facts}
+
+
+def _print(rows: dict[Component, Row]) -> None:
+    lines: list[tuple[str, str, str]] = []
+    for name, row in rows.items():
+        first, *rest = row.facts
+        lines.append((name, row.verdict, f"pid={row.pid} {first}" if row.pid else first))
+        lines.extend(("", "", fact) for fact in rest)
+    render.table(lines, 1)
+
+
+async def _probe(
+    cli: Invocation, name: Component, probe: Callable[[Invocation, float], Awaitable[Row]]
+) -> Row:
+    pid, patience_s = None, min(cli.timeout_s, local.PATIENCE_S)
+    where = "alive"
+    try:
+        pid = files.lock_holder(cli.home.lock(name))
+        identity = cli.home.identity() if name == "broker" and pid is None else None
+        if pid is None and (identity is None or identity.broker.server is not None):
+            return Row(Verdict.ABSENT, ["not running; `cotal up` starts it"])
+        where = "alive" if identity is None else f"expected at {identity.url}"
+        row = await probe(cli, patience_s)
+    except TimeoutError:
+        row = Row(Verdict.NOT_SERVING, [f"{where}, but no answer in {format_duration(patience_s)}"])
+    except (ConnectionError, FileNotFoundError):
+        row = Row(Verdict.NOT_SERVING, [f"{where}, but not listening"])
+    except CotalError as error:
+        silent = error.code in (Code.UNREACHABLE, Code.TIMEOUT, Code.EXPIRED_CREDENTIAL)
+        verdict = Verdict.NOT_SERVING if silent else Verdict.REFUSED
+        row = Row(
+            verdict, [f"alive, but {error.message}"] if silent else [error.message, error.remedy]
+        )
+    except (*local.KEEPER_ERRORS, ValueError, KeyError) as error:
+        row = Row(Verdict.REFUSED, [f"cannot probe it: {error}"])
+    row.pid = pid
+    return row
+
+
+async def _broker(cli: Invocation, patience_s: float) -> Row:
+    async with Client(cli.home, silence_s=patience_s) as client:
+        identity = client.identity()
+        # The greeting needs no credential, which may have expired with no manager to renew it.
+        async with asyncio.timeout(patience_s):
+            address = urlsplit(identity.url)
+            reader, writer = await asyncio.open_connection(address.hostname, address.port or 4222)
+            try:
+                greeting = await reader.readline()
+            finally:
+                writer.close()
+        if not greeting:
+            raise ConnectionResetError
+        version = json.loads(greeting.removeprefix(b"INFO "))["version"]
+        facts = [f"url={identity.url} version={version}"]
+        if (
+            identity.broker.server
+            and (free := shutil.disk_usage(cli.home.root).free) < _LOW_SPACE_BYTES
+        ):
+            facts.append(f"the home's disk has only {free // 1024} KiB free")
+        try:
+            await (await client.connect()).request("$JS.API.INFO", timeout=patience_s)
+        except NatsError:
+            # After a full disk, 2.9 goes on taking connections while its store hangs for good.
+            cure = "the manager restarts it if it is hung, once the home's disk has room"
+            return Row(Verdict.NOT_SERVING, [*facts, f"its store does not answer; {cure}"])
+        except CotalError as error:
+            if error.code != Code.EXPIRED_CREDENTIAL:
+                raise
+    return Row(Verdict.SERVING, facts)
+
+
+async def _manager(cli: Invocation, patience_s: float) -> Row:
+    async with Client(cli.home, silence_s=patience_s) as client:
+        status = await client.call(commands.STATUS, Empty(), timeout_s=patience_s)
+    facts = [
+        f"instance={status.instance_id} epoch={status.epoch} agents={status.agent_count} "
+        f"uptime={format_duration(status.uptime_ms // 1000)}",
+        *filter(None, [status.not_serving]),
+        *filter(None, [status.keeper_problem and f"no keeper: {status.keeper_problem}"]),
+        *([words.loss(status.store_loss)] if status.store_loss else []),
+        *problem_facts(status),
+        *reconciliation_facts(status.static_reconciliation),
+        *controller_facts(status.controllers),
+    ]
+    states = [
+        engine.state for engine in (status.static_reconciliation, *(status.controllers or ()))
+    ]
+    return Row(
+        Verdict.NOT_SERVING if status.not_serving else Verdict.SERVING,
+        facts,
+        reconciliation_failed=ReconciliationState.FAILED in states or bool(status.problems),
+    )
+
+
+async def _keeper(cli: Invocation, patience_s: float) -> Row:
+    hello = await asyncio.to_thread(keeper.hello, cli.home, patience_s)
+    running = sum(seat.activity is Activity.RUNNING for seat in hello.seats)
+    dropped = sum(seat.dropped_bytes for seat in hello.seats)
+    facts = [f"seats={len(hello.seats)} running={running}"]
+    if dropped:
+        facts.append(f"droppedLogBytes={dropped}")
+    facts += [f"damaged seat record: {name}" for name in hello.damaged]
+    if hello.halting:
+        facts.append("it is shutting down; launches wait for the next keeper")
+    return Row(Verdict.NOT_SERVING if hello.halting else Verdict.SERVING, facts)
+
+
+def problem_facts(status: Status) -> list[str]:
+    found = (*(status.problems or ()), *(status.warnings or ()))
+    facts = [f"{problem.message}; {problem.remedy}" for problem in found]
+    if status.unconfirmed_servers:
+        facts.append(words.unconfirmed(status.unconfirmed_servers))
+    return facts
+
+
+def controller_facts(controllers: list[Controller] | None) -> list[str]:
+    """Nothing for one that has no failure."""
+    facts = []
+    for controller in controllers or ():
+        if controller.state is not ReconciliationState.IDLE:
+            facts.append(f"{controller.name}={controller.state}")
+        if controller.sweep_error:
+            facts.append(f"  its sweep has failed: {controller.sweep_error}")
+        facts += (f"  {failure.alias}: {failure.last_error}" for failure in controller.failures)
+    return facts
+
+
+def reconciliation_facts(reconciliation: Reconciliation) -> list[str]:
+    facts = [f"reconciliation={reconciliation.state}"]
+    if sweep := reconciliation.last_sweep:
+        facts.append(
+            f"sweep={sweep.kind} attempted={sweep.attempted} succeeded={sweep.succeeded} "
+            f"failed={sweep.failed}"
+            + (f" ({words.when(sweep.completed_at)})" if sweep.completed_at else " (under way)")
+        )
+        facts.extend(filter(None, [sweep.error and f"  error: {sweep.error}"]))
+    for failure in reconciliation.failures:
+        facts.extend(_failure_facts(failure))
+    return facts
+
+
+def _failure_facts(failure: Failure) -> list[str]:
+    retry = f" (next {words.due(failure.next_retry_at)})" if failure.next_retry_at else ""
+    facts = [
+        f"alias={failure.alias} phase={failure.phase or 'unknown'} "
+        f"disposition={failure.disposition} "
+        f"attempts={failure.attempts}/{failure.max_attempts}{retry}",
+        failure.last_error and not failure.recovered_at and f"  error: {failure.last_error}",
+        failure.remedy and f"  remedy: {failure.remedy}",
+    ]
+    return [fact for fact in facts if fact]

@@ -1,0 +1,56 @@
+"""Filling in the templates beside this file, so that every path stays text."""
+
+import json
+from dataclasses import dataclass
+from importlib import resources
+from string import Template
+
+from cotal.errors import Code, CotalError
+from cotal.home import Component
+from cotal.text import quoted
+from cotal_cli.commands.setup.units import HOME_KEY
+
+
+@dataclass(frozen=True)
+class Plan:
+    prefix: str
+    home: str
+    python: str
+    account: str | None
+    """None for a user's own units."""
+    server: str | None
+    """A `NAME=value` by which the broker finds its program."""
+
+
+def render(plan: Plan, component: Component) -> str:
+    template = resources.files(__package__).joinpath(f"{component}.service.in").read_text("utf-8")
+    filled = Template(template).substitute(
+        prefix=plan.prefix,
+        home=_word(plan.home),
+        mark=HOME_KEY + json.dumps(plan.home, ensure_ascii=False),
+        manager=f"{_program(plan.python)} -P -m cotal_manager",
+        account=f"User={plan.account}" if plan.account else "\0",
+        server=f"Environment={_word(plan.server)}" if plan.server else "\0",
+        target="multi-user.target" if plan.account else "default.target",
+    )
+    notice = "# `cotal service install` rewrites this file. Change it with `systemctl edit`.\n"
+    # NUL stands for a line that does not apply.
+    return notice + filled.replace("\0\n", "")
+
+
+def _program(path: str) -> str:
+    """The colon keeps `$` as text in the whole line."""
+    if set(path) & set("\"'\\"):
+        # systemd refuses these in a program's path however they are escaped, but not in arguments.
+        return f""":/bin/sh -c 'exec "$@"' sh {_word(path)}"""
+    return _word(f":{path}")
+
+
+def _word(text: str) -> str:
+    if not text.isprintable():
+        raise CotalError(
+            Code.INVALID_INPUT,
+            f"{quoted(text)} has a character that is unprintable or not UTF-8",
+            "a unit cannot hold it: use another path",
+        )
+    return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%") + '"'

@@ -1,0 +1,271 @@
+"""`cotal up` and `cotal down`. They work by locks and signals, so they need no broker."""
+
+import asyncio
+import contextlib
+import json
+import select
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import IO, Annotated, cast
+
+import typer
+
+from cotal import commands, files
+from cotal.access import identity_of
+from cotal.detach import last_words
+from cotal.errors import Code, CotalError, ExitCode
+from cotal.home import Component, Home
+from cotal.models.agents import State
+from cotal.models.fleet import ApplyInput
+from cotal.models.messages import Empty
+from cotal.models.status import Status
+from cotal.text import printable
+from cotal_cli import local
+from cotal_cli.commands.apply import fleet
+from cotal_cli.commands.setup import units
+from cotal_cli.invocation import Invocation, warn
+from cotal_keeper import client as keeper
+from cotal_keeper.holder import holder_of
+
+_LOOK_AGAIN_S = 0.05
+_MAX_NAMED = 20
+_BROKER_GRACE_S = 5
+
+
+async def up(
+    cli: Invocation,
+    file: Annotated[
+        Path | None,
+        typer.Option("--file", "-f", metavar="FILE", help="Then apply this fleet file."),
+    ] = None,
+    prune: fleet.Prune = False,
+) -> None:
+    """Start the manager, detached, and wait until it serves. Safe to repeat.
+
+    It takes the options of `manager run`, and logs to manager.log in the home. On a home that
+    has systemd units it starts nothing, and only waits.
+    """
+    cli.require_home("up")
+    if prune and file is None:
+        raise CotalError(Code.INVALID_INPUT, "--prune needs a file", "give one with -f")
+    # Read first: an invalid file changes nothing, and starts nothing.
+    request = None if file is None else ApplyInput(fleet=fleet.load(cli, file), prune=prune)
+    started, status = await ensure_serving(cli)
+    what = "serving" if started else "already serving"
+    text = f"{what} {cli.home.root} (manager pid {status.pid})"
+    document = {"started": started, **status.document()}
+    if not cli.as_json:
+        print(printable(text))
+    if request is not None:
+        document |= (await fleet.carry_out(cli, request)).document()
+    cli.show(document, lambda: None)
+
+
+async def ensure_serving(cli: Invocation) -> tuple[bool, Status]:
+    """Whether the manager had to be started, and its status."""
+    deadline, started = time.monotonic() + cli.timeout_s, False
+    # Options are checked even if a manager runs already.
+    if cli.passed_on or not _is_running(cli.home, "manager"):
+        started = _start_manager(cli, deadline)
+    while (status := await _status_if_serving(cli, deadline)) is None:
+        if not _is_running(cli.home, "manager"):
+            if started:
+                raise _manager_died(cli.home, "")
+            started = _start_manager(cli, deadline)  # The one that we found was on its way out.
+        await asyncio.sleep(_LOOK_AGAIN_S)
+    if cli.passed_on and not started:
+        warn("the running manager keeps its settings; `cotal down` first to change them")
+    return started, status
+
+
+def _start_manager(cli: Invocation, deadline: float) -> bool:
+    """False if another manager has the home."""
+    if installed := units.find(cli.home):
+        _check_started_by_systemd(cli, installed)
+        return False
+    argv = [
+        sys.executable,
+        "-P",
+        "-m",
+        "cotal_manager",
+        "run",
+        "--json",
+        "--detached",
+        "--home",
+        str(cli.home.root),
+    ]
+    manager = subprocess.Popen(
+        [*argv, *cli.passed_on],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        start_new_session=True,
+    )
+    # It writes one line, or exits. Once it has the home, its standard error is the log.
+    report = cast(IO[bytes], manager.stdout)
+    if not _wait(report.fileno(), deadline):
+        said = last_words(cli.home.own_log("manager"))
+        raise _not_serving(cli.home, f"the manager to serve (its last words: {said})")
+    line = report.readline()
+    if not line:
+        raise _manager_died(cli.home, manager.communicate()[1].decode(errors="replace"))
+    error = json.loads(line).get("error")
+    if error is None:
+        return True
+    manager.wait()
+    if error["code"] == Code.ALREADY_RUNNING and _is_running(cli.home, "manager"):
+        return False
+    raise CotalError.from_document({"error": error})
+
+
+def _check_started_by_systemd(cli: Invocation, installed: units.Units) -> None:
+    """Whatever we started would be in the caller's session, and would lock the units out."""
+    if cli.passed_on:
+        raise CotalError(
+            Code.REFUSED,
+            f"{cli.home.root} has systemd units, so `cotal up` takes no settings",
+            f"put them in {cli.home.settings_file}, "
+            f"and run `{installed.systemctl('restart', 'manager')}`",
+        )
+    if not _is_running(cli.home, "manager"):
+        raise CotalError(
+            Code.REFUSED,
+            f"{cli.home.root} has systemd units in {installed.folder}, and its manager is down",
+            f"run `{installed.systemctl('start', *installed.components())}`",
+        )
+
+
+async def _status_if_serving(cli: Invocation, deadline: float) -> Status | None:
+    try:
+        left_s = max(0.1, deadline - time.monotonic())
+        status = await cli.client.call(commands.STATUS, Empty(), timeout_s=left_s)
+        why = status.not_serving or (
+            status.keeper_problem and f"no keeper: {status.keeper_problem}"
+        )
+        if not why:
+            return status
+    except CotalError as error:
+        if not local.manager_is_silent(error):
+            raise
+        why = error.message
+    if time.monotonic() > deadline:
+        raise _not_serving(cli.home, f"the manager to serve ({why})")
+    return None
+
+
+def _not_serving(home: Home, what: str) -> CotalError:
+    return local.timed_out(what, f"see `cotal status --components` and {home.own_log('manager')}")
+
+
+def _manager_died(home: Home, stderr: str) -> CotalError:
+    words = stderr.strip().rpartition("\n")[2] or last_words(home.own_log("manager"))
+    return CotalError(Code.FAILED, f"the manager exited: {words}", f"see {home.own_log('manager')}")
+
+
+async def down(
+    cli: Invocation,
+    with_agents: Annotated[
+        bool, typer.Option("--with-agents", help="End them too. The next `up` brings them back.")
+    ] = False,
+) -> ExitCode:
+    """Stop the manager and the local broker. Agents keep running."""
+    cli.require_home("down")
+    home, deadline = cli.home, time.monotonic() + cli.timeout_s
+    # The manager first: it would start the other two again.
+    order: list[Component] = (
+        ["manager", "keeper", "broker"] if with_agents else ["manager", "broker"]
+    )
+    _leave_to_systemd(home, order)
+    stopped = []
+    if _is_running(home, "broker") and (others := _other_hosts(home)):
+        warn(f"this home's broker also serves {others}")
+    for component in order:
+        if component == "keeper":
+            _summon_keeper(home, deadline)
+        if _terminate(home, component, deadline):
+            stopped.append(component)
+    seats = (
+        local.seats(cli) if _is_running(home, "keeper") or keeper.may_have_left_strays(home) else []
+    )
+    remain = [a for a in seats or () if a.state in (State.RUNNING, State.BACKOFF, State.STOPPING)]
+    document = {
+        "stopped": stopped,
+        "complete": seats is not None,
+        "agents": [agent.document() for agent in remain],
+    }
+    names = ", ".join(a.name for a in remain[:_MAX_NAMED]) + (", ..." * (len(remain) > _MAX_NAMED))
+    rest = "no agents remain"
+    if seats is None:
+        rest = "no keeper answers, so agents may remain; `cotal down --with-agents` ends them"
+    elif remain:
+        rest = f"still running: {names}\n`cotal down --with-agents` ends them"
+    did = f"stopped: {', '.join(stopped)}" if stopped else f"nothing to stop in {home.root}"
+    cli.show(document, lambda: print(printable(did), rest, sep="\n"))
+    return ExitCode.PARTIAL if seats is None else ExitCode.DONE
+
+
+def _other_hosts(home: Home) -> str:
+    with contextlib.suppress(OSError, ValueError, KeyError, CotalError):
+        hosts = json.loads((home.mirror / "registry.json").read_bytes())["hosts"]
+        me = identity_of(home).host
+        return ", ".join(name for name, host in hosts.items() if name != me and not host["removed"])
+    return ""
+
+
+def _leave_to_systemd(home: Home, order: list[Component]) -> None:
+    """It would start them again. What was started by hand is still ours to stop."""
+    installed = units.find(home)
+    if installed is None:
+        return
+    if theirs := [component for component in order if installed.runs(home, component)]:
+        raise CotalError(
+            Code.REFUSED,
+            f"systemd runs {home.root}, and would start it again",
+            f"run `{installed.systemctl('stop', *theirs)}`",
+        )
+
+
+def _summon_keeper(home: Home, deadline: float) -> None:
+    """A killed keeper leaves processes behind, and only another keeper can find them."""
+    if not keeper.may_have_left_strays(home):
+        return
+    child = keeper.start(home)
+    while not _is_running(home, "keeper"):
+        if child.poll() is not None or time.monotonic() > deadline:
+            why = last_words(home.own_log("keeper"))
+            raise CotalError(Code.FAILED, f"cannot start a keeper: {why}", "try again")
+        time.sleep(0.01)
+
+
+def _wait(fd: int, deadline: float) -> bool:
+    return bool(select.select([fd], [], [], max(0, deadline - time.monotonic()))[0])
+
+
+def _is_running(home: Home, component: Component) -> bool:
+    return files.lock_holder(home.lock(component)) is not None
+
+
+def _terminate(home: Home, component: Component, deadline: float) -> bool:
+    """False if it was not running."""
+    pid = files.lock_holder(home.lock(component))
+    if pid is None:
+        return False
+    if pid == 0:
+        raise CotalError(
+            Code.REFUSED, f"the {component} runs in another pid namespace", "run this command there"
+        )
+    with holder_of(home.lock(component)) as holder:
+        if holder is not None:
+            holder.send(signal.SIGTERM, signal.SIGCONT)
+            if component == "broker" and not holder.exits_within(_BROKER_GRACE_S):
+                # After a full disk, 2.9 can hang in its shutdown. Its store survives a kill.
+                holder.send(signal.SIGKILL)
+            if not holder.exits_within(deadline - time.monotonic()):
+                raise local.timed_out(
+                    f"the {component} (pid {pid}) to exit",
+                    "it is still stopping: repeat this command",
+                )
+    return True

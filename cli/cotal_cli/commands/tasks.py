@@ -1,0 +1,243 @@
+"""`cotal task ...`. Inside an agent, they act as that agent."""
+
+import math
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from cotal.errors import Code, CotalError
+from cotal.models.tasks import MAX_BRIEF_CHARACTERS, State, Task
+from cotal.text import MAX_DURATION_S, printable, read_text
+from cotal_cli.display import render, words
+from cotal_cli.display.plain import plain
+from cotal_cli.invocation import Invocation, as_agent, duration, invalid_flag, warn
+from cotal_cli.launch_flags import period_ms
+
+Id = Annotated[str, typer.Argument(metavar="TASK")]
+Group = Annotated[str | None, typer.Option(metavar="G", help="Its group.")]
+Reason = Annotated[str | None, typer.Option(metavar="TEXT", help="Shown by `why`.")]
+Lease = Annotated[str | None, typer.Option(metavar="D", help="It lapses unless it is renewed.")]
+Epoch = Annotated[int | None, typer.Option(metavar="N", help="Only if the claim has this one.")]
+
+
+def read_brief(path: Path | None) -> str | None:
+    if path is None:
+        return None
+    return read_text(Path("/dev/stdin") if str(path) == "-" else path, 4 * MAX_BRIEF_CHARACTERS)
+
+
+@as_agent
+async def add(
+    cli: Invocation,
+    title: Annotated[str, typer.Argument(metavar="TITLE")],
+    brief: Annotated[Path | None, typer.Option(metavar="FILE", help="Or -, for stdin.")] = None,
+    needs: Annotated[
+        list[str] | None, typer.Option(metavar="CAPABILITY", help="Only for agents that have it.")
+    ] = None,
+    scope: Annotated[
+        list[str] | None, typer.Option(metavar="GLOB", help="What it may write.")
+    ] = None,
+    after: Annotated[
+        list[str] | None, typer.Option(metavar="TASK", help="Only once that is done.")
+    ] = None,
+    group: Group = None,
+) -> None:
+    """Add a task, and print its id."""
+    task = await cli.client.add_task(
+        title,
+        brief=read_brief(brief),
+        needs=needs or (),
+        scopes=scope or (),
+        after=after or (),
+        group=group,
+        timeout_s=cli.timeout_s,
+    )
+    cli.show(task.document(), lambda: print(task.id))
+
+
+@as_agent
+async def ls(
+    cli: Invocation,
+    group: Annotated[str | None, typer.Option(metavar="G", help="And its coordinator.")] = None,
+    every: Annotated[bool, typer.Option("--all", "-a", help="Done and cancelled too.")] = False,
+) -> None:
+    """List the unfinished tasks, oldest first."""
+    found = await cli.client.list_tasks(group, all=every, timeout_s=cli.timeout_s)
+
+    def as_text() -> None:
+        columns = words.TASK_COLUMNS
+        rows = [[cell(task) or "-" for cell in columns.values()] for task in found.tasks]
+        render.table([list(columns), *rows], 1)
+        if group is not None:
+            print(f"coordinator: {found.coordinator or 'none'}")
+
+    cli.show(found.document(), as_text)
+    if found.more:
+        warn(f"these are the first {len(found.tasks)}")
+
+
+@as_agent
+async def show(cli: Invocation, task: Id) -> None:
+    """Show one task, with its brief."""
+    found = await cli.client.show_task(task, timeout_s=cli.timeout_s)
+    rows = {
+        "id": found.id,
+        "title": found.title,
+        "state": found.state,
+        "reason": found.reason,
+        "holder": found.holder and f"{found.holder}, at epoch {found.epoch}",
+        "lease ends": found.lease_until and words.due(found.lease_until),
+        "opens": found.state is State.DEFERRED
+        and found.deferred_until
+        and words.due(found.deferred_until),
+        "done by": found.done_by,
+        "group": found.group,
+        "needs": " ".join(found.needs),
+        "scopes": " ".join(found.scopes),
+        "after": " ".join(found.after),
+        "reviews": found.review_of and f"{found.review_of}, by {found.excludes}",
+        "review": found.review,
+        "then": found.then,
+        "added": f"{words.when(found.created_at)}, by {found.requester}",
+    }
+
+    def as_text() -> None:
+        render.table([(label, str(value)) for label, value in rows.items() if value], 1)
+        if found.brief:
+            print(f"\n{plain(found.brief).rstrip()}")
+
+    cli.show(found.document(), as_text)
+
+
+@as_agent
+async def why(cli: Invocation, task: Id) -> None:
+    """Say why nobody can take a task, or who can."""
+    found = await cli.client.show_task(task, timeout_s=cli.timeout_s)
+    lines = found.obstacles or [f"nothing: {', '.join(found.eligible)} can take it"]
+    document = {"id": found.id, "obstacles": found.obstacles, "eligible": found.eligible}
+    cli.show(document, lambda: print(*map(printable, lines), sep="\n"))
+
+
+def _say(cli: Invocation, task: Task) -> None:
+    facts = (
+        task.holder and f"by {task.holder}, epoch {task.epoch}",
+        task.lease_until and f"its lease ends {words.due(task.lease_until)}",
+        task.state is State.DONE and task.review and f"review: {task.review}",
+        task.state is State.DONE and task.then and f"then: {task.then}",
+    )
+    extra = "; ".join(fact for fact in facts if fact)
+    cli.show(
+        task.document(), lambda: print(f"{task.id}: {task.state}" + f" ({extra})" * bool(extra))
+    )
+
+
+async def _mark(
+    cli: Invocation, task: str, state: State, reason: str | None, for_ms: int | None = None
+) -> None:
+    marking = cli.client.mark_task(
+        task, state, reason=reason, for_ms=for_ms, timeout_s=cli.timeout_s
+    )
+    _say(cli, await marking)
+
+
+@as_agent
+async def block(cli: Invocation, task: Id, reason: Reason = None) -> None:
+    """Keep a task from being taken until `reopen`. That ends any claim."""
+    await _mark(cli, task, State.BLOCKED, reason)
+
+
+@as_agent
+async def defer(
+    cli: Invocation,
+    task: Id,
+    reason: Reason = None,
+    time: Annotated[
+        str | None, typer.Option("--for", metavar="D", help="Then it opens by itself.")
+    ] = None,
+) -> None:
+    """Put a task off. That ends any claim."""
+    for_ms = None if time is None else round(duration("--for", time, MAX_DURATION_S) * 1000)
+    await _mark(cli, task, State.DEFERRED, reason, for_ms)
+
+
+@as_agent
+async def reopen(cli: Invocation, task: Id) -> None:
+    """Make a task open, whatever it is. That ends any claim."""
+    await _mark(cli, task, State.OPEN, None)
+
+
+@as_agent
+async def cancel(cli: Invocation, task: Id, reason: Reason = None) -> None:
+    """Close a task undone. That ends any claim."""
+    await _mark(cli, task, State.CANCELLED, reason)
+
+
+@as_agent
+async def claim(
+    cli: Invocation,
+    task: Annotated[str | None, typer.Argument(metavar="[TASK]")] = None,
+    oldest: Annotated[bool, typer.Option("--next", help="The oldest that it may take.")] = False,
+    wait: Annotated[bool, typer.Option("--wait", help="For ever, or for --timeout.")] = False,
+    group: Annotated[str | None, typer.Option(metavar="G", help="Only from this group.")] = None,
+    lease: Lease = None,
+) -> None:
+    """In an agent: take a task, and print its id. Exits 1 if there is none."""
+    if oldest == (task is not None):
+        raise invalid_flag("--next", "give either that or a task")
+    if group is not None and task is not None:
+        raise invalid_flag("--group", "it goes with --next")
+    taken = await cli.client.claim_task(
+        task,
+        group=group,
+        lease_ms=period_ms("--lease", lease),
+        wait_s=(cli.given_timeout_s or math.inf) if wait else 0,
+        timeout_s=cli.timeout_s,
+    )
+    if taken is None:
+        remedy = "add --wait, or see `cotal task ls` and `cotal task why`"
+        raise CotalError(Code.NOT_FOUND, "there is no task that this agent may take", remedy)
+    cli.show(taken.document(), lambda: print(taken.id))
+
+
+@as_agent
+async def renew(cli: Invocation, task: Id, lease: Lease = None, epoch: Epoch = None) -> None:
+    """In an agent: extend its lease. Exits 1 if it no longer holds the task."""
+    lease_ms, client = period_ms("--lease", lease), cli.client
+    _say(
+        cli, await client.renew_task(task, lease_ms=lease_ms, epoch=epoch, timeout_s=cli.timeout_s)
+    )
+
+
+@as_agent
+async def release(cli: Invocation, task: Id, epoch: Epoch = None) -> None:
+    """In an agent: give a task back."""
+    _say(cli, await cli.client.release_task(task, epoch=epoch, timeout_s=cli.timeout_s))
+
+
+@as_agent
+async def transfer(
+    cli: Invocation,
+    task: Id,
+    alias: Annotated[str, typer.Argument(metavar="ALIAS")],
+    epoch: Epoch = None,
+) -> None:
+    """In an agent: hand a task to a peer that may take it."""
+    _say(cli, await cli.client.transfer_task(task, alias, epoch=epoch, timeout_s=cli.timeout_s))
+
+
+@as_agent
+async def done(
+    cli: Invocation,
+    task: Id,
+    review: Annotated[bool, typer.Option("--review", help="Add one, for another agent.")] = False,
+    then: Annotated[str | None, typer.Option(metavar="TITLE", help="Add a follow-up.")] = None,
+    epoch: Epoch = None,
+) -> None:
+    """In an agent: finish a task."""
+    _say(
+        cli,
+        await cli.client.finish_task(
+            task, review=review, then=then, epoch=epoch, timeout_s=cli.timeout_s
+        ),
+    )

@@ -1,0 +1,1 @@
+"""Commands that show an agent's terminal and type into it."""

@@ -1,0 +1,1 @@
+"""Text for people. Nothing here calls the manager or knows a command."""

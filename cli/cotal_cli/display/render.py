@@ -1,0 +1,173 @@
+"""Agents as text. Whatever came from an agent or a user goes through `printable`."""
+
+import os
+import shlex
+import sys
+from collections.abc import Iterable, Sequence
+
+from cotal.models.agents import Agent, AgentDetail
+from cotal.models.launch import Liveness, Probe, RestartLimit
+from cotal.text import format_duration, format_size, printable
+from cotal_cli.display import words
+
+_GREEN, _YELLOW, _RED = "32", "33", "31"
+_COLOURS = (
+    dict.fromkeys(("running", "serving", "live", "succeeded", "passed", "met"), _GREEN)
+    | dict.fromkeys(("starting", "backoff", "stopping", "unknown", "absent", "silent"), _YELLOW)
+    | dict.fromkeys(
+        (
+            "failed",
+            "not-serving",
+            "refused",
+            "expired",
+            "evicted",
+            "lost",
+            "past-deadline",
+            "missing",
+        ),
+        _RED,
+    )
+)
+
+
+def table(rows: Sequence[Sequence[str]], coloured_column: int | None = None) -> None:
+    """Nothing is wrapped or cut, so that `grep` and `awk` see what a person sees."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    in_colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+    lines = []
+    for row in cells:
+        padded = [cell.ljust(width) for cell, width in zip(row, widths, strict=True)]
+        if in_colour and coloured_column is not None and row[coloured_column] in _COLOURS:
+            colour = _COLOURS[row[coloured_column]]
+            padded[coloured_column] = f"\x1b[{colour}m{padded[coloured_column]}\x1b[0m"
+        lines.append("  ".join(padded).rstrip())
+    print("\n".join(lines))
+
+
+def agents(listed: Sequence[Agent], *, wide: bool = False, with_hosts: bool = False) -> None:
+    """A column that only some fleets need is left out while it is empty."""
+    columns = words.COLUMNS | (words.WIDE_COLUMNS if wide else {})
+    if with_hosts:
+        columns |= {"HOST": lambda agent: agent.host or ""}
+    if any(agent.conditions for agent in listed):
+        columns |= {"CONDITION": words.conditions}
+    if any(map(words.note, listed)):
+        columns |= {"NOTE": words.note}
+    rows = [
+        [cell(agent) or "-" * (label != "NOTE") for label, cell in columns.items()]
+        for agent in listed
+    ]
+    table([list(columns), *rows], 1)
+
+
+def outcome(listed: Iterable[Agent], *, with_hosts: bool = False) -> None:
+    """One line for each agent that a command acted on."""
+    for agent in listed:
+        facts = (
+            with_hosts and agent.pid and f"on {agent.host}",
+            agent.pid and f"pid {agent.pid}",
+            not agent.pid and words.last_exit(agent),
+            words.note(agent),
+        )
+        extra = ", ".join(fact for fact in facts if fact)
+        print(printable(f"{agent.name}: {agent.state}" + (f" ({extra})" if extra else "")))
+
+
+def details(listed: Sequence[AgentDetail]) -> None:
+    for position, agent in enumerate(listed):
+        print(end="\n" if position else "")
+        _detail(agent)
+
+
+def _detail(agent: AgentDetail) -> None:
+    spec, operation, progress, usage = agent.spec, agent.operation, agent.progress, agent.usage
+    rows = {
+        "name": agent.name,
+        "state": agent.state,
+        **{c.kind.value: f"for {words.age(c.since)}: {c.detail}" for c in agent.conditions or ()},
+        "note": None
+        if agent.disposition
+        else words.note(agent.model_copy(update={"progress": None})),
+        "phase": agent.phase,
+        "cause": agent.cause,
+        "operation": operation and operation.id,
+        "step": agent.step,
+        "blocker": agent.blocker,
+        "disposition": agent.disposition and f"{agent.disposition}, after attempt {agent.attempts}",
+        "next retry": agent.next_retry_at and words.due(agent.next_retry_at),
+        "remedy": agent.remedy,
+        "pid": agent.pid,
+        "started": agent.started_at and words.when(agent.started_at),
+        "ready": words.ready(agent).replace("yes ", "for "),
+        "connected": words.connected(agent).replace("yes ", "for "),
+        "last output": agent.last_output_at and words.when(agent.last_output_at),
+        "progress": progress and f"{words.when(progress.at)}: {progress.text}".removesuffix(": "),
+        "usage": usage
+        and f"{words.cpu(agent)} of a core, {words.memory(agent)}, processes: {usage.processes}",
+        "restarts": str(agent.restarts),
+        "last exit": words.last_exit(agent),
+        "ended because": agent.last_exit and agent.last_exit.detail,
+        "host": agent.host,
+        "lifecycle": agent.lifecycle_uid,
+        "actor": agent.actor,
+    }
+    if spec is not None:
+        rows |= {
+            "desired": f"{spec.desired} (run {spec.run})",
+            "connector": spec.connector,
+            "arguments" if spec.connector else "command": shlex.join(spec.command),
+            "directory": spec.cwd,
+            "fleet": spec.fleet,
+            "after": " ".join(spec.after or ()),
+            "ready when": _probe(spec.ready) if spec.ready else None,
+            "alive while": _liveness(spec.liveness) if spec.liveness else None,
+            "memory ceiling": spec.max_memory_bytes and format_size(spec.max_memory_bytes),
+            "stalled after": spec.stalled_after_ms
+            and format_duration(spec.stalled_after_ms / 1000),
+            "waiting when": shlex.join(spec.waiting_when or ()),
+            "blocked when": shlex.join(spec.blocked_when or ()),
+            "user": spec.user,
+            "only on": spec.on,
+            "needs labels": ",".join(f"{k}={v}" for k, v in (spec.labels or {}).items()),
+            "needs free": spec.min_free_memory_bytes and format_size(spec.min_free_memory_bytes),
+            "reschedule after": spec.reschedule_after_ms
+            and format_duration(spec.reschedule_after_ms / 1000),
+            "env files": " ".join(spec.env_files),
+            "variables": " ".join(spec.env_names),
+            "streams": "terminal" if spec.tty else "pipes",
+            "restart": spec.restart,
+            "restart limit": _limit(spec.restart_limit) if spec.restart_limit else None,
+            "stop": f"{spec.stop_signal}, then {format_duration(spec.grace_ms / 1000)} of grace",
+            "publish": " ".join(spec.publish),
+            "subscribe": " ".join(spec.subscribe),
+            "queues": " ".join(spec.queues or ()),
+            "capabilities": " ".join(spec.capabilities or ()),
+            "description": spec.description,
+            "claims": spec.resumes and "kept through a crash restart",
+            "cleanup": spec.cleanup,
+        }
+    rows |= {"log": agent.log_file, "log bytes lost": agent.dropped_log_bytes}
+    events = [("" if n else "events", words.recent(e)) for n, e in enumerate(agent.events or ())]
+    table([(label, str(value)) for label, value in rows.items() if value] + events, 1)
+
+
+def _probe(probe: Probe) -> str:
+    what = "it reports so" if probe.reported else "it is connected to the broker"
+    if probe.log is not None:
+        what = f"its output has {shlex.quote(probe.log)}"
+    elif probe.command is not None:
+        what = f"{shlex.join(probe.command)} succeeds"
+    elif probe.tcp is not None:
+        what = f"port {probe.tcp} is open"
+    return f"{what}, within {format_duration(probe.timeout_ms / 1000)}"
+
+
+def _liveness(probe: Liveness) -> str:
+    what = f"{shlex.join(probe.command)} succeeds" if probe.command else f"port {probe.tcp} is open"
+    every = format_duration(probe.every_ms / 1000)
+    return f"{what}; asked every {every}, ended at failure {probe.failures}"
+
+
+def _limit(limit: RestartLimit) -> str:
+    return f"{limit.count} in {format_duration(limit.window_ms / 1000)}"
