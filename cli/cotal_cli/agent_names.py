@@ -8,6 +8,7 @@ import typer
 
 from cotal.client import Client
 from cotal.errors import CotalError
+from cotal_cli.invocation import argument
 
 _PATIENCE_S = 1.0
 
@@ -31,7 +32,13 @@ async def _ask(client: Client) -> set[str]:
     return {name for agent in agents for name in (agent.name, agent.group) if name}
 
 
-Name = Annotated[str, typer.Argument(metavar="NAME", autocompletion=names)]
-MaybeName = Annotated[str | None, typer.Argument(metavar="[NAME]", autocompletion=names)]
-Names = Annotated[list[str], typer.Argument(metavar="NAME...", autocompletion=names)]
-SomeNames = Annotated[list[str] | None, typer.Argument(metavar="NAME...", autocompletion=names)]
+Name = Annotated[str, argument("NAME", "The agent's name.", autocompletion=names)]
+MaybeName = Annotated[
+    str | None, argument("NAME", "Only this agent or replica set.", autocompletion=names)
+]
+Names = Annotated[
+    list[str], argument("NAME...", "Names of agents or replica sets.", autocompletion=names)
+]
+SomeNames = Annotated[
+    list[str] | None, argument("NAME...", "Names of agents or replica sets.", autocompletion=names)
+]

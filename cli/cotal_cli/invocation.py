@@ -11,6 +11,7 @@ from typing import Annotated, Any, TypeVar
 
 import typer
 from pydantic import ValidationError
+from typer.core import TyperArgument, TyperCommand
 
 from cotal import entry
 from cotal.client import Client
@@ -24,18 +25,42 @@ from cotal.text import format_duration, parse_duration, printable
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
 _FOR_AGENTS: set[Callable[..., Any]] = set()
+
+
+def option(usage: str, help: str) -> Any:
+    """Declare an option. `usage` has its flags, then any placeholder, as in "--lines -n N"."""
+    flags = [word for word in usage.split() if word.startswith("-")]
+    placeholder = usage.split()[len(flags) :]
+    return typer.Option(*flags, metavar="".join(placeholder) or None, help=help)
+
+
+def argument(placeholder: str, help: str, **settings: Any) -> Any:
+    return typer.Argument(metavar=placeholder, help=help, **settings)
+
+
 _OPTIONS = {
     "home": Annotated[
         str | None,
-        typer.Option(metavar="DIR", help="[default: $COTAL_HOME, or $XDG_STATE_HOME/cotal]"),
+        option(
+            "--home DIR",
+            "This host's state directory.  [default: $COTAL_HOME, or $XDG_STATE_HOME/cotal]",
+        ),
     ],
     "creds": Annotated[
         str | None,
-        typer.Option(metavar="FILE", help="Instead of a home.  [default: $COTAL_CREDS]"),
+        option(
+            "--creds FILE",
+            "Connect with this credential file instead of a home.  [default: $COTAL_CREDS]",
+        ),
     ],
-    "as_json": Annotated[bool, typer.Option("--json", help="Print one JSON document.")],
+    "as_json": Annotated[bool, option("--json", "Print the result as one JSON document.")],
     "timeout": Annotated[
-        str | None, typer.Option(metavar="SECONDS", help="Stop waiting, and exit 3.  [default: 60]")
+        str | None,
+        option(
+            "--timeout SECONDS",
+            "Stop waiting after this long, and exit 3.  [default: 60, but longer "
+            "for commands that wait for a rollout, a job or a lane]",
+        ),
     ],
 }
 
@@ -106,6 +131,31 @@ def invalid_flag(flag: str, why: str) -> CotalError:
     return CotalError(Code.INVALID_INPUT, f"{flag}: {why}", "correct it and try again")
 
 
+def help_text(text: str) -> str:
+    """Mark the examples that end a help text, so that their lines are not wrapped."""
+    return inspect.cleandoc(text).replace("\n\nExample", "\n\n\b\nExample")
+
+
+class _PlainHelpCommand(TyperCommand):
+    """Shows each argument by its placeholder alone. Typer would add braces and a Python type."""
+
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        arguments = [p for p in self.params if isinstance(p, TyperArgument)]
+        return [
+            "[OPTIONS]",
+            *(f"{a.metavar}" if a.required else f"[{a.metavar}]" for a in arguments),
+        ]
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        arguments = [(p.metavar, p.help) for p in self.params if isinstance(p, TyperArgument)]
+        if arguments:
+            with formatter.section("Arguments"):
+                formatter.write_dl(arguments)
+        options = (p for p in self.get_params(ctx) if not isinstance(p, TyperArgument))
+        with formatter.section("Options"):
+            formatter.write_dl(p.get_help_record(ctx) for p in options)
+
+
 def register(
     app: typer.Typer,
     command: Callable[..., Coroutine[Any, Any, int | None]],
@@ -136,7 +186,10 @@ def register(
     ]
     lenient = {"allow_extra_args": passes_options_on, "ignore_unknown_options": passes_options_on}
     app.command(
-        command.__name__.rstrip("_"), help=inspect.getdoc(command), context_settings=lenient
+        command.__name__.rstrip("_"),
+        cls=_PlainHelpCommand,
+        help=help_text(command.__doc__ or ""),
+        context_settings=lenient,
     )(entry.with_parameters(run, parameters))
 
 

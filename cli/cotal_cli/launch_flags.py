@@ -3,46 +3,62 @@
 import os
 from typing import Annotated
 
-import typer
-
 from cotal.errors import Code, CotalError
 from cotal.launching import LaunchOptions
 from cotal.models import launch
 from cotal.text import format_size, parse_pair, parse_size, quoted
-from cotal_cli.invocation import duration, invalid_flag
+from cotal_cli.invocation import argument, duration, invalid_flag, option
 
-Command = Annotated[list[str] | None, typer.Argument(metavar="-- COMMAND...")]
-Tty = Annotated[bool, typer.Option("--tty", help="Give it a terminal instead of pipes.")]
-Cwd = Annotated[str, typer.Option(metavar="DIR", help="Where it runs.")]
+Command = Annotated[
+    list[str] | None, argument("-- COMMAND...", "The program to run, and its arguments.")
+]
+Tty = Annotated[bool, option("--tty", "Run it on a terminal instead of on pipes.")]
+Cwd = Annotated[str, option("--cwd DIR", "The directory to run it in.")]
 Env = Annotated[
     list[str] | None,
-    typer.Option(metavar="K=V", help="A variable. K alone takes the value from this shell."),
+    option("--env NAME=VALUE", "Set a variable. NAME alone copies it from this shell. Repeatable."),
 ]
 Publish = Annotated[
-    list[str] | None, typer.Option(metavar="SUBJECT", help="It may publish to this.")
+    list[str] | None,
+    option("--publish SUBJECT", "Let it publish to this NATS subject. Repeatable."),
 ]
 Subscribe = Annotated[
-    list[str] | None, typer.Option(metavar="SUBJECT", help="It may subscribe to this.")
+    list[str] | None,
+    option("--subscribe SUBJECT", "Let it subscribe to this NATS subject. Repeatable."),
 ]
-Grace = Annotated[str, typer.Option(metavar="D", help="From SIGTERM to SIGKILL.")]
+Grace = Annotated[
+    str, option("--grace DURATION", "How long it has to exit after SIGTERM, before SIGKILL.")
+]
 Cleanup = Annotated[
-    str | None, typer.Option(metavar="SHELL", help="Run at retirement. It must be safe to repeat.")
+    str | None,
+    option(
+        "--cleanup SHELL_COMMAND",
+        "A shell command to run after it has been stopped or has ended. It must be safe to repeat.",
+    ),
 ]
 MaxMemory = Annotated[
-    str | None, typer.Option(metavar="SIZE", help="End its process when its tree uses more.")
+    str | None,
+    option("--max-memory SIZE", "End it when its processes together use more, such as 512M."),
 ]
-On = Annotated[str | None, typer.Option("--on", metavar="HOST", help="Only on this host.")]
+On = Annotated[str | None, option("--on HOST", "Run it only on this host.")]
 Label = Annotated[
-    list[str] | None, typer.Option(metavar="K=V", help="Only on a host with this label.")
+    list[str] | None,
+    option("--label KEY=VALUE", "Run it only on a host with this label. Repeatable."),
 ]
 MinFreeMemory = Annotated[
-    str | None, typer.Option(metavar="SIZE", help="Only on a host with this much available.")
+    str | None,
+    option("--min-free-memory SIZE", "Run it only on a host with this much free memory."),
 ]
 RescheduleAfter = Annotated[
-    str | None, typer.Option(metavar="D", help="Take it over once its host is silent so long.")
+    str | None,
+    option(
+        "--reschedule-after DURATION",
+        "Give up on its host once that has not answered for this long. An agent then moves to "
+        "another host, and a job counts as lost.",
+    ),
 ]
 User = Annotated[
-    str | None, typer.Option("--user", metavar="USER", help="Its account, if the manager is root.")
+    str | None, option("--user USER", "Run it as this user. The manager must be root.")
 ]
 
 

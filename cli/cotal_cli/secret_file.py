@@ -6,15 +6,13 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from cotal import files
 from cotal.errors import Code, CotalError
 from cotal.models.hosts import Secret
-from cotal_cli.invocation import warn
+from cotal_cli.invocation import option, warn
 
-Out = Annotated[Path, typer.Option("--out", "-o", metavar="FILE", help="It gets mode 0600.")]
-Force = Annotated[bool, typer.Option("--force", help="Replace FILE if it exists.")]
+Out = Annotated[Path, option("--out -o FILE", "The file to write. Only you can read it.")]
+Force = Annotated[bool, option("--force", "Replace FILE if it exists.")]
 
 
 @contextlib.contextmanager

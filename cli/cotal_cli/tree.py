@@ -1,112 +1,148 @@
 """The command tree. A command's module is imported only if that command may be the one to run."""
 
 import importlib
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 import typer
 from typer._completion_classes import completion_init
 from typer.core import TyperGroup
 
-from cotal_cli.invocation import register
+from cotal_cli.invocation import help_text, register
 
-_COMMANDS = (
-    "setup.up_down.up",
-    "backup.restore",
-    "setup.up_down.down",
-    "apply.fleet.apply",
-    "apply.fleet.scale",
-    "agents.spawn.spawn",
-    "agents.control.stop",
-    "agents.control.start",
-    "agents.control.restart",
-    "agents.control.rm",
-    "agents.control.ps",
-    "agents.control.inspect",
-    "agents.logs.logs",
-    "history.events.history",
-    "jobs.runs.run",
-    "jobs.runs.runs",
-    "jobs.runs.gate",
-    "jobs.runs.cancel",
-    "terminals.terminal.attach",
-    "terminals.terminal.input_",
-    "terminals.terminal.screen",
-    "terminals.terminal.top",
-    "monitoring.status.status",
-    "monitoring.status.reconcile",
-    "agents.control.hold",
-    "agents.control.release",
-    "cluster.hosts",
-    "backup.backup",
-    "apply.importers.command.import_",
-    "setup.completion.completion",
-)
-_PASS_OPTIONS_ON = ("setup.up_down.up", "backup.restore")
+_COMMANDS = {
+    "setup.up_down": "up down",
+    "setup.completion": "completion",
+    "agents.spawn": "spawn",
+    "agents.control": "stop start restart rm ps inspect hold release",
+    "agents.logs": "logs",
+    "apply.fleet": "apply scale",
+    "apply.importers.command": "import_",
+    "terminals.terminal": "attach input_ screen top",
+    "cluster": "hosts",
+    "backup": "backup restore",
+    "history.events": "history",
+    "jobs.runs": "run runs gate cancel",
+    "monitoring.status": "status reconcile",
+}
+"""The functions of each module in `commands`. A command is named after its function."""
+
+_PASS_OPTIONS_ON = ("up", "restore")
 _GROUPS = {
     "host": (
-        "Invite, cordon, drain, evict, remove and probe hosts.",
-        (
-            "cluster.invite",
-            "cluster.cordon",
-            "cluster.uncordon",
-            "cluster.drain",
-            "cluster.evict",
-            "cluster.remove",
-            "lanes.doctor",
-        ),
+        {"cluster": "invite cordon uncordon drain evict remove", "lanes": "doctor"},
+        """Add, check, empty and remove the fleet's hosts.
+
+        Examples:
+          cotal host invite laptop --out laptop.join
+          cotal host drain laptop
+        """,
     ),
     "task": (
-        "A backlog that agents claim work from.",
-        (
-            "tasks.add",
-            "tasks.ls",
-            "tasks.show",
-            "tasks.why",
-            "tasks.block",
-            "tasks.defer",
-            "tasks.reopen",
-            "tasks.cancel",
-            "tasks.claim",
-            "tasks.renew",
-            "tasks.release",
-            "tasks.transfer",
-            "tasks.done",
-        ),
+        {"tasks": "add ls show why block defer reopen cancel claim renew release transfer done"},
+        """Keep a backlog of tasks that agents claim and finish.
+
+        Examples:
+          cotal task add 'Port the parser' --brief parser.md --needs rust
+          cotal task claim --next --wait
+        """,
     ),
     "lane": (
-        "Agents on branches of their own; land what passes.",
-        ("lanes.add", "lanes.board", "lanes.wait", "lanes.signal", "lanes.land", "lanes.rm"),
+        {"lanes": "add board wait signal land rm"},
+        """Run agents on git branches, and merge the ones that pass.
+
+        A lane is an agent with its own branch and checkout, and checks that its work must pass.
+
+        Examples:
+          cotal lane add fix --repo /srv/app.git --check 'make test' -- ./agent.sh
+          cotal lane wait fix && cotal lane land fix
+        """,
     ),
-    "window": ("Hold back the landing of lanes.", ("lanes.open_", "lanes.close")),
+    "window": (
+        {"lanes": "open_ close"},
+        """Pause and resume the merging of lanes.
+
+        A lane that was added with --window is merged only while that window is open.
+
+        Example:
+          cotal window close release
+        """,
+    ),
     "queue": (
-        "Queues, which bound how many jobs run at once.",
-        ("jobs.queues.set_", "jobs.queues.ls", "jobs.queues.show", "jobs.queues.rm"),
+        {"jobs.queues": "set_ ls show rm"},
+        """Limit how many jobs run at once.
+
+        Example:
+          cotal queue set tests --limit 2
+        """,
     ),
     "journal": (
-        "Each host's outbox, and whether the history agrees with the slots.",
-        tuple(
-            f"history.journal.{n}" for n in ("status", "drain", "verify", "rollback", "bootstrap")
-        ),
+        {"history.journal": "status drain verify rollback bootstrap"},
+        """Check and repair the recording of the history.
+
+        Each host writes events to a journal on its own disk, and sends them on to the history.
+
+        Example:
+          cotal journal status --on laptop
+        """,
     ),
-    "creds": ("Credentials for operators.", ("access.issue", "access.list_", "access.revoke")),
+    "creds": (
+        {"access": "issue list_ revoke"},
+        """Give people access to the fleet, and take it away.
+
+        Example:
+          cotal creds issue ada --role read-only --out ada.creds
+        """,
+    ),
     "contract": (
-        "Show and digest the commands' schemas.",
-        ("setup.contract.show", "setup.contract.digest"),
+        {"setup.contract": "show digest"},
+        """Show the JSON Schemas of the manager's API.
+
+        Example:
+          cotal contract show status
+        """,
     ),
-    "manifest": ("The fleet file's format.", ("apply.fleet.schema",)),
-    "service": ("Run this home under systemd.", ("setup.service.install",)),
+    "manifest": (
+        {"apply.fleet": "schema"},
+        """Describe the format of a fleet file.
+
+        Example:
+          cotal manifest schema > fleet.schema.json
+        """,
+    ),
+    "service": (
+        {"setup.service": "install"},
+        """Run the manager under systemd, so that it starts at boot.
+
+        Example:
+          cotal service install --user
+        """,
+    ),
 }
+"""Each group's commands, in the form of `_COMMANDS`, and its help."""
+
 _SECTIONS = {
     "Start here": "up spawn ps logs stop down",
     "Agents": "apply scale start restart rm inspect history top attach input screen",
-    "Shared work": "run runs gate cancel queue task lane window",
+    "Jobs, tasks and git branches": "run runs gate cancel queue task lane window",
     "Hosts and access": "hosts host creds backup restore service",
     "When something is stuck": "status reconcile hold release journal",
     "Tools": "import manifest contract completion",
 }
 
 
-class _Sectioned(TyperGroup):
+class _RootCommand(TyperGroup):
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        # `cotal.entry` answers --version before the parser runs, so the parser does not list it.
+        with formatter.section("Options"):
+            formatter.write_dl(
+                [
+                    ("--version", "Show the version and exit."),
+                    ("-h, --help", "Show this message and exit."),
+                ]
+            )
+        self.format_commands(ctx, formatter)
+
     def format_commands(self, ctx: Any, formatter: Any) -> None:
         width = max(map(len, self.commands))
         for title, names in _SECTIONS.items():
@@ -127,10 +163,19 @@ def _root(
     as_json: Annotated[bool, typer.Option("--json", hidden=True)] = False,
     timeout: Annotated[str | None, typer.Option(hidden=True)] = None,
 ) -> None:
-    """Operate a fleet of long-running agents.
+    """Keep programs running, on one machine or many.
 
-    Every command takes --home or --creds, --json and --timeout. Exit codes: 0 done, 1 refused or
-    failed, 2 invalid input, 3 unreachable or outcome unknown, 4 partial answer.
+    An agent is any long-running program that cotal looks after. The fleet is all of the agents,
+    and the manager is the daemon that runs them. Its state is in a directory called the home.
+
+    Every command takes --home or --creds, --json and --timeout, and has its own --help. A duration
+    is written like 30s, 5m or 7d. Exit codes: 0 done, 1 refused or failed, 2 invalid input,
+    3 unreachable or outcome unknown, 4 partial answer.
+
+    Example:
+      cotal up
+      cotal spawn web -- python3 -m http.server 8000
+      cotal ps
     """
     context.obj = {"home": home, "creds": creds_file, "as_json": as_json, "timeout": timeout}
 
@@ -139,27 +184,30 @@ def build(first_word: str) -> typer.Typer:
     """The whole tree, unless `first_word` names a command or a group."""
     completion_init()
     app = typer.Typer(
-        cls=_Sectioned,
+        cls=_RootCommand,
         add_completion=False,
         rich_markup_mode=None,
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"]},
     )
-    app.callback()(_root)
-    named = [path for path in _COMMANDS if path.rpartition(".")[2].rstrip("_") == first_word]
+    app.callback(help=help_text(_root.__doc__ or ""))(_root)
+    commands = [found for found in _functions(_COMMANDS) if found[1].rstrip("_") == first_word]
     groups = {first_word: _GROUPS[first_word]} if first_word in _GROUPS else {}
-    if not (named or groups):
-        named, groups = list(_COMMANDS), _GROUPS
-    for path in named:
-        register(app, _load(path), passes_options_on=path in _PASS_OPTIONS_ON)
-    for name, (about, members) in groups.items():
-        group = typer.Typer(rich_markup_mode=None, help=about)
-        for path in members:
-            register(group, _load(path))
+    if not (commands or groups):
+        commands, groups = list(_functions(_COMMANDS)), _GROUPS
+    for module, function in commands:
+        register(app, _load(module, function), passes_options_on=function in _PASS_OPTIONS_ON)
+    for name, (members, about) in groups.items():
+        group = typer.Typer(rich_markup_mode=None, help=help_text(about))
+        for module, function in _functions(members):
+            register(group, _load(module, function))
         app.add_typer(group, name=name)
     return app
 
 
-def _load(path: str) -> Any:
-    module, _, function = path.rpartition(".")
+def _functions(by_module: dict[str, str]) -> Iterator[tuple[str, str]]:
+    return ((module, name) for module, names in by_module.items() for name in names.split())
+
+
+def _load(module: str, function: str) -> Any:
     return getattr(importlib.import_module(f"cotal_cli.commands.{module}"), function)

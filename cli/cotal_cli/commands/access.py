@@ -2,26 +2,29 @@
 
 from typing import Annotated
 
-import typer
-
 from cotal.models.hosts import Operators, Role
 from cotal.text import MAX_DURATION_S, printable
 from cotal_cli import secret_file
 from cotal_cli.display import render, words
-from cotal_cli.invocation import Invocation, duration, invalid_flag
+from cotal_cli.invocation import Invocation, argument, duration, invalid_flag, option
 
-Name = Annotated[str, typer.Argument(metavar="NAME")]
+Name = Annotated[str, argument("NAME", "The name of the credential's holder.")]
 
 
 async def issue(
     cli: Invocation,
     name: Name,
-    role: Annotated[Role, typer.Option(help="A read-only operator can only look.")],
+    role: Annotated[
+        Role, option("--role", "An admin can change the fleet; read-only can only look.")
+    ],
     out: secret_file.Out,
-    ttl: Annotated[str, typer.Option(metavar="D", help="How long it lasts.")] = "90d",
+    ttl: Annotated[str, option("--ttl DURATION", "How long the credential is valid.")] = "90d",
     force: secret_file.Force = False,
 ) -> None:
-    """Write a credential that reaches the fleet by itself: cotal --creds FILE ps."""
+    """Write a credential file for using the fleet from elsewhere.
+
+    The file holds the fleet's address too, so `cotal --creds FILE ps` needs nothing else.
+    """
     if (ttl_s := duration("--ttl", ttl, MAX_DURATION_S)) < 1:
         raise invalid_flag("--ttl", "must be at least 1s")
     with secret_file.reserved(out, force=force) as write:
@@ -54,6 +57,9 @@ async def list_(cli: Invocation) -> None:
 
 
 async def revoke(cli: Invocation, name: Name) -> None:
-    """Return once every server refuses the credential, and has dropped its connections."""
+    """Revoke a credential, and close its connections.
+
+    It returns once every NATS server refuses the credential.
+    """
     revoked = await cli.client.revoke_creds(name, timeout_s=cli.timeout_s)
     cli.show(revoked.document(), lambda: print(f"{name}: revoked"))

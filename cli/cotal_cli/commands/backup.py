@@ -6,8 +6,6 @@ import zlib
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from cotal import files
 from cotal.errors import Code, CotalError, ExitCode
 from cotal.home import BACKED_UP, Home
@@ -15,7 +13,7 @@ from cotal.models.hosts import MAX_BACKUP_BYTES, Backup
 from cotal.text import printable, read_text
 from cotal_cli import secret_file
 from cotal_cli.commands.setup import up_down
-from cotal_cli.invocation import Invocation, warn
+from cotal_cli.invocation import Invocation, argument, warn
 
 _HEADER = {"kind": "cotal-backup", "format": 1}
 
@@ -23,9 +21,13 @@ _HEADER = {"kind": "cotal-backup", "format": 1}
 async def backup(
     cli: Invocation, out: secret_file.Out, force: secret_file.Force = False
 ) -> ExitCode:
-    """Write the specs, the rest of the store, and this host's keys and identity to one file.
+    """Save the fleet's configuration and keys to one file.
 
-    It exits 4 if rows that cannot be read had to be left out.
+    The file has the agents' settings, the tasks, and one host's identity and keys, so keep it
+    private. It has no logs, history, jobs or lanes. Exits 4 if damaged records had to be left out.
+
+    Example:
+      cotal backup --out fleet.backup
     """
     with secret_file.reserved(out, force=force) as write:
         taken = await cli.client.backup(timeout_s=cli.timeout_s)
@@ -45,10 +47,16 @@ async def backup(
     return ExitCode.PARTIAL if taken.left_out else ExitCode.DONE
 
 
-async def restore(cli: Invocation, file: Annotated[Path, typer.Argument(metavar="FILE")]) -> None:
-    """Add a backup's rows to the store. An empty home first becomes the host that it came from.
+async def restore(
+    cli: Invocation, file: Annotated[Path, argument("FILE", "A file that `cotal backup` wrote.")]
+) -> None:
+    """Bring back what a backup has and the fleet lacks.
 
+    Nothing that exists is replaced. An empty home first becomes the host that the backup came from.
     The manager is started if it is not running, with any options of `manager run`.
+
+    Example:
+      cotal restore fleet.backup
     """
     taken = _read(file)
     if not cli.remote:

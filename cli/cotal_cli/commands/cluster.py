@@ -2,22 +2,26 @@
 
 from typing import Annotated
 
-import typer
-
 from cotal.commands import ROLLOUT_TIMEOUT_S
 from cotal.errors import Code, CotalError, ExitCode
 from cotal.models.hosts import Host, Moved
 from cotal.text import format_duration, format_size, printable
 from cotal_cli import secret_file
 from cotal_cli.display import render
-from cotal_cli.invocation import Invocation
+from cotal_cli.invocation import Invocation, argument, option
 from cotal_cli.progress import interruptible
 
-Name = Annotated[str, typer.Argument(metavar="HOST")]
+Name = Annotated[str, argument("HOST", "The host's name, as in `cotal hosts`.")]
 
 
 async def hosts(cli: Invocation) -> ExitCode:
-    """List the fleet's hosts. Exits 4 if one does not answer."""
+    """List the fleet's hosts, with their state and load.
+
+    Exits 4 if a host does not answer.
+
+    Example:
+      cotal hosts
+    """
     found = await cli.client.hosts(timeout_s=cli.timeout_s)
     header = ("NAME", "STATE", "AGENTS", "LOAD", "FREE MEMORY", "VERSION", "LABELS", "NOTE")
     cli.show(found.document(), lambda: render.table([header, *map(_row, found.hosts)], 1))
@@ -49,11 +53,15 @@ def _row(host: Host) -> tuple[str, ...]:
 
 async def invite(
     cli: Invocation,
-    name: Annotated[str, typer.Argument(metavar="NAME")],
+    name: Annotated[str, argument("NAME", "A name for the new host.")],
     out: secret_file.Out,
     force: secret_file.Force = False,
 ) -> None:
-    """Write the file with which another machine joins: manager run --join FILE."""
+    """Write the file that another machine needs to join the fleet.
+
+    The file holds the fleet's keys, so copy it privately. On the other machine, run `cotal up
+    --join FILE`.
+    """
     with secret_file.reserved(out, force=force) as write:
         invitation = await cli.client.invite(name, timeout_s=cli.timeout_s)
         write(invitation.text)
@@ -68,19 +76,22 @@ async def invite(
 
 
 async def cordon(cli: Invocation, host: Name) -> None:
-    """Place no new agent on a host. Those that it has stay."""
+    """Start no new agents on a host, but keep those that it has."""
     await cli.client.cordon(host, timeout_s=cli.timeout_s)
     _say(cli, host, "cordoned")
 
 
 async def uncordon(cli: Invocation, host: Name) -> None:
-    """Let a host take agents again."""
+    """Let a cordoned host take new agents again."""
     await cli.client.uncordon(host, timeout_s=cli.timeout_s)
     _say(cli, host, "uncordoned")
 
 
 async def drain(cli: Invocation, host: Name) -> None:
-    """Cordon a host, and restart its agents on others."""
+    """Move a host's agents to other hosts, and cordon it.
+
+    They are restarted one at a time. Agents that cannot move stay, and are named.
+    """
     with interruptible():
         moved = await cli.client.drain(host, timeout_s=cli.given_timeout_s or ROLLOUT_TIMEOUT_S)
     _show_moved(cli, moved, "drained")
@@ -89,9 +100,13 @@ async def drain(cli: Invocation, host: Name) -> None:
 async def evict(
     cli: Invocation,
     host: Name,
-    yes: Annotated[bool, typer.Option("--yes", help="You accept that they may run twice.")] = False,
+    yes: Annotated[bool, option("--yes", "Accept that its agents may run twice.")] = False,
 ) -> None:
-    """Take over the agents of a host whose lease has expired."""
+    """Give up on a host that is down, and take over its agents.
+
+    The host must show as `expired` in `cotal hosts`. If it is only cut off, its agents run twice
+    until it is back.
+    """
     if not yes:
         raise CotalError(
             Code.INVALID_INPUT,
@@ -103,7 +118,7 @@ async def evict(
 
 
 async def remove(cli: Invocation, host: Name) -> None:
-    """Take a host that has no agents out of the fleet."""
+    """Remove a host that has no agents from the fleet."""
     await cli.client.remove_host(host, timeout_s=cli.timeout_s)
     _say(cli, host, "removed")
 

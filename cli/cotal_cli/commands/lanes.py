@@ -3,8 +3,6 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from cotal.commands import MAX_TIMEOUT_S
 from cotal.errors import Code, CotalError, ExitCode
 from cotal.launching import LaunchOptions
@@ -13,14 +11,16 @@ from cotal.text import printable, quoted
 from cotal_cli import launch_flags as flags
 from cotal_cli.commands.tasks import read_brief
 from cotal_cli.display import render
-from cotal_cli.invocation import Invocation, as_agent, invalid_flag, warn
+from cotal_cli.invocation import Invocation, argument, as_agent, invalid_flag, option, warn
 from cotal_cli.progress import interruptible
 
-Name = Annotated[str, typer.Argument(metavar="NAME")]
-Window = Annotated[str, typer.Argument(metavar="W")]
+Name = Annotated[str, argument("NAME", "The lane's name.")]
+Window = Annotated[str, argument("WINDOW", "The window's name, as given to `lane add --window`.")]
 Require = Annotated[
     list[str] | None,
-    typer.Option(metavar="COMMAND=TEXT", help="On its host, the output must hold the text."),
+    option(
+        "--require COMMAND=TEXT", "On the host, COMMAND must succeed and print TEXT. Repeatable."
+    ),
 ]
 
 
@@ -38,30 +38,52 @@ def _requirements(given: list[str] | None) -> list[Requirement]:
 async def add(
     cli: Invocation,
     name: Name,
-    repo: Annotated[str, typer.Option(metavar="URL", help="As its host reaches it.")],
+    repo: Annotated[
+        str,
+        option(
+            "--repo URL",
+            "The git repository to clone. The lane's host must be able to fetch from and push to "
+            "this URL.",
+        ),
+    ],
     command: flags.Command = None,
     connector: Annotated[
-        str | None, typer.Option(metavar="NAME", help="COMMAND is then its arguments.")
+        str | None,
+        option(
+            "--connector NAME",
+            "Run a coding tool, such as claude. COMMAND is then its extra arguments.",
+        ),
     ] = None,
     base: Annotated[
-        str | None, typer.Option(metavar="BRANCH", help="[default: the repository's own]")
+        str | None,
+        option(
+            "--base BRANCH",
+            "The branch to start from and merge into.  [default: the default branch]",
+        ),
     ] = None,
     brief: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The agent finds it at $COTAL_BRIEF.")
+        Path | None,
+        option("--brief FILE", "A file of instructions, which the agent finds at $COTAL_BRIEF."),
     ] = None,
     require: Require = None,
     check: Annotated[
-        list[str] | None, typer.Option(metavar="SHELL", help="It must pass for the lane to land.")
+        list[str] | None,
+        option(
+            "--check SHELL_COMMAND",
+            "A shell command that must pass before the lane is merged. Repeatable.",
+        ),
     ] = None,
     check_timeout: Annotated[
-        str | None, typer.Option(metavar="D", help="For each check.  [default: 30m]")
+        str | None,
+        option("--check-timeout DURATION", "How long each check may take.  [default: 30m]"),
     ] = None,
-    queue: Annotated[str | None, typer.Option(metavar="Q", help="For its checks.")] = None,
+    queue: Annotated[str | None, option("--queue QUEUE", "Run the checks in this queue.")] = None,
     after: Annotated[
-        list[str] | None, typer.Option(metavar="LANE", help="Start from its result.")
+        list[str] | None,
+        option("--after LANE", "Start from that lane's commit, once it has passed. Repeatable."),
     ] = None,
     window: Annotated[
-        str | None, typer.Option(metavar="W", help="It cannot land while that is closed.")
+        str | None, option("--window WINDOW", "Do not merge the lane while this window is closed.")
     ] = None,
     on: flags.On = None,
     label: flags.Label = None,
@@ -71,7 +93,15 @@ async def add(
     grace: flags.Grace = "10s",
     max_memory: flags.MaxMemory = None,
 ) -> ExitCode:
-    """Run an agent in a checkout of its own, on a branch of its own."""
+    """Start an agent on its own git branch, in its own checkout.
+
+    When the agent exits 0, the checks run on its last commit. `cotal lane land` then merges the
+    branch.
+
+    Example:
+      cotal lane add parser --repo git@example.org:app.git \\
+        --brief parser.md --check 'make test' -- ./agent.sh
+    """
     if not command and connector is None:
         raise CotalError(
             Code.INVALID_INPUT, "no COMMAND is given", "put one after `--`, or give --connector"
@@ -111,7 +141,7 @@ def _say(cli: Invocation, lane: Lane, *facts: str | None) -> None:
 
 @as_agent
 async def board(cli: Invocation) -> None:
-    """List the lanes."""
+    """List the lanes, with their state and what blocks each."""
     lanes = await cli.client.list_lanes(timeout_s=cli.timeout_s)
     rows = [
         (
@@ -131,7 +161,7 @@ async def board(cli: Invocation) -> None:
 
 @as_agent
 async def wait(cli: Invocation, name: Name) -> ExitCode:
-    """Wait for a lane's verdict. Exits 0 only if it has passed."""
+    """Wait for a lane's checks, and exit 0 only if they passed."""
     with interruptible():
         lane = await cli.client.await_lane(name, timeout_s=cli.given_timeout_s or MAX_TIMEOUT_S)
     _say(cli, lane, lane.commit and f"commit {lane.commit[:12]} on {lane.host}")
@@ -141,15 +171,21 @@ async def wait(cli: Invocation, name: Name) -> ExitCode:
 
 @as_agent
 async def signal(
-    cli: Invocation, name: Annotated[str | None, typer.Argument(metavar="[NAME]")] = None
+    cli: Invocation,
+    name: Annotated[
+        str | None, argument("NAME", "The lane's name.  [default: the calling agent's lane]")
+    ] = None,
 ) -> None:
-    """Start the checks of a lane's last commit. In its agent, no name is needed."""
+    """Run the checks on a lane's last commit now."""
     _say(cli, await cli.client.signal_lane(name, timeout_s=cli.timeout_s))
 
 
 @as_agent
 async def land(cli: Invocation, name: Name) -> None:
-    """Merge a lane that has passed, check the merge, and move the base to it."""
+    """Merge a lane that has passed into its base branch.
+
+    The checks run again on the merge, which is pushed only if they pass.
+    """
     with interruptible():
         lane = await cli.client.land_lane(name, timeout_s=cli.given_timeout_s or MAX_TIMEOUT_S)
     _say(cli, lane, f"{lane.base} has {(lane.landed or '')[:12]}")
@@ -159,9 +195,11 @@ async def land(cli: Invocation, name: Name) -> None:
 async def rm(
     cli: Invocation,
     name: Name,
-    force: Annotated[bool, typer.Option("--force", help="Even if that loses work.")] = False,
+    force: Annotated[
+        bool, option("--force", "Delete it even if it has work that was never pushed.")
+    ] = False,
 ) -> None:
-    """End a lane's agent, and delete its checkout. Its branch stays."""
+    """Stop a lane's agent and delete its checkout, but not its branch."""
     timeout_s = cli.given_timeout_s or MAX_TIMEOUT_S  # It may run a hook, and upload large files.
     with interruptible():
         await cli.client.remove_lane(name, force=force, timeout_s=timeout_s)
@@ -170,24 +208,32 @@ async def rm(
 
 @as_agent
 async def open_(cli: Invocation, window: Window) -> None:
-    """Let its lanes land."""
+    """Let the lanes of a window be merged again."""
     found = await cli.client.set_window(window, open=True, timeout_s=cli.timeout_s)
     cli.show(found.document(), lambda: print(f"{window}: open"))
 
 
 @as_agent
 async def close(cli: Invocation, window: Window) -> None:
-    """Keep its lanes from landing. Their work and their checks go on."""
+    """Keep the lanes of a window from being merged.
+
+    Their agents and their checks go on.
+    """
     found = await cli.client.set_window(window, open=False, timeout_s=cli.timeout_s)
     cli.show(found.document(), lambda: print(f"{window}: closed"))
 
 
 async def doctor(
     cli: Invocation,
-    host: Annotated[str | None, typer.Argument(metavar="[HOST]")] = None,
+    host: Annotated[
+        str | None, argument("HOST", "The host to check.  [default: every host]")
+    ] = None,
     require: Require = None,
 ) -> ExitCode:
-    """Probe each host for git, and for what lanes require. Exits 4 if one does not answer."""
+    """Check that hosts have git and the tools that lanes require.
+
+    Exits 4 if a host does not answer.
+    """
     hosts = await cli.client.doctor(host, _requirements(require), timeout_s=cli.timeout_s)
     rows = [("HOST", "VERDICT", "COMMAND", "WANTED", "FOUND")]
     for one in hosts:

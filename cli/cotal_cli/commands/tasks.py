@@ -4,21 +4,34 @@ import math
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from cotal.errors import Code, CotalError
 from cotal.models.tasks import MAX_BRIEF_CHARACTERS, State, Task
 from cotal.text import MAX_DURATION_S, printable, read_text
 from cotal_cli.display import render, words
 from cotal_cli.display.plain import plain
-from cotal_cli.invocation import Invocation, as_agent, duration, invalid_flag, warn
+from cotal_cli.invocation import (
+    Invocation,
+    argument,
+    as_agent,
+    duration,
+    invalid_flag,
+    option,
+    warn,
+)
 from cotal_cli.launch_flags import period_ms
 
-Id = Annotated[str, typer.Argument(metavar="TASK")]
-Group = Annotated[str | None, typer.Option(metavar="G", help="Its group.")]
-Reason = Annotated[str | None, typer.Option(metavar="TEXT", help="Shown by `why`.")]
-Lease = Annotated[str | None, typer.Option(metavar="D", help="It lapses unless it is renewed.")]
-Epoch = Annotated[int | None, typer.Option(metavar="N", help="Only if the claim has this one.")]
+Id = Annotated[str, argument("TASK", "The task's id, as in `cotal task ls`.")]
+Group = Annotated[str | None, option("--group GROUP", "Put the task in this group.")]
+Reason = Annotated[str | None, option("--reason TEXT", "A note that `cotal task why` shows.")]
+Lease = Annotated[
+    str | None, option("--lease DURATION", "End the claim after this long, unless it is renewed.")
+]
+Epoch = Annotated[
+    int | None,
+    option(
+        "--epoch N", "Refuse unless the claim still has the epoch N that `cotal task show` gave."
+    ),
+]
 
 
 def read_brief(path: Path | None) -> str | None:
@@ -30,20 +43,31 @@ def read_brief(path: Path | None) -> str | None:
 @as_agent
 async def add(
     cli: Invocation,
-    title: Annotated[str, typer.Argument(metavar="TITLE")],
-    brief: Annotated[Path | None, typer.Option(metavar="FILE", help="Or -, for stdin.")] = None,
+    title: Annotated[str, argument("TITLE", "One line that says what to do.")],
+    brief: Annotated[
+        Path | None, option("--brief FILE", "A file with the full instructions, or - for stdin.")
+    ] = None,
     needs: Annotated[
-        list[str] | None, typer.Option(metavar="CAPABILITY", help="Only for agents that have it.")
+        list[str] | None,
+        option(
+            "--needs CAPABILITY", "Only an agent with this capability may claim it. Repeatable."
+        ),
     ] = None,
     scope: Annotated[
-        list[str] | None, typer.Option(metavar="GLOB", help="What it may write.")
+        list[str] | None,
+        option(
+            "--scope GLOB",
+            "Paths that it may change. Two agents never hold tasks whose paths overlap. "
+            "Repeatable.",
+        ),
     ] = None,
     after: Annotated[
-        list[str] | None, typer.Option(metavar="TASK", help="Only once that is done.")
+        list[str] | None,
+        option("--after TASK", "It cannot be claimed until this task is done. Repeatable."),
     ] = None,
     group: Group = None,
 ) -> None:
-    """Add a task, and print its id."""
+    """Add a task to the backlog, and print its id."""
     task = await cli.client.add_task(
         title,
         brief=read_brief(brief),
@@ -59,8 +83,11 @@ async def add(
 @as_agent
 async def ls(
     cli: Invocation,
-    group: Annotated[str | None, typer.Option(metavar="G", help="And its coordinator.")] = None,
-    every: Annotated[bool, typer.Option("--all", "-a", help="Done and cancelled too.")] = False,
+    group: Annotated[
+        str | None,
+        option("--group GROUP", "List only this group's tasks, and name its coordinator."),
+    ] = None,
+    every: Annotated[bool, option("--all -a", "Include done and cancelled tasks.")] = False,
 ) -> None:
     """List the unfinished tasks, oldest first."""
     found = await cli.client.list_tasks(group, all=every, timeout_s=cli.timeout_s)
@@ -79,7 +106,7 @@ async def ls(
 
 @as_agent
 async def show(cli: Invocation, task: Id) -> None:
-    """Show one task, with its brief."""
+    """Show a task's details and its instructions."""
     found = await cli.client.show_task(task, timeout_s=cli.timeout_s)
     rows = {
         "id": found.id,
@@ -112,7 +139,7 @@ async def show(cli: Invocation, task: Id) -> None:
 
 @as_agent
 async def why(cli: Invocation, task: Id) -> None:
-    """Say why nobody can take a task, or who can."""
+    """Say which agents can claim a task, or why none can."""
     found = await cli.client.show_task(task, timeout_s=cli.timeout_s)
     lines = found.obstacles or [f"nothing: {', '.join(found.eligible)} can take it"]
     document = {"id": found.id, "obstacles": found.obstacles, "eligible": found.eligible}
@@ -143,7 +170,10 @@ async def _mark(
 
 @as_agent
 async def block(cli: Invocation, task: Id, reason: Reason = None) -> None:
-    """Keep a task from being taken until `reopen`. That ends any claim."""
+    """Keep a task from being claimed until it is reopened.
+
+    An agent that holds the task loses it.
+    """
     await _mark(cli, task, State.BLOCKED, reason)
 
 
@@ -153,36 +183,54 @@ async def defer(
     task: Id,
     reason: Reason = None,
     time: Annotated[
-        str | None, typer.Option("--for", metavar="D", help="Then it opens by itself.")
+        str | None, option("--for DURATION", "Reopen the task by itself after this long.")
     ] = None,
 ) -> None:
-    """Put a task off. That ends any claim."""
+    """Put a task off for some time, or until it is reopened.
+
+    An agent that holds the task loses it.
+    """
     for_ms = None if time is None else round(duration("--for", time, MAX_DURATION_S) * 1000)
     await _mark(cli, task, State.DEFERRED, reason, for_ms)
 
 
 @as_agent
 async def reopen(cli: Invocation, task: Id) -> None:
-    """Make a task open, whatever it is. That ends any claim."""
+    """Make a task open again, whatever its state.
+
+    An agent that holds the task loses it.
+    """
     await _mark(cli, task, State.OPEN, None)
 
 
 @as_agent
 async def cancel(cli: Invocation, task: Id, reason: Reason = None) -> None:
-    """Close a task undone. That ends any claim."""
+    """Close a task without doing it.
+
+    An agent that holds the task loses it.
+    """
     await _mark(cli, task, State.CANCELLED, reason)
 
 
 @as_agent
 async def claim(
     cli: Invocation,
-    task: Annotated[str | None, typer.Argument(metavar="[TASK]")] = None,
-    oldest: Annotated[bool, typer.Option("--next", help="The oldest that it may take.")] = False,
-    wait: Annotated[bool, typer.Option("--wait", help="For ever, or for --timeout.")] = False,
-    group: Annotated[str | None, typer.Option(metavar="G", help="Only from this group.")] = None,
+    task: Annotated[str | None, argument("TASK", "The task to claim. Give this or --next.")] = None,
+    oldest: Annotated[
+        bool, option("--next", "Claim the oldest task that this agent may claim.")
+    ] = False,
+    wait: Annotated[
+        bool, option("--wait", "Wait for a task, without end unless --timeout is given.")
+    ] = False,
+    group: Annotated[
+        str | None, option("--group GROUP", "With --next, claim only from this group.")
+    ] = None,
     lease: Lease = None,
 ) -> None:
-    """In an agent: take a task, and print its id. Exits 1 if there is none."""
+    """In an agent: claim a task, and print its id.
+
+    Exits 1 if there is no task that this agent may claim.
+    """
     if oldest == (task is not None):
         raise invalid_flag("--next", "give either that or a task")
     if group is not None and task is not None:
@@ -202,7 +250,10 @@ async def claim(
 
 @as_agent
 async def renew(cli: Invocation, task: Id, lease: Lease = None, epoch: Epoch = None) -> None:
-    """In an agent: extend its lease. Exits 1 if it no longer holds the task."""
+    """In an agent: extend the claim on a task.
+
+    Exits 1 if the agent no longer holds the task.
+    """
     lease_ms, client = period_ms("--lease", lease), cli.client
     _say(
         cli, await client.renew_task(task, lease_ms=lease_ms, epoch=epoch, timeout_s=cli.timeout_s)
@@ -211,7 +262,7 @@ async def renew(cli: Invocation, task: Id, lease: Lease = None, epoch: Epoch = N
 
 @as_agent
 async def release(cli: Invocation, task: Id, epoch: Epoch = None) -> None:
-    """In an agent: give a task back."""
+    """In an agent: give a claimed task back to the backlog."""
     _say(cli, await cli.client.release_task(task, epoch=epoch, timeout_s=cli.timeout_s))
 
 
@@ -219,10 +270,10 @@ async def release(cli: Invocation, task: Id, epoch: Epoch = None) -> None:
 async def transfer(
     cli: Invocation,
     task: Id,
-    alias: Annotated[str, typer.Argument(metavar="ALIAS")],
+    alias: Annotated[str, argument("AGENT", "The agent that gets the task.")],
     epoch: Epoch = None,
 ) -> None:
-    """In an agent: hand a task to a peer that may take it."""
+    """In an agent: hand a claimed task to another agent."""
     _say(cli, await cli.client.transfer_task(task, alias, epoch=epoch, timeout_s=cli.timeout_s))
 
 
@@ -230,11 +281,15 @@ async def transfer(
 async def done(
     cli: Invocation,
     task: Id,
-    review: Annotated[bool, typer.Option("--review", help="Add one, for another agent.")] = False,
-    then: Annotated[str | None, typer.Option(metavar="TITLE", help="Add a follow-up.")] = None,
+    review: Annotated[
+        bool, option("--review", "Add a task for another agent to review the work.")
+    ] = False,
+    then: Annotated[
+        str | None, option("--then TITLE", "Add a follow-up task with this title.")
+    ] = None,
     epoch: Epoch = None,
 ) -> None:
-    """In an agent: finish a task."""
+    """In an agent: mark a claimed task as done."""
     _say(
         cli,
         await cli.client.finish_task(

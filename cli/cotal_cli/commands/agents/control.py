@@ -4,8 +4,6 @@ import contextlib
 from collections.abc import Sequence
 from typing import Annotated, Any
 
-import typer
-
 from cotal import commands
 from cotal.errors import CotalError, ExitCode
 from cotal.models import messages
@@ -13,9 +11,9 @@ from cotal.models.agents import Agent
 from cotal_cli import local, progress
 from cotal_cli.agent_names import Name, Names, SomeNames
 from cotal_cli.display import render, words
-from cotal_cli.invocation import Invocation, warn
+from cotal_cli.invocation import Invocation, option, warn
 
-Every = Annotated[bool, typer.Option("--all", help="Every agent.")]
+Every = Annotated[bool, option("--all", "Do this to every agent.")]
 
 _MEASURED = ("connected", "connected_at", "usage")
 _RECENT = 10
@@ -23,22 +21,47 @@ _RECENT_S = 2.0
 
 
 async def stop(cli: Invocation, names: SomeNames = None, every: Every = False) -> ExitCode:
-    """Retire agents. They stay stopped until `start`. Exits 4 if a server has yet to confirm it."""
+    """Stop agents, and keep them stopped until `cotal start`.
+
+    Each gets its stop signal, and SIGKILL after its grace period. Its credential is then revoked
+    and its cleanup command runs. --all also cancels every job. Exits 4 if a NATS server has yet to
+    confirm a revocation.
+
+    Example:
+      cotal stop web worker
+    """
     return _confirmed(await _change(cli, commands.STOP, names, every))
 
 
 async def start(cli: Invocation, names: SomeNames = None, every: Every = False) -> None:
-    """Start agents that are stopped, exited or failed."""
+    """Start agents that are stopped, have exited or have failed.
+
+    Example:
+      cotal start web
+    """
     await _change(cli, commands.START, names, every)
 
 
 async def restart(cli: Invocation, names: SomeNames = None, every: Every = False) -> None:
-    """Retire agents, and launch them with new identities. --all leaves out stopped names."""
+    """Stop agents and start them again.
+
+    Each comes back with a new credential. --all and a replica set's name leave stopped agents as
+    they are.
+
+    Example:
+      cotal restart web
+    """
     await _change(cli, commands.RESTART, names, every)
 
 
 async def rm(cli: Invocation, names: Names) -> ExitCode:
-    """Retire agents, and forget their names. Exits 4 if a server has yet to confirm it."""
+    """Stop agents and remove them from the fleet.
+
+    Exits 4 if a NATS server has yet to confirm that an agent's credential is revoked.
+
+    Example:
+      cotal rm web
+    """
     async with progress.reported(cli, names):
         removed = await cli.call(commands.RM, messages.Names(names=names))
     lines = (f"{agent.name}: removed" for agent in removed.agents)
@@ -69,12 +92,18 @@ async def _change(
 async def ps(
     cli: Invocation,
     names: SomeNames = None,
-    every: Annotated[bool, typer.Option("--all", "-a", help="Stopped names too.")] = False,
+    every: Annotated[bool, option("--all -a", "Include stopped agents.")] = False,
     wide: Annotated[
-        bool, typer.Option("--wide", "-w", help="Readiness, connection, activity, CPU and memory.")
+        bool, option("--wide -w", "Add readiness, connection, activity, CPU and memory.")
     ] = False,
 ) -> ExitCode:
-    """List agents. Exits 4 if the answer is partial."""
+    """List agents with their state, uptime and restarts.
+
+    Exits 4 if the list may be incomplete, as when a host does not answer.
+
+    Example:
+      cotal ps --all --wide
+    """
     try:
         listing = await cli.client.ps(*names or (), all=every, wide=wide, timeout_s=cli.timeout_s)
         if not listing.complete:
@@ -96,7 +125,11 @@ async def ps(
 
 
 async def inspect(cli: Invocation, name: Name) -> None:
-    """Show one agent, and what is in its way if it is stuck."""
+    """Show an agent's settings and state, and why it is stuck.
+
+    Example:
+      cotal inspect web
+    """
     found = [
         await cli.call(commands.INSPECT, messages.Name(name=n)) for n in await cli.resolve([name])
     ]
@@ -116,16 +149,28 @@ async def inspect(cli: Invocation, name: Name) -> None:
 async def hold(
     cli: Invocation,
     name: Name,
-    reason: Annotated[str | None, typer.Option(metavar="TEXT", help="Shown in ps.")] = None,
+    reason: Annotated[
+        str | None, option("--reason TEXT", "Why it is held. `cotal ps` shows this.")
+    ] = None,
 ) -> None:
-    """Freeze an agent's slot against retirement."""
+    """Protect an agent from being stopped, restarted or removed.
+
+    A later `stop`, `restart` or `rm` exits 1, but is remembered, and goes ahead on `cotal release`.
+
+    Example:
+      cotal hold db --reason 'migration in progress'
+    """
     requests = [messages.HoldInput(name=n, reason=reason) for n in await cli.resolve([name])]
     held = await cli.call_each(commands.HOLD, requests)
     cli.show(_one_or_set(name, held), lambda: render.outcome(held))
 
 
 async def release(cli: Invocation, name: Name) -> None:
-    """Lift a hold. A retirement that it blocked goes ahead."""
+    """End a hold, and let a stop that it blocked go ahead.
+
+    Example:
+      cotal release db
+    """
     requests = [messages.Name(name=n) for n in await cli.resolve([name])]
     released = await cli.call_each(commands.RELEASE, requests)
     cli.show(_one_or_set(name, released), lambda: render.outcome(released))

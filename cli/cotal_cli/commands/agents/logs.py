@@ -8,15 +8,13 @@ import time
 from collections.abc import AsyncIterator
 from typing import Annotated
 
-import typer
-
 from cotal import commands
 from cotal.errors import Code, CotalError, ExitCode, is_about_a_silent_host
 from cotal.models.messages import LogsInput
 from cotal_cli import local
 from cotal_cli.agent_names import Names
 from cotal_cli.display.output import Printer
-from cotal_cli.invocation import Invocation, warn
+from cotal_cli.invocation import Invocation, option, warn
 from cotal_keeper import client
 from cotal_keeper import logs as log_files
 
@@ -130,10 +128,14 @@ class _Source:
 async def logs(
     cli: Invocation,
     names: Names,
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing.")] = False,
-    lines: Annotated[int, typer.Option("--lines", "-n", metavar="LINES", help="Of each.")] = 100,
+    follow: Annotated[bool, option("--follow -f", "Keep printing new output.")] = False,
+    lines: Annotated[int, option("--lines -n N", "How many lines to print for each agent.")] = 100,
 ) -> ExitCode:
-    """Print the end of agents' output."""
+    """Print the last lines of agents' output.
+
+    Example:
+      cotal logs web worker -n 20 --follow
+    """
     LogsInput(name=names[0], lines=lines)  # Bad input is refused before anyone is asked.
     source = _Source(cli)
     requests = [LogsInput(name=name, lines=lines) for name in await source.resolve(names)]

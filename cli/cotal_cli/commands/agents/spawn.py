@@ -2,29 +2,30 @@
 
 from typing import Annotated
 
-import typer
-
 from cotal.errors import Code, CotalError
 from cotal.launching import LaunchOptions
 from cotal.models.launch import Liveness, Restart
 from cotal_cli import launch_flags as flags
 from cotal_cli.display import render
-from cotal_cli.invocation import Invocation
+from cotal_cli.invocation import Invocation, argument, option
 
 
 async def spawn(
     cli: Invocation,
-    name: Annotated[str, typer.Argument(metavar="NAME")],
+    name: Annotated[str, argument("NAME", "A name for the agent, made of a-z, 0-9, - and _.")],
     command: flags.Command = None,
     connector: Annotated[
         str | None,
-        typer.Option(
-            metavar="NAME",
-            help="claude, codex, gemini, opencode or one of yours. COMMAND is then its arguments.",
+        option(
+            "--connector NAME",
+            "Run a coding tool: claude, codex, gemini, opencode or one of your own. COMMAND is "
+            "then its extra arguments.",
         ),
     ] = None,
     tty: flags.Tty = False,
-    restart: Annotated[Restart, typer.Option(help="When to start it again.")] = Restart.ALWAYS,
+    restart: Annotated[
+        Restart, option("--restart", "When to start it again after it exits.")
+    ] = Restart.ALWAYS,
     cwd: flags.Cwd = ".",
     env: flags.Env = None,
     publish: flags.Publish = None,
@@ -32,18 +33,31 @@ async def spawn(
     grace: flags.Grace = "10s",
     cleanup: flags.Cleanup = None,
     stalled_after: Annotated[
-        str | None, typer.Option(metavar="D", help="Show it as stalled after this much silence.")
+        str | None,
+        option(
+            "--stalled-after DURATION",
+            "Show it as stalled after this long with no output or progress.",
+        ),
     ] = None,
     waiting_when: Annotated[
         list[str] | None,
-        typer.Option(metavar="PATTERN", help="On its screen, this means waiting for input."),
+        option(
+            "--waiting-when PATTERN",
+            "Show it as waiting for input while its screen has this. Repeatable.",
+        ),
     ] = None,
     blocked_when: Annotated[
-        list[str] | None, typer.Option(metavar="PATTERN", help="On its screen, this means blocked.")
+        list[str] | None,
+        option(
+            "--blocked-when PATTERN", "Show it as blocked while its screen has this. Repeatable."
+        ),
     ] = None,
     liveness: Annotated[
         str | None,
-        typer.Option(metavar="SHELL", help="Run every 10s. Three failures in a row restart it."),
+        option(
+            "--liveness SHELL_COMMAND",
+            "A shell command that checks it every 10s. Three failures in a row count as a crash.",
+        ),
     ] = None,
     max_memory: flags.MaxMemory = None,
     on: flags.On = None,
@@ -52,17 +66,28 @@ async def spawn(
     reschedule_after: flags.RescheduleAfter = None,
     user: flags.User = None,
     queue: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="It may submit jobs to this queue.")
+        list[str] | None, option("--queue QUEUE", "Let it submit jobs to this queue. Repeatable.")
     ] = None,
     capability: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="It may claim tasks that need this.")
+        list[str] | None,
+        option("--capability NAME", "Let it claim tasks that need this. Repeatable."),
     ] = None,
-    description: Annotated[str | None, typer.Option(metavar="TEXT", help="For people.")] = None,
+    description: Annotated[
+        str | None, option("--description TEXT", "A note on what it does, for people to read.")
+    ] = None,
     resumes: Annotated[
-        bool, typer.Option("--resumes", help="It keeps its claims through a crash restart.")
+        bool, option("--resumes", "Let it keep its tasks when it restarts after a crash.")
     ] = False,
 ) -> None:
-    """Ensure that COMMAND runs under NAME. Safe to repeat."""
+    """Start a command as a named agent, and keep it running.
+
+    Repeating the same spawn changes nothing. To manage several agents from a file, see `cotal
+    apply`.
+
+    Examples:
+      cotal spawn web -- python3 -m http.server 8000
+      cotal spawn worker --restart on-failure --env MODE=fast -- ./worker
+    """
     if not command and connector is None:
         raise CotalError(
             Code.INVALID_INPUT, "no COMMAND is given", "put one after `--`, or give --connector"

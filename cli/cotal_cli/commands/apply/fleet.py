@@ -8,8 +8,6 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from cotal import commands
 from cotal.commands import ROLLOUT_TIMEOUT_S
 from cotal.models.fleet import (
@@ -23,12 +21,14 @@ from cotal.models.fleet import (
     ScaleInput,
 )
 from cotal.text import printable
-from cotal_cli.agent_names import Name
+from cotal_cli import agent_names
 from cotal_cli.display import render
-from cotal_cli.invocation import Invocation
+from cotal_cli.invocation import Invocation, argument, option
 from cotal_cli.progress import interruptible
 
-Prune = Annotated[bool, typer.Option("--prune", help="Remove the fleet's agents that it lacks.")]
+Prune = Annotated[
+    bool, option("--prune", "Remove this fleet file's agents that it no longer lists.")
+]
 
 _SIGNS = {
     Action.CREATE: "+",
@@ -49,16 +49,22 @@ def load(cli: Invocation, file: Path) -> Fleet:
 
 async def apply(
     cli: Invocation,
-    file: Annotated[
-        Path, typer.Option("--file", "-f", metavar="FILE", help="The fleet file, or - for stdin.")
-    ],
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show the difference.")] = False,
+    file: Annotated[Path, option("--file -f FILE", "The fleet file, or - for stdin.")],
+    dry_run: Annotated[bool, option("--dry-run", "Only print what would change.")] = False,
     prune: Prune = False,
     adopt: Annotated[
-        bool, typer.Option("--adopt", help="Take over names that `spawn` or another file made.")
+        bool,
+        option("--adopt", "Take over agents of the same name that `spawn` or another file made."),
     ] = False,
 ) -> None:
-    """Make the fleet match a file, and wait until it is ready."""
+    """Start, update and stop agents to match a fleet file.
+
+    It prints what will change, then waits until the agents are ready, by default for up to an hour.
+
+    Examples:
+      cotal apply -f fleet.yaml --dry-run
+      cotal apply -f fleet.yaml --prune
+    """
     applied = await carry_out(
         cli, ApplyInput(fleet=load(cli, file), dry_run=dry_run, prune=prune, adopt=adopt)
     )
@@ -89,10 +95,23 @@ async def carry_out(cli: Invocation, request: ApplyInput) -> Applied:
 
 async def scale(
     cli: Invocation,
-    name: Name,
-    replicas: Annotated[int, typer.Argument(metavar="N", min=0, max=MAX_AGENTS)],
+    name: Annotated[
+        str,
+        argument(
+            "NAME",
+            "An agent that has `replicas` in its fleet file.",
+            autocompletion=agent_names.names,
+        ),
+    ],
+    replicas: Annotated[int, argument("N", "How many replicas should run.", min=0, max=MAX_AGENTS)],
 ) -> None:
-    """Start or stop replicas of a set, until the next apply."""
+    """Change how many replicas of an agent run.
+
+    The next `cotal apply` restores the number in the fleet file.
+
+    Example:
+      cotal scale worker 4
+    """
     request = ScaleInput(name=name, replicas=replicas)
     with interruptible(), _progress_shown() as show:
         timeout_s = cli.given_timeout_s or ROLLOUT_TIMEOUT_S
@@ -103,7 +122,7 @@ async def scale(
 
 
 async def schema(cli: Invocation) -> None:
-    """Print the fleet file's JSON Schema, for editors."""
+    """Print the JSON Schema of a fleet file, for editors."""
     from cotal.manifest.format import json_schema
 
     print(json.dumps(json_schema(), indent=2))

@@ -8,7 +8,6 @@ import time
 from collections.abc import Sequence
 from typing import Annotated
 
-import typer
 from pydantic import ValidationError
 
 from cotal.chronicle import in_order, names_of
@@ -18,7 +17,7 @@ from cotal.text import MAX_DURATION_S, printable
 from cotal_cli import local
 from cotal_cli.agent_names import MaybeName
 from cotal_cli.display import words
-from cotal_cli.invocation import Invocation, duration, invalid_flag, warn
+from cotal_cli.invocation import Invocation, duration, invalid_flag, option, warn
 from cotal_keeper.outbox import EntryState, Outbox
 
 _FOLLOWED_LINES = 20
@@ -29,13 +28,19 @@ _KIND_WIDTH = len("terminalizing")
 async def history(
     cli: Invocation,
     name: MaybeName = None,
-    since: Annotated[str | None, typer.Option(metavar="D", help="Such as 12h or 7d.")] = None,
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing.")] = False,
-    lines: Annotated[
-        int | None, typer.Option("--lines", "-n", metavar="N", help="Only the last so many.")
+    since: Annotated[
+        str | None, option("--since DURATION", "Show only this far back, such as 12h or 7d.")
     ] = None,
+    follow: Annotated[bool, option("--follow -f", "Keep printing new events.")] = False,
+    lines: Annotated[int | None, option("--lines -n N", "Show only the last N events.")] = None,
 ) -> ExitCode:
-    """Show what has happened, on every host, and who asked. Exits 4 if some may be missing."""
+    """Show starts, exits and stops, and who asked for them.
+
+    It covers every host. Exits 4 if some events may be missing.
+
+    Example:
+      cotal history web --since 12h
+    """
     if follow and cli.as_json:
         raise CotalError(
             Code.INVALID_INPUT, "--json is one document, and --follow never ends", "leave one out"

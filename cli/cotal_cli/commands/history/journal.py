@@ -2,15 +2,13 @@
 
 from typing import Annotated
 
-import typer
-
 from cotal.errors import ExitCode
 from cotal.models.history import JournalStatus
 from cotal.text import printable
 from cotal_cli.display import render
-from cotal_cli.invocation import Invocation, invalid_flag, warn
+from cotal_cli.invocation import Invocation, invalid_flag, option, warn
 
-On = Annotated[str | None, typer.Option(metavar="HOST", help="Whose.  [default: this home's]")]
+On = Annotated[str | None, option("--on HOST", "The host to ask.  [default: this one]")]
 
 
 def _host(cli: Invocation, on: str | None) -> str | None:
@@ -19,7 +17,7 @@ def _host(cli: Invocation, on: str | None) -> str | None:
 
 
 async def status(cli: Invocation, on: On = None) -> None:
-    """Show how far a host's outbox has been delivered to the history."""
+    """Show how many of a host's events have reached the history."""
     found = await cli.client.journal_status(_host(cli, on), timeout_s=cli.timeout_s)
     cli.show(found.document(), lambda: _show(found))
 
@@ -39,10 +37,13 @@ def _show(found: JournalStatus) -> None:
 
 async def drain(
     cli: Invocation,
-    most: Annotated[int | None, typer.Option("--max", metavar="N", help="At most so many.")] = None,
+    most: Annotated[int | None, option("--max N", "Send at most N events.")] = None,
     on: On = None,
 ) -> ExitCode:
-    """Deliver a host's pending entries now. The manager also does that by itself."""
+    """Send a host's pending events to the history now.
+
+    The manager also does this by itself.
+    """
     if most is not None and most < 1:
         raise invalid_flag("--max", "must be at least 1")
     done = await cli.client.journal_drain(_host(cli, on), max=most, timeout_s=cli.timeout_s)
@@ -58,7 +59,10 @@ async def drain(
 
 
 async def verify(cli: Invocation) -> ExitCode:
-    """Compare the history with the slots. Exits 1 on drift, or 4 if events may yet explain it."""
+    """Check that the history agrees with each agent's stored state.
+
+    Exits 1 if it does not, or 4 if events that a host has yet to send may explain the difference.
+    """
     found = await cli.client.journal_verify(timeout_s=cli.timeout_s)
 
     def as_text() -> None:
@@ -82,12 +86,18 @@ async def verify(cli: Invocation) -> ExitCode:
 async def rollback(
     cli: Invocation,
     revision: Annotated[
-        int | None, typer.Option(metavar="R", help="As the preview and `journal status` show it.")
+        int | None, option("--revision N", "The revision that the preview printed.")
     ] = None,
-    execute: Annotated[bool, typer.Option("--execute", help="Otherwise only a preview.")] = False,
+    execute: Annotated[
+        bool, option("--execute", "Do it. Without this, only a preview is printed.")
+    ] = False,
     on: On = None,
 ) -> None:
-    """End a host's lineage, and archive its outbox with the pending entries."""
+    """Set a host's pending events aside, if they cannot be sent.
+
+    They are moved to an archive in the host's home. The host then sends no events until `cotal
+    journal bootstrap`.
+    """
     if execute and revision is None:
         raise invalid_flag("--execute", "needs the --revision that the preview shows")
     done = await cli.client.journal_rollback(
@@ -104,7 +114,10 @@ async def rollback(
 
 
 async def bootstrap(cli: Invocation, on: On = None) -> None:
-    """Begin a new lineage from the present rows. Earlier events stay; earlier drift is accepted."""
+    """Record a host's history afresh from the present state.
+
+    Earlier events stay. Differences that `cotal journal verify` found are accepted.
+    """
     done = await cli.client.journal_bootstrap(_host(cli, on), timeout_s=cli.timeout_s)
     text = f"{done.host}: lineage {done.lineage} begins from {done.rows} rows"
     cli.show(done.document(), lambda: print(printable(text)))

@@ -2,27 +2,30 @@
 
 from typing import Annotated
 
-import typer
-
 from cotal.models.jobs import DEFAULT_MAX_WAITING, Queue
 from cotal_cli.display import render
-from cotal_cli.invocation import Invocation
+from cotal_cli.invocation import Invocation, argument, option
 
-Name = Annotated[str, typer.Argument(metavar="NAME")]
+Name = Annotated[str, argument("NAME", "The queue's name.")]
 
 
 async def set_(
     cli: Invocation,
     name: Name,
-    limit: Annotated[int, typer.Option(metavar="N", help="Jobs at once, on all hosts together.")],
+    limit: Annotated[
+        int, option("--limit N", "How many jobs may run at once, on all hosts together.")
+    ],
     max_waiting: Annotated[
-        int, typer.Option(metavar="M", help="Runs that may wait. More are refused.")
+        int, option("--max-waiting N", "How many runs may wait. Further ones are refused.")
     ] = DEFAULT_MAX_WAITING,
     per_shard: Annotated[
-        bool, typer.Option("--per-shard", help="The limit is for each shard index.")
+        bool, option("--per-shard", "Apply the limit to each shard index separately.")
     ] = False,
 ) -> None:
-    """Make a queue, or change its bounds. A lower limit ends nothing."""
+    """Create a queue, or change its limits.
+
+    Lowering the limit stops no job that is running.
+    """
     found = await cli.client.set_queue(
         name, limit, max_waiting=max_waiting, per_shard=per_shard, timeout_s=cli.timeout_s
     )
@@ -30,7 +33,7 @@ async def set_(
 
 
 async def ls(cli: Invocation) -> None:
-    """List the queues."""
+    """List the queues, with how many jobs run and wait in each."""
     found = await cli.client.list_queues(timeout_s=cli.timeout_s)
     cli.show({"queues": [queue.document() for queue in found]}, lambda: _table(found))
 
@@ -50,7 +53,7 @@ def _table(queues: list[Queue]) -> None:
 
 
 async def show(cli: Invocation, name: Name) -> None:
-    """Show who has a place, what keeps a stuck one taken, and who waits."""
+    """Show a queue's running and waiting jobs, and why any is stuck."""
     found = await cli.client.show_queue(name, timeout_s=cli.timeout_s)
 
     def as_text() -> None:

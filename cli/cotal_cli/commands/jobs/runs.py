@@ -7,8 +7,6 @@ import signal
 import sys
 from typing import Annotated
 
-import typer
-
 from cotal.commands import MAX_TIMEOUT_S
 from cotal.errors import Code, CotalError, ExitCode
 from cotal.launching import LaunchOptions
@@ -18,10 +16,10 @@ from cotal.text import format_duration, printable
 from cotal_cli import launch_flags as flags
 from cotal_cli.display import render, words
 from cotal_cli.display.output import Printer
-from cotal_cli.invocation import Invocation, as_agent, warn
+from cotal_cli.invocation import Invocation, argument, as_agent, option, warn
 from cotal_cli.progress import interruptible
 
-RunId = Annotated[str, typer.Argument(metavar="RUN")]
+RunId = Annotated[str, argument("RUN", "The run's id, as in `cotal runs`.")]
 
 _MAX_COMMAND_CHARACTERS = 60
 
@@ -30,16 +28,26 @@ _MAX_COMMAND_CHARACTERS = 60
 async def run(
     cli: Invocation,
     command: flags.Command = None,
-    queue: Annotated[str | None, typer.Option(metavar="Q", help="Wait for a place in it.")] = None,
-    key: Annotated[str | None, typer.Option(metavar="K", help="Such as a branch.")] = None,
+    queue: Annotated[str | None, option("--queue QUEUE", "Wait for a turn in this queue.")] = None,
+    key: Annotated[
+        str | None,
+        option("--key KEY", "What the run is for, such as a branch. It goes with --head."),
+    ] = None,
     head: Annotated[
-        str | None, typer.Option(metavar="H", help="Cancels the key's runs for any other head.")
+        str | None,
+        option(
+            "--head VERSION",
+            "The version of KEY, such as a commit. Unfinished runs of other versions in the queue "
+            "are cancelled.",
+        ),
     ] = None,
-    shards: Annotated[int, typer.Option(metavar="N", help="Copies, each told its index.")] = 1,
+    shards: Annotated[
+        int, option("--shards N", "Run N copies, each with its own $COTAL_SHARD_INDEX.")
+    ] = 1,
     deadline: Annotated[
-        str | None, typer.Option(metavar="D", help="End a shard that has run for this long.")
+        str | None, option("--deadline DURATION", "End each copy once it has run for this long.")
     ] = None,
-    detach: Annotated[bool, typer.Option("--detach", "-d", help="Print only its id.")] = False,
+    detach: Annotated[bool, option("--detach -d", "Print the run's id, and do not wait.")] = False,
     tty: flags.Tty = False,
     cwd: flags.Cwd = ".",
     env: flags.Env = None,
@@ -54,7 +62,14 @@ async def run(
     reschedule_after: flags.RescheduleAfter = None,
     user: flags.User = None,
 ) -> int:
-    """Run COMMAND once, print its output, and exit with its code. Ctrl-C cancels it."""
+    """Run a command once as a job, and exit with its exit code.
+
+    The job's output is printed as it comes. Ctrl-C cancels it.
+
+    Examples:
+      cotal run --queue tests -- make test
+      cotal run --detach --shards 4 -- ./test-shard
+    """
     if not command:
         raise CotalError(Code.INVALID_INPUT, "no COMMAND is given", "put one after `--`")
     options = LaunchOptions(tty=tty)
@@ -141,7 +156,13 @@ def _show(cli: Invocation, done: Run) -> None:
 
 @as_agent
 async def gate(cli: Invocation, run: RunId) -> ExitCode:
-    """Wait for a run. Exits 0 only if every shard has succeeded."""
+    """Wait for a run to finish, and exit 0 only if it succeeded.
+
+    A run succeeds if all of its shards do. It waits for up to a day by default.
+
+    Example:
+      cotal gate "$run" && ./release
+    """
     timeout_s = cli.given_timeout_s or MAX_TIMEOUT_S
     with interruptible():
         done = await cli.client.gate(run, timeout_s=timeout_s, on_problem=_Once())
@@ -151,7 +172,13 @@ async def gate(cli: Invocation, run: RunId) -> ExitCode:
 
 @as_agent
 async def cancel(cli: Invocation, run: RunId) -> None:
-    """End a run, waiting or running. Returns once its places are free."""
+    """Cancel a run that is waiting or running.
+
+    It returns once the run's jobs have ended and no longer count against its queue.
+
+    Example:
+      cotal cancel "$run"
+    """
     with interruptible():
         _show(cli, await cli.client.cancel(run, timeout_s=cli.timeout_s))
 
@@ -159,12 +186,18 @@ async def cancel(cli: Invocation, run: RunId) -> None:
 @as_agent
 async def runs(
     cli: Invocation,
-    queue: Annotated[str | None, typer.Option(metavar="Q", help="Only this queue's.")] = None,
+    queue: Annotated[
+        str | None, option("--queue QUEUE", "List only the runs of this queue.")
+    ] = None,
     lines: Annotated[
-        int, typer.Option("--lines", "-n", metavar="N", help="The last so many.")
+        int, option("--lines -n N", "List only the last N runs.")
     ] = jobs.DEFAULT_LISTED,
 ) -> None:
-    """List runs, with their outcomes, and the time that each waited and ran."""
+    """List runs, with their outcomes and how long they took.
+
+    Example:
+      cotal runs --queue tests -n 10
+    """
     found = await cli.client.runs(queue, limit=lines, timeout_s=cli.timeout_s)
     header = ("RUN", "STATE", "QUEUE", "KEY", "SHARDS", "SUBMITTED", "WAITED", "RAN", "COMMAND")
     cli.show(found.document(), lambda: render.table([header, *map(_row, found.runs)], 1))

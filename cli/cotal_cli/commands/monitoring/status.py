@@ -2,8 +2,6 @@
 
 from typing import Annotated
 
-import typer
-
 from cotal import commands
 from cotal.errors import ExitCode
 from cotal.models import messages
@@ -13,25 +11,29 @@ from cotal.text import format_duration, printable
 from cotal_cli.agent_names import MaybeName
 from cotal_cli.commands.monitoring import components
 from cotal_cli.display import render, words
-from cotal_cli.invocation import Invocation, invalid_flag
+from cotal_cli.invocation import Invocation, invalid_flag, option
 
 
 async def status(
     cli: Invocation,
     each: Annotated[
         bool,
-        typer.Option(
+        option(
             "--components",
-            help="Probe broker, manager and keeper. Exits with the highest of 0 serving, "
-            "1 absent, 2 not serving and 3 refused; or 4 if reconciliation has failed, "
-            "or the manager reports a problem.",
+            "Check this host's manager, broker (its NATS server) and keeper (the agents' parent "
+            "process) one by one. Exits with the highest of 0 serving, 1 absent, 2 not serving and "
+            "3 refused; or 4 if all serve, but the manager reports a failure or a problem.",
         ),
     ] = False,
     fleet: Annotated[
-        bool, typer.Option("--fleet", help="Every host's reconciliation. Exits 4 if one is silent.")
+        bool, option("--fleet", "Show every host's status. Exits 4 if one does not answer.")
     ] = False,
 ) -> int:
-    """Show the manager's status, and the state of reconciliation."""
+    """Show whether the manager is healthy, and what is failing.
+
+    Example:
+      cotal status --components
+    """
     if each and fleet:
         raise invalid_flag("--fleet", "it does not go with --components, which is about one host")
     if each:
@@ -87,17 +89,26 @@ async def reconcile(
     cli: Invocation,
     name: MaybeName = None,
     skip_cleanup: Annotated[
-        bool, typer.Option("--skip-cleanup", help="Finish NAME's retirement without its cleanup.")
+        bool, option("--skip-cleanup", "Finish stopping NAME without running its cleanup command.")
     ] = False,
     discard_unreadable: Annotated[
         bool,
-        typer.Option(
+        option(
             "--discard-unreadable",
-            help="Delete NAME's unreadable rows; with no NAME, those of the fleet as a whole.",
+            "Delete NAME's stored records that cannot be read. Without NAME, delete those that "
+            "belong to the fleet as a whole.",
         ),
     ] = False,
 ) -> None:
-    """Sweep now. With NAME, try that alias now, with a fresh budget."""
+    """Try again now to start or stop the agents that are stuck.
+
+    Without NAME, every host checks all of its agents now. With NAME, that agent is tried now, even
+    if the manager had given up on it. Exits 1 if an agent is still failing or stuck.
+
+    Examples:
+      cotal reconcile
+      cotal reconcile web --skip-cleanup
+    """
     request = messages.ReconcileInput(
         name=name, skip_cleanup=skip_cleanup, discard_unreadable=discard_unreadable
     )

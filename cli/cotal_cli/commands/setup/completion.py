@@ -3,10 +3,9 @@
 from enum import StrEnum
 from typing import Annotated
 
-import typer
 from typer._completion_shared import get_completion_script
 
-from cotal_cli.invocation import Invocation
+from cotal_cli.invocation import Invocation, argument
 
 
 class Shell(StrEnum):
@@ -15,7 +14,13 @@ class Shell(StrEnum):
     FISH = "fish"
 
 
-async def completion(cli: Invocation, shell: Annotated[Shell, typer.Argument()]) -> None:
-    """Print the script that completes commands and names: eval "$(cotal completion bash)"."""
+async def completion(
+    cli: Invocation, shell: Annotated[Shell, argument("SHELL", "Your shell: bash, zsh or fish.")]
+) -> None:
+    """Print a script that completes commands and names in a shell.
+
+    Example:
+      eval "$(cotal completion bash)"
+    """
     script = get_completion_script(prog_name="cotal", complete_var="_COTAL_COMPLETE", shell=shell)
     cli.show({"script": script}, lambda: print(script))

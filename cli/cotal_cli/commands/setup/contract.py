@@ -4,23 +4,25 @@ import json
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
-
 from cotal import revisions, schema
 from cotal.errors import Code, CotalError
 from cotal.text import quoted, read_text
 from cotal_cli.display import render
-from cotal_cli.invocation import Invocation
+from cotal_cli.invocation import Invocation, argument, option
 
 MAX_SCHEMA_BYTES = 1024 * 1024
 
 
 async def show(
     cli: Invocation,
-    command: Annotated[str | None, typer.Argument(metavar="[COMMAND]")] = None,
-    revision: Annotated[int | None, typer.Option(metavar="N", help="[default: the newest]")] = None,
+    command: Annotated[
+        str | None, argument("COMMAND", "Print this API command's input and output schemas.")
+    ] = None,
+    revision: Annotated[
+        int | None, option("--revision N", "The API revision to show.  [default: the newest]")
+    ] = None,
 ) -> None:
-    """Show a revision's digests, or one command's schemas."""
+    """List the digests of the API's schemas, or print one command's."""
     number = revisions.newest() if revision is None else revision
     if not 1 <= number <= revisions.newest():
         raise CotalError(
@@ -55,9 +57,10 @@ async def show(
 
 
 async def digest(
-    cli: Invocation, file: Annotated[Path, typer.Argument(metavar="SCHEMA.json")]
+    cli: Invocation,
+    file: Annotated[Path, argument("SCHEMA.json", "The file that holds the schema.")],
 ) -> None:
-    """Print the digest of a JSON Schema, taken as it stands."""
+    """Print the digest of the JSON Schema in a file."""
     text = read_text(file, MAX_SCHEMA_BYTES)
     try:
         parsed = json.loads(text, object_pairs_hook=_without_duplicates)

@@ -9,15 +9,13 @@ import sys
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from cotal import files
 from cotal.errors import Code, CotalError
 from cotal.home import Component, Home
 from cotal.text import is_alias, printable, quoted
 from cotal_cli.commands.setup import units
 from cotal_cli.commands.setup.units import COMPONENTS, Units
-from cotal_cli.invocation import Invocation, warn
+from cotal_cli.invocation import Invocation, option, warn
 
 LINGER_FOLDER = Path("/var/lib/systemd/linger")
 
@@ -27,21 +25,25 @@ _SBIN = "/usr/local/sbin:/usr/sbin:/sbin"
 async def install(
     cli: Invocation,
     user: Annotated[
-        bool, typer.Option("--user", help="For your own systemd, not the system's.")
+        bool, option("--user", "Write units for your user's systemd, not the system's.")
     ] = False,
     name: Annotated[
         str | None,
-        typer.Option("--name", metavar="NAME", help="For a further home: cotal-NAME-manager."),
+        option("--name NAME", "Name the units cotal-NAME-*, for a second home on this machine."),
     ] = None,
     run_as: Annotated[
         str | None,
-        typer.Option(metavar="USER", help="Whom system units run as.  [default: the home's owner]"),
+        option("--run-as USER", "The user that system units run as.  [default: the home's owner]"),
     ] = None,
     folder: Annotated[
-        Path | None, typer.Option("--dir", metavar="DIR", help="Write into this folder instead.")
+        Path | None, option("--dir DIR", "Write the units here, not into systemd's folder.")
     ] = None,
 ) -> None:
-    """Write systemd units for broker, keeper and manager, and print the next commands."""
+    """Write the systemd units, and print the commands to enable them.
+
+    There is one unit each for the manager, the broker (its NATS server) and the keeper (the agents'
+    parent process).
+    """
     from cotal_cli.commands.setup.units.render import Plan, render
 
     if name is not None and not is_alias(name):

@@ -11,8 +11,6 @@ import time
 from pathlib import Path
 from typing import IO, Annotated, cast
 
-import typer
-
 from cotal import commands, files
 from cotal.access import identity_of
 from cotal.detach import last_words
@@ -26,7 +24,7 @@ from cotal.text import printable
 from cotal_cli import local
 from cotal_cli.commands.apply import fleet
 from cotal_cli.commands.setup import units
-from cotal_cli.invocation import Invocation, warn
+from cotal_cli.invocation import Invocation, option, warn
 from cotal_keeper import client as keeper
 from cotal_keeper.holder import holder_of
 
@@ -38,15 +36,19 @@ _BROKER_GRACE_S = 5
 async def up(
     cli: Invocation,
     file: Annotated[
-        Path | None,
-        typer.Option("--file", "-f", metavar="FILE", help="Then apply this fleet file."),
+        Path | None, option("--file -f FILE", "Apply this fleet file once the manager is ready.")
     ] = None,
     prune: fleet.Prune = False,
 ) -> None:
-    """Start the manager, detached, and wait until it serves. Safe to repeat.
+    """Start the manager in the background, and wait until it is ready.
 
-    It takes the options of `manager run`, and logs to manager.log in the home. On a home that
-    has systemd units it starts nothing, and only waits.
+    It is safe to repeat. It also takes the options of `manager run`, such as --listen and --join,
+    and logs to manager.log in the home. On a home that has systemd units, it starts nothing and
+    only waits.
+
+    Examples:
+      cotal up
+      cotal up -f fleet.yaml
     """
     cli.require_home("up")
     if prune and file is None:
@@ -168,10 +170,17 @@ def _manager_died(home: Home, stderr: str) -> CotalError:
 async def down(
     cli: Invocation,
     with_agents: Annotated[
-        bool, typer.Option("--with-agents", help="End them too. The next `up` brings them back.")
+        bool, option("--with-agents", "Stop the agents too. The next `cotal up` brings them back.")
     ] = False,
 ) -> ExitCode:
-    """Stop the manager and the local broker. Agents keep running."""
+    """Stop the manager, but leave the agents running.
+
+    This host's broker (its NATS server) stops too.
+
+    Examples:
+      cotal down
+      cotal down --with-agents
+    """
     cli.require_home("down")
     home, deadline = cli.home, time.monotonic() + cli.timeout_s
     # The manager first: it would start the other two again.

@@ -4,21 +4,25 @@ import os
 import sys
 from typing import Annotated
 
-import typer
-
 from cotal.errors import Code, CotalError
 from cotal.models.terminals import MAX_INPUT_BYTES
 from cotal_cli.agent_names import Name
 from cotal_cli.display.plain import plain
-from cotal_cli.invocation import Invocation, warn
+from cotal_cli.invocation import Invocation, argument, option, warn
 
 
 async def attach(
     cli: Invocation,
     name: Name,
-    read_only: Annotated[bool, typer.Option("--read-only", help="Only look.")] = False,
+    read_only: Annotated[bool, option("--read-only", "Watch without sending any keys.")] = False,
 ) -> int:
-    """Join an agent's terminal. Ctrl-] detaches."""
+    """Connect your terminal to an agent's, until you press Ctrl-].
+
+    The agent needs a terminal, which `spawn --tty` or a connector gives it.
+
+    Example:
+      cotal attach shell
+    """
     from cotal_cli.commands.terminals.viewer import view
 
     require_terminal(cli, "attach", "use `cotal screen` and `cotal input`")
@@ -26,7 +30,11 @@ async def attach(
 
 
 async def top(cli: Invocation) -> None:
-    """A live dashboard of the fleet."""
+    """Show a live dashboard of agents, their output and tasks.
+
+    Example:
+      cotal top
+    """
     require_terminal(cli, "top", "use `cotal ps --wide`")
     from cotal_cli.commands.monitoring.dashboard.app import (
         Dashboard,  # Only this pays for importing Textual.
@@ -46,11 +54,18 @@ async def input_(
     cli: Invocation,
     name: Name,
     text: Annotated[
-        str | None, typer.Argument(metavar="TEXT", help="Without it, standard input is sent.")
+        str | None, argument("TEXT", "The text to type.  [default: standard input]")
     ] = None,
-    no_enter: Annotated[bool, typer.Option("--no-enter", help="Do not press Enter.")] = False,
+    no_enter: Annotated[bool, option("--no-enter", "Do not press Enter after the text.")] = False,
 ) -> None:
-    """Type TEXT and Enter, exactly once. It succeeds once the bytes are written."""
+    """Type a line of text into an agent, and press Enter.
+
+    The text is never typed twice. Success means that it was written, not that the agent has read
+    it.
+
+    Example:
+      cotal input shell 'make test'
+    """
     if text is not None:
         data = os.fsencode(text)
     elif sys.stdin is None or sys.stdin.isatty():
@@ -68,7 +83,11 @@ def _without_line_end(data: bytes) -> bytes:
 
 
 async def screen(cli: Invocation, name: Name) -> None:
-    """Print an agent's screen, as text."""
+    """Print what an agent's terminal shows now, as plain text.
+
+    Example:
+      cotal screen shell
+    """
     found = await cli.client.screen(name, timeout_s=cli.timeout_s)
     if not found.running and not cli.as_json:
         warn(f"no process of {name} runs; this is how the last one left its screen")

@@ -5,25 +5,29 @@ import sys
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from cotal_cli.commands.apply.importers.detect import Format
-from cotal_cli.invocation import Invocation, warn
+from cotal_cli.invocation import Invocation, argument, option, warn
 
 
 async def import_(
     cli: Invocation,
-    file: Annotated[Path, typer.Argument(metavar="FILE")],
+    file: Annotated[Path, argument("FILE", "The file to convert.")],
     format: Annotated[
-        Format | None, typer.Option(help="[default: told from the file's name and content]")
+        Format | None,
+        option("--format", "The file's format.  [default: told from its name and content]"),
     ] = None,
     env: Annotated[
-        str | None, typer.Option(metavar="NAME", help="For pm2: also take env_NAME.")
+        str | None, option("--env NAME", "For pm2: also use the variables under env_NAME.")
     ] = None,
 ) -> None:
-    """Print a Procfile, a supervisord.conf or a pm2 file as a fleet file.
+    """Convert a Procfile, supervisord or pm2 file to a fleet file.
 
-    Each setting that is not carried over is listed on stderr.
+    It prints the fleet file and starts nothing. Each setting that is not carried over is listed on
+    stderr.
+
+    Examples:
+      cotal import supervisord.conf > fleet.yaml
+      cotal import ecosystem.json --env production > fleet.yaml
     """
     # Imported here, so that no other command waits for the parsers to load.
     from cotal_cli.commands.apply.importers.convert import convert
