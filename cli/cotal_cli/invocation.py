@@ -84,7 +84,7 @@ class Invocation:
 
     def require_home(self, command: str) -> None:
         if self.remote:
-            what = f"`{command}` is about one host's home, and a credential names none"
+            what = f"`{command}` works on one host's home directory, so it cannot use a credential"
             raise CotalError(Code.INVALID_INPUT, what, "run it on that host, or give --home")
 
     async def resolve(self, names: list[str]) -> list[str]:
@@ -204,7 +204,9 @@ async def _invoke(
 ) -> int | None:
     timeout_s = None if timeout is None else duration("--timeout", timeout, MAX_TIMEOUT_S)
     if timeout_s == 0:
-        raise CotalError(Code.INVALID_INPUT, "--timeout: must be above 0", "give it some seconds")
+        raise CotalError(
+            Code.INVALID_INPUT, "--timeout: must be above 0", "give a number of seconds, such as 30"
+        )
     named = home or creds or any(map(os.environ.get, ("COTAL_HOME", "COTAL_CREDS")))
     is_agent = command in _FOR_AGENTS and "COTAL_LIFECYCLE_UID" in os.environ and not named
     async with Client.of_agent() if is_agent else Client(home, creds=creds) as client:

@@ -30,7 +30,7 @@ def interruptible() -> Iterator[None]:
     try:
         yield
     except asyncio.CancelledError:
-        warn("no longer waiting; the manager carries on")
+        warn("no longer waiting; the manager carries on with the request")
         raise
 
 

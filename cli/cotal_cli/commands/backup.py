@@ -42,7 +42,7 @@ async def backup(
     document: dict[str, object] = {"file": str(out), "specCount": taken.spec_count}
     if taken.left_out:
         document["leftOut"] = taken.left_out
-        warn(f"these rows cannot be read, and are left out: {', '.join(taken.left_out)}")
+        warn(f"the backup leaves out these unreadable records: {', '.join(taken.left_out)}")
     cli.show(document, lambda: print(text))
     return ExitCode.PARTIAL if taken.left_out else ExitCode.DONE
 
@@ -68,7 +68,7 @@ async def restore(
     if restored.lineage is not None:
         text += f"\nthe history goes on as a new lineage, {restored.lineage}"
     else:
-        warn("the history has not begun a new lineage: run `cotal journal bootstrap`")
+        warn("the history does not reflect the restore yet: run `cotal journal bootstrap`")
     cli.show(restored.document(), lambda: print(text))
 
 
@@ -83,7 +83,7 @@ def _read(file: Path) -> Backup:
                 return taken
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError, zlib.error):
         pass
-    what = f"{file} is no backup, is damaged, or is of a later release"
+    what = f"{file} is not a backup, is damaged, or comes from a newer release"
     raise CotalError(Code.INVALID_INPUT, what, "give a file that `cotal backup` wrote")
 
 
@@ -96,19 +96,25 @@ def _install(home: Home, taken: Backup) -> None:
         name not in taken.files or (home.root / name).read_text() != taken.files[name]
         for name in present
     ):
-        raise CotalError(Code.CONFLICT, f"{home.root} is neither a home nor empty", "name another")
+        raise CotalError(
+            Code.CONFLICT,
+            f"{home.root} is neither a home nor empty",
+            "give an empty directory with --home",
+        )
     try:
         stored = json.loads(taken.files["home.json"])
         original = Home(Path(stored["root"]))
         in_use = original.is_in_use_as(stored["instance"])
     except (ValueError, KeyError, TypeError):
         raise CotalError(
-            Code.INVALID_INPUT, "the backup's home.json is damaged", "use another"
+            Code.INVALID_INPUT, "the backup's home.json is damaged", "restore another backup"
         ) from None
     if in_use:
         what = f"the host that the backup came from still runs, in {original.root}"
         raise CotalError(
-            Code.CONFLICT, what, "restore there, or first end it: `cotal down --with-agents`"
+            Code.CONFLICT,
+            what,
+            "restore there, or first stop that host: `cotal down --with-agents`",
         )
     for name in filter(taken.files.__contains__, BACKED_UP):
         for folder in (home.root, (home.root / name).parent):

@@ -104,7 +104,9 @@ async def add(
     """
     if not command and connector is None:
         raise CotalError(
-            Code.INVALID_INPUT, "no COMMAND is given", "put one after `--`, or give --connector"
+            Code.INVALID_INPUT,
+            "no COMMAND is given",
+            "put the command after `--`, or give --connector",
         )
     options = LaunchOptions(connector=connector, tty=tty or connector is not None)
     options |= flags.environment("/", env, None, None, grace, None, max_memory, None)
@@ -128,7 +130,7 @@ async def add(
     _say(cli, lane, f"on {lane.host}", f"branch {lane.branch}")
     if connector is not None and not command:
         prompt = "Do what $COTAL_BRIEF says, commit, and run: cotal lane signal"
-        warn(f"it has no prompt yet; for one: cotal input {name} '{prompt}'")
+        warn(f"the agent has no prompt yet; to give it one, run: cotal input {name} '{prompt}'")
     return ExitCode.REFUSED if lane.state is State.STUCK and not lane.commit else ExitCode.DONE
 
 

@@ -101,7 +101,7 @@ async def ls(
 
     cli.show(found.document(), as_text)
     if found.more:
-        warn(f"these are the first {len(found.tasks)}")
+        warn(f"only the first {len(found.tasks)} tasks are listed")
 
 
 @as_agent
@@ -232,9 +232,9 @@ async def claim(
     Exits 1 if there is no task that this agent may claim.
     """
     if oldest == (task is not None):
-        raise invalid_flag("--next", "give either that or a task")
+        raise invalid_flag("--next", "give either --next or a TASK")
     if group is not None and task is not None:
-        raise invalid_flag("--group", "it goes with --next")
+        raise invalid_flag("--group", "works only with --next")
     taken = await cli.client.claim_task(
         task,
         group=group,

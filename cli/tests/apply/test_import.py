@@ -221,7 +221,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [{f'*a{n - 1},' * 9}]\n" for n
 PROGRAM = "[program:a]\ncommand=x\n"
 REFUSED = [
     ("Procfile", "", "1: read as procfile, it has no process"),
-    ("Procfile", "a: x\na: y", "2: 'a' stands twice"),
+    ("Procfile", "a: x\na: y", "2: 'a' appears twice"),
     ("Procfile", "a: x\nb: " + "y" * 200_000, "2: b: the command and its variables exceed"),
     ("s.conf", "[program:a]\n", "1: the program 'a' has no `command`"),
     ("s.conf", PROGRAM + "hunter2", "3: this is not `key=value`"),

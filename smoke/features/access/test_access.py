@@ -33,7 +33,10 @@ def test_a_laptop_with_only_a_credential_works_until_that_is_revoked(sites):
     laptop.cotal("--creds", "ada.creds", "spawn", "x", "--", "sh", "-c", "echo hi; sleep 1h")
     laptop.env["COTAL_CREDS"] = "ada.creds"
     until(lambda: laptop.cotal("logs", "x").stdout == "hi\n")
-    assert "names none" in laptop.cotal("down", code=2).stderr and not laptop.home.root.exists()
+    assert (
+        "cannot use a credential" in laptop.cotal("down", code=2).stderr
+        and not laptop.home.root.exists()
+    )
     assert "already has" in fleet.refusal("issue-creds", name="ada", role="admin").message
 
     connection = fleet.connect(fleet.flag("ada.creds").read_text())

@@ -108,12 +108,12 @@ async def ps(
         listing = await cli.client.ps(*names or (), all=every, wide=wide, timeout_s=cli.timeout_s)
         if not listing.complete:
             look = "hosts" if listing.host_count else "status --components"
-            warn(f"partial answer: see `cotal {look}`")
+            warn(f"the list may be incomplete: see `cotal {look}`")
     except CotalError as error:
         seats = local.seats(cli) if local.manager_is_silent(error) else None
         if seats is None:
             raise
-        warn(f"{error.message}; these are this host's seats, from the keeper")
+        warn(f"{error.message}; listing only the agents on this host, as its keeper sees them")
         if names:
             seats = [s for s in seats if s.name in names or s.name.rpartition("-")[0] in names]
         listing = messages.Listing(complete=False, agents=seats)

@@ -140,10 +140,12 @@ async def logs(
     source = _Source(cli)
     requests = [LogsInput(name=name, lines=lines) for name in await source.resolve(names)]
     if len(requests) > MAX_NAMES:
-        raise CotalError(Code.TOO_LARGE, f"the limit is {MAX_NAMES} names", "give fewer")
+        raise CotalError(Code.TOO_LARGE, f"the limit is {MAX_NAMES} names", "name fewer agents")
     if follow and cli.as_json:
         raise CotalError(
-            Code.INVALID_INPUT, "--json is one document, and --follow never ends", "leave one out"
+            Code.INVALID_INPUT,
+            "--json cannot be used with --follow, which never ends",
+            "leave out --json or --follow",
         )
     read = source.read_or_skip if len(requests) > 1 and source.answered else source.read
     streams = {r.name: source.rest(r, await read(r), follow=follow) for r in requests}

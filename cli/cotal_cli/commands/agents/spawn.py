@@ -90,7 +90,9 @@ async def spawn(
     """
     if not command and connector is None:
         raise CotalError(
-            Code.INVALID_INPUT, "no COMMAND is given", "put one after `--`, or give --connector"
+            Code.INVALID_INPUT,
+            "no COMMAND is given",
+            "put the command after `--`, or give --connector",
         )
     options = LaunchOptions(
         connector=connector,

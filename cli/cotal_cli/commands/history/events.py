@@ -43,7 +43,9 @@ async def history(
     """
     if follow and cli.as_json:
         raise CotalError(
-            Code.INVALID_INPUT, "--json is one document, and --follow never ends", "leave one out"
+            Code.INVALID_INPUT,
+            "--json cannot be used with --follow, which never ends",
+            "leave out --json or --follow",
         )
     if lines is not None and lines < 1:
         raise invalid_flag("--lines", "must be at least 1")
@@ -57,11 +59,11 @@ async def history(
             name, since_ms=asked.since_ms, limit=asked.limit, timeout_s=cli.timeout_s
         )
         if not found.complete:
-            warn("a host is silent, or has not delivered all: see `cotal journal status`")
+            warn("a host does not answer, or has events left to send: see `cotal journal status`")
     except CotalError as error:
         if follow or cli.remote or not local.manager_is_silent(error) or not cli.home.identity():
             raise
-        warn(f"{error.message}; these are only the events that this host has yet to deliver")
+        warn(f"{error.message}; showing only the events that this host has yet to send")
         found = _undelivered(cli, asked)
     edge, wanted_more = found.trimmed_until, len(found.events) < (asked.limit or math.inf)
     if edge is not None and wanted_more and _since(asked) < edge.timestamp():

@@ -79,7 +79,7 @@ async def verify(cli: Invocation) -> ExitCode:
     if found.parity:
         return ExitCode.DONE
     if not found.complete:
-        warn("a host is silent, or has not delivered all: see `cotal journal status`")
+        warn("a host does not answer, or has events left to send: see `cotal journal status`")
     return ExitCode.REFUSED if found.complete else ExitCode.PARTIAL
 
 

@@ -71,7 +71,7 @@ async def run(
       cotal run --detach --shards 4 -- ./test-shard
     """
     if not command:
-        raise CotalError(Code.INVALID_INPUT, "no COMMAND is given", "put one after `--`")
+        raise CotalError(Code.INVALID_INPUT, "no COMMAND is given", "put the command after `--`")
     options = LaunchOptions(tty=tty)
     options |= flags.environment(cwd, env, publish, subscribe, grace, cleanup, max_memory, user)
     options |= flags.placement(on, label, min_free_memory, reschedule_after)
@@ -202,7 +202,7 @@ async def runs(
     header = ("RUN", "STATE", "QUEUE", "KEY", "SHARDS", "SUBMITTED", "WAITED", "RAN", "COMMAND")
     cli.show(found.document(), lambda: render.table([header, *map(_row, found.runs)], 1))
     if found.more and not cli.as_json:
-        warn(f"these are the last {lines}; -n shows more")
+        warn(f"only the last {lines} runs are listed; -n shows more")
 
 
 def _row(found: Run) -> tuple[str, ...]:

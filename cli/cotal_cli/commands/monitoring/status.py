@@ -35,7 +35,7 @@ async def status(
       cotal status --components
     """
     if each and fleet:
-        raise invalid_flag("--fleet", "it does not go with --components, which is about one host")
+        raise invalid_flag("--fleet", "cannot be used with --components, which checks one host")
     if each:
         cli.require_home("status --components")
         return await components.report(cli)

@@ -79,6 +79,6 @@ def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     members: dict[str, Any] = {}
     for key, value in pairs:
         if key in members:
-            raise ValueError(f"the key {quoted(key)} stands twice in one object")
+            raise ValueError(f"the key {quoted(key)} appears twice in one object")
         members[key] = value
     return members

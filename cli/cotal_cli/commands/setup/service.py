@@ -53,7 +53,9 @@ async def install(
             "use up to 63 of a-z, 0-9, - and _",
         )
     if user and run_as is not None:
-        raise CotalError(Code.INVALID_INPUT, "--run-as is for system units", "drop it, or --user")
+        raise CotalError(
+            Code.INVALID_INPUT, "--run-as is for system units", "leave out --run-as or --user"
+        )
     home, prefix = cli.home, "cotal" if name is None else f"cotal-{name}"
     ours = Units(Path(os.path.abspath(folder or units.default_folder(user))), prefix, user)
     account = _account(home, user, run_as)
@@ -116,7 +118,7 @@ def _account(home: Home, user: bool, run_as: str | None) -> pwd.struct_passwd:
         raise CotalError(
             Code.INVALID_INPUT,
             f"{home.root} is in your own directory, not in one for {account.pw_name}",
-            "name another, such as --home /var/lib/cotal",
+            "name another home, such as --home /var/lib/cotal",
         )
     if not re.fullmatch(r"[\w.@$-]+", account.pw_name):
         raise CotalError(

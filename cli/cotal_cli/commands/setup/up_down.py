@@ -52,7 +52,7 @@ async def up(
     """
     cli.require_home("up")
     if prune and file is None:
-        raise CotalError(Code.INVALID_INPUT, "--prune needs a file", "give one with -f")
+        raise CotalError(Code.INVALID_INPUT, "--prune needs a fleet file", "give one with -f")
     # Read first: an invalid file changes nothing, and starts nothing.
     request = None if file is None else ApplyInput(fleet=fleet.load(cli, file), prune=prune)
     started, status = await ensure_serving(cli)
@@ -79,7 +79,7 @@ async def ensure_serving(cli: Invocation) -> tuple[bool, Status]:
             started = _start_manager(cli, deadline)  # The one that we found was on its way out.
         await asyncio.sleep(_LOOK_AGAIN_S)
     if cli.passed_on and not started:
-        warn("the running manager keeps its settings; `cotal down` first to change them")
+        warn("the running manager keeps its settings; to change them, run `cotal down` first")
     return started, status
 
 
@@ -110,7 +110,7 @@ def _start_manager(cli: Invocation, deadline: float) -> bool:
     report = cast(IO[bytes], manager.stdout)
     if not _wait(report.fileno(), deadline):
         said = last_words(cli.home.own_log("manager"))
-        raise _not_serving(cli.home, f"the manager to serve (its last words: {said})")
+        raise _not_serving(cli.home, f"the manager to be ready (its log ends with: {said})")
     line = report.readline()
     if not line:
         raise _manager_died(cli.home, manager.communicate()[1].decode(errors="replace"))
@@ -154,7 +154,7 @@ async def _status_if_serving(cli: Invocation, deadline: float) -> Status | None:
             raise
         why = error.message
     if time.monotonic() > deadline:
-        raise _not_serving(cli.home, f"the manager to serve ({why})")
+        raise _not_serving(cli.home, f"the manager to be ready ({why})")
     return None
 
 

@@ -46,7 +46,7 @@ async def top(cli: Invocation) -> None:
 def require_terminal(cli: Invocation, command: str, remedy: str) -> None:
     if cli.as_json or not (os.isatty(0) and os.isatty(1)):
         raise CotalError(
-            Code.INVALID_INPUT, f"`{command}` needs a terminal, and has no JSON", remedy
+            Code.INVALID_INPUT, f"`{command}` needs a terminal, and cannot print JSON", remedy
         )
 
 
@@ -69,7 +69,9 @@ async def input_(
     if text is not None:
         data = os.fsencode(text)
     elif sys.stdin is None or sys.stdin.isatty():
-        raise CotalError(Code.INVALID_INPUT, "no TEXT is given", "give one, or pipe it in")
+        raise CotalError(
+            Code.INVALID_INPUT, "no TEXT is given", "give it after NAME, or pipe it in"
+        )
     else:
         data = sys.stdin.buffer.read(2 * MAX_INPUT_BYTES)
         data = data if no_enter else _without_line_end(data)
@@ -90,7 +92,7 @@ async def screen(cli: Invocation, name: Name) -> None:
     """
     found = await cli.client.screen(name, timeout_s=cli.timeout_s)
     if not found.running and not cli.as_json:
-        warn(f"no process of {name} runs; this is how the last one left its screen")
+        warn(f"{name} is not running; this is how its last process left the screen")
     if found.skipped_bytes and not cli.as_json:
         warn(f"{found.skipped_bytes} bytes of its output came too fast to be rendered")
     cli.show(found.document(), lambda: print(plain("\n".join(found.lines)).rstrip("\n")))

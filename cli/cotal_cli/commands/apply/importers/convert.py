@@ -19,7 +19,7 @@ def convert(
     found = detect(path, text, asked)
     if pm2_env is not None and found is not Format.PM2:
         message = f"--env is for pm2 files, and {path} is read as {found}"
-        raise CotalError(Code.INVALID_INPUT, message, "leave it out")
+        raise CotalError(Code.INVALID_INPUT, message, "leave out --env")
     result = Result()
     match found:
         case Format.PROCFILE:

@@ -33,7 +33,7 @@ def detect(path: Path, text: str, asked: Format | None) -> Format:
         return found
     raise CotalError(
         Code.INVALID_INPUT,
-        f"{path}:1: this looks like no Procfile, supervisord.conf or pm2 file",
+        f"{path}:1: this does not look like a Procfile, supervisord.conf or pm2 file",
         "say which it is with --format procfile, supervisord or pm2",
     )
 

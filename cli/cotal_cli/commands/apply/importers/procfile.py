@@ -38,7 +38,7 @@ def read(path: Path, text: str, result: Result) -> None:
         if not command or command.startswith("#"):
             raise place.error(f"{quoted(name)} has no command")
         if seen.setdefault(name, number) != number:
-            raise place.error(f"{quoted(name)} stands twice, first on line {seen[name]}")
+            raise place.error(f"{quoted(name)} appears twice, first on line {seen[name]}")
         if name == "release":
             result.note(place, name, "written as `restart: never`; the others do not wait for it")
         if port > _LAST_PORT:

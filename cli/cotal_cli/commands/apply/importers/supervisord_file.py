@@ -85,7 +85,7 @@ def _parse(path: Path, text: str, found: dict[str, Section], result: Result) -> 
             name, open_indent = header[1], None
             found.setdefault(header[1], Section(place))
         elif name is None:
-            raise place.error("this stands before the first [section]")
+            raise place.error("this line comes before the first [section]")
         elif setting := _SETTING.fullmatch(line):
             settings.append((name, setting[1].strip().lower(), place, [setting[2].strip()]))
             open_indent = indent

@@ -83,7 +83,7 @@ class Expander:
             return "%"
         if (name := match[1]) is None:
             raise value.place.error(
-                f"{value.key}: a '%' starts no expansion such as %(here)s",
+                f"{value.key}: a '%' does not start an expansion such as %(here)s",
                 "write a percent sign as %%",
             )
         found = names[name] if name in names else self._from_outside(value, name)
