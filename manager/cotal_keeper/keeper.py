@@ -9,9 +9,8 @@ from functools import partial
 
 from cotal.home import Home
 from cotal_keeper import logs, protocol
-from cotal_keeper.custody import Custody
-from cotal_keeper.errand import Errand
-from cotal_keeper.host import Host
+from cotal_keeper.event_recorder import Witness
+from cotal_keeper.hook_process import Errand
 from cotal_keeper.loop import Loop, report
 from cotal_keeper.protocol import (
     Activity,
@@ -25,12 +24,13 @@ from cotal_keeper.protocol import (
 )
 from cotal_keeper.records import Records
 from cotal_keeper.request import Request
+from cotal_keeper.seat_supervisor import Custody
 from cotal_keeper.server import Peer, Server
+from cotal_keeper.services import Host
 from cotal_keeper.spawn import Spawner
 from cotal_keeper.terminals import Terminals
 from cotal_keeper.trees import Trees
 from cotal_keeper.usage import Ceilings
-from cotal_keeper.witness import Witness
 
 MAX_REMEMBERED_UIDS = 20_000
 MAX_OUTPUT_WAIT_S = 30

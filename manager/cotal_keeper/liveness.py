@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from cotal_keeper.host import Host
 from cotal_keeper.probes import Prober
 from cotal_keeper.protocol import ProbeConfig, ProcessConfig
+from cotal_keeper.services import Host
 
 
 class Liveness:

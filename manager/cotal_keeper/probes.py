@@ -5,10 +5,10 @@ import socket
 from collections.abc import Callable
 from dataclasses import replace
 
-from cotal_keeper.errand import Errand
-from cotal_keeper.host import Host
+from cotal_keeper.hook_process import Errand
 from cotal_keeper.loop import Timer
 from cotal_keeper.protocol import ProbeConfig, ProcessConfig
+from cotal_keeper.services import Host
 
 
 class Prober:

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Callable
 
-from cotal_keeper.host import Host
 from cotal_keeper.pattern import OutputPattern
 from cotal_keeper.probes import Prober
 from cotal_keeper.protocol import ProbeConfig, ProcessConfig
+from cotal_keeper.services import Host
 
 _EVERY_S = {"tcp": 0.1, "command": 0.25}
 _EVERY_OVERDUE_S = 2.0

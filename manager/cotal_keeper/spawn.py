@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable, Iterator
 
 from cotal.text import quoted
-from cotal_keeper import account, libc
+from cotal_keeper import libc, setuid
 from cotal_keeper.loop import Loop
 from cotal_keeper.procfs import RLIMIT_LOCKS
 from cotal_keeper.protocol import ProcessConfig, ProcessExit, Refusal, Refused
@@ -124,7 +124,7 @@ class Spawner:
                     raise OSError(errno.EMFILE, "the keeper is out of descriptors (ulimit -Hn)")
                 always.enter_context(_soft_limit(RLIMIT_LOCKS, mark))
                 if program.ids is not None:
-                    pid = account.spawn_as(program.ids, path, program, theirs, self._agent_nofile)
+                    pid = setuid.spawn_as(program.ids, path, program, theirs, self._agent_nofile)
                 else:
                     always.enter_context(_soft_limit(resource.RLIMIT_NOFILE, self._agent_nofile))
                     always.enter_context(contextlib.chdir(program.cwd))

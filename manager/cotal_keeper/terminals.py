@@ -5,14 +5,14 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
 
-from cotal_keeper.console import Console
-from cotal_keeper.custody import Custody
+from cotal_keeper.input_writer import Delivery
 from cotal_keeper.loop import Loop
+from cotal_keeper.process_io import Console
+from cotal_keeper.process_monitor import Run
 from cotal_keeper.protocol import Refusal, Refused
 from cotal_keeper.request import Request
-from cotal_keeper.run import Run
+from cotal_keeper.seat_supervisor import Custody
 from cotal_keeper.terminal_buffer import Size
-from cotal_keeper.typist import Delivery
 
 MAX_REMEMBERED_INPUTS = 4096
 MAX_LAST_SCREENS = 64

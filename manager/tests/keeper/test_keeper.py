@@ -15,8 +15,8 @@ from hypothesis import strategies as st
 
 from cotal.home import Home
 from cotal_keeper import client, procfs, protocol
-from cotal_keeper.custody import backoff_s
 from cotal_keeper.protocol import ProcessConfig, Refused, SeatConfig
+from cotal_keeper.seat_supervisor import backoff_s
 from smoke.rig.processes import alive, descendants, kill, until
 
 UID = "1" * 32

@@ -42,7 +42,7 @@ MUTANTS = [
     ),
     Mutant(
         "a-failed-cleanup-frees-the-name",
-        f"{KEEPER}/errand.py",
+        f"{KEEPER}/hook_process.py",
         "if status.code else None",
         "if False else None",
         "smoke/reconcile/test_reconciliation.py::test_three_orphans_the_middle_failing_once",
@@ -56,21 +56,21 @@ MUTANTS = [
     ),
     Mutant(
         "a-process-that-was-put-down-counts-as-done",
-        f"{KEEPER}/custody.py",
+        f"{KEEPER}/seat_supervisor.py",
         " or last_exit.cause is not None",
         "",
         "smoke/features/agents/test_health.py::test_failed_liveness_restarts_only_that_agent_even_with_no_manager",
     ),
     Mutant(
         "a-question-is-answered-twice",
-        f"{KEEPER}/console.py",
+        f"{KEEPER}/process_io.py",
         " if offset > self._answered_to",
         "",
         KEEPERS + "a_question_is_answered_once_however_often_it_is_rendered",
     ),
     Mutant(
         "unwritten-input-counts-as-delivered",
-        f"{KEEPER}/typist.py",
+        f"{KEEPER}/input_writer.py",
         'late.finish("it is not reading its input")',
         "late.finish(None)",
         "smoke/features/terminals/test_terminals.py::test_input_that_is_not_read_fails_and_is_not_delivered_later",

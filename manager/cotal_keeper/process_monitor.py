@@ -5,15 +5,15 @@ from collections.abc import Callable
 from functools import partial
 
 from cotal.text import format_duration, format_size
-from cotal_keeper.console import Console
-from cotal_keeper.host import Host
+from cotal_keeper.conditions import Vitals
 from cotal_keeper.liveness import Liveness
 from cotal_keeper.loop import Timer
+from cotal_keeper.process_io import Console
 from cotal_keeper.protocol import SeatConfig
 from cotal_keeper.readiness import Watch
+from cotal_keeper.services import Host
 from cotal_keeper.spawn import Output
 from cotal_keeper.terminal_buffer import Size
-from cotal_keeper.vitals import Vitals
 
 
 class Run:

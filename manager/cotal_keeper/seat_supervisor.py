@@ -9,9 +9,9 @@ from functools import partial
 from typing import Any, Self
 
 from cotal.text import format_duration
-from cotal_keeper.console import Console
-from cotal_keeper.host import Host
 from cotal_keeper.loop import Callback, Timer, guarded, report
+from cotal_keeper.process_io import Console
+from cotal_keeper.process_monitor import Run
 from cotal_keeper.protocol import (
     Activity,
     EndReason,
@@ -23,7 +23,7 @@ from cotal_keeper.protocol import (
     SeatConfig,
 )
 from cotal_keeper.records import Record
-from cotal_keeper.run import Run
+from cotal_keeper.services import Host
 from cotal_keeper.spawn import FIRST_SIZE, Output
 
 HEALTHY_RUN_S = 5.0

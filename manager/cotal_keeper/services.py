@@ -4,14 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from cotal_keeper import logs
-from cotal_keeper.console import Console
+from cotal_keeper.event_recorder import Witness
 from cotal_keeper.loop import Loop
+from cotal_keeper.process_io import Console
 from cotal_keeper.protocol import Seat
 from cotal_keeper.records import Records
 from cotal_keeper.spawn import Spawner
 from cotal_keeper.trees import Trees
 from cotal_keeper.usage import Ceilings
-from cotal_keeper.witness import Witness
 
 
 @dataclass(frozen=True)

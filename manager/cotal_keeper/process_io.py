@@ -4,11 +4,11 @@ import re
 import time
 from collections.abc import Callable
 
+from cotal_keeper.input_writer import Delivery, Typist
 from cotal_keeper.loop import Callback, Loop
 from cotal_keeper.protocol import Refusal, Refused
 from cotal_keeper.spawn import Output
 from cotal_keeper.terminal_buffer import KEYFRAME_EVERY_BYTES, Size, TerminalBuffer
-from cotal_keeper.typist import Delivery, Typist
 
 _QUESTION = re.compile(rb"\x1b\[(?:[56]n|0?c)")
 _UNFINISHED = re.compile(rb"\x1b(?:\[[056]?)?\Z")

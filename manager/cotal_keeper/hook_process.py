@@ -5,9 +5,9 @@ from collections.abc import Callable
 from functools import partial
 
 from cotal.text import format_duration, printable
-from cotal_keeper.host import Host
 from cotal_keeper.loop import Timer
 from cotal_keeper.protocol import ProcessConfig, ProcessExit, Refused
+from cotal_keeper.services import Host
 from cotal_keeper.spawn import Output
 
 _TAIL_BYTES = 8192
