@@ -1,4 +1,4 @@
-"""`python -m cotal_keeper HOME`. SIGTERM ends every seat, then the keeper.
+"""`python -m cotal_keeper HOME` runs the keeper. SIGTERM ends every seat, then the keeper.
 
 Everything is imported here and now, so that an upgrade on disk cannot hurt a running keeper.
 """

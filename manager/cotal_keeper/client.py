@@ -1,4 +1,4 @@
-"""Starting a keeper, and asking one a question with no event loop."""
+"""Start a keeper, or send one a request without an event loop."""
 
 import socket
 import subprocess
@@ -23,15 +23,13 @@ class Hello:
     seats: list[Seat]
     damaged: list[str]
     halting: bool = False
-    """It is ending its seats, starts no more, and will exit."""
+    """True if the keeper is ending its seats, will start no more, and will then exit."""
 
     @classmethod
     def parse(cls, result: Frame) -> Self:
         if result["version"] != protocol.VERSION:
-            raise Incompatible(
-                f"the keeper speaks protocol {result['version']}; "
-                f"this release speaks {protocol.VERSION}"
-            )
+            theirs, ours = result["version"], protocol.VERSION
+            raise Incompatible(f"the keeper speaks protocol {theirs}; this release speaks {ours}")
         seats = [Seat.parse(seat) for seat in result["seats"]]
         return cls(result["pid"], seats, result["damaged"], result.get("halting", False))
 
@@ -42,12 +40,12 @@ def command(home: Home) -> list[str]:
 
 
 def start(home: Home) -> subprocess.Popen[bytes]:
-    """Harmless if one runs already: the second finds the lock taken, and exits."""
+    """Start a keeper. If one already runs, the new one finds the lock taken and exits."""
     return start_detached(command(home), home.root, home.own_log("keeper"))
 
 
 def may_have_left_strays(home: Home) -> bool:
-    """No keeper runs, and the last one had seats and did not live to end them."""
+    """True if no keeper runs, and the last one died without ending its seats."""
     dead = files.lock_holder(home.lock("keeper")) is None and not home.keeper_halted.exists()
     return dead and any(home.seats.glob("*.json"))
 
@@ -57,7 +55,7 @@ def hello(home: Home, timeout_s: float) -> Hello:
 
 
 def ask(home: Home, timeout_s: float, **request: object) -> Frame:
-    """Raises `OSError` (`TimeoutError` if the keeper is silent), `BadFrame` or `Refused`."""
+    """Return the result, or raise `Refused`, `BadFrame` or `OSError` (also on a time-out)."""
     decoder = protocol.Decoder(protocol.MAX_REPLY_BYTES)
     with socket.socket(socket.AF_UNIX) as connection:
         connection.settimeout(timeout_s)

@@ -1,4 +1,4 @@
-"""The activity of one process, and the conditions that it is in."""
+"""Track when a process was last active, and whether it is stalled, blocked or waiting."""
 
 import time
 from collections.abc import Callable, Mapping
@@ -10,8 +10,8 @@ from cotal_keeper.loop import Loop, Timer
 STALLED = "stalled"
 
 
-class Vitals:
-    """`on_condition` is called when one begins or ends."""
+class ConditionTracker:
+    """Calls `on_condition` whenever a condition begins, ends or changes its detail."""
 
     def __init__(
         self, loop: Loop, stalled_after_s: float | None, on_condition: Callable[[], None]
@@ -23,11 +23,11 @@ class Vitals:
         self._output_at: float | None = None
         self._progress: tuple[float, str] | None = None
         self._conditions: dict[str, tuple[float, str]] = {}
-        self._next_look: Timer | None = None
-        self._look()
+        self._stall_timer: Timer | None = None
+        self._check_stall()
 
     def facts(self) -> dict[str, Any]:
-        """Fields of `Seat`."""
+        """Return the fields of `Seat` that this tracker supplies."""
         conditions = dict(self._conditions) or None
         return {"output_at": self._output_at, "progress": self._progress, "conditions": conditions}
 
@@ -40,7 +40,7 @@ class Vitals:
         self._was_active(age_s)
 
     def note_screen(self, matches: Mapping[str, str]) -> None:
-        """The line that matched, for each condition that the screen shows."""
+        """Replace the screen's conditions. `matches` maps each to the line that shows it."""
         now, before = time.time(), self._conditions
         self._conditions = {kind: fact for kind, fact in before.items() if kind == STALLED} | {
             kind: (before[kind][0] if kind in before else now, line)
@@ -50,21 +50,22 @@ class Vitals:
             self._on_condition()
 
     def cancel(self) -> None:
-        if self._next_look is not None:
-            self._next_look.cancel()
+        if self._stall_timer is not None:
+            self._stall_timer.cancel()
 
     def _was_active(self, age_s: float) -> None:
         self._active_at = max(self._active_at, time.monotonic() - age_s)
         if STALLED in self._conditions and age_s < (self._stalled_after_s or 0):
             del self._conditions[STALLED]
-            self._look()
+            self._check_stall()
             self._on_condition()
 
-    def _look(self) -> None:
+    def _check_stall(self) -> None:
         if self._stalled_after_s is None:
             return
-        if (left_s := self._active_at + self._stalled_after_s - time.monotonic()) > 0:
-            self._next_look = self._loop.after(left_s, self._look)
+        left_s = self._active_at + self._stalled_after_s - time.monotonic()
+        if left_s > 0:
+            self._stall_timer = self._loop.after(left_s, self._check_stall)
         else:
             what = f"no output or progress in {format_duration(self._stalled_after_s)}"
             self._conditions[STALLED] = (time.time(), what)

@@ -1,4 +1,4 @@
-"""What the keeper puts in the outbox: every start and exit, with or without a manager."""
+"""Record every start and exit in the history's outbox, whether or not a manager runs."""
 
 from pathlib import Path
 
@@ -6,10 +6,10 @@ from cotal_keeper.loop import Loop
 from cotal_keeper.outbox import Fields, Outbox, event
 from cotal_keeper.protocol import ProcessExit, Seat
 
-_AGAIN_S = 1.0
+_RETRY_S = 1.0
 
 
-class Witness:
+class EventRecorder:
     def __init__(self, folder: Path, loop: Loop) -> None:
         self._outbox = Outbox(folder, "keeper")
         self._loop = loop
@@ -27,13 +27,13 @@ class Witness:
         self._record(event("gap", cause="keeper-lost", detail=what))
 
     def _record(self, fields: Fields) -> None:
-        was_sound = self._outbox.problem is None
-        if self._outbox.append(fields) is None and was_sound:
+        had_no_gap = self._outbox.problem is None
+        if self._outbox.append(fields) is None and had_no_gap:
             self._catch_up()
 
     def _catch_up(self) -> None:
         if not self._outbox.catch_up():
-            self._loop.after(_AGAIN_S, self._catch_up)
+            self._loop.after(_RETRY_S, self._catch_up)
 
 
 def _about(seat: Seat) -> Fields:

@@ -1,4 +1,4 @@
-"""Signalling the process that holds one of a home's locks, and never one that reused its pid."""
+"""Signal the process that holds one of a home's locks, and never one that reused its pid."""
 
 import contextlib
 import os
@@ -28,14 +28,14 @@ class LockHolder(NamedTuple):
 
 @contextlib.contextmanager
 def holder_of(lock: Path) -> Iterator[LockHolder | None]:
-    """It gives None if the lock is free, or if its holder is in another pid namespace."""
+    """Yield the lock's holder, or None if it is free or held from another pid namespace."""
     with contextlib.ExitStack() as stack:
         holder = None
         if pid := files.lock_holder(lock):
             with contextlib.suppress(ProcessLookupError):
                 handle = libc.pidfd_open(pid)
                 stack.callback(os.close, handle)
-                # Still the holder, so the handle is not that of a process which reused the pid.
+                # If that pid still holds the lock, the handle is not for a process that reused it.
                 if files.lock_holder(lock) == pid:
                     holder = LockHolder(pid, handle)
         yield holder

@@ -1,4 +1,4 @@
-"""Writing to one process's input: in order, never blocking, and saying how much was written."""
+"""Write to one process's input in order, without blocking, and count what was written."""
 
 import fcntl
 import math
@@ -22,48 +22,48 @@ _PASTE_END = b"\x1b[201~"
 _STARTING_UP_S = 10.0
 _CONTROLS = bytes([*range(0x20), 0x7F])
 _ENTER_PAUSE_S = 0.2
-"""Full-screen programs take an Enter that comes with the text for part of a paste."""
+"""Full-screen programs treat an Enter that arrives with the text as part of a paste."""
 _MAX_ENTER_PAUSE_S = 2.0
 
 
 @dataclass(eq=False)
-class Delivery:
+class QueuedInput:
     data: bytes
-    """Emptied once it is over."""
+    """The bytes are dropped when the input finishes, because its result is remembered."""
     enter: bool
     deadline: float
-    patient: bool = False
-    """It waits while a full-screen program is starting, which discards what was typed ahead."""
+    wait_for_startup: bool = False
+    """Wait while a full-screen program starts, because it discards what was typed ahead."""
     written: int = 0
-    over: bool = False
+    finished: bool = False
     problem: str | None = None
-    """Why the rest was not written, and never will be."""
+    """This says why the rest was not written. It will never be written later."""
     waiters: list[Callable[[], None]] = field(default_factory=list)
 
     def finish(self, problem: str | None) -> None:
-        self.data, self.over, self.problem = b"", True, problem
+        self.data, self.finished, self.problem = b"", True, problem
         while self.waiters:
             guarded(self.waiters.pop())
 
 
-class Typist:
+class InputWriter:
     def __init__(self, loop: Loop, fd: int, terminal: int | None) -> None:
-        """`terminal` is the agent's side of it, or None for a pipe."""
+        """`terminal` is the agent's side of the terminal, or None if `fd` is a pipe."""
         self._loop = loop
         self._fd = fd
         self._terminal = terminal
-        self._queue: deque[Delivery] = deque()
+        self._queue: deque[QueuedInput] = deque()
         self._next: Timer | None = None
         self._wrote_at = self._unread_at = 0.0
         self._line_bytes = 0
         self._starting_until = time.monotonic() + _STARTING_UP_S
 
-    def add(self, delivery: Delivery) -> None:
+    def add(self, queued: QueuedInput) -> None:
         if len(self._queue) >= MAX_QUEUED:
             raise Refused(Refusal.BUSY, f"{MAX_QUEUED} earlier inputs are still unread")
-        self._queue.append(delivery)
+        self._queue.append(queued)
         if self._next is None:
-            self._work()
+            self._drain()
 
     def cancel(self) -> None:
         if self._next is not None:
@@ -71,7 +71,7 @@ class Typist:
         while self._queue:
             self._queue.popleft().finish("its process ended")
 
-    def _work(self) -> None:
+    def _drain(self) -> None:
         self._next = None
         while self._queue:
             try:
@@ -87,27 +87,24 @@ class Typist:
             if late.data.endswith(_PASTE_END) and 0 < late.written < len(late.data):
                 # Otherwise the program would take all later keys for part of this paste.
                 rest = late.data[max(late.written, len(late.data) - len(_PASTE_END)) :]
-                self._queue.appendleft(Delivery(rest, False, math.inf))
+                self._queue.appendleft(QueuedInput(rest, False, math.inf))
             late.finish("it is not reading its input")
         if self._queue:
-            self._next = self._loop.after(_RETRY_S, self._work)
+            self._next = self._loop.after(_RETRY_S, self._drain)
 
-    def _write(self, delivery: Delivery) -> None:
-        """Raises `BlockingIOError` until all is written."""
-        if (
-            delivery.patient
-            and not delivery.written
-            and (now := time.monotonic()) < self._starting_until
-        ):
+    def _write(self, queued: QueuedInput) -> None:
+        """Write as much as possible, and raise `BlockingIOError` if some must wait."""
+        now = time.monotonic()
+        if queued.wait_for_startup and not queued.written and now < self._starting_until:
             if self._line_mode_end_of_file() is None:
                 self._starting_until = min(self._starting_until, now + _ENTER_PAUSE_S)
             raise BlockingIOError
-        while chunk := delivery.data[delivery.written : delivery.written + _CHUNK_BYTES]:
-            delivery.written += self._put(chunk)
-        if delivery.enter:
-            if delivery.data and self._must_pause(delivery.deadline):
+        while chunk := queued.data[queued.written : queued.written + _CHUNK_BYTES]:
+            queued.written += self._put(chunk)
+        if queued.enter:
+            if queued.data and self._must_pause(queued.deadline):
                 raise BlockingIOError
-            delivery.written += self._put(b"\n" if self._terminal is None else b"\r")
+            queued.written += self._put(b"\n" if self._terminal is None else b"\r")
 
     def _put(self, chunk: bytes) -> int:
         # In line mode the kernel drops what passes 4,095 bytes. End-of-file in the middle of a line

@@ -1,4 +1,30 @@
-"""The keeper's operations, and the rules that make a late or repeated request harmless."""
+"""The keeper: a process that holds a home's agents, so that the manager can die at any moment.
+
+How it works. The keeper has one thread and one event loop, uses only the standard library, and
+knows nothing of NATS. The manager sends it requests over a Unix socket (`protocol`). For each alias
+it holds at most one seat: one lifecycle of an agent, with the `SeatConfig` that it needs to run
+without a manager. A `SeatSupervisor` takes the seat through these states:
+
+    start --> RUNNING <--> BACKOFF       The process exits, and its policy restarts it.
+                 |            |
+                 +-> ENDING <-+          `Seat.fate` is set, once, and nothing starts again.
+                       |
+                      GONE --> forget    A scan has proved that no process is left.
+
+The keeper applies the restart policy, probes and limits in the config. All else is the manager's.
+
+Why it is safe:
+
+- No process is lost. A seat's record is written before its first process starts, and its processes
+  carry a mark derived from its uid (`procfs`). A new keeper reads the records and ends those trees.
+- A seat never runs twice. A restart waits until the previous tree is proved gone (`trees`), and
+  another lifecycle cannot take the alias until the seat is `GONE` and forgotten.
+- A replaced manager can change nothing. Every change needs the highest epoch seen in a `hello`.
+- A request may be late or repeated. `start`, `end` and `forget` name a uid, a second `start` does
+  nothing, and recently ended uids are remembered, so a `start` cannot land after its `end`.
+- One fault does not spread. Each callback's exceptions are caught (`loop.guarded`), sockets and
+  pipes never block, and output that cannot be logged is dropped and counted.
+"""
 
 import os
 import signal
@@ -9,28 +35,19 @@ from functools import partial
 
 from cotal.home import Home
 from cotal_keeper import logs, protocol
-from cotal_keeper.event_recorder import Witness
-from cotal_keeper.hook_process import Errand
+from cotal_keeper.event_recorder import EventRecorder
+from cotal_keeper.hook_process import HookProcess
 from cotal_keeper.loop import Loop, report
-from cotal_keeper.protocol import (
-    Activity,
-    EndReason,
-    Frame,
-    ProcessConfig,
-    Refusal,
-    Refused,
-    Seat,
-    SeatConfig,
-)
-from cotal_keeper.records import Records
+from cotal_keeper.protocol import Activity, EndReason, Frame, Refusal, Refused, Seat
+from cotal_keeper.records import SeatRecords
 from cotal_keeper.request import Request
-from cotal_keeper.seat_supervisor import Custody
-from cotal_keeper.server import Peer, Server
-from cotal_keeper.services import Host
+from cotal_keeper.seat_supervisor import SeatSupervisor
+from cotal_keeper.server import ClientConnection, SocketServer
+from cotal_keeper.services import SeatServices
 from cotal_keeper.spawn import Spawner
-from cotal_keeper.terminals import Terminals
-from cotal_keeper.trees import Trees
-from cotal_keeper.usage import Ceilings
+from cotal_keeper.terminals import TerminalOperations
+from cotal_keeper.trees import ProcessTrees
+from cotal_keeper.usage import MemoryLimits
 
 MAX_REMEMBERED_UIDS = 20_000
 MAX_OUTPUT_WAIT_S = 30
@@ -40,30 +57,30 @@ class Keeper:
     def __init__(self, home: Home) -> None:
         self._home = home
         self.loop = Loop()
-        trees = Trees(self.loop, home.root)
-        self._seats: dict[str, Custody] = {}
-        terminals = Terminals(self.loop, self._seats)
-        self._host = Host(
+        trees = ProcessTrees(self.loop, home.root)
+        self._seats: dict[str, SeatSupervisor] = {}
+        terminals = TerminalOperations(self.loop, self._seats)
+        self._services = SeatServices(
             self.loop,
             trees,
             Spawner(self.loop, trees),
-            Records(home.seats, self.loop),
-            Ceilings(self.loop),
-            Witness(home.outbox, self.loop),
+            SeatRecords(home.seats, self.loop),
+            MemoryLimits(self.loop),
+            EventRecorder(home.outbox, self.loop),
             log_of=lambda alias: logs.Writer(home.agent_log(alias)),
             on_change=self._announce,
             on_output=self._note_output,
-            on_tape=self._call_for_tape,
-            on_closed=terminals.keep_last,
+            on_render_due=self._ask_for_render,
+            on_closed=terminals.keep_ended,
         )
         self._epoch = 0
         self._ended: OrderedDict[str, None] = OrderedDict()
-        self._cleanups: dict[str, Errand] = {}
+        self._cleanups: dict[str, HookProcess] = {}
         self._readers: dict[str, set[Request]] = {}
         self._active: set[str] = set()
-        """Aliases whose latest output or progress the manager has not been told of."""
+        """The manager has not yet been told of these aliases' latest output or progress."""
         self._halting = False
-        self._server = Server(self.loop, home.keeper_socket, self._dispatch)
+        self._server = SocketServer(self.loop, home.keeper_socket, self._dispatch)
         self._open_operations: dict[str, Callable[[Request], None]] = {
             "hello": self._hello,
             "ping": self._ping,
@@ -80,25 +97,25 @@ class Keeper:
             "forget": self._forget,
             **terminals.operations,
         }
-        records = self._host.records.load()
+        records = self._services.records.load()
         if lost := sum(record.seat.fate is EndReason.LOST for record in records):
-            self._host.witness.lost(lost)
+            self._services.events.lost(lost)
         for record in records:
             # Should an alias have two records, both trees end, and one seat is kept.
             if other := self._seats.get(record.seat.alias):
-                self._host.records.remove(other.seat)
-            self._seats[record.seat.alias] = Custody.inherit(self._host, record)
-        for name in self._host.records.damaged:
+                self._services.records.remove(other.seat)
+            self._seats[record.seat.alias] = SeatSupervisor.inherit(self._services, record)
+        for name in self._services.records.damaged:
             report(f"damaged seat record: {name!r}")
         self.loop.on_signal(signal.SIGTERM, self._halt)
         self.loop.on_signal(signal.SIGINT, self._halt)
 
-    def _dispatch(self, peer: Peer, frame: Frame) -> None:
-        request = Request(peer, frame)
+    def _dispatch(self, client: ClientConnection, frame: Frame) -> None:
+        request = Request(client, frame)
         try:
             name = frame["op"]
             if name in self._manager_operations:
-                self._check_epoch(peer.epoch)
+                self._check_epoch(client.epoch)
                 self._manager_operations[name](request)
             else:
                 self._open_operations[name](request)
@@ -109,25 +126,25 @@ class Keeper:
 
     def _check_epoch(self, epoch: int | None) -> None:
         if epoch is None or epoch < self._epoch:
-            raise Refused(
-                Refusal.STALE_EPOCH, f"the keeper obeys epoch {self._epoch}, not epoch {epoch}"
-            )
+            why = f"the keeper obeys epoch {self._epoch}, not epoch {epoch}"
+            raise Refused(Refusal.STALE_EPOCH, why)
 
     def _hello(self, request: Request) -> None:
         if "epoch" in request.frame:
-            self._check_epoch(epoch := int(request.frame["epoch"]))
-            self._epoch = request.peer.epoch = epoch
+            epoch = int(request.frame["epoch"])
+            self._check_epoch(epoch)
+            self._epoch = request.client.epoch = epoch
         request.answer(
             version=protocol.VERSION,
             features=protocol.FEATURES,
             pid=os.getpid(),
-            seats=[custody.seat.frame() for custody in self._seats.values()],
-            damaged=self._host.records.damaged,
+            seats=[supervisor.seat.frame() for supervisor in self._seats.values()],
+            damaged=self._services.records.damaged,
             halting=self._halting,
         )
-        for custody in self._seats.values() if "epoch" in request.frame else ():
-            if custody.run is not None:
-                custody.run.console.call_new_manager()
+        for supervisor in self._seats.values() if "epoch" in request.frame else ():
+            if supervisor.monitor is not None:
+                supervisor.monitor.io.notify_new_manager()
 
     def _ping(self, request: Request) -> None:
         for alias in self._active & self._seats.keys():
@@ -136,70 +153,71 @@ class Keeper:
         request.answer()
 
     def _seat(self, request: Request) -> None:
-        custody = self._seats.get(request.alias)
-        request.answer(seat=custody and custody.seat.frame())
+        supervisor = self._seats.get(request.alias)
+        request.answer(seat=supervisor and supervisor.seat.frame())
 
     def _origin(self, request: Request) -> None:
-        custody = self._custody(request)
-        request.answer(origin=custody and custody.origin)
+        supervisor = self._supervisor(request)
+        request.answer(origin=supervisor and supervisor.origin)
 
-    def _custody(self, request: Request) -> Custody | None:
-        custody = self._seats.get(request.alias)
-        return custody if custody is not None and custody.seat.uid == request.uid else None
+    def _supervisor(self, request: Request) -> SeatSupervisor | None:
+        supervisor = self._seats.get(request.alias)
+        return supervisor if supervisor is not None and supervisor.seat.uid == request.uid else None
 
     def _start(self, request: Request) -> None:
         alias, uid = request.alias, request.uid
         if uid in self._ended:
             raise Refused(Refusal.ENDED, f"lifecycle {uid} of {alias} has already been ended")
-        if self._custody(request) is None:
+        if self._supervisor(request) is None:
             self._check_not_halting()
             if alias in self._seats:
                 raise Refused(Refusal.OCCUPIED, f"the keeper holds another seat for {alias}")
-            self._seats[alias] = Custody.start(self._host, SeatConfig.parse(request.frame))
+            config = protocol.SeatConfig.parse(request.frame)
+            self._seats[alias] = SeatSupervisor.start(self._services, config)
         request.answer()
 
     def _connected(self, request: Request) -> None:
-        custody = self._custody(request)
-        if custody is not None and custody.seat.pid == request.frame["pid"]:
-            custody.pass_probe("broker")
+        supervisor = self._supervisor(request)
+        if supervisor is not None and supervisor.seat.pid == request.frame["pid"]:
+            supervisor.pass_probe("broker")
         request.answer()
 
     def _report(self, request: Request) -> None:
-        custody, frame = self._custody(request), request.frame
-        if custody is None or custody.run is None:
+        supervisor, frame = self._supervisor(request), request.frame
+        if supervisor is None or supervisor.monitor is None:
             raise Refused(Refusal.NOT_RUNNING, "no process of it runs")
-        if frame.get("restarts", custody.seat.restarts) != custody.seat.restarts:
+        if frame.get("restarts", supervisor.seat.restarts) != supervisor.seat.restarts:
             raise Refused(Refusal.NOT_RUNNING, "the process that reports has been replaced")
         if "progress" in frame:
-            custody.run.vitals.note_progress(str(frame["progress"]), float(frame["age_s"]))
+            supervisor.monitor.tracker.note_progress(str(frame["progress"]), float(frame["age_s"]))
             self._active.add(request.alias)
         else:
-            custody.pass_probe("report")
+            supervisor.pass_probe("report")
         request.answer()
 
     def _end(self, request: Request) -> None:
         self._ended[request.uid] = None
         if len(self._ended) > MAX_REMEMBERED_UIDS:
             self._ended.popitem(last=False)
-        custody = self._custody(request)
-        if custody is not None:
-            custody.end(EndReason.ENDED, lambda: request.answer(seat=custody.seat.frame()))
+        supervisor = self._supervisor(request)
+        if supervisor is not None:
+            supervisor.end(EndReason.ENDED, lambda: request.answer(seat=supervisor.seat.frame()))
         else:
-            # No seat, but its record may have been deleted: the mark still finds its processes.
-            mark = self._host.trees.mark(request.uid)
+            # The seat's record may have been deleted, but the mark still finds its processes.
+            mark = self._services.trees.mark(request.uid)
             gone = partial(request.answer, seat=None)
-            self._host.trees.end(mark, float(request.frame["grace_s"]), gone, inherited=True)
+            self._services.trees.end(mark, float(request.frame["grace_s"]), gone, inherited=True)
 
     def _clean(self, request: Request) -> None:
         uid = request.uid
-        if request.alias in self._seats and self._custody(request) is None:
+        if request.alias in self._seats and self._supervisor(request) is None:
             # The store was rolled back. This lifecycle was cleaned up before its successor
             # started, and doing so again would hit that one.
             request.answer()
             return
         if uid not in self._cleanups:
             self._check_not_halting()
-            self._cleanups[uid] = self._begin_cleanup(request)
+            self._cleanups[uid] = self._start_cleanup(request)
 
         def answer(failure: str | None) -> None:
             if failure is None:
@@ -209,12 +227,10 @@ class Keeper:
 
         self._cleanups[uid].waiters.append(answer)
 
-    def _begin_cleanup(self, request: Request) -> Errand:
-        alias, uid, log = request.alias, request.uid, self._host.log_of(request.alias)
-        program, timeout_s = (
-            ProcessConfig.parse(request.frame["program"]),
-            request.frame["timeout_s"],
-        )
+    def _start_cleanup(self, request: Request) -> HookProcess:
+        alias, uid, log = request.alias, request.uid, self._services.log_of(request.alias)
+        program = protocol.ProcessConfig.parse(request.frame["program"])
+        timeout_s = request.frame["timeout_s"]
         if not os.path.isdir(program.cwd):
             # A repeat may find its directory removed. Anywhere else, `rm -r ./*` would do harm.
             (self._home.run / "empty").mkdir(mode=0o700, exist_ok=True)
@@ -224,8 +240,8 @@ class Keeper:
             log.write(data)
             self._wake_readers(alias)
 
-        cleanup = Errand(self._host, uid, write)
-        cleanup.begin(program, float(timeout_s))
+        cleanup = HookProcess(self._services, uid, write)
+        cleanup.start(program, float(timeout_s))
         cleanup.waiters.append(lambda _: self._drop_cleanup(uid))
         return cleanup
 
@@ -233,11 +249,11 @@ class Keeper:
         del self._cleanups[uid]
 
     def _forget(self, request: Request) -> None:
-        custody = self._custody(request)
-        if custody is not None:
-            if custody.seat.activity is not Activity.GONE:
+        supervisor = self._supervisor(request)
+        if supervisor is not None:
+            if supervisor.seat.activity is not Activity.GONE:
                 raise Refused(Refusal.OCCUPIED, f"the seat of {request.alias} has not ended")
-            self._host.records.remove(custody.seat)
+            self._services.records.remove(supervisor.seat)
             del self._seats[request.alias]
             self._active.discard(request.alias)
             self._tell_manager({"event": "forgotten", "alias": request.alias})
@@ -256,7 +272,7 @@ class Keeper:
         self._active.add(alias)
         self._wake_readers(alias)
 
-    def _call_for_tape(self, alias: str, at_once: bool) -> None:
+    def _ask_for_render(self, alias: str, at_once: bool) -> None:
         self._tell_manager({"event": "tape", "alias": alias, "at_once": at_once})
 
     def _wake_readers(self, alias: str) -> None:
@@ -267,30 +283,30 @@ class Keeper:
         self._tell_manager({"event": "seat", "seat": seat.frame()})
 
     def _tell_manager(self, event: Frame) -> None:
-        for peer in list(self._server.peers):
-            if peer.epoch == self._epoch:
-                peer.send(event)
+        for client in list(self._server.clients):
+            if client.epoch == self._epoch:
+                client.send(event)
 
     def _check_not_halting(self) -> None:
         if self._halting:
             raise Refused(Refusal.HALTING, "the keeper is shutting down")
 
     def _halt(self) -> None:
-        """End every seat, so that the next manager brings it back, and exit."""
+        """End every seat as `HALTED`, so that the next manager brings it back, then exit."""
         self._halting = True
         self._tell_manager({"event": "halting"})
         for cleanup in self._cleanups.values():
-            cleanup.conclude("was interrupted by the keeper's shutdown")
-        self._host.trees.when_idle(self._halt_deepest)
+            cleanup.finish("was interrupted by the keeper's shutdown")
+        self._services.trees.when_idle(self._halt_deepest)
 
     def _halt_deepest(self) -> None:
-        """Seats end before those that they were started after."""
-        live = [c for c in self._seats.values() if c.seat.activity is not Activity.GONE]
-        deepest = max((custody.depth for custody in live), default=None)
-        for custody in live:
-            if custody.depth == deepest:
-                custody.end(EndReason.HALTED)
+        """End the deepest live seats, so that each ends before those that it depends on."""
+        live = [each for each in self._seats.values() if each.seat.activity is not Activity.GONE]
+        deepest = max((supervisor.depth for supervisor in live), default=None)
+        for supervisor in live:
+            if supervisor.depth == deepest:
+                supervisor.end(EndReason.HALTED)
         if not live:
-            for peer in list(self._server.peers):
-                peer.flush()
+            for client in list(self._server.clients):
+                client.flush()
             self.loop.stop()

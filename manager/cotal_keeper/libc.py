@@ -1,4 +1,4 @@
-"""Calls made to the C library itself.
+"""Call the C library directly, for what Python may lack.
 
 A Python that was built for old systems, as conda's are, has no pidfds and no `setsid` in its
 `posix_spawn`, whatever the system that it runs on has.
@@ -13,7 +13,7 @@ _PR_SET_CHILD_SUBREAPER = 36
 _SYS_PIDFD_SEND_SIGNAL, _SYS_PIDFD_OPEN = 424, 434
 _SETSIGDEF, _SETSIGMASK, _SETSID = 0x04, 0x08, 0x80
 _Opaque = ctypes.c_uint64 * 128
-"""Room for any of the library's structures below."""
+"""This is large enough for any of the opaque structures that `spawn_session` passes."""
 
 
 def become_subreaper() -> None:

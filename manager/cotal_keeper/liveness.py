@@ -1,19 +1,18 @@
-"""Asking a process that was ready whether it still works."""
+"""Probe a ready process at intervals, and report it dead after too many failures in a row."""
 
 from collections.abc import Callable
 
-from cotal_keeper.probes import Prober
-from cotal_keeper.protocol import ProbeConfig, ProcessConfig
-from cotal_keeper.services import Host
+from cotal_keeper.probes import ProbeRunner
+from cotal_keeper.protocol import ProbeConfig, SeatConfig
+from cotal_keeper.services import SeatServices
 
 
-class Liveness:
+class LivenessCheck:
     def __init__(
         self,
-        host: Host,
-        uid: str,
+        services: SeatServices,
+        config: SeatConfig,
         probe: ProbeConfig,
-        program: ProcessConfig,
         report: Callable[..., None],
         on_dead: Callable[[str], None],
     ) -> None:
@@ -21,11 +20,11 @@ class Liveness:
         self._report = report
         self._on_dead = on_dead
         self._failures = 0
-        self._prober = Prober(host, uid, probe, program, self._tried)
-        self._prober.try_after(probe.every_s)
+        self._runner = ProbeRunner(services, config, probe, self._tried)
+        self._runner.try_after(probe.every_s)
 
     def cancel(self) -> None:
-        self._prober.cancel()
+        self._runner.cancel()
 
     def _tried(self, failure: str | None) -> None:
         before, self._failures = self._failures, self._failures + 1 if failure else 0
@@ -35,4 +34,4 @@ class Liveness:
             return
         if failure or before:
             self._report(problem=what if failure else None)
-        self._prober.try_after(self._probe.every_s)
+        self._runner.try_after(self._probe.every_s)

@@ -1,7 +1,7 @@
-"""Agents' logs: size-rotated files, written by the keeper and read by anyone on the host.
+"""Agents' logs are size-rotated files, which the keeper writes and other processes read.
 
-A cursor is `inode:offset`, so it follows its file through rotations. Inodes are used again at once,
-so above its 40 bits stands the file system's generation number, where there is one.
+A cursor is `identity:offset`. The identity is the inode, so it follows a file through rotations.
+Inodes are reused at once, so the bits above the 40th hold the file's generation number, if any.
 """
 
 import contextlib
@@ -25,12 +25,12 @@ _FS_IOC_GETVERSION = 0x80087601
 
 
 def generations(path: Path) -> list[Path]:
-    """Newest first."""
+    """Return the paths of a log and its rotated files, newest first."""
     return [path, *(path.with_name(f"{path.name}.{n}") for n in range(1, OLD_FILES + 1))]
 
 
 class Writer:
-    """Never raises and never waits: what cannot be written is dropped and counted.
+    """Appends to a log without raising or waiting. What it cannot write is dropped and counted.
 
     The file is opened for each write, so deleting, moving or truncating it needs no notice.
     """
@@ -86,12 +86,12 @@ class _File(NamedTuple):
 
 
 def read(path: Path, cursor: str | None, lines: int = 0, limit: int = CHUNK_BYTES) -> Chunk:
-    """The next bytes after `cursor`; with none, from `lines` before the end."""
+    """Read the bytes after `cursor`. Without a cursor, start `lines` lines before the end."""
     with _opened(path) as files:
         if not files:
             return Chunk(b"", _BEGINNING, 0)
         found = _tail(files, lines) if cursor is None else _seek(files, cursor)
-        # If its file was rotated out, all that is left is newer.
+        # If the cursor's file was rotated away, every remaining file is newer.
         index, offset = found or (0, 0)
         skipped = found is None and (cursor != _BEGINNING or len(files) > OLD_FILES)
         while offset >= files[index].size and index + 1 < len(files):
@@ -104,7 +104,7 @@ def read(path: Path, cursor: str | None, lines: int = 0, limit: int = CHUNK_BYTE
 
 
 def plain(cursor: str) -> str:
-    """As a keeper of any release reads it."""
+    """Strip the generation number from a cursor, so that a keeper of any release can read it."""
     identity, offset = map(int, cursor.split(":"))
     return f"{identity % _INODES if identity // _TAGGED == 1 else identity}:{offset}"
 
@@ -124,7 +124,7 @@ def remove(path: Path) -> None:
 
 @contextlib.contextmanager
 def _opened(path: Path) -> Iterator[list[_File]]:
-    """Oldest first. Opened newest first: a rotation meanwhile repeats a file but hides none."""
+    """Yield the files oldest first. Opening the newest first means that a rotation hides none."""
     with contextlib.ExitStack() as stack:
         files: dict[int, _File] = {}
         for candidate in generations(path):
@@ -132,10 +132,8 @@ def _opened(path: Path) -> Iterator[list[_File]]:
                 fd = os.open(candidate, os.O_RDONLY | os.O_NONBLOCK)
                 stream = stack.enter_context(open(fd, "rb", buffering=0))
                 stat = os.fstat(fd)
-                files.setdefault(
-                    stat.st_ino,
-                    _File(stream, stat.st_ino, _identify(fd, stat.st_ino), stat.st_size),
-                )
+                file = _File(stream, stat.st_ino, _identify(fd, stat.st_ino), stat.st_size)
+                files.setdefault(stat.st_ino, file)
         yield list(reversed(files.values()))
 
 

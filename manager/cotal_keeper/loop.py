@@ -1,4 +1,4 @@
-"""The keeper's event loop: descriptors, timers and signals. asyncio would double its memory."""
+"""This event loop serves descriptors, timers and signals. asyncio would double the memory."""
 
 import contextlib
 import heapq
@@ -14,7 +14,7 @@ from collections.abc import Callable
 Callback = Callable[[], None]
 
 _MAX_WAIT_S = 3600
-"""epoll takes at most 24 days."""
+"""epoll rejects a time-out of more than 24 days."""
 
 
 class Timer:
@@ -38,7 +38,7 @@ class Loop:
         self.watch(self._wakeup, self._dispatch_signals)
 
     def watch(self, fd: int, callback: Callback) -> None:
-        """The callback must tolerate being called when there is nothing to read."""
+        """Call `callback` when `fd` is ready. It must tolerate finding nothing to read."""
         self._epoll.register(fd, select.EPOLLIN)
         self._watched[fd] = callback
 
@@ -77,7 +77,7 @@ class Loop:
 
 
 def guarded(callback: Callback | None) -> None:
-    """Every agent dies with the keeper, so a fault in handling one event must not end it."""
+    """Call `callback` and log any exception, because every agent would die with the keeper."""
     try:
         if callback is not None:
             callback()

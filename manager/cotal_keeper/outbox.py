@@ -1,11 +1,11 @@
-"""A host's outbox: lines that manager and keeper append, until a drain has delivered them.
+"""The outbox holds the history entries of a host's manager and keeper until they are delivered.
 
-Both append to `current`, each under a shared lock. The manager seals that file by renaming it, and
-reads it once it could have the lock alone. So neither ever waits for the other.
+Both append to the file `current` under a shared lock. The manager seals that file by renaming it,
+and reads it once it can take the lock exclusively. So neither ever waits for the other.
 
-A line is a revision in hex, a state, a space and a JSON object. A newline comes first as well, so
-that a torn line spoils no other. The state comes after the revision, because a kill can cut short
-the write that settles both.
+A line is a revision in hex, a state, a space and a JSON object. Each line is also preceded by a
+newline, so that a torn line spoils no other. The state follows the revision because one write sets
+both, and a kill can cut that write short.
 """
 
 import contextlib
@@ -22,7 +22,7 @@ from typing import Any, NamedTuple
 from cotal import files
 
 MAX_FILE_BYTES = 32 * 1024 * 1024
-"""For each of the two: `current`, and the sealed one."""
+"""This limit applies separately to `current` and to the sealed file."""
 MAX_DETAIL_CHARACTERS = 500
 
 Fields = dict[str, Any]
@@ -49,17 +49,17 @@ class OutboxEntry(NamedTuple):
 
     @property
     def state(self) -> EntryState:
-        """A damaged line counts as committed: it is delivered, as a gap."""
+        """A damaged line counts as committed, so that it is delivered as a gap."""
         with contextlib.suppress(ValueError):
             return EntryState(self.line[_DIGITS : _DIGITS + 1])
         return EntryState.COMMITTED
 
     def fields(self) -> Fields | None:
-        """None if it is damaged."""
+        """Return the entry's fields, or None if the line is damaged."""
         try:
             fields, revision = json.loads(self.line[_BODY:]), int(self.line[:_DIGITS], 16)
             if b"\\ud" in self.line:
-                json.dumps(fields, ensure_ascii=False).encode()  # Half a character is damage too.
+                json.dumps(fields, ensure_ascii=False).encode()  # A lone surrogate is damage too.
             if not (isinstance(fields["at"], float) and isinstance(fields["kind"], str)):
                 return None
         except (ValueError, KeyError, TypeError, RecursionError):
@@ -70,13 +70,14 @@ class OutboxEntry(NamedTuple):
 
 
 def event(kind: str, **facts: object) -> Fields:
-    if isinstance(detail := facts.get("detail"), str):
+    detail = facts.get("detail")
+    if isinstance(detail, str):
         facts["detail"] = detail[:MAX_DETAIL_CHARACTERS]
     return {"at": time.time(), "kind": kind} | {k: v for k, v in facts.items() if v is not None}
 
 
 class Outbox:
-    """One writer's view of it. What cannot be written is counted, and later recorded as a gap."""
+    """One writer's handle on the outbox. Entries that it cannot write are recorded as a gap."""
 
     def __init__(self, folder: Path, writer: str) -> None:
         self.folder = folder
@@ -84,15 +85,15 @@ class Outbox:
         self._current = str(folder / "current")
         self._writer = writer
         self._flag = folder / f"gap.{writer}"
-        """Empty, so that it can be made on a full disk."""
+        """This file says that a gap is unrecorded. It is empty, so a full disk allows it."""
         self._lost = 0
         self.problem = "it could not write" if os.path.exists(self._flag) else None
-        """While there is a gap to record."""
+        """This says why entries were lost, until the gap has been recorded."""
 
     def append(
         self, fields: Fields, state: EntryState = EntryState.COMMITTED
     ) -> OutboxEntry | None:
-        """It never raises: no work waits for its record."""
+        """Append an entry, or return None. It never raises, so that history blocks no work."""
         try:
             if self.problem is not None:
                 self._record_gap()
@@ -104,7 +105,7 @@ class Outbox:
             return None
 
     def prepare(self) -> None:
-        """Make its folder. If a drain has used one before, whatever that held is a gap."""
+        """Create the folder. If a bookmark shows that an earlier one was deleted, record a gap."""
         self.folder.parent.mkdir(mode=0o700, exist_ok=True)
         was_used = self.bookmark.exists()
         with contextlib.suppress(FileExistsError):
@@ -113,7 +114,7 @@ class Outbox:
                 self.append(event("gap", cause="outbox-lost", detail="the outbox was deleted"))
 
     def catch_up(self) -> bool:
-        """Record the gap, if there is one. False if that has to wait."""
+        """Record the gap, if there is one. Return False if it still cannot be written."""
         with contextlib.suppress(OSError):
             if self.problem is not None:
                 self._record_gap()
@@ -138,7 +139,7 @@ class Outbox:
             os.close(fd)
 
     def _open(self) -> tuple[int, int]:
-        """Locked, and not sealed before that."""
+        """Open and lock `current`, retrying if it was just sealed. Return its fd and size."""
         for _ in range(_MAX_OPENS):
             try:
                 fd = os.open(self._current, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
@@ -147,13 +148,14 @@ class Outbox:
                 continue
             with contextlib.suppress(OSError):
                 fcntl.flock(fd, fcntl.LOCK_SH | fcntl.LOCK_NB)
-                if os.path.samestat(found := os.fstat(fd), os.stat(self._current)):
+                found = os.fstat(fd)
+                if os.path.samestat(found, os.stat(self._current)):
                     return fd, found.st_size
             os.close(fd)
         raise OSError(errno.EBUSY, "the outbox was locked")
 
     def settle(self, entry: OutboxEntry, state: EntryState, revision: int = 0) -> None:
-        """In place, which needs no free space. Nothing happens if the entry has gone."""
+        """Set an entry's state in place, which needs no free space. Ignore a missing entry."""
         if not _overwrite(self._current, entry, _header(state, revision)):
             for path in self.sealed():
                 _overwrite(str(path), entry, _header(state, revision))
@@ -162,7 +164,7 @@ class Outbox:
         return sorted(self.folder.glob("[0-9]" * 12 + ".sealed"))
 
     def seal(self, number: int) -> Path | None:
-        """None if there is nothing new."""
+        """Rename `current` to a sealed file and return its path, or None if it is empty."""
         with contextlib.suppress(FileNotFoundError):
             if os.stat(self._current).st_size:
                 return Path(self._current).rename(self.folder / f"{number:012}.sealed")
@@ -176,7 +178,7 @@ class Outbox:
                 path.rename(to / path.name)
 
     def unsent(self, number: int = 0, offset: int = 0) -> Iterator[OutboxEntry]:
-        """All that follows `offset` in the sealed file of that number."""
+        """Yield every entry from `offset` in sealed file `number` to the end of `current`."""
         for path in self.sealed():
             if int(path.stem) >= number:
                 yield from entries(path, offset if int(path.stem) == number else 0)
@@ -194,7 +196,7 @@ def entries(path: Path, offset: int = 0) -> Iterator[OutboxEntry]:
 
 
 def close(sealed: Path) -> bool:
-    """Put it on the disk. False while a writer that opened it before its sealing is at work."""
+    """Sync a sealed file to disk. Return False if a writer from before the sealing still has it."""
     with sealed.open("rb") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -215,7 +217,8 @@ def _overwrite(path: str, entry: OutboxEntry, header: bytes) -> bool:
     except FileNotFoundError:
         return False
     try:
-        if here := os.pread(fd, len(entry.line), entry.offset) == entry.line:
+        here = os.pread(fd, len(entry.line), entry.offset) == entry.line
+        if here:
             os.pwrite(fd, header, entry.offset)
         return here
     finally:

@@ -1,4 +1,4 @@
-"""A user's pattern: it is found as plain text, or as a regular expression that cannot hang us."""
+"""Find a user's pattern as plain text, or as a regular expression with a time limit."""
 
 import contextlib
 import re
@@ -8,18 +8,18 @@ _SEARCH_S = 0.05
 
 
 class OutputPattern:
-    """For the main thread only."""
+    """Use this only on the main thread, because the time limit needs a signal handler."""
 
     def __init__(self, text: str) -> None:
         self._text = text
         self._expression: re.Pattern[str] | None = None
         self.too_slow = False
-        """Since then it is plain text only."""
+        """True once a search has timed out. From then on the pattern is only plain text."""
         with contextlib.suppress(re.error, RecursionError, OverflowError):
             self._expression = re.compile(text, re.MULTILINE)
 
     def find(self, text: str) -> int | None:
-        """Where a match starts."""
+        """Return the position at which a match starts, or None."""
         if (position := text.find(self._text)) >= 0:
             return position
         if self._expression is None:

@@ -1,4 +1,4 @@
-"""Finding processes by their mark, and signalling them without hitting a reused pid.
+"""Find processes by their mark, and signal them without hitting a reused pid.
 
 A mark is a number in the soft `RLIMIT_LOCKS`, a limit that Linux inherits but does not enforce.
 Unlike a process group or a variable, it stays through setsid, a double fork and a cleared
@@ -21,26 +21,26 @@ class ProcessInfo(NamedTuple):
     pid: int
     parent: int
     birth: int
-    """Clock ticks from boot. With the pid, it names one process."""
+    """The start time is in clock ticks since boot. With the pid, it identifies one process."""
     zombie: bool
 
 
-def mark_for(home_inode: int, uid: str, *, errand: bool = False) -> int:
-    """Derived, not stored, so that a new keeper finds a tree even if its record is damaged.
+def mark_for(home_inode: int, uid: str, *, hook: bool = False) -> int:
+    """Derive a tree's mark, so that a new keeper finds the tree even if its record is damaged.
 
-    A copy of the home has the same uids, and must not take the original's agents for strays.
+    The home's inode is mixed in because a copied home has the same uids, but not the same agents.
     """
-    return 1 << 61 | (int(uid[:15], 16) ^ zlib.crc32(f"{home_inode} {errand}".encode()))
+    return 1 << 61 | (int(uid[:15], 16) ^ zlib.crc32(f"{home_inode} {hook}".encode()))
 
 
-def marks(but_for: Collection[int] = ()) -> dict[int, int | None]:
-    """Every process's mark, by pid."""
+def marks(excluding: Collection[int] = ()) -> dict[int, int | None]:
+    """Return the mark of every process, by pid."""
     pids = set(map(int, filter(str.isdigit, os.listdir("/proc"))))
-    return {pid: mark_of(pid) for pid in sorted(pids.difference(but_for))}
+    return {pid: mark_of(pid) for pid in sorted(pids.difference(excluding))}
 
 
 def own_children() -> set[int] | None:
-    """None if the kernel does not say. The list is exact while the caller reaps none."""
+    """Return our children's pids, or None if unknown. The set is exact while we reap none."""
     try:
         with open(f"/proc/self/task/{os.getpid()}/children", "rb") as file:
             return set(map(int, file.read().split()))
@@ -54,13 +54,13 @@ def mark_of(pid: int) -> int | None:
     except ProcessLookupError:
         return None
     except PermissionError:
-        # Another user's process, or a set-uid one. The file is open to all, but much slower.
+        # The process is another user's, or set-uid. Anyone can read this file, but more slowly.
         soft = _read(f"/proc/{pid}/limits").partition(b"Max file locks")[2].split(None, 1)[:1]
         return int(soft[0]) if soft and soft[0].isdigit() else None
 
 
 def stat_of(pid: int) -> list[bytes]:
-    """The fields after its name. None are left of a process that is gone."""
+    """Return the fields of /proc/PID/stat after the name, or none if the process is gone."""
     return _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
 
 
@@ -70,12 +70,12 @@ def proportional_bytes(pid: int) -> int | None:
 
 
 def look_up(pid: int) -> ProcessInfo | None:
-    if not (stat := stat_of(pid)):
+    stat = stat_of(pid)
+    if not stat:
         return None
     # A process whose main thread has left shows as a zombie while its other threads run.
-    return ProcessInfo(
-        pid, int(stat[1]), int(stat[19]), zombie=stat[0] in b"ZX" and int(stat[17]) <= 1
-    )
+    zombie = stat[0] in b"ZX" and int(stat[17]) <= 1
+    return ProcessInfo(pid, int(stat[1]), int(stat[19]), zombie)
 
 
 def send(process: ProcessInfo, *numbers: int) -> None:
@@ -92,7 +92,7 @@ def send(process: ProcessInfo, *numbers: int) -> None:
 
 
 def _read(path: str) -> bytes:
-    """Empty if the process is gone or hidden. Any other error must not pass for that."""
+    """Return no bytes if the process is gone or hidden. Other errors must not look like that."""
     try:
         with open(path, "rb", buffering=0) as file:
             return file.read(4096)

@@ -15,7 +15,7 @@ from typing import Any, Self
 
 VERSION = 1
 FEATURES = ("terminals", "health", "accounts", "outbox", "jobs")
-"""What a keeper of this version has, beyond what the first one had."""
+"""A manager learns from these names what a keeper can do beyond the first release."""
 MAX_REQUEST_BYTES = 1024 * 1024
 MAX_REPLY_BYTES = 64 * 1024 * 1024
 
@@ -38,7 +38,7 @@ class Refusal(StrEnum):
 
 
 class Refused(Exception):
-    """The keeper's answer was no."""
+    """The keeper refused a request. `code` is a `Refusal`."""
 
     def __init__(self, code: str, message: str) -> None:
         super().__init__(message)
@@ -61,7 +61,7 @@ def result_of(reply: Frame) -> Frame:
 
 
 class Decoder:
-    """Turns bytes, however they were split, into frames. After `BadFrame` it is of no more use."""
+    """Turns bytes, however they were split, into frames. Discard it after a `BadFrame`."""
 
     def __init__(self, max_bytes: int) -> None:
         self._max_bytes = max_bytes
@@ -89,7 +89,7 @@ class Decoder:
 
 @contextmanager
 def short_address(socket_path: Path) -> Iterator[str]:
-    """An address for the socket that fits in 108 bytes, however long its path is."""
+    """Yield an address for the socket that fits in 108 bytes, however long its path is."""
     folder = os.open(socket_path.parent, os.O_PATH)
     try:
         yield f"/proc/self/fd/{folder}/{socket_path.name}"
@@ -102,20 +102,20 @@ class Activity(StrEnum):
     BACKOFF = "backoff"
     ENDING = "ending"
     GONE = "gone"
-    """Proven: no process of the seat is left, and none will start."""
+    """A scan has proved that no process of the seat is left, and none will start."""
 
 
 class EndReason(StrEnum):
-    """Why a seat will start no more processes. It is set once."""
+    """The reason why a seat will start no more processes. It is set once, as `Seat.fate`."""
 
     FINISHED = "finished"
-    """It exited, and its policy does not restart it."""
+    """The process exited, and its policy or restart limit rules out a restart."""
     ENDED = "ended"
-    """The manager ended it."""
+    """The manager ended the seat."""
     HALTED = "halted"
     """The keeper was shut down."""
     LOST = "lost"
-    """The keeper that held it died."""
+    """The keeper that held the seat died."""
 
 
 @dataclass(frozen=True)
@@ -143,9 +143,9 @@ class ProcessConfig(_Value):
     env: dict[str, str]
     tty: bool = False
     ids: list[int] | None = None
-    """To run as another account: its uid, its gid, and all its groups."""
+    """To run as another account, give its uid, its gid and then all of its groups."""
     no_input: bool = False
-    """With pipes: it reads from /dev/null."""
+    """If true, a process without a terminal reads from /dev/null."""
 
 
 @dataclass(frozen=True)
@@ -159,13 +159,13 @@ class ProcessExit(_Value):
 
 @dataclass(frozen=True)
 class Seat(_Value):
-    """What the keeper says of one seat. Times are seconds since the epoch."""
+    """The state of one seat, as the keeper reports it. Times are Unix timestamps."""
 
     alias: str
     uid: str
     activity: Activity
     actor: str | None = None
-    """None only if the seat's record was damaged."""
+    """The actor is None only if the seat's record was damaged."""
     fate: EndReason | None = None
     pid: int | None = None
     started_at: float | None = None
@@ -176,14 +176,14 @@ class Seat(_Value):
     dropped_bytes: int = 0
     ready: bool = False
     awaits: str | None = None
-    """The kind of the probe that its present process has yet to pass."""
+    """This is the kind of readiness probe that the running process has yet to pass."""
     overdue: bool = False
     ready_at: float | None = None
     conditions: dict[str, tuple[float, str]] | None = None
-    """By kind: since when, and a detail."""
+    """Each kind of condition maps to the time when it began, and a detail."""
     output_at: float | None = None
     progress: tuple[float, str] | None = None
-    """This and `output_at` change too often for an event each. A `ping` brings them up to date."""
+    """This and `output_at` change too often to send an event each time. A `ping` sends them."""
 
     @classmethod
     def parse(cls, frame: Frame) -> Self:
@@ -199,14 +199,14 @@ class Seat(_Value):
 @dataclass(frozen=True)
 class ProbeConfig(_Value):
     kind: str
-    """`log` with `text`, `command` with `argv`, `tcp` with `port`, `broker` or `report`."""
+    """The kind is `log` (with `text`), `command` (`argv`), `tcp` (`port`), `broker` or `report`."""
     timeout_s: float
     text: str = ""
     argv: list[str] = field(default_factory=list)
     port: int = 0
     every_s: float = 0
     failures: int = 0
-    """These two are for liveness."""
+    """Only a liveness probe uses `every_s` and `failures`."""
 
 
 @dataclass(frozen=True)
@@ -220,9 +220,9 @@ class SeatConfig(_Value):
     restart: str
     grace_s: float
     must_start: bool
-    """If the first process cannot be started, refuse. Otherwise back off as after a crash."""
+    """If the first process cannot start, True refuses the request and False counts as a crash."""
     origin: str
-    """Opaque. The manager rebuilds a lost row from it."""
+    """The keeper only stores this text. The manager rebuilds a lost row from it."""
     stop_signal: str = "SIGTERM"
     max_restarts: int | None = None
     restart_window_s: float = 0
@@ -233,13 +233,13 @@ class SeatConfig(_Value):
     max_memory_bytes: int | None = None
     stalled_after_s: float | None = None
     patterns: dict[str, list[str]] | None = None
-    """By condition. The manager looks for them on the screen."""
+    """The manager looks for these patterns on the screen. The keys are kinds of condition."""
     resume_argv: list[str] | None = None
-    """For every process but the first."""
+    """If set, this replaces the program's `argv` at each restart."""
     resumes: bool = False
-    """For the first too."""
+    """If true, the first process uses `resume_argv` too."""
     named_session: bool = False
-    """Starting anew cannot displace the session that is being resumed."""
+    """If true, a fresh start cannot displace the session, so it is tried if resuming fails."""
     full_screen: bool = False
     deadline_s: float | None = None
     """A process that has run for this long is ended."""

@@ -1,55 +1,54 @@
-"""Finding out when one run of an agent is ready. Once overdue, it is still asked."""
+"""Find out when a process is ready. The probe carries on after its time-out."""
 
 import re
 from collections.abc import Callable
 
 from cotal_keeper.pattern import OutputPattern
-from cotal_keeper.probes import Prober
-from cotal_keeper.protocol import ProbeConfig, ProcessConfig
-from cotal_keeper.services import Host
+from cotal_keeper.probes import ProbeRunner
+from cotal_keeper.protocol import ProbeConfig, SeatConfig
+from cotal_keeper.services import SeatServices
 
 _EVERY_S = {"tcp": 0.1, "command": 0.25}
 _EVERY_OVERDUE_S = 2.0
 _CARRIED_BYTES = 4096
-"""Of the last unfinished line, for a pattern that is split over two reads."""
+"""This much of an unfinished line is kept, in case a match is split over two reads."""
 _COLOURS = re.compile(rb"\x1b\[[0-9;]*m|\r(?=\n)")
 
 
-class Watch:
-    """`report` gets changes to the seat. Nothing is reported after `cancel`."""
+class ReadinessCheck:
+    """Calls `report` with changes to the seat and `on_ready` on success, until `cancel`."""
 
     def __init__(
         self,
-        host: Host,
-        uid: str,
+        services: SeatServices,
+        config: SeatConfig,
         probe: ProbeConfig,
-        program: ProcessConfig,
         report: Callable[..., None],
         on_ready: Callable[[], None],
     ) -> None:
         self._kind = probe.kind
         self._report = report
         self._on_ready = on_ready
-        self._over = self._overdue = False
+        self._finished = self._overdue = False
         self._carried = b""
         self._pattern = OutputPattern(probe.text)
-        self._prober = Prober(host, uid, probe, program, self._tried)
-        self._deadline = host.loop.after(probe.timeout_s, self._time_out)
+        self._runner = ProbeRunner(services, config, probe, self._tried)
+        self._deadline = services.loop.after(probe.timeout_s, self._time_out)
         if probe.kind in _EVERY_S:
-            self._prober.try_after(_EVERY_S[probe.kind])
+            self._runner.try_after(_EVERY_S[probe.kind])
 
     def succeed(self) -> None:
-        if not self._over:
+        if not self._finished:
             self.cancel()
             self._on_ready()
 
     def cancel(self) -> None:
-        self._over = True
+        self._finished = True
         self._deadline.cancel()
-        self._prober.cancel()
+        self._runner.cancel()
 
-    def hear(self, data: bytes) -> None:
-        if self._over or self._kind != "log":
+    def feed(self, data: bytes) -> None:
+        if self._finished or self._kind != "log":
             return
         data, was_too_slow = self._carried + data, self._pattern.too_slow
         self._carried = data.rpartition(b"\n")[2][-_CARRIED_BYTES:]
@@ -68,4 +67,4 @@ class Watch:
             return
         if self._kind == "command":
             self._report(problem=f"the readiness command {failure}")
-        self._prober.try_after(_EVERY_OVERDUE_S if self._overdue else _EVERY_S[self._kind])
+        self._runner.try_after(_EVERY_OVERDUE_S if self._overdue else _EVERY_S[self._kind])

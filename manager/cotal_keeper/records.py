@@ -1,6 +1,6 @@
-"""Seat records: what a new keeper learns of the seats that its predecessor held.
+"""Seat records tell a new keeper which seats the previous one held.
 
-Alias and uid are in the file's name, so even a damaged record says whose processes to end.
+The alias and uid are in the file's name, so even a damaged record says whose processes to end.
 """
 
 import contextlib
@@ -22,21 +22,21 @@ _NAME = re.compile(rf"({ALIAS_PATTERN})\.({UID_PATTERN})\.json")
 
 
 @dataclass(frozen=True)
-class Record:
+class SeatRecord:
     seat: Seat
     grace_s: float
     origin: str | None
     stop_signal: int = signal.SIGTERM
 
 
-class Records:
+class SeatRecords:
     def __init__(self, folder: Path, loop: Loop) -> None:
         self._folder = folder
         self._loop = loop
         self._unsynced: deque[Path] = deque()
         self.damaged: list[str] = []
 
-    def save(self, record: Record) -> None:
+    def save(self, record: SeatRecord) -> None:
         self._folder.mkdir(mode=0o700, exist_ok=True)
         frame = vars(record) | {"seat": record.seat.frame()}
         files.replace(self._path(record.seat), encode(frame), durable=False)
@@ -47,7 +47,7 @@ class Records:
             self._unsynced.append(self._path(record.seat))
 
     def _sync_one(self) -> None:
-        """One in each turn of the loop, so that a thousand exits at once stall no agent."""
+        """Sync one record in each turn of the loop, so that a thousand exits stall no agent."""
         with contextlib.suppress(OSError):
             files.sync(self._unsynced.popleft())
             files.sync(self._folder)
@@ -57,7 +57,7 @@ class Records:
     def remove(self, seat: Seat) -> None:
         files.remove(self._path(seat))
 
-    def load(self) -> list[Record]:
+    def load(self) -> list[SeatRecord]:
         for draft in self._folder.glob(".*.new"):
             draft.unlink()
         found = []
@@ -73,15 +73,15 @@ class Records:
                 self.damaged.append(path.name)
                 problem = "its seat record was damaged"
                 seat = Seat(alias, uid, Activity.ENDING, fate=EndReason.LOST, problem=problem)
-                found.append(Record(seat, grace_s=10, origin=None))
+                found.append(SeatRecord(seat, grace_s=10, origin=None))
         return found
 
     def _path(self, seat: Seat) -> Path:
         return self._folder / f"{seat.alias}.{seat.uid}.json"
 
 
-def _parse(frame: Frame, alias: str, uid: str) -> Record:
-    """Only what outlives a keeper is kept, and each value is checked: the manager trusts them."""
+def _parse(frame: Frame, alias: str, uid: str) -> SeatRecord:
+    """Keep only what outlives a keeper, and check each value, because the manager trusts it."""
     stored = Seat.parse(frame["seat"])
     last_exit = stored.last_exit and ProcessExit(
         at=float(stored.last_exit.at),
@@ -90,6 +90,7 @@ def _parse(frame: Frame, alias: str, uid: str) -> Record:
         cause=stored.last_exit.cause and str(stored.last_exit.cause),
         detail=stored.last_exit.detail and str(stored.last_exit.detail),
     )
+    finished = stored.fate is EndReason.FINISHED
     seat = Seat(
         alias,
         uid,
@@ -98,9 +99,7 @@ def _parse(frame: Frame, alias: str, uid: str) -> Record:
         fate=stored.fate or EndReason.LOST,
         restarts=abs(int(stored.restarts)),
         last_exit=last_exit,
-        problem=str(stored.problem)
-        if stored.problem and stored.fate is EndReason.FINISHED
-        else None,
+        problem=str(stored.problem) if stored.problem and finished else None,
     )
     origin = frame["origin"] and str(frame["origin"])
-    return Record(seat, float(frame["grace_s"]), origin, signal.Signals(frame["stop_signal"]))
+    return SeatRecord(seat, float(frame["grace_s"]), origin, signal.Signals(frame["stop_signal"]))

@@ -1,4 +1,4 @@
-"""One request to the keeper, and the way to answer it."""
+"""A `Request` checks the names in one frame from a client, and sends the answer."""
 
 import re
 from dataclasses import dataclass
@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from cotal.text import check_alias
 from cotal_keeper.protocol import Frame
 from cotal_keeper.records import UID_PATTERN
-from cotal_keeper.server import Peer
+from cotal_keeper.server import ClientConnection
 
 
 @dataclass(frozen=True, eq=False)
 class Request:
-    peer: Peer
+    client: ClientConnection
     frame: Frame
 
     @property
@@ -25,7 +25,7 @@ class Request:
         return str(self.frame["uid"])
 
     def answer(self, **result: object) -> None:
-        self.peer.send({"id": self.frame.get("id"), "result": result})
+        self.client.send({"id": self.frame.get("id"), "result": result})
 
     def refuse(self, code: str, message: str) -> None:
-        self.peer.send({"id": self.frame.get("id"), "error": {"code": code, "message": message}})
+        self.client.send({"id": self.frame.get("id"), "error": {"code": code, "message": message}})

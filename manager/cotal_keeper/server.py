@@ -1,4 +1,4 @@
-"""The keeper's socket. No peer can block the keeper or make it buffer without bound."""
+"""Serve the keeper's socket. No client can block the keeper or make it buffer without bound."""
 
 import contextlib
 import os
@@ -12,8 +12,8 @@ from cotal_keeper.loop import Loop, guarded
 from cotal_keeper.protocol import Frame
 
 
-class Peer:
-    def __init__(self, server: "Server", loop: Loop, connection: socket.socket) -> None:
+class ClientConnection:
+    def __init__(self, server: "SocketServer", loop: Loop, connection: socket.socket) -> None:
         self._server = server
         self._loop = loop
         self._socket = connection
@@ -21,7 +21,7 @@ class Peer:
         self._unsent = bytearray()
         self._open = True
         self.epoch: int | None = None
-        """Set by a manager's hello. Only such a peer gets events and may change seats."""
+        """A manager's `hello` sets this. Only the newest epoch gets events and changes seats."""
         connection.setblocking(False)
         loop.watch(connection.fileno(), self._ready)
 
@@ -65,15 +65,17 @@ class Peer:
             self._unsent.clear()
             self._loop.unwatch(self._socket.fileno())
             self._socket.close()
-            self._server.peers.discard(self)
+            self._server.clients.discard(self)
 
 
-class Server:
-    def __init__(self, loop: Loop, path: Path, on_request: Callable[[Peer, Frame], None]) -> None:
-        """The caller holds the keeper's lock, so a socket that is already there is a dead one's."""
+class SocketServer:
+    def __init__(
+        self, loop: Loop, path: Path, on_request: Callable[[ClientConnection, Frame], None]
+    ) -> None:
+        """The caller holds the keeper's lock, so any existing socket is stale and is replaced."""
         self._loop = loop
         self.on_request = on_request
-        self.peers: set[Peer] = set()
+        self.clients: set[ClientConnection] = set()
         self._listener = socket.socket(socket.AF_UNIX)
         path.unlink(missing_ok=True)
         with protocol.short_address(path) as address:
@@ -88,10 +90,10 @@ class Server:
 
     def _accept(self) -> None:
         try:
-            self.peers.add(Peer(self, self._loop, self._listener.accept()[0]))
+            self.clients.add(ClientConnection(self, self._loop, self._listener.accept()[0]))
         except BlockingIOError:
             pass
         except OSError:
-            # Out of descriptors. The listener stays readable, and would make the loop spin.
+            # We are out of descriptors. The listener stays readable, so the loop would spin.
             self._loop.unwatch(self._listener.fileno())
             self._loop.after(1, self._listen)

@@ -1,30 +1,30 @@
-"""What all seats share."""
+"""The objects and callbacks that all seats share."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from cotal_keeper import logs
-from cotal_keeper.event_recorder import Witness
+from cotal_keeper.event_recorder import EventRecorder
 from cotal_keeper.loop import Loop
-from cotal_keeper.process_io import Console
+from cotal_keeper.process_io import ProcessIO
 from cotal_keeper.protocol import Seat
-from cotal_keeper.records import Records
+from cotal_keeper.records import SeatRecords
 from cotal_keeper.spawn import Spawner
-from cotal_keeper.trees import Trees
-from cotal_keeper.usage import Ceilings
+from cotal_keeper.trees import ProcessTrees
+from cotal_keeper.usage import MemoryLimits
 
 
 @dataclass(frozen=True)
-class Host:
+class SeatServices:
     loop: Loop
-    trees: Trees
+    trees: ProcessTrees
     spawner: Spawner
-    records: Records
-    ceilings: Ceilings
-    witness: Witness
+    records: SeatRecords
+    memory_limits: MemoryLimits
+    events: EventRecorder
     log_of: Callable[[str], logs.Writer]
     on_change: Callable[[Seat], None]
     on_output: Callable[[str], None]
-    on_tape: Callable[[str, bool], None]
-    """The manager should read this alias's tape; if true, at once."""
-    on_closed: Callable[[str, Console], None]
+    on_render_due: Callable[[str, bool], None]
+    """This asks the manager to render an alias's terminal buffer, at once if given True."""
+    on_closed: Callable[[str, ProcessIO], None]

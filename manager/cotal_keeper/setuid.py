@@ -1,6 +1,6 @@
-"""Starting a process as another account, which `posix_spawn` cannot do.
+"""Start a process as another account, which `posix_spawn` cannot do.
 
-The keeper forks instead of changing its own ids for a moment: that account could then kill it.
+The keeper forks, because if it changed its own ids for a moment, that account could kill it.
 """
 
 import contextlib
@@ -19,12 +19,12 @@ def spawn_as(
     streams: tuple[int, int] | str,
     max_files: int,
 ) -> int:
-    """Like `libc.spawn_session`."""
+    """Start a session leader as `libc.spawn_session` does, but with `ids`. Return its pid."""
     failure, report = os.pipe()
     try:
         if (pid := os.fork()) == 0:
             try:
-                _take_over(streams, ids[0])
+                _set_up_child(streams, ids[0])
                 _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
                 resource.setrlimit(resource.RLIMIT_NOFILE, (max_files, hard))
                 os.setgroups(ids[2:])
@@ -48,13 +48,14 @@ def spawn_as(
     return pid
 
 
-def _take_over(streams: tuple[int, int] | str, uid: int) -> None:
+def _set_up_child(streams: tuple[int, int] | str, uid: int) -> None:
     os.setsid()
     for number in signal.valid_signals():
         with contextlib.suppress(OSError, ValueError):
             signal.signal(number, signal.SIG_DFL)
     if isinstance(streams, str):
         os.chown(streams, uid, -1)
-        streams = (terminal := os.open(streams, os.O_RDWR), terminal)
+        terminal = os.open(streams, os.O_RDWR)
+        streams = (terminal, terminal)
     for target, source in enumerate((*streams, streams[1])):
         os.dup2(source, target)

@@ -1,6 +1,5 @@
-"""Starting one process in its own session, on pipes or a terminal, with its output logged."""
+"""Start one process in its own session, on pipes or a terminal, and read its output."""
 
-import contextlib
 import errno
 import fcntl
 import os
@@ -10,25 +9,28 @@ import struct
 import termios
 import time
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack, chdir, contextmanager
 
 from cotal.text import quoted
 from cotal_keeper import libc, setuid
 from cotal_keeper.loop import Loop
 from cotal_keeper.procfs import RLIMIT_LOCKS
 from cotal_keeper.protocol import ProcessConfig, ProcessExit, Refusal, Refused
-from cotal_keeper.trees import Trees
+from cotal_keeper.trees import ProcessTrees
 
 FIRST_SIZE = (24, 80)
 
+_Ends = tuple[int, int, tuple[int, int] | str]
+"""The fd that we read, the other fd that we hold, and the child's fds or terminal path."""
 _READ_BYTES = 65536
-"""Read once per turn of the loop, so that a flooding agent delays no other."""
+"""Output is read once in each turn of the loop, so that a flooding agent delays no other."""
 _MAX_FINAL_READS = 64
 _SPARE_DESCRIPTORS = 32
-"""Kept free of seats, so that a full keeper can still be reached and can still stop them."""
+"""Seats may not use these, so that a full keeper can still be reached and can stop them."""
 
 
 def find_program(program: ProcessConfig) -> str:
-    """The file to run, by the program's own directory and `PATH`, or a refusal that says why."""
+    """Return the file to run, by the program's own `cwd` and `PATH`, or raise `Refused`."""
     name, cwd, search_path = program.argv[0], program.cwd, program.env.get("PATH", os.defpath)
     if not os.path.isdir(cwd):
         raise Refused(Refusal.CANNOT_START, f"no such directory: {quoted(cwd)}")
@@ -43,7 +45,7 @@ def find_program(program: ProcessConfig) -> str:
     raise Refused(Refusal.CANNOT_START, f"no such program: {quoted(name)}{hint}")
 
 
-class Output:
+class ProcessStreams:
     """The keeper's ends of one process's streams. They stay open until the whole tree is gone."""
 
     def __init__(self, loop: Loop, source: int, held: int, sink: Callable[[bytes], None]) -> None:
@@ -55,7 +57,7 @@ class Output:
         loop.watch(source, self._pump)
 
     def input(self) -> tuple[int, int | None]:
-        """Where to write to the process and, for a terminal, the process's side of it."""
+        """Return the fd for the process's input, and its own side of the terminal, if any."""
         if os.isatty(self._source):
             return self._source, self._held
         os.set_blocking(self._held, False)
@@ -90,12 +92,12 @@ class Output:
 
 
 class Spawner:
-    """`posix_spawn` sets no directory or limit, so the keeper wears the child's for a moment.
+    """`posix_spawn` cannot set a directory or limit, so the keeper briefly takes on the child's.
 
     That is safe only because the keeper has one thread.
     """
 
-    def __init__(self, loop: Loop, trees: Trees) -> None:
+    def __init__(self, loop: Loop, trees: ProcessTrees) -> None:
         self._loop = loop
         self._trees = trees
         self._agent_nofile, self._own_nofile = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -110,10 +112,10 @@ class Spawner:
         sink: Callable[[bytes], None],
         on_exit: Callable[[ProcessExit], None],
         size: tuple[int, int] = FIRST_SIZE,
-    ) -> tuple[int, Output]:
+    ) -> tuple[int, ProcessStreams]:
         path = find_program(program)
         try:
-            with contextlib.ExitStack() as on_failure, contextlib.ExitStack() as always:
+            with ExitStack() as on_failure, ExitStack() as always:
                 streams = self._terminal if program.tty else self._pipes
                 source, held, theirs = streams(on_failure, always)
                 if program.no_input and not isinstance(theirs, str):
@@ -127,17 +129,15 @@ class Spawner:
                     pid = setuid.spawn_as(program.ids, path, program, theirs, self._agent_nofile)
                 else:
                     always.enter_context(_soft_limit(resource.RLIMIT_NOFILE, self._agent_nofile))
-                    always.enter_context(contextlib.chdir(program.cwd))
+                    always.enter_context(chdir(program.cwd))
                     pid = libc.spawn_session(path, program.argv, program.env, theirs)
                 on_failure.pop_all()
         except (OSError, ValueError) as error:
             raise Refused(Refusal.CANNOT_START, _explain(path, error)) from None
         self._trees.watch(pid, mark, lambda status: on_exit(_exit_of(status)))
-        return pid, Output(self._loop, source, held, sink)
+        return pid, ProcessStreams(self._loop, source, held, sink)
 
-    def _pipes(
-        self, on_failure: contextlib.ExitStack, always: contextlib.ExitStack
-    ) -> tuple[int, int, tuple[int, int] | str]:
+    def _pipes(self, on_failure: ExitStack, always: ExitStack) -> _Ends:
         def lend(ours: int, theirs: int, low: int) -> int:
             on_failure.callback(os.close, ours)
             always.callback(os.dup2, self._null, low, inheritable=False)
@@ -150,9 +150,7 @@ class Spawner:
         held = lend(keeper_input, child_input, self._low_in)
         return source, held, (self._low_in, self._low_out)
 
-    def _terminal(
-        self, on_failure: contextlib.ExitStack, _: contextlib.ExitStack
-    ) -> tuple[int, int, tuple[int, int] | str]:
+    def _terminal(self, on_failure: ExitStack, _: ExitStack) -> _Ends:
         # Holding the agent's side open too means that reads never fail while it reopens /dev/tty.
         source, held = os.openpty()
         on_failure.callback(os.close, source)
@@ -164,7 +162,7 @@ def _resize(terminal: int, size: tuple[int, int]) -> None:
     fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("HHHH", *size, 0, 0))
 
 
-@contextlib.contextmanager
+@contextmanager
 def _soft_limit(limit: int, value: int) -> Iterator[None]:
     before = resource.getrlimit(limit)
     resource.setrlimit(limit, (value, before[1]))

@@ -1,8 +1,8 @@
-"""A terminal's recent output, from which the manager renders its screen.
+"""Buffer a terminal's recent output, from which the manager renders its screen.
 
-Rendering is too slow for the keeper, and the manager may die. So the manager hands back a keyframe
-now and then: bytes that draw the screen as it stood at some offset. That and the output since are
-the screen. If the output outruns the keyframes, its middle is skipped, never the agent held up.
+Rendering is too slow for the keeper, and the manager may die. So the manager regularly sends back a
+keyframe: bytes that draw the screen as it was at some offset. A keyframe and the later output give
+the screen. If output outruns the keyframes, its middle is skipped, so the agent never waits.
 """
 
 import base64
@@ -16,7 +16,7 @@ KEYFRAME_EVERY_BYTES = 64 * 1024
 MAX_BYTES = 512 * 1024
 
 _KEPT_BYTES = 64 * 1024
-"""Even behind a keyframe, for viewers that lag a little."""
+"""This much output is kept even if a keyframe covers it, for viewers that lag a little."""
 _HEAD_BYTES = 32 * 1024
 _MAX_RESIZES = 64
 _MAX_MODES = 64
@@ -30,13 +30,13 @@ class TerminalBuffer:
         self._data = bytearray()
         self._start = 0
         self._sizes = deque([(0, size)], _MAX_RESIZES)
-        """Each with the offset from which it holds."""
+        """Each size is paired with the offset from which it applies."""
         self._keyframe, self._keyframe_size = b"", size
         self.keyframe_at = 0
         self._head = b""
-        """Of what was skipped after the keyframe. A program draws its frame first."""
+        """The start of the skipped output is kept, because a program draws its layout first."""
         self._modes: dict[bytes, bytes] = {}
-        """As what was skipped has left them."""
+        """These are the terminal's modes as the skipped output left them."""
         self._skipped_bytes = 0
 
     @property
@@ -64,12 +64,12 @@ class TerminalBuffer:
                 self._drop_before(min(offset, self.end - _KEPT_BYTES))
 
     def read(self, since: int | None) -> Frame:
-        """Pieces from `since`. If that is no longer here, from `offset` and after a `prelude`."""
+        """Return the output after `since` or, if that is gone, a `prelude` and what follows it."""
         frame: Frame = {"skipped_bytes": self._skipped_bytes, "keyframe_at": self.keyframe_at}
         if since is None or not self._start <= since <= self.end:
             since = max(self._start, self.keyframe_at)
             modes = b"".join(b"\x1b[?" + mode + state for mode, state in self._modes.items())
-            # CAN ends a sequence that the head breaks off in.
+            # The head may stop in the middle of an escape sequence, which CAN (0x18) cancels.
             prelude = self._keyframe + self._head + b"\x18" + modes
             frame["prelude"] = _piece(prelude, self._keyframe_size)
         earlier = sum(offset < since for offset, _ in self._sizes)

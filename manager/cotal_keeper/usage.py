@@ -1,4 +1,4 @@
-"""What process trees use, and the ceilings on their memory."""
+"""Measure what process trees use, and enforce the limits on their memory."""
 
 import os
 import time
@@ -11,18 +11,18 @@ from cotal_keeper.loop import Loop
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 _TICKS_PER_S = os.sysconf("SC_CLK_TCK")
 _EVERY_S = 1.0
-_REST_PER_LOOK = 20
+_REST_PER_CHECK = 20
 
 
 @dataclass
 class TreeUsage:
     cpu_s: float = 0
-    """With that of the children that its processes have reaped."""
+    """The CPU time includes that of the children which the tree's processes have reaped."""
     resident: dict[int, int] = field(default_factory=dict)
-    """Bytes, by pid. A shared page counts in full for each."""
+    """Each pid maps to its resident bytes, in which a shared page counts in full."""
 
     def memory_bytes(self) -> int:
-        """With each shared page divided among its users. The kernel walks every page for this."""
+        """Return the total, with shared pages divided among their users. This walks every page."""
         shares = ((procfs.proportional_bytes(pid), most) for pid, most in self.resident.items())
         return sum(most if share is None else share for share, most in shares)
 
@@ -37,32 +37,32 @@ def measure(marks: Collection[int]) -> dict[int, TreeUsage]:
     return trees
 
 
-class Ceilings:
-    """One scan serves every seat that has a ceiling, and none is made while none has."""
+class MemoryLimits:
+    """One scan checks every seat that has a limit. Nothing is scanned while no seat has one."""
 
     def __init__(self, loop: Loop) -> None:
         self._loop = loop
         self._limits: dict[int, tuple[int, Callable[[int], None]]] = {}
-        self._looking = False
+        self._scheduled = False
 
-    def impose(self, mark: int, limit_bytes: int, on_exceeded: Callable[[int], None]) -> None:
+    def enforce(self, mark: int, limit_bytes: int, on_exceeded: Callable[[int], None]) -> None:
         self._limits[mark] = (limit_bytes, on_exceeded)
-        self._look_after(_EVERY_S)
+        self._check_after(_EVERY_S)
 
-    def lift(self, mark: int) -> None:
+    def release(self, mark: int) -> None:
         self._limits.pop(mark, None)
 
-    def _look_after(self, delay_s: float) -> None:
-        if self._limits and not self._looking:
-            self._looking = True
-            self._loop.after(delay_s, self._look)
+    def _check_after(self, delay_s: float) -> None:
+        if self._limits and not self._scheduled:
+            self._scheduled = True
+            self._loop.after(delay_s, self._check)
 
-    def _look(self) -> None:
-        self._looking, began = False, time.monotonic()
+    def _check(self) -> None:
+        self._scheduled, began = False, time.monotonic()
         try:
             for mark, tree in measure(self._limits).items():
                 limit, on_exceeded = self._limits[mark]
                 if sum(tree.resident.values()) > limit and (used := tree.memory_bytes()) > limit:
                     on_exceeded(used)
         finally:
-            self._look_after(max(_EVERY_S, (time.monotonic() - began) * _REST_PER_LOOK))
+            self._check_after(max(_EVERY_S, (time.monotonic() - began) * _REST_PER_CHECK))

@@ -1,4 +1,4 @@
-"""A seat in the words of `ps`, for the manager and for a CLI that finds no manager."""
+"""Describe a seat as `ps` shows it, for the manager and for a CLI that finds no manager."""
 
 from typing import Any
 
@@ -15,14 +15,13 @@ _MOST_URGENT_FIRST = ("blocked", "waiting-for-input", "stalled")
 
 
 def state_of(seat: Seat) -> str:
+    succeeded = seat.last_exit and seat.last_exit.code == 0 and not seat.problem
     match seat.activity, seat.fate:
         case Activity.RUNNING | Activity.BACKOFF, _:
             return seat.activity.value
         case Activity.ENDING, _:
             return "stopping"
-        case _, EndReason.FINISHED if (
-            seat.last_exit and seat.last_exit.code == 0 and not seat.problem
-        ):
+        case _, EndReason.FINISHED if succeeded:
             return "exited"
         case _, EndReason.FINISHED | EndReason.LOST:
             return "failed"
@@ -38,7 +37,7 @@ def readiness_note(seat: Seat, *, bare: bool = False) -> str | None:
 
 
 def facts_of(seat: Seat) -> dict[str, Any]:
-    """Fields of `cotal.models.agents.Agent`."""
+    """Return the fields of `cotal.models.agents.Agent` that a seat supplies."""
     return {
         "name": seat.alias,
         "lifecycle_uid": seat.uid,

@@ -78,7 +78,7 @@ MUTANTS = [
     Mutant(
         "a-repeated-input-reaches-a-later-process",
         f"{KEEPER}/terminals.py",
-        'if frame.get("process") not in (None, console.process):',
+        'if frame.get("process") not in (None, io.process_key):',
         "if False:",
         "smoke/features/terminals/test_terminals.py::test_a_repeat_never_reaches_a_later_process",
     ),
