@@ -1,6 +1,6 @@
-"""A fleet from Python: `cotal.Client` for operators, and `cotal.agent.connect()` for agents.
+"""Use a fleet from Python: `cotal.Client` for operators, `cotal.agent.connect()` for agents.
 
-Importing this loads nothing: the keeper does so too, and it uses the standard library alone.
+The names are loaded lazily, because the keeper imports this and uses only the standard library.
 """
 
 import importlib

@@ -1,4 +1,4 @@
-"""A way to a fleet: from a home, a file that `cotal creds issue` wrote, or an agent's variables."""
+"""Find a fleet's address and credential in a home, an issued file or an agent's variables."""
 
 import json
 import os
@@ -21,7 +21,7 @@ AGENT_VARIABLES = (
 
 _MAX_FILE_BYTES = 64 * 1024
 _WAY_THERE = "# cotal: "
-"""Starts the one line that stock clients, which look only between the markers, do not read."""
+"""This starts the line with the fleet's address. Stock NATS clients ignore that line."""
 
 
 @dataclass(frozen=True)
@@ -32,11 +32,11 @@ class Access:
     creds: Creds
     file: Path
     instance: str | None = None
-    """Of the home's own manager."""
+    """This is the instance id of the home's own manager, if the access came from a home."""
     own_commands: str | None = None
     own_inbox: str | None = None
     restarts: str | None = None
-    """These three are an agent's."""
+    """Only an agent has `own_commands`, `own_inbox` and `restarts`."""
 
     @classmethod
     def of_home(cls, home: Home) -> Self:
@@ -101,7 +101,7 @@ class Access:
         return self.own_inbox or subjects.inbox(self.creds.claims()["sub"])
 
     def permits(self, command: str) -> bool:
-        """The broker enforces it, but to the caller that looks like silence."""
+        """True if the credential may call `command`. The broker's refusal looks like silence."""
         allowed = self.creds.claims()["nats"]["pub"].get("allow", [">"])
         wanted = (">", *(subjects.command(self.space, "*", name) for name in ("*", command)))
         return any(subject in allowed for subject in wanted)

@@ -20,7 +20,7 @@ class Administration(Caller):
         return await self._send(commands.DRAIN, timeout_s, name=host)
 
     async def evict(self, host: str, *, timeout_s: float = DEFAULT_TIMEOUT_S) -> h.Moved:
-        """If the host is only cut off, its agents run twice until it is back."""
+        """Move a silent host's agents. If it is only cut off, they run twice until it is back."""
         return await self._send(commands.EVICT, timeout_s, name=host)
 
     async def remove_host(self, host: str, *, timeout_s: float = DEFAULT_TIMEOUT_S) -> None:
@@ -53,5 +53,5 @@ class Administration(Caller):
     async def restore(
         self, backup: h.Backup, *, timeout_s: float = DEFAULT_TIMEOUT_S
     ) -> h.Restored:
-        """Its rows, into the running fleet."""
+        """Restore a backup's rows into the running fleet. Rows that exist are kept."""
         return await self._send(commands.RESTORE, timeout_s, rows=backup.rows)

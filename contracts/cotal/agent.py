@@ -1,4 +1,4 @@
-"""For agents: a connection to the broker that lasts, and reports to the manager.
+"""Connect an agent to the broker, stay connected, and report to the manager.
 
 ```python
 bus = await cotal.agent.connect()
@@ -34,13 +34,13 @@ _log = logging.getLogger(__name__)
 
 
 class Connection(Nats):
-    """A nats-py client. `name` is the agent's."""
+    """A nats-py client that can also report to the manager. `name` is the agent's name."""
 
     def __init__(self, space: str, name: str, uid: str) -> None:
         super().__init__()
         self.name = name
         self.client = Client.of_agent()
-        """For tasks and jobs. It has a connection of its own, from its first use."""
+        """Use this client for tasks and jobs. It opens its own connection on first use."""
         self._subject = subjects.agent_commands(space, name, uid, "")
         restarts = os.environ.get("COTAL_RESTARTS", "")
         self._headers = {subjects.RESTARTS_HEADER: restarts} if restarts.isdecimal() else None
@@ -48,14 +48,14 @@ class Connection(Nats):
         self._repeating: asyncio.Task[None] | None = None
 
     async def ready(self) -> bool:
-        """Pass a `ready: {reported: true}` probe. See `progress` for the result."""
+        """Pass a `ready: {reported: true}` probe. The result is as for `progress`."""
         return await self._report("ready", "")
 
     async def progress(self, text: str = "") -> bool:
-        """Count as active, and have `ps` show the text's first 200 characters.
+        """Mark the agent as active, and have `ps` show the text's first 200 characters.
 
-        An outage neither raises nor keeps holding the agent up. The result is then False, and the
-        latest report is delivered when the manager is back.
+        Return True if the manager took the report. In an outage, return False within two seconds;
+        the latest report is then delivered when the manager is back.
         """
         text = text[:MAX_PROGRESS_CHARACTERS].replace("\0", "").encode(errors="replace").decode()
         return await self._report("progress", text)
@@ -110,7 +110,7 @@ class Connection(Nats):
 
 
 class Connecting:
-    """Await it, or use it in `async with`, which also closes the connection."""
+    """Await this for a `Connection`, or use it in `async with`, which also closes it."""
 
     def __init__(self, opening: Coroutine[Any, Any, Connection]) -> None:
         self._opening = opening
@@ -127,7 +127,7 @@ class Connecting:
 
 
 def connect(*, timeout_s: float | None = None, **options: Any) -> Connecting:
-    """It waits out an outage, for ever or for `timeout_s`. `options` are those of nats-py."""
+    """Connect as this agent, waiting for ever or for `timeout_s`. `options` go to nats-py."""
     return Connecting(_open(timeout_s, options))
 
 
@@ -135,10 +135,10 @@ async def _open(timeout_s: float | None, options: dict[str, Any]) -> Connection:
     if missing := [name for name in AGENT_VARIABLES if not os.environ.get(name)]:
         raise CotalError(
             Code.INVALID_INPUT,
-            f"this process is no agent: {missing[0]} is not set",
+            f"this process is not an agent: {missing[0]} is not set",
             "start it with `cotal spawn`, or from a fleet file",
         )
-    access = Access.of_agent()  # It reads the file: nats-py loops for ever on a damaged one.
+    access = Access.of_agent()  # Check the file first: nats-py hangs on a damaged one.
     name, url = os.environ["COTAL_NAME"], os.environ["NATS_URL"]
     connection = Connection(access.space, name, os.environ["COTAL_LIFECYCLE_UID"])
     last_error = "no answer"
@@ -148,12 +148,12 @@ async def _open(timeout_s: float | None, options: dict[str, Any]) -> Connection:
         if not isinstance(error, nats_errors.Error | OSError):
             _log.error("a callback failed", exc_info=error)
         elif denial_in(error) is Denial.SUBJECT or isinstance(error, nats_errors.SlowConsumerError):
-            _log.warning("%s", error)  # It shows nowhere else.
+            _log.warning("%s", error)  # Nothing else would show this error.
         last_error = str(error)
 
     defaults: dict[str, Any] = {
         "name": name,
-        "user_credentials": str(access.file),  # So that each reconnection reads the renewed file.
+        "user_credentials": str(access.file),  # Each reconnection reads the renewed file.
         "inbox_prefix": access.inbox,
         "max_reconnect_attempts": -1,
         "reconnect_time_wait": 0.25,

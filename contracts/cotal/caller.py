@@ -1,4 +1,4 @@
-"""Finding a manager of the fleet, and sending it one command."""
+"""Find a manager of the fleet, and send it one command."""
 
 import asyncio
 import contextlib
@@ -55,30 +55,30 @@ class Caller:
         creds: Place | None = None,
         silence_s: float = SILENCE_S,
     ) -> None:
-        """`creds`, else `home`, else `COTAL_CREDS`, else the default home."""
+        """Use the first that is set of `creds`, `home`, `COTAL_CREDS` and the default home."""
         creds = creds or (os.environ.get("COTAL_CREDS") if home is None else None)
         self.creds_file = Path(os.path.expanduser(creds)) if creds else None
         self.home = home if isinstance(home, Home) else Home.locate(home)
         self.is_agent = False
         self.on_warning: Callable[[str], None] = logging.getLogger("cotal").warning
-        """Told if a command has worked, but could not be put on the disk."""
+        """This is called with a warning if a command worked, but could not be synced to disk."""
         self._silence_s = silence_s
         self._connection: tuple[Nats, Access] | None = None
         self._connecting = asyncio.Lock()
         self._found: str | None = None
         self._unanswered = False
-        """The last call got no answer. Its server may be frozen, which closes no connection."""
+        """True if the last call got no answer. A frozen server leaves its connection open."""
 
     @classmethod
     def of_agent(cls, *, silence_s: float = SILENCE_S) -> Self:
-        """For an agent: it calls as itself, by its own environment, and only what agents may."""
+        """Return a client that calls as the agent it runs in, with that agent's permissions."""
         caller = cls(silence_s=silence_s)
         caller.creds_file, caller.is_agent = None, True
         return caller
 
     @property
     def search_path(self) -> str | None:
-        """The `PATH` for new agents. That of a machine with only a credential means nothing."""
+        """Return the `PATH` for new agents, or None if the caller may be on another machine."""
         return None if self.creds_file else os.environ.get("PATH")
 
     async def __aenter__(self) -> Self:
@@ -99,7 +99,7 @@ class Caller:
         timeout_s: float = DEFAULT_TIMEOUT_S,
         on_progress: Callable[[Progress], None] = lambda progress: None,
     ) -> Out:
-        """Raises `CotalError`. With exit code 3, a mutating command may still take effect."""
+        """Send a command, or raise `CotalError`. After exit code 3 it may still take effect."""
         command.check_size(request.encode())
         if self.is_agent and command not in (*commands.FOR_AGENTS, *commands.ALSO_FOR_AGENTS):
             what = f"an agent may not call `{command.name}`"
@@ -135,7 +135,7 @@ class Caller:
                     return await ask(instance)
                 except nats_errors.NoRespondersError:
                     if command is commands.STATUS and access.instance:
-                        raise  # It is about this host.
+                        raise  # Only this host's manager can give this host's status.
             self._found = await self._discover(nats)
             return await ask(self._found)
         except nats_errors.NoRespondersError:
@@ -238,7 +238,7 @@ def _why_not(error: Exception, timeout_s: float) -> str:
 
 
 async def _ignore(_: Exception) -> None:
-    """nats-py would print a traceback for each error that the caller is about to hear of."""
+    """Discard an error that the caller will get anyway, so that nats-py prints no traceback."""
 
 
 async def _close_if_silent(nats: Nats, timeout_s: float) -> None:

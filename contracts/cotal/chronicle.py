@@ -12,13 +12,13 @@ from cotal.models import history as h
 
 
 def names_of(alias: str) -> tuple[str, ...]:
-    """An event is found by its alias and, for a replica or a shard, by that less its number."""
+    """Return the names that find an event: its alias, and the alias without a final number."""
     stem, _, number = alias.rpartition("-")
     return (alias, stem) if stem and number.isdecimal() else (alias,)
 
 
 def in_order(events: Iterable[h.Event]) -> list[h.Event]:
-    """By time, except that each host's keep their order, whatever its clock has done."""
+    """Sort events by time, but keep each host's in order even if its clock went back."""
     by_host = defaultdict[str, list[h.Event]](list)
     for event in events:
         by_host[event.host].append(event)
@@ -34,7 +34,7 @@ class Chronicle(Caller):
         limit: int | None = None,
         timeout_s: float = DEFAULT_TIMEOUT_S,
     ) -> h.History:
-        """Oldest first. With `limit`, the last so many."""
+        """Return the events, oldest first. With `limit`, return only that many of the newest."""
         asked: dict[str, Any] = {"name": name, "since_ms": since_ms, "limit": limit}
         page = newest = await self._send(commands.HISTORY, timeout_s, **asked)
         events = list(page.events)
@@ -45,7 +45,7 @@ class Chronicle(Caller):
         return newest.model_copy(update={"events": kept, "earlier": None})
 
     async def history_after(self, cursor: str, name: str | None = None) -> AsyncIterator[h.History]:
-        """Page after page, for ever. After an error, carry on from the last page's `cursor`."""
+        """Yield pages of new events for ever. After an error, resume from the last `cursor`."""
         while True:
             page = await self._send(commands.HISTORY, DEFAULT_TIMEOUT_S, name=name, after=cursor)
             cursor = page.cursor

@@ -37,6 +37,8 @@ _REPEAT_AFTER_S = 0.2
 
 
 class Client(Administration, Chronicle, Jobs, Tasks, Lanes):
+    """Controls a fleet. It connects on first use, and every failure is a `CotalError`."""
+
     async def status(self, *, timeout_s: float = DEFAULT_TIMEOUT_S) -> Status:
         return await self._send(commands.STATUS, timeout_s)
 
@@ -47,19 +49,20 @@ class Client(Administration, Chronicle, Jobs, Tasks, Lanes):
         wide: bool = False,
         timeout_s: float = DEFAULT_TIMEOUT_S,
     ) -> messages.Listing:
+        """List the agents. `all` adds stopped ones, and `wide` adds CPU, memory and connection."""
         return await self._send(commands.PS, timeout_s, names=names or None, all=all, wide=wide)
 
     async def inspect(self, name: str, *, timeout_s: float = DEFAULT_TIMEOUT_S) -> AgentDetail:
         return await self._send(commands.INSPECT, timeout_s, name=name)
 
     async def resolve(self, *names: str, timeout_s: float = DEFAULT_TIMEOUT_S) -> list[str]:
-        """With each replica set's name replaced by those of its replicas."""
+        """Return the names, with each replica set replaced by its replicas."""
         return (await self._send(commands.RESOLVE, timeout_s, names=names)).names
 
     async def logs(
         self, name: str, lines: int = 100, *, timeout_s: float = DEFAULT_TIMEOUT_S
     ) -> str:
-        """As the agent wrote them, escape sequences included."""
+        """Return the last lines of an agent's log as it wrote them, with escape sequences."""
         chunk = await self._send(commands.LOGS, timeout_s, name=name, lines=lines)
         data = bytearray(base64.b64decode(chunk.base64))
         wanted = len(data) + chunk.remaining_bytes
@@ -76,7 +79,7 @@ class Client(Administration, Chronicle, Jobs, Tasks, Lanes):
         timeout_s: float = DEFAULT_TIMEOUT_S,
         **options: Unpack[LaunchOptions],
     ) -> messages.Spawned:
-        """A `command` that is one string runs under `sh -c`."""
+        """Start an agent. A `command` that is one string runs under `sh -c`."""
         fields = launch_fields(command, self.search_path, options)
         return await self._send(commands.SPAWN, timeout_s, name=name, launch=fields)
 
@@ -128,7 +131,7 @@ class Client(Administration, Chronicle, Jobs, Tasks, Lanes):
         timeout_s: float = ROLLOUT_TIMEOUT_S,
         on_progress: Callable[[Progress], None] = lambda progress: None,
     ) -> Applied:
-        """`fleet` may be the path of a fleet file."""
+        """Make the running agents match `fleet`, which is a `Fleet` or a fleet file's path."""
         if not isinstance(fleet, Fleet):
             from cotal.manifest.load import load  # Only this pays for importing the YAML parser.
 
@@ -151,7 +154,7 @@ class Client(Administration, Chronicle, Jobs, Tasks, Lanes):
     async def watch(
         self, name: str, size: terminals.Size, position: str | None = None
     ) -> terminals.Frame:
-        """The next frame for a viewer's terminal of that size."""
+        """Return the next frame to draw on a viewer's terminal of the given size."""
         return await self._send(
             commands.WATCH, DEFAULT_TIMEOUT_S, name=name, size=size, position=position
         )
@@ -167,7 +170,7 @@ class Client(Administration, Chronicle, Jobs, Tasks, Lanes):
         enter: bool = True,
         timeout_s: float = DEFAULT_TIMEOUT_S,
     ) -> terminals.Typed:
-        """Returns once it is written, exactly once. It sees a restart of the manager through."""
+        """Write `text` to an agent's input exactly once, even if the manager restarts."""
         data = text.encode(errors="surrogateescape") if isinstance(text, str) else text
         keys = {"base64": base64.b64encode(data).decode(), "enter": enter, "paste": True}
         request = checked(commands.INPUT, name=name, id=secrets.token_hex(16), **keys)

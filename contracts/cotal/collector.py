@@ -1,4 +1,4 @@
-"""Keeping Python's cycle collector from walking objects that will never be garbage."""
+"""Keep Python's cycle collector from walking objects that will never be garbage."""
 
 import contextlib
 import gc
@@ -7,16 +7,16 @@ from collections.abc import Iterator
 _YOUNG_OBJECTS = 20_000
 """At the default of 700, collecting takes a fifth of the time of starting a thousand agents."""
 _OLDER_THRESHOLDS = (0, 1)
-"""These count collections of the generation below, so they must fall as that one's rises.
+"""Each counts collections of the generation below, so they must fall as the first one rises.
 
-With these, all generations are looked at after 100,000 new objects, about as by default. Left at
-10 each it takes millions, and every closed connection to the broker is a cycle that waits so long.
+With these, every generation is collected after 100,000 new objects, about as by default. At 10 each
+it would take millions, and each closed broker connection is a cycle that would wait that long.
 """
 
 
 @contextlib.contextmanager
 def loading() -> Iterator[None]:
-    """For a program's imports. What they make is left out of all later collections."""
+    """Wrap a program's imports in this, to leave what they create out of all later collections."""
     gc.disable()
     try:
         yield

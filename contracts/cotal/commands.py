@@ -15,7 +15,7 @@ Out = TypeVar("Out", bound=Wire)
 
 DEFAULT_TIMEOUT_S = 60.0
 ROLLOUT_TIMEOUT_S = 3600.0
-"""For `apply` and `scale`. Each agent's own readiness time-out bounds the wait well before."""
+"""This is the time-out of a rollout. Each agent's readiness time-out usually ends it sooner."""
 MAX_TIMEOUT_S = 86400.0
 
 
@@ -27,11 +27,11 @@ class Command(Generic[In, Out]):
     mutates: bool
     max_bytes: int = 512 * 1024
     secret: bool = False
-    """Its answer holds keys."""
+    """True if the answer contains secret keys."""
 
     @property
     def harmless(self) -> bool:
-        """A read-only operator may call it."""
+        """True if a read-only operator may call the command."""
         return not (self.mutates or self.secret)
 
     def check_size(self, request: bytes) -> None:
@@ -125,12 +125,12 @@ FINISH_TASK = Command("finish-task", tasks.FinishInput, tasks.Task, mutates=True
 FOR_AGENTS: tuple[Command[Any, Any], ...] = (
     READY, PROGRESS, CLAIM_TASK, RENEW_TASK, RELEASE_TASK, TRANSFER_TASK, FINISH_TASK,
 )  # fmt: skip
-"""What an agent calls as itself."""
+"""Only an agent may call these commands, and it calls them as itself."""
 ALSO_FOR_AGENTS: tuple[Command[Any, Any], ...] = (
     RUN, FOLLOW, CANCEL, RUNS, ADD_TASK, LIST_TASKS, SHOW_TASK, MARK_TASK,
     LIST_LANES, AWAIT_LANE, SIGNAL_LANE,
 )  # fmt: skip
-"""Operators' commands that an agent may call too."""
+"""An agent may call these commands as well as an operator."""
 
 GLANCE = Command("peer-glance", peers.GlanceInput, peers.Glance, mutates=False)
 OFFER = Command("peer-offer", peers.OfferInput, peers.Offer, mutates=False)
@@ -138,19 +138,11 @@ DRIVE = Command("peer-drive", peers.DriveInput, m.Empty, mutates=True)
 SWEEP = Command("peer-sweep", m.Empty, m.Reconciled, mutates=True)
 RECOUNT = Command("peer-recount", m.Empty, m.Empty, mutates=False)
 SYNC = Command("peer-sync", m.Empty, m.Empty, mutates=True)
-"""Like any answer to a mutating command, this one waits for the disk."""
+"""This command counts as mutating so that its answer waits for the disk."""
 FLUSH = Command("peer-flush", m.Empty, history.Flushed, mutates=False)
 PROBE = Command("peer-probe", lanes.ProbeInput, lanes.Probes, mutates=True)
 TEND = Command("peer-tend", m.Name, m.Empty, mutates=True)
 
 BETWEEN_HOSTS: tuple[Command[Any, Any], ...] = (
-    GLANCE,
-    OFFER,
-    DRIVE,
-    SWEEP,
-    RECOUNT,
-    SYNC,
-    FLUSH,
-    PROBE,
-    TEND,
-)
+    GLANCE, OFFER, DRIVE, SWEEP, RECOUNT, SYNC, FLUSH, PROBE, TEND,
+)  # fmt: skip

@@ -20,7 +20,7 @@ class Creds:
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """Raises ValueError. nats-py loops for ever on a file without its markers."""
+        """Parse a creds file, or raise ValueError. nats-py hangs on a file without its markers."""
         match = _FILE.search(text)
         if match is None:
             raise ValueError("not a NATS creds file")
@@ -33,6 +33,6 @@ class Creds:
         )
 
     def claims(self) -> dict[str, Any]:
-        """As stated, with no check of the signature. Raises ValueError."""
+        """Return the JWT's claims without checking its signature, or raise ValueError."""
         claims: dict[str, Any] = json.loads(base64.urlsafe_b64decode(self.jwt.split(".")[1] + "=="))
         return claims

@@ -1,4 +1,4 @@
-"""Starting a process that outlives its starter, and saying why it did not."""
+"""Start a process that outlives its parent, and read its log if it fails."""
 
 import contextlib
 import os
@@ -13,7 +13,7 @@ _NEW_START = b"--- starting ---\n"
 
 
 def start_detached(argv: list[str], cwd: Path, log: Path) -> subprocess.Popen[bytes]:
-    """In its own session, holding none of the starter's streams."""
+    """Start a process in its own session, with its output appended to `log`."""
     output = open_private(log, os.O_WRONLY | os.O_APPEND)
     try:
         with contextlib.suppress(OSError):
@@ -31,7 +31,7 @@ def start_detached(argv: list[str], cwd: Path, log: Path) -> subprocess.Popen[by
 
 
 def trim(log: Path) -> None:
-    """Move an overgrown log's end to `.1`. Its writer appends, so it carries on at the start."""
+    """Copy an overgrown log's end to `.1` and empty the log. An appending writer can carry on."""
     with contextlib.suppress(OSError):
         if log.stat().st_size > _MAX_LOG_BYTES:
             replace(

@@ -1,4 +1,4 @@
-"""How both commands end: one message and the documented exit code, never a traceback."""
+"""Run a CLI so that it fails with a message and the documented exit code, never a traceback."""
 
 import inspect
 import io
@@ -54,7 +54,7 @@ def run(app: typer.Typer, program: str) -> NoReturn:
 def with_parameters(
     function: Callable[..., None], parameters: list[inspect.Parameter]
 ) -> Callable[..., None]:
-    """Typer reads a command's options from its signature; this gives it a computed one."""
+    """Give `function` a computed signature, from which Typer reads the command's options."""
     function.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     function.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return function

@@ -34,7 +34,7 @@ class Code(StrEnum):
 
 
 class Reason(StrEnum):
-    """Why it happened, where a program may act on that. No code reads a message's words."""
+    """The cause of an error, for programs to act on, so that they need not read its message."""
 
     UNKNOWN_DIGEST = "unknown-digest"
     SILENT_HOST = "silent-host"
@@ -62,7 +62,7 @@ _UNKNOWN = {Code.UNREACHABLE, Code.BAD_CREDENTIAL, Code.EXPIRED_CREDENTIAL, Code
 
 
 class CotalError(Exception):
-    """What happened, to which name, and what to do next.
+    """An error whose `message` says what happened, and whose `remedy` says what to do next.
 
     `code` is a `Code` and `reason` a `Reason`, or plain text when a newer manager sent one that
     this release lacks.
@@ -100,7 +100,7 @@ def reason_of(error: BaseException) -> str | None:
 
 
 def is_passing(error: CotalError) -> bool:
-    """An outage, or a wait that has run out. The same request may well work later."""
+    """True for an outage or a time-out, after which the same request may work."""
     return error.code in (Code.UNREACHABLE, Code.STOPPING, Code.TIMEOUT)
 
 
@@ -120,6 +120,6 @@ def _reason_in_first_release(code: str, message: str) -> Reason | None:
 
 
 def is_about_a_silent_host(error: CotalError) -> bool:
-    """True if the manager that was asked has answered, and it is another that does not."""
+    """True if the manager that was asked did answer, but another host that it needs did not."""
     reason = error.reason or _reason_in_first_release(error.code, error.message)
     return reason == Reason.SILENT_HOST

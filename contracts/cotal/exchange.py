@@ -1,4 +1,4 @@
-"""One command to one manager, and the wait for its answer. Operators and managers both use it."""
+"""Send one command to one manager and wait for its answer. Operators and managers both do."""
 
 import contextlib
 import json
@@ -18,11 +18,11 @@ from cotal.errors import Code, CotalError, Reason
 from cotal.models.fleet import Progress
 
 SILENCE_S = 5.0
-"""A manager at work sends a pulse every second, so this much silence means that it is not."""
+"""A working manager sends a pulse every second, so the caller gives up after this silence."""
 
 _HEADER_ROOM = 1024
 _NO_COMMAND = b"next"
-"""The body of a request for a part. It is not JSON, so no release can run it as a command."""
+"""A request for the next part has this body. It is not JSON, so it cannot run as a command."""
 
 
 @dataclass(frozen=True)
@@ -35,19 +35,19 @@ class Exchange:
     on_progress: Callable[[Progress], None] = lambda progress: None
     requester: str | None = None
     own_commands: str | None = None
-    """For an agent: the start of its subjects. Whichever manager has its seat answers."""
+    """An agent's command subjects start with this. The manager that has its seat answers."""
     restarts: str | None = None
     on_warning: Callable[[str], None] = lambda warning: None
 
     async def call(self, command: Command[In, Out], request: In, pin: str | None = None) -> Out:
-        """It also raises what nats-py does. After `NoRespondersError`, nothing has run."""
+        """Send a command. nats-py's errors propagate. After `NoRespondersError`, nothing ran."""
         try:
             pin = pin or revisions.output_digest(command.name)
             reply = await self._send(command.name, request.encode(), {subjects.PIN_HEADER: pin})
         except CotalError as error:
             if error.reason != Reason.UNKNOWN_DIGEST:
                 raise
-            # An earlier release. Fields are only ever added, so its shapes fit ours.
+            # The manager is of an earlier release. Fields are only added, so its shapes fit ours.
             body = request.model_dump_json(exclude_defaults=True).encode()
             reply = await self._send(command.name, body, {})
         return command.output.model_validate_json(reply, extra="ignore")
@@ -82,7 +82,7 @@ class Exchange:
         return data
 
     def _check_size(self, name: str, body: bytes) -> None:
-        """nats-py's own check leaves out the headers, for which the server would hang up."""
+        """Check the size with room for headers. nats-py does not, and the server would hang up."""
         if len(body) > self.nats.max_payload - _HEADER_ROOM:
             raise CotalError(
                 Code.TOO_LARGE,
@@ -91,7 +91,7 @@ class Exchange:
             )
 
     async def _answer(self, inbox: Subscription) -> tuple[Msg, bytes]:
-        """The reply's last message, and its whole body."""
+        """Return the reply's last message, and the body joined from all its parts."""
         # The manager answers at the time-out with what is in the way; give that time to arrive.
         deadline = time.monotonic() + self.timeout_s + subjects.PULSE_S
         parts: list[bytes] = []
@@ -99,7 +99,7 @@ class Exchange:
             message = await self._next_message(inbox, deadline)
             headers = message.headers or {}
             if subjects.PART_HEADER not in headers:
-                return message, message.data  # After some parts, it says why the rest is missing.
+                return message, message.data  # If parts came first, this is an error.
             parts.append(message.data)
             if subjects.NEXT_HEADER not in headers:
                 return message, b"".join(parts)
@@ -107,7 +107,7 @@ class Exchange:
             await self.nats.publish(message.reply, _NO_COMMAND, headers=token)
 
     async def _next_message(self, inbox: Subscription, deadline: float) -> Msg:
-        """The next one that is not a pulse."""
+        """Return the next message that is not a pulse, passing on any progress that pulses hold."""
         while (left_s := deadline - time.monotonic()) > 0:
             message = await inbox.next_msg(timeout=min(left_s, self.silence_s))
             if subjects.PULSE_HEADER not in (message.headers or {}):

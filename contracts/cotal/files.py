@@ -1,4 +1,4 @@
-"""Private files that are replaced whole, and locks whose holder the kernel names."""
+"""Write private files atomically, and take locks whose holder the kernel can name."""
 
 import fcntl
 import os
@@ -13,7 +13,7 @@ def open_private(path: Path, flags: int) -> int:
 
 
 def replace(path: Path, data: bytes, *, durable: bool, owner: int | None = None) -> None:
-    """Readers see the old content or the new. If `durable`, so does the next boot."""
+    """Replace a file atomically. If `durable`, the change also survives a power cut."""
     draft = draft_of(path)
     try:
         with open(open_private(draft, os.O_WRONLY | os.O_TRUNC), "wb") as file:
@@ -67,7 +67,7 @@ def try_lock(path: Path) -> int | None:
 
 
 def lock_holder(path: Path) -> int | None:
-    """The holder's pid, which cannot be stale; 0 if it lives in another pid namespace."""
+    """Return the holder's pid, None if the lock is free, or 0 for another pid namespace."""
     try:
         fd = os.open(path, os.O_RDWR)
     except FileNotFoundError:

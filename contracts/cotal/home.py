@@ -1,4 +1,4 @@
-"""The layout of one host's state directory. Standard library only: the keeper reads it too."""
+"""The layout of a host's state directory. The keeper imports this: use the standard library."""
 
 import json
 import os
@@ -26,14 +26,14 @@ class Network:
     """A broker that is shared with other machines, or is not this home's."""
 
     urls: list[str]
-    """Nearest first. `tls://` ones are checked against `keys/ca.pem`, if there is one."""
+    """The nearest URL is first. `tls://` URLs are checked against `keys/ca.pem`, if it exists."""
     servers: list[str]
-    """By name. A revocation is verified on each."""
+    """These are the servers' names. A revocation is verified on each server."""
     replicas: int = 1
     system_account: str | None = None
-    """Its public key, if the home has one of its signing keys instead of its own."""
+    """This is the system account's public key, if the home has only a signing key for it."""
     server: str | None = None
-    """The one that this home runs, if any. The rest is about that one."""
+    """This names the server that this home runs, if any. The fields below configure it."""
     listen: str = "127.0.0.1"
     certificate: str | None = None
     key: str | None = None
@@ -46,14 +46,14 @@ class Network:
 
 @dataclass(frozen=True)
 class Identity:
-    """Who serves this home, and where its broker listens."""
+    """The identity of a home's manager, and the address of its broker."""
 
     instance: str
     space: str
     host: str
     port: int
     root: str
-    """Where the home was when it last served."""
+    """This is the path that the home had when its manager last ran."""
     network: Network | None = None
 
     @property
@@ -98,7 +98,7 @@ class Home:
 
     @classmethod
     def locate(cls, explicit: str | os.PathLike[str] | None = None) -> Self:
-        """`explicit`, else `COTAL_HOME`, else `$XDG_STATE_HOME/cotal`."""
+        """Return the home at `explicit`, else at `COTAL_HOME`, else at `$XDG_STATE_HOME/cotal`."""
         if explicit == "":
             raise CotalError(Code.INVALID_INPUT, "the home's path is empty", "name a directory")
         state = os.environ.get("XDG_STATE_HOME") or "~/.local/state"
@@ -118,7 +118,7 @@ class Home:
         return self.creds / f"{uid}.creds"
 
     def identity(self) -> Identity | None:
-        """None if no manager has set this home up yet. A copy of a home in use is refused."""
+        """Return None if no manager has set this home up. Refuse a copy of a home in use."""
         identity = self.stored_identity()
         if identity is not None and identity.root != str(self.root):
             original = Home(Path(identity.root))
@@ -168,7 +168,7 @@ class Home:
 
 
 def damaged(path: Path, error: Exception) -> CotalError:
-    """The error for a file of the home that cannot be used. It never quotes the content."""
+    """Return the error for an unusable file in the home. It never quotes the file's content."""
     if isinstance(error, OSError):
         return CotalError(
             Code.FAILED,

@@ -30,7 +30,7 @@ class Jobs(Caller):
         timeout_s: float = DEFAULT_TIMEOUT_S,
         **options: Unpack[LaunchOptions],
     ) -> j.Run:
-        """Returns once it is in its queue. `gate` waits for it."""
+        """Submit a job, and return as soon as it is accepted. Use `gate` to wait for it."""
         launch = {"restart": "never"} | launch_fields(command, self.search_path, options)
         line = {"queue": queue, "key": key, "head": head}
         return await self._send(
@@ -45,7 +45,7 @@ class Jobs(Caller):
         wait: bool = False,
         timeout_s: float = DEFAULT_TIMEOUT_S,
     ) -> j.Followed:
-        """One look at a run, and at its output from those places on."""
+        """Return a run's state, and its shards' output from the places given in `output`."""
         return await self._send(commands.FOLLOW, timeout_s, run=run, output=output, wait=wait)
 
     async def gate(
@@ -56,9 +56,9 @@ class Jobs(Caller):
         on_output: Callable[[int, bytes], None] | None = None,
         on_problem: Callable[[str], None] = lambda problem: None,
     ) -> j.Run:
-        """The run once it has finished, whatever its outcome. It waits through outages.
+        """Wait for a run to finish, also through outages, and return it whatever its outcome.
 
-        `on_output` gets each shard's index and bytes, from their beginning.
+        `on_output` is called with a shard's index and its bytes, from the start of its output.
         """
         until = time.monotonic() + timeout_s
         found = (await self.follow(run, timeout_s=min(timeout_s, DEFAULT_TIMEOUT_S))).run

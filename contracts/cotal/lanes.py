@@ -39,7 +39,7 @@ class Lanes(Caller):
         timeout_s: float = DEFAULT_TIMEOUT_S,
         **options: Unpack[LaunchOptions],
     ) -> n.Lane:
-        """A connector's session is resumed after a crash. A plain command runs once."""
+        """Add a lane. A connector's session is resumed after a crash; a command runs once."""
         policy = _RESUMING if options.get("connector") else {"restart": "never"}
         return await self._send(
             commands.ADD_LANE,
@@ -61,7 +61,7 @@ class Lanes(Caller):
         return (await self._send(commands.LIST_LANES, timeout_s)).lanes
 
     async def await_lane(self, name: str, *, timeout_s: float = MAX_TIMEOUT_S) -> n.Lane:
-        """Until it has a verdict or is stuck. It waits through outages."""
+        """Wait until the lane has a verdict or is stuck, also through outages, and return it."""
         until = time.monotonic() + timeout_s
         known = await self.list_lanes(timeout_s=min(timeout_s, DEFAULT_TIMEOUT_S))
         lane = next((one for one in known if one.name == name), None)

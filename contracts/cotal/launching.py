@@ -1,4 +1,4 @@
-"""What `spawn` and `run` have in common: a command and its options, as a caller gives them."""
+"""Turn the command and options given to `spawn`, `run` or `add_lane` into a launch's fields."""
 
 import os
 from collections.abc import Sequence
@@ -44,7 +44,7 @@ class LaunchOptions(TypedDict, total=False):
 def launch_fields(
     command: Sequence[str], search_path: str | None, options: LaunchOptions
 ) -> dict[str, Any]:
-    """A `command` that is one string runs under `sh -c`."""
+    """Return the fields of a `Launch`. A `command` that is one string runs under `sh -c`."""
     return {
         "command": ["/bin/sh", "-c", command] if isinstance(command, str) else command,
         "inherited_path": search_path,

@@ -1,4 +1,4 @@
-"""Telling systemd how a service fares. Standard library only: the keeper does it too."""
+"""Tell systemd a service's state. The keeper imports this, so it uses only the standard library."""
 
 import contextlib
 import os
@@ -8,7 +8,7 @@ _PINGS_PER_PERIOD = 3
 
 
 class Notifier:
-    """With no systemd, it does nothing. It takes its variables away, so no child inherits them."""
+    """Does nothing without systemd. It unsets systemd's variables, so no child inherits them."""
 
     def __init__(self) -> None:
         address = os.environ.pop("NOTIFY_SOCKET", "")

@@ -1,4 +1,4 @@
-"""Canonical schemas, their digests, and cutting a reply down to an older schema."""
+"""Compute canonical schemas and their digests, and cut a reply down to an older schema."""
 
 import hashlib
 from typing import Any
@@ -12,7 +12,7 @@ _ANNOTATIONS = frozenset({"title", "description", "default", "examples", "deprec
 
 
 def canonical(model: type[BaseModel]) -> Schema:
-    """The model's shape alone, so that a reworded docstring or a new pydantic moves nothing."""
+    """Return only the model's shape, which a reworded docstring or new pydantic cannot change."""
     schema = model.model_json_schema()
     return _shape(schema, schema.get("$defs", {}))
 
@@ -51,7 +51,7 @@ def _hash(value: Any) -> str:
 
 
 def cut_down(value: Any, schema: Schema) -> Any:
-    """`value` without the fields that `schema` does not know, at any depth."""
+    """Return `value` without the fields that `schema` does not know, at any depth."""
     match value, schema:
         case dict(), {"properties": fields}:
             return {key: cut_down(v, fields[key]) for key, v in value.items() if key in fields}
@@ -64,7 +64,7 @@ def cut_down(value: Any, schema: Schema) -> Any:
 
 
 def misfit(value: Any, schema: Schema) -> str | None:
-    """Where `value` breaks `schema`; None if it fits."""
+    """Say where `value` breaks `schema`, or return None if it fits."""
     import jsonschema  # Slow to import, and needed only for a caller that pins an older shape.
 
     error = next(iter(jsonschema.Draft202012Validator(schema).iter_errors(value)), None)

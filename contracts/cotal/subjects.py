@@ -8,26 +8,26 @@ ANY_INBOX = f"{INBOX_ROOT}.>"
 MAX_GRANT_BYTES = 255
 
 PIN_HEADER = "Cotal-Pin"
-"""Request: the output digest that the caller understands."""
+"""On a request, this is the output digest that the caller understands."""
 TIMEOUT_HEADER = "Cotal-Timeout"
-"""Request: the seconds that the manager may spend on it."""
+"""On a request, this is the number of seconds that the manager may spend on it."""
 PULSE_HEADER = "Cotal-Pulse"
-"""Request: asks for a message with this header every `PULSE_S` until the answer."""
+"""On a request, this asks for a message with the same header every `PULSE_S` until the answer."""
 PULSE_S = 1.0
 PARTS_HEADER = "Cotal-Parts"
-"""Request: the caller can take a reply that is too long for one message in parts."""
+"""On a request, this says that the caller can take a long reply in parts."""
 PART_HEADER = "Cotal-Part"
-"""Reply: which part this is, of how many, such as `2/9`."""
+"""On a reply, this gives the part's number and the total, such as `2/9`."""
 NEXT_HEADER = "Cotal-Next"
-"""On each part but the last. The caller sends it back to the part's reply subject, for the next."""
+"""Each part but the last has this. The caller sends it to the part's reply subject for the next."""
 WARNING_HEADER = "Cotal-Warning"
-"""On a reply: the command has worked, but there is something to know. It is a JSON string."""
+"""On a reply, this is a warning about a command that has worked, as a JSON string."""
 FORWARDED_HEADER = "Cotal-Forwarded"
-"""Request: another manager has passed it on, so it is not passed on again."""
+"""On a request, this says that a manager has forwarded it, so it is not forwarded again."""
 REQUESTER_HEADER = "Cotal-Requester"
-"""Request: whom the history names, unless the caller's credential has a name."""
+"""On a request, this is the name for the history, unless the caller's credential has one."""
 RESTARTS_HEADER = "Cotal-Restarts"
-"""An agent's request: which of its lifecycle's processes asks. That one may since have died."""
+"""On an agent's request, this is the sender's restart count, in case it has been replaced."""
 
 DISCOVERY = f"$SRV.PING.{SERVICE_NAME}"
 
@@ -35,17 +35,17 @@ _ROOT = "cotal"
 
 
 def command(space: str, instance: str, name: str) -> str:
-    """Where one instance serves an operator's command, in the control account."""
+    """Return the subject of an operator's command to one manager, in the control account."""
     return f"{_ROOT}.{space}.manager.{instance}.{name}"
 
 
 def agent_commands(space: str, alias: str, uid: str, name: str = ">") -> str:
-    """What one lifecycle may publish to call as itself, in the agents' account."""
+    """Return the subject on which one lifecycle calls as itself, in the agents' account."""
     return f"{_ROOT}.{space}.agent.{alias}.{uid}.{name}"
 
 
 def history(space: str, instance: str) -> str:
-    """Where one instance delivers its outbox, in the control account."""
+    """Return the subject to which one manager delivers its outbox, in the control account."""
     return f"{_ROOT}.{space}.history.{instance}"
 
 

@@ -56,7 +56,7 @@ class Tasks(Caller):
         for_ms: int | None = None,
         timeout_s: float = DEFAULT_TIMEOUT_S,
     ) -> t.Task:
-        """As `blocked`, `deferred`, `cancelled` or `open`. That ends any claim."""
+        """Mark a task as `blocked`, `deferred`, `cancelled` or `open`. That ends any claim."""
         return await self._repeating(
             commands.MARK_TASK, timeout_s, task=task, state=state, reason=reason, for_ms=for_ms
         )
@@ -70,13 +70,13 @@ class Tasks(Caller):
         wait_s: float = 0,
         timeout_s: float = DEFAULT_TIMEOUT_S,
     ) -> t.Task | None:
-        """That task, or the oldest that it may take. None if there is none within `wait_s`."""
+        """Claim `task`, or the oldest eligible task. Return None if `wait_s` brings none."""
         until = time.monotonic() + wait_s
         asked = {"task": task, "group": group, "lease_ms": lease_ms}
         asked["request"] = secrets.token_hex(16)
         while (left_s := until - time.monotonic()) > _AGAIN_S:
             try:
-                # The manager holds it for less than the time-out.
+                # The manager answers a waiting claim before the time-out.
                 found = await self._repeating(
                     commands.CLAIM_TASK, min(left_s, timeout_s), wait=True, **asked
                 )
@@ -128,7 +128,7 @@ class Tasks(Caller):
     async def _repeating(
         self, command: Command[Any, Out], timeout_s: float, /, **fields: Any
     ) -> Out:
-        """A repeat of these writes nothing, so an agent sees an outage through."""
+        """Send a command that is safe to repeat. An agent retries it through an outage."""
         until = time.monotonic() + timeout_s
         while True:
             try:

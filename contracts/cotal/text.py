@@ -1,4 +1,4 @@
-"""Text as people type and save it, and text that is safe to show them."""
+"""Parse what people type and save, and make text safe to show them."""
 
 import codecs
 import re
@@ -49,7 +49,7 @@ def check_task_id(text: str) -> str:
 
 
 def parse_duration(text: str) -> float:
-    """Seconds, from `500ms`, `30s`, `5m`, `24h`, `7d` or a bare number of seconds."""
+    """Return the seconds in `500ms`, `30s`, `5m`, `24h`, `7d` or a bare number of seconds."""
     match = _DURATION.fullmatch(text.strip())
     if match is None:
         raise ValueError(f"{quoted(text)} is not a duration such as 500ms, 30s, 5m or 24h")
@@ -60,7 +60,7 @@ def parse_duration(text: str) -> float:
 
 
 def format_duration(seconds: float) -> str:
-    """The two largest units, as in `3m20s`; milliseconds below one second."""
+    """Format a duration in its two largest units, as in `3m20s`, or in ms below one second."""
     if 0 < seconds < 1:
         return f"{round(seconds * 1000)}ms"
     whole = max(0, int(seconds))
@@ -73,7 +73,7 @@ def format_duration(seconds: float) -> str:
 
 
 def parse_size(text: str) -> int:
-    """Bytes, from `512M`, `512MB`, `512MiB`, `1.5G` or a bare number. Units count in 1024s."""
+    """Return the bytes in `512M`, `512MB`, `512MiB`, `1.5G` or a number. Units count in 1024s."""
     match = _SIZE.fullmatch(text.strip())
     if match is None:
         raise ValueError(f"{quoted(text)} is not a size such as 512M or 2G")
@@ -94,19 +94,19 @@ def format_size(size: int) -> str:
 
 
 def printable(text: str) -> str:
-    """One line, with control characters spelled out so that a terminal does not obey them."""
+    """Return one line, with control characters spelled out so that no terminal obeys them."""
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def quoted(text: str) -> str:
-    """A user's value as it appears in a message: short and harmless."""
+    """Quote a user's value for a message, shortened and with its control characters escaped."""
     return f"'{printable(text if len(text) <= 80 else text[:77] + '...')}'"
 
 
 def read_text(path: Path, max_bytes: int) -> str:
-    """A file that a person saved: UTF-8 with or without a byte-order mark, or marked UTF-16."""
+    """Read a text file: UTF-8 with or without a byte-order mark, or UTF-16 with one."""
     try:
         with path.open("rb") as file:
             data = file.read(max_bytes + 1)

@@ -1,11 +1,11 @@
-"""Whom a client trusts to be the broker."""
+"""Decide which certificates a client accepts from the broker."""
 
 import logging
 import ssl
 
 
 def tls_for(url: str, authority: str | None) -> ssl.SSLContext | None:
-    """`authority` is in PEM. Without one, the system's are trusted."""
+    """Return a context for a `tls://` URL that trusts the PEM `authority`, or the system's CAs."""
     if not url.startswith("tls://"):
         return None
     logging.getLogger("asyncio").addFilter(_is_of_use)
@@ -13,5 +13,5 @@ def tls_for(url: str, authority: str | None) -> ssl.SSLContext | None:
 
 
 def _is_of_use(record: logging.LogRecord) -> bool:
-    """The way that nats-py upgrades a connection makes asyncio warn whenever one is closed."""
+    """Drop the warning that asyncio logs whenever a connection upgraded by nats-py closes."""
     return "eof_received() has no effect when using ssl" not in str(record.msg)

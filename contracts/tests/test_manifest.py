@@ -168,7 +168,7 @@ BOMB = "x-0: &a0 [x, x]\n" + "".join(f"x-{n}: &a{n} [{f'*a{n - 1}, ' * 9}]\n" fo
     [
         ("apiVersion: cotal/v1\nkind: Mesh\nchannels: {}", "2: kind: Mesh is another format"),
         ("web: python app.py\n- x", "not YAML"),
-        ("- a", "no fleet file"),
+        ("- a", "not a fleet file"),
         (f"```yaml\n{CLEAN}```", "Markdown fence"),
         (CLEAN.replace("apiVersion: ", "apiVersion:\xa0"), "no-break spaces"),
         ('// mine\n{\n"kind": "Fleet"}', "not //"),

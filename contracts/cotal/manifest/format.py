@@ -124,50 +124,50 @@ class Section(BaseModel):
 
 
 class Ready(Section):
-    """Exactly one of `log`, `command`, `tcp`, `broker` and `reported`."""
+    """Give exactly one of `log`, `command`, `tcp`, `broker` and `reported`."""
 
     log: Text | None = None
-    """Ready once its output holds this text, or matches it as a regular expression."""
+    """The agent is ready once its output holds this text, or matches it as a regular expression."""
     command: Argv | None = None
-    """Ready once this exits 0. It runs with the agent's directory and variables."""
+    """The agent is ready once this exits 0. It runs with the agent's directory and variables."""
     tcp: Port | None = None
-    """Ready once this port on loopback takes a connection."""
+    """The agent is ready once this port on loopback takes a connection."""
     broker: bool | None = None
-    """Ready once it is connected to the broker."""
+    """The agent is ready once it is connected to the broker."""
     reported: bool | None = None
-    """Ready once it calls `ready()`."""
+    """The agent is ready once it calls `ready()`."""
     timeout: Wait | None = None
     """Default: 30s."""
 
 
 class Liveness(Section):
-    """Exactly one of `command` and `tcp`. It is asked from the moment that the process is ready."""
+    """Give exactly one of `command` and `tcp`. Probing starts when the process is ready."""
 
     command: Argv | None = None
-    """Alive while this exits 0. It runs with the agent's directory and variables."""
+    """The agent is alive while this exits 0. It runs with the agent's directory and variables."""
     tcp: Port | None = None
-    """Alive while this port on loopback takes a connection."""
+    """The agent is alive while this port on loopback takes a connection."""
     every: Period | None = None
     """Default: 10s."""
     timeout: Period | None = None
     """Default: 5s."""
     failures: Annotated[int, Field(ge=1, le=launch.MAX_COUNTED_RESTARTS), Number] | None = None
-    """So many in a row end the process. Default: 3."""
+    """This many failures in a row end the process. Default: 3."""
 
 
 class Connector(Section):
     """In `start` and `resume`, `{session}` stands for a UUID that lasts through crashes."""
 
     command: Annotated[Words, Field(min_length=1)]
-    """The program, and the arguments that it always gets."""
+    """This is the program, with the arguments that it always gets."""
     start: Words | None = None
-    """Arguments that begin a session."""
+    """These arguments begin a session."""
     resume: Words | None = None
-    """In their place, after a crash."""
+    """After a crash, these arguments are used instead of `start`."""
     pass_env: (
         Annotated[list[launch.Variable], Field(max_length=launch.MAX_GRANTS), *_LIST] | None
     ) = None
-    """Taken from the manager's environment at each launch, and never stored."""
+    """These variables come from the manager's environment at each launch, and are never stored."""
 
 
 class RestartLimit(Section):
@@ -179,29 +179,29 @@ class Agent(Section):
     command: Argv | None = None
     """A list is run as it is. A string runs under `sh -c`."""
     connector: Alias | None = None
-    """In place of `command`: claude, codex, gemini, opencode, or one that you define."""
+    """Use this instead of `command`: claude, codex, gemini, opencode, or one that you define."""
     args: Words | None = None
-    """Further arguments for the connector."""
+    """These arguments are added to the connector's own."""
     replicas: Annotated[int, Field(le=fleet.MAX_AGENTS), Number] | None = None
-    """Runs NAME-1 to NAME-N instead of NAME."""
+    """Run this many copies, named NAME-1 to NAME-N, instead of one named NAME."""
     after: Annotated[list[Alias], Field(max_length=fleet.MAX_AFTER), *_LIST] | None = None
-    """It is launched once these are ready, and stopped before them."""
+    """The agent is launched once these agents are ready, and is stopped before them."""
     stagger: Pause | None = None
-    """The pause after each of its starts, before the file's next staggered start."""
+    """After each start of this agent, wait this long before the file's next staggered start."""
     ready: Ready | None = None
-    """How to tell that it is ready. Default: its process runs."""
+    """This says when the agent is ready. By default it is ready as soon as its process runs."""
     liveness: Liveness | None = None
     """A process that keeps failing this is ended, and counts as having crashed."""
     max_memory: Size | None = None
-    """Of its whole tree, such as 512M. Past it, the process is ended like one that crashed."""
+    """If the process tree uses more than this, such as 512M, it is ended and counts as crashed."""
     stalled_after: Period | None = None
-    """With no output and no reported progress for this long, it shows as `stalled`."""
+    """With no output and no reported progress for this long, the agent shows as `stalled`."""
     waiting_when: Patterns | None = None
-    """While its screen has one of these texts or regular expressions: `waiting-for-input`."""
+    """The agent is `waiting-for-input` while its screen has one of these texts or regexes."""
     blocked_when: Patterns | None = None
-    """Likewise, for `blocked`."""
+    """The agent is `blocked` while its screen has one of these texts or regexes."""
     on: Text | None = None
-    """The only host that may run it."""
+    """Only this host may run the agent."""
     labels: (
         Annotated[
             launch.Labels,
@@ -210,15 +210,15 @@ class Agent(Section):
         ]
         | None
     ) = None
-    """Its host must have them all."""
+    """The agent's host must have all of these labels."""
     min_free_memory: Size | None = None
-    """A host with less available is not chosen."""
+    """A host with less available memory than this is not chosen."""
     reschedule_after: Period | None = None
-    """Move it once its host has been silent this long. If that is only cut off, it runs twice."""
+    """Move the agent once its host is silent this long. If that is only cut off, it runs twice."""
     user: Text | None = None
-    """The account that it runs as, if the manager is root."""
+    """The agent runs as this account, if the manager is root."""
     cwd: Text | None = None
-    """Relative to this file, whose folder is the default."""
+    """The working directory is relative to this file, whose folder is the default."""
     env: (
         Annotated[
             dict[launch.Variable, Text],
@@ -227,11 +227,11 @@ class Agent(Section):
         ]
         | None
     ) = None
-    """Stored with the spec. Keep secrets in `envFile`."""
+    """These variables are stored with the spec. Keep secrets in `envFile`."""
     env_file: Annotated[list[Text], Field(max_length=launch.MAX_ENV_FILES), *_LIST] | None = None
-    """Relative to this file. Read on the host at each launch, and never stored."""
+    """These files, relative to this one, are read on the host at each launch, and never stored."""
     tty: bool | None = None
-    """A terminal instead of pipes."""
+    """Give the agent a terminal instead of pipes."""
     restart: launch.Restart | None = None
     """Default: always."""
     restart_limit: RestartLimit | None = None
@@ -242,37 +242,37 @@ class Agent(Section):
     ) = None
     """Default: SIGTERM."""
     grace: Pause | None = None
-    """From the stop signal to SIGKILL. Default: 10s."""
+    """Wait this long between the stop signal and SIGKILL. Default: 10s."""
     cleanup: Text | None = None
-    """Runs under `sh -c` at each retirement. It must be safe to repeat."""
+    """This runs under `sh -c` each time the agent is retired. It must be safe to repeat."""
     publish: Subjects | None = None
-    """Subjects that it may publish to."""
+    """The agent may publish to these subjects."""
     subscribe: Subjects | None = None
-    """Subjects that it may subscribe to."""
+    """The agent may subscribe to these subjects."""
     queues: Annotated[list[Alias], Field(max_length=launch.MAX_GRANTS), *_LIST] | None = None
-    """Queues that it may submit jobs to."""
+    """The agent may submit jobs to these queues."""
     capabilities: Annotated[launch.Capabilities, *_LIST] | None = None
-    """It may claim the tasks that need no others."""
+    """The agent may claim a task only if it has every capability that the task needs."""
     description: Text | None = None
-    """For people. It decides nothing."""
+    """This text is for people to read, and affects nothing."""
     resumes: bool | None = None
-    """It keeps its claims through a crash restart."""
+    """If true, the agent keeps its claimed tasks when it is restarted after a crash."""
 
 
 class Header(Section):
     api_version: Annotated[Literal["cotal/v1"], BeforeValidator(_api_version)]
     kind: Literal["Fleet"]
     name: Alias | None = None
-    """Marks this file's agents as its own. Default: the file's path."""
+    """The name marks this file's agents as its own. Default: the file's path."""
 
 
 class File(Header):
     """A fleet of agents, for `cotal apply`."""
 
     defaults: Agent | None = None
-    """For every agent that does not set the key. `env` is merged."""
+    """These apply to every agent that does not set the same key. `env` is merged."""
     connectors: dict[str, Connector] | None = None
-    """For this file's agents. They win over the host's."""
+    """These connectors are for this file's agents, and override the host's of the same name."""
     agents: dict[str, Agent]
 
 

@@ -1,4 +1,4 @@
-"""From a file to a `Fleet`. Every problem is reported at once, each with its line."""
+"""Load a fleet file as a `Fleet`. Every problem is reported at once, each with its line."""
 
 import difflib
 import os
@@ -52,7 +52,7 @@ _WORDING = {
 
 
 class InvalidFile(CotalError):
-    """`problems` has each one's line and text, in the order of the file."""
+    """The fleet file is invalid. `problems` has each problem's line and text, in file order."""
 
     def __init__(self, message: str, remedy: str, problems: list[tree.Problem]) -> None:
         super().__init__(Code.INVALID_INPUT, message, remedy)
@@ -60,7 +60,7 @@ class InvalidFile(CotalError):
 
 
 def load(path: Path, inherited_path: str | None = None) -> fleet.Fleet:
-    """`inherited_path` is the `PATH` that the agents get."""
+    """Read a fleet file, or stdin for `-`. `inherited_path` is the `PATH` that its agents get."""
     source = Path("/dev/stdin") if str(path) == "-" else path
     return parse(read_text(source, MAX_FILE_BYTES), path, inherited_path)
 
@@ -101,7 +101,7 @@ class _Reader:
     def read(self) -> fleet.Fleet | None:
         document = self._root.plain()
         if not isinstance(document, dict):
-            self._add((), "this is no fleet file: `cotal import` converts those of other tools")
+            self._add((), "this is not a fleet file: `cotal import` converts those of other tools")
             return None
         if document.get("kind") == "Mesh":
             other = (
@@ -149,7 +149,7 @@ class _Reader:
             if (group := self._group(name, agent)) is not None:
                 groups.append(group)
                 if (size := size + len(group.encode())) > fleet.MAX_FLEET_BYTES - 8192:
-                    self._add(where, f"with it, the fleet passes {fleet.MAX_FLEET_BYTES >> 20} MiB")
+                    self._add(where, f"it takes the fleet over {fleet.MAX_FLEET_BYTES >> 20} MiB")
                     return []
         for name, problem in fleet.name_problems(replicas):
             self._add(("agents", name), problem)
@@ -160,7 +160,7 @@ class _Reader:
         return groups
 
     def _agent(self, entry: Any, where: Where) -> format.Agent | None:
-        """If some keys are wrong, the others, so that their problems are found in the same pass."""
+        """Parse an agent. Wrong keys are left out, so that the rest is checked in this pass."""
         agent = self._check(format.Agent, entry, where)
         if agent is not None or not isinstance(entry, dict):
             return agent
@@ -275,7 +275,7 @@ def _is_sound(key: str, value: Any) -> bool:
 
 
 def _with_defaults(name: str, agent: format.Agent, defaults: format.Agent) -> format.Agent:
-    """A key that the agent sets wins, also if it sets it to nothing."""
+    """Fill in the defaults. A key that the agent sets wins, even if it is set to nothing."""
     inherited = {
         key: getattr(defaults, key) for key in defaults.model_fields_set - agent.model_fields_set
     }

@@ -1,4 +1,4 @@
-"""YAML or JSON as a tree of text that knows its lines.
+"""Parse YAML or JSON into a tree of text values, each with its line number.
 
 No scalar is ever converted here: `007`, `no` and `1.10` stay as they were typed, and only a
 setting that wants a number or a switch makes one of it.
@@ -29,7 +29,7 @@ Problem = tuple[int, str]
 
 
 class Null(str):
-    """An unquoted `null`, `~` or nothing. It is text where text is wanted, and else unset."""
+    """An unquoted `null`, `~` or nothing. It counts as text or as unset, as the key requires."""
 
 
 class Unparsable(Exception):
@@ -44,7 +44,7 @@ class Node:
     values: int = 1
     text: int = 0
     depth: int = 0
-    """These three count what it comes to once its aliases are expanded."""
+    """`values`, `text` and `depth` measure the node with its YAML aliases expanded."""
     key_lines: dict[str, int] = field(default_factory=dict)
 
     def plain(self) -> Any:
@@ -53,7 +53,7 @@ class Node:
         return [n.plain() for n in self.value] if isinstance(self.value, list) else self.value
 
     def line_of(self, path: tuple[int | str, ...]) -> int:
-        """Of the deepest part of `path` that is there."""
+        """Return the line of the deepest part of `path` that exists."""
         node, line = self, self.line
         for step in path:
             if isinstance(node.value, dict) and isinstance(step, str) and step in node.value:
@@ -65,7 +65,7 @@ class Node:
 
 
 def parse(text: str) -> tuple[Node, list[Problem]]:
-    """The tree, and the problems that did not prevent it. Raises `Unparsable`."""
+    """Return the tree and the problems that did not stop the parse, or raise `Unparsable`."""
     text = _json_as_yaml(text)
     try:
         builder = _Builder(yaml.parse(text, Loader=_LOADER))
@@ -82,7 +82,7 @@ def parse(text: str) -> tuple[Node, list[Problem]]:
 
 
 def _is_too_deep(error: yaml.MarkedYAMLError) -> bool:
-    """libyaml reads ahead, and so can meet its own limit before ours. Only its words tell."""
+    """True if libyaml, reading ahead, hit its own depth limit first. Only its message says so."""
     return "nesting depth" in str(error.problem)
 
 
@@ -99,7 +99,7 @@ def _hint(line: str, text: str) -> str:
 
 
 def _json_as_yaml(text: str) -> str:
-    """YAML reads JSON, but for tabs and escaped surrogate pairs."""
+    """Rewrite the only parts of JSON that YAML cannot read: tabs and escaped surrogate pairs."""
     try:
         json.loads(text)
     except (ValueError, RecursionError):
@@ -112,7 +112,7 @@ def _json_as_yaml(text: str) -> str:
 
 
 class _Builder:
-    """From the parser's events, so that a limit is met before anything is expanded."""
+    """Builds the tree from parser events, so that limits apply before any alias is expanded."""
 
     def __init__(self, events: Iterator[Any]) -> None:
         self._events = events

@@ -30,7 +30,7 @@ class Exit(Wire):
     signal: str | None = None
     at: Time
     cause: str | None = None
-    """`liveness`, `memory` or `deadline`, if the keeper ended the process for that."""
+    """This is `liveness`, `memory` or `deadline` if the keeper ended the process for that."""
     detail: str | None = None
 
 
@@ -44,7 +44,7 @@ class Condition(Wire):
     kind: ConditionKind
     since: Time
     detail: str
-    """For a screen pattern, the line that matched."""
+    """For a screen pattern, this is the line that matched."""
 
 
 class Report(Wire):
@@ -55,11 +55,11 @@ class Report(Wire):
 
 
 class Usage(Wire):
-    """Of a whole process tree."""
+    """What an agent's whole process tree uses."""
 
     processes: Count
     cpu_percent: float
-    """Of one core."""
+    """A value of 100 means one whole core."""
     memory_bytes: Count
     """A page that several processes share is divided among them."""
 
@@ -72,23 +72,23 @@ class Agent(Wire):
     phase: Phase | None = None
     state: State
     group: str | None = None
-    """Its key in a fleet file."""
+    """This is the agent's key in its fleet file."""
     ready: bool | None = None
-    """While a process runs."""
+    """This is set only while a process runs."""
     pid: int | None = None
     started_at: Time | None = None
-    """Of the present process."""
+    """This is when the current process started."""
     restarts: Count = 0
     last_exit: Exit | None = None
     next_start_at: Time | None = None
     note: str | None = None
-    """Whatever the state alone does not say. For people: its wording may change."""
+    """The note tells people what the state alone does not. Its wording may change."""
     ready_at: Time | None = None
     last_output_at: Time | None = None
     progress: Report | None = None
     conditions: list[Condition] | None = None
     connected: bool | None = None
-    """To the broker. This and the next two come only with a wide `ps`."""
+    """True if connected to the broker. Only a wide `ps` sets this and the next two fields."""
     connected_at: Time | None = None
     usage: Usage | None = None
 
@@ -130,7 +130,7 @@ class SpecSummary(Wire):
 
 
 class Operation(Wire):
-    """What has frozen a slot."""
+    """The operation, such as a hold, that has frozen an agent's slot."""
 
     kind: str
     id: str
@@ -141,9 +141,9 @@ class AgentDetail(Agent):
     spec: SpecSummary | None = None
     operation: Operation | None = None
     cause: str | None = None
-    """Why the lifecycle ended, or is ending."""
+    """This says why the lifecycle ended, or is ending."""
     step: str | None = None
-    """The step of retirement that is under way, or next."""
+    """This is the step of retirement that is under way, or next."""
     blocker: str | None = None
     disposition: str | None = None
     attempts: Count | None = None
@@ -152,4 +152,4 @@ class AgentDetail(Agent):
     log_file: str | None = None
     dropped_log_bytes: Count | None = None
     events: list[Event] | None = None
-    """The latest. `cotal inspect` adds them from `history`."""
+    """`cotal inspect` fills this with the agent's latest events from `history`."""

@@ -42,7 +42,7 @@ class Wire(BaseModel):
 
 
 def problems(error: ValidationError) -> str:
-    """One line on what is wrong. It leaves the input out, which may hold secrets."""
+    """Say what is wrong in one line. The input is left out, because it may hold secrets."""
     found = []
     for detail in error.errors(include_url=False, include_input=False)[:_MAX_PROBLEMS]:
         if detail["type"] == "value_error":

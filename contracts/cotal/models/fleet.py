@@ -39,14 +39,14 @@ class Group(Wire):
 
 class Fleet(Wire):
     id: Annotated[Text, Field(min_length=1, max_length=4096)]
-    """The file's `name`, or else its path. A fleet touches only the agents that bear its id."""
+    """The id is the file's `name`, or its path. A fleet touches only the agents with its id."""
     groups: Annotated[list[Group], Field(max_length=MAX_AGENTS)]
 
     @model_validator(mode="after")
     def _check_whole(self) -> Self:
         replicas = {group.name: group.replicas for group in self.groups}
         if len(replicas) < len(self.groups):
-            raise ValueError("a name stands twice")
+            raise ValueError("two agents have the same name")
         after = {group.name: group.after for group in self.groups}
         if found := [*name_problems(replicas), *order_problems(after)]:
             raise ValueError("; ".join(f"{name}: {problem}" for name, problem in found))
@@ -58,7 +58,7 @@ def name_problems(replicas: Mapping[str, int | None]) -> Iterable[tuple[str, str
     for name, count in replicas.items():
         total += 1 if count is None else count
         if total > MAX_AGENTS:
-            yield name, f"with it, the fleet passes the limit of {MAX_AGENTS} agents"
+            yield name, f"it takes the fleet over the limit of {MAX_AGENTS} agents"
             return
         if count is not None and is_alias(name) and not is_alias(f"{name}-{count}"):
             yield name, "with a replica's number, its name is longer than 63 characters"
@@ -99,13 +99,13 @@ class ScaleInput(Wire):
 class Action(StrEnum):
     CREATE = "create"
     REPLACE = "replace"
-    """A new lifecycle, with the changed launch."""
+    """The agent is stopped, and launched again with the changed settings."""
     UPDATE = "update"
-    """Its row changes, and no process is touched."""
+    """The stored spec changes, and no process is touched."""
     STOP = "stop"
     REMOVE = "remove"
     KEEP = "keep"
-    """No longer in the file, and left alone without `--prune`."""
+    """The agent is no longer in the file, and is left alone without `--prune`."""
     UNCHANGED = "unchanged"
 
 
@@ -115,7 +115,7 @@ class Change(Wire):
     action: Action
     fields: list[str] = Field(default_factory=list)
     stopped: bool = False
-    """It was stopped on purpose, and stays so."""
+    """True if the agent was stopped on purpose, and stays stopped."""
 
 
 class Applied(Wire):
@@ -125,7 +125,7 @@ class Applied(Wire):
 
 
 class Progress(Wire):
-    """The body of a pulse during `apply` or `scale`."""
+    """How far an `apply` or `scale` has got. The manager sends this while the caller waits."""
 
     done: Count
     total: Count

@@ -31,12 +31,12 @@ class Kind(StrEnum):
 class Event(Wire):
     at: Time
     alias: str | None = None
-    """Only a gap has none."""
+    """Every event has an alias, except a `gap`."""
     lifecycle_uid: str | None = None
     kind: str
-    """A `Kind`, or one that a later release has added."""
+    """This is a `Kind`, or a kind that a later release has added."""
     host: str
-    """The one that recorded it."""
+    """This is the host that recorded the event."""
     run: Count | None = None
     pid: int | None = None
     restarts: Count | None = None
@@ -47,18 +47,18 @@ class Event(Wire):
     requester: str | None = None
     command: str | None = None
     unproved: bool | None = None
-    """The write was sent, and nothing shows whether it landed."""
+    """True if the write to the store was sent, but nothing shows whether it landed."""
 
 
 class HistoryInput(Wire):
     name: Alias | None = None
     since_ms: Annotated[int, Field(ge=0, le=MAX_DURATION_S * 1000)] | None = None
     limit: Annotated[int, Field(ge=1)] | None = None
-    """The page may end once it has as many."""
+    """The page may end once it has this many events."""
     before: Position | None = None
-    """A page's `earlier`."""
+    """Pass a page's `earlier` to get the page before it."""
     after: Position | None = None
-    """A page's `cursor`. The answer is held for some seconds while there is nothing new."""
+    """Pass a page's `cursor` to get later events. The answer waits some seconds for one."""
 
 
 class History(Wire):
@@ -67,27 +67,27 @@ class History(Wire):
     """False if a host is silent, or has events that it has not delivered."""
     cursor: str
     earlier: str | None = None
-    """If this page does not go back far enough."""
+    """This is set if there are earlier events to fetch. Pass it as `before`."""
     trimmed_until: Time | None = None
-    """Events from before then may have been dropped."""
+    """Events from before this time may have been dropped."""
 
 
 class JournalInput(Wire):
     host: Alias | None = None
-    """By default, the one that is asked."""
+    """The default is the host whose manager gets the request."""
 
 
 class JournalStatus(Wire):
     host: str
     lineage: str | None = None
-    """None between a rollback and a bootstrap."""
+    """The lineage is None between a rollback and a bootstrap."""
     cursor: Count
-    """The entries that this host has delivered."""
+    """This counts the entries that this host has delivered."""
     pending: Count
-    """Those that it has yet to, the prepared ones included."""
+    """This counts the entries that it has yet to deliver, including the prepared ones."""
     prepared_only: Count
     revision: Count
-    """Cursor and pending together."""
+    """The revision is the sum of `cursor` and `pending`."""
     problem: str | None = None
 
 
@@ -98,9 +98,9 @@ class DrainInput(JournalInput):
 class Drained(JournalStatus):
     delivered: Count
     replayed: Count
-    """Found to have been delivered before."""
+    """This counts the entries that turned out to have been delivered before."""
     deferred: bool
-    """Another drain was at work."""
+    """True if another drain was already running."""
 
 
 class RollbackInput(JournalInput):
@@ -109,7 +109,7 @@ class RollbackInput(JournalInput):
 
 
 class RolledBack(JournalStatus):
-    """The status is the one from before."""
+    """The result of a rollback, with the journal's status from before it."""
 
     executed: bool
     archive: str
@@ -127,10 +127,10 @@ class Drift(Wire):
 class Parity(Wire):
     parity: bool
     complete: bool
-    """As in `History`. Without it, drift may only mean that events have yet to arrive."""
+    """False if a host is silent or has undelivered events, which may explain any drift."""
     slots: Count
     trimmed: Count
-    """Slots that were last written before the oldest event that is kept."""
+    """This counts the slots that were last written before the oldest event that is kept."""
     drift: list[Drift]
 
 

@@ -18,7 +18,7 @@ DEFAULT_CREDENTIAL_TTL_MS = 90 * 86_400_000
 class HostState(StrEnum):
     LIVE = "live"
     SILENT = "silent"
-    """It does not answer, and its lease has not expired."""
+    """The host does not answer, but its lease has not expired."""
     EXPIRED = "expired"
     EVICTED = "evicted"
 
@@ -32,10 +32,10 @@ class Host(Wire):
     version: str
     revision: Count
     agent_count: Count
-    """By the rows."""
+    """This is counted from the store's rows, so it is known for a silent host too."""
     max_agents: Count
     silent_for_ms: Count | None = None
-    """At least."""
+    """The host has been silent for at least this long."""
     free_memory_bytes: Count | None = None
     load_average: float | None = None
     static_reconciliation: Reconciliation | None = None
@@ -55,7 +55,7 @@ class HostName(Wire):
 class Moved(Wire):
     host: str
     agents: list[Agent]
-    """Those that were on it, as they are now."""
+    """These agents were on the host. Each is shown as it is now."""
 
 
 class InviteInput(Wire):
@@ -64,7 +64,7 @@ class InviteInput(Wire):
 
 class Secret(Wire):
     text: str
-    """The content of a file that only its owner may read."""
+    """Save this text in a file that only its owner can read."""
     urls: list[str]
 
 
@@ -94,12 +94,12 @@ class Operators(Wire):
 
 class Backup(Wire):
     files: dict[str, str]
-    """Of the home: its identity and keys."""
+    """These are the home's identity, settings and keys, by file name."""
     rows: str
-    """The store's, by key: JSON, compressed with zlib, in base 64."""
+    """These are the store's rows by key, as JSON, compressed with zlib and encoded in base 64."""
     spec_count: Count
     left_out: list[str] | None = None
-    """The keys of the rows that could not be read."""
+    """These are the keys of the rows that could not be read."""
 
 
 class RestoreInput(Wire):
@@ -109,6 +109,6 @@ class RestoreInput(Wire):
 class Restored(Wire):
     written: Count
     kept: Count
-    """Rows that the store has, and which therefore stay as they are."""
+    """This counts the rows that the store already had, which stay as they are."""
     lineage: str | None = None
-    """The journal's new one."""
+    """This is the journal's new lineage."""

@@ -34,12 +34,12 @@ class Outcome(StrEnum):
 class Stage(StrEnum):
     WAITING = "waiting"
     RUNNING = "running"
-    """It has a place: it is being launched, runs, or is being retired."""
+    """The job has a place in its queue: it is being launched, is running, or is being retired."""
     FINISHED = "finished"
 
 
 class Result(Wire):
-    """Of one shard. It is written once."""
+    """The result of one shard. It is written once."""
 
     outcome: Outcome
     host: str | None = None
@@ -48,13 +48,13 @@ class Result(Wire):
     detail: str | None = None
     waited_ms: Count
     ran_ms: Count | None = None
-    """None if it was never launched."""
+    """This is None if the shard was never launched."""
 
 
 class Shard(Wire):
     index: Count
     name: str
-    """Its alias, for `logs`, `inspect` and `history`."""
+    """Use this alias with `logs`, `inspect` and `history`."""
     state: Stage
     outcome: Outcome | None = None
     host: str | None = None
@@ -69,7 +69,7 @@ class Run(Wire):
     id: str
     state: Stage
     outcome: Outcome | None = None
-    """Once it has finished: that of the first shard which did not succeed, if any."""
+    """A finished run has the outcome of its first shard that did not succeed, or `succeeded`."""
     queue: str | None = None
     key: str | None = None
     head: str | None = None
@@ -77,11 +77,11 @@ class Run(Wire):
     requester: str | None = None
     submitted_at: Time
     ahead: Count | None = None
-    """While it waits: the runs that wait before it."""
+    """While the run waits, this counts the runs that are ahead of it."""
     waited_ms: Count
-    """Until its first shard was launched."""
+    """This is the time from submission until the first shard was launched."""
     ran_ms: Count | None = None
-    """From then until its last one ended."""
+    """This is the time from the first shard's launch until the last shard ended."""
     shards: list[Shard]
 
 
@@ -92,7 +92,7 @@ class RunInput(Wire):
     head: Word | None = None
     shards: Annotated[int, Field(ge=1, le=MAX_SHARDS)] = 1
     deadline_ms: Annotated[int, Field(ge=MIN_PERIOD_MS, le=MAX_WAIT_MS)] | None = None
-    """For each shard, from the start of its process."""
+    """The deadline applies to each shard, from the start of its process."""
 
     @model_validator(mode="after")
     def _check_whole(self) -> Self:
@@ -110,7 +110,7 @@ class RunName(Wire):
 
 
 class Place(Wire):
-    """In one shard's output."""
+    """A position in one shard's output."""
 
     index: Count
     cursor: Annotated[str, Field(pattern=r"^[0-9]{1,20}:[0-9]{1,15}$")] = "0:0"
@@ -119,14 +119,14 @@ class Place(Wire):
 class FollowInput(RunName):
     output: Annotated[list[Place], Field(max_length=MAX_SHARDS)] = Field(default_factory=list)
     wait: bool = False
-    """Hold the answer for some seconds, until the run has finished or there is output."""
+    """If true, the answer waits some seconds for the run to finish or to write output."""
 
 
 class Output(Wire):
     index: Count
     base64: str = ""
     cursor: str | None = None
-    """None once there will be no more."""
+    """The cursor is None once there will be no more output."""
     problem: str | None = None
 
 
@@ -142,7 +142,7 @@ class RunsInput(Wire):
 
 class Runs(Wire):
     runs: list[Run]
-    """The newest, oldest first."""
+    """These are the most recent runs, oldest first."""
     more: bool
 
 
@@ -159,9 +159,9 @@ class Queue(Wire):
     max_waiting: Count
     per_shard: bool
     running: Count
-    """Places that are taken."""
+    """This counts the places that are taken."""
     waiting: Count
-    """Runs."""
+    """This counts the runs that are waiting."""
 
 
 class Queues(Wire):
@@ -173,7 +173,7 @@ class Holder(Wire):
     index: Count
     name: str
     state: str
-    """As in `ps`."""
+    """This is the shard's state as `ps` shows it."""
     host: str | None = None
     blocker: str | None = None
     remedy: str | None = None

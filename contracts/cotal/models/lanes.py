@@ -40,7 +40,7 @@ Shell = Annotated[Text, Field(min_length=1, max_length=4000, pattern=r"\S")]
 class Requirement(Wire):
     command: Shell
     text: Annotated[Text, Field(min_length=1, max_length=255)]
-    """What its output must hold."""
+    """The command's output must contain this text."""
 
 
 Requirements = Annotated[list[Requirement], Field(max_length=MAX_CHECKS)]
@@ -55,14 +55,14 @@ class Probed(Wire):
 
 class State(StrEnum):
     WAITING = "waiting"
-    """For its checkout, or for the lanes that it comes after."""
+    """The lane is waiting for its checkout, or for the lanes that it comes after."""
     WORKING = "working"
     CHECKING = "checking"
     CHECKED = "checked"
     LANDING = "landing"
     LANDED = "landed"
     STUCK = "stuck"
-    """It could not start, or its agent has ended without success."""
+    """The lane could not start, or its agent has ended without success."""
 
 
 class Verdict(StrEnum):
@@ -76,7 +76,7 @@ class Check(Wire):
     commit: str
     host: str
     run: str
-    """The job that makes it."""
+    """This is the id of the job that runs the check."""
     verdict: Verdict | None = None
     detail: str | None = None
 
@@ -94,9 +94,9 @@ class Lane(Wire):
     branch: str
     checkout: str
     commit: str | None = None
-    """The head of its checkout, as last seen."""
+    """This is the head of the lane's checkout, as last seen."""
     landed: str | None = None
-    """The commit that the base was moved to."""
+    """This is the commit that landing moved the base branch to."""
     after: list[str]
     task: str
     checks: list[Check]
@@ -108,7 +108,7 @@ class AddInput(Wire):
     repo: Repo
     base: Branch | None = None
     launch: Launch
-    """Its `cwd` is replaced by the checkout."""
+    """The launch's `cwd` is replaced by the lane's checkout."""
     brief: Annotated[Text, Field(max_length=MAX_BRIEF_CHARACTERS)] | None = None
     requires: Requirements = Field(default_factory=list)
     checks: Annotated[list[Shell], Field(max_length=MAX_CHECKS)] = Field(default_factory=list)
@@ -120,7 +120,7 @@ class AddInput(Wire):
 
 class SignalInput(Wire):
     name: Alias | None = None
-    """An agent's is its own."""
+    """An agent may leave this out, to signal its own lane."""
 
 
 class RemoveInput(Wire):
@@ -155,11 +155,11 @@ class Examination(Wire):
 
 class ProbeInput(Wire):
     launch: Launch
-    """For its variables."""
+    """The probes run with this launch's variables."""
     requires: Requirements
     repo: Repo | None = None
     recent: bool = False
-    """Also those that this host has been asked for lately."""
+    """If true, also probe the requirements that this host has recently been asked for."""
 
 
 class Probes(Wire):
@@ -167,4 +167,4 @@ class Probes(Wire):
     default_branch: str | None = None
     branches: list[str] = Field(default_factory=list)
     folder: str
-    """Where this host keeps its lanes."""
+    """This is the folder in which this host keeps its lanes."""

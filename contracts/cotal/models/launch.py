@@ -57,7 +57,7 @@ def _check_label(text: str) -> str:
 Text = Annotated[str, AfterValidator(_check_text)]
 Variable = Annotated[str, AfterValidator(_check_variable)]
 Pattern = Annotated[Text, Field(min_length=1, max_length=1000)]
-"""Text to look for, which may also be a regular expression."""
+"""A pattern is looked for as plain text, and also as a regular expression."""
 Patterns = Annotated[list[Pattern], Field(min_length=1, max_length=MAX_PATTERNS)]
 Period = Annotated[int, Field(ge=MIN_PERIOD_MS, le=MAX_WAIT_MS)]
 Label = Annotated[str, AfterValidator(_check_label)]
@@ -97,7 +97,7 @@ class RestartLimit(Wire):
 
 
 class Probe(Wire):
-    """How to tell that a process is ready. It is asked anew after each restart."""
+    """How to tell that a process is ready. The probe runs again after each restart."""
 
     log: Pattern | None = None
     command: Annotated[list[Text], Field(min_length=1)] | None = None
@@ -121,7 +121,7 @@ class Liveness(Wire):
     every_ms: Period = 10_000
     timeout_ms: Period = 5_000
     failures: Annotated[int, Field(ge=1, le=MAX_COUNTED_RESTARTS)] = 3
-    """So many in a row end the process."""
+    """This many failures in a row end the process."""
 
     @model_validator(mode="after")
     def _check_one(self) -> Self:
@@ -135,20 +135,20 @@ class Recipe(Wire):
 
     command: Annotated[list[Text], Field(min_length=1)]
     start: list[Text] = Field(default_factory=list)
-    """Arguments that begin a session."""
+    """These arguments begin a session."""
     resume: list[Text] | None = None
-    """In their place, after a crash."""
+    """After a crash, these arguments are used instead of `start`."""
     pass_env: Annotated[list[Variable], Field(max_length=MAX_GRANTS)] = Field(default_factory=list)
-    """Taken from the manager's environment at each launch, and never stored."""
+    """These variables come from the manager's environment at each launch, and are never stored."""
 
 
 class Launch(Wire):
     command: list[Text]
-    """With a connector, only the further arguments."""
+    """With a connector, this holds only the arguments that are added to the connector's own."""
     cwd: Text
     env: dict[Variable, Text] = Field(default_factory=dict)
     inherited_path: Text | None = None
-    """The caller's `PATH`. It differs from shell to shell, so it is never compared."""
+    """This is the caller's `PATH`. It differs between shells, so `differences` ignores it."""
     tty: bool = False
     restart: Restart = Restart.ALWAYS
     publish: Grants = Field(default_factory=list)
@@ -156,7 +156,7 @@ class Launch(Wire):
     grace_ms: Annotated[int, Field(ge=0, le=MAX_GRACE_MS)] = 10_000
     cleanup: Text | None = None
     env_files: Annotated[list[Text], Field(max_length=MAX_ENV_FILES)] = Field(default_factory=list)
-    """Read on the host at each launch, so their values are never stored."""
+    """These files are read on the host at each launch, so their values are never stored."""
     stop_signal: StopSignal = StopSignal.TERM
     restart_limit: RestartLimit | None = None
     ready: Probe | None = None
@@ -167,23 +167,23 @@ class Launch(Wire):
     blocked_when: Patterns | None = None
     connector: Alias | None = None
     recipe: Recipe | None = None
-    """The connector's, if a fleet file defines it. Otherwise the host looks the name up."""
+    """This is set if a fleet file defines the connector. Otherwise the host looks the name up."""
     user: Word | None = None
     on: Word | None = None
-    """The only host that may run it."""
+    """Only this host may run the agent."""
     labels: Labels | None = None
-    """Its host must have them all."""
+    """The agent's host must have all of these labels."""
     min_free_memory_bytes: Bytes | None = None
     reschedule_after_ms: Period | None = None
-    """Another host takes over once its own has been silent this long, and its lease has expired."""
+    """The agent moves once its host has been silent this long and the host's lease has expired."""
     queues: Annotated[list[Alias], Field(min_length=1, max_length=MAX_GRANTS)] | None = None
-    """It may submit jobs to these."""
+    """The agent may submit jobs to these queues."""
     capabilities: Capabilities | None = None
-    """It may claim the tasks that need no others."""
+    """The agent may claim a task only if it has every capability that the task needs."""
     description: Annotated[Text, Field(max_length=500)] | None = None
-    """For people. It decides nothing."""
+    """This text is for people to read, and affects nothing."""
     resumes: Literal[True] | None = None
-    """It keeps its claims through a crash restart."""
+    """If true, the agent keeps its claimed tasks when it is restarted after a crash."""
 
     @model_validator(mode="after")
     def _check_whole(self) -> Self:
@@ -203,7 +203,7 @@ class Launch(Wire):
         return self
 
     def differences(self, other: "Launch") -> list[str]:
-        """The fields that make the two different specs."""
+        """Return the names of the fields that differ, other than `inherited_path`."""
         return [
             to_camel(field.removesuffix("_ms").removesuffix("_bytes"))
             for field in Launch.model_fields

@@ -27,7 +27,7 @@ class Names(Wire):
 
 class Resolved(Wire):
     names: list[str]
-    """With each replica set's name replaced by those of its replicas."""
+    """Each replica set's name has been replaced by the names of its replicas."""
 
 
 class SpawnInput(Name):
@@ -53,22 +53,22 @@ class Selection(Wire):
 class Agents(Wire):
     agents: list[Agent]
     unconfirmed_servers: list[str] | None = None
-    """They were silent, and may accept a retired agent's credential until they are back."""
+    """These servers were silent, and may accept a retired agent's credential until they return."""
 
 
 class PsInput(Wire):
     all: bool = False
     names: Annotated[list[Alias], Field(min_length=1, max_length=MAX_NAMES)] | None = None
-    """Only these, in whatever state. A replica set's name stands for its replicas."""
+    """List only these agents, in any state. A replica set's name stands for its replicas."""
     wide: bool = False
-    """Also measure each tree, and ask the broker who is connected."""
+    """If true, also measure each process tree, and ask the broker who is connected."""
 
 
 class Listing(Wire):
     complete: bool
     agents: list[Agent]
     host_count: Count | None = None
-    """If there is more than one."""
+    """This is set only if the fleet has more than one host."""
 
 
 class HoldInput(Name):
@@ -93,10 +93,10 @@ class Reconciled(Wire):
 
 class LogsInput(Name):
     lines: Annotated[int, Field(ge=0, le=1_000_000)] = 100
-    """How far back to begin, if there is no cursor."""
+    """Without a cursor, begin this many lines before the end."""
     cursor: Annotated[str, Field(pattern=r"^[0-9]{1,20}:[0-9]{1,15}$")] | None = None
     wait: bool = False
-    """Hold the answer for some seconds while there is nothing new."""
+    """If true, the answer waits some seconds for new output."""
 
 
 class LogChunk(Wire):
@@ -104,10 +104,10 @@ class LogChunk(Wire):
     cursor: str
     remaining_bytes: Count
     skipped: bool | None = None
-    """What came after the cursor may have been rotated away."""
+    """True if some output after the cursor may have been rotated away."""
 
 
 class ProgressInput(Wire):
     text: Annotated[Text, Field(max_length=MAX_PROGRESS_CHARACTERS)] = ""
     age_ms: Annotated[int, Field(ge=0, le=MAX_DURATION_S * 1000)] = 0
-    """How long ago that was so, if an outage has held the report up."""
+    """This is the report's age, if an outage has delayed it."""

@@ -1,4 +1,4 @@
-"""What managers ask each other. Every answer is a hint: the rows decide."""
+"""What managers ask each other. Every answer is only a hint, because the store's rows decide."""
 
 from typing import Any, Literal
 
@@ -23,12 +23,12 @@ class Measured(Wire):
 
 class Glance(Wire):
     seats: list[dict[str, Any]] | None = None
-    """In the keeper's protocol. Absent if the keeper does not answer."""
+    """The seats are in the keeper's protocol. They are absent if the keeper does not answer."""
     failures: list[Failure]
     waiting: dict[str, str]
-    """By alias: what its launch is put off for."""
+    """Each alias whose launch is delayed maps to what it is waiting for."""
     measured: dict[str, Measured] = Field(default_factory=dict)
-    """By lifecycle."""
+    """The keys are lifecycle uids."""
     log_folder: str = ""
     free_memory_bytes: Count | None = None
     load_average: float | None = None
@@ -42,13 +42,13 @@ class OfferInput(Wire):
 
 class Offer(Wire):
     objection: str | None = None
-    """Why this host cannot run it, however much room it has."""
+    """This says why the host cannot run the launch, however much room it has."""
     passing: bool | None = None
-    """The objection is a fault that is expected to pass, so a launch waits for it."""
+    """True if the objection is a fault that should pass, so that a launch waits for it."""
     agents: Count = 0
     max_agents: Count = 0
     holds: list[str] = Field(default_factory=list)
-    """Of the aliases, those that have a live seat here."""
+    """These are the requested aliases that have a live seat on this host."""
 
 
 class DriveInput(Wire):
@@ -56,4 +56,4 @@ class DriveInput(Wire):
     until: Literal["triggered", "paused", "settled"]
     rearm: Literal["always", "if-unbound"] | None = None
     grant: Count | None = None
-    """The run that this host has been chosen to launch."""
+    """This host has been chosen to launch this run number of the spec."""

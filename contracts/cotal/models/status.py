@@ -1,4 +1,4 @@
-"""The status contract."""
+"""The answer to `status`."""
 
 from enum import StrEnum
 from typing import Literal
@@ -47,7 +47,7 @@ class Sweep(Wire):
 
 
 class Failure(Wire):
-    """`actor`, `lifecycleUid` and `phase` are absent only if no slot could be read."""
+    """A failure to reconcile an alias. It has no actor, uid or phase if no slot could be read."""
 
     alias: str
     actor: str | None = None
@@ -61,7 +61,7 @@ class Failure(Wire):
     recovered_at: Time | None = None
     remedy: str | None = None
     reason: str | None = None
-    """That of its last error."""
+    """This is the `Reason` of the last error."""
 
 
 class Reconciliation(Wire):
@@ -71,7 +71,7 @@ class Reconciliation(Wire):
 
 
 class Controller(Wire):
-    """The engine of jobs, tasks or lanes. A failure's `alias` is whatever that one works on."""
+    """The state of the jobs, tasks or lanes controller. A failure's `alias` names its item."""
 
     name: str
     state: ReconciliationState
@@ -80,7 +80,7 @@ class Controller(Wire):
 
 
 class Problem(Wire):
-    """Something that is wrong with this host or the store, and belongs to no one name."""
+    """Something that is wrong with this host or the store, and not with any one agent."""
 
     reason: str
     message: str
@@ -102,7 +102,7 @@ class StoreLoss(Wire):
     at: Time
     what: str
     awaiting: list[str]
-    """Hosts that have yet to rebuild their rows. Until they have, nothing is launched."""
+    """These hosts have yet to rebuild their rows. Until they have, nothing is launched."""
 
 
 class Status(Wire):
@@ -118,16 +118,16 @@ class Status(Wire):
     pid: int
     epoch: Count
     not_serving: str | None = None
-    """Why this manager launches and retires nothing: it has no lease, or it is stopping."""
+    """This says why the manager launches and retires nothing: it has no lease, or is stopping."""
     keeper_problem: str | None = None
-    """Why the manager has no word from the keeper. `agentCount` is then the last one known."""
+    """This says why the keeper cannot be reached. `agentCount` is then the last count known."""
     host_count: Count | None = None
-    """If there is more than one."""
+    """This is set only if the fleet has more than one host."""
     store_loss: StoreLoss | None = None
     controllers: list[Controller] | None = None
-    """Absent only in the answer of an earlier release."""
+    """This is absent only in the answer of an earlier release."""
     problems: list[Problem] | None = None
     warnings: list[Problem] | None = None
-    """Everything works, but with less of a margin than usual."""
+    """A warning means that everything works, but with less of a margin than usual."""
     unconfirmed_servers: list[str] | None = None
-    """They were silent at a revocation, and have not been seen to enforce it since."""
+    """These servers were silent at a revocation, and have not been seen to enforce it since."""

@@ -15,7 +15,7 @@ MAX_LISTED = 20_000
 
 
 def _check_scope(glob: str) -> str:
-    """In its plain form: `./src//a/` is `src/a`."""
+    """Check a scope and return its plain form, in which `./src//a/` is `src/a`."""
     parts = [part for part in glob.split("/") if part not in ("", ".")]
     if ".." in parts or not glob.strip() or not glob.isprintable():
         raise ValueError(f"{quoted(glob)} is not a scope: give a path or a glob, without `..`")
@@ -55,19 +55,19 @@ class Task(Wire):
     after: list[str]
     holder: str | None = None
     lifecycle_uid: str | None = None
-    """The holder's."""
+    """This is the uid of the holder's lifecycle."""
     epoch: Count
-    """It rises with each claim and each transfer."""
+    """The epoch rises with each claim and each transfer."""
     lease_until: Time | None = None
     reason: str | None = None
     deferred_until: Time | None = None
     done_by: str | None = None
     review_of: str | None = None
     excludes: str | None = None
-    """The alias that may not take it: the author of what it reviews."""
+    """This alias may not take the task, because it did the work under review."""
     review: str | None = None
     then: str | None = None
-    """These two are its successors."""
+    """`review` and `then` are the ids of the tasks that finishing this one created."""
     lane: str | None = None
     requester: str | None = None
     created_at: Time
@@ -76,9 +76,9 @@ class Task(Wire):
 class TaskDetail(Task):
     brief: str | None = None
     obstacles: list[str]
-    """Why nobody can take it; asked by an agent, why that one cannot."""
+    """These say why nobody can take the task or, if an agent asks, why that agent cannot."""
     eligible: list[str]
-    """The live peers that could take it now."""
+    """These live agents could take the task now."""
 
 
 class AddInput(Wire):
@@ -97,16 +97,16 @@ class TaskName(Wire):
 class ListInput(Wire):
     group: Alias | None = None
     all: bool = False
-    """Done and cancelled ones too."""
+    """If true, list done and cancelled tasks too."""
     limit: Annotated[int, Field(ge=1, le=MAX_LISTED)] = MAX_LISTED
 
 
 class Tasks(Wire):
     tasks: list[Task]
-    """Oldest first."""
+    """The oldest task is first."""
     more: bool
     coordinator: str | None = None
-    """Of the group that was asked for. It grants nothing."""
+    """This names the coordinator of the requested group. The role grants no permissions."""
 
 
 class MarkInput(TaskName):
@@ -119,19 +119,19 @@ class MarkInput(TaskName):
         if self.state in (State.CLAIMED, State.DONE):
             raise ValueError(f"only an agent's own claim makes a task {self.state}")
         if self.for_ms is not None and self.state is not State.DEFERRED:
-            raise ValueError("only a deferral lasts for a time")
+            raise ValueError("a duration can be given only when deferring a task")
         return self
 
 
 class ClaimInput(Wire):
     task: TaskId | None = None
-    """With none, the oldest that the caller may take."""
+    """If this is absent, the caller gets the oldest task that it may take."""
     group: Alias | None = None
     lease_ms: Period | None = None
     request: Annotated[str, Field(pattern="^[0-9a-z]{1,32}$")] | None = None
-    """A repeat that has the same one gets the same task."""
+    """A repeat with the same request id gets the same task."""
     wait: bool = False
-    """If there is none, hold the answer for some seconds, until it is worth asking again."""
+    """If true and no task is free, the answer waits some seconds for a reason to ask again."""
 
 
 class Claimed(Wire):
@@ -140,12 +140,12 @@ class Claimed(Wire):
 
 class HeldInput(TaskName):
     epoch: Count | None = None
-    """Refused unless the caller's claim has this one."""
+    """If this is set, the request is refused unless the caller's claim has this epoch."""
 
 
 class RenewInput(HeldInput):
     lease_ms: Period | None = None
-    """By default, as long as the last."""
+    """By default, the new lease is as long as the last one."""
 
 
 class TransferInput(HeldInput):

@@ -1,4 +1,4 @@
-"""Looking at an agent's terminal, and typing into it."""
+"""Models for looking at an agent's terminal, and for typing into it."""
 
 import base64
 from typing import Annotated
@@ -35,32 +35,32 @@ class ScreenInput(Name):
 class Screen(Wire):
     name: str
     running: bool
-    """If not, this is how its last process left the screen."""
+    """If false, the screen is shown as the agent's last process left it."""
     size: Size
     lines: list[str]
     cursor_row: Count
     cursor_column: Count
     skipped_bytes: Count
-    """Of this process's output, never rendered because it came too fast."""
+    """This counts the process's output that was never rendered, because it came too fast."""
 
 
 class WatchInput(Name):
     size: Size
-    """Of the viewer's terminal."""
+    """This is the size of the viewer's terminal."""
     position: Token | None = None
-    """From the last frame. With none, the frame draws the whole screen."""
+    """Pass the last frame's `position`. Without one, the frame draws the whole screen."""
 
 
 class Frame(Wire):
-    """What to write to a viewer's terminal. It is held back a moment while nothing is new."""
+    """What to write to a viewer's terminal. The manager waits a moment if nothing is new."""
 
     state: State
     clock_ms: Count
-    """That of the agent's host, from no particular moment."""
+    """This is the clock of the agent's host, counted from an arbitrary moment."""
     base64: str = ""
     position: str | None = None
     size: Size | None = None
-    """Of the agent's terminal. Absent while no process runs; such a frame is not held back."""
+    """This is the agent's terminal size. With no process it is absent, and frames do not wait."""
 
 
 class ResizeInput(Name):
@@ -71,13 +71,13 @@ class KeysInput(Name):
     id: Token
     """A repeat with the same id writes nothing more, and gets the same answer."""
     process: Token | None = None
-    """From an earlier answer. The input is refused if another process runs by now."""
+    """Pass an earlier answer's `process` to have the input refused if another one runs by now."""
     base64: Annotated[str, AfterValidator(_check_input)] = ""
     enter: bool = False
     paste: bool = False
-    """Text, not keys: several lines are marked as pasted, and a starting tool is waited for."""
+    """If true, several lines are marked as pasted, and the input waits for a starting tool."""
     not_after_ms: Count | None = None
-    """By a frame's clock. Keys that were held up on the way must not take effect long after."""
+    """Keys that arrive after this time, by a frame's `clock_ms`, are too late to be typed."""
 
 
 class Typed(Wire):

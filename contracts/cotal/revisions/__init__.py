@@ -56,6 +56,6 @@ def output_digest(command: str) -> str:
 
 @cache
 def output_digests(command: str) -> frozenset[str]:
-    """Every output shape that the command has had."""
+    """Return the digest of every output shape that the command has had."""
     every = (load(number) for number in range(1, newest() + 1))
     return frozenset(revision[command]["output"] for revision in every if command in revision)
