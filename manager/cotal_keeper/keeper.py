@@ -121,7 +121,7 @@ class Keeper:
                 self._open_operations[name](request)
         except Refused as refusal:
             request.refuse(refusal.code, str(refusal))
-        except Exception as error:  # Any answer beats a silence that the manager must time out.
+        except Exception as error:  # A refusal spares the manager from waiting for a time-out.
             request.refuse(Refusal.BAD_REQUEST, f"the keeper cannot do that: {error!r}")
 
     def _check_epoch(self, epoch: int | None) -> None:
@@ -212,7 +212,7 @@ class Keeper:
         uid = request.uid
         if request.alias in self._seats and self._supervisor(request) is None:
             # The store was rolled back. This lifecycle was cleaned up before its successor
-            # started, and doing so again would hit that one.
+            # started, and cleaning up again would harm the successor.
             request.answer()
             return
         if uid not in self._cleanups:
@@ -232,7 +232,7 @@ class Keeper:
         program = protocol.ProcessConfig.parse(request.frame["program"])
         timeout_s = request.frame["timeout_s"]
         if not os.path.isdir(program.cwd):
-            # A repeat may find its directory removed. Anywhere else, `rm -r ./*` would do harm.
+            # A repeat may find its directory gone. Use an empty one, where `rm -r ./*` is harmless.
             (self._home.run / "empty").mkdir(mode=0o700, exist_ok=True)
             program = replace(program, cwd=str(self._home.run / "empty"))
 

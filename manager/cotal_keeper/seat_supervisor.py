@@ -163,7 +163,7 @@ class SeatSupervisor:
         self._monitor.start()
 
     def _program(self, config: SeatConfig, restarts: int) -> protocol.ProcessConfig:
-        # A session that was never saved cannot be resumed, so now and then it is begun again.
+        # A session that was never saved cannot be resumed, so repeated failures start it afresh.
         gives_up = config.named_session and self._failed_resumes >= _MAX_FAILED_RESUMES
         self._resuming = (restarts > 0 or config.resumes) and not gives_up
         argv = (self._resuming and config.resume_argv) or config.program.argv

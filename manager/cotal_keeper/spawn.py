@@ -102,7 +102,7 @@ class Spawner:
         self._trees = trees
         self._agent_nofile, self._own_nofile = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (self._own_nofile, self._own_nofile))
-        # glibc refuses to dup2 from a descriptor above the limit, so children's go through these.
+        # glibc will not dup2 from an fd above the child's limit, so streams pass through low fds.
         self._null, self._low_in, self._low_out = (os.open(os.devnull, os.O_RDWR) for _ in range(3))
 
     def spawn(

@@ -124,7 +124,7 @@ class ProcessTrees:
             if now >= ending.kill_at:
                 procfs.send(process, signal.SIGKILL)
             elif (process.pid, process.birth) not in ending.signalled and (
-                # Later children of a live process may be its way of shutting down: leave them.
+                # Spare a live process's later children, which may be how it shuts down.
                 first_scan or process.parent not in ending.births
             ):
                 ending.signalled.add((process.pid, process.birth))
