@@ -87,6 +87,12 @@ class Invocation:
             what = f"`{command}` works on one host's home directory, so it cannot use a credential"
             raise CotalError(Code.INVALID_INPUT, what, "run it on that host, or give --home")
 
+    def require_terminal(self, command: str, remedy: str) -> None:
+        if self.as_json or not (os.isatty(0) and os.isatty(1)):
+            raise CotalError(
+                Code.INVALID_INPUT, f"`{command}` needs a terminal, and cannot print JSON", remedy
+            )
+
     async def resolve(self, names: list[str]) -> list[str]:
         """With each replica set's name replaced by those of its replicas."""
         return (await self.call(RESOLVE, Names(names=names))).names

@@ -18,11 +18,12 @@ _COMMANDS = {
     "agents.logs": "logs",
     "apply.fleet": "apply scale",
     "apply.importers.command": "import_",
-    "terminals.terminal": "attach input_ screen top",
+    "terminals.terminal": "attach input_ screen",
     "cluster": "hosts",
     "backup": "backup restore",
-    "history.events": "history",
+    "history": "history",
     "jobs.runs": "run runs gate cancel",
+    "monitoring.top": "top",
     "monitoring.status": "status reconcile",
 }
 """The functions of each module in `commands`. A command is named after its function."""
@@ -77,7 +78,7 @@ _GROUPS = {
         """,
     ),
     "journal": (
-        {"history.journal": "status drain verify rollback bootstrap"},
+        {"history": "status drain verify rollback bootstrap"},
         """Check and repair the recording of the history.
 
         Each host writes events to a journal on its own disk, and sends them on to the history.

@@ -5,7 +5,7 @@ from typing import Annotated
 from cotal.models.hosts import Operators, Role
 from cotal.text import MAX_DURATION_S, printable
 from cotal_cli import secret_file
-from cotal_cli.display import render, words
+from cotal_cli.display import phrases, render
 from cotal_cli.invocation import Invocation, argument, duration, invalid_flag, option
 
 Name = Annotated[str, argument("NAME", "The name of the credential's holder.")]
@@ -47,8 +47,8 @@ async def list_(cli: Invocation) -> None:
             o.name,
             o.role,
             "revoked" if o.revoked else "valid",
-            words.when(o.issued_at),
-            words.due(o.expires_at),
+            phrases.when(o.issued_at),
+            phrases.due(o.expires_at),
         )
         for o in found
     ]

@@ -7,7 +7,7 @@ from typing import Annotated
 from cotal.errors import Code, CotalError
 from cotal.models.tasks import MAX_BRIEF_CHARACTERS, State, Task
 from cotal.text import MAX_DURATION_S, printable, read_text
-from cotal_cli.display import render, words
+from cotal_cli.display import phrases, render
 from cotal_cli.display.plain import plain
 from cotal_cli.invocation import (
     Invocation,
@@ -93,7 +93,7 @@ async def ls(
     found = await cli.client.list_tasks(group, all=every, timeout_s=cli.timeout_s)
 
     def as_text() -> None:
-        columns = words.TASK_COLUMNS
+        columns = phrases.TASK_COLUMNS
         rows = [[cell(task) or "-" for cell in columns.values()] for task in found.tasks]
         render.table([list(columns), *rows], 1)
         if group is not None:
@@ -114,10 +114,10 @@ async def show(cli: Invocation, task: Id) -> None:
         "state": found.state,
         "reason": found.reason,
         "holder": found.holder and f"{found.holder}, at epoch {found.epoch}",
-        "lease ends": found.lease_until and words.due(found.lease_until),
+        "lease ends": found.lease_until and phrases.due(found.lease_until),
         "opens": found.state is State.DEFERRED
         and found.deferred_until
-        and words.due(found.deferred_until),
+        and phrases.due(found.deferred_until),
         "done by": found.done_by,
         "group": found.group,
         "needs": " ".join(found.needs),
@@ -126,7 +126,7 @@ async def show(cli: Invocation, task: Id) -> None:
         "reviews": found.review_of and f"{found.review_of}, by {found.excludes}",
         "review": found.review,
         "then": found.then,
-        "added": f"{words.when(found.created_at)}, by {found.requester}",
+        "added": f"{phrases.when(found.created_at)}, by {found.requester}",
     }
 
     def as_text() -> None:
@@ -149,7 +149,7 @@ async def why(cli: Invocation, task: Id) -> None:
 def _say(cli: Invocation, task: Task) -> None:
     facts = (
         task.holder and f"by {task.holder}, epoch {task.epoch}",
-        task.lease_until and f"its lease ends {words.due(task.lease_until)}",
+        task.lease_until and f"its lease ends {phrases.due(task.lease_until)}",
         task.state is State.DONE and task.review and f"review: {task.review}",
         task.state is State.DONE and task.then and f"then: {task.then}",
     )

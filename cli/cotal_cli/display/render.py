@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from cotal.models.agents import Agent, AgentDetail
 from cotal.models.launch import Liveness, Probe, RestartLimit
 from cotal.text import format_duration, format_size, printable
-from cotal_cli.display import words
+from cotal_cli.display import phrases
 
 _GREEN, _YELLOW, _RED = "32", "33", "31"
 _COLOURS = (
@@ -47,13 +47,13 @@ def table(rows: Sequence[Sequence[str]], coloured_column: int | None = None) -> 
 
 def agents(listed: Sequence[Agent], *, wide: bool = False, with_hosts: bool = False) -> None:
     """A column that only some fleets need is left out while it is empty."""
-    columns = words.COLUMNS | (words.WIDE_COLUMNS if wide else {})
+    columns = phrases.COLUMNS | (phrases.WIDE_COLUMNS if wide else {})
     if with_hosts:
         columns |= {"HOST": lambda agent: agent.host or ""}
     if any(agent.conditions for agent in listed):
-        columns |= {"CONDITION": words.conditions}
-    if any(map(words.note, listed)):
-        columns |= {"NOTE": words.note}
+        columns |= {"CONDITION": phrases.conditions}
+    if any(map(phrases.note, listed)):
+        columns |= {"NOTE": phrases.note}
     rows = [
         [cell(agent) or "-" * (label != "NOTE") for label, cell in columns.items()]
         for agent in listed
@@ -67,8 +67,8 @@ def outcome(listed: Iterable[Agent], *, with_hosts: bool = False) -> None:
         facts = (
             with_hosts and agent.pid and f"on {agent.host}",
             agent.pid and f"pid {agent.pid}",
-            not agent.pid and words.last_exit(agent),
-            words.note(agent),
+            not agent.pid and phrases.last_exit(agent),
+            phrases.note(agent),
         )
         extra = ", ".join(fact for fact in facts if fact)
         print(printable(f"{agent.name}: {agent.state}" + (f" ({extra})" if extra else "")))
@@ -82,31 +82,31 @@ def details(listed: Sequence[AgentDetail]) -> None:
 
 def _detail(agent: AgentDetail) -> None:
     spec, operation, progress, usage = agent.spec, agent.operation, agent.progress, agent.usage
+    load = f"{phrases.cpu(agent)} of a core, {phrases.memory(agent)}"
     rows = {
         "name": agent.name,
         "state": agent.state,
-        **{c.kind.value: f"for {words.age(c.since)}: {c.detail}" for c in agent.conditions or ()},
+        **{c.kind.value: f"for {phrases.age(c.since)}: {c.detail}" for c in agent.conditions or ()},
         "note": None
         if agent.disposition
-        else words.note(agent.model_copy(update={"progress": None})),
+        else phrases.note(agent.model_copy(update={"progress": None})),
         "phase": agent.phase,
         "cause": agent.cause,
         "operation": operation and operation.id,
         "step": agent.step,
         "blocker": agent.blocker,
         "disposition": agent.disposition and f"{agent.disposition}, after attempt {agent.attempts}",
-        "next retry": agent.next_retry_at and words.due(agent.next_retry_at),
+        "next retry": agent.next_retry_at and phrases.due(agent.next_retry_at),
         "remedy": agent.remedy,
         "pid": agent.pid,
-        "started": agent.started_at and words.when(agent.started_at),
-        "ready": words.ready(agent).replace("yes ", "for "),
-        "connected": words.connected(agent).replace("yes ", "for "),
-        "last output": agent.last_output_at and words.when(agent.last_output_at),
-        "progress": progress and f"{words.when(progress.at)}: {progress.text}".removesuffix(": "),
-        "usage": usage
-        and f"{words.cpu(agent)} of a core, {words.memory(agent)}, processes: {usage.processes}",
+        "started": agent.started_at and phrases.when(agent.started_at),
+        "ready": phrases.ready(agent).replace("yes ", "for "),
+        "connected": phrases.connected(agent).replace("yes ", "for "),
+        "last output": agent.last_output_at and phrases.when(agent.last_output_at),
+        "progress": progress and f"{phrases.when(progress.at)}: {progress.text}".removesuffix(": "),
+        "usage": usage and f"{load}, processes: {usage.processes}",
         "restarts": str(agent.restarts),
-        "last exit": words.last_exit(agent),
+        "last exit": phrases.last_exit(agent),
         "ended because": agent.last_exit and agent.last_exit.detail,
         "host": agent.host,
         "lifecycle": agent.lifecycle_uid,
@@ -148,7 +148,7 @@ def _detail(agent: AgentDetail) -> None:
             "cleanup": spec.cleanup,
         }
     rows |= {"log": agent.log_file, "log bytes lost": agent.dropped_log_bytes}
-    events = [("" if n else "events", words.recent(e)) for n, e in enumerate(agent.events or ())]
+    events = [("" if n else "events", phrases.recent(e)) for n, e in enumerate(agent.events or ())]
     table([(label, str(value)) for label, value in rows.items() if value] + events, 1)
 
 

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from cotal.errors import CotalError
 from cotal.manifest import load
 from cotal_cli.commands.apply.importers.convert import convert
-from cotal_cli.commands.apply.importers.output import scalar
+from cotal_cli.commands.apply.importers.fleet_text import scalar
 from cotal_cli.main import main
 
 SAMPLES = {

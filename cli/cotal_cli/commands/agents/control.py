@@ -8,9 +8,9 @@ from cotal import commands
 from cotal.errors import CotalError, ExitCode
 from cotal.models import messages
 from cotal.models.agents import Agent
-from cotal_cli import local, progress
+from cotal_cli import offline, progress
 from cotal_cli.agent_names import Name, Names, SomeNames
-from cotal_cli.display import render, words
+from cotal_cli.display import phrases, render
 from cotal_cli.invocation import Invocation, option, warn
 
 Every = Annotated[bool, option("--all", "Do this to every agent.")]
@@ -72,7 +72,7 @@ async def rm(cli: Invocation, names: Names) -> ExitCode:
 def _confirmed(retired: messages.Agents) -> ExitCode:
     if not retired.unconfirmed_servers:
         return ExitCode.DONE
-    warn(words.unconfirmed(retired.unconfirmed_servers))
+    warn(phrases.unconfirmed(retired.unconfirmed_servers))
     return ExitCode.PARTIAL
 
 
@@ -110,7 +110,7 @@ async def ps(
             look = "hosts" if listing.host_count else "status --components"
             warn(f"the list may be incomplete: see `cotal {look}`")
     except CotalError as error:
-        seats = local.seats(cli) if local.manager_is_silent(error) else None
+        seats = offline.seats(cli) if offline.manager_is_silent(error) else None
         if seats is None:
             raise
         warn(f"{error.message}; listing only the agents on this host, as its keeper sees them")

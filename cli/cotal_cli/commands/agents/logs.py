@@ -11,7 +11,7 @@ from typing import Annotated
 from cotal import commands
 from cotal.errors import Code, CotalError, ExitCode, is_about_a_silent_host
 from cotal.models.messages import LogsInput
-from cotal_cli import local
+from cotal_cli import offline
 from cotal_cli.agent_names import Names
 from cotal_cli.display.output import Printer
 from cotal_cli.invocation import Invocation, option, warn
@@ -42,7 +42,7 @@ class _Source:
         try:
             return await self._cli.resolve(names)
         except CotalError as error:
-            if self._cli.remote or not local.manager_is_silent(error):
+            if self._cli.remote or not offline.manager_is_silent(error):
                 raise
             self._silence = error
             self._ask_at = time.monotonic() + _ASK_AGAIN_S
@@ -64,7 +64,7 @@ class _Source:
                 data = base64.b64decode(chunk.base64)
                 return log_files.Chunk(data, chunk.cursor, chunk.remaining_bytes)
             except CotalError as error:
-                if self._cli.remote or not local.manager_is_silent(error):
+                if self._cli.remote or not offline.manager_is_silent(error):
                     raise
                 if is_about_a_silent_host(error):
                     raise  # Any file here is of an earlier run.
@@ -82,14 +82,14 @@ class _Source:
         files = log_files.generations(self._cli.home.agent_log(request.name))
         if any(map(os.path.exists, files)):
             return True
-        return any(seat.name == request.name for seat in local.seats(self._cli) or ())
+        return any(seat.name == request.name for seat in offline.seats(self._cli) or ())
 
     def _await_output(self, request: LogsInput) -> None:
         cursor = request.cursor and log_files.plain(request.cursor)
         question = {"alias": request.name, "cursor": cursor, "wait_s": _LOCAL_WAIT_S}
         try:
             client.ask(self._cli.home, 2 * _LOCAL_WAIT_S, op="await-output", **question)
-        except local.KEEPER_ERRORS:
+        except offline.KEEPER_ERRORS:
             time.sleep(_LOCAL_WAIT_S)
 
     async def read_or_skip(self, request: LogsInput) -> log_files.Chunk | None:
@@ -97,7 +97,7 @@ class _Source:
         try:
             chunk = await self.read(request)
         except CotalError as error:
-            if not local.manager_is_silent(error):
+            if not offline.manager_is_silent(error):
                 raise
             if request.name not in self._unreachable:
                 warn(f"{request.name}: {error.message}")

@@ -14,7 +14,7 @@ from cotal.models import jobs
 from cotal.models.jobs import Outcome, Run, Shard, Stage
 from cotal.text import format_duration, printable
 from cotal_cli import launch_flags as flags
-from cotal_cli.display import render, words
+from cotal_cli.display import phrases, render
 from cotal_cli.display.output import Printer
 from cotal_cli.invocation import Invocation, argument, as_agent, option, warn
 from cotal_cli.progress import interruptible
@@ -216,7 +216,7 @@ def _row(found: Run) -> tuple[str, ...]:
         found.queue or "-",
         f"{found.key}@{(found.head or '')[:12]}" if found.key else "-",
         f"{succeeded}/{len(found.shards)}",
-        words.when(found.submitted_at),
+        phrases.when(found.submitted_at),
         format_duration(found.waited_ms / 1000),
         "-" if found.ran_ms is None else format_duration(found.ran_ms / 1000),
         command,

@@ -19,10 +19,10 @@ from cotal.client import Client
 from cotal.errors import Code, CotalError
 from cotal.home import Component
 from cotal.models.messages import Empty
-from cotal.models.status import Controller, Failure, Reconciliation, ReconciliationState, Status
+from cotal.models.status import ReconciliationState
 from cotal.text import format_duration
-from cotal_cli import local
-from cotal_cli.display import render, words
+from cotal_cli import offline
+from cotal_cli.display import phrases, render, status_lines
 from cotal_cli.invocation import Invocation
 from cotal_keeper import client as keeper
 from cotal_keeper.protocol import Activity
@@ -79,7 +79,7 @@ def _print(rows: dict[Component, Row]) -> None:
 async def _probe(
     cli: Invocation, name: Component, probe: Callable[[Invocation, float], Awaitable[Row]]
 ) -> Row:
-    pid, patience_s = None, min(cli.timeout_s, local.PATIENCE_S)
+    pid, patience_s = None, min(cli.timeout_s, offline.PATIENCE_S)
     where = "alive"
     try:
         pid = files.lock_holder(cli.home.lock(name))
@@ -98,7 +98,7 @@ async def _probe(
         row = Row(
             verdict, [f"alive, but {error.message}"] if silent else [error.message, error.remedy]
         )
-    except (*local.KEEPER_ERRORS, ValueError, KeyError) as error:
+    except (*offline.KEEPER_ERRORS, ValueError, KeyError) as error:
         row = Row(Verdict.REFUSED, [f"cannot probe it: {error}"])
     row.pid = pid
     return row
@@ -144,10 +144,10 @@ async def _manager(cli: Invocation, patience_s: float) -> Row:
         f"uptime={format_duration(status.uptime_ms // 1000)}",
         *filter(None, [status.not_serving]),
         *filter(None, [status.keeper_problem and f"no keeper: {status.keeper_problem}"]),
-        *([words.loss(status.store_loss)] if status.store_loss else []),
-        *problem_facts(status),
-        *reconciliation_facts(status.static_reconciliation),
-        *controller_facts(status.controllers),
+        *([phrases.loss(status.store_loss)] if status.store_loss else []),
+        *status_lines.of_problems(status),
+        *status_lines.of_reconciliation(status.static_reconciliation),
+        *status_lines.of_controllers(status.controllers),
     ]
     states = [
         engine.state for engine in (status.static_reconciliation, *(status.controllers or ()))
@@ -170,49 +170,3 @@ async def _keeper(cli: Invocation, patience_s: float) -> Row:
     if hello.halting:
         facts.append("it is shutting down; launches wait for the next keeper")
     return Row(Verdict.NOT_SERVING if hello.halting else Verdict.SERVING, facts)
-
-
-def problem_facts(status: Status) -> list[str]:
-    found = (*(status.problems or ()), *(status.warnings or ()))
-    facts = [f"{problem.message}; {problem.remedy}" for problem in found]
-    if status.unconfirmed_servers:
-        facts.append(words.unconfirmed(status.unconfirmed_servers))
-    return facts
-
-
-def controller_facts(controllers: list[Controller] | None) -> list[str]:
-    """Nothing for one that has no failure."""
-    facts = []
-    for controller in controllers or ():
-        if controller.state is not ReconciliationState.IDLE:
-            facts.append(f"{controller.name}={controller.state}")
-        if controller.sweep_error:
-            facts.append(f"  its sweep has failed: {controller.sweep_error}")
-        facts += (f"  {failure.alias}: {failure.last_error}" for failure in controller.failures)
-    return facts
-
-
-def reconciliation_facts(reconciliation: Reconciliation) -> list[str]:
-    facts = [f"reconciliation={reconciliation.state}"]
-    if sweep := reconciliation.last_sweep:
-        facts.append(
-            f"sweep={sweep.kind} attempted={sweep.attempted} succeeded={sweep.succeeded} "
-            f"failed={sweep.failed}"
-            + (f" ({words.when(sweep.completed_at)})" if sweep.completed_at else " (under way)")
-        )
-        facts.extend(filter(None, [sweep.error and f"  error: {sweep.error}"]))
-    for failure in reconciliation.failures:
-        facts.extend(_failure_facts(failure))
-    return facts
-
-
-def _failure_facts(failure: Failure) -> list[str]:
-    retry = f" (next {words.due(failure.next_retry_at)})" if failure.next_retry_at else ""
-    facts = [
-        f"alias={failure.alias} phase={failure.phase or 'unknown'} "
-        f"disposition={failure.disposition} "
-        f"attempts={failure.attempts}/{failure.max_attempts}{retry}",
-        failure.last_error and not failure.recovered_at and f"  error: {failure.last_error}",
-        failure.remedy and f"  remedy: {failure.remedy}",
-    ]
-    return [fact for fact in facts if fact]

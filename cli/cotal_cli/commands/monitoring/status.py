@@ -10,7 +10,7 @@ from cotal.models.status import Status
 from cotal.text import format_duration, printable
 from cotal_cli.agent_names import MaybeName
 from cotal_cli.commands.monitoring import components
-from cotal_cli.display import render, words
+from cotal_cli.display import phrases, render, status_lines
 from cotal_cli.invocation import Invocation, invalid_flag, option
 
 
@@ -58,13 +58,13 @@ def _print_status(answer: Status) -> None:
         "agents": str(answer.agent_count),
         "hosts": answer.host_count
         and f"{answer.host_count}; this is one of them, and --fleet shows all",
-        "store": answer.store_loss and words.loss(answer.store_loss),
+        "store": answer.store_loss and phrases.loss(answer.store_loss),
         "connectors": _connectors(answer),
     }
-    first, *rest = components.reconciliation_facts(answer.static_reconciliation)
+    first, *rest = status_lines.of_reconciliation(answer.static_reconciliation)
     shown = [(label, value) for label, value in rows.items() if value]
-    shown += [("problem", fact) for fact in components.problem_facts(answer)]
-    rest += components.controller_facts(answer.controllers)
+    shown += [("problem", fact) for fact in status_lines.of_problems(answer)]
+    rest += status_lines.of_controllers(answer.controllers)
     render.table([*shown, ("reconciliation", first.partition("=")[2]), *(("", f) for f in rest)])
 
 
@@ -72,8 +72,8 @@ def _print_fleet(hosts: list[Host]) -> None:
     rows = []
     for host in hosts:
         found = host.static_reconciliation
-        facts = components.reconciliation_facts(found) if found else ["reconciliation=unknown"]
-        facts += components.controller_facts(host.controllers)
+        facts = status_lines.of_reconciliation(found) if found else ["reconciliation=unknown"]
+        facts += status_lines.of_controllers(host.controllers)
         rows.append((host.name, str(host.state), f"revision={host.revision} {facts[0]}"))
         rows.extend(("", "", fact) for fact in filter(None, [*facts[1:], host.note]))
     render.table(rows, 1)
@@ -115,6 +115,6 @@ async def reconcile(
     names = await cli.resolve([name]) if name else []
     requests = [request.model_copy(update={"name": each}) for each in names] or [request]
     answer = (await cli.call_each(commands.RECONCILE, requests))[-1]
-    facts = components.reconciliation_facts(answer.static_reconciliation)
+    facts = status_lines.of_reconciliation(answer.static_reconciliation)
     lines = [f"{name}: reconciled"] if name else map(printable, facts)
     cli.show(answer.document(), lambda: print(*lines, sep="\n"))

@@ -21,7 +21,7 @@ from cotal.models.fleet import ApplyInput
 from cotal.models.messages import Empty
 from cotal.models.status import Status
 from cotal.text import printable
-from cotal_cli import local
+from cotal_cli import offline
 from cotal_cli.commands.apply import fleet
 from cotal_cli.commands.setup import units
 from cotal_cli.invocation import Invocation, option, warn
@@ -150,7 +150,7 @@ async def _status_if_serving(cli: Invocation, deadline: float) -> Status | None:
         if not why:
             return status
     except CotalError as error:
-        if not local.manager_is_silent(error):
+        if not offline.manager_is_silent(error):
             raise
         why = error.message
     if time.monotonic() > deadline:
@@ -159,7 +159,7 @@ async def _status_if_serving(cli: Invocation, deadline: float) -> Status | None:
 
 
 def _not_serving(home: Home, what: str) -> CotalError:
-    return local.timed_out(what, f"see `cotal status --components` and {home.own_log('manager')}")
+    return offline.timed_out(what, f"see `cotal status --components` and {home.own_log('manager')}")
 
 
 def _manager_died(home: Home, stderr: str) -> CotalError:
@@ -197,7 +197,9 @@ async def down(
         if _terminate(home, component, deadline):
             stopped.append(component)
     seats = (
-        local.seats(cli) if _is_running(home, "keeper") or keeper.may_have_left_strays(home) else []
+        offline.seats(cli)
+        if _is_running(home, "keeper") or keeper.may_have_left_strays(home)
+        else []
     )
     remain = [a for a in seats or () if a.state in (State.RUNNING, State.BACKOFF, State.STOPPING)]
     document = {
@@ -273,7 +275,7 @@ def _terminate(home: Home, component: Component, deadline: float) -> bool:
                 # After a full disk, 2.9 can hang in its shutdown. Its store survives a kill.
                 holder.send(signal.SIGKILL)
             if not holder.exits_within(deadline - time.monotonic()):
-                raise local.timed_out(
+                raise offline.timed_out(
                     f"the {component} (pid {pid}) to exit",
                     "it is still stopping: repeat this command",
                 )

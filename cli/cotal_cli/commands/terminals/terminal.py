@@ -25,29 +25,8 @@ async def attach(
     """
     from cotal_cli.commands.terminals.viewer import view
 
-    require_terminal(cli, "attach", "use `cotal screen` and `cotal input`")
+    cli.require_terminal("attach", "use `cotal screen` and `cotal input`")
     return await view(cli, name, read_only=read_only)
-
-
-async def top(cli: Invocation) -> None:
-    """Show a live dashboard of agents, their output and tasks.
-
-    Example:
-      cotal top
-    """
-    require_terminal(cli, "top", "use `cotal ps --wide`")
-    from cotal_cli.commands.monitoring.dashboard.app import (
-        Dashboard,  # Only this pays for importing Textual.
-    )
-
-    await Dashboard(cli.client).run_async()
-
-
-def require_terminal(cli: Invocation, command: str, remedy: str) -> None:
-    if cli.as_json or not (os.isatty(0) and os.isatty(1)):
-        raise CotalError(
-            Code.INVALID_INPUT, f"`{command}` needs a terminal, and cannot print JSON", remedy
-        )
 
 
 async def input_(

@@ -18,7 +18,7 @@ from cotal.models.agents import State
 from cotal.models.terminals import MAX_INPUT_BYTES, Frame, KeysInput, Size
 from cotal.text import printable
 from cotal_cli.commands.terminals import rawmode
-from cotal_cli.display import words
+from cotal_cli.display import phrases
 from cotal_cli.invocation import Invocation
 
 DETACH_KEY = b"\x1d"
@@ -144,7 +144,7 @@ class _Viewer:
             elif frame is not None and frame.state in _FINAL:
                 how = ""
                 with contextlib.suppress(CotalError):
-                    how = words.last_exit(await self._client.inspect(self._name))
+                    how = phrases.last_exit(await self._client.inspect(self._name))
                 self._end(
                     ExitCode.DONE,
                     f"{self._name} no longer runs: it is {frame.state}" + f" ({how})" * bool(how),

@@ -7,7 +7,7 @@ from typing import assert_never
 from cotal.errors import Code, CotalError
 from cotal.manifest.load import MAX_FILE_BYTES
 from cotal.text import read_text
-from cotal_cli.commands.apply.importers import names, output, pm2, procfile, supervisord
+from cotal_cli.commands.apply.importers import fleet_text, names, pm2, procfile, supervisord
 from cotal_cli.commands.apply.importers.detect import Format, detect
 from cotal_cli.commands.apply.importers.result import Note, Place, Result
 
@@ -36,4 +36,4 @@ def convert(
             f"read as {found}, it has no process to carry over{why}",
             "check that this is the right file, or give --format",
         )
-    return output.fleet_file(names.assign(result)), result.notes
+    return fleet_text.fleet_file(names.assign(result)), result.notes

@@ -28,7 +28,7 @@ from cotal_cli.commands.monitoring.dashboard.table import (
     headline,
 )
 from cotal_cli.commands.monitoring.dashboard.tasks import TaskView
-from cotal_cli.display import words
+from cotal_cli.display import phrases
 from cotal_cli.display.plain import plain, without_reordering
 
 _EVERY_S = 1.0
@@ -133,7 +133,7 @@ class Dashboard(App[None]):
         while agent is not None:
             try:
                 found = await self._client.history(agent.name, limit=_EVENTS, timeout_s=_PATIENCE_S)
-                lines = [words.recent(event) for event in found.events]
+                lines = [phrases.recent(event) for event in found.events]
             except CotalError as error:
                 lines = [error.message]
             lines += [""] * (_EVENTS - len(lines))
@@ -227,7 +227,7 @@ def _summary(status: Status, agents: list[Agent]) -> Text:
     open_failures = [failure for failure in reconciliation.failures if not failure.recovered_at]
     problems = [
         status.not_serving,
-        status.store_loss and status.store_loss.awaiting and words.loss(status.store_loss),
+        status.store_loss and status.store_loss.awaiting and phrases.loss(status.store_loss),
         status.keeper_problem and f"no keeper: {status.keeper_problem}",
         reconciliation.last_sweep and reconciliation.last_sweep.error,
         *(

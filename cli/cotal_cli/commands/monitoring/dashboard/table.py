@@ -14,7 +14,7 @@ from textual.strip import Strip
 
 from cotal.models.agents import Agent, ConditionKind, State
 from cotal.text import printable
-from cotal_cli.display import words
+from cotal_cli.display import phrases
 
 RED, YELLOW, GREEN, GREY = "#ff7b86", "#f2c464", "#8fd694", "#9aa0aa"
 COLOURS: dict[str, str] = {
@@ -38,21 +38,21 @@ _SELECTED = Style(bgcolor="#2b4a6f", bold=True)
 
 def _remark(agent: Agent) -> str:
     shown = agent.conditions[0].detail if agent.conditions else ""
-    return shown or words.note(agent) or words.last_exit(agent)
+    return shown or phrases.note(agent) or phrases.last_exit(agent)
 
 
-_Column = tuple[str, int, int, words.Cell]
+_Column = tuple[str, int, int, phrases.Cell]
 """The label, the width, the narrowest window that shows it, and the content."""
 
 _COLUMNS: list[_Column] = [
     ("STATE", 9, 0, lambda agent: agent.state),
-    ("CONDITION", 25, 0, lambda a: words.conditions(a).partition(",")[0]),
-    ("UPTIME", 7, 100, lambda agent: words.age(agent.started_at)),
+    ("CONDITION", 25, 0, lambda a: phrases.conditions(a).partition(",")[0]),
+    ("UPTIME", 7, 100, lambda agent: phrases.age(agent.started_at)),
     ("RESTARTS", 9, 100, lambda agent: str(agent.restarts)),
     ("BUS", 4, 120, lambda a: {True: "yes", False: "no", None: ""}[a.connected]),
-    ("ACTIVE", 11, 120, words.activity),
-    ("CPU", 5, 0, words.cpu),
-    ("MEMORY", 9, 0, words.memory),
+    ("ACTIVE", 11, 120, phrases.activity),
+    ("CPU", 5, 0, phrases.cpu),
+    ("MEMORY", 9, 0, phrases.memory),
     ("NOTE", 200, 0, _remark),
 ]
 

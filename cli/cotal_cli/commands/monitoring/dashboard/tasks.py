@@ -16,7 +16,7 @@ from cotal.errors import CotalError
 from cotal.models.tasks import State, Task, Tasks
 from cotal.text import printable
 from cotal_cli.commands.monitoring.dashboard.table import GREEN, GREY, RED
-from cotal_cli.display import words
+from cotal_cli.display import phrases
 
 _EVERY_S = 1.0
 _PATIENCE_S = 10.0
@@ -44,7 +44,7 @@ class TaskView(Screen[None]):
         yield from (self._counts, self._table, self._why, Footer())
 
     def on_mount(self) -> None:
-        self._table.add_columns(*words.TASK_COLUMNS)
+        self._table.add_columns(*phrases.TASK_COLUMNS)
         self._follow()
 
     @work(group="tasks")
@@ -69,7 +69,7 @@ class TaskView(Screen[None]):
         table.clear().add_rows(
             [
                 Text(printable(cell(task)), _COLOURS.get(task.state, "") * (label == "STATE"))
-                for label, cell in words.TASK_COLUMNS.items()
+                for label, cell in phrases.TASK_COLUMNS.items()
             ]
             for task in found.tasks
         )

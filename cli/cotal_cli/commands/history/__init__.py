@@ -1,1 +1,0 @@
-"""Commands that read and repair the history."""
