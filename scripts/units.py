@@ -4,9 +4,11 @@ import sys
 from pathlib import Path
 
 from cotal_cli.commands.setup.units import COMPONENTS
-from cotal_cli.commands.setup.units.render import Plan, render
+from cotal_cli.commands.setup.units.render import UnitParameters, render
 
-TYPICAL = Plan("cotal", "/var/lib/cotal", "/opt/cotal/bin/python", "cotal", "PATH=/usr/sbin")
+TYPICAL = UnitParameters(
+    "cotal", "/var/lib/cotal", "/opt/cotal/bin/python", "cotal", "PATH=/usr/sbin"
+)
 
 if __name__ == "__main__":
     for component in COMPONENTS:

@@ -10,16 +10,16 @@ from cotal.client import Client
 from cotal.errors import CotalError
 from cotal_cli.invocation import argument
 
-_PATIENCE_S = 1.0
+_TIMEOUT_S = 1.0
 
 
-def names(context: typer.Context, incomplete: str) -> list[str]:
+def complete(context: typer.Context, incomplete: str) -> list[str]:
     """It never fails, and never keeps the shell waiting for long."""
     found: set[str] = set()
     with contextlib.suppress(CotalError, OSError):
         own, root = context.params, context.find_root().params
         creds = own.get("creds") or root.get("creds_file")
-        client = Client(own.get("home") or root.get("home"), creds=creds, silence_s=_PATIENCE_S)
+        client = Client(own.get("home") or root.get("home"), creds=creds, silence_s=_TIMEOUT_S)
         if client.creds_file is None:
             found = {path.name.partition(".")[0] for path in client.home.seats.glob("[!.]*.json")}
         found = asyncio.run(_ask(client))
@@ -28,17 +28,18 @@ def names(context: typer.Context, incomplete: str) -> list[str]:
 
 async def _ask(client: Client) -> set[str]:
     async with client:
-        agents = (await client.ps(all=True, timeout_s=_PATIENCE_S)).agents
+        agents = (await client.ps(all=True, timeout_s=_TIMEOUT_S)).agents
     return {name for agent in agents for name in (agent.name, agent.group) if name}
 
 
-Name = Annotated[str, argument("NAME", "The agent's name.", autocompletion=names)]
-MaybeName = Annotated[
-    str | None, argument("NAME", "Only this agent or replica set.", autocompletion=names)
+AgentName = Annotated[str, argument("NAME", "The agent's name.", autocompletion=complete)]
+OptionalAgentName = Annotated[
+    str | None, argument("NAME", "Only this agent or replica set.", autocompletion=complete)
 ]
-Names = Annotated[
-    list[str], argument("NAME...", "Names of agents or replica sets.", autocompletion=names)
+AgentNames = Annotated[
+    list[str], argument("NAME...", "Names of agents or replica sets.", autocompletion=complete)
 ]
-SomeNames = Annotated[
-    list[str] | None, argument("NAME...", "Names of agents or replica sets.", autocompletion=names)
+OptionalAgentNames = Annotated[
+    list[str] | None,
+    argument("NAME...", "Names of agents or replica sets.", autocompletion=complete),
 ]

@@ -93,6 +93,11 @@ class Invocation:
                 Code.INVALID_INPUT, f"`{command}` needs a terminal, and cannot print JSON", remedy
             )
 
+    def check_follow(self, follow: bool) -> None:
+        if follow and self.as_json:
+            what = "--json cannot be used with --follow, which never ends"
+            raise CotalError(Code.INVALID_INPUT, what, "leave out --json or --follow")
+
     async def resolve(self, names: list[str]) -> list[str]:
         """With each replica set's name replaced by those of its replicas."""
         return (await self.call(RESOLVE, Names(names=names))).names
@@ -121,6 +126,19 @@ def as_agent(command: _Command) -> _Command:
 
 def warn(message: str) -> None:
     print(f"warning: {printable(message)}", file=sys.stderr)
+
+
+def without_repeats(emit: Callable[[str], None]) -> Callable[[str], None]:
+    """Wrap `emit`, so that a message is dropped if it equals the one before it."""
+    last: str | None = None
+
+    def emit_if_new(message: str) -> None:
+        nonlocal last
+        if message != last:
+            emit(message)
+        last = message
+
+    return emit_if_new
 
 
 def duration(flag: str, text: str, most_s: float) -> float:

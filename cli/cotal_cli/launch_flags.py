@@ -62,6 +62,12 @@ User = Annotated[
 ]
 
 
+def require_command(command: list[str] | None, connector: str | None) -> None:
+    if not command and connector is None:
+        remedy = "put the command after `--`, or give --connector"
+        raise CotalError(Code.INVALID_INPUT, "no COMMAND is given", remedy)
+
+
 def environment(
     cwd: str,
     env: list[str] | None,

@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
-from cotal.errors import Code, CotalError, ExitCode
+from cotal.errors import CotalError, ExitCode
 from cotal.models.agents import Agent, ConditionKind
 from cotal_cli.invocation import Invocation
 from cotal_keeper import client
 from cotal_keeper.protocol import BadFrame, Refused, Seat
 from cotal_keeper.view import facts_of
 
-PATIENCE_S = 3.0
+PROBE_TIMEOUT_S = 3.0
 KEEPER_ERRORS = (OSError, BadFrame, Refused, client.Incompatible)
 
 
@@ -17,13 +17,13 @@ def manager_is_silent(error: CotalError) -> bool:
     return error.exit_code is ExitCode.UNKNOWN
 
 
-def seats(cli: Invocation) -> list[Agent] | None:
+def agents(cli: Invocation) -> list[Agent] | None:
     """None if no keeper answers."""
     if cli.remote:
         return None
     identity = cli.home.identity()
     try:
-        hello = client.hello(cli.home, min(cli.timeout_s, PATIENCE_S))
+        hello = client.hello(cli.home, min(cli.timeout_s, PROBE_TIMEOUT_S))
     except KEEPER_ERRORS:
         return None
     found = (
@@ -43,7 +43,3 @@ def _without_screen_conditions(seat: Seat) -> Seat:
         if kind == ConditionKind.STALLED
     }
     return replace(seat, conditions=own)
-
-
-def timed_out(what: str, remedy: str) -> CotalError:
-    return CotalError(Code.TIMEOUT, f"timed out waiting for {what}", remedy)

@@ -16,17 +16,17 @@ _MAX_NAMES = 10
 
 
 @contextlib.asynccontextmanager
-async def reported(cli: Invocation, names: list[str]) -> AsyncIterator[None]:
+async def reporting_blockers(cli: Invocation, names: list[str]) -> AsyncIterator[None]:
     reporter = asyncio.create_task(_report(cli, names[:_MAX_NAMES]))
     try:
-        with interruptible():
+        with warn_if_interrupted():
             yield
     finally:
         reporter.cancel()
 
 
 @contextlib.contextmanager
-def interruptible() -> Iterator[None]:
+def warn_if_interrupted() -> Iterator[None]:
     try:
         yield
     except asyncio.CancelledError:

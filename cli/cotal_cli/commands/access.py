@@ -8,12 +8,12 @@ from cotal_cli import secret_file
 from cotal_cli.display import phrases, render
 from cotal_cli.invocation import Invocation, argument, duration, invalid_flag, option
 
-Name = Annotated[str, argument("NAME", "The name of the credential's holder.")]
+HolderName = Annotated[str, argument("NAME", "The name of the credential's holder.")]
 
 
 async def issue(
     cli: Invocation,
-    name: Name,
+    name: HolderName,
     role: Annotated[
         Role, option("--role", "An admin can change the fleet; read-only can only look.")
     ],
@@ -25,7 +25,8 @@ async def issue(
 
     The file holds the fleet's address too, so `cotal --creds FILE ps` needs nothing else.
     """
-    if (ttl_s := duration("--ttl", ttl, MAX_DURATION_S)) < 1:
+    ttl_s = duration("--ttl", ttl, MAX_DURATION_S)
+    if ttl_s < 1:
         raise invalid_flag("--ttl", "must be at least 1s")
     with secret_file.reserved(out, force=force) as write:
         issued = await cli.client.issue_creds(
@@ -47,7 +48,7 @@ async def list_(cli: Invocation) -> None:
             o.name,
             o.role,
             "revoked" if o.revoked else "valid",
-            phrases.when(o.issued_at),
+            phrases.ago(o.issued_at),
             phrases.due(o.expires_at),
         )
         for o in found
@@ -56,7 +57,7 @@ async def list_(cli: Invocation) -> None:
     cli.show(Operators(operators=found).document(), lambda: render.table([header, *rows]))
 
 
-async def revoke(cli: Invocation, name: Name) -> None:
+async def revoke(cli: Invocation, name: HolderName) -> None:
     """Revoke a credential, and close its connections.
 
     It returns once every NATS server refuses the credential.

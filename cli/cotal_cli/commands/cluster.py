@@ -9,9 +9,9 @@ from cotal.text import format_duration, format_size, printable
 from cotal_cli import secret_file
 from cotal_cli.display import render
 from cotal_cli.invocation import Invocation, argument, option
-from cotal_cli.progress import interruptible
+from cotal_cli.progress import warn_if_interrupted
 
-Name = Annotated[str, argument("HOST", "The host's name, as in `cotal hosts`.")]
+HostName = Annotated[str, argument("HOST", "The host's name, as in `cotal hosts`.")]
 
 
 async def hosts(cli: Invocation) -> ExitCode:
@@ -75,31 +75,31 @@ async def invite(
     )
 
 
-async def cordon(cli: Invocation, host: Name) -> None:
+async def cordon(cli: Invocation, host: HostName) -> None:
     """Start no new agents on a host, but keep those that it has."""
     await cli.client.cordon(host, timeout_s=cli.timeout_s)
-    _say(cli, host, "cordoned")
+    _show_result(cli, host, "cordoned")
 
 
-async def uncordon(cli: Invocation, host: Name) -> None:
+async def uncordon(cli: Invocation, host: HostName) -> None:
     """Let a cordoned host take new agents again."""
     await cli.client.uncordon(host, timeout_s=cli.timeout_s)
-    _say(cli, host, "uncordoned")
+    _show_result(cli, host, "uncordoned")
 
 
-async def drain(cli: Invocation, host: Name) -> None:
+async def drain(cli: Invocation, host: HostName) -> None:
     """Move a host's agents to other hosts, and cordon it.
 
     They are restarted one at a time. Agents that cannot move stay, and are named.
     """
-    with interruptible():
+    with warn_if_interrupted():
         moved = await cli.client.drain(host, timeout_s=cli.given_timeout_s or ROLLOUT_TIMEOUT_S)
     _show_moved(cli, moved, "drained")
 
 
 async def evict(
     cli: Invocation,
-    host: Name,
+    host: HostName,
     yes: Annotated[bool, option("--yes", "Accept that its agents may run twice.")] = False,
 ) -> None:
     """Give up on a host that is down, and take over its agents.
@@ -113,17 +113,17 @@ async def evict(
             printable(f"if {host} is only cut off, its agents will run twice until it is back"),
             "pass --yes to accept that",
         )
-    with interruptible():
+    with warn_if_interrupted():
         _show_moved(cli, await cli.client.evict(host, timeout_s=cli.timeout_s), "evicted")
 
 
-async def remove(cli: Invocation, host: Name) -> None:
+async def remove(cli: Invocation, host: HostName) -> None:
     """Remove a host that has no agents from the fleet."""
     await cli.client.remove_host(host, timeout_s=cli.timeout_s)
-    _say(cli, host, "removed")
+    _show_result(cli, host, "removed")
 
 
-def _say(cli: Invocation, host: str, done: str) -> None:
+def _show_result(cli: Invocation, host: str, done: str) -> None:
     cli.show({"host": host, "outcome": done}, lambda: print(printable(f"{host}: {done}")))
 
 

@@ -15,19 +15,19 @@ from cotal.errors import Code, CotalError, ExitCode
 from cotal.models.history import Event, History, HistoryInput, JournalStatus
 from cotal.text import MAX_DURATION_S, printable
 from cotal_cli import offline
-from cotal_cli.agent_names import MaybeName
+from cotal_cli.agent_names import OptionalAgentName
 from cotal_cli.display import phrases, render
 from cotal_cli.invocation import Invocation, duration, invalid_flag, option, warn
 from cotal_keeper.outbox import EntryState, Outbox
 
 _FOLLOWED_LINES = 20
-_AGAIN_S = 1.0
+_RETRY_S = 1.0
 _KIND_WIDTH = len("terminalizing")
 
 
 async def history(
     cli: Invocation,
-    name: MaybeName = None,
+    name: OptionalAgentName = None,
     since: Annotated[
         str | None, option("--since DURATION", "Show only this far back, such as 12h or 7d.")
     ] = None,
@@ -41,12 +41,7 @@ async def history(
     Example:
       cotal history web --since 12h
     """
-    if follow and cli.as_json:
-        raise CotalError(
-            Code.INVALID_INPUT,
-            "--json cannot be used with --follow, which never ends",
-            "leave out --json or --follow",
-        )
+    cli.check_follow(follow)
     if lines is not None and lines < 1:
         raise invalid_flag("--lines", "must be at least 1")
     asked = HistoryInput(
@@ -67,8 +62,8 @@ async def history(
         found = _undelivered(cli, asked)
     edge, wanted_more = found.trimmed_until, len(found.events) < (asked.limit or math.inf)
     if edge is not None and wanted_more and _since(asked) < edge.timestamp():
-        warn(f"events from more than {phrases.when(edge)} may have been dropped")
-    printer = _Printer()
+        warn(f"events from more than {phrases.ago(edge)} may have been dropped")
+    printer = _EventPrinter()
     cli.show(found.document(), lambda: printer.write(found.events))
     if follow:
         await _follow(cli, name, found.cursor, printer)
@@ -77,20 +72,20 @@ async def history(
     return ExitCode.DONE if found.complete else ExitCode.PARTIAL
 
 
-async def _follow(cli: Invocation, name: str | None, cursor: str, printer: "_Printer") -> None:
-    said = False
+async def _follow(cli: Invocation, name: str | None, cursor: str, printer: "_EventPrinter") -> None:
+    warned = False
     while True:
         try:
             async for page in cli.client.history_after(cursor, name):
                 printer.write(in_order(page.events))
-                cursor, said = page.cursor, False
+                cursor, warned = page.cursor, False
         except CotalError as error:
             if error.code == Code.BAD_CREDENTIAL or not offline.manager_is_silent(error):
                 raise
-            if not said:
+            if not warned:
                 warn(f"{error.message}; waiting")
-            said = True
-            await asyncio.sleep(_AGAIN_S)
+            warned = True
+            await asyncio.sleep(_RETRY_S)
 
 
 def _since(asked: HistoryInput) -> float:
@@ -110,7 +105,7 @@ def _undelivered(cli: Invocation, asked: HistoryInput) -> History:
     return History(events=events[-(asked.limit or 0) :], complete=False, cursor=":0")
 
 
-class _Printer:
+class _EventPrinter:
     """Columns only ever widen, so that lines which come later stay in them."""
 
     def __init__(self) -> None:
@@ -125,7 +120,7 @@ class _Printer:
                 event.host.ljust(self._host),
                 (event.alias or "-").ljust(self._alias),
                 event.kind.ljust(_KIND_WIDTH),
-                phrases.about(event),
+                phrases.event_details(event),
             )
             print(printable("  ".join(cells).rstrip()))
         sys.stdout.flush()
@@ -142,10 +137,10 @@ def _host(cli: Invocation, on: str | None) -> str | None:
 async def status(cli: Invocation, on: On = None) -> None:
     """Show how many of a host's events have reached the history."""
     found = await cli.client.journal_status(_host(cli, on), timeout_s=cli.timeout_s)
-    cli.show(found.document(), lambda: _show(found))
+    cli.show(found.document(), lambda: _print_journal_status(found))
 
 
-def _show(found: JournalStatus) -> None:
+def _print_journal_status(found: JournalStatus) -> None:
     rows = {
         "host": found.host,
         "lineage": found.lineage or "none",

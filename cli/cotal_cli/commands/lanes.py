@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated
 
 from cotal.commands import MAX_TIMEOUT_S
-from cotal.errors import Code, CotalError, ExitCode
+from cotal.errors import ExitCode
 from cotal.launching import LaunchOptions
 from cotal.models.lanes import DEFAULT_CHECK_TIMEOUT_MS, Lane, Requirement, State, Verdict
 from cotal.text import printable, quoted
@@ -12,10 +12,12 @@ from cotal_cli import launch_flags as flags
 from cotal_cli.commands.tasks import read_brief
 from cotal_cli.display import render
 from cotal_cli.invocation import Invocation, argument, as_agent, invalid_flag, option, warn
-from cotal_cli.progress import interruptible
+from cotal_cli.progress import warn_if_interrupted
 
-Name = Annotated[str, argument("NAME", "The lane's name.")]
-Window = Annotated[str, argument("WINDOW", "The window's name, as given to `lane add --window`.")]
+LaneName = Annotated[str, argument("NAME", "The lane's name.")]
+WindowName = Annotated[
+    str, argument("WINDOW", "The window's name, as given to `lane add --window`.")
+]
 Require = Annotated[
     list[str] | None,
     option(
@@ -37,7 +39,7 @@ def _requirements(given: list[str] | None) -> list[Requirement]:
 @as_agent
 async def add(
     cli: Invocation,
-    name: Name,
+    name: LaneName,
     repo: Annotated[
         str,
         option(
@@ -102,12 +104,7 @@ async def add(
       cotal lane add parser --repo git@example.org:app.git \\
         --brief parser.md --check 'make test' -- ./agent.sh
     """
-    if not command and connector is None:
-        raise CotalError(
-            Code.INVALID_INPUT,
-            "no COMMAND is given",
-            "put the command after `--`, or give --connector",
-        )
+    flags.require_command(command, connector)
     options = LaunchOptions(connector=connector, tty=tty or connector is not None)
     options |= flags.environment("/", env, None, None, grace, None, max_memory, None)
     options |= flags.placement(on, label, min_free_memory, None)
@@ -127,14 +124,14 @@ async def add(
         timeout_s=cli.timeout_s,
         **options,
     )
-    _say(cli, lane, f"on {lane.host}", f"branch {lane.branch}")
+    _show_result(cli, lane, f"on {lane.host}", f"branch {lane.branch}")
     if connector is not None and not command:
         prompt = "Do what $COTAL_BRIEF says, commit, and run: cotal lane signal"
         warn(f"the agent has no prompt yet; to give it one, run: cotal input {name} '{prompt}'")
     return ExitCode.REFUSED if lane.state is State.STUCK and not lane.commit else ExitCode.DONE
 
 
-def _say(cli: Invocation, lane: Lane, *facts: str | None) -> None:
+def _show_result(cli: Invocation, lane: Lane, *facts: str | None) -> None:
     word = lane.verdict if lane.state is State.CHECKED else lane.state
     extra = "; ".join(filter(None, (*facts, lane.blocker)))
     line = f"{lane.name}: {word}" + f" ({extra})" * bool(extra)
@@ -162,11 +159,11 @@ async def board(cli: Invocation) -> None:
 
 
 @as_agent
-async def wait(cli: Invocation, name: Name) -> ExitCode:
+async def wait(cli: Invocation, name: LaneName) -> ExitCode:
     """Wait for a lane's checks, and exit 0 only if they passed."""
-    with interruptible():
+    with warn_if_interrupted():
         lane = await cli.client.await_lane(name, timeout_s=cli.given_timeout_s or MAX_TIMEOUT_S)
-    _say(cli, lane, lane.commit and f"commit {lane.commit[:12]} on {lane.host}")
+    _show_result(cli, lane, lane.commit and f"commit {lane.commit[:12]} on {lane.host}")
     passed = lane.state is State.LANDED or lane.verdict is Verdict.PASSED
     return ExitCode.DONE if passed else ExitCode.REFUSED
 
@@ -179,44 +176,44 @@ async def signal(
     ] = None,
 ) -> None:
     """Run the checks on a lane's last commit now."""
-    _say(cli, await cli.client.signal_lane(name, timeout_s=cli.timeout_s))
+    _show_result(cli, await cli.client.signal_lane(name, timeout_s=cli.timeout_s))
 
 
 @as_agent
-async def land(cli: Invocation, name: Name) -> None:
+async def land(cli: Invocation, name: LaneName) -> None:
     """Merge a lane that has passed into its base branch.
 
     The checks run again on the merge, which is pushed only if they pass.
     """
-    with interruptible():
+    with warn_if_interrupted():
         lane = await cli.client.land_lane(name, timeout_s=cli.given_timeout_s or MAX_TIMEOUT_S)
-    _say(cli, lane, f"{lane.base} has {(lane.landed or '')[:12]}")
+    _show_result(cli, lane, f"{lane.base} has {(lane.landed or '')[:12]}")
 
 
 @as_agent
 async def rm(
     cli: Invocation,
-    name: Name,
+    name: LaneName,
     force: Annotated[
         bool, option("--force", "Delete it even if it has work that was never pushed.")
     ] = False,
 ) -> None:
     """Stop a lane's agent and delete its checkout, but not its branch."""
     timeout_s = cli.given_timeout_s or MAX_TIMEOUT_S  # It may run a hook, and upload large files.
-    with interruptible():
+    with warn_if_interrupted():
         await cli.client.remove_lane(name, force=force, timeout_s=timeout_s)
     cli.show({"name": name, "outcome": "removed"}, lambda: print(f"{name}: removed"))
 
 
 @as_agent
-async def open_(cli: Invocation, window: Window) -> None:
+async def open_(cli: Invocation, window: WindowName) -> None:
     """Let the lanes of a window be merged again."""
     found = await cli.client.set_window(window, open=True, timeout_s=cli.timeout_s)
     cli.show(found.document(), lambda: print(f"{window}: open"))
 
 
 @as_agent
-async def close(cli: Invocation, window: Window) -> None:
+async def close(cli: Invocation, window: WindowName) -> None:
     """Keep the lanes of a window from being merged.
 
     Their agents and their checks go on.

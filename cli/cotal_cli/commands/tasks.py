@@ -20,7 +20,7 @@ from cotal_cli.invocation import (
 )
 from cotal_cli.launch_flags import period_ms
 
-Id = Annotated[str, argument("TASK", "The task's id, as in `cotal task ls`.")]
+TaskId = Annotated[str, argument("TASK", "The task's id, as in `cotal task ls`.")]
 Group = Annotated[str | None, option("--group GROUP", "Put the task in this group.")]
 Reason = Annotated[str | None, option("--reason TEXT", "A note that `cotal task why` shows.")]
 Lease = Annotated[
@@ -105,7 +105,7 @@ async def ls(
 
 
 @as_agent
-async def show(cli: Invocation, task: Id) -> None:
+async def show(cli: Invocation, task: TaskId) -> None:
     """Show a task's details and its instructions."""
     found = await cli.client.show_task(task, timeout_s=cli.timeout_s)
     rows = {
@@ -126,7 +126,7 @@ async def show(cli: Invocation, task: Id) -> None:
         "reviews": found.review_of and f"{found.review_of}, by {found.excludes}",
         "review": found.review,
         "then": found.then,
-        "added": f"{phrases.when(found.created_at)}, by {found.requester}",
+        "added": f"{phrases.ago(found.created_at)}, by {found.requester}",
     }
 
     def as_text() -> None:
@@ -138,7 +138,7 @@ async def show(cli: Invocation, task: Id) -> None:
 
 
 @as_agent
-async def why(cli: Invocation, task: Id) -> None:
+async def why(cli: Invocation, task: TaskId) -> None:
     """Say which agents can claim a task, or why none can."""
     found = await cli.client.show_task(task, timeout_s=cli.timeout_s)
     lines = found.obstacles or [f"nothing: {', '.join(found.eligible)} can take it"]
@@ -146,7 +146,7 @@ async def why(cli: Invocation, task: Id) -> None:
     cli.show(document, lambda: print(*map(printable, lines), sep="\n"))
 
 
-def _say(cli: Invocation, task: Task) -> None:
+def _show_result(cli: Invocation, task: Task) -> None:
     facts = (
         task.holder and f"by {task.holder}, epoch {task.epoch}",
         task.lease_until and f"its lease ends {phrases.due(task.lease_until)}",
@@ -165,11 +165,11 @@ async def _mark(
     marking = cli.client.mark_task(
         task, state, reason=reason, for_ms=for_ms, timeout_s=cli.timeout_s
     )
-    _say(cli, await marking)
+    _show_result(cli, await marking)
 
 
 @as_agent
-async def block(cli: Invocation, task: Id, reason: Reason = None) -> None:
+async def block(cli: Invocation, task: TaskId, reason: Reason = None) -> None:
     """Keep a task from being claimed until it is reopened.
 
     An agent that holds the task loses it.
@@ -180,7 +180,7 @@ async def block(cli: Invocation, task: Id, reason: Reason = None) -> None:
 @as_agent
 async def defer(
     cli: Invocation,
-    task: Id,
+    task: TaskId,
     reason: Reason = None,
     time: Annotated[
         str | None, option("--for DURATION", "Reopen the task by itself after this long.")
@@ -195,7 +195,7 @@ async def defer(
 
 
 @as_agent
-async def reopen(cli: Invocation, task: Id) -> None:
+async def reopen(cli: Invocation, task: TaskId) -> None:
     """Make a task open again, whatever its state.
 
     An agent that holds the task loses it.
@@ -204,7 +204,7 @@ async def reopen(cli: Invocation, task: Id) -> None:
 
 
 @as_agent
-async def cancel(cli: Invocation, task: Id, reason: Reason = None) -> None:
+async def cancel(cli: Invocation, task: TaskId, reason: Reason = None) -> None:
     """Close a task without doing it.
 
     An agent that holds the task loses it.
@@ -249,38 +249,41 @@ async def claim(
 
 
 @as_agent
-async def renew(cli: Invocation, task: Id, lease: Lease = None, epoch: Epoch = None) -> None:
+async def renew(cli: Invocation, task: TaskId, lease: Lease = None, epoch: Epoch = None) -> None:
     """In an agent: extend the claim on a task.
 
     Exits 1 if the agent no longer holds the task.
     """
-    lease_ms, client = period_ms("--lease", lease), cli.client
-    _say(
-        cli, await client.renew_task(task, lease_ms=lease_ms, epoch=epoch, timeout_s=cli.timeout_s)
+    lease_ms = period_ms("--lease", lease)
+    renewed = await cli.client.renew_task(
+        task, lease_ms=lease_ms, epoch=epoch, timeout_s=cli.timeout_s
     )
+    _show_result(cli, renewed)
 
 
 @as_agent
-async def release(cli: Invocation, task: Id, epoch: Epoch = None) -> None:
+async def release(cli: Invocation, task: TaskId, epoch: Epoch = None) -> None:
     """In an agent: give a claimed task back to the backlog."""
-    _say(cli, await cli.client.release_task(task, epoch=epoch, timeout_s=cli.timeout_s))
+    _show_result(cli, await cli.client.release_task(task, epoch=epoch, timeout_s=cli.timeout_s))
 
 
 @as_agent
 async def transfer(
     cli: Invocation,
-    task: Id,
+    task: TaskId,
     alias: Annotated[str, argument("AGENT", "The agent that gets the task.")],
     epoch: Epoch = None,
 ) -> None:
     """In an agent: hand a claimed task to another agent."""
-    _say(cli, await cli.client.transfer_task(task, alias, epoch=epoch, timeout_s=cli.timeout_s))
+    _show_result(
+        cli, await cli.client.transfer_task(task, alias, epoch=epoch, timeout_s=cli.timeout_s)
+    )
 
 
 @as_agent
 async def done(
     cli: Invocation,
-    task: Id,
+    task: TaskId,
     review: Annotated[
         bool, option("--review", "Add a task for another agent to review the work.")
     ] = False,
@@ -290,9 +293,7 @@ async def done(
     epoch: Epoch = None,
 ) -> None:
     """In an agent: mark a claimed task as done."""
-    _say(
-        cli,
-        await cli.client.finish_task(
-            task, review=review, then=then, epoch=epoch, timeout_s=cli.timeout_s
-        ),
+    finished = await cli.client.finish_task(
+        task, review=review, then=then, epoch=epoch, timeout_s=cli.timeout_s
     )
+    _show_result(cli, finished)

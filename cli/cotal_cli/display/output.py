@@ -7,7 +7,7 @@ from cotal_cli.display import plain
 _MAX_UNFINISHED_LINE = 64 * 1024
 
 
-class Printer:
+class OutputPrinter:
     """Text only, so that no agent steers a terminal or forges a prefix. One agent's bytes go into
     a pipe as they are.
     """
@@ -16,11 +16,11 @@ class Printer:
         self._to = to
         self._prefix = prefix.encode()
         self._unfinished = b""
-        self._filter = plain.Filter() if prefix or to.isatty() else None
+        self._decoder = plain.PlainTextDecoder() if prefix or to.isatty() else None
 
     def write(self, data: bytes) -> None:
-        if self._filter is not None:
-            data = self._filter.feed(data).encode()
+        if self._decoder is not None:
+            data = self._decoder.feed(data).encode()
         if self._prefix:
             *lines, self._unfinished = (self._unfinished + data).split(b"\n")
             data = b"".join(self._prefix + line + b"\n" for line in lines)

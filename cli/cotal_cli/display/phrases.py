@@ -17,7 +17,7 @@ def age(moment: datetime | None) -> str:
     return format_duration(int(_age_s(moment))) if moment else ""
 
 
-def when(moment: datetime) -> str:
+def ago(moment: datetime) -> str:
     return f"{age(moment)} ago"
 
 
@@ -30,23 +30,24 @@ def _age_s(moment: datetime) -> float:
     return (datetime.now(UTC) - moment).total_seconds()
 
 
-def loss(found: StoreLoss) -> str:
+def store_loss(found: StoreLoss) -> str:
     rest = (
         f"waiting for {', '.join(found.awaiting)}"
         if found.awaiting
         else "every host has rebuilt its rows"
     )
-    return f"{found.what}, {when(found.at)}; {rest}"
+    return f"{found.what}, {ago(found.at)}; {rest}"
 
 
 def last_exit(agent: Agent) -> str:
-    if (status := agent.last_exit) is None:
+    status = agent.last_exit
+    if status is None:
         return ""
     how = status.signal or f"code {status.code}"
-    return f"{f'{status.cause} ({how})' if status.cause else how}, {when(status.at)}"
+    return f"{f'{status.cause} ({how})' if status.cause else how}, {ago(status.at)}"
 
 
-def about(event: Event) -> str:
+def event_details(event: Event) -> str:
     """All but its time, host, name and kind."""
     facts = (
         event.signal or (event.code is not None and f"code {event.code}"),
@@ -61,29 +62,31 @@ def about(event: Event) -> str:
     return ", ".join(fact for fact in facts if fact)
 
 
-def recent(event: Event) -> str:
-    return f"{when(event.at)}: {event.kind}" + (f" ({facts})" if (facts := about(event)) else "")
+def event_line(event: Event) -> str:
+    facts = event_details(event)
+    return f"{ago(event.at)}: {event.kind}" + (f" ({facts})" if facts else "")
 
 
 def ready(agent: Agent) -> str:
-    return _since(agent.ready, agent.ready_at)
+    return _yes_or_no(agent.ready, agent.ready_at)
 
 
 def connected(agent: Agent) -> str:
     return (
         "unknown"
         if agent.pid and agent.connected is None
-        else _since(agent.connected, agent.connected_at)
+        else _yes_or_no(agent.connected, agent.connected_at)
     )
 
 
-def _since(fact: bool | None, moment: datetime | None) -> str:
+def _yes_or_no(fact: bool | None, moment: datetime | None) -> str:
     return "" if fact is None else f"yes {age(moment)}".rstrip() if fact else "no"
 
 
 def activity(agent: Agent) -> str:
     moments = filter(None, (agent.last_output_at, agent.progress.at if agent.progress else None))
-    return when(latest) if (latest := max(moments, default=None)) else ""
+    latest = max(moments, default=None)
+    return ago(latest) if latest else ""
 
 
 def cpu(agent: Agent) -> str:

@@ -23,7 +23,7 @@ def without_reordering(text: str) -> str:
     return _REORDERING.sub("", text)
 
 
-class Filter:
+class PlainTextDecoder:
     """For output that comes in pieces, split anywhere."""
 
     def __init__(self) -> None:

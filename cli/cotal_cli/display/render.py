@@ -99,11 +99,11 @@ def _detail(agent: AgentDetail) -> None:
         "next retry": agent.next_retry_at and phrases.due(agent.next_retry_at),
         "remedy": agent.remedy,
         "pid": agent.pid,
-        "started": agent.started_at and phrases.when(agent.started_at),
+        "started": agent.started_at and phrases.ago(agent.started_at),
         "ready": phrases.ready(agent).replace("yes ", "for "),
         "connected": phrases.connected(agent).replace("yes ", "for "),
-        "last output": agent.last_output_at and phrases.when(agent.last_output_at),
-        "progress": progress and f"{phrases.when(progress.at)}: {progress.text}".removesuffix(": "),
+        "last output": agent.last_output_at and phrases.ago(agent.last_output_at),
+        "progress": progress and f"{phrases.ago(progress.at)}: {progress.text}".removesuffix(": "),
         "usage": usage and f"{load}, processes: {usage.processes}",
         "restarts": str(agent.restarts),
         "last exit": phrases.last_exit(agent),
@@ -148,7 +148,9 @@ def _detail(agent: AgentDetail) -> None:
             "cleanup": spec.cleanup,
         }
     rows |= {"log": agent.log_file, "log bytes lost": agent.dropped_log_bytes}
-    events = [("" if n else "events", phrases.recent(e)) for n, e in enumerate(agent.events or ())]
+    events = [
+        ("" if n else "events", phrases.event_line(e)) for n, e in enumerate(agent.events or ())
+    ]
     table([(label, str(value)) for label, value in rows.items() if value] + events, 1)
 
 

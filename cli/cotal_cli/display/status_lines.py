@@ -26,11 +26,12 @@ def of_controllers(controllers: list[Controller] | None) -> list[str]:
 
 def of_reconciliation(reconciliation: Reconciliation) -> list[str]:
     facts = [f"reconciliation={reconciliation.state}"]
-    if sweep := reconciliation.last_sweep:
+    sweep = reconciliation.last_sweep
+    if sweep:
         facts.append(
             f"sweep={sweep.kind} attempted={sweep.attempted} succeeded={sweep.succeeded} "
             f"failed={sweep.failed}"
-            + (f" ({phrases.when(sweep.completed_at)})" if sweep.completed_at else " (under way)")
+            + (f" ({phrases.ago(sweep.completed_at)})" if sweep.completed_at else " (under way)")
         )
         facts.extend(filter(None, [sweep.error and f"  error: {sweep.error}"]))
     for failure in reconciliation.failures:

@@ -88,7 +88,7 @@ def test_a_procfile_gets_its_env_file_and_a_port_for_each_process(imported, tmp_
     assert web.command == ["/bin/sh", "-c", "a -p $PORT # b: c"]
     assert (web.cwd, web.env_files) == (str(tmp_path), [str(tmp_path / ".env")])
     assert (web.env, release.env) == ({"PORT": "3000"}, {"PORT": "3100"})
-    assert (release.restart, notes["line"].place.line) == ("never", 2)
+    assert (release.restart, notes["line"].location.line) == ("never", 2)
 
 
 def test_invalid_names_are_mapped_and_never_displace_a_valid_one(imported):
@@ -135,7 +135,7 @@ def test_supervisord_values_follow_its_comments_quotes_and_expansions(imported, 
 
 def test_a_pasted_no_break_space_in_a_command_is_pointed_out(imported):
     agents, notes = imported("s.conf", "[program:a]\ncommand=x\xa0y\n")
-    assert (agents["a"].launch.command, notes["command"].place.line) == (["x\xa0y"], 2)
+    assert (agents["a"].launch.command, notes["command"].location.line) == (["x\xa0y"], 2)
 
 
 def test_equal_processes_are_replicas_and_different_ones_are_agents(imported):
@@ -184,7 +184,7 @@ def test_pm2_json_may_be_as_loose_as_pm2_takes_it(imported):
     )
     launch = agents["a"].launch
     assert launch.env == {"U": "http://x/'", "V": "1.50", "W": "😀"}
-    assert (launch.restart, launch.grace_ms, notes["a.watch"].place.line) == ("never", 3000, 4)
+    assert (launch.restart, launch.grace_ms, notes["a.watch"].location.line) == ("never", 3000, 4)
     assert (launch.restart_limit.count, launch.restart_limit.window_ms) == (5, 10_000)
 
 

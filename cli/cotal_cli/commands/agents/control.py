@@ -9,18 +9,18 @@ from cotal.errors import CotalError, ExitCode
 from cotal.models import messages
 from cotal.models.agents import Agent
 from cotal_cli import offline, progress
-from cotal_cli.agent_names import Name, Names, SomeNames
+from cotal_cli.agent_names import AgentName, AgentNames, OptionalAgentNames
 from cotal_cli.display import phrases, render
 from cotal_cli.invocation import Invocation, option, warn
 
 Every = Annotated[bool, option("--all", "Do this to every agent.")]
 
-_MEASURED = ("connected", "connected_at", "usage")
-_RECENT = 10
-_RECENT_S = 2.0
+_MEASURED_FIELDS = ("connected", "connected_at", "usage")
+_RECENT_EVENTS = 10
+_HISTORY_TIMEOUT_S = 2.0
 
 
-async def stop(cli: Invocation, names: SomeNames = None, every: Every = False) -> ExitCode:
+async def stop(cli: Invocation, names: OptionalAgentNames = None, every: Every = False) -> ExitCode:
     """Stop agents, and keep them stopped until `cotal start`.
 
     Each gets its stop signal, and SIGKILL after its grace period. Its credential is then revoked
@@ -30,10 +30,10 @@ async def stop(cli: Invocation, names: SomeNames = None, every: Every = False) -
     Example:
       cotal stop web worker
     """
-    return _confirmed(await _change(cli, commands.STOP, names, every))
+    return _exit_code(await _change(cli, commands.STOP, names, every))
 
 
-async def start(cli: Invocation, names: SomeNames = None, every: Every = False) -> None:
+async def start(cli: Invocation, names: OptionalAgentNames = None, every: Every = False) -> None:
     """Start agents that are stopped, have exited or have failed.
 
     Example:
@@ -42,7 +42,7 @@ async def start(cli: Invocation, names: SomeNames = None, every: Every = False) 
     await _change(cli, commands.START, names, every)
 
 
-async def restart(cli: Invocation, names: SomeNames = None, every: Every = False) -> None:
+async def restart(cli: Invocation, names: OptionalAgentNames = None, every: Every = False) -> None:
     """Stop agents and start them again.
 
     Each comes back with a new credential. --all and a replica set's name leave stopped agents as
@@ -54,7 +54,7 @@ async def restart(cli: Invocation, names: SomeNames = None, every: Every = False
     await _change(cli, commands.RESTART, names, every)
 
 
-async def rm(cli: Invocation, names: Names) -> ExitCode:
+async def rm(cli: Invocation, names: AgentNames) -> ExitCode:
     """Stop agents and remove them from the fleet.
 
     Exits 4 if a NATS server has yet to confirm that an agent's credential is revoked.
@@ -62,14 +62,14 @@ async def rm(cli: Invocation, names: Names) -> ExitCode:
     Example:
       cotal rm web
     """
-    async with progress.reported(cli, names):
+    async with progress.reporting_blockers(cli, names):
         removed = await cli.call(commands.RM, messages.Names(names=names))
     lines = (f"{agent.name}: removed" for agent in removed.agents)
     cli.show(removed.document(), lambda: print(*lines, sep="\n"))
-    return _confirmed(removed)
+    return _exit_code(removed)
 
 
-def _confirmed(retired: messages.Agents) -> ExitCode:
+def _exit_code(retired: messages.Agents) -> ExitCode:
     if not retired.unconfirmed_servers:
         return ExitCode.DONE
     warn(phrases.unconfirmed(retired.unconfirmed_servers))
@@ -83,7 +83,7 @@ async def _change(
     every: bool,
 ) -> messages.Agents:
     request = messages.Selection(names=names or [], all=every)
-    async with progress.reported(cli, request.names):
+    async with progress.reporting_blockers(cli, request.names):
         result = await cli.call(command, request)
     cli.show(result.document(), lambda: render.outcome(result.agents))
     return result
@@ -91,7 +91,7 @@ async def _change(
 
 async def ps(
     cli: Invocation,
-    names: SomeNames = None,
+    names: OptionalAgentNames = None,
     every: Annotated[bool, option("--all -a", "Include stopped agents.")] = False,
     wide: Annotated[
         bool, option("--wide -w", "Add readiness, connection, activity, CPU and memory.")
@@ -110,13 +110,13 @@ async def ps(
             look = "hosts" if listing.host_count else "status --components"
             warn(f"the list may be incomplete: see `cotal {look}`")
     except CotalError as error:
-        seats = offline.seats(cli) if offline.manager_is_silent(error) else None
-        if seats is None:
+        local = offline.agents(cli) if offline.manager_is_silent(error) else None
+        if local is None:
             raise
         warn(f"{error.message}; listing only the agents on this host, as its keeper sees them")
         if names:
-            seats = [s for s in seats if s.name in names or s.name.rpartition("-")[0] in names]
-        listing = messages.Listing(complete=False, agents=seats)
+            local = [a for a in local if a.name in names or a.name.rpartition("-")[0] in names]
+        listing = messages.Listing(complete=False, agents=local)
     cli.show(
         listing.document(),
         lambda: render.agents(listing.agents, wide=wide, with_hosts=bool(listing.host_count)),
@@ -124,7 +124,7 @@ async def ps(
     return ExitCode.DONE if listing.complete else ExitCode.PARTIAL
 
 
-async def inspect(cli: Invocation, name: Name) -> None:
+async def inspect(cli: Invocation, name: AgentName) -> None:
     """Show an agent's settings and state, and why it is stuck.
 
     Example:
@@ -135,20 +135,22 @@ async def inspect(cli: Invocation, name: Name) -> None:
     ]
     if any(agent.pid for agent in found):
         measured = (await cli.client.ps(name, wide=True, timeout_s=cli.timeout_s)).agents
-        by_pid = {a.pid: {key: getattr(a, key) for key in _MEASURED} for a in measured if a.pid}
+        by_pid = {
+            a.pid: {key: getattr(a, key) for key in _MEASURED_FIELDS} for a in measured if a.pid
+        }
         found = [agent.model_copy(update=by_pid.get(agent.pid or 0)) for agent in found]
     with contextlib.suppress(CotalError):  # The present is shown even if the past cannot be.
-        limit = _RECENT * len(found)
-        events = (await cli.client.history(name, limit=limit, timeout_s=_RECENT_S)).events
+        limit = _RECENT_EVENTS * len(found)
+        events = (await cli.client.history(name, limit=limit, timeout_s=_HISTORY_TIMEOUT_S)).events
         for position, agent in enumerate(found):
             own = [event for event in events if event.alias in (agent.name, None)]
-            found[position] = agent.model_copy(update={"events": own[-_RECENT:]})
+            found[position] = agent.model_copy(update={"events": own[-_RECENT_EVENTS:]})
     cli.show(_one_or_set(name, found), lambda: render.details(found))
 
 
 async def hold(
     cli: Invocation,
-    name: Name,
+    name: AgentName,
     reason: Annotated[
         str | None, option("--reason TEXT", "Why it is held. `cotal ps` shows this.")
     ] = None,
@@ -165,7 +167,7 @@ async def hold(
     cli.show(_one_or_set(name, held), lambda: render.outcome(held))
 
 
-async def release(cli: Invocation, name: Name) -> None:
+async def release(cli: Invocation, name: AgentName) -> None:
     """End a hold, and let a stop that it blocked go ahead.
 
     Example:

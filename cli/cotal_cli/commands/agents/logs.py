@@ -12,8 +12,8 @@ from cotal import commands
 from cotal.errors import Code, CotalError, ExitCode, is_about_a_silent_host
 from cotal.models.messages import LogsInput
 from cotal_cli import offline
-from cotal_cli.agent_names import Names
-from cotal_cli.display.output import Printer
+from cotal_cli.agent_names import AgentNames
+from cotal_cli.display.output import OutputPrinter
 from cotal_cli.invocation import Invocation, option, warn
 from cotal_keeper import client
 from cotal_keeper import logs as log_files
@@ -25,18 +25,18 @@ _LOCAL_WAIT_S = 1.0
 _UNFINISHED_LINE_S = 1.0
 
 
-class _Source:
+class _LogReader:
     def __init__(self, cli: Invocation) -> None:
         self._cli = cli
-        self._ask_at = 0.0
-        self._silence: CotalError | None = None
+        self._ask_manager_at = 0.0
+        self._manager_error: CotalError | None = None
         self._unreachable: set[str] = set()
-        self._said_local = False
+        self._warned_offline = False
         self.partial = False
 
     @property
-    def answered(self) -> bool:
-        return self._silence is None
+    def manager_answered(self) -> bool:
+        return self._manager_error is None
 
     async def resolve(self, names: list[str]) -> list[str]:
         try:
@@ -44,8 +44,8 @@ class _Source:
         except CotalError as error:
             if self._cli.remote or not offline.manager_is_silent(error):
                 raise
-            self._silence = error
-            self._ask_at = time.monotonic() + _ASK_AGAIN_S
+            self._manager_error = error
+            self._ask_manager_at = time.monotonic() + _ASK_AGAIN_S
         home, found = self._cli.home, []
         for name in names:
             numbers = (
@@ -56,7 +56,7 @@ class _Source:
         return list(dict.fromkeys(found))
 
     async def read(self, request: LogsInput) -> log_files.Chunk:
-        if time.monotonic() >= self._ask_at:
+        if time.monotonic() >= self._ask_manager_at:
             try:
                 # The manager holds a waiting request, so --timeout does not apply to that one.
                 timeout_s = commands.DEFAULT_TIMEOUT_S if request.wait else self._cli.timeout_s
@@ -68,12 +68,12 @@ class _Source:
                     raise
                 if is_about_a_silent_host(error):
                     raise  # Any file here is of an earlier run.
-                self._silence, self._ask_at = error, time.monotonic() + _ASK_AGAIN_S
-        if self._silence is not None and not self._is_local(request):
-            raise self._silence
-        if not self._said_local:
-            warn(f"{self._silence}; reading this host's log files")
-            self._said_local = self.partial = True
+                self._manager_error, self._ask_manager_at = error, time.monotonic() + _ASK_AGAIN_S
+        if self._manager_error is not None and not self._is_local(request):
+            raise self._manager_error
+        if not self._warned_offline:
+            warn(f"{self._manager_error}; reading this host's log files")
+            self._warned_offline = self.partial = True
         if request.wait:
             await asyncio.to_thread(self._await_output, request)
         return log_files.read(self._cli.home.agent_log(request.name), request.cursor, request.lines)
@@ -82,7 +82,7 @@ class _Source:
         files = log_files.generations(self._cli.home.agent_log(request.name))
         if any(map(os.path.exists, files)):
             return True
-        return any(seat.name == request.name for seat in offline.seats(self._cli) or ())
+        return any(agent.name == request.name for agent in offline.agents(self._cli) or ())
 
     def _await_output(self, request: LogsInput) -> None:
         cursor = request.cursor and log_files.plain(request.cursor)
@@ -107,7 +107,7 @@ class _Source:
         self._unreachable.discard(request.name)
         return chunk
 
-    async def rest(
+    async def stream(
         self, request: LogsInput, chunk: log_files.Chunk | None, *, follow: bool
     ) -> AsyncIterator[bytes]:
         """From the answer to `request` on. Unless following, it stops where the log ended then."""
@@ -127,7 +127,7 @@ class _Source:
 
 async def logs(
     cli: Invocation,
-    names: Names,
+    names: AgentNames,
     follow: Annotated[bool, option("--follow -f", "Keep printing new output.")] = False,
     lines: Annotated[int, option("--lines -n N", "How many lines to print for each agent.")] = 100,
 ) -> ExitCode:
@@ -137,22 +137,17 @@ async def logs(
       cotal logs web worker -n 20 --follow
     """
     LogsInput(name=names[0], lines=lines)  # Bad input is refused before anyone is asked.
-    source = _Source(cli)
-    requests = [LogsInput(name=name, lines=lines) for name in await source.resolve(names)]
+    reader = _LogReader(cli)
+    requests = [LogsInput(name=name, lines=lines) for name in await reader.resolve(names)]
     if len(requests) > MAX_NAMES:
         raise CotalError(Code.TOO_LARGE, f"the limit is {MAX_NAMES} names", "name fewer agents")
-    if follow and cli.as_json:
-        raise CotalError(
-            Code.INVALID_INPUT,
-            "--json cannot be used with --follow, which never ends",
-            "leave out --json or --follow",
-        )
-    read = source.read_or_skip if len(requests) > 1 and source.answered else source.read
-    streams = {r.name: source.rest(r, await read(r), follow=follow) for r in requests}
+    cli.check_follow(follow)
+    read = reader.read_or_skip if len(requests) > 1 and reader.manager_answered else reader.read
+    streams = {r.name: reader.stream(r, await read(r), follow=follow) for r in requests}
     width = max(map(len, streams), default=0)
 
-    async def pour(name: str) -> None:
-        printer = Printer(f"{name:{width}} | " if len(streams) > 1 else "", sys.stdout)
+    async def print_log(name: str) -> None:
+        printer = OutputPrinter(f"{name:{width}} | " if len(streams) > 1 else "", sys.stdout)
         idle = None
         async for data in streams[name]:
             printer.write(data)
@@ -167,10 +162,10 @@ async def logs(
         for name, stream in streams.items():
             text = b"".join([data async for data in stream]).decode(errors="replace")
             found.append({"name": name, "text": text})
-        cli.show({"complete": not source.partial, "logs": found}, lambda: None)
+        cli.show({"complete": not reader.partial, "logs": found}, lambda: None)
     elif follow:
-        await asyncio.gather(*map(pour, streams))
+        await asyncio.gather(*map(print_log, streams))
     else:
         for name in streams:
-            await pour(name)
-    return ExitCode.PARTIAL if source.partial else ExitCode.DONE
+            await print_log(name)
+    return ExitCode.PARTIAL if reader.partial else ExitCode.DONE

@@ -2,7 +2,6 @@
 
 from typing import Annotated
 
-from cotal.errors import Code, CotalError
 from cotal.launching import LaunchOptions
 from cotal.models.launch import Liveness, Restart
 from cotal_cli import launch_flags as flags
@@ -88,12 +87,7 @@ async def spawn(
       cotal spawn web -- python3 -m http.server 8000
       cotal spawn worker --restart on-failure --env MODE=fast -- ./worker
     """
-    if not command and connector is None:
-        raise CotalError(
-            Code.INVALID_INPUT,
-            "no COMMAND is given",
-            "put the command after `--`, or give --connector",
-        )
+    flags.require_command(command, connector)
     options = LaunchOptions(
         connector=connector,
         tty=tty or connector is not None,

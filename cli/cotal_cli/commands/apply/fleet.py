@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Annotated
 
 from cotal import commands
-from cotal.commands import ROLLOUT_TIMEOUT_S
+from cotal.commands import ROLLOUT_TIMEOUT_S, Command, In
 from cotal.models.fleet import (
     MAX_AGENTS,
     Action,
@@ -23,8 +23,8 @@ from cotal.models.fleet import (
 from cotal.text import printable
 from cotal_cli import agent_names
 from cotal_cli.display import render
-from cotal_cli.invocation import Invocation, argument, option
-from cotal_cli.progress import interruptible
+from cotal_cli.invocation import Invocation, argument, option, without_repeats
+from cotal_cli.progress import warn_if_interrupted
 
 Prune = Annotated[
     bool, option("--prune", "Remove this fleet file's agents that it no longer lists.")
@@ -65,13 +65,13 @@ async def apply(
       cotal apply -f fleet.yaml --dry-run
       cotal apply -f fleet.yaml --prune
     """
-    applied = await carry_out(
+    applied = await apply_and_report(
         cli, ApplyInput(fleet=load(cli, file), dry_run=dry_run, prune=prune, adopt=adopt)
     )
     cli.show(applied.document(), lambda: None)
 
 
-async def carry_out(cli: Invocation, request: ApplyInput) -> Applied:
+async def apply_and_report(cli: Invocation, request: ApplyInput) -> Applied:
     """Without --json, it also prints the difference first, and the outcome last."""
     if request.dry_run or not cli.as_json:
         planned = await cli.call(commands.APPLY, request.model_copy(update={"dry_run": True}))
@@ -79,11 +79,7 @@ async def carry_out(cli: Invocation, request: ApplyInput) -> Applied:
             _print_changes(planned.changes)
         if request.dry_run:
             return planned
-    with interruptible(), _progress_shown() as show:
-        timeout_s = cli.given_timeout_s or ROLLOUT_TIMEOUT_S
-        applied = await cli.client.call(
-            commands.APPLY, request, timeout_s=timeout_s, on_progress=show
-        )
+    applied = await _roll_out(cli, commands.APPLY, request)
     if not cli.as_json:
         named = [
             c for c in applied.changes if c.action not in (Action.STOP, Action.REMOVE, Action.KEEP)
@@ -100,7 +96,7 @@ async def scale(
         argument(
             "NAME",
             "An agent that has `replicas` in its fleet file.",
-            autocompletion=agent_names.names,
+            autocompletion=agent_names.complete,
         ),
     ],
     replicas: Annotated[int, argument("N", "How many replicas should run.", min=0, max=MAX_AGENTS)],
@@ -113,11 +109,7 @@ async def scale(
       cotal scale worker 4
     """
     request = ScaleInput(name=name, replicas=replicas)
-    with interruptible(), _progress_shown() as show:
-        timeout_s = cli.given_timeout_s or ROLLOUT_TIMEOUT_S
-        scaled = await cli.client.call(
-            commands.SCALE, request, timeout_s=timeout_s, on_progress=show
-        )
+    scaled = await _roll_out(cli, commands.SCALE, request)
     cli.show(scaled.document(), lambda: _print_changes(scaled.changes))
 
 
@@ -126,6 +118,12 @@ async def schema(cli: Invocation) -> None:
     from cotal.manifest.format import json_schema
 
     print(json.dumps(json_schema(), indent=2))
+
+
+async def _roll_out(cli: Invocation, command: Command[In, Applied], request: In) -> Applied:
+    timeout_s = cli.given_timeout_s or ROLLOUT_TIMEOUT_S
+    with warn_if_interrupted(), _progress_shown() as show:
+        return await cli.client.call(command, request, timeout_s=timeout_s, on_progress=show)
 
 
 def _print_changes(changes: list[Change]) -> None:
@@ -152,17 +150,8 @@ def _print_changes(changes: list[Change]) -> None:
 def _progress_shown() -> Iterator[Callable[[Progress], None]]:
     """A bar on a terminal. Elsewhere, a line whenever there is news."""
     if not sys.stderr.isatty():
-        said = [""]
-
-        def say(progress: Progress) -> None:
-            line = f"{progress.done}/{progress.total} ready" + (
-                f"; {progress.waiting}" if progress.waiting else ""
-            )
-            if line != said[0]:
-                said[0] = line
-                print(printable(line), file=sys.stderr)
-
-        yield say
+        say = without_repeats(lambda line: print(printable(line), file=sys.stderr))
+        yield lambda p: say(f"{p.done}/{p.total} ready" + (f"; {p.waiting}" if p.waiting else ""))
         return
     from rich import progress as bars
     from rich.console import Console

@@ -6,12 +6,12 @@ from cotal.models.jobs import DEFAULT_MAX_WAITING, Queue
 from cotal_cli.display import render
 from cotal_cli.invocation import Invocation, argument, option
 
-Name = Annotated[str, argument("NAME", "The queue's name.")]
+QueueName = Annotated[str, argument("NAME", "The queue's name.")]
 
 
 async def set_(
     cli: Invocation,
-    name: Name,
+    name: QueueName,
     limit: Annotated[
         int, option("--limit N", "How many jobs may run at once, on all hosts together.")
     ],
@@ -52,7 +52,7 @@ def _table(queues: list[Queue]) -> None:
     render.table([("NAME", "RUNNING", "LIMIT", "WAITING", "MAX WAITING"), *rows])
 
 
-async def show(cli: Invocation, name: Name) -> None:
+async def show(cli: Invocation, name: QueueName) -> None:
     """Show a queue's running and waiting jobs, and why any is stuck."""
     found = await cli.client.show_queue(name, timeout_s=cli.timeout_s)
 
@@ -74,7 +74,7 @@ def _shards(indexes: list[int]) -> str:
     return "" if indexes == [0] else f"shards {', '.join(map(str, indexes))}"
 
 
-async def rm(cli: Invocation, name: Name) -> None:
+async def rm(cli: Invocation, name: QueueName) -> None:
     """Remove a queue that has no unfinished runs."""
     await cli.client.remove_queue(name, timeout_s=cli.timeout_s)
     cli.show({"name": name, "outcome": "removed"}, lambda: print(f"{name}: removed"))

@@ -15,9 +15,9 @@ from cotal.models.jobs import Outcome, Run, Shard, Stage
 from cotal.text import format_duration, printable
 from cotal_cli import launch_flags as flags
 from cotal_cli.display import phrases, render
-from cotal_cli.display.output import Printer
-from cotal_cli.invocation import Invocation, argument, as_agent, option, warn
-from cotal_cli.progress import interruptible
+from cotal_cli.display.output import OutputPrinter
+from cotal_cli.invocation import Invocation, argument, as_agent, option, warn, without_repeats
+from cotal_cli.progress import warn_if_interrupted
 
 RunId = Annotated[str, argument("RUN", "The run's id, as in `cotal runs`.")]
 
@@ -89,7 +89,7 @@ async def run(
         cli.show(submitted.document(), lambda: print(submitted.id))
         return ExitCode.DONE
     try:
-        done = await _attach(cli, submitted)
+        done = await _print_until_done(cli, submitted)
     except (asyncio.CancelledError, BrokenPipeError):
         warn(f"cancelling {submitted.id}")
         with contextlib.suppress(CotalError):
@@ -98,37 +98,27 @@ async def run(
     cli.show(done.document(), lambda: None)
     unsuccessful = [shard for shard in done.shards if shard.outcome is not Outcome.SUCCEEDED]
     for shard in unsuccessful:
-        print(printable(f"{shard.name}: {_how(shard)}"), file=sys.stderr)
+        print(printable(f"{shard.name}: {_describe(shard)}"), file=sys.stderr)
     return _exit_code(unsuccessful[0]) if unsuccessful else ExitCode.DONE
 
 
-async def _attach(cli: Invocation, submitted: Run) -> Run:
+async def _print_until_done(cli: Invocation, submitted: Run) -> Run:
     if submitted.state is Stage.WAITING:
         line = f"{submitted.id} waits in {submitted.queue}, behind {submitted.ahead or 0} that wait"
         print(line, file=sys.stderr)
     to, count = sys.stderr if cli.as_json else sys.stdout, len(submitted.shards)
     prefixes = (f"{n:{len(str(count - 1))}} | " if count > 1 else "" for n in range(count))
-    printers = [Printer(prefix, to) for prefix in prefixes]
+    printers = [OutputPrinter(prefix, to) for prefix in prefixes]
     try:
         return await cli.client.gate(
             submitted.id,
             timeout_s=cli.given_timeout_s or MAX_TIMEOUT_S,
             on_output=lambda index, data: printers[index].write(data),
-            on_problem=_Once(),
+            on_problem=without_repeats(warn),
         )
     finally:
         for printer in printers:
             printer.finish()
-
-
-class _Once:
-    def __init__(self) -> None:
-        self._last: str | None = None
-
-    def __call__(self, problem: str) -> None:
-        if problem != self._last:
-            warn(problem)
-        self._last = problem
 
 
 def _exit_code(shard: Shard) -> int:
@@ -138,7 +128,7 @@ def _exit_code(shard: Shard) -> int:
     return (shard.code if shard.outcome is Outcome.FAILED else None) or ExitCode.REFUSED
 
 
-def _how(shard: Shard) -> str:
+def _describe(shard: Shard) -> str:
     status = shard.signal or (None if shard.code is None else f"code {shard.code}")
     facts = ", ".join(filter(None, (status if shard.outcome != "succeeded" else "", shard.detail)))
     return f"{shard.outcome or shard.state}" + (f" ({facts})" if facts else "")
@@ -147,8 +137,10 @@ def _how(shard: Shard) -> str:
 def _show(cli: Invocation, done: Run) -> None:
     def as_text() -> None:
         if len(done.shards) > 1:
-            print(*(printable(f"{shard.name}: {_how(shard)}") for shard in done.shards), sep="\n")
-        whole = done.outcome if len(done.shards) > 1 else _how(done.shards[0])
+            print(
+                *(printable(f"{shard.name}: {_describe(shard)}") for shard in done.shards), sep="\n"
+            )
+        whole = done.outcome if len(done.shards) > 1 else _describe(done.shards[0])
         print(printable(f"{done.id}: {whole}"))
 
     cli.show(done.document(), as_text)
@@ -164,8 +156,8 @@ async def gate(cli: Invocation, run: RunId) -> ExitCode:
       cotal gate "$run" && ./release
     """
     timeout_s = cli.given_timeout_s or MAX_TIMEOUT_S
-    with interruptible():
-        done = await cli.client.gate(run, timeout_s=timeout_s, on_problem=_Once())
+    with warn_if_interrupted():
+        done = await cli.client.gate(run, timeout_s=timeout_s, on_problem=without_repeats(warn))
     _show(cli, done)
     return ExitCode.DONE if done.outcome is Outcome.SUCCEEDED else ExitCode.REFUSED
 
@@ -179,7 +171,7 @@ async def cancel(cli: Invocation, run: RunId) -> None:
     Example:
       cotal cancel "$run"
     """
-    with interruptible():
+    with warn_if_interrupted():
         _show(cli, await cli.client.cancel(run, timeout_s=cli.timeout_s))
 
 
@@ -216,7 +208,7 @@ def _row(found: Run) -> tuple[str, ...]:
         found.queue or "-",
         f"{found.key}@{(found.head or '')[:12]}" if found.key else "-",
         f"{succeeded}/{len(found.shards)}",
-        phrases.when(found.submitted_at),
+        phrases.ago(found.submitted_at),
         format_duration(found.waited_ms / 1000),
         "-" if found.ran_ms is None else format_duration(found.ran_ms / 1000),
         command,

@@ -32,7 +32,7 @@ RECONCILIATION_FAILED = 4
 _LOW_SPACE_BYTES = 32 * 1024 * 1024
 
 
-class Verdict(StrEnum):
+class Health(StrEnum):
     """In the order of their exit codes."""
 
     SERVING = "serving"
@@ -42,73 +42,79 @@ class Verdict(StrEnum):
 
 
 @dataclass
-class Row:
-    verdict: Verdict
+class ComponentReport:
+    verdict: Health
     facts: list[str]
     pid: int | None = None
     reconciliation_failed: bool = False
 
 
 async def report(cli: Invocation) -> int:
-    probes: dict[Component, Callable[[Invocation, float], Awaitable[Row]]] = {
+    probes: dict[Component, Callable[[Invocation, float], Awaitable[ComponentReport]]] = {
         "broker": _broker,
         "manager": _manager,
         "keeper": _keeper,
     }
     found = await asyncio.gather(*(_probe(cli, name, probe) for name, probe in probes.items()))
-    rows = dict(zip(probes, found, strict=True))
-    cli.show({"components": [_document(*item) for item in rows.items()]}, lambda: _print(rows))
-    worst = max(list(Verdict).index(row.verdict) for row in found)
-    return worst or (RECONCILIATION_FAILED if rows["manager"].reconciliation_failed else 0)
+    reports = dict(zip(probes, found, strict=True))
+    cli.show(
+        {"components": [_document(*item) for item in reports.items()]}, lambda: _print(reports)
+    )
+    worst = max(list(Health).index(result.verdict) for result in found)
+    return worst or (RECONCILIATION_FAILED if reports["manager"].reconciliation_failed else 0)
 
 
-def _document(name: str, row: Row) -> dict[str, Any]:
-    pid = {"pid": row.pid} if row.pid else {}
-    return {"name": name, "verdict": row.verdict, **pid, "facts": row.facts}
+def _document(name: str, result: ComponentReport) -> dict[str, Any]:
+    pid = {"pid": result.pid} if result.pid else {}
+    return {"name": name, "verdict": result.verdict, **pid, "facts": result.facts}
 
 
-def _print(rows: dict[Component, Row]) -> None:
+def _print(reports: dict[Component, ComponentReport]) -> None:
     lines: list[tuple[str, str, str]] = []
-    for name, row in rows.items():
-        first, *rest = row.facts
-        lines.append((name, row.verdict, f"pid={row.pid} {first}" if row.pid else first))
+    for name, result in reports.items():
+        first, *rest = result.facts
+        lines.append((name, result.verdict, f"pid={result.pid} {first}" if result.pid else first))
         lines.extend(("", "", fact) for fact in rest)
     render.table(lines, 1)
 
 
 async def _probe(
-    cli: Invocation, name: Component, probe: Callable[[Invocation, float], Awaitable[Row]]
-) -> Row:
-    pid, patience_s = None, min(cli.timeout_s, offline.PATIENCE_S)
+    cli: Invocation,
+    name: Component,
+    probe: Callable[[Invocation, float], Awaitable[ComponentReport]],
+) -> ComponentReport:
+    pid, timeout_s = None, min(cli.timeout_s, offline.PROBE_TIMEOUT_S)
     where = "alive"
     try:
         pid = files.lock_holder(cli.home.lock(name))
         identity = cli.home.identity() if name == "broker" and pid is None else None
         if pid is None and (identity is None or identity.broker.server is not None):
-            return Row(Verdict.ABSENT, ["not running; `cotal up` starts it"])
+            return ComponentReport(Health.ABSENT, ["not running; `cotal up` starts it"])
         where = "alive" if identity is None else f"expected at {identity.url}"
-        row = await probe(cli, patience_s)
+        result = await probe(cli, timeout_s)
     except TimeoutError:
-        row = Row(Verdict.NOT_SERVING, [f"{where}, but no answer in {format_duration(patience_s)}"])
+        result = ComponentReport(
+            Health.NOT_SERVING, [f"{where}, but no answer in {format_duration(timeout_s)}"]
+        )
     except (ConnectionError, FileNotFoundError):
-        row = Row(Verdict.NOT_SERVING, [f"{where}, but not listening"])
+        result = ComponentReport(Health.NOT_SERVING, [f"{where}, but not listening"])
     except CotalError as error:
         silent = error.code in (Code.UNREACHABLE, Code.TIMEOUT, Code.EXPIRED_CREDENTIAL)
-        verdict = Verdict.NOT_SERVING if silent else Verdict.REFUSED
-        row = Row(
+        verdict = Health.NOT_SERVING if silent else Health.REFUSED
+        result = ComponentReport(
             verdict, [f"alive, but {error.message}"] if silent else [error.message, error.remedy]
         )
     except (*offline.KEEPER_ERRORS, ValueError, KeyError) as error:
-        row = Row(Verdict.REFUSED, [f"cannot probe it: {error}"])
-    row.pid = pid
-    return row
+        result = ComponentReport(Health.REFUSED, [f"cannot probe it: {error}"])
+    result.pid = pid
+    return result
 
 
-async def _broker(cli: Invocation, patience_s: float) -> Row:
-    async with Client(cli.home, silence_s=patience_s) as client:
+async def _broker(cli: Invocation, timeout_s: float) -> ComponentReport:
+    async with Client(cli.home, silence_s=timeout_s) as client:
         identity = client.identity()
         # The greeting needs no credential, which may have expired with no manager to renew it.
-        async with asyncio.timeout(patience_s):
+        async with asyncio.timeout(timeout_s):
             address = urlsplit(identity.url)
             reader, writer = await asyncio.open_connection(address.hostname, address.port or 4222)
             try:
@@ -119,32 +125,33 @@ async def _broker(cli: Invocation, patience_s: float) -> Row:
             raise ConnectionResetError
         version = json.loads(greeting.removeprefix(b"INFO "))["version"]
         facts = [f"url={identity.url} version={version}"]
-        if (
-            identity.broker.server
-            and (free := shutil.disk_usage(cli.home.root).free) < _LOW_SPACE_BYTES
-        ):
-            facts.append(f"the home's disk has only {free // 1024} KiB free")
+        if identity.broker.server:
+            free = shutil.disk_usage(cli.home.root).free
+            if free < _LOW_SPACE_BYTES:
+                facts.append(f"the home's disk has only {free // 1024} KiB free")
         try:
-            await (await client.connect()).request("$JS.API.INFO", timeout=patience_s)
+            await (await client.connect()).request("$JS.API.INFO", timeout=timeout_s)
         except NatsError:
             # After a full disk, 2.9 goes on taking connections while its store hangs for good.
-            cure = "the manager restarts it if it is hung, once the home's disk has room"
-            return Row(Verdict.NOT_SERVING, [*facts, f"its store does not answer; {cure}"])
+            remedy = "the manager restarts it if it is hung, once the home's disk has room"
+            return ComponentReport(
+                Health.NOT_SERVING, [*facts, f"its store does not answer; {remedy}"]
+            )
         except CotalError as error:
             if error.code != Code.EXPIRED_CREDENTIAL:
                 raise
-    return Row(Verdict.SERVING, facts)
+    return ComponentReport(Health.SERVING, facts)
 
 
-async def _manager(cli: Invocation, patience_s: float) -> Row:
-    async with Client(cli.home, silence_s=patience_s) as client:
-        status = await client.call(commands.STATUS, Empty(), timeout_s=patience_s)
+async def _manager(cli: Invocation, timeout_s: float) -> ComponentReport:
+    async with Client(cli.home, silence_s=timeout_s) as client:
+        status = await client.call(commands.STATUS, Empty(), timeout_s=timeout_s)
     facts = [
         f"instance={status.instance_id} epoch={status.epoch} agents={status.agent_count} "
         f"uptime={format_duration(status.uptime_ms // 1000)}",
         *filter(None, [status.not_serving]),
         *filter(None, [status.keeper_problem and f"no keeper: {status.keeper_problem}"]),
-        *([phrases.loss(status.store_loss)] if status.store_loss else []),
+        *([phrases.store_loss(status.store_loss)] if status.store_loss else []),
         *status_lines.of_problems(status),
         *status_lines.of_reconciliation(status.static_reconciliation),
         *status_lines.of_controllers(status.controllers),
@@ -152,15 +159,15 @@ async def _manager(cli: Invocation, patience_s: float) -> Row:
     states = [
         engine.state for engine in (status.static_reconciliation, *(status.controllers or ()))
     ]
-    return Row(
-        Verdict.NOT_SERVING if status.not_serving else Verdict.SERVING,
+    return ComponentReport(
+        Health.NOT_SERVING if status.not_serving else Health.SERVING,
         facts,
         reconciliation_failed=ReconciliationState.FAILED in states or bool(status.problems),
     )
 
 
-async def _keeper(cli: Invocation, patience_s: float) -> Row:
-    hello = await asyncio.to_thread(keeper.hello, cli.home, patience_s)
+async def _keeper(cli: Invocation, timeout_s: float) -> ComponentReport:
+    hello = await asyncio.to_thread(keeper.hello, cli.home, timeout_s)
     running = sum(seat.activity is Activity.RUNNING for seat in hello.seats)
     dropped = sum(seat.dropped_bytes for seat in hello.seats)
     facts = [f"seats={len(hello.seats)} running={running}"]
@@ -169,4 +176,4 @@ async def _keeper(cli: Invocation, patience_s: float) -> Row:
     facts += [f"damaged seat record: {name}" for name in hello.damaged]
     if hello.halting:
         facts.append("it is shutting down; launches wait for the next keeper")
-    return Row(Verdict.NOT_SERVING if hello.halting else Verdict.SERVING, facts)
+    return ComponentReport(Health.NOT_SERVING if hello.halting else Health.SERVING, facts)

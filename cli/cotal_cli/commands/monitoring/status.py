@@ -8,7 +8,7 @@ from cotal.models import messages
 from cotal.models.hosts import Host
 from cotal.models.status import Status
 from cotal.text import format_duration, printable
-from cotal_cli.agent_names import MaybeName
+from cotal_cli.agent_names import OptionalAgentName
 from cotal_cli.commands.monitoring import components
 from cotal_cli.display import phrases, render, status_lines
 from cotal_cli.invocation import Invocation, invalid_flag, option
@@ -58,7 +58,7 @@ def _print_status(answer: Status) -> None:
         "agents": str(answer.agent_count),
         "hosts": answer.host_count
         and f"{answer.host_count}; this is one of them, and --fleet shows all",
-        "store": answer.store_loss and phrases.loss(answer.store_loss),
+        "store": answer.store_loss and phrases.store_loss(answer.store_loss),
         "connectors": _connectors(answer),
     }
     first, *rest = status_lines.of_reconciliation(answer.static_reconciliation)
@@ -87,7 +87,7 @@ def _connectors(answer: Status) -> str:
 
 async def reconcile(
     cli: Invocation,
-    name: MaybeName = None,
+    name: OptionalAgentName = None,
     skip_cleanup: Annotated[
         bool, option("--skip-cleanup", "Finish stopping NAME without running its cleanup command.")
     ] = False,

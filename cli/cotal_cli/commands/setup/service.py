@@ -44,7 +44,7 @@ async def install(
     There is one unit each for the manager, the broker (its NATS server) and the keeper (the agents'
     parent process).
     """
-    from cotal_cli.commands.setup.units.render import Plan, render
+    from cotal_cli.commands.setup.units.render import UnitParameters, render
 
     if name is not None and not is_alias(name):
         raise CotalError(
@@ -59,10 +59,12 @@ async def install(
     home, prefix = cli.home, "cotal" if name is None else f"cotal-{name}"
     ours = Units(Path(os.path.abspath(folder or units.default_folder(user))), prefix, user)
     account = _account(home, user, run_as)
-    server = _server()
-    plan = Plan(prefix, str(home.root), sys.executable, None if user else account.pw_name, server)
-    texts = {ours.path(component): render(plan, component) for component in _components(home)}
-    _check_vacant(home, ours)
+    server = _server_variable()
+    parameters = UnitParameters(
+        prefix, str(home.root), sys.executable, None if user else account.pw_name, server
+    )
+    texts = {ours.path(component): render(parameters, component) for component in _components(home)}
+    _check_no_conflict(home, ours)
     _write(ours.folder, texts)
 
     warnings, steps = _advice(home, ours, account)
@@ -129,7 +131,7 @@ def _account(home: Home, user: bool, run_as: str | None) -> pwd.struct_passwd:
     return account
 
 
-def _server() -> str | None:
+def _server_variable() -> str | None:
     """A unit has neither this shell's PATH nor its variables."""
     named = os.environ.get("COTAL_NATS_SERVER")
     search_path = f"{os.environ.get('PATH', os.defpath)}:{_SBIN}"
@@ -141,9 +143,10 @@ def _server() -> str | None:
     return f"COTAL_NATS_SERVER={path}" if named else f"PATH={os.path.dirname(path)}"
 
 
-def _check_vacant(home: Home, ours: Units) -> None:
+def _check_no_conflict(home: Home, ours: Units) -> None:
     for path in map(ours.path, COMPONENTS):
-        if os.path.lexists(path) and (other := units.home_of(path)) != str(home.root):
+        other = units.home_of(path)
+        if os.path.lexists(path) and other != str(home.root):
             whose = f"serves another home, {other}" if other else "was not written by this command"
             raise CotalError(
                 Code.CONFLICT, f"{path} {whose}", "choose other names with --name, or remove it"
@@ -185,7 +188,8 @@ def _advice(home: Home, ours: Units, account: pwd.struct_passwd) -> tuple[list[s
     if not all(ours.runs(home, component) for component in held):
         warnings.append("this home is running outside systemd; moving it restarts its agents once")
         steps.append(f"cotal down --with-agents --home {where}")
-    if ours.folder != (usual := units.default_folder(ours.user)):
+    usual = units.default_folder(ours.user)
+    if ours.folder != usual:
         copy = ["install", "-D", "-m", "644", "-t", usual, *map(ours.path, _components(home))]
         steps.append(("" if ours.user else "sudo ") + shlex.join(map(str, copy)))
     steps += [ours.systemctl("daemon-reload"), ours.systemctl("enable --now", *_components(home))]

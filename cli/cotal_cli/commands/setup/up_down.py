@@ -28,7 +28,7 @@ from cotal_cli.invocation import Invocation, option, warn
 from cotal_keeper import client as keeper
 from cotal_keeper.holder import holder_of
 
-_LOOK_AGAIN_S = 0.05
+_POLL_S = 0.05
 _MAX_NAMED = 20
 _BROKER_GRACE_S = 5
 
@@ -62,7 +62,7 @@ async def up(
     if not cli.as_json:
         print(printable(text))
     if request is not None:
-        document |= (await fleet.carry_out(cli, request)).document()
+        document |= (await fleet.apply_and_report(cli, request)).document()
     cli.show(document, lambda: None)
 
 
@@ -77,7 +77,7 @@ async def ensure_serving(cli: Invocation) -> tuple[bool, Status]:
             if started:
                 raise _manager_died(cli.home, "")
             started = _start_manager(cli, deadline)  # The one that we found was on its way out.
-        await asyncio.sleep(_LOOK_AGAIN_S)
+        await asyncio.sleep(_POLL_S)
     if cli.passed_on and not started:
         warn("the running manager keeps its settings; to change them, run `cotal down` first")
     return started, status
@@ -85,7 +85,8 @@ async def ensure_serving(cli: Invocation) -> tuple[bool, Status]:
 
 def _start_manager(cli: Invocation, deadline: float) -> bool:
     """False if another manager has the home."""
-    if installed := units.find(cli.home):
+    installed = units.find(cli.home)
+    if installed:
         _check_started_by_systemd(cli, installed)
         return False
     argv = [
@@ -108,7 +109,7 @@ def _start_manager(cli: Invocation, deadline: float) -> bool:
     )
     # It writes one line, or exits. Once it has the home, its standard error is the log.
     report = cast(IO[bytes], manager.stdout)
-    if not _wait(report.fileno(), deadline):
+    if not _readable_by(report.fileno(), deadline):
         said = last_words(cli.home.own_log("manager"))
         raise _not_serving(cli.home, f"the manager to be ready (its log ends with: {said})")
     line = report.readline()
@@ -158,13 +159,19 @@ async def _status_if_serving(cli: Invocation, deadline: float) -> Status | None:
     return None
 
 
+def _timed_out(what: str, remedy: str) -> CotalError:
+    return CotalError(Code.TIMEOUT, f"timed out waiting for {what}", remedy)
+
+
 def _not_serving(home: Home, what: str) -> CotalError:
-    return offline.timed_out(what, f"see `cotal status --components` and {home.own_log('manager')}")
+    return _timed_out(what, f"see `cotal status --components` and {home.own_log('manager')}")
 
 
 def _manager_died(home: Home, stderr: str) -> CotalError:
-    words = stderr.strip().rpartition("\n")[2] or last_words(home.own_log("manager"))
-    return CotalError(Code.FAILED, f"the manager exited: {words}", f"see {home.own_log('manager')}")
+    last_line = stderr.strip().rpartition("\n")[2] or last_words(home.own_log("manager"))
+    return CotalError(
+        Code.FAILED, f"the manager exited: {last_line}", f"see {home.own_log('manager')}"
+    )
 
 
 async def down(
@@ -187,35 +194,36 @@ async def down(
     order: list[Component] = (
         ["manager", "keeper", "broker"] if with_agents else ["manager", "broker"]
     )
-    _leave_to_systemd(home, order)
+    _refuse_if_systemd_runs(home, order)
     stopped = []
-    if _is_running(home, "broker") and (others := _other_hosts(home)):
+    others = _other_hosts(home) if _is_running(home, "broker") else ""
+    if others:
         warn(f"this home's broker also serves {others}")
     for component in order:
         if component == "keeper":
-            _summon_keeper(home, deadline)
+            _start_keeper_for_strays(home, deadline)
         if _terminate(home, component, deadline):
             stopped.append(component)
-    seats = (
-        offline.seats(cli)
+    local = (
+        offline.agents(cli)
         if _is_running(home, "keeper") or keeper.may_have_left_strays(home)
         else []
     )
-    remain = [a for a in seats or () if a.state in (State.RUNNING, State.BACKOFF, State.STOPPING)]
+    remain = [a for a in local or () if a.state in (State.RUNNING, State.BACKOFF, State.STOPPING)]
     document = {
         "stopped": stopped,
-        "complete": seats is not None,
+        "complete": local is not None,
         "agents": [agent.document() for agent in remain],
     }
     names = ", ".join(a.name for a in remain[:_MAX_NAMED]) + (", ..." * (len(remain) > _MAX_NAMED))
     rest = "no agents remain"
-    if seats is None:
+    if local is None:
         rest = "no keeper answers, so agents may remain; `cotal down --with-agents` ends them"
     elif remain:
         rest = f"still running: {names}\n`cotal down --with-agents` ends them"
     did = f"stopped: {', '.join(stopped)}" if stopped else f"nothing to stop in {home.root}"
     cli.show(document, lambda: print(printable(did), rest, sep="\n"))
-    return ExitCode.PARTIAL if seats is None else ExitCode.DONE
+    return ExitCode.PARTIAL if local is None else ExitCode.DONE
 
 
 def _other_hosts(home: Home) -> str:
@@ -226,20 +234,21 @@ def _other_hosts(home: Home) -> str:
     return ""
 
 
-def _leave_to_systemd(home: Home, order: list[Component]) -> None:
+def _refuse_if_systemd_runs(home: Home, order: list[Component]) -> None:
     """It would start them again. What was started by hand is still ours to stop."""
     installed = units.find(home)
     if installed is None:
         return
-    if theirs := [component for component in order if installed.runs(home, component)]:
+    under_systemd = [component for component in order if installed.runs(home, component)]
+    if under_systemd:
         raise CotalError(
             Code.REFUSED,
             f"systemd runs {home.root}, and would start it again",
-            f"run `{installed.systemctl('stop', *theirs)}`",
+            f"run `{installed.systemctl('stop', *under_systemd)}`",
         )
 
 
-def _summon_keeper(home: Home, deadline: float) -> None:
+def _start_keeper_for_strays(home: Home, deadline: float) -> None:
     """A killed keeper leaves processes behind, and only another keeper can find them."""
     if not keeper.may_have_left_strays(home):
         return
@@ -251,7 +260,7 @@ def _summon_keeper(home: Home, deadline: float) -> None:
         time.sleep(0.01)
 
 
-def _wait(fd: int, deadline: float) -> bool:
+def _readable_by(fd: int, deadline: float) -> bool:
     return bool(select.select([fd], [], [], max(0, deadline - time.monotonic()))[0])
 
 
@@ -275,7 +284,7 @@ def _terminate(home: Home, component: Component, deadline: float) -> bool:
                 # After a full disk, 2.9 can hang in its shutdown. Its store survives a kill.
                 holder.send(signal.SIGKILL)
             if not holder.exits_within(deadline - time.monotonic()):
-                raise offline.timed_out(
+                raise _timed_out(
                     f"the {component} (pid {pid}) to exit",
                     "it is still stopping: repeat this command",
                 )

@@ -33,16 +33,16 @@ def size() -> Size:
 @contextlib.contextmanager
 def raw() -> Iterator[bytearray]:
     """What is put in the buffer is written last."""
-    before, farewell = termios.tcgetattr(0), bytearray(_NEUTRAL.encode())
+    before, last_output = termios.tcgetattr(0), bytearray(_NEUTRAL.encode())
     try:
         tty.setraw(0, termios.TCSANOW)
         # A terminal that takes nothing must not keep signals and the detach key from being heard.
         os.set_blocking(1, False)
-        yield farewell
+        yield last_output
     finally:
         with contextlib.suppress(OSError):
-            while farewell and select.select([], [1], [], _LAST_WRITE_S)[1]:
-                del farewell[: os.write(1, farewell)]
+            while last_output and select.select([], [1], [], _LAST_WRITE_S)[1]:
+                del last_output[: os.write(1, last_output)]
         with contextlib.suppress(OSError, termios.error):
             os.set_blocking(1, True)
             termios.tcsetattr(0, termios.TCSANOW, before)

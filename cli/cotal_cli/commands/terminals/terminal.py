@@ -6,14 +6,14 @@ from typing import Annotated
 
 from cotal.errors import Code, CotalError
 from cotal.models.terminals import MAX_INPUT_BYTES
-from cotal_cli.agent_names import Name
+from cotal_cli.agent_names import AgentName
 from cotal_cli.display.plain import plain
 from cotal_cli.invocation import Invocation, argument, option, warn
 
 
 async def attach(
     cli: Invocation,
-    name: Name,
+    name: AgentName,
     read_only: Annotated[bool, option("--read-only", "Watch without sending any keys.")] = False,
 ) -> int:
     """Connect your terminal to an agent's, until you press Ctrl-].
@@ -31,7 +31,7 @@ async def attach(
 
 async def input_(
     cli: Invocation,
-    name: Name,
+    name: AgentName,
     text: Annotated[
         str | None, argument("TEXT", "The text to type.  [default: standard input]")
     ] = None,
@@ -63,7 +63,7 @@ def _without_line_end(data: bytes) -> bytes:
     return data.removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n").removesuffix(b"\n")
 
 
-async def screen(cli: Invocation, name: Name) -> None:
+async def screen(cli: Invocation, name: AgentName) -> None:
     """Print what an agent's terminal shows now, as plain text.
 
     Example:

@@ -24,12 +24,12 @@ from cotal_cli.invocation import Invocation
 DETACH_KEY = b"\x1d"
 
 _SILENCE_S = 2.5
-_KEYS_ON_THE_WAY_S = 2.0
+_KEYS_VALID_S = 2.0
 """Less than the silence after which they are given up for lost."""
 _KEYS_WAIT_S = 600.0
 """For a busy agent to read them."""
 _LAST_KEYS_WAIT_S = 1.0
-_LOOK_AGAIN_S = 0.2
+_POLL_S = 0.2
 _NOTICE_S = 1.0
 _MAX_UNSENT_BYTES = 4 * 1024 * 1024
 _FINAL = (State.STOPPED, State.EXITED, State.FAILED)
@@ -39,13 +39,13 @@ _ENDING_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
 async def view(cli: Invocation, name: str, *, read_only: bool) -> int:
     async with Client(cli.home, creds=cli.client.creds_file, silence_s=_SILENCE_S) as client:
         # Before the terminal is touched, so that a wrong name is an error like any other.
-        if (state := (first := await client.watch(name, rawmode.size())).state) in _FINAL:
-            raise CotalError(
-                Code.REFUSED, f"{name} is not running: it is {state}", f"see `cotal logs {name}`"
-            )
-        with rawmode.raw() as farewell:
+        first = await client.watch(name, rawmode.size())
+        if first.state in _FINAL:
+            what = f"{name} is not running: it is {first.state}"
+            raise CotalError(Code.REFUSED, what, f"see `cotal logs {name}`")
+        with rawmode.raw() as last_output:
             code, why = await _Viewer(client, name, read_only, first.clock_ms).run()
-            farewell += f"[{printable(why)}]\r\n".encode()
+            last_output += f"[{printable(why)}]\r\n".encode()
     return code
 
 
@@ -57,7 +57,7 @@ class _Viewer:
         self._position: str | None = None
         self._process = ""
         self._agents_size: Size | None = None
-        self._claims_size = not read_only
+        self._must_resize = not read_only
         """The terminal takes the size of whoever last attached, resized or typed."""
         self._live = True
         self._clock_ahead_ms = clock_ms - _clock_ms()
@@ -66,29 +66,29 @@ class _Viewer:
         self._unsent = bytearray()
         self._typed = anyio.Event()
         self._detaching = False
-        self._asking = anyio.CancelScope()
-        self._whole = anyio.CancelScope()
+        self._frame_scope = anyio.CancelScope()
+        self._session_scope = anyio.CancelScope()
         self._outcome = (int(ExitCode.DONE), f"detached from {name}")
 
     async def run(self) -> tuple[int, str]:
-        with self._whole:
+        with self._session_scope:
             async with anyio.create_task_group() as tasks:
-                for job in (self._hear_signals, self._read_keys, self._send_keys, self._show):
+                for job in (self._handle_signals, self._read_keys, self._send_keys, self._show):
                     tasks.start_soon(job)
         return self._outcome
 
     def _end(self, code: int, why: str) -> None:
-        if not self._whole.cancel_called:
+        if not self._session_scope.cancel_called:
             self._outcome = (code, why)
-            self._whole.cancel()
+            self._session_scope.cancel()
 
-    async def _hear_signals(self) -> None:
+    async def _handle_signals(self) -> None:
         with anyio.open_signal_receiver(signal.SIGWINCH, *_ENDING_SIGNALS) as received:
             async for number in received:
                 if number is not signal.SIGWINCH:
                     self._end(128 + number, f"detached by {number.name}")
-                self._claims_size = not self._read_only
-                self._asking.cancel()
+                self._must_resize = not self._read_only
+                self._frame_scope.cancel()
 
     async def _read_keys(self) -> None:
         while not self._detaching:
@@ -98,7 +98,7 @@ class _Viewer:
                 self._unsent += keys
             self._detaching = bool(detaches) or not data
             self._typed.set()
-        self._whole.deadline = anyio.current_time() + _LAST_KEYS_WAIT_S
+        self._session_scope.deadline = anyio.current_time() + _LAST_KEYS_WAIT_S
 
     async def _send_keys(self) -> None:
         while not self._detaching:
@@ -110,7 +110,7 @@ class _Viewer:
                 try:
                     if self._agents_size not in (None, rawmode.size()):
                         await self._client.resize(self._name, rawmode.size())
-                    latest = _clock_ms() + self._clock_ahead_ms + int(_KEYS_ON_THE_WAY_S * 1000)
+                    latest = _clock_ms() + self._clock_ahead_ms + int(_KEYS_VALID_S * 1000)
                     request = KeysInput(
                         name=self._name,
                         id=secrets.token_hex(16),
@@ -121,8 +121,8 @@ class _Viewer:
                 except CotalError as error:
                     self._unsent.clear()
                     self._live, self._dropped = False, f"keys were dropped: {error.message}"
-                    self._asking.cancel()
-        self._whole.cancel()
+                    self._frame_scope.cancel()
+        self._session_scope.cancel()
 
     async def _show(self) -> None:
         # What the terminal shows scrolls away, instead of being painted over.
@@ -134,7 +134,7 @@ class _Viewer:
             try:
                 frame = await self._next_frame()
             except CotalError as error:
-                await self._sit_out(error)
+                await self._handle_error(error)
                 continue
             if frame is not None and frame.size is not None:
                 self._position, self._agents_size = frame.position, frame.size
@@ -155,11 +155,11 @@ class _Viewer:
 
     async def _next_frame(self) -> Frame | None:
         """None if the wait for it was cut short."""
-        with anyio.CancelScope() as self._asking:
-            if self._claims_size:
+        with anyio.CancelScope() as self._frame_scope:
+            if self._must_resize:
                 with contextlib.suppress(CotalError):  # The next call says what is wrong.
                     await self._client.resize(self._name, rawmode.size())
-                    self._claims_size = self._asking.cancel_called
+                    self._must_resize = self._frame_scope.cancel_called
             return await self._client.watch(self._name, rawmode.size(), self._position)
         return None
 
@@ -169,14 +169,14 @@ class _Viewer:
         if process != self._process or ahead_ms > self._clock_ahead_ms:
             self._clock_ahead_ms, self._process = ahead_ms, process
 
-    async def _sit_out(self, error: CotalError) -> None:
+    async def _handle_error(self, error: CotalError) -> None:
         if error.code == Code.NOT_FOUND:
             self._end(ExitCode.DONE, f"{self._name} has been removed")
         elif error.exit_code is not ExitCode.UNKNOWN and error.code != Code.STOPPING:
             self._end(error.exit_code, error.message)
         await self._pause(error.message)
 
-    async def _pause(self, why: str, pause_s: float = _LOOK_AGAIN_S) -> None:
+    async def _pause(self, why: str, pause_s: float = _POLL_S) -> None:
         """Say so on the last line. The next frame draws everything anew."""
         self._live, self._position = False, None
         self._unsent.clear()

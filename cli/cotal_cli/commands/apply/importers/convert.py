@@ -9,7 +9,7 @@ from cotal.manifest.load import MAX_FILE_BYTES
 from cotal.text import read_text
 from cotal_cli.commands.apply.importers import fleet_text, names, pm2, procfile, supervisord
 from cotal_cli.commands.apply.importers.detect import Format, detect
-from cotal_cli.commands.apply.importers.result import Note, Place, Result
+from cotal_cli.commands.apply.importers.result import ImportResult, Location, Note
 
 
 def convert(
@@ -20,7 +20,7 @@ def convert(
     if pm2_env is not None and found is not Format.PM2:
         message = f"--env is for pm2 files, and {path} is read as {found}"
         raise CotalError(Code.INVALID_INPUT, message, "leave out --env")
-    result = Result()
+    result = ImportResult()
     match found:
         case Format.PROCFILE:
             procfile.read(path, text, result)
@@ -32,7 +32,7 @@ def convert(
             assert_never(found)
     if not result.agents:
         why = "".join(f"\n{note}" for note in result.notes[:20])
-        raise Place(path, 1).error(
+        raise Location(path, 1).error(
             f"read as {found}, it has no process to carry over{why}",
             "check that this is the right file, or give --format",
         )

@@ -29,7 +29,8 @@ def detect(path: Path, text: str, asked: Format | None) -> Format:
         named = Format.PROCFILE
     if asked in (None, Format.PM2) and named is None:
         _refuse_javascript(path, text)
-    if found := asked or named or _by_content(text):
+    found = asked or named or _by_content(text)
+    if found:
         return found
     raise CotalError(
         Code.INVALID_INPUT,

@@ -11,7 +11,7 @@ from pathlib import Path
 from cotal.manifest import load
 from cotal.models.launch import Restart, StopSignal
 from cotal.text import printable
-from cotal_cli.commands.apply.importers.result import Agent, fleet_too_large
+from cotal_cli.commands.apply.importers.result import ImportedAgent, fleet_too_large
 
 _HEADER = "apiVersion: cotal/v1\nkind: Fleet\nagents:\n"
 _PLAIN = re.compile(r"[A-Za-z/][A-Za-z0-9_./-]*")
@@ -19,22 +19,23 @@ _KEYWORDS = {"y", "n", "yes", "no", "on", "off", "true", "false", "null"}
 _ESCAPES = {'"': '\\"', "\\": "\\\\", "\n": "\\n", "\t": "\\t"}
 
 
-def fleet_file(agents: dict[str, Agent]) -> str:
-    """Raises, at the place in the other tool's file, if `apply` would refuse the text."""
+def fleet_file(agents: dict[str, ImportedAgent]) -> str:
+    """Raises, at the location in the other tool's file, if `apply` would refuse the text."""
     lines, size = _HEADER.splitlines(), len(_HEADER)
     owners = [next(iter(agents.values()))] * len(lines)
     for alias, agent in agents.items():
         for line in (f"  {scalar(alias)}:", *(f"    {line}" for line in _settings(agent))):
             lines.append(line)
             owners.append(agent)
-            if (size := size + len(line.encode()) + 1) > load.MAX_FILE_BYTES:
-                raise fleet_too_large(agent.place)
+            size += len(line.encode()) + 1
+            if size > load.MAX_FILE_BYTES:
+                raise fleet_too_large(agent.location)
     text = "\n".join(lines) + "\n"
     try:
         load.parse(text, Path("fleet"))
     except load.InvalidFile as error:
         number, what = error.problems[0]
-        raise owners[min(number, len(owners)) - 1].place.error(printable(what)) from None
+        raise owners[min(number, len(owners)) - 1].location.error(printable(what)) from None
     return text
 
 
@@ -57,7 +58,7 @@ def _duration(milliseconds: int) -> str:
     return f"{milliseconds}ms" if milliseconds % 1000 else f"{milliseconds // 1000}s"
 
 
-def _settings(agent: Agent) -> Iterator[str]:
+def _settings(agent: ImportedAgent) -> Iterator[str]:
     if isinstance(agent.command, str):
         yield f"command: {scalar(agent.command)}"
     else:
@@ -72,7 +73,8 @@ def _settings(agent: Agent) -> Iterator[str]:
         yield from (f"  {scalar(name)}: {scalar(value)}" for name, value in agent.env.items())
     if agent.restart is not Restart.ALWAYS:
         yield f"restart: {agent.restart}"
-    if (limit := agent.restart_limit) is not None:
+    limit = agent.restart_limit
+    if limit is not None:
         yield f"restartLimit: {{count: {limit.count}, window: {_duration(limit.window_ms)}}}"
     if agent.stop_signal is not StopSignal.TERM:
         yield f"stopSignal: {agent.stop_signal}"

@@ -5,25 +5,25 @@ import unicodedata
 from collections import Counter
 
 from cotal.text import is_alias, quoted
-from cotal_cli.commands.apply.importers.result import Agent, Result
+from cotal_cli.commands.apply.importers.result import ImportedAgent, ImportResult
 
 # An alias has up to 63 characters. This leaves room for `_4096` and a replica's `-4096`.
 _STEM_LENGTH = 53
 
 
-def assign(result: Result) -> dict[str, Agent]:
+def assign(result: ImportResult) -> dict[str, ImportedAgent]:
     """In the file's order. Names that are valid as typed choose first."""
-    taken = _Taken()
+    used = _UsedNames()
     aliases: dict[int, str] = {}
     for index, agent in enumerate(result.agents):
-        if _is_valid(agent) and taken.claim(agent.name, agent):
+        if _is_valid(agent) and used.reserve(agent.name, agent):
             aliases[index] = agent.name
     tries: Counter[str] = Counter()
     for index, agent in enumerate(result.agents):
         if index in aliases:
             continue
         alias = stem = _stem(agent.name)
-        while not taken.claim(alias, agent):
+        while not used.reserve(alias, agent):
             tries[stem] += 1
             # Not `-2`, which is how a replica is named.
             alias = f"{stem}_{tries[stem] + 1}"
@@ -31,11 +31,13 @@ def assign(result: Result) -> dict[str, Agent]:
         why = (
             "is taken by another agent or its replicas" if _is_valid(agent) else "is not valid here"
         )
-        result.note(agent.place, f"{agent.name}.name", f"{quoted(agent.name)} {why}; named {alias}")
+        result.note(
+            agent.location, f"{agent.name}.name", f"{quoted(agent.name)} {why}; named {alias}"
+        )
     return {aliases[index]: agent for index, agent in enumerate(result.agents)}
 
 
-class _Taken:
+class _UsedNames:
     """A replica set owns every NAME-N, since it can be scaled."""
 
     def __init__(self) -> None:
@@ -43,7 +45,7 @@ class _Taken:
         self._sets: set[str] = set()
         self._numbered: set[str] = set()
 
-    def claim(self, alias: str, agent: Agent) -> bool:
+    def reserve(self, alias: str, agent: ImportedAgent) -> bool:
         owner, _, number = alias.rpartition("-")
         is_set = agent.replicas is not None
         if alias in self._names or (is_set and alias in self._numbered):
@@ -58,7 +60,7 @@ class _Taken:
         return True
 
 
-def _is_valid(agent: Agent) -> bool:
+def _is_valid(agent: ImportedAgent) -> bool:
     longest = agent.name if agent.replicas is None else f"{agent.name}-{agent.replicas}"
     return is_alias(agent.name) and is_alias(longest)
 

@@ -11,8 +11,8 @@ from cotal.models import launch
 from cotal.text import parse_size, quoted
 from cotal_cli.commands.apply.importers import pm2_command, pm2_file
 from cotal_cli.commands.apply.importers import result as shared
-from cotal_cli.commands.apply.importers.pm2_file import Settings
-from cotal_cli.commands.apply.importers.result import Agent, Place, Result
+from cotal_cli.commands.apply.importers.pm2_file import Pm2App
+from cotal_cli.commands.apply.importers.result import ImportedAgent, ImportResult, Location
 
 _KILL_TIMEOUT_MS = 1600
 _MAX_RESTARTS = 16
@@ -25,51 +25,56 @@ _REASONS = {
 }
 
 
-def read(path: Path, text: str, env_name: str | None, result: Result) -> None:
-    apps = [Settings(path, n, result) for n in _apps(path, pm2_file.parse(path, text), result)]
+def read(path: Path, text: str, env_name: str | None, result: ImportResult) -> None:
+    apps = [Pm2App(path, n, result) for n in _apps(path, pm2_file.parse(path, text), result)]
     if env_name is not None and not any(app.has(f"env_{env_name}") for app in apps):
-        raise Place(path, 1).error(f"no app has {quoted(f'env_{env_name}')}", "check --env")
+        raise Location(path, 1).error(f"no app has {quoted(f'env_{env_name}')}", "check --env")
     for app in apps:
         _add(app, str(shared.folder_of(path)), env_name, result)
 
 
-def _apps(path: Path, root: Node, result: Result) -> list[Node]:
+def _apps(path: Path, root: Node, result: ImportResult) -> list[Node]:
     if isinstance(root.value, dict):
         if "apiVersion" in root.value and "agents" in root.value:
-            raise Place(path, root.line).error("this is a fleet file", "run `cotal apply` on it")
-        if (key := next((k for k in ("apps", "pm2") if k in root.value), None)) is not None:
+            raise Location(path, root.line).error("this is a fleet file", "run `cotal apply` on it")
+        key = next((k for k in ("apps", "pm2") if k in root.value), None)
+        if key is not None:
             for other in root.value.keys() - {key}:
-                result.note(Place(path, root.key_lines[other]), other, "only the apps are read")
+                result.note(Location(path, root.key_lines[other]), other, "only the apps are read")
             root = root.value[key]
     return root.value if isinstance(root.value, list) else [root]
 
 
-def _add(app: Settings, folder: str, env_name: str | None, result: Result) -> None:
-    if not (script := app.text("script")):
-        raise app.place.error("this app has no `script`", "check that this is a pm2 file")
+def _add(app: Pm2App, folder: str, env_name: str | None, result: ImportResult) -> None:
+    script = app.text("script")
+    if not script:
+        raise app.location.error("this app has no `script`", "check that this is a pm2 file")
     if script == "serve":
         app.note("script", "the app is left out: `serve` is pm2's own file server")
         return
     cwd = os.path.normpath(os.path.join(folder, app.text("cwd") or ""))
     command, interpreter_env = pm2_command.command(app, script, cwd)
     env, name = app.variables("env") | interpreter_env, app.name
-    if (port := app.text("port")) is not None:
+    port = app.text("port")
+    if port is not None:
         env["PORT"] = port
     if env_name is not None:
         env |= app.variables(f"env_{env_name}")
     if app.switch("append_env_to_name", False) and env_name is not None:
         name += f"-{env_name}"
     grace_ms = app.integer("kill_timeout") or _KILL_TIMEOUT_MS
-    agent = Agent(
+    agent = ImportedAgent(
         name,
-        app.place,
+        app.location,
         command,
         cwd,
         env=env,
         restart=_restart(app),
         restart_limit=_restart_limit(app),
         stop_signal=launch.StopSignal.INT,
-        grace_ms=result.grace_ms(app.at("kill_timeout"), f"{app.name}.kill_timeout", grace_ms),
+        grace_ms=result.grace_ms(
+            app.location_of("kill_timeout"), f"{app.name}.kill_timeout", grace_ms
+        ),
         max_memory=_max_memory(app),
     )
     _add_instances(app, agent, result)
@@ -81,9 +86,9 @@ def _add(app: Settings, folder: str, env_name: str | None, result: Result) -> No
             app.note(key, _REASONS.get(key, other))
 
 
-def _add_instances(app: Settings, agent: Agent, result: Result) -> None:
+def _add_instances(app: Pm2App, agent: ImportedAgent, result: ImportResult) -> None:
     count = _count(app)
-    result.check_room(app.at("instances"), count)
+    result.check_room(app.location_of("instances"), count)
     mode = app.text("exec_mode")
     on_node = os.path.basename(agent.command[0]) in ("node", "bun")
     if mode.startswith("cluster") if mode else count > 1 and on_node:
@@ -93,9 +98,11 @@ def _add_instances(app: Settings, agent: Agent, result: Result) -> None:
     if not starts:
         app.note("autostart", shared.NOT_STARTED)
     firsts = {}
-    if variable := app.text("instance_var"):
+    variable = app.text("instance_var")
+    if variable:
         firsts[variable] = 0
-    if variable := app.text("increment_var"):
+    variable = app.text("increment_var")
+    if variable:
         typed = agent.env.get(variable, "")
         firsts[variable] = int(typed) if re.fullmatch("[0-9]{1,12}", typed) else 0
     if not firsts:
@@ -109,10 +116,12 @@ def _add_instances(app: Settings, agent: Agent, result: Result) -> None:
         result.add(replace(agent, name=name, env=env, replicas=None if starts else 0))
 
 
-def _count(app: Settings) -> int:
+def _count(app: Pm2App) -> int:
     typed = app.text("instances") or "1"
     asked = (
-        0 if typed.lower() == "max" else app.at("instances").integer("instances", typed, -(10**12))
+        0
+        if typed.lower() == "max"
+        else app.location_of("instances").integer("instances", typed, -(10**12))
     )
     if asked > 0:
         return asked
@@ -121,7 +130,7 @@ def _count(app: Settings) -> int:
     return count
 
 
-def _restart(app: Settings) -> launch.Restart:
+def _restart(app: Pm2App) -> launch.Restart:
     codes = app.words("stop_exit_codes")
     if not app.switch("autorestart", True):
         return launch.Restart.NEVER
@@ -130,8 +139,9 @@ def _restart(app: Settings) -> launch.Restart:
     return launch.Restart.ON_FAILURE if "0" in codes else launch.Restart.ALWAYS
 
 
-def _max_memory(app: Settings) -> str | None:
-    if (text := app.text("max_memory_restart")) is None:
+def _max_memory(app: Pm2App) -> str | None:
+    text = app.text("max_memory_restart")
+    if text is None:
         return None
     with contextlib.suppress(ValueError):
         if launch.MIN_MEMORY_BYTES <= parse_size(text) <= launch.MAX_MEMORY_BYTES:
@@ -140,13 +150,14 @@ def _max_memory(app: Settings) -> str | None:
     return None
 
 
-def _restart_limit(app: Settings) -> launch.RestartLimit | None:
+def _restart_limit(app: Pm2App) -> launch.RestartLimit | None:
     if not app.has("max_restarts") and not app.has("min_uptime"):
         return None
     asked = app.integer("max_restarts")
     count = _MAX_RESTARTS if asked is None else asked
-    if (uptime := re.fullmatch("([0-9]{1,12})([smh]?)", app.text("min_uptime") or "1s")) is None:
-        raise app.at("min_uptime").error(
+    uptime = re.fullmatch("([0-9]{1,12})([smh]?)", app.text("min_uptime") or "1s")
+    if uptime is None:
+        raise app.location_of("min_uptime").error(
             "min_uptime: must be milliseconds, or such as 5s, 2m or 1h"
         )
     key = "min_uptime" if asked is None else "max_restarts"

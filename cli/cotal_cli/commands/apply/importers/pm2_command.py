@@ -3,7 +3,7 @@
 import os
 import shutil
 
-from cotal_cli.commands.apply.importers.pm2_file import Settings
+from cotal_cli.commands.apply.importers.pm2_file import Pm2App
 
 _INTERPRETERS = {
     **dict.fromkeys((".js", ".cjs", ".mjs"), "node"),
@@ -18,7 +18,7 @@ _INTERPRETERS = {
 }
 
 
-def command(app: Settings, script: str, cwd: str) -> tuple[list[str], dict[str, str]]:
+def command(app: Pm2App, script: str, cwd: str) -> tuple[list[str], dict[str, str]]:
     """With the variables that pm2 sets for the interpreter."""
     if " " in script:
         for key in ("args", "interpreter", "node_args"):
@@ -42,12 +42,14 @@ def command(app: Settings, script: str, cwd: str) -> tuple[list[str], dict[str, 
     return [interpreter, *app.words("node_args"), script, *app.words("args")], env
 
 
-def _interpreter(app: Settings, script: str, path: str) -> str:
-    if known := _INTERPRETERS.get(os.path.splitext(script)[1]):
+def _interpreter(app: Pm2App, script: str, path: str) -> str:
+    known = _INTERPRETERS.get(os.path.splitext(script)[1])
+    if known:
         return "python3" if known == "python" and not shutil.which("python") else known
     if os.path.isdir(path) or os.path.isfile(f"{path}.js"):
         return "node" if "/" in script or not shutil.which(script) else "none"
-    if (start := _start_of(path)) is None:
+    start = _first_bytes(path)
+    if start is None:
         if "/" in script:
             app.note(
                 "script", "not found, so taken as a program; put `node` before it if it is not"
@@ -57,7 +59,7 @@ def _interpreter(app: Settings, script: str, path: str) -> str:
     return "none" if b"\0" in start or names_another else "node"
 
 
-def _start_of(path: str) -> bytes | None:
+def _first_bytes(path: str) -> bytes | None:
     if not os.path.isfile(path):
         return None
     try:

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from cotal.manifest import tree
-from cotal_cli.commands.apply.importers.result import Place, Result
+from cotal_cli.commands.apply.importers.result import ImportResult, Location
 
 _TOKEN = re.compile(
     r"""(?P<gap>\s+|//[^\n]*|/\*.*?\*/)|(?P<mark>[\[\]{}:,])|(?P<word>[\w$.+-]+)"""
@@ -34,7 +34,7 @@ def parse(path: Path, text: str) -> tree.Node:
         problems = [error.problem]
     if problems:
         line, what = min(problems)
-        raise Place(path, line).error(what)
+        raise Location(path, line).error(what)
     return root
 
 
@@ -47,11 +47,11 @@ def _strict_json(path: Path, text: str) -> str:
     line = 1
     for match in _TOKEN.finditer(text):
         if match.lastgroup is None:
-            raise Place(path, line).error("not JSON: an open quote or comment, or an expression")
+            raise Location(path, line).error("not JSON: an open quote or comment, or an expression")
         if match.lastgroup != "gap":
             tokens.append((line, match.lastgroup, match[0]))
         if len(tokens) > 2 * tree.MAX_VALUES:
-            raise Place(path, line).too_large(f"it passes the limit of {tree.MAX_VALUES} values")
+            raise Location(path, line).too_large(f"it passes the limit of {tree.MAX_VALUES} values")
         line += match[0].count("\n")
     parts, line = [], 1
     following = [token for _, _, token in tokens[1:]]
@@ -59,7 +59,7 @@ def _strict_json(path: Path, text: str) -> str:
         if kind == "text":
             token = json.dumps(_ESCAPE.sub(_unescape, token[1:-1]))
         elif kind == "word" and after != ":" and not _LITERAL.fullmatch(token):
-            raise Place(path, at).error("not JSON: a value without quotes, or an expression")
+            raise Location(path, at).error("not JSON: a value without quotes, or an expression")
         elif kind == "word" and token != "null":
             token = json.dumps(token)
         elif token == "," and after in ("]", "}"):
@@ -72,7 +72,7 @@ def _strict_json(path: Path, text: str) -> str:
     try:
         json.loads(strict)
     except json.JSONDecodeError as error:
-        raise Place(path, error.lineno).error(f"not JSON: {error.msg.lower()}") from None
+        raise Location(path, error.lineno).error(f"not JSON: {error.msg.lower()}") from None
     except RecursionError:
         pass  # The tree has a lower limit on depth, and names it.
     return strict
@@ -83,35 +83,38 @@ def _unescape(match: re.Match[str]) -> str:
     return chr(int(code[1:], 16)) if len(code) > 1 else _ESCAPED.get(code, code)
 
 
-class Settings:
+class Pm2App:
     """One app. It knows which keys were asked for, so that the others can be reported."""
 
-    def __init__(self, path: Path, node: tree.Node, result: Result) -> None:
-        self.place = Place(path, node.line)
+    def __init__(self, path: Path, node: tree.Node, result: ImportResult) -> None:
+        self.location = Location(path, node.line)
         if not isinstance(node.value, dict):
-            raise self.place.error("an app must be a mapping with a `script`")
+            raise self.location.error("an app must be a mapping with a `script`")
         self._nodes = {k: v for k, v in node.value.items() if not isinstance(v.value, tree.Null)}
         self._lines = node.key_lines
         self._result = result
         self.unread = set(self._nodes)
-        if (name := node.value.get("name")) is not None and name.value:
+        name = node.value.get("name")
+        if name is not None and name.value:
             self._nodes["name"] = name  # An app may be called `null`.
         script = Path(self.text("script") or "")
         self.name = self.text("name") or script.stem
 
-    def at(self, key: str) -> Place:
-        return Place(self.place.path, self._lines.get(self._spelled(key), self.place.line))
+    def location_of(self, key: str) -> Location:
+        return Location(
+            self.location.path, self._lines.get(self._spelling(key), self.location.line)
+        )
 
     def note(self, key: str, reason: str) -> None:
-        self.unread.discard(self._spelled(key))
-        self._result.note(self.at(key), f"{self.name}.{self._spelled(key)}", reason)
+        self.unread.discard(self._spelling(key))
+        self._result.note(self.location_of(key), f"{self.name}.{self._spelling(key)}", reason)
 
     def has(self, key: str) -> bool:
-        return self._spelled(key) in self._nodes
+        return self._spelling(key) in self._nodes
 
     def node(self, key: str) -> tree.Node | None:
-        self.unread.discard(self._spelled(key))
-        return self._nodes.get(self._spelled(key))
+        self.unread.discard(self._spelling(key))
+        return self._nodes.get(self._spelling(key))
 
     def text(self, key: str) -> str | None:
         node = self.node(key)
@@ -119,16 +122,17 @@ class Settings:
 
     def integer(self, key: str) -> int | None:
         text = self.text(key)
-        return None if text is None else self.at(key).integer(key, text)
+        return None if text is None else self.location_of(key).integer(key, text)
 
     def switch(self, key: str, default: bool) -> bool:
         text = (self.text(key) or str(default)).lower()
         if text not in ("true", "false"):
-            raise self.at(key).error(f"{key}: must be true or false")
+            raise self.location_of(key).error(f"{key}: must be true or false")
         return text == "true"
 
     def words(self, key: str) -> list[str]:
-        if (node := self.node(key)) is None:
+        node = self.node(key)
+        if node is None:
             return []
         if isinstance(node.value, list):
             return [self._scalar(key, item) for item in node.value]
@@ -136,7 +140,8 @@ class Settings:
         return [word for word in found if word.strip()]
 
     def variables(self, key: str) -> dict[str, str]:
-        if (node := self.node(key)) is None:
+        node = self.node(key)
+        if node is None:
             return {}
         if not isinstance(node.value, dict):
             self.note(key, "left out: it is not a mapping of names to values")
@@ -146,14 +151,19 @@ class Settings:
             if isinstance(item.value, str):
                 found[name] = str(item.value)
             else:
-                place, why = Place(self.place.path, item.line), "left out: write it as quoted text"
-                self._result.note(place, f"{self.name}.{key}.{name}", why)
+                location, why = (
+                    Location(self.location.path, item.line),
+                    "left out: write it as quoted text",
+                )
+                self._result.note(location, f"{self.name}.{key}.{name}", why)
         return found
 
     def _scalar(self, key: str, node: tree.Node) -> str:
         if not isinstance(node.value, str):
-            raise Place(self.place.path, node.line).error(f"{key}: must be text; put it in quotes")
+            raise Location(self.location.path, node.line).error(
+                f"{key}: must be text; put it in quotes"
+            )
         return str(node.value)
 
-    def _spelled(self, key: str) -> str:
+    def _spelling(self, key: str) -> str:
         return next((k for k in (key, *_SPELLINGS.get(key, ())) if k in self._nodes), key)

@@ -28,7 +28,7 @@ def folder_of(path: Path) -> Path:
 
 
 @dataclass(frozen=True, order=True)
-class Place:
+class Location:
     path: Path
     line: int
 
@@ -55,23 +55,23 @@ class Place:
 class Note:
     """It never holds a variable's value: stderr ends up in logs."""
 
-    place: Place
+    location: Location
     setting: str
     reason: str
 
     def __str__(self) -> str:
-        return f"{self.place}: {self.setting}: {self.reason}"
+        return f"{self.location}: {self.setting}: {self.reason}"
 
     def document(self) -> dict[str, str | int]:
-        where: dict[str, str | int] = {"file": str(self.place.path), "line": self.place.line}
+        where: dict[str, str | int] = {"file": str(self.location.path), "line": self.location.line}
         return where | {"setting": self.setting, "reason": self.reason}
 
 
 @dataclass(frozen=True)
-class Agent:
+class ImportedAgent:
     name: str
     """As the other tool has it, which need not be a valid alias."""
-    place: Place
+    location: Location
     command: str | list[str]
     cwd: str
     """Absolute, like `env_file`, because the fleet file may be saved anywhere."""
@@ -85,11 +85,11 @@ class Agent:
     max_memory: str | None = None
 
 
-class Result:
+class ImportResult:
     """Limits are met as agents are added, before a count can multiply a large entry."""
 
     def __init__(self) -> None:
-        self.agents: list[Agent] = []
+        self.agents: list[ImportedAgent] = []
         self._notes: set[Note] = set()
         self._processes = 0
         self._characters = 0
@@ -98,41 +98,44 @@ class Result:
     def notes(self) -> list[Note]:
         return sorted(self._notes)
 
-    def note(self, place: Place, setting: str, reason: str) -> None:
-        self._notes.add(Note(place, setting[:200], reason))
+    def note(self, location: Location, setting: str, reason: str) -> None:
+        self._notes.add(Note(location, setting[:200], reason))
 
-    def check_room(self, place: Place, count: int) -> None:
+    def check_room(self, location: Location, count: int) -> None:
         if self._processes + count > MAX_AGENTS:
-            raise place.too_large(f"with this, the fleet passes the limit of {MAX_AGENTS} agents")
+            raise location.too_large(
+                f"with this, the fleet passes the limit of {MAX_AGENTS} agents"
+            )
 
-    def add(self, agent: Agent) -> None:
-        self.check_room(agent.place, count := agent.replicas or 1)
+    def add(self, agent: ImportedAgent) -> None:
+        count = agent.replicas or 1
+        self.check_room(agent.location, count)
         self._processes += count
         texts = (*agent.command, *agent.env, *agent.env.values())
         self._characters += sum(map(len, texts)) + len(agent.env)
         if self._characters > MAX_FILE_BYTES:
-            raise fleet_too_large(agent.place)
+            raise fleet_too_large(agent.location)
         env = {name: value for name, value in agent.env.items() if self._may_set(agent, name)}
         self.agents.append(replace(agent, env=env))
 
-    def grace_ms(self, place: Place, setting: str, asked_ms: int) -> int:
+    def grace_ms(self, location: Location, setting: str, asked_ms: int) -> int:
         if asked_ms > launch.MAX_GRACE_MS:
-            self.note(place, setting, "cut to the longest `grace`, 1h")
+            self.note(location, setting, "cut to the longest `grace`, 1h")
         return min(asked_ms, launch.MAX_GRACE_MS)
 
-    def _may_set(self, agent: Agent, name: str) -> bool:
+    def _may_set(self, agent: ImportedAgent, name: str) -> bool:
         try:
             _VARIABLE.validate_python(name)
         except ValidationError:
             reserved = name in launch.RESERVED_VARIABLES
             why = "the manager sets it" if reserved else "it is not a variable's name"
             shown = quoted(re.split(r"[=\s]", name)[0])
-            self.note(agent.place, f"{agent.name}.env", f"{shown} is left out: {why}")
+            self.note(agent.location, f"{agent.name}.env", f"{shown} is left out: {why}")
             return False
         return True
 
 
-def fleet_too_large(place: Place) -> CotalError:
-    return place.too_large(
+def fleet_too_large(location: Location) -> CotalError:
+    return location.too_large(
         f"with this, the fleet file passes the limit of {MAX_FILE_BYTES >> 20} MiB"
     )

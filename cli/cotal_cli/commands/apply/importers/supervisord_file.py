@@ -9,8 +9,8 @@ from pathlib import Path
 
 from cotal.manifest.load import MAX_FILE_BYTES
 from cotal.text import quoted, read_text
-from cotal_cli.commands.apply.importers.result import Place, Result, folder_of
-from cotal_cli.commands.apply.importers.supervisord_values import Expander, Value
+from cotal_cli.commands.apply.importers.result import ImportResult, Location, folder_of
+from cotal_cli.commands.apply.importers.supervisord_values import Expander, IniValue
 
 MAX_INCLUDES = 1000
 
@@ -20,44 +20,51 @@ _SETTING = re.compile(r"([^=:]+)[=:](.*)")
 
 
 @dataclass
-class Section:
-    place: Place
-    values: dict[str, Value] = field(default_factory=dict)
+class IniSection:
+    location: Location
+    values: dict[str, IniValue] = field(default_factory=dict)
 
 
-def sections(path: Path, text: str, expander: Expander, result: Result) -> dict[str, Section]:
-    found: dict[str, Section] = {}
+def sections(
+    path: Path, text: str, expander: Expander, result: ImportResult
+) -> dict[str, IniSection]:
+    found: dict[str, IniSection] = {}
     _parse(path, text, found, result)
-    if (include := found.pop("include", None)) is not None:
-        if (files := include.values.pop("files", None)) is None:
-            raise include.place.error("[include] has no `files`")
+    include = found.pop("include", None)
+    if include is not None:
+        files = include.values.pop("files", None)
+        if files is None:
+            raise include.location.error("[include] has no `files`")
         size = len(text)
         for included in _included(path, files, expander, result):
             more = read_text(included, MAX_FILE_BYTES)
-            if (size := size + len(more)) > MAX_FILE_BYTES:
+            size += len(more)
+            if size > MAX_FILE_BYTES:
                 limit = f"{MAX_FILE_BYTES >> 20} MiB"
-                raise files.place.too_large(f"with its includes, it passes the limit of {limit}")
+                raise files.location.too_large(f"with its includes, it passes the limit of {limit}")
             _parse(included, more, found, result)
-        if (nested := found.pop("include", None)) is not None:
-            result.note(nested.place, "include", "supervisord follows only the main file's")
+        nested = found.pop("include", None)
+        if nested is not None:
+            result.note(nested.location, "include", "supervisord follows only the main file's")
         found["include"] = include
     return found
 
 
-def _included(path: Path, files: Value, expander: Expander, result: Result) -> list[Path]:
+def _included(path: Path, files: IniValue, expander: Expander, result: ImportResult) -> list[Path]:
     paths: list[str] = []
     folder = glob.escape(str(files.here))
     patterns = files.text.split()
-    too_many = files.place.too_large(f"[include] passes the limit of {MAX_INCLUDES} files")
+    too_many = files.location.too_large(f"[include] passes the limit of {MAX_INCLUDES} files")
     if len(patterns) > MAX_INCLUDES:
         raise too_many
     for typed in patterns:
-        pattern = expander.expand(Value(files.key, typed, files.place, folder), {})
+        pattern = expander.expand(IniValue(files.key, typed, files.location, folder), {})
         matches = glob.iglob(os.path.join(folder, pattern))
         found = sorted(itertools.islice(matches, MAX_INCLUDES + 1))
         if not found:
-            result.note(files.place, "include.files", f"no file matches {quoted(typed)}")
-        if len(paths := paths + found) > MAX_INCLUDES:
+            result.note(files.location, "include.files", f"no file matches {quoted(typed)}")
+        paths += found
+        if len(paths) > MAX_INCLUDES:
             raise too_many
     # `*.conf` often matches the main file too, and reading it again would say nothing new.
     own = os.path.realpath(path)
@@ -66,10 +73,10 @@ def _included(path: Path, files: Value, expander: Expander, result: Result) -> l
     ]
 
 
-def _parse(path: Path, text: str, found: dict[str, Section], result: Result) -> None:
+def _parse(path: Path, text: str, found: dict[str, IniSection], result: ImportResult) -> None:
     """A section that stands twice is one section, and the later value wins."""
     here = str(folder_of(path))
-    settings: list[tuple[str, str, Place, list[str]]] = []
+    settings: list[tuple[str, str, Location, list[str]]] = []
     name: str | None = None
     open_indent: int | None = None
     for number, raw in enumerate(text.split("\n"), 1):
@@ -78,21 +85,25 @@ def _parse(path: Path, text: str, found: dict[str, Section], result: Result) -> 
             if open_indent is not None and not raw.strip():
                 settings[-1][3].append("")
             continue
-        place, indent = Place(path, number), len(raw) - len(raw.lstrip())
+        location, indent = Location(path, number), len(raw) - len(raw.lstrip())
         if open_indent is not None and indent > open_indent:
             settings[-1][3].append(line)
         elif header := _HEADER.match(line):
             name, open_indent = header[1], None
-            found.setdefault(header[1], Section(place))
+            found.setdefault(header[1], IniSection(location))
         elif name is None:
-            raise place.error("this line comes before the first [section]")
+            raise location.error("this line comes before the first [section]")
         elif setting := _SETTING.fullmatch(line):
-            settings.append((name, setting[1].strip().lower(), place, [setting[2].strip()]))
+            settings.append((name, setting[1].strip().lower(), location, [setting[2].strip()]))
             open_indent = indent
         else:
-            raise place.error("this is not `key=value`; indent it if it continues the line above")
-    for owner, key, place, lines in settings:
+            raise location.error(
+                "this is not `key=value`; indent it if it continues the line above"
+            )
+    for owner, key, location, lines in settings:
         values = found[owner].values
         if key in values:
-            result.note(values[key].place, f"{owner}.{key}", f"set again at {place}, which wins")
-        values[key] = Value(key, "\n".join(lines).strip(), place, here)
+            result.note(
+                values[key].location, f"{owner}.{key}", f"set again at {location}, which wins"
+            )
+        values[key] = IniValue(key, "\n".join(lines).strip(), location, here)

@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 from cotal.models.launch import Restart, StopSignal
 from cotal.text import quoted
 from cotal_cli.commands.apply.importers import result as shared
-from cotal_cli.commands.apply.importers.result import Agent, Place, Result
-from cotal_cli.commands.apply.importers.supervisord_file import Section
+from cotal_cli.commands.apply.importers.result import ImportedAgent, ImportResult, Location
+from cotal_cli.commands.apply.importers.supervisord_file import IniSection
 from cotal_cli.commands.apply.importers.supervisord_values import (
     SWITCHES,
     Expander,
-    Names,
-    Value,
+    Expansions,
+    IniValue,
     variables,
 )
 
@@ -27,31 +27,31 @@ CARRIED = {
 
 
 @dataclass(frozen=True)
-class Daemon:
+class Inherited:
     """What every program inherits."""
 
     cwd: str
     env: dict[str, str]
-    defaults: dict[str, Value]
+    defaults: dict[str, IniValue]
     expander: Expander
-    result: Result
+    result: ImportResult
 
 
-class Program:
-    def __init__(self, name: str, group: str, section: Section, daemon: Daemon) -> None:
+class ProgramConverter:
+    def __init__(self, name: str, group: str, section: IniSection, inherited: Inherited) -> None:
         self._name = name
-        self._place = section.place
-        self._values = ChainMap(section.values, daemon.defaults)
-        self._daemon = daemon
-        self._result = daemon.result
+        self._location = section.location
+        self._values = ChainMap(section.values, inherited.defaults)
+        self._inherited = inherited
+        self._result = inherited.result
         self._names: dict[str, str | int] = {"program_name": name, "group_name": group}
-        self._names |= _as_expansions(daemon.env)
+        self._names |= _as_expansions(inherited.env)
 
     def add(self) -> None:
         if "command" not in self._values:
-            raise self._place.error(f"the program {quoted(self._name)} has no `command`")
+            raise self._location.error(f"the program {quoted(self._name)} has no `command`")
         count, first = self._integer("numprocs", 1), self._integer("numprocs_start", 0)
-        self._result.check_room(self._at("numprocs"), count)
+        self._result.check_room(self._location_of("numprocs"), count)
         self._names["numprocs"] = count
         starts = self._choice("autostart", "true", SWITCHES)
         if not starts:
@@ -67,23 +67,23 @@ class Program:
         replicas = count if starts else 0
         self._result.add(replace(self._process(first), name=self._name, replicas=replicas))
 
-    def _process(self, number: int) -> Agent:
-        expander, names = self._daemon.expander, self._names | {"process_num": number}
-        env = variables(self._at("environment"), self._text("environment", "", names))
+    def _process(self, number: int) -> ImportedAgent:
+        expander, names = self._inherited.expander, self._names | {"process_num": number}
+        env = variables(self._location_of("environment"), self._text("environment", "", names))
         names |= _as_expansions(env)
         name = self._text("process_name", self._name, names)
         grace_ms = None
         if "stopwaitsecs" in self._values:
             asked_ms = self._integer("stopwaitsecs", 0) * 1000
-            place = self._at("stopwaitsecs")
-            grace_ms = self._result.grace_ms(place, f"{self._name}.stopwaitsecs", asked_ms)
-        return Agent(
+            location = self._location_of("stopwaitsecs")
+            grace_ms = self._result.grace_ms(location, f"{self._name}.stopwaitsecs", asked_ms)
+        return ImportedAgent(
             # A bare number says something only beside its group's name.
             f"{self._name}_{name}" if name.isdigit() and name != self._name else name,
-            self._place,
+            self._location,
             expander.command(self._values["command"], names),
-            os.path.normpath(os.path.join(self._daemon.cwd, self._text("directory", "", names))),
-            env=self._daemon.env | env,
+            os.path.normpath(os.path.join(self._inherited.cwd, self._text("directory", "", names))),
+            env=self._inherited.env | env,
             restart=self._restart(),
             stop_signal=self._stop_signal(),
             grace_ms=grace_ms,
@@ -106,26 +106,27 @@ class Program:
                     return StopSignal(known.name)
                 self._note("stopsignal", f"{known.name} is no `stopSignal`; it gets SIGTERM")
                 return StopSignal.TERM
-        raise self._at("stopsignal").error("stopsignal: must be a signal, such as TERM")
+        raise self._location_of("stopsignal").error("stopsignal: must be a signal, such as TERM")
 
-    def _text(self, key: str, default: str, names: Names | None = None) -> str:
+    def _text(self, key: str, default: str, names: Expansions | None = None) -> str:
         if key not in self._values:
             return default
-        return self._daemon.expander.expand(self._values[key], names or self._names)
+        return self._inherited.expander.expand(self._values[key], names or self._names)
 
     def _integer(self, key: str, default: int) -> int:
-        return self._at(key).integer(key, self._text(key, str(default)))
+        return self._location_of(key).integer(key, self._text(key, str(default)))
 
     def _choice(self, key: str, default: str, choices: dict[str, bool]) -> bool:
-        if (typed := self._text(key, default).lower()) not in choices:
-            raise self._at(key).error(f"{key}: must be one of {', '.join(choices)}")
+        typed = self._text(key, default).lower()
+        if typed not in choices:
+            raise self._location_of(key).error(f"{key}: must be one of {', '.join(choices)}")
         return choices[typed]
 
-    def _at(self, key: str) -> Place:
-        return self._values[key].place if key in self._values else self._place
+    def _location_of(self, key: str) -> Location:
+        return self._values[key].location if key in self._values else self._location
 
     def _note(self, key: str, reason: str) -> None:
-        self._result.note(self._at(key), f"{self._name}.{key}", reason)
+        self._result.note(self._location_of(key), f"{self._name}.{key}", reason)
 
 
 def _as_expansions(env: dict[str, str]) -> dict[str, str | int]:

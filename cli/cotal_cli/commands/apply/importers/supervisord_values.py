@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 from cotal.models.launch import MAX_LAUNCH_BYTES
 from cotal.text import quoted
-from cotal_cli.commands.apply.importers.result import Place, Result
+from cotal_cli.commands.apply.importers.result import ImportResult, Location
 
 MAX_EXPANDED = 2 * 1024 * 1024
 
-Names = Mapping[str, str | int]
+Expansions = Mapping[str, str | int]
 
 SWITCHES = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(
     ("false", "no", "off", "0"), False
@@ -25,10 +25,10 @@ _PAIR = re.compile(
 
 
 @dataclass(frozen=True)
-class Value:
+class IniValue:
     key: str
     text: str
-    place: Place
+    location: Location
     here: str
     """The folder of the file that it stands in, which for an included file is not the main one."""
 
@@ -38,18 +38,19 @@ class Value:
 
 
 class Expander:
-    def __init__(self, environ: Mapping[str, str], result: Result) -> None:
+    def __init__(self, environ: Mapping[str, str], result: ImportResult) -> None:
         self._environ = environ
         self._result = result
         self._total = 0
 
-    def expand(self, value: Value, names: Names) -> str:
+    def expand(self, value: IniValue, names: Expansions) -> str:
         size = len(value.text)
 
         def replace(match: re.Match[str]) -> str:
             nonlocal size
-            text = self._one(value, match, names)
-            self._check_size(value, size := size + len(text) - len(match[0]))
+            text = self._expand_one(value, match, names)
+            size += len(text) - len(match[0])
+            self._check_size(value, size)
             return text
 
         self._check_size(value, size)
@@ -57,65 +58,70 @@ class Expander:
         self._total += max(size, len(value.text))
         return expanded
 
-    def command(self, value: Value, names: Names) -> list[str]:
+    def command(self, value: IniValue, names: Expansions) -> list[str]:
         try:
             words = shlex.split(self.expand(value, names))
         except ValueError:
-            raise value.place.error(
+            raise value.location.error(
                 "command: a quote is not closed, or it ends in a backslash",
                 "close it; note that ' ;' and ' #' start a comment even inside quotes",
             ) from None
         if "\xa0" in value.text:
-            self._result.note(value.place, "command", "a no-break space does not separate words")
+            self._result.note(value.location, "command", "a no-break space does not separate words")
         if not words:
-            raise value.place.error("command: is empty")
+            raise value.location.error("command: is empty")
         return words
 
-    def _check_size(self, value: Value, size: int) -> None:
+    def _check_size(self, value: IniValue, size: int) -> None:
         if size > MAX_LAUNCH_BYTES or self._total + size > MAX_EXPANDED:
-            raise value.place.too_large(
+            raise value.location.too_large(
                 f"{value.key}: expanded, it passes the limit of {MAX_LAUNCH_BYTES >> 10} KiB "
                 f"for a value or {MAX_EXPANDED >> 20} MiB for all"
             )
 
-    def _one(self, value: Value, match: re.Match[str], names: Names) -> str:
+    def _expand_one(self, value: IniValue, match: re.Match[str], names: Expansions) -> str:
         if match[0] == "%%":
             return "%"
-        if (name := match[1]) is None:
-            raise value.place.error(
+        name = match[1]
+        if name is None:
+            raise value.location.error(
                 f"{value.key}: a '%' does not start an expansion such as %(here)s",
                 "write a percent sign as %%",
             )
-        found = names[name] if name in names else self._from_outside(value, name)
+        found = names[name] if name in names else self._built_in(value, name)
         try:
             return f"%{match[2]}" % found
         except TypeError:
-            raise value.place.error(f"{value.key}: {quoted(name)} is text, not a number") from None
+            raise value.location.error(
+                f"{value.key}: {quoted(name)} is text, not a number"
+            ) from None
 
-    def _from_outside(self, value: Value, name: str) -> str:
+    def _built_in(self, value: IniValue, name: str) -> str:
         if name == "here":
             return value.here
         if name == "host_node_name":
-            self._result.note(value.place, f"%({name})s", "fixed to the name of this host")
+            self._result.note(value.location, f"%({name})s", "fixed to the name of this host")
             return platform.node()
         if not name.startswith("ENV_"):
-            raise value.place.error(f"{value.key}: there is no expansion {quoted(name)} here")
-        if (variable := name.removeprefix("ENV_")) not in self._environ:
-            raise value.place.error(
+            raise value.location.error(f"{value.key}: there is no expansion {quoted(name)} here")
+        variable = name.removeprefix("ENV_")
+        if variable not in self._environ:
+            raise value.location.error(
                 f"{value.key}: needs the variable {quoted(variable)}, which is not set",
                 "set it as it is for supervisord, and try again",
             )
         fixed = "its value in this shell is now in the fleet file; keep secrets in an `envFile`"
-        self._result.note(value.place, f"%({name})s", fixed)
+        self._result.note(value.location, f"%({name})s", fixed)
         return self._environ[variable]
 
 
-def variables(place: Place, expanded: str) -> dict[str, str]:
+def variables(location: Location, expanded: str) -> dict[str, str]:
     found: dict[str, str] = {}
     at, text = 0, expanded.rstrip()
     while at < len(text):
-        if (pair := _PAIR.match(text, at)) is None:
-            raise place.error(
+        pair = _PAIR.match(text, at)
+        if pair is None:
+            raise location.error(
                 f"environment: entry {len(found) + 1} is not NAME=value followed by a comma",
                 "write A=\"x, y\",B=\"z\"; ' ;' and ' #' start a comment even inside quotes",
             )

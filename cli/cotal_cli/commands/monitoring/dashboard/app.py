@@ -19,6 +19,7 @@ from cotal.errors import Code, CotalError
 from cotal.models.agents import Agent, State
 from cotal.models.status import ReconciliationState, Status
 from cotal.text import printable
+from cotal_cli.commands.monitoring.dashboard.polling import TIMEOUT_S, poll
 from cotal_cli.commands.monitoring.dashboard.table import (
     COLOURS,
     GREY,
@@ -32,20 +33,21 @@ from cotal_cli.display import phrases
 from cotal_cli.display.plain import plain, without_reordering
 
 _EVERY_S = 1.0
-_REST_PER_LISTING = 3
+_PAUSE_FACTOR = 3
 """A large fleet is asked for less often, so that watching it does not burden its manager."""
 _OUTPUT_EVERY_S = 0.5
 _EVENTS = 3
 _EVENTS_EVERY_S = 2.0
 _SETTLE_S = 0.08
-_PATIENCE_S = 10.0
+"""A new selection waits this long, so that holding an arrow key down sends no requests."""
 _MAX_FAILURES = 3
 
 
-class Confirm(ModalScreen[bool]):
+class ConfirmDialog(ModalScreen[bool]):
     CSS = """
-    Confirm { align: center middle; }
-    Confirm Static { width: auto; padding: 1 3; border: round $warning; background: $surface; }
+    ConfirmDialog { align: center middle; }
+    ConfirmDialog Static { width: auto; padding: 1 3; border: round $warning;
+                           background: $surface; }
     """
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("y", "dismiss(True)"),
@@ -105,8 +107,8 @@ class Dashboard(App[None]):
         while True:
             began = time.monotonic()
             try:
-                status = await self._client.status(timeout_s=_PATIENCE_S)
-                listing = await self._client.ps(all=True, wide=True, timeout_s=_PATIENCE_S)
+                status = await self._client.status(timeout_s=TIMEOUT_S)
+                listing = await self._client.ps(all=True, wide=True, timeout_s=TIMEOUT_S)
             except CotalError as error:
                 self._agents = [Agent(name=a.name, state=State.UNKNOWN) for a in self._agents]
                 self._summary.update(Text(printable(f"{error.message}; {error.remedy}"), RED))
@@ -114,7 +116,7 @@ class Dashboard(App[None]):
             else:
                 self._agents, self._table.with_hosts = listing.agents, bool(listing.host_count)
                 self._summary.update(_summary(status, listing.agents))
-                pause_s = max(_EVERY_S, (time.monotonic() - began) * _REST_PER_LISTING)
+                pause_s = max(_EVERY_S, (time.monotonic() - began) * _PAUSE_FACTOR)
             self._show_agents()
             await asyncio.sleep(pause_s)
 
@@ -122,7 +124,7 @@ class Dashboard(App[None]):
         part = self._filter.value.strip().lower()
         self._table.show([a for a in self._agents if part in f"{a.name} {a.state} {headline(a)}"])
 
-    def on_agent_table_moved(self) -> None:
+    def on_agent_table_selection_changed(self) -> None:
         self._follow_output(self._table.selected)
         self._follow_events(self._table.selected)
 
@@ -130,36 +132,43 @@ class Dashboard(App[None]):
     async def _follow_events(self, agent: Agent | None) -> None:
         self._events.update("\n" * (_EVENTS - 1))
         await asyncio.sleep(_SETTLE_S)
-        while agent is not None:
-            try:
-                found = await self._client.history(agent.name, limit=_EVENTS, timeout_s=_PATIENCE_S)
-                lines = [phrases.recent(event) for event in found.events]
-            except CotalError as error:
-                lines = [error.message]
-            lines += [""] * (_EVENTS - len(lines))
-            self._events.update(Text("\n".join(map(printable, lines)), GREY))
-            await asyncio.sleep(_EVENTS_EVERY_S)
+        if agent is None:
+            return
+
+        def show(*lines: str) -> None:
+            padded = [*lines, *[""] * (_EVENTS - len(lines))]
+            self._events.update(Text("\n".join(map(printable, padded)), GREY))
+
+        async def refresh() -> None:
+            found = await self._client.history(agent.name, limit=_EVENTS, timeout_s=TIMEOUT_S)
+            show(*map(phrases.event_line, found.events))
+
+        await poll(refresh, show, _EVENTS_EVERY_S)
 
     @work(group="output", exclusive=True)
     async def _follow_output(self, agent: Agent | None) -> None:
         self._output.border_title = agent.name if agent else ""
         self._output.update("")
-        await asyncio.sleep(_SETTLE_S)  # While a key is held down, nothing is asked.
-        while agent is not None:
-            try:
-                lines = await self._lines_of(agent.name, max(1, self._output.content_size.height))
-            except CotalError as error:
-                lines = [Text(printable(error.message), GREY)]
+        await asyncio.sleep(_SETTLE_S)
+        if agent is None:
+            return
+
+        def show_error(message: str) -> None:
+            self._output.update(Text(printable(message), GREY))
+
+        async def refresh() -> None:
+            lines = await self._lines_of(agent.name, max(1, self._output.content_size.height))
             self._output.update(Text("\n").join(lines))
-            await asyncio.sleep(_OUTPUT_EVERY_S)
+
+        await poll(refresh, show_error, _OUTPUT_EVERY_S)
 
     async def _lines_of(self, name: str, rows: int) -> list[Text]:
         try:
-            screen = await self._client.screen(name, styled=True, timeout_s=_PATIENCE_S)
+            screen = await self._client.screen(name, styled=True, timeout_s=TIMEOUT_S)
         except CotalError as error:
             if error.code != Code.REFUSED:
                 raise
-            text = plain(await self._client.logs(name, rows, timeout_s=_PATIENCE_S))
+            text = plain(await self._client.logs(name, rows, timeout_s=TIMEOUT_S))
             return [Text(line[: self.size.width]) for line in text.splitlines()[-rows:]]
         used = max((y + 1 for y, line in enumerate(screen.lines) if line), default=0)
         return [Text.from_ansi(without_reordering(line)) for line in screen.lines[:used][-rows:]]
@@ -170,12 +179,13 @@ class Dashboard(App[None]):
         )
 
     def action_attach(self) -> None:
-        if (agent := self._table.selected) is not None:
+        agent = self._table.selected
+        if agent is not None:
             argv = [sys.executable, "-P", "-m", "cotal_cli", "attach", agent.name]
             creds = self._client.creds_file
-            way = ("--creds", creds) if creds else ("--home", self._client.home.root)
+            connection = ("--creds", creds) if creds else ("--home", self._client.home.root)
             with self.suspend():
-                done = subprocess.run([*argv, *way], stderr=subprocess.PIPE)
+                done = subprocess.run([*argv, *connection], stderr=subprocess.PIPE)
             if done.returncode:
                 self.notify(
                     plain(done.stderr.decode(errors="replace")), severity="error", markup=False
@@ -183,16 +193,16 @@ class Dashboard(App[None]):
 
     def action_ask(self, command: str) -> None:
         # The name is fixed now: the list may move while the question is open.
-        if (agent := self._table.selected) is not None:
+        agent = self._table.selected
+        if agent is not None:
             self._change(command, agent.name)
 
     @work(group="changes")
     async def _change(self, command: str, name: str) -> None:
-        if await self.push_screen_wait(Confirm(f"{command.capitalize()} {name}?")):
+        if await self.push_screen_wait(ConfirmDialog(f"{command.capitalize()} {name}?")):
             try:
-                (agent,) = await (self._client.stop if command == "stop" else self._client.restart)(
-                    name
-                )
+                change = self._client.stop if command == "stop" else self._client.restart
+                (agent,) = await change(name)
                 self.notify(f"{name}: {agent.state}", markup=False)
             except CotalError as error:
                 self.notify(printable(error.message), severity="error", timeout=15, markup=False)
@@ -222,12 +232,12 @@ def _summary(status: Status, agents: list[Agent]) -> Text:
         if counts[word]:
             text.append(f"{counts[word]} {word}  ", colour)
     reconciliation = status.static_reconciliation
-    calm = reconciliation.state is not ReconciliationState.FAILED
-    text.append(f" reconciliation: {reconciliation.state}", GREY if calm else RED)
+    healthy = reconciliation.state is not ReconciliationState.FAILED
+    text.append(f" reconciliation: {reconciliation.state}", GREY if healthy else RED)
     open_failures = [failure for failure in reconciliation.failures if not failure.recovered_at]
     problems = [
         status.not_serving,
-        status.store_loss and status.store_loss.awaiting and phrases.loss(status.store_loss),
+        status.store_loss and status.store_loss.awaiting and phrases.store_loss(status.store_loss),
         status.keeper_problem and f"no keeper: {status.keeper_problem}",
         reconciliation.last_sweep and reconciliation.last_sweep.error,
         *(

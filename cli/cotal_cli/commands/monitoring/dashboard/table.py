@@ -71,7 +71,7 @@ class AgentTable(ScrollView, can_focus=True):
         Binding("end,G", "page(100000)", show=False),
     ]
 
-    class Moved(Message):
+    class SelectionChanged(Message):
         pass
 
     def __init__(self) -> None:
@@ -113,7 +113,7 @@ class AgentTable(ScrollView, can_focus=True):
         self._row = row
         self.refresh()
         if (self.selected and self.selected.name) != (before and before.name):
-            self.post_message(self.Moved())
+            self.post_message(self.SelectionChanged())
 
     def render_line(self, y: int) -> Strip:
         width, row, base = self.size.width, y - 1 + self.scroll_offset.y, self.rich_style

@@ -15,11 +15,11 @@ from cotal.client import Client
 from cotal.errors import CotalError
 from cotal.models.tasks import State, Task, Tasks
 from cotal.text import printable
+from cotal_cli.commands.monitoring.dashboard.polling import TIMEOUT_S, poll
 from cotal_cli.commands.monitoring.dashboard.table import GREEN, GREY, RED
 from cotal_cli.display import phrases
 
 _EVERY_S = 1.0
-_PATIENCE_S = 10.0
 _MAX_TASKS = 300
 _COLOURS = {State.CLAIMED: GREEN, State.BLOCKED: RED, State.OPEN: "", State.DEFERRED: GREY}
 
@@ -49,12 +49,10 @@ class TaskView(Screen[None]):
 
     @work(group="tasks")
     async def _follow(self) -> None:
-        while True:
-            try:
-                self._show(await self._client.list_tasks(limit=_MAX_TASKS, timeout_s=_PATIENCE_S))
-            except CotalError as error:
-                self._counts.update(Text(printable(error.message), RED))
-            await asyncio.sleep(_EVERY_S)
+        async def refresh() -> None:
+            self._show(await self._client.list_tasks(limit=_MAX_TASKS, timeout_s=TIMEOUT_S))
+
+        await poll(refresh, lambda why: self._counts.update(Text(printable(why), RED)), _EVERY_S)
 
     def _show(self, found: Tasks) -> None:
         """The selection stays with its task."""
@@ -85,7 +83,7 @@ class TaskView(Screen[None]):
         if self._table.cursor_row < len(self._tasks):
             self._why.border_title = name = self._tasks[self._table.cursor_row].id
             try:
-                found = await self._client.show_task(name, timeout_s=_PATIENCE_S)
+                found = await self._client.show_task(name, timeout_s=TIMEOUT_S)
                 lines = found.obstacles or [f"{', '.join(found.eligible)} can take it"]
             except CotalError as error:
                 lines = [error.message]

@@ -39,7 +39,8 @@ class Units:
 
     def runs(self, home: Home, component: Component) -> bool:
         """Whether the process that holds its lock is the unit's, and not one started by hand."""
-        if pid := files.lock_holder(home.lock(component)):
+        pid = files.lock_holder(home.lock(component))
+        if pid:
             with contextlib.suppress(OSError):
                 variables = Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")
                 return os.fsencode(f"COTAL_UNIT={self.name(component)}") in variables

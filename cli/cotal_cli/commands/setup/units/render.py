@@ -12,7 +12,7 @@ from cotal_cli.commands.setup.units import HOME_KEY
 
 
 @dataclass(frozen=True)
-class Plan:
+class UnitParameters:
     prefix: str
     home: str
     python: str
@@ -22,16 +22,16 @@ class Plan:
     """A `NAME=value` by which the broker finds its program."""
 
 
-def render(plan: Plan, component: Component) -> str:
+def render(parameters: UnitParameters, component: Component) -> str:
     template = resources.files(__package__).joinpath(f"{component}.service.in").read_text("utf-8")
     filled = Template(template).substitute(
-        prefix=plan.prefix,
-        home=_word(plan.home),
-        mark=HOME_KEY + json.dumps(plan.home, ensure_ascii=False),
-        manager=f"{_program(plan.python)} -P -m cotal_manager",
-        account=f"User={plan.account}" if plan.account else "\0",
-        server=f"Environment={_word(plan.server)}" if plan.server else "\0",
-        target="multi-user.target" if plan.account else "default.target",
+        prefix=parameters.prefix,
+        home=_quote(parameters.home),
+        mark=HOME_KEY + json.dumps(parameters.home, ensure_ascii=False),
+        manager=f"{_program(parameters.python)} -P -m cotal_manager",
+        account=f"User={parameters.account}" if parameters.account else "\0",
+        server=f"Environment={_quote(parameters.server)}" if parameters.server else "\0",
+        target="multi-user.target" if parameters.account else "default.target",
     )
     notice = "# `cotal service install` rewrites this file. Change it with `systemctl edit`.\n"
     # NUL stands for a line that does not apply.
@@ -42,11 +42,11 @@ def _program(path: str) -> str:
     """The colon keeps `$` as text in the whole line."""
     if set(path) & set("\"'\\"):
         # systemd refuses these in a program's path however they are escaped, but not in arguments.
-        return f""":/bin/sh -c 'exec "$@"' sh {_word(path)}"""
-    return _word(f":{path}")
+        return f""":/bin/sh -c 'exec "$@"' sh {_quote(path)}"""
+    return _quote(f":{path}")
 
 
-def _word(text: str) -> str:
+def _quote(text: str) -> str:
     if not text.isprintable():
         raise CotalError(
             Code.INVALID_INPUT,
