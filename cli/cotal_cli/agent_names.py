@@ -14,7 +14,10 @@ _TIMEOUT_S = 1.0
 
 
 def complete(context: typer.Context, incomplete: str) -> list[str]:
-    """It never fails, and never keeps the shell waiting for long."""
+    """Return the agents' names that start with `incomplete`, for the shell's completion.
+
+    It never fails or waits for long. If no manager answers, the names come from the home's files.
+    """
     found: set[str] = set()
     with contextlib.suppress(CotalError, OSError):
         own, root = context.params, context.find_root().params

@@ -1,4 +1,4 @@
-"""What every command has in common: its shared options, and a way to the manager."""
+"""What every command shares: its common options, its client, and its registration with Typer."""
 
 import asyncio
 import inspect
@@ -67,11 +67,14 @@ _OPTIONS = {
 
 @dataclass(frozen=True)
 class Invocation:
+    """One run of a command: the common options that it was given, and a client for the manager."""
+
     home: Home
     as_json: bool
     given_timeout_s: float | None
     client: Client
     passed_on: list[str]
+    """The options that `up` or `restore` did not know, which are for `manager run`."""
 
     @property
     def timeout_s(self) -> float:
@@ -79,7 +82,7 @@ class Invocation:
 
     @property
     def remote(self) -> bool:
-        """It has only a credential, so this machine's home says nothing of the fleet."""
+        """True if a credential is used, so this machine's home says nothing about the fleet."""
         return self.client.creds_file is not None
 
     def require_home(self, command: str) -> None:
@@ -99,19 +102,20 @@ class Invocation:
             raise CotalError(Code.INVALID_INPUT, what, "leave out --json or --follow")
 
     async def resolve(self, names: list[str]) -> list[str]:
-        """With each replica set's name replaced by those of its replicas."""
+        """Return the names, with each replica set replaced by its replicas."""
         return (await self.call(RESOLVE, Names(names=names))).names
 
     async def call(self, command: Command[In, Out], request: In) -> Out:
         return await self.client.call(command, request, timeout_s=self.timeout_s)
 
     async def call_each(self, command: Command[In, Out], requests: list[In]) -> list[Out]:
-        """Side by side. If one fails, the rest are still seen through."""
+        """Send the requests concurrently. All of them finish before any failure is raised."""
         calls = [asyncio.ensure_future(self.call(command, request)) for request in requests]
         await asyncio.gather(*calls, return_exceptions=True)
         return [call.result() for call in calls]
 
     def show(self, document: Any, as_text: Callable[[], None]) -> None:
+        """Print `document` if --json was given, and otherwise call `as_text`."""
         if self.as_json:
             print(json.dumps(document))
         else:
@@ -119,7 +123,10 @@ class Invocation:
 
 
 def as_agent(command: _Command) -> _Command:
-    """Inside an agent, and with no home or credential named, it calls as that agent."""
+    """Mark a command that uses the agent's own credential when it is run inside an agent.
+
+    A home or a credential that the caller names takes precedence.
+    """
     _FOR_AGENTS.add(command)
     return command
 
@@ -142,6 +149,7 @@ def without_repeats(emit: Callable[[str], None]) -> Callable[[str], None]:
 
 
 def duration(flag: str, text: str, most_s: float) -> float:
+    """Parse a flag's duration into seconds, or raise an error that names the flag."""
     try:
         seconds = parse_duration(text)
         if seconds > most_s:
@@ -186,7 +194,11 @@ def register(
     *,
     passes_options_on: bool = False,
 ) -> None:
-    """`command` takes an `Invocation`, then its own options. It may return an exit code."""
+    """Add an async function to `app` as a command, with the common options after its own.
+
+    The function takes an `Invocation` first, and may return an exit code. Its docstring is its
+    help. With `passes_options_on`, unknown options are collected in `Invocation.passed_on`.
+    """
 
     def run(context: typer.Context, **options: Any) -> None:
         # The common options may stand before the command's name as well as after it.

@@ -1,4 +1,4 @@
-"""The options that `spawn` and `run` share."""
+"""The options that `spawn`, `run` and `lane add` share."""
 
 import os
 from typing import Annotated

@@ -10,6 +10,10 @@ if TYPE_CHECKING:
 
 
 def build(first_word: str = "") -> "typer.Typer":
+    """Build the command tree.
+
+    The imports are inside, so the garbage collector is paused for them.
+    """
     with collector.loading():
         from cotal_cli import tree
 

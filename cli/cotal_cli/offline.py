@@ -1,4 +1,4 @@
-"""This host's seats, straight from the keeper, for when no manager answers."""
+"""What this host's keeper can tell the command line while no manager answers."""
 
 from dataclasses import replace
 
@@ -18,7 +18,7 @@ def manager_is_silent(error: CotalError) -> bool:
 
 
 def agents(cli: Invocation) -> list[Agent] | None:
-    """None if no keeper answers."""
+    """Return this host's agents, or None if no keeper answers or the fleet is remote."""
     if cli.remote:
         return None
     identity = cli.home.identity()
@@ -36,7 +36,7 @@ def agents(cli: Invocation) -> list[Agent] | None:
 
 
 def _without_screen_conditions(seat: Seat) -> Seat:
-    """Only a manager reads screens, so with none they may be out of date."""
+    """Drop the conditions read from screens, which only a manager keeps up to date."""
     own = {
         kind: fact
         for kind, fact in (seat.conditions or {}).items()

@@ -1,4 +1,4 @@
-"""While a command takes long, say on standard error what it is waiting for."""
+"""Messages on standard error while a command waits."""
 
 import asyncio
 import contextlib
@@ -17,6 +17,7 @@ _MAX_NAMES = 10
 
 @contextlib.asynccontextmanager
 async def reporting_blockers(cli: Invocation, names: list[str]) -> AsyncIterator[None]:
+    """While the body runs, print what blocks each of the named agents whenever that changes."""
     reporter = asyncio.create_task(_report(cli, names[:_MAX_NAMES]))
     try:
         with warn_if_interrupted():
@@ -27,6 +28,7 @@ async def reporting_blockers(cli: Invocation, names: list[str]) -> AsyncIterator
 
 @contextlib.contextmanager
 def warn_if_interrupted() -> Iterator[None]:
+    """On Ctrl-C, tell the user that only the waiting has ended, and not the request."""
     try:
         yield
     except asyncio.CancelledError:

@@ -1,4 +1,4 @@
-"""Writing a file that holds keys. Its place is made sure of before anything is issued."""
+"""Writing a file that holds keys."""
 
 import contextlib
 import os
@@ -17,6 +17,10 @@ Force = Annotated[bool, option("--force", "Replace FILE if it exists.")]
 
 @contextlib.contextmanager
 def reserved(path: Path, *, force: bool) -> Iterator[Callable[[str], None]]:
+    """Check that `path` can be written, and yield the function that writes it.
+
+    The check comes first, so that no secret is issued which could not be saved.
+    """
     if os.path.lexists(path) and not (force and path.is_file()):
         remedy = "name another file, or pass --force" if path.is_file() else "name a plain file"
         raise CotalError(Code.CONFLICT, f"{path} exists", remedy)

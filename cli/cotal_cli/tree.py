@@ -182,7 +182,7 @@ def _root(
 
 
 def build(first_word: str) -> typer.Typer:
-    """The whole tree, unless `first_word` names a command or a group."""
+    """Build the one command or group that `first_word` names, or else all of them."""
     completion_init()
     app = typer.Typer(
         cls=_RootCommand,

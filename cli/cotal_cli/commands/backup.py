@@ -88,7 +88,10 @@ def _read(file: Path) -> Backup:
 
 
 def _install(home: Home, taken: Backup) -> None:
-    """`home.json` comes last, so that an interrupted restore is done again from the start."""
+    """Write a backup's identity and keys into an empty home.
+
+    `home.json` is written last, so an interrupted restore starts again from the beginning.
+    """
     present = {
         str(path.relative_to(home.root)) for path in home.root.rglob("[!.]*") if path.is_file()
     }

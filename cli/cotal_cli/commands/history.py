@@ -73,6 +73,7 @@ async def history(
 
 
 async def _follow(cli: Invocation, name: str | None, cursor: str, printer: "_EventPrinter") -> None:
+    """Print new events until interrupted, and wait through outages with one warning each."""
     warned = False
     while True:
         try:
@@ -93,6 +94,7 @@ def _since(asked: HistoryInput) -> float:
 
 
 def _undelivered(cli: Invocation, asked: HistoryInput) -> History:
+    """Return the matching events that are still in this host's outbox."""
     host, events = cli.client.identity().host, list[Event]()
     since = _since(asked)
     for entry in Outbox(cli.home.outbox, "reader").unsent():
@@ -106,7 +108,7 @@ def _undelivered(cli: Invocation, asked: HistoryInput) -> History:
 
 
 class _EventPrinter:
-    """Columns only ever widen, so that lines which come later stay in them."""
+    """Prints events in columns. The columns never shrink, so later lines stay aligned."""
 
     def __init__(self) -> None:
         self._host = self._alias = 0
@@ -130,7 +132,10 @@ On = Annotated[str | None, option("--on HOST", "The host to ask.  [default: this
 
 
 def _host(cli: Invocation, on: str | None) -> str | None:
-    """Named, since another manager answers for a home whose own is down."""
+    """Return the host to ask about, which by default is this home's.
+
+    It is named explicitly because another host's manager answers when this one is down.
+    """
     return on if on is not None or cli.remote else cli.client.identity().host
 
 

@@ -199,7 +199,8 @@ async def rm(
     ] = False,
 ) -> None:
     """Stop a lane's agent and delete its checkout, but not its branch."""
-    timeout_s = cli.given_timeout_s or MAX_TIMEOUT_S  # It may run a hook, and upload large files.
+    # The removal may run a hook and upload large files, so the default wait is long.
+    timeout_s = cli.given_timeout_s or MAX_TIMEOUT_S
     with warn_if_interrupted():
         await cli.client.remove_lane(name, force=force, timeout_s=timeout_s)
     cli.show({"name": name, "outcome": "removed"}, lambda: print(f"{name}: removed"))

@@ -8,8 +8,10 @@ _MAX_UNFINISHED_LINE = 64 * 1024
 
 
 class OutputPrinter:
-    """Text only, so that no agent steers a terminal or forges a prefix. One agent's bytes go into
-    a pipe as they are.
+    """Prints one agent's output, with an optional prefix on each line.
+
+    With a prefix or on a terminal, control sequences are removed, so that no agent can steer the
+    terminal or forge a prefix. Otherwise the bytes pass through unchanged.
     """
 
     def __init__(self, prefix: str, to: TextIO) -> None:
@@ -30,5 +32,6 @@ class OutputPrinter:
             self.finish()
 
     def finish(self) -> None:
+        """Print a line that was held back because it has no line end yet."""
         if self._unfinished:
             self.write(b"\n")

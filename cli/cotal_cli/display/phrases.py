@@ -1,4 +1,4 @@
-"""An agent's facts in a few words each, for tables. They are not yet safe to print."""
+"""Short phrases for tables and messages. The caller must pass them through `printable`."""
 
 import math
 from collections.abc import Callable
@@ -48,7 +48,7 @@ def last_exit(agent: Agent) -> str:
 
 
 def event_details(event: Event) -> str:
-    """All but its time, host, name and kind."""
+    """Describe everything about an event except its time, host, agent and kind."""
     facts = (
         event.signal or (event.code is not None and f"code {event.code}"),
         event.pid and f"pid {event.pid}",

@@ -15,16 +15,17 @@ _REWIND = re.compile(r"\r+(?=[^\r\n])")
 
 
 def plain(text: str) -> str:
-    """What a carriage return would have overwritten keeps a line of its own."""
+    """Remove control sequences. Text that a carriage return would overwrite gets its own line."""
     return without_reordering(_CONTROL.sub("", _REWIND.sub("\n", _SEQUENCE.sub("", text))))
 
 
 def without_reordering(text: str) -> str:
+    """Remove the Unicode characters that change the direction in which text is shown."""
     return _REORDERING.sub("", text)
 
 
 class PlainTextDecoder:
-    """For output that comes in pieces, split anywhere."""
+    """Applies `plain` to a stream whose chunks may end inside a character or a sequence."""
 
     def __init__(self) -> None:
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")

@@ -1,4 +1,4 @@
-"""Agents as text. Whatever came from an agent or a user goes through `printable`."""
+"""Prints tables and agents. Any text from an agent or a user goes through `printable`."""
 
 import os
 import shlex
@@ -31,7 +31,7 @@ _COLOURS = (
 
 
 def table(rows: Sequence[Sequence[str]], coloured_column: int | None = None) -> None:
-    """Nothing is wrapped or cut, so that `grep` and `awk` see what a person sees."""
+    """Print aligned columns. Nothing is wrapped or cut, so `grep` sees what a person sees."""
     cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     in_colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
@@ -46,7 +46,7 @@ def table(rows: Sequence[Sequence[str]], coloured_column: int | None = None) -> 
 
 
 def agents(listed: Sequence[Agent], *, wide: bool = False, with_hosts: bool = False) -> None:
-    """A column that only some fleets need is left out while it is empty."""
+    """Print the table of `ps`. CONDITION and NOTE are left out if no agent has one."""
     columns = phrases.COLUMNS | (phrases.WIDE_COLUMNS if wide else {})
     if with_hosts:
         columns |= {"HOST": lambda agent: agent.host or ""}
@@ -62,7 +62,7 @@ def agents(listed: Sequence[Agent], *, wide: bool = False, with_hosts: bool = Fa
 
 
 def outcome(listed: Iterable[Agent], *, with_hosts: bool = False) -> None:
-    """One line for each agent that a command acted on."""
+    """Print one line for each agent that a command acted on."""
     for agent in listed:
         facts = (
             with_hosts and agent.pid and f"on {agent.host}",

@@ -13,7 +13,7 @@ def of_problems(status: Status) -> list[str]:
 
 
 def of_controllers(controllers: list[Controller] | None) -> list[str]:
-    """Nothing for one that has no failure."""
+    """Describe the controllers. One that is idle and has no failure gets no line."""
     facts = []
     for controller in controllers or ():
         if controller.state is not ReconciliationState.IDLE:

@@ -1,4 +1,4 @@
-"""Commands about agents."""
+"""Commands that list, stop, start and hold agents that exist already."""
 
 import contextlib
 from collections.abc import Sequence
@@ -70,6 +70,7 @@ async def rm(cli: Invocation, names: AgentNames) -> ExitCode:
 
 
 def _exit_code(retired: messages.Agents) -> ExitCode:
+    """Return the exit code of a stop or a removal, and warn of servers that have not confirmed."""
     if not retired.unconfirmed_servers:
         return ExitCode.DONE
     warn(phrases.unconfirmed(retired.unconfirmed_servers))
@@ -139,7 +140,7 @@ async def inspect(cli: Invocation, name: AgentName) -> None:
             a.pid: {key: getattr(a, key) for key in _MEASURED_FIELDS} for a in measured if a.pid
         }
         found = [agent.model_copy(update=by_pid.get(agent.pid or 0)) for agent in found]
-    with contextlib.suppress(CotalError):  # The present is shown even if the past cannot be.
+    with contextlib.suppress(CotalError):  # The agent is shown even if its history is not.
         limit = _RECENT_EVENTS * len(found)
         events = (await cli.client.history(name, limit=limit, timeout_s=_HISTORY_TIMEOUT_S)).events
         for position, agent in enumerate(found):
@@ -179,6 +180,7 @@ async def release(cli: Invocation, name: AgentName) -> None:
 
 
 def _one_or_set(name: str, agents: Sequence[Agent]) -> dict[str, Any]:
+    """Return one agent's JSON, or a list of agents if `name` is a replica set."""
     if [agent.name for agent in agents] == [name]:
         return agents[0].document()
     return {"agents": [agent.document() for agent in agents]}

@@ -1,4 +1,4 @@
-"""`cotal logs`: from the manager or, while none answers, from this host's files."""
+"""`cotal logs`. It reads through the manager, or from this host's files while none answers."""
 
 import asyncio
 import base64
@@ -26,6 +26,12 @@ _UNFINISHED_LINE_S = 1.0
 
 
 class _LogReader:
+    """Reads logs through the manager, and falls back on this host's files.
+
+    After a fallback, the manager is tried again every few seconds. `partial` is set once the output
+    may be incomplete.
+    """
+
     def __init__(self, cli: Invocation) -> None:
         self._cli = cli
         self._ask_manager_at = 0.0
@@ -67,7 +73,7 @@ class _LogReader:
                 if self._cli.remote or not offline.manager_is_silent(error):
                     raise
                 if is_about_a_silent_host(error):
-                    raise  # Any file here is of an earlier run.
+                    raise  # The agent is on another host, so any file here is out of date.
                 self._manager_error, self._ask_manager_at = error, time.monotonic() + _ASK_AGAIN_S
         if self._manager_error is not None and not self._is_local(request):
             raise self._manager_error
@@ -93,7 +99,10 @@ class _LogReader:
             time.sleep(_LOCAL_WAIT_S)
 
     async def read_or_skip(self, request: LogsInput) -> log_files.Chunk | None:
-        """One name that cannot be reached must not cost the others. It is said once an outage."""
+        """Read a chunk, or return None if the agent is unreachable, so that the others go on.
+
+        The user is warned once for each outage.
+        """
         try:
             chunk = await self.read(request)
         except CotalError as error:
@@ -110,7 +119,10 @@ class _LogReader:
     async def stream(
         self, request: LogsInput, chunk: log_files.Chunk | None, *, follow: bool
     ) -> AsyncIterator[bytes]:
-        """From the answer to `request` on. Unless following, it stops where the log ended then."""
+        """Yield `chunk`, the answer to `request`, and then the rest of the log.
+
+        Unless `follow` is set, it stops once it has the bytes that the log held at that answer.
+        """
         left = len(chunk.data) + chunk.remaining_bytes if chunk else 0
         while True:
             if chunk is not None:
@@ -136,7 +148,7 @@ async def logs(
     Example:
       cotal logs web worker -n 20 --follow
     """
-    LogsInput(name=names[0], lines=lines)  # Bad input is refused before anyone is asked.
+    LogsInput(name=names[0], lines=lines)  # This refuses bad input before any request.
     reader = _LogReader(cli)
     requests = [LogsInput(name=name, lines=lines) for name in await reader.resolve(names)]
     if len(requests) > MAX_NAMES:
@@ -151,7 +163,7 @@ async def logs(
         idle = None
         async for data in streams[name]:
             printer.write(data)
-            # A prompt has no line end, and must not stay unseen.
+            # A prompt has no line end, so an unfinished line is printed after a pause.
             if idle is not None:
                 idle.cancel()
             idle = asyncio.get_running_loop().call_later(_UNFINISHED_LINE_S, printer.finish)

@@ -72,7 +72,7 @@ async def apply(
 
 
 async def apply_and_report(cli: Invocation, request: ApplyInput) -> Applied:
-    """Without --json, it also prints the difference first, and the outcome last."""
+    """Apply a fleet. Without --json, print the changes before it and the outcome after it."""
     if request.dry_run or not cli.as_json:
         planned = await cli.call(commands.APPLY, request.model_copy(update={"dry_run": True}))
         if not cli.as_json:
@@ -127,7 +127,7 @@ async def _roll_out(cli: Invocation, command: Command[In, Applied], request: In)
 
 
 def _print_changes(changes: list[Change]) -> None:
-    """Replicas that fare alike share a line."""
+    """Print the changes. Replicas with the same change share a line."""
     rows = []
     for _, alike in itertools.groupby(changes, lambda c: (c.group, c.action, c.fields, c.stopped)):
         first, *rest = alike
@@ -148,7 +148,7 @@ def _print_changes(changes: list[Change]) -> None:
 
 @contextlib.contextmanager
 def _progress_shown() -> Iterator[Callable[[Progress], None]]:
-    """A bar on a terminal. Elsewhere, a line whenever there is news."""
+    """Yield a callback that draws a bar on a terminal, and elsewhere prints each change."""
     if not sys.stderr.isatty():
         say = without_repeats(lambda line: print(printable(line), file=sys.stderr))
         yield lambda p: say(f"{p.done}/{p.total} ready" + (f"; {p.waiting}" if p.waiting else ""))

@@ -122,7 +122,10 @@ async def _print_until_done(cli: Invocation, submitted: Run) -> Run:
 
 
 def _exit_code(shard: Shard) -> int:
-    """As a shell would give it. A job that we ended fails, however it took that."""
+    """Return a failed shard's exit code, as a shell would give it.
+
+    A job that did not end by itself gives 1, whatever its process exited with.
+    """
     if shard.outcome is Outcome.FAILED and shard.signal in signal.Signals.__members__:
         return 128 + signal.Signals[str(shard.signal)]
     return (shard.code if shard.outcome is Outcome.FAILED else None) or ExitCode.REFUSED

@@ -1,6 +1,7 @@
-"""Probing broker, manager and keeper one by one. It works with any of them down.
+"""`cotal status --components`: checks the broker, the manager and the keeper separately.
 
-A component's lock says whether it is alive; only its answer says that it serves.
+It works with any of them down. A component's lock says whether it is alive, but only an answer from
+it proves that it serves.
 """
 
 import asyncio
@@ -33,7 +34,7 @@ _LOW_SPACE_BYTES = 32 * 1024 * 1024
 
 
 class Health(StrEnum):
-    """In the order of their exit codes."""
+    """A component's verdict. Each member's position is its exit code."""
 
     SERVING = "serving"
     ABSENT = "absent"
@@ -50,6 +51,7 @@ class ComponentReport:
 
 
 async def report(cli: Invocation) -> int:
+    """Check all three components, print the results, and return the exit code."""
     probes: dict[Component, Callable[[Invocation, float], Awaitable[ComponentReport]]] = {
         "broker": _broker,
         "manager": _manager,
@@ -132,7 +134,7 @@ async def _broker(cli: Invocation, timeout_s: float) -> ComponentReport:
         try:
             await (await client.connect()).request("$JS.API.INFO", timeout=timeout_s)
         except NatsError:
-            # After a full disk, 2.9 goes on taking connections while its store hangs for good.
+            # After a full disk, nats-server 2.9 still takes connections while its store is hung.
             remedy = "the manager restarts it if it is hung, once the home's disk has room"
             return ComponentReport(
                 Health.NOT_SERVING, [*facts, f"its store does not answer; {remedy}"]

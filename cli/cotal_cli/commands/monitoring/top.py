@@ -11,7 +11,7 @@ async def top(cli: Invocation) -> None:
     """
     cli.require_terminal("top", "use `cotal ps --wide`")
     from cotal_cli.commands.monitoring.dashboard.app import (
-        Dashboard,  # Only this pays for importing Textual.
+        Dashboard,  # Textual is slow to load.
     )
 
     await Dashboard(cli.client).run_async()

@@ -1,4 +1,4 @@
-"""`cotal contract`: this release's revisions, and the digest of any schema. No manager is asked."""
+"""`cotal contract`: this release's API revisions, and schemas' digests. It needs no manager."""
 
 import json
 from pathlib import Path

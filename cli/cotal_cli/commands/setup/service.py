@@ -1,4 +1,4 @@
-"""`cotal service install`. It writes unit files, and leaves the home and systemd alone."""
+"""`cotal service install`. It only writes unit files, and changes neither the home nor systemd."""
 
 import os
 import pwd
@@ -95,6 +95,7 @@ def _components(home: Home) -> list[Component]:
 
 
 def _account(home: Home, user: bool, run_as: str | None) -> pwd.struct_passwd:
+    """Return the user that the units run as, after checking that the home suits that user."""
     owner = home.root.stat().st_uid if home.root.exists() else None
     if owner is not None and not home.root.is_dir():
         raise CotalError(
@@ -132,13 +133,16 @@ def _account(home: Home, user: bool, run_as: str | None) -> pwd.struct_passwd:
 
 
 def _server_variable() -> str | None:
-    """A unit has neither this shell's PATH nor its variables."""
+    """Return the `NAME=value` by which a unit finds nats-server, or None if there is none.
+
+    A unit needs it because it gets neither this shell's PATH nor its other variables.
+    """
     named = os.environ.get("COTAL_NATS_SERVER")
     search_path = f"{os.environ.get('PATH', os.defpath)}:{_SBIN}"
     found = shutil.which(named or "nats-server", path=search_path)
     if found is None:
         return None
-    # By PATH where possible, because the variable would win over manager.toml.
+    # PATH is preferred, because COTAL_NATS_SERVER would override manager.toml.
     path = os.path.abspath(found)
     return f"COTAL_NATS_SERVER={path}" if named else f"PATH={os.path.dirname(path)}"
 
@@ -165,7 +169,7 @@ def _write(folder: Path, texts: dict[Path, str]) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         for path, text in texts.items():
             files.replace(path, text.encode(), durable=True)
-            # `cotal up` reads it, as the home's owner.
+            # `cotal up` runs as the home's owner, and must be able to read the unit.
             path.chmod(0o644)
     except PermissionError:
         raise CotalError(
@@ -174,7 +178,7 @@ def _write(folder: Path, texts: dict[Path, str]) -> None:
 
 
 def _advice(home: Home, ours: Units, account: pwd.struct_passwd) -> tuple[list[str], list[str]]:
-    """Warnings, and the commands to run next."""
+    """Return the warnings to show, and the commands that the user should run next."""
     warnings, steps = [], []
     who, where = shlex.quote(account.pw_name), shlex.quote(str(home.root))
     if ours.user and not (LINGER_FOLDER / account.pw_name).exists():

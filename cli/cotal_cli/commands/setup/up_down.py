@@ -1,4 +1,4 @@
-"""`cotal up` and `cotal down`. They work by locks and signals, so they need no broker."""
+"""`cotal up` and `cotal down`. They find and stop processes by locks and signals, not by NATS."""
 
 import asyncio
 import contextlib
@@ -53,7 +53,7 @@ async def up(
     cli.require_home("up")
     if prune and file is None:
         raise CotalError(Code.INVALID_INPUT, "--prune needs a fleet file", "give one with -f")
-    # Read first: an invalid file changes nothing, and starts nothing.
+    # The file is read first, so that an invalid one starts nothing.
     request = None if file is None else ApplyInput(fleet=fleet.load(cli, file), prune=prune)
     started, status = await ensure_serving(cli)
     what = "serving" if started else "already serving"
@@ -67,16 +67,20 @@ async def up(
 
 
 async def ensure_serving(cli: Invocation) -> tuple[bool, Status]:
-    """Whether the manager had to be started, and its status."""
+    """Start the manager if needed, and wait until it serves.
+
+    Return whether this call started it, and its status.
+    """
     deadline, started = time.monotonic() + cli.timeout_s, False
-    # Options are checked even if a manager runs already.
+    # If options were given, a manager is started even when one runs, because it validates them.
     if cli.passed_on or not _is_running(cli.home, "manager"):
         started = _start_manager(cli, deadline)
     while (status := await _status_if_serving(cli, deadline)) is None:
         if not _is_running(cli.home, "manager"):
             if started:
                 raise _manager_died(cli.home, "")
-            started = _start_manager(cli, deadline)  # The one that we found was on its way out.
+            # The manager that was running at first has exited since.
+            started = _start_manager(cli, deadline)
         await asyncio.sleep(_POLL_S)
     if cli.passed_on and not started:
         warn("the running manager keeps its settings; to change them, run `cotal down` first")
@@ -84,7 +88,7 @@ async def ensure_serving(cli: Invocation) -> tuple[bool, Status]:
 
 
 def _start_manager(cli: Invocation, deadline: float) -> bool:
-    """False if another manager has the home."""
+    """Start a manager and return True, or return False if another one has the home."""
     installed = units.find(cli.home)
     if installed:
         _check_started_by_systemd(cli, installed)
@@ -107,7 +111,7 @@ def _start_manager(cli: Invocation, deadline: float) -> bool:
         stderr=subprocess.PIPE,
         start_new_session=True,
     )
-    # It writes one line, or exits. Once it has the home, its standard error is the log.
+    # The manager writes one line or exits. Once it has the home, its stderr goes to the log.
     report = cast(IO[bytes], manager.stdout)
     if not _readable_by(report.fileno(), deadline):
         said = last_words(cli.home.own_log("manager"))
@@ -125,7 +129,11 @@ def _start_manager(cli: Invocation, deadline: float) -> bool:
 
 
 def _check_started_by_systemd(cli: Invocation, installed: units.Units) -> None:
-    """Whatever we started would be in the caller's session, and would lock the units out."""
+    """Refuse settings, and refuse if the units' manager is not running.
+
+    A manager started from here would be in the caller's session, and its lock would keep the units
+    from starting.
+    """
     if cli.passed_on:
         raise CotalError(
             Code.REFUSED,
@@ -190,7 +198,7 @@ async def down(
     """
     cli.require_home("down")
     home, deadline = cli.home, time.monotonic() + cli.timeout_s
-    # The manager first: it would start the other two again.
+    # The manager stops first, because it would start the other two again.
     order: list[Component] = (
         ["manager", "keeper", "broker"] if with_agents else ["manager", "broker"]
     )
@@ -235,7 +243,10 @@ def _other_hosts(home: Home) -> str:
 
 
 def _refuse_if_systemd_runs(home: Home, order: list[Component]) -> None:
-    """It would start them again. What was started by hand is still ours to stop."""
+    """Refuse if a unit runs any of the components, because systemd would start it again.
+
+    Components that were started by hand may be stopped even though the home has units.
+    """
     installed = units.find(home)
     if installed is None:
         return
@@ -249,7 +260,7 @@ def _refuse_if_systemd_runs(home: Home, order: list[Component]) -> None:
 
 
 def _start_keeper_for_strays(home: Home, deadline: float) -> None:
-    """A killed keeper leaves processes behind, and only another keeper can find them."""
+    """Start a keeper if a killed one may have left processes, which only a keeper can find."""
     if not keeper.may_have_left_strays(home):
         return
     child = keeper.start(home)
@@ -269,7 +280,7 @@ def _is_running(home: Home, component: Component) -> bool:
 
 
 def _terminate(home: Home, component: Component, deadline: float) -> bool:
-    """False if it was not running."""
+    """Stop a component and wait for it to exit. Return False if it was not running."""
     pid = files.lock_holder(home.lock(component))
     if pid is None:
         return False
@@ -281,7 +292,7 @@ def _terminate(home: Home, component: Component, deadline: float) -> bool:
         if holder is not None:
             holder.send(signal.SIGTERM, signal.SIGCONT)
             if component == "broker" and not holder.exits_within(_BROKER_GRACE_S):
-                # After a full disk, 2.9 can hang in its shutdown. Its store survives a kill.
+                # After a full disk, nats-server 2.9 can hang on exit. Its store survives a kill.
                 holder.send(signal.SIGKILL)
             if not holder.exits_within(deadline - time.monotonic()):
                 raise _timed_out(

@@ -1,4 +1,4 @@
-"""The user's own terminal in raw mode, and putting it back."""
+"""Reads and writes the user's own terminal in raw mode, and restores it afterwards."""
 
 import contextlib
 import os
@@ -13,7 +13,7 @@ from cotal.models.terminals import MAX_COLUMNS, MAX_ROWS, Size
 
 _OFF = (1, 6, 9, 1000, 1002, 1003, 1004, 1005, 1006, 1007, 1015, 1016, 1049, 2004, 2026)
 _NEUTRAL = (
-    "\x18\x1b]8;;\x1b\\"  # Out of any sequence or link that the output broke off in.
+    "\x18\x1b]8;;\x1b\\"  # This ends any sequence or link that the output left open.
     + "".join(f"\x1b[?{mode}l" for mode in _OFF)
     + "\x1b[?7h\x1b[?25h\x1b[4l\x1b>\x1b(B\x0f\x1b[m\x1b[0 q\x1b[r\x1b[999H\r\n"
 )
@@ -24,7 +24,7 @@ def size() -> Size:
     try:
         columns, rows = os.get_terminal_size(1)
     except OSError:
-        columns = rows = 0  # It has hung up.
+        columns = rows = 0  # The terminal has hung up.
     return Size(
         rows=min(max(rows or 24, 2), MAX_ROWS), columns=min(max(columns or 80, 2), MAX_COLUMNS)
     )
@@ -32,11 +32,11 @@ def size() -> Size:
 
 @contextlib.contextmanager
 def raw() -> Iterator[bytearray]:
-    """What is put in the buffer is written last."""
+    """Put the terminal in raw mode. Bytes added to the yielded buffer are written on leaving."""
     before, last_output = termios.tcgetattr(0), bytearray(_NEUTRAL.encode())
     try:
         tty.setraw(0, termios.TCSANOW)
-        # A terminal that takes nothing must not keep signals and the detach key from being heard.
+        # Writes must not block, or a stalled terminal would hold up signals and the detach key.
         os.set_blocking(1, False)
         yield last_output
     finally:
@@ -49,7 +49,7 @@ def raw() -> Iterator[bytearray]:
 
 
 async def read() -> bytes:
-    """Empty if the terminal has hung up."""
+    """Read the next keys, or return no bytes if the terminal has hung up."""
     while True:
         await anyio.wait_readable(0)
         try:
@@ -69,4 +69,4 @@ async def write(data: bytes) -> None:
         except BlockingIOError:
             pass
         except OSError:
-            return  # It has hung up, which `read` reports.
+            return  # The terminal has hung up, which `read` reports.

@@ -59,7 +59,10 @@ async def input_(
 
 
 def _without_line_end(data: bytes) -> bytes:
-    """As a file is saved: Enter takes the place of its last line end, and CRLF would be two."""
+    """Turn a saved file's content into keys, dropping any byte order mark.
+
+    Enter replaces the last line end. CRLF becomes LF, since it would count as two line ends.
+    """
     return data.removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n").removesuffix(b"\n")
 
 

@@ -1,4 +1,4 @@
-"""An attached viewer: frames to the user's terminal, and keys to the agent's.
+"""`cotal attach`: copies frames to the user's terminal, and keys to the agent's.
 
 No key is ever sent twice, or kept for later: what is typed while there is no manager is dropped.
 """
@@ -25,9 +25,9 @@ DETACH_KEY = b"\x1d"
 
 _SILENCE_S = 2.5
 _KEYS_VALID_S = 2.0
-"""Less than the silence after which they are given up for lost."""
+"""Keys expire sooner than `_SILENCE_S`, so those reported as dropped cannot arrive later."""
 _KEYS_WAIT_S = 600.0
-"""For a busy agent to read them."""
+"""How long a busy agent may take to read the keys."""
 _LAST_KEYS_WAIT_S = 1.0
 _POLL_S = 0.2
 _NOTICE_S = 1.0
@@ -38,7 +38,7 @@ _ENDING_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
 
 async def view(cli: Invocation, name: str, *, read_only: bool) -> int:
     async with Client(cli.home, creds=cli.client.creds_file, silence_s=_SILENCE_S) as client:
-        # Before the terminal is touched, so that a wrong name is an error like any other.
+        # This call precedes raw mode, so that a wrong name is reported like any other error.
         first = await client.watch(name, rawmode.size())
         if first.state in _FINAL:
             what = f"{name} is not running: it is {first.state}"
@@ -125,7 +125,7 @@ class _Viewer:
         self._session_scope.cancel()
 
     async def _show(self) -> None:
-        # What the terminal shows scrolls away, instead of being painted over.
+        # Blank lines scroll the terminal's content away, so that it is not painted over.
         await rawmode.write(b"\n" * rawmode.size().rows)
         while True:
             if self._dropped is not None:
@@ -154,7 +154,7 @@ class _Viewer:
                 await self._pause(f"{self._name} is not running ({frame.state})")
 
     async def _next_frame(self) -> Frame | None:
-        """None if the wait for it was cut short."""
+        """Wait for the next frame. Return None if a resize or dropped keys cut the wait short."""
         with anyio.CancelScope() as self._frame_scope:
             if self._must_resize:
                 with contextlib.suppress(CotalError):  # The next call says what is wrong.
@@ -164,12 +164,17 @@ class _Viewer:
         return None
 
     def _note_clock(self, frame: Frame) -> None:
-        """A frame that was held up shows the clock as behind. Another process may have another."""
+        """Estimate how far the clock of the agent's host is ahead of ours.
+
+        A delayed frame makes that clock seem behind, so the highest estimate is kept. A new process
+        may be on another clock, so it resets the estimate.
+        """
         ahead_ms, process = frame.clock_ms - _clock_ms(), (frame.position or "").partition(":")[0]
         if process != self._process or ahead_ms > self._clock_ahead_ms:
             self._clock_ahead_ms, self._process = ahead_ms, process
 
     async def _handle_error(self, error: CotalError) -> None:
+        """End the session if the error is final, and otherwise show it and wait."""
         if error.code == Code.NOT_FOUND:
             self._end(ExitCode.DONE, f"{self._name} has been removed")
         elif error.exit_code is not ExitCode.UNKNOWN and error.code != Code.STOPPING:
@@ -177,7 +182,7 @@ class _Viewer:
         await self._pause(error.message)
 
     async def _pause(self, why: str, pause_s: float = _POLL_S) -> None:
-        """Say so on the last line. The next frame draws everything anew."""
+        """Show `why` on the last line, drop unsent keys, and wait. The next frame redraws all."""
         self._live, self._position = False, None
         self._unsent.clear()
         size = rawmode.size()

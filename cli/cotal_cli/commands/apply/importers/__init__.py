@@ -1,1 +1,1 @@
-"""`cotal import`: the files of other process managers, as fleet files."""
+"""`cotal import`: converts the files of other process managers to fleet files."""

@@ -1,4 +1,4 @@
-"""`cotal import`. No manager is asked."""
+"""The `cotal import` command itself. It needs no manager."""
 
 import os
 import sys

@@ -1,4 +1,4 @@
-"""From another tool's file to the text of a fleet file that is known to load."""
+"""Converts another tool's file to the text of a fleet file, and checks that the text loads."""
 
 from collections.abc import Mapping
 from pathlib import Path

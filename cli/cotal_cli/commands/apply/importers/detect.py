@@ -1,4 +1,4 @@
-"""Which tool a file belongs to."""
+"""Works out which tool a file belongs to."""
 
 import re
 from enum import StrEnum

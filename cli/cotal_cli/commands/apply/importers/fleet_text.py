@@ -1,7 +1,7 @@
-"""Agents as a fleet file.
+"""Writes imported agents as a fleet file.
 
-Written here and not by PyYAML, which quotes for YAML 1.1 alone: it leaves `1e3` and `0o7` bare,
-and a 1.2 reader takes those as numbers.
+PyYAML is not used, because it quotes only for YAML 1.1: it leaves `1e3` and `0o7` bare, and a 1.2
+reader takes those as numbers.
 """
 
 import re
@@ -20,7 +20,7 @@ _ESCAPES = {'"': '\\"', "\\": "\\\\", "\n": "\\n", "\t": "\\t"}
 
 
 def fleet_file(agents: dict[str, ImportedAgent]) -> str:
-    """Raises, at the location in the other tool's file, if `apply` would refuse the text."""
+    """Return the text. If `apply` would refuse it, raise an error that points into the source."""
     lines, size = _HEADER.splitlines(), len(_HEADER)
     owners = [next(iter(agents.values()))] * len(lines)
     for alias, agent in agents.items():

@@ -1,4 +1,4 @@
-"""A valid alias for each agent, and no two that meet."""
+"""Gives each imported agent a valid name that collides with no other."""
 
 import re
 import unicodedata
@@ -12,7 +12,10 @@ _STEM_LENGTH = 53
 
 
 def assign(result: ImportResult) -> dict[str, ImportedAgent]:
-    """In the file's order. Names that are valid as typed choose first."""
+    """Return the agents by their new names, in the file's order.
+
+    Names that are valid as typed are reserved first, so a corrected name never displaces one.
+    """
     used = _UsedNames()
     aliases: dict[int, str] = {}
     for index, agent in enumerate(result.agents):
@@ -25,7 +28,7 @@ def assign(result: ImportResult) -> dict[str, ImportedAgent]:
         alias = stem = _stem(agent.name)
         while not used.reserve(alias, agent):
             tries[stem] += 1
-            # Not `-2`, which is how a replica is named.
+            # The suffix is `_2`, because `-2` is how a replica is named.
             alias = f"{stem}_{tries[stem] + 1}"
         aliases[index] = alias
         why = (
@@ -38,7 +41,7 @@ def assign(result: ImportResult) -> dict[str, ImportedAgent]:
 
 
 class _UsedNames:
-    """A replica set owns every NAME-N, since it can be scaled."""
+    """The names given out so far. A replica set owns every NAME-N, since it can be scaled."""
 
     def __init__(self) -> None:
         self._names: set[str] = set()
@@ -46,6 +49,7 @@ class _UsedNames:
         self._numbered: set[str] = set()
 
     def reserve(self, alias: str, agent: ImportedAgent) -> bool:
+        """Reserve `alias` for the agent, or return False if it collides with an earlier name."""
         owner, _, number = alias.rpartition("-")
         is_set = agent.replicas is not None
         if alias in self._names or (is_set and alias in self._numbered):

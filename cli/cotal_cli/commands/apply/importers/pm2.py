@@ -1,4 +1,4 @@
-"""pm2's apps as agents."""
+"""Converts pm2's apps to agents."""
 
 import contextlib
 import os

@@ -19,7 +19,7 @@ _INTERPRETERS = {
 
 
 def command(app: Pm2App, script: str, cwd: str) -> tuple[list[str], dict[str, str]]:
-    """With the variables that pm2 sets for the interpreter."""
+    """Return the app's command line, and the variables that pm2 sets for its interpreter."""
     if " " in script:
         for key in ("args", "interpreter", "node_args"):
             if app.has(key):

@@ -1,4 +1,4 @@
-"""A pm2 file as a tree, and an app's settings under pm2's several spellings."""
+"""Parses a pm2 file, and reads an app's settings under any of pm2's spellings."""
 
 import json
 import re
@@ -39,9 +39,10 @@ def parse(path: Path, text: str) -> tree.Node:
 
 
 def _strict_json(path: Path, text: str) -> str:
-    """pm2 evaluates JSON as JavaScript, so comments, bare keys and trailing commas are common.
+    """Rewrite loose JSON as strict JSON.
 
-    Every token stays on its line, and every number becomes the text that was typed.
+    pm2 evaluates JSON as JavaScript, so comments, bare keys and trailing commas are common. Every
+    token stays on its line, and every number becomes the text that was typed.
     """
     tokens: list[tuple[int, str | None, str]] = []
     line = 1
@@ -74,7 +75,7 @@ def _strict_json(path: Path, text: str) -> str:
     except json.JSONDecodeError as error:
         raise Location(path, error.lineno).error(f"not JSON: {error.msg.lower()}") from None
     except RecursionError:
-        pass  # The tree has a lower limit on depth, and names it.
+        pass  # `tree.parse` has a lower limit on depth, and will report it.
     return strict
 
 
@@ -84,7 +85,7 @@ def _unescape(match: re.Match[str]) -> str:
 
 
 class Pm2App:
-    """One app. It knows which keys were asked for, so that the others can be reported."""
+    """One app's settings. It tracks which keys were read, so that the others can be reported."""
 
     def __init__(self, path: Path, node: tree.Node, result: ImportResult) -> None:
         self.location = Location(path, node.line)

@@ -1,4 +1,4 @@
-"""A Procfile, with the `.env` and the ports that foreman and honcho give it."""
+"""Converts a Procfile, with the `.env` file and the ports that foreman and honcho give it."""
 
 import io
 import re
@@ -19,7 +19,7 @@ _ENTRY = re.compile(r"([\w.\u0300-\u036f-]+)\s*:\s*(.*)")
 _FIRST_PORT = 5000
 _PORT_STEP = 100
 _LAST_PORT = 65535
-# The most that the manager reads of an `envFile`.
+# The manager reads no more than this of an `envFile`.
 _MAX_ENV_BYTES = 64 * 1024
 
 

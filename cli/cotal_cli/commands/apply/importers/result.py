@@ -1,4 +1,4 @@
-"""What every format is read into: agents, and notes on what they lack."""
+"""What every format is read into: agents, and notes on the settings that were not carried over."""
 
 import os
 import re
@@ -22,7 +22,7 @@ _VARIABLE: TypeAdapter[str] = TypeAdapter(launch.Variable)
 
 
 def folder_of(path: Path) -> Path:
-    """A pipe has no folder of its own, so the current one stands in."""
+    """Return the file's folder. A pipe has none, so it gets the current directory."""
     piped = not path.is_file() or path == Path("/dev/stdin")
     return Path.cwd() if piped else Path(os.path.abspath(path)).parent
 
@@ -53,7 +53,10 @@ class Location:
 
 @dataclass(frozen=True, order=True)
 class Note:
-    """It never holds a variable's value: stderr ends up in logs."""
+    """A setting that was dropped or changed.
+
+    It holds no variable's value, as stderr gets logged.
+    """
 
     location: Location
     setting: str
@@ -70,11 +73,11 @@ class Note:
 @dataclass(frozen=True)
 class ImportedAgent:
     name: str
-    """As the other tool has it, which need not be a valid alias."""
+    """The name in the other tool's file, which need not be valid here."""
     location: Location
     command: str | list[str]
     cwd: str
-    """Absolute, like `env_file`, because the fleet file may be saved anywhere."""
+    """This and `env_file` are absolute, because the fleet file may be saved anywhere."""
     env: dict[str, str] = field(default_factory=dict)
     env_file: str | None = None
     replicas: int | None = None
@@ -86,7 +89,10 @@ class ImportedAgent:
 
 
 class ImportResult:
-    """Limits are met as agents are added, before a count can multiply a large entry."""
+    """The agents and notes read so far.
+
+    Limits are checked as each agent is added, before a count can multiply a large entry.
+    """
 
     def __init__(self) -> None:
         self.agents: list[ImportedAgent] = []

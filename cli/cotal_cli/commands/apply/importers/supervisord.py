@@ -1,4 +1,4 @@
-"""supervisord's programs and groups as agents."""
+"""Converts supervisord's programs and groups to agents."""
 
 import contextlib
 import os
@@ -77,7 +77,7 @@ def _shared_variables(value: IniValue | None, expander: Expander) -> dict[str, s
 
 
 def _groups(found: dict[str, IniSection], inherited: Inherited) -> dict[str, list[str]]:
-    """The groups of each program's section. It runs once in each."""
+    """Map each program's section to its groups. A program runs once in each of its groups."""
     groups: dict[str, list[str]] = {}
     for title, section in found.items():
         programs = section.values.get("programs")

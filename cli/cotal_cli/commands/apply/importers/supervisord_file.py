@@ -1,4 +1,4 @@
-"""supervisord's INI dialect and its includes. `configparser` keeps no lines, so it is not used."""
+"""Parses supervisord's INI dialect and includes. `configparser` would lose the line numbers."""
 
 import glob
 import itertools
@@ -74,7 +74,7 @@ def _included(path: Path, files: IniValue, expander: Expander, result: ImportRes
 
 
 def _parse(path: Path, text: str, found: dict[str, IniSection], result: ImportResult) -> None:
-    """A section that stands twice is one section, and the later value wins."""
+    """Add a file's sections to `found`. Repeated sections are merged, and the later value wins."""
     here = str(folder_of(path))
     settings: list[tuple[str, str, Location, list[str]]] = []
     name: str | None = None

@@ -1,4 +1,4 @@
-"""One [program:x] section as an agent, a replica set, or an agent for each process."""
+"""Converts one [program:x] section to an agent, a replica set, or an agent for each process."""
 
 import os
 import signal
@@ -28,7 +28,7 @@ CARRIED = {
 
 @dataclass(frozen=True)
 class Inherited:
-    """What every program inherits."""
+    """What every program inherits from [supervisord] and [DEFAULT], and the import's state."""
 
     cwd: str
     env: dict[str, str]
@@ -78,7 +78,7 @@ class ProgramConverter:
             location = self._location_of("stopwaitsecs")
             grace_ms = self._result.grace_ms(location, f"{self._name}.stopwaitsecs", asked_ms)
         return ImportedAgent(
-            # A bare number says something only beside its group's name.
+            # A name that is only a number gets the program's name in front of it.
             f"{self._name}_{name}" if name.isdigit() and name != self._name else name,
             self._location,
             expander.command(self._values["command"], names),

@@ -1,4 +1,4 @@
-"""The syntax inside supervisord's values. No error quotes a value, which may hold a secret."""
+"""Parses the inside of supervisord's values. No error quotes a value, which may hold a secret."""
 
 import platform
 import re
@@ -30,7 +30,7 @@ class IniValue:
     text: str
     location: Location
     here: str
-    """The folder of the file that it stands in, which for an included file is not the main one."""
+    """The folder of the file that holds the value, which may be an included file."""
 
     @property
     def varies_by_process(self) -> bool:
@@ -38,6 +38,8 @@ class IniValue:
 
 
 class Expander:
+    """Replaces `%(name)s` expansions, and limits how much text they may produce."""
+
     def __init__(self, environ: Mapping[str, str], result: ImportResult) -> None:
         self._environ = environ
         self._result = result

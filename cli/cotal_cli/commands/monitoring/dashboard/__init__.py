@@ -1,1 +1,1 @@
-"""`cotal top`. An agent's text is only ever shown as a `Text`, so none of it is read as markup."""
+"""The screens of `cotal top`. Agents' text is always wrapped in `Text`, so it is never markup."""

@@ -34,7 +34,7 @@ from cotal_cli.display.plain import plain, without_reordering
 
 _EVERY_S = 1.0
 _PAUSE_FACTOR = 3
-"""A large fleet is asked for less often, so that watching it does not burden its manager."""
+"""A pause is at least this many times as long as the listing took, to spare a busy manager."""
 _OUTPUT_EVERY_S = 0.5
 _EVENTS = 3
 _EVENTS_EVERY_S = 2.0

@@ -1,4 +1,4 @@
-"""The list of agents. Only the lines in view are drawn, so its length costs nothing."""
+"""The dashboard's list of agents. Only visible lines are drawn, so a long list stays fast."""
 
 from typing import ClassVar
 
@@ -30,7 +30,7 @@ COLOURS: dict[str, str] = {
     State.EXITED: GREY,
     State.STOPPED: GREY,
 }
-"""Those that need a person first."""
+"""The order is the sort order of the list: agents that need a person come first."""
 
 _URGENCY = {word: rank for rank, word in enumerate(COLOURS)}
 _SELECTED = Style(bgcolor="#2b4a6f", bold=True)
@@ -42,7 +42,7 @@ def _remark(agent: Agent) -> str:
 
 
 _Column = tuple[str, int, int, phrases.Cell]
-"""The label, the width, the narrowest window that shows it, and the content."""
+"""A column's label, its width, the narrowest window that shows it, and its content."""
 
 _COLUMNS: list[_Column] = [
     ("STATE", 9, 0, lambda agent: agent.state),
@@ -58,6 +58,7 @@ _COLUMNS: list[_Column] = [
 
 
 def headline(agent: Agent) -> str:
+    """Return the agent's first condition, or its state if it has none."""
     return agent.conditions[0].kind if agent.conditions else agent.state
 
 
@@ -86,7 +87,7 @@ class AgentTable(ScrollView, can_focus=True):
         return self.agents[self._row] if self.agents else None
 
     def show(self, agents: list[Agent]) -> None:
-        """The selection stays with its agent, wherever that moves."""
+        """Replace the list. The selection follows its agent to the agent's new row."""
         before = self.selected
         self.agents = sorted(agents, key=lambda agent: _URGENCY[headline(agent)])
         self._name_width = min(max((len(a.name) for a in agents), default=0), 32) + 2

@@ -55,7 +55,7 @@ class TaskView(Screen[None]):
         await poll(refresh, lambda why: self._counts.update(Text(printable(why), RED)), _EVERY_S)
 
     def _show(self, found: Tasks) -> None:
-        """The selection stays with its task."""
+        """Replace the list. The selection follows its task to the task's new row."""
         table, counts = self._table, Counter(task.state for task in found.tasks)
         summary = Text(f"{'the oldest ' * found.more}{len(found.tasks)} unfinished tasks   ")
         for state in filter(counts.get, _COLOURS):
@@ -78,7 +78,7 @@ class TaskView(Screen[None]):
 
     @work(group="why", exclusive=True)
     async def on_data_table_row_highlighted(self) -> None:
-        await asyncio.sleep(0.05)  # While a key is held down, nothing is asked.
+        await asyncio.sleep(0.05)  # Holding an arrow key down then sends no requests.
         self._why.border_title, lines = "", []
         if self._table.cursor_row < len(self._tasks):
             self._why.border_title = name = self._tasks[self._table.cursor_row].id

@@ -38,7 +38,7 @@ class Units:
         return " ".join([program, verb, *map(self.name, components)])
 
     def runs(self, home: Home, component: Component) -> bool:
-        """Whether the process that holds its lock is the unit's, and not one started by hand."""
+        """True if the unit started the process that holds the component's lock."""
         pid = files.lock_holder(home.lock(component))
         if pid:
             with contextlib.suppress(OSError):
@@ -48,7 +48,7 @@ class Units:
 
 
 def configuration(user: bool) -> Path:
-    """What `%E` stands for in a unit."""
+    """Return the configuration folder, which a unit calls `%E`."""
     personal = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
     return Path(personal if user else "/etc")
 
@@ -58,7 +58,7 @@ def default_folder(user: bool) -> Path:
 
 
 def home_of(unit: Path) -> str | None:
-    """None unless `cotal service install` wrote it."""
+    """Return the home that a unit serves, or None if `cotal service install` did not write it."""
     with contextlib.suppress(OSError, ValueError):
         for line in unit.read_text(encoding="utf-8").split("\n"):
             if line.startswith(HOME_KEY):

@@ -1,4 +1,4 @@
-"""Filling in the templates beside this file, so that every path stays text."""
+"""Fills in the unit templates beside this file, quoting paths so that systemd expands nothing."""
 
 import json
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ class UnitParameters:
     home: str
     python: str
     account: str | None
-    """None for a user's own units."""
+    """The user that system units run as, or None for a user's own units."""
     server: str | None
     """A `NAME=value` by which the broker finds its program."""
 
@@ -39,7 +39,7 @@ def render(parameters: UnitParameters, component: Component) -> str:
 
 
 def _program(path: str) -> str:
-    """The colon keeps `$` as text in the whole line."""
+    """Quote a program for `ExecStart`. A leading colon stops systemd from expanding `$`."""
     if set(path) & set("\"'\\"):
         # systemd refuses these in a program's path however they are escaped, but not in arguments.
         return f""":/bin/sh -c 'exec "$@"' sh {_quote(path)}"""
