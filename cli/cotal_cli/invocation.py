@@ -11,7 +11,7 @@ from typing import Annotated, Any, TypeVar
 
 import typer
 from pydantic import ValidationError
-from typer.core import TyperArgument, TyperCommand
+from typer.core import TyperArgument, TyperCommand, TyperOption
 
 from cotal import entry
 from cotal.client import Client
@@ -169,7 +169,7 @@ def help_text(text: str) -> str:
 
 
 class _PlainHelpCommand(TyperCommand):
-    """Shows each argument by its placeholder alone. Typer would add braces and a Python type."""
+    """Shows arguments without Typer's braces and Python types, and marks repeatable options."""
 
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
         arguments = [p for p in self.params if isinstance(p, TyperArgument)]
@@ -183,9 +183,13 @@ class _PlainHelpCommand(TyperCommand):
         if arguments:
             with formatter.section("Arguments"):
                 formatter.write_dl(arguments)
-        options = (p for p in self.get_params(ctx) if not isinstance(p, TyperArgument))
+        options = []
+        for parameter in self.get_params(ctx):
+            record = parameter.get_help_record(ctx)
+            if record and isinstance(parameter, TyperOption):
+                options.append((record[0], record[1] + " Repeatable." * parameter.multiple))
         with formatter.section("Options"):
-            formatter.write_dl(p.get_help_record(ctx) for p in options)
+            formatter.write_dl(options)
 
 
 def register(

@@ -16,15 +16,13 @@ Tty = Annotated[bool, option("--tty", "Run it on a terminal instead of on pipes.
 Cwd = Annotated[str, option("--cwd DIR", "The directory to run it in.")]
 Env = Annotated[
     list[str] | None,
-    option("--env NAME=VALUE", "Set a variable. NAME alone copies it from this shell. Repeatable."),
+    option("--env NAME=VALUE", "Set a variable. NAME alone copies it from this shell."),
 ]
 Publish = Annotated[
-    list[str] | None,
-    option("--publish SUBJECT", "Let it publish to this NATS subject. Repeatable."),
+    list[str] | None, option("--publish SUBJECT", "Let it publish to this NATS subject.")
 ]
 Subscribe = Annotated[
-    list[str] | None,
-    option("--subscribe SUBJECT", "Let it subscribe to this NATS subject. Repeatable."),
+    list[str] | None, option("--subscribe SUBJECT", "Let it subscribe to this NATS subject.")
 ]
 Grace = Annotated[
     str, option("--grace DURATION", "How long it has to exit after SIGTERM, before SIGKILL.")
@@ -33,7 +31,7 @@ Cleanup = Annotated[
     str | None,
     option(
         "--cleanup SHELL_COMMAND",
-        "A shell command to run after it has been stopped or has ended. It must be safe to repeat.",
+        "Run this once it is stopped or has ended for good. It must be safe to repeat.",
     ),
 ]
 MaxMemory = Annotated[
@@ -42,8 +40,7 @@ MaxMemory = Annotated[
 ]
 On = Annotated[str | None, option("--on HOST", "Run it only on this host.")]
 Label = Annotated[
-    list[str] | None,
-    option("--label KEY=VALUE", "Run it only on a host with this label. Repeatable."),
+    list[str] | None, option("--label KEY=VALUE", "Run it only on a host with this label.")
 ]
 MinFreeMemory = Annotated[
     str | None,

@@ -93,3 +93,8 @@ def test_each_main_command_has_an_example_and_every_example_parses(help_of, path
 def test_an_example_with_a_wrong_option_would_be_noticed():
     with pytest.raises(typer.TyperException):
         parse(["cotal", "lane", "rm", "fix", "--froce"])
+
+
+def test_an_option_says_so_if_it_may_be_repeated(help_of):
+    shown = " ".join(help_of("cotal task add").split())
+    assert "is done. Repeatable. --group" in shown and "group. --home" in shown

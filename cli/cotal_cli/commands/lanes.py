@@ -20,9 +20,7 @@ WindowName = Annotated[
 ]
 Require = Annotated[
     list[str] | None,
-    option(
-        "--require COMMAND=TEXT", "On the host, COMMAND must succeed and print TEXT. Repeatable."
-    ),
+    option("--require COMMAND=TEXT", "On the host, COMMAND must succeed and print TEXT."),
 ]
 
 
@@ -41,27 +39,16 @@ async def add(
     cli: Invocation,
     name: LaneName,
     repo: Annotated[
-        str,
-        option(
-            "--repo URL",
-            "The git repository to clone. The lane's host must be able to fetch from and push to "
-            "this URL.",
-        ),
+        str, option("--repo URL", "The git repository, at a URL that the lane's host can push to.")
     ],
     command: flags.Command = None,
     connector: Annotated[
         str | None,
-        option(
-            "--connector NAME",
-            "Run a coding tool, such as claude. COMMAND is then its extra arguments.",
-        ),
+        option("--connector NAME", "Run a coding tool, such as claude, with COMMAND as arguments."),
     ] = None,
     base: Annotated[
         str | None,
-        option(
-            "--base BRANCH",
-            "The branch to start from and merge into.  [default: the default branch]",
-        ),
+        option("--base BRANCH", "The branch to start from and merge into, if not the default."),
     ] = None,
     brief: Annotated[
         Path | None,
@@ -70,10 +57,7 @@ async def add(
     require: Require = None,
     check: Annotated[
         list[str] | None,
-        option(
-            "--check SHELL_COMMAND",
-            "A shell command that must pass before the lane is merged. Repeatable.",
-        ),
+        option("--check SHELL_COMMAND", "A check that must pass before the lane is merged."),
     ] = None,
     check_timeout: Annotated[
         str | None,
@@ -82,7 +66,7 @@ async def add(
     queue: Annotated[str | None, option("--queue QUEUE", "Run the checks in this queue.")] = None,
     after: Annotated[
         list[str] | None,
-        option("--after LANE", "Start from that lane's commit, once it has passed. Repeatable."),
+        option("--after LANE", "Start from that lane's commit, once it has passed."),
     ] = None,
     window: Annotated[
         str | None, option("--window WINDOW", "Do not merge the lane while this window is closed.")

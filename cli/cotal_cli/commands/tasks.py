@@ -49,21 +49,17 @@ async def add(
     ] = None,
     needs: Annotated[
         list[str] | None,
-        option(
-            "--needs CAPABILITY", "Only an agent with this capability may claim it. Repeatable."
-        ),
+        option("--needs CAPABILITY", "Only an agent with this capability may claim it."),
     ] = None,
     scope: Annotated[
         list[str] | None,
         option(
             "--scope GLOB",
-            "Paths that it may change. Two agents never hold tasks whose paths overlap. "
-            "Repeatable.",
+            "Paths that it may change. Two agents never hold tasks whose paths overlap.",
         ),
     ] = None,
     after: Annotated[
-        list[str] | None,
-        option("--after TASK", "It cannot be claimed until this task is done. Repeatable."),
+        list[str] | None, option("--after TASK", "It cannot be claimed until this task is done.")
     ] = None,
     group: Group = None,
 ) -> None:

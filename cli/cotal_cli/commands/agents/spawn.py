@@ -33,23 +33,15 @@ async def spawn(
     cleanup: flags.Cleanup = None,
     stalled_after: Annotated[
         str | None,
-        option(
-            "--stalled-after DURATION",
-            "Show it as stalled after this long with no output or progress.",
-        ),
+        option("--stalled-after DURATION", "Show it as stalled after this long without activity."),
     ] = None,
     waiting_when: Annotated[
         list[str] | None,
-        option(
-            "--waiting-when PATTERN",
-            "Show it as waiting for input while its screen has this. Repeatable.",
-        ),
+        option("--waiting-when PATTERN", "Show it as waiting for input while its screen has this."),
     ] = None,
     blocked_when: Annotated[
         list[str] | None,
-        option(
-            "--blocked-when PATTERN", "Show it as blocked while its screen has this. Repeatable."
-        ),
+        option("--blocked-when PATTERN", "Show it as blocked while its screen has this."),
     ] = None,
     liveness: Annotated[
         str | None,
@@ -65,11 +57,10 @@ async def spawn(
     reschedule_after: flags.RescheduleAfter = None,
     user: flags.User = None,
     queue: Annotated[
-        list[str] | None, option("--queue QUEUE", "Let it submit jobs to this queue. Repeatable.")
+        list[str] | None, option("--queue QUEUE", "Let it submit jobs to this queue.")
     ] = None,
     capability: Annotated[
-        list[str] | None,
-        option("--capability NAME", "Let it claim tasks that need this. Repeatable."),
+        list[str] | None, option("--capability NAME", "Let it claim tasks that need this.")
     ] = None,
     description: Annotated[
         str | None, option("--description TEXT", "A note on what it does, for people to read.")

@@ -53,8 +53,7 @@ async def apply(
     dry_run: Annotated[bool, option("--dry-run", "Only print what would change.")] = False,
     prune: Prune = False,
     adopt: Annotated[
-        bool,
-        option("--adopt", "Take over agents of the same name that `spawn` or another file made."),
+        bool, option("--adopt", "Take over agents that `spawn` or another file made.")
     ] = False,
 ) -> None:
     """Start, update and stop agents to match a fleet file.
