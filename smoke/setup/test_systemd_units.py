@@ -86,7 +86,7 @@ class Unit:
 
 def test_the_units_in_deploy_are_what_the_command_writes(install, tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "executable", "/opt/cotal/bin/python")
-    monkeypatch.setattr(service, "_server", lambda: "PATH=/usr/sbin")
+    monkeypatch.setattr(service, "_server_variable", lambda: "PATH=/usr/sbin")
     account = pwd.struct_passwd(("cotal", "", 999, 999, "", "", ""))
     monkeypatch.setattr(service, "_account", lambda *_: account)
     monkeypatch.setattr(service, "_advice", lambda *_: ([], []))
