@@ -49,7 +49,7 @@ def test_ps_loads_nothing_heavy_and_no_other_commands(tmp_path):
 
 def test_the_manager_loads_no_library_that_only_some_fleets_need():
     loaded = loaded_by("cotal_manager", "run", "--help")
-    assert "cotal_manager.daemon" in loaded
+    assert "cotal_manager.app.daemon" in loaded
     assert not loaded & {"cryptography", "jsonschema", "rich", "textual", "yaml"}
 
 

@@ -5,6 +5,6 @@ from cotal import collector
 
 def main() -> None:
     with collector.loading():
-        from cotal_manager import program
+        from cotal_manager.app import commands
 
-    program.main()
+    commands.main()

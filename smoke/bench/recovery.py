@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 
 from cotal.models.launch import Launch
 from cotal_manager.lifecycle.rows import Slot, Spec
-from cotal_manager.trust import claims
+from cotal_manager.trust import jwts
 from cotal_manager.trust.keys import Key, Keyring, Kind
 from smoke.rig import fleets, hosts
 from smoke.rig.processes import until
@@ -96,7 +96,7 @@ def bare_sweep(site, count):
     site.kill_manager()
     keys, bucket, revoked = Keyring.open(site.home), site.rows().bucket, []
     system = site.connect(
-        claims.user_creds(keys.system, Key(Kind.USER), "bench", 600, [">"], [">"]).render()
+        jwts.user_creds(keys.system, Key(Kind.USER), "bench", 600, [">"], [">"]).render()
     )
 
     async def freeze(key):
@@ -106,9 +106,7 @@ def bare_sweep(site, count):
 
     async def batch(names):
         frozen = await asyncio.gather(*map(freeze, names))
-        await system.request(
-            "$SYS.REQ.CLAIMS.UPDATE", claims.agents_jwt(keys, revoked).encode(), 30
-        )
+        await system.request("$SYS.REQ.CLAIMS.UPDATE", jwts.agents_jwt(keys, revoked).encode(), 30)
         await system.request(f"$SYS.REQ.ACCOUNT.{keys.agents.public}.INFO", timeout=30)
         await system.request("$SYS.REQ.SERVER.PING.CONNZ", timeout=30)
         await asyncio.gather(*(bucket.update(*row) for row in frozen))

@@ -4,8 +4,8 @@ import statistics
 import time
 from datetime import UTC, datetime, timedelta
 
+from cotal_manager.features.tasks.rows import TaskRow
 from cotal_manager.lifecycle.ids import new_id
-from cotal_manager.lifecycle.tasks import TaskRow
 from smoke.bench.recovery import in_batches
 from smoke.rig.peers import Peer
 

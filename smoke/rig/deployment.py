@@ -4,7 +4,7 @@ import os
 import subprocess
 
 from cotal.creds import Creds
-from cotal_manager.trust import claims
+from cotal_manager.trust import jwts
 from cotal_manager.trust.broker import find_server
 from cotal_manager.trust.keys import Key, Keyring, Kind
 from smoke.rig import hosts
@@ -27,13 +27,13 @@ def deployment(site, configuration=FIT, strict=False):
         return issuer.sign(stated | {"nats": stated["nats"] | more})
 
     operator = amended(
-        claims.operator_jwt(keys),
+        jwts.operator_jwt(keys),
         keys.operator,
         signing_keys=[signers["operator"].public],
         strict_signing_key_usage=strict,
     )
     system = amended(
-        claims.system_jwt(keys), signers["operator"], signing_keys=[signers["system"].public]
+        jwts.system_jwt(keys), signers["operator"], signing_keys=[signers["system"].public]
     )
     trust = f"""
         operator: "{operator}"

@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 
 from cotal.errors import CotalError
-from cotal_manager.lifecycle.census import rank
+from cotal_manager.lifecycle.hosts import rank
 from smoke.rig.outcomes import NotMeasured
 from smoke.rig.processes import until
 from smoke.rig.site import BIN

@@ -16,16 +16,16 @@ from cotal import files
 from cotal.home import Home
 from cotal_keeper import libc
 from cotal_keeper.outbox import Outbox
-from cotal_manager.journal.history import History
-from cotal_manager.lanes.git import Folder
-from cotal_manager.lanes.lfs import Server
+from cotal_manager.features.history.stream import History
+from cotal_manager.features.lanes.git.folder import Folder
+from cotal_manager.features.lanes.git.lfs import Server
 from cotal_manager.main import main
 from cotal_manager.seats.channel import Channel
 from cotal_manager.store.jetstream import JetStreamBucket
 from cotal_manager.trust.broker import LocalBroker
 from cotal_manager.trust.credentials import Credentials
 from cotal_manager.trust.expiries import Expiries
-from cotal_manager.trust.roster import Roster
+from cotal_manager.trust.servers import Roster
 
 
 def _write(key, content=""):

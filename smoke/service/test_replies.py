@@ -10,8 +10,8 @@ import pytest
 import cotal
 from cotal import subjects
 from cotal.models.tasks import MAX_LISTED
+from cotal_manager.features.tasks.rows import TaskRow
 from cotal_manager.lifecycle.ids import new_id
-from cotal_manager.lifecycle.tasks import TaskRow
 from cotal_manager.trust.broker import find_server
 from smoke.bench.recovery import in_batches
 from smoke.rig import faulty, hosts

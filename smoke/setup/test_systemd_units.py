@@ -17,7 +17,7 @@ from cotal import files
 from cotal.errors import CotalError
 from cotal_cli.commands.setup import service, units
 from cotal_cli.main import main
-from cotal_manager import claim
+from cotal_manager.setup import take_home
 from cotal_manager.trust.keys import Keyring
 from smoke.rig.processes import alive, until
 from smoke.rig.site import BIN
@@ -233,20 +233,20 @@ def test_a_manager_that_starts_nothing_waits_for_the_other_two_and_each_runs_onc
 
 
 def test_neither_identity_nor_keys_are_written_while_another_process_sets_up(site, monkeypatch):
-    claim.make_private(site.home)
+    take_home.make_private(site.home)
     lock = site.home.run / "setup.lock"
     start(site, sys.executable, "-m", "cotal_manager.trust.run_locked", lock, "/bin/sleep", "3600")
     until(lambda: files.lock_holder(lock))
-    monkeypatch.setattr(claim, "_SET_UP_S", 0.05)
-    for step in (lambda: claim.claim(site.home, None, 60), lambda: Keyring.open(site.home)):
+    monkeypatch.setattr(take_home, "_SET_UP_S", 0.05)
+    for step in (lambda: take_home.claim(site.home, None, 60), lambda: Keyring.open(site.home)):
         with pytest.raises(CotalError, match="stuck setting up"):
             step()
     assert not site.home.identity_file.exists() and not site.home.seeds_file.exists()
 
 
 def test_a_new_port_is_taken_even_if_the_keeper_starts_first(site):
-    claim.make_private(site.home)
-    old = claim.settle(site.home, "manager", None).port
+    take_home.make_private(site.home)
+    old = take_home.settle(site.home, "manager", None).port
     site.home.settings_file.write_text(f"broker_port = {old + 1}")
     start(site, BIN / "manager", "keeper")
     until(lambda: site.pid("keeper"))

@@ -4,8 +4,8 @@ import json
 from collections import defaultdict
 
 from cotal_keeper.outbox import EntryState, OutboxEntry
-from cotal_manager.journal import entries
-from cotal_manager.journal.parity import Fold, Trace
+from cotal_manager.features.history import entries
+from cotal_manager.features.history.parity import Fold, Trace
 from cotal_manager.lifecycle.rows import Slot
 
 

@@ -12,20 +12,20 @@ from cotal.home import Home, Identity
 from cotal.models.status import SweepKind
 from cotal_keeper.outbox import EntryState
 from cotal_manager.bus import Unreachable
+from cotal_manager.features.agents.commands import Actions
+from cotal_manager.features.agents.queries import Queries
+from cotal_manager.features.cluster.commands import Maintenance
+from cotal_manager.features.cluster.peer_commands import Siblings
+from cotal_manager.features.history.slot_writer import Scribe
 from cotal_manager.hosts.directory import Directory, Me
-from cotal_manager.hosts.register import Register
-from cotal_manager.journal.scribe import Scribe
-from cotal_manager.reconcile.environment import Environment
-from cotal_manager.reconcile.fleet import Fleet
+from cotal_manager.hosts.registry import Register
+from cotal_manager.reconcile.launching.environment import Environment
 from cotal_manager.reconcile.ports import Ports
+from cotal_manager.reconcile.reconciler import Fleet
 from cotal_manager.redrive.gate import Gate
 from cotal_manager.redrive.policy import Policy
 from cotal_manager.seats.channel import KeeperSilent
 from cotal_manager.seats.link import Listener
-from cotal_manager.service.actions import Actions
-from cotal_manager.service.maintenance import Maintenance
-from cotal_manager.service.queries import Queries
-from cotal_manager.service.siblings import Siblings
 from cotal_manager.store.lease import Tenure
 from cotal_manager.store.rows import HostEntry, Lease, Registry, Revocations, Store
 from cotal_manager.trust.revoker import Book, Revoker

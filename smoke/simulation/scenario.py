@@ -10,7 +10,7 @@ from cotal.models.agents import Phase
 from cotal.models.launch import Launch, Restart
 from cotal_keeper.outbox import EntryState
 from cotal_keeper.protocol import EndReason
-from cotal_manager.journal.entries import transition
+from cotal_manager.features.history.entries import transition
 from cotal_manager.lifecycle.rows import Slot
 from smoke.simulation.keeper import MISSING_PROGRAM
 

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import anyio
 
 from cotal_manager.bus import Unreachable
-from cotal_manager.trust.roster import Account, Roster
+from cotal_manager.trust.servers import Account, Roster
 from smoke.simulation.clocks import Clock
 from smoke.simulation.faults import TIMEOUT_S, Outage
 

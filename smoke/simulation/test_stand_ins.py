@@ -16,18 +16,18 @@ from cotal.errors import CotalError, Reason
 from cotal.home import Home
 from cotal_keeper.protocol import Activity, EndReason, ProcessConfig, SeatConfig
 from cotal_manager.bus import Route, Unreachable
-from cotal_manager.claim import claim
 from cotal_manager.lifecycle.planner import NoAnswer
 from cotal_manager.seats.channel import KeeperSilent
 from cotal_manager.seats.link import KeeperLink, Listener
+from cotal_manager.setup.take_home import claim
 from cotal_manager.store.bucket import ABSENT, Conflict, Entry
 from cotal_manager.store.jetstream import JetStreamBucket
 from cotal_manager.store.stream import Stream
-from cotal_manager.trust import claims
+from cotal_manager.trust import jwts
 from cotal_manager.trust.broker import LocalBroker, find_server
 from cotal_manager.trust.keys import Key, Keyring, Kind
 from cotal_manager.trust.links import Links
-from cotal_manager.trust.roster import Account, Roster
+from cotal_manager.trust.servers import Account, Roster
 from smoke.rig import processes
 from smoke.rig.disks import small_disk
 from smoke.simulation.broker import Broker, MemoryBucket
@@ -92,7 +92,7 @@ async def a_broker(real, home, silent=()):
     links = Links(keys, Route([identity.url]), ttl_s=600, timeout_s=20)
 
     async def connect(key):
-        creds = RawCredentials(claims.user_creds(keys.agents, key, "a", 60, [], []).render())
+        creds = RawCredentials(jwts.user_creds(keys.agents, key, "a", 60, [], []).render())
         clients.append(nats.NATS())
         with contextlib.suppress(nats.errors.Error):
             await clients[-1].connect(identity.url, user_credentials=creds, allow_reconnect=False)
@@ -102,7 +102,7 @@ async def a_broker(real, home, silent=()):
             tasks.start_soon(link.run, local.ensure_running)
         bucket = JetStreamBucket(links.store, "test")
         await bucket.open()
-        mint = partial(claims.agents_jwt, keys)
+        mint = partial(jwts.agents_jwt, keys)
         account = Account(keys.agents.public, mint, links.agents, links.agents_user)
         servers = Roster([*identity.broker.servers, *silent], links.system, account, strict=False)
         yield SimpleNamespace(
@@ -181,7 +181,7 @@ async def test_each_scan_shows_every_change_since_the_last_and_needs_no_new_cons
             consumers.append(message.subject)
 
         if real:
-            creds = claims.user_creds(broker.keys.control, Key(Kind.USER), "spy", 60, [], [">"])
+            creds = jwts.user_creds(broker.keys.control, Key(Kind.USER), "spy", 60, [], [">"])
             spy = await nats.connect(
                 home.identity().url, user_credentials=RawCredentials(creds.render())
             )

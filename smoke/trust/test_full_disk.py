@@ -15,9 +15,9 @@ from cotal import subjects
 from cotal.errors import CotalError
 from cotal_manager.bus import Route
 from cotal_manager.store.jetstream import JetStreamBucket
-from cotal_manager.trust.examiner import Examiner, Fault
 from cotal_manager.trust.keys import Keyring
 from cotal_manager.trust.links import Links
+from cotal_manager.trust.server_check import Examiner, Fault
 from smoke.rig import hosts
 from smoke.rig.disks import small_disk
 from smoke.rig.healing import on_servers, program, quick, takes_work, why_not_serving

@@ -14,13 +14,13 @@ import anyio
 
 from cotal.errors import Code, CotalError
 from cotal.models.status import StoreLoss
-from cotal_manager.hosts.register import Register, with_host
-from cotal_manager.lifecycle.census import Census, Peer
+from cotal_manager.concurrency import Shared, side_by_side
+from cotal_manager.hosts.registry import Register, with_host
+from cotal_manager.lifecycle.hosts import Census, Peer
 from cotal_manager.lifecycle.rows import Asked
 from cotal_manager.log import log
 from cotal_manager.store.rows import HostEntry, Lease, Registry
 from cotal_manager.store.table import Table, UnreadableRow
-from cotal_manager.together import Shared, side_by_side
 
 _LOOKS_PER_LEASE = 10
 _LOOKS_PER_LEASE_ALONE = 1

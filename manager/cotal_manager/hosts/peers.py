@@ -14,8 +14,8 @@ from cotal.exchange import Exchange
 from cotal.models.messages import Empty
 from cotal.models.peers import DriveInput
 from cotal_manager.bus import Link
+from cotal_manager.concurrency import side_by_side
 from cotal_manager.hosts.directory import Directory
-from cotal_manager.together import side_by_side
 
 SILENCE_S = 3.0
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from cotal.models.launch import Launch
 from cotal.models.peers import Offer
 from cotal.text import format_size
-from cotal_manager.lifecycle.census import rank
+from cotal_manager.lifecycle.hosts import rank
 
 
 @dataclass(frozen=True)

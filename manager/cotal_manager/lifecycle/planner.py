@@ -7,7 +7,7 @@ from enum import Enum, auto
 from cotal.models.agents import Phase
 from cotal.models.launch import Restart
 from cotal_keeper.protocol import EndReason, Seat
-from cotal_manager.lifecycle.census import Census
+from cotal_manager.lifecycle.hosts import Census
 from cotal_manager.lifecycle.plans import (
     BackOff,
     CannotTell,

@@ -13,8 +13,8 @@ from cotal_keeper.protocol import ProbeConfig, SeatConfig
 from cotal_manager.lifecycle import plans
 from cotal_manager.lifecycle.rows import Cause, Slot
 from cotal_manager.log import log
-from cotal_manager.reconcile.case import Case
 from cotal_manager.reconcile.ports import Ports
+from cotal_manager.reconcile.snapshot import Case
 from cotal_manager.seats.link import KeeperRefused, outdated
 from cotal_manager.store.bucket import Conflict
 from cotal_manager.trust.keys import Key

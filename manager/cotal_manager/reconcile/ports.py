@@ -11,7 +11,7 @@ from cotal_manager.hosts.directory import Directory
 from cotal_manager.hosts.peers import Wire
 from cotal_manager.lifecycle.planner import NoAnswer
 from cotal_manager.lifecycle.rows import Asked, Slot, Unreadable
-from cotal_manager.reconcile.environment import Environment
+from cotal_manager.reconcile.launching.environment import Environment
 from cotal_manager.store.lease import Tenure
 from cotal_manager.store.rows import Store
 from cotal_manager.trust.keys import Key

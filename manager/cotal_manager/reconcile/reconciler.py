@@ -1,209 +1,151 @@
-"""Joins the planner to the engine: each plan becomes a verdict, and each trouble a report."""
+"""Reconciliation as one part: the engine, the sweeps, and what status says of them."""
 
 from collections.abc import Callable
-from dataclasses import replace
-from functools import partial
-from typing import assert_never
+from datetime import timedelta
 
-from cotal.models.status import Disposition, Failure
-from cotal_keeper.protocol import Seat
+import anyio
+from anyio.abc import TaskGroup
+
+from cotal.models.status import (
+    Controller,
+    Disposition,
+    Failure,
+    Reconciliation,
+    ReconciliationState,
+    Sweep,
+    SweepKind,
+)
 from cotal_manager.hosts.peers import Peers
-from cotal_manager.lifecycle import planner, plans
-from cotal_manager.lifecycle.planner import Observation
-from cotal_manager.lifecycle.rows import HOLD, Step
-from cotal_manager.log import log
-from cotal_manager.reconcile import crossing, refill, repair, takeover
-from cotal_manager.reconcile.case import Case
+from cotal_manager.lifecycle.planner import Planner
+from cotal_manager.reconcile import refill
+from cotal_manager.reconcile.executor import Reconciler
+from cotal_manager.reconcile.launching.readiness import Readiness
+from cotal_manager.reconcile.launching.scheduler import Starter
+from cotal_manager.reconcile.multihost.reader import Lookout
+from cotal_manager.reconcile.multihost.rebuilder import Recovery
+from cotal_manager.reconcile.multihost.remote_status import Afar
 from cotal_manager.reconcile.ports import Ports
-from cotal_manager.reconcile.readiness import Readiness
-from cotal_manager.reconcile.retire import retire
-from cotal_manager.reconcile.starter import Starter
-from cotal_manager.redrive.findings import Act, Finding, Later, Refuse, Rest, Trouble
-from cotal_manager.seats.channel import KeeperSilent
+from cotal_manager.reconcile.snapshot import Case
+from cotal_manager.reconcile.sweep import Sweeper
+from cotal_manager.redrive.engine import Engine
+from cotal_manager.redrive.gate import Gate
+from cotal_manager.redrive.policy import Policy
+
+_BETWEEN_SWEEPS_S = 0.25
 
 
-class Reconciler:
+class Fleet:
     def __init__(
         self,
         ports: Ports,
-        planner: planner.Planner,
-        peers: Peers,
-        readiness: Readiness,
-        starter: Starter,
-        tick: Callable[[], int],
-        max_attempts: int,
+        gate: Gate,
+        tasks: TaskGroup,
+        policy: Policy,
+        *,
+        retention_s: float,
+        sweep_concurrency: int,
+        on_attempt: Callable[[str], None],
+        on_swept: Callable[[float], None],
     ) -> None:
-        self._ports = ports
-        self._planner = planner
-        self._peers = peers
-        self._readiness = readiness
-        self._starter = starter
-        self._tick = tick
-        self._max_attempts = max_attempts
-        self.skips_cleanup: set[str] = set()
-        """Aliases whose old copy may go without its cleanup. It has no row to say so."""
-        self.on_failure: Callable[[], None] = lambda: None
-
-    async def ready(self) -> None:
-        await self._ports.seats.wait_while_halting()
-        await self._ports.tenure.wait_until_held()
-
-    async def examine(self, key: str) -> Finding[Case]:
-        ports, tick = self._ports, self._tick()
-        last_loss = crossing.last_loss(ports)
-        case = await Case.read(ports, key)
-        self._readiness.note(case.seen, tick)
-        grant = self._starter.grants.get(key)
-        plan = self._planner.plan(case.seen, ports.now(), ports.directory.census, grant)
-        if isinstance(plan, plans.Doubled) and await takeover.runs_there(
-            case, plan.slot, self._peers
-        ):
-            plan = plans.Disown(plan.seat)
-        if isinstance(plan, plans.Launch | plans.Place):
-            verdict: Rest | Later | Refuse | Act = await self._starter.verdict(case, plan)
-        else:
-            self._starter.withdraw(key)
-            verdict = self._verdict(case, plan)
-        finding = Finding(
-            crossing.Binding(case.slot.incarnation, last_loss) if case.slot else None,
-            verdict,
-            case,
-            state=self._state(case, plan),
-            may_follow=partial(crossing.is_the_fleets_doing, case),
+        self.ports = ports
+        self.gate = gate
+        planner = Planner(ports.instance, timedelta(seconds=retention_s))
+        self.peers = peers = Peers(ports.wire, ports.directory, tasks)
+        self.afar = afar = Afar(peers)
+        self.readiness = Readiness(ports.seats, afar, lambda alias: self.engine.trigger(alias))
+        self.lookout = Lookout(ports, peers, afar, self.readiness)
+        self.starter = Starter(ports, peers, self.readiness, self.lookout)
+        self.reconciler = Reconciler(
+            ports, planner, peers, self.readiness, self.starter, afar.tick, policy.max_attempts
         )
-        if isinstance(plan, plans.RebuildSlot | plans.Confirm):
-            # The store has just been found wanting, so its word for this write is not enough.
-            return finding
-        return replace(finding, if_at_rest=partial(self._if_at_rest, case))
-
-    def _state(self, case: Case, plan: plans.Plan) -> object:
-        """A launch that is handed to a silent host changes only who counts as live."""
-        seat = case.seen.seat.uid if isinstance(case.seen.seat, Seat) else None
-        live = self._ports.directory.census.live
-        return type(plan), case.slot_revision, case.spec_revision, seat, live
-
-    def _if_at_rest(self, case: Case) -> Case | None:
-        """By the slot that it has just written. All that this can decide is to do nothing.
-
-        Another host that changes the spec meanwhile counts on our next read, so only when alone.
-        """
-        ports, read = self._ports, case.seen
-        if case.slot is None or case.slot is read.slot or not ports.seats.adopted:
-            return None
-        seen = Observation(read.alias, case.slot, read.spec, ports.seats.known.get(read.alias))
-        census = ports.directory.census
-        alone = census.alone and not census.rebuilding
-        if not alone or self._planner.plan(seen, ports.now(), census) != plans.Leave():
-            return None
-        self._readiness.note(seen, self._tick())
-        self._starter.withdraw(read.alias)
-        return replace(case, seen=seen)
-
-    def _verdict(self, case: Case, plan: plans.Upkeep) -> Rest | Later | Refuse | Act:
-        alias = case.seen.alias
-        match plan:
-            case plans.Leave():
-                return Rest()
-            case plans.Refer(instance):
-                self._peers.nudge(instance, alias)
-                return Rest()
-            case plans.TakeOver(slot):
-                return Act(partial(takeover.take_over, case, slot), bound=False)
-            case plans.Disown(seat):
-                skip = alias in self.skips_cleanup
-                return Act(partial(takeover.disown, case, seat, skip_cleanup=skip), bound=False)
-            case plans.Doubled(slot):
-                return Refuse(
-                    f"it runs here, though its slot is {slot.host}'s",
-                    f"it is settled as soon as {slot.host} answers; see `cotal hosts`",
-                )
-            case plans.Confirm(slot):
-                return Act(partial(repair.confirm, case, slot), bound=False)
-            case plans.Defer():
-                return Later()
-            case plans.BackOff(until):
-                return Later((until - self._ports.now()).total_seconds())
-            case plans.CannotTell():
-                return Act(_fail_for_silence, bound=False)
-            case plans.Frozen(by):
-                what = "held" if by.kind == HOLD else f"frozen by {by.kind} {by.id}"
-                why = f" ({by.reason})" if by.reason else ""
-                return Refuse(
-                    f"its slot is {what}{why}, so it cannot be retired",
-                    f"run `cotal release {alias}`",
-                    Disposition.REFUSED_FOREIGN,
-                )
-            case plans.Corrupt(which, row):
-                if_damaged = (
-                    f"run `cotal reconcile {alias} --discard-unreadable`; "
-                    "a running agent is kept, and its row rebuilt"
-                )
-                what = row.describe(f"the {which} row")
-                return Refuse(what, row.remedy(if_damaged), reason=row.reason)
-            case plans.Retire(slot):
-                if slot.left_on is not None:
-                    return Act(partial(takeover.abandon, case, slot, slot.left_on, self._peers))
-                return Act(partial(retire, case, plan))
-            case plans.RebuildSlot(seat):
-                return Act(partial(repair.rebuild_slot, case, seat), bound=False)
-            case plans.RebuildSpec(slot):
-                return Act(partial(repair.rebuild_spec, case, slot), bound=False)
-            case plans.ReleaseSeat(seat):
-                return Act(partial(repair.release_seat, case, seat), bound=False)
-            case plans.Prune():
-                return Act(partial(repair.prune, case), bound=False)
-            case unknown:
-                assert_never(unknown)
-
-    def crossed(self, key: str) -> Refuse:
-        return Refuse(
-            "between attempts its slot vanished, or came to name another lifecycle or instance",
-            f"check `cotal inspect {key}`, then run `cotal reconcile {key}` to act on it",
+        self.engine: Engine[Case] = Engine(
+            self.reconciler, policy, gate, tasks, ports.now, on_attempt
         )
-
-    def on_trouble(self, trouble: Trouble[Case]) -> None:
-        self.on_failure()
-        failure = self.report(trouble)
-        slot = trouble.about and trouble.about.slot
-        calm = failure.disposition in (Disposition.RECOVERED, Disposition.RETRYING)
-        (log.info if calm else log.warning)(
-            "reconcile",
-            alias=failure.alias,
-            phase=failure.phase or "unknown",
-            disposition=failure.disposition,
-            attempts=failure.attempts,
-            operation=slot.retirement.id if slot and slot.cause else None,
-            error=None if calm else failure.last_error,
-            remedy=failure.remedy,
+        self.sweeper = Sweeper(
+            ports,
+            planner,
+            self.engine,
+            self.readiness,
+            gate,
+            tasks,
+            afar.tick,
+            sweep_concurrency,
+            on_swept,
         )
+        self._recovery = Recovery(ports, peers, self.engine)
+        self._refiller = refill.Refiller(ports, self.engine)
+        self.reconciler.on_failure = self._refiller.wake
+        self._hosts_changed = anyio.Event()
 
-    def report(self, trouble: Trouble[Case]) -> Failure:
-        slot = trouble.about.slot if trouble.about else None
-        remedy = trouble.remedy
-        if trouble.disposition is Disposition.RETRY_EXHAUSTED:
-            remedy = f"remove the cause, then run `cotal reconcile {trouble.key}`"
-            if refill.heals(trouble.reason):
-                remedy = (
-                    "it is tried again as soon as the cause has passed; "
-                    f"`cotal reconcile {trouble.key}` tries now"
-                )
-            elif slot and slot.launch.cleanup and slot.next_step is Step.CLEAN_UP:
-                remedy += "; add --skip-cleanup to free the name without its cleanup command"
-        return Failure(
-            alias=trouble.key,
-            actor=slot.actor if slot else None,
-            lifecycle_uid=slot.lifecycle_uid if slot else None,
-            phase=slot.phase if slot else None,
-            attempts=trouble.attempts,
-            max_attempts=self._max_attempts,
-            disposition=trouble.disposition,
-            last_error=trouble.last_error,
-            next_retry_at=trouble.next_retry_at,
-            recovered_at=trouble.recovered_at,
-            remedy=remedy,
-            reason=trouble.reason,
-        )
+    async def watch_hosts(self) -> None:
+        self.ports.directory.on_change = lambda: self._hosts_changed.set()
+        async with anyio.create_task_group() as tasks:
+            for part in (self.ports.directory, self.lookout, self._recovery, self._refiller):
+                tasks.start_soon(part.run)
+            excused = self.ports.directory.given_up_servers()
+            while True:
+                await self._hosts_changed.wait()
+                self._hosts_changed = anyio.Event()
+                before, excused = excused, self.ports.directory.given_up_servers()
+                if excused - before:
+                    self._refiller.returned(refill.OF_THE_SERVERS)
+                if self.ports.revoker.has_several_servers:
+                    self.ports.revoker.recheck()  # A host's server comes and goes with it.
+                self._recovery.wake()
+                self.lookout.wake()
+                # Whose turn it is has changed, and so may what fits where.
+                if self.ports.directory.census.peers or self.engine.ledger.snapshot():
+                    self.sweeper.start(SweepKind.PERIODIC)
+                await anyio.sleep(_BETWEEN_SWEEPS_S)
+
+    def on_adopted(self) -> None:
+        self.readiness.keeper_changed()
+        self._refiller.returned(refill.OF_THE_KEEPER)
+        self.sweeper.on_adopted()
+
+    def on_lease_regained(self) -> None:
+        self._refiller.returned(refill.OF_THE_STORE)
+        self.sweeper.start(SweepKind.PERIODIC)
+
+    def controllers(self) -> list[Controller]:
+        return [feature.status() for feature in self.sweeper.also]
+
+    def own_failure(self, alias: str) -> Failure | None:
+        """Unless it has recovered."""
+        trouble = self.engine.ledger.unresolved(alias)
+        return None if trouble is None else self.reconciler.report(trouble)
+
+    def failure(self, alias: str) -> Failure | None:
+        """That of its driver, as last heard."""
+        return self.afar.failure(alias) if self.afar.word(alias) else self.own_failure(alias)
+
+    def waiting(self, alias: str) -> str | None:
+        """In words, what its launch is put off for."""
+        if self.afar.word(alias):
+            return self.afar.waiting(alias)
+        return self.starter.waiting.get(alias) or self.readiness.holding_back(alias)
+
+    def rearm_unless_bound(self, alias: str) -> None:
+        """What used up the budget was a read or a launch. A new command is other work."""
+        trouble = self.engine.ledger.unresolved(alias)
+        if trouble is not None and trouble.bound_to is None:
+            self.engine.rearm(alias)
+
+    def reconciliation(self) -> Reconciliation:
+        failures = [self.reconciler.report(trouble) for trouble in self.engine.ledger.snapshot()]
+        last = self.sweeper.last
+        state = state_of({f.disposition for f in failures}, last, bool(self.sweeper.running))
+        return Reconciliation(state=state, last_sweep=last, failures=failures)
 
 
-async def _fail_for_silence() -> None:
-    raise KeeperSilent("the keeper does not answer, so the state of the seat is unknown")
+def state_of(present: set[Disposition], last: Sweep | None, sweeping: bool) -> ReconciliationState:
+    """The first that applies."""
+    if any(disposition.needs_operator for disposition in present) or (last and last.error):
+        return ReconciliationState.FAILED
+    if Disposition.RETRYING in present:
+        return ReconciliationState.RETRYING
+    if Disposition.RETRY_SCHEDULED in present:
+        return ReconciliationState.RETRY_WAIT
+    if sweeping:
+        return ReconciliationState.RUNNING
+    return ReconciliationState.RECOVERED if present else ReconciliationState.IDLE

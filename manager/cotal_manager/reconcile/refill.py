@@ -21,8 +21,8 @@ import anyio
 
 from cotal.errors import CotalError, Reason
 from cotal.models.status import Disposition
-from cotal_manager.reconcile.case import Case
 from cotal_manager.reconcile.ports import Ports
+from cotal_manager.reconcile.snapshot import Case
 from cotal_manager.redrive.engine import Engine
 from cotal_manager.redrive.findings import Trouble
 

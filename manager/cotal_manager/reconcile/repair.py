@@ -10,8 +10,8 @@ from cotal_keeper.protocol import Seat
 from cotal_manager.lifecycle.intents import spec_of
 from cotal_manager.lifecycle.rows import Cause, ReplicaSet, Slot
 from cotal_manager.log import log
-from cotal_manager.reconcile.case import Case
 from cotal_manager.reconcile.retire import forget_seat
+from cotal_manager.reconcile.snapshot import Case
 from cotal_manager.store.bucket import Conflict
 
 

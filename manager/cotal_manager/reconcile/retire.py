@@ -11,7 +11,7 @@ from cotal_keeper.protocol import Seat
 from cotal_manager.lifecycle import planner, plans
 from cotal_manager.lifecycle.rows import Cause, Slot, Spec, Step
 from cotal_manager.log import log
-from cotal_manager.reconcile.case import Case
+from cotal_manager.reconcile.snapshot import Case
 
 
 async def retire(case: Case, plan: plans.Retire) -> None:

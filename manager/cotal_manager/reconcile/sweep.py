@@ -14,10 +14,10 @@ from cotal.models.status import Disposition, Sweep, SweepKind
 from cotal_manager.lifecycle.planner import NoAnswer, Planner
 from cotal_manager.lifecycle.plans import Defer, Leave, Refer
 from cotal_manager.log import describe, log
-from cotal_manager.reconcile.case import Case
+from cotal_manager.reconcile.launching.readiness import Readiness
 from cotal_manager.reconcile.ports import Ports
-from cotal_manager.reconcile.readiness import Readiness
-from cotal_manager.redrive.chore import Chore
+from cotal_manager.reconcile.snapshot import Case
+from cotal_manager.redrive.controller import Chore
 from cotal_manager.redrive.engine import Engine
 from cotal_manager.redrive.findings import Outcome
 from cotal_manager.redrive.gate import Fenced, Gate

@@ -15,17 +15,17 @@ from cotal.models.peers import DriveInput
 from cotal_keeper.protocol import Activity
 from cotal_keeper.view import readiness_note
 from cotal_manager.bus import Unreachable
+from cotal_manager.features.agents.selection import member_of
+from cotal_manager.features.agents.views import needs_its_host
 from cotal_manager.hosts.peers import PeerSilent
 from cotal_manager.lifecycle import intents
 from cotal_manager.lifecycle.planner import Observation
 from cotal_manager.lifecycle.rows import Desired, Slot, Spec, Unreadable
-from cotal_manager.reconcile.case import Case
-from cotal_manager.reconcile.fleet import Fleet
+from cotal_manager.reconcile.reconciler import Fleet
+from cotal_manager.reconcile.snapshot import Case
 from cotal_manager.redrive.findings import Outcome
 from cotal_manager.redrive.gate import Fenced
 from cotal_manager.service.requester import asked
-from cotal_manager.service.selection import member_of
-from cotal_manager.service.views import needs_its_host
 from cotal_manager.store.bucket import Conflict
 
 T = TypeVar("T")

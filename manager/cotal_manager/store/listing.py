@@ -12,10 +12,10 @@ from anyio.lowlevel import checkpoint
 
 from cotal.text import is_alias
 from cotal_keeper.protocol import Seat
+from cotal_manager.concurrency import Shared
 from cotal_manager.lifecycle.planner import NoAnswer, Observation
 from cotal_manager.lifecycle.rows import Desired, Slot, Spec, Unreadable
 from cotal_manager.store.table import Table
-from cotal_manager.together import Shared
 
 Rows = tuple[Slot | Unreadable | None, Spec | Unreadable | None]
 

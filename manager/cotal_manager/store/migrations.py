@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import NamedTuple
 
-from cotal_manager.lifecycle.tasks import BOARD_KEY, Board, Migrated
+from cotal_manager.features.tasks.rows import BOARD_KEY, Board, Migrated
 from cotal_manager.log import log
 from cotal_manager.store.bucket import Conflict
 from cotal_manager.store.rows import Store

@@ -8,10 +8,10 @@ from pydantic import Field
 from cotal.errors import Code, CotalError
 from cotal.models.base import Count, Time
 from cotal.models.hosts import Operator
-from cotal_manager.lifecycle.jobs import QueueRow, RunRow
-from cotal_manager.lifecycle.lanes import LaneRow, WindowRow
+from cotal_manager.features.jobs.rows import QueueRow, RunRow
+from cotal_manager.features.lanes.rows import LaneRow, WindowRow
+from cotal_manager.features.tasks.rows import Board, Migrated, TaskRow
 from cotal_manager.lifecycle.rows import Asked, ReplicaSet, Row, RowPart, Slot, Spec
-from cotal_manager.lifecycle.tasks import Board, Migrated, TaskRow
 from cotal_manager.store.bucket import Bucket
 from cotal_manager.store.listing import Lister
 from cotal_manager.store.table import LeaseGuard, Table, UnreadableRow

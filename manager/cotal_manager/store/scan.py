@@ -15,8 +15,8 @@ import anyio
 from nats.aio.msg import Msg
 
 from cotal_manager.bus import Unreachable
+from cotal_manager.concurrency import Shared, side_by_side
 from cotal_manager.store.stream import DELETED_HEADER, ApiError, Message, Stream
-from cotal_manager.together import Shared, side_by_side
 
 K = TypeVar("K", bound=Hashable)
 Values = dict[str, bytes | None]

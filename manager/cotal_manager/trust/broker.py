@@ -25,7 +25,7 @@ from cotal_manager.log import log
 from cotal_manager.store import repair
 from cotal_manager.store.mirror import Mirror
 from cotal_manager.store.rows import Revocations
-from cotal_manager.trust import claims, room, server_program
+from cotal_manager.trust import jwts, room, server_program
 from cotal_manager.trust.keys import Keyring
 
 _SBIN = "/usr/local/sbin:/usr/sbin:/sbin"
@@ -185,9 +185,9 @@ class LocalBroker:
         accounts.mkdir(mode=0o700, exist_ok=True)
         # Not `resolver_preload`, which would overwrite the pushed revocations at every start.
         for key, mint in (
-            (keys.system, claims.system_jwt),
-            (keys.control, partial(claims.control_jwt, revoked=self._revoked("operators"))),
-            (keys.agents, partial(claims.agents_jwt, revoked=self._revoked("agents"))),
+            (keys.system, jwts.system_jwt),
+            (keys.control, partial(jwts.control_jwt, revoked=self._revoked("operators"))),
+            (keys.agents, partial(jwts.agents_jwt, revoked=self._revoked("agents"))),
         ):
             path = accounts / f"{key.public}.jwt"
             if not (path.exists() and keys.operator.has_signed(path.read_text(errors="replace"))):
@@ -200,7 +200,7 @@ class LocalBroker:
         text = _CONFIGURATION.format(
             name=self._network.server,
             listen=json.dumps(address_of(self._network.listen, self._port)),
-            operator=claims.operator_jwt(keys),
+            operator=jwts.operator_jwt(keys),
             system=keys.system.public,
         )
         text += self._tls() + self._cluster()

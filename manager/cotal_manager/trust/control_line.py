@@ -10,8 +10,8 @@ from functools import partial
 from cotal.errors import Code, CotalError
 from cotal.models.launch import Launch
 from cotal_manager.bus import Link
-from cotal_manager.together import Shared
-from cotal_manager.trust import claims, varz
+from cotal_manager.concurrency import Shared
+from cotal_manager.trust import jwts, varz
 from cotal_manager.trust.keys import Key, Kind
 
 DEFAULT_BYTES = 4096
@@ -33,8 +33,8 @@ class ControlLine:
         """Raise if a server would hang up. They are asked anew, as an operator may raise it."""
         if not (launch.publish or launch.subscribe):
             return
-        grants = claims.agent_grants(self._space, _LONGEST_ALIAS, _ANY_UID, launch)
-        creds = claims.user_creds(self._agents, self._anybody, _LONGEST_ALIAS, 1, *grants)
+        grants = jwts.agent_grants(self._space, _LONGEST_ALIAS, _ANY_UID, launch)
+        creds = jwts.user_creds(self._agents, self._anybody, _LONGEST_ALIAS, 1, *grants)
         needed = len(creds.jwt) + _REST_OF_LINE_BYTES
         if needed <= DEFAULT_BYTES:
             return

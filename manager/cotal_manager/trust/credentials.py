@@ -20,7 +20,7 @@ from cotal.home import Home
 from cotal.text import format_duration
 from cotal_manager.lifecycle.rows import Slot
 from cotal_manager.log import log
-from cotal_manager.trust import accounts, claims
+from cotal_manager.trust import accounts, jwts
 from cotal_manager.trust.expiries import Expiries
 from cotal_manager.trust.keys import Key, Keyring, Kind
 from cotal_manager.trust.revoker import CLOCK_MARGIN_S, MAX_ENTRIES
@@ -97,8 +97,8 @@ class Credentials:
         uid = slot.lifecycle_uid
         self._expiries.begin(uid, brief=brief)
         path = self._home.agent_creds(uid)
-        publish, subscribe = claims.agent_grants(self._space, slot.alias, uid, slot.launch)
-        creds = claims.user_creds(
+        publish, subscribe = jwts.agent_grants(self._space, slot.alias, uid, slot.launch)
+        creds = jwts.user_creds(
             self._keys.agents, key, slot.alias, self._ttl_of(path), publish, subscribe
         )
         account = accounts.other_account(slot.launch)
@@ -119,9 +119,7 @@ class Credentials:
 
     def issue_operator(self) -> None:
         ttl_s = self._operator_ttl_s
-        creds = claims.user_creds(
-            self._keys.control, self._operator, "operator", ttl_s, [">"], [">"]
-        )
+        creds = jwts.user_creds(self._keys.control, self._operator, "operator", ttl_s, [">"], [">"])
         self._write(self._home.operator_creds, creds)
 
     async def keep_renewed(self) -> None:
@@ -176,7 +174,7 @@ class Credentials:
             return
         self._lives[path] = (stated["iat"], stated["exp"])
         if self._is_due(path, ahead_s):
-            jwt = claims.reissue(self._keys.agents, stated, self._ttl_of(path))
+            jwt = jwts.reissue(self._keys.agents, stated, self._ttl_of(path))
             self._write(path, Creds(jwt, creds.seed), self._holder(path))
 
     def _read(self, path: Path) -> Creds:

@@ -8,7 +8,7 @@ from cotal import subjects
 from cotal.access import authority_of
 from cotal.home import Home, Network
 from cotal_manager.bus import Link, Route, Unfit
-from cotal_manager.trust import claims
+from cotal_manager.trust import jwts
 from cotal_manager.trust.keys import Key, Keyring, Kind
 
 
@@ -30,7 +30,7 @@ class Links:
             issuer: str | None = None,
         ) -> Link:
             mint = partial(
-                claims.user_creds, account, user, name, ttl_s, [publish], [subscribe], issuer
+                jwts.user_creds, account, user, name, ttl_s, [publish], [subscribe], issuer
             )
             return Link(name, route, mint, timeout_s)
 

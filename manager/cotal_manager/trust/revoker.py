@@ -16,7 +16,7 @@ from cotal_manager.store.mirror import Mirror
 from cotal_manager.store.rows import Revocations, Unconfirmed
 from cotal_manager.store.table import Table, UnreadableRow
 from cotal_manager.trust.clock import CautiousClock
-from cotal_manager.trust.roster import Survey, unverified
+from cotal_manager.trust.servers import Survey, unverified
 from cotal_manager.trust.unconfirmed import UnconfirmedServers
 
 MAX_ENTRIES = 10_000

@@ -25,7 +25,7 @@ from cotal_manager.bus import Unreachable
 from cotal_manager.log import log
 from cotal_manager.store.lease import Tenure
 from cotal_manager.trust import room
-from cotal_manager.trust.examiner import Examiner, Fault
+from cotal_manager.trust.server_check import Examiner, Fault
 
 _TICK_S = 1.0
 _TICKS_PER_ROUTINE_EXAMINATION = 5

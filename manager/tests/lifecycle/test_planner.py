@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from cotal.models.agents import Operation, Phase, State
 from cotal.models.launch import Launch, Restart
 from cotal_keeper.protocol import Activity, EndReason, Seat
+from cotal_manager.features.agents import views
 from cotal_manager.lifecycle import phases, plans
 from cotal_manager.lifecycle.planner import NoAnswer, Observation, Planner, Revoked
 from cotal_manager.lifecycle.rows import Cause, Desired, Slot, Spec, Unreadable
-from cotal_manager.service import views
 from cotal_manager.store.rows import Store
 from cotal_manager.store.table import Table
 

@@ -7,7 +7,7 @@ import pytest
 
 from cotal.errors import CotalError
 from cotal_manager.bus import Unreachable
-from cotal_manager.lifecycle.tasks import Board
+from cotal_manager.features.tasks.rows import Board
 from cotal_manager.store.rows import Store
 from cotal_manager.store.table import Table
 from smoke.simulation.broker import Broker, MemoryBucket

@@ -7,7 +7,7 @@ from types import SimpleNamespace as Stub
 
 import pytest
 
-from cotal_manager.trust.examiner import Examiner, Fault
+from cotal_manager.trust.server_check import Examiner, Fault
 
 pytestmark = pytest.mark.anyio
 

@@ -15,7 +15,7 @@ from cotal_manager.store.rows import Store
 from cotal_manager.trust.clock import DOUBTS_FOR_S, CautiousClock
 from cotal_manager.trust.credentials import Credentials
 from cotal_manager.trust.expiries import Expiries
-from cotal_manager.trust.roster import Account, Roster
+from cotal_manager.trust.servers import Account, Roster
 from cotal_manager.trust.unconfirmed import UnconfirmedServers
 from smoke.simulation.broker import Broker, MemoryBucket
 from smoke.simulation.faults import Wire

@@ -13,8 +13,8 @@ import cotal
 from cotal import commands
 from cotal.access import Access
 from cotal.home import Identity
-from cotal_manager.founding import exposure
 from cotal_manager.settings import Settings
+from cotal_manager.setup import exposure
 from cotal_manager.trust import tls
 from cotal_manager.trust.accounts import creds_folder
 from smoke.rig import hosts

@@ -5,10 +5,10 @@ import contextlib
 import anyio
 
 from cotal_manager.bus import Route
-from cotal_manager.journal.history import Batch, Cursor, History
+from cotal_manager.concurrency import side_by_side
+from cotal_manager.features.history.stream import Batch, Cursor, History
 from cotal_manager.store.bucket import Conflict
 from cotal_manager.store.jetstream import JetStreamBucket
-from cotal_manager.together import side_by_side
 from cotal_manager.trust.keys import Keyring
 from cotal_manager.trust.links import Links
 from smoke.rig import hosts

@@ -240,7 +240,7 @@ def test_a_bootstrap_that_cannot_be_recorded_fails(fleet):
 
 
 def test_nothing_is_delivered_onto_a_brokers_disk_that_is_nearly_full(site):
-    any_disk_is = "import cotal_manager.journal.journal as j; j.RESERVE_BYTES = 1 << 49"
+    any_disk_is = "import cotal_manager.features.history.journal as j; j.RESERVE_BYTES = 1 << 49"
     main = "from cotal_manager.main import main; main()"
     site.start(command=[sys.executable, "-c", f"{any_disk_is}; {main}"]).spawn("a")
     assert "the broker's disk has less than" in site.refusal("journal-drain").message

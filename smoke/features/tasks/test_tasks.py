@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from cotal.models.tasks import Task
-from cotal_manager.backlog.rules import coordinator
+from cotal_manager.features.tasks.rules import coordinator
 from smoke.rig import hosts, jobs, peers
 from smoke.rig.peers import Peer, add, task
 from smoke.rig.processes import kill, until

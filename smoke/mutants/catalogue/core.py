@@ -166,14 +166,14 @@ MUTANTS = [
     ),
     Mutant(
         "registration-after-stop",
-        f"{MANAGER}/daemon.py",
+        f"{MANAGER}/app/daemon.py",
         "                    work.cancel_scope.cancel()\n",
         "                    self._gate._closed = False\n                    late = Service(self._claim.identity, self._links.service, self._gate, work, [], None)\n                    work.start_soon(late.run)\n                    await late.registered.wait()\n                    work.cancel_scope.cancel()\n",
         FENCE + "start_up_cannot_register_after_stop",
     ),
     Mutant(
         "the-sweep-is-awaited-before-serving",
-        f"{MANAGER}/daemon.py",
+        f"{MANAGER}/app/daemon.py",
         "fleet.sweeper.start(SweepKind.STARTUP)",
         "await self._keeper.wait_until_adopted(); await fleet.sweeper.sweep_now()",
         RECONCILIATION + "status_answers_while_later_orphans_are_still_active",

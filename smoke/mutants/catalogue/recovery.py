@@ -17,14 +17,14 @@ FULL_LIST = LIST + "a_full_list_refuses_new_work_and_lets_every_agent_return"
 MUTANTS = [
     Mutant(
         "a-member-of-a-whole-cluster-is-taken-for-left-out",
-        f"{MANAGER}/trust/examiner.py",
+        f"{MANAGER}/trust/server_check.py",
         ' or cluster["cluster_size"] >= self._nodes',
         "",
         "manager/tests/trust/test_examiner.py::test_only_the_node_that_a_new_cluster_has_left_out_is_at_fault",
     ),
     Mutant(
         "a-minority-frees-a-name",
-        f"{MANAGER}/trust/roster.py",
+        f"{MANAGER}/trust/servers.py",
         "len(self._names) // 2 + 1",
         "len(self._names) // 2",
         PARTS + "a_survey_needs_a_majority_of_the_servers[1-False]",
@@ -45,7 +45,7 @@ MUTANTS = [
     ),
     Mutant(
         "an-operator-is-revoked-on-a-majority",
-        f"{MANAGER}/parts.py",
+        f"{MANAGER}/app/parts.py",
         '"operators": True}',
         '"operators": False}',
         FROZEN,
@@ -73,7 +73,7 @@ MUTANTS = [
     ),
     Mutant(
         "a-full-disk-is-offered",
-        f"{MANAGER}/reconcile/placer.py",
+        f"{MANAGER}/reconcile/multihost/placer.py",
         "return ports.disk_problem() if ports.tenure.held",
         "return None if ports.tenure.held",
         FULL_DISK,
@@ -115,7 +115,7 @@ MUTANTS = [
     ),
     Mutant(
         "an-entry-ends-by-the-clock",
-        f"{MANAGER}/parts.py",
+        f"{MANAGER}/app/parts.py",
         "max(expiries.latest, time.time() + ttl_s)",
         "time.time() + ttl_s",
         LIST + "an_entry_outlasts_a_credential_from_a_fast_clock[restarted]",

@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from cotal.errors import CotalError
 from cotal.models.jobs import Outcome, Result
 from cotal.models.launch import Launch
-from cotal_manager.lifecycle.jobs import Ending, QueueRow, RunRow
-from cotal_manager.work import line, views
-from cotal_manager.work.rights import covers
+from cotal_manager.features.jobs import queue_rules, views
+from cotal_manager.features.jobs.rights import covers
+from cotal_manager.features.jobs.rows import Ending, QueueRow, RunRow
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
 
@@ -53,16 +53,16 @@ def test_a_queue_keeps_its_limit_and_order_and_wastes_no_place(limit, room, per_
         ticket = queue.tickets[choice % len(queue.tickets)] if queue.tickets else None
         if step == "join":
             with contextlib.suppress(CotalError):
-                queue = line.join(queue, run_row(name, [None] * (1 + choice % 3), key, name))
+                queue = queue_rules.join(queue, run_row(name, [None] * (1 + choice % 3), key, name))
                 keys[name] = key
             for old, new in zip(before.tickets, queue.tickets, strict=False):
                 displaced = name in keys and key is not None and keys[old.run] == key
                 assert bool(new.ending) == bool(old.ending or displaced)
         elif ticket and step == "cancel":
-            queue = line.end(queue, [ticket.run], Ending(outcome=Outcome.CANCELLED))
+            queue = queue_rules.end(queue, [ticket.run], Ending(outcome=Outcome.CANCELLED))
         elif ticket:
             gone = ticket.waiting if ticket.ending else []
-            queue = line.leave(queue, ticket.run, ticket.holding[:1], gone)
+            queue = queue_rules.leave(queue, ticket.run, ticket.holding[:1], gone)
 
         taken = Counter(n * per_shard for ticket in queue.tickets for n in ticket.holding)
         assert max(taken.values(), default=0) <= limit and len(queue.line) <= room

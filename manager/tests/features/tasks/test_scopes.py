@@ -5,7 +5,7 @@ from itertools import product
 
 import pytest
 
-from cotal_manager.backlog.scopes import may_overlap
+from cotal_manager.features.tasks.scopes import may_overlap
 
 NAMES = ["a", "b", "ab", "ba", "aab"]
 PATTERNS = {p: p for p in ("a", "b", "ab", "*", "a*", "*b", "a*b", "?", "?b", "[ab]", "[!a]a")}

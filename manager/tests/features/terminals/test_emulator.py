@@ -9,10 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cotal_keeper.terminal_buffer import MAX_BYTES, TerminalBuffer
-from cotal_manager.seats.tapes import Excerpt, Piece, Position
-from cotal_manager.terminals import escapes, painter
-from cotal_manager.terminals.emulator import Emulator
-from cotal_manager.terminals.rendering import Rendering
+from cotal_manager.features.terminals import escapes, painter
+from cotal_manager.features.terminals.emulator import Emulator
+from cotal_manager.features.terminals.keeper_calls import Excerpt, Piece, Position
+from cotal_manager.features.terminals.rendering import Rendering
 from smoke.rig import tools
 from smoke.rig.processes import until
 

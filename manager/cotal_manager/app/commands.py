@@ -1,0 +1,193 @@
+"""The commands of `manager`."""
+
+import contextlib
+import inspect
+import json
+import os
+import resource
+import sys
+from collections.abc import Callable, Iterable
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+import anyio
+import typer
+
+from cotal import entry
+from cotal.errors import Code, CotalError
+from cotal.home import Home
+from cotal.text import format_duration
+from cotal_keeper import client as keeper
+from cotal_keeper.procfs import RLIMIT_LOCKS
+from cotal_manager import log, settings
+from cotal_manager.app import migrate as migration
+from cotal_manager.app.daemon import Daemon
+from cotal_manager.features.monitoring.http import listen
+from cotal_manager.setup import commands as founding
+from cotal_manager.setup import own_broker, own_keys, take_home
+from cotal_manager.setup.home_setup import Shaper
+from cotal_manager.trust import broker, server_program
+from cotal_manager.trust.keys import Keyring
+
+_HomeOption = Annotated[
+    str | None,
+    typer.Option(metavar="DIR", help="[default: $COTAL_HOME, or $XDG_STATE_HOME/cotal]"),
+]
+_JsonOption = Annotated[bool, typer.Option("--json", help="Print an error as JSON.")]
+
+app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+
+
+@app.callback()
+def _root() -> None:
+    """Keep a fleet of agents alive on this host. Operators use `cotal`."""
+
+
+def run(
+    home: _HomeOption = None,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print the pid as JSON once it serves, or the error.")
+    ] = False,
+    detached: Annotated[bool, typer.Option("--detached", hidden=True)] = False,
+    **flags: str | None,
+) -> None:
+    """Serve in the foreground until SIGTERM or SIGINT. An empty home is set up first.
+
+    Each setting can also come from COTAL_<NAME> or from the home's manager.toml.
+    """
+    place = Home.locate(home)
+    chosen = _settings(place, flags)
+    log.configure(chosen.log_format)
+    # Every check that can refuse comes before the first change to the home.
+    shaper = Shaper(place, chosen)
+    starts_broker = chosen.start_broker and shaper.runs_broker
+    program = own_broker.choose_program(place, shaper.expected, chosen) if starts_broker else ""
+    take_home.await_vacancy(place)
+    if starts_broker:
+        own_broker.check_ports(place, shaper.expected, chosen.broker_port, chosen.listen)
+    if shaper.expected is not None and not shaper.runs_broker:
+        anyio.run(own_keys.check_with_broker, place, shaper.expected, chosen)
+    http = listen(chosen.metrics_host, chosen.metrics_port) if chosen.metrics_port else None
+    claimed = take_home.claim(place, chosen.broker_port, chosen.credential_ttl, shaper)
+    _leave_agents_tree(place)
+    if detached:
+        log.redirect(place.own_log("manager"))
+
+    def on_serving() -> None:
+        own_keys.remember(place)
+        if as_json:
+            _report()
+
+    async def serve() -> None:
+        await Daemon(place, chosen, claimed, program).run(http, on_serving)
+
+    try:
+        anyio.run(serve)
+    except CotalError as error:
+        if detached:
+            log.log.error("exiting", error=error.message, remedy=error.remedy)
+        raise
+
+
+def run_broker(home: _HomeOption = None, as_json: _JsonOption = False, **flags: str | None) -> None:
+    """Become this home's nats-server, for a manager whose start_broker is off."""
+    place = Home.locate(home)
+    chosen = _settings(place, flags)
+    shaper = Shaper(place, chosen)
+    if not shaper.runs_broker:
+        raise CotalError(
+            Code.REFUSED, f"{place.root} uses another host's broker", "disable this unit"
+        )
+    program = own_broker.choose_program(place, shaper.expected, chosen)
+    take_home.await_vacancy(place, "broker")
+    own_broker.check_ports(place, shaper.expected, chosen.broker_port, chosen.listen)
+    take_home.make_private(place)
+    with take_home.setting_up(place):
+        lock = take_home.hold(place, "broker")
+        identity = take_home.settle(place, "broker", chosen.broker_port, shaper)
+    _leave_agents_tree(place)
+    server_program.remember(place, program, server_program.check(place, program))
+    broker.LocalBroker(place, identity, Keyring.open(place), program).become(lock)
+
+
+def run_keeper(home: _HomeOption = None, as_json: _JsonOption = False) -> None:
+    """Become this home's keeper, for a manager whose start_keeper is off.
+
+    SIGTERM ends every agent, each with its grace, and then the keeper.
+    """
+    place = Home.locate(home)
+    stored = place.identity()
+    take_home.await_vacancy(place, "keeper")
+    take_home.make_private(place)
+    # A running keeper pins the port, so a new one is recorded first. It never picks one itself.
+    # Bad settings are for the other two to report: agents need a keeper regardless.
+    with contextlib.suppress(CotalError), take_home.setting_up(place):
+        if stored is not None:
+            chosen = _settings(place, {})
+            take_home.settle(place, "keeper", chosen.broker_port, Shaper(place, chosen))
+    _leave_agents_tree(place)
+    os.execv(sys.executable, keeper.command(place))
+
+
+def migrate(
+    home: _HomeOption = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what it would do.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
+) -> None:
+    """Bring the store up to this release. Every manager does that by itself when it starts."""
+    place = Home.locate(home)
+    chosen = _settings(place, {})
+    log.configure(chosen.log_format)
+    anyio.run(partial(migration.run, place, chosen, dry_run=dry_run, as_json=as_json))
+
+
+def _settings(home: Home, flags: dict[str, str | None]) -> settings.Settings:
+    return settings.load(home, {name: v for name, v in flags.items() if v is not None})
+
+
+def _leave_agents_tree(home: Home) -> None:
+    """Started by one of this home's own agents, the manager must not be ended along with it."""
+    if Path(os.environ.get("NATS_CREDS", "")).parent == home.creds:
+        _, hard = resource.getrlimit(RLIMIT_LOCKS)
+        resource.setrlimit(RLIMIT_LOCKS, (hard, hard))
+
+
+def _report() -> None:
+    """The one document. `cotal up` leaves on reading it, so nothing more may go to its pipe."""
+    with contextlib.suppress(BrokenPipeError):
+        os.write(sys.stdout.fileno(), json.dumps({"pid": os.getpid()}).encode() + b"\n")
+    with open(os.devnull, "wb") as null:
+        os.dup2(null.fileno(), sys.stdout.fileno())
+
+
+def _flag(name: str) -> inspect.Parameter:
+    field = settings.Settings.model_fields[name]
+    default: Any = field.default
+    if isinstance(default, tuple):
+        default = ",".join(map(format_duration, default))
+    elif field.annotation is float:
+        default = format_duration(default)
+    text = f"{field.description}" + ("" if default is None else f"  [default: {default}]")
+    annotation = Annotated[str | None, typer.Option(metavar="VALUE", help=text)]
+    return inspect.Parameter(
+        name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
+    )
+
+
+def _with_flags(command: Callable[..., None], names: Iterable[str]) -> Callable[..., None]:
+    own = list(inspect.signature(command).parameters.values())[:-1]
+    return entry.with_parameters(command, [*own, *map(_flag, names)])
+
+
+def main() -> None:
+    # One flag for each setting, so that the two cannot drift apart.
+    app.command("run")(_with_flags(run, settings.Settings.model_fields))
+    app.command("broker")(_with_flags(run_broker, ("broker_port", "nats_server")))
+    app.command("keeper")(run_keeper)
+    app.command("cluster")(founding.cluster)
+    app.command("external")(founding.external)
+    entry.run(app, "manager")
+
+
+app.command()(migrate)

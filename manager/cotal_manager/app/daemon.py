@@ -1,0 +1,387 @@
+"""The wiring, the start order and the stop order."""
+
+import contextlib
+import math
+import signal
+import socket
+from collections.abc import Callable
+from functools import cache, partial
+
+import anyio
+from anyio.abc import TaskGroup
+
+from cotal.detach import trim
+from cotal.errors import Code, CotalError, Reason
+from cotal.home import Component, Home
+from cotal.models.status import SweepKind
+from cotal.notify import Notifier
+from cotal.text import format_duration
+from cotal_keeper.holder import holder_of
+from cotal_manager.app.features import Features, plug_in
+from cotal_manager.app.parts import Parts
+from cotal_manager.bus import Link, Unreachable
+from cotal_manager.features.agents.queries import Queries
+from cotal_manager.features.history.journal import Journal
+from cotal_manager.features.monitoring.http import Monitoring
+from cotal_manager.features.terminals.commands import Consoles
+from cotal_manager.features.terminals.keeper_calls import Tapes
+from cotal_manager.features.terminals.screens import Screens
+from cotal_manager.log import log
+from cotal_manager.reconcile.reconciler import Fleet
+from cotal_manager.redrive.gate import Gate
+from cotal_manager.redrive.policy import Policy
+from cotal_manager.seats.link import Listener
+from cotal_manager.service.agent_endpoints import Desk
+from cotal_manager.service.operator_endpoints import Service
+from cotal_manager.service.responder import Responder
+from cotal_manager.settings import Settings
+from cotal_manager.setup.take_home import Claim
+from cotal_manager.store import repair
+from cotal_manager.store.bucket import Conflict
+from cotal_manager.store.lease import StoreDamaged
+from cotal_manager.store.migrations import migrate
+from cotal_manager.store.stream import ApiError
+from cotal_manager.trust.server_check import Examiner
+from cotal_manager.trust.supervisor import Supervisor
+
+_START_UP_PAUSE_S = 0.1
+_RELEASE_S = 1.0
+_EXIT_S = 5.0
+_WRITE_FAILED = 10077
+"""What 2.10 answers for as long as its disk is full."""
+
+
+class Daemon:
+    def __init__(self, home: Home, settings: Settings, claim: Claim, server_program: str) -> None:
+        self._home, self._settings, self._claim = home, settings, claim
+        self._gate = Gate()
+        self._systemd = Notifier()
+        self._failure: CotalError | None = None
+        self._stop = anyio.Event()
+        self._serving = False
+        self._leaving = False
+        """True once this host has been removed, and holds no agent."""
+        self._parts = parts = Parts(home, settings, claim, server_program, self._refused)
+        self._starts_broker = bool(server_program)
+        self._ports, self._keeper, self._links = parts.ports, parts.keeper, parts.links
+        self._why_broker_is_down: str | None = None
+        self._supervisor = self._supervise_broker()
+        self._tapes = Tapes(self._keeper)
+        self._screens = Screens(self._tapes)
+        self._journal = Journal(
+            home,
+            parts.ports,
+            self._gate,
+            parts.outbox,
+            parts.scribe,
+            parts.audit.history,
+            settings.journal_interval,
+        )
+
+    def _supervise_broker(self) -> Supervisor | None:
+        """Return None if this home has no server of its own."""
+        me = self._claim.identity
+        if me.broker.server is None:
+            return None
+        patience_s = 2 * self._settings.broker_timeout
+        examiner = Examiner(
+            self._links.system,
+            me.url,
+            me.broker.server,
+            self._home.broker,
+            patience_s,
+            me.broker.replicas,
+        )
+        return Supervisor(self._home, examiner, self._ports.tenure, self._tend_broker)
+
+    async def run(self, http: socket.socket | None, on_serving: Callable[[], None]) -> None:
+        """Until a signal. Raises if start-up fails, or if the drain misses its deadline."""
+        self._parts.credentials.issue_operator()
+        if self._starts_broker:
+            self._parts.broker.ensure_running()
+        # Each group is cancelled only when the ones inside it have ended.
+        async with anyio.create_task_group() as connections:
+            connections.start_soon(self._stop_on_signal)
+            connections.start_soon(self._feed_watchdog)
+            for link in self._links:
+                connections.start_soon(link.run, self._tend_broker)
+            async with anyio.create_task_group() as support:
+                async with anyio.create_task_group() as work:
+                    self._assemble(support, work, http, on_serving)
+                    await self._stop.wait()
+                    left_over = await self._gate.drain(self._settings.drain_timeout)
+                    work.cancel_scope.cancel()
+                support.cancel_scope.cancel()
+            with anyio.move_on_after(_RELEASE_S), contextlib.suppress(CotalError):
+                await self._ports.tenure.release()
+            connections.cancel_scope.cancel()
+        self._conclude(left_over)
+
+    def _assemble(
+        self,
+        support: TaskGroup,
+        work: TaskGroup,
+        http: socket.socket | None,
+        on_serving: Callable[[], None],
+    ) -> None:
+        settings, metrics, ports = self._settings, self._parts.metrics, self._ports
+        fleet = Fleet(
+            ports,
+            self._gate,
+            work,
+            Policy(settings.retry_delays, settings.rearm_after),
+            retention_s=settings.retention,
+            sweep_concurrency=settings.sweep_concurrency,
+            on_attempt=lambda outcome: metrics.attempts.labels(outcome).inc(),
+            on_swept=metrics.sweep_seconds.observe,
+        )
+        queries = Queries(self._home, self._claim.epoch, fleet, self._keeper, self._parts.gauges)
+        queries.host_problem = self._host_problem
+        consoles = Consoles(self._tapes, self._screens, self._gate, queries.state_of)
+        me, links = self._claim.identity, self._links
+        features = plug_in(
+            self._home, me, settings, self._parts, fleet, work, queries, consoles, self._journal
+        )
+
+        def responder(link: Link) -> Responder:
+            return Responder(me, link, self._gate, ports.make_durable, links.store)
+
+        service = Service(
+            me,
+            links.service,
+            self._gate,
+            work,
+            features.endpoints,
+            responder(links.service),
+            ports.directory.register,
+        )
+        desk = Desk(
+            me,
+            links.agents,
+            self._keeper,
+            ports.store.slots,
+            work,
+            responder(links.agents),
+            features.for_agents,
+        )
+        support.start_soon(self._keeper.run, self._listener(fleet, features))
+        if self._supervisor is not None:
+            work.start_soon(self._supervisor.run, name="supervise the broker")
+        work.start_soon(self._parts.connections.run)
+        work.start_soon(self._screens.run)
+        work.start_soon(desk.run)
+        support.start_soon(self._trim_logs)
+        work.start_soon(self._parts.recheck_problems)
+        work.start_soon(self._parts.credentials.keep_renewed)
+        work.start_soon(self._start_up, support, work, fleet, service, on_serving)
+        if http is not None:
+            metrics.broker_connected.set_function(lambda: all(x.connected for x in self._links))
+            metrics.keeper_connected.set_function(lambda: self._keeper.problem is None)
+            metrics.lease_held.set_function(lambda: ports.tenure.held)
+            metrics.revocations.set_function(lambda: ports.revoker.entries)
+            metrics.earliest_expiry.set_function(
+                lambda: self._parts.credentials.earliest_expiry or math.nan
+            )
+            monitoring = Monitoring(metrics, fleet, queries, lambda: self._not_ready(queries))
+            support.start_soon(monitoring.serve, http)
+
+    def _listener(self, fleet: Fleet, features: Features) -> Listener:
+        def on_adopted() -> None:
+            self._journal.wake()
+            fleet.on_adopted()
+            self._parts.connections.keeper_changed()
+
+        def on_seat(alias: str) -> None:
+            self._journal.wake()
+            features.on_seat(alias)
+            fleet.readiness.seat_changed(alias)
+            self._parts.connections.seat_changed(alias)
+            if alias not in self._keeper.known:
+                self._screens.drop(alias)
+
+        restarts = self._parts.metrics.restarts.inc
+        return Listener(on_adopted, fleet.engine.trigger, restarts, on_seat, self._screens.call)
+
+    async def _start_up(
+        self,
+        support: TaskGroup,
+        work: TaskGroup,
+        fleet: Fleet,
+        service: Service,
+        on_serving: Callable[[], None],
+    ) -> None:
+        """All of it is a wait that the fence cuts short, so a start-up that hangs holds no stop."""
+        with self._gate.waiting():
+            start_service = cache(partial(work.start_soon, service.run))
+            try:
+                await self._open_store(start_service)
+            except CotalError as error:
+                self._fail(error)
+                return
+            support.start_soon(self._ports.tenure.keep, self._reopen_store, fleet.on_lease_regained)
+            for revoker in self._parts.revokers.values():
+                support.start_soon(revoker.run)
+            work.start_soon(self._journal.run)
+            await self._journal.await_first_lineage()
+            work.start_soon(fleet.watch_hosts)
+            support.start_soon(self._recheck_revocations)
+            # Beside the service, never before it.
+            fleet.sweeper.start(SweepKind.STARTUP)
+            work.start_soon(fleet.sweeper.repeat, self._settings.sweep_interval)
+            start_service()
+            await service.registered.wait()
+            with contextlib.suppress(CotalError):
+                await fleet.peers.announce()
+            work.start_soon(self._leave_once_removed)
+            if self._is_removed:
+                return
+            self._serving = True
+            me = self._claim.identity
+            log.info("serving", instance=me.instance, epoch=self._claim.epoch, broker=me.url)
+            self._systemd.ready()
+            on_serving()
+
+    async def _open_store(self, start_service: Callable[[], object]) -> None:
+        said = None
+        while True:
+            connection = await self._links.store.next_connection()
+            try:
+                await self._reopen_store()
+                await self._ports.tenure.renew()
+                return await self._ports.directory.enter()
+            except (Unreachable, Conflict, ApiError) as error:
+                if isinstance(error, ApiError) and error.number != _WRITE_FAILED:
+                    raise
+                if error.message != said:
+                    log.warning("waiting for the store", error=(said := error.message))
+                await anyio.sleep(_START_UP_PAUSE_S)
+            except StoreDamaged as error:
+                if error.message != said:
+                    log.error("waiting for the store", error=error.message, remedy=error.remedy)
+                said = error.message
+                # So that status can say why. With no lease, no command changes anything.
+                start_service()
+                with anyio.move_on_after(self._settings.lease):
+                    await connection.lost.wait()
+
+    async def _reopen_store(self) -> None:
+        await self._ports.store.open()
+        await migrate(self._ports.store, self._ports.host)
+        if (unreported := repair.rows_may_be_lost(self._home)).exists():
+            await self._ports.directory.declare_loss("the store was torn, and has been repaired")
+            unreported.unlink(missing_ok=True)
+
+    async def _recheck_revocations(self) -> None:
+        connection = None
+        while True:
+            connection = await self._links.system.next_connection(after=connection)
+            for revoker in self._parts.revokers.values():
+                revoker.recheck()
+
+    async def _leave_once_removed(self) -> None:
+        """Not before it has ended the copies that were taken over."""
+        while not self._is_removed or self._keeper.known or not self._keeper.adopted:
+            await anyio.sleep(self._settings.lease / 5)
+        self._leaving = True
+        remedy = "invite it anew, and join from an empty home"
+        if not self._settings.start_keeper:
+            remedy = f"disable its units; to bring it back, {remedy}"
+        self._fail(CotalError(Code.REFUSED, self._removal, remedy))
+
+    @property
+    def _is_removed(self) -> bool:
+        return self._ports.directory.own_entry is None
+
+    @property
+    def _removal(self) -> str:
+        return f"this host, {self._ports.directory.me.name}, has been removed from the fleet"
+
+    def _host_problem(self) -> str | None:
+        if self._is_removed:
+            return self._removal
+        return self._supervisor.problem if self._supervisor else None
+
+    def _refused(self, why: str) -> None:
+        if not self._serving:
+            remedy = "see the manual's page on hosts for what a broker needs"
+            self._fail(CotalError(Code.REFUSED, f"cannot use the broker at {why}", remedy))
+
+    async def _trim_logs(self) -> None:
+        while True:
+            trim(self._home.own_log("broker"))
+            trim(self._home.own_log("keeper"))
+            await anyio.sleep(self._settings.sweep_interval)
+
+    async def _feed_watchdog(self) -> None:
+        """It shows that the loop turns, and no more: a restart cures no outage of the broker."""
+        while self._systemd.ping_every_s is not None:
+            self._systemd.ping()
+            await anyio.sleep(self._systemd.ping_every_s)
+
+    def _tend_broker(self) -> None:
+        if self._gate.closed or not self._starts_broker:
+            return
+        try:
+            self._parts.broker.ensure_running()
+        except (CotalError, OSError) as error:
+            if (
+                isinstance(error, CotalError)
+                and not self._serving
+                and error.reason != Reason.DISK_FULL
+            ):
+                self._fail(error)
+            elif str(error) != self._why_broker_is_down:
+                self._why_broker_is_down = str(error)
+                log.error("cannot start the broker", error=str(error))
+        else:
+            if self._parts.broker.child is not None:
+                self._why_broker_is_down = None
+
+    def _not_ready(self, queries: Queries) -> str | None:
+        if not self._serving:
+            return "it is starting"
+        if not all(link.connected for link in self._links):
+            return "it is not connected to the broker"
+        return queries.not_serving or (
+            self._keeper.problem and f"no keeper: {self._keeper.problem}"
+        )
+
+    async def _stop_on_signal(self) -> None:
+        with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as received:
+            async for number in received:
+                self._gate.close()
+                self._systemd.stopping()
+                log.info("stopping", signal=number.name, draining=len(self._gate.in_flight))
+                self._stop.set()
+
+    def _fail(self, error: CotalError) -> None:
+        self._failure = self._failure or error
+        self._gate.close()
+        self._stop.set()
+
+    def _conclude(self, left_over: list[str]) -> None:
+        if self._failure is not None:
+            # It never served or has no agent left, so what it started holds none.
+            for child in filter(None, (self._parts.broker.child, self._keeper.child)):
+                child.terminate()
+            if self._leaving:
+                self._end("keeper", ours=self._settings.start_keeper)
+                self._end("broker", ours=self._starts_broker)
+            raise self._failure
+        if left_over:
+            raise CotalError(
+                Code.FAILED,
+                f"the drain missed its deadline of {format_duration(self._settings.drain_timeout)}"
+                f"; left over: {', '.join(left_over)}",
+                "start the manager again, and it finishes that work",
+            )
+        log.info("stopped")
+
+    def _end(self, component: Component, *, ours: bool) -> None:
+        """Also one that an earlier manager started. One that has a unit would only return."""
+        with holder_of(self._home.lock(component)) as holder:
+            if ours and holder is not None:
+                holder.send(signal.SIGTERM, signal.SIGCONT)
+                if not holder.exits_within(_EXIT_S):
+                    holder.send(signal.SIGKILL)
+                    holder.exits_within(_EXIT_S)

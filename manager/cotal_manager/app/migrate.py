@@ -1,0 +1,86 @@
+"""`manager migrate`."""
+
+import contextlib
+import json
+from collections.abc import AsyncIterator
+
+import anyio
+
+from cotal.access import identity_of
+from cotal.errors import CotalError
+from cotal.home import Home, Identity
+from cotal_manager.bus import Link
+from cotal_manager.settings import Settings
+from cotal_manager.setup import own_broker, own_keys
+from cotal_manager.store import migrations
+from cotal_manager.store.jetstream import JetStreamBucket
+from cotal_manager.store.rows import FORMAT_KEY, Store, check_format
+from cotal_manager.store.stream import STREAM_NOT_FOUND, ApiError
+from cotal_manager.trust.broker import LocalBroker
+from cotal_manager.trust.keys import Keyring
+from cotal_manager.trust.links import Links, route_of
+
+_CREDENTIAL_S = 600
+
+
+async def run(home: Home, settings: Settings, *, dry_run: bool, as_json: bool) -> None:
+    me, failure, found = identity_of(home), None, []
+    own_keys.check(home)
+    await own_keys.check_with_broker(home, me, settings)
+    async with _linked(home, me, settings) as link:
+        store = Store(JetStreamBucket(link, f"cotal_{me.space}", me.broker.replicas))
+        try:
+            found = await _survey(store)
+            if not dry_run:
+                await store.open()
+                await migrations.migrate(store, me.host)
+        except CotalError as error:
+            failure = error
+    if failure is not None:
+        raise failure
+    if as_json:
+        shown = [{"id": name, "steps": steps} for name, steps in found]
+        print(json.dumps({"dryRun": dry_run, "migrations": shown}))
+        return
+    for name, steps in found:
+        print(f"{name}: {'pending' if dry_run else 'done'}", *steps, sep="\n  ")
+    if not found:
+        print("the store is up to date")
+
+
+async def _survey(store: Store) -> list[tuple[str, list[str]]]:
+    """It writes nothing, and makes no bucket."""
+    try:
+        stamp = await store.bucket.get(FORMAT_KEY)
+    except ApiError as error:
+        if error.number != STREAM_NOT_FOUND:
+            raise
+        return [(migration.id, []) for migration in migrations.MIGRATIONS]
+    if stamp.data is not None:
+        check_format(stamp.data)
+    return [
+        (migration.id, [step.what for step in await migration.plan(store)])
+        for migration in await migrations.pending(store)
+    ]
+
+
+@contextlib.asynccontextmanager
+async def _linked(home: Home, me: Identity, settings: Settings) -> AsyncIterator[Link]:
+    """If the home's own broker is down, it runs for this long."""
+    keys, network, broker = Keyring.open(home), me.broker, None
+    if network.server is not None and settings.start_broker:
+        program = own_broker.choose_program(home, me, settings)
+        own_broker.check_ports(home, me)
+        broker = LocalBroker(home, me, keys, program)
+        broker.ensure_running()
+    route = route_of(home, network)
+    links = Links(keys, route, _CREDENTIAL_S, settings.broker_timeout, network.system_account)
+    try:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(links.store.run)
+            yield links.store
+            tasks.cancel_scope.cancel()
+    finally:
+        if broker is not None and broker.child is not None:
+            broker.child.terminate()
+            broker.child.wait()

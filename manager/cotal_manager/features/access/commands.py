@@ -1,0 +1,109 @@
+"""The commands that hand out trust: invitations, and operators' credentials."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+
+from cotal import commands, subjects
+from cotal.access import Access, authority_of
+from cotal.errors import Code, CotalError
+from cotal.home import Home, Identity
+from cotal.models.hosts import InviteInput, IssueInput, Operator, Operators, Role, Secret
+from cotal.models.messages import Empty, Name
+from cotal_manager.hosts.registry import Register, with_operator
+from cotal_manager.setup.invitation import Invitation
+from cotal_manager.store.rows import OperatorEntry, Registry
+from cotal_manager.trust import jwts
+from cotal_manager.trust.keys import Key, Keyring, Kind
+from cotal_manager.trust.revoker import Revoker
+
+_CLOCK_MARGIN_S = 300
+
+
+class Trustees:
+    def __init__(
+        self, home: Home, me: Identity, keys: Keyring, register: Register, revoker: Revoker
+    ) -> None:
+        self._home = home
+        self._me = me
+        self._keys = keys
+        self._register = register
+        self._revoker = revoker
+
+    async def invite(self, request: InviteInput) -> Secret:
+        entry = (await self._register.read()).hosts.get(request.name)
+        if entry is not None and not entry.removed:
+            what = f"a host is already named {request.name}"
+            raise CotalError(Code.CONFLICT, what, "choose another name, or remove that host first")
+        network = self._me.broker.for_others()
+        invitation = Invitation(
+            host=request.name,
+            space=self._me.space,
+            network=network,
+            seeds=self._keys.seeds(),
+            authority=authority_of(self._home),
+        )
+        return Secret(text=invitation.render(), urls=network.urls)
+
+    async def issue(self, request: IssueInput) -> Secret:
+        key, space = Key(Kind.USER), self._me.space
+        admin = request.role is Role.ADMIN
+        # Neither role reaches the store, or any inbox but its own.
+        names = ["*"] if admin else [command.name for command in commands.ALL if command.harmless]
+        publish = [subjects.DISCOVERY, *(subjects.command(space, "*", name) for name in names)]
+        subscribe = [f"{subjects.inbox(key.public)}.>"]
+        creds = jwts.user_creds(
+            self._keys.control, key, request.name, request.ttl_ms / 1000, publish, subscribe
+        )
+        issued, expires = (datetime.fromtimestamp(creds.claims()[k], UTC) for k in ("iat", "exp"))
+        entry = OperatorEntry(
+            name=request.name,
+            role=request.role,
+            actor=key.public,
+            issued_at=issued,
+            expires_at=expires,
+            revoked=False,
+        )
+
+        def add(registry: Registry) -> Registry:
+            old = registry.operators.get(request.name)
+            if old is not None and not old.revoked:
+                what = f"{request.name} already has a credential"
+                raise CotalError(
+                    Code.CONFLICT, what, f"run `cotal creds revoke {request.name}` first"
+                )
+            return with_operator(registry, request.name, entry)
+
+        # The row first, so that no credential exists which could not be revoked.
+        await self._register.update(add)
+        urls = self._me.broker.urls
+        return Secret(
+            text=Access(urls, space, authority_of(self._home), creds, Path()).render(), urls=urls
+        )
+
+    async def list(self, _: Empty) -> Operators:
+        operators = (await self._register.read()).operators
+        # One whose revocation could not be verified is still refused by the servers that answer.
+        listed = await self._revoker.read()
+        entries = (operators[name] for name in sorted(operators))
+        return Operators(operators=[_shown(e, e.revoked or e.actor in listed) for e in entries])
+
+    async def revoke(self, request: Name) -> Operator:
+        name, entry = request.name, (await self._register.read()).operators.get(request.name)
+        if entry is None:
+            raise CotalError(
+                Code.NOT_FOUND, f"no credential is named {name}", "see `cotal creds list`"
+            )
+        await self._revoker.revoke(entry.actor, int(entry.expires_at.timestamp()) + _CLOCK_MARGIN_S)
+        revoked = entry.model_copy(update={"revoked": True})
+
+        def mark(registry: Registry) -> Registry:
+            same = name in registry.operators and registry.operators[name].actor == entry.actor
+            return with_operator(registry, name, revoked) if same else registry
+
+        await self._register.update(mark)
+        return _shown(entry, True)
+
+
+def _shown(entry: OperatorEntry, revoked: bool) -> Operator:
+    facts = {field: getattr(entry, field) for field in Operator.model_fields}
+    return Operator.model_validate(facts | {"revoked": revoked})

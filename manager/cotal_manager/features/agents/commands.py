@@ -1,0 +1,254 @@
+"""The commands that change the fleet. Each returns only once a fresh read proves its effect."""
+
+import contextlib
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from anyio.lowlevel import checkpoint
+
+from cotal import commands
+from cotal.errors import Code, CotalError, Reason
+from cotal.models import messages
+from cotal.models.agents import Agent, Phase
+from cotal.models.launch import Launch
+from cotal_keeper.protocol import Seat
+from cotal_manager.features.agents import selection, views
+from cotal_manager.lifecycle import intents
+from cotal_manager.lifecycle.planner import Observation
+from cotal_manager.lifecycle.rows import Cause, Slot, Spec, Unreadable
+from cotal_manager.log import log
+from cotal_manager.reconcile.reconciler import Fleet
+from cotal_manager.reconcile.snapshot import Case
+from cotal_manager.service.changes import Changes, cannot_start
+from cotal_manager.service.requester import asked
+
+SpecIntent = Callable[[Observation], Spec | None]
+
+_MAX_NAMED = 20
+
+
+class Actions:
+    def __init__(
+        self,
+        fleet: Fleet,
+        view: Callable[[Observation], Agent],
+        cancel_jobs: Callable[[], Awaitable[None]] = checkpoint,
+    ) -> None:
+        self._cancel_jobs = cancel_jobs
+        self._fleet = fleet
+        self._ports = fleet.ports
+        self._changes = Changes(fleet)
+        self._view = view
+
+    async def spawn(self, request: messages.SpawnInput) -> messages.Spawned:
+        (spawned,) = await self._changes.each([request.name], partial(self._spawn, request.launch))
+        return spawned
+
+    async def start(self, request: messages.Selection) -> messages.Agents:
+        names = await selection.select(
+            self._ports.store, request, _or_job(selection.is_surplus_or_gone), some=True
+        )
+        return await self._start_all(names, intents.start)
+
+    async def restart(self, request: messages.Selection) -> messages.Agents:
+        names = await selection.select(
+            self._ports.store, request, _or_job(views.is_stopped), some=True
+        )
+        return await self._start_all(names, intents.restart)
+
+    async def stop(self, request: messages.Selection) -> messages.Agents:
+        if request.all:
+            await self._cancel_jobs()  # Or each that is stopped would make room for the next.
+        names = await selection.select(self._ports.store, request, views.is_stopped)
+        if not request.all:
+            return await self._stop_all(names, intents.stop)
+        # Not checked first: one name that cannot be stopped must not keep the rest running.
+        cases = await self._changes.each(names, self._fleet.lookout.one)
+        return await self._retired(await self._changes.stop_in_reverse(cases, _stop_unless_gone))
+
+    async def remove(self, request: messages.Names) -> messages.Agents:
+        store = self._ports.store
+        names = await selection.expand(store, request.names, views.is_gone)
+        removed = await self._stop_all(names, intents.remove)
+        for name in await selection.sets_among(store, request.names):
+            await store.sets.delete(name, (await store.sets.read(name)).revision)
+        return removed
+
+    async def hold(self, request: messages.HoldInput) -> Agent:
+        case = await self._changes.read(request.name)
+        await self._changes.write(case, partial(intents.hold, reason=request.reason))
+        return self._view((await self._fleet.lookout.one(request.name)).seen)
+
+    async def release(self, request: messages.Name) -> Agent:
+        await self._changes.write(await self._changes.read(request.name), intents.release)
+        with contextlib.suppress(CotalError):  # It is released, even if its host is silent.
+            await self._changes.settle(request.name, until="paused")
+        return self._view((await self._fleet.lookout.one(request.name)).seen)
+
+    async def reconcile(self, request: messages.ReconcileInput) -> messages.Reconciled:
+        if request.name is not None:
+            await self._changes.each([request.name], partial(self._rearm, request))
+            return messages.Reconciled(static_reconciliation=self._fleet.reconciliation())
+        if request.discard_unreadable:
+            await self._discard_damaged_shared_rows()
+        census = self._ports.directory.census
+
+        async def sweep(instance: str) -> messages.Reconciled:
+            if instance == census.me:
+                return await self.sweep_here(messages.Empty())
+            return await self._fleet.peers.call(instance, commands.SWEEP, messages.Empty())
+
+        hosts = [census.me, *(i for i, peer in census.peers.items() if not peer.evicted)]
+        swept = await self._fleet.peers.each(hosts, sweep)
+        errors = {i: error for i, error in swept.items() if isinstance(error, CotalError)}
+        if len(hosts) > 1 and errors:
+            name_of = self._ports.directory.name_of
+            each = "; ".join(f"{name_of(i)}: {error.message}" for i, error in errors.items())
+            raise CotalError(next(iter(errors.values())).code, each, "see `cotal status --fleet`")
+        if isinstance(own := swept[census.me], CotalError):
+            raise own
+        return own
+
+    async def sweep_here(self, _: messages.Empty) -> messages.Reconciled:
+        sweep = await self._fleet.sweeper.sweep_now()
+        after = self._fleet.reconciliation()
+        unresolved = [f"{f.alias} ({f.disposition})" for f in after.failures if not f.recovered_at]
+        errors = [sweep.error] if sweep.error else []
+        for feature in self._fleet.controllers():
+            unresolved += [f"{feature.name}: {f.alias} ({f.disposition})" for f in feature.failures]
+            if feature.sweep_error:
+                errors.append(f"cannot sweep the {feature.name}: {feature.sweep_error}")
+        if errors or unresolved:
+            why = "; ".join(errors) or f"unresolved: {', '.join(unresolved[:_MAX_NAMED])}"
+            counts = (
+                f"attempted={sweep.attempted} succeeded={sweep.succeeded} failed={sweep.failed}"
+            )
+            raise CotalError(Code.FAILED, f"sweep {counts}; {why}", "see `cotal status`")
+        return messages.Reconciled(static_reconciliation=after)
+
+    async def _spawn(self, launch: Launch, alias: str) -> messages.Spawned:
+        case = await self._changes.read(alias)
+        if await selection.sets_among(self._ports.store, [alias]):
+            raise CotalError(Code.CONFLICT, f"{alias} is a replica set", "choose another name")
+        if isinstance(case.seen.seat, Seat) and (case.slot is None or case.seen.spec is None):
+            case = await self._changes.settle(alias)  # Rebuilds the rows that the store lost.
+        intent = partial(intents.spawn, launch=launch)
+        await self._check_startable([case], intent)
+        case, written = await self._changes.write(case, intent)
+        try:
+            agent = await self._await_start(case, written)
+        except CotalError as error:
+            if error.code == Code.CANNOT_START and isinstance(written, Spec):
+                undo = partial(intents.undo_spawn, written=written, before=case.seen.spec)
+                await self._changes.write(await self._changes.read(alias), undo)
+            raise
+        return messages.Spawned(**dict(agent), changed=written is not None)
+
+    async def move(self, slot: Slot) -> Agent | None:
+        """A restart, which a cordon turns into a move. None if that run is over, or is ending."""
+        intent = partial(intents.move, slot=slot)
+        case = await self._changes.read(slot.alias)
+        await self._check_startable([case], intent)
+        case, written = await self._changes.write(case, intent)
+        if written is None:
+            await self._changes.settle(slot.alias)
+            return None
+        return await self._await_start(case, written)
+
+    async def _start_all(self, names: list[str], intent: SpecIntent) -> messages.Agents:
+        async def start_one(alias: str) -> Agent:
+            return await self._await_start(*await self._changes.write(cases[alias], intent))
+
+        # All are checked first, so that a mistyped name changes nothing.
+        cases = {
+            case.seen.alias: case for case in await self._changes.each(names, self._changes.read)
+        }
+        await self._check_startable(list(cases.values()), intent)
+        return messages.Agents(agents=await self._changes.each(names, start_one))
+
+    async def _check_startable(self, cases: list[Case], intent: SpecIntent) -> None:
+        specs = filter(None, (intent(case.seen) for case in cases))
+        wanted = {spec.alias: (spec.launch, [spec.alias]) for spec in specs}
+        replaces = any(intents.is_taken(c.slot) for c in cases if c.seen.alias in wanted)
+        await self._changes.check_startable(wanted, replaces=replaces)
+
+    async def _await_start(self, before: Case, written: object) -> Agent:
+        alias = before.seen.alias
+        spec = written if isinstance(written, Spec) else intents.existing(before.seen)[1]
+        case = await self._changes.settle(alias)
+        slot = case.slot
+        if slot is None or slot.run < spec.run:
+            failure = self._fleet.failure(alias)
+            if failure is not None and failure.reason == Reason.FITS_NOWHERE:
+                raise cannot_start(alias, failure.last_error or "")
+            raise self._changes.stuck(alias, "started")
+        if slot.cause is Cause.CANNOT_START:
+            raise cannot_start(alias, slot.detail or "")
+        adopted = slot.phase is Phase.ACTIVE and self._fleet.failure(alias) is None
+        if not adopted and slot.cause is not Cause.FINISHED:
+            raise self._changes.stuck(alias, "started")
+        return self._view(case.seen)
+
+    async def _stop_all(self, names: list[str], intent: SpecIntent) -> messages.Agents:
+        async def check(alias: str) -> Case:
+            case = await self._changes.read(alias)
+            intent(case.seen)
+            return case
+
+        cases = await self._changes.each(names, check)
+        return await self._retired(await self._changes.stop_in_reverse(cases, intent))
+
+    async def _retired(self, observations: list[Observation]) -> messages.Agents:
+        revoked = any(isinstance(s.slot, Slot) and s.slot.has_credential for s in observations)
+        silent = await self._ports.revoker.read_unconfirmed() if revoked else []
+        agents = [self._view(seen) for seen in observations]
+        return messages.Agents(agents=agents, unconfirmed_servers=silent or None)
+
+    async def _rearm(self, request: messages.ReconcileInput, alias: str) -> None:
+        fleet, case = self._fleet, await self._fleet.lookout.one(alias)
+        if views.is_gone(case.seen) and (fleet.failure(alias) or fleet.own_failure(alias)) is None:
+            raise intents.not_found(alias)
+        seat = self._ports.seats.known.get(alias)
+        old_copy_here = seat is not None and not (
+            case.slot and case.slot.taken and case.slot.lifecycle_uid == seat.uid
+        )
+        if request.discard_unreadable:
+            await self._discard_unreadable(case)
+        elif request.skip_cleanup and old_copy_here:
+            fleet.reconciler.skips_cleanup.add(alias)
+        elif request.skip_cleanup:
+            await self._changes.write(await self._changes.read(alias), intents.skip_cleanup)
+        try:
+            if fleet.lookout.driver(case.seen) != self._ports.instance:
+                await self._changes.drive_here(alias, "paused", "always")
+            await self._changes.settle(alias, until="paused", rearm="always")
+        finally:
+            fleet.reconciler.skips_cleanup.discard(alias)
+        if fleet.gate.closed or fleet.failure(alias) or fleet.own_failure(alias):
+            raise self._changes.stuck(alias, "been reconciled")
+
+    async def _discard_damaged_shared_rows(self) -> None:
+        """The registry and the revocations come back from the homes' copies and the servers."""
+        for key in await self._ports.store.discard_damaged():
+            log.warning("discarded an unreadable row", row=key)
+        await self._fleet.peers.announce()
+        await self._ports.revoker.verify()
+
+    async def _discard_unreadable(self, case: Case) -> None:
+        store, alias = self._ports.store, case.seen.alias
+        for name, row, delete in (
+            ("slot", case.seen.slot, partial(case.delete_slot, asked.get())),
+            ("spec", case.seen.spec, partial(store.specs.delete, alias, case.spec_revision)),
+        ):
+            if isinstance(row, Unreadable):
+                await delete()
+                log.warning("discarded an unreadable row", alias=alias, row=name)
+
+
+def _or_job(skip: selection.Skip) -> selection.Skip:
+    return lambda seen: skip(seen) or (isinstance(seen.spec, Spec) and seen.spec.job is not None)
+
+
+def _stop_unless_gone(seen: Observation) -> Spec | None:
+    """A job may have finished since the names were listed."""
+    return None if views.is_gone(seen) else intents.stop(seen)

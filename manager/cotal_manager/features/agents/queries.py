@@ -1,0 +1,227 @@
+"""The commands that change nothing: status, ps, inspect and logs."""
+
+import base64
+import contextlib
+import os
+import time
+from collections.abc import Callable, Iterable
+from datetime import timedelta
+
+import anyio
+
+from cotal import __version__
+from cotal.errors import CotalError
+from cotal.home import Home
+from cotal.models import messages
+from cotal.models.agents import Agent, AgentDetail, Phase, State
+from cotal.models.peers import Glance, GlanceInput
+from cotal.models.status import Connector, Problem, Status
+from cotal_keeper import logs
+from cotal_manager.features.agents import selection, views
+from cotal_manager.features.agents.meter import Gauges
+from cotal_manager.hosts import machine
+from cotal_manager.lifecycle.intents import not_found
+from cotal_manager.lifecycle.planner import NoAnswer, Observation
+from cotal_manager.lifecycle.rows import Slot
+from cotal_manager.reconcile.multihost.reader import Outlook
+from cotal_manager.reconcile.reconciler import Fleet
+from cotal_manager.reconcile.snapshot import Case
+from cotal_manager.seats.channel import KeeperSilent
+from cotal_manager.seats.link import KeeperLink
+
+_KEEPER_PATIENCE_S = 2.0
+_LOG_WAIT_S = 10.0
+_LOSS_SHOWN_FOR = timedelta(hours=24)
+_SURVEY_EVERY_S = 1.0
+_SURVEY_PATIENCE_S = 0.5
+
+
+class Queries:
+    def __init__(
+        self, home: Home, epoch: int, fleet: Fleet, keeper: KeeperLink, gauges: Gauges
+    ) -> None:
+        self._home = home
+        self._epoch = epoch
+        self._fleet = fleet
+        self._ports = fleet.ports
+        self._keeper = keeper
+        self._gauges = gauges
+        self._connectors: list[Connector] = []
+        self._surveyed_at = float("-inf")
+        self._started = time.monotonic()
+        self.problems: Callable[[], Iterable[CotalError]] = tuple
+        self.warnings: Callable[[], Iterable[CotalError]] = tuple
+        self.host_problem: Callable[[], str | None] = lambda: None
+        """The daemon sets it. It says why this host cannot serve, even while it has its lease."""
+
+    @property
+    def not_serving(self) -> str | None:
+        if self._fleet.gate.closed:
+            return "it is stopping"
+        return self.host_problem() or self._ports.tenure.problem
+
+    async def status(self, _: messages.Empty) -> Status:
+        """It asks neither store nor keeper, so that it answers whatever else is stuck."""
+        if time.monotonic() - self._surveyed_at > _SURVEY_EVERY_S or not self._connectors:
+            self._surveyed_at = time.monotonic()
+            with anyio.move_on_after(_SURVEY_PATIENCE_S):
+                self._connectors = await self._ports.environment.connectors()
+        loss = self._ports.directory.loss
+        return Status(
+            instance_id=self._ports.instance,
+            runtime="process",
+            custody="keeper",
+            agent_count=sum(seat.fate is None for seat in self._keeper.known.values()),
+            uptime_ms=int((time.monotonic() - self._started) * 1000),
+            connectors=self._connectors,
+            static_reconciliation=self._fleet.reconciliation(),
+            host=self._ports.host,
+            version=__version__,
+            pid=os.getpid(),
+            epoch=self._epoch,
+            not_serving=self.not_serving,
+            keeper_problem=self._keeper.problem,
+            host_count=self._host_count,
+            store_loss=loss
+            if loss and (loss.awaiting or self._ports.now() - loss.at < _LOSS_SHOWN_FOR)
+            else None,
+            controllers=self._fleet.controllers(),
+            problems=[_problem(error) for error in self.problems()] or None,
+            warnings=[_problem(error) for error in self.warnings()] or None,
+            unconfirmed_servers=self._ports.revoker.unconfirmed.names or None,
+        )
+
+    @property
+    def _host_count(self) -> int | None:
+        others = sum(not peer.removed for peer in self._ports.directory.census.peers.values())
+        return others + 1 if others else None
+
+    async def ps(self, request: messages.PsInput) -> messages.Listing:
+        answered = await self._keeper.confirm(_KEEPER_PATIENCE_S)
+        outlook = await self._fleet.lookout.everything(
+            None if answered else NoAnswer.SILENT,
+            wide=request.wide,
+            stopped=request.all or request.names is not None,
+        )
+        shown = {seen.alias: seen for seen in outlook.seen if not views.is_gone(seen)}
+        agents = [self.view(shown[alias]) for alias in selection.in_order(shown)]
+        if request.names is not None:
+            agents = _named(agents, request.names)
+        elif not request.all:
+            agents = [agent for agent in agents if agent.state is not State.STOPPED]
+        if request.wide:
+            agents = await self._measured(agents, outlook)
+        # After a loss, a host that has not been heard may have agents that no row shows.
+        loss = self._ports.directory.loss
+        known = answered and not (self._host_count and loss and loss.awaiting)
+        return messages.Listing(
+            complete=known and all(agent.state is not State.UNKNOWN for agent in agents),
+            agents=agents,
+            host_count=self._host_count,
+        )
+
+    async def _measured(self, agents: list[Agent], outlook: Outlook) -> list[Agent]:
+        here = (self._keeper.known.get(agent.name) for agent in agents)
+        found = await self._gauges.measure(list(filter(None, here)))
+        for word in outlook.words.values():
+            found |= word.glance.measured
+        return [a.model_copy(update=dict(found.get(a.lifecycle_uid or "", ()))) for a in agents]
+
+    async def own_agents(self) -> list[Agent]:
+        """Those that this instance drives, so that the hosts' counts add up."""
+        listing, lookout = await self._ports.store.listing(), self._fleet.lookout
+        answered = await self._keeper.confirm(_KEEPER_PATIENCE_S)
+        everything = listing.observe(
+            self._keeper.known, None if answered else NoAnswer.SILENT, listing.stopped
+        )
+        ours = (seen for seen in everything if lookout.driver(seen) == self._ports.instance)
+        return [self.view(seen) for seen in ours if not views.is_gone(seen)]
+
+    async def glance(self, request: GlanceInput) -> Glance:
+        fleet, known = self._fleet, self._keeper.known
+        answered = await self._keeper.confirm(_KEEPER_PATIENCE_S)
+        if (aliases := request.aliases) is None:
+            waiting = fleet.readiness.held_back() | fleet.starter.waiting
+            aliases = [*known.keys() | {trouble.key for trouble in fleet.engine.ledger.snapshot()}]
+        else:
+            reasons = (
+                (a, fleet.starter.waiting.get(a) or fleet.readiness.holding_back(a))
+                for a in aliases
+            )
+            waiting = {alias: why for alias, why in reasons if why}
+        seats = list(filter(None, map(self._keeper.known.get, aliases)))
+        return Glance(
+            seats=[seat.frame() for seat in seats] if answered else None,
+            failures=list(filter(None, map(fleet.own_failure, aliases))),
+            waiting=waiting,
+            measured=await self._gauges.measure(seats) if request.wide else {},
+            log_folder=str(self._home.logs),
+            free_memory_bytes=machine.free_memory_bytes(),
+            load_average=machine.load_average(),
+        )
+
+    def view(self, seen: Observation) -> Agent:
+        failure = self._fleet.failure(seen.alias)
+        agent = views.agent(seen, failure, self._ports.instance, self._ports.now())
+        waiting = self._waiting(seen, agent)
+        return agent.model_copy(update={"note": waiting}) if waiting else agent
+
+    def _waiting(self, seen: Observation, agent: Agent) -> str | None:
+        due = agent.state is State.STARTING and agent.phase is not Phase.PROVISIONING
+        return self._fleet.waiting(seen.alias) if due else None
+
+    async def resolve(self, request: messages.Names) -> messages.Resolved:
+        names = await selection.expand(
+            self._ports.store, request.names, selection.is_surplus_or_gone, some=True
+        )
+        return messages.Resolved(names=await selection.with_shards(self._ports.store, names))
+
+    async def state_of(self, alias: str) -> State:
+        seen = (await self._fleet.lookout.one(alias)).seen
+        if views.is_gone(seen):
+            raise not_found(alias)
+        return self.view(seen).state
+
+    async def inspect(self, request: messages.Name) -> AgentDetail:
+        seen = (await self._fleet.lookout.one(request.name)).seen
+        failure = self._fleet.failure(request.name) or self._fleet.own_failure(request.name)
+        if views.is_gone(seen) and failure is None:
+            raise not_found(request.name)
+        log_file: str | None = str(self._home.agent_log(request.name))
+        if isinstance(seen.slot, Slot) and seen.slot.instance != self._ports.instance:
+            word = self._fleet.afar.word(request.name) if seen.slot.taken else None
+            log_file = f"{word.glance.log_folder}/{request.name}.log" if word else None
+        agent = views.detail(seen, failure, self._ports.instance, self._ports.now(), log_file)
+        waiting = self._waiting(seen, agent)
+        return agent.model_copy(update={"blocker": waiting}) if waiting else agent
+
+    async def logs(self, request: messages.LogsInput) -> messages.LogChunk:
+        path = self._home.agent_log(request.name)
+        unwritten = request.cursor is None and not any(map(os.path.exists, logs.generations(path)))
+        if unwritten:
+            seen = (await Case.read(self._ports, request.name)).seen
+            if views.is_gone(seen) and not (isinstance(seen.slot, Slot) and seen.slot.job):
+                raise not_found(request.name)
+        chunk = await anyio.to_thread.run_sync(logs.read, path, request.cursor, request.lines)
+        if request.wait and not chunk.data:
+            with contextlib.suppress(KeeperSilent):
+                await self._keeper.await_output(request.name, logs.plain(chunk.cursor), _LOG_WAIT_S)
+            chunk = await anyio.to_thread.run_sync(logs.read, path, chunk.cursor)
+        return messages.LogChunk(
+            base64=base64.b64encode(chunk.data).decode(),
+            cursor=chunk.cursor,
+            remaining_bytes=chunk.remaining_bytes,
+            skipped=chunk.skipped or None,
+        )
+
+
+def _problem(error: CotalError) -> Problem:
+    return Problem(reason=error.reason or error.code, message=error.message, remedy=error.remedy)
+
+
+def _named(agents: list[Agent], names: list[str]) -> list[Agent]:
+    wanted = set(names)
+    found = [agent for agent in agents if agent.name in wanted or agent.group in wanted]
+    if missing := wanted - {name for agent in found for name in (agent.name, agent.group)}:
+        raise not_found(min(missing))
+    return found

@@ -1,0 +1,172 @@
+"""`apply` and `scale`: work out the difference, refuse what cannot work, then carry it out."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+
+import anyio
+
+from cotal.errors import Code, CotalError
+from cotal.models.fleet import (
+    Action,
+    Applied,
+    ApplyInput,
+    Change,
+    Progress,
+    ScaleInput,
+    name_problems,
+)
+from cotal.models.launch import Launch
+from cotal_manager.features.agents import selection
+from cotal_manager.features.apply import membership
+from cotal_manager.features.apply.membership import Target
+from cotal_manager.features.apply.rollout import Rollout
+from cotal_manager.lifecycle.planner import Observation
+from cotal_manager.lifecycle.rows import ReplicaSet, Spec
+from cotal_manager.reconcile.reconciler import Fleet
+from cotal_manager.service.changes import Changes
+
+
+@dataclass
+class _Turn:
+    """The one apply or scale that may change a fleet now."""
+
+    sets: set[str]
+    scope: anyio.CancelScope = field(default_factory=anyio.CancelScope)
+    over: anyio.Event = field(default_factory=anyio.Event)
+    rollout: Rollout | None = None
+
+
+class Applier:
+    def __init__(self, fleet: Fleet) -> None:
+        self._fleet = fleet
+        self._store = fleet.ports.store
+        self._changes = Changes(fleet)
+        self._turns: dict[str, _Turn] = {}
+
+    def progress(self, request: ApplyInput | ScaleInput) -> Progress | None:
+        if isinstance(request, ApplyInput):
+            turn = None if request.dry_run else self._turns.get(request.fleet.id)
+        else:
+            turn = next((t for t in self._turns.values() if request.name in t.sets), None)
+        return turn.rollout.progress() if turn and turn.rollout else None
+
+    async def apply(self, request: ApplyInput) -> Applied:
+        fleet, targets = request.fleet.id, membership.targets_of(request.fleet)
+        plan = partial(self._plan, fleet, targets, prune=request.prune, adopt=request.adopt)
+        if request.dry_run:
+            named, dismissed = await plan()
+            return Applied(fleet=fleet, dry_run=True, changes=named + dismissed)
+        # The operator's latest word wins: a roll that hangs must not hold up its own correction.
+        while (earlier := self._turns.get(fleet)) is not None:
+            earlier.scope.cancel()
+            await earlier.over.wait()
+        with self._turn(fleet, set(targets)) as turn:
+            named, dismissed = await plan()
+            await self._dismiss(fleet, targets, dismissed, prune=request.prune)
+            await self._write_sets(fleet, targets, prune=request.prune)
+            turn.rollout = Rollout(self._fleet, targets, named, adopt=request.adopt)
+            await turn.rollout.run()
+        return Applied(fleet=fleet, dry_run=False, changes=named + dismissed)
+
+    async def scale(self, request: ScaleInput) -> Applied:
+        name, template = request.name, (await self._store.sets.read(request.name)).row
+        if not isinstance(template, ReplicaSet):
+            raise CotalError(
+                Code.NOT_FOUND,
+                f"no replica set is named {name}",
+                "give it `replicas` in a fleet file, and apply that",
+            )
+        for _, problem in name_problems({name: request.replicas}):
+            raise CotalError(Code.INVALID_INPUT, f"{name}: {problem}", "give fewer replicas")
+        fleet = template.member.fleet
+        if fleet in self._turns:
+            raise CotalError(Code.CONFLICT, f"the fleet {fleet} is being changed", "wait for that")
+        targets = {name: Target(template.launch, template.member, request.replicas)}
+        with self._turn(fleet, {name}) as turn:
+            named, dismissed = await self._plan(
+                fleet, targets, prune=False, adopt=False, scaling=True
+            )
+            await self._dismiss(fleet, targets, dismissed, prune=False)
+            turn.rollout = Rollout(self._fleet, targets, named, adopt=False)
+            await turn.rollout.run()
+        return Applied(fleet=fleet, dry_run=False, changes=named + dismissed)
+
+    @contextmanager
+    def _turn(self, fleet: str, sets: set[str]) -> Iterator[_Turn]:
+        turn = self._turns[fleet] = _Turn(sets)
+        try:
+            with turn.scope:
+                yield turn
+        finally:
+            del self._turns[fleet]
+            turn.over.set()
+        if turn.scope.cancelled_caught:
+            raise CotalError(Code.CONFLICT, f"a newer apply of {fleet} took over", "see `cotal ps`")
+
+    async def _plan(
+        self,
+        fleet: str,
+        targets: Mapping[str, Target],
+        *,
+        prune: bool,
+        adopt: bool,
+        scaling: bool = False,
+    ) -> tuple[list[Change], list[Change]]:
+        """For the aliases that the targets name, and for the fleet's others. It changes nothing."""
+        seen = {found.alias: found for found in await selection.every_name(self._store)}
+        membership.check_names(fleet, targets, seen, await self._store.sets.scan(), adopt=adopt)
+        slots = {alias: found.slot for alias, found in seen.items()}
+        named = [
+            membership.converge(
+                seen.pop(alias, Observation(alias, None, None, None)), target, adopt=adopt
+            )[0]
+            for target in targets.values()
+            for alias in target.aliases
+        ]
+        others = (
+            membership.dismiss(seen[a], fleet, targets, prune=prune)
+            for a in selection.in_order(seen)
+        )
+        dismissed = [change for change, _ in filter(None, others)]
+        if scaling:
+            # Exactly the difference: replicas that a halted roll left on the old spec stay there.
+            named = [c for c in named if c.action is Action.CREATE or (c.stopped and c.fields)]
+            dismissed = [change for change in dismissed if change.action is Action.STOP]
+        membership.check_holds(named + dismissed, slots)
+        launching = [c for c in named if c.action in (Action.CREATE, Action.REPLACE)]
+        wanted: dict[str, tuple[Launch, list[str]]] = {}
+        for change in launching:
+            wanted.setdefault(change.group, (targets[change.group].launch, []))[1].append(
+                change.name
+            )
+        await self._changes.check_startable(
+            wanted,
+            [c.name for c in dismissed if c.action is not Action.KEEP],
+            replaces=any(c.action is Action.REPLACE for c in launching),
+        )
+        return named, dismissed
+
+    async def _dismiss(
+        self, fleet: str, targets: Mapping[str, Target], changes: list[Change], *, prune: bool
+    ) -> None:
+        def intent(seen: Observation) -> Spec | None:
+            dismissal = membership.dismiss(seen, fleet, targets, prune=prune)
+            return None if dismissal is None else dismissal[1]
+
+        leaving = (change.name for change in changes if change.action is not Action.KEEP)
+        await self._changes.stop_in_reverse(
+            await self._changes.each(leaving, self._changes.read), intent
+        )
+
+    async def _write_sets(self, fleet: str, targets: Mapping[str, Target], *, prune: bool) -> None:
+        sets = await self._store.sets.scan()
+        for name in sorted(sets.keys() | {n for n, t in targets.items() if t.replicas is not None}):
+            target, old = targets.get(name), sets.get(name)
+            if target is not None and target.replicas is not None:
+                if not (isinstance(old, ReplicaSet) and old.matches(target.template)):
+                    revision = (await self._store.sets.read(name)).revision
+                    await self._store.sets.write(name, target.template, revision)
+            elif target or (prune and isinstance(old, ReplicaSet) and old.member.fleet == fleet):
+                await self._store.sets.delete(name, (await self._store.sets.read(name)).revision)

@@ -1,0 +1,136 @@
+"""Waiting for one alias to be ready, or for the reason why it will not be."""
+
+import time
+
+import anyio
+
+from cotal.errors import Code, CotalError
+from cotal.models.agents import Exit, Phase
+from cotal_keeper import protocol
+from cotal_keeper.protocol import Seat
+from cotal_keeper.view import readiness_note
+from cotal_manager.features.apply.membership import Target
+from cotal_manager.lifecycle import intents
+from cotal_manager.lifecycle.rows import Desired, Slot
+from cotal_manager.reconcile.reconciler import Fleet
+from cotal_manager.service.changes import Changes
+
+STEADY_S = 1.0
+"""How long a process must last, where being ready for an instant would prove too little."""
+
+_MAX_FALSE_STARTS = 3
+_UNPROBED_PATIENCE_S = 5
+_DEPENDENCY_PATIENCE_S = 2
+
+
+class Vigil:
+    def __init__(self, fleet: Fleet, alias: str, target: Target, *, rolling: bool) -> None:
+        self._fleet = fleet
+        self._changes = Changes(fleet)
+        self._alias = alias
+        self._target = target
+        self._rolling = rolling
+
+    async def until_ready(self) -> None:
+        while not await self._watch_seat() and not await self._has_succeeded():
+            pass
+
+    async def _watch_seat(self) -> bool:
+        """True once it is ready; False if it has no seat, or loses it."""
+        alias, probe, readiness = self._alias, self._target.launch.ready, self._fleet.readiness
+        # Across restarts, each of which gives the keeper's own probe a new time-out.
+        deadline = anyio.current_time() + (
+            probe.timeout_ms / 1000 if probe else _UNPROBED_PATIENCE_S
+        )
+        steady_at: dict[int, float] = {}  # For each run that was seen ready, by its number.
+        while (seat := readiness.seat(alias)) is not None and seat.fate is None:
+            if self._fleet.failure(alias) is not None:
+                raise self._changes.stuck(alias, "been updated")
+            now = anyio.current_time()
+            if seat.ready:
+                if now >= steady_at.setdefault(seat.restarts, now + self._unsteady_s(seat)):
+                    return True
+            elif seat.overdue or now >= deadline or len(steady_at) >= _MAX_FALSE_STARTS:
+                raise _failed(alias, _why_not_ready(seat))
+            with anyio.move_on_at(steady_at[seat.restarts] if seat.ready else deadline):
+                await self._changes.wait(readiness.next_change(alias).wait)
+        return False
+
+    def _unsteady_s(self, seat: Seat) -> float:
+        if self._target.launch.ready is not None:
+            if self._rolling:
+                return STEADY_S
+            if not seat.restarts:
+                return 0
+        return min(STEADY_S, STEADY_S + (seat.started_at or 0) - time.time())
+
+    async def _has_succeeded(self) -> bool:
+        """Once the engine has done what it can: True if it needs no seat, False if it has one."""
+        alias = self._alias
+        await self._await_engine()
+        slot, spec = intents.readable((await self._changes.read(alias)).seen)
+        if spec is None or spec.desired is not Desired.RUNNING:
+            raise overtaken(alias)
+        if slot is None or slot.run < spec.run or self._fleet.failure(alias) is not None:
+            raise self._changes.stuck(alias, "started")
+        if slot.phase is Phase.RETIRED and not slot.succeeded:
+            raise _failed(alias, f"has failed: {_why_failed(slot)}")
+        return slot.succeeded
+
+    async def _await_engine(self) -> None:
+        """The engine would wait for ever for a dependency that has failed or been stopped."""
+        await self._changes.wait(self._fleet.ports.seats.wait_until_adopted)
+        waiting = self._fleet.readiness.waits_for(self._target.member)
+
+        async def give_up_if_held_back() -> None:
+            nonlocal waiting
+            while True:
+                await anyio.sleep(_DEPENDENCY_PATIENCE_S)
+                before, waiting = waiting, self._fleet.readiness.waits_for(self._target.member)
+                if before and waiting:
+                    tasks.cancel_scope.cancel()
+
+        failure = None
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(give_up_if_held_back)
+            try:
+                await self._changes.settle(self._alias)
+            except CotalError as error:
+                failure = error
+            waiting = None
+            tasks.cancel_scope.cancel()
+        if failure is not None:
+            raise failure
+        if waiting:
+            raise not_launched(self._alias, waiting)
+
+
+def not_launched(name: str, waiting: str) -> CotalError:
+    remedy = "start or repair what it waits for (see `cotal ps --all`), then apply again"
+    return CotalError(Code.FAILED, f"{name} is {waiting}", remedy)
+
+
+def overtaken(alias: str) -> CotalError:
+    return CotalError(Code.CONFLICT, f"{alias} was stopped or removed meanwhile", "apply again")
+
+
+def _failed(alias: str, what: str) -> CotalError:
+    remedy = f"see `cotal logs {alias}`; correct the file, or `cotal restart {alias}`; apply again"
+    return CotalError(Code.FAILED, f"{alias} {what}", remedy)
+
+
+def _why_not_ready(seat: Seat) -> str:
+    looping = seat.pid is None or (seat.restarts > 1 and not seat.overdue)
+    if seat.last_exit is not None and looping:
+        return f"is not ready: it keeps exiting ({_how(seat.last_exit)})"
+    return f"was not ready in time: {readiness_note(seat, bare=True)}"
+
+
+def _why_failed(slot: Slot) -> str:
+    if slot.detail or slot.last_exit is None:
+        return slot.detail or f"its lifecycle ended as {slot.cause}"
+    return f"it exited ({_how(slot.last_exit)})"
+
+
+def _how(last_exit: Exit | protocol.ProcessExit) -> str:
+    return last_exit.signal or f"code {last_exit.code}"

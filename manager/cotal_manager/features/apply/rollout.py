@@ -1,0 +1,143 @@
+"""Carrying out one `apply` or `scale`: rows in dependency order, replacements one at a time.
+
+It keeps no durable state. The rows say how far it came, so the next apply carries on from there.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import partial
+
+import anyio
+
+from cotal.errors import Code, CotalError
+from cotal.models.fleet import Action, Change, Progress
+from cotal_keeper.protocol import Seat
+from cotal_keeper.view import readiness_note
+from cotal_manager.features.apply import membership
+from cotal_manager.features.apply.membership import Target
+from cotal_manager.features.apply.ready_waiter import Vigil, not_launched, overtaken
+from cotal_manager.lifecycle.planner import Observation
+from cotal_manager.lifecycle.rows import Spec
+from cotal_manager.reconcile.reconciler import Fleet
+from cotal_manager.service.changes import WRITES_AT_ONCE, Changes
+
+
+@dataclass
+class _Group:
+    target: Target
+    changes: list[Change]
+    written: anyio.Event = field(default_factory=anyio.Event)
+    """No more of its rows will be written."""
+    over: anyio.Event = field(default_factory=anyio.Event)
+    halted: bool = False
+
+
+class Rollout:
+    def __init__(
+        self, fleet: Fleet, targets: Mapping[str, Target], changes: list[Change], *, adopt: bool
+    ) -> None:
+        """`changes` are those for the aliases of `targets`."""
+        self._fleet = fleet
+        self._changes = Changes(fleet)
+        self._adopt = adopt
+        self._groups = {name: _Group(target, []) for name, target in targets.items()}
+        for change in changes:
+            self._groups[change.group].changes.append(change)
+        self._total = sum(not change.stopped for change in changes)
+        self._done = 0
+        self._turns = anyio.Semaphore(WRITES_AT_ONCE, fast_acquire=True)
+        self._waiting: dict[str, None] = {}
+
+    def progress(self) -> Progress:
+        alias = next(iter(self._waiting), None)
+        seat = alias and self._fleet.readiness.seat(alias)
+        note = readiness_note(seat) if isinstance(seat, Seat) else None
+        return Progress(
+            done=self._done, total=self._total, waiting=f"{alias}: {note}" if note else alias
+        )
+
+    async def run(self) -> None:
+        with self._fleet.lookout.watching():
+            if not self._fleet.ports.directory.census.alone:
+                await self._fleet.lookout.refresh()
+            await self._changes.each(self._groups, self._run_group)
+
+    async def _run_group(self, name: str) -> None:
+        group = self._groups[name]
+        before = [self._groups[n] for n in group.target.member.after if n in self._groups]
+        stale = [c.name for c in group.changes if c.action is Action.REPLACE]
+        rest = [c for c in group.changes if c.action is not Action.REPLACE]
+        group.halted = True
+        try:
+            for other in before:
+                await other.written.wait()
+                if other.halted:
+                    why = (
+                        f"{name} was not touched, because {other.target.member.group} is unfinished"
+                    )
+                    raise CotalError(Code.FAILED, why, "apply again once it is finished")
+            edited = {c.name: c.action for c in rest if c.action is not Action.UNCHANGED}
+            await self._changes.each(edited, partial(self._write_in_turn, edited, group.target))
+            if not stale:
+                # Those that come after it may now be written: they wait, also with no manager.
+                group.halted = False
+                group.written.set()
+            for other in before:
+                await other.over.wait()
+            await self._await_and_roll(group.target, [c.name for c in rest if not c.stopped], stale)
+            group.halted = False
+        finally:
+            group.written.set()
+            group.over.set()
+
+    async def _await_and_roll(self, target: Target, current: list[str], stale: list[str]) -> None:
+        readiness, group = self._fleet.readiness, target.member.group
+        # Those that serve nobody go first. The list is used from its end.
+        stale = sorted(stale, key=self._is_ready)[::-1]
+        await_ready = partial(self._await_ready, target, rolling=bool(stale))
+        try:
+            # A replica that an earlier roll left failing halts this one too.
+            await self._changes.each(current, await_ready)
+            while stale:
+                # Waited out now, while the old process still serves.
+                pause_s = readiness.stagger.pause_left_s(target.member)
+                await self._changes.wait(partial(anyio.sleep, pause_s))
+                if waiting := readiness.waits_for(target.member):
+                    raise not_launched(group, waiting)
+                await self._write(stale[-1], Action.REPLACE, target)
+                await self._changes.each([stale.pop()], await_ready)
+        except CotalError as error:
+            if not stale:
+                raise
+            halt = f"the roll of {group} halted, with {len(stale)} on the old spec"
+            remedy = "apply again to carry on" if error.code == Code.TIMEOUT else error.remedy
+            raise CotalError(error.code, f"{error.message}; {halt}", remedy) from None
+
+    def _is_ready(self, alias: str) -> bool:
+        seat = self._fleet.readiness.seat(alias)
+        return seat is not None and seat.ready
+
+    async def _write_in_turn(
+        self, planned: Mapping[str, Action], target: Target, alias: str
+    ) -> None:
+        async with self._turns:
+            await self._write(alias, planned[alias], target)
+
+    async def _write(self, alias: str, planned: Action, target: Target) -> None:
+        def intent(seen: Observation) -> Spec | None:
+            change, spec = membership.converge(seen, target, adopt=self._adopt)
+            if change.action is Action.CREATE and planned is not Action.CREATE:
+                raise overtaken(alias)
+            return spec
+
+        await self._changes.write(await self._changes.read(alias), intent)
+        # Until its flight has read the new row, the old seat would pass for the new one.
+        await self._changes.await_engine(alias, until="paused")
+
+    async def _await_ready(self, target: Target, alias: str, *, rolling: bool) -> None:
+        self._waiting[alias] = None
+        try:
+            await Vigil(self._fleet, alias, target, rolling=rolling).until_ready()
+        finally:
+            del self._waiting[alias]
+        self._done += 1

@@ -1,0 +1,78 @@
+"""`journal verify`: the rows first, then every host's outbox, then the history."""
+
+import contextlib
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from datetime import datetime
+
+from cotal.models.history import Drift, Parity
+from cotal_manager.features.history.journal import every_slot
+from cotal_manager.features.history.parity import Fold, Trace
+from cotal_manager.features.history.reader import Reader
+from cotal_manager.features.history.stream import Extent, History
+from cotal_manager.lifecycle.rows import Slot, Unreadable
+from cotal_manager.store.table import Table
+
+_GONE = "its row is gone, and no event says so"
+
+
+@dataclass(frozen=True)
+class Audit:
+    slots: Table[Slot]
+    history: History
+    reader: Reader
+    written_at: Callable[[str], Awaitable[datetime | None]]
+    """Of an alias's slot, by the broker's clock."""
+
+    async def verify(self, flush: Callable[[], Awaitable[bool]]) -> Parity:
+        found = await self._compare(flush, None)
+        # A slot that was made after the rows were read would pass for one that is gone.
+        if gone := [drift.alias for drift in found.drift if drift.why == _GONE]:
+            again = (await self._compare(flush, gone)).drift
+            drift = [d for d in found.drift if d.why != _GONE or d in again]
+            return found.model_copy(update={"parity": not drift, "drift": drift})
+        return found
+
+    async def _compare(
+        self, flush: Callable[[], Awaitable[bool]], among: list[str] | None
+    ) -> Parity:
+        traces, drift, trimmed = dict[str, Trace](), dict[str, str](), 0
+        async for alias, (row, revision) in every_slot(self.slots, among):
+            if isinstance(row, Unreadable):
+                drift[alias] = "its row is unreadable"
+            elif row is not None:
+                traces[alias] = Trace(row, revision)
+        count, complete, fold = len(traces) + len(drift), await flush(), Fold(traces)
+        extent = await self._fold(fold, among)
+        for alias in fold.missing:
+            if among is None or alias in among:
+                drift.setdefault(alias, _GONE)
+        kept_after = fold.kept_after(edge := extent.trimmed_until)
+        for alias, trace in traces.items():
+            if why := trace.drift(kept_after):
+                drift[alias] = why
+            elif edge is not None and not trace.begun:
+                if trace.rewritten or (await self.written_at(alias) or edge) <= edge:
+                    trimmed += 1
+                else:
+                    drift[alias] = trace.unexplained
+        return Parity(
+            parity=not drift,
+            complete=complete,
+            slots=count,
+            trimmed=trimmed,
+            drift=[Drift(alias=alias, why=drift[alias]) for alias in sorted(drift)],
+        )
+
+    async def _fold(self, fold: Fold, among: list[str] | None) -> Extent:
+        """The extent afterwards: retention does not wait for a reader."""
+        extent = await self.history.extent()
+        newest_first = range(extent.last, extent.first - 1, -1)
+        async for delivery in self.reader.deliveries(extent, newest_first, among):
+            for event in reversed(delivery.batch.events if delivery.batch else ()):
+                # One that is malformed explains nothing, which shows as drift.
+                with contextlib.suppress(KeyError, TypeError, AttributeError, ValueError):
+                    fold.take(event)
+            if fold.finished:
+                break
+        return await self.history.extent()

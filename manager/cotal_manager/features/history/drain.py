@@ -1,0 +1,113 @@
+"""One drain: the outbox into the history, in order and once. Receipt, then cursor, then removal.
+
+Each batch must follow this host's last one in the stream, and holds the cursor that comes after
+it. So a repeat is refused however late it comes, and a cursor that was not saved is read back.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import anyio
+
+from cotal.models.history import Kind
+from cotal_keeper import outbox
+from cotal_keeper.outbox import EntryState, Fields, Outbox, OutboxEntry
+from cotal_manager.features.history.bookmark import Bookmark
+from cotal_manager.features.history.slot_writer import Scribe
+from cotal_manager.features.history.stream import Batch, Cursor, Delivery, History
+
+MAX_BATCH_BYTES = 128 * 1024
+
+_LOOKS = 100
+_LOOK_AGAIN_S = 0.02
+"""For a write that is under way."""
+
+
+@dataclass
+class Drain:
+    outbox: Outbox
+    bookmark: Bookmark
+    scribe: Scribe
+    history: History
+    instance: str
+    host: str
+    check_room: Callable[[], None]
+    most: float = math.inf
+    delivered: int = 0
+    replayed: int = 0
+    _after: int = 0
+
+    async def run(self, last: Delivery | None) -> bool:
+        """Given this host's last delivery. True if all that was in the outbox has gone out."""
+        self._after = last.sequence if last else 0
+        if last and last.batch and last.batch.cursor.is_past(self.bookmark.place.cursor):
+            self.replayed += len(last.batch.events)
+            self.bookmark.move(cursor=last.batch.cursor, receipt=last.sequence)
+        for sealed in self.outbox.sealed():
+            if not await self._empty(sealed):
+                return False
+        newest = self.outbox.seal(self.bookmark.place.cursor.file + 1)
+        return newest is None or await self._empty(newest)
+
+    async def _empty(self, sealed: Path) -> bool:
+        number, cursor = int(sealed.stem), self.bookmark.place.cursor
+        if number >= cursor.file:
+            if not await self._close(sealed):
+                return False
+            offset, looks = cursor.offset if number == cursor.file else 0, 0
+            while True:
+                events, end, stopped_at = self._next_batch(sealed, offset)
+                if end > offset:
+                    await self._deliver(events, number, end)
+                    offset, looks = end, 0
+                if stopped_at is None:
+                    break
+                if self.delivered >= self.most or looks == _LOOKS:
+                    return False
+                if stopped_at.state is EntryState.PREPARED:
+                    await self._await_verdict(sealed, stopped_at, looks)
+                    looks += 1
+        sealed.unlink(missing_ok=True)
+        return True
+
+    async def _close(self, sealed: Path) -> bool:
+        for _ in range(_LOOKS):
+            if await anyio.to_thread.run_sync(outbox.close, sealed, abandon_on_cancel=True):
+                return True
+            await anyio.sleep(_LOOK_AGAIN_S)
+        return False
+
+    def _next_batch(self, sealed: Path, start: int) -> tuple[list[Fields], int, OutboxEntry | None]:
+        """Its events, where they end, and the entry that comes next."""
+        events, end = list[Fields](), start
+        for entry in outbox.entries(sealed, start):
+            if entry.state is not EntryState.ABANDONED:
+                fields = entry.fields()
+                full = end - start > MAX_BATCH_BYTES or self.delivered + len(events) >= self.most
+                if full or (fields is not None and entry.state is EntryState.PREPARED):
+                    return events, end, entry
+                events.append(fields or _damage())
+            end = entry.end
+        return events, end, None
+
+    async def _await_verdict(self, sealed: Path, entry: OutboxEntry, looks: int) -> None:
+        await anyio.sleep(_LOOK_AGAIN_S * bool(looks))
+        # It may have been marked meanwhile, and its row been written again.
+        if next(outbox.entries(sealed, entry.offset), None) == entry:
+            await self.scribe.settle(entry)
+
+    async def _deliver(self, events: list[Fields], number: int, end: int) -> None:
+        place = self.bookmark.place
+        cursor = Cursor(file=number, offset=end, entries=place.cursor.entries + len(events))
+        if events:
+            self.check_room()
+            batch = Batch(host=self.host, lineage=place.lineage or "", cursor=cursor, events=events)
+            self._after = await self.history.deliver(self.instance, batch, self._after)
+            self.delivered += len(events)
+        self.bookmark.move(cursor=cursor, receipt=self._after)
+
+
+def _damage() -> Fields:
+    return outbox.event(Kind.GAP, cause="damaged", detail="an entry in the outbox was damaged")

@@ -1,0 +1,134 @@
+"""Reading the history, newest first or from a position on."""
+
+import contextlib
+import zlib
+from array import array
+from collections.abc import AsyncIterator, Collection, Iterable
+from datetime import datetime, timedelta
+from functools import partial, reduce
+from itertools import islice
+from operator import or_
+
+from pydantic import ValidationError
+
+from cotal.chronicle import names_of
+from cotal.models.history import Event, Kind
+from cotal_keeper.outbox import Fields
+from cotal_manager.bus import MAX_IN_FLIGHT
+from cotal_manager.concurrency import side_by_side
+from cotal_manager.features.history import entries
+from cotal_manager.features.history.stream import Delivery, Extent, History
+
+MAX_PAGE_EVENTS = 2000
+
+_CLOCK_MARGIN = timedelta(minutes=1)
+_MAX_SIFTED_NAMES = 8
+_ANY = 2**64 - 1
+
+
+class _Sieve:
+    """For each batch that has been read, a Bloom filter of its aliases in one word.
+
+    A batch is one host's, and about any number of aliases, so the broker cannot pick one's out.
+    """
+
+    def __init__(self, key: object, first: int) -> None:
+        self.key = key
+        self._first = first
+        self._words = array("Q")
+
+    def fit(self, extent: Extent) -> None:
+        if extent.first > self._first:
+            del self._words[: extent.first - self._first]
+            self._first = extent.first
+        self._words.extend([_ANY] * (extent.last + 1 - self._first - len(self._words)))
+
+    def note(self, delivery: Delivery) -> None:
+        if delivery.batch is not None and delivery.sequence >= self._first:
+            aliases = {fields.get("alias") for fields in delivery.batch.events}
+            aliases |= {n for a in aliases if isinstance(a, str) for n in names_of(a)}
+            self._words[delivery.sequence - self._first] = reduce(or_, map(_bits, aliases), 0)
+
+    def may_hold(self, wanted: list[int], sequence: int) -> bool:
+        if sequence < self._first:
+            return False
+        word = self._words[sequence - self._first]
+        return any(word & bits == bits for bits in wanted)
+
+
+def _bits(alias: object) -> int:
+    if not isinstance(alias, str):
+        return _ANY
+    code = zlib.crc32(alias.encode(errors="replace"))
+    return 1 << (code & 63) | 1 << (code >> 6 & 63) | 1 << (code >> 12 & 63)
+
+
+class Reader:
+    def __init__(self, history: History) -> None:
+        self._history = history
+        self._sieve = _Sieve(None, 0)
+
+    async def deliveries(
+        self, extent: Extent, sequences: Iterable[int], names: Collection[str] | None
+    ) -> AsyncIterator[Delivery]:
+        """Some of those that are about none of `names` are left out."""
+        # A broker that comes back may have an older copy, and use its sequences again.
+        if self._sieve.key != (key := (extent.id, self._history.losses)):
+            self._sieve = _Sieve(key, extent.first)
+        (sieve := self._sieve).fit(extent)
+        if names is not None and len(names) <= _MAX_SIFTED_NAMES:
+            sequences = filter(partial(sieve.may_hold, list(map(_bits, names))), sequences)
+        rest, count = iter(sequences), 2
+        while window := list(islice(rest, count)):
+            found = await side_by_side(window, lambda number: self._history.delivery(seq=number))
+            for delivery in filter(None, found.values()):
+                sieve.note(delivery)
+                yield delivery
+            count = min(2 * count, MAX_IN_FLIGHT // 2)
+
+    async def page(
+        self,
+        extent: Extent,
+        sequences: range,
+        name: str | None,
+        since: datetime | None = None,
+        limit: int = MAX_PAGE_EVENTS,
+    ) -> tuple[list[Event], int | None]:
+        """Whole batches, in the stream's order; and the last sequence covered, unless all are."""
+        batches, times, stopped_at = list[list[Event]](), list[datetime](), None
+        async for delivery in self.deliveries(extent, sequences, None if name is None else [name]):
+            if since and sequences.step < 0 and delivery.stored_at < since - _CLOCK_MARGIN:
+                break
+            # A host that catches up delivers old events last, so the newest may be further back.
+            if len(times) >= limit and sum(at > delivery.stored_at for at in times) >= limit:
+                stopped_at = delivery.sequence - sequences.step
+                break
+            batches.append([e for e in _events(delivery, name) if not since or e.at >= since])
+            times += [event.at for event in batches[-1]]
+            if len(times) >= MAX_PAGE_EVENTS:
+                stopped_at = delivery.sequence
+                break
+        return [event for batch in batches[:: sequences.step] for event in batch], stopped_at
+
+
+def _events(delivery: Delivery, name: str | None) -> list[Event]:
+    if (batch := delivery.batch) is None:
+        return [_unreadable(delivery)]
+    return [
+        _event(delivery, batch.host, fields)
+        for fields in batch.events
+        if fields.get("kind") != entries.BOOTSTRAPPED
+        and (name is None or "alias" not in fields or name in names_of(str(fields["alias"])))
+    ]
+
+
+def _event(delivery: Delivery, host: str, fields: Fields) -> Event:
+    with contextlib.suppress(ValidationError):
+        return Event.model_validate(fields | {"host": host}, extra="ignore")
+    return _unreadable(delivery)
+
+
+def _unreadable(delivery: Delivery) -> Event:
+    host = delivery.batch.host if delivery.batch else "unknown"
+    what = f"message {delivery.sequence} of the history cannot be read"
+    return Event(at=delivery.stored_at, kind=Kind.GAP, host=host, cause="damaged", detail=what)

@@ -1,0 +1,147 @@
+"""Runs on an engine of their own, keyed by queue and run; and the sweep that finds them."""
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from datetime import datetime, timedelta
+from functools import partial
+
+import anyio
+from anyio.abc import TaskGroup
+
+from cotal.errors import Code, CotalError
+from cotal.models.jobs import Outcome, Result
+from cotal_manager.concurrency import side_by_side
+from cotal_manager.features.jobs import queue_rules
+from cotal_manager.features.jobs.queue_table import Queues, no_such_queue
+from cotal_manager.features.jobs.rows import Ending, QueueRow, RunRow
+from cotal_manager.features.jobs.snapshot import JOINING, Docket
+from cotal_manager.lifecycle.rows import Asked, Desired, Slot, Spec
+from cotal_manager.reconcile.reconciler import Fleet
+from cotal_manager.redrive.controller import Chore
+from cotal_manager.redrive.findings import Act, Finding, Later, Rest
+from cotal_manager.store.listing import Listing
+
+_REBUILDING_S = 1.0
+_PRUNES_AT_ONCE = 64
+
+
+class Dispatcher(Chore[Listing]):
+    def __init__(
+        self,
+        fleet: Fleet,
+        tasks: TaskGroup,
+        retention_s: float,
+        on_result: Callable[[str, Result], None],
+    ) -> None:
+        self._fleet = fleet
+        self._ports = fleet.ports
+        self._retention = timedelta(seconds=retention_s)
+        self._on_result = on_result
+        super().__init__("jobs", "dispatch a run", fleet.gate, tasks, fleet.ports.now)
+        self._strays = defaultdict[str, set[int]](set)
+        self._finished: dict[str, datetime] = {}
+        """Saves decoding a day's runs at each sweep."""
+        self._watchers = defaultdict[str, set[anyio.Event]](set)
+        self.queues = Queues(fleet.ports, self.trigger)
+        fleet.ports.on_freed.append(self._on_freed)
+        fleet.sweeper.also.append(self)
+
+    def trigger(self, queue: str, run: str) -> None:
+        self._engine.trigger(f"{queue} {run}")
+
+    async def check_room(self, run: RunRow) -> None:
+        if (queue := (await self.queues.read(run.queue))[0]) is None:
+            raise no_such_queue(run.queue)
+        queue_rules.join(queue, run)
+
+    async def enrol(self, run: RunRow) -> QueueRow:
+        """If its queue refuses it, nothing is left of it."""
+        revision = await self._ports.store.runs.write(run.id, run, 0)
+        try:
+            return await self.queues.change(run.queue, partial(queue_rules.join, run=run))
+        except CotalError as error:
+            if error.code in (Code.REFUSED, Code.NOT_FOUND):
+                await self._ports.store.runs.delete(run.id, revision)
+            raise
+
+    async def cancel(self, queue: str, runs: list[str] | None, asked: Asked | None) -> None:
+        """Those runs, or all. Returns once that is recorded."""
+        ending = Ending(outcome=Outcome.CANCELLED, asked=asked)
+        if (await self.queues.read(queue))[0] is not None:
+            await self.queues.change(queue, lambda row: queue_rules.end(row, runs, ending))
+
+    def problem(self, queue: str, run: str) -> str | None:
+        trouble = self._engine.ledger.unresolved(f"{queue} {run}")
+        return trouble.last_error if trouble else None
+
+    @contextlib.contextmanager
+    def watching(self, run: str) -> Iterator[anyio.Event]:
+        """Set when this manager has next acted on the run. What others do is not told."""
+        self._watchers[run].add(changed := anyio.Event())
+        try:
+            yield changed
+        finally:
+            self._watchers[run].discard(changed)
+            if not self._watchers[run]:
+                del self._watchers[run]
+
+    def _on_freed(self, slot: Slot) -> None:
+        if (job := slot.job) is not None:
+            self._strays[job.run].add(job.index)
+            self.trigger(job.queue, job.run)
+
+    async def ready(self) -> None:
+        await self._ports.tenure.wait_until_held()
+
+    async def examine(self, key: str) -> Finding[bool]:
+        if (loss := self._ports.directory.loss) is not None and loss.awaiting:
+            return Finding(None, Later(_REBUILDING_S), False)  # A shard may run, and have no row.
+        queue, _, run = key.partition(" ")
+        docket = await Docket.read(self._fleet, self.queues, queue, run, self._strays.pop(run, ()))
+        if docket.needs() or docket.leaving_the_line:
+            act = Act(partial(self._carry_out, docket), bound=False)
+            return Finding(None, act, False, state=docket.state)
+        return Finding(
+            None, Later(JOINING.total_seconds() / 6) if docket.joining else Rest(), False
+        )
+
+    async def _carry_out(self, docket: Docket) -> None:
+        await docket.carry_out(self._on_result)
+        for changed in self._watchers.get(docket.id, ()):
+            changed.set()
+
+    async def _sweep(self, listing: Listing) -> None:
+        store, waiting = self._ports.store, set[str]()
+        # One that is active will tell its own host when it is retired.
+        busy = set[tuple[str, int]]()
+        for seen in listing.observe({}, None, listing.stopped):
+            if isinstance(spec := seen.spec, Spec) and (job := spec.job) is not None:
+                if isinstance(seen.slot, Slot) and seen.slot.taken:
+                    busy.add((job.run, job.index))
+                elif spec.desired is not Desired.REMOVED:
+                    self._strays[job.run].add(job.index)
+                    self.trigger(job.queue, job.run)
+        for name, queue in (await store.queues.scan()).items():
+            for ticket in queue.tickets if isinstance(queue, QueueRow) else ():
+                waiting.add(ticket.run)
+                if ticket.ending or any((ticket.run, n) not in busy for n in ticket.holding):
+                    self.trigger(name, ticket.run)
+        rows = await store.runs.scan_bytes()
+        self._finished = {run: at for run, at in self._finished.items() if run in rows}
+        for run in rows.keys() - self._finished.keys() - waiting:
+            if isinstance(row := store.runs.decode(run, rows[run]), RunRow):
+                if row.finished_at is None:
+                    self.trigger(row.queue, run)
+                else:
+                    self._finished[run] = row.finished_at
+        kept_since = self._ports.now() - self._retention
+        due = [run for run, at in self._finished.items() if at <= kept_since and run not in waiting]
+        for start in range(0, len(due), _PRUNES_AT_ONCE):
+            await side_by_side(due[start : start + _PRUNES_AT_ONCE], self._prune)
+
+    async def _prune(self, run: str) -> None:
+        """Its slots and logs go as those of any removed name do."""
+        row, revision = await self._ports.store.runs.read(run)
+        if isinstance(row, RunRow) and row.finished_at is not None:
+            await self._ports.store.runs.delete(run, revision)

@@ -1,0 +1,102 @@
+"""The commands about queues."""
+
+from cotal.errors import Code, CotalError
+from cotal.models import jobs as j
+from cotal.models.agents import State
+from cotal.models.messages import Empty, Name
+from cotal_manager.features.agents import views as agent_views
+from cotal_manager.features.jobs import queue_rules, views
+from cotal_manager.features.jobs.controller import Dispatcher
+from cotal_manager.features.jobs.queue_table import no_such_queue
+from cotal_manager.features.jobs.rows import NO_QUEUE, QueueRow, shard_name
+from cotal_manager.hosts.peers import PeerSilent
+from cotal_manager.lifecycle.planner import Observation
+from cotal_manager.lifecycle.rows import Slot
+from cotal_manager.reconcile.reconciler import Fleet
+from cotal_manager.service.changes import Changes
+
+MAX_QUEUES = 256
+
+
+class QueueCommands:
+    def __init__(self, fleet: Fleet, dispatcher: Dispatcher) -> None:
+        self._fleet = fleet
+        self._ports = fleet.ports
+        self._table = fleet.ports.store.queues
+        self._dispatcher = dispatcher
+
+    async def set(self, request: j.QueueInput) -> j.Queue:
+        await Changes(self._fleet).wait(self._ports.tenure.wait_until_held)
+        if len({*await self._table.scan_bytes(), request.name} - {NO_QUEUE}) > MAX_QUEUES:
+            what = f"the limit is {MAX_QUEUES} queues"
+            raise CotalError(Code.REFUSED, what, "remove some with `cotal queue rm`")
+        bounds = request.model_dump(by_alias=False, exclude={"name"})
+        row = await self._dispatcher.queues.change(
+            request.name, lambda old: queue_rules.admit(old.model_copy(update=bounds)), QueueRow()
+        )
+        return views.queue(request.name, row)
+
+    async def list(self, _: Empty) -> j.Queues:
+        rows = sorted((await self._table.scan()).items())
+        named = ((n, row) for n, row in rows if n != NO_QUEUE and isinstance(row, QueueRow))
+        return j.Queues(queues=[views.queue(name, row) for name, row in named])
+
+    async def show(self, request: Name) -> j.QueueDetail:
+        if (row := (await self._dispatcher.queues.read(request.name))[0]) is None:
+            raise no_such_queue(request.name)
+        seen = {s.alias: s for s in (await self._fleet.lookout.everything(stopped=True)).seen}
+        return j.QueueDetail(
+            **dict(views.queue(request.name, row)),
+            places=[
+                self._holder(request.name, ticket.run, index, seen)
+                for ticket in row.tickets
+                for index in ticket.holding
+            ],
+            line=[j.Waiter(run=ticket.run, shards=ticket.waiting) for ticket in row.line],
+        )
+
+    def _holder(self, queue: str, run: str, index: int, seen: dict[str, Observation]) -> j.Holder:
+        name = shard_name(run, index)
+        found, failure = seen.get(name), self._fleet.failure(name)
+        if found is None:
+            blocker = self._dispatcher.problem(queue, run)
+            remedy = blocker and f"it is tried again by itself, or run `cotal cancel {run}`"
+            return j.Holder(
+                run=run,
+                index=index,
+                name=name,
+                state=State.STARTING,
+                blocker=blocker,
+                remedy=remedy,
+            )
+        agent = agent_views.detail(found, failure, self._ports.instance, self._ports.now(), None)
+        blocker, remedy = agent.blocker, agent.remedy
+        away = isinstance(found.slot, Slot) and found.slot.instance != self._ports.instance
+        if agent.state is State.UNKNOWN and away:
+            remedy = PeerSilent(agent.host or "").remedy
+        elif agent.state is State.STARTING and (waiting := self._fleet.waiting(name)):
+            blocker, remedy = waiting, f"make room on a host, or run `cotal cancel {run}`"
+        elif isinstance(found.slot, Slot) and not found.slot.taken and failure is None:
+            blocker = self._dispatcher.problem(queue, run) or "its place is about to be freed"
+            remedy = "run `cotal reconcile` if this lasts"
+        return j.Holder(
+            run=run,
+            index=index,
+            name=name,
+            state=agent.state,
+            host=agent.host,
+            blocker=blocker,
+            remedy=remedy,
+        )
+
+    async def remove(self, request: Name) -> Empty:
+        name = request.name
+        row, revision = await self._table.read(name)
+        if row is None:
+            raise no_such_queue(name)
+        if not (isinstance(row, QueueRow) and row.tickets):
+            await self._table.delete(name, revision)
+            if (await self._table.read(name)).row is None:
+                return Empty()
+        remedy = f"wait, or cancel those that `cotal queue show {name}` lists"
+        raise CotalError(Code.REFUSED, f"the queue {name} has unfinished runs", remedy)

@@ -1,0 +1,89 @@
+"""What one shard needs, and how it has ended, as functions of what was just read. No I/O."""
+
+from datetime import datetime
+from enum import Enum, auto
+
+from cotal.models.jobs import Outcome, Result
+from cotal_manager.features.jobs.rows import Ending
+from cotal_manager.lifecycle.planner import Observation
+from cotal_manager.lifecycle.rows import Cause, Desired, Slot, Unreadable
+
+MAX_DETAIL_CHARACTERS = 300
+
+_LOST = {
+    Cause.ABANDONED: "its host fell silent, and was given up",
+    Cause.HALTED: "its host was shut down",
+}
+
+
+class Need(Enum):
+    START = auto()
+    STOP = auto()
+    BAR = auto()
+    """Write a retired slot. A launch that is under way anywhere then loses its CAS."""
+    FINISH = auto()
+
+
+def is_over(slot: Slot | Unreadable | None) -> bool:
+    """Retired for good. After a launch that was cut short before any process, another follows."""
+    return isinstance(slot, Slot) and not slot.taken and slot.cause is not Cause.INTERRUPTED
+
+
+def need(seen: Observation, *, may_start: bool, ending: Ending | None) -> Need | None:
+    slot, spec = seen.slot, seen.spec
+    if isinstance(slot, Unreadable) or isinstance(spec, Unreadable):
+        return None
+    if is_over(slot):
+        return Need.FINISH
+    if slot is not None and slot.taken:
+        wanted = spec is not None and spec.desired is Desired.RUNNING
+        return Need.STOP if ending is not None and wanted else None
+    if not may_start or ending is not None or (spec and spec.desired is not Desired.RUNNING):
+        return Need.BAR
+    return Need.START if spec is None else None
+
+
+def result_of(slot: Slot, submitted_at: datetime, ending: Ending | None, *, held: bool) -> Result:
+    """For a slot that is over."""
+    if slot.finished_step is None:
+        absent = Ending(outcome=Outcome.CANCELLED if held else Outcome.MISSING)
+        return unlaunched(ending or absent, submitted_at, slot.created_at)
+    outcome, detail = _outcome_of(slot, ending)
+    how = slot.last_exit
+    return Result(
+        outcome=outcome,
+        host=slot.host,
+        code=how.code if how else None,
+        signal=how.signal if how else None,
+        detail=detail and detail[:MAX_DETAIL_CHARACTERS],
+        waited_ms=milliseconds(submitted_at, slot.created_at),
+        ran_ms=milliseconds(slot.created_at, how.at if how else slot.retired_at or slot.created_at),
+    )
+
+
+def _outcome_of(slot: Slot, ending: Ending | None) -> tuple[Outcome, str | None]:
+    if slot.succeeded:
+        return Outcome.SUCCEEDED, None
+    if slot.cause is Cause.FINISHED and slot.last_exit and slot.last_exit.cause == "deadline":
+        return Outcome.PAST_DEADLINE, slot.detail
+    if slot.cause in (Cause.FINISHED, Cause.CANNOT_START):
+        return Outcome.FAILED, slot.detail
+    if slot.cause is Cause.STOPPED:
+        return (ending.outcome, ending.detail) if ending else (Outcome.CANCELLED, None)
+    return Outcome.LOST, _LOST.get(slot.cause or Cause.LOST, "its keeper or its machine died")
+
+
+def unlaunched(ending: Ending, submitted_at: datetime, now: datetime) -> Result:
+    waited_ms = milliseconds(submitted_at, now)
+    return Result(outcome=ending.outcome, detail=ending.detail, waited_ms=waited_ms)
+
+
+def verdict(results: list[Result | None]) -> Outcome:
+    """Only a success of every expected shard is one."""
+    outcomes = (result.outcome if result else Outcome.MISSING for result in results)
+    return next((o for o in outcomes if o is not Outcome.SUCCEEDED), Outcome.SUCCEEDED)
+
+
+def milliseconds(start: datetime, end: datetime) -> int:
+    """The two may be from different hosts' clocks."""
+    return max(0, round((end - start).total_seconds() * 1000))

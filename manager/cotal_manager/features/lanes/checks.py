@@ -1,0 +1,84 @@
+"""A lane's checks, as jobs. Each has its id in the lane's row before it exists, so it runs once."""
+
+import contextlib
+from dataclasses import dataclass
+
+from cotal.errors import Code, CotalError
+from cotal.models.lanes import Check, Verdict
+from cotal.models.launch import MAX_WAIT_MS, MIN_PERIOD_MS, Launch, Restart
+from cotal_manager.features.jobs.controller import Dispatcher
+from cotal_manager.features.jobs.rows import NO_QUEUE, RunRow
+from cotal_manager.features.lanes import views
+from cotal_manager.features.lanes.git.folder import Folder
+from cotal_manager.features.lanes.git.repository import Missing, remove
+from cotal_manager.features.lanes.rows import LaneRow
+from cotal_manager.lifecycle.ids import new_id
+from cotal_manager.reconcile.ports import Ports
+
+
+@dataclass(frozen=True)
+class Checker:
+    ports: Ports
+    dispatcher: Dispatcher
+    time_scale: float
+
+    def plan(self, lane: LaneRow, commit: str) -> list[Check]:
+        return [
+            Check(command=shell, commit=commit, host=lane.host, run=new_id("run", self.ports.now()))
+            for shell in lane.spec.checks
+        ]
+
+    async def advance(self, lane: LaneRow, checks: list[Check], *, merged: bool) -> list[Check]:
+        return [c if c.verdict else await self._advance(lane, c, merged) for c in checks]
+
+    async def _advance(self, lane: LaneRow, check: Check, merged: bool) -> Check:
+        run, folder = (await self.ports.store.runs.read(check.run)).row, Folder(lane)
+        if run is None:
+            try:
+                await self.dispatcher.check_room(run := self._run(lane, check, "/"))
+            except CotalError as error:
+                if error.code != Code.NOT_FOUND:
+                    raise  # A full queue has room later.
+                return _not_measured(check, error)
+            try:
+                tree = await folder.tree(check.run, check.commit, merged=merged)
+            except Missing as error:
+                await remove(folder.root / "trees" / check.run)
+                return _not_measured(check, error)
+            await self.dispatcher.enrol(self._run(lane, check, str(tree)))
+        if not isinstance(run, RunRow) or (result := run.results[0]) is None:
+            return check
+        await remove(folder.root / "trees" / check.run)
+        return views.judged(check, result)
+
+    def _run(self, lane: LaneRow, check: Check, cwd: str) -> RunRow:
+        own, budget_ms = lane.spec.launch, round(lane.spec.check_timeout_ms * self.time_scale)
+        launch = Launch(
+            command=["/bin/sh", "-c", check.command],
+            cwd=cwd,
+            env=own.env | {"COTAL_LANE": lane.spec.name},
+            env_files=own.env_files,
+            inherited_path=own.inherited_path,
+            restart=Restart.NEVER,
+            on=lane.host,
+        )
+        return RunRow(
+            id=check.run,
+            queue=lane.spec.queue or NO_QUEUE,
+            launch=launch,
+            deadline_ms=max(MIN_PERIOD_MS, min(budget_ms, MAX_WAIT_MS)),
+            asked=lane.asked,
+            submitted_at=self.ports.now(),
+            results=[None],
+        )
+
+    async def call_off(self, lane: LaneRow, checks: list[Check] | None) -> None:
+        if runs := [check.run for check in checks or () if check.verdict is None]:
+            with contextlib.suppress(CotalError):  # They then run to their end, unheeded.
+                await self.dispatcher.cancel(lane.spec.queue or NO_QUEUE, runs, None)
+            for run in runs:
+                await remove(Folder(lane).root / "trees" / run)
+
+
+def _not_measured(check: Check, error: CotalError) -> Check:
+    return check.model_copy(update={"verdict": Verdict.NOT_MEASURED, "detail": error.message})

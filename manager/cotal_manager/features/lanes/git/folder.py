@@ -1,0 +1,302 @@
+"""A lane's folder on its host: making its checkout, pushing it, merging it and landing it."""
+
+import os
+import re
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from cotal_manager.features.lanes.git import copies, hooks, lfs, remotes, submodules, unsaved
+from cotal_manager.features.lanes.git.repository import (
+    ASKING_S,
+    TIMEOUT_S,
+    Repository,
+    Snag,
+    failure,
+    remove,
+    some_of,
+)
+from cotal_manager.features.lanes.rows import LaneRow
+
+_NOBODY = {"user.name": "cotal", "user.email": "cotal@localhost"}
+_START = "refs/cotal/start"
+_SENT = "refs/cotal/sent"
+"""The last commit that was, or was about to be, pushed to the lane's branch."""
+_DRAFT = re.compile(r"draft([a-z0-9_]{8}|-removed)")
+_ASK_HOOK_AGAIN_S = 60
+
+
+async def branches_of(repo: str) -> tuple[str | None, list[str]]:
+    """Its default branch, and all that it has."""
+    listing = "ls-remote", "--symref", "--", repo, "HEAD", "refs/heads/*"
+    lines = await Repository(Path("/"), Path(os.devnull)).select(
+        *listing, pick=lambda line: line.split("\t"), timeout_s=ASKING_S
+    )
+    head = next((what for what, ref in lines if ref == "HEAD" and what[:4] == "ref:"), None)
+    names = [ref.removeprefix("refs/heads/") for _, ref in lines if ref.startswith("refs/heads/")]
+    return head and head.removeprefix("ref: refs/heads/"), names
+
+
+class Folder:
+    """`work` is the agent's. `merge` and those in `trees` are copies that only we touch."""
+
+    def __init__(self, lane: LaneRow) -> None:
+        self.work = Path(lane.checkout)
+        self.root = self.work.parent
+        self.brief = self.root / "brief.md"
+        self.merging = self.root / "merge"
+        self._lane, self._url = lane, lane.spec.repo
+        # Hooks and filters run the agent's tools, and git-lfs may be one of those.
+        launch = lane.spec.launch
+        paths = launch.env.get("PATH", launch.inherited_path), os.environ.get("PATH", os.defpath)
+        variables = {"PATH": os.pathsep.join(filter(None, paths))}
+        self._work = Repository(self.work, self.root / "trees" / "scratch", variables)
+        self._merge = self._work.at(self.merging).using(GIT_LFS_SKIP_SMUDGE="1")
+        self._pre_push = hooks.PrePush(self._work, self._url, launch.env)
+        self._pushed = self.work / ".git" / "cotal-pushed"
+        """It names the last head that was pushed together with its LFS objects."""
+        self._refused = self.work / ".git" / "cotal-refused"
+        """It has the last head that the pre-push hook refused, and the hook's words."""
+
+    async def create(self, after: Mapping[str, str]) -> None:
+        """From the base and those lanes' commits; or from its own, if the checkout was lost."""
+        lane = self._lane
+        for folder in (self.root.parent, self.root):
+            folder.mkdir(mode=0o700, exist_ok=True)
+        for leftover in filter(_is_draft, list(self.root.iterdir())):
+            await remove(leftover)
+        draft = self._work.at(Path(tempfile.mkdtemp(prefix="draft", dir=self.root)))
+        clone = "clone", "-q", "-n", "-o", "origin", "--", self._url, str(draft.path)
+        await self._work.at(self.root).git(*clone)
+        start = _tracking(lane.branch if lane.head else lane.base)
+        await lfs.enable(draft, start)
+        await draft.git("checkout", "-q", "--no-track", "-B", lane.branch, start, "--")
+        await draft.git("fetch", "-q", "--no-prune", ".", f"refs/tags/*:{unsaved.CLONED_TAGS}*")
+        for name, commit in () if lane.head else after.items():
+            await lfs.enable(draft, commit)
+            await _merge(
+                await _with_author(draft, draft), commit, f"Start {lane.spec.name} from {name}"
+            )
+        await draft.git("update-ref", _START, "HEAD")
+        self.brief.write_text(lane.spec.brief or "")
+        draft.path.rename(self.work)
+
+    async def first_commit(self) -> str:
+        return await self._work.git("rev-parse", "--verify", _START)
+
+    async def head(self) -> str:
+        if what := unsaved.unfinished(self.work / ".git"):
+            raise Snag(f"a {what} is unfinished in {self.work}")
+        return await self._work.git("rev-parse", "--verify", "HEAD^{commit}")
+
+    # Its branch.
+
+    def has_pushed(self, head: str) -> bool:
+        """The first release pushed no LFS objects, so the lane's row is not enough to say."""
+        return self._lane.pushed == head == _text_of(self._pushed)
+
+    async def push(self, head: str, *, insist: bool = True) -> None:
+        """A hook may take minutes, so without `insist` its recent refusal is only repeated."""
+        refused, _, why = _text_of(self._refused).partition(" ")
+        if refused == head and not insist:
+            age_s = abs(time.time() - self._refused.stat().st_mtime)
+            if age_s < _ASK_HOOK_AGAIN_S:
+                raise Snag(why)
+        try:
+            await self._push(head)
+        except hooks.HookRefusal as refusal:
+            self._refused.write_text(f"{head} {refusal.message}", "utf-8")
+            raise
+        self._refused.unlink(missing_ok=True)
+        self._pushed.write_text(head)
+
+    async def _push(self, head: str) -> None:
+        work, branch = self._work, self._lane.branch
+        await remove(work.scratch)
+        theirs = await self._their_tip()
+        tip = await self._next_tip(head, theirs)
+        since = [_START, _tracking(self._lane.base), *_text_of(self._pushed).split()]
+        pointers = await lfs.added(work, tip, since, await lfs.storage_of(work))
+        if tip not in (head, theirs):
+            await self._pre_push.require_consent_to_rewrite(head, branch)
+        await self._prepare_push(work, tip, branch if tip != theirs else None, pointers)
+        await work.git("update-ref", "--create-reflog", _SENT, tip)
+        if tip != theirs:
+            await self._send(work, tip, branch)
+            await work.git("update-ref", _tracking(branch), tip)
+
+    async def _their_tip(self) -> str | None:
+        work, branch = self._work, self._lane.branch
+        tip = await remotes.tip_of(work, self._url, branch)
+        if tip is None:
+            await work.git("update-ref", "-d", _tracking(branch))
+        elif tip != await work.resolve(_tracking(branch)):
+            tip = await self._fetch(work, branch, "--no-tags")
+        return tip
+
+    async def _next_tip(self, head: str, theirs: str | None) -> str:
+        """After an amend or a rebase, the branch gets a merge that has the new tree alone.
+
+        Its other parent is what the repository has, and never a commit that we only tried to push.
+        """
+        work, lane = self._work, self._lane
+        if theirs is None or await work.contains(head, theirs):
+            return head
+        if not await self._was_ours(theirs):
+            what = f"{lane.branch} has commits that the checkout lacks"
+            raise Snag(f"{what}; merge origin/{lane.branch} in {self.work}")
+        tree = await work.git("rev-parse", f"{head}^{{tree}}")
+        if (await work.resolve(f"{theirs}^"), await work.resolve(f"{theirs}^{{tree}}")) == (
+            head,
+            tree,
+        ):
+            return theirs
+        signing = ["-S"] if await work.ask("config", "--bool", "commit.gpgSign") == "true" else []
+        parents, why = ("-p", head, "-p", theirs), f"Follow a rewrite of {lane.spec.name}"
+        return await (await _with_author(work, work)).git(
+            "commit-tree", *signing, *parents, "-m", why, tree
+        )
+
+    async def _was_ours(self, commit: str) -> bool:
+        """True if the host has pushed it, or if the agent has had it and has rewritten it since."""
+        if await self._work.contains(_SENT, commit):
+            return True
+        past = "rev-list", "--walk-reflogs", "--ignore-missing", "HEAD", _SENT, "--"
+        return any(await self._work.select(*past, pick=lambda one: one == commit or None))
+
+    async def _prepare_push(
+        self, source: Repository, commit: str, branch: str | None, pointers: Sequence[lfs.Pointer]
+    ) -> None:
+        """LFS objects go up after the hook has agreed, and before any ref leads to them.
+
+        There is no `branch` if the repository has the commit already.
+        """
+        server, storage = lfs.Server(self._url, source, commit), await lfs.storage_of(self._work)
+        await server.download(pointers, storage)
+        if branch is not None:
+            await self._pre_push.require_consent(source, commit, branch)
+        await server.upload(pointers, storage)
+
+    async def _send(self, source: Repository, commit: str, branch: str) -> None:
+        """Never forced. If the branch has moved on, the other side refuses it."""
+        refspec = f"{commit}:refs/heads/{branch}"
+        await source.git("push", "-q", *hooks.ONE_REF, "--", self._url, refspec)
+
+    async def catch_up(self) -> None:
+        """With what others have pushed to its branch. Git itself spares uncommitted work."""
+        theirs = await self._fetch(self._work, self._lane.branch, "--no-tags", timeout_s=ASKING_S)
+        if not await self._was_ours(theirs):
+            await self._work.git("merge", "-q", "--ff-only", "--no-autostash", theirs)
+
+    async def _fetch(
+        self, into: Repository, branch: str, *options: str, timeout_s: float = TIMEOUT_S
+    ) -> str:
+        # The agent's own `git pull` reads FETCH_HEAD.
+        fetch = "fetch", "-q", "--no-prune", "--no-write-fetch-head", *options, "--", self._url
+        await into.git(*fetch, f"+refs/heads/{branch}:{_tracking(branch)}", timeout_s=timeout_s)
+        return await into.git("rev-parse", "--verify", _tracking(branch))
+
+    # Its removal.
+
+    async def unsaved(self) -> str | None:
+        """Say what deleting the folder would lose. Pushed commits first get their LFS objects."""
+        ours = (self.work.name, self.brief.name, self.merging.name, "trees")
+        beside = [p.name for p in self.root.glob("*") if p.name not in ours and not _is_draft(p)]
+        if (
+            self.brief.exists()
+            and self.brief.read_bytes() != (self._lane.spec.brief or "").encode()
+        ):
+            beside.append(f"a changed {self.brief.name}")
+        if beside:
+            return f"{some_of(beside)} beside it"
+        if not self.work.exists():
+            return None
+        work, storage = self._work, await lfs.storage_of(self._work)
+        landed = [self._lane.head] if self._lane.landed and self._lane.head else []
+        public = await lfs.held(work, "--ignore-missing", "--remotes=origin", *landed, f"^{_START}")
+        await lfs.Server(self._url, work, "HEAD").upload(public, storage)
+        return await unsaved.Search(work, self._url, self.root.parent, _START, public).find()
+
+    async def uncommitted(self) -> str | None:
+        return await unsaved.uncommitted(self._work)
+
+    # Its checks and its landing.
+
+    async def tree(self, name: str, commit: str, *, merged: bool) -> Path:
+        """Exactly that commit, whatever the agent does meanwhile."""
+        source, to = self._merge if merged else self._work, self.root / "trees" / name
+        await copies.make(self._work, source, to, commit, await copies.branch_of(self._work))
+        return to
+
+    async def merge(self, head: str) -> tuple[str, str]:
+        """The base's present commit, and the merge of `head` onto that."""
+        work, merge, base = self._work, self._merge, self._lane.base
+        await copies.of_refs(work, self.merging, self._url)
+        await copies.share_lfs_objects(work, merge)
+        await _convert_no_files(merge)
+        if await work.is_partial():
+            await merge.git("config", "remote.origin.promisor", "true")
+        onto = await self._fetch(merge, base, *["--unshallow"] * await work.is_shallow())
+        await merge.git("checkout", "-q", "--detach", onto, "--")
+        # A check may compare with the local branch, as well as with the one of `origin`.
+        if await merge.contains(onto, f"refs/heads/{base}"):
+            await merge.git("update-ref", f"refs/heads/{base}", onto)
+        await _merge(
+            await _with_author(merge, work), head, f"Land {self._lane.spec.name}", "--no-ff"
+        )
+        return onto, await merge.git("rev-parse", "HEAD")
+
+    async def brings(self, commit: str, head: str, onto: str) -> bool:
+        """Whether landing `head` would bring that commit into the base."""
+        merge = self._merge
+        return await merge.contains(head, commit) and not await merge.contains(onto, commit)
+
+    async def base_now(self, merged: str) -> tuple[str, bool]:
+        """The base's present commit, and whether that has `merged`."""
+        tip = await self._fetch(self._merge, self._lane.base, "--no-tags")
+        return tip, await self._merge.contains(tip, merged)
+
+    async def prepare_landing(self, onto: str, merged: str) -> None:
+        """Raise unless the user could push the merge, and a fresh clone could then check it out."""
+        work, merge = self._work, self._merge
+        await submodules.require_published(merge, self._url, merged, onto, work, self.root.parent)
+        pointers = await lfs.added(merge, merged, [onto], await lfs.storage_of(work))
+        pointers += await lfs.checked_out(merge, merged)
+        await self._prepare_push(merge, merged, self._lane.base, pointers)
+
+    async def push_base(self, merged: str) -> None:
+        await self._send(self._merge, merged, self._lane.base)
+
+
+def _tracking(branch: str) -> str:
+    return f"refs/remotes/origin/{branch}"
+
+
+def _is_draft(path: Path) -> bool:
+    return _DRAFT.fullmatch(path.name) is not None and path.is_dir()
+
+
+def _text_of(file: Path) -> str:
+    return file.read_text("utf-8", "replace") if file.exists() else ""
+
+
+async def _with_author(repository: Repository, like: Repository) -> Repository:
+    """Return the repository, set up to make commits under the name that `like` commits under."""
+    author = {key: await like.ask("config", key) or value for key, value in _NOBODY.items()}
+    return repository.configured(author)
+
+
+async def _convert_no_files(repository: Repository) -> None:
+    """A file that is older than its attributes would look modified, and stop the merge."""
+    renormalizes = await repository.ask("config", "--bool", "merge.renormalize") == "true"
+    info = repository.path / ".git" / "info"
+    info.mkdir(exist_ok=True)
+    (info / "attributes").write_text("" if renormalizes else "* -text -filter -ident\n")
+
+
+async def _merge(repository: Repository, commit: str, message: str, how: str = "--ff") -> None:
+    done = await repository.run("merge", "-q", how, "-m", message, commit)
+    if done.code:
+        files = await repository.records("diff", "-z", "--name-only", "--diff-filter=U")
+        raise Snag(f"the merge conflicts in {some_of(files)}") if files else failure("merge", done)

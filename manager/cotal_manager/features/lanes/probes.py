@@ -1,0 +1,64 @@
+"""Asking a host's tools for their versions."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from cotal.errors import CotalError
+from cotal.models.lanes import Probed, ProbeInput, Probes, Requirement
+from cotal.models.launch import Launch
+from cotal_manager.concurrency import side_by_side
+from cotal_manager.features.lanes import processes
+from cotal_manager.features.lanes.git.folder import branches_of
+from cotal_manager.reconcile.launching.environment import Environment
+
+GIT = Requirement(command="git --version", text="git version")
+
+_TIMEOUT_S = 15
+_MAX_RECENT = 32
+
+
+def holds(output: str, text: str) -> bool:
+    """As a whole number: 1.2 is in 1.2.3, but not in 1.23, 1.2rc1 or 3.1.2."""
+    before = r"(?<![0-9])(?<![0-9]\.)" if text[0].isdigit() else ""
+    after = "(?![0-9A-Za-z])" if text[-1].isdigit() else ""
+    return re.search(before + re.escape(text) + after, output) is not None
+
+
+def mismatch(probes: Sequence[Probed]) -> str | None:
+    unmet = (f"`{p.command}` gives {p.found!r}, not {p.text!r}" for p in probes if not p.met)
+    return "; ".join(unmet) or None
+
+
+class Prober:
+    def __init__(self, environment: Environment, folder: Path, time_scale: float) -> None:
+        self._environment = environment
+        self._folder = folder
+        self._timeout_s = _TIMEOUT_S * time_scale
+        self._recent: dict[Requirement, Launch] = {}
+
+    async def probe(self, request: ProbeInput) -> Probes:
+        asked = dict.fromkeys(request.requires, request.launch)
+        self._recent = dict([*(self._recent | asked).items()][-_MAX_RECENT:])
+        wanted = self._recent | asked if request.recent else asked
+        probes = await side_by_side(wanted, lambda one: self._ask(one, wanted[one]))
+        default, branches = await branches_of(request.repo) if request.repo else (None, [])
+        return Probes(
+            probes=[*probes.values()],
+            default_branch=default,
+            branches=branches,
+            folder=str(self._folder),
+        )
+
+    async def _ask(self, wanted: Requirement, launch: Launch) -> Probed:
+        try:
+            env = (await self._environment.program(launch)).env
+            argv = ["/bin/sh", "-c", wanted.command]
+            done = await processes.run(argv, Path("/"), env, self._timeout_s)
+            printed = done.out.whole().strip() + b"\n" + done.err.whole()
+            output = printed.decode(errors="replace").strip()
+            met = done.code == 0 and holds(output, wanted.text)
+            found = output + (f" (exit code {done.code})" if done.code else "")
+        except CotalError as error:
+            met, found = False, error.message
+        return Probed(**dict(wanted), found=" ".join(found.split())[:200], met=met)

@@ -1,0 +1,339 @@
+"""One visit to a lane, on its host. Every step is safe to repeat, and is noted once it is made."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from cotal.errors import CotalError, is_passing
+from cotal.models.lanes import ProbeInput, State, Verdict
+from cotal.models.tasks import State as TaskState
+from cotal_manager.features.lanes import probes, views
+from cotal_manager.features.lanes.checks import Checker
+from cotal_manager.features.lanes.git.folder import Folder
+from cotal_manager.features.lanes.git.repository import Snag, remove
+from cotal_manager.features.lanes.rows import Landing, LaneRow, WindowRow
+from cotal_manager.features.tasks.rows import TaskRow
+from cotal_manager.features.tasks.writer import Claims
+from cotal_manager.lifecycle import intents, planner, plans
+from cotal_manager.lifecycle.rows import Desired, Slot, Spec
+from cotal_manager.reconcile.reconciler import Fleet
+from cotal_manager.reconcile.snapshot import Case
+from cotal_manager.store.bucket import Conflict
+from cotal_manager.store.rows import Store
+
+BUSY_S, WATCHING_S, STUCK_S = 0.25, 2.0, 10.0
+
+_MARK = "COTAL_LANE_TASK"
+"""Among an agent's variables: it tells a lane's own agent from any other of that name."""
+
+
+async def is_open(store: Store, window: str | None) -> bool:
+    row = None if window is None else (await store.windows.read(window)).row
+    return row is None or (isinstance(row, WindowRow) and row.open)
+
+
+async def why_not_land(store: Store, lane: LaneRow) -> str | None:
+    if (verdict := views.verdict_of(lane.checks)) is not Verdict.PASSED:
+        failing = verdict and views.shortfall(lane.checks or ())
+        return failing or f"it has no verdict for its last commit, and is {views.state_of(lane)}"
+    if not await is_open(store, lane.spec.window):
+        return f"the window {lane.spec.window} is closed"
+    if lane.head == lane.start:
+        return "it has no commit of its own"
+    for other in await _before(store, lane):
+        if not other.landed:
+            return f"it comes after {other.spec.name}, which has not landed"
+    return None
+
+
+async def _before(store: Store, lane: LaneRow) -> list[LaneRow]:
+    rows = [(await store.lanes.read(name)).row for name in lane.spec.after]
+    return [row for row in rows if isinstance(row, LaneRow) and lane.follows(row)]
+
+
+@dataclass
+class Visit:
+    fleet: Fleet
+    claims: Claims
+    checker: Checker
+    prober: probes.Prober
+    lane: LaneRow
+    revision: int
+
+    def __post_init__(self) -> None:
+        self._ports, self._store = self.fleet.ports, self.fleet.ports.store
+        self._name, self._folder = self.lane.spec.name, Folder(self.lane)
+
+    async def run(self, *, fetch: bool) -> float | None:
+        """The time until the next visit, if one is needed."""
+        try:
+            if self.lane.removal is not None:
+                return await self._remove()
+            if self.lane.landed is not None:
+                await self._conclude()
+                return None
+            if not self._folder.work.exists() and not await self._prepare():
+                return WATCHING_S
+            if not self.lane.started:
+                await self._start()
+            return await self._tend(fetch)
+        except (CotalError, OSError) as error:
+            if isinstance(error, Conflict) or (isinstance(error, CotalError) and is_passing(error)):
+                raise
+            await self._note_trouble(str(error))
+            return STUCK_S
+
+    async def _note_trouble(self, what: str) -> None:
+        if self.lane.removal is not None:
+            await self._note(removal=None, refusal=f"not removed: {what}")
+        elif self.lane.landing is not None and not self.lane.landing.pushing:
+            await self._give_up_landing(what)
+        else:
+            await self._note(**{"blocker" if self.lane.started else "stuck": what})
+
+    async def _note(self, **changes: Any) -> None:
+        if (after := self.lane.model_copy(update=changes)) != self.lane:
+            self.revision = await self._store.lanes.write(self._name, after, self.revision)
+            self.lane, self._folder = after, Folder(after)
+
+    async def _prepare(self) -> bool:
+        spec, before = self.lane.spec, await _before(self._store, self.lane)
+        await self._add_task([other.task for other in before])
+        unlanded = [other for other in before if not other.landed and not self.lane.started]
+        for other in unlanded:
+            passed = views.verdict_of(other.checks) is Verdict.PASSED
+            if not passed or other.pushed != other.head:
+                lack = "is not pushed" if passed else "has not passed"
+                why = f"it comes after {other.spec.name}, which {lack}"
+                failed = views.state_of(other) in (State.STUCK, State.CHECKED)
+                await self._note(stuck=why if failed else None, blocker=None if failed else why)
+                return False
+        probed = await self.prober.probe(ProbeInput(launch=spec.launch, requires=spec.requires))
+        if wrong := probes.mismatch(probed.probes):
+            raise Snag(wrong)
+        if not self.lane.started:
+            await self._note(starts_from={other.spec.name: other.head for other in unlanded})
+        await self._folder.create(self.lane.starts_from)
+        return True
+
+    async def _add_task(self, after: list[str]) -> None:
+        lane = self.lane
+        if (await self._store.tasks.read(lane.task)).row is None:
+            task = TaskRow(
+                id=lane.task,
+                title=f"lane {self._name}",
+                brief=lane.spec.brief,
+                after=after,
+                lane=self._name,
+                requester=lane.asked.requester if lane.asked else None,
+                created_at=lane.created_at,
+            )
+            await self.claims.create(task)
+
+    async def _close_task(self, state: TaskState) -> None:
+        def close(task: TaskRow) -> TaskRow | None:
+            closed = {"state": state, "closed_at": self._ports.now()}
+            return None if task.closed_at else task.model_copy(update=closed)
+
+        await self.claims.change_if_there(self.lane.task, close)
+
+    def _is_ours(self, row: Spec | Slot | object) -> bool:
+        return isinstance(row, Spec | Slot) and row.launch.env.get(_MARK) == self.lane.task
+
+    async def _start(self) -> None:
+        lane, case = self.lane, await Case.read(self._ports, self._name)
+        start = await self._folder.first_commit()
+        if not self._is_ours(case.seen.spec):
+            if intents.present(case.seen) is not None:
+                raise Snag(f"another agent is named {self._name}")
+            brief = str(self._folder.brief)
+            variables = {"COTAL_LANE": self._name, "COTAL_BRIEF": brief, _MARK: lane.task}
+            place = {"cwd": lane.checkout, "on": lane.host, "env": lane.spec.launch.env | variables}
+            launch = lane.spec.launch.model_copy(update=place)
+            spec = intents.next_run(self._name, *intents.readable(case.seen), launch, None)
+            await case.write_spec(spec.model_copy(update={"asked": lane.asked}))
+        self.fleet.engine.trigger(self._name)
+        await self._note(start=start, stuck=None, blocker=None)
+
+    async def _end_agent(self, desired: Desired) -> bool:
+        """Whether it had ended already."""
+        case = await Case.read(self._ports, self._name)
+        if not (self._is_ours(spec := case.seen.spec) and isinstance(spec, Spec)):
+            return True
+        if spec.desired not in (desired, Desired.REMOVED):
+            await case.write_spec(spec.model_copy(update={"desired": desired}))
+            self.fleet.engine.trigger(self._name)
+            return False
+        return not intents.is_taken(case.seen.slot)
+
+    async def _tend(self, fetch: bool) -> float:
+        if self.lane.landing is not None and self.lane.landing.pushing:
+            await self._land(self.lane.landing)
+            return BUSY_S
+        # The agent first: once it has ended, the head that is read after that is its last.
+        seen, blocker = (await Case.read(self._ports, self._name)).seen, None
+        slot = seen.slot if isinstance(seen.slot, Slot) and self._is_ours(seen.slot) else None
+        stuck, succeeded = self._how_it_ended(slot, seen.spec)
+        if fetch and self.lane.pushed:
+            try:
+                await self._folder.catch_up()
+            except Snag:
+                await self._note(pushed=None)  # A push mends a lost branch, or says what is wrong.
+        try:
+            head = await self._folder.head()
+        except Snag as error:
+            await self.checker.call_off(self.lane, self.lane.checks)
+            await self._note(checks=None, stuck=error.message if stuck or succeeded else None)
+            raise
+        await self._void_unless_current(head, slot.lifecycle_uid if slot else None)
+        if not self._folder.has_pushed(head):
+            try:
+                await self._folder.push(head, insist=fetch)
+                await self._note(pushed=head)
+            except Snag as error:
+                blocker = error.message
+        await self._check(head, wanted=succeeded)
+        await self._note(stuck=stuck, blocker=blocker)
+        if self.lane.landing is not None:
+            await self._land(self.lane.landing)
+        busy = views.state_of(self.lane) in (State.CHECKING, State.LANDING, State.LANDED)
+        return BUSY_S if busy else STUCK_S if blocker else WATCHING_S
+
+    def _how_it_ended(self, slot: Slot | None, spec: object) -> tuple[str | None, bool]:
+        """Why its agent will not finish; and whether it has."""
+        if slot is not None and slot.taken:
+            return None, False
+        if isinstance(spec, Spec) and self._is_ours(spec) and spec.desired is Desired.RUNNING:
+            if planner.next_launch(slot, spec, self._ports.now()) != plans.Leave():
+                failure = self.fleet.failure(self._name)
+                return failure.last_error if failure else None, False
+        elif slot is None or not slot.succeeded:
+            return "its agent was stopped", False
+        if slot is None or slot.succeeded:
+            return None, True
+        how = slot.last_exit and (slot.last_exit.signal or f"code {slot.last_exit.code}")
+        remedy = f"see `cotal logs {self._name}`, then `cotal start {self._name}`"
+        return f"its agent has failed ({slot.detail or how or slot.cause}); {remedy}", False
+
+    async def _void_unless_current(self, head: str, uid: str | None) -> None:
+        lane = self.lane
+        if head != lane.head or uid not in (None, lane.lifecycle_uid):
+            await self.checker.call_off(lane, lane.checks)
+            void = dict.fromkeys(("checks", "caveat", "refusal"))
+            await self._note(head=head, lifecycle_uid=uid or lane.lifecycle_uid, **void)
+
+    async def _check(self, head: str, *, wanted: bool) -> None:
+        lane = self.lane
+        signalled = lane.signals > lane.signals_seen
+        # A signal repeats checks that have not passed. It joins those that are under way.
+        again = signalled and views.verdict_of(lane.checks) not in (None, Verdict.PASSED)
+        if again or (lane.checks is None and (wanted or signalled)):
+            checks, caveat = self.checker.plan(lane, head), await self._folder.uncommitted()
+            await self._note(checks=checks, caveat=caveat, signals_seen=lane.signals)
+        await self._note(signals_seen=lane.signals)
+        if self.lane.checks:
+            await self._note(
+                checks=await self.checker.advance(lane, self.lane.checks, merged=False)
+            )
+
+    async def _land(self, landing: Landing) -> None:
+        lane, folder = self.lane, self._folder
+        if landing.merged is None:
+            if why := await self._why_stop_landing(landing):
+                return await self._give_up_landing(why)
+            onto, merged = await folder.merge(landing.head)
+            for name, commit in lane.starts_from.items():
+                if await folder.brings(commit, landing.head, onto):
+                    what = f"it has the commit {commit[:12]} of {name}, which {lane.base} lacks"
+                    return await self._give_up_landing(f"{what}; rebase it onto {lane.base}")
+            checks = [] if merged == onto else self.checker.plan(lane, merged)
+            landing = Landing(head=landing.head, onto=onto, merged=merged, checks=checks)
+            await self._note(landing=landing)
+        checks = await self.checker.advance(lane, landing.checks, merged=True)
+        await self._note(landing=landing.model_copy(update={"checks": checks}))
+        if (verdict := views.verdict_of(checks)) is None or landing.merged is None:
+            return None
+        if verdict is not Verdict.PASSED:
+            return await self._give_up_landing(f"on the merged tree, {views.shortfall(checks)}")
+        # Before any reason not to: an earlier attempt may have pushed, and then died.
+        tip, is_there = await folder.base_now(landing.merged)
+        if not is_there:
+            moved = tip != landing.onto and f"{lane.base} has moved meanwhile"
+            if why := moved or await self._why_not_push(landing, tip, landing.merged):
+                return await self._give_up_landing(why)
+            await self._note(landing=landing.model_copy(update={"checks": checks, "pushing": True}))
+            if why := await self._push_base(landing.merged):
+                return await self._give_up_landing(why)
+        await self._note(landed=landing.merged, landing=None, refusal=None, blocker=None)
+        return await self._conclude()
+
+    async def _conclude(self) -> None:
+        """What its agent went on to commit would never land."""
+        await self._close_task(TaskState.DONE)
+        await self._end_agent(Desired.STOPPED)
+        await remove(self._folder.merging)
+
+    async def _why_not_push(self, landing: Landing, onto: str, merged: str) -> str | None:
+        """A hook or an upload can take long, so the lane is looked at again after them."""
+        try:
+            if why := await self._why_stop_landing(landing):
+                return why
+            await self._folder.prepare_landing(onto, merged)
+            await self._folder.catch_up()
+        except Snag as error:
+            # A hook fails in its own way if it is told of a commit that the copy lacks.
+            has_moved = (await self._folder.base_now(merged))[0] != onto
+            return f"{self.lane.base} has moved meanwhile" if has_moved else error.message
+        return await self._why_stop_landing(landing)
+
+    async def _push_base(self, merged: str) -> str | None:
+        """Why it was refused, if it was."""
+        self._ports.tenure.require()
+        try:
+            await self._folder.push_base(merged)
+        except CotalError as error:
+            if not (await self._folder.base_now(merged))[1]:  # Only its answer may have been lost.
+                return error.message
+        return None
+
+    async def _why_stop_landing(self, landing: Landing) -> str | None:
+        if landing.head != await self._folder.head():
+            return "it has a new commit"
+        return await why_not_land(self._store, self.lane)
+
+    async def _give_up_landing(self, why: str) -> None:
+        await self.checker.call_off(
+            self.lane, self.lane.landing.checks if self.lane.landing else None
+        )
+        await self._note(landing=None, refusal=f"not landed: {why}")
+
+    async def _remove(self) -> float | None:
+        """Its work is looked at before its agent is ended, so as to change nothing, and after."""
+        lane = self.lane
+        slot = (await Case.read(self._ports, self._name)).seen.slot
+        was_running = self._is_ours(slot) and intents.is_taken(slot)
+        if lane.removal == "safe":
+            await self._require_saved()
+        if not await self._end_agent(Desired.REMOVED) or was_running:
+            return BUSY_S
+        await self.checker.call_off(
+            lane, [*(lane.checks or ()), *(lane.landing.checks if lane.landing else ())]
+        )
+        await self._close_task(TaskState.CANCELLED)
+        # In one step, so that half a checkout is never taken for a whole one.
+        if self._folder.work.exists():
+            self._folder.work.rename(self._folder.root / "draft-removed")
+        await remove(self._folder.root)
+        await self._store.lanes.delete(self._name, self.revision)
+        return BUSY_S
+
+    async def _require_saved(self) -> None:
+        lane, why = self.lane, ""
+        if self._folder.work.exists():
+            try:
+                # Until it has landed, the branch is the only other copy, and it may be gone.
+                if (head := await self._folder.head()) != lane.pushed or not lane.landed:
+                    await self._folder.push(head)
+            except Snag as error:
+                why = f"; {error.message}"
+        if unsaved := await self._folder.unsaved():
+            raise Snag(f"{lane.checkout} has {unsaved}{why}")

@@ -1,0 +1,83 @@
+"""What a lane's row amounts to. Pure."""
+
+from collections.abc import Sequence
+
+from cotal.models.jobs import Outcome, Result
+from cotal.models.lanes import Check, Lane, State, Verdict
+from cotal_manager.features.lanes.rows import LaneRow
+
+
+def judged(check: Check, result: Result) -> Check:
+    """Only a check that ended by itself has measured anything."""
+    verdict, how = Verdict.NOT_MEASURED, result.detail or result.outcome
+    if result.outcome is Outcome.SUCCEEDED:
+        return check.model_copy(update={"verdict": Verdict.PASSED})
+    if result.outcome is Outcome.FAILED and result.detail is None:
+        verdict, how = Verdict.FAILED, result.signal or f"code {result.code}"
+    return check.model_copy(update={"verdict": verdict, "detail": how})
+
+
+def verdict_of(checks: Sequence[Check] | None) -> Verdict | None:
+    found = {check.verdict for check in checks or ()}
+    if checks is None or None in found:
+        return None
+    return next((v for v in (Verdict.FAILED, Verdict.NOT_MEASURED) if v in found), Verdict.PASSED)
+
+
+def shortfall(checks: Sequence[Check]) -> str | None:
+    lacking = (check for check in checks if check.verdict not in (None, Verdict.PASSED))
+    each = (
+        f"`{c.command}` {'failed' if c.verdict is Verdict.FAILED else 'was not measured'} "
+        f"({c.detail}; see `cotal logs {c.run}`)"
+        for c in lacking
+    )
+    return "; ".join(each) or None
+
+
+def state_of(row: LaneRow) -> State:
+    if row.landed is not None:
+        return State.LANDED
+    if row.landing is not None:
+        return State.LANDING
+    if row.signals > row.signals_seen and row.started and row.blocker is None:
+        return State.CHECKING
+    if row.checks is not None:
+        return State.CHECKED if verdict_of(row.checks) else State.CHECKING
+    if row.stuck is not None:
+        return State.STUCK
+    return State.WORKING if row.started else State.WAITING
+
+
+def lane(row: LaneRow, *, window_open: bool, silent: bool) -> Lane:
+    spec, state = row.spec, state_of(row)
+    blockers = (
+        silent and f"its host, {row.host}, is silent",
+        state is State.STUCK and row.stuck,
+        row.blocker,
+        state is State.CHECKED and shortfall(row.checks or ()),
+        state is State.CHECKED and row.head == row.start and "it has no commit of its own",
+        state is State.CHECKED and row.caveat and f"the checks leave out its {row.caveat}",
+        state is State.CHECKED and row.stuck,
+        row.refusal,
+        state is State.CHECKED and not window_open and f"the window {spec.window} is closed",
+    )
+    return Lane(
+        name=spec.name,
+        host=row.host,
+        state=state,
+        verdict=None if state is State.CHECKING else verdict_of(row.checks),
+        blocker="; ".join(dict.fromkeys(text for text in blockers if text and not row.landed))
+        or None,
+        window=spec.window,
+        window_open=window_open if spec.window else None,
+        repo=spec.repo,
+        base=row.base,
+        branch=row.branch,
+        checkout=row.checkout,
+        commit=row.head,
+        landed=row.landed,
+        after=spec.after,
+        task=row.task,
+        checks=row.checks or [],
+        created_at=row.created_at,
+    )

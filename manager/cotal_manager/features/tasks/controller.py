@@ -1,0 +1,90 @@
+"""Unasked: freeing a dead peer's tasks, and finishing what a crash has cut short."""
+
+import contextlib
+from datetime import timedelta
+from functools import partial
+
+from anyio.abc import TaskGroup
+
+from cotal_manager.features.tasks import rules
+from cotal_manager.features.tasks.rows import TaskRow
+from cotal_manager.features.tasks.writer import Claims
+from cotal_manager.lifecycle.planner import Observation
+from cotal_manager.reconcile.reconciler import Fleet
+from cotal_manager.redrive.controller import Chore
+from cotal_manager.redrive.findings import Act, Finding, Rest
+from cotal_manager.store.bucket import Conflict
+from cotal_manager.store.listing import Listing
+
+
+class Upkeep(Chore[Listing]):
+    def __init__(self, fleet: Fleet, claims: Claims, tasks: TaskGroup, retention_s: float) -> None:
+        self._ports = ports = fleet.ports
+        self._claims = claims
+        self._lookout = fleet.lookout
+        self._retention = timedelta(seconds=retention_s)
+        super().__init__("tasks", "release an agent's tasks", fleet.gate, tasks, fleet.ports.now)
+        self._processes: dict[str, tuple[str, int, bool]] = {}
+        ports.releases.append(claims.release_lifecycle)
+        fleet.sweeper.also.append(self)
+
+    def seat_changed(self, alias: str) -> None:
+        seat, before = self._ports.seats.known.get(alias), self._processes.pop(alias, None)
+        if seat is not None and (seat.restarts or seat.next_start_at):
+            self._processes[alias] = seat.uid, seat.restarts, seat.next_start_at is None
+            if self._processes[alias] != before:
+                self.check(alias)
+
+    def check(self, alias: str) -> None:
+        self._engine.trigger(alias)
+
+    async def ready(self) -> None:
+        await self._ports.tenure.wait_until_held()
+
+    async def examine(self, key: str) -> Finding[bool]:
+        # The claims first: the holder must be read as it was no earlier than they were made.
+        claims = [found.claim for found in await self._claims.reservations_of(key)]
+        if claims and not self._is_rebuilding():
+            holder = (await self._lookout.one(key)).seen
+            if orphaned := [claim for claim in claims if rules.is_orphaned(claim, holder)]:
+                gone = {(claim.lifecycle_uid, claim.process) for claim in orphaned}
+                act = partial(
+                    self._claims.release, key, lambda c: (c.lifecycle_uid, c.process) in gone
+                )
+                return Finding(None, Act(act, bound=False), True, if_at_rest=lambda: True)
+        return Finding(None, Rest(), False)
+
+    def _is_rebuilding(self) -> bool:
+        loss = self._ports.directory.loss
+        return loss is not None and bool(loss.awaiting)
+
+    async def deliver(self, task: TaskRow) -> None:
+        """Give its successors their rows. Each has had its id since the task was finished."""
+        for outline in task.unborn:
+            with contextlib.suppress(Conflict):
+                await self._claims.create(TaskRow(**dict(outline)))
+
+        def born(row: TaskRow) -> TaskRow | None:
+            rest = [outline for outline in row.unborn if outline not in task.unborn]
+            return None if rest == row.unborn else row.model_copy(update={"unborn": rest})
+
+        if task.unborn:
+            await self._claims.change(task.id, born)
+
+    async def _sweep(self, listing: Listing) -> None:
+        backlog, ports = await self._claims.index.read(), self._ports
+        claims = [task.claim for task in backlog.held.values() if task.claim]
+        seen = {s.alias: s for s in listing.observe(ports.seats.known, None)} if claims else {}
+        for claim in claims:
+            absent = Observation(claim.alias, None, None, None)
+            if rules.is_orphaned(claim, seen.get(claim.alias, absent)):
+                self.check(claim.alias)
+        needed = {name for task in backlog.unfinished for name in backlog.tasks[task].after}
+        kept_since = ports.now() - self._retention
+        for task in backlog.tasks.values():
+            if task.unborn:
+                await self.deliver(task)
+            elif task.closed_at and task.closed_at <= kept_since and task.id not in needed:
+                row, revision = await ports.store.tasks.read(task.id)
+                if row == task:
+                    await ports.store.tasks.delete(task.id, revision)

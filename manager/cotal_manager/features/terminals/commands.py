@@ -1,0 +1,141 @@
+"""The commands about an agent's terminal and input: screen, watch, input and resize."""
+
+import base64
+import contextlib
+import re
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+
+import anyio
+
+from cotal.errors import Code, CotalError
+from cotal.models import terminals
+from cotal.models.agents import State
+from cotal.models.messages import Empty
+from cotal_keeper.protocol import Refusal
+from cotal_manager.features.terminals import escapes, painter
+from cotal_manager.features.terminals.keeper_calls import Size, Tapes
+from cotal_manager.features.terminals.screens import Screens
+from cotal_manager.features.terminals.viewing import Viewing
+from cotal_manager.redrive.gate import Fenced, Gate
+from cotal_manager.seats.link import KeeperRefused
+
+_TIME_TO_EXPLAIN_S = 0.25
+_MAX_INPUT_WAIT_S = 3600
+_SEVERAL_PLAIN_LINES = re.compile(rb"(?=.*[\r\n].)[^\x00-\x08\x0b\x0c\x0e-\x1f\x7f]*", re.DOTALL)
+
+
+class Consoles:
+    def __init__(
+        self,
+        tapes: Tapes,
+        screens: Screens,
+        gate: Gate,
+        state_of: Callable[[str], Awaitable[State]],
+    ) -> None:
+        """`state_of` raises if there is no such name."""
+        self._tapes = tapes
+        self._screens = screens
+        self._viewing = Viewing(tapes, screens)
+        self._gate = gate
+        self._state_of = state_of
+
+    async def screen(self, request: terminals.ScreenInput) -> terminals.Screen:
+        async with self._explained(request.name), self._screens.current(request.name) as rendering:
+            grid = rendering.emulator.grid
+            screen = terminals.Screen(
+                name=request.name,
+                running=not rendering.closed,
+                size=_size(rendering.size),
+                lines=painter.lines(grid, styled=request.styled),
+                cursor_row=grid.cursor.y,
+                cursor_column=min(grid.cursor.x, grid.columns - 1),
+                skipped_bytes=rendering.skipped_bytes,
+            )
+        if not screen.running:
+            await self._state_of(request.name)
+        return screen
+
+    async def watch(self, request: terminals.WatchInput) -> terminals.Frame:
+        viewer, shown = (request.size.rows, request.size.columns), None
+        async with self._explained(request.name):
+            try:
+                shown = await self._viewing.next(request.name, request.position, viewer)
+            except KeeperRefused as refusal:
+                if refusal.refusal != Refusal.NOT_RUNNING:
+                    raise
+        if shown is None:
+            return terminals.Frame(state=await self._state_of(request.name), clock_ms=_clock_ms())
+        return terminals.Frame(
+            state=State.RUNNING,
+            clock_ms=_clock_ms(),
+            base64=base64.b64encode(shown.data).decode(),
+            position=shown.position,
+            size=_size(shown.size),
+        )
+
+    async def resize(self, request: terminals.ResizeInput) -> Empty:
+        async with self._explained(request.name):
+            await self._tapes.resize(request.name, (request.size.rows, request.size.columns))
+        return Empty()
+
+    async def input(self, request: terminals.KeysInput) -> terminals.Typed:
+        name, data = request.name, base64.b64decode(request.base64)
+        if request.not_after_ms is not None and _clock_ms() > request.not_after_ms:
+            raise CotalError(Code.REFUSED, "the keys came too late", "type them again")
+        if (
+            request.paste
+            and _SEVERAL_PLAIN_LINES.fullmatch(data)
+            and await self._marks_pastes(name)
+        ):
+            data = b"\x1b[200~" + data + b"\x1b[201~"
+        left_s = min(anyio.current_effective_deadline() - anyio.current_time(), _MAX_INPUT_WAIT_S)
+        wait_s = max(left_s - _TIME_TO_EXPLAIN_S, left_s / 2)
+        # The keeper carries on without us, so an agent that does not read holds up no stop.
+        with self._gate.waiting():
+            async with self._explained(name):
+                process, written, problem = await self._tapes.type(request, data, wait_s)
+            if problem is None:
+                return terminals.Typed(name=name, process=process, bytes=written)
+            total = len(data) + request.enter
+            raise CotalError(
+                Code.FAILED,
+                f"{name} took only {written} of {total} bytes, and will get no more: {problem}",
+                f"see `cotal inspect {name}`",
+            )
+        if not (data or request.enter):
+            raise Fenced  # It only asked which process runs, so no outcome is in doubt.
+        raise CotalError(
+            Code.UNREACHABLE,
+            "the manager is stopping, so the outcome of `input` is unknown",
+            "run `cotal up`",
+        )
+
+    async def _marks_pastes(self, name: str) -> bool:
+        with contextlib.suppress(KeeperRefused):
+            async with self._screens.current(name) as rendering:
+                return escapes.PASTE_MARKS in rendering.emulator.input_modes
+        return False
+
+    @contextlib.asynccontextmanager
+    async def _explained(self, name: str) -> AsyncIterator[None]:
+        try:
+            yield
+        except KeeperRefused as refusal:
+            if refusal.refusal == Refusal.NO_TERMINAL:
+                remedy = (
+                    f"spawn it with --tty, or use `cotal logs -f {name}` and `cotal input {name}`"
+                )
+                raise CotalError(Code.REFUSED, f"{name} has no terminal", remedy) from None
+            why, remedy = refusal.message, f"see `cotal inspect {name}` and `cotal logs {name}`"
+            if refusal.refusal == Refusal.NOT_RUNNING:
+                why += f" (its state is {await self._state_of(name)})"
+            raise CotalError(Code.REFUSED, f"{name}: {why}", remedy) from None
+
+
+def _clock_ms() -> int:
+    return int(time.monotonic() * 1000)
+
+
+def _size(size: Size) -> terminals.Size:
+    return terminals.Size(rows=size[0], columns=size[1])

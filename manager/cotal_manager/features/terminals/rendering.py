@@ -1,0 +1,79 @@
+"""One process's screen, kept in step with its tape."""
+
+import re
+import string
+import time
+from collections.abc import Mapping
+
+from anyio.lowlevel import checkpoint
+
+from cotal_keeper.pattern import OutputPattern
+from cotal_manager.features.terminals import escapes, painter
+from cotal_manager.features.terminals.emulator import Emulator
+from cotal_manager.features.terminals.keeper_calls import Excerpt, Piece, Position, Size
+
+_SLICE_S = 0.002
+_MAX_ANSWERS = 64
+_DETAIL_CHARACTERS = 120
+
+
+class Rendering:
+    def __init__(self, process: str, size: Size, patterns: Mapping[str, list[str]]) -> None:
+        self.emulator = Emulator(*size)
+        self.position = Position(process, 0)
+        self.skipped_bytes = 0
+        self.closed = False
+        self.reported: dict[str, str] | None = None
+        """The matches that the keeper has."""
+        self._patterns = {kind: [*map(_pattern, texts)] for kind, texts in patterns.items()}
+
+    @property
+    def size(self) -> Size:
+        return self.emulator.grid.lines, self.emulator.grid.columns
+
+    async def play(self, excerpt: Excerpt) -> list[tuple[int, str]]:
+        """The answers to its questions, each with the offset at which the question ends."""
+        if excerpt.prelude is not None:
+            self.emulator = Emulator(*excerpt.prelude.size)
+            await self._play(excerpt.prelude, 0)
+        offset, rest, answers = excerpt.start.offset, b"", []
+        for data, size in excerpt.pieces:
+            whole = escapes.finished(rest := rest + data)
+            answers += await self._play(Piece(whole, size), offset)
+            offset, rest = offset + len(whole), rest[len(whole) :]
+        self.position = Position(excerpt.start.process, offset)
+        self.skipped_bytes, self.closed = excerpt.skipped_bytes, excerpt.closed
+        return answers[-_MAX_ANSWERS:]
+
+    async def _play(self, piece: Piece, offset: int) -> list[tuple[int, str]]:
+        self.emulator.grid.resize(*piece.size)
+        answers, yield_at = [], time.monotonic() + _SLICE_S
+        for token in escapes.tokens(piece.data):
+            offset += escapes.length_of(token)
+            if (answer := self.emulator.obey(token)) is not None:
+                answers.append((offset, answer))
+            if time.monotonic() > yield_at:
+                await checkpoint()
+                yield_at = time.monotonic() + _SLICE_S
+        return answers
+
+    def matches(self) -> dict[str, str]:
+        """For each condition that the screen shows, the line where it does."""
+        if not self._patterns:
+            return {}
+        text, found = "\n".join(painter.lines(self.emulator.grid)).rstrip("\n"), {}
+        # A prompt such as "> " ends in a blank, and lines have lost theirs.
+        texts = (text, text.replace("\n", " \n") + " ")
+        for kind, patterns in self._patterns.items():
+            hits = ((t, at) for p in patterns for t in texts if (at := p.find(t)) is not None)
+            if hit := next(hits, None):
+                line = hit[0].split("\n")[hit[0].count("\n", 0, hit[1])]
+                found[kind] = " ".join(line.split())[:_DETAIL_CHARACTERS]
+        return found
+
+
+def _pattern(text: str) -> OutputPattern:
+    """`[y/n]` is meant as text: as an expression, it would match any `y`."""
+    as_given = OutputPattern(text)
+    loose = any(as_given.find(letter) is not None for letter in string.ascii_letters)
+    return OutputPattern(re.escape(text)) if loose else as_given

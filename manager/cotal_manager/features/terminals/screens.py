@@ -1,0 +1,102 @@
+"""Rendering screens: when someone asks, and when the keeper calls for it.
+
+All that is held here can be made again from the keeper's tapes.
+"""
+
+import contextlib
+import time
+from collections import OrderedDict
+from collections.abc import AsyncIterator
+
+import anyio
+
+from cotal_keeper.terminal_buffer import KEYFRAME_EVERY_BYTES
+from cotal_manager.features.terminals import painter
+from cotal_manager.features.terminals.keeper_calls import Tapes
+from cotal_manager.features.terminals.rendering import Rendering
+from cotal_manager.log import describe
+from cotal_manager.seats.channel import KeeperSilent
+
+_MAX_HELD = 256
+_LOCKS = 64
+_PAUSE_S = 0.25
+_REST_PER_ROUND = 4
+"""Unasked rendering takes at most a fifth of the manager's time, however agents flood."""
+_URGENT_REST_PER_ROUND = 2
+
+
+class Screens:
+    def __init__(self, tapes: Tapes) -> None:
+        self._tapes = tapes
+        self._held: OrderedDict[str, Rendering] = OrderedDict()
+        self._locks = [anyio.Lock(fast_acquire=True) for _ in range(_LOCKS)]
+        self._queues = {False: _Queue(), True: _Queue()}
+
+    @contextlib.asynccontextmanager
+    async def current(self, alias: str) -> AsyncIterator[Rendering]:
+        """It shows all that the process had written at the call."""
+        async with self._locks[hash(alias) % _LOCKS]:
+            try:
+                # Out of the cache meanwhile: one that is cut short halfway is of no more use.
+                rendering = await self._update(alias, self._held.pop(alias, None))
+            except (anyio.get_cancelled_exc_class(), KeeperSilent):
+                self.call(alias, at_once=False)  # The keeper calls only once for that output.
+                raise
+            self._held[alias] = rendering
+            if len(self._held) > _MAX_HELD:
+                self._held.popitem(last=False)
+            yield rendering
+
+    def call(self, alias: str, at_once: bool) -> None:
+        self._queues[at_once].add(alias)
+
+    def drop(self, alias: str) -> None:
+        self._held.pop(alias, None)
+
+    async def run(self) -> None:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(self._work, self._queues[False], _PAUSE_S, _REST_PER_ROUND)
+            tasks.start_soon(self._work, self._queues[True], 0, _URGENT_REST_PER_ROUND)
+
+    async def _work(self, queue: "_Queue", pause_s: float, rest: float) -> None:
+        while True:
+            for alias in await queue.take():
+                began = time.thread_time()
+                try:
+                    async with self.current(alias):
+                        pass
+                except Exception as error:
+                    # The process has ended, or the keeper has. The next of either calls anew.
+                    describe(error)
+                await anyio.sleep((time.thread_time() - began) * rest)
+            await anyio.sleep(pause_s)
+
+    async def _update(self, alias: str, rendering: Rendering | None) -> Rendering:
+        since = rendering.position if rendering else None
+        excerpt = await self._tapes.read(alias, since, renders=True)
+        process = excerpt.start.process
+        if rendering is None or rendering.position.process != process:
+            rendering = Rendering(process, excerpt.pieces[0].size, excerpt.patterns)
+        answers = await rendering.play(excerpt)
+        matches, keyframe = rendering.matches(), None
+        if rendering.position.offset - excerpt.keyframe_at > KEYFRAME_EVERY_BYTES // 2:
+            keyframe = (painter.keyframe(rendering.emulator).encode(), rendering.size)
+        if answers or keyframe or matches != rendering.reported:
+            await self._tapes.rendered(alias, rendering.position, matches, answers, keyframe)
+            rendering.reported = matches
+        return rendering
+
+
+class _Queue:
+    def __init__(self) -> None:
+        self._aliases: dict[str, None] = {}
+        self._filled = anyio.Event()
+
+    def add(self, alias: str) -> None:
+        self._aliases[alias] = None
+        self._filled.set()
+
+    async def take(self) -> list[str]:
+        await self._filled.wait()
+        taken, self._aliases, self._filled = list(self._aliases), {}, anyio.Event()
+        return taken

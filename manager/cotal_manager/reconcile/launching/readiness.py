@@ -1,0 +1,156 @@
+"""Which groups are ready, and who waits for them.
+
+All of it is a hint, held in memory: it only ever delays a launch. Each change costs one step,
+however many replicas there are and however many wait for them.
+"""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection
+from typing import NamedTuple
+
+import anyio
+
+from cotal_keeper.protocol import Seat
+from cotal_manager.lifecycle.planner import Observation
+from cotal_manager.lifecycle.rows import Desired, Member, Slot, Spec
+from cotal_manager.reconcile.launching.stagger import Stagger
+from cotal_manager.reconcile.multihost.remote_status import Afar
+from cotal_manager.reconcile.ports import Seats
+
+
+class _Wanted(NamedTuple):
+    member: Member
+    uid: str | None
+    """Of the lifecycle of its present run."""
+    succeeded: bool
+
+
+class Readiness:
+    def __init__(self, seats: Seats, afar: Afar, trigger: Callable[[str], None]) -> None:
+        self._seats = seats
+        self._afar = afar
+        self._trigger = trigger
+        self._wanted: dict[str, _Wanted] = {}
+        self._sizes: Counter[str] = Counter()
+        self._unready: defaultdict[str, set[str]] = defaultdict(set)
+        self._waiters: defaultdict[str, set[str]] = defaultdict(set)
+        self._blockers: dict[str, str] = {}
+        self._changed: dict[str, anyio.Event] = {}
+        self._listed_at = 0
+        """The tick of the last listing. Until there is one, no group is ready."""
+        self._noted_at: dict[str, int] = {}
+        """Of the reads since."""
+        self.stagger = Stagger(trigger)
+
+    @property
+    def has_waiters(self) -> bool:
+        return any(self._waiters.values())
+
+    def learn(self, listing: Collection[Observation], tick: int) -> None:
+        """A listing says nothing of an alias that has been read since it began."""
+        if tick < self._listed_at:
+            return
+        # No waiter is woken before all is noted: a group may be ready only in part.
+        waiters, self._waiters = self._waiters, defaultdict(set)
+        for alias in self._wanted.keys() - {seen.alias for seen in listing}:
+            self.note(Observation(alias, None, None, None), tick)
+        for seen in listing:
+            self.note(seen, tick)
+        self._listed_at, self._waiters = tick, waiters
+        self._noted_at = {alias: at for alias, at in self._noted_at.items() if at > tick}
+        for group in list(self._waiters):
+            self._wake(group)
+
+    def note(self, seen: Observation, tick: int) -> None:
+        alias, slot, spec = seen.alias, seen.slot, seen.spec
+        if tick < self._noted_at.get(alias, self._listed_at):
+            return
+        self._noted_at[alias] = tick
+        before = self._wanted.pop(alias, None)
+        if before is not None:
+            self._sizes[before.member.group] -= 1
+            self._unready[before.member.group].discard(alias)
+        if isinstance(spec, Spec) and spec.member is not None and spec.desired is Desired.RUNNING:
+            self._wanted[alias] = _Wanted(spec.member, None, False)
+            if isinstance(slot, Slot) and slot.run == spec.run:
+                self._wanted[alias] = _Wanted(spec.member, slot.lifecycle_uid, slot.succeeded)
+            self._sizes[spec.member.group] += 1
+        else:
+            self.stagger.leave(alias)
+        self.seat_changed(alias)
+        if before is not None:
+            self._wake(before.member.group)
+
+    def seat_changed(self, alias: str) -> None:
+        if event := self._changed.pop(alias, None):
+            event.set()
+        if (wanted := self._wanted.get(alias)) is None:
+            return
+        seat = self.seat(alias)
+        if wanted.succeeded or (seat is not None and seat.ready and seat.fate is None):
+            self._unready[wanted.member.group].discard(alias)
+            self._wake(wanted.member.group)
+        else:
+            self._unready[wanted.member.group].add(alias)
+
+    def keeper_changed(self) -> None:
+        # All are marked first, so that no waiter is woken by what the last keeper said.
+        for alias, wanted in self._wanted.items():
+            self._unready[wanted.member.group].add(alias)
+        for alias in list(self._wanted):
+            self.seat_changed(alias)
+
+    def seat(self, alias: str) -> Seat | None:
+        """If it is that of the run which is wanted."""
+        if (wanted := self._wanted.get(alias)) is None:
+            return None
+        seats = (self._seats.known.get(alias), self._afar.seat(alias))
+        return next((seat for seat in seats if seat is not None and seat.uid == wanted.uid), None)
+
+    def next_change(self, alias: str) -> anyio.Event:
+        return self._changed.setdefault(alias, anyio.Event())
+
+    def waits_for(self, member: Member | None) -> str | None:
+        """In words; None if everything that it comes after is ready."""
+        groups = [group for group in (member.after if member else ()) if not self._is_ready(group)]
+        stopped = self._listed_at > 0
+        words = (f"{g} (stopped)" if stopped and not self._sizes[g] else g for g in groups)
+        return f"waiting for {', '.join(words)}" if groups else None
+
+    def held_back(self) -> dict[str, str]:
+        return {
+            a: why for a in {*self._blockers, *self.stagger.queued} if (why := self.holding_back(a))
+        }
+
+    def holding_back(self, alias: str) -> str | None:
+        """In words, what its launch was last put off for."""
+        if alias in self.stagger.queued:
+            return "waiting for its staggered turn"
+        wanted = self._wanted.get(alias)
+        return self.waits_for(wanted.member) if wanted and self.seat(alias) is None else None
+
+    def delay_s(self, alias: str, member: Member | None) -> float:
+        """How long a launch must wait. If that depends on others, they will trigger it."""
+        if member is None:
+            return 0
+        if blocker := next((group for group in member.after if not self._is_ready(group)), None):
+            self.stop_waiting(alias)
+            self._waiters[blocker].add(alias)
+            self._blockers[alias] = blocker
+            return math.inf
+        return self.stagger.delay_s(alias, member)
+
+    def stop_waiting(self, alias: str) -> None:
+        self.stagger.leave(alias)
+        if (blocker := self._blockers.pop(alias, "")) in self._waiters:
+            self._waiters[blocker].discard(alias)
+
+    def _is_ready(self, group: str) -> bool:
+        """Replicas that were stopped on purpose do not count, unless all were."""
+        return self._listed_at > 0 and self._sizes[group] > 0 and not self._unready[group]
+
+    def _wake(self, group: str) -> None:
+        if group in self._waiters and self._is_ready(group):
+            for alias in sorted(self._waiters.pop(group)):
+                self._trigger(alias)

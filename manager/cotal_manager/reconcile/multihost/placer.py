@@ -1,0 +1,186 @@
+"""Asking the hosts for offers, and handing a launch to the one that is chosen."""
+
+import contextlib
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+
+from cotal import commands
+from cotal.errors import Code, CotalError, Reason
+from cotal.models.launch import Launch
+from cotal.models.peers import DriveInput, Offer, OfferInput
+from cotal_manager.concurrency import Shared
+from cotal_manager.hosts.peers import Peers, PeerSilent
+from cotal_manager.lifecycle import placement
+from cotal_manager.lifecycle.hosts import Peer
+from cotal_manager.lifecycle.placement import Nowhere
+from cotal_manager.lifecycle.rows import Spec, needs_credential
+from cotal_manager.reconcile.launch import Launcher
+from cotal_manager.reconcile.multihost.remote_status import FITS_NOWHERE
+from cotal_manager.reconcile.ports import Ports
+from cotal_manager.reconcile.snapshot import Case
+
+
+class Offers(dict[str, Offer]):
+    """By instance. They count the launches that were under way when they were asked for."""
+
+    promised_by_then: Counter[str]
+
+
+@dataclass
+class _Round:
+    """Replicas that are placed at the same moment share their questions."""
+
+    aliases: set[str] = field(default_factory=set)
+    ask: "Shared[Offers]" = field(init=False)
+
+
+class Placer:
+    def __init__(self, ports: Ports, peers: Peers, launcher: Launcher) -> None:
+        self._ports = ports
+        self._directory = ports.directory
+        self._peers = peers
+        self._launcher = launcher
+        self._rounds: dict[tuple[bytes, bool], _Round] = {}
+        self._promised: Counter[str] = Counter()
+        """By instance: all the launches that it has ever been chosen for."""
+        self._under_way: dict[str, str] = {}
+        """By alias: that instance."""
+
+    def objection(self, launch: Launch) -> str | None:
+        """By this host's labels, memory and standing."""
+        ports, entry = self._ports, self._directory.own_entry
+        if entry is None or entry.cordoned:
+            return "it has been removed" if entry is None else "it is cordoned"
+        needs_memory = ports.memory_floor_bytes or launch.min_free_memory_bytes
+        free_bytes = ports.free_memory_bytes() if needs_memory else 0
+        return placement.objection(
+            launch, ports.host, entry.labels, free_bytes, ports.memory_floor_bytes
+        )
+
+    def fault(self) -> str | None:
+        """What keeps this host from launching anything for now, however well it would fit."""
+        ports = self._ports
+        if problem := ports.seats.problem:
+            return f"no keeper: {problem}"
+        return ports.disk_problem() if ports.tenure.held else "it has no lease"
+
+    async def offer(self, request: OfferInput) -> Offer:
+        seats, launch, for_job = self._ports.seats, request.launch, request.for_job
+        objection = self.objection(launch) or await self._launcher.obstacle(launch, for_job=for_job)
+        if objection is None and for_job and needs_credential(launch, for_job=True):
+            objection = self._launcher.no_more_credentials()
+        fault = None if objection else self.fault()
+        if not (seats.adopted and self._ports.tenure.held):
+            return Offer(objection=objection or fault, passing=bool(fault) or None)
+        live = (seats.known.get(alias) for alias in request.aliases)
+        return Offer(
+            objection=objection or fault,
+            passing=bool(fault) or None,
+            agents=len(seats.known),
+            max_agents=self._ports.max_agents,
+            holds=[seat.alias for seat in live if seat is not None and seat.fate is None],
+        )
+
+    async def offers(
+        self, launch: Launch, aliases: Collection[str], *, for_job: bool = False
+    ) -> Offers:
+        """From every host, asked after this call."""
+        key = launch.encode(), for_job
+        if (shared := self._rounds.get(key)) is None:
+            shared = self._rounds[key] = _Round()
+            shared.ask = Shared(partial(self._ask, launch, for_job, shared))
+        shared.aliases.update(aliases)
+        try:
+            return await shared.ask()
+        finally:
+            if not shared.ask.callers:
+                del self._rounds[key]
+
+    async def _ask(self, launch: Launch, for_job: bool, shared: _Round) -> Offers:
+        await self._directory.recount()
+        census, under_way, offers = self._directory.census, dict(self._under_way), Offers()
+        offers.promised_by_then = self._promised.copy()
+        aliases = sorted({*shared.aliases, *under_way})
+        request = OfferInput(launch=launch, aliases=aliases, for_job=for_job)
+
+        async def ask(instance: str) -> Offer:
+            if instance == census.me:
+                return await self.offer(request)
+            return await self._peers.call(instance, commands.OFFER, request)
+
+        offers |= {
+            # Until its lease has expired, it may only be starting.
+            instance: Offer(objection="it is silent", passing=self._may_return(peer, launch))
+            for instance, peer in census.peers.items()
+            if not peer.removed
+        }
+        for instance, answer in (await self._peers.each(census.live, ask)).items():
+            if isinstance(answer, Offer):
+                coming = {a for a, i in under_way.items() if i == instance} - set(answer.holds)
+                offers[instance] = answer.model_copy(update={"agents": answer.agents + len(coming)})
+            elif not isinstance(answer, PeerSilent):
+                offers[instance] = Offer(objection=answer.message)
+        return offers
+
+    def _may_return(self, peer: Peer, launch: Launch) -> bool:
+        return not (peer.expired or peer.evicted) and launch.on in (None, peer.name)
+
+    def choose(self, alias: str, offers: Offers, last: str | None) -> str | Nowhere:
+        return placement.choose(alias, offers, self._promised - offers.promised_by_then, last)
+
+    async def misfits(
+        self, wanted: Collection[tuple[Launch, Collection[str]]], leaving: Collection[str]
+    ) -> dict[str, str]:
+        """By alias, why it would fit nowhere if all were launched and `leaving` ended first."""
+        promised: Counter[str] | None = None
+        found, alike = {}, dict[bytes, tuple[Launch, list[str]]]()
+        for launch, names in wanted:
+            alike.setdefault(launch.encode(), (launch, []))[1].extend(names)
+        for launch, aliases in alike.values():
+            offers = await self.offers(launch, [*aliases, *leaving])
+            if promised is None:
+                promised = Counter(
+                    {i: -len(set(o.holds) & set(leaving)) for i, o in offers.items()}
+                )
+            holder = {alias: i for i, offer in offers.items() for alias in offer.holds}
+            for alias in aliases:
+                chosen = placement.choose(alias, offers, promised, holder.get(alias))
+                if isinstance(chosen, Nowhere):
+                    found[alias] = self.explain(chosen.reasons)
+                elif chosen != holder.get(alias):
+                    promised[chosen] += 1
+        return found
+
+    def explain(self, reasons: Mapping[str, str]) -> str:
+        each = sorted(f"{self._directory.name_of(i)}: {why}" for i, why in reasons.items())
+        return f"{FITS_NOWHERE} ({'; '.join(each)})"
+
+    def paused(self) -> str | None:
+        """Why nothing may be launched: any name may be running where nobody has looked yet."""
+        loss = self._directory.loss
+        if loss is None or not loss.awaiting or self._directory.census.alone:
+            return None
+        return f"{loss.what}; waiting for {', '.join(loss.awaiting)} to say what runs there"
+
+    @contextlib.contextmanager
+    def promise(self, alias: str, instance: str) -> Iterator[None]:
+        self._promised[instance] += 1
+        self._under_way[alias] = instance
+        try:
+            yield
+        finally:
+            del self._under_way[alias]
+
+    async def hand_over(self, case: Case, spec: Spec, instance: str) -> None:
+        request = DriveInput(alias=spec.alias, until="paused", rearm="if-unbound", grant=spec.run)
+        try:
+            await self._peers.call(instance, commands.DRIVE, request)
+        except PeerSilent:
+            return  # The next read shows whether it got as far as the slot.
+        after = await Case.read(self._ports, spec.alias)
+        if (after.slot_revision, after.spec_revision) == (case.slot_revision, case.spec_revision):
+            host = self._directory.name_of(instance)
+            what, remedy = f"{host} did not launch it", "see `cotal status --fleet`"
+            raise CotalError(Code.FAILED, what, remedy, Reason.NOT_TAKEN_BY_HOST)

@@ -1,0 +1,46 @@
+"""Why a retry may find that the slot no longer names the lifecycle that it was working on.
+
+The fleet itself can bring that about in two ways: another host has written the slot, or the store
+has lost data. The old work is then over or will be planned again, so the alias goes on from a
+fresh read. Anything else was done by an outsider, and is refused until an operator has looked.
+"""
+
+from dataclasses import dataclass, field
+
+from cotal_manager.lifecycle.rows import Incarnation
+from cotal_manager.reconcile.ports import Ports
+from cotal_manager.reconcile.snapshot import Case
+from cotal_manager.redrive.findings import Trouble
+
+
+@dataclass(frozen=True)
+class Binding:
+    """What a retry must find again."""
+
+    incarnation: Incarnation
+    last_loss: str | None = field(compare=False)
+    """The id of the last loss of data that had been declared before the slot was read."""
+
+
+def last_loss(ports: Ports) -> str | None:
+    loss = ports.directory.register.last.loss
+    return None if loss is None else loss.id
+
+
+def is_the_fleets_doing(case: Case, trouble: Trouble[Case]) -> bool:
+    """Return True if the fleet accounts for the change between the failed attempt and `case`."""
+    if case.slot is not None and case.slot.instance in case.ports.directory.census.peers:
+        return True
+    bound_to = trouble.bound_to
+    if isinstance(bound_to, Binding) and bound_to.last_loss != last_loss(case.ports):
+        return True
+    return trouble.about is not None and _has_gone_back(trouble.about, case)
+
+
+def _has_gone_back(earlier: Case, case: Case) -> bool:
+    """A loss that spares every lease is never declared, but no write can lower a revision.
+
+    An absent row has the lowest one. A missing slot alone may have been deleted by an outsider.
+    """
+    older_slot = 0 < case.slot_revision < earlier.slot_revision
+    return older_slot or case.spec_revision < earlier.spec_revision

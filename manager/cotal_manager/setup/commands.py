@@ -1,0 +1,117 @@
+"""`manager cluster` and `manager external`. They write invitations, and touch no home."""
+
+import json
+import os
+import re
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import anyio
+import typer
+
+from cotal.errors import Code, CotalError
+from cotal.home import Network
+from cotal.text import check_alias, printable, quoted, read_text
+from cotal_manager import log
+from cotal_manager.setup.exposure import is_loopback
+from cotal_manager.setup.invitation import Invitation, write_secret
+from cotal_manager.setup.own_broker import DEBIANS_SERVER, USUAL_PORT
+from cotal_manager.trust.keys import Kind
+
+_Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+_NoTls = Annotated[bool, typer.Option("--no-tls", help="Allow plain text beyond loopback.")]
+_URL = re.compile(r"(nats|tls)://(\[[0-9a-fA-F:]+\]|[\w.-]+)(:[0-9]{1,5})?")
+
+
+def cluster(
+    nodes: Annotated[list[str], typer.Argument(metavar="NAME=HOST[:PORT[:ROUTE_PORT]]...")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Gets NAME.join for each node.")],
+    no_tls: _NoTls = False,
+    as_json: _Json = False,
+) -> None:
+    """Write invitations for a new fleet of 3 or 5 hosts, each with a server of a cluster.
+
+    PORT is 4222 by default, and ROUTE_PORT is 2000 above it. Debian's nats-server package starts
+    a server of its own on 4222, so turn that off on each host, or give another PORT.
+    """
+    from cotal_manager.setup.cluster import invitations  # It imports the TLS library.
+
+    made = invitations(nodes, waive_tls=no_tls)
+    _write({out / f"{each.host}.join": each for each in made}, as_json)
+    if exposed := ", ".join(each.host for each in made if each.port == USUAL_PORT):
+        print(
+            f"warning: {DEBIANS_SERVER} on {exposed}, if they have it. "
+            "Or write the invitations anew, with NAME=HOST:PORT",
+            file=sys.stderr,
+        )
+
+
+def external(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="Of the fleet's first host.")],
+    url: Annotated[
+        list[str],
+        typer.Option("--url", metavar="URL", help="tls://HOST:PORT. Repeat it for each server."),
+    ],
+    operator_key: Annotated[
+        Path, typer.Option(metavar="FILE", help="A signing seed of the operator.")
+    ],
+    system_key: Annotated[Path, typer.Option(metavar="FILE", help="A seed of the system account.")],
+    out: Annotated[Path, typer.Option(metavar="FILE")],
+    system_account: Annotated[
+        str | None,
+        typer.Option(metavar="KEY", help="Its public key, if --system-key is a signing key."),
+    ] = None,
+    ca: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Instead of the system's authorities.")
+    ] = None,
+    replicas: Annotated[
+        int, typer.Option(metavar="N", min=1, max=5, help="Copies of the store.")
+    ] = 1,
+    no_tls: _NoTls = False,
+    as_json: _Json = False,
+) -> None:
+    """Write an invitation for a new fleet on an operator-mode deployment, adding two accounts."""
+    from cotal_manager.setup import external
+
+    try:
+        check_alias(name)
+        for each in url:
+            if (found := _URL.fullmatch(each)) is None:
+                raise ValueError(
+                    f"{quoted(each.rpartition('@')[2])} is not nats://HOST:PORT or tls://HOST:PORT"
+                )
+            if found[1] == "nats" and not (no_tls or is_loopback(found[2].strip("[]"))):
+                raise ValueError(
+                    f"{each} is in plain text, and not on loopback; use tls://, or --no-tls"
+                )
+    except ValueError as error:
+        raise CotalError(Code.INVALID_INPUT, str(error), "see `manager external --help`") from None
+    _check_new([out])
+    keys = (
+        external.read_key(operator_key, Kind.OPERATOR),
+        external.read_key(system_key, Kind.ACCOUNT),
+    )
+    authority = read_text(ca, 256 * 1024) if ca else None
+    log.configure("text")
+    network = Network(url, [], replicas, system_account)
+    _write({out: anyio.run(external.invitation, name, network, authority, *keys)}, as_json)
+
+
+def _check_new(paths: list[Path]) -> None:
+    for path in filter(os.path.lexists, paths):
+        raise CotalError(
+            Code.CONFLICT, f"{path} exists, and may hold a fleet's keys", "name another"
+        )
+
+
+def _write(invitations: dict[Path, Invitation], as_json: bool) -> None:
+    _check_new(list(invitations))
+    for path, invitation in invitations.items():
+        write_secret(path, invitation.render())
+    if as_json:
+        print(json.dumps({"invitations": list(map(str, invitations))}))
+        return
+    for path, invitation in invitations.items():
+        print(printable(f"on {invitation.host}: manager run --join {path}"))
+    print("Each file holds the fleet's keys: copy it privately, and delete it once it is used.")
