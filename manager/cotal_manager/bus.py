@@ -49,14 +49,14 @@ class Unreachable(CotalError):
         super().__init__(Code.UNREACHABLE, message, remedy, Reason.STORE_UNAVAILABLE)
 
 
-class Unfit(nats_errors.Error):
+class UnfitServer(nats_errors.Error):
     """The server's greeting rules it out."""
 
     def __str__(self) -> str:
         return str(self.args[0])
 
 
-class _Wary(Nats):
+class _CheckingClient(Nats):
     """It looks at the server's greeting before it shows a credential."""
 
     def __init__(self, vet: Callable[[Mapping[str, Any]], None]) -> None:
@@ -89,7 +89,7 @@ class _Wary(Nats):
 
 
 @dataclass(eq=False)
-class Connection:
+class BrokerConnection:
     nats: Nats
     lost: anyio.Event = field(default_factory=anyio.Event)
     users: set[anyio.CancelScope] = field(default_factory=set)
@@ -186,7 +186,7 @@ class Route:
     urls: Sequence[str]
     authority: str | None = None
     vet: Callable[[Mapping[str, Any]], None] = lambda greeting: None
-    """Raises `Unfit`."""
+    """Raises `UnfitServer`."""
     on_refused: Callable[[str], None] = lambda why: None
     """A server is there, but it will not have us or we will not have it."""
     first_is_local: bool = False
@@ -204,7 +204,7 @@ class Link:
         self.on_lost: Callable[[], None] = lambda: None
         self._route = route
         self._mint = mint
-        self._current: Connection | None = None
+        self._current: BrokerConnection | None = None
         self._changed = anyio.Event()
         self._in_flight = anyio.Semaphore(MAX_IN_FLIGHT, fast_acquire=True)
 
@@ -212,12 +212,12 @@ class Link:
     def connected(self) -> bool:
         return self._current is not None and not self._current.lost.is_set()
 
-    async def next_connection(self, after: Connection | None = None) -> Connection:
+    async def next_connection(self, after: BrokerConnection | None = None) -> BrokerConnection:
         while self._current is None or self._current is after or not self.connected:
             await self._changed.wait()
         return self._current
 
-    async def connection(self) -> Connection:
+    async def connection(self) -> BrokerConnection:
         if self._current is not None and self.connected:
             return self._current
         with anyio.move_on_after(self.timeout_s):
@@ -254,7 +254,7 @@ class Link:
         return Link(self.name, Route([url], self._route.authority, vet), self._mint, self.timeout_s)
 
     @contextlib.asynccontextmanager
-    async def connect_once(self) -> AsyncIterator[Connection]:
+    async def connect_once(self) -> AsyncIterator[BrokerConnection]:
         """Make a connection of the caller's own, to the first server. It is not kept up."""
         try:
             connection = await self._dial(self._route.urls[0], self._mint())
@@ -289,7 +289,7 @@ class Link:
 
     async def _dial_until_connected(
         self, before_dial: Callable[[], None]
-    ) -> tuple[Connection, float]:
+    ) -> tuple[BrokerConnection, float]:
         """The connection, and half of what is left of its credential's life."""
         delay_s, reported = _FIRST_REDIAL_S, False
         patient = self._route.first_is_local and self._current is None
@@ -303,7 +303,9 @@ class Link:
                 except (nats_errors.Error, OSError) as error:
                     if isinstance(
                         error,
-                        Unfit | ssl.SSLCertVerificationError | nats_errors.SecureConnWantedError,
+                        UnfitServer
+                        | ssl.SSLCertVerificationError
+                        | nats_errors.SecureConnWantedError,
                     ):
                         self._route.on_refused(f"{url}: {getattr(error, 'verify_message', error)}")
                     elif denial_in(error) is Denial.CREDENTIAL_REFUSED:
@@ -322,8 +324,8 @@ class Link:
             raise nats_errors.Error("the server has turned its store off")
         self._route.vet(greeting)
 
-    async def _dial(self, url: str, creds: Creds) -> Connection:
-        connection = Connection(_Wary(self._vet))
+    async def _dial(self, url: str, creds: Creds) -> BrokerConnection:
+        connection = BrokerConnection(_CheckingClient(self._vet))
         # With others to turn to, a server that has frozen must not cost the lease.
         several = len(self._route.urls) > 1
 
@@ -360,7 +362,7 @@ class Link:
         return connection
 
 
-async def _phase_out(connection: Connection, linger_s: float) -> None:
+async def _phase_out(connection: BrokerConnection, linger_s: float) -> None:
     """Let the requests on a replaced connection finish, then close it."""
     try:
         with anyio.move_on_after(linger_s):
@@ -371,7 +373,7 @@ async def _phase_out(connection: Connection, linger_s: float) -> None:
         await _close(connection)
 
 
-async def _close(connection: Connection) -> None:
+async def _close(connection: BrokerConnection) -> None:
     connection.lose()
     # Unshielded, `close` in a cancelled scope leaves the socket open.
     with anyio.move_on_after(1, shield=True), contextlib.suppress(nats_errors.Error, OSError):

@@ -32,7 +32,7 @@ async def side_by_side(keys: Iterable[K], act: Callable[[K], Awaitable[T]]) -> d
     return {key: results[key] for key in keys}
 
 
-class Shared(Generic[T]):
+class SharedCall(Generic[T]):
     """Each caller gets the result of a run that began after its call. Those who wait share one."""
 
     def __init__(self, run: Callable[[], Awaitable[T]]) -> None:

@@ -6,7 +6,7 @@ import anyio
 
 from cotal_manager.bus import Link, Route
 from cotal_manager.trust import jwts
-from cotal_manager.trust.keys import Key, Kind
+from cotal_manager.trust.keys import Key, KeyKind
 
 
 async def late_to_unsubscribe(reader, writer):
@@ -24,7 +24,7 @@ async def late_to_unsubscribe(reader, writer):
 
 def test_a_connection_that_is_replaced_drops_no_request():
     def mint():
-        return jwts.user_creds(Key(Kind.ACCOUNT), Key(Kind.USER), "t", 60, [">"], [">"], None)
+        return jwts.user_creds(Key(KeyKind.ACCOUNT), Key(KeyKind.USER), "t", 60, [">"], [">"], None)
 
     async def received_while_draining():
         received = []

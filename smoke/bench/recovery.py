@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from cotal.models.launch import Launch
 from cotal_manager.lifecycle.rows import Slot, Spec
 from cotal_manager.trust import jwts
-from cotal_manager.trust.keys import Key, Keyring, Kind
+from cotal_manager.trust.keys import Key, KeyKind, Keyring
 from smoke.rig import fleets, hosts
 from smoke.rig.processes import until
 
@@ -52,7 +52,7 @@ def _plant(site, count, desired, **fields):
         slot = Slot(
             alias=alias,
             lifecycle_uid=secrets.token_hex(16),
-            actor=Key(Kind.USER).public,
+            actor=Key(KeyKind.USER).public,
             instance=me.instance,
             host=me.host,
             launch=launch,
@@ -96,7 +96,7 @@ def bare_sweep(site, count):
     site.kill_manager()
     keys, bucket, revoked = Keyring.open(site.home), site.rows().bucket, []
     system = site.connect(
-        jwts.user_creds(keys.system, Key(Kind.USER), "bench", 600, [">"], [">"]).render()
+        jwts.user_creds(keys.system, Key(KeyKind.USER), "bench", 600, [">"], [">"]).render()
     )
 
     async def freeze(key):

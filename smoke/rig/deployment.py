@@ -6,7 +6,7 @@ import subprocess
 from cotal.creds import Creds
 from cotal_manager.trust import jwts
 from cotal_manager.trust.broker import find_server
-from cotal_manager.trust.keys import Key, Keyring, Kind
+from cotal_manager.trust.keys import Key, KeyKind, Keyring
 from smoke.rig import hosts
 from smoke.rig.processes import until
 from smoke.rig.site import BIN
@@ -20,7 +20,7 @@ def deployment(site, configuration=FIT, strict=False):
     In the configuration, TRUST stands for the operator and the resolver.
     """
     keys, (port,) = Keyring.new(), hosts.free_ports(1)
-    signers = {"operator": Key(Kind.OPERATOR), "system": Key(Kind.ACCOUNT)}
+    signers = {"operator": Key(KeyKind.OPERATOR), "system": Key(KeyKind.ACCOUNT)}
 
     def amended(jwt, issuer, **more):
         stated = Creds(jwt, "").claims()

@@ -16,16 +16,16 @@ from cotal import files
 from cotal.home import Home
 from cotal_keeper import libc
 from cotal_keeper.outbox import Outbox
-from cotal_manager.features.history.stream import History
-from cotal_manager.features.lanes.git.folder import Folder
-from cotal_manager.features.lanes.git.lfs import Server
+from cotal_manager.features.history.stream import HistoryStream
+from cotal_manager.features.lanes.git.folder import LaneFolder
+from cotal_manager.features.lanes.git.lfs import LfsServer
 from cotal_manager.main import main
 from cotal_manager.seats.channel import Channel
 from cotal_manager.store.jetstream import JetStreamBucket
 from cotal_manager.trust.broker import LocalBroker
 from cotal_manager.trust.credentials import Credentials
 from cotal_manager.trust.expiries import Expiries
-from cotal_manager.trust.servers import Roster
+from cotal_manager.trust.servers import AccountServers
 
 
 def _write(key, content=""):
@@ -76,7 +76,7 @@ STEPS = {
     "write-unconfirmed": _write("unconfirmed.", '"cotal-'),
     "write-expiry": _file("/expiries.json"),
     "mark-brief": _any(Expiries, "_mark_brief"),
-    "push-revocation": _any(Roster, "push"),
+    "push-revocation": _any(AccountServers, "push"),
     "write-progress": _write("slot.", '"finishedStep":"revoke"'),
     "clean-up": _keeper("clean"),
     "write-retired": _write("slot.", '"phase":"retired"'),
@@ -100,12 +100,12 @@ STEPS = {
     "write-review": _write("task.", '"epoch":0'),
     "write-board": _write("board."),
     "write-migration": _write("migration."),
-    "make-checkout": _any(Folder, "create"),
-    "push-branch": _any(Folder, "push"),
-    "upload-lfs-objects": (Server, "upload", lambda _, pointers, *__: bool(pointers)),
-    "push-base": _any(Folder, "push_base"),
+    "make-checkout": _any(LaneFolder, "create"),
+    "push-branch": _any(LaneFolder, "push"),
+    "upload-lfs-objects": (LfsServer, "upload", lambda _, pointers, *__: bool(pointers)),
+    "push-base": _any(LaneFolder, "push_base"),
     "mark-entry": _any(Outbox, "settle"),
-    "deliver": _any(History, "deliver"),
+    "deliver": _any(HistoryStream, "deliver"),
     "write-cursor": _file("/bookmark.json"),
     "remove-sealed": (Path, "unlink", lambda path, *_: path.suffix == ".sealed"),
     "archive-outbox": _any(Outbox, "archive"),

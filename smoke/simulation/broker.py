@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from cotal_manager.store.bucket import ABSENT, Conflict, Entry
+from cotal_manager.store.bucket import ABSENT, BucketEntry, Conflict
 from cotal_manager.store.stream import ApiError
 from smoke.simulation.faults import Outage
 from smoke.simulation.servers import Server
@@ -39,7 +39,7 @@ class Broker:
             raise ApiError({"description": "no space left on device"})
         self._on_write(key, before.data, data)
         self.sequence += 1
-        self.entries[key] = Entry(data, self.sequence)
+        self.entries[key] = BucketEntry(data, self.sequence)
         return self.sequence
 
     def delete(self, key, revision):

@@ -66,7 +66,7 @@ class Calm:
     def _check_host(self, host):
         state, directory = host.manager.fleet.reconciliation().state, host.manager.ports.directory
         self._require(state in ("idle", "running", "recovered"), "reconciliation rests")
-        self._require(set(directory.census.live) == set(self._world.hosts), "every host is back")
+        self._require(set(directory.hosts.live) == set(self._world.hosts), "every host is back")
         self._require(not (directory.loss and directory.loss.awaiting), "no host is still awaited")
 
     def _check_alias(self, alias):

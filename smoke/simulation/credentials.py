@@ -5,7 +5,7 @@ import errno
 import anyio
 
 from cotal_manager.trust.expiries import Expiries
-from cotal_manager.trust.keys import Key, Kind
+from cotal_manager.trust.keys import Key, KeyKind
 
 _LOOKS_PER_LIFETIME = 10
 
@@ -19,7 +19,7 @@ class Issuer:
         return max(self._expiries.latest, self._host.clock.time() + self._ttl_s)
 
     def new_key(self):
-        return Key(Kind.USER)
+        return Key(KeyKind.USER)
 
     def is_withdrawn(self, uid):
         return uid not in self._host.creds_files

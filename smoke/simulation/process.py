@@ -12,23 +12,23 @@ from cotal.home import Home, Identity
 from cotal.models.status import SweepKind
 from cotal_keeper.outbox import EntryState
 from cotal_manager.bus import Unreachable
-from cotal_manager.features.agents.commands import Actions
-from cotal_manager.features.agents.queries import Queries
-from cotal_manager.features.cluster.commands import Maintenance
-from cotal_manager.features.cluster.peer_commands import Siblings
-from cotal_manager.features.history.slot_writer import Scribe
-from cotal_manager.hosts.directory import Directory, Me
-from cotal_manager.hosts.registry import Register
+from cotal_manager.features.agents.commands import AgentCommands
+from cotal_manager.features.agents.queries import AgentQueries
+from cotal_manager.features.cluster.commands import HostCommands
+from cotal_manager.features.cluster.peer_commands import PeerCommands
+from cotal_manager.features.history.slot_writer import RecordingSlotWriter
+from cotal_manager.hosts.directory import HostDirectory, OwnHost
+from cotal_manager.hosts.registry import RegistryTable
 from cotal_manager.reconcile.launching.environment import Environment
 from cotal_manager.reconcile.ports import Ports
-from cotal_manager.reconcile.reconciler import Fleet
+from cotal_manager.reconcile.reconciler import Reconciler
 from cotal_manager.redrive.gate import Gate
-from cotal_manager.redrive.policy import Policy
+from cotal_manager.redrive.policy import RetryBudget
 from cotal_manager.seats.channel import KeeperSilent
 from cotal_manager.seats.link import Listener
-from cotal_manager.store.lease import Tenure
+from cotal_manager.store.lease import LeaseHolder
 from cotal_manager.store.rows import HostEntry, Lease, Registry, Revocations, Store
-from cotal_manager.trust.revoker import Book, Revoker
+from cotal_manager.trust.revoker import RevocationRows, Revoker
 from smoke.simulation.credentials import Issuer
 from smoke.simulation.faults import Wire
 from smoke.simulation.keeper import MemoryLink
@@ -43,7 +43,7 @@ _DRAIN_S = 30
 _HOME = Home(Path("/home"))
 
 
-class _WitnessedRegister(Register):
+class _WitnessedRegister(RegistryTable):
     def __init__(self, leases, *arguments):
         super().__init__(*arguments)
         self._leases = leases
@@ -77,17 +77,17 @@ class Process:
             instance=name, version="1", revision=1, labels={}, max_agents=100, server=name
         )
         register = _WitnessedRegister(world.leases, store.registry, host.mirrors[Registry], now)
-        directory = Directory(register, store.leases, Me(name, entry), LEASE_S)
+        directory = HostDirectory(register, store.leases, OwnHost(name, entry), LEASE_S)
         self._outbox = world.outboxes.of(name)
-        self._scribe = Scribe(
+        self._slot_writer = RecordingSlotWriter(
             store.slots, self._outbox, lambda moment: world.losses.count > 0, one_server=False
         )
         self.ports = Ports(
             instance=name,
             host=name,
             store=store,
-            slot_writer=self._scribe,
-            tenure=Tenure(
+            slot_writer=self._slot_writer,
+            lease=LeaseHolder(
                 store.leases,
                 name,
                 epoch,
@@ -102,7 +102,7 @@ class Process:
             seats=self._link,
             issuer=self._issuer,
             revoker=Revoker(
-                Book(
+                RevocationRows(
                     store.revocations,
                     "agents",
                     host.mirrors[Revocations],
@@ -124,7 +124,7 @@ class Process:
             memory_floor_bytes=0,
             disk_problem=lambda: "its home's disk is full" if host.full_disk else None,
         )
-        store.guard.holder = self.ports.tenure
+        store.guard.holder = self.ports.lease
 
     def _read_clock(self):
         """For the revoker, which can also go by the servers that it has last heard."""
@@ -141,11 +141,11 @@ class Process:
         self.ended.set()
 
     async def _start_up(self, tasks, ports):
-        fleet = Fleet(
+        fleet = Reconciler(
             ports,
             self.gate,
             tasks,
-            Policy(),
+            RetryBudget(),
             retention_s=45,
             sweep_concurrency=self._world.random.choice((1, 8)),
             on_attempt=lambda outcome: None,
@@ -157,11 +157,11 @@ class Process:
         while True:
             with contextlib.suppress(CotalError):
                 await ports.store.open()
-                await ports.tenure.renew()
+                await ports.lease.renew()
                 await ports.directory.enter()
                 break
             await anyio.sleep(1)
-        tasks.start_soon(ports.tenure.keep, ports.store.open, fleet.on_lease_regained)
+        tasks.start_soon(ports.lease.keep, ports.store.open, fleet.on_lease_regained)
         tasks.start_soon(ports.revoker.run)
         tasks.start_soon(self._settle_entries)
         tasks.start_soon(fleet.watch_hosts)
@@ -173,13 +173,13 @@ class Process:
             await fleet.peers.announce()
 
     def _report_failures(self, fleet):
-        wake_refiller = fleet.reconciler.on_failure
+        wake_refiller = fleet.executor.on_failure
 
         def on_failure():
             wake_refiller()
             self._host.note_troubles(fleet.engine.ledger.snapshot())
 
-        fleet.reconciler.on_failure = on_failure
+        fleet.executor.on_failure = on_failure
 
     async def _settle_entries(self):
         """The part of a drain that reads rows back."""
@@ -187,13 +187,13 @@ class Process:
             for entry in self._outbox.unsent():
                 if entry.state is EntryState.PREPARED:
                     with contextlib.suppress(CotalError):
-                        await self._scribe.settle(entry)
+                        await self._slot_writer.settle(entry)
             await anyio.sleep(self._world.random.choice((1, 30)))
 
     def _route(self, fleet):
-        queries = Queries(_HOME, self._epoch, fleet, self._link, gauges=None)
-        actions, siblings = Actions(fleet, queries.view), Siblings(fleet)
-        hosts = Maintenance(fleet, queries, actions, servers=[])
+        queries = AgentQueries(_HOME, self._epoch, fleet, self._link, meter=None)
+        actions, siblings = AgentCommands(fleet, queries.view), PeerCommands(fleet)
+        hosts = HostCommands(fleet, queries, actions, servers=[])
         return {
             commands.SPAWN: actions.spawn,
             commands.STOP: actions.stop,
@@ -208,10 +208,10 @@ class Process:
             commands.DRAIN: hosts.drain,
             commands.EVICT: hosts.evict,
             commands.GLANCE: queries.glance,
-            commands.OFFER: fleet.starter.placer.offer,
+            commands.OFFER: fleet.scheduler.placer.offer,
             commands.DRIVE: siblings.drive,
             commands.SWEEP: actions.sweep_here,
-            commands.RECOUNT: siblings.recount,
+            commands.RECOUNT: siblings.refresh,
         }
 
     def command(self, command, request, on_success):
@@ -239,7 +239,7 @@ class Process:
         return self
 
     def lose_connection(self):
-        self.ports.tenure.doubt()
+        self.ports.lease.doubt()
         self.ports.revoker.recheck()
 
     async def crash(self):
@@ -261,4 +261,4 @@ class Process:
             self._world.require(self._link.calls == calls, "nothing runs after a drained stop")
         await self.crash()
         with anyio.move_on_after(1), contextlib.suppress(CotalError):
-            await self.ports.tenure.release()
+            await self.ports.lease.release()

@@ -63,9 +63,9 @@ async def spawn(world, host, alias="a", **launch):
 async def evict(host, silent):
     """Return once the mark is in the registry."""
     directory = host.manager.ports.directory
-    await until(lambda: directory.census.peers[silent.name].expired)
+    await until(lambda: directory.hosts.peers[silent.name].expired)
     send(host, commands.EVICT, HostName(name=silent.name))
-    await until(lambda: directory.census.peers[silent.name].evicted)
+    await until(lambda: directory.hosts.peers[silent.name].evicted)
 
 
 async def run_twice(world, hosts):

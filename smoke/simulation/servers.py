@@ -1,4 +1,4 @@
-"""Stand-ins for the servers that enforce revocations. The product's own `Roster` asks them."""
+"""Stand-ins for the servers that enforce revocations. The real `AccountServers` asks them."""
 
 import json
 import math
@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import anyio
 
 from cotal_manager.bus import Unreachable
-from cotal_manager.trust.servers import Account, Roster
+from cotal_manager.trust.servers import Account, AccountServers
 from smoke.simulation.clocks import Clock
 from smoke.simulation.faults import TIMEOUT_S, Outage
 
@@ -72,7 +72,7 @@ class _SystemLink:
         ]
 
 
-class MemoryRoster(Roster):
+class MemoryRoster(AccountServers):
     def __init__(self, broker, wire, patience_s=TIMEOUT_S):
         self._link = link = _SystemLink(broker, wire, patience_s)
         account = Account("A", lambda actors, issued_at: json.dumps(list(actors)), link, _MANAGER)

@@ -45,8 +45,8 @@ def played(script, *names, **options):
 def renew(world, host):
     """The store takes a renewal now, as if the host had been heard for a moment."""
     stored = world.broker.get(f"lease.{host.name}")
-    lease = host.manager.ports.tenure._mine
-    lease = host.manager.ports.tenure._mine = lease.model_copy(
+    lease = host.manager.ports.lease._mine
+    lease = host.manager.ports.lease._mine = lease.model_copy(
         update={"renewals": lease.renewals + 1}
     )
     world.broker.put(f"lease.{host.name}", lease.encode(), stored.revision)
@@ -203,7 +203,7 @@ def test_a_taker_looks_at_the_lease_again_after_it_has_read_the_slot():
         read = slots.read
 
         async def read_and_renew(alias):
-            if directory.census.peers[owner.name].expired:
+            if directory.hosts.peers[owner.name].expired:
                 slots.read = read
                 renew(world, owner)
             return await read(alias)
@@ -224,7 +224,7 @@ def test_a_taker_that_knows_of_a_loss_waits_for_another_whole_lease():
         older = world.broker.snapshot()
         await anyio.sleep(LEASE_S / 3)
         # Between two looks, since one that fails would start the count anew by itself.
-        await until(lambda: not taker.manager.ports.directory.recount.callers)
+        await until(lambda: not taker.manager.ports.directory.refresh.callers)
         renew(world, owner)
         world.lose_data(older, servers_too=False)
         await until(lambda: world.taken_over)

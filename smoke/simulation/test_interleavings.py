@@ -41,8 +41,8 @@ def test_a_census_heeds_every_renewal_that_it_has_read(unchanged_reads):
         await watcher.manager.crash()  # From here on, only the script looks.
         stored = broker.get("lease.silent")
         lease = Lease.model_validate_json(stored.data)
-        await directory.register.change_host("silent", evicted_at_beat=lease.beat)
-        assert directory.census.peers["silent"].expired
+        await directory.registry.change_host("silent", evicted_at_beat=lease.beat)
+        assert directory.hosts.peers["silent"].expired
         get, renewed = broker.get, lease.model_copy(update={"renewals": lease.renewals + 1})
 
         def read(key):
@@ -55,8 +55,8 @@ def test_a_census_heeds_every_renewal_that_it_has_read(unchanged_reads):
             return reads[-1]
 
         broker.get = read
-        await directory.recount()
-        return directory.census.peers["silent"].expired, reads[-1] == stored
+        await directory.refresh()
+        return directory.hosts.peers["silent"].expired, reads[-1] == stored
 
     expired, last_read_was_unchanged = play(script, "watcher", "silent")
     assert expired == last_read_was_unchanged
@@ -92,12 +92,12 @@ def test_a_loss_of_data_gives_every_host_a_whole_lease(ending):
         await getattr(other.manager, ending)()
         older = world.broker.snapshot()
         await anyio.sleep(2 * LEASE_S)
-        expired = [directory.census.peers["other"].expired]
+        expired = [directory.hosts.peers["other"].expired]
         # For all that the watcher can tell, the other host has just renewed, and that is lost.
         world.lose_data(older, servers_too=False)
         for wait_s in (LEASE_S / 2, LEASE_S):
             await anyio.sleep(wait_s)
-            expired.append(directory.census.peers["other"].expired)
+            expired.append(directory.hosts.peers["other"].expired)
         return expired
 
     assert play(script, "watcher", "other") == [True, False, True]
@@ -242,7 +242,7 @@ def test_a_copy_does_not_give_way_to_a_slot_that_is_out_of_date(other_copy):
         # Its host answers for its seats, but has yet to look at the alias.
         first_host.manager.fleet.engine._ready = anyio.sleep_forever
         first_host.bring_back()
-        await until(lambda: not other.manager.ports.directory.census.peers[first_host.name].evicted)
+        await until(lambda: not other.manager.ports.directory.hosts.peers[first_host.name].evicted)
         await anyio.sleep(10)
         world.broker.entries["slot.a"] = older
         await anyio.sleep(200)

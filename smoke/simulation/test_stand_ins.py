@@ -20,14 +20,14 @@ from cotal_manager.lifecycle.planner import NoAnswer
 from cotal_manager.seats.channel import KeeperSilent
 from cotal_manager.seats.link import KeeperLink, Listener
 from cotal_manager.setup.take_home import claim
-from cotal_manager.store.bucket import ABSENT, Conflict, Entry
+from cotal_manager.store.bucket import ABSENT, BucketEntry, Conflict
 from cotal_manager.store.jetstream import JetStreamBucket
 from cotal_manager.store.stream import Stream
 from cotal_manager.trust import jwts
 from cotal_manager.trust.broker import LocalBroker, find_server
-from cotal_manager.trust.keys import Key, Keyring, Kind
+from cotal_manager.trust.keys import Key, KeyKind, Keyring
 from cotal_manager.trust.links import Links
-from cotal_manager.trust.servers import Account, Roster
+from cotal_manager.trust.servers import Account, AccountServers
 from smoke.rig import processes
 from smoke.rig.disks import small_disk
 from smoke.simulation.broker import Broker, MemoryBucket
@@ -104,7 +104,9 @@ async def a_broker(real, home, silent=()):
         await bucket.open()
         mint = partial(jwts.agents_jwt, keys)
         account = Account(keys.agents.public, mint, links.agents, links.agents_user)
-        servers = Roster([*identity.broker.servers, *silent], links.system, account, strict=False)
+        servers = AccountServers(
+            [*identity.broker.servers, *silent], links.system, account, strict=False
+        )
         yield SimpleNamespace(
             bucket=bucket,
             servers=servers,
@@ -129,7 +131,7 @@ async def test_a_write_needs_the_present_revision_and_so_does_a_delete(real, hom
                 await bucket.put("t.a", b"3", stale)
             if stale < second:
                 await bucket.delete("t.a", stale)
-        assert await bucket.get("t.a") == Entry(b"2", second)
+        assert await bucket.get("t.a") == BucketEntry(b"2", second)
         await bucket.delete("t.a", second)
         assert (await bucket.get("t.a"), await bucket.scan("t.")) == (ABSENT, {"b": b"other"})
         assert await bucket.put("t.a", b"4", 0) > other
@@ -181,7 +183,7 @@ async def test_each_scan_shows_every_change_since_the_last_and_needs_no_new_cons
             consumers.append(message.subject)
 
         if real:
-            creds = jwts.user_creds(broker.keys.control, Key(Kind.USER), "spy", 60, [], [">"])
+            creds = jwts.user_creds(broker.keys.control, Key(KeyKind.USER), "spy", 60, [], [">"])
             spy = await nats.connect(
                 home.identity().url, user_credentials=RawCredentials(creds.render())
             )
@@ -223,7 +225,7 @@ async def test_a_scan_ends_although_the_keys_that_it_expects_are_deleted_under_i
 
 
 async def test_a_push_drops_and_refuses_and_the_last_push_wins(real, home):
-    revoked, other = Key(Kind.USER), Key(Kind.USER)
+    revoked, other = Key(KeyKind.USER), Key(KeyKind.USER)
     async with a_broker(real, home) as broker:
 
         async def connected():
@@ -275,7 +277,10 @@ async def test_a_store_with_no_room_refuses_writes_and_answers_reads(real, home)
         with pytest.raises(CotalError) as caught:
             await bucket.put("t.b", b"2", 0)
         assert caught.value.reason == Reason.STORE_REFUSED
-        assert (await bucket.get("t.a"), await bucket.get("t.b")) == (Entry(b"1", first), ABSENT)
+        assert (await bucket.get("t.a"), await bucket.get("t.b")) == (
+            BucketEntry(b"1", first),
+            ABSENT,
+        )
         await set_full(False)
         assert await bucket.put("t.b", b"2", 0) > first
 

@@ -17,7 +17,7 @@ from cotal_manager.bus import Route
 from cotal_manager.store.jetstream import JetStreamBucket
 from cotal_manager.trust.keys import Keyring
 from cotal_manager.trust.links import Links
-from cotal_manager.trust.server_check import Examiner, Fault
+from cotal_manager.trust.server_check import Fault, ServerCheck
 from smoke.rig import hosts
 from smoke.rig.disks import small_disk
 from smoke.rig.healing import on_servers, program, quick, takes_work, why_not_serving
@@ -212,7 +212,7 @@ def system_link(site):
 
 async def examine(site, pid, url=None):
     me = site.home.identity()
-    examiner = Examiner(system_link(site), url or me.url, me.broker.server, site.home.broker, 1)
+    examiner = ServerCheck(system_link(site), url or me.url, me.broker.server, site.home.broker, 1)
     return await examiner.examine(pid)
 
 
@@ -289,7 +289,7 @@ def test_an_unanswered_question_is_a_hang_only_if_the_process_has_nothing_to_do(
 
 def test_a_server_of_another_name_is_not_examined(fleet):
     url = fleet.home.identity().url
-    examiner = Examiner(system_link(fleet), url, "cotal-another", fleet.home.broker, 1)
+    examiner = ServerCheck(system_link(fleet), url, "cotal-another", fleet.home.broker, 1)
     with pytest.raises(CotalError, match="not this home's server"):
         fleet.run(examiner.examine(fleet.pid("broker")))
 

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from cotal.creds import Creds
-from cotal_manager.trust.keys import Key, Kind
+from cotal_manager.trust.keys import Key, KeyKind
 from smoke.rig import faulty
 from smoke.rig.ladder import Row
 from smoke.rig.processes import kill, until
@@ -28,7 +28,7 @@ def fill(site, total, until_s):
     until(lambda: "revocations.agents" in rows.names())
     site.kill_manager()
     row = rows.get("revocations.agents")
-    more = {Key(Kind.USER).public: int(until_s) for _ in range(total - len(row["actors"]))}
+    more = {Key(KeyKind.USER).public: int(until_s) for _ in range(total - len(row["actors"]))}
     rows.update("revocations.agents", actors=row["actors"] | more, issuedAt=row["issuedAt"] + 1)
     site.start()
     until(lambda: (site.home.mirror / "revoked-agents.json").stat().st_size > 60 * total)

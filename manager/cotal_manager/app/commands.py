@@ -26,7 +26,7 @@ from cotal_manager.app.daemon import Daemon
 from cotal_manager.features.monitoring.http import listen
 from cotal_manager.setup import commands as founding
 from cotal_manager.setup import own_broker, own_keys, take_home
-from cotal_manager.setup.home_setup import Shaper
+from cotal_manager.setup.home_setup import HomeSetup
 from cotal_manager.trust import broker, server_program
 from cotal_manager.trust.keys import Keyring
 
@@ -60,16 +60,16 @@ def run(
     chosen = _settings(place, flags)
     log.configure(chosen.log_format)
     # Every check that can refuse comes before the first change to the home.
-    shaper = Shaper(place, chosen)
-    starts_broker = chosen.start_broker and shaper.runs_broker
-    program = own_broker.choose_program(place, shaper.expected, chosen) if starts_broker else ""
+    home_setup = HomeSetup(place, chosen)
+    starts_broker = chosen.start_broker and home_setup.runs_broker
+    program = own_broker.choose_program(place, home_setup.expected, chosen) if starts_broker else ""
     take_home.await_vacancy(place)
     if starts_broker:
-        own_broker.check_ports(place, shaper.expected, chosen.broker_port, chosen.listen)
-    if shaper.expected is not None and not shaper.runs_broker:
-        anyio.run(own_keys.check_with_broker, place, shaper.expected, chosen)
+        own_broker.check_ports(place, home_setup.expected, chosen.broker_port, chosen.listen)
+    if home_setup.expected is not None and not home_setup.runs_broker:
+        anyio.run(own_keys.check_with_broker, place, home_setup.expected, chosen)
     http = listen(chosen.metrics_host, chosen.metrics_port) if chosen.metrics_port else None
-    claimed = take_home.claim(place, chosen.broker_port, chosen.credential_ttl, shaper)
+    claimed = take_home.claim(place, chosen.broker_port, chosen.credential_ttl, home_setup)
     _leave_agents_tree(place)
     if detached:
         log.redirect(place.own_log("manager"))
@@ -94,18 +94,18 @@ def run_broker(home: _HomeOption = None, as_json: _JsonOption = False, **flags: 
     """Become this home's nats-server, for a manager whose start_broker is off."""
     place = Home.locate(home)
     chosen = _settings(place, flags)
-    shaper = Shaper(place, chosen)
-    if not shaper.runs_broker:
+    home_setup = HomeSetup(place, chosen)
+    if not home_setup.runs_broker:
         raise CotalError(
             Code.REFUSED, f"{place.root} uses another host's broker", "disable this unit"
         )
-    program = own_broker.choose_program(place, shaper.expected, chosen)
+    program = own_broker.choose_program(place, home_setup.expected, chosen)
     take_home.await_vacancy(place, "broker")
-    own_broker.check_ports(place, shaper.expected, chosen.broker_port, chosen.listen)
+    own_broker.check_ports(place, home_setup.expected, chosen.broker_port, chosen.listen)
     take_home.make_private(place)
     with take_home.setting_up(place):
         lock = take_home.hold(place, "broker")
-        identity = take_home.settle(place, "broker", chosen.broker_port, shaper)
+        identity = take_home.settle(place, "broker", chosen.broker_port, home_setup)
     _leave_agents_tree(place)
     server_program.remember(place, program, server_program.check(place, program))
     broker.LocalBroker(place, identity, Keyring.open(place), program).become(lock)
@@ -125,7 +125,7 @@ def run_keeper(home: _HomeOption = None, as_json: _JsonOption = False) -> None:
     with contextlib.suppress(CotalError), take_home.setting_up(place):
         if stored is not None:
             chosen = _settings(place, {})
-            take_home.settle(place, "keeper", chosen.broker_port, Shaper(place, chosen))
+            take_home.settle(place, "keeper", chosen.broker_port, HomeSetup(place, chosen))
     _leave_agents_tree(place)
     os.execv(sys.executable, keeper.command(place))
 

@@ -20,29 +20,29 @@ from cotal_keeper.holder import holder_of
 from cotal_manager.app.features import Features, plug_in
 from cotal_manager.app.parts import Parts
 from cotal_manager.bus import Link, Unreachable
-from cotal_manager.features.agents.queries import Queries
+from cotal_manager.features.agents.queries import AgentQueries
 from cotal_manager.features.history.journal import Journal
-from cotal_manager.features.monitoring.http import Monitoring
-from cotal_manager.features.terminals.commands import Consoles
-from cotal_manager.features.terminals.keeper_calls import Tapes
+from cotal_manager.features.monitoring.http import HttpServer
+from cotal_manager.features.terminals.commands import TerminalCommands
+from cotal_manager.features.terminals.keeper_calls import KeeperTerminals
 from cotal_manager.features.terminals.screens import Screens
 from cotal_manager.log import log
-from cotal_manager.reconcile.reconciler import Fleet
+from cotal_manager.reconcile.reconciler import Reconciler
 from cotal_manager.redrive.gate import Gate
-from cotal_manager.redrive.policy import Policy
+from cotal_manager.redrive.policy import RetryBudget
 from cotal_manager.seats.link import Listener
-from cotal_manager.service.agent_endpoints import Desk
-from cotal_manager.service.operator_endpoints import Service
+from cotal_manager.service.agent_endpoints import AgentEndpoints
+from cotal_manager.service.operator_endpoints import OperatorEndpoints
 from cotal_manager.service.responder import Responder
 from cotal_manager.settings import Settings
-from cotal_manager.setup.take_home import Claim
+from cotal_manager.setup.take_home import TakenHome
 from cotal_manager.store import repair
 from cotal_manager.store.bucket import Conflict
 from cotal_manager.store.lease import StoreDamaged
 from cotal_manager.store.migrations import migrate
 from cotal_manager.store.stream import ApiError
-from cotal_manager.trust.server_check import Examiner
-from cotal_manager.trust.supervisor import Supervisor
+from cotal_manager.trust.server_check import ServerCheck
+from cotal_manager.trust.supervisor import BrokerSupervisor
 
 _START_UP_PAUSE_S = 0.1
 _RELEASE_S = 1.0
@@ -52,7 +52,9 @@ _WRITE_FAILED = 10077
 
 
 class Daemon:
-    def __init__(self, home: Home, settings: Settings, claim: Claim, server_program: str) -> None:
+    def __init__(
+        self, home: Home, settings: Settings, claim: TakenHome, server_program: str
+    ) -> None:
         self._home, self._settings, self._claim = home, settings, claim
         self._gate = Gate()
         self._systemd = Notifier()
@@ -66,25 +68,25 @@ class Daemon:
         self._ports, self._keeper, self._links = parts.ports, parts.keeper, parts.links
         self._why_broker_is_down: str | None = None
         self._supervisor = self._supervise_broker()
-        self._tapes = Tapes(self._keeper)
-        self._screens = Screens(self._tapes)
+        self._terminals = KeeperTerminals(self._keeper)
+        self._screens = Screens(self._terminals)
         self._journal = Journal(
             home,
             parts.ports,
             self._gate,
             parts.outbox,
-            parts.scribe,
+            parts.slot_writer,
             parts.audit.history,
             settings.journal_interval,
         )
 
-    def _supervise_broker(self) -> Supervisor | None:
+    def _supervise_broker(self) -> BrokerSupervisor | None:
         """Return None if this home has no server of its own."""
         me = self._claim.identity
         if me.broker.server is None:
             return None
         patience_s = 2 * self._settings.broker_timeout
-        examiner = Examiner(
+        server_check = ServerCheck(
             self._links.system,
             me.url,
             me.broker.server,
@@ -92,7 +94,7 @@ class Daemon:
             patience_s,
             me.broker.replicas,
         )
-        return Supervisor(self._home, examiner, self._ports.tenure, self._tend_broker)
+        return BrokerSupervisor(self._home, server_check, self._ports.lease, self._tend_broker)
 
     async def run(self, http: socket.socket | None, on_serving: Callable[[], None]) -> None:
         """Until a signal. Raises if start-up fails, or if the drain misses its deadline."""
@@ -113,7 +115,7 @@ class Daemon:
                     work.cancel_scope.cancel()
                 support.cancel_scope.cancel()
             with anyio.move_on_after(_RELEASE_S), contextlib.suppress(CotalError):
-                await self._ports.tenure.release()
+                await self._ports.lease.release()
             connections.cancel_scope.cancel()
         self._conclude(left_over)
 
@@ -125,37 +127,47 @@ class Daemon:
         on_serving: Callable[[], None],
     ) -> None:
         settings, metrics, ports = self._settings, self._parts.metrics, self._ports
-        fleet = Fleet(
+        reconciler = Reconciler(
             ports,
             self._gate,
             work,
-            Policy(settings.retry_delays, settings.rearm_after),
+            RetryBudget(settings.retry_delays, settings.rearm_after),
             retention_s=settings.retention,
             sweep_concurrency=settings.sweep_concurrency,
             on_attempt=lambda outcome: metrics.attempts.labels(outcome).inc(),
             on_swept=metrics.sweep_seconds.observe,
         )
-        queries = Queries(self._home, self._claim.epoch, fleet, self._keeper, self._parts.gauges)
+        queries = AgentQueries(
+            self._home, self._claim.epoch, reconciler, self._keeper, self._parts.meter
+        )
         queries.host_problem = self._host_problem
-        consoles = Consoles(self._tapes, self._screens, self._gate, queries.state_of)
+        consoles = TerminalCommands(self._terminals, self._screens, self._gate, queries.state_of)
         me, links = self._claim.identity, self._links
         features = plug_in(
-            self._home, me, settings, self._parts, fleet, work, queries, consoles, self._journal
+            self._home,
+            me,
+            settings,
+            self._parts,
+            reconciler,
+            work,
+            queries,
+            consoles,
+            self._journal,
         )
 
         def responder(link: Link) -> Responder:
             return Responder(me, link, self._gate, ports.make_durable, links.store)
 
-        service = Service(
+        service = OperatorEndpoints(
             me,
             links.service,
             self._gate,
             work,
             features.endpoints,
             responder(links.service),
-            ports.directory.register,
+            ports.directory.registry,
         )
-        desk = Desk(
+        desk = AgentEndpoints(
             me,
             links.agents,
             self._keeper,
@@ -164,7 +176,7 @@ class Daemon:
             responder(links.agents),
             features.for_agents,
         )
-        support.start_soon(self._keeper.run, self._listener(fleet, features))
+        support.start_soon(self._keeper.run, self._listener(reconciler, features))
         if self._supervisor is not None:
             work.start_soon(self._supervisor.run, name="supervise the broker")
         work.start_soon(self._parts.connections.run)
@@ -173,41 +185,43 @@ class Daemon:
         support.start_soon(self._trim_logs)
         work.start_soon(self._parts.recheck_problems)
         work.start_soon(self._parts.credentials.keep_renewed)
-        work.start_soon(self._start_up, support, work, fleet, service, on_serving)
+        work.start_soon(self._start_up, support, work, reconciler, service, on_serving)
         if http is not None:
             metrics.broker_connected.set_function(lambda: all(x.connected for x in self._links))
             metrics.keeper_connected.set_function(lambda: self._keeper.problem is None)
-            metrics.lease_held.set_function(lambda: ports.tenure.held)
+            metrics.lease_held.set_function(lambda: ports.lease.held)
             metrics.revocations.set_function(lambda: ports.revoker.entries)
             metrics.earliest_expiry.set_function(
                 lambda: self._parts.credentials.earliest_expiry or math.nan
             )
-            monitoring = Monitoring(metrics, fleet, queries, lambda: self._not_ready(queries))
+            monitoring = HttpServer(metrics, reconciler, queries, lambda: self._not_ready(queries))
             support.start_soon(monitoring.serve, http)
 
-    def _listener(self, fleet: Fleet, features: Features) -> Listener:
+    def _listener(self, reconciler: Reconciler, features: Features) -> Listener:
         def on_adopted() -> None:
             self._journal.wake()
-            fleet.on_adopted()
+            reconciler.on_adopted()
             self._parts.connections.keeper_changed()
 
         def on_seat(alias: str) -> None:
             self._journal.wake()
             features.on_seat(alias)
-            fleet.readiness.seat_changed(alias)
+            reconciler.readiness.seat_changed(alias)
             self._parts.connections.seat_changed(alias)
             if alias not in self._keeper.known:
                 self._screens.drop(alias)
 
         restarts = self._parts.metrics.restarts.inc
-        return Listener(on_adopted, fleet.engine.trigger, restarts, on_seat, self._screens.call)
+        return Listener(
+            on_adopted, reconciler.engine.trigger, restarts, on_seat, self._screens.call
+        )
 
     async def _start_up(
         self,
         support: TaskGroup,
         work: TaskGroup,
-        fleet: Fleet,
-        service: Service,
+        reconciler: Reconciler,
+        service: OperatorEndpoints,
         on_serving: Callable[[], None],
     ) -> None:
         """All of it is a wait that the fence cuts short, so a start-up that hangs holds no stop."""
@@ -218,20 +232,22 @@ class Daemon:
             except CotalError as error:
                 self._fail(error)
                 return
-            support.start_soon(self._ports.tenure.keep, self._reopen_store, fleet.on_lease_regained)
+            support.start_soon(
+                self._ports.lease.keep, self._reopen_store, reconciler.on_lease_regained
+            )
             for revoker in self._parts.revokers.values():
                 support.start_soon(revoker.run)
             work.start_soon(self._journal.run)
             await self._journal.await_first_lineage()
-            work.start_soon(fleet.watch_hosts)
+            work.start_soon(reconciler.watch_hosts)
             support.start_soon(self._recheck_revocations)
             # Beside the service, never before it.
-            fleet.sweeper.start(SweepKind.STARTUP)
-            work.start_soon(fleet.sweeper.repeat, self._settings.sweep_interval)
+            reconciler.sweeper.start(SweepKind.STARTUP)
+            work.start_soon(reconciler.sweeper.repeat, self._settings.sweep_interval)
             start_service()
             await service.registered.wait()
             with contextlib.suppress(CotalError):
-                await fleet.peers.announce()
+                await reconciler.peers.announce()
             work.start_soon(self._leave_once_removed)
             if self._is_removed:
                 return
@@ -247,7 +263,7 @@ class Daemon:
             connection = await self._links.store.next_connection()
             try:
                 await self._reopen_store()
-                await self._ports.tenure.renew()
+                await self._ports.lease.renew()
                 return await self._ports.directory.enter()
             except (Unreachable, Conflict, ApiError) as error:
                 if isinstance(error, ApiError) and error.number != _WRITE_FAILED:
@@ -337,7 +353,7 @@ class Daemon:
             if self._parts.broker.child is not None:
                 self._why_broker_is_down = None
 
-    def _not_ready(self, queries: Queries) -> str | None:
+    def _not_ready(self, queries: AgentQueries) -> str | None:
         if not self._serving:
             return "it is starting"
         if not all(link.connected for link in self._links):

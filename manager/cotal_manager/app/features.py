@@ -10,29 +10,29 @@ from cotal import commands
 from cotal.commands import Command
 from cotal.home import Home, Identity
 from cotal_manager.app.parts import Parts
-from cotal_manager.features.access.commands import Trustees
-from cotal_manager.features.agents.commands import Actions
-from cotal_manager.features.agents.queries import Queries
-from cotal_manager.features.apply.commands import Applier
-from cotal_manager.features.backup.commands import Backups
-from cotal_manager.features.cluster.commands import Maintenance
-from cotal_manager.features.cluster.peer_commands import Siblings
-from cotal_manager.features.history.commands import Chronicler
+from cotal_manager.features.access.commands import AccessCommands
+from cotal_manager.features.agents.commands import AgentCommands
+from cotal_manager.features.agents.queries import AgentQueries
+from cotal_manager.features.apply.commands import ApplyCommands
+from cotal_manager.features.backup.commands import BackupCommands
+from cotal_manager.features.cluster.commands import HostCommands
+from cotal_manager.features.cluster.peer_commands import PeerCommands
+from cotal_manager.features.history.commands import HistoryCommands
 from cotal_manager.features.history.journal import Journal
-from cotal_manager.features.jobs.commands import Jobs
-from cotal_manager.features.jobs.controller import Dispatcher
+from cotal_manager.features.jobs.commands import JobCommands
+from cotal_manager.features.jobs.controller import JobController
 from cotal_manager.features.jobs.queue_commands import QueueCommands
-from cotal_manager.features.lanes.checks import Checker
+from cotal_manager.features.lanes.checks import CheckRunner
 from cotal_manager.features.lanes.commands import LaneCommands
-from cotal_manager.features.lanes.controller import Tender
-from cotal_manager.features.lanes.doctor import Doctor
-from cotal_manager.features.lanes.probes import Prober
-from cotal_manager.features.lanes.steps import Visit
+from cotal_manager.features.lanes.controller import LaneController
+from cotal_manager.features.lanes.doctor import HostDoctor
+from cotal_manager.features.lanes.probes import ToolProber
+from cotal_manager.features.lanes.steps import LaneSteps
 from cotal_manager.features.tasks.commands import TaskCommands
-from cotal_manager.features.tasks.controller import Upkeep
-from cotal_manager.features.tasks.writer import Claims
-from cotal_manager.features.terminals.commands import Consoles
-from cotal_manager.reconcile.reconciler import Fleet
+from cotal_manager.features.tasks.controller import TaskController
+from cotal_manager.features.tasks.writer import TaskWriter
+from cotal_manager.features.terminals.commands import TerminalCommands
+from cotal_manager.reconcile.reconciler import Reconciler
 from cotal_manager.service.agent_endpoints import AgentHandler
 from cotal_manager.service.responder import Endpoint
 from cotal_manager.settings import Settings
@@ -49,30 +49,40 @@ def plug_in(
     me: Identity,
     settings: Settings,
     parts: Parts,
-    fleet: Fleet,
+    reconciler: Reconciler,
     work: TaskGroup,
-    queries: Queries,
-    consoles: Consoles,
+    queries: AgentQueries,
+    consoles: TerminalCommands,
     journal: Journal,
 ) -> Features:
-    ports = fleet.ports
+    ports = reconciler.ports
     queries.problems, queries.warnings = parts.problems, parts.warnings
-    chronicler = Chronicler(fleet, journal, parts.audit)
-    dispatcher = Dispatcher(fleet, work, settings.retention, parts.metrics.note_result)
-    jobs, queues = Jobs(fleet, dispatcher, queries), QueueCommands(fleet, dispatcher)
-    claims = Claims(ports)
-    upkeep = Upkeep(fleet, claims, work, settings.task_retention)
-    tasks = TaskCommands(fleet, claims, upkeep)
-    prober = Prober(ports.environment, home.lanes, settings.time_scale)
-    checker, doctor = Checker(ports, dispatcher, settings.time_scale), Doctor(fleet, prober)
-    tender = Tender(fleet, work, partial(Visit, fleet, claims, checker, prober))
-    lanes = LaneCommands(fleet, tender, doctor)
+    chronicler = HistoryCommands(reconciler, journal, parts.audit)
+    controller = JobController(reconciler, work, settings.retention, parts.metrics.note_result)
+    jobs, queues = (
+        JobCommands(reconciler, controller, queries),
+        QueueCommands(reconciler, controller),
+    )
+    claims = TaskWriter(ports)
+    task_controller = TaskController(reconciler, claims, work, settings.task_retention)
+    tasks = TaskCommands(reconciler, claims, task_controller)
+    prober = ToolProber(ports.environment, home.lanes, settings.time_scale)
+    checker, doctor = (
+        CheckRunner(ports, controller, settings.time_scale),
+        HostDoctor(reconciler, prober),
+    )
+    lane_controller = LaneController(
+        reconciler, work, partial(LaneSteps, reconciler, claims, checker, prober)
+    )
+    lanes = LaneCommands(reconciler, lane_controller, doctor)
 
-    actions = Actions(fleet, queries.view, jobs.cancel_all)
-    applier, siblings = Applier(fleet), Siblings(fleet)
-    hosts, at_its_host = Maintenance(fleet, queries, actions, parts.servers), siblings.host_of
-    trustees = Trustees(home, me, parts.keys, ports.directory.register, parts.revokers["operators"])
-    backups = Backups(home, fleet, parts.keys.control.public, parts.revokers, journal)
+    actions = AgentCommands(reconciler, queries.view, jobs.cancel_all)
+    applier, siblings = ApplyCommands(reconciler), PeerCommands(reconciler)
+    hosts, at_its_host = HostCommands(reconciler, queries, actions, parts.servers), siblings.host_of
+    trustees = AccessCommands(
+        home, me, parts.keys, ports.directory.registry, parts.revokers["operators"]
+    )
+    backups = BackupCommands(home, reconciler, parts.keys.control.public, parts.revokers, journal)
     at_its_journal = partial(Endpoint[Any, Any], writes_rows=False, elsewhere=chronicler.host_of)
     endpoints: list[Endpoint[Any, Any]] = [
         Endpoint(commands.STATUS, queries.status),
@@ -133,14 +143,14 @@ def plug_in(
         Endpoint(commands.SET_WINDOW, lanes.set_window),
         Endpoint(commands.DOCTOR, doctor.examine, writes_rows=False),
         Endpoint(commands.GLANCE, queries.glance),
-        Endpoint(commands.OFFER, fleet.starter.placer.offer),
+        Endpoint(commands.OFFER, reconciler.scheduler.placer.offer),
         Endpoint(commands.DRIVE, siblings.drive, writes_rows=False),
         Endpoint(commands.SWEEP, actions.sweep_here, writes_rows=False),
-        Endpoint(commands.RECOUNT, siblings.recount),
+        Endpoint(commands.RECOUNT, siblings.refresh),
         Endpoint(commands.SYNC, siblings.sync),
         Endpoint(commands.FLUSH, chronicler.flush),
         Endpoint(commands.PROBE, prober.probe, writes_rows=False),
-        Endpoint(commands.TEND, tender.tend, writes_rows=False),
+        Endpoint(commands.TEND, lane_controller.tend, writes_rows=False),
     ]
     for_agents: dict[Command[Any, Any], AgentHandler] = {
         commands.RUN: jobs.submit,
@@ -160,4 +170,4 @@ def plug_in(
         commands.AWAIT_LANE: lanes.wait,
         commands.SIGNAL_LANE: lanes.signal,
     }
-    return Features(endpoints, for_agents, upkeep.seat_changed)
+    return Features(endpoints, for_agents, task_controller.seat_changed)

@@ -17,26 +17,26 @@ from cotal.text import MAX_DURATION_S
 from cotal_keeper import logs
 from cotal_keeper.outbox import Outbox
 from cotal_manager.bus import Route
-from cotal_manager.features.agents.meter import Gauges
-from cotal_manager.features.history.audit import Audit
-from cotal_manager.features.history.reader import Reader
-from cotal_manager.features.history.slot_writer import Scribe
-from cotal_manager.features.history.stream import History
+from cotal_manager.features.agents.meter import UsageMeter
+from cotal_manager.features.history.audit import HistoryAudit
+from cotal_manager.features.history.reader import HistoryReader
+from cotal_manager.features.history.slot_writer import RecordingSlotWriter
+from cotal_manager.features.history.stream import HistoryStream
 from cotal_manager.features.monitoring.metrics import Metrics
 from cotal_manager.hosts import machine
-from cotal_manager.hosts.directory import Directory, Me
+from cotal_manager.hosts.directory import HostDirectory, OwnHost
 from cotal_manager.hosts.disk import HomeDisk
 from cotal_manager.hosts.durability import Durability
-from cotal_manager.hosts.peers import BrokerWire
-from cotal_manager.hosts.registry import Register
+from cotal_manager.hosts.peers import BrokerTransport
+from cotal_manager.hosts.registry import RegistryTable
 from cotal_manager.reconcile.launching.environment import Environment
 from cotal_manager.reconcile.ports import Ports
 from cotal_manager.seats.connections import ConnectionProbe
 from cotal_manager.seats.link import KeeperLink
 from cotal_manager.settings import Settings
-from cotal_manager.setup.take_home import Claim, machine_name
+from cotal_manager.setup.take_home import TakenHome, machine_name
 from cotal_manager.store.jetstream import JetStreamBucket
-from cotal_manager.store.lease import Tenure
+from cotal_manager.store.lease import LeaseHolder
 from cotal_manager.store.mirror import Mirror
 from cotal_manager.store.rows import HostEntry, Lease, Registry, Store
 from cotal_manager.trust import jwts
@@ -46,8 +46,8 @@ from cotal_manager.trust.credentials import Credentials
 from cotal_manager.trust.expiries import Expiries
 from cotal_manager.trust.keys import Keyring
 from cotal_manager.trust.links import Links, vet
-from cotal_manager.trust.revoker import Book, Revoker
-from cotal_manager.trust.servers import Account, Roster
+from cotal_manager.trust.revoker import RevocationRows, Revoker
+from cotal_manager.trust.servers import Account, AccountServers
 
 _RECHECK_S = 3
 
@@ -57,7 +57,7 @@ class Parts:
         self,
         home: Home,
         settings: Settings,
-        claim: Claim,
+        claim: TakenHome,
         server_program: str,
         on_refused: Callable[[str], None],
     ) -> None:
@@ -88,8 +88,10 @@ class Parts:
             max_agents=settings.max_agents,
             server=network.server,
         )
-        register = Register(store.registry, Mirror(Registry, home.mirror / "registry.json"), _now)
-        directory = Directory(register, store.leases, Me(me.host, entry), settings.lease)
+        register = RegistryTable(
+            store.registry, Mirror(Registry, home.mirror / "registry.json"), _now
+        )
+        directory = HostDirectory(register, store.leases, OwnHost(me.host, entry), settings.lease)
         accounts = {
             "agents": Account(
                 keys.agents.public,
@@ -106,7 +108,7 @@ class Parts:
         }
         strict = {"agents": settings.strict_revocation, "operators": True}
         rosters = {
-            book: Roster(self.servers, links.system, account, strict=strict[book])
+            book: AccountServers(self.servers, links.system, account, strict=strict[book])
             for book, account in accounts.items()
         }
         expiries = Expiries(home, claim.earlier_credentials_expire)
@@ -118,7 +120,7 @@ class Parts:
         unconfirmed = {"agents": store.unconfirmed} if len(self.servers) > 1 else {}
         self.revokers = {
             book: Revoker(
-                Book(
+                RevocationRows(
                     store.revocations, book, revocations_mirror(home, book), unconfirmed.get(book)
                 ),
                 roster,
@@ -143,9 +145,9 @@ class Parts:
             return rosters["agents"].connected(directory.given_up_servers())
 
         self.connections = ConnectionProbe(self.keeper, connected)
-        self.gauges = Gauges(home, connected)
+        self.meter = UsageMeter(home, connected)
         last_lease = Mirror(Lease, home.mirror / "lease.json")
-        tenure = Tenure(
+        lease = LeaseHolder(
             store.leases,
             me.instance,
             claim.epoch,
@@ -155,36 +157,39 @@ class Parts:
             last_lease,
             directory.declare_loss,
         )
-        store.guard.holder = tenure
-        links.store.on_lost = tenure.doubt
+        store.guard.holder = lease
+        links.store.on_lost = lease.doubt
         self.outbox = Outbox(home.outbox, "manager")
-        self.scribe = Scribe(
+        self.slot_writer = RecordingSlotWriter(
             store.slots,
             self.outbox,
             register.has_lost_since,
             one_server=len(self.servers) == 1 and not settings.broker_url,
         )
-        history = History(
+        history = HistoryStream(
             links.store,
             me.space,
             network.replicas,
             settings.history_retention,
             settings.history_size,
         )
-        self.audit = Audit(
-            store.slots, history, Reader(history), lambda alias: bucket.written_at(f"slot.{alias}")
+        self.audit = HistoryAudit(
+            store.slots,
+            history,
+            HistoryReader(history),
+            lambda alias: bucket.written_at(f"slot.{alias}"),
         )
         disk = HomeDisk(home)
-        wire = BrokerWire(links.store, me.space)
-        self.durability = Durability(self.servers, self.broker.flush, directory, wire)
+        transport = BrokerTransport(links.store, me.space)
+        self.durability = Durability(self.servers, self.broker.flush, directory, transport)
         self.ports = Ports(
             instance=me.instance,
             host=me.host,
             store=store,
-            slot_writer=self.scribe,
-            tenure=tenure,
+            slot_writer=self.slot_writer,
+            lease=lease,
             directory=directory,
-            wire=wire,
+            transport=transport,
             seats=self.keeper,
             issuer=self.credentials,
             revoker=revoker,

@@ -14,9 +14,9 @@ import anyio
 
 from cotal.errors import Code, CotalError
 from cotal.models.status import StoreLoss
-from cotal_manager.concurrency import Shared, side_by_side
-from cotal_manager.hosts.registry import Register, with_host
-from cotal_manager.lifecycle.hosts import Census, Peer
+from cotal_manager.concurrency import SharedCall, side_by_side
+from cotal_manager.hosts.registry import RegistryTable, with_host
+from cotal_manager.lifecycle.hosts import HostsView, PeerHost
 from cotal_manager.lifecycle.rows import Asked
 from cotal_manager.log import log
 from cotal_manager.store.rows import HostEntry, Lease, Registry
@@ -36,18 +36,20 @@ class Sighting(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Me:
+class OwnHost:
     name: str
     entry: HostEntry
 
 
-class Directory:
-    def __init__(self, register: Register, leases: Table[Lease], me: Me, lifetime_s: float) -> None:
-        self.register = register
+class HostDirectory:
+    def __init__(
+        self, register: RegistryTable, leases: Table[Lease], me: OwnHost, lifetime_s: float
+    ) -> None:
+        self.registry = register
         self.me = me
-        self.census = Census(me.entry.instance)
+        self.hosts = HostsView(me.entry.instance)
         self.sightings: dict[str, Sighting] = {}
-        self.recount = Shared(self._recount)
+        self.refresh = SharedCall(self._refresh)
         """Read everything afresh."""
         self.on_change: Callable[[], None] = lambda: None
         """A host has come, gone, fallen silent or changed."""
@@ -61,50 +63,48 @@ class Directory:
 
     @property
     def look_every_s(self) -> float:
-        return self._lifetime_s / (
-            _LOOKS_PER_LEASE_ALONE if self.census.alone else _LOOKS_PER_LEASE
-        )
+        return self._lifetime_s / (_LOOKS_PER_LEASE_ALONE if self.hosts.alone else _LOOKS_PER_LEASE)
 
     @property
     def own_entry(self) -> HostEntry | None:
         """None if this host has been removed."""
-        entry = self.register.last.hosts.get(self.me.name, self.me.entry)
-        return entry if entry.instance == self.census.me and not entry.removed else None
+        entry = self.registry.last.hosts.get(self.me.name, self.me.entry)
+        return entry if entry.instance == self.hosts.me and not entry.removed else None
 
     @property
     def loss(self) -> StoreLoss | None:
-        if (loss := self.register.last.loss) is None:
+        if (loss := self.registry.last.loss) is None:
             return None
-        known = [i for i in loss.awaiting if i == self.census.me or i in self.census.peers]
-        awaited = [i for i in known if i == self.census.me or not self.census.peers[i].evicted]
+        known = [i for i in loss.awaiting if i == self.hosts.me or i in self.hosts.peers]
+        awaited = [i for i in known if i == self.hosts.me or not self.hosts.peers[i].evicted]
         return StoreLoss(at=loss.at, what=loss.what, awaiting=sorted(map(self.name_of, awaited)))
 
     def name_of(self, instance: str) -> str:
-        peer = self.census.peers.get(instance)
-        return self.me.name if instance == self.census.me else peer.name if peer else instance
+        peer = self.hosts.peers.get(instance)
+        return self.me.name if instance == self.hosts.me else peer.name if peer else instance
 
     def evictor_of(self, instance: str) -> Asked | None:
-        peer = self.census.peers[instance]
-        entry = self.register.last.hosts.get(peer.name)
+        peer = self.hosts.peers[instance]
+        entry = self.registry.last.hosts.get(peer.name)
         return entry.evicted_by if entry is not None and peer.evicted else None
 
     def given_up_servers(self) -> frozenset[str]:
         """Those of evicted and removed hosts."""
-        peers = self.census.peers.values()
+        peers = self.hosts.peers.values()
         return frozenset(peer.server for peer in peers if peer.evicted and peer.server)
 
     def expires_in_s(self, instance: str) -> float:
-        return self._lifetime_of(instance) - self.census.peers[instance].silent_s
+        return self._lifetime_of(instance) - self.hosts.peers[instance].silent_s
 
     def note_unanswered(self, instance: str) -> None:
         """Until it renews its lease, it is asked to decide nothing."""
         if instance in self.sightings:
             self._unanswered[instance] = self.sightings[instance].revision
-            self._take_census()
+            self._update_view()
 
     def note_answered(self, instance: str) -> None:
         if self._unanswered.pop(instance, None) is not None:
-            self._take_census()
+            self._update_view()
 
     async def enter(self) -> None:
         """Raises if another home has joined under this name."""
@@ -129,18 +129,18 @@ class Directory:
             return registry
 
         # A home that has been removed, and whose name has been used again, still remembers it.
-        is_new = self.me.name not in self.register.last.hosts
+        is_new = self.me.name not in self.registry.last.hosts
         try:
-            await self.register.update(enter)
+            await self.registry.update(enter)
         except UnreadableRow:
             if is_new:  # A member serves with its old entry, so that it can be told what to do.
                 raise
-        await self.recount()
+        await self.refresh()
 
     async def declare_loss(self, what: str) -> None:
         log.warning("the store has lost data", what=what)
-        await self.register.declare_loss(what)
-        await self.recount()
+        await self.registry.declare_loss(what)
+        await self.refresh()
 
     async def run(self) -> None:
         while True:
@@ -149,13 +149,13 @@ class Directory:
             while anyio.current_time() - began < self.look_every_s:
                 await anyio.sleep(self._lifetime_s / _LOOKS_PER_LEASE)
             with contextlib.suppress(CotalError):
-                await self.recount()
+                await self.refresh()
 
-    async def _recount(self) -> None:
+    async def _refresh(self) -> None:
         began = anyio.current_time()
         try:
-            registry = await self.register.read()
-            others = [h.instance for h in registry.hosts.values() if h.instance != self.census.me]
+            registry = await self.registry.read()
+            others = [h.instance for h in registry.hosts.values() if h.instance != self.hosts.me]
             await self._clear_spent_evictions(registry)
             # Last, since a takeover may follow at once.
             leases = await side_by_side(others, self._leases.read)
@@ -175,7 +175,7 @@ class Directory:
             self.sightings[instance] = Sighting(
                 revision, row if isinstance(row, Lease) else None, since
             )
-        self._take_census()
+        self._update_view()
 
     async def _clear_spent_evictions(self, registry: Registry) -> None:
         """In a store that has lost the lease which passed it, a mark would hold again."""
@@ -183,27 +183,27 @@ class Directory:
             if (mark := entry.evicted_at_beat) is not None and not entry.removed:
                 lease = (await self._leases.read(entry.instance)).row
                 if isinstance(lease, Lease) and lease.beat > mark:
-                    await self.register.replace_host(name, entry, evicted_at_beat=None)
+                    await self.registry.replace_host(name, entry, evicted_at_beat=None)
 
-    def _take_census(self) -> None:
-        registry, me = self.register.last, self.census.me
+    def _update_view(self) -> None:
+        registry, me = self.registry.last, self.hosts.me
         peers = {
             entry.instance: self._judge(name, entry)
             for name, entry in registry.hosts.items()
             if entry.instance in self.sightings
         }
         rebuilding = registry.loss is not None and me in registry.loss.awaiting
-        self.census = Census(me, peers, rebuilding, removed=self.own_entry is None)
+        self.hosts = HostsView(me, peers, rebuilding, removed=self.own_entry is None)
         states = {i: (peer.answers, peer.expired, peer.evicted) for i, peer in peers.items()}
         before, self._shape = self._shape, (states, registry.hosts, registry.loss)
         if before not in (None, self._shape):
             self.on_change()
 
-    def _judge(self, name: str, entry: HostEntry) -> Peer:
+    def _judge(self, name: str, entry: HostEntry) -> PeerHost:
         sighting = self.sightings[entry.instance]
         lease, mark = sighting.lease, entry.evicted_at_beat
         silent_s = max(0, self._looked_at - max(sighting.since, self._unbroken_since))
-        return Peer(
+        return PeerHost(
             name.partition(_FORMER)[0],
             answers=self._unanswered.get(entry.instance) != sighting.revision,
             expired=silent_s >= self._lifetime_of(entry.instance),
@@ -217,6 +217,6 @@ class Directory:
         if (lease := self.sightings[instance].lease) is None:
             return self._lifetime_s
         # A store that went back may show the release of a manager that has been started since.
-        loss = self.register.last.loss
+        loss = self.registry.last.loss
         released = lease.released and (loss is None or instance not in loss.awaiting)
         return 0 if released else lease.lifetime_ms / 1000

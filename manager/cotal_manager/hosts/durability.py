@@ -8,8 +8,8 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from cotal import commands
 from cotal.errors import Code, CotalError, Reason
 from cotal.models.messages import Empty
-from cotal_manager.hosts.directory import Directory
-from cotal_manager.hosts.peers import Wire
+from cotal_manager.hosts.directory import HostDirectory
+from cotal_manager.hosts.peers import PeerTransport
 
 
 class Durability:
@@ -17,14 +17,14 @@ class Durability:
         self,
         servers: Sequence[str],
         flush: Callable[[], Awaitable[None]],
-        directory: Directory,
-        wire: Wire,
+        directory: HostDirectory,
+        transport: PeerTransport,
     ) -> None:
         """`flush` syncs the files of this home's own server."""
         self._only_server = servers[0] if len(servers) == 1 else None
         self._flush = flush
         self._directory = directory
-        self._wire = wire
+        self._transport = transport
         self._failure: CotalError | None = None
 
     async def sync(self) -> str | None:
@@ -50,10 +50,10 @@ class Durability:
         self._failure = None
 
     async def _sync_there(self, instance: str) -> None:
-        if not self._directory.census.peers[instance].live:
+        if not self._directory.hosts.peers[instance].live:
             return
         try:
-            await self._wire.call(instance, commands.SYNC, Empty(), None)
+            await self._transport.call(instance, commands.SYNC, Empty(), None)
         except TimeoutError:
             self._directory.note_unanswered(instance)
         except CotalError as error:
@@ -75,7 +75,7 @@ class Durability:
     def _unsynced(self) -> CotalError | None:
         """Return why writes are not synced now, if the manager on the broker's host is away."""
         instance = self._brokers_instance()
-        if instance is None or (peer := self._directory.census.peers[instance]).live:
+        if instance is None or (peer := self._directory.hosts.peers[instance]).live:
             return None
         what = (
             f"no manager answers on {peer.name}, which runs the broker, "
@@ -85,7 +85,7 @@ class Durability:
 
     def _brokers_instance(self) -> str | None:
         """None unless another host runs the only server."""
-        peers, server = self._directory.census.peers, self._only_server
+        peers, server = self._directory.hosts.peers, self._only_server
         return next((i for i, peer in peers.items() if server and peer.server == server), None)
 
 

@@ -15,7 +15,7 @@ from cotal.models.messages import Empty
 from cotal.models.peers import DriveInput
 from cotal_manager.bus import Link
 from cotal_manager.concurrency import side_by_side
-from cotal_manager.hosts.directory import Directory
+from cotal_manager.hosts.directory import HostDirectory
 
 SILENCE_S = 3.0
 
@@ -31,14 +31,14 @@ class PeerSilent(CotalError):
         super().__init__(Code.UNREACHABLE, silent_host(name), remedy, Reason.SILENT_HOST)
 
 
-class Wire(Protocol):
+class PeerTransport(Protocol):
     async def call(
         self, instance: str, command: Command[In, Out], request: In, pin: str | None
     ) -> Out:
         """Raises `TimeoutError` if the instance does not answer."""
 
 
-class BrokerWire:
+class BrokerTransport:
     def __init__(self, link: Link, space: str) -> None:
         self._link = link
         self._space = space
@@ -59,8 +59,10 @@ class BrokerWire:
 
 
 class Peers:
-    def __init__(self, wire: Wire, directory: Directory, tasks: TaskGroup) -> None:
-        self._wire = wire
+    def __init__(
+        self, transport: PeerTransport, directory: HostDirectory, tasks: TaskGroup
+    ) -> None:
+        self._transport = transport
         self._directory = directory
         self._tasks = tasks
 
@@ -68,7 +70,7 @@ class Peers:
         self, instance: str, command: Command[In, Out], request: In, pin: str | None = None
     ) -> Out:
         try:
-            answer = await self._wire.call(instance, command, request, pin)
+            answer = await self._transport.call(instance, command, request, pin)
         except TimeoutError:
             pass
         except CotalError as error:
@@ -93,7 +95,7 @@ class Peers:
 
     def worth_asking(self) -> list[str]:
         """Also those that have not answered lately, since they may be back."""
-        peers = self._directory.census.peers
+        peers = self._directory.hosts.peers
         return [i for i, peer in peers.items() if not (peer.expired or peer.evicted)]
 
     def nudge(self, instance: str, alias: str) -> None:
@@ -109,5 +111,5 @@ class Peers:
 
     async def announce(self) -> None:
         """Have all hosts read the registry now."""
-        await self._directory.recount()
+        await self._directory.refresh()
         await self.each(self.worth_asking(), lambda i: self.call(i, commands.RECOUNT, Empty()))

@@ -21,7 +21,7 @@ _KEY = "fleet"
 _MAX_WRITES = 20
 
 
-class Register:
+class RegistryTable:
     def __init__(
         self, table: Table[Registry], mirror: Mirror[Registry], now: Callable[[], datetime]
     ) -> None:

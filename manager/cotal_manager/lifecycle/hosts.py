@@ -11,7 +11,7 @@ from cotal_manager.lifecycle.rows import Desired, Slot, Spec
 
 
 @dataclass(frozen=True)
-class Peer:
+class PeerHost:
     name: str
     answers: bool = True
     """As far as is known."""
@@ -29,9 +29,9 @@ class Peer:
 
 
 @dataclass(frozen=True)
-class Census:
+class HostsView:
     me: str
-    peers: Mapping[str, Peer] = field(default_factory=dict)
+    peers: Mapping[str, PeerHost] = field(default_factory=dict)
     """By instance."""
     rebuilding: bool = False
     """The store has lost data, and this host has yet to write its rows again."""

@@ -10,7 +10,7 @@ from cotal_manager.lifecycle.hosts import rank
 
 
 @dataclass(frozen=True)
-class Nowhere:
+class NoHostFits:
     reasons: Mapping[str, str]
     """By instance."""
     passing: bool = False
@@ -19,7 +19,7 @@ class Nowhere:
 
 def choose(
     alias: str, offers: Mapping[str, Offer], promised: Mapping[str, int], last: str | None = None
-) -> str | Nowhere:
+) -> str | NoHostFits:
     """The instance that had it `last`, if it fits there; else the one with the fewest agents.
 
     `promised` counts the launches that the offers do not show yet.
@@ -37,7 +37,7 @@ def choose(
     if last in fitting:
         return last
     best = min(fitting, key=lambda instance: (loads[instance], rank(alias, instance)), default=None)
-    return best or Nowhere(reasons, any(offer.passing for offer in offers.values()))
+    return best or NoHostFits(reasons, any(offer.passing for offer in offers.values()))
 
 
 def objection(

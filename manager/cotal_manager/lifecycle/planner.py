@@ -7,19 +7,19 @@ from enum import Enum, auto
 from cotal.models.agents import Phase
 from cotal.models.launch import Restart
 from cotal_keeper.protocol import EndReason, Seat
-from cotal_manager.lifecycle.hosts import Census
+from cotal_manager.lifecycle.hosts import HostsView
 from cotal_manager.lifecycle.plans import (
     BackOff,
     CannotTell,
-    Confirm,
+    ConfirmLaunch,
     Corrupt,
     Defer,
-    Disown,
-    Doubled,
+    Duplicate,
+    EndOldCopy,
+    FindHost,
     Frozen,
-    Launch,
+    LaunchHere,
     Leave,
-    Place,
     Plan,
     Prune,
     RebuildSlot,
@@ -84,23 +84,23 @@ class Planner:
         self,
         seen: Observation,
         now: datetime,
-        census: Census | None = None,
+        hosts: HostsView | None = None,
         grant: int | None = None,
     ) -> Plan:
         """`grant` is the run that a steward has chosen this host for."""
         slot, spec, seat = seen.slot, seen.spec, seen.seat
-        census = census or Census(self.instance)
+        hosts = hosts or HostsView(self.instance)
         if isinstance(slot, Unreadable):
             return Corrupt("slot", slot)
         if isinstance(seat, Seat) and (left_over := self._plan_left_over(slot, seat, seen.revoked)):
             return left_over
-        if isinstance(seat, Seat) and census.removed and not _is_held_by(slot, self.instance):
-            return Disown(seat)
+        if isinstance(seat, Seat) and hosts.removed and not _is_held_by(slot, self.instance):
+            return EndOldCopy(seat)
         if slot is not None and slot.taken:
             if slot.instance != self.instance:
-                return _plan_foreign(seen, slot, census, now)
+                return _plan_foreign(seen, slot, hosts, now)
             if slot.phase is not Phase.ACTIVE:
-                return _plan_halfway(slot, seat, census)
+                return _plan_halfway(slot, seat, hosts)
         if isinstance(spec, Unreadable):
             return Corrupt("spec", spec)
         if slot is not None and slot.taken:
@@ -110,11 +110,11 @@ class Planner:
             # A damaged record rebuilds nothing, and the keeper has already ended that seat.
             return ReleaseSeat(seat) if named_as_ended or seat.actor is None else RebuildSlot(seat)
         wanted = self._wanted(slot, spec, now)
-        if wanted != Leave() and not census.alone and (spec is None or spec.run != grant):
-            if (driver := census.driver(seen.alias, slot, spec)) != self.instance:
+        if wanted != Leave() and not hosts.alone and (spec is None or spec.run != grant):
+            if (driver := hosts.driver(seen.alias, slot, spec)) != self.instance:
                 return Refer(driver)
-            if isinstance(wanted, Launch):
-                wanted = Place(wanted, stays=slot is not None and census.stays(slot, spec))
+            if isinstance(wanted, LaunchHere):
+                wanted = FindHost(wanted, stays=slot is not None and hosts.stays(slot, spec))
                 if not wanted.stays:
                     return wanted  # A steward needs no keeper to choose another host.
         if seat is NoAnswer.NOT_YET:
@@ -128,14 +128,14 @@ class Planner:
         named = slot is not None and slot.lifecycle_uid == seat.uid
         if slot is not None and named and slot.left_on is not None:
             # While the takeover lasts, its revocation could still come after our own.
-            return None if slot.taken else Disown(seat)
+            return None if slot.taken else EndOldCopy(seat)
         if slot is not None and named and slot.phase is not Phase.ACTIVE:
             return None
         succeeded = slot is not None and slot.taken and slot.instance != self.instance
         if succeeded and not named and seat.fate is EndReason.ENDED:
             # No row says any longer how far its retirement got, and each step is safe to repeat.
-            return Disown(seat) if seat.actor else ReleaseSeat(seat)
-        return None if revoked is None else Disown(seat)
+            return EndOldCopy(seat) if seat.actor else ReleaseSeat(seat)
+        return None if revoked is None else EndOldCopy(seat)
 
     def _wanted(self, slot: Slot | None, spec: Spec | None, now: datetime) -> Plan:
         """For an alias that is free."""
@@ -152,30 +152,30 @@ def _is_held_by(slot: Slot | None, instance: str) -> bool:
     return slot is not None and slot.taken and slot.instance == instance
 
 
-def _plan_foreign(seen: Observation, slot: Slot, census: Census, now: datetime) -> Plan:
+def _plan_foreign(seen: Observation, slot: Slot, hosts: HostsView, now: datetime) -> Plan:
     spec = seen.spec if isinstance(seen.spec, Spec) else None
-    wait_s = census.takeover_in_s(slot)
-    if wait_s is not None and census.steward(seen.alias, spec) == census.me:
+    wait_s = hosts.takeover_in_s(slot)
+    if wait_s is not None and hosts.steward(seen.alias, spec) == hosts.me:
         if wait_s > 0:
             return BackOff(now + max(timedelta(seconds=wait_s), _LOOK_AGAIN))
         return Frozen(slot.foreign_freeze) if slot.foreign_freeze else TakeOver(slot)
     if isinstance(seen.seat, Seat):
         if seen.seat.uid != slot.lifecycle_uid:
-            return Doubled(slot, seen.seat)
+            return Duplicate(slot, seen.seat)
         if slot.left_on is not None:
             return BackOff(now + _LOOK_AGAIN)  # Its takeover has yet to finish.
     outdated = spec is not None and (spec.desired is not Desired.RUNNING or spec.run != slot.run)
-    known = slot.instance in census.peers
+    known = slot.instance in hosts.peers
     return Refer(slot.instance) if known and outdated and slot.phase is Phase.ACTIVE else Leave()
 
 
-def _plan_halfway(slot: Slot, seat: Seat | NoAnswer | None, census: Census) -> Plan:
+def _plan_halfway(slot: Slot, seat: Seat | NoAnswer | None, hosts: HostsView) -> Plan:
     # A job is not launched twice, so one that has begun is worth keeping.
-    if (census.rebuilding or slot.job is not None) and slot.phase is Phase.PROVISIONING:
+    if (hosts.rebuilding or slot.job is not None) and slot.phase is Phase.PROVISIONING:
         if isinstance(seat, NoAnswer):
             return Defer() if seat is NoAnswer.NOT_YET else CannotTell()
         if seat is not None and seat.uid == slot.lifecycle_uid:
-            return Confirm(slot)
+            return ConfirmLaunch(slot)
     return _retire(slot, slot.cause or Cause.INTERRUPTED)
 
 
@@ -203,20 +203,20 @@ def _retire(slot: Slot, cause: Cause) -> Plan:
     return Retire(slot, cause)
 
 
-def next_launch(slot: Slot | None, spec: Spec, now: datetime) -> Launch | BackOff | Leave:
+def next_launch(slot: Slot | None, spec: Spec, now: datetime) -> LaunchHere | BackOff | Leave:
     """For a wanted spec whose alias is free."""
     if slot is None or slot.retired_at is None or spec.run > slot.run:
-        return Launch(spec, relaunches=0, first_of_run=True)
+        return LaunchHere(spec, relaunches=0, first_of_run=True)
     if not _returns(slot):
         return Leave()
     if slot.cause is Cause.HALTED or slot.retired_at - slot.created_at >= SHORT_LIFE:
-        return Launch(spec, relaunches=0, first_of_run=False)
+        return LaunchHere(spec, relaunches=0, first_of_run=False)
     delay_s = min(2 ** min(slot.relaunches, 16) // 2, MAX_RELAUNCH_DELAY_S)
     until = slot.retired_at + timedelta(seconds=delay_s)
     # A clock that was set back must not make the wait any longer.
     if slot.retired_at <= now < until:
         return BackOff(until)
-    return Launch(spec, slot.relaunches + 1, first_of_run=False)
+    return LaunchHere(spec, slot.relaunches + 1, first_of_run=False)
 
 
 def _returns(slot: Slot) -> bool:

@@ -30,7 +30,7 @@ class BackOff:
 
 
 @dataclass(frozen=True)
-class Launch:
+class LaunchHere:
     spec: Spec
     relaunches: int
     first_of_run: bool
@@ -74,10 +74,10 @@ class Prune:
 
 
 @dataclass(frozen=True)
-class Place:
+class FindHost:
     """A launch that must first find a host, or make sure that no other has the alias."""
 
-    launch: Launch
+    launch: LaunchHere
     stays: bool
 
 
@@ -94,14 +94,14 @@ class TakeOver:
 
 
 @dataclass(frozen=True)
-class Disown:
+class EndOldCopy:
     """The seat's lifecycle was ended without this host."""
 
     seat: Seat
 
 
 @dataclass(frozen=True)
-class Doubled:
+class Duplicate:
     """Another host has the alias, and no row says that the seat here has ended.
 
     Either copy may be the one to keep, and only that host can say whether its own still runs.
@@ -112,14 +112,14 @@ class Doubled:
 
 
 @dataclass(frozen=True)
-class Confirm:
+class ConfirmLaunch:
     """Its seat was started, but the store went back, or a job's launch was cut short then."""
 
     slot: Slot
 
 
-Upkeep = (
-    Leave | Defer | CannotTell | BackOff | Refer | Frozen | Corrupt | Doubled | Retire
-    | TakeOver | Disown | RebuildSlot | RebuildSpec | Confirm | ReleaseSeat | Prune
+NoLaunch = (
+    Leave | Defer | CannotTell | BackOff | Refer | Frozen | Corrupt | Duplicate | Retire
+    | TakeOver | EndOldCopy | RebuildSlot | RebuildSpec | ConfirmLaunch | ReleaseSeat | Prune
 )  # fmt: skip
-Plan = Launch | Place | Upkeep
+Plan = LaunchHere | FindHost | NoLaunch

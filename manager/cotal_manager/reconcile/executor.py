@@ -14,23 +14,23 @@ from cotal_manager.lifecycle.rows import HOLD, Step
 from cotal_manager.log import log
 from cotal_manager.reconcile import refill, repair, retry_binding
 from cotal_manager.reconcile.launching.readiness import Readiness
-from cotal_manager.reconcile.launching.scheduler import Starter
+from cotal_manager.reconcile.launching.scheduler import LaunchScheduler
 from cotal_manager.reconcile.multihost import takeover
 from cotal_manager.reconcile.ports import Ports
 from cotal_manager.reconcile.retire import retire
-from cotal_manager.reconcile.snapshot import Case
+from cotal_manager.reconcile.snapshot import Snapshot
 from cotal_manager.redrive.findings import Act, Finding, Later, Refuse, Rest, Trouble
 from cotal_manager.seats.channel import KeeperSilent
 
 
-class Reconciler:
+class PlanExecutor:
     def __init__(
         self,
         ports: Ports,
         planner: planner.Planner,
         peers: Peers,
         readiness: Readiness,
-        starter: Starter,
+        scheduler: LaunchScheduler,
         tick: Callable[[], int],
         max_attempts: int,
     ) -> None:
@@ -38,7 +38,7 @@ class Reconciler:
         self._planner = planner
         self._peers = peers
         self._readiness = readiness
-        self._starter = starter
+        self._scheduler = scheduler
         self._tick = tick
         self._max_attempts = max_attempts
         self.skips_cleanup: set[str] = set()
@@ -47,61 +47,61 @@ class Reconciler:
 
     async def ready(self) -> None:
         await self._ports.seats.wait_while_halting()
-        await self._ports.tenure.wait_until_held()
+        await self._ports.lease.wait_until_held()
 
-    async def examine(self, key: str) -> Finding[Case]:
+    async def examine(self, key: str) -> Finding[Snapshot]:
         ports, tick = self._ports, self._tick()
         last_loss = retry_binding.last_loss(ports)
-        case = await Case.read(ports, key)
-        self._readiness.note(case.seen, tick)
-        grant = self._starter.grants.get(key)
-        plan = self._planner.plan(case.seen, ports.now(), ports.directory.census, grant)
-        if isinstance(plan, plans.Doubled) and await takeover.runs_there(
-            case, plan.slot, self._peers
+        snapshot = await Snapshot.read(ports, key)
+        self._readiness.note(snapshot.seen, tick)
+        grant = self._scheduler.grants.get(key)
+        plan = self._planner.plan(snapshot.seen, ports.now(), ports.directory.hosts, grant)
+        if isinstance(plan, plans.Duplicate) and await takeover.runs_there(
+            snapshot, plan.slot, self._peers
         ):
-            plan = plans.Disown(plan.seat)
-        if isinstance(plan, plans.Launch | plans.Place):
-            verdict: Rest | Later | Refuse | Act = await self._starter.verdict(case, plan)
+            plan = plans.EndOldCopy(plan.seat)
+        if isinstance(plan, plans.LaunchHere | plans.FindHost):
+            verdict: Rest | Later | Refuse | Act = await self._scheduler.verdict(snapshot, plan)
         else:
-            self._starter.withdraw(key)
-            verdict = self._verdict(case, plan)
+            self._scheduler.withdraw(key)
+            verdict = self._verdict(snapshot, plan)
         finding = Finding(
-            retry_binding.Binding(case.slot.incarnation, last_loss) if case.slot else None,
+            retry_binding.Binding(snapshot.slot.incarnation, last_loss) if snapshot.slot else None,
             verdict,
-            case,
-            state=self._state(case, plan),
-            may_follow=partial(retry_binding.is_the_fleets_doing, case),
+            snapshot,
+            state=self._state(snapshot, plan),
+            may_follow=partial(retry_binding.is_the_fleets_doing, snapshot),
         )
-        if isinstance(plan, plans.RebuildSlot | plans.Confirm):
+        if isinstance(plan, plans.RebuildSlot | plans.ConfirmLaunch):
             # The store has just been found wanting, so its word for this write is not enough.
             return finding
-        return replace(finding, if_at_rest=partial(self._if_at_rest, case))
+        return replace(finding, if_at_rest=partial(self._if_at_rest, snapshot))
 
-    def _state(self, case: Case, plan: plans.Plan) -> object:
+    def _state(self, snapshot: Snapshot, plan: plans.Plan) -> object:
         """A launch that is handed to a silent host changes only who counts as live."""
-        seat = case.seen.seat.uid if isinstance(case.seen.seat, Seat) else None
-        live = self._ports.directory.census.live
-        return type(plan), case.slot_revision, case.spec_revision, seat, live
+        seat = snapshot.seen.seat.uid if isinstance(snapshot.seen.seat, Seat) else None
+        live = self._ports.directory.hosts.live
+        return type(plan), snapshot.slot_revision, snapshot.spec_revision, seat, live
 
-    def _if_at_rest(self, case: Case) -> Case | None:
+    def _if_at_rest(self, snapshot: Snapshot) -> Snapshot | None:
         """By the slot that it has just written. All that this can decide is to do nothing.
 
         Another host that changes the spec meanwhile counts on our next read, so only when alone.
         """
-        ports, read = self._ports, case.seen
-        if case.slot is None or case.slot is read.slot or not ports.seats.adopted:
+        ports, read = self._ports, snapshot.seen
+        if snapshot.slot is None or snapshot.slot is read.slot or not ports.seats.adopted:
             return None
-        seen = Observation(read.alias, case.slot, read.spec, ports.seats.known.get(read.alias))
-        census = ports.directory.census
-        alone = census.alone and not census.rebuilding
-        if not alone or self._planner.plan(seen, ports.now(), census) != plans.Leave():
+        seen = Observation(read.alias, snapshot.slot, read.spec, ports.seats.known.get(read.alias))
+        hosts = ports.directory.hosts
+        alone = hosts.alone and not hosts.rebuilding
+        if not alone or self._planner.plan(seen, ports.now(), hosts) != plans.Leave():
             return None
         self._readiness.note(seen, self._tick())
-        self._starter.withdraw(read.alias)
-        return replace(case, seen=seen)
+        self._scheduler.withdraw(read.alias)
+        return replace(snapshot, seen=seen)
 
-    def _verdict(self, case: Case, plan: plans.Upkeep) -> Rest | Later | Refuse | Act:
-        alias = case.seen.alias
+    def _verdict(self, snapshot: Snapshot, plan: plans.NoLaunch) -> Rest | Later | Refuse | Act:
+        alias = snapshot.seen.alias
         match plan:
             case plans.Leave():
                 return Rest()
@@ -109,17 +109,17 @@ class Reconciler:
                 self._peers.nudge(instance, alias)
                 return Rest()
             case plans.TakeOver(slot):
-                return Act(partial(takeover.take_over, case, slot), bound=False)
-            case plans.Disown(seat):
+                return Act(partial(takeover.take_over, snapshot, slot), bound=False)
+            case plans.EndOldCopy(seat):
                 skip = alias in self.skips_cleanup
-                return Act(partial(takeover.disown, case, seat, skip_cleanup=skip), bound=False)
-            case plans.Doubled(slot):
+                return Act(partial(takeover.disown, snapshot, seat, skip_cleanup=skip), bound=False)
+            case plans.Duplicate(slot):
                 return Refuse(
                     f"it runs here, though its slot is {slot.host}'s",
                     f"it is settled as soon as {slot.host} answers; see `cotal hosts`",
                 )
-            case plans.Confirm(slot):
-                return Act(partial(repair.confirm, case, slot), bound=False)
+            case plans.ConfirmLaunch(slot):
+                return Act(partial(repair.confirm, snapshot, slot), bound=False)
             case plans.Defer():
                 return Later()
             case plans.BackOff(until):
@@ -143,16 +143,16 @@ class Reconciler:
                 return Refuse(what, row.remedy(if_damaged), reason=row.reason)
             case plans.Retire(slot):
                 if slot.left_on is not None:
-                    return Act(partial(takeover.abandon, case, slot, slot.left_on, self._peers))
-                return Act(partial(retire, case, plan))
+                    return Act(partial(takeover.abandon, snapshot, slot, slot.left_on, self._peers))
+                return Act(partial(retire, snapshot, plan))
             case plans.RebuildSlot(seat):
-                return Act(partial(repair.rebuild_slot, case, seat), bound=False)
+                return Act(partial(repair.rebuild_slot, snapshot, seat), bound=False)
             case plans.RebuildSpec(slot):
-                return Act(partial(repair.rebuild_spec, case, slot), bound=False)
+                return Act(partial(repair.rebuild_spec, snapshot, slot), bound=False)
             case plans.ReleaseSeat(seat):
-                return Act(partial(repair.release_seat, case, seat), bound=False)
+                return Act(partial(repair.release_seat, snapshot, seat), bound=False)
             case plans.Prune():
-                return Act(partial(repair.prune, case), bound=False)
+                return Act(partial(repair.prune, snapshot), bound=False)
             case unknown:
                 assert_never(unknown)
 
@@ -162,7 +162,7 @@ class Reconciler:
             f"check `cotal inspect {key}`, then run `cotal reconcile {key}` to act on it",
         )
 
-    def on_trouble(self, trouble: Trouble[Case]) -> None:
+    def on_trouble(self, trouble: Trouble[Snapshot]) -> None:
         self.on_failure()
         failure = self.report(trouble)
         slot = trouble.about and trouble.about.slot
@@ -178,7 +178,7 @@ class Reconciler:
             remedy=failure.remedy,
         )
 
-    def report(self, trouble: Trouble[Case]) -> Failure:
+    def report(self, trouble: Trouble[Snapshot]) -> Failure:
         slot = trouble.about.slot if trouble.about else None
         remedy = trouble.remedy
         if trouble.disposition is Disposition.RETRY_EXHAUSTED:

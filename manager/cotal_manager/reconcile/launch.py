@@ -14,7 +14,7 @@ from cotal_manager.lifecycle import plans
 from cotal_manager.lifecycle.rows import Cause, Slot
 from cotal_manager.log import log
 from cotal_manager.reconcile.ports import Ports
-from cotal_manager.reconcile.snapshot import Case
+from cotal_manager.reconcile.snapshot import Snapshot
 from cotal_manager.seats.link import KeeperRefused, outdated
 from cotal_manager.store.bucket import Conflict
 from cotal_manager.trust.keys import Key
@@ -83,7 +83,7 @@ class Launcher:
         """Every live credential, on any host, is owed a place in the revocation list."""
         ports = self._ports
         owed = len(ports.seats.known) + sum(a not in ports.seats.known for a in self._starting)
-        if not ports.directory.census.alone:
+        if not ports.directory.hosts.alone:
             owed = max(owed, ports.store.names_in_use or 0)
         return ports.revoker.entries + owed + more <= MAX_ENTRIES
 
@@ -100,12 +100,14 @@ class Launcher:
             Reason.REVOCATION_LIST_FULL,
         )
 
-    async def launch(self, case: Case, plan: plans.Launch) -> None:
+    async def launch(self, snapshot: Snapshot, plan: plans.LaunchHere) -> None:
         ports, spec = self._ports, plan.spec
         key, session = ports.issuer.new_key(), None
         if spec.launch.connector is not None:
             session = (
-                case.slot.session if case.slot and not plan.first_of_run else str(uuid.uuid4())
+                snapshot.slot.session
+                if snapshot.slot and not plan.first_of_run
+                else str(uuid.uuid4())
             )
         slot = Slot(
             alias=spec.alias,
@@ -123,7 +125,7 @@ class Launcher:
             created_at=ports.now(),
         )
         try:
-            await case.write_slot(slot, spec.asked if plan.first_of_run else None)
+            await snapshot.write_slot(slot, spec.asked if plan.first_of_run else None)
         except Conflict:
             return  # Another instance was first, which the next read shows.
         try:
@@ -139,7 +141,7 @@ class Launcher:
             self._raise_if_out_of_room(error, returning=not plan.first_of_run and slot.job is None)
             # Sure to have started nothing, and as sure to fail again: a retry would only mint more.
             log.warning("cannot start", alias=slot.alias, error=str(error))
-            await case.advance(
+            await snapshot.advance(
                 slot,
                 phase=Phase.TERMINALIZING,
                 frozen_by=slot.retirement,
@@ -148,7 +150,7 @@ class Launcher:
                 skip_cleanup=True,
             )
             return
-        await case.advance(slot, phase=Phase.ACTIVE)
+        await snapshot.advance(slot, phase=Phase.ACTIVE)
         log.info("launched", alias=slot.alias, lifecycleUid=slot.lifecycle_uid, run=slot.run)
 
     def _issue(self, slot: Slot, key: Key) -> None:

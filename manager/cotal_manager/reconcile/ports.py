@@ -7,12 +7,12 @@ from typing import Protocol
 
 from cotal.models.launch import Launch
 from cotal_keeper.protocol import ProcessConfig, Seat, SeatConfig
-from cotal_manager.hosts.directory import Directory
-from cotal_manager.hosts.peers import Wire
+from cotal_manager.hosts.directory import HostDirectory
+from cotal_manager.hosts.peers import PeerTransport
 from cotal_manager.lifecycle.planner import NoAnswer
 from cotal_manager.lifecycle.rows import Asked, Slot, Unreadable
 from cotal_manager.reconcile.launching.environment import Environment
-from cotal_manager.store.lease import Tenure
+from cotal_manager.store.lease import LeaseHolder
 from cotal_manager.store.rows import Store
 from cotal_manager.trust.keys import Key
 from cotal_manager.trust.revoker import Revoker
@@ -85,9 +85,9 @@ class Ports:
     host: str
     store: Store
     slot_writer: SlotWriter
-    tenure: Tenure
-    directory: Directory
-    wire: Wire
+    lease: LeaseHolder
+    directory: HostDirectory
+    transport: PeerTransport
     seats: Seats
     issuer: Issuer
     revoker: Revoker

@@ -18,29 +18,29 @@ from cotal.models.status import (
 from cotal_manager.hosts.peers import Peers
 from cotal_manager.lifecycle.planner import Planner
 from cotal_manager.reconcile import refill
-from cotal_manager.reconcile.executor import Reconciler
+from cotal_manager.reconcile.executor import PlanExecutor
 from cotal_manager.reconcile.launching.readiness import Readiness
-from cotal_manager.reconcile.launching.scheduler import Starter
-from cotal_manager.reconcile.multihost.reader import Lookout
-from cotal_manager.reconcile.multihost.rebuilder import Recovery
-from cotal_manager.reconcile.multihost.remote_status import Afar
+from cotal_manager.reconcile.launching.scheduler import LaunchScheduler
+from cotal_manager.reconcile.multihost.reader import FleetReader
+from cotal_manager.reconcile.multihost.rebuilder import RowRebuilder
+from cotal_manager.reconcile.multihost.remote_status import RemoteStatusCache
 from cotal_manager.reconcile.ports import Ports
-from cotal_manager.reconcile.snapshot import Case
+from cotal_manager.reconcile.snapshot import Snapshot
 from cotal_manager.reconcile.sweep import Sweeper
 from cotal_manager.redrive.engine import Engine
 from cotal_manager.redrive.gate import Gate
-from cotal_manager.redrive.policy import Policy
+from cotal_manager.redrive.policy import RetryBudget
 
 _BETWEEN_SWEEPS_S = 0.25
 
 
-class Fleet:
+class Reconciler:
     def __init__(
         self,
         ports: Ports,
         gate: Gate,
         tasks: TaskGroup,
-        policy: Policy,
+        policy: RetryBudget,
         *,
         retention_s: float,
         sweep_concurrency: int,
@@ -50,16 +50,16 @@ class Fleet:
         self.ports = ports
         self.gate = gate
         planner = Planner(ports.instance, timedelta(seconds=retention_s))
-        self.peers = peers = Peers(ports.wire, ports.directory, tasks)
-        self.afar = afar = Afar(peers)
-        self.readiness = Readiness(ports.seats, afar, lambda alias: self.engine.trigger(alias))
-        self.lookout = Lookout(ports, peers, afar, self.readiness)
-        self.starter = Starter(ports, peers, self.readiness, self.lookout)
-        self.reconciler = Reconciler(
-            ports, planner, peers, self.readiness, self.starter, afar.tick, policy.max_attempts
+        self.peers = peers = Peers(ports.transport, ports.directory, tasks)
+        self.remote = remote = RemoteStatusCache(peers)
+        self.readiness = Readiness(ports.seats, remote, lambda alias: self.engine.trigger(alias))
+        self.reader = FleetReader(ports, peers, remote, self.readiness)
+        self.scheduler = LaunchScheduler(ports, peers, self.readiness, self.reader)
+        self.executor = PlanExecutor(
+            ports, planner, peers, self.readiness, self.scheduler, remote.tick, policy.max_attempts
         )
-        self.engine: Engine[Case] = Engine(
-            self.reconciler, policy, gate, tasks, ports.now, on_attempt
+        self.engine: Engine[Snapshot] = Engine(
+            self.executor, policy, gate, tasks, ports.now, on_attempt
         )
         self.sweeper = Sweeper(
             ports,
@@ -68,19 +68,19 @@ class Fleet:
             self.readiness,
             gate,
             tasks,
-            afar.tick,
+            remote.tick,
             sweep_concurrency,
             on_swept,
         )
-        self._recovery = Recovery(ports, peers, self.engine)
-        self._refiller = refill.Refiller(ports, self.engine)
-        self.reconciler.on_failure = self._refiller.wake
+        self._recovery = RowRebuilder(ports, peers, self.engine)
+        self._refiller = refill.BudgetRefiller(ports, self.engine)
+        self.executor.on_failure = self._refiller.wake
         self._hosts_changed = anyio.Event()
 
     async def watch_hosts(self) -> None:
         self.ports.directory.on_change = lambda: self._hosts_changed.set()
         async with anyio.create_task_group() as tasks:
-            for part in (self.ports.directory, self.lookout, self._recovery, self._refiller):
+            for part in (self.ports.directory, self.reader, self._recovery, self._refiller):
                 tasks.start_soon(part.run)
             excused = self.ports.directory.given_up_servers()
             while True:
@@ -92,9 +92,9 @@ class Fleet:
                 if self.ports.revoker.has_several_servers:
                     self.ports.revoker.recheck()  # A host's server comes and goes with it.
                 self._recovery.wake()
-                self.lookout.wake()
+                self.reader.wake()
                 # Whose turn it is has changed, and so may what fits where.
-                if self.ports.directory.census.peers or self.engine.ledger.snapshot():
+                if self.ports.directory.hosts.peers or self.engine.ledger.snapshot():
                     self.sweeper.start(SweepKind.PERIODIC)
                 await anyio.sleep(_BETWEEN_SWEEPS_S)
 
@@ -113,17 +113,17 @@ class Fleet:
     def own_failure(self, alias: str) -> Failure | None:
         """Unless it has recovered."""
         trouble = self.engine.ledger.unresolved(alias)
-        return None if trouble is None else self.reconciler.report(trouble)
+        return None if trouble is None else self.executor.report(trouble)
 
     def failure(self, alias: str) -> Failure | None:
         """That of its driver, as last heard."""
-        return self.afar.failure(alias) if self.afar.word(alias) else self.own_failure(alias)
+        return self.remote.failure(alias) if self.remote.report(alias) else self.own_failure(alias)
 
     def waiting(self, alias: str) -> str | None:
         """In words, what its launch is put off for."""
-        if self.afar.word(alias):
-            return self.afar.waiting(alias)
-        return self.starter.waiting.get(alias) or self.readiness.holding_back(alias)
+        if self.remote.report(alias):
+            return self.remote.waiting(alias)
+        return self.scheduler.waiting.get(alias) or self.readiness.holding_back(alias)
 
     def rearm_unless_bound(self, alias: str) -> None:
         """What used up the budget was a read or a launch. A new command is other work."""
@@ -132,7 +132,7 @@ class Fleet:
             self.engine.rearm(alias)
 
     def reconciliation(self) -> Reconciliation:
-        failures = [self.reconciler.report(trouble) for trouble in self.engine.ledger.snapshot()]
+        failures = [self.executor.report(trouble) for trouble in self.engine.ledger.snapshot()]
         last = self.sweeper.last
         state = state_of({f.disposition for f in failures}, last, bool(self.sweeper.running))
         return Reconciliation(state=state, last_sweep=last, failures=failures)

@@ -22,7 +22,7 @@ import anyio
 from cotal.errors import CotalError, Reason
 from cotal.models.status import Disposition
 from cotal_manager.reconcile.ports import Ports
-from cotal_manager.reconcile.snapshot import Case
+from cotal_manager.reconcile.snapshot import Snapshot
 from cotal_manager.redrive.engine import Engine
 from cotal_manager.redrive.findings import Trouble
 
@@ -54,7 +54,7 @@ def heals(reason: str | None) -> bool:
     return reason in passing and reason not in _REFUSALS
 
 
-def _blamed(trouble: Trouble[Case]) -> set[str | None]:
+def _blamed(trouble: Trouble[Snapshot]) -> set[str | None]:
     """Return its last reason, and for a spent budget each passing fault that took a part of it."""
     spent = trouble.disposition is Disposition.RETRY_EXHAUSTED
     if not spent or trouble.reason == Reason.CLEANUP_FAILED:
@@ -62,8 +62,8 @@ def _blamed(trouble: Trouble[Case]) -> set[str | None]:
     return {trouble.reason, *filter(heals, trouble.earlier_reasons)}
 
 
-class Refiller:
-    def __init__(self, ports: Ports, engine: Engine[Case]) -> None:
+class BudgetRefiller:
+    def __init__(self, ports: Ports, engine: Engine[Snapshot]) -> None:
         self._ports = ports
         self._engine = engine
         self._wanted = anyio.Event()
@@ -115,7 +115,7 @@ class Refiller:
                 self._refused_twice.add(trouble.key)
                 self._engine.rearm(trouble.key)
 
-    def _failed_for(self, reasons: tuple[Reason, ...]) -> list[Trouble[Case]]:
+    def _failed_for(self, reasons: tuple[Reason, ...]) -> list[Trouble[Snapshot]]:
         spending = (Disposition.RETRY_SCHEDULED, Disposition.RETRYING, Disposition.RETRY_EXHAUSTED)
         troubles = self._engine.ledger.snapshot()
         return [t for t in troubles if t.disposition in spending and _blamed(t) & set(reasons)]
@@ -125,7 +125,7 @@ class Refiller:
             await self._ports.store.leases.read(self._ports.instance)
         except CotalError:
             return False
-        return self._ports.tenure.held
+        return self._ports.lease.held
 
     async def _keeper_works(self) -> bool:
         seats = self._ports.seats

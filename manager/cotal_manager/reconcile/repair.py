@@ -11,13 +11,13 @@ from cotal_manager.lifecycle.intents import spec_of
 from cotal_manager.lifecycle.rows import Cause, ReplicaSet, Slot
 from cotal_manager.log import log
 from cotal_manager.reconcile.retire import forget_seat
-from cotal_manager.reconcile.snapshot import Case
+from cotal_manager.reconcile.snapshot import Snapshot
 from cotal_manager.store.bucket import Conflict
 
 
-async def rebuild_slot(case: Case, seat: Seat) -> None:
+async def rebuild_slot(snapshot: Snapshot, seat: Seat) -> None:
     """The store lost data. The seat keeps running, and gets its row back."""
-    origin = await case.ports.seats.origin(seat.alias, seat.uid)
+    origin = await snapshot.ports.seats.origin(seat.alias, seat.uid)
     try:
         slot = Slot.model_validate_json(origin or "")
     except ValidationError:
@@ -26,9 +26,9 @@ async def rebuild_slot(case: Case, seat: Seat) -> None:
             f"the seat of {seat.alias} has no row, and its record cannot rebuild one",
             "see the runbook",
         ) from None
-    if case.slot is not None and _name_was_reused(case.slot, slot):
-        await rebuild_spec(case, slot)  # The one that is there would end this agent.
-    await case.advance(slot, phase=Phase.ACTIVE)
+    if snapshot.slot is not None and _name_was_reused(snapshot.slot, slot):
+        await rebuild_spec(snapshot, slot)  # The one that is there would end this agent.
+    await snapshot.advance(slot, phase=Phase.ACTIVE)
     log.warning("rebuilt a lost slot from its seat", alias=seat.alias, lifecycleUid=seat.uid)
 
 
@@ -38,30 +38,30 @@ def _name_was_reused(old: Slot, new: Slot) -> bool:
     return new.created_at > old.created_at and new.run < old.run + over
 
 
-async def confirm(case: Case, slot: Slot) -> None:
-    await case.advance(slot, phase=Phase.ACTIVE)
+async def confirm(snapshot: Snapshot, slot: Slot) -> None:
+    await snapshot.advance(slot, phase=Phase.ACTIVE)
     what = "rebuilt a lost slot from its seat" if slot.job is None else "adopted a job"
     log.warning(what, alias=slot.alias, lifecycleUid=slot.lifecycle_uid)
 
 
-async def rebuild_spec(case: Case, slot: Slot) -> None:
+async def rebuild_spec(snapshot: Snapshot, slot: Slot) -> None:
     if (member := slot.member) is not None and member.group != slot.alias:
         with contextlib.suppress(Conflict):
             template = ReplicaSet(alias=member.group, launch=slot.launch, member=member)
-            await case.ports.store.sets.write(member.group, template, 0)
-    await case.write_spec(spec_of(slot))
+            await snapshot.ports.store.sets.write(member.group, template, 0)
+    await snapshot.write_spec(spec_of(slot))
     log.warning("rebuilt a lost spec from its slot", alias=slot.alias)
 
 
-async def release_seat(case: Case, seat: Seat) -> None:
+async def release_seat(snapshot: Snapshot, seat: Seat) -> None:
     """What a retirement leaves undone if it is cut short after its last write."""
-    await case.ports.seats.end(seat.alias, seat.uid, 0)
-    case.ports.issuer.withdraw(seat.uid)
-    await forget_seat(case, seat.uid)
+    await snapshot.ports.seats.end(seat.alias, seat.uid, 0)
+    snapshot.ports.issuer.withdraw(seat.uid)
+    await forget_seat(snapshot, seat.uid)
 
 
-async def prune(case: Case) -> None:
+async def prune(snapshot: Snapshot) -> None:
     """The spec goes last: while it is there, a later sweep finishes the job."""
-    case.ports.remove_logs(case.seen.alias)
-    await case.delete_slot()
-    await case.delete_spec()
+    snapshot.ports.remove_logs(snapshot.seen.alias)
+    await snapshot.delete_slot()
+    await snapshot.delete_spec()

@@ -11,15 +11,15 @@ from cotal_keeper.protocol import Seat
 from cotal_manager.lifecycle import planner, plans
 from cotal_manager.lifecycle.rows import Cause, Slot, Spec, Step
 from cotal_manager.log import log
-from cotal_manager.reconcile.snapshot import Case
+from cotal_manager.reconcile.snapshot import Snapshot
 
 
-async def retire(case: Case, plan: plans.Retire) -> None:
-    ports, began = case.ports, anyio.current_time()
-    spec = case.seen.spec
+async def retire(snapshot: Snapshot, plan: plans.Retire) -> None:
+    ports, began = snapshot.ports, anyio.current_time()
+    spec = snapshot.seen.spec
     was_asked = plan.slot.cause is None and plan.cause in (Cause.STOPPED, Cause.REPLACED)
     # On a retry this changes nothing but the revision, which proves that the slot is still ours.
-    slot = await case.advance(
+    slot = await snapshot.advance(
         plan.slot,
         spec.asked if was_asked and isinstance(spec, Spec) else None,
         phase=Phase.TERMINALIZING,
@@ -28,33 +28,33 @@ async def retire(case: Case, plan: plans.Retire) -> None:
         cause=plan.cause,
     )
     if slot.next_step in (Step.END_SEAT, Step.REVOKE):
-        slot = await _end_and_revoke(case, slot)
+        slot = await _end_and_revoke(snapshot, slot)
     for release in ports.releases:
         await release(slot)
     if slot.launch.cleanup is not None and not slot.skip_cleanup:
-        if slot != case.slot:
-            await case.write_slot(slot)
+        if slot != snapshot.slot:
+            await snapshot.write_slot(slot)
         program = await ports.environment.cleanup(slot, slot.launch.cleanup)
         await ports.seats.clean(slot.alias, slot.lifecycle_uid, program, ports.cleanup_timeout_s)
-    await case.advance(
+    await snapshot.advance(
         slot, phase=Phase.RETIRED, frozen_by=None, finished_step=Step.FREE, retired_at=ports.now()
     )
     log.info("retired", alias=slot.alias, operation=slot.retirement.id, cause=slot.cause)
     ports.on_retired(anyio.current_time() - began)
-    await forget_seat(case, slot.lifecycle_uid)
+    await forget_seat(snapshot, slot.lifecycle_uid)
 
 
-async def forget_seat(case: Case, uid: str) -> None:
+async def forget_seat(snapshot: Snapshot, uid: str) -> None:
     """Last of all: until the row holds the exit status, the keeper's record is its only copy."""
-    if case.slot is not None and case.slot.cause is Cause.FINISHED:
+    if snapshot.slot is not None and snapshot.slot.cause is Cause.FINISHED:
         # With neither row nor record after a power cut, a finished job would be run again.
-        await case.ports.make_durable()
-    await case.ports.seats.forget(case.seen.alias, uid)
+        await snapshot.ports.make_durable()
+    await snapshot.ports.seats.forget(snapshot.seen.alias, uid)
 
 
-async def _end_and_revoke(case: Case, slot: Slot) -> Slot:
+async def _end_and_revoke(snapshot: Snapshot, slot: Slot) -> Slot:
     """The slot with both steps finished, not yet written."""
-    ports, grace_s = case.ports, slot.launch.grace_ms / 1000
+    ports, grace_s = snapshot.ports, slot.launch.grace_ms / 1000
     ended, end_error, revoke_error = anyio.Event(), None, None
 
     async def end_seat() -> None:
@@ -85,7 +85,7 @@ async def _end_and_revoke(case: Case, slot: Slot) -> Slot:
         raise end_error
     if revoke_error is not None:
         with contextlib.suppress(CotalError):
-            await case.write_slot(slot)
+            await snapshot.write_slot(slot)
         raise revoke_error
     return slot.model_copy(update={"finished_step": Step.REVOKE})
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from cotal_manager.lifecycle.rows import Incarnation
 from cotal_manager.reconcile.ports import Ports
-from cotal_manager.reconcile.snapshot import Case
+from cotal_manager.reconcile.snapshot import Snapshot
 from cotal_manager.redrive.findings import Trouble
 
 
@@ -23,24 +23,24 @@ class Binding:
 
 
 def last_loss(ports: Ports) -> str | None:
-    loss = ports.directory.register.last.loss
+    loss = ports.directory.registry.last.loss
     return None if loss is None else loss.id
 
 
-def is_the_fleets_doing(case: Case, trouble: Trouble[Case]) -> bool:
+def is_the_fleets_doing(snapshot: Snapshot, trouble: Trouble[Snapshot]) -> bool:
     """Return True if the fleet accounts for the change between the failed attempt and `case`."""
-    if case.slot is not None and case.slot.instance in case.ports.directory.census.peers:
+    if snapshot.slot is not None and snapshot.slot.instance in snapshot.ports.directory.hosts.peers:
         return True
     bound_to = trouble.bound_to
-    if isinstance(bound_to, Binding) and bound_to.last_loss != last_loss(case.ports):
+    if isinstance(bound_to, Binding) and bound_to.last_loss != last_loss(snapshot.ports):
         return True
-    return trouble.about is not None and _has_gone_back(trouble.about, case)
+    return trouble.about is not None and _has_gone_back(trouble.about, snapshot)
 
 
-def _has_gone_back(earlier: Case, case: Case) -> bool:
+def _has_gone_back(earlier: Snapshot, snapshot: Snapshot) -> bool:
     """A loss that spares every lease is never declared, but no write can lower a revision.
 
     An absent row has the lowest one. A missing slot alone may have been deleted by an outsider.
     """
-    older_slot = 0 < case.slot_revision < earlier.slot_revision
-    return older_slot or case.spec_revision < earlier.spec_revision
+    older_slot = 0 < snapshot.slot_revision < earlier.slot_revision
+    return older_slot or snapshot.spec_revision < earlier.spec_revision

@@ -12,7 +12,7 @@ from cotal_manager.reconcile.ports import Ports
 
 
 @dataclass
-class Case:
+class Snapshot:
     ports: Ports
     seen: Observation
     slot: Slot | None
@@ -31,7 +31,7 @@ class Case:
         revoked = None
         if isinstance(seat, Seat) and seat.actor is not None:
             vouched = readable is not None and readable.lifecycle_uid == seat.uid
-            if not vouched or ports.directory.census.rebuilding:
+            if not vouched or ports.directory.hosts.rebuilding:
                 revoked = await ports.revoker.look_up(seat.actor)
             lives_on = vouched and seat.fate is None and revoked is None
             if lives_on and _was_being_retired(ports, readable):
@@ -68,4 +68,4 @@ def _was_being_retired(ports: Ports, slot: Slot | None) -> bool:
     """After a loss of data, a withdrawn credential may be all that is left of a retirement."""
     if slot is None or slot.phase is not Phase.ACTIVE or not slot.has_credential:
         return False
-    return ports.directory.census.rebuilding and ports.issuer.is_withdrawn(slot.lifecycle_uid)
+    return ports.directory.hosts.rebuilding and ports.issuer.is_withdrawn(slot.lifecycle_uid)

@@ -16,18 +16,18 @@ from cotal_manager.lifecycle.plans import Defer, Leave, Refer
 from cotal_manager.log import describe, log
 from cotal_manager.reconcile.launching.readiness import Readiness
 from cotal_manager.reconcile.ports import Ports
-from cotal_manager.reconcile.snapshot import Case
+from cotal_manager.reconcile.snapshot import Snapshot
 from cotal_manager.redrive.controller import Chore
 from cotal_manager.redrive.engine import Engine
-from cotal_manager.redrive.findings import Outcome
+from cotal_manager.redrive.findings import FlightOutcome
 from cotal_manager.redrive.gate import Fenced, Gate
-from cotal_manager.store.listing import Listing
+from cotal_manager.store.listing import AliasListing
 
 _HAS_OWN_SCHEDULE = (Disposition.RETRY_SCHEDULED, Disposition.RETRYING, Disposition.RETRY_EXHAUSTED)
 
 
 @dataclass
-class _Tally:
+class _SweepCounts:
     kind: SweepKind
     started_at: datetime
     completed_at: datetime | None = None
@@ -47,7 +47,7 @@ class Sweeper:
         self,
         ports: Ports,
         planner: Planner,
-        engine: Engine[Case],
+        engine: Engine[Snapshot],
         readiness: Readiness,
         gate: Gate,
         tasks: TaskGroup,
@@ -64,13 +64,13 @@ class Sweeper:
         self._tick = tick
         self._places = anyio.Semaphore(concurrency)
         self._on_swept = on_swept
-        self._last: _Tally | None = None
+        self._last: _SweepCounts | None = None
         self._startup_pending = True
         """Until the startup sweep has looked at the seats, it covers an adoption too."""
         self._dispatching = 0
         """Sweeps that are listing, or have aliases waiting for a place."""
         self.running = 0
-        self.also: list[Chore[Listing]] = []
+        self.also: list[Chore[AliasListing]] = []
         """The features' engines. Each sweeps its own rows beside this sweep, never before it."""
 
     @property
@@ -103,14 +103,14 @@ class Sweeper:
                 if not self._dispatching:
                     self.start(SweepKind.PERIODIC)
 
-    def _begin(self, kind: SweepKind) -> _Tally:
+    def _begin(self, kind: SweepKind) -> _SweepCounts:
         self.running += 1
         self._engine.ledger.forget_recovered()
-        self._last = _Tally(kind, self._ports.now())
+        self._last = _SweepCounts(kind, self._ports.now())
         return self._last
 
     async def _sweep_with_retries(
-        self, tally: _Tally, first_done: anyio.Event | None = None
+        self, tally: _SweepCounts, first_done: anyio.Event | None = None
     ) -> None:
         for failures in range(1, self._engine.policy.max_attempts + 1):
             try:
@@ -134,7 +134,7 @@ class Sweeper:
             self.running += 1
             tally.started_at, tally.completed_at = self._ports.now(), None
 
-    async def _sweep(self, tally: _Tally) -> bool:
+    async def _sweep(self, tally: _SweepCounts) -> bool:
         """False if the rows could not be listed."""
         began, aliases, listing = anyio.current_time(), None, None
         self._dispatching += 1
@@ -174,17 +174,17 @@ class Sweeper:
         )
         return aliases is not None
 
-    def _select(self, listing: Listing, tick: int, kind: SweepKind) -> list[str]:
+    def _select(self, listing: AliasListing, tick: int, kind: SweepKind) -> list[str]:
         seats, now = self._ports.seats, self._ports.now()
         kept_since = now - self._planner.retention
         due = [alias for alias, retired_at in listing.removed.items() if retired_at <= kept_since]
         everything = listing.observe(seats.known, None if seats.adopted else NoAnswer.NOT_YET, due)
         self._readiness.learn(everything, tick)
-        census = self._ports.directory.census
+        hosts = self._ports.directory.hosts
         wanted = {
             seen.alias
             for seen in everything
-            if not isinstance(self._planner.plan(seen, now, census), Leave | Defer | Refer)
+            if not isinstance(self._planner.plan(seen, now, hosts), Leave | Defer | Refer)
         }
         for trouble in self._engine.ledger.snapshot():
             # An alias that is spending or has spent its budget is no work of this sweep's. A read
@@ -198,15 +198,15 @@ class Sweeper:
             return sorted(alias for alias in wanted if not self._engine.is_in_flight(alias))
         return sorted(wanted)
 
-    async def _drive(self, alias: str, tally: _Tally) -> None:
+    async def _drive(self, alias: str, tally: _SweepCounts) -> None:
         try:
             tally.attempted += 1
             outcome = await self._engine.drive(alias)
         finally:
             self._places.release()
-        if outcome in (Outcome.SETTLED, Outcome.DEFERRED):
+        if outcome in (FlightOutcome.SETTLED, FlightOutcome.DEFERRED):
             tally.succeeded += 1
-        elif outcome is Outcome.FENCED:
+        elif outcome is FlightOutcome.FENCED:
             tally.attempted -= 1
         else:
             tally.failed += 1

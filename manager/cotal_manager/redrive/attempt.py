@@ -11,8 +11,8 @@ from cotal_manager.redrive.findings import (
     About,
     Act,
     Finding,
+    FlightOutcome,
     Later,
-    Outcome,
     Refuse,
     Rest,
     Trouble,
@@ -31,7 +31,7 @@ class Acted(Generic[About]):
 
 @dataclass(frozen=True)
 class Paused(Generic[About]):
-    outcome: Outcome
+    outcome: FlightOutcome
     delay_s: float | None = None
     """When to look again unasked."""
     at_rest: About | None = None
@@ -71,17 +71,17 @@ class Attempts(Generic[About]):
         match finding.verdict:
             case Rest():
                 self._ledger.resolve(key, finding.about)
-                return Paused(Outcome.SETTLED, at_rest=finding.about)
+                return Paused(FlightOutcome.SETTLED, at_rest=finding.about)
             case Later(delay_s):
                 # Waiting for someone else shows nothing about the trouble, which therefore stays.
                 if delay_s is not None:
                     self._ledger.resolve(key, finding.about)
                 elif trouble is not None and not trouble.disposition.needs_operator:
                     return self._failed(key, None, finding)
-                return Paused(Outcome.DEFERRED, delay_s)
+                return Paused(FlightOutcome.DEFERRED, delay_s)
             case Refuse() as refusal:
                 self._ledger.refuse(key, refusal, finding.about, trouble and trouble.bound_to)
-                return Paused(Outcome.REFUSED)
+                return Paused(FlightOutcome.REFUSED)
             case Act() as act:
                 return await self._act(key, act, finding, trouble)
             case unknown:
@@ -97,10 +97,10 @@ class Attempts(Generic[About]):
                 return None
             refusal = self._crossed(trouble.key)
             self._ledger.refuse(trouble.key, refusal, trouble.about, trouble.bound_to)
-            return Paused(Outcome.REFUSED)
+            return Paused(FlightOutcome.REFUSED)
         same_work = isinstance(verdict, Act) and (verdict.bound or not bound)
         if same_work and trouble.disposition is Disposition.RETRY_EXHAUSTED:
-            return Paused(Outcome.EXHAUSTED)
+            return Paused(FlightOutcome.EXHAUSTED)
         return None
 
     async def _act(
@@ -128,14 +128,16 @@ class Attempts(Generic[About]):
         if before is not None and before.disposition.needs_operator:
             # Only a look at a stuck key. It had no attempt to spend.
             spent = before.disposition is Disposition.RETRY_EXHAUSTED
-            return Paused(Outcome.EXHAUSTED if spent else Outcome.REFUSED)
+            return Paused(FlightOutcome.EXHAUSTED if spent else FlightOutcome.REFUSED)
         about, bound_to = (before.about, before.bound_to) if before else (None, None)
         if finding is not None and isinstance(finding.verdict, Act):
             about, bound_to = finding.about, finding.incarnation if finding.verdict.bound else None
         message = describe(error) if error else before.last_error if before else ""
         reason = reason_of(error) if error else before.reason if before else None
         delay_s = self._ledger.fail(key, message, reason, about, bound_to)
-        return Paused(Outcome.EXHAUSTED if delay_s is None else Outcome.RETRY_SCHEDULED, delay_s)
+        return Paused(
+            FlightOutcome.EXHAUSTED if delay_s is None else FlightOutcome.RETRY_SCHEDULED, delay_s
+        )
 
 
 def _crosses(trouble: Trouble[About], finding: Finding[About]) -> bool:

@@ -9,14 +9,14 @@ from typing import Generic, TypeVar
 from anyio.abc import TaskGroup
 
 from cotal.models.status import Controller, Disposition, Failure, ReconciliationState
-from cotal_manager.concurrency import Shared
+from cotal_manager.concurrency import SharedCall
 from cotal_manager.log import describe, log
 from cotal_manager.redrive.engine import Engine
 from cotal_manager.redrive.findings import Finding, Refuse, Trouble
 from cotal_manager.redrive.gate import Fenced, Gate
-from cotal_manager.redrive.policy import Policy
+from cotal_manager.redrive.policy import RetryBudget
 
-_POLICY = Policy((0.25, 1, 5), rearm_after_s=10)
+_POLICY = RetryBudget((0.25, 1, 5), rearm_after_s=10)
 """Only the store makes it fail, and no operator should have to say when that is back."""
 
 
@@ -36,7 +36,7 @@ class Chore(ABC, Generic[Rows]):
         """The keys that have used up a budget since they last worked."""
         self._sweep_error: str | None = None
         self._newest_listing: Rows | None = None
-        self._shared_sweep = Shared(self._sweep_newest)
+        self._shared_sweep = SharedCall(self._sweep_newest)
         """While one is slow, those that are asked for meanwhile become one."""
 
     @abstractmethod

@@ -10,16 +10,16 @@ from anyio.abc import TaskGroup
 
 from cotal.models.status import Disposition
 from cotal_manager.redrive.attempt import Acted, Attempts, Paused
-from cotal_manager.redrive.findings import About, Finding, Outcome, Refuse, Trouble
+from cotal_manager.redrive.findings import About, Finding, FlightOutcome, Refuse, Trouble
 from cotal_manager.redrive.gate import Fenced, Gate
 from cotal_manager.redrive.ledger import Ledger
-from cotal_manager.redrive.policy import Policy
+from cotal_manager.redrive.policy import RetryBudget
 
-_FENCED: Paused[Any] = Paused(Outcome.FENCED)
-_SETTLED: Paused[Any] = Paused(Outcome.SETTLED)
+_FENCED: Paused[Any] = Paused(FlightOutcome.FENCED)
+_SETTLED: Paused[Any] = Paused(FlightOutcome.SETTLED)
 
 
-class Work(Protocol[About]):
+class KeyHandler(Protocol[About]):
     async def ready(self) -> None:
         """Returns once attempts are worth making. The wait spends no budget."""
 
@@ -62,8 +62,8 @@ class _Flight(Generic[About]):
 class Engine(Generic[About]):
     def __init__(
         self,
-        work: Work[About],
-        policy: Policy,
+        work: KeyHandler[About],
+        policy: RetryBudget,
         gate: Gate,
         tasks: TaskGroup,
         now: Callable[[], datetime],
@@ -85,11 +85,11 @@ class Engine(Generic[About]):
         """Make sure that a read of `key` begins after now, or that a retry of it is scheduled."""
         self._join(key)
 
-    async def drive(self, key: str) -> Outcome:
+    async def drive(self, key: str) -> FlightOutcome:
         """Trigger, and wait until the flight pauses. A retry's delay is not waited for."""
         return (await self.follow(key, to_the_end=False)).outcome
 
-    async def settle(self, key: str) -> Outcome:
+    async def settle(self, key: str) -> FlightOutcome:
         """Trigger, and wait through every delay until the flight ends."""
         return (await self.follow(key, to_the_end=True)).outcome
 
@@ -99,7 +99,11 @@ class Engine(Generic[About]):
             return _FENCED
         if to_the_end:
             return await flight.end.wait()
-        return Paused(Outcome.RETRY_SCHEDULED) if flight.awaits_retry else await flight.pause.wait()
+        return (
+            Paused(FlightOutcome.RETRY_SCHEDULED)
+            if flight.awaits_retry
+            else await flight.pause.wait()
+        )
 
     def rearm(self, key: str) -> None:
         """A fresh budget, and an attempt now."""
@@ -132,10 +136,10 @@ class Engine(Generic[About]):
                     if result.at_rest is None or flight.triggered:
                         last = _SETTLED  # What it comes to if the fence bars the next read.
                         continue
-                    result = Paused(Outcome.SETTLED, at_rest=result.at_rest)
+                    result = Paused(FlightOutcome.SETTLED, at_rest=result.at_rest)
                 last = result
                 # After a failure, the scheduled retry is the pass that a trigger has earned.
-                failed = last.outcome in (Outcome.RETRY_SCHEDULED, Outcome.EXHAUSTED)
+                failed = last.outcome in (FlightOutcome.RETRY_SCHEDULED, FlightOutcome.EXHAUSTED)
                 if flight.triggered and not failed:
                     last = _FENCED
                     continue
@@ -143,7 +147,9 @@ class Engine(Generic[About]):
                     break
                 flight.pause.reach(last)
                 flight.pause = _Pause()
-                await self._nap(flight, result.delay_s, last.outcome is Outcome.RETRY_SCHEDULED)
+                await self._nap(
+                    flight, result.delay_s, last.outcome is FlightOutcome.RETRY_SCHEDULED
+                )
                 last = _FENCED
         except Fenced:
             pass

@@ -57,7 +57,7 @@ class Finding(Generic[About]):
     """Asked if that trouble is bound to another incarnation. True ends the trouble."""
 
 
-class Outcome(StrEnum):
+class FlightOutcome(StrEnum):
     """Where a flight has paused or ended."""
 
     SETTLED = "settled"

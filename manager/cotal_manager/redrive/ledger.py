@@ -7,13 +7,13 @@ from typing import Generic
 
 from cotal.models.status import Disposition
 from cotal_manager.redrive.findings import About, Refuse, Trouble
-from cotal_manager.redrive.policy import Policy
+from cotal_manager.redrive.policy import RetryBudget
 
 
 class Ledger(Generic[About]):
     def __init__(
         self,
-        policy: Policy,
+        policy: RetryBudget,
         now: Callable[[], datetime],
         on_change: Callable[[Trouble[About]], None],
     ) -> None:

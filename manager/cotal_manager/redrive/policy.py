@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from tenacity import AsyncRetrying, RetryCallState, stop_after_attempt, wait_chain, wait_fixed
 
 
-class Policy:
+class RetryBudget:
     def __init__(
         self, delays_s: Sequence[float] = (1, 5, 30), rearm_after_s: float | None = None
     ) -> None:

@@ -37,7 +37,7 @@ AgentHandler = Callable[[Any, Slot], Awaitable[Any]]
 """It gets the caller's slot, with the `restarts` of the process that calls."""
 
 
-class Desk:
+class AgentEndpoints:
     def __init__(
         self,
         me: Identity,

@@ -21,9 +21,9 @@ from cotal_manager.hosts.peers import PeerSilent
 from cotal_manager.lifecycle import intents
 from cotal_manager.lifecycle.planner import Observation
 from cotal_manager.lifecycle.rows import Desired, Slot, Spec, Unreadable
-from cotal_manager.reconcile.reconciler import Fleet
-from cotal_manager.reconcile.snapshot import Case
-from cotal_manager.redrive.findings import Outcome
+from cotal_manager.reconcile.reconciler import Reconciler
+from cotal_manager.reconcile.snapshot import Snapshot
+from cotal_manager.redrive.findings import FlightOutcome
 from cotal_manager.redrive.gate import Fenced
 from cotal_manager.service.requester import asked
 from cotal_manager.store.bucket import Conflict
@@ -44,19 +44,19 @@ _TIME_TO_EXPLAIN_S = 0.02
 
 
 class Changes:
-    def __init__(self, fleet: Fleet) -> None:
-        self._fleet = fleet
-        self._ports = fleet.ports
+    def __init__(self, reconciler: Reconciler) -> None:
+        self._reconciler = reconciler
+        self._ports = reconciler.ports
 
-    async def read(self, alias: str) -> Case:
-        await self.wait(self._ports.tenure.wait_until_held)
-        case = await self._fleet.lookout.one(alias)
-        self._check_known(case)
-        return case
+    async def read(self, alias: str) -> Snapshot:
+        await self.wait(self._ports.lease.wait_until_held)
+        snapshot = await self._reconciler.reader.one(alias)
+        self._check_known(snapshot)
+        return snapshot
 
-    def _check_known(self, case: Case) -> None:
-        slot, census = case.slot, self._ports.directory.census
-        if slot and slot.taken and slot.instance not in (census.me, *census.peers):
+    def _check_known(self, snapshot: Snapshot) -> None:
+        slot, hosts = snapshot.slot, self._ports.directory.hosts
+        if slot and slot.taken and slot.instance not in (hosts.me, *hosts.peers):
             raise CotalError(
                 Code.REFUSED,
                 f"{slot.alias} belongs to instance {slot.instance} on {slot.host}, "
@@ -64,101 +64,107 @@ class Changes:
                 "see `cotal hosts`",
             )
 
-    async def write(self, case: Case, intent: Intent) -> tuple[Case, Spec | Slot | None]:
+    async def write(
+        self, snapshot: Snapshot, intent: Intent
+    ) -> tuple[Snapshot, Spec | Slot | None]:
         """The read that the intent was finally applied to, and the row that it wrote."""
-        alias = case.seen.alias
-        self._check_known(case)
+        alias = snapshot.seen.alias
+        self._check_known(snapshot)
         for _ in range(_MAX_WRITES):
-            row = intent(case.seen)
+            row = intent(snapshot.seen)
             if row is None:
-                return case, None
+                return snapshot, None
             try:
                 if isinstance(row, Spec):
-                    await case.write_spec(_signed(row, case.seen.spec))
+                    await snapshot.write_spec(_signed(row, snapshot.seen.spec))
                 else:
-                    await case.write_slot(row, asked.get())
+                    await snapshot.write_slot(row, asked.get())
             except Conflict:
-                case = await self.read(alias)
+                snapshot = await self.read(alias)
             except BaseException:
                 # Timed out or unacknowledged, the write may have landed, and must not sit unseen.
-                self._fleet.engine.trigger(alias)
+                self._reconciler.engine.trigger(alias)
                 raise
             else:
-                self._fleet.rearm_unless_bound(alias)
-                self._fleet.engine.trigger(alias)
-                return case, row
+                self._reconciler.rearm_unless_bound(alias)
+                self._reconciler.engine.trigger(alias)
+                return snapshot, row
         raise CotalError(Code.CONFLICT, f"other writers keep changing {alias}", "try again")
 
     async def await_engine(self, alias: str, *, until: Until) -> None:
         """`settle`, for a caller who has no use for the read."""
-        if self._ports.directory.census.peers:
+        if self._ports.directory.hosts.peers:
             await self.settle(alias, until=until)
         else:
             await self.drive_here(alias, until, None)
 
     async def settle(
         self, alias: str, *, until: Until = "settled", rearm: Rearm = "if-unbound"
-    ) -> Case:
+    ) -> Snapshot:
         """A fresh read once the engine, on whichever hosts, has done all that it can."""
-        if not self._ports.directory.census.peers:
+        if not self._ports.directory.hosts.peers:
             at_rest = await self.drive_here(alias, until, rearm if rearm == "always" else None)
-            return replace(at_rest) if at_rest else await Case.read(self._ports, alias)
-        case, driven = await self._fleet.lookout.one(alias), set[str]()
+            return replace(at_rest) if at_rest else await Snapshot.read(self._ports, alias)
+        snapshot, driven = await self._reconciler.reader.one(alias), set[str]()
         # A restart passes from its host to a steward, and on to the next host.
         for _ in range(_MAX_HOPS):
-            driver = self._fleet.lookout.driver(case.seen)
+            driver = self._reconciler.reader.driver(snapshot.seen)
             answered = await self._drive_on(
-                driver, case, until, None if driver in driven else rearm
+                driver, snapshot, until, None if driver in driven else rearm
             )
-            before, case = (
-                (case.slot_revision, case.spec_revision),
-                await self._fleet.lookout.one(alias),
+            before, snapshot = (
+                (snapshot.slot_revision, snapshot.spec_revision),
+                await self._reconciler.reader.one(alias),
             )
             if answered:
                 driven.add(driver)
-                still = before == (case.slot_revision, case.spec_revision)
-                if (still or self._fleet.failure(alias)) and self._fleet.lookout.driver(
-                    case.seen
+                still = before == (snapshot.slot_revision, snapshot.spec_revision)
+                if (still or self._reconciler.failure(alias)) and self._reconciler.reader.driver(
+                    snapshot.seen
                 ) == driver:
                     break
-        return case
+        return snapshot
 
-    async def drive_here(self, alias: str, until: Until, rearm: Rearm | None) -> Case | None:
+    async def drive_here(self, alias: str, until: Until, rearm: Rearm | None) -> Snapshot | None:
         """The flight's last read, if that needed nothing. Other commands get the same object."""
-        engine, to_the_end = self._fleet.engine, until == "settled"
+        engine, to_the_end = self._reconciler.engine, until == "settled"
         if rearm is not None:
-            (engine.rearm if rearm == "always" else self._fleet.rearm_unless_bound)(alias)
+            (engine.rearm if rearm == "always" else self._reconciler.rearm_unless_bound)(alias)
         while True:
             paused = await engine.follow(alias, to_the_end=to_the_end)
             awaits_keeper = to_the_end or not self._ports.seats.adopted
-            if paused.outcome is not Outcome.DEFERRED or not awaits_keeper:
+            if paused.outcome is not FlightOutcome.DEFERRED or not awaits_keeper:
                 return paused.at_rest
             await self.wait(self._ports.seats.wait_until_adopted)
 
-    async def _drive_on(self, driver: str, case: Case, until: Until, rearm: Rearm | None) -> bool:
+    async def _drive_on(
+        self, driver: str, snapshot: Snapshot, until: Until, rearm: Rearm | None
+    ) -> bool:
         """False if it is worth asking again. A host's manager may be gone for a restart."""
-        alias, directory = case.seen.alias, self._ports.directory
+        alias, directory = snapshot.seen.alias, self._ports.directory
         if driver == self._ports.instance:
             await self.drive_here(alias, until, rearm)
             return True
         request = DriveInput(alias=alias, until=until, rearm=rearm)
-        while driver in self._fleet.peers.worth_asking():
+        while driver in self._reconciler.peers.worth_asking():
             try:
-                await self.wait(partial(self._fleet.peers.call, driver, commands.DRIVE, request))
+                await self.wait(
+                    partial(self._reconciler.peers.call, driver, commands.DRIVE, request)
+                )
                 return True
             except (PeerSilent, Unreachable):
-                if self._fleet.lookout.driver(case.seen) != driver:
+                if self._reconciler.reader.driver(snapshot.seen) != driver:
                     return False
-                if not needs_its_host(case.seen):
+                if not needs_its_host(snapshot.seen):
                     return True
                 await self.wait(partial(anyio.sleep, _ASK_AGAIN_S))
             except CotalError as error:
                 if error.code != Code.TIMEOUT:
                     raise
                 request = request.model_copy(update={"rearm": None})
-        if self._fleet.lookout.driver(case.seen) != driver:
+        if self._reconciler.reader.driver(snapshot.seen) != driver:
             return False
-        if not needs_its_host(case.seen):
+        if not needs_its_host(snapshot.seen):
             return True
         silent = PeerSilent(directory.name_of(driver))
         raise CotalError(
@@ -180,15 +186,15 @@ class Changes:
         `wanted` has each launch with its aliases, under the name that an error gives it.
         `replaces` is true if any of them has a lifecycle that must be retired first.
         """
-        starter, directory = self._fleet.starter, self._ports.directory
+        scheduler, directory = self._reconciler.scheduler, self._ports.directory
         if replaces:
             await self._check_retirable()
-        starter.launcher.check_revocable(sum(len(aliases) for _, aliases in wanted.values()))
-        if directory.census.alone and any(starter.placer.objection(w[0]) for w in wanted.values()):
-            await directory.recount()  # A host may have joined unannounced.
-        if not directory.census.alone:
-            misfits = await starter.placer.misfits(wanted.values(), leaving)
-            if wanted and (why := starter.placer.paused()):
+        scheduler.launcher.check_revocable(sum(len(aliases) for _, aliases in wanted.values()))
+        if directory.hosts.alone and any(scheduler.placer.objection(w[0]) for w in wanted.values()):
+            await directory.refresh()  # A host may have joined unannounced.
+        if not directory.hosts.alone:
+            misfits = await scheduler.placer.misfits(wanted.values(), leaving)
+            if wanted and (why := scheduler.placer.paused()):
                 raise CotalError(
                     Code.REFUSED, f"nothing is launched for now: {why}", "see `cotal hosts`"
                 )
@@ -202,14 +208,18 @@ class Changes:
 
         async def check(name: str) -> None:
             launch = wanted[name][0]
-            starter.launcher.check_keeper(launch)
-            if objection := starter.placer.objection(launch) or self._ports.disk_problem():
-                raise cannot_start(name, starter.placer.explain({self._ports.instance: objection}))
-            if obstacle := await starter.launcher.obstacle(launch):
+            scheduler.launcher.check_keeper(launch)
+            if objection := scheduler.placer.objection(launch) or self._ports.disk_problem():
+                raise cannot_start(
+                    name, scheduler.placer.explain({self._ports.instance: objection})
+                )
+            if obstacle := await scheduler.launcher.obstacle(launch):
                 raise cannot_start(name, obstacle)
 
         await self.each(wanted, check)
-        starter.launcher.check_room([a for _, aliases in wanted.values() for a in aliases], leaving)
+        scheduler.launcher.check_room(
+            [a for _, aliases in wanted.values() for a in aliases], leaving
+        )
 
     async def _check_retirable(self) -> None:
         try:
@@ -220,16 +230,16 @@ class Changes:
             what = f"nothing was ended, since no launch could follow: {error.message}"
             raise CotalError(Code.REFUSED, what, error.remedy, error.reason) from None
 
-    async def stop_in_reverse(self, cases: list[Case], intent: Intent) -> list[Observation]:
+    async def stop_in_reverse(self, snapshots: list[Snapshot], intent: Intent) -> list[Observation]:
         """Those that come after others first. One that is stuck keeps none of the rest running."""
-        levels: defaultdict[int, dict[str, Case]] = defaultdict(dict)
-        for case in cases:
-            member = member_of(case.seen)
-            levels[member.depth if member else 0][case.seen.alias] = case
+        levels: defaultdict[int, dict[str, Snapshot]] = defaultdict(dict)
+        for snapshot in snapshots:
+            member = member_of(snapshot.seen)
+            levels[member.depth if member else 0][snapshot.seen.alias] = snapshot
         stopped: dict[str, Observation] = {}
         errors, turns = [], anyio.Semaphore(WRITES_AT_ONCE, fast_acquire=True)
 
-        async def stop(level: dict[str, Case], alias: str) -> None:
+        async def stop(level: dict[str, Snapshot], alias: str) -> None:
             async with turns:
                 await self.write(level[alias], intent)
             seen = (await self.settle(alias)).seen
@@ -250,17 +260,17 @@ class Changes:
                     ) from None
         if errors:
             raise _combined(errors)
-        return [stopped[case.seen.alias] for case in cases]
+        return [stopped[snapshot.seen.alias] for snapshot in snapshots]
 
     def stuck(self, alias: str, goal: str) -> CotalError:
         """Why a settled alias is not where the command wanted it."""
-        if self._fleet.gate.closed:
+        if self._reconciler.gate.closed:
             return CotalError(
                 Code.UNREACHABLE,
                 f"the manager is stopping, and {alias} has not {goal} yet",
                 "run `cotal up`: the request is recorded, and the next manager carries it out",
             )
-        failure = self._fleet.failure(alias) or self._fleet.own_failure(alias)
+        failure = self._reconciler.failure(alias) or self._reconciler.own_failure(alias)
         if failure is None:
             message = f"{alias} has not {goal}: another command or a fault overtook this one"
             return CotalError(Code.CONFLICT, message, f"see `cotal inspect {alias}`")
@@ -294,16 +304,16 @@ class Changes:
 
     def _timed_out(self, alias: str) -> CotalError:
         failure, seat = (
-            self._fleet.failure(alias),
-            self._fleet.afar.seat(alias) or self._ports.seats.known.get(alias),
+            self._reconciler.failure(alias),
+            self._reconciler.remote.seat(alias) or self._ports.seats.known.get(alias),
         )
         blocker, remedy = "", f"what was recorded is still carried out; see `cotal inspect {alias}`"
-        if problem := self._ports.tenure.problem:
+        if problem := self._ports.lease.problem:
             blocker = f": {problem}"
             remedy = "it may not be recorded: see `cotal status --components`, then repeat it"
         elif failure is not None:
             blocker = f": {failure.last_error}"
-        elif waiting := self._fleet.waiting(alias):
+        elif waiting := self._reconciler.waiting(alias):
             blocker = f": it is {waiting}"
         elif not self._ports.seats.adopted:
             blocker = ": the keeper does not answer"
@@ -317,9 +327,9 @@ class Changes:
 
     async def wait(self, until: Callable[[], Awaitable[object]]) -> None:
         """Raises `Fenced`, so that a command's wait never holds up a stop."""
-        with self._fleet.gate.waiting():
+        with self._reconciler.gate.waiting():
             await until()
-        if self._fleet.gate.closed:
+        if self._reconciler.gate.closed:
             raise Fenced
 
 

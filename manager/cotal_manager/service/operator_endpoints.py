@@ -18,8 +18,8 @@ from nats.micro.request import Request
 from cotal import __version__, revisions, subjects
 from cotal.errors import Code, CotalError
 from cotal.home import Identity
-from cotal_manager.bus import Connection, Link, Unreachable
-from cotal_manager.hosts.registry import Register
+from cotal_manager.bus import BrokerConnection, Link, Unreachable
+from cotal_manager.hosts.registry import RegistryTable
 from cotal_manager.log import log
 from cotal_manager.redrive.gate import Fenced, Gate
 from cotal_manager.service import requester
@@ -30,7 +30,7 @@ MAX_REQUESTS = 4096
 """In progress at once, for each command: a flood of one leaves the others answering."""
 
 
-class Service:
+class OperatorEndpoints:
     def __init__(
         self,
         identity: Identity,
@@ -39,7 +39,7 @@ class Service:
         tasks: TaskGroup,
         endpoints: Iterable[Endpoint[Any, Any]],
         responder: Responder,
-        register: Register,
+        register: RegistryTable,
     ) -> None:
         self._members = register
         self._identity = identity
@@ -67,7 +67,7 @@ class Service:
                 else:
                     self.registered.set()
 
-    async def _register(self, connection: Connection) -> None:
+    async def _register(self, connection: BrokerConnection) -> None:
         me = self._identity
         with connection.within(self._link.timeout_s) as nats:
             service = CountedService(

@@ -17,7 +17,7 @@ from cotal_manager import log
 from cotal_manager.setup.exposure import is_loopback
 from cotal_manager.setup.invitation import Invitation, write_secret
 from cotal_manager.setup.own_broker import DEBIANS_SERVER, USUAL_PORT
-from cotal_manager.trust.keys import Kind
+from cotal_manager.trust.keys import KeyKind
 
 _Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 _NoTls = Annotated[bool, typer.Option("--no-tls", help="Allow plain text beyond loopback.")]
@@ -89,8 +89,8 @@ def external(
         raise CotalError(Code.INVALID_INPUT, str(error), "see `manager external --help`") from None
     _check_new([out])
     keys = (
-        external.read_key(operator_key, Kind.OPERATOR),
-        external.read_key(system_key, Kind.ACCOUNT),
+        external.read_key(operator_key, KeyKind.OPERATOR),
+        external.read_key(system_key, KeyKind.ACCOUNT),
     )
     authority = read_text(ca, 256 * 1024) if ca else None
     log.configure("text")

@@ -16,10 +16,10 @@ from nats.aio.msg import Msg
 from cotal.errors import Code, CotalError
 from cotal.home import Network
 from cotal.text import read_text
-from cotal_manager.bus import Link, Route, Unfit, Unreachable
+from cotal_manager.bus import Link, Route, UnfitServer, Unreachable
 from cotal_manager.setup.invitation import Invitation
 from cotal_manager.trust import control_line, jwts, varz
-from cotal_manager.trust.keys import AccountSigner, Key, Keyring, Kind
+from cotal_manager.trust.keys import AccountSigner, Key, KeyKind, Keyring
 from cotal_manager.trust.links import Links, check_version, vet
 
 _PATIENCE_S = 5
@@ -30,9 +30,9 @@ _SYSTEM_KEY_REFUSED = (
 )
 
 
-def read_key(path: Path, kind: Kind) -> Key:
+def read_key(path: Path, kind: KeyKind) -> Key:
     """A bare seed, as nsc keeps it, or one between markers."""
-    letter = {Kind.OPERATOR: "O", Kind.ACCOUNT: "A"}[kind]
+    letter = {KeyKind.OPERATOR: "O", KeyKind.ACCOUNT: "A"}[kind]
     found = re.search(rf"\bS{letter}[A-Z2-7]{{56}}\b", read_text(path, 64 * 1024))
     try:
         return Key.from_seed(found[0] if found else "")
@@ -116,7 +116,7 @@ async def _roll_call(system: Link, replicas: int) -> Collection[str]:
             )
         try:
             check_version(replicas, reply["server"]["ver"])
-        except Unfit as error:
+        except UnfitServer as error:
             raise _unfit(f"server {name}: {error}") from None
     return replies.keys()
 
@@ -146,8 +146,8 @@ def _suited(keys: Keyring, configurations: Mapping[str, Mapping[str, Any]]) -> K
         return keys
     return replace(
         keys,
-        control=AccountSigner(keys.control.public, Key(Kind.ACCOUNT)),
-        agents=AccountSigner(keys.agents.public, Key(Kind.ACCOUNT)),
+        control=AccountSigner(keys.control.public, Key(KeyKind.ACCOUNT)),
+        agents=AccountSigner(keys.agents.public, Key(KeyKind.ACCOUNT)),
     )
 
 

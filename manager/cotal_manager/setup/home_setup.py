@@ -11,7 +11,7 @@ from cotal_manager.setup.invitation import Invitation
 from cotal_manager.trust.keys import Keyring
 
 
-class Shaper:
+class HomeSetup:
     def __init__(self, home: Home, settings: Settings) -> None:
         """It raises for whatever is wrong with them, and changes nothing."""
         self._home = home

@@ -3,7 +3,7 @@
 from cotal import files
 from cotal.errors import Code, CotalError
 from cotal.home import Home, Identity
-from cotal_manager.bus import Unfit
+from cotal_manager.bus import UnfitServer
 from cotal_manager.settings import Settings
 from cotal_manager.trust import broker, server_program
 from cotal_manager.trust.links import check_version
@@ -21,7 +21,7 @@ def choose_program(home: Home, identity: Identity | None, settings: Settings) ->
     version = server_program.check(home, program)
     try:
         check_version(identity.broker.replicas if identity else 1, str(version))
-    except Unfit as error:
+    except UnfitServer as error:
         what = f"{program} cannot be a node of a cluster: {error}"
         raise server_program.too_old(what, (2, 10)) from None
     return program

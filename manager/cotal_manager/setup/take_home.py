@@ -23,7 +23,7 @@ _SET_UP_S = 30.0
 
 
 @dataclass(frozen=True)
-class Claim:
+class TakenHome:
     identity: Identity
     epoch: int
     earlier_credentials_expire: float
@@ -61,13 +61,13 @@ def machine_name() -> str:
 
 
 def claim(
-    home: Home, port: int | None, credential_ttl_s: float, shaper: Shaper | None = None
-) -> Claim:
+    home: Home, port: int | None, credential_ttl_s: float, home_setup: Shaper | None = None
+) -> TakenHome:
     """The lock is held until this process ends."""
     make_private(home)
     with setting_up(home):
         hold(home, "manager")
-        identity = settle(home, "manager", port, shaper)
+        identity = settle(home, "manager", port, home_setup)
     return _next_epoch(home, identity, credential_ttl_s)
 
 
@@ -97,16 +97,16 @@ def setting_up(home: Home) -> Iterator[None]:
 
 
 def settle(
-    home: Home, component: Component, port: int | None, shaper: Shaper | None = None
+    home: Home, component: Component, port: int | None, home_setup: Shaper | None = None
 ) -> Identity:
     """The home's identity, written if it is new or has changed. Only while `setting_up`."""
-    host = shaper.found() if shaper else socket.gethostname()
+    host = home_setup.found() if home_setup else socket.gethostname()
     # Not `identity()`: through a second mount, its probe would release the lock just taken.
     stored = home.stored_identity()
     identity = stored or Identity(secrets.token_hex(8), "default", host, 0, "")
     identity = replace(identity, port=port or identity.port or _free_port(), root=str(home.root))
-    if shaper is not None:
-        identity = replace(identity, network=shaper.network(identity))
+    if home_setup is not None:
+        identity = replace(identity, network=home_setup.network(identity))
     others = (other for other in get_args(Component) if other != component)
     moves = stored is not None and (stored.url, stored.broker.listen) != (
         identity.url,
@@ -125,8 +125,8 @@ def settle(
         )
     if identity != stored:
         files.replace(home.identity_file, identity.encode(), durable=True)
-    if shaper is not None:
-        shaper.provide(identity)
+    if home_setup is not None:
+        home_setup.provide(identity)
     return identity
 
 
@@ -177,7 +177,7 @@ def _free_port() -> int:
     raise CotalError(Code.FAILED, "found no free port on loopback", "set one with --broker-port")
 
 
-def _next_epoch(home: Home, identity: Identity, credential_ttl_s: float) -> Claim:
+def _next_epoch(home: Home, identity: Identity, credential_ttl_s: float) -> TakenHome:
     try:
         last = json.loads(home.epoch_file.read_bytes())
         epoch = int(last["epoch"]) + 1
@@ -188,4 +188,4 @@ def _next_epoch(home: Home, identity: Identity, credential_ttl_s: float) -> Clai
         raise damaged(home.epoch_file, error) from None
     stored = {"epoch": epoch, "credentialTtl": credential_ttl_s, "earlierCredentialsExpire": expire}
     files.replace(home.epoch_file, json.dumps(stored).encode(), durable=True)
-    return Claim(identity, epoch, expire)
+    return TakenHome(identity, epoch, expire)

@@ -30,7 +30,7 @@ _INDEX_MAGIC = b"\x16\x01"
 _NOT_ZERO = re.compile(rb"[^\0]")
 
 
-class Index(NamedTuple):
+class BlockIndex(NamedTuple):
     first: int
     last: int
     deleted: frozenset[int]
@@ -46,7 +46,7 @@ class _Record(NamedTuple):
     flags: int
 
 
-def read_index(data: bytes) -> Index | None:
+def read_index(data: bytes) -> BlockIndex | None:
     """Return None for an index that the server would discard by itself."""
     if not data.startswith(_INDEX_MAGIC):
         return None
@@ -66,7 +66,7 @@ def read_index(data: bytes) -> Index | None:
     except StopIteration:
         offsets.add(0)
     deleted = frozenset(first + offset for offset in offsets - {0})
-    return Index(first, last, deleted, is_empty=messages == 0, is_torn=0 in offsets)
+    return BlockIndex(first, last, deleted, is_empty=messages == 0, is_torn=0 in offsets)
 
 
 def _number(data: Iterator[int]) -> int:
@@ -77,7 +77,7 @@ def _number(data: Iterator[int]) -> int:
 
 
 class Block:
-    def __init__(self, stream: str, number: int, data: bytes, index: Index | None) -> None:
+    def __init__(self, stream: str, number: int, data: bytes, index: BlockIndex | None) -> None:
         self._key = hashlib.sha256(f"{stream}-{number}".encode()).digest()
         self._data = data
         self._index = index

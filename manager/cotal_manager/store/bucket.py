@@ -6,14 +6,14 @@ from typing import NamedTuple, Protocol
 from cotal.errors import Code, CotalError, Reason
 
 
-class Entry(NamedTuple):
+class BucketEntry(NamedTuple):
     data: bytes | None
     """None if the key is absent."""
     revision: int
     """What a write must name in order to replace this."""
 
 
-ABSENT = Entry(None, 0)
+ABSENT = BucketEntry(None, 0)
 
 
 class Conflict(CotalError):
@@ -32,7 +32,7 @@ class Bucket(Protocol):
     async def open(self) -> None:
         """Create it if it is missing."""
 
-    async def get(self, key: str) -> Entry:
+    async def get(self, key: str) -> BucketEntry:
         """From the stream's leader."""
 
     async def put(self, key: str, data: bytes, revision: int) -> int:

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from datetime import datetime
 
 from cotal_manager.bus import Link
-from cotal_manager.store.bucket import ABSENT, Conflict, Entry
+from cotal_manager.store.bucket import ABSENT, BucketEntry, Conflict
 from cotal_manager.store.scan import Scanner
 from cotal_manager.store.stream import (
     DELETED_HEADER,
@@ -46,9 +46,9 @@ class JetStreamBucket:
                 allow_direct=False,
             )
 
-    async def get(self, key: str) -> Entry:
+    async def get(self, key: str) -> BucketEntry:
         message = await self._stream.message(last_by_subj=self._root + key)
-        return ABSENT if message is None else Entry(message.data, message.sequence)
+        return ABSENT if message is None else BucketEntry(message.data, message.sequence)
 
     async def put(self, key: str, data: bytes, revision: int) -> int:
         try:

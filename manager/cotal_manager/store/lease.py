@@ -18,7 +18,7 @@ _RETRY_S = 0.25
 _READS_BACK = 3
 
 
-class Contested(CotalError):
+class LeaseContested(CotalError):
     def __init__(self, rival: Lease | Unreadable) -> None:
         super().__init__(
             Code.ALREADY_RUNNING,
@@ -44,7 +44,7 @@ def _by_whom(rival: Lease | Unreadable) -> str:
     return f"from {rival.home} on {rival.machine}"
 
 
-class Tenure:
+class LeaseHolder:
     """Losing the lease ends no agent. It only makes launches and retirements wait."""
 
     def __init__(
@@ -109,7 +109,7 @@ class Tenure:
         self._due_now.set()
 
     async def renew(self) -> None:
-        """Also acquires. Raises `Contested` if a live rival holds it."""
+        """Also acquires. Raises `LeaseContested` if a live rival holds it."""
         doubts, acquiring = self._doubts, self._revision is None
         revision = self._revision if self._revision is not None else await self._await_vacancy()
         # Unless this write is confirmed, the next renewal starts with a read.
@@ -194,7 +194,7 @@ class Tenure:
         for _ in range(2 * _RENEWALS_PER_LEASE):
             await anyio.sleep(self._lifetime_s / (2 * _RENEWALS_PER_LEASE))
             if (await self._leases.read(self._instance)).revision != revision:
-                raise Contested(row)
+                raise LeaseContested(row)
         return revision
 
     def _loss_shown_by(self, row: Lease | Unreadable | None) -> str | None:

@@ -12,7 +12,7 @@ from anyio.lowlevel import checkpoint
 
 from cotal.text import is_alias
 from cotal_keeper.protocol import Seat
-from cotal_manager.concurrency import Shared
+from cotal_manager.concurrency import SharedCall
 from cotal_manager.lifecycle.planner import NoAnswer, Observation
 from cotal_manager.lifecycle.rows import Desired, Slot, Spec, Unreadable
 from cotal_manager.store.table import Table
@@ -23,7 +23,7 @@ _DECODES_PER_TURN = 100
 
 
 @dataclass(frozen=True)
-class _Source:
+class _RowBytes:
     slots: Table[Slot]
     specs: Table[Spec]
     slot_bytes: Mapping[str, bytes]
@@ -38,8 +38,8 @@ class _Source:
 
 
 @dataclass(frozen=True)
-class Listing:
-    _source: _Source
+class AliasListing:
+    _source: _RowBytes
     _live: dict[str, Rows]
     stopped: dict[str, None]
     """Retired, and kept until `start`."""
@@ -62,13 +62,13 @@ class Listing:
 
 class Lister:
     def __init__(self, slots: Table[Slot], specs: Table[Spec]) -> None:
-        self._last = Listing(_Source(slots, specs, {}, {}), {}, {}, {})
-        self.read = Shared(self._read)
+        self._last = AliasListing(_RowBytes(slots, specs, {}, {}), {}, {}, {})
+        self.read = SharedCall(self._read)
         self.live_count: int | None = None
 
-    async def _read(self) -> Listing:
+    async def _read(self) -> AliasListing:
         last, old = self._last, self._last._source
-        new = _Source(
+        new = _RowBytes(
             old.slots, old.specs, await old.slots.scan_bytes(), await old.specs.scan_bytes()
         )
         news = changed(old.slot_bytes, new.slot_bytes) | changed(old.spec_bytes, new.spec_bytes)
@@ -89,7 +89,7 @@ class Lister:
                     live[alias] = rows
             if count % _DECODES_PER_TURN == 0:
                 await checkpoint()
-        self._last = Listing(new, live, stopped, removed)
+        self._last = AliasListing(new, live, stopped, removed)
         self.live_count = len(live)
         return self._last
 

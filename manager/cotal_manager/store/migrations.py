@@ -18,7 +18,7 @@ from cotal_manager.store.bucket import Conflict
 from cotal_manager.store.rows import Store
 
 
-class Step(NamedTuple):
+class MigrationStep(NamedTuple):
     what: str
     write: Callable[[], Awaitable[object]]
 
@@ -27,13 +27,17 @@ class Step(NamedTuple):
 class Migration:
     id: str
     """Never changed, and never used again."""
-    plan: Callable[[Store], Awaitable[list[Step]]]
+    plan: Callable[[Store], Awaitable[list[MigrationStep]]]
 
 
-async def _task_board(store: Store) -> list[Step]:
+async def _task_board(store: Store) -> list[MigrationStep]:
     board, revision = await store.board.read(BOARD_KEY)
     write = partial(store.board.write, BOARD_KEY, Board(), revision)
-    return [Step("create the board that puts claims in order", write)] if board is None else []
+    return (
+        [MigrationStep("create the board that puts claims in order", write)]
+        if board is None
+        else []
+    )
 
 
 MIGRATIONS = (Migration("0001-task-board", _task_board),)

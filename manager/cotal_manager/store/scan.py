@@ -15,7 +15,7 @@ import anyio
 from nats.aio.msg import Msg
 
 from cotal_manager.bus import Unreachable
-from cotal_manager.concurrency import Shared, side_by_side
+from cotal_manager.concurrency import SharedCall, side_by_side
 from cotal_manager.store.stream import DELETED_HEADER, ApiError, Message, Stream
 
 K = TypeVar("K", bound=Hashable)
@@ -29,7 +29,7 @@ _MAX_ROUNDS = 4
 _NS = 1_000_000_000
 
 
-class _State(NamedTuple):
+class _StreamState(NamedTuple):
     lineage: tuple[str, int]
     """It changes if the stream may have been replaced or rolled back."""
     sequence: int
@@ -40,12 +40,12 @@ class Scanner:
     def __init__(self, stream: Stream, *, replicated: bool = False) -> None:
         self._stream = stream
         self._replicated = replicated
-        self._state: _State | None = None
+        self._state: _StreamState | None = None
         """The values are no older than this."""
         self._values: Values = {}
         self._tables: dict[str, dict[str, bytes]] = {}
         """The same by subject prefix. One that has been handed out is replaced, never changed."""
-        self._refresh = Shared(self._bring_up_to_date)
+        self._refresh = SharedCall(self._bring_up_to_date)
 
     async def scan(self, prefix: str) -> Mapping[str, bytes]:
         await self._refresh()
@@ -88,14 +88,14 @@ class Scanner:
         for subject in gone:
             del self._values[subject]
 
-    async def _catch_up(self) -> tuple[_State, Values | None]:
+    async def _catch_up(self) -> tuple[_StreamState, Values | None]:
         """Every write up to the state that it returns, or None if a new copy is needed."""
         written: Values = {}
         last = self._state
         for _ in range(_MAX_ROUNDS):
             info = await self._stream.call("STREAM.INFO")
             lineage = (info["created"], self._stream.link.losses)
-            state = _State(lineage, info["state"]["last_seq"], info["state"]["messages"])
+            state = _StreamState(lineage, info["state"]["last_seq"], info["state"]["messages"])
             most = max(
                 _FEW_WRITES, state.messages // (1 if self._replicated else _CONSUMER_SPEEDUP)
             )

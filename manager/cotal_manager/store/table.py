@@ -35,7 +35,7 @@ class Stored(NamedTuple, Generic[R]):
     revision: int
 
 
-class LeaseHolder(Protocol):
+class LeaseState(Protocol):
     @property
     def problem(self) -> str | None:
         """Why the lease is not held, if it is not."""
@@ -51,7 +51,7 @@ class LeaseGuard:
     """It is made before the lease's holder, which needs a table of its own."""
 
     def __init__(self) -> None:
-        self.holder: LeaseHolder | None = None
+        self.holder: LeaseState | None = None
         """A manager sets it. Without one, as in a migration, every write is let through."""
 
     @property

@@ -10,9 +10,9 @@ from functools import partial
 from cotal.errors import Code, CotalError
 from cotal.models.launch import Launch
 from cotal_manager.bus import Link
-from cotal_manager.concurrency import Shared
+from cotal_manager.concurrency import SharedCall
 from cotal_manager.trust import jwts, varz
-from cotal_manager.trust.keys import Key, Kind
+from cotal_manager.trust.keys import Key, KeyKind
 
 DEFAULT_BYTES = 4096
 """A deployment that allows less is refused when a fleet is founded on it."""
@@ -26,8 +26,8 @@ class ControlLine:
     def __init__(self, system: Link, servers: Collection[str], agents: Key, space: str) -> None:
         self._agents = agents
         self._space = space
-        self._anybody = Key(Kind.USER)
-        self._configurations = Shared(partial(varz.configurations, system, servers))
+        self._anybody = Key(KeyKind.USER)
+        self._configurations = SharedCall(partial(varz.configurations, system, servers))
 
     async def check(self, launch: Launch) -> None:
         """Raise if a server would hang up. They are asked anew, as an operator may raise it."""

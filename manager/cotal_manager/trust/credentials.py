@@ -22,7 +22,7 @@ from cotal_manager.lifecycle.rows import Slot
 from cotal_manager.log import log
 from cotal_manager.trust import accounts, jwts
 from cotal_manager.trust.expiries import Expiries
-from cotal_manager.trust.keys import Key, Keyring, Kind
+from cotal_manager.trust.keys import Key, KeyKind, Keyring
 from cotal_manager.trust.revoker import CLOCK_MARGIN_S, MAX_ENTRIES
 
 MIN_OPERATOR_TTL_S = 3600
@@ -54,7 +54,7 @@ class Credentials:
         self._space = space
         self._ttl_s = ttl_s
         self._brief_ttl_s = min(ttl_s, BRIEF_TTL_S)
-        self._operator = Key(Kind.USER)
+        self._operator = Key(KeyKind.USER)
         self._operator_ttl_s = max(ttl_s, MIN_OPERATOR_TTL_S)
         self._lives: dict[Path, tuple[float, float]] = {}
         """Issue and expiry time of each file. One that was not read yet is due at once."""
@@ -91,7 +91,7 @@ class Credentials:
         return None if until is None else int(until) + CLOCK_MARGIN_S
 
     def new_key(self) -> Key:
-        return Key(Kind.USER)
+        return Key(KeyKind.USER)
 
     def issue(self, slot: Slot, key: Key, *, brief: bool) -> None:
         uid = slot.lifecycle_uid

@@ -22,7 +22,7 @@ _SIGNS_FOR = "signs_for"
 _JWT_HEADER = b'{"typ":"JWT","alg":"ed25519-nkey"}'
 
 
-class Kind(IntEnum):
+class KeyKind(IntEnum):
     """The position of a public key's first letter in the base 32 alphabet."""
 
     ACCOUNT = 0
@@ -31,7 +31,7 @@ class Kind(IntEnum):
 
 
 class Key:
-    def __init__(self, kind: Kind, secret: bytes | None = None) -> None:
+    def __init__(self, kind: KeyKind, secret: bytes | None = None) -> None:
         self._kind = kind
         self._key = SigningKey(secret or secrets.token_bytes(32))
         self.public = _spell(bytes([kind << 3]) + bytes(self._key.verify_key))
@@ -42,7 +42,7 @@ class Key:
     def from_seed(cls, seed: str) -> Self:
         """Raises ValueError."""
         raw = base64.b32decode(seed + "=" * (-len(seed) % 8))
-        key = cls(Kind(int.from_bytes(raw[:2]) >> 6 & 31), raw[2:-2])
+        key = cls(KeyKind(int.from_bytes(raw[:2]) >> 6 & 31), raw[2:-2])
         if key.seed != seed:
             raise ValueError("not an nkey seed")
         return key
@@ -75,7 +75,7 @@ class AccountSigner(Key):
     """
 
     def __init__(self, account: str, signing_key: Key) -> None:
-        super().__init__(Kind.ACCOUNT, bytes(signing_key._key))
+        super().__init__(KeyKind.ACCOUNT, bytes(signing_key._key))
         self.public = account
 
     def sign(self, claims: dict[str, Any]) -> str:
@@ -131,7 +131,9 @@ class Keyring:
 
     @classmethod
     def new(cls) -> Self:
-        return cls(Key(Kind.OPERATOR), Key(Kind.ACCOUNT), Key(Kind.ACCOUNT), Key(Kind.ACCOUNT))
+        return cls(
+            Key(KeyKind.OPERATOR), Key(KeyKind.ACCOUNT), Key(KeyKind.ACCOUNT), Key(KeyKind.ACCOUNT)
+        )
 
     def seeds(self) -> str:
         keys = vars(self)

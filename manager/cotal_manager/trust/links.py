@@ -7,9 +7,9 @@ from typing import Any
 from cotal import subjects
 from cotal.access import authority_of
 from cotal.home import Home, Network
-from cotal_manager.bus import Link, Route, Unfit
+from cotal_manager.bus import Link, Route, UnfitServer
 from cotal_manager.trust import jwts
-from cotal_manager.trust.keys import Key, Keyring, Kind
+from cotal_manager.trust.keys import Key, KeyKind, Keyring
 
 
 class Links:
@@ -34,11 +34,11 @@ class Links:
             )
             return Link(name, route, mint, timeout_s)
 
-        inboxes, storer, witness = subjects.ANY_INBOX, Key(Kind.USER), Key(Kind.USER)
+        inboxes, storer, witness = subjects.ANY_INBOX, Key(KeyKind.USER), Key(KeyKind.USER)
         self.store = link("store", keys.control, storer, ">", inboxes)
-        self.service = link("service", keys.control, Key(Kind.USER), inboxes, ">")
+        self.service = link("service", keys.control, Key(KeyKind.USER), inboxes, ">")
         self.system = link(
-            "system", keys.system, Key(Kind.USER), "$SYS.REQ.>", inboxes, system_account
+            "system", keys.system, Key(KeyKind.USER), "$SYS.REQ.>", inboxes, system_account
         )
         self.agents = link("agents", keys.agents, witness, inboxes, "cotal.>")
         self.store_user, self.agents_user = storer.public, witness.public
@@ -60,16 +60,16 @@ def route_of(
 def vet(replicas: int, greeting: Mapping[str, Any]) -> None:
     """Refuse a server that cannot keep the promises."""
     if not (greeting.get("auth_required") and greeting.get("nonce")):
-        raise Unfit("it is not in operator (JWT) mode, so no credential could be revoked")
+        raise UnfitServer("it is not in operator (JWT) mode, so no credential could be revoked")
     if not greeting.get("jetstream"):
-        raise Unfit("it has no JetStream, so it cannot hold the store")
+        raise UnfitServer("it has no JetStream, so it cannot hold the store")
     check_version(replicas, str(greeting.get("version")))
 
 
 def check_version(replicas: int, version: str) -> None:
     numbers = tuple(int(part) for part in version.partition("-")[0].split(".") if part.isdecimal())
     if replicas > 1 and numbers < (2, 10):
-        raise Unfit(
+        raise UnfitServer(
             f"it is version {version}, and before 2.10 a compare-and-set on a replicated store "
             "can have several winners"
         )

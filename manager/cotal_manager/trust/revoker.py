@@ -46,7 +46,7 @@ class Servers(Protocol):
 
 
 @dataclass(frozen=True)
-class Book:
+class RevocationRows:
     """Where one account's revocations are written."""
 
     table: Table[Revocations]
@@ -69,7 +69,7 @@ class _Batch:
 class Revoker:
     def __init__(
         self,
-        book: Book,
+        book: RevocationRows,
         servers: Servers,
         clock: Callable[[], float],
         latest_expiry: Callable[[], float],

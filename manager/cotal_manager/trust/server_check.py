@@ -23,7 +23,7 @@ from typing import Any
 
 import anyio
 
-from cotal_manager.bus import Connection, Link, Unfit
+from cotal_manager.bus import BrokerConnection, Link, UnfitServer
 from cotal_manager.trust import room
 
 _LOOK_EVERY_S = 0.25
@@ -41,7 +41,7 @@ class Fault(StrEnum):
     LEFT_OUT = "the cluster has formed without it"
 
 
-class Examiner:
+class ServerCheck:
     def __init__(
         self,
         system: Link,
@@ -79,10 +79,10 @@ class Examiner:
 
     def _note_greeting(self, greeting: Mapping[str, Any]) -> None:
         if greeting.get("server_name") != self._server_name:
-            raise Unfit("it is not this home's server")
+            raise UnfitServer("it is not this home's server")
         self._server_id = greeting["server_id"]
 
-    async def _reported_fault(self, connection: Connection) -> Fault | None:
+    async def _reported_fault(self, connection: BrokerConnection) -> Fault | None:
         jetstream = await self._ask(connection, "JSZ")
         if jetstream.get("disabled"):
             return Fault.TURNED_OFF
@@ -94,7 +94,7 @@ class Examiner:
             return Fault.REFUSES_WRITES
         return None
 
-    async def _is_left_out(self, connection: Connection, cluster: dict[str, Any]) -> bool:
+    async def _is_left_out(self, connection: BrokerConnection, cluster: dict[str, Any]) -> bool:
         """Only while the cluster is smaller than it should be, and so cannot have a store yet."""
         leader = cluster.get("leader")
         if leader in (None, self._server_name) or cluster["cluster_size"] >= self._nodes:
@@ -105,7 +105,9 @@ class Examiner:
         members = {as_led.get("leader"), *(r["name"] for r in as_led.get("replicas") or ())}
         return leader in members and self._server_name not in members
 
-    async def _ask(self, connection: Connection, topic: str, **options: object) -> dict[str, Any]:
+    async def _ask(
+        self, connection: BrokerConnection, topic: str, **options: object
+    ) -> dict[str, Any]:
         subject, body = f"$SYS.REQ.SERVER.{self._server_id}.{topic}", json.dumps(options).encode()
         reply = await connection.request(subject, body, None, _LONGEST_WAIT_S)
         return json.loads(reply.data).get("data") or {}

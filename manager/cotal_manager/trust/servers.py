@@ -41,7 +41,7 @@ class Account:
     """The manager's own. A scan of the wrong account is an empty success, so one must show it."""
 
 
-class Roster:
+class AccountServers:
     def __init__(
         self, names: Collection[str], system: Link, account: Account, *, strict: bool = True
     ) -> None:

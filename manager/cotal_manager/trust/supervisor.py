@@ -23,9 +23,9 @@ from cotal.text import format_duration
 from cotal_keeper.holder import LockHolder, holder_of
 from cotal_manager.bus import Unreachable
 from cotal_manager.log import log
-from cotal_manager.store.lease import Tenure
+from cotal_manager.store.lease import LeaseHolder
 from cotal_manager.trust import room
-from cotal_manager.trust.server_check import Examiner, Fault
+from cotal_manager.trust.server_check import Fault, ServerCheck
 
 _TICK_S = 1.0
 _TICKS_PER_ROUTINE_EXAMINATION = 5
@@ -34,13 +34,17 @@ _FIRST_PAUSE_S = 5.0
 _LONGEST_PAUSE_S = 300.0
 
 
-class Supervisor:
+class BrokerSupervisor:
     def __init__(
-        self, home: Home, examiner: Examiner, tenure: Tenure, start_if_down: Callable[[], None]
+        self,
+        home: Home,
+        server_check: ServerCheck,
+        lease: LeaseHolder,
+        start_if_down: Callable[[], None],
     ) -> None:
         self._home = home
-        self._examiner = examiner
-        self._tenure = tenure
+        self._server_check = server_check
+        self._lease = lease
         self._start_if_down = start_if_down
         self._no_room: str | None = None
         self._fault: Fault | None = None
@@ -69,7 +73,7 @@ class Supervisor:
 
     @property
     def _is_suspect(self) -> bool:
-        return self.problem is not None or not self._tenure.held
+        return self.problem is not None or not self._lease.held
 
     def _check_room(self) -> None:
         before, folder = self._no_room, self._home.broker
@@ -101,19 +105,19 @@ class Supervisor:
 
     async def _confirmed_fault(self, server: LockHolder) -> Fault | None:
         """A server that is shutting down turns its store off too, but it is soon gone."""
-        self._tried_repair &= not self._tenure.held
+        self._tried_repair &= not self._lease.held
         try:
-            fault = await self._examiner.examine(server.pid)
+            fault = await self._server_check.examine(server.pid)
             if fault in (Fault.TURNED_OFF, Fault.REFUSES_WRITES, Fault.LEFT_OUT):
                 await anyio.sleep(_CONFIRM_AFTER_S)
-                fault = await self._examiner.examine(server.pid)
+                fault = await self._server_check.examine(server.pid)
         except Unreachable as error:
             if not self._silent and not server.exits_within(0):
                 log.warning("cannot examine the broker", error=error.message)
             self._silent = True
             return None
         self._silent = False
-        if fault is None and self._tenure.store_is_damaged and not self._tried_repair:
+        if fault is None and self._lease.store_is_damaged and not self._tried_repair:
             return Fault.LOSES_WRITES
         return fault
 

@@ -55,12 +55,12 @@ def plan(*seen):
     ("seen", "expected"),
     [
         ((slot(instance="other"), spec("stopped"), None), plans.Leave),
-        ((None, spec(), None), plans.Launch),
-        ((slot("retired", "stopped"), spec(run=2), None), plans.Launch),
-        ((slot("retired", "lost"), spec(), None), plans.Launch),
+        ((None, spec(), None), plans.LaunchHere),
+        ((slot("retired", "stopped"), spec(run=2), None), plans.LaunchHere),
+        ((slot("retired", "lost"), spec(), None), plans.LaunchHere),
         ((slot("retired", "lost", "never"), spec(), None), plans.Leave),
-        ((slot("retired", "halted", "never"), spec(), None), plans.Launch),
-        ((slot("retired", "interrupted", "never"), spec(), None), plans.Launch),
+        ((slot("retired", "halted", "never"), spec(), None), plans.LaunchHere),
+        ((slot("retired", "interrupted", "never"), spec(), None), plans.LaunchHere),
         ((slot("retired", "finished"), spec(), None), plans.Leave),
         ((slot("retired", "cannot-start"), spec(), None), plans.Leave),
         ((slot("retired", "lost"), spec("stopped"), None), plans.Leave),
@@ -92,7 +92,7 @@ def test_the_table(seen, expected):
 @pytest.mark.parametrize("revoked", Revoked)
 def test_a_seat_whose_credential_is_revoked_never_gets_its_row_back(revoked):
     successor = slot("retired", "stopped", lifecycle_uid=OTHER_UID)
-    assert type(plan(successor, spec("stopped"), seat(), revoked)) is plans.Disown
+    assert type(plan(successor, spec("stopped"), seat(), revoked)) is plans.EndOldCopy
 
 
 def test_relaunches_of_short_lives_back_off_up_to_a_minute():
@@ -143,14 +143,14 @@ def test_no_plan_breaks_a_promise(seen):
     if taken and row.instance != "me":
         doubled = isinstance(seen.seat, Seat) and seen.seat.uid != row.lifecycle_uid
         if doubled and seen.seat.fate is EndReason.ENDED:
-            assert found in (plans.Disown(seen.seat), plans.ReleaseSeat(seen.seat))
+            assert found in (plans.EndOldCopy(seen.seat), plans.ReleaseSeat(seen.seat))
             return
-        assert found == (plans.Doubled(row, seen.seat) if doubled else plans.Leave())
+        assert found == (plans.Duplicate(row, seen.seat) if doubled else plans.Leave())
     if isinstance(row, Unreadable):
         assert isinstance(found, plans.Corrupt)
-    if isinstance(found, plans.Launch | plans.Prune):
+    if isinstance(found, plans.LaunchHere | plans.Prune):
         assert not taken and seen.seat is None
-    if isinstance(found, plans.Launch):
+    if isinstance(found, plans.LaunchHere):
         assert seen.spec.desired is Desired.RUNNING
     if isinstance(found, plans.ReleaseSeat):
         assert seen.seat.actor is None or (row.phase, row.lifecycle_uid) == (

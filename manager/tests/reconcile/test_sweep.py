@@ -13,7 +13,7 @@ from cotal_manager.lifecycle.plans import Prune
 from cotal_manager.reconcile.sweep import Sweeper
 from cotal_manager.redrive.engine import Engine
 from cotal_manager.redrive.gate import Gate
-from cotal_manager.redrive.policy import Policy
+from cotal_manager.redrive.policy import RetryBudget
 
 pytestmark = pytest.mark.anyio
 
@@ -33,10 +33,10 @@ async def test_one_sweep_sees_the_seats_whenever_the_keeper_is_adopted(adopted_a
         await anyio.sleep(1)
         return Stub(removed={}, observe=observe)
 
-    ports = Stub(seats=seats, now=now, store=Stub(listing=listing), directory=Stub(census=None))
+    ports = Stub(seats=seats, now=now, store=Stub(listing=listing), directory=Stub(hosts=None))
     planner, readiness = Planner("me", timedelta()), Stub(learn=lambda seen, tick: None)
     async with anyio.create_task_group() as tasks:
-        engine = Engine(Mock(), Policy(), gate, tasks, now, print)
+        engine = Engine(Mock(), RetryBudget(), gate, tasks, now, print)
         sweeper = Sweeper(ports, planner, engine, readiness, gate, tasks, int, 1, float)
         sweeper.also.append(Stub(sweep=lambda listing: anyio.sleep(1)))
         sweeper.start(SweepKind.STARTUP)
@@ -59,10 +59,10 @@ async def test_a_slow_feature_delays_no_agent():
         seats=Stub(adopted=True, known={}),
         now=lambda: datetime.now(UTC),
         store=Stub(listing=listing),
-        directory=Stub(census=None),
+        directory=Stub(hosts=None),
     )
     planner = Stub(retention=timedelta(), plan=lambda *_: Prune())
-    engine = Stub(policy=Policy(), ledger=Mock(snapshot=list), drive=drive)
+    engine = Stub(policy=RetryBudget(), ledger=Mock(snapshot=list), drive=drive)
     async with anyio.create_task_group() as tasks:
         sweeper = Sweeper(ports, planner, engine, Mock(), gate, tasks, int, 1, float)
         sweeper.also.append(Stub(sweep=lambda listing: anyio.sleep(60)))

@@ -9,9 +9,9 @@ import pytest
 from cotal.errors import Code, CotalError
 from cotal.models.status import Disposition
 from cotal_manager.redrive.engine import Engine
-from cotal_manager.redrive.findings import Act, Finding, Later, Outcome, Refuse, Rest
+from cotal_manager.redrive.findings import Act, Finding, FlightOutcome, Later, Refuse, Rest
 from cotal_manager.redrive.gate import Fenced, Gate
-from cotal_manager.redrive.policy import Policy
+from cotal_manager.redrive.policy import RetryBudget
 
 pytestmark = pytest.mark.anyio
 
@@ -69,7 +69,11 @@ async def running(policy=None, **state):
     vars(row).update(state)
     async with anyio.create_task_group() as tasks:
         engine = Engine(
-            row, policy or Policy(), gate, tasks, lambda: EPOCH + timedelta(seconds=row.elapsed())
+            row,
+            policy or RetryBudget(),
+            gate,
+            tasks,
+            lambda: EPOCH + timedelta(seconds=row.elapsed()),
         )
         yield row, engine, gate
         gate.close()
@@ -77,7 +81,7 @@ async def running(policy=None, **state):
 
 async def test_a_permanent_failure_is_tried_at_0_1_6_and_36_seconds_and_never_again():
     async with running(failures=99) as (row, engine, _):
-        assert await engine.settle("k") is Outcome.EXHAUSTED
+        assert await engine.settle("k") is FlightOutcome.EXHAUSTED
         await anyio.sleep(A_DAY)
         assert row.acts == row.reads == [0, 1, 6, 36]
         assert (engine.ledger.get("k").attempts, engine.ledger.get("k").next_retry_at) == (4, None)
@@ -86,9 +90,9 @@ async def test_a_permanent_failure_is_tried_at_0_1_6_and_36_seconds_and_never_ag
 
 async def test_each_delay_runs_from_the_failure_and_is_announced():
     async with running(failures=2, act_s=10) as (row, engine, _):
-        assert await engine.drive("k") is Outcome.RETRY_SCHEDULED
+        assert await engine.drive("k") is FlightOutcome.RETRY_SCHEDULED
         assert engine.ledger.get("k").next_retry_at == EPOCH + timedelta(seconds=11)
-        assert await engine.settle("k") is Outcome.SETTLED
+        assert await engine.settle("k") is FlightOutcome.SETTLED
         assert row.acts == [0, 11, 26]
         trouble = engine.ledger.get("k")
         assert (trouble.disposition, trouble.attempts) == (Disposition.RECOVERED, 3)
@@ -97,7 +101,7 @@ async def test_each_delay_runs_from_the_failure_and_is_announced():
 
 @pytest.mark.parametrize(
     ("lost_writes", "outcome", "acts"),
-    [(99, Outcome.EXHAUSTED, [0, 1, 6, 36]), (2, Outcome.SETTLED, [0, 1, 6])],
+    [(99, FlightOutcome.EXHAUSTED, [0, 1, 6, 36]), (2, FlightOutcome.SETTLED, [0, 1, 6])],
 )
 async def test_an_action_that_the_next_read_does_not_show_has_failed(lost_writes, outcome, acts):
     async with running(state="as before", lost_writes=lost_writes) as (row, engine, _):
@@ -109,7 +113,7 @@ async def test_an_action_that_the_next_read_does_not_show_has_failed(lost_writes
 
 async def test_a_failed_read_spends_an_attempt():
     async with running(read_failures=3, failures=99) as (row, engine, _):
-        assert await engine.settle("k") is Outcome.EXHAUSTED
+        assert await engine.settle("k") is FlightOutcome.EXHAUSTED
         assert row.acts == [36]
 
 
@@ -118,7 +122,7 @@ async def test_waiting_to_be_ready_spends_no_attempt():
         engine.trigger("k")
         await anyio.sleep(A_DAY)
         row.can_work.set()
-        assert await engine.settle("k") is Outcome.SETTLED
+        assert await engine.settle("k") is FlightOutcome.SETTLED
         assert (row.acts, row.dispositions) == ([A_DAY], [])
 
 
@@ -148,19 +152,19 @@ async def test_a_retry_reads_afresh_and_does_nothing_if_the_work_is_done():
     async with running(failures=1) as (row, engine, _):
         await engine.drive("k")
         row.pending = False
-        assert await engine.settle("k") is Outcome.SETTLED
+        assert await engine.settle("k") is FlightOutcome.SETTLED
         assert (row.acts, row.dispositions[-1]) == ([0], "recovered")
 
 
 async def test_a_trigger_does_not_refill_a_spent_budget_but_clears_it_once_resolved():
     async with running(failures=99) as (row, engine, _):
         await engine.settle("k")
-        assert await engine.settle("k") is Outcome.EXHAUSTED
+        assert await engine.settle("k") is FlightOutcome.EXHAUSTED
         row.read_failures = 1
-        assert await engine.settle("k") is Outcome.EXHAUSTED
+        assert await engine.settle("k") is FlightOutcome.EXHAUSTED
         assert len(row.acts) == 4
         row.pending = False
-        assert (await engine.settle("k"), engine.ledger.snapshot()) == (Outcome.SETTLED, [])
+        assert (await engine.settle("k"), engine.ledger.snapshot()) == (FlightOutcome.SETTLED, [])
 
 
 @pytest.mark.parametrize(
@@ -183,7 +187,7 @@ async def test_rearming_gives_four_attempts_from_now(rearm_at, acts):
 
 
 async def test_rearm_after_gives_an_exhausted_key_a_fresh_budget():
-    async with running(Policy(rearm_after_s=100), failures=5) as (row, engine, _):
+    async with running(RetryBudget(rearm_after_s=100), failures=5) as (row, engine, _):
         await engine.settle("k")
         assert engine.ledger.get("k").next_retry_at == EPOCH + timedelta(seconds=136)
         await anyio.sleep(A_DAY)
@@ -192,15 +196,15 @@ async def test_rearm_after_gives_an_exhausted_key_a_fresh_budget():
 
 @pytest.mark.parametrize("found", [None, "second"])
 async def test_a_retry_never_crosses_incarnations(found):
-    async with running(Policy(rearm_after_s=100), failures=1) as (row, engine, _):
+    async with running(RetryBudget(rearm_after_s=100), failures=1) as (row, engine, _):
         await engine.drive("k")
         row.incarnation = found
-        assert await engine.settle("k") is Outcome.REFUSED
+        assert await engine.settle("k") is FlightOutcome.REFUSED
         await anyio.sleep(A_DAY)
-        assert await engine.settle("k") is Outcome.REFUSED
+        assert await engine.settle("k") is FlightOutcome.REFUSED
         assert (row.acts, engine.ledger.get("k").about) == ([0], "first")
         row.pending = False
-        assert (await engine.settle("k"), engine.ledger.snapshot()) == (Outcome.SETTLED, [])
+        assert (await engine.settle("k"), engine.ledger.snapshot()) == (FlightOutcome.SETTLED, [])
 
 
 async def test_a_refusal_is_not_retried_on_a_timer_and_clears_when_lifted():
@@ -209,16 +213,16 @@ async def test_a_refusal_is_not_retried_on_a_timer_and_clears_when_lifted():
         engine,
         _,
     ):
-        assert await engine.settle("k") is Outcome.REFUSED
+        assert await engine.settle("k") is FlightOutcome.REFUSED
         await anyio.sleep(A_DAY)
         assert (row.reads, row.dispositions) == ([0], ["refused-foreign"])
         row.verdict = None
-        assert (await engine.settle("k"), engine.ledger.snapshot()) == (Outcome.SETTLED, [])
+        assert (await engine.settle("k"), engine.ledger.snapshot()) == (FlightOutcome.SETTLED, [])
 
 
 async def test_a_trigger_cuts_a_deferral_short():
     async with running(verdict=Later(60)) as (row, engine, _):
-        assert await engine.drive("k") is Outcome.DEFERRED
+        assert await engine.drive("k") is FlightOutcome.DEFERRED
         await anyio.sleep(70)
         row.verdict = None
         await engine.drive("k")
@@ -230,7 +234,7 @@ async def test_the_drain_waits_for_an_admitted_attempt_and_admits_no_other():
         engine.trigger("k")
         await anyio.sleep(1)
         assert (await gate.drain(60), row.elapsed()) == ([], 10)
-        assert await engine.drive("other") is Outcome.FENCED
+        assert await engine.drive("other") is FlightOutcome.FENCED
         await anyio.sleep(A_DAY)
         assert row.reads == [0]
         with pytest.raises(Fenced), gate.admit("late"):

@@ -7,7 +7,7 @@ from types import SimpleNamespace as Stub
 
 import pytest
 
-from cotal_manager.trust.server_check import Examiner, Fault
+from cotal_manager.trust.server_check import Fault, ServerCheck
 
 pytestmark = pytest.mark.anyio
 
@@ -24,5 +24,5 @@ async def test_only_the_node_that_a_new_cluster_has_left_out_is_at_fault(node, s
         return Stub(data=json.dumps({"data": {"meta_cluster": cluster}}))
 
     link = Stub(connect_once=lambda: contextlib.nullcontext(Stub(request=request)))
-    examiner = Examiner(Stub(to=lambda *_: link), "", node, Path(), 1, nodes=3)
-    assert await examiner.examine(0) is fault
+    server_check = ServerCheck(Stub(to=lambda *_: link), "", node, Path(), 1, nodes=3)
+    assert await server_check.examine(0) is fault

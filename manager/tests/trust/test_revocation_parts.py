@@ -15,7 +15,7 @@ from cotal_manager.store.rows import Store
 from cotal_manager.trust.clock import DOUBTS_FOR_S, CautiousClock
 from cotal_manager.trust.credentials import Credentials
 from cotal_manager.trust.expiries import Expiries
-from cotal_manager.trust.servers import Account, Roster
+from cotal_manager.trust.servers import Account, AccountServers
 from cotal_manager.trust.unconfirmed import UnconfirmedServers
 from smoke.simulation.broker import Broker, MemoryBucket
 from smoke.simulation.faults import Wire
@@ -65,7 +65,10 @@ async def test_a_survey_needs_a_majority_of_the_servers(answering, is_enough):
             raise Unreachable("no answer")
 
     link = Stub(gather=gather, connection=anyio.lowlevel.checkpoint)
-    roster, survey = Roster(names, link, Account("A", str, link, "witness"), strict=False), None
+    roster, survey = (
+        AccountServers(names, link, Account("A", str, link, "witness"), strict=False),
+        None,
+    )
     with contextlib.suppress(CotalError):
         survey = await roster.survey()
     assert (survey and survey.silent) == (set(names[answering:]) if is_enough else None)

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from cotal_manager.bus import Unfit
+from cotal_manager.bus import UnfitServer
 from cotal_manager.trust.links import vet
 from smoke.rig import hosts
 from smoke.rig.hosts import copies
@@ -148,5 +148,5 @@ def test_a_frozen_node_leaves_a_retirement_unverified_and_its_host_can_be_evicte
 def test_a_replicated_store_needs_2_10(version, fit):
     greeting = {"auth_required": True, "nonce": "n", "jetstream": True, "version": version}
     vet(1, greeting)
-    with contextlib.nullcontext() if fit else pytest.raises(Unfit, match=r"before 2\.10"):
+    with contextlib.nullcontext() if fit else pytest.raises(UnfitServer, match=r"before 2\.10"):
         vet(3, greeting)

@@ -6,7 +6,7 @@ import anyio
 
 from cotal_manager.bus import Route
 from cotal_manager.concurrency import side_by_side
-from cotal_manager.features.history.stream import Batch, Cursor, History
+from cotal_manager.features.history.stream import Batch, Cursor, HistoryStream
 from cotal_manager.store.bucket import Conflict
 from cotal_manager.store.jetstream import JetStreamBucket
 from cotal_manager.trust.keys import Keyring
@@ -83,7 +83,10 @@ async def race_in_the_store_and_the_history(site):
         return getattr(await history.last_of("a"), "sequence", 0)
 
     async with link_to(site) as link:
-        bucket, history = JetStreamBucket(link, "race", 3), History(link, "race", 3, 3600, 1 << 20)
+        bucket, history = (
+            JetStreamBucket(link, "race", 3),
+            HistoryStream(link, "race", 3, 3600, 1 << 20),
+        )
         await bucket.open()
         await history.extent()
         return {

@@ -8,7 +8,7 @@ from unittest import mock
 
 import pytest
 
-from cotal_manager.features.lanes.git.folder import Folder
+from cotal_manager.features.lanes.git.folder import LaneFolder
 from cotal_manager.features.lanes.rows import LaneRow
 from smoke.rig.processes import until
 from smoke.rig.repos import Repo, commit, configure_git, script_at
@@ -153,7 +153,7 @@ def test_removal_finds_the_last_copy_of_anything_that_git_does_not_ignore(site, 
         task="task",
         created_at=datetime.now(UTC),
     )
-    folder, (script, loss) = Folder(row), LOSSES[case]
+    folder, (script, loss) = LaneFolder(row), LOSSES[case]
     with mock.patch.dict(os.environ, site.env, clear=True):
         site.run(folder.create({}))
         assert site.run(folder.unsaved()) is None

@@ -111,8 +111,8 @@ MUTANTS = [
     Mutant(
         "the-service-may-publish-anywhere",
         f"{MANAGER}/trust/links.py",
-        'Key(Kind.USER), inboxes, ">")',
-        'Key(Kind.USER), ">", ">")',
+        'Key(KeyKind.USER), inboxes, ">")',
+        'Key(KeyKind.USER), ">", ">")',
         CREDENTIALS + "a_reply_subject_cannot_make_the_manager_overwrite_a_row",
     ),
     Mutant(
@@ -125,14 +125,14 @@ MUTANTS = [
     Mutant(
         "the-seat-is-forgotten-before-the-row-has-its-exit",
         f"{MANAGER}/reconcile/retire.py",
-        "        slot = await _end_and_revoke(case, slot)\n",
-        "        slot = await _end_and_revoke(case, slot)\n        await forget_seat(case, slot.lifecycle_uid)\n",
+        "        slot = await _end_and_revoke(snapshot, slot)\n",
+        "        slot = await _end_and_revoke(snapshot, slot)\n        await forget_seat(snapshot, slot.lifecycle_uid)\n",
         "smoke/reconcile/test_crash_ladder.py::test_retirement[write-progress-before]",
     ),
     Mutant(
         "a-finished-job-is-forgotten-before-its-row-is-on-disk",
         f"{MANAGER}/reconcile/retire.py",
-        "await case.ports.make_durable()",
+        "await snapshot.ports.make_durable()",
         "pass",
         SIMULATION,
     ),
@@ -168,14 +168,14 @@ MUTANTS = [
         "registration-after-stop",
         f"{MANAGER}/app/daemon.py",
         "                    work.cancel_scope.cancel()\n",
-        "                    self._gate._closed = False\n                    late = Service(self._claim.identity, self._links.service, self._gate, work, [], None)\n                    work.start_soon(late.run)\n                    await late.registered.wait()\n                    work.cancel_scope.cancel()\n",
+        "                    self._gate._closed = False\n                    late = OperatorEndpoints(self._claim.identity, self._links.service, self._gate, work, [], None)\n                    work.start_soon(late.run)\n                    await late.registered.wait()\n                    work.cancel_scope.cancel()\n",
         FENCE + "start_up_cannot_register_after_stop",
     ),
     Mutant(
         "the-sweep-is-awaited-before-serving",
         f"{MANAGER}/app/daemon.py",
-        "fleet.sweeper.start(SweepKind.STARTUP)",
-        "await self._keeper.wait_until_adopted(); await fleet.sweeper.sweep_now()",
+        "reconciler.sweeper.start(SweepKind.STARTUP)",
+        "await self._keeper.wait_until_adopted(); await reconciler.sweeper.sweep_now()",
         RECONCILIATION + "status_answers_while_later_orphans_are_still_active",
     ),
     Mutant(

@@ -36,7 +36,7 @@ MUTANTS = [
     Mutant(
         "a-returning-host-keeps-its-copy",
         f"{MANAGER}/lifecycle/planner.py",
-        "return None if revoked is None else Disown(seat)",
+        "return None if revoked is None else EndOldCopy(seat)",
         "return None",
         "manager/tests/lifecycle/test_planner.py::test_a_seat_whose_credential_is_revoked_never_gets_its_row_back",
     ),
@@ -64,7 +64,7 @@ MUTANTS = [
     Mutant(
         "launches-go-on-after-a-loss",
         f"{MANAGER}/reconcile/multihost/placer.py",
-        "if loss is None or not loss.awaiting or self._directory.census.alone:",
+        "if loss is None or not loss.awaiting or self._directory.hosts.alone:",
         "if True:",
         LOSS + "a_wiped_store_is_rebuilt_and_nothing_launches_until_every_host_has_spoken",
     ),
@@ -134,14 +134,14 @@ MUTANTS = [
     Mutant(
         "a-removed-host-keeps-its-agents",
         f"{MANAGER}/lifecycle/planner.py",
-        "and census.removed and",
+        "and hosts.removed and",
         "and False and",
         LOSS + "a_host_that_came_back_from_an_eviction_is_awaited_and_cannot_be_removed",
     ),
     Mutant(
         "stale-rows-end-a-reused-name",
         f"{MANAGER}/reconcile/repair.py",
-        "and _name_was_reused(case.slot, slot)",
+        "and _name_was_reused(snapshot.slot, slot)",
         "and False",
         LOSS + "rows_of_an_earlier_use_of_a_name_do_not_end_its_agent",
     ),
@@ -162,7 +162,7 @@ MUTANTS = [
     Mutant(
         "a-host-rests-on-a-spec-that-another-changed",
         f"{MANAGER}/reconcile/executor.py",
-        "census.alone and not census.rebuilding",
+        "hosts.alone and not hosts.rebuilding",
         "True",
         QUEUES + "a_cancellation_reaches_a_shard_that_another_host_is_launching",
     ),

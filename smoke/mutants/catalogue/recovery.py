@@ -74,8 +74,8 @@ MUTANTS = [
     Mutant(
         "a-full-disk-is-offered",
         f"{MANAGER}/reconcile/multihost/placer.py",
-        "return ports.disk_problem() if ports.tenure.held",
-        "return None if ports.tenure.held",
+        "return ports.disk_problem() if ports.lease.held",
+        "return None if ports.lease.held",
         FULL_DISK,
     ),
     Mutant(

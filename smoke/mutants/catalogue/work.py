@@ -28,7 +28,7 @@ MUTANTS = [
     Mutant(
         "the-sweep-leaves-runs-alone",
         f"{MANAGER}/features/jobs/controller.py",
-        "fleet.sweeper.also.append(self)",
+        "reconciler.sweeper.also.append(self)",
         "pass",
         QUEUES
         + "a_kill_between_one_job_and_the_next_is_repaired_by_the_sweep[write-retired-after]",
@@ -36,8 +36,8 @@ MUTANTS = [
     Mutant(
         "a-cancellation-leaves-the-slot-open",
         f"{MANAGER}/features/jobs/snapshot.py",
-        "await self.cases[index].write_slot(slot, self.ending.asked if self.ending else None)",
-        "self.cases[index].slot = slot; await self._record([index], print); await self.queues.change(self.queue, lambda q: line.leave(q, self.id, [index], []))",
+        "await self.snapshots[index].write_slot(slot, self.ending.asked if self.ending else None)",
+        "self.snapshots[index].slot = slot; await self._record([index], print); await self.queues.change(self.queue, lambda q: line.leave(q, self.id, [index], []))",
         QUEUES + "a_launch_that_is_under_way_cannot_land_after_its_cancellation",
     ),
     Mutant(
@@ -64,8 +64,8 @@ MUTANTS = [
     Mutant(
         "a-crash-ends-a-job-that-has-begun",
         f"{MANAGER}/lifecycle/planner.py",
-        "(census.rebuilding or slot.job is not None)",
-        "census.rebuilding",
+        "(hosts.rebuilding or slot.job is not None)",
+        "hosts.rebuilding",
         QUEUES
         + "a_kill_between_one_job_and_the_next_is_repaired_by_the_sweep[write-active-before]",
     ),

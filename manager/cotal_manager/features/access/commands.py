@@ -9,28 +9,28 @@ from cotal.errors import Code, CotalError
 from cotal.home import Home, Identity
 from cotal.models.hosts import InviteInput, IssueInput, Operator, Operators, Role, Secret
 from cotal.models.messages import Empty, Name
-from cotal_manager.hosts.registry import Register, with_operator
+from cotal_manager.hosts.registry import RegistryTable, with_operator
 from cotal_manager.setup.invitation import Invitation
 from cotal_manager.store.rows import OperatorEntry, Registry
 from cotal_manager.trust import jwts
-from cotal_manager.trust.keys import Key, Keyring, Kind
+from cotal_manager.trust.keys import Key, KeyKind, Keyring
 from cotal_manager.trust.revoker import Revoker
 
 _CLOCK_MARGIN_S = 300
 
 
-class Trustees:
+class AccessCommands:
     def __init__(
-        self, home: Home, me: Identity, keys: Keyring, register: Register, revoker: Revoker
+        self, home: Home, me: Identity, keys: Keyring, register: RegistryTable, revoker: Revoker
     ) -> None:
         self._home = home
         self._me = me
         self._keys = keys
-        self._register = register
+        self._registry = register
         self._revoker = revoker
 
     async def invite(self, request: InviteInput) -> Secret:
-        entry = (await self._register.read()).hosts.get(request.name)
+        entry = (await self._registry.read()).hosts.get(request.name)
         if entry is not None and not entry.removed:
             what = f"a host is already named {request.name}"
             raise CotalError(Code.CONFLICT, what, "choose another name, or remove that host first")
@@ -45,7 +45,7 @@ class Trustees:
         return Secret(text=invitation.render(), urls=network.urls)
 
     async def issue(self, request: IssueInput) -> Secret:
-        key, space = Key(Kind.USER), self._me.space
+        key, space = Key(KeyKind.USER), self._me.space
         admin = request.role is Role.ADMIN
         # Neither role reaches the store, or any inbox but its own.
         names = ["*"] if admin else [command.name for command in commands.ALL if command.harmless]
@@ -74,21 +74,21 @@ class Trustees:
             return with_operator(registry, request.name, entry)
 
         # The row first, so that no credential exists which could not be revoked.
-        await self._register.update(add)
+        await self._registry.update(add)
         urls = self._me.broker.urls
         return Secret(
             text=Access(urls, space, authority_of(self._home), creds, Path()).render(), urls=urls
         )
 
     async def list(self, _: Empty) -> Operators:
-        operators = (await self._register.read()).operators
+        operators = (await self._registry.read()).operators
         # One whose revocation could not be verified is still refused by the servers that answer.
         listed = await self._revoker.read()
         entries = (operators[name] for name in sorted(operators))
         return Operators(operators=[_shown(e, e.revoked or e.actor in listed) for e in entries])
 
     async def revoke(self, request: Name) -> Operator:
-        name, entry = request.name, (await self._register.read()).operators.get(request.name)
+        name, entry = request.name, (await self._registry.read()).operators.get(request.name)
         if entry is None:
             raise CotalError(
                 Code.NOT_FOUND, f"no credential is named {name}", "see `cotal creds list`"
@@ -100,7 +100,7 @@ class Trustees:
             same = name in registry.operators and registry.operators[name].actor == entry.actor
             return with_operator(registry, name, revoked) if same else registry
 
-        await self._register.update(mark)
+        await self._registry.update(mark)
         return _shown(entry, True)
 
 

@@ -17,8 +17,8 @@ from cotal_manager.lifecycle import intents
 from cotal_manager.lifecycle.planner import Observation
 from cotal_manager.lifecycle.rows import Cause, Slot, Spec, Unreadable
 from cotal_manager.log import log
-from cotal_manager.reconcile.reconciler import Fleet
-from cotal_manager.reconcile.snapshot import Case
+from cotal_manager.reconcile.reconciler import Reconciler
+from cotal_manager.reconcile.snapshot import Snapshot
 from cotal_manager.service.changes import Changes, cannot_start
 from cotal_manager.service.requester import asked
 
@@ -27,17 +27,17 @@ SpecIntent = Callable[[Observation], Spec | None]
 _MAX_NAMED = 20
 
 
-class Actions:
+class AgentCommands:
     def __init__(
         self,
-        fleet: Fleet,
+        reconciler: Reconciler,
         view: Callable[[Observation], Agent],
         cancel_jobs: Callable[[], Awaitable[None]] = checkpoint,
     ) -> None:
         self._cancel_jobs = cancel_jobs
-        self._fleet = fleet
-        self._ports = fleet.ports
-        self._changes = Changes(fleet)
+        self._reconciler = reconciler
+        self._ports = reconciler.ports
+        self._changes = Changes(reconciler)
         self._view = view
 
     async def spawn(self, request: messages.SpawnInput) -> messages.Spawned:
@@ -63,8 +63,10 @@ class Actions:
         if not request.all:
             return await self._stop_all(names, intents.stop)
         # Not checked first: one name that cannot be stopped must not keep the rest running.
-        cases = await self._changes.each(names, self._fleet.lookout.one)
-        return await self._retired(await self._changes.stop_in_reverse(cases, _stop_unless_gone))
+        snapshots = await self._changes.each(names, self._reconciler.reader.one)
+        return await self._retired(
+            await self._changes.stop_in_reverse(snapshots, _stop_unless_gone)
+        )
 
     async def remove(self, request: messages.Names) -> messages.Agents:
         store = self._ports.store
@@ -75,46 +77,46 @@ class Actions:
         return removed
 
     async def hold(self, request: messages.HoldInput) -> Agent:
-        case = await self._changes.read(request.name)
-        await self._changes.write(case, partial(intents.hold, reason=request.reason))
-        return self._view((await self._fleet.lookout.one(request.name)).seen)
+        snapshot = await self._changes.read(request.name)
+        await self._changes.write(snapshot, partial(intents.hold, reason=request.reason))
+        return self._view((await self._reconciler.reader.one(request.name)).seen)
 
     async def release(self, request: messages.Name) -> Agent:
         await self._changes.write(await self._changes.read(request.name), intents.release)
         with contextlib.suppress(CotalError):  # It is released, even if its host is silent.
             await self._changes.settle(request.name, until="paused")
-        return self._view((await self._fleet.lookout.one(request.name)).seen)
+        return self._view((await self._reconciler.reader.one(request.name)).seen)
 
     async def reconcile(self, request: messages.ReconcileInput) -> messages.Reconciled:
         if request.name is not None:
             await self._changes.each([request.name], partial(self._rearm, request))
-            return messages.Reconciled(static_reconciliation=self._fleet.reconciliation())
+            return messages.Reconciled(static_reconciliation=self._reconciler.reconciliation())
         if request.discard_unreadable:
             await self._discard_damaged_shared_rows()
-        census = self._ports.directory.census
+        hosts = self._ports.directory.hosts
 
         async def sweep(instance: str) -> messages.Reconciled:
-            if instance == census.me:
+            if instance == hosts.me:
                 return await self.sweep_here(messages.Empty())
-            return await self._fleet.peers.call(instance, commands.SWEEP, messages.Empty())
+            return await self._reconciler.peers.call(instance, commands.SWEEP, messages.Empty())
 
-        hosts = [census.me, *(i for i, peer in census.peers.items() if not peer.evicted)]
-        swept = await self._fleet.peers.each(hosts, sweep)
+        instances = [hosts.me, *(i for i, peer in hosts.peers.items() if not peer.evicted)]
+        swept = await self._reconciler.peers.each(instances, sweep)
         errors = {i: error for i, error in swept.items() if isinstance(error, CotalError)}
-        if len(hosts) > 1 and errors:
+        if len(instances) > 1 and errors:
             name_of = self._ports.directory.name_of
             each = "; ".join(f"{name_of(i)}: {error.message}" for i, error in errors.items())
             raise CotalError(next(iter(errors.values())).code, each, "see `cotal status --fleet`")
-        if isinstance(own := swept[census.me], CotalError):
+        if isinstance(own := swept[hosts.me], CotalError):
             raise own
         return own
 
     async def sweep_here(self, _: messages.Empty) -> messages.Reconciled:
-        sweep = await self._fleet.sweeper.sweep_now()
-        after = self._fleet.reconciliation()
+        sweep = await self._reconciler.sweeper.sweep_now()
+        after = self._reconciler.reconciliation()
         unresolved = [f"{f.alias} ({f.disposition})" for f in after.failures if not f.recovered_at]
         errors = [sweep.error] if sweep.error else []
-        for feature in self._fleet.controllers():
+        for feature in self._reconciler.controllers():
             unresolved += [f"{feature.name}: {f.alias} ({f.disposition})" for f in feature.failures]
             if feature.sweep_error:
                 errors.append(f"cannot sweep the {feature.name}: {feature.sweep_error}")
@@ -127,19 +129,21 @@ class Actions:
         return messages.Reconciled(static_reconciliation=after)
 
     async def _spawn(self, launch: Launch, alias: str) -> messages.Spawned:
-        case = await self._changes.read(alias)
+        snapshot = await self._changes.read(alias)
         if await selection.sets_among(self._ports.store, [alias]):
             raise CotalError(Code.CONFLICT, f"{alias} is a replica set", "choose another name")
-        if isinstance(case.seen.seat, Seat) and (case.slot is None or case.seen.spec is None):
-            case = await self._changes.settle(alias)  # Rebuilds the rows that the store lost.
+        if isinstance(snapshot.seen.seat, Seat) and (
+            snapshot.slot is None or snapshot.seen.spec is None
+        ):
+            snapshot = await self._changes.settle(alias)  # Rebuilds the rows that the store lost.
         intent = partial(intents.spawn, launch=launch)
-        await self._check_startable([case], intent)
-        case, written = await self._changes.write(case, intent)
+        await self._check_startable([snapshot], intent)
+        snapshot, written = await self._changes.write(snapshot, intent)
         try:
-            agent = await self._await_start(case, written)
+            agent = await self._await_start(snapshot, written)
         except CotalError as error:
             if error.code == Code.CANNOT_START and isinstance(written, Spec):
-                undo = partial(intents.undo_spawn, written=written, before=case.seen.spec)
+                undo = partial(intents.undo_spawn, written=written, before=snapshot.seen.spec)
                 await self._changes.write(await self._changes.read(alias), undo)
             raise
         return messages.Spawned(**dict(agent), changed=written is not None)
@@ -147,56 +151,57 @@ class Actions:
     async def move(self, slot: Slot) -> Agent | None:
         """A restart, which a cordon turns into a move. None if that run is over, or is ending."""
         intent = partial(intents.move, slot=slot)
-        case = await self._changes.read(slot.alias)
-        await self._check_startable([case], intent)
-        case, written = await self._changes.write(case, intent)
+        snapshot = await self._changes.read(slot.alias)
+        await self._check_startable([snapshot], intent)
+        snapshot, written = await self._changes.write(snapshot, intent)
         if written is None:
             await self._changes.settle(slot.alias)
             return None
-        return await self._await_start(case, written)
+        return await self._await_start(snapshot, written)
 
     async def _start_all(self, names: list[str], intent: SpecIntent) -> messages.Agents:
         async def start_one(alias: str) -> Agent:
-            return await self._await_start(*await self._changes.write(cases[alias], intent))
+            return await self._await_start(*await self._changes.write(snapshots[alias], intent))
 
         # All are checked first, so that a mistyped name changes nothing.
-        cases = {
-            case.seen.alias: case for case in await self._changes.each(names, self._changes.read)
+        snapshots = {
+            snapshot.seen.alias: snapshot
+            for snapshot in await self._changes.each(names, self._changes.read)
         }
-        await self._check_startable(list(cases.values()), intent)
+        await self._check_startable(list(snapshots.values()), intent)
         return messages.Agents(agents=await self._changes.each(names, start_one))
 
-    async def _check_startable(self, cases: list[Case], intent: SpecIntent) -> None:
-        specs = filter(None, (intent(case.seen) for case in cases))
+    async def _check_startable(self, snapshots: list[Snapshot], intent: SpecIntent) -> None:
+        specs = filter(None, (intent(snapshot.seen) for snapshot in snapshots))
         wanted = {spec.alias: (spec.launch, [spec.alias]) for spec in specs}
-        replaces = any(intents.is_taken(c.slot) for c in cases if c.seen.alias in wanted)
+        replaces = any(intents.is_taken(c.slot) for c in snapshots if c.seen.alias in wanted)
         await self._changes.check_startable(wanted, replaces=replaces)
 
-    async def _await_start(self, before: Case, written: object) -> Agent:
+    async def _await_start(self, before: Snapshot, written: object) -> Agent:
         alias = before.seen.alias
         spec = written if isinstance(written, Spec) else intents.existing(before.seen)[1]
-        case = await self._changes.settle(alias)
-        slot = case.slot
+        snapshot = await self._changes.settle(alias)
+        slot = snapshot.slot
         if slot is None or slot.run < spec.run:
-            failure = self._fleet.failure(alias)
+            failure = self._reconciler.failure(alias)
             if failure is not None and failure.reason == Reason.FITS_NOWHERE:
                 raise cannot_start(alias, failure.last_error or "")
             raise self._changes.stuck(alias, "started")
         if slot.cause is Cause.CANNOT_START:
             raise cannot_start(alias, slot.detail or "")
-        adopted = slot.phase is Phase.ACTIVE and self._fleet.failure(alias) is None
+        adopted = slot.phase is Phase.ACTIVE and self._reconciler.failure(alias) is None
         if not adopted and slot.cause is not Cause.FINISHED:
             raise self._changes.stuck(alias, "started")
-        return self._view(case.seen)
+        return self._view(snapshot.seen)
 
     async def _stop_all(self, names: list[str], intent: SpecIntent) -> messages.Agents:
-        async def check(alias: str) -> Case:
-            case = await self._changes.read(alias)
-            intent(case.seen)
-            return case
+        async def check(alias: str) -> Snapshot:
+            snapshot = await self._changes.read(alias)
+            intent(snapshot.seen)
+            return snapshot
 
-        cases = await self._changes.each(names, check)
-        return await self._retired(await self._changes.stop_in_reverse(cases, intent))
+        snapshots = await self._changes.each(names, check)
+        return await self._retired(await self._changes.stop_in_reverse(snapshots, intent))
 
     async def _retired(self, observations: list[Observation]) -> messages.Agents:
         revoked = any(isinstance(s.slot, Slot) and s.slot.has_credential for s in observations)
@@ -205,40 +210,47 @@ class Actions:
         return messages.Agents(agents=agents, unconfirmed_servers=silent or None)
 
     async def _rearm(self, request: messages.ReconcileInput, alias: str) -> None:
-        fleet, case = self._fleet, await self._fleet.lookout.one(alias)
-        if views.is_gone(case.seen) and (fleet.failure(alias) or fleet.own_failure(alias)) is None:
+        reconciler, snapshot = self._reconciler, await self._reconciler.reader.one(alias)
+        if (
+            views.is_gone(snapshot.seen)
+            and (reconciler.failure(alias) or reconciler.own_failure(alias)) is None
+        ):
             raise intents.not_found(alias)
         seat = self._ports.seats.known.get(alias)
         old_copy_here = seat is not None and not (
-            case.slot and case.slot.taken and case.slot.lifecycle_uid == seat.uid
+            snapshot.slot and snapshot.slot.taken and snapshot.slot.lifecycle_uid == seat.uid
         )
         if request.discard_unreadable:
-            await self._discard_unreadable(case)
+            await self._discard_unreadable(snapshot)
         elif request.skip_cleanup and old_copy_here:
-            fleet.reconciler.skips_cleanup.add(alias)
+            reconciler.executor.skips_cleanup.add(alias)
         elif request.skip_cleanup:
             await self._changes.write(await self._changes.read(alias), intents.skip_cleanup)
         try:
-            if fleet.lookout.driver(case.seen) != self._ports.instance:
+            if reconciler.reader.driver(snapshot.seen) != self._ports.instance:
                 await self._changes.drive_here(alias, "paused", "always")
             await self._changes.settle(alias, until="paused", rearm="always")
         finally:
-            fleet.reconciler.skips_cleanup.discard(alias)
-        if fleet.gate.closed or fleet.failure(alias) or fleet.own_failure(alias):
+            reconciler.executor.skips_cleanup.discard(alias)
+        if reconciler.gate.closed or reconciler.failure(alias) or reconciler.own_failure(alias):
             raise self._changes.stuck(alias, "been reconciled")
 
     async def _discard_damaged_shared_rows(self) -> None:
         """The registry and the revocations come back from the homes' copies and the servers."""
         for key in await self._ports.store.discard_damaged():
             log.warning("discarded an unreadable row", row=key)
-        await self._fleet.peers.announce()
+        await self._reconciler.peers.announce()
         await self._ports.revoker.verify()
 
-    async def _discard_unreadable(self, case: Case) -> None:
-        store, alias = self._ports.store, case.seen.alias
+    async def _discard_unreadable(self, snapshot: Snapshot) -> None:
+        store, alias = self._ports.store, snapshot.seen.alias
         for name, row, delete in (
-            ("slot", case.seen.slot, partial(case.delete_slot, asked.get())),
-            ("spec", case.seen.spec, partial(store.specs.delete, alias, case.spec_revision)),
+            ("slot", snapshot.seen.slot, partial(snapshot.delete_slot, asked.get())),
+            (
+                "spec",
+                snapshot.seen.spec,
+                partial(store.specs.delete, alias, snapshot.spec_revision),
+            ),
         ):
             if isinstance(row, Unreadable):
                 await delete()

@@ -26,7 +26,7 @@ class _Sample(NamedTuple):
     trees: dict[int, usage.TreeUsage]
 
 
-class Gauges:
+class UsageMeter:
     def __init__(
         self, home: Home, connections: Callable[[], Awaitable[Mapping[str, datetime]]]
     ) -> None:

@@ -18,14 +18,14 @@ from cotal.models.peers import Glance, GlanceInput
 from cotal.models.status import Connector, Problem, Status
 from cotal_keeper import logs
 from cotal_manager.features.agents import selection, views
-from cotal_manager.features.agents.meter import Gauges
+from cotal_manager.features.agents.meter import UsageMeter
 from cotal_manager.hosts import machine
 from cotal_manager.lifecycle.intents import not_found
 from cotal_manager.lifecycle.planner import NoAnswer, Observation
 from cotal_manager.lifecycle.rows import Slot
-from cotal_manager.reconcile.multihost.reader import Outlook
-from cotal_manager.reconcile.reconciler import Fleet
-from cotal_manager.reconcile.snapshot import Case
+from cotal_manager.reconcile.multihost.reader import FleetReading
+from cotal_manager.reconcile.reconciler import Reconciler
+from cotal_manager.reconcile.snapshot import Snapshot
 from cotal_manager.seats.channel import KeeperSilent
 from cotal_manager.seats.link import KeeperLink
 
@@ -36,16 +36,16 @@ _SURVEY_EVERY_S = 1.0
 _SURVEY_PATIENCE_S = 0.5
 
 
-class Queries:
+class AgentQueries:
     def __init__(
-        self, home: Home, epoch: int, fleet: Fleet, keeper: KeeperLink, gauges: Gauges
+        self, home: Home, epoch: int, reconciler: Reconciler, keeper: KeeperLink, meter: UsageMeter
     ) -> None:
         self._home = home
         self._epoch = epoch
-        self._fleet = fleet
-        self._ports = fleet.ports
+        self._reconciler = reconciler
+        self._ports = reconciler.ports
         self._keeper = keeper
-        self._gauges = gauges
+        self._meter = meter
         self._connectors: list[Connector] = []
         self._surveyed_at = float("-inf")
         self._started = time.monotonic()
@@ -56,9 +56,9 @@ class Queries:
 
     @property
     def not_serving(self) -> str | None:
-        if self._fleet.gate.closed:
+        if self._reconciler.gate.closed:
             return "it is stopping"
-        return self.host_problem() or self._ports.tenure.problem
+        return self.host_problem() or self._ports.lease.problem
 
     async def status(self, _: messages.Empty) -> Status:
         """It asks neither store nor keeper, so that it answers whatever else is stuck."""
@@ -74,7 +74,7 @@ class Queries:
             agent_count=sum(seat.fate is None for seat in self._keeper.known.values()),
             uptime_ms=int((time.monotonic() - self._started) * 1000),
             connectors=self._connectors,
-            static_reconciliation=self._fleet.reconciliation(),
+            static_reconciliation=self._reconciler.reconciliation(),
             host=self._ports.host,
             version=__version__,
             pid=os.getpid(),
@@ -85,7 +85,7 @@ class Queries:
             store_loss=loss
             if loss and (loss.awaiting or self._ports.now() - loss.at < _LOSS_SHOWN_FOR)
             else None,
-            controllers=self._fleet.controllers(),
+            controllers=self._reconciler.controllers(),
             problems=[_problem(error) for error in self.problems()] or None,
             warnings=[_problem(error) for error in self.warnings()] or None,
             unconfirmed_servers=self._ports.revoker.unconfirmed.names or None,
@@ -93,24 +93,24 @@ class Queries:
 
     @property
     def _host_count(self) -> int | None:
-        others = sum(not peer.removed for peer in self._ports.directory.census.peers.values())
+        others = sum(not peer.removed for peer in self._ports.directory.hosts.peers.values())
         return others + 1 if others else None
 
     async def ps(self, request: messages.PsInput) -> messages.Listing:
         answered = await self._keeper.confirm(_KEEPER_PATIENCE_S)
-        outlook = await self._fleet.lookout.everything(
+        reading = await self._reconciler.reader.everything(
             None if answered else NoAnswer.SILENT,
             wide=request.wide,
             stopped=request.all or request.names is not None,
         )
-        shown = {seen.alias: seen for seen in outlook.seen if not views.is_gone(seen)}
+        shown = {seen.alias: seen for seen in reading.seen if not views.is_gone(seen)}
         agents = [self.view(shown[alias]) for alias in selection.in_order(shown)]
         if request.names is not None:
             agents = _named(agents, request.names)
         elif not request.all:
             agents = [agent for agent in agents if agent.state is not State.STOPPED]
         if request.wide:
-            agents = await self._measured(agents, outlook)
+            agents = await self._measured(agents, reading)
         # After a loss, a host that has not been heard may have agents that no row shows.
         loss = self._ports.directory.loss
         known = answered and not (self._host_count and loss and loss.awaiting)
@@ -120,55 +120,57 @@ class Queries:
             host_count=self._host_count,
         )
 
-    async def _measured(self, agents: list[Agent], outlook: Outlook) -> list[Agent]:
+    async def _measured(self, agents: list[Agent], reading: FleetReading) -> list[Agent]:
         here = (self._keeper.known.get(agent.name) for agent in agents)
-        found = await self._gauges.measure(list(filter(None, here)))
-        for word in outlook.words.values():
-            found |= word.glance.measured
+        found = await self._meter.measure(list(filter(None, here)))
+        for report in reading.reports.values():
+            found |= report.glance.measured
         return [a.model_copy(update=dict(found.get(a.lifecycle_uid or "", ()))) for a in agents]
 
     async def own_agents(self) -> list[Agent]:
         """Those that this instance drives, so that the hosts' counts add up."""
-        listing, lookout = await self._ports.store.listing(), self._fleet.lookout
+        listing, reader = await self._ports.store.listing(), self._reconciler.reader
         answered = await self._keeper.confirm(_KEEPER_PATIENCE_S)
         everything = listing.observe(
             self._keeper.known, None if answered else NoAnswer.SILENT, listing.stopped
         )
-        ours = (seen for seen in everything if lookout.driver(seen) == self._ports.instance)
+        ours = (seen for seen in everything if reader.driver(seen) == self._ports.instance)
         return [self.view(seen) for seen in ours if not views.is_gone(seen)]
 
     async def glance(self, request: GlanceInput) -> Glance:
-        fleet, known = self._fleet, self._keeper.known
+        reconciler, known = self._reconciler, self._keeper.known
         answered = await self._keeper.confirm(_KEEPER_PATIENCE_S)
         if (aliases := request.aliases) is None:
-            waiting = fleet.readiness.held_back() | fleet.starter.waiting
-            aliases = [*known.keys() | {trouble.key for trouble in fleet.engine.ledger.snapshot()}]
+            waiting = reconciler.readiness.held_back() | reconciler.scheduler.waiting
+            aliases = [
+                *known.keys() | {trouble.key for trouble in reconciler.engine.ledger.snapshot()}
+            ]
         else:
             reasons = (
-                (a, fleet.starter.waiting.get(a) or fleet.readiness.holding_back(a))
+                (a, reconciler.scheduler.waiting.get(a) or reconciler.readiness.holding_back(a))
                 for a in aliases
             )
             waiting = {alias: why for alias, why in reasons if why}
         seats = list(filter(None, map(self._keeper.known.get, aliases)))
         return Glance(
             seats=[seat.frame() for seat in seats] if answered else None,
-            failures=list(filter(None, map(fleet.own_failure, aliases))),
+            failures=list(filter(None, map(reconciler.own_failure, aliases))),
             waiting=waiting,
-            measured=await self._gauges.measure(seats) if request.wide else {},
+            measured=await self._meter.measure(seats) if request.wide else {},
             log_folder=str(self._home.logs),
             free_memory_bytes=machine.free_memory_bytes(),
             load_average=machine.load_average(),
         )
 
     def view(self, seen: Observation) -> Agent:
-        failure = self._fleet.failure(seen.alias)
+        failure = self._reconciler.failure(seen.alias)
         agent = views.agent(seen, failure, self._ports.instance, self._ports.now())
         waiting = self._waiting(seen, agent)
         return agent.model_copy(update={"note": waiting}) if waiting else agent
 
     def _waiting(self, seen: Observation, agent: Agent) -> str | None:
         due = agent.state is State.STARTING and agent.phase is not Phase.PROVISIONING
-        return self._fleet.waiting(seen.alias) if due else None
+        return self._reconciler.waiting(seen.alias) if due else None
 
     async def resolve(self, request: messages.Names) -> messages.Resolved:
         names = await selection.expand(
@@ -177,20 +179,22 @@ class Queries:
         return messages.Resolved(names=await selection.with_shards(self._ports.store, names))
 
     async def state_of(self, alias: str) -> State:
-        seen = (await self._fleet.lookout.one(alias)).seen
+        seen = (await self._reconciler.reader.one(alias)).seen
         if views.is_gone(seen):
             raise not_found(alias)
         return self.view(seen).state
 
     async def inspect(self, request: messages.Name) -> AgentDetail:
-        seen = (await self._fleet.lookout.one(request.name)).seen
-        failure = self._fleet.failure(request.name) or self._fleet.own_failure(request.name)
+        seen = (await self._reconciler.reader.one(request.name)).seen
+        failure = self._reconciler.failure(request.name) or self._reconciler.own_failure(
+            request.name
+        )
         if views.is_gone(seen) and failure is None:
             raise not_found(request.name)
         log_file: str | None = str(self._home.agent_log(request.name))
         if isinstance(seen.slot, Slot) and seen.slot.instance != self._ports.instance:
-            word = self._fleet.afar.word(request.name) if seen.slot.taken else None
-            log_file = f"{word.glance.log_folder}/{request.name}.log" if word else None
+            report = self._reconciler.remote.report(request.name) if seen.slot.taken else None
+            log_file = f"{report.glance.log_folder}/{request.name}.log" if report else None
         agent = views.detail(seen, failure, self._ports.instance, self._ports.now(), log_file)
         waiting = self._waiting(seen, agent)
         return agent.model_copy(update={"blocker": waiting}) if waiting else agent
@@ -199,7 +203,7 @@ class Queries:
         path = self._home.agent_log(request.name)
         unwritten = request.cursor is None and not any(map(os.path.exists, logs.generations(path)))
         if unwritten:
-            seen = (await Case.read(self._ports, request.name)).seen
+            seen = (await Snapshot.read(self._ports, request.name)).seen
             if views.is_gone(seen) and not (isinstance(seen.slot, Slot) and seen.slot.job):
                 raise not_found(request.name)
         chunk = await anyio.to_thread.run_sync(logs.read, path, request.cursor, request.lines)

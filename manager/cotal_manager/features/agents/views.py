@@ -152,7 +152,7 @@ def _free(slot: Slot | None, spec: Spec | None, now: datetime) -> dict[str, Any]
             "its seat was lost" if slot and slot.cause is Cause.LOST else "its launch was cut short"
         )
         return {"state": State.BACKOFF, "next_start_at": plan.until, "note": why}
-    if slot is None or isinstance(plan, plans.Launch):
+    if slot is None or isinstance(plan, plans.LaunchHere):
         return {"state": State.STARTING}
     if slot.succeeded:
         return {"state": State.EXITED}

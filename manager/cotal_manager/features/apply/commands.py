@@ -24,12 +24,12 @@ from cotal_manager.features.apply.membership import Target
 from cotal_manager.features.apply.rollout import Rollout
 from cotal_manager.lifecycle.planner import Observation
 from cotal_manager.lifecycle.rows import ReplicaSet, Spec
-from cotal_manager.reconcile.reconciler import Fleet
+from cotal_manager.reconcile.reconciler import Reconciler
 from cotal_manager.service.changes import Changes
 
 
 @dataclass
-class _Turn:
+class _RunningApply:
     """The one apply or scale that may change a fleet now."""
 
     sets: set[str]
@@ -38,12 +38,12 @@ class _Turn:
     rollout: Rollout | None = None
 
 
-class Applier:
-    def __init__(self, fleet: Fleet) -> None:
-        self._fleet = fleet
+class ApplyCommands:
+    def __init__(self, fleet: Reconciler) -> None:
+        self._reconciler = fleet
         self._store = fleet.ports.store
         self._changes = Changes(fleet)
-        self._turns: dict[str, _Turn] = {}
+        self._turns: dict[str, _RunningApply] = {}
 
     def progress(self, request: ApplyInput | ScaleInput) -> Progress | None:
         if isinstance(request, ApplyInput):
@@ -66,7 +66,7 @@ class Applier:
             named, dismissed = await plan()
             await self._dismiss(fleet, targets, dismissed, prune=request.prune)
             await self._write_sets(fleet, targets, prune=request.prune)
-            turn.rollout = Rollout(self._fleet, targets, named, adopt=request.adopt)
+            turn.rollout = Rollout(self._reconciler, targets, named, adopt=request.adopt)
             await turn.rollout.run()
         return Applied(fleet=fleet, dry_run=False, changes=named + dismissed)
 
@@ -89,13 +89,13 @@ class Applier:
                 fleet, targets, prune=False, adopt=False, scaling=True
             )
             await self._dismiss(fleet, targets, dismissed, prune=False)
-            turn.rollout = Rollout(self._fleet, targets, named, adopt=False)
+            turn.rollout = Rollout(self._reconciler, targets, named, adopt=False)
             await turn.rollout.run()
         return Applied(fleet=fleet, dry_run=False, changes=named + dismissed)
 
     @contextmanager
-    def _turn(self, fleet: str, sets: set[str]) -> Iterator[_Turn]:
-        turn = self._turns[fleet] = _Turn(sets)
+    def _turn(self, fleet: str, sets: set[str]) -> Iterator[_RunningApply]:
+        turn = self._turns[fleet] = _RunningApply(sets)
         try:
             with turn.scope:
                 yield turn

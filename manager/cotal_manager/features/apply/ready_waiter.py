@@ -12,7 +12,7 @@ from cotal_keeper.view import readiness_note
 from cotal_manager.features.apply.membership import Target
 from cotal_manager.lifecycle import intents
 from cotal_manager.lifecycle.rows import Desired, Slot
-from cotal_manager.reconcile.reconciler import Fleet
+from cotal_manager.reconcile.reconciler import Reconciler
 from cotal_manager.service.changes import Changes
 
 STEADY_S = 1.0
@@ -23,10 +23,12 @@ _UNPROBED_PATIENCE_S = 5
 _DEPENDENCY_PATIENCE_S = 2
 
 
-class Vigil:
-    def __init__(self, fleet: Fleet, alias: str, target: Target, *, rolling: bool) -> None:
-        self._fleet = fleet
-        self._changes = Changes(fleet)
+class ReadyWaiter:
+    def __init__(
+        self, reconciler: Reconciler, alias: str, target: Target, *, rolling: bool
+    ) -> None:
+        self._reconciler = reconciler
+        self._changes = Changes(reconciler)
         self._alias = alias
         self._target = target
         self._rolling = rolling
@@ -37,14 +39,14 @@ class Vigil:
 
     async def _watch_seat(self) -> bool:
         """True once it is ready; False if it has no seat, or loses it."""
-        alias, probe, readiness = self._alias, self._target.launch.ready, self._fleet.readiness
+        alias, probe, readiness = self._alias, self._target.launch.ready, self._reconciler.readiness
         # Across restarts, each of which gives the keeper's own probe a new time-out.
         deadline = anyio.current_time() + (
             probe.timeout_ms / 1000 if probe else _UNPROBED_PATIENCE_S
         )
         steady_at: dict[int, float] = {}  # For each run that was seen ready, by its number.
         while (seat := readiness.seat(alias)) is not None and seat.fate is None:
-            if self._fleet.failure(alias) is not None:
+            if self._reconciler.failure(alias) is not None:
                 raise self._changes.stuck(alias, "been updated")
             now = anyio.current_time()
             if seat.ready:
@@ -71,7 +73,7 @@ class Vigil:
         slot, spec = intents.readable((await self._changes.read(alias)).seen)
         if spec is None or spec.desired is not Desired.RUNNING:
             raise overtaken(alias)
-        if slot is None or slot.run < spec.run or self._fleet.failure(alias) is not None:
+        if slot is None or slot.run < spec.run or self._reconciler.failure(alias) is not None:
             raise self._changes.stuck(alias, "started")
         if slot.phase is Phase.RETIRED and not slot.succeeded:
             raise _failed(alias, f"has failed: {_why_failed(slot)}")
@@ -79,14 +81,14 @@ class Vigil:
 
     async def _await_engine(self) -> None:
         """The engine would wait for ever for a dependency that has failed or been stopped."""
-        await self._changes.wait(self._fleet.ports.seats.wait_until_adopted)
-        waiting = self._fleet.readiness.waits_for(self._target.member)
+        await self._changes.wait(self._reconciler.ports.seats.wait_until_adopted)
+        waiting = self._reconciler.readiness.waits_for(self._target.member)
 
         async def give_up_if_held_back() -> None:
             nonlocal waiting
             while True:
                 await anyio.sleep(_DEPENDENCY_PATIENCE_S)
-                before, waiting = waiting, self._fleet.readiness.waits_for(self._target.member)
+                before, waiting = waiting, self._reconciler.readiness.waits_for(self._target.member)
                 if before and waiting:
                     tasks.cancel_scope.cancel()
 

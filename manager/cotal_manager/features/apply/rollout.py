@@ -15,10 +15,10 @@ from cotal_keeper.protocol import Seat
 from cotal_keeper.view import readiness_note
 from cotal_manager.features.apply import membership
 from cotal_manager.features.apply.membership import Target
-from cotal_manager.features.apply.ready_waiter import Vigil, not_launched, overtaken
+from cotal_manager.features.apply.ready_waiter import ReadyWaiter, not_launched, overtaken
 from cotal_manager.lifecycle.planner import Observation
 from cotal_manager.lifecycle.rows import Spec
-from cotal_manager.reconcile.reconciler import Fleet
+from cotal_manager.reconcile.reconciler import Reconciler
 from cotal_manager.service.changes import WRITES_AT_ONCE, Changes
 
 
@@ -34,11 +34,16 @@ class _Group:
 
 class Rollout:
     def __init__(
-        self, fleet: Fleet, targets: Mapping[str, Target], changes: list[Change], *, adopt: bool
+        self,
+        reconciler: Reconciler,
+        targets: Mapping[str, Target],
+        changes: list[Change],
+        *,
+        adopt: bool,
     ) -> None:
         """`changes` are those for the aliases of `targets`."""
-        self._fleet = fleet
-        self._changes = Changes(fleet)
+        self._reconciler = reconciler
+        self._changes = Changes(reconciler)
         self._adopt = adopt
         self._groups = {name: _Group(target, []) for name, target in targets.items()}
         for change in changes:
@@ -50,16 +55,16 @@ class Rollout:
 
     def progress(self) -> Progress:
         alias = next(iter(self._waiting), None)
-        seat = alias and self._fleet.readiness.seat(alias)
+        seat = alias and self._reconciler.readiness.seat(alias)
         note = readiness_note(seat) if isinstance(seat, Seat) else None
         return Progress(
             done=self._done, total=self._total, waiting=f"{alias}: {note}" if note else alias
         )
 
     async def run(self) -> None:
-        with self._fleet.lookout.watching():
-            if not self._fleet.ports.directory.census.alone:
-                await self._fleet.lookout.refresh()
+        with self._reconciler.reader.watching():
+            if not self._reconciler.ports.directory.hosts.alone:
+                await self._reconciler.reader.refresh()
             await self._changes.each(self._groups, self._run_group)
 
     async def _run_group(self, name: str) -> None:
@@ -91,7 +96,7 @@ class Rollout:
             group.over.set()
 
     async def _await_and_roll(self, target: Target, current: list[str], stale: list[str]) -> None:
-        readiness, group = self._fleet.readiness, target.member.group
+        readiness, group = self._reconciler.readiness, target.member.group
         # Those that serve nobody go first. The list is used from its end.
         stale = sorted(stale, key=self._is_ready)[::-1]
         await_ready = partial(self._await_ready, target, rolling=bool(stale))
@@ -114,7 +119,7 @@ class Rollout:
             raise CotalError(error.code, f"{error.message}; {halt}", remedy) from None
 
     def _is_ready(self, alias: str) -> bool:
-        seat = self._fleet.readiness.seat(alias)
+        seat = self._reconciler.readiness.seat(alias)
         return seat is not None and seat.ready
 
     async def _write_in_turn(
@@ -137,7 +142,7 @@ class Rollout:
     async def _await_ready(self, target: Target, alias: str, *, rolling: bool) -> None:
         self._waiting[alias] = None
         try:
-            await Vigil(self._fleet, alias, target, rolling=rolling).until_ready()
+            await ReadyWaiter(self._reconciler, alias, target, rolling=rolling).until_ready()
         finally:
             del self._waiting[alias]
         self._done += 1

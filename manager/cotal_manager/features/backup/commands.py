@@ -16,7 +16,7 @@ from cotal_manager.features.history.journal import Journal
 from cotal_manager.features.jobs.rows import NO_QUEUE, QueueRow
 from cotal_manager.features.tasks.rows import TaskRow
 from cotal_manager.lifecycle.rows import ReplicaSet, Row, Slot, Spec, Unreadable
-from cotal_manager.reconcile.reconciler import Fleet
+from cotal_manager.reconcile.reconciler import Reconciler
 from cotal_manager.service.changes import Changes
 from cotal_manager.service.requester import asked
 from cotal_manager.store.bucket import Conflict
@@ -43,15 +43,20 @@ class _Rows(Wire):
     revoked: dict[str, dict[str, int]]
 
 
-class Backups:
+class BackupCommands:
     def __init__(
-        self, home: Home, fleet: Fleet, account: str, revokers: dict[str, Revoker], journal: Journal
+        self,
+        home: Home,
+        reconciler: Reconciler,
+        account: str,
+        revokers: dict[str, Revoker],
+        journal: Journal,
     ) -> None:
         self._journal = journal
         self._home = home
-        self._fleet = fleet
-        self._store = fleet.ports.store
-        self._register = fleet.ports.directory.register
+        self._reconciler = reconciler
+        self._store = reconciler.ports.store
+        self._registry = reconciler.ports.directory.registry
         self._account = account
         self._revokers = revokers
 
@@ -76,7 +81,7 @@ class Backups:
                 for name, row in (await _readable(store.tasks, left_out)).items()
             },
             sets=await _readable(store.sets, left_out),
-            registry=await self._register.read(),
+            registry=await self._registry.read(),
             revoked={book: await revoker.read() for book, revoker in self._revokers.items()},
         )
         # For these, the backup has this home's copies.
@@ -93,16 +98,16 @@ class Backups:
         )
 
     async def restore(self, request: RestoreInput) -> Restored:
-        rows, changes = _unpack(request.rows), Changes(self._fleet)
-        await changes.wait(self._fleet.ports.tenure.wait_until_held)
+        rows, changes = _unpack(request.rows), Changes(self._reconciler)
+        await changes.wait(self._reconciler.ports.lease.wait_until_held)
         same_fleet = rows.fleet == self._account
         if same_fleet:
-            await self._register.update(lambda ours: self._register.merged(ours, rows.registry))
+            await self._registry.update(lambda ours: self._registry.merged(ours, rows.registry))
             for book, actors in rows.revoked.items():
                 await self._revokers[book].revoke_all({**actors})
             # Hosts may run what has come since. Nothing is launched before they have said so.
-            await self._register.declare_loss("the store was restored from a backup")
-            await self._fleet.peers.announce()
+            await self._registry.declare_loss("the store was restored from a backup")
+            await self._reconciler.peers.announce()
         # Another fleet's lifecycles are not ours to end, but its finished jobs have still run.
         slots = {a: slot for a, slot in rows.slots.items() if same_fleet or not slot.taken}
         outcomes = [
@@ -113,7 +118,7 @@ class Backups:
             *await _add(changes, self._store.specs, rows.specs),
         ]
         for alias in rows.specs:
-            self._fleet.engine.trigger(alias)
+            self._reconciler.engine.trigger(alias)
         lineage = None
         with contextlib.suppress(CotalError):  # `journal verify` would then show the new rows.
             await self._journal.bootstrap("as a backup was restored", asked.get())

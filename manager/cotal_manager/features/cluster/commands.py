@@ -15,12 +15,12 @@ from cotal.models.peers import Glance, GlanceInput
 from cotal.models.status import Status
 from cotal.text import format_duration, quoted
 from cotal_manager.features.agents import selection
-from cotal_manager.features.agents.commands import Actions
-from cotal_manager.features.agents.queries import Queries
+from cotal_manager.features.agents.commands import AgentCommands
+from cotal_manager.features.agents.queries import AgentQueries
 from cotal_manager.features.apply.membership import Target
-from cotal_manager.features.apply.ready_waiter import Vigil
+from cotal_manager.features.apply.ready_waiter import ReadyWaiter
 from cotal_manager.lifecycle.rows import Slot
-from cotal_manager.reconcile.reconciler import Fleet
+from cotal_manager.reconcile.reconciler import Reconciler
 from cotal_manager.service.changes import Changes
 from cotal_manager.service.requester import asked
 from cotal_manager.store.rows import HostEntry
@@ -29,21 +29,25 @@ _MAX_NAMED = 10
 _LOOKS_WORTH_WAITING = 3
 
 
-class Maintenance:
+class HostCommands:
     def __init__(
-        self, fleet: Fleet, queries: Queries, actions: Actions, servers: list[str]
+        self,
+        reconciler: Reconciler,
+        queries: AgentQueries,
+        actions: AgentCommands,
+        servers: list[str],
     ) -> None:
-        self._fleet = fleet
-        self._directory = fleet.ports.directory
-        self._register = self._directory.register
+        self._reconciler = reconciler
+        self._directory = reconciler.ports.directory
+        self._registry = self._directory.registry
         self._queries = queries
         self._actions = actions
-        self._changes = Changes(fleet)
+        self._changes = Changes(reconciler)
         self._servers = servers
 
     async def hosts(self, _: Empty) -> Hosts:
-        await self._directory.recount()
-        me, peers = self._fleet.ports.instance, self._fleet.peers
+        await self._directory.refresh()
+        me, peers = self._reconciler.ports.instance, self._reconciler.peers
         counts = Counter(slot.instance for slot in await self._taken())
         glances: dict[str, Glance] = {}
 
@@ -64,7 +68,7 @@ class Maintenance:
                 answers.get(entry.instance),
                 glances.get(entry.instance),
             )
-            for name, entry in sorted(self._register.last.hosts.items())
+            for name, entry in sorted(self._registry.last.hosts.items())
             if not entry.removed
         ]
         complete = all(h.static_reconciliation or h.state is HostState.EVICTED for h in found)
@@ -78,7 +82,7 @@ class Maintenance:
         status: Status | CotalError | None,
         glance: Glance | None,
     ) -> Host:
-        peer, state, note = self._directory.census.peers.get(entry.instance), HostState.LIVE, None
+        peer, state, note = self._directory.hosts.peers.get(entry.instance), HostState.LIVE, None
         if isinstance(status, Status):
             notes = (
                 status.not_serving,
@@ -120,8 +124,8 @@ class Maintenance:
 
     async def cordon(self, request: HostName, *, cordoned: bool = True) -> Empty:
         await self._entry(request.name)
-        await self._register.change_host(request.name, cordoned=cordoned)
-        await self._fleet.peers.announce()
+        await self._registry.change_host(request.name, cordoned=cordoned)
+        await self._reconciler.peers.announce()
         return Empty()
 
     async def drain(self, request: HostName) -> Moved:
@@ -147,14 +151,14 @@ class Maintenance:
                         continue
                 moved.append(agent)
                 if slot.member is not None:
-                    await Vigil(
-                        self._fleet,
+                    await ReadyWaiter(
+                        self._reconciler,
                         slot.alias,
                         Target(slot.launch, slot.member, None),
                         rolling=False,
                     ).until_ready()
 
-        with self._fleet.lookout.watching():
+        with self._reconciler.reader.watching():
             await self._changes.each(groups, move)
         return Moved(host=request.name, agents=moved)
 
@@ -164,22 +168,22 @@ class Maintenance:
         slots = await self._taken(instance)
         # Should it renew even now, its lease passes this mark, and nothing is taken over.
         lease = self._directory.sightings[instance].lease
-        await self._register.change_host(
+        await self._registry.change_host(
             request.name, evicted_at_beat=lease.beat if lease else (0, 0), evicted_by=asked.get()
         )
-        await self._fleet.peers.announce()
+        await self._reconciler.peers.announce()
 
         async def follow(alias: str) -> Agent:
             while True:
-                slot = (case := await self._changes.settle(alias)).slot
+                slot = (snapshot := await self._changes.settle(alias)).slot
                 stays = slot and slot.taken and (slot.left_on or slot.instance) == instance
-                if stays and not self._directory.census.peers[instance].evicted:
+                if stays and not self._directory.hosts.peers[instance].evicted:
                     what = f"{request.name} came back, and keeps {alias}"
                     raise CotalError(Code.CONFLICT, what, "see `cotal hosts`")
-                if self._fleet.failure(alias) or (stays and self._fleet.gate.closed):
+                if self._reconciler.failure(alias) or (stays and self._reconciler.gate.closed):
                     raise self._changes.stuck(alias, "moved")
                 if not stays:
-                    return self._queries.view(case.seen)
+                    return self._queries.view(snapshot.seen)
                 # The host whose turn it is must see the lease run out for itself.
                 await self._changes.wait(partial(anyio.sleep, self._directory.look_every_s))
 
@@ -190,11 +194,11 @@ class Maintenance:
 
     async def _await_expiry(self, name: str, instance: str) -> None:
         directory, revision = self._directory, None
-        while instance in directory.census.peers and revision in (
+        while instance in directory.hosts.peers and revision in (
             None,
             directory.sightings[instance].revision,
         ):
-            if directory.census.peers[instance].expired:
+            if directory.hosts.peers[instance].expired:
                 return
             left_s, revision = (
                 directory.expires_in_s(instance),
@@ -203,9 +207,9 @@ class Maintenance:
             if left_s > directory.look_every_s * _LOOKS_WORTH_WAITING:
                 break
             await self._changes.wait(partial(anyio.sleep, directory.look_every_s / 2))
-            await directory.recount()
+            await directory.refresh()
         when = ""
-        if instance in directory.census.peers:
+        if instance in directory.hosts.peers:
             left = format_duration(max(1, directory.expires_in_s(instance)))
             when = f"; if it is silent, that is in {left}"
         raise CotalError(
@@ -224,8 +228,8 @@ class Maintenance:
         # Cordoned, and looked at again: a launch may have been on its way there.
         await self.cordon(request)
         await self._check_empty(name, entry.instance)
-        await self._register.change_host(name, removed=True)
-        await self._fleet.peers.announce()
+        await self._registry.change_host(name, removed=True)
+        await self._reconciler.peers.announce()
         return Empty()
 
     async def _check_empty(self, name: str, instance: str) -> None:
@@ -242,9 +246,9 @@ class Maintenance:
             raise CotalError(Code.REFUSED, f"{name} still has {names}", remedy)
 
     async def _entry(self, name: str) -> HostEntry:
-        await self._changes.wait(self._fleet.ports.tenure.wait_until_held)
-        await self._directory.recount()
-        entry = self._register.last.hosts.get(name)
+        await self._changes.wait(self._reconciler.ports.lease.wait_until_held)
+        await self._directory.refresh()
+        entry = self._registry.last.hosts.get(name)
         if entry is None or entry.removed:
             raise CotalError(
                 Code.NOT_FOUND, f"no host is named {quoted(name)}", "see `cotal hosts`"
@@ -252,7 +256,7 @@ class Maintenance:
         return entry
 
     async def _taken(self, instance: str | None = None) -> list[Slot]:
-        listing = await self._fleet.ports.store.listing()
+        listing = await self._reconciler.ports.store.listing()
         slots = {seen.alias: seen.slot for seen in listing.observe({}, None)}
         rows = (slots[alias] for alias in selection.in_order(slots))
         return [

@@ -8,39 +8,39 @@ from cotal.models.messages import Empty, LogsInput, Name
 from cotal.models.peers import DriveInput, GlanceInput
 from cotal_manager.hosts.peers import PeerSilent
 from cotal_manager.lifecycle.rows import Slot
-from cotal_manager.reconcile.reconciler import Fleet
+from cotal_manager.reconcile.reconciler import Reconciler
 from cotal_manager.redrive.gate import Fenced
 from cotal_manager.service.changes import Changes
 
 
-class Siblings:
-    def __init__(self, fleet: Fleet) -> None:
-        self._fleet = fleet
-        self._directory = fleet.ports.directory
-        self._changes = Changes(fleet)
+class PeerCommands:
+    def __init__(self, reconciler: Reconciler) -> None:
+        self._reconciler = reconciler
+        self._directory = reconciler.ports.directory
+        self._changes = Changes(reconciler)
 
     async def drive(self, request: DriveInput) -> Empty:
-        alias, starter = request.alias, self._fleet.starter
+        alias, scheduler = request.alias, self._reconciler.scheduler
         if request.until == "triggered":
-            self._fleet.engine.trigger(alias)
+            self._reconciler.engine.trigger(alias)
             return Empty()
-        if self._directory.census.alone:
-            await self._directory.recount()
+        if self._directory.hosts.alone:
+            await self._directory.refresh()
         with (
             contextlib.nullcontext()
             if request.grant is None
-            else starter.granted(alias, request.grant)
+            else scheduler.granted(alias, request.grant)
         ):
             await self._changes.drive_here(alias, request.until, request.rearm)
-        if self._fleet.gate.closed:
+        if self._reconciler.gate.closed:
             raise Fenced
         return Empty()
 
-    async def recount(self, _: Empty) -> Empty:
+    async def refresh(self, _: Empty) -> Empty:
         """A host asks for this once it serves, so one that did not answer may do so now."""
-        for instance in list(self._directory.census.peers):
+        for instance in list(self._directory.hosts.peers):
             self._directory.note_answered(instance)
-        await self._directory.recount()
+        await self._directory.refresh()
         return Empty()
 
     async def sync(self, _: Empty) -> Empty:
@@ -48,8 +48,8 @@ class Siblings:
 
     async def host_of(self, request: Name) -> str | None:
         """The other instance that has, or last had, the agent's terminal and log."""
-        census, ports = self._directory.census, self._fleet.ports
-        if census.alone:
+        hosts, ports = self._directory.hosts, self._reconciler.ports
+        if hosts.alone:
             return None
         try:
             slot = (await ports.store.slots.read(request.name)).row
@@ -59,13 +59,13 @@ class Siblings:
             raise
         if (
             not isinstance(slot, Slot)
-            or (owner := slot.left_on or slot.instance) not in census.peers
+            or (owner := slot.left_on or slot.instance) not in hosts.peers
         ):
             return None
-        if owner not in self._fleet.peers.worth_asking():
-            raise PeerSilent(census.peers[owner].name)
+        if owner not in self._reconciler.peers.worth_asking():
+            raise PeerSilent(hosts.peers[owner].name)
         # A request that is passed to a dead host is just never answered. Keys cannot spare the
         # time to ask first, but for logs the caller must know whose silence it is.
-        if isinstance(request, LogsInput) or not census.peers[owner].answers:
-            await self._fleet.peers.call(owner, commands.GLANCE, GlanceInput(aliases=[]))
+        if isinstance(request, LogsInput) or not hosts.peers[owner].answers:
+            await self._reconciler.peers.call(owner, commands.GLANCE, GlanceInput(aliases=[]))
         return owner

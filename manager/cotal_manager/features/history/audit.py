@@ -8,8 +8,8 @@ from datetime import datetime
 from cotal.models.history import Drift, Parity
 from cotal_manager.features.history.journal import every_slot
 from cotal_manager.features.history.parity import Fold, Trace
-from cotal_manager.features.history.reader import Reader
-from cotal_manager.features.history.stream import Extent, History
+from cotal_manager.features.history.reader import HistoryReader
+from cotal_manager.features.history.stream import Extent, HistoryStream
 from cotal_manager.lifecycle.rows import Slot, Unreadable
 from cotal_manager.store.table import Table
 
@@ -17,10 +17,10 @@ _GONE = "its row is gone, and no event says so"
 
 
 @dataclass(frozen=True)
-class Audit:
+class HistoryAudit:
     slots: Table[Slot]
-    history: History
-    reader: Reader
+    history: HistoryStream
+    reader: HistoryReader
     written_at: Callable[[str], Awaitable[datetime | None]]
     """Of an alias's slot, by the broker's clock."""
 

@@ -10,7 +10,7 @@ from cotal.models.base import Count, Wire
 from cotal_manager.features.history.stream import Cursor
 
 
-class Place(Wire):
+class JournalPosition(Wire):
     lineage: str | None = None
     """None before the first, and after a rollback."""
     archived: Count | None = None
@@ -28,9 +28,9 @@ class Bookmark:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self.place = Place()
+        self.place = JournalPosition()
         with contextlib.suppress(OSError, ValidationError):
-            self.place = Place.model_validate_json(path.read_bytes())
+            self.place = JournalPosition.model_validate_json(path.read_bytes())
 
     def move(self, **changes: object) -> None:
         if (place := self.place.model_copy(update=changes)) != self.place:

@@ -8,11 +8,11 @@ from cotal import commands
 from cotal.errors import Code, CotalError
 from cotal.models import history as h
 from cotal.models.messages import Empty
-from cotal_manager.features.history.audit import Audit
+from cotal_manager.features.history.audit import HistoryAudit
 from cotal_manager.features.history.journal import Journal
 from cotal_manager.features.history.reader import MAX_PAGE_EVENTS
 from cotal_manager.hosts.peers import PeerSilent
-from cotal_manager.reconcile.reconciler import Fleet
+from cotal_manager.reconcile.reconciler import Reconciler
 from cotal_manager.service.requester import asked
 
 _FLUSH_S = 10.0
@@ -20,10 +20,10 @@ _HOLD_S = 10.0
 _LOOK_EVERY_S = 0.25
 
 
-class Chronicler:
-    def __init__(self, fleet: Fleet, journal: Journal, audit: Audit) -> None:
-        self._fleet = fleet
-        self._directory = fleet.ports.directory
+class HistoryCommands:
+    def __init__(self, reconciler: Reconciler, journal: Journal, audit: HistoryAudit) -> None:
+        self._reconciler = reconciler
+        self._directory = reconciler.ports.directory
         self._journal = journal
         self._audit = audit
 
@@ -44,7 +44,7 @@ class Chronicler:
             extent,
             range(newest, extent.first - 1, -1),
             request.name,
-            None if ago is None else self._fleet.ports.now() - timedelta(milliseconds=ago),
+            None if ago is None else self._reconciler.ports.now() - timedelta(milliseconds=ago),
             request.limit or MAX_PAGE_EVENTS,
         )
         return h.History(
@@ -71,16 +71,16 @@ class Chronicler:
         return h.History(events=events, complete=True, cursor=cursor)
 
     async def _flush_all(self) -> bool:
-        census, peers = self._directory.census, self._fleet.peers
+        hosts, peers = self._directory.hosts, self._reconciler.peers
 
         async def flush(instance: str) -> h.Flushed:
-            if instance == census.me:
+            if instance == hosts.me:
                 return await self.flush(Empty())
             return await peers.call(instance, commands.FLUSH, Empty())
 
-        answers = await peers.each([census.me, *peers.worth_asking()], flush)
-        hosts = [census.me, *(i for i, peer in census.peers.items() if not peer.removed)]
-        return all(answers.get(instance) == h.Flushed(complete=True) for instance in hosts)
+        answers = await peers.each([hosts.me, *peers.worth_asking()], flush)
+        instances = [hosts.me, *(i for i, peer in hosts.peers.items() if not peer.removed)]
+        return all(answers.get(instance) == h.Flushed(complete=True) for instance in instances)
 
     async def flush(self, _: Empty) -> h.Flushed:
         return h.Flushed(complete=await self._journal.flush())
@@ -95,7 +95,7 @@ class Chronicler:
         return await self._journal.drain(request.max)
 
     async def rollback(self, request: h.RollbackInput) -> h.RolledBack:
-        if request.host is None and not self._directory.census.alone:
+        if request.host is None and not self._directory.hosts.alone:
             raise CotalError(Code.INVALID_INPUT, "each host has a journal", "name one with --on")
         return await self._journal.rollback(request.revision, execute=request.execute)
 
@@ -106,15 +106,15 @@ class Chronicler:
 
     async def host_of(self, request: h.JournalInput) -> str | None:
         """The other instance whose journal is meant."""
-        if request.host in (None, self._fleet.ports.host):
+        if request.host in (None, self._reconciler.ports.host):
             return None
-        await self._directory.recount()
-        entry = self._directory.register.last.hosts.get(request.host or "")
+        await self._directory.refresh()
+        entry = self._directory.registry.last.hosts.get(request.host or "")
         if entry is None or entry.removed:
             raise CotalError(
                 Code.NOT_FOUND, f"no host is named {request.host}", "see `cotal hosts`"
             )
-        if entry.instance not in self._fleet.peers.worth_asking():
+        if entry.instance not in self._reconciler.peers.worth_asking():
             raise PeerSilent(request.host or "")
-        await self._fleet.peers.call(entry.instance, commands.RECOUNT, Empty())
+        await self._reconciler.peers.call(entry.instance, commands.RECOUNT, Empty())
         return entry.instance

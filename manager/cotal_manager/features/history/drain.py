@@ -15,8 +15,8 @@ from cotal.models.history import Kind
 from cotal_keeper import outbox
 from cotal_keeper.outbox import EntryState, Fields, Outbox, OutboxEntry
 from cotal_manager.features.history.bookmark import Bookmark
-from cotal_manager.features.history.slot_writer import Scribe
-from cotal_manager.features.history.stream import Batch, Cursor, Delivery, History
+from cotal_manager.features.history.slot_writer import RecordingSlotWriter
+from cotal_manager.features.history.stream import Batch, Cursor, Delivery, HistoryStream
 
 MAX_BATCH_BYTES = 128 * 1024
 
@@ -29,8 +29,8 @@ _LOOK_AGAIN_S = 0.02
 class Drain:
     outbox: Outbox
     bookmark: Bookmark
-    scribe: Scribe
-    history: History
+    slot_writer: RecordingSlotWriter
+    history: HistoryStream
     instance: str
     host: str
     check_room: Callable[[], None]
@@ -96,7 +96,7 @@ class Drain:
         await anyio.sleep(_LOOK_AGAIN_S * bool(looks))
         # It may have been marked meanwhile, and its row been written again.
         if next(outbox.entries(sealed, entry.offset), None) == entry:
-            await self.scribe.settle(entry)
+            await self.slot_writer.settle(entry)
 
     async def _deliver(self, events: list[Fields], number: int, end: int) -> None:
         place = self.bookmark.place

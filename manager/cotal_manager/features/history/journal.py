@@ -18,10 +18,10 @@ from cotal.text import format_size, is_alias
 from cotal_keeper.outbox import EntryState, Fields, Outbox, event
 from cotal_manager.concurrency import side_by_side
 from cotal_manager.features.history import entries
-from cotal_manager.features.history.bookmark import Bookmark, Place
+from cotal_manager.features.history.bookmark import Bookmark, JournalPosition
 from cotal_manager.features.history.drain import Drain
-from cotal_manager.features.history.slot_writer import Scribe
-from cotal_manager.features.history.stream import Batch, Delivery, Extent, History
+from cotal_manager.features.history.slot_writer import RecordingSlotWriter
+from cotal_manager.features.history.stream import Batch, Delivery, Extent, HistoryStream
 from cotal_manager.lifecycle.rows import Asked, Slot
 from cotal_manager.log import describe, log
 from cotal_manager.reconcile.ports import Ports
@@ -45,15 +45,15 @@ class Journal:
         ports: Ports,
         gate: Gate,
         outbox: Outbox,
-        scribe: Scribe,
-        history: History,
+        slot_writer: RecordingSlotWriter,
+        history: HistoryStream,
         interval_s: float | None,
     ) -> None:
         self._home = home
         self._ports = ports
         self._gate = gate
         self._outbox = outbox
-        self._scribe = scribe
+        self._slot_writer = slot_writer
         self._history = history
         self._interval_s = interval_s
         self._bookmark = Bookmark(outbox.bookmark)
@@ -61,7 +61,7 @@ class Journal:
         self._wanted = anyio.Event()
         self._problem: str | None = None
         self._looked = anyio.Event()
-        scribe.on_entry = self.wake
+        slot_writer.on_entry = self.wake
 
     def wake(self) -> None:
         self._wanted.set()
@@ -71,7 +71,7 @@ class Journal:
         with self._gate.waiting():
             while True:
                 self._wanted, done = anyio.Event(), False
-                await self._ports.tenure.wait_until_held()
+                await self._ports.lease.wait_until_held()
                 with contextlib.suppress(CotalError):
                     async with self._turn:
                         done = await self._drain(self._new_drain(), send=bool(self._interval_s))
@@ -83,7 +83,7 @@ class Journal:
 
     async def await_first_lineage(self) -> None:
         """Briefly. A row that was written meanwhile would be both recorded and found."""
-        if self._bookmark.place == Place():
+        if self._bookmark.place == JournalPosition():
             with anyio.move_on_after(_TURN_S):
                 await self._looked.wait()
 
@@ -113,7 +113,7 @@ class Journal:
         )
 
     def _new_drain(self, most: float = math.inf) -> Drain:
-        parts = self._outbox, self._bookmark, self._scribe, self._history
+        parts = self._outbox, self._bookmark, self._slot_writer, self._history
         return Drain(*parts, self._ports.instance, self._ports.host, self._check_room, most)
 
     def _check_room(self) -> None:
@@ -124,7 +124,7 @@ class Journal:
 
     async def _drain(self, drain: Drain, *, send: bool = True) -> bool:
         with self._noting_problems():
-            self._ports.tenure.require()
+            self._ports.lease.require()
             if self._bookmark.place.archived is not None:
                 return True
             extent = await self._history.extent()
@@ -148,7 +148,7 @@ class Journal:
 
     async def _check_lineage(self, extent: Extent, last: Delivery | None) -> None:
         """What has been lost is recorded, and nothing is continued that no longer leads here."""
-        place, loss = self._bookmark.place, self._ports.directory.register.last.loss
+        place, loss = self._bookmark.place, self._ports.directory.registry.last.loss
         self._outbox.prepare()
         if last and last.batch and self._has_gone_back(last.batch):
             self._skip_to(last.batch, last.sequence)
@@ -157,7 +157,7 @@ class Journal:
             await self._find(why := "as the journal is new", lambda i: i == self._ports.instance)
             self._begin(extent, why)
         elif loss is not None and loss.id != place.loss:
-            if not self._ports.directory.census.rebuilding:
+            if not self._ports.directory.hosts.rebuilding:
                 await self._start_over(extent, "store-lost", loss.what)
         elif extent.id != place.stream:
             await self._start_over(extent, "history-lost", "the history was deleted")
@@ -180,7 +180,7 @@ class Journal:
 
     async def _start_over(self, extent: Extent, cause: str, what: str) -> None:
         """Every live host does this for its own rows."""
-        others = set(self._ports.directory.census.live) - {self._ports.instance}
+        others = set(self._ports.directory.hosts.live) - {self._ports.instance}
         self._gap(cause, what)
         self._record(event(entries.BOOTSTRAPPED))
         await self._find(why := f"as {what}", lambda instance: instance not in others)
@@ -221,7 +221,7 @@ class Journal:
         return count
 
     def _begin(self, extent: Extent, why: str) -> None:
-        place, loss = self._bookmark.place, self._ports.directory.register.last.loss
+        place, loss = self._bookmark.place, self._ports.directory.registry.last.loss
         lineage = secrets.token_hex(8)
         self._bookmark.move(
             lineage=lineage,

@@ -17,7 +17,7 @@ from cotal_keeper.outbox import Fields
 from cotal_manager.bus import MAX_IN_FLIGHT
 from cotal_manager.concurrency import side_by_side
 from cotal_manager.features.history import entries
-from cotal_manager.features.history.stream import Delivery, Extent, History
+from cotal_manager.features.history.stream import Delivery, Extent, HistoryStream
 
 MAX_PAGE_EVENTS = 2000
 
@@ -26,7 +26,7 @@ _MAX_SIFTED_NAMES = 8
 _ANY = 2**64 - 1
 
 
-class _Sieve:
+class _AliasFilter:
     """For each batch that has been read, a Bloom filter of its aliases in one word.
 
     A batch is one host's, and about any number of aliases, so the broker cannot pick one's out.
@@ -63,10 +63,10 @@ def _bits(alias: object) -> int:
     return 1 << (code & 63) | 1 << (code >> 6 & 63) | 1 << (code >> 12 & 63)
 
 
-class Reader:
-    def __init__(self, history: History) -> None:
+class HistoryReader:
+    def __init__(self, history: HistoryStream) -> None:
         self._history = history
-        self._sieve = _Sieve(None, 0)
+        self._sieve = _AliasFilter(None, 0)
 
     async def deliveries(
         self, extent: Extent, sequences: Iterable[int], names: Collection[str] | None
@@ -74,7 +74,7 @@ class Reader:
         """Some of those that are about none of `names` are left out."""
         # A broker that comes back may have an older copy, and use its sequences again.
         if self._sieve.key != (key := (extent.id, self._history.losses)):
-            self._sieve = _Sieve(key, extent.first)
+            self._sieve = _AliasFilter(key, extent.first)
         (sieve := self._sieve).fit(extent)
         if names is not None and len(names) <= _MAX_SIFTED_NAMES:
             sequences = filter(partial(sieve.may_hold, list(map(_bits, names))), sequences)

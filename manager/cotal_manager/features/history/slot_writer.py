@@ -19,14 +19,14 @@ LATE_S = 10.0
 
 
 @dataclass(frozen=True)
-class _Doubt:
+class _UnsettledWrite:
     entry: OutboxEntry
     fields: Fields
     given_up_at: float | None
     """None if it can no longer land."""
 
 
-class Scribe:
+class RecordingSlotWriter:
     def __init__(
         self,
         slots: Table[Slot],
@@ -44,14 +44,16 @@ class Scribe:
         self._store_lost_since = store_lost_since
         self._in_flight: dict[OutboxEntry, str] = {}
         """With its alias."""
-        self._doubts = defaultdict[str, dict[OutboxEntry, _Doubt]](dict)
+        self._doubts = defaultdict[str, dict[OutboxEntry, _UnsettledWrite]](dict)
         """By alias. They are settled before its next write, which would destroy the proof."""
         self.on_entry: Callable[[], None] = lambda: None
         since = None if one_server else anyio.current_time()
         with contextlib.suppress(OSError):
             for entry in outbox.unsent():
                 if entry.state is EntryState.PREPARED and (fields := entry.fields()):
-                    self._doubts[fields.get("alias", "")][entry] = _Doubt(entry, fields, since)
+                    self._doubts[fields.get("alias", "")][entry] = _UnsettledWrite(
+                        entry, fields, since
+                    )
 
     async def write(
         self, before: Slot | None, after: Slot, revision: int, asked: Asked | None
@@ -106,8 +108,8 @@ class Scribe:
         finally:
             self._in_flight.pop(entry, None)
 
-    def _doubt(self, entry: OutboxEntry, fields: Fields) -> _Doubt:
-        doubt = _Doubt(entry, fields, anyio.current_time())
+    def _doubt(self, entry: OutboxEntry, fields: Fields) -> _UnsettledWrite:
+        doubt = _UnsettledWrite(entry, fields, anyio.current_time())
         return self._doubts[fields.get("alias", "")].setdefault(entry, doubt)
 
     async def settle(self, entry: OutboxEntry) -> None:
@@ -133,7 +135,7 @@ class Scribe:
             if state is EntryState.COMMITTED:
                 self._resolve(doubt, state, revision)
 
-    def _resolve(self, doubt: _Doubt, state: EntryState, revision: int = 0) -> None:
+    def _resolve(self, doubt: _UnsettledWrite, state: EntryState, revision: int = 0) -> None:
         if state is EntryState.ABANDONED and self._store_lost_since(doubt.fields["at"]):
             state = EntryState.UNPROVED
         self._mark(doubt.entry, state, revision)

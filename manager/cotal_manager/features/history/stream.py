@@ -52,7 +52,7 @@ class Extent(NamedTuple):
     """Anything that happened before may be gone."""
 
 
-class History:
+class HistoryStream:
     def __init__(
         self, link: Link, space: str, replicas: int, retention_s: float, max_bytes: int
     ) -> None:

@@ -14,14 +14,14 @@ from cotal.models.launch import Launch
 from cotal.models.messages import LogChunk, LogsInput
 from cotal.text import is_run_id
 from cotal_manager.concurrency import side_by_side
-from cotal_manager.features.agents.queries import Queries
+from cotal_manager.features.agents.queries import AgentQueries
 from cotal_manager.features.jobs import rights, views
-from cotal_manager.features.jobs.controller import Dispatcher
+from cotal_manager.features.jobs.controller import JobController
 from cotal_manager.features.jobs.rows import NO_QUEUE, QueueRow, RunRow
 from cotal_manager.features.jobs.snapshot import read_run
 from cotal_manager.lifecycle.ids import new_id
 from cotal_manager.lifecycle.rows import Slot, Unreadable
-from cotal_manager.reconcile.reconciler import Fleet
+from cotal_manager.reconcile.reconciler import Reconciler
 from cotal_manager.service.changes import Changes, cannot_start
 from cotal_manager.service.requester import asked
 
@@ -32,14 +32,16 @@ _TIME_TO_EXPLAIN_S = 0.25
 _MAX_OUTPUT_CHARACTERS = 2 * 1024 * 1024
 
 
-class Jobs:
-    def __init__(self, fleet: Fleet, dispatcher: Dispatcher, queries: Queries) -> None:
-        self._fleet = fleet
-        self._ports = fleet.ports
-        self._runs = fleet.ports.store.runs
-        self._changes = Changes(fleet)
-        self._dispatcher = dispatcher
-        self._queues = dispatcher.queues
+class JobCommands:
+    def __init__(
+        self, reconciler: Reconciler, controller: JobController, queries: AgentQueries
+    ) -> None:
+        self._reconciler = reconciler
+        self._ports = reconciler.ports
+        self._runs = reconciler.ports.store.runs
+        self._changes = Changes(reconciler)
+        self._controller = controller
+        self._queues = controller.queues
         self._queries = queries
 
     async def submit(self, request: j.RunInput, agent: Slot | None = None) -> j.Run:
@@ -56,28 +58,28 @@ class Jobs:
             submitted_at=now,
             results=[None] * request.shards,
         )
-        await self._changes.wait(self._ports.tenure.wait_until_held)
+        await self._changes.wait(self._ports.lease.wait_until_held)
         await self._check(row)
-        return views.run(row, await self._dispatcher.enrol(row), {}, now)
+        return views.run(row, await self._controller.enrol(row), {}, now)
 
     async def _check(self, row: RunRow) -> None:
         """Before anything is written. A host that is full now may have room by its turn."""
-        await self._dispatcher.check_room(row)
+        await self._controller.check_room(row)
         try:
             Launch.model_validate(dict(row.spec_of(len(row.results) - 1).launch))
         except ValidationError as error:
             raise invalid_input(error) from None
         await self._changes.wait(self._ports.seats.wait_until_adopted)
-        placer = self._fleet.starter.placer
+        placer = self._reconciler.scheduler.placer
         offers = await placer.offers(row.launch, [], for_job=True)
         reasons = {i: offer.objection for i, offer in offers.items() if offer.objection}
         if len(reasons) == len(offers):
-            alone = self._ports.directory.census.alone
+            alone = self._ports.directory.hosts.alone
             why = reasons[self._ports.instance] if alone else placer.explain(reasons)
             raise cannot_start("the job", why)
 
     async def _row(self, run: str, agent: Slot | None) -> RunRow:
-        row, _ = await read_run(self._fleet, run)
+        row, _ = await read_run(self._reconciler, run)
         if row is None or not _may_see(agent, row):
             whose = f" of {agent.alias}" if agent else ""
             remedy = "see `cotal runs`; a finished one is kept for the `retention` setting"
@@ -108,9 +110,9 @@ class Jobs:
         )
         pause_s = _FIRST_LOOK_S
         # In case the manager that should have gone on with it has died.
-        self._dispatcher.trigger(row.queue, row.id)
+        self._controller.trigger(row.queue, row.id)
         while True:
-            with self._dispatcher.watching(row.id) as changed:
+            with self._controller.watching(row.id) as changed:
                 run = await self._view(row)
                 output = await self._output(run, places)
                 if output or run.state is j.Stage.FINISHED or anyio.current_time() >= until:
@@ -147,10 +149,10 @@ class Jobs:
         request = LogsInput(name=shard.name, cursor=cursor)
         if shard.host == self._ports.host:
             return await self._queries.logs(request)
-        entry = self._ports.directory.register.last.hosts.get(shard.host or "")
+        entry = self._ports.directory.registry.last.hosts.get(shard.host or "")
         if entry is None:
             return LogChunk(base64="", cursor=cursor, remaining_bytes=0)
-        return await self._fleet.peers.call(entry.instance, commands.LOGS, request)
+        return await self._reconciler.peers.call(entry.instance, commands.LOGS, request)
 
     async def cancel(self, request: j.RunName, agent: Slot | None = None) -> j.Run:
         found, revision = await self._runs.read(request.run)
@@ -167,13 +169,13 @@ class Jobs:
         return run
 
     async def _end(self, queue: str, runs: list[str] | None) -> None:
-        await self._changes.wait(self._ports.tenure.wait_until_held)
-        await self._dispatcher.cancel(queue, runs, asked.get())
+        await self._changes.wait(self._ports.lease.wait_until_held)
+        await self._controller.cancel(queue, runs, asked.get())
 
     async def _stuck(self, row: RunRow, run: j.Run) -> CotalError:
         name = next((s.name for s in run.shards if s.state is not j.Stage.FINISHED), run.id)
-        why = self._dispatcher.problem(row.queue, row.id)
-        if failure := self._fleet.failure(name):
+        why = self._controller.problem(row.queue, row.id)
+        if failure := self._reconciler.failure(name):
             why = failure.last_error
         return CotalError(
             Code.TIMEOUT,

@@ -13,39 +13,39 @@ from cotal.errors import Code, CotalError
 from cotal.models.jobs import Outcome, Result
 from cotal_manager.concurrency import side_by_side
 from cotal_manager.features.jobs import queue_rules
-from cotal_manager.features.jobs.queue_table import Queues, no_such_queue
+from cotal_manager.features.jobs.queue_table import QueueTable, no_such_queue
 from cotal_manager.features.jobs.rows import Ending, QueueRow, RunRow
-from cotal_manager.features.jobs.snapshot import JOINING, Docket
+from cotal_manager.features.jobs.snapshot import JOINING, RunSnapshot
 from cotal_manager.lifecycle.rows import Asked, Desired, Slot, Spec
-from cotal_manager.reconcile.reconciler import Fleet
+from cotal_manager.reconcile.reconciler import Reconciler
 from cotal_manager.redrive.controller import Chore
 from cotal_manager.redrive.findings import Act, Finding, Later, Rest
-from cotal_manager.store.listing import Listing
+from cotal_manager.store.listing import AliasListing
 
 _REBUILDING_S = 1.0
 _PRUNES_AT_ONCE = 64
 
 
-class Dispatcher(Chore[Listing]):
+class JobController(Chore[AliasListing]):
     def __init__(
         self,
-        fleet: Fleet,
+        reconciler: Reconciler,
         tasks: TaskGroup,
         retention_s: float,
         on_result: Callable[[str, Result], None],
     ) -> None:
-        self._fleet = fleet
-        self._ports = fleet.ports
+        self._reconciler = reconciler
+        self._ports = reconciler.ports
         self._retention = timedelta(seconds=retention_s)
         self._on_result = on_result
-        super().__init__("jobs", "dispatch a run", fleet.gate, tasks, fleet.ports.now)
+        super().__init__("jobs", "dispatch a run", reconciler.gate, tasks, reconciler.ports.now)
         self._strays = defaultdict[str, set[int]](set)
         self._finished: dict[str, datetime] = {}
         """Saves decoding a day's runs at each sweep."""
         self._watchers = defaultdict[str, set[anyio.Event]](set)
-        self.queues = Queues(fleet.ports, self.trigger)
-        fleet.ports.on_freed.append(self._on_freed)
-        fleet.sweeper.also.append(self)
+        self.queues = QueueTable(reconciler.ports, self.trigger)
+        reconciler.ports.on_freed.append(self._on_freed)
+        reconciler.sweeper.also.append(self)
 
     def trigger(self, queue: str, run: str) -> None:
         self._engine.trigger(f"{queue} {run}")
@@ -92,26 +92,28 @@ class Dispatcher(Chore[Listing]):
             self.trigger(job.queue, job.run)
 
     async def ready(self) -> None:
-        await self._ports.tenure.wait_until_held()
+        await self._ports.lease.wait_until_held()
 
     async def examine(self, key: str) -> Finding[bool]:
         if (loss := self._ports.directory.loss) is not None and loss.awaiting:
             return Finding(None, Later(_REBUILDING_S), False)  # A shard may run, and have no row.
         queue, _, run = key.partition(" ")
-        docket = await Docket.read(self._fleet, self.queues, queue, run, self._strays.pop(run, ()))
-        if docket.needs() or docket.leaving_the_line:
-            act = Act(partial(self._carry_out, docket), bound=False)
-            return Finding(None, act, False, state=docket.state)
+        snapshot = await RunSnapshot.read(
+            self._reconciler, self.queues, queue, run, self._strays.pop(run, ())
+        )
+        if snapshot.needs() or snapshot.leaving_the_line:
+            act = Act(partial(self._carry_out, snapshot), bound=False)
+            return Finding(None, act, False, state=snapshot.state)
         return Finding(
-            None, Later(JOINING.total_seconds() / 6) if docket.joining else Rest(), False
+            None, Later(JOINING.total_seconds() / 6) if snapshot.joining else Rest(), False
         )
 
-    async def _carry_out(self, docket: Docket) -> None:
-        await docket.carry_out(self._on_result)
-        for changed in self._watchers.get(docket.id, ()):
+    async def _carry_out(self, snapshot: RunSnapshot) -> None:
+        await snapshot.carry_out(self._on_result)
+        for changed in self._watchers.get(snapshot.id, ()):
             changed.set()
 
-    async def _sweep(self, listing: Listing) -> None:
+    async def _sweep(self, listing: AliasListing) -> None:
         store, waiting = self._ports.store, set[str]()
         # One that is active will tell its own host when it is retired.
         busy = set[tuple[str, int]]()

@@ -6,32 +6,32 @@ from cotal.models.agents import State
 from cotal.models.messages import Empty, Name
 from cotal_manager.features.agents import views as agent_views
 from cotal_manager.features.jobs import queue_rules, views
-from cotal_manager.features.jobs.controller import Dispatcher
+from cotal_manager.features.jobs.controller import JobController
 from cotal_manager.features.jobs.queue_table import no_such_queue
 from cotal_manager.features.jobs.rows import NO_QUEUE, QueueRow, shard_name
 from cotal_manager.hosts.peers import PeerSilent
 from cotal_manager.lifecycle.planner import Observation
 from cotal_manager.lifecycle.rows import Slot
-from cotal_manager.reconcile.reconciler import Fleet
+from cotal_manager.reconcile.reconciler import Reconciler
 from cotal_manager.service.changes import Changes
 
 MAX_QUEUES = 256
 
 
 class QueueCommands:
-    def __init__(self, fleet: Fleet, dispatcher: Dispatcher) -> None:
-        self._fleet = fleet
-        self._ports = fleet.ports
-        self._table = fleet.ports.store.queues
-        self._dispatcher = dispatcher
+    def __init__(self, reconciler: Reconciler, controller: JobController) -> None:
+        self._reconciler = reconciler
+        self._ports = reconciler.ports
+        self._table = reconciler.ports.store.queues
+        self._controller = controller
 
     async def set(self, request: j.QueueInput) -> j.Queue:
-        await Changes(self._fleet).wait(self._ports.tenure.wait_until_held)
+        await Changes(self._reconciler).wait(self._ports.lease.wait_until_held)
         if len({*await self._table.scan_bytes(), request.name} - {NO_QUEUE}) > MAX_QUEUES:
             what = f"the limit is {MAX_QUEUES} queues"
             raise CotalError(Code.REFUSED, what, "remove some with `cotal queue rm`")
         bounds = request.model_dump(by_alias=False, exclude={"name"})
-        row = await self._dispatcher.queues.change(
+        row = await self._controller.queues.change(
             request.name, lambda old: queue_rules.admit(old.model_copy(update=bounds)), QueueRow()
         )
         return views.queue(request.name, row)
@@ -42,9 +42,9 @@ class QueueCommands:
         return j.Queues(queues=[views.queue(name, row) for name, row in named])
 
     async def show(self, request: Name) -> j.QueueDetail:
-        if (row := (await self._dispatcher.queues.read(request.name))[0]) is None:
+        if (row := (await self._controller.queues.read(request.name))[0]) is None:
             raise no_such_queue(request.name)
-        seen = {s.alias: s for s in (await self._fleet.lookout.everything(stopped=True)).seen}
+        seen = {s.alias: s for s in (await self._reconciler.reader.everything(stopped=True)).seen}
         return j.QueueDetail(
             **dict(views.queue(request.name, row)),
             places=[
@@ -57,9 +57,9 @@ class QueueCommands:
 
     def _holder(self, queue: str, run: str, index: int, seen: dict[str, Observation]) -> j.Holder:
         name = shard_name(run, index)
-        found, failure = seen.get(name), self._fleet.failure(name)
+        found, failure = seen.get(name), self._reconciler.failure(name)
         if found is None:
-            blocker = self._dispatcher.problem(queue, run)
+            blocker = self._controller.problem(queue, run)
             remedy = blocker and f"it is tried again by itself, or run `cotal cancel {run}`"
             return j.Holder(
                 run=run,
@@ -74,10 +74,10 @@ class QueueCommands:
         away = isinstance(found.slot, Slot) and found.slot.instance != self._ports.instance
         if agent.state is State.UNKNOWN and away:
             remedy = PeerSilent(agent.host or "").remedy
-        elif agent.state is State.STARTING and (waiting := self._fleet.waiting(name)):
+        elif agent.state is State.STARTING and (waiting := self._reconciler.waiting(name)):
             blocker, remedy = waiting, f"make room on a host, or run `cotal cancel {run}`"
         elif isinstance(found.slot, Slot) and not found.slot.taken and failure is None:
-            blocker = self._dispatcher.problem(queue, run) or "its place is about to be freed"
+            blocker = self._controller.problem(queue, run) or "its place is about to be freed"
             remedy = "run `cotal reconcile` if this lasts"
         return j.Holder(
             run=run,

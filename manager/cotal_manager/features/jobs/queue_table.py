@@ -19,7 +19,7 @@ def no_such_queue(name: str) -> CotalError:
     return CotalError(Code.NOT_FOUND, f"no queue is named {name}", remedy)
 
 
-class Queues:
+class QueueTable:
     def __init__(self, ports: Ports, on_ticket: Callable[[str, str], None]) -> None:
         self._ports = ports
         self._on_ticket = on_ticket

@@ -16,7 +16,7 @@ _LOST = {
 }
 
 
-class Need(Enum):
+class ShardNeed(Enum):
     START = auto()
     STOP = auto()
     BAR = auto()
@@ -29,18 +29,18 @@ def is_over(slot: Slot | Unreadable | None) -> bool:
     return isinstance(slot, Slot) and not slot.taken and slot.cause is not Cause.INTERRUPTED
 
 
-def need(seen: Observation, *, may_start: bool, ending: Ending | None) -> Need | None:
+def need(seen: Observation, *, may_start: bool, ending: Ending | None) -> ShardNeed | None:
     slot, spec = seen.slot, seen.spec
     if isinstance(slot, Unreadable) or isinstance(spec, Unreadable):
         return None
     if is_over(slot):
-        return Need.FINISH
+        return ShardNeed.FINISH
     if slot is not None and slot.taken:
         wanted = spec is not None and spec.desired is Desired.RUNNING
-        return Need.STOP if ending is not None and wanted else None
+        return ShardNeed.STOP if ending is not None and wanted else None
     if not may_start or ending is not None or (spec and spec.desired is not Desired.RUNNING):
-        return Need.BAR
-    return Need.START if spec is None else None
+        return ShardNeed.BAR
+    return ShardNeed.START if spec is None else None
 
 
 def result_of(slot: Slot, submitted_at: datetime, ending: Ending | None, *, held: bool) -> Result:

@@ -18,13 +18,13 @@ from cotal.models.jobs import Result
 from cotal.models.launch import Launch
 from cotal_manager.concurrency import side_by_side
 from cotal_manager.features.jobs import queue_rules, shards
-from cotal_manager.features.jobs.queue_table import Queues
+from cotal_manager.features.jobs.queue_table import QueueTable
 from cotal_manager.features.jobs.rows import Ending, RunRow, Ticket, shard_name
-from cotal_manager.features.jobs.shards import Need
+from cotal_manager.features.jobs.shards import ShardNeed
 from cotal_manager.lifecycle.intents import spec_of
 from cotal_manager.lifecycle.rows import Cause, Desired, Job, Slot, Spec, Unreadable
-from cotal_manager.reconcile.reconciler import Fleet
-from cotal_manager.reconcile.snapshot import Case
+from cotal_manager.reconcile.reconciler import Reconciler
+from cotal_manager.reconcile.snapshot import Snapshot
 from cotal_manager.store.bucket import Conflict
 
 JOINING = timedelta(seconds=30)
@@ -33,8 +33,8 @@ JOINING = timedelta(seconds=30)
 _NOTHING = Launch(command=["false"], cwd="/")
 
 
-async def read_run(fleet: Fleet, run_id: str) -> tuple[RunRow | None, int]:
-    row, revision = await fleet.ports.store.runs.read(run_id)
+async def read_run(reconciler: Reconciler, run_id: str) -> tuple[RunRow | None, int]:
+    row, revision = await reconciler.ports.store.runs.read(run_id)
     if isinstance(row, Unreadable):
         remedy = row.remedy(f"`cotal cancel {run_id}` discards it")
         raise CotalError(Code.FAILED, row.describe(f"the row of {run_id}"), remedy, row.reason)
@@ -42,36 +42,46 @@ async def read_run(fleet: Fleet, run_id: str) -> tuple[RunRow | None, int]:
 
 
 @dataclass
-class Docket:
-    fleet: Fleet
-    queues: Queues
+class RunSnapshot:
+    reconciler: Reconciler
+    queues: QueueTable
     queue: str
     id: str
     ticket: Ticket | None
     run: RunRow | None
     revision: int
-    cases: dict[int, Case]
+    snapshots: dict[int, Snapshot]
 
     @classmethod
     async def read(
-        cls, fleet: Fleet, queues: Queues, queue: str, run_id: str, also: Collection[int] = ()
+        cls,
+        reconciler: Reconciler,
+        queues: QueueTable,
+        queue: str,
+        run_id: str,
+        also: Collection[int] = (),
     ) -> Self:
         """`also` names shards that may have rows, though they have no place."""
         # In this order. A result is written before its shard leaves the ticket, so a shard that
         # is then in neither is truly missing.
         row, _ = await queues.read(queue)
         ticket = row.ticket_of(run_id) if row else None
-        docket = cls(fleet, queues, queue, run_id, ticket, *await read_run(fleet, run_id), {})
-        indexes = sorted({*also, *docket.holding, *(() if docket.joining else docket.unaccounted)})
-        docket.cases = await side_by_side(
-            indexes, lambda index: Case.read(fleet.ports, shard_name(run_id, index))
+        run = cls(
+            reconciler, queues, queue, run_id, ticket, *await read_run(reconciler, run_id), {}
         )
-        return docket
+        indexes = sorted({*also, *run.holding, *(() if run.joining else run.unaccounted)})
+        run.snapshots = await side_by_side(
+            indexes, lambda index: Snapshot.read(reconciler.ports, shard_name(run_id, index))
+        )
+        return run
 
     @property
     def state(self) -> object:
         """It differs after any write that this read can lead to."""
-        shards = {n: (case.slot_revision, case.spec_revision) for n, case in self.cases.items()}
+        shards = {
+            n: (snapshot.slot_revision, snapshot.spec_revision)
+            for n, snapshot in self.snapshots.items()
+        }
         return self.ticket, self.revision, shards
 
     @property
@@ -94,38 +104,38 @@ class Docket:
     def joining(self) -> bool:
         if self.run is None or self.ticket is not None or any(self.run.results):
             return False
-        return abs(self.fleet.ports.now() - self.run.submitted_at) < JOINING
+        return abs(self.reconciler.ports.now() - self.run.submitted_at) < JOINING
 
     @property
     def leaving_the_line(self) -> list[int]:
         waiting = self.ticket.waiting if self.ticket else []
         return waiting if self.ending else sorted(set(waiting) - set(self.open))
 
-    def needs(self) -> dict[int, Need]:
+    def needs(self) -> dict[int, ShardNeed]:
         startable = set(self.holding) & set(self.open)
         found = {
-            index: shards.need(case.seen, may_start=index in startable, ending=self.ending)
-            for index, case in self.cases.items()
+            index: shards.need(snapshot.seen, may_start=index in startable, ending=self.ending)
+            for index, snapshot in self.snapshots.items()
         }
         return {index: need for index, need in found.items() if need is not None}
 
     def _template(self, index: int) -> Spec:
-        case = self.cases[index]
-        if isinstance(case.seen.spec, Spec):
-            return case.seen.spec
+        snapshot = self.snapshots[index]
+        if isinstance(snapshot.seen.spec, Spec):
+            return snapshot.seen.spec
         if self.run is not None and index < len(self.run.results):
             return self.run.spec_of(index)
         # With every row lost, its place is still freed only by a retired slot.
         job = Job(run=self.id, queue=self.queue, index=index)
         blank = Spec(
-            alias=case.seen.alias, desired=Desired.REMOVED, run=1, launch=_NOTHING, job=job
+            alias=snapshot.seen.alias, desired=Desired.REMOVED, run=1, launch=_NOTHING, job=job
         )
-        return spec_of(case.slot) if case.slot else blank
+        return spec_of(snapshot.slot) if snapshot.slot else blank
 
     async def carry_out(self, on_result: Callable[[str, Result], None]) -> None:
         """A lost CAS ends it. The next read shows what is left."""
         needs = self.needs()
-        over = [index for index, need in needs.items() if need is Need.FINISH]
+        over = [index for index, need in needs.items() if need is ShardNeed.FINISH]
         with contextlib.suppress(Conflict):
             await side_by_side(needs.keys() - over, lambda index: self._step(index, needs[index]))
             await self._record(over, on_result)
@@ -135,27 +145,29 @@ class Docket:
                     self.queue, lambda q: queue_rules.leave(q, self.id, over, self.leaving_the_line)
                 )
 
-    async def _step(self, index: int, need: Need) -> None:
+    async def _step(self, index: int, need: ShardNeed) -> None:
         with contextlib.suppress(Conflict):  # Ending the others' writes would leave them unknown.
-            if need is Need.BAR:
+            if need is ShardNeed.BAR:
                 await self._bar(index)
             else:
-                await self._want(Desired.RUNNING if need is Need.START else Desired.STOPPED, index)
+                await self._want(
+                    Desired.RUNNING if need is ShardNeed.START else Desired.STOPPED, index
+                )
 
     async def _want(self, desired: Desired, index: int) -> None:
-        case, spec = self.cases[index], self._template(index)
-        if spec is case.seen.spec and spec.desired is desired:
+        snapshot, spec = self.snapshots[index], self._template(index)
+        if spec is snapshot.seen.spec and spec.desired is desired:
             return
         asked = self.ending.asked if self.ending and desired is Desired.STOPPED else spec.asked
         try:
-            await case.write_spec(spec.model_copy(update={"desired": desired, "asked": asked}))
+            await snapshot.write_spec(spec.model_copy(update={"desired": desired, "asked": asked}))
         finally:
             if desired is not Desired.REMOVED:
-                self.fleet.rearm_unless_bound(spec.alias)
-                self.fleet.engine.trigger(spec.alias)
+                self.reconciler.rearm_unless_bound(spec.alias)
+                self.reconciler.engine.trigger(spec.alias)
 
     async def _bar(self, index: int) -> None:
-        ports, spec = self.fleet.ports, self._template(index)
+        ports, spec = self.reconciler.ports, self._template(index)
         slot = Slot(
             alias=spec.alias,
             lifecycle_uid=secrets.token_hex(16),
@@ -171,15 +183,15 @@ class Docket:
             cause=Cause.STOPPED,
             detail="it was never launched",
         )
-        await self.cases[index].write_slot(slot, self.ending.asked if self.ending else None)
-        self.fleet.engine.trigger(spec.alias)
+        await self.snapshots[index].write_slot(slot, self.ending.asked if self.ending else None)
+        self.reconciler.engine.trigger(spec.alias)
 
     async def _record(self, over: list[int], on_result: Callable[[str, Result], None]) -> None:
         if (run := self.run) is None:
             return
-        new, now = dict[int, Result](), self.fleet.ports.now()
+        new, now = dict[int, Result](), self.reconciler.ports.now()
         for index in self.open:
-            if index in over and (slot := self.cases[index].slot):
+            if index in over and (slot := self.snapshots[index].slot):
                 held = index in self.holding
                 new[index] = shards.result_of(slot, run.submitted_at, self.ending, held=held)
             elif self.ending is not None and index in self.leaving_the_line:
@@ -187,7 +199,7 @@ class Docket:
         if new:
             results = [new.get(index, old) for index, old in enumerate(run.results)]
             update = {"results": results, "finished_at": now if all(results) else None}
-            await self.fleet.ports.store.runs.write(
+            await self.reconciler.ports.store.runs.write(
                 run.id, run.model_copy(update=update), self.revision
             )
             for result in new.values():

@@ -6,20 +6,20 @@ from dataclasses import dataclass
 from cotal.errors import Code, CotalError
 from cotal.models.lanes import Check, Verdict
 from cotal.models.launch import MAX_WAIT_MS, MIN_PERIOD_MS, Launch, Restart
-from cotal_manager.features.jobs.controller import Dispatcher
+from cotal_manager.features.jobs.controller import JobController
 from cotal_manager.features.jobs.rows import NO_QUEUE, RunRow
 from cotal_manager.features.lanes import views
-from cotal_manager.features.lanes.git.folder import Folder
-from cotal_manager.features.lanes.git.repository import Missing, remove
+from cotal_manager.features.lanes.git.folder import LaneFolder
+from cotal_manager.features.lanes.git.repository import MissingObject, remove
 from cotal_manager.features.lanes.rows import LaneRow
 from cotal_manager.lifecycle.ids import new_id
 from cotal_manager.reconcile.ports import Ports
 
 
 @dataclass(frozen=True)
-class Checker:
+class CheckRunner:
     ports: Ports
-    dispatcher: Dispatcher
+    controller: JobController
     time_scale: float
 
     def plan(self, lane: LaneRow, commit: str) -> list[Check]:
@@ -32,20 +32,20 @@ class Checker:
         return [c if c.verdict else await self._advance(lane, c, merged) for c in checks]
 
     async def _advance(self, lane: LaneRow, check: Check, merged: bool) -> Check:
-        run, folder = (await self.ports.store.runs.read(check.run)).row, Folder(lane)
+        run, folder = (await self.ports.store.runs.read(check.run)).row, LaneFolder(lane)
         if run is None:
             try:
-                await self.dispatcher.check_room(run := self._run(lane, check, "/"))
+                await self.controller.check_room(run := self._run(lane, check, "/"))
             except CotalError as error:
                 if error.code != Code.NOT_FOUND:
                     raise  # A full queue has room later.
                 return _not_measured(check, error)
             try:
                 tree = await folder.tree(check.run, check.commit, merged=merged)
-            except Missing as error:
+            except MissingObject as error:
                 await remove(folder.root / "trees" / check.run)
                 return _not_measured(check, error)
-            await self.dispatcher.enrol(self._run(lane, check, str(tree)))
+            await self.controller.enrol(self._run(lane, check, str(tree)))
         if not isinstance(run, RunRow) or (result := run.results[0]) is None:
             return check
         await remove(folder.root / "trees" / check.run)
@@ -75,9 +75,9 @@ class Checker:
     async def call_off(self, lane: LaneRow, checks: list[Check] | None) -> None:
         if runs := [check.run for check in checks or () if check.verdict is None]:
             with contextlib.suppress(CotalError):  # They then run to their end, unheeded.
-                await self.dispatcher.cancel(lane.spec.queue or NO_QUEUE, runs, None)
+                await self.controller.cancel(lane.spec.queue or NO_QUEUE, runs, None)
             for run in runs:
-                await remove(Folder(lane).root / "trees" / run)
+                await remove(LaneFolder(lane).root / "trees" / run)
 
 
 def _not_measured(check: Check, error: CotalError) -> Check:

@@ -15,15 +15,15 @@ from cotal.models.messages import Empty, Name
 from cotal_manager.features.agents import selection
 from cotal_manager.features.jobs.queue_table import no_such_queue
 from cotal_manager.features.lanes import views
-from cotal_manager.features.lanes.controller import Tender
-from cotal_manager.features.lanes.doctor import Doctor
+from cotal_manager.features.lanes.controller import LaneController
+from cotal_manager.features.lanes.doctor import HostDoctor
 from cotal_manager.features.lanes.rows import Landing, LaneRow, WindowRow
 from cotal_manager.features.lanes.steps import is_open, why_not_land
 from cotal_manager.hosts.peers import PeerSilent
 from cotal_manager.lifecycle import intents
 from cotal_manager.lifecycle.ids import new_id
 from cotal_manager.lifecycle.rows import Slot
-from cotal_manager.reconcile.reconciler import Fleet
+from cotal_manager.reconcile.reconciler import Reconciler
 from cotal_manager.service.changes import Changes
 from cotal_manager.service.requester import asked
 from cotal_manager.store.bucket import Conflict
@@ -37,12 +37,14 @@ _MAX_WRITES = 50
 
 
 class LaneCommands:
-    def __init__(self, fleet: Fleet, tender: Tender, doctor: Doctor) -> None:
-        self._fleet = fleet
-        self._ports = fleet.ports
-        self._store = fleet.ports.store
-        self._changes = Changes(fleet)
-        self._tender = tender
+    def __init__(
+        self, reconciler: Reconciler, controller: LaneController, doctor: HostDoctor
+    ) -> None:
+        self._reconciler = reconciler
+        self._ports = reconciler.ports
+        self._store = reconciler.ports.store
+        self._changes = Changes(reconciler)
+        self._controller = controller
         self._doctor = doctor
 
     async def add(self, request: n.AddInput) -> n.Lane:
@@ -84,9 +86,14 @@ class LaneCommands:
 
     async def _check(self, request: n.AddInput, lanes: dict[str, LaneRow]) -> None:
         name, launch = request.name, request.launch
-        case = await self._changes.read(name)
+        snapshot = await self._changes.read(name)
         is_set = await selection.sets_among(self._store, [name])
-        if name in lanes or is_set or intents.present(case.seen) or intents.is_taken(case.slot):
+        if (
+            name in lanes
+            or is_set
+            or intents.present(snapshot.seen)
+            or intents.is_taken(snapshot.slot)
+        ):
             what = f"{'a lane' if name in lanes else 'an agent'} is already named {name}"
             raise CotalError(Code.CONFLICT, what, "choose another name, or remove that one")
         if len(lanes) >= MAX_LANES:
@@ -105,7 +112,7 @@ class LaneCommands:
         return row
 
     def _is_silent(self, lane: LaneRow) -> bool:
-        return lane.instance not in self._ports.directory.census.live
+        return lane.instance not in self._ports.directory.hosts.live
 
     async def _view(self, lane: LaneRow) -> n.Lane:
         window_open = await is_open(self._store, lane.spec.window)
@@ -114,16 +121,16 @@ class LaneCommands:
     async def _visit(self, lane: LaneRow) -> None:
         name = Name(name=lane.spec.name)
         if lane.instance == self._ports.instance:
-            await self._changes.wait(partial(self._tender.tend, name))
-        elif lane.instance in self._fleet.peers.worth_asking():
+            await self._changes.wait(partial(self._controller.tend, name))
+        elif lane.instance in self._reconciler.peers.worth_asking():
             await self._changes.wait(
-                partial(self._fleet.peers.call, lane.instance, commands.TEND, name)
+                partial(self._reconciler.peers.call, lane.instance, commands.TEND, name)
             )
         else:
             raise PeerSilent(lane.host)
 
     async def _request(self, name: str, change: Callable[[LaneRow], LaneRow]) -> None:
-        await self._changes.wait(self._ports.tenure.wait_until_held)
+        await self._changes.wait(self._ports.lease.wait_until_held)
         for _ in range(_MAX_WRITES):
             row, revision = await self._store.lanes.read(name)
             if not isinstance(row, LaneRow):
@@ -140,7 +147,7 @@ class LaneCommands:
         while isinstance(row := (await self._store.lanes.read(name)).row, LaneRow):
             if is_over(row):
                 return row
-            if row.instance not in (self._ports.instance, *self._fleet.peers.worth_asking()):
+            if row.instance not in (self._ports.instance, *self._reconciler.peers.worth_asking()):
                 what = f"{PeerSilent(row.host).message}; the request is recorded"
                 raise CotalError(Code.UNREACHABLE, what, "see `cotal lane board` once it is back")
             await self._changes.wait(partial(anyio.sleep, _LOOK_EVERY_S))
@@ -210,7 +217,7 @@ class LaneCommands:
                 raise _refused(name, f"has not landed, and {other} comes after it")
         row, revision = await self._store.lanes.read(name)
         peer = (
-            self._ports.directory.census.peers.get(row.instance)
+            self._ports.directory.hosts.peers.get(row.instance)
             if isinstance(row, LaneRow)
             else None
         )
@@ -229,7 +236,7 @@ class LaneCommands:
         return Empty()
 
     async def set_window(self, request: n.Window) -> n.Window:
-        await self._changes.wait(self._ports.tenure.wait_until_held)
+        await self._changes.wait(self._ports.lease.wait_until_held)
         _, revision = await self._store.windows.read(request.name)
         await self._store.windows.write(request.name, WindowRow(open=request.open), revision)
         return request

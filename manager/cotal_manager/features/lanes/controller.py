@@ -6,25 +6,25 @@ from anyio.abc import TaskGroup
 
 from cotal.models.messages import Empty, Name
 from cotal_manager.features.lanes.rows import LaneRow
-from cotal_manager.features.lanes.steps import Visit
+from cotal_manager.features.lanes.steps import LaneSteps
 from cotal_manager.lifecycle.rows import Slot
-from cotal_manager.reconcile.reconciler import Fleet
+from cotal_manager.reconcile.reconciler import Reconciler
 from cotal_manager.redrive.controller import Chore
 from cotal_manager.redrive.findings import Finding, Later, Rest
 from cotal_manager.store.bucket import Conflict
-from cotal_manager.store.listing import Listing
+from cotal_manager.store.listing import AliasListing
 
 
-class Tender(Chore[Listing]):
+class LaneController(Chore[AliasListing]):
     def __init__(
-        self, fleet: Fleet, tasks: TaskGroup, visit: Callable[[LaneRow, int], Visit]
+        self, reconciler: Reconciler, tasks: TaskGroup, visit: Callable[[LaneRow, int], LaneSteps]
     ) -> None:
-        self._ports = fleet.ports
+        self._ports = reconciler.ports
         self._visit = visit
-        super().__init__("lanes", "tend a lane", fleet.gate, tasks, fleet.ports.now)
+        super().__init__("lanes", "tend a lane", reconciler.gate, tasks, reconciler.ports.now)
         self._fetches: set[str] = set()
-        fleet.ports.on_freed.append(self._on_freed)
-        fleet.sweeper.also.append(self)
+        reconciler.ports.on_freed.append(self._on_freed)
+        reconciler.sweeper.also.append(self)
 
     async def tend(self, request: Name) -> Empty:
         """Returns after a visit that began after this call, and that asked the repository too."""
@@ -38,7 +38,7 @@ class Tender(Chore[Listing]):
             self._engine.trigger(slot.alias)
 
     async def ready(self) -> None:
-        await self._ports.tenure.wait_until_held()
+        await self._ports.lease.wait_until_held()
         await self._ports.seats.wait_until_adopted()
 
     async def examine(self, key: str) -> Finding[bool]:
@@ -55,7 +55,7 @@ class Tender(Chore[Listing]):
                     self._engine.trigger(key)
         return Finding(None, Rest() if delay_s is None else Later(delay_s), False)
 
-    async def _sweep(self, _: Listing) -> None:
+    async def _sweep(self, _: AliasListing) -> None:
         for name, row in (await self._ports.store.lanes.scan()).items():
             if isinstance(row, LaneRow) and row.instance == self._ports.instance:
                 self._engine.trigger(name)

@@ -12,30 +12,30 @@ from cotal_manager.features.lanes import probes
 from cotal_manager.features.lanes.rows import LaneRow
 from cotal_manager.hosts.peers import PeerSilent
 from cotal_manager.lifecycle import placement
-from cotal_manager.reconcile.reconciler import Fleet
+from cotal_manager.reconcile.reconciler import Reconciler
 from cotal_manager.service.changes import Changes, cannot_start
 
 
-class Doctor:
-    def __init__(self, fleet: Fleet, prober: probes.Prober) -> None:
-        self._fleet = fleet
-        self._ports = fleet.ports
-        self._directory = fleet.ports.directory
+class HostDoctor:
+    def __init__(self, reconciler: Reconciler, prober: probes.ToolProber) -> None:
+        self._reconciler = reconciler
+        self._ports = reconciler.ports
+        self._directory = reconciler.ports.directory
         self._prober = prober
 
     async def _probe(self, request: n.ProbeInput, instance: str) -> n.Probes:
         if instance == self._ports.instance:
             return await self._prober.probe(request)
-        if instance not in self._fleet.peers.worth_asking():
+        if instance not in self._reconciler.peers.worth_asking():
             raise PeerSilent(self._directory.name_of(instance))
-        return await self._fleet.peers.call(instance, commands.PROBE, request)
+        return await self._reconciler.peers.call(instance, commands.PROBE, request)
 
     async def choose_host(
         self, lane: n.AddInput, others: Collection[LaneRow]
     ) -> tuple[str, n.Probes]:
         """By placement, among those that meet its requirements and reach its repository."""
-        await Changes(self._fleet).wait(self._ports.seats.wait_until_adopted)
-        placer, name_of = self._fleet.starter.placer, self._directory.name_of
+        await Changes(self._reconciler).wait(self._ports.seats.wait_until_adopted)
+        placer, name_of = self._reconciler.scheduler.placer, self._directory.name_of
         launch = lane.launch.model_copy(update={"cwd": "/"})
         program = launch.command[0] if launch.connector is None else "/"
         # A path within the repository is not there yet.
@@ -44,7 +44,7 @@ class Doctor:
         offers = await placer.offers(launch, [])
         request = n.ProbeInput(launch=launch, requires=lane.requires, repo=lane.repo)
         willing = [instance for instance, offer in offers.items() if offer.objection is None]
-        found = await self._fleet.peers.each(willing, partial(self._probe, request))
+        found = await self._reconciler.peers.each(willing, partial(self._probe, request))
         unmet = False
         for instance, answer in found.items():
             why = (
@@ -56,17 +56,17 @@ class Doctor:
         chosen = placement.choose(lane.name, offers, unstarted)
         if isinstance(chosen, str) and isinstance(answer := found[chosen], n.Probes):
             return chosen, answer
-        reasons = chosen.reasons if isinstance(chosen, placement.Nowhere) else {}
+        reasons = chosen.reasons if isinstance(chosen, placement.NoHostFits) else {}
         pinned = {i: why for i, why in reasons.items() if name_of(i) == launch.on}
         error = cannot_start(lane.name, placer.explain(pinned or reasons))
         remedy = "install that version there, change --require, or choose another host with --on"
         raise CotalError(error.code, error.message, remedy if unmet else error.remedy)
 
     async def examine(self, request: n.DoctorInput) -> n.Examination:
-        await self._directory.recount()
+        await self._directory.refresh()
         hosts = {
             entry.instance: name
-            for name, entry in sorted(self._directory.register.last.hosts.items())
+            for name, entry in sorted(self._directory.registry.last.hosts.items())
             if not entry.removed and request.host in (None, name)
         }
         if not hosts:
@@ -78,7 +78,7 @@ class Doctor:
         wanted = [*dict.fromkeys([probes.GIT, *request.requires, *pins])][: n.MAX_CHECKS]
         launch = Launch(command=["/bin/sh"], cwd="/", inherited_path=request.search_path)
         asked = n.ProbeInput(launch=launch, requires=wanted, recent=True)
-        found = await self._fleet.peers.each(hosts, partial(self._probe, asked))
+        found = await self._reconciler.peers.each(hosts, partial(self._probe, asked))
         return n.Examination(
             hosts=[
                 n.Examined(name=hosts[instance], problem=answer.message)

@@ -30,7 +30,7 @@ def mismatch(probes: Sequence[Probed]) -> str | None:
     return "; ".join(unmet) or None
 
 
-class Prober:
+class ToolProber:
     def __init__(self, environment: Environment, folder: Path, time_scale: float) -> None:
         self._environment = environment
         self._folder = folder

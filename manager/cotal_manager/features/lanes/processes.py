@@ -19,7 +19,7 @@ _MAX_PIPE_BYTES = 1024 * 1024
 """No pipe holds more, so one read empties it."""
 
 
-class Output:
+class CapturedOutput:
     """What a program printed on one stream. If that was too much, only its end is kept."""
 
     def __init__(self, program: str) -> None:
@@ -47,8 +47,8 @@ class Output:
 
 class Finished(NamedTuple):
     code: int
-    out: Output
-    err: Output
+    out: CapturedOutput
+    err: CapturedOutput
 
 
 async def run(
@@ -64,7 +64,7 @@ async def run(
 
     `given` is its input. With `take`, its output is handed over as it comes, and has no limit.
     """
-    out, err = Output(argv[0]), Output(argv[0])
+    out, err = CapturedOutput(argv[0]), CapturedOutput(argv[0])
     stdin = subprocess.PIPE if given else subprocess.DEVNULL
     with contextlib.ExitStack() as pipes:
         try:

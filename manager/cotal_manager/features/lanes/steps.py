@@ -7,16 +7,16 @@ from cotal.errors import CotalError, is_passing
 from cotal.models.lanes import ProbeInput, State, Verdict
 from cotal.models.tasks import State as TaskState
 from cotal_manager.features.lanes import probes, views
-from cotal_manager.features.lanes.checks import Checker
-from cotal_manager.features.lanes.git.folder import Folder
-from cotal_manager.features.lanes.git.repository import Snag, remove
+from cotal_manager.features.lanes.checks import CheckRunner
+from cotal_manager.features.lanes.git.folder import LaneFolder
+from cotal_manager.features.lanes.git.repository import LaneError, remove
 from cotal_manager.features.lanes.rows import Landing, LaneRow, WindowRow
 from cotal_manager.features.tasks.rows import TaskRow
-from cotal_manager.features.tasks.writer import Claims
+from cotal_manager.features.tasks.writer import TaskWriter
 from cotal_manager.lifecycle import intents, planner, plans
 from cotal_manager.lifecycle.rows import Desired, Slot, Spec
-from cotal_manager.reconcile.reconciler import Fleet
-from cotal_manager.reconcile.snapshot import Case
+from cotal_manager.reconcile.reconciler import Reconciler
+from cotal_manager.reconcile.snapshot import Snapshot
 from cotal_manager.store.bucket import Conflict
 from cotal_manager.store.rows import Store
 
@@ -51,17 +51,17 @@ async def _before(store: Store, lane: LaneRow) -> list[LaneRow]:
 
 
 @dataclass
-class Visit:
-    fleet: Fleet
-    claims: Claims
-    checker: Checker
-    prober: probes.Prober
+class LaneSteps:
+    reconciler: Reconciler
+    claims: TaskWriter
+    checker: CheckRunner
+    prober: probes.ToolProber
     lane: LaneRow
     revision: int
 
     def __post_init__(self) -> None:
-        self._ports, self._store = self.fleet.ports, self.fleet.ports.store
-        self._name, self._folder = self.lane.spec.name, Folder(self.lane)
+        self._ports, self._store = self.reconciler.ports, self.reconciler.ports.store
+        self._name, self._folder = self.lane.spec.name, LaneFolder(self.lane)
 
     async def run(self, *, fetch: bool) -> float | None:
         """The time until the next visit, if one is needed."""
@@ -93,7 +93,7 @@ class Visit:
     async def _note(self, **changes: Any) -> None:
         if (after := self.lane.model_copy(update=changes)) != self.lane:
             self.revision = await self._store.lanes.write(self._name, after, self.revision)
-            self.lane, self._folder = after, Folder(after)
+            self.lane, self._folder = after, LaneFolder(after)
 
     async def _prepare(self) -> bool:
         spec, before = self.lane.spec, await _before(self._store, self.lane)
@@ -109,7 +109,7 @@ class Visit:
                 return False
         probed = await self.prober.probe(ProbeInput(launch=spec.launch, requires=spec.requires))
         if wrong := probes.mismatch(probed.probes):
-            raise Snag(wrong)
+            raise LaneError(wrong)
         if not self.lane.started:
             await self._note(starts_from={other.spec.name: other.head for other in unlanded})
         await self._folder.create(self.lane.starts_from)
@@ -140,47 +140,47 @@ class Visit:
         return isinstance(row, Spec | Slot) and row.launch.env.get(_MARK) == self.lane.task
 
     async def _start(self) -> None:
-        lane, case = self.lane, await Case.read(self._ports, self._name)
+        lane, snapshot = self.lane, await Snapshot.read(self._ports, self._name)
         start = await self._folder.first_commit()
-        if not self._is_ours(case.seen.spec):
-            if intents.present(case.seen) is not None:
-                raise Snag(f"another agent is named {self._name}")
+        if not self._is_ours(snapshot.seen.spec):
+            if intents.present(snapshot.seen) is not None:
+                raise LaneError(f"another agent is named {self._name}")
             brief = str(self._folder.brief)
             variables = {"COTAL_LANE": self._name, "COTAL_BRIEF": brief, _MARK: lane.task}
             place = {"cwd": lane.checkout, "on": lane.host, "env": lane.spec.launch.env | variables}
             launch = lane.spec.launch.model_copy(update=place)
-            spec = intents.next_run(self._name, *intents.readable(case.seen), launch, None)
-            await case.write_spec(spec.model_copy(update={"asked": lane.asked}))
-        self.fleet.engine.trigger(self._name)
+            spec = intents.next_run(self._name, *intents.readable(snapshot.seen), launch, None)
+            await snapshot.write_spec(spec.model_copy(update={"asked": lane.asked}))
+        self.reconciler.engine.trigger(self._name)
         await self._note(start=start, stuck=None, blocker=None)
 
     async def _end_agent(self, desired: Desired) -> bool:
         """Whether it had ended already."""
-        case = await Case.read(self._ports, self._name)
-        if not (self._is_ours(spec := case.seen.spec) and isinstance(spec, Spec)):
+        snapshot = await Snapshot.read(self._ports, self._name)
+        if not (self._is_ours(spec := snapshot.seen.spec) and isinstance(spec, Spec)):
             return True
         if spec.desired not in (desired, Desired.REMOVED):
-            await case.write_spec(spec.model_copy(update={"desired": desired}))
-            self.fleet.engine.trigger(self._name)
+            await snapshot.write_spec(spec.model_copy(update={"desired": desired}))
+            self.reconciler.engine.trigger(self._name)
             return False
-        return not intents.is_taken(case.seen.slot)
+        return not intents.is_taken(snapshot.seen.slot)
 
     async def _tend(self, fetch: bool) -> float:
         if self.lane.landing is not None and self.lane.landing.pushing:
             await self._land(self.lane.landing)
             return BUSY_S
         # The agent first: once it has ended, the head that is read after that is its last.
-        seen, blocker = (await Case.read(self._ports, self._name)).seen, None
+        seen, blocker = (await Snapshot.read(self._ports, self._name)).seen, None
         slot = seen.slot if isinstance(seen.slot, Slot) and self._is_ours(seen.slot) else None
         stuck, succeeded = self._how_it_ended(slot, seen.spec)
         if fetch and self.lane.pushed:
             try:
                 await self._folder.catch_up()
-            except Snag:
+            except LaneError:
                 await self._note(pushed=None)  # A push mends a lost branch, or says what is wrong.
         try:
             head = await self._folder.head()
-        except Snag as error:
+        except LaneError as error:
             await self.checker.call_off(self.lane, self.lane.checks)
             await self._note(checks=None, stuck=error.message if stuck or succeeded else None)
             raise
@@ -189,7 +189,7 @@ class Visit:
             try:
                 await self._folder.push(head, insist=fetch)
                 await self._note(pushed=head)
-            except Snag as error:
+            except LaneError as error:
                 blocker = error.message
         await self._check(head, wanted=succeeded)
         await self._note(stuck=stuck, blocker=blocker)
@@ -204,7 +204,7 @@ class Visit:
             return None, False
         if isinstance(spec, Spec) and self._is_ours(spec) and spec.desired is Desired.RUNNING:
             if planner.next_launch(slot, spec, self._ports.now()) != plans.Leave():
-                failure = self.fleet.failure(self._name)
+                failure = self.reconciler.failure(self._name)
                 return failure.last_error if failure else None, False
         elif slot is None or not slot.succeeded:
             return "its agent was stopped", False
@@ -279,7 +279,7 @@ class Visit:
                 return why
             await self._folder.prepare_landing(onto, merged)
             await self._folder.catch_up()
-        except Snag as error:
+        except LaneError as error:
             # A hook fails in its own way if it is told of a commit that the copy lacks.
             has_moved = (await self._folder.base_now(merged))[0] != onto
             return f"{self.lane.base} has moved meanwhile" if has_moved else error.message
@@ -287,7 +287,7 @@ class Visit:
 
     async def _push_base(self, merged: str) -> str | None:
         """Why it was refused, if it was."""
-        self._ports.tenure.require()
+        self._ports.lease.require()
         try:
             await self._folder.push_base(merged)
         except CotalError as error:
@@ -309,7 +309,7 @@ class Visit:
     async def _remove(self) -> float | None:
         """Its work is looked at before its agent is ended, so as to change nothing, and after."""
         lane = self.lane
-        slot = (await Case.read(self._ports, self._name)).seen.slot
+        slot = (await Snapshot.read(self._ports, self._name)).seen.slot
         was_running = self._is_ours(slot) and intents.is_taken(slot)
         if lane.removal == "safe":
             await self._require_saved()
@@ -333,7 +333,7 @@ class Visit:
                 # Until it has landed, the branch is the only other copy, and it may be gone.
                 if (head := await self._folder.head()) != lane.pushed or not lane.landed:
                     await self._folder.push(head)
-            except Snag as error:
+            except LaneError as error:
                 why = f"; {error.message}"
         if unsaved := await self._folder.unsaved():
-            raise Snag(f"{lane.checkout} has {unsaved}{why}")
+            raise LaneError(f"{lane.checkout} has {unsaved}{why}")

@@ -15,9 +15,9 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from cotal.errors import Code, CotalError
 from cotal.models.agents import Agent, State
-from cotal_manager.features.agents.queries import Queries
+from cotal_manager.features.agents.queries import AgentQueries
 from cotal_manager.features.monitoring.metrics import Metrics
-from cotal_manager.reconcile.reconciler import Fleet
+from cotal_manager.reconcile.reconciler import Reconciler
 
 _MAX_HEAD_BYTES = 16 * 1024
 _MAX_CONNECTIONS = 64
@@ -38,12 +38,16 @@ def listen(host: str, port: int) -> socket.socket:
         ) from None
 
 
-class Monitoring:
+class HttpServer:
     def __init__(
-        self, metrics: Metrics, fleet: Fleet, queries: Queries, not_ready: Callable[[], str | None]
+        self,
+        metrics: Metrics,
+        reconciler: Reconciler,
+        queries: AgentQueries,
+        not_ready: Callable[[], str | None],
     ) -> None:
         self._metrics = metrics
-        self._fleet = fleet
+        self._reconciler = reconciler
         self._queries = queries
         self._not_ready = not_ready
 
@@ -84,7 +88,7 @@ class Monitoring:
     async def _page(self, path: bytes) -> tuple[HTTPStatus, bytes]:
         if path == b"/metrics":
             return HTTPStatus.OK, self._metrics.render(
-                await self._agents(), self._fleet.reconciliation()
+                await self._agents(), self._reconciler.reconciliation()
             )
         if path == b"/readyz" and (why := self._not_ready()):
             return HTTPStatus.SERVICE_UNAVAILABLE, f"{why}\n".encode()
@@ -93,7 +97,9 @@ class Monitoring:
         return HTTPStatus.NOT_FOUND, b"try /metrics, /healthz or /readyz\n"
 
     async def _agents(self) -> list[Agent]:
-        if self._fleet.ports.tenure.held:
+        if self._reconciler.ports.lease.held:
             with anyio.move_on_after(_LISTING_S), contextlib.suppress(CotalError):
                 return await self._queries.own_agents()
-        return [Agent(name=name, state=State.UNKNOWN) for name in self._fleet.ports.seats.known]
+        return [
+            Agent(name=name, state=State.UNKNOWN) for name in self._reconciler.ports.seats.known
+        ]

@@ -11,14 +11,14 @@ from anyio.lowlevel import checkpoint
 from cotal.errors import Code, CotalError
 from cotal.models import tasks as t
 from cotal_manager.features.tasks import rules
-from cotal_manager.features.tasks.controller import Upkeep
+from cotal_manager.features.tasks.controller import TaskController
 from cotal_manager.features.tasks.index import Backlog
 from cotal_manager.features.tasks.rows import Claim, TaskRow
-from cotal_manager.features.tasks.rules import Peer
-from cotal_manager.features.tasks.writer import Choice, Claims, no_such_task
+from cotal_manager.features.tasks.rules import Claimant
+from cotal_manager.features.tasks.writer import Choice, TaskWriter, no_such_task
 from cotal_manager.lifecycle.ids import new_id
 from cotal_manager.lifecycle.rows import Slot
-from cotal_manager.reconcile.reconciler import Fleet
+from cotal_manager.reconcile.reconciler import Reconciler
 from cotal_manager.service.changes import Changes
 from cotal_manager.service.requester import asked
 
@@ -35,17 +35,19 @@ _VIEWS_PER_TURN = 500
 
 
 class TaskCommands:
-    def __init__(self, fleet: Fleet, claims: Claims, upkeep: Upkeep) -> None:
-        self._fleet = fleet
-        self._ports = fleet.ports
-        self._changes = Changes(fleet)
-        self._claims = claims
-        self._upkeep = upkeep
+    def __init__(
+        self, reconciler: Reconciler, claims: TaskWriter, controller: TaskController
+    ) -> None:
+        self._reconciler = reconciler
+        self._ports = reconciler.ports
+        self._changes = Changes(reconciler)
+        self._writer = claims
+        self._controller = controller
 
     async def add(self, request: t.AddInput, agent: Slot | None = None) -> t.Task:
         if agent is not None:
             self._peer(agent)
-        tasks, now, who = (await self._claims.index.read()).tasks, self._ports.now(), asked.get()
+        tasks, now, who = (await self._writer.index.read()).tasks, self._ports.now(), asked.get()
         if missing := [name for name in request.after if name not in tasks]:
             raise no_such_task(missing[0])
         if len(tasks) >= MAX_TASKS:
@@ -53,12 +55,12 @@ class TaskCommands:
             raise CotalError(Code.REFUSED, f"the store holds {MAX_TASKS} tasks", remedy)
         by = who.requester if who else None
         task = TaskRow(id=new_id("task", now), requester=by, created_at=now, **dict(request))
-        await self._changes.wait(self._ports.tenure.wait_until_held)
-        await self._claims.create(task)
+        await self._changes.wait(self._ports.lease.wait_until_held)
+        await self._writer.create(task)
         return rules.view(task, now)
 
     async def list_tasks(self, request: t.ListInput, agent: Slot | None = None) -> t.Tasks:
-        backlog, now, group = await self._claims.index.read(), self._ports.now(), request.group
+        backlog, now, group = await self._writer.index.read(), self._ports.now(), request.group
         rows = (
             backlog.tasks[n] for n in (sorted(backlog.tasks) if request.all else backlog.unfinished)
         )
@@ -76,12 +78,14 @@ class TaskCommands:
                 await checkpoint()
         return t.Tasks(tasks=shown, more=len(found) > request.limit, coordinator=coordinator)
 
-    async def _live_peers(self) -> list[Peer]:
-        return list(filter(None, map(Peer.if_live, (await self._fleet.lookout.everything()).seen)))
+    async def _live_peers(self) -> list[Claimant]:
+        return list(
+            filter(None, map(Claimant.if_live, (await self._reconciler.reader.everything()).seen))
+        )
 
     async def show(self, request: t.TaskName, agent: Slot | None = None) -> t.TaskDetail:
-        task = await self._claims.change(request.task, lambda row: None)
-        backlog, now = await self._claims.index.read(), self._ports.now()
+        task = await self._writer.change(request.task, lambda row: None)
+        backlog, now = await self._writer.index.read(), self._ports.now()
         obstacles, held = list(rules.obstacles(task, backlog.tasks, now)), _held(backlog, now)
         against = {p.alias: [*rules.objections(task, held, p)] for p in await self._live_peers()}
         eligible = [] if obstacles else [alias for alias, why in against.items() if not why]
@@ -111,13 +115,13 @@ class TaskCommands:
         return await self._change(request, change)
 
     async def _change(self, request: t.TaskName, change: partial[TaskRow | None]) -> t.Task:
-        await self._changes.wait(self._ports.tenure.wait_until_held)
-        task = await self._claims.change(request.task, lambda r: change(r, now=self._ports.now()))
-        await self._upkeep.deliver(task)
+        await self._changes.wait(self._ports.lease.wait_until_held)
+        task = await self._writer.change(request.task, lambda r: change(r, now=self._ports.now()))
+        await self._controller.deliver(task)
         return rules.view(task, self._ports.now())
 
-    def _peer(self, agent: Slot) -> Peer:
-        return Peer.of(agent, agent.restarts)
+    def _peer(self, agent: Slot) -> Claimant:
+        return Claimant.of(agent, agent.restarts)
 
     async def claim(self, request: t.ClaimInput, agent: Slot) -> t.Claimed:
         peer = self._peer(agent)
@@ -126,7 +130,7 @@ class TaskCommands:
         told = partial(rules.told, peer=peer, request=request)
         while (task := await self._take(peer, partial(self._choose, request, peer))) is not None:
             if told(task, now=self._ports.now()) is not None:
-                task = await self._claims.change(task.id, lambda r: told(r, now=self._ports.now()))
+                task = await self._writer.change(task.id, lambda r: told(r, now=self._ports.now()))
             # Another call of the same process may have been given it first.
             if (
                 task.claim
@@ -142,7 +146,7 @@ class TaskCommands:
         return t.Claimed()
 
     def _choose(
-        self, request: t.ClaimInput, peer: Peer, backlog: Backlog, now: datetime
+        self, request: t.ClaimInput, peer: Claimant, backlog: Backlog, now: datetime
     ) -> tuple[TaskRow, Claim | None] | None:
         held = _held(backlog, now)
         own = [(task, task.claim) for task in held if task.claim and peer.made(task.claim)]
@@ -168,10 +172,10 @@ class TaskCommands:
                 raise _cannot_take(peer, name, [first, *why])
         return None
 
-    async def _await_choice(self, request: t.ClaimInput, peer: Peer) -> None:
+    async def _await_choice(self, request: t.ClaimInput, peer: Claimant) -> None:
         seen, seen_at = None, 0.0
         while True:
-            written, backlog = self._claims.written, await self._claims.index.read()
+            written, backlog = self._writer.written, await self._writer.index.read()
             if backlog is not seen or anyio.current_time() - seen_at > _RECONSIDER_S:
                 if self._choose(request, peer, backlog, self._ports.now()) is not None:
                     return
@@ -202,22 +206,22 @@ class TaskCommands:
 
         task = await self._take(giver, choose)
         return rules.view(
-            task or await self._claims.change(request.task, lambda row: None), self._ports.now()
+            task or await self._writer.change(request.task, lambda row: None), self._ports.now()
         )
 
-    async def _live_peer(self, alias: str) -> Peer | None:
-        return Peer.if_live((await self._fleet.lookout.one(alias)).seen)
+    async def _live_peer(self, alias: str) -> Claimant | None:
+        return Claimant.if_live((await self._reconciler.reader.one(alias)).seen)
 
-    async def _take(self, caller: Peer, choose: Choice) -> TaskRow | None:
+    async def _take(self, caller: Claimant, choose: Choice) -> TaskRow | None:
         def is_void(claim: Claim) -> bool:
             ours = claim.lifecycle_uid == caller.uid and claim.process is not None
             return ours and (claim.process or 0) < (caller.process or 0)
 
-        await self._changes.wait(self._ports.tenure.wait_until_held)
-        task = await self._claims.take(choose, is_void)
+        await self._changes.wait(self._ports.lease.wait_until_held)
+        task = await self._writer.take(choose, is_void)
         if task is not None and task.claim is not None:
             # Its holder may have gone meanwhile, and been released from all but this.
-            self._upkeep.check(task.claim.alias)
+            self._controller.check(task.claim.alias)
         return task
 
 
@@ -235,6 +239,6 @@ def _summary(against: dict[str, list[str]]) -> Iterator[str]:
         yield f"{reason} (so not {', '.join(aliases[:_MAX_NAMED])}{more})"
 
 
-def _cannot_take(peer: Peer, task: str, reasons: list[str]) -> CotalError:
+def _cannot_take(peer: Claimant, task: str, reasons: list[str]) -> CotalError:
     what = f"{peer.alias} cannot take {task}: {'; '.join(reasons)}"
     return CotalError(Code.REFUSED, what, f"see `cotal task why {task}`")

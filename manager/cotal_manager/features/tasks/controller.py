@@ -8,25 +8,29 @@ from anyio.abc import TaskGroup
 
 from cotal_manager.features.tasks import rules
 from cotal_manager.features.tasks.rows import TaskRow
-from cotal_manager.features.tasks.writer import Claims
+from cotal_manager.features.tasks.writer import TaskWriter
 from cotal_manager.lifecycle.planner import Observation
-from cotal_manager.reconcile.reconciler import Fleet
+from cotal_manager.reconcile.reconciler import Reconciler
 from cotal_manager.redrive.controller import Chore
 from cotal_manager.redrive.findings import Act, Finding, Rest
 from cotal_manager.store.bucket import Conflict
-from cotal_manager.store.listing import Listing
+from cotal_manager.store.listing import AliasListing
 
 
-class Upkeep(Chore[Listing]):
-    def __init__(self, fleet: Fleet, claims: Claims, tasks: TaskGroup, retention_s: float) -> None:
-        self._ports = ports = fleet.ports
-        self._claims = claims
-        self._lookout = fleet.lookout
+class TaskController(Chore[AliasListing]):
+    def __init__(
+        self, reconciler: Reconciler, claims: TaskWriter, tasks: TaskGroup, retention_s: float
+    ) -> None:
+        self._ports = ports = reconciler.ports
+        self._writer = claims
+        self._reader = reconciler.reader
         self._retention = timedelta(seconds=retention_s)
-        super().__init__("tasks", "release an agent's tasks", fleet.gate, tasks, fleet.ports.now)
+        super().__init__(
+            "tasks", "release an agent's tasks", reconciler.gate, tasks, reconciler.ports.now
+        )
         self._processes: dict[str, tuple[str, int, bool]] = {}
         ports.releases.append(claims.release_lifecycle)
-        fleet.sweeper.also.append(self)
+        reconciler.sweeper.also.append(self)
 
     def seat_changed(self, alias: str) -> None:
         seat, before = self._ports.seats.known.get(alias), self._processes.pop(alias, None)
@@ -39,17 +43,17 @@ class Upkeep(Chore[Listing]):
         self._engine.trigger(alias)
 
     async def ready(self) -> None:
-        await self._ports.tenure.wait_until_held()
+        await self._ports.lease.wait_until_held()
 
     async def examine(self, key: str) -> Finding[bool]:
         # The claims first: the holder must be read as it was no earlier than they were made.
-        claims = [found.claim for found in await self._claims.reservations_of(key)]
+        claims = [found.claim for found in await self._writer.reservations_of(key)]
         if claims and not self._is_rebuilding():
-            holder = (await self._lookout.one(key)).seen
+            holder = (await self._reader.one(key)).seen
             if orphaned := [claim for claim in claims if rules.is_orphaned(claim, holder)]:
                 gone = {(claim.lifecycle_uid, claim.process) for claim in orphaned}
                 act = partial(
-                    self._claims.release, key, lambda c: (c.lifecycle_uid, c.process) in gone
+                    self._writer.release, key, lambda c: (c.lifecycle_uid, c.process) in gone
                 )
                 return Finding(None, Act(act, bound=False), True, if_at_rest=lambda: True)
         return Finding(None, Rest(), False)
@@ -62,17 +66,17 @@ class Upkeep(Chore[Listing]):
         """Give its successors their rows. Each has had its id since the task was finished."""
         for outline in task.unborn:
             with contextlib.suppress(Conflict):
-                await self._claims.create(TaskRow(**dict(outline)))
+                await self._writer.create(TaskRow(**dict(outline)))
 
         def born(row: TaskRow) -> TaskRow | None:
             rest = [outline for outline in row.unborn if outline not in task.unborn]
             return None if rest == row.unborn else row.model_copy(update={"unborn": rest})
 
         if task.unborn:
-            await self._claims.change(task.id, born)
+            await self._writer.change(task.id, born)
 
-    async def _sweep(self, listing: Listing) -> None:
-        backlog, ports = await self._claims.index.read(), self._ports
+    async def _sweep(self, listing: AliasListing) -> None:
+        backlog, ports = await self._writer.index.read(), self._ports
         claims = [task.claim for task in backlog.held.values() if task.claim]
         seen = {s.alias: s for s in listing.observe(ports.seats.known, None)} if claims else {}
         for claim in claims:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from anyio.lowlevel import checkpoint
 
-from cotal_manager.concurrency import Shared
+from cotal_manager.concurrency import SharedCall
 from cotal_manager.features.tasks.rows import TaskRow
 from cotal_manager.features.tasks.rules import CLOSED
 from cotal_manager.store.listing import changed
@@ -24,12 +24,12 @@ class Backlog:
     held: dict[str, TaskRow] = field(default_factory=dict)
 
 
-class Index:
+class TaskIndex:
     def __init__(self, table: Table[TaskRow]) -> None:
         self._table = table
         self._bytes: Mapping[str, bytes] = {}
         self._last = Backlog()
-        self.read = Shared(self._read)
+        self.read = SharedCall(self._read)
 
     async def _read(self) -> Backlog:
         stored, last = await self._table.scan_bytes(), self._last

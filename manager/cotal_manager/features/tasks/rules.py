@@ -27,7 +27,7 @@ from cotal_manager.lifecycle.rows import Slot
 CLOSED = (State.DONE, State.CANCELLED)
 
 
-class Peer(NamedTuple):
+class Claimant(NamedTuple):
     alias: str
     uid: str
     process: int | None
@@ -106,7 +106,7 @@ def obstacles(task: TaskRow, tasks: Mapping[str, TaskRow], now: datetime) -> Ite
             yield f"it comes after {name}, which is {state_of(other, now) if other else 'gone'}"
 
 
-def objections(task: TaskRow, held: Collection[TaskRow], peer: Peer) -> Iterator[str]:
+def objections(task: TaskRow, held: Collection[TaskRow], peer: Claimant) -> Iterator[str]:
     """What keeps this peer from having it."""
     if lacking := [need for need in task.needs if need not in peer.capabilities]:
         yield f"it needs {', '.join(lacking)}"
@@ -124,7 +124,7 @@ def coordinator(group: str, holders: Collection[str]) -> str | None:
     return max(holders, key=lambda alias: rank(group, alias), default=None)
 
 
-def own_claim(task: TaskRow, peer: Peer, request: HeldInput, now: datetime) -> Claim:
+def own_claim(task: TaskRow, peer: Claimant, request: HeldInput, now: datetime) -> Claim:
     claim = task.claim
     if claim is None or claim.lifecycle_uid != peer.uid:
         earlier = "an earlier incarnation of " * (claim is not None and claim.alias == peer.alias)
@@ -143,7 +143,7 @@ def own_claim(task: TaskRow, peer: Peer, request: HeldInput, now: datetime) -> C
     raise CotalError(Code.REFUSED, what, f"stop working on it, or {remedy}")
 
 
-def has_given_up(task: TaskRow, peer: Peer, request: HeldInput) -> bool:
+def has_given_up(task: TaskRow, peer: Claimant, request: HeldInput) -> bool:
     last = task.given_up
     return last is not None and peer.made(last) and request.epoch in (None, last.epoch)
 
@@ -166,7 +166,7 @@ def dropped(task: TaskRow, claim: Claim) -> TaskRow | None:
     return _changed(task, claim=None, given_up=None) if task.claim == claim else None
 
 
-def told(task: TaskRow, peer: Peer, request: ClaimInput, now: datetime) -> TaskRow | None:
+def told(task: TaskRow, peer: Claimant, request: ClaimInput, now: datetime) -> TaskRow | None:
     """`claim` is about to answer with a task that the peer holds."""
     if (claim := task.claim) is None or not peer.made(claim) or has_lapsed(claim, now):
         return None
@@ -182,21 +182,21 @@ def _lease(lease_ms: int | None, now: datetime) -> dict[str, Any]:
     return {"lease_ms": lease_ms, "until": until}
 
 
-def renew(task: TaskRow, peer: Peer, request: RenewInput, now: datetime) -> TaskRow | None:
+def renew(task: TaskRow, peer: Claimant, request: RenewInput, now: datetime) -> TaskRow | None:
     claim = own_claim(task, peer, request, now)
     if (lease_ms := request.lease_ms or claim.lease_ms) is None:
         return None
     return _changed(task, claim=claim.model_copy(update=_lease(lease_ms, now)))
 
 
-def release(task: TaskRow, peer: Peer, request: HeldInput, now: datetime) -> TaskRow | None:
+def release(task: TaskRow, peer: Claimant, request: HeldInput, now: datetime) -> TaskRow | None:
     if state_of(task, now) is State.OPEN and has_given_up(task, peer, request):
         return None
     return _changed(task, claim=None, given_up=own_claim(task, peer, request, now))
 
 
 def finish(
-    task: TaskRow, peer: Peer, request: FinishInput, now: datetime, new_id: Callable[[], str]
+    task: TaskRow, peer: Claimant, request: FinishInput, now: datetime, new_id: Callable[[], str]
 ) -> TaskRow | None:
     """The successors are in the same write, so that any later attempt makes the same ones."""
     reviewed = request.review and task.review_of is None  # Or peers would review for ever.
@@ -231,7 +231,7 @@ def finish(
     )
 
 
-def mark(task: TaskRow, peer: Peer | None, request: MarkInput, now: datetime) -> TaskRow | None:
+def mark(task: TaskRow, peer: Claimant | None, request: MarkInput, now: datetime) -> TaskRow | None:
     """An agent's authority is its claim. An operator needs none."""
     state, held = state_of(task, now), HeldInput(task=task.id)
     alike = request.reason in (None, task.reason) and request.for_ms == task.deferred_ms

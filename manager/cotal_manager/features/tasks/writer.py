@@ -13,9 +13,9 @@ from functools import partial
 import anyio
 
 from cotal.errors import Code, CotalError
-from cotal_manager.concurrency import Shared
+from cotal_manager.concurrency import SharedCall
 from cotal_manager.features.tasks import rules
-from cotal_manager.features.tasks.index import Backlog, Index
+from cotal_manager.features.tasks.index import Backlog, TaskIndex
 from cotal_manager.features.tasks.rows import BOARD_KEY, Board, Claim, Reservation, TaskRow
 from cotal_manager.lifecycle.rows import Slot, Unreadable
 from cotal_manager.reconcile.ports import Ports
@@ -34,14 +34,14 @@ def no_such_task(name: str) -> CotalError:
     return CotalError(Code.NOT_FOUND, f"there is no task {name}", "see `cotal task ls --all`")
 
 
-class Claims:
+class TaskWriter:
     def __init__(self, ports: Ports) -> None:
         self._ports = ports
         self._tasks = ports.store.tasks
         self._turn = anyio.Lock()
         """So that only other managers can make a write of the board lose."""
-        self._board = Shared(partial(ports.store.board.read, BOARD_KEY))
-        self.index = Index(self._tasks)
+        self._board = SharedCall(partial(ports.store.board.read, BOARD_KEY))
+        self.index = TaskIndex(self._tasks)
         self.written = anyio.Event()
         """Set, and replaced, when this manager has written a task."""
 

@@ -14,9 +14,9 @@ from cotal.models.agents import State
 from cotal.models.messages import Empty
 from cotal_keeper.protocol import Refusal
 from cotal_manager.features.terminals import escapes, painter
-from cotal_manager.features.terminals.keeper_calls import Size, Tapes
+from cotal_manager.features.terminals.keeper_calls import KeeperTerminals, Size
 from cotal_manager.features.terminals.screens import Screens
-from cotal_manager.features.terminals.viewing import Viewing
+from cotal_manager.features.terminals.viewing import ViewerFeed
 from cotal_manager.redrive.gate import Fenced, Gate
 from cotal_manager.seats.link import KeeperRefused
 
@@ -25,18 +25,18 @@ _MAX_INPUT_WAIT_S = 3600
 _SEVERAL_PLAIN_LINES = re.compile(rb"(?=.*[\r\n].)[^\x00-\x08\x0b\x0c\x0e-\x1f\x7f]*", re.DOTALL)
 
 
-class Consoles:
+class TerminalCommands:
     def __init__(
         self,
-        tapes: Tapes,
+        terminals: KeeperTerminals,
         screens: Screens,
         gate: Gate,
         state_of: Callable[[str], Awaitable[State]],
     ) -> None:
         """`state_of` raises if there is no such name."""
-        self._tapes = tapes
+        self._terminals = terminals
         self._screens = screens
-        self._viewing = Viewing(tapes, screens)
+        self._viewing = ViewerFeed(terminals, screens)
         self._gate = gate
         self._state_of = state_of
 
@@ -76,7 +76,7 @@ class Consoles:
 
     async def resize(self, request: terminals.ResizeInput) -> Empty:
         async with self._explained(request.name):
-            await self._tapes.resize(request.name, (request.size.rows, request.size.columns))
+            await self._terminals.resize(request.name, (request.size.rows, request.size.columns))
         return Empty()
 
     async def input(self, request: terminals.KeysInput) -> terminals.Typed:
@@ -94,7 +94,7 @@ class Consoles:
         # The keeper carries on without us, so an agent that does not read holds up no stop.
         with self._gate.waiting():
             async with self._explained(name):
-                process, written, problem = await self._tapes.type(request, data, wait_s)
+                process, written, problem = await self._terminals.type(request, data, wait_s)
             if problem is None:
                 return terminals.Typed(name=name, process=process, bytes=written)
             total = len(data) + request.enter

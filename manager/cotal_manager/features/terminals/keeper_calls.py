@@ -48,7 +48,7 @@ class Delivered(NamedTuple):
     problem: str | None
 
 
-class Tapes:
+class KeeperTerminals:
     def __init__(self, keeper: KeeperLink) -> None:
         self._keeper = keeper
 

@@ -12,7 +12,7 @@ import anyio
 
 from cotal_keeper.terminal_buffer import KEYFRAME_EVERY_BYTES
 from cotal_manager.features.terminals import painter
-from cotal_manager.features.terminals.keeper_calls import Tapes
+from cotal_manager.features.terminals.keeper_calls import KeeperTerminals
 from cotal_manager.features.terminals.rendering import Rendering
 from cotal_manager.log import describe
 from cotal_manager.seats.channel import KeeperSilent
@@ -26,8 +26,8 @@ _URGENT_REST_PER_ROUND = 2
 
 
 class Screens:
-    def __init__(self, tapes: Tapes) -> None:
-        self._tapes = tapes
+    def __init__(self, terminals: KeeperTerminals) -> None:
+        self._terminals = terminals
         self._held: OrderedDict[str, Rendering] = OrderedDict()
         self._locks = [anyio.Lock(fast_acquire=True) for _ in range(_LOCKS)]
         self._queues = {False: _Queue(), True: _Queue()}
@@ -73,7 +73,7 @@ class Screens:
 
     async def _update(self, alias: str, rendering: Rendering | None) -> Rendering:
         since = rendering.position if rendering else None
-        excerpt = await self._tapes.read(alias, since, renders=True)
+        excerpt = await self._terminals.read(alias, since, renders=True)
         process = excerpt.start.process
         if rendering is None or rendering.position.process != process:
             rendering = Rendering(process, excerpt.pieces[0].size, excerpt.patterns)
@@ -82,7 +82,7 @@ class Screens:
         if rendering.position.offset - excerpt.keyframe_at > KEYFRAME_EVERY_BYTES // 2:
             keyframe = (painter.keyframe(rendering.emulator).encode(), rendering.size)
         if answers or keyframe or matches != rendering.reported:
-            await self._tapes.rendered(alias, rendering.position, matches, answers, keyframe)
+            await self._terminals.rendered(alias, rendering.position, matches, answers, keyframe)
             rendering.reported = matches
         return rendering
 

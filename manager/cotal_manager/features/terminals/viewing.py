@@ -9,7 +9,7 @@ from typing import NamedTuple
 import anyio
 
 from cotal_manager.features.terminals import escapes, painter
-from cotal_manager.features.terminals.keeper_calls import Excerpt, Position, Size, Tapes
+from cotal_manager.features.terminals.keeper_calls import Excerpt, KeeperTerminals, Position, Size
 from cotal_manager.features.terminals.screens import Screens
 
 HOLD_S = 1.0
@@ -20,21 +20,21 @@ _MAX_RELAYED_BYTES = 128 * 1024
 _AT_ONCE = "\x1b[?2026h{}\x1b[?2026l"
 
 
-class Shown(NamedTuple):
+class ViewerUpdate(NamedTuple):
     data: bytes
     position: str
     size: Size
 
 
-class Viewing:
-    def __init__(self, tapes: Tapes, screens: Screens) -> None:
-        self._tapes = tapes
+class ViewerFeed:
+    def __init__(self, terminals: KeeperTerminals, screens: Screens) -> None:
+        self._terminals = terminals
         self._screens = screens
 
-    async def next(self, alias: str, token: str | None, viewer: Size) -> Shown | None:
+    async def next(self, alias: str, token: str | None, viewer: Size) -> ViewerUpdate | None:
         """None once the process has ended, and the viewer has all that it wrote."""
         position, sizes = _parse(token)
-        excerpt = await self._tapes.read(alias, position)
+        excerpt = await self._terminals.read(alias, position)
         if excerpt.closed and (
             position is None or (excerpt.prelude is None and not _output(excerpt))
         ):
@@ -42,7 +42,7 @@ class Viewing:
         if position is None:
             return await self._redraw(alias, viewer)
         if _is_in_step(excerpt, viewer, sizes) and not _output(excerpt):
-            excerpt = await self._tapes.await_news(alias, excerpt, position, HOLD_S)
+            excerpt = await self._terminals.await_news(alias, excerpt, position, HOLD_S)
         output, size = _output(excerpt), excerpt.pieces[-1].size
         if not _is_in_step(excerpt, viewer, sizes) or len(output) > _MAX_RELAYED_BYTES:
             return await self._redraw(alias, viewer)
@@ -50,15 +50,15 @@ class Viewing:
             await anyio.sleep(_PICTURE_PAUSE_S)
             return await self._redraw(alias, viewer)
         position = position._replace(offset=position.offset + len(output))
-        return Shown(escapes.for_viewer(output), _token(position, size, viewer), size)
+        return ViewerUpdate(escapes.for_viewer(output), _token(position, size, viewer), size)
 
-    async def _redraw(self, alias: str, viewer: Size) -> Shown:
+    async def _redraw(self, alias: str, viewer: Size) -> ViewerUpdate:
         async with self._screens.current(alias) as rendering:
             emulator, size = rendering.emulator, rendering.size
             drawn = (
                 painter.keyframe(emulator) if size == viewer else painter.picture(emulator, *viewer)
             )
-            return Shown(
+            return ViewerUpdate(
                 _AT_ONCE.format(drawn).encode(), _token(rendering.position, size, viewer), size
             )
 

@@ -15,7 +15,7 @@ from cotal_keeper.protocol import Seat
 from cotal_manager.lifecycle.planner import Observation
 from cotal_manager.lifecycle.rows import Desired, Member, Slot, Spec
 from cotal_manager.reconcile.launching.stagger import Stagger
-from cotal_manager.reconcile.multihost.remote_status import Afar
+from cotal_manager.reconcile.multihost.remote_status import RemoteStatusCache
 from cotal_manager.reconcile.ports import Seats
 
 
@@ -27,9 +27,11 @@ class _Wanted(NamedTuple):
 
 
 class Readiness:
-    def __init__(self, seats: Seats, afar: Afar, trigger: Callable[[str], None]) -> None:
+    def __init__(
+        self, seats: Seats, remote: RemoteStatusCache, trigger: Callable[[str], None]
+    ) -> None:
         self._seats = seats
-        self._afar = afar
+        self._remote = remote
         self._trigger = trigger
         self._wanted: dict[str, _Wanted] = {}
         self._sizes: Counter[str] = Counter()
@@ -105,7 +107,7 @@ class Readiness:
         """If it is that of the run which is wanted."""
         if (wanted := self._wanted.get(alias)) is None:
             return None
-        seats = (self._seats.known.get(alias), self._afar.seat(alias))
+        seats = (self._seats.known.get(alias), self._remote.seat(alias))
         return next((seat for seat in seats if seat is not None and seat.uid == wanted.uid), None)
 
     def next_change(self, alias: str) -> anyio.Event:

@@ -7,14 +7,14 @@ from functools import partial
 from cotal.errors import Code, CotalError, Reason
 from cotal_manager.hosts.peers import Peers
 from cotal_manager.lifecycle import plans
-from cotal_manager.lifecycle.placement import Nowhere
+from cotal_manager.lifecycle.placement import NoHostFits
 from cotal_manager.lifecycle.rows import Spec
 from cotal_manager.reconcile.launch import Launcher
 from cotal_manager.reconcile.launching.readiness import Readiness
 from cotal_manager.reconcile.multihost.placer import Placer
-from cotal_manager.reconcile.multihost.reader import Lookout
+from cotal_manager.reconcile.multihost.reader import FleetReader
 from cotal_manager.reconcile.ports import Ports
-from cotal_manager.reconcile.snapshot import Case
+from cotal_manager.reconcile.snapshot import Snapshot
 from cotal_manager.redrive.findings import Act, Later, Refuse
 
 _RECHECK_S = 60
@@ -24,12 +24,14 @@ _FAULT_RECHECK_S = 2.0
 _AT_ONCE_S = 0.01
 
 
-class Starter:
-    def __init__(self, ports: Ports, peers: Peers, readiness: Readiness, lookout: Lookout) -> None:
+class LaunchScheduler:
+    def __init__(
+        self, ports: Ports, peers: Peers, readiness: Readiness, reader: FleetReader
+    ) -> None:
         self._ports = ports
         self._peers = peers
         self._readiness = readiness
-        self._lookout = lookout
+        self._reader = reader
         self.launcher = Launcher(ports)
         self.placer = Placer(ports, peers, self.launcher)
         self.grants: dict[str, int] = {}
@@ -58,29 +60,33 @@ class Starter:
         self.waiting.pop(alias, None)
         self._readiness.stop_waiting(alias)
 
-    async def verdict(self, case: Case, plan: plans.Launch | plans.Place) -> Later | Refuse | Act:
-        launch = plan.launch if isinstance(plan, plans.Place) else plan
+    async def verdict(
+        self, snapshot: Snapshot, plan: plans.LaunchHere | plans.FindHost
+    ) -> Later | Refuse | Act:
+        launch = plan.launch if isinstance(plan, plans.FindHost) else plan
         spec, alias = launch.spec, launch.spec.alias
-        here = Act(partial(self.launcher.launch, case, launch), bound=False)
+        here = Act(partial(self.launcher.launch, snapshot, launch), bound=False)
         self.waiting.pop(alias, None)
-        if isinstance(plan, plans.Launch) and self.grants.get(alias) == spec.run:
+        if isinstance(plan, plans.LaunchHere) and self.grants.get(alias) == spec.run:
             return here
-        if isinstance(plan, plans.Place) and spec.member is not None and spec.member.after:
-            await self._lookout.refresh_if_stale()
+        if isinstance(plan, plans.FindHost) and spec.member is not None and spec.member.after:
+            await self._reader.refresh_if_stale()
         if delay_s := self._readiness.delay_s(alias, spec.member):
-            self._lookout.wake()
+            self._reader.wake()
             return Later(min(delay_s, _RECHECK_S))
-        if isinstance(plan, plans.Place):
-            return await self._place(case, plan, here)
-        moves = launch.first_of_run or (case.slot and case.slot.instance != self._ports.instance)
+        if isinstance(plan, plans.FindHost):
+            return await self._place(snapshot, plan, here)
+        moves = launch.first_of_run or (
+            snapshot.slot and snapshot.slot.instance != self._ports.instance
+        )
         if moves and (objection := self.placer.objection(spec.launch)):
-            return self._refusal(spec, Nowhere({self._ports.instance: objection}))
+            return self._refusal(spec, NoHostFits({self._ports.instance: objection}))
         if waits := self._wait_for_disk(spec):
             return waits
         if spec.job is None:
             return here
         if not self._has_room_for(alias):
-            return self._refusal(spec, Nowhere({self._ports.instance: "it is full"}))
+            return self._refusal(spec, NoHostFits({self._ports.instance: "it is full"}))
 
         async def in_its_place() -> None:
             with self.granted(alias, spec.run):
@@ -88,10 +94,12 @@ class Starter:
 
         return Act(in_its_place, bound=False)
 
-    async def _place(self, case: Case, plan: plans.Place, here: Act) -> Later | Refuse | Act:
-        spec, me, slot = plan.launch.spec, self._ports.instance, case.slot
+    async def _place(
+        self, snapshot: Snapshot, plan: plans.FindHost, here: Act
+    ) -> Later | Refuse | Act:
+        spec, me, slot = plan.launch.spec, self._ports.instance, snapshot.slot
         offers = await self.placer.offers(spec.launch, [spec.alias], for_job=spec.job is not None)
-        if self._ports.directory.census.driver(spec.alias, slot, spec) != me:
+        if self._ports.directory.hosts.driver(spec.alias, slot, spec) != me:
             # Asking has shown a host's return. Two stewards could each wait for the other.
             return Later(_AT_ONCE_S)
         if why := self.placer.paused():
@@ -108,13 +116,13 @@ class Starter:
             return self._wait_for_disk(spec) or here
         last = slot.instance if slot is not None and slot.left_on is None else None
         chosen = self.placer.choose(spec.alias, offers, last)
-        if isinstance(chosen, Nowhere):
+        if isinstance(chosen, NoHostFits):
             return self._refusal(spec, chosen)
 
         async def launch() -> None:
             with self.placer.promise(spec.alias, chosen):
                 if chosen != me:
-                    await self.placer.hand_over(case, spec, chosen)
+                    await self.placer.hand_over(snapshot, spec, chosen)
                     return
                 with self.granted(spec.alias, spec.run):
                     await here.run()
@@ -124,10 +132,10 @@ class Starter:
 
     def _wait_for_disk(self, spec: Spec) -> Later | Refuse | None:
         problem = self._ports.disk_problem()
-        nowhere = Nowhere({self._ports.instance: problem or ""}, passing=True)
+        nowhere = NoHostFits({self._ports.instance: problem or ""}, passing=True)
         return self._refusal(spec, nowhere) if problem else None
 
-    def _refusal(self, spec: Spec, nowhere: Nowhere) -> Later | Refuse:
+    def _refusal(self, spec: Spec, nowhere: NoHostFits) -> Later | Refuse:
         """A fault is waited out. So is anything by a job, since nobody is there to try it again."""
         why = self.placer.explain(nowhere.reasons)
         if spec.job is None and not nowhere.passing:

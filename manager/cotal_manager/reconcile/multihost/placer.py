@@ -10,16 +10,16 @@ from cotal import commands
 from cotal.errors import Code, CotalError, Reason
 from cotal.models.launch import Launch
 from cotal.models.peers import DriveInput, Offer, OfferInput
-from cotal_manager.concurrency import Shared
+from cotal_manager.concurrency import SharedCall
 from cotal_manager.hosts.peers import Peers, PeerSilent
 from cotal_manager.lifecycle import placement
-from cotal_manager.lifecycle.hosts import Peer
-from cotal_manager.lifecycle.placement import Nowhere
+from cotal_manager.lifecycle.hosts import PeerHost
+from cotal_manager.lifecycle.placement import NoHostFits
 from cotal_manager.lifecycle.rows import Spec, needs_credential
 from cotal_manager.reconcile.launch import Launcher
 from cotal_manager.reconcile.multihost.remote_status import FITS_NOWHERE
 from cotal_manager.reconcile.ports import Ports
-from cotal_manager.reconcile.snapshot import Case
+from cotal_manager.reconcile.snapshot import Snapshot
 
 
 class Offers(dict[str, Offer]):
@@ -33,7 +33,7 @@ class _Round:
     """Replicas that are placed at the same moment share their questions."""
 
     aliases: set[str] = field(default_factory=set)
-    ask: "Shared[Offers]" = field(init=False)
+    ask: "SharedCall[Offers]" = field(init=False)
 
 
 class Placer:
@@ -64,7 +64,7 @@ class Placer:
         ports = self._ports
         if problem := ports.seats.problem:
             return f"no keeper: {problem}"
-        return ports.disk_problem() if ports.tenure.held else "it has no lease"
+        return ports.disk_problem() if ports.lease.held else "it has no lease"
 
     async def offer(self, request: OfferInput) -> Offer:
         seats, launch, for_job = self._ports.seats, request.launch, request.for_job
@@ -72,7 +72,7 @@ class Placer:
         if objection is None and for_job and needs_credential(launch, for_job=True):
             objection = self._launcher.no_more_credentials()
         fault = None if objection else self.fault()
-        if not (seats.adopted and self._ports.tenure.held):
+        if not (seats.adopted and self._ports.lease.held):
             return Offer(objection=objection or fault, passing=bool(fault) or None)
         live = (seats.known.get(alias) for alias in request.aliases)
         return Offer(
@@ -90,7 +90,7 @@ class Placer:
         key = launch.encode(), for_job
         if (shared := self._rounds.get(key)) is None:
             shared = self._rounds[key] = _Round()
-            shared.ask = Shared(partial(self._ask, launch, for_job, shared))
+            shared.ask = SharedCall(partial(self._ask, launch, for_job, shared))
         shared.aliases.update(aliases)
         try:
             return await shared.ask()
@@ -99,24 +99,24 @@ class Placer:
                 del self._rounds[key]
 
     async def _ask(self, launch: Launch, for_job: bool, shared: _Round) -> Offers:
-        await self._directory.recount()
-        census, under_way, offers = self._directory.census, dict(self._under_way), Offers()
+        await self._directory.refresh()
+        hosts, under_way, offers = self._directory.hosts, dict(self._under_way), Offers()
         offers.promised_by_then = self._promised.copy()
         aliases = sorted({*shared.aliases, *under_way})
         request = OfferInput(launch=launch, aliases=aliases, for_job=for_job)
 
         async def ask(instance: str) -> Offer:
-            if instance == census.me:
+            if instance == hosts.me:
                 return await self.offer(request)
             return await self._peers.call(instance, commands.OFFER, request)
 
         offers |= {
             # Until its lease has expired, it may only be starting.
             instance: Offer(objection="it is silent", passing=self._may_return(peer, launch))
-            for instance, peer in census.peers.items()
+            for instance, peer in hosts.peers.items()
             if not peer.removed
         }
-        for instance, answer in (await self._peers.each(census.live, ask)).items():
+        for instance, answer in (await self._peers.each(hosts.live, ask)).items():
             if isinstance(answer, Offer):
                 coming = {a for a, i in under_way.items() if i == instance} - set(answer.holds)
                 offers[instance] = answer.model_copy(update={"agents": answer.agents + len(coming)})
@@ -124,10 +124,10 @@ class Placer:
                 offers[instance] = Offer(objection=answer.message)
         return offers
 
-    def _may_return(self, peer: Peer, launch: Launch) -> bool:
+    def _may_return(self, peer: PeerHost, launch: Launch) -> bool:
         return not (peer.expired or peer.evicted) and launch.on in (None, peer.name)
 
-    def choose(self, alias: str, offers: Offers, last: str | None) -> str | Nowhere:
+    def choose(self, alias: str, offers: Offers, last: str | None) -> str | NoHostFits:
         return placement.choose(alias, offers, self._promised - offers.promised_by_then, last)
 
     async def misfits(
@@ -147,7 +147,7 @@ class Placer:
             holder = {alias: i for i, offer in offers.items() for alias in offer.holds}
             for alias in aliases:
                 chosen = placement.choose(alias, offers, promised, holder.get(alias))
-                if isinstance(chosen, Nowhere):
+                if isinstance(chosen, NoHostFits):
                     found[alias] = self.explain(chosen.reasons)
                 elif chosen != holder.get(alias):
                     promised[chosen] += 1
@@ -160,7 +160,7 @@ class Placer:
     def paused(self) -> str | None:
         """Why nothing may be launched: any name may be running where nobody has looked yet."""
         loss = self._directory.loss
-        if loss is None or not loss.awaiting or self._directory.census.alone:
+        if loss is None or not loss.awaiting or self._directory.hosts.alone:
             return None
         return f"{loss.what}; waiting for {', '.join(loss.awaiting)} to say what runs there"
 
@@ -173,14 +173,17 @@ class Placer:
         finally:
             del self._under_way[alias]
 
-    async def hand_over(self, case: Case, spec: Spec, instance: str) -> None:
+    async def hand_over(self, snapshot: Snapshot, spec: Spec, instance: str) -> None:
         request = DriveInput(alias=spec.alias, until="paused", rearm="if-unbound", grant=spec.run)
         try:
             await self._peers.call(instance, commands.DRIVE, request)
         except PeerSilent:
             return  # The next read shows whether it got as far as the slot.
-        after = await Case.read(self._ports, spec.alias)
-        if (after.slot_revision, after.spec_revision) == (case.slot_revision, case.spec_revision):
+        after = await Snapshot.read(self._ports, spec.alias)
+        if (after.slot_revision, after.spec_revision) == (
+            snapshot.slot_revision,
+            snapshot.spec_revision,
+        ):
             host = self._directory.name_of(instance)
             what, remedy = f"{host} did not launch it", "see `cotal status --fleet`"
             raise CotalError(Code.FAILED, what, remedy, Reason.NOT_TAKEN_BY_HOST)

@@ -12,15 +12,15 @@ from cotal_manager.lifecycle.planner import NoAnswer
 from cotal_manager.lifecycle.rows import Slot, Spec
 from cotal_manager.log import log
 from cotal_manager.reconcile.ports import Ports
-from cotal_manager.reconcile.snapshot import Case
+from cotal_manager.reconcile.snapshot import Snapshot
 from cotal_manager.redrive.engine import Engine
 
 _AGAIN_S = 0.5
 _AT_ONCE = 256
 
 
-class Recovery:
-    def __init__(self, ports: Ports, peers: Peers, engine: Engine[Case]) -> None:
+class RowRebuilder:
+    def __init__(self, ports: Ports, peers: Peers, engine: Engine[Snapshot]) -> None:
         self._ports = ports
         self._peers = peers
         self._engine = engine
@@ -33,14 +33,14 @@ class Recovery:
         directory = self._ports.directory
         while True:
             self._wanted = anyio.Event()
-            if not directory.census.rebuilding:
+            if not directory.hosts.rebuilding:
                 await self._wanted.wait()
                 continue
-            await self._ports.tenure.wait_until_held()
+            await self._ports.lease.wait_until_held()
             await self._ports.seats.wait_until_adopted()
             with contextlib.suppress(CotalError):
-                if (loss := (await directory.register.read()).loss) and await self._rebuild():
-                    await directory.register.note_rebuilt(self._ports.instance, loss.id)
+                if (loss := (await directory.registry.read()).loss) and await self._rebuild():
+                    await directory.registry.note_rebuilt(self._ports.instance, loss.id)
                     log.info("rebuilt this host's rows", after=loss.what)
                     await self._peers.announce()
                     continue
@@ -57,7 +57,7 @@ class Recovery:
         return done and self._ports.seats.adopted
 
     async def _has_rows(self, alias: str) -> bool:
-        seen = (await Case.read(self._ports, alias)).seen
+        seen = (await Snapshot.read(self._ports, alias)).seen
         seat, slot, spec = self._ports.seats.known.get(alias), seen.slot, seen.spec
         if seat is None or (seen.revoked is not None and seat.fate is not None):
             return True

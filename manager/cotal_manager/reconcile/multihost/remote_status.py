@@ -21,7 +21,7 @@ def _typed(failure: Failure) -> Failure:
     return failure
 
 
-class Word:
+class HostReport:
     """One host's answer, by alias."""
 
     def __init__(self, glance: Glance) -> None:
@@ -33,11 +33,11 @@ class Word:
         return NoAnswer.SILENT if self.glance.seats is None else self.seats.get(alias)
 
 
-class Afar:
+class RemoteStatusCache:
     def __init__(self, peers: Peers) -> None:
         self._peers = peers
         self._ticks = itertools.count(1)
-        self._heard: dict[str, tuple[int, Word]] = {}
+        self._heard: dict[str, tuple[int, HostReport]] = {}
         """By alias: when its driver was asked, and the answer."""
 
     def tick(self) -> int:
@@ -50,32 +50,36 @@ class Afar:
         aliases: Collection[str] | None = None,
         *,
         wide: bool = False,
-    ) -> dict[str, Word]:
+    ) -> dict[str, HostReport]:
         """Those that answer."""
         request = GlanceInput(aliases=None if aliases is None else list(aliases), wide=wide)
         answers = await self._peers.each(
             instances, lambda i: self._peers.call(i, commands.GLANCE, request)
         )
-        return {i: Word(found) for i, found in answers.items() if not isinstance(found, CotalError)}
+        return {
+            i: HostReport(found)
+            for i, found in answers.items()
+            if not isinstance(found, CotalError)
+        }
 
-    def keep(self, alias: str, tick: int, word: Word | None) -> None:
+    def keep(self, alias: str, tick: int, report: HostReport | None) -> None:
         if tick > self._heard.get(alias, (0, None))[0]:
-            if word is None:
+            if report is None:
                 self._heard.pop(alias, None)
             else:
-                self._heard[alias] = (tick, word)
+                self._heard[alias] = (tick, report)
 
     def forget_before(self, tick: int) -> None:
         self._heard = {alias: heard for alias, heard in self._heard.items() if heard[0] >= tick}
 
-    def word(self, alias: str) -> Word | None:
+    def report(self, alias: str) -> HostReport | None:
         return self._heard[alias][1] if alias in self._heard else None
 
     def seat(self, alias: str) -> Seat | None:
-        return word.seats.get(alias) if (word := self.word(alias)) else None
+        return report.seats.get(alias) if (report := self.report(alias)) else None
 
     def failure(self, alias: str) -> Failure | None:
-        return word.failures.get(alias) if (word := self.word(alias)) else None
+        return report.failures.get(alias) if (report := self.report(alias)) else None
 
     def waiting(self, alias: str) -> str | None:
-        return word.glance.waiting.get(alias) if (word := self.word(alias)) else None
+        return report.glance.waiting.get(alias) if (report := self.report(alias)) else None

@@ -9,23 +9,23 @@ from cotal_keeper.protocol import Seat
 from cotal_manager.hosts.peers import Peers
 from cotal_manager.lifecycle.rows import Cause, Slot, Step
 from cotal_manager.log import log
-from cotal_manager.reconcile.multihost.remote_status import Afar
+from cotal_manager.reconcile.multihost.remote_status import RemoteStatusCache
 from cotal_manager.reconcile.retire import forget_seat
-from cotal_manager.reconcile.snapshot import Case
+from cotal_manager.reconcile.snapshot import Snapshot
 from cotal_manager.store.bucket import Conflict
 from cotal_manager.trust.revoker import UNTIL_ITS_HOST_RETURNS
 
 
-async def take_over(case: Case, slot: Slot) -> None:
+async def take_over(snapshot: Snapshot, slot: Slot) -> None:
     """One CAS, which any instance may repeat on a taker that has fallen silent in its turn."""
-    ports = case.ports
-    await ports.directory.recount()
-    if ports.directory.census.takeover_in_s(slot) != 0:
+    ports = snapshot.ports
+    await ports.directory.refresh()
+    if ports.directory.hosts.takeover_in_s(slot) != 0:
         return  # It has just come back.
     # Only its seat could have shown that a launch which was cut short started no process.
     unproven = slot.cause is Cause.INTERRUPTED and slot.next_step is Step.END_SEAT
     with contextlib.suppress(Conflict):
-        await case.advance(
+        await snapshot.advance(
             slot,
             ports.directory.evictor_of(slot.instance),
             instance=ports.instance,
@@ -38,16 +38,16 @@ async def take_over(case: Case, slot: Slot) -> None:
         log.warning("took over", alias=slot.alias, lifecycleUid=slot.lifecycle_uid, host=slot.host)
 
 
-async def abandon(case: Case, slot: Slot, left_on: str, peers: Peers) -> None:
+async def abandon(snapshot: Snapshot, slot: Slot, left_on: str, peers: Peers) -> None:
     """A retirement with no seat to end. The revocation is also how its host will learn of it."""
-    ports = case.ports
-    slot = await case.write_slot(slot)
-    host = ports.directory.census.peers.get(left_on)
+    ports = snapshot.ports
+    slot = await snapshot.write_slot(slot)
+    host = ports.directory.hosts.peers.get(left_on)
     # Its own server fell silent with it, and gets the list when it is back.
     await ports.revoker.revoke(slot.actor, UNTIL_ITS_HOST_RETURNS, host.server if host else None)
     for release in ports.releases:
         await release(slot)
-    await case.advance(
+    await snapshot.advance(
         slot, phase=Phase.RETIRED, frozen_by=None, finished_step=Step.FREE, retired_at=ports.now()
     )
     log.info("retired", alias=slot.alias, operation=slot.retirement.id, cause=slot.cause)
@@ -55,7 +55,7 @@ async def abandon(case: Case, slot: Slot, left_on: str, peers: Peers) -> None:
         peers.nudge(left_on, slot.alias)
 
 
-async def runs_there(case: Case, slot: Slot, peers: Peers) -> bool:
+async def runs_there(snapshot: Snapshot, slot: Slot, peers: Peers) -> bool:
     """Return True if the slot's host says that this lifecycle runs, and nobody has revoked it.
 
     A store that has gone back can show a slot whose lifecycle is over. The copy here is then the
@@ -63,16 +63,16 @@ async def runs_there(case: Case, slot: Slot, peers: Peers) -> bool:
     """
     if slot.phase is not Phase.ACTIVE or slot.instance not in peers.worth_asking():
         return False
-    word = (await Afar(peers).ask([slot.instance], [slot.alias])).get(slot.instance)
-    seat = word.seats.get(slot.alias) if word else None
+    report = (await RemoteStatusCache(peers).ask([slot.instance], [slot.alias])).get(slot.instance)
+    seat = report.seats.get(slot.alias) if report else None
     if seat is None or seat.uid != slot.lifecycle_uid or seat.fate is not None:
         return False
-    return await case.ports.revoker.look_up(slot.actor) is None
+    return await snapshot.ports.revoker.look_up(slot.actor) is None
 
 
-async def disown(case: Case, seat: Seat, *, skip_cleanup: bool) -> None:
+async def disown(snapshot: Snapshot, seat: Seat, *, skip_cleanup: bool) -> None:
     """The steps that the takeover had to leave out. The seat is forgotten last, as their record."""
-    ports, origin = case.ports, await _origin(case, seat)
+    ports, origin = snapshot.ports, await _origin(snapshot, seat)
     await ports.seats.end(seat.alias, seat.uid, origin.launch.grace_ms / 1000 if origin else 0)
     ports.issuer.withdraw(seat.uid)
     if origin is not None and origin.launch.cleanup is not None and not skip_cleanup:
@@ -80,11 +80,13 @@ async def disown(case: Case, seat: Seat, *, skip_cleanup: bool) -> None:
         await ports.seats.clean(seat.alias, seat.uid, program, ports.cleanup_timeout_s)
     if seat.actor is not None:
         await ports.revoker.revoke(seat.actor)  # Nothing renews it now, so its entry may expire.
-    await forget_seat(case, seat.uid)
+    await forget_seat(snapshot, seat.uid)
     log.warning("ended an old copy", alias=seat.alias, lifecycleUid=seat.uid)
 
 
-async def _origin(case: Case, seat: Seat) -> Slot | None:
+async def _origin(snapshot: Snapshot, seat: Seat) -> Slot | None:
     with contextlib.suppress(ValidationError):
-        return Slot.model_validate_json(await case.ports.seats.origin(seat.alias, seat.uid) or "")
+        return Slot.model_validate_json(
+            await snapshot.ports.seats.origin(seat.alias, seat.uid) or ""
+        )
     return None

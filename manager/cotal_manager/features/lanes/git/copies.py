@@ -12,7 +12,12 @@ from pathlib import Path
 import anyio
 
 from cotal_manager.features.lanes.git import lfs, submodules
-from cotal_manager.features.lanes.git.repository import Missing, Repository, Snag, as_input
+from cotal_manager.features.lanes.git.repository import (
+    LaneError,
+    MissingObject,
+    Repository,
+    as_input,
+)
 
 _COPIED = "info", "hooks", "git-crypt"
 """Folders in `.git` that the configuration relies on."""
@@ -58,8 +63,8 @@ async def make(
         await copy.git(
             "checkout", "-q", *(("-B", branch) if branch else ("--detach",)), commit, "--"
         )
-    except Snag as error:
-        raise Missing(error.message) if await lfs.is_used(copy, commit) else error from None
+    except LaneError as error:
+        raise MissingObject(error.message) if await lfs.is_used(copy, commit) else error from None
     await lfs.fill(copy)
     await _add_submodules(work, copy)
     return copy
@@ -113,8 +118,10 @@ async def _add_submodules(work: Repository, copy: Repository) -> None:
             else:
                 literal = copy.using(GIT_LITERAL_PATHSPECS="1")
                 await literal.git("submodule", "update", "-q", "--init", "--recursive", "--", path)
-        except Snag as error:
-            raise Missing(f"the submodule {path} cannot be checked out: {error.message}") from None
+        except LaneError as error:
+            raise MissingObject(
+                f"the submodule {path} cannot be checked out: {error.message}"
+            ) from None
 
 
 async def add_ignored(work: Repository, copy: Repository) -> None:

@@ -11,8 +11,8 @@ from cotal_manager.features.lanes.git import copies, hooks, lfs, remotes, submod
 from cotal_manager.features.lanes.git.repository import (
     ASKING_S,
     TIMEOUT_S,
+    LaneError,
     Repository,
-    Snag,
     failure,
     remove,
     some_of,
@@ -38,7 +38,7 @@ async def branches_of(repo: str) -> tuple[str | None, list[str]]:
     return head and head.removeprefix("ref: refs/heads/"), names
 
 
-class Folder:
+class LaneFolder:
     """`work` is the agent's. `merge` and those in `trees` are copies that only we touch."""
 
     def __init__(self, lane: LaneRow) -> None:
@@ -87,7 +87,7 @@ class Folder:
 
     async def head(self) -> str:
         if what := unsaved.unfinished(self.work / ".git"):
-            raise Snag(f"a {what} is unfinished in {self.work}")
+            raise LaneError(f"a {what} is unfinished in {self.work}")
         return await self._work.git("rev-parse", "--verify", "HEAD^{commit}")
 
     # Its branch.
@@ -102,7 +102,7 @@ class Folder:
         if refused == head and not insist:
             age_s = abs(time.time() - self._refused.stat().st_mtime)
             if age_s < _ASK_HOOK_AGAIN_S:
-                raise Snag(why)
+                raise LaneError(why)
         try:
             await self._push(head)
         except hooks.HookRefusal as refusal:
@@ -145,7 +145,7 @@ class Folder:
             return head
         if not await self._was_ours(theirs):
             what = f"{lane.branch} has commits that the checkout lacks"
-            raise Snag(f"{what}; merge origin/{lane.branch} in {self.work}")
+            raise LaneError(f"{what}; merge origin/{lane.branch} in {self.work}")
         tree = await work.git("rev-parse", f"{head}^{{tree}}")
         if (await work.resolve(f"{theirs}^"), await work.resolve(f"{theirs}^{{tree}}")) == (
             head,
@@ -172,7 +172,7 @@ class Folder:
 
         There is no `branch` if the repository has the commit already.
         """
-        server, storage = lfs.Server(self._url, source, commit), await lfs.storage_of(self._work)
+        server, storage = lfs.LfsServer(self._url, source, commit), await lfs.storage_of(self._work)
         await server.download(pointers, storage)
         if branch is not None:
             await self._pre_push.require_consent(source, commit, branch)
@@ -215,8 +215,10 @@ class Folder:
         work, storage = self._work, await lfs.storage_of(self._work)
         landed = [self._lane.head] if self._lane.landed and self._lane.head else []
         public = await lfs.held(work, "--ignore-missing", "--remotes=origin", *landed, f"^{_START}")
-        await lfs.Server(self._url, work, "HEAD").upload(public, storage)
-        return await unsaved.Search(work, self._url, self.root.parent, _START, public).find()
+        await lfs.LfsServer(self._url, work, "HEAD").upload(public, storage)
+        return await unsaved.UnsavedWorkSearch(
+            work, self._url, self.root.parent, _START, public
+        ).find()
 
     async def uncommitted(self) -> str | None:
         return await unsaved.uncommitted(self._work)
@@ -299,4 +301,8 @@ async def _merge(repository: Repository, commit: str, message: str, how: str = "
     done = await repository.run("merge", "-q", how, "-m", message, commit)
     if done.code:
         files = await repository.records("diff", "-z", "--name-only", "--diff-filter=U")
-        raise Snag(f"the merge conflicts in {some_of(files)}") if files else failure("merge", done)
+        raise (
+            LaneError(f"the merge conflicts in {some_of(files)}")
+            if files
+            else failure("merge", done)
+        )

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from cotal_manager.features.lanes.git import copies
-from cotal_manager.features.lanes.git.repository import Repository, Snag, failure, last_words
+from cotal_manager.features.lanes.git.repository import LaneError, Repository, failure, last_words
 
 ONE_REF = "--no-follow-tags", "--recurse-submodules=no"
 """Whatever the user's settings say, the host pushes neither tags nor submodules."""
@@ -20,7 +20,7 @@ _LFS_HOOK = re.compile(rb'#!/bin/sh\ncommand -v git-lfs [^\n]*\ngit lfs pre-push
 """The hook that git-lfs installs reads only its input, so it needs no copy."""
 
 
-class HookRefusal(Snag):
+class HookRefusal(LaneError):
     """The user's pre-push hook has refused a commit."""
 
 

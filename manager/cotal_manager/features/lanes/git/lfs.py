@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cotal_manager.features.lanes.git.repository import (
-    Missing,
+    MissingObject,
     Repository,
     as_input,
     last_words,
@@ -134,7 +134,7 @@ async def pointers_in(repository: Repository, *revisions: str) -> list[Pointer]:
     return pointers
 
 
-class Server(NamedTuple):
+class LfsServer(NamedTuple):
     """The LFS server that a fresh clone of `url` would ask, when it checks out `commit`."""
 
     url: str
@@ -142,7 +142,7 @@ class Server(NamedTuple):
     commit: str
 
     async def download(self, pointers: Collection[Pointer], storage: Path) -> None:
-        """Fetch the objects that the storage lacks, or raise `Missing`."""
+        """Fetch the objects that the storage lacks, or raise `MissingObject`."""
         lacking = [pointer for pointer in pointers if not pointer.is_in(storage)]
         if not lacking:
             return
@@ -151,10 +151,10 @@ class Server(NamedTuple):
             done = await client.run("lfs", "fetch", "--include=", "--exclude=", "origin", "wanted")
         if names := some_of(pointer.path for pointer in lacking if not pointer.is_in(storage)):
             what = f"the LFS object of {names} cannot be fetched from the repository"
-            raise Missing(f"{what} ({last_words(done.err)[-200:]})")
+            raise MissingObject(f"{what} ({last_words(done.err)[-200:]})")
 
     async def require(self, pointers: Collection[Pointer]) -> None:
-        """Raise `Missing` unless it has them all. This needs no right to write there."""
+        """Raise `MissingObject` unless it has them all. This needs no right to write there."""
         async with self.repository.temporary_folder() as storage:
             await self.download(pointers, storage)
 
@@ -175,7 +175,7 @@ class Server(NamedTuple):
     ) -> AsyncIterator[Repository]:
         if not await is_installed(self.repository):
             names = some_of(pointer.path for pointer in pointers)
-            raise Missing(f"git-lfs is not installed, and is needed for {names}")
+            raise MissingObject(f"git-lfs is not installed, and is needed for {names}")
         async with self.repository.temporary_folder() as folder:
             client = await self.repository.create(folder, self.url)
             # With `-c`, git-lfs would take this for the storage of a remote on disk as well.

@@ -41,7 +41,7 @@ _MAX_NAMED = 5
 T = TypeVar("T")
 
 
-class Snag(CotalError):
+class LaneError(CotalError):
     """It is noted in the lane's row, and is no failure of the manager's."""
 
     def __init__(self, what: str) -> None:
@@ -51,7 +51,7 @@ class Snag(CotalError):
         super().__init__(Code.FAILED, line, "mend that on the lane's host")
 
 
-class Missing(Snag):
+class MissingObject(LaneError):
     """A commit refers to an LFS object, or to a submodule's commit, that cannot be had."""
 
 
@@ -91,7 +91,7 @@ class Repository:
         try:
             return await processes.run(argv, self.path, env, timeout_s, given=given, take=take)
         except CotalError as error:
-            raise Snag(f"git {arguments[0]}: {error.message}") from None
+            raise LaneError(f"git {arguments[0]}: {error.message}") from None
 
     async def read(
         self, *arguments: str, timeout_s: float = TIMEOUT_S, given: bytes = b""
@@ -200,13 +200,13 @@ def _is_passed_on(variable: str) -> bool:
     return not variable.startswith(("GIT_", "COTAL_")) or variable.startswith(_KEPT_VARIABLES)
 
 
-def last_words(*outputs: processes.Output) -> str:
+def last_words(*outputs: processes.CapturedOutput) -> str:
     said = (line.strip() for one in outputs for line in one.ending(4096).splitlines())
     return "; ".join(line for line in said if line and not line.startswith("hint:"))[-_MAX_QUOTED:]
 
 
-def failure(command: str, done: processes.Finished) -> Snag:
-    return Snag(f"git {command}: {last_words(done.err) or 'it failed'}")
+def failure(command: str, done: processes.Finished) -> LaneError:
+    return LaneError(f"git {command}: {last_words(done.err) or 'it failed'}")
 
 
 def as_input(records: Iterable[str], separator: str = "\n") -> bytes:

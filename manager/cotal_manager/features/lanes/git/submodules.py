@@ -5,12 +5,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cotal_manager.features.lanes.git import lfs, remotes
-from cotal_manager.features.lanes.git.repository import Missing, Repository, Snag, as_input
+from cotal_manager.features.lanes.git.repository import (
+    LaneError,
+    MissingObject,
+    Repository,
+    as_input,
+)
 
 GITLINK = "160000"
 
 
-class Link(NamedTuple):
+class Gitlink(NamedTuple):
     path: str
     commit: str
     url: str | None
@@ -39,7 +44,7 @@ async def require_published(
     """Raise unless a clone of `url` can follow each gitlink that came after the commit `since`."""
     urls = await _urls(repository, commit)
     earlier = [
-        Link(path, target, urls.get(path) or (await _urls(repository, holder)).get(path))
+        Gitlink(path, target, urls.get(path) or (await _urls(repository, holder)).get(path))
         for holder, path, target in await _set_between(repository, since, commit)
     ]
     await _require(repository, url, commit, since, earlier, work, lanes)
@@ -50,7 +55,7 @@ async def _require(
     url: str,
     commit: str,
     since: str | None,
-    earlier: list[Link],
+    earlier: list[Gitlink],
     work: Repository | None,
     lanes: Path,
 ) -> None:
@@ -62,10 +67,10 @@ async def _require(
     for (path, named), targets in wanted.items():
         if named is None:
             what = f"{path} is a repository of its own that .gitmodules does not name"
-            raise Missing(f"{what}, so no clone would get its commit {targets[0][:12]}")
+            raise MissingObject(f"{what}, so no clone would get its commit {targets[0][:12]}")
         inner_url, inner_work = _absolute(named, url), checkout_at(work, path)
         if remotes.is_within(inner_url, lanes):
-            raise Missing(f"the URL of the submodule {path} leads into a lane's folder")
+            raise MissingObject(f"the URL of the submodule {path} leads into a lane's folder")
         was = next((link.commit for link in before if (link.path, link.url) == (path, named)), None)
         try:
             async with remotes.fetched(inner_url, repository, lender=inner_work) as inner:
@@ -74,11 +79,11 @@ async def _require(
                 for target in () if lacking else targets:
                     await _require_lfs_objects(inner, inner_url, target, known)
                     await _require(inner, inner_url, target, known, [], inner_work, lanes)
-        except Snag as error:
-            raise Missing(f"in the submodule {path}, {error.message}") from None
+        except LaneError as error:
+            raise MissingObject(f"in the submodule {path}, {error.message}") from None
         if lacking:
             what = f"the repository of the submodule {path} lacks the commit {lacking[0][:12]}"
-            raise Missing(f"{what}; push that to a branch there")
+            raise MissingObject(f"{what}; push that to a branch there")
 
 
 async def _is_published(clone: Repository, commit: str) -> bool:
@@ -92,12 +97,12 @@ async def _require_lfs_objects(clone: Repository, url: str, commit: str, was: st
     if await lfs.is_used(clone, commit):
         known = [f"^{was}^{{tree}}"] if was else []
         pointers = await lfs.pointers_in(clone, f"{commit}^{{tree}}", *known)
-        await lfs.Server(url, clone, commit).require(pointers)
+        await lfs.LfsServer(url, clone, commit).require(pointers)
 
 
-async def _links(repository: Repository, commit: str) -> list[Link]:
+async def _links(repository: Repository, commit: str) -> list[Gitlink]:
     urls, found = await _urls(repository, commit), await gitlinks(repository, commit)
-    return [Link(path, target, urls.get(path)) for path, target in found.items()]
+    return [Gitlink(path, target, urls.get(path)) for path, target in found.items()]
 
 
 async def _urls(repository: Repository, commit: str) -> dict[str, str]:

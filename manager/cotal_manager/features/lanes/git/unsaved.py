@@ -8,7 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cotal_manager.features.lanes.git import lfs, remotes
-from cotal_manager.features.lanes.git.repository import Missing, Repository, Snag, as_input, some_of
+from cotal_manager.features.lanes.git.repository import (
+    LaneError,
+    MissingObject,
+    Repository,
+    as_input,
+    some_of,
+)
 from cotal_manager.features.lanes.git.submodules import GITLINK
 
 CLONED_TAGS = "refs/remotes/origin-tags/"
@@ -49,7 +55,7 @@ async def _untouched(repository: Repository) -> set[str]:
     hashing = "hash-object", "--no-filters", "--stdin-paths"
     try:
         found = await repository.records(*hashing, given=as_input(quoted))
-    except Snag:
+    except LaneError:
         return set()  # One cannot be read, or the agent has just deleted it.
     return {name for name, blob in zip(stored, found, strict=True) if stored[name] == blob}
 
@@ -76,7 +82,7 @@ async def _hidden_changes(repository: Repository) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Search:
+class UnsavedWorkSearch:
     work: Repository
     url: str
     lanes: Path
@@ -135,8 +141,8 @@ class Search:
         doubted = [pointer for pointer in held if pointer.oid not in safe]
         async with repository.temporary_folder() as downloaded:
             for url in urls:
-                with contextlib.suppress(Missing):
-                    await lfs.Server(url, repository, "HEAD").download(doubted, downloaded)
+                with contextlib.suppress(MissingObject):
+                    await lfs.LfsServer(url, repository, "HEAD").download(doubted, downloaded)
             names = some_of(pointer.path for pointer in doubted if not pointer.is_in(downloaded))
         return f"LFS objects that no remote has ({names})" if names else None
 
