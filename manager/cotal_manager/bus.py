@@ -26,6 +26,8 @@ from cotal.denials import Denial, denial_in
 from cotal.errors import Code, CotalError, Reason
 from cotal.text import format_duration
 from cotal.tls import tls_for
+from cotal_manager import retries
+from cotal_manager.concurrency import Broadcast, start_task
 from cotal_manager.log import log
 
 MAX_IN_FLIGHT = 32
@@ -33,8 +35,7 @@ MAX_IN_FLIGHT = 32
 turn of the loop short, so that commands are served during a sweep.
 """
 
-_FIRST_REDIAL_S = 0.01
-_MAX_REDIAL_S = 1.0
+_QUIET_DIALLING_S = 2.5
 _LOCAL_START_S = 5.0
 _PING_S = 10
 _LOST = "the connection to the broker was lost"
@@ -84,7 +85,7 @@ class _CheckingClient(Nats):
 
         async with anyio.create_task_group() as tasks:
             for subscription in self._subs.values():
-                tasks.start_soon(drain_one, subscription)
+                tasks.start_soon(drain_one, subscription, name="drain a subscription")
         await self.flush()
 
 
@@ -205,7 +206,7 @@ class Link:
         self._route = route
         self._mint = mint
         self._current: BrokerConnection | None = None
-        self._changed = anyio.Event()
+        self._changed = Broadcast()
         self._in_flight = anyio.Semaphore(MAX_IN_FLIGHT, fast_acquire=True)
 
     @property
@@ -214,7 +215,7 @@ class Link:
 
     async def next_connection(self, after: BrokerConnection | None = None) -> BrokerConnection:
         while self._current is None or self._current is after or not self.connected:
-            await self._changed.wait()
+            await self._changed.next.wait()
         return self._current
 
     async def connection(self) -> BrokerConnection:
@@ -272,12 +273,10 @@ class Link:
                 while True:
                     replaced = self._current
                     self._current, half_life_s = await self._dial_until_connected(before_dial)
-                    self._changed.set()
-                    self._changed = anyio.Event()
+                    self._changed.notify()
                     if replaced is not None:
-                        leaving.start_soon(
-                            _phase_out, replaced, min(self.timeout_s, half_life_s / 2)
-                        )
+                        linger_s = min(self.timeout_s, half_life_s / 2)
+                        start_task(leaving, "close a connection", _phase_out, replaced, linger_s)
                     with anyio.move_on_after(half_life_s):
                         await self._current.wait_until_lost()
                         self.losses += 1
@@ -291,32 +290,32 @@ class Link:
         self, before_dial: Callable[[], None]
     ) -> tuple[BrokerConnection, float]:
         """The connection, and half of what is left of its credential's life."""
-        delay_s, reported = _FIRST_REDIAL_S, False
+        began, reported = anyio.current_time(), False
         patient = self._route.first_is_local and self._current is None
-        others_from = anyio.current_time() + _LOCAL_START_S * patient
-        while True:
+
+        async def dial_each() -> tuple[BrokerConnection, float]:
+            nonlocal reported
             before_dial()
-            for url in self._route.urls[: None if anyio.current_time() >= others_from else 1]:
+            waited_s = anyio.current_time() - began
+            for url in self._route.urls[: 1 if patient and waited_s < _LOCAL_START_S else None]:
                 creds = self._mint()
                 try:
                     return await self._dial(url, creds), (creds.claims()["exp"] - time.time()) / 2
                 except (nats_errors.Error, OSError) as error:
-                    if isinstance(
-                        error,
-                        UnfitServer
-                        | ssl.SSLCertVerificationError
-                        | nats_errors.SecureConnWantedError,
-                    ):
-                        self._route.on_refused(f"{url}: {getattr(error, 'verify_message', error)}")
-                    elif denial_in(error) is Denial.CREDENTIAL_REFUSED:
-                        self._route.on_refused(f"{url}: it does not accept this home's keys")
-                    if delay_s == _MAX_REDIAL_S and not reported:
-                        reported = True
-                        log.warning(
-                            "cannot connect to the broker", link=self.name, error=repr(error)
-                        )
-            await anyio.sleep(delay_s)
-            delay_s = min(delay_s * 1.5, _MAX_REDIAL_S)
+                    self._tell_if_refused(url, error)
+                    if waited_s > _QUIET_DIALLING_S and not reported:
+                        reported, why = True, repr(error)
+                        log.warning("cannot connect to the broker", link=self.name, error=why)
+            raise Unreachable("no server takes a connection")
+
+        return await retries.RECONNECT.retry(dial_each, on=Unreachable)
+
+    def _tell_if_refused(self, url: str, error: Exception) -> None:
+        insecure = ssl.SSLCertVerificationError | nats_errors.SecureConnWantedError
+        if isinstance(error, UnfitServer | insecure):
+            self._route.on_refused(f"{url}: {getattr(error, 'verify_message', error)}")
+        elif denial_in(error) is Denial.CREDENTIAL_REFUSED:
+            self._route.on_refused(f"{url}: it does not accept this home's keys")
 
     def _vet(self, greeting: Mapping[str, Any]) -> None:
         # Our own servers all start with JetStream, so this one has failed and will be restarted.

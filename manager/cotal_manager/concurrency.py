@@ -1,14 +1,73 @@
-"""Doing several things at once."""
+"""The few primitives that the manager's tasks are started and woken with."""
 
+import math
 from collections.abc import Awaitable, Callable, Hashable, Iterable
-from typing import Generic, TypeVar
+from typing import Generic, TypeVar, TypeVarTuple
 
 import anyio
+from anyio.abc import TaskGroup
 
 from cotal.errors import CotalError
+from cotal_manager.log import log
 
 K = TypeVar("K", bound=Hashable)
 T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
+
+
+def start_task(
+    tasks: TaskGroup,
+    name: str,
+    work: Callable[[*Arguments], Awaitable[object]],
+    *arguments: *Arguments,
+) -> None:
+    """Start a task that is not meant to fail. If it does, it is named, and its group ends."""
+
+    async def run() -> None:
+        try:
+            await work(*arguments)
+        except Exception as error:
+            log.error("a task died", task=name, error=type(error).__name__)
+            error.add_note(f"in the task `{name}`")
+            raise
+
+    tasks.start_soon(run, name=name)
+
+
+class Wakeup:
+    """A request for one loop to go round again. It is kept until the loop waits."""
+
+    def __init__(self) -> None:
+        self._requested = anyio.Event()
+
+    def set(self) -> None:
+        self._requested.set()
+
+    def clear(self) -> None:
+        if self._requested.is_set():
+            self._requested = anyio.Event()
+
+    async def wait(self, timeout_s: float = math.inf) -> None:
+        """Wait for a request or the time-out, and clear the request."""
+        with anyio.move_on_after(timeout_s):
+            await self._requested.wait()
+        self.clear()
+
+
+class Broadcast:
+    """News of a change, for all who wait for it just then."""
+
+    def __init__(self) -> None:
+        self.next = anyio.Event()
+        """Set by the next `notify`. Take it before a read, so that no change is missed."""
+
+    def notify(self) -> None:
+        self.next.set()
+        self.next = anyio.Event()
+
+    async def wait_until(self, condition: Callable[[], object]) -> None:
+        while not condition():
+            await self.next.wait()
 
 
 async def side_by_side(keys: Iterable[K], act: Callable[[K], Awaitable[T]]) -> dict[K, T]:
@@ -26,7 +85,7 @@ async def side_by_side(keys: Iterable[K], act: Callable[[K], Awaitable[T]]) -> d
 
     async with anyio.create_task_group() as tasks:
         for key in keys:
-            tasks.start_soon(one, key)
+            tasks.start_soon(one, key, name=key)
     if errors:
         raise errors[0]
     return {key: results[key] for key in keys}

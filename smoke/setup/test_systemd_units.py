@@ -17,6 +17,7 @@ from cotal import files
 from cotal.errors import CotalError
 from cotal_cli.commands.setup import service, units
 from cotal_cli.main import main
+from cotal_manager import home_lock
 from cotal_manager.setup import take_home
 from cotal_manager.trust.keys import Keyring
 from smoke.rig.processes import alive, until
@@ -237,8 +238,8 @@ def test_neither_identity_nor_keys_are_written_while_another_process_sets_up(sit
     lock = site.home.run / "setup.lock"
     start(site, sys.executable, "-m", "cotal_manager.trust.run_locked", lock, "/bin/sleep", "3600")
     until(lambda: files.lock_holder(lock))
-    monkeypatch.setattr(take_home, "_SET_UP_S", 0.05)
-    for step in (lambda: take_home.claim(site.home, None, 60), lambda: Keyring.open(site.home)):
+    monkeypatch.setattr(home_lock, "_SET_UP_S", 0.05)
+    for step in (lambda: take_home.take(site.home, None, 60), lambda: Keyring.open(site.home)):
         with pytest.raises(CotalError, match="stuck setting up"):
             step()
     assert not site.home.identity_file.exists() and not site.home.seeds_file.exists()

@@ -12,6 +12,7 @@ from cotal.home import Home, Identity
 from cotal.models.status import SweepKind
 from cotal_keeper.outbox import EntryState
 from cotal_manager.bus import Unreachable
+from cotal_manager.feature import Feature
 from cotal_manager.features.agents.commands import AgentCommands
 from cotal_manager.features.agents.queries import AgentQueries
 from cotal_manager.features.cluster.commands import HostCommands
@@ -86,7 +87,7 @@ class Process:
             instance=name,
             host=name,
             store=store,
-            slot_writer=self._slot_writer,
+            features=[Feature(slot_writer=self._slot_writer)],
             lease=LeaseHolder(
                 store.leases,
                 name,
@@ -98,7 +99,7 @@ class Process:
                 directory.declare_loss,
             ),
             directory=directory,
-            wire=MemoryPeers(world.hosts, host, wire(TimeoutError), self._bucket.view),
+            transport=MemoryPeers(world.hosts, host, wire(TimeoutError), self._bucket.view),
             seats=self._link,
             issuer=self._issuer,
             revoker=Revoker(
@@ -117,7 +118,6 @@ class Process:
             make_durable=world.make_durable,
             remove_logs=lambda alias: None,
             now=now,
-            on_retired=lambda seconds: None,
             max_agents=100,
             cleanup_timeout_s=60,
             free_memory_bytes=int,
@@ -148,8 +148,6 @@ class Process:
             RetryBudget(),
             retention_s=45,
             sweep_concurrency=self._world.random.choice((1, 8)),
-            on_attempt=lambda outcome: None,
-            on_swept=lambda seconds: None,
         )
         self._report_failures(fleet)
         tasks.start_soon(self._issuer.keep_renewed, ports.revoker)
@@ -191,9 +189,9 @@ class Process:
             await anyio.sleep(self._world.random.choice((1, 30)))
 
     def _route(self, fleet):
-        queries = AgentQueries(_HOME, self._epoch, fleet, self._link, meter=None)
-        actions, siblings = AgentCommands(fleet, queries.view), PeerCommands(fleet)
-        hosts = HostCommands(fleet, queries, actions, servers=[])
+        queries = AgentQueries(_HOME, fleet, self._link, meter=None, features=())
+        actions, siblings = AgentCommands(fleet, queries.view, ()), PeerCommands(fleet)
+        hosts = HostCommands(fleet, actions, queries, status=None, servers=[])
         return {
             commands.SPAWN: actions.spawn,
             commands.STOP: actions.stop,

@@ -5,6 +5,7 @@ import inspect
 import json
 import os
 import resource
+import socket
 import sys
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -23,7 +24,7 @@ from cotal_keeper.procfs import RLIMIT_LOCKS
 from cotal_manager import log, settings
 from cotal_manager.app import migrate as migration
 from cotal_manager.app.daemon import Daemon
-from cotal_manager.features.monitoring.http import listen
+from cotal_manager.home_lock import setting_up
 from cotal_manager.setup import commands as founding
 from cotal_manager.setup import own_broker, own_keys, take_home
 from cotal_manager.setup.home_setup import HomeSetup
@@ -68,8 +69,8 @@ def run(
         own_broker.check_ports(place, home_setup.expected, chosen.broker_port, chosen.listen)
     if home_setup.expected is not None and not home_setup.runs_broker:
         anyio.run(own_keys.check_with_broker, place, home_setup.expected, chosen)
-    http = listen(chosen.metrics_host, chosen.metrics_port) if chosen.metrics_port else None
-    claimed = take_home.claim(place, chosen.broker_port, chosen.credential_ttl, home_setup)
+    http = _listen(chosen.metrics_host, chosen.metrics_port) if chosen.metrics_port else None
+    taken = take_home.take(place, chosen.broker_port, chosen.credential_ttl, home_setup)
     _leave_agents_tree(place)
     if detached:
         log.redirect(place.own_log("manager"))
@@ -80,7 +81,7 @@ def run(
             _report()
 
     async def serve() -> None:
-        await Daemon(place, chosen, claimed, program).run(http, on_serving)
+        await Daemon(place, chosen, taken, program, http).run(on_serving)
 
     try:
         anyio.run(serve)
@@ -103,7 +104,7 @@ def run_broker(home: _HomeOption = None, as_json: _JsonOption = False, **flags: 
     take_home.await_vacancy(place, "broker")
     own_broker.check_ports(place, home_setup.expected, chosen.broker_port, chosen.listen)
     take_home.make_private(place)
-    with take_home.setting_up(place):
+    with setting_up(place):
         lock = take_home.hold(place, "broker")
         identity = take_home.settle(place, "broker", chosen.broker_port, home_setup)
     _leave_agents_tree(place)
@@ -122,7 +123,7 @@ def run_keeper(home: _HomeOption = None, as_json: _JsonOption = False) -> None:
     take_home.make_private(place)
     # A running keeper pins the port, so a new one is recorded first. It never picks one itself.
     # Bad settings are for the other two to report: agents need a keeper regardless.
-    with contextlib.suppress(CotalError), take_home.setting_up(place):
+    with contextlib.suppress(CotalError), setting_up(place):
         if stored is not None:
             chosen = _settings(place, {})
             take_home.settle(place, "keeper", chosen.broker_port, HomeSetup(place, chosen))
@@ -144,6 +145,18 @@ def migrate(
 
 def _settings(home: Home, flags: dict[str, str | None]) -> settings.Settings:
     return settings.load(home, {name: v for name, v in flags.items() if v is not None})
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family)
+    except (OSError, TypeError) as error:
+        raise CotalError(
+            Code.FAILED,
+            f"cannot serve metrics on {host}, port {port}: {str(error).partition(' (while')[0]}",
+            "free the port, or choose another with --metrics-port",
+        ) from None
 
 
 def _leave_agents_tree(home: Home) -> None:

@@ -1,7 +1,6 @@
 """The wiring, the start order and the stop order."""
 
 import contextlib
-import math
 import signal
 import socket
 from collections.abc import Callable
@@ -17,15 +16,12 @@ from cotal.models.status import SweepKind
 from cotal.notify import Notifier
 from cotal.text import format_duration
 from cotal_keeper.holder import holder_of
-from cotal_manager.app.features import Features, plug_in
+from cotal_manager import retries
+from cotal_manager.app.features import FEATURES, MIGRATIONS
 from cotal_manager.app.parts import Parts
 from cotal_manager.bus import Link, Unreachable
-from cotal_manager.features.agents.queries import AgentQueries
-from cotal_manager.features.history.journal import Journal
-from cotal_manager.features.monitoring.http import HttpServer
-from cotal_manager.features.terminals.commands import TerminalCommands
-from cotal_manager.features.terminals.keeper_calls import KeeperTerminals
-from cotal_manager.features.terminals.screens import Screens
+from cotal_manager.concurrency import start_task
+from cotal_manager.feature import Core
 from cotal_manager.log import log
 from cotal_manager.reconcile.reconciler import Reconciler
 from cotal_manager.redrive.gate import Gate
@@ -53,9 +49,14 @@ _WRITE_FAILED = 10077
 
 class Daemon:
     def __init__(
-        self, home: Home, settings: Settings, claim: TakenHome, server_program: str
+        self,
+        home: Home,
+        settings: Settings,
+        taken: TakenHome,
+        server_program: str,
+        http: socket.socket | None,
     ) -> None:
-        self._home, self._settings, self._claim = home, settings, claim
+        self._home, self._settings, self._taken, self._http = home, settings, taken, http
         self._gate = Gate()
         self._systemd = Notifier()
         self._failure: CotalError | None = None
@@ -63,26 +64,15 @@ class Daemon:
         self._serving = False
         self._leaving = False
         """True once this host has been removed, and holds no agent."""
-        self._parts = parts = Parts(home, settings, claim, server_program, self._refused)
+        self._parts = parts = Parts(home, settings, taken, server_program, self._refused)
         self._starts_broker = bool(server_program)
         self._ports, self._keeper, self._links = parts.ports, parts.keeper, parts.links
         self._why_broker_is_down: str | None = None
         self._supervisor = self._supervise_broker()
-        self._terminals = KeeperTerminals(self._keeper)
-        self._screens = Screens(self._terminals)
-        self._journal = Journal(
-            home,
-            parts.ports,
-            self._gate,
-            parts.outbox,
-            parts.slot_writer,
-            parts.audit.history,
-            settings.journal_interval,
-        )
 
     def _supervise_broker(self) -> BrokerSupervisor | None:
         """Return None if this home has no server of its own."""
-        me = self._claim.identity
+        me = self._taken.identity
         if me.broker.server is None:
             return None
         patience_s = 2 * self._settings.broker_timeout
@@ -94,22 +84,29 @@ class Daemon:
             patience_s,
             me.broker.replicas,
         )
-        return BrokerSupervisor(self._home, server_check, self._ports.lease, self._tend_broker)
+        return BrokerSupervisor(
+            self._home, server_check, self._ports.lease, self._start_broker_if_down
+        )
 
-    async def run(self, http: socket.socket | None, on_serving: Callable[[], None]) -> None:
+    async def run(self, on_serving: Callable[[], None]) -> None:
         """Until a signal. Raises if start-up fails, or if the drain misses its deadline."""
         self._parts.credentials.issue_operator()
         if self._starts_broker:
             self._parts.broker.ensure_running()
         # Each group is cancelled only when the ones inside it have ended.
         async with anyio.create_task_group() as connections:
-            connections.start_soon(self._stop_on_signal)
-            connections.start_soon(self._feed_watchdog)
+            start_task(connections, "stop on a signal", self._stop_on_signal)
+            start_task(connections, "feed the watchdog", self._feed_watchdog)
             for link in self._links:
-                connections.start_soon(link.run, self._tend_broker)
+                start_task(
+                    connections,
+                    f"keep the {link.name} link up",
+                    link.run,
+                    self._start_broker_if_down,
+                )
             async with anyio.create_task_group() as support:
                 async with anyio.create_task_group() as work:
-                    self._assemble(support, work, http, on_serving)
+                    self._assemble(support, work, on_serving)
                     await self._stop.wait()
                     left_over = await self._gate.drain(self._settings.drain_timeout)
                     work.cancel_scope.cancel()
@@ -120,13 +117,9 @@ class Daemon:
         self._conclude(left_over)
 
     def _assemble(
-        self,
-        support: TaskGroup,
-        work: TaskGroup,
-        http: socket.socket | None,
-        on_serving: Callable[[], None],
+        self, support: TaskGroup, work: TaskGroup, on_serving: Callable[[], None]
     ) -> None:
-        settings, metrics, ports = self._settings, self._parts.metrics, self._ports
+        settings, parts, ports, links = self._settings, self._parts, self._ports, self._links
         reconciler = Reconciler(
             ports,
             self._gate,
@@ -134,87 +127,81 @@ class Daemon:
             RetryBudget(settings.retry_delays, settings.rearm_after),
             retention_s=settings.retention,
             sweep_concurrency=settings.sweep_concurrency,
-            on_attempt=lambda outcome: metrics.attempts.labels(outcome).inc(),
-            on_swept=metrics.sweep_seconds.observe,
         )
-        queries = AgentQueries(
-            self._home, self._claim.epoch, reconciler, self._keeper, self._parts.meter
-        )
-        queries.host_problem = self._host_problem
-        consoles = TerminalCommands(self._terminals, self._screens, self._gate, queries.state_of)
-        me, links = self._claim.identity, self._links
-        features = plug_in(
-            self._home,
-            me,
-            settings,
-            self._parts,
-            reconciler,
-            work,
-            queries,
-            consoles,
-            self._journal,
-        )
+        me, features, core = self._taken.identity, parts.features, self._core(reconciler)
+        for install in FEATURES:
+            features.append(install(core))
 
         def responder(link: Link) -> Responder:
             return Responder(me, link, self._gate, ports.make_durable, links.store)
 
+        endpoints = [endpoint for feature in features for endpoint in feature.endpoints]
         service = OperatorEndpoints(
-            me,
-            links.service,
-            self._gate,
-            work,
-            features.endpoints,
-            responder(links.service),
-            ports.directory.registry,
+            responder(links.service), work, endpoints, ports.directory.registry
         )
-        desk = AgentEndpoints(
-            me,
-            links.agents,
-            self._keeper,
-            ports.store.slots,
-            work,
-            responder(links.agents),
-            features.for_agents,
+        handlers = {c: act for feature in features for c, act in feature.agent_endpoints.items()}
+        for_agents = AgentEndpoints(
+            responder(links.agents), work, handlers, self._keeper, ports.store.slots
         )
-        support.start_soon(self._keeper.run, self._listener(reconciler, features))
+        start_task(support, "keep the keeper link up", self._keeper.run, self._listener(reconciler))
+        start_task(support, "trim logs", self._trim_logs)
         if self._supervisor is not None:
-            work.start_soon(self._supervisor.run, name="supervise the broker")
-        work.start_soon(self._parts.connections.run)
-        work.start_soon(self._screens.run)
-        work.start_soon(desk.run)
-        support.start_soon(self._trim_logs)
-        work.start_soon(self._parts.recheck_problems)
-        work.start_soon(self._parts.credentials.keep_renewed)
-        work.start_soon(self._start_up, support, work, reconciler, service, on_serving)
-        if http is not None:
-            metrics.broker_connected.set_function(lambda: all(x.connected for x in self._links))
-            metrics.keeper_connected.set_function(lambda: self._keeper.problem is None)
-            metrics.lease_held.set_function(lambda: ports.lease.held)
-            metrics.revocations.set_function(lambda: ports.revoker.entries)
-            metrics.earliest_expiry.set_function(
-                lambda: self._parts.credentials.earliest_expiry or math.nan
-            )
-            monitoring = HttpServer(metrics, reconciler, queries, lambda: self._not_ready(queries))
-            support.start_soon(monitoring.serve, http)
+            start_task(work, "supervise the broker", self._supervisor.run)
+        start_task(work, "see which agents have connected", parts.connections.run)
+        start_task(work, "listen to agents", for_agents.run)
+        start_task(work, "recheck problems", parts.recheck_problems)
+        start_task(work, "renew credentials", parts.credentials.keep_renewed)
+        for feature in features:
+            for name, task in feature.background.items():
+                start_task(work, name, task)
+        start_task(work, "start up", self._start_up, support, work, reconciler, service, on_serving)
 
-    def _listener(self, reconciler: Reconciler, features: Features) -> Listener:
+    def _core(self, reconciler: Reconciler) -> Core:
+        parts = self._parts
+        return Core(
+            home=self._home,
+            identity=self._taken.identity,
+            epoch=self._taken.epoch,
+            settings=self._settings,
+            reconciler=reconciler,
+            ports=parts.ports,
+            keeper=parts.keeper,
+            links=parts.links,
+            bucket=parts.bucket,
+            servers=parts.servers,
+            keys=parts.keys,
+            credentials=parts.credentials,
+            revokers=parts.revokers,
+            connected=parts.connected,
+            http=self._http,
+            problems=parts.problems,
+            warnings=parts.warnings,
+            why_not_serving=self._why_not_serving,
+            why_not_ready=self._why_not_ready,
+            features=parts.features,
+        )
+
+    def _listener(self, reconciler: Reconciler) -> Listener:
+        features, connections = self._parts.features, self._parts.connections
+
         def on_adopted() -> None:
-            self._journal.wake()
+            for feature in features:
+                feature.on_keeper_adopted()
             reconciler.on_adopted()
-            self._parts.connections.keeper_changed()
+            connections.keeper_changed()
 
         def on_seat(alias: str) -> None:
-            self._journal.wake()
-            features.on_seat(alias)
+            for feature in features:
+                feature.on_seat_changed(alias)
             reconciler.readiness.seat_changed(alias)
-            self._parts.connections.seat_changed(alias)
-            if alias not in self._keeper.known:
-                self._screens.drop(alias)
+            connections.seat_changed(alias)
 
-        restarts = self._parts.metrics.restarts.inc
-        return Listener(
-            on_adopted, reconciler.engine.trigger, restarts, on_seat, self._screens.call
-        )
+        def on_output(alias: str, urgent: bool) -> None:
+            for feature in features:
+                feature.on_terminal_output(alias, urgent)
+
+        restarts = self._ports.metrics.restarts.inc
+        return Listener(on_adopted, reconciler.engine.trigger, restarts, on_seat, on_output)
 
     async def _start_up(
         self,
@@ -226,51 +213,54 @@ class Daemon:
     ) -> None:
         """All of it is a wait that the fence cuts short, so a start-up that hangs holds no stop."""
         with self._gate.waiting():
-            start_service = cache(partial(work.start_soon, service.run))
+            start_service = cache(partial(start_task, work, "listen to operators", service.run))
             try:
                 await self._open_store(start_service)
             except CotalError as error:
                 self._fail(error)
                 return
-            support.start_soon(
-                self._ports.lease.keep, self._reopen_store, reconciler.on_lease_regained
-            )
-            for revoker in self._parts.revokers.values():
-                support.start_soon(revoker.run)
-            work.start_soon(self._journal.run)
-            await self._journal.await_first_lineage()
-            work.start_soon(reconciler.watch_hosts)
-            support.start_soon(self._recheck_revocations)
-            # Beside the service, never before it.
-            reconciler.sweeper.start(SweepKind.STARTUP)
-            work.start_soon(reconciler.sweeper.repeat, self._settings.sweep_interval)
+            lease, on_regained = self._ports.lease, reconciler.on_lease_regained
+            start_task(support, "renew the lease", lease.keep, self._reopen_store, on_regained)
+            for account, revoker in self._parts.revokers.items():
+                start_task(support, f"revoke {account}' credentials", revoker.run)
+            for feature in self._parts.features:
+                if feature.before_serving is not None:
+                    await feature.before_serving()
+            start_task(work, "watch the hosts", reconciler.watch_hosts)
+            start_task(support, "recheck revocations", self._recheck_revocations)
+            # The service starts beside the first sweep, and does not wait for it.
+            sweeper = reconciler.sweeper
+            sweeper.start(SweepKind.STARTUP)
+            start_task(work, "repeat sweeps", sweeper.repeat, self._settings.sweep_interval)
             start_service()
             await service.registered.wait()
             with contextlib.suppress(CotalError):
                 await reconciler.peers.announce()
-            work.start_soon(self._leave_once_removed)
+            start_task(work, "leave once removed", self._leave_once_removed)
             if self._is_removed:
                 return
             self._serving = True
-            me = self._claim.identity
-            log.info("serving", instance=me.instance, epoch=self._claim.epoch, broker=me.url)
+            me = self._taken.identity
+            log.info("serving", instance=me.instance, epoch=self._taken.epoch, broker=me.url)
             self._systemd.ready()
             on_serving()
 
     async def _open_store(self, start_service: Callable[[], object]) -> None:
         said = None
-        while True:
+
+        async def attempt() -> bool:
+            nonlocal said
             connection = await self._links.store.next_connection()
             try:
                 await self._reopen_store()
                 await self._ports.lease.renew()
-                return await self._ports.directory.enter()
+                await self._ports.directory.enter()
+                return True
             except (Unreachable, Conflict, ApiError) as error:
                 if isinstance(error, ApiError) and error.number != _WRITE_FAILED:
                     raise
                 if error.message != said:
                     log.warning("waiting for the store", error=(said := error.message))
-                await anyio.sleep(_START_UP_PAUSE_S)
             except StoreDamaged as error:
                 if error.message != said:
                     log.error("waiting for the store", error=error.message, remedy=error.remedy)
@@ -279,10 +269,13 @@ class Daemon:
                 start_service()
                 with anyio.move_on_after(self._settings.lease):
                     await connection.lost.wait()
+            return False
+
+        await retries.every(_START_UP_PAUSE_S).until(attempt)
 
     async def _reopen_store(self) -> None:
         await self._ports.store.open()
-        await migrate(self._ports.store, self._ports.host)
+        await migrate(self._ports.store, self._ports.host, MIGRATIONS)
         if (unreported := repair.rows_may_be_lost(self._home)).exists():
             await self._ports.directory.declare_loss("the store was torn, and has been repaired")
             unreported.unlink(missing_ok=True)
@@ -296,8 +289,11 @@ class Daemon:
 
     async def _leave_once_removed(self) -> None:
         """Not before it has ended the copies that were taken over."""
-        while not self._is_removed or self._keeper.known or not self._keeper.adopted:
-            await anyio.sleep(self._settings.lease / 5)
+
+        async def may_leave() -> bool:
+            return self._is_removed and self._keeper.adopted and not self._keeper.known
+
+        await retries.every(self._settings.lease / 5).until(may_leave)
         self._leaving = True
         remedy = "invite it anew, and join from an empty home"
         if not self._settings.start_keeper:
@@ -312,10 +308,12 @@ class Daemon:
     def _removal(self) -> str:
         return f"this host, {self._ports.directory.me.name}, has been removed from the fleet"
 
-    def _host_problem(self) -> str | None:
+    def _why_not_serving(self) -> str | None:
+        if self._gate.closed:
+            return "it is stopping"
         if self._is_removed:
             return self._removal
-        return self._supervisor.problem if self._supervisor else None
+        return (self._supervisor.problem if self._supervisor else None) or self._ports.lease.problem
 
     def _refused(self, why: str) -> None:
         if not self._serving:
@@ -334,7 +332,7 @@ class Daemon:
             self._systemd.ping()
             await anyio.sleep(self._systemd.ping_every_s)
 
-    def _tend_broker(self) -> None:
+    def _start_broker_if_down(self) -> None:
         if self._gate.closed or not self._starts_broker:
             return
         try:
@@ -353,12 +351,12 @@ class Daemon:
             if self._parts.broker.child is not None:
                 self._why_broker_is_down = None
 
-    def _not_ready(self, queries: AgentQueries) -> str | None:
+    def _why_not_ready(self) -> str | None:
         if not self._serving:
             return "it is starting"
         if not all(link.connected for link in self._links):
             return "it is not connected to the broker"
-        return queries.not_serving or (
+        return self._why_not_serving() or (
             self._keeper.problem and f"no keeper: {self._keeper.problem}"
         )
 

@@ -9,7 +9,9 @@ import anyio
 from cotal.access import identity_of
 from cotal.errors import CotalError
 from cotal.home import Home, Identity
+from cotal_manager.app.features import MIGRATIONS
 from cotal_manager.bus import Link
+from cotal_manager.concurrency import start_task
 from cotal_manager.settings import Settings
 from cotal_manager.setup import own_broker, own_keys
 from cotal_manager.store import migrations
@@ -33,7 +35,7 @@ async def run(home: Home, settings: Settings, *, dry_run: bool, as_json: bool) -
             found = await _survey(store)
             if not dry_run:
                 await store.open()
-                await migrations.migrate(store, me.host)
+                await migrations.migrate(store, me.host, MIGRATIONS)
         except CotalError as error:
             failure = error
     if failure is not None:
@@ -55,12 +57,12 @@ async def _survey(store: Store) -> list[tuple[str, list[str]]]:
     except ApiError as error:
         if error.number != STREAM_NOT_FOUND:
             raise
-        return [(migration.id, []) for migration in migrations.MIGRATIONS]
+        return [(migration.id, []) for migration in MIGRATIONS]
     if stamp.data is not None:
         check_format(stamp.data)
     return [
         (migration.id, [step.what for step in await migration.plan(store)])
-        for migration in await migrations.pending(store)
+        for migration in await migrations.pending(store, MIGRATIONS)
     ]
 
 
@@ -77,7 +79,7 @@ async def _linked(home: Home, me: Identity, settings: Settings) -> AsyncIterator
     links = Links(keys, route, _CREDENTIAL_S, settings.broker_timeout, network.system_account)
     try:
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(links.store.run)
+            start_task(tasks, "keep the store link up", links.store.run)
             yield links.store
             tasks.cancel_scope.cancel()
     finally:

@@ -15,14 +15,8 @@ from cotal.errors import Code, CotalError, Reason
 from cotal.home import Home
 from cotal.text import MAX_DURATION_S
 from cotal_keeper import logs
-from cotal_keeper.outbox import Outbox
 from cotal_manager.bus import Route
-from cotal_manager.features.agents.meter import UsageMeter
-from cotal_manager.features.history.audit import HistoryAudit
-from cotal_manager.features.history.reader import HistoryReader
-from cotal_manager.features.history.slot_writer import RecordingSlotWriter
-from cotal_manager.features.history.stream import HistoryStream
-from cotal_manager.features.monitoring.metrics import Metrics
+from cotal_manager.feature import Feature
 from cotal_manager.hosts import machine
 from cotal_manager.hosts.directory import HostDirectory, OwnHost
 from cotal_manager.hosts.disk import HomeDisk
@@ -57,16 +51,16 @@ class Parts:
         self,
         home: Home,
         settings: Settings,
-        claim: TakenHome,
+        taken: TakenHome,
         server_program: str,
         on_refused: Callable[[str], None],
     ) -> None:
-        me, ttl_s, network = claim.identity, settings.credential_ttl, claim.identity.broker
+        me, ttl_s, network = taken.identity, settings.credential_ttl, taken.identity.broker
         self.keys = keys = Keyring.open(home)
         self.servers = settings.broker_servers or network.servers
-        self.metrics = Metrics()
+        self.features: list[Feature] = []
         self.broker = LocalBroker(home, me, keys, server_program)
-        self.keeper = KeeperLink(home, claim.epoch, start=settings.start_keeper)
+        self.keeper = KeeperLink(home, taken.epoch, start=settings.start_keeper)
         urls = [settings.broker_url] if settings.broker_url else network.urls
         route = Route(
             urls,
@@ -78,7 +72,7 @@ class Parts:
         self.links = links = Links(
             keys, route, ttl_s, settings.broker_timeout, network.system_account
         )
-        bucket = JetStreamBucket(links.store, f"cotal_{me.space}", network.replicas)
+        self.bucket = bucket = JetStreamBucket(links.store, f"cotal_{me.space}", network.replicas)
         store = Store(bucket)
         entry = HostEntry(
             instance=me.instance,
@@ -88,10 +82,10 @@ class Parts:
             max_agents=settings.max_agents,
             server=network.server,
         )
-        register = RegistryTable(
+        registry = RegistryTable(
             store.registry, Mirror(Registry, home.mirror / "registry.json"), _now
         )
-        directory = HostDirectory(register, store.leases, OwnHost(me.host, entry), settings.lease)
+        directory = HostDirectory(registry, store.leases, OwnHost(me.host, entry), settings.lease)
         accounts = {
             "agents": Account(
                 keys.agents.public,
@@ -107,11 +101,11 @@ class Parts:
             ),
         }
         strict = {"agents": settings.strict_revocation, "operators": True}
-        rosters = {
-            book: AccountServers(self.servers, links.system, account, strict=strict[book])
-            for book, account in accounts.items()
+        servers_of = {
+            name: AccountServers(self.servers, links.system, account, strict=strict[name])
+            for name, account in accounts.items()
         }
-        expiries = Expiries(home, claim.earlier_credentials_expire)
+        expiries = Expiries(home, taken.earlier_credentials_expire)
         latest_expiry = {
             # Another host's, which a server may still know of, is taken to be like ours.
             "agents": lambda: max(expiries.latest, time.time() + ttl_s),
@@ -119,16 +113,16 @@ class Parts:
         }
         unconfirmed = {"agents": store.unconfirmed} if len(self.servers) > 1 else {}
         self.revokers = {
-            book: Revoker(
+            name: Revoker(
                 RevocationRows(
-                    store.revocations, book, revocations_mirror(home, book), unconfirmed.get(book)
+                    store.revocations, name, revocations_mirror(home, name), unconfirmed.get(name)
                 ),
-                roster,
+                servers,
                 time.time,
-                latest_expiry[book],
+                latest_expiry[name],
                 directory.given_up_servers,
             )
-            for book, roster in rosters.items()
+            for name, servers in servers_of.items()
         }
         revoker = self.revokers["agents"]
         self.credentials = Credentials(
@@ -142,15 +136,15 @@ class Parts:
         )
 
         def connected() -> Awaitable[dict[str, datetime]]:
-            return rosters["agents"].connected(directory.given_up_servers())
+            return servers_of["agents"].connected(directory.given_up_servers())
 
         self.connections = ConnectionProbe(self.keeper, connected)
-        self.meter = UsageMeter(home, connected)
+        self.connected = connected
         last_lease = Mirror(Lease, home.mirror / "lease.json")
         lease = LeaseHolder(
             store.leases,
             me.instance,
-            claim.epoch,
+            taken.epoch,
             machine_name(),
             str(home.root),
             settings.lease,
@@ -159,26 +153,6 @@ class Parts:
         )
         store.guard.holder = lease
         links.store.on_lost = lease.doubt
-        self.outbox = Outbox(home.outbox, "manager")
-        self.slot_writer = RecordingSlotWriter(
-            store.slots,
-            self.outbox,
-            register.has_lost_since,
-            one_server=len(self.servers) == 1 and not settings.broker_url,
-        )
-        history = HistoryStream(
-            links.store,
-            me.space,
-            network.replicas,
-            settings.history_retention,
-            settings.history_size,
-        )
-        self.audit = HistoryAudit(
-            store.slots,
-            history,
-            HistoryReader(history),
-            lambda alias: bucket.written_at(f"slot.{alias}"),
-        )
         disk = HomeDisk(home)
         transport = BrokerTransport(links.store, me.space)
         self.durability = Durability(self.servers, self.broker.flush, directory, transport)
@@ -186,7 +160,6 @@ class Parts:
             instance=me.instance,
             host=me.host,
             store=store,
-            slot_writer=self.slot_writer,
             lease=lease,
             directory=directory,
             transport=transport,
@@ -197,14 +170,14 @@ class Parts:
             make_durable=self.durability.sync,
             remove_logs=lambda alias: logs.remove(home.agent_log(alias)),
             now=_now,
-            on_retired=self.metrics.retirement_seconds.observe,
             max_agents=settings.max_agents,
             cleanup_timeout_s=settings.cleanup_timeout,
             free_memory_bytes=machine.free_memory_bytes,
             memory_floor_bytes=settings.min_free_memory or 0,
             disk_problem=disk.problem,
             on_failed_write=disk.note_failed_write,
-            on_freed=[lambda slot: expiries.forget(slot.lifecycle_uid)],
+            on_retired=lambda slot: expiries.forget(slot.lifecycle_uid),
+            features=self.features,
             checks=[ControlLine(links.system, self.servers, keys.agents, me.space).check],
         )
 

@@ -1,0 +1,1 @@
+"""One folder for each feature. Its `__init__.py` says which method answers which command."""

@@ -14,7 +14,7 @@ from cotal.exchange import Exchange
 from cotal.models.messages import Empty
 from cotal.models.peers import DriveInput
 from cotal_manager.bus import Link
-from cotal_manager.concurrency import side_by_side
+from cotal_manager.concurrency import side_by_side, start_task
 from cotal_manager.hosts.directory import HostDirectory
 
 SILENCE_S = 3.0
@@ -107,7 +107,7 @@ class Peers:
                     instance, commands.DRIVE, DriveInput(alias=alias, until="triggered")
                 )
 
-        self._tasks.start_soon(nudge)
+        start_task(self._tasks, f"nudge {instance}", nudge)
 
     async def announce(self) -> None:
         """Have all hosts read the registry now."""

@@ -5,9 +5,8 @@ from collections.abc import Callable, Mapping
 from datetime import datetime
 from typing import TypeVar
 
-from cotal.errors import Code, CotalError, Reason
+from cotal.errors import Code, CotalError
 from cotal_manager.lifecycle.rows import Unreadable
-from cotal_manager.store.bucket import Conflict
 from cotal_manager.store.mirror import Mirror
 from cotal_manager.store.rows import HostEntry, Loss, OperatorEntry, Registry
 from cotal_manager.store.table import Table, UnreadableRow
@@ -18,7 +17,6 @@ MAX_HOSTS = 256
 MAX_OPERATORS = 1000
 
 _KEY = "fleet"
-_MAX_WRITES = 20
 
 
 class RegistryTable:
@@ -41,8 +39,10 @@ class RegistryTable:
 
     async def update(self, change: Callable[[Registry], Registry]) -> Registry:
         """`change` may be called again, on a newer row."""
-        for _ in range(_MAX_WRITES):
-            row, revision = await self._table.read(_KEY)
+        changed = self.last
+
+        def change_row(row: Registry | Unreadable | None) -> Registry | None:
+            nonlocal changed
             if isinstance(row, Unreadable):
                 # This home's copy stands in for it, so that agents are still looked after.
                 stored = self.merged(self.last, self.last)
@@ -51,15 +51,11 @@ class RegistryTable:
             else:
                 stored = row.model_copy(update={"write_id": ""}) if row else Registry()
             changed = change(self.merged(stored, self.last))
-            try:
-                if changed != stored:
-                    await self._table.write(_KEY, changed, revision)
-            except Conflict:
-                continue
-            self._mirror.keep(self.merged(changed, self.last))
-            return changed
-        what = "other writers keep changing the registry"
-        raise CotalError(Code.CONFLICT, what, "try again", Reason.ROW_CHANGED)
+            return None if changed == stored else changed
+
+        await self._table.update(_KEY, change_row)
+        self._mirror.keep(self.merged(changed, self.last))
+        return changed
 
     def merged(self, ours: Registry, other: Registry) -> Registry:
         operators = _newest(ours.operators, other.operators)

@@ -43,6 +43,12 @@ class HostsView:
         return all(peer.removed for peer in self.peers.values())
 
     @property
+    def count(self) -> int | None:
+        """The number of hosts in the fleet, or None if this is the only one."""
+        others = sum(not peer.removed for peer in self.peers.values())
+        return others + 1 if others else None
+
+    @property
     def live(self) -> list[str]:
         return [self.me, *(instance for instance, peer in self.peers.items() if peer.live)]
 

@@ -1,18 +1,21 @@
 """What reconciliation needs from outside. The simulation passes stand-ins for some of it."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Protocol
 
 from cotal.models.launch import Launch
+from cotal.models.status import Controller as ControllerStatus
 from cotal_keeper.protocol import ProcessConfig, Seat, SeatConfig
 from cotal_manager.hosts.directory import HostDirectory
 from cotal_manager.hosts.peers import PeerTransport
 from cotal_manager.lifecycle.planner import NoAnswer
 from cotal_manager.lifecycle.rows import Asked, Slot, Unreadable
 from cotal_manager.reconcile.launching.environment import Environment
+from cotal_manager.reconcile.metrics import Metrics
 from cotal_manager.store.lease import LeaseHolder
+from cotal_manager.store.listing import AliasListing
 from cotal_manager.store.rows import Store
 from cotal_manager.trust.keys import Key
 from cotal_manager.trust.revoker import Revoker
@@ -79,12 +82,30 @@ class SlotWriter(Protocol):
     ) -> None: ...
 
 
+class FeatureHooks(Protocol):
+    """The fields of `Feature` that reconciliation calls. They are described there."""
+
+    @property
+    def sweep(self) -> Callable[[AliasListing], Awaitable[None]] | None: ...
+
+    @property
+    def status(self) -> Callable[[], ControllerStatus] | None: ...
+
+    @property
+    def retirement_step(self) -> Callable[[Slot], Awaitable[None]] | None: ...
+
+    @property
+    def on_retired(self) -> Callable[[Slot], None]: ...
+
+    @property
+    def slot_writer(self) -> SlotWriter | None: ...
+
+
 @dataclass(frozen=True)
 class Ports:
     instance: str
     host: str
     store: Store
-    slot_writer: SlotWriter
     lease: LeaseHolder
     directory: HostDirectory
     transport: PeerTransport
@@ -96,8 +117,6 @@ class Ports:
     """Puts every acknowledged write on the disk, or raises. If nobody can, it returns a warning."""
     remove_logs: Callable[[str], None]
     now: Callable[[], datetime]
-    on_retired: Callable[[float], None]
-    """Given the seconds that the successful attempt took."""
     max_agents: int
     cleanup_timeout_s: float
     free_memory_bytes: Callable[[], int]
@@ -106,9 +125,9 @@ class Ports:
     """Why the home's disk has no room for a launch, if it has none."""
     on_failed_write: Callable[[], None] = lambda: None
     """Told when a launch could not write its files, so that `disk_problem` looks more closely."""
-    releases: list[Callable[[Slot], Awaitable[None]]] = field(default_factory=list)
-    """Steps of retirement that give back what a lifecycle held. Each is safe to repeat."""
-    on_freed: list[Callable[[Slot], None]] = field(default_factory=list)
+    on_retired: Callable[[Slot], None] = lambda slot: None
     """Told of each slot that this manager has written as retired."""
+    metrics: Metrics = field(default_factory=Metrics)
+    features: Sequence[FeatureHooks] = ()
     checks: list[Callable[[Launch], Awaitable[None]]] = field(default_factory=list)
     """Each raises if it is sure that an agent with this launch could not work."""

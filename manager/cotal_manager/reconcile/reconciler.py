@@ -1,13 +1,13 @@
 """Reconciliation as one part: the engine, the sweeps, and what status says of them."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from datetime import timedelta
 
 import anyio
 from anyio.abc import TaskGroup
 
+from cotal.models.status import Controller as ControllerStatus
 from cotal.models.status import (
-    Controller,
     Disposition,
     Failure,
     Reconciliation,
@@ -15,6 +15,7 @@ from cotal.models.status import (
     Sweep,
     SweepKind,
 )
+from cotal_manager.concurrency import Wakeup, start_task
 from cotal_manager.hosts.peers import Peers
 from cotal_manager.lifecycle.planner import Planner
 from cotal_manager.reconcile import refill
@@ -27,9 +28,11 @@ from cotal_manager.reconcile.multihost.remote_status import RemoteStatusCache
 from cotal_manager.reconcile.ports import Ports
 from cotal_manager.reconcile.snapshot import Snapshot
 from cotal_manager.reconcile.sweep import Sweeper
+from cotal_manager.redrive.controller import Controller, ControllerRunner
 from cotal_manager.redrive.engine import Engine
 from cotal_manager.redrive.gate import Gate
 from cotal_manager.redrive.policy import RetryBudget
+from cotal_manager.store.listing import AliasListing
 
 _BETWEEN_SWEEPS_S = 0.25
 
@@ -44,11 +47,10 @@ class Reconciler:
         *,
         retention_s: float,
         sweep_concurrency: int,
-        on_attempt: Callable[[str], None],
-        on_swept: Callable[[float], None],
     ) -> None:
         self.ports = ports
         self.gate = gate
+        self._tasks = tasks
         planner = Planner(ports.instance, timedelta(seconds=retention_s))
         self.peers = peers = Peers(ports.transport, ports.directory, tasks)
         self.remote = remote = RemoteStatusCache(peers)
@@ -59,39 +61,55 @@ class Reconciler:
             ports, planner, peers, self.readiness, self.scheduler, remote.tick, policy.max_attempts
         )
         self.engine: Engine[Snapshot] = Engine(
-            self.executor, policy, gate, tasks, ports.now, on_attempt
+            self.executor, policy, gate, tasks, ports.now, ports.metrics.count_attempt
         )
         self.sweeper = Sweeper(
-            ports,
-            planner,
-            self.engine,
-            self.readiness,
-            gate,
-            tasks,
-            remote.tick,
-            sweep_concurrency,
-            on_swept,
+            ports, planner, self.engine, self.readiness, gate, tasks, remote.tick, sweep_concurrency
         )
-        self._recovery = RowRebuilder(ports, peers, self.engine)
+        self._rebuilder = RowRebuilder(ports, peers, self.engine)
         self._refiller = refill.BudgetRefiller(ports, self.engine)
         self.executor.on_failure = self._refiller.wake
-        self._hosts_changed = anyio.Event()
+
+    def runner(
+        self,
+        name: str,
+        what: str,
+        controller: Controller,
+        sweep: Callable[[AliasListing], Awaitable[None]],
+        *,
+        needs_keeper: bool = False,
+    ) -> ControllerRunner[AliasListing]:
+        """Return a runner for a feature's controller. It examines nothing without the lease.
+
+        Status shows it under `name`, and `what` completes "cannot" in the log. `sweep` triggers
+        each key that seems to need work.
+        """
+
+        async def ready() -> None:
+            await self.ports.lease.wait_until_held()
+            if needs_keeper:
+                await self.ports.seats.wait_until_adopted()
+
+        runs_on = self.gate, self._tasks, self.ports.now
+        return ControllerRunner(name, what, controller, sweep, ready, *runs_on)
 
     async def watch_hosts(self) -> None:
-        self.ports.directory.on_change = lambda: self._hosts_changed.set()
+        hosts_changed = Wakeup()
+        self.ports.directory.on_change = hosts_changed.set
         async with anyio.create_task_group() as tasks:
-            for part in (self.ports.directory, self.reader, self._recovery, self._refiller):
-                tasks.start_soon(part.run)
+            start_task(tasks, "read the hosts' leases", self.ports.directory.run)
+            start_task(tasks, "watch agents on other hosts", self.reader.run)
+            start_task(tasks, "rebuild lost rows", self._rebuilder.run)
+            start_task(tasks, "refill retry budgets", self._refiller.run)
             excused = self.ports.directory.given_up_servers()
             while True:
-                await self._hosts_changed.wait()
-                self._hosts_changed = anyio.Event()
+                await hosts_changed.wait()
                 before, excused = excused, self.ports.directory.given_up_servers()
                 if excused - before:
                     self._refiller.returned(refill.OF_THE_SERVERS)
                 if self.ports.revoker.has_several_servers:
                     self.ports.revoker.recheck()  # A host's server comes and goes with it.
-                self._recovery.wake()
+                self._rebuilder.wake()
                 self.reader.wake()
                 # Whose turn it is has changed, and so may what fits where.
                 if self.ports.directory.hosts.peers or self.engine.ledger.snapshot():
@@ -107,8 +125,8 @@ class Reconciler:
         self._refiller.returned(refill.OF_THE_STORE)
         self.sweeper.start(SweepKind.PERIODIC)
 
-    def controllers(self) -> list[Controller]:
-        return [feature.status() for feature in self.sweeper.also]
+    def controllers(self) -> list[ControllerStatus]:
+        return [feature.status() for feature in self.ports.features if feature.status]
 
     def own_failure(self, alias: str) -> Failure | None:
         """Unless it has recovered."""
@@ -123,7 +141,7 @@ class Reconciler:
         """In words, what its launch is put off for."""
         if self.remote.report(alias):
             return self.remote.waiting(alias)
-        return self.scheduler.waiting.get(alias) or self.readiness.holding_back(alias)
+        return self.scheduler.why_waiting(alias)
 
     def rearm_unless_bound(self, alias: str) -> None:
         """What used up the budget was a read or a launch. A new command is other work."""

@@ -21,6 +21,7 @@ import anyio
 
 from cotal.errors import CotalError, Reason
 from cotal.models.status import Disposition
+from cotal_manager.concurrency import Wakeup
 from cotal_manager.reconcile.ports import Ports
 from cotal_manager.reconcile.snapshot import Snapshot
 from cotal_manager.redrive.engine import Engine
@@ -66,7 +67,7 @@ class BudgetRefiller:
     def __init__(self, ports: Ports, engine: Engine[Snapshot]) -> None:
         self._ports = ports
         self._engine = engine
-        self._wanted = anyio.Event()
+        self._wanted = Wakeup()
         self._refused_twice: set[str] = set()
         """The aliases that are on, or have used up, their second budget of the store's refusals."""
 
@@ -88,7 +89,7 @@ class BudgetRefiller:
         )
         down: set[_Dependency] = set()
         while True:
-            self._wanted = anyio.Event()
+            self._wanted.clear()
             needed = [each for each in dependencies if self._failed_for(each.reasons)]
             down.intersection_update(needed)
             self._refused_twice = set(filter(self._engine.ledger.unresolved, self._refused_twice))

@@ -11,6 +11,7 @@ from cotal_keeper.protocol import Seat
 from cotal_manager.lifecycle import planner, plans
 from cotal_manager.lifecycle.rows import Cause, Slot, Spec, Step
 from cotal_manager.log import log
+from cotal_manager.reconcile.ports import Ports
 from cotal_manager.reconcile.snapshot import Snapshot
 
 
@@ -29,8 +30,7 @@ async def retire(snapshot: Snapshot, plan: plans.Retire) -> None:
     )
     if slot.next_step in (Step.END_SEAT, Step.REVOKE):
         slot = await _end_and_revoke(snapshot, slot)
-    for release in ports.releases:
-        await release(slot)
+    await run_feature_steps(ports, slot)
     if slot.launch.cleanup is not None and not slot.skip_cleanup:
         if slot != snapshot.slot:
             await snapshot.write_slot(slot)
@@ -40,8 +40,14 @@ async def retire(snapshot: Snapshot, plan: plans.Retire) -> None:
         slot, phase=Phase.RETIRED, frozen_by=None, finished_step=Step.FREE, retired_at=ports.now()
     )
     log.info("retired", alias=slot.alias, operation=slot.retirement.id, cause=slot.cause)
-    ports.on_retired(anyio.current_time() - began)
+    ports.metrics.retirement_seconds.observe(anyio.current_time() - began)
     await forget_seat(snapshot, slot.lifecycle_uid)
+
+
+async def run_feature_steps(ports: Ports, slot: Slot) -> None:
+    for feature in ports.features:
+        if feature.retirement_step is not None:
+            await feature.retirement_step(slot)
 
 
 async def forget_seat(snapshot: Snapshot, uid: str) -> None:
@@ -70,7 +76,7 @@ async def _end_and_revoke(snapshot: Snapshot, slot: Slot) -> Slot:
             ended.set()
 
     async with anyio.create_task_group() as tasks:
-        tasks.start_soon(end_seat)
+        tasks.start_soon(end_seat, name=f"end the seat of {slot.alias}")
         # The agent keeps the bus while it shuts down, but a silent keeper buys it no more time.
         with anyio.move_on_after(grace_s):
             await ended.wait()

@@ -8,7 +8,7 @@ from cotal_keeper.protocol import Seat
 from cotal_manager.lifecycle import phases
 from cotal_manager.lifecycle.planner import Observation, Revoked
 from cotal_manager.lifecycle.rows import Asked, Slot, Spec
-from cotal_manager.reconcile.ports import Ports
+from cotal_manager.reconcile.ports import Ports, SlotWriter
 
 
 @dataclass
@@ -41,19 +41,28 @@ class Snapshot:
 
     async def write_slot(self, slot: Slot, asked: Asked | None = None) -> Slot:
         phases.check(self.slot, slot)
-        self.slot, self.slot_revision = await self.ports.slot_writer.write(
-            self.slot, slot, self.slot_revision, asked
-        )
-        for observer in () if slot.taken else self.ports.on_freed:
-            observer(slot)
-        return self.slot
+        if writer := self._slot_writer():
+            slot, revision = await writer.write(self.slot, slot, self.slot_revision, asked)
+        else:
+            revision = await self.ports.store.slots.write(slot.alias, slot, self.slot_revision)
+        self.slot, self.slot_revision = slot, revision
+        if not slot.taken:
+            self.ports.on_retired(slot)
+            for feature in self.ports.features:
+                feature.on_retired(slot)
+        return slot
+
+    def _slot_writer(self) -> SlotWriter | None:
+        return next((each.slot_writer for each in self.ports.features if each.slot_writer), None)
 
     async def advance(self, slot: Slot, asked: Asked | None = None, **changes: Any) -> Slot:
         return await self.write_slot(slot.model_copy(update=changes), asked)
 
     async def delete_slot(self, asked: Asked | None = None) -> None:
-        seen = self.seen
-        await self.ports.slot_writer.delete(seen.alias, seen.slot, self.slot_revision, asked)
+        if writer := self._slot_writer():
+            await writer.delete(self.seen.alias, self.seen.slot, self.slot_revision, asked)
+        else:
+            await self.ports.store.slots.delete(self.seen.alias, self.slot_revision)
 
     async def write_spec(self, spec: Spec) -> None:
         self.spec_revision = await self.ports.store.specs.write(

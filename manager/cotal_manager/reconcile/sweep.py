@@ -11,13 +11,13 @@ import anyio
 from anyio.abc import TaskGroup
 
 from cotal.models.status import Disposition, Sweep, SweepKind
+from cotal_manager.concurrency import start_task
 from cotal_manager.lifecycle.planner import NoAnswer, Planner
 from cotal_manager.lifecycle.plans import Defer, Leave, Refer
 from cotal_manager.log import describe, log
 from cotal_manager.reconcile.launching.readiness import Readiness
 from cotal_manager.reconcile.ports import Ports
 from cotal_manager.reconcile.snapshot import Snapshot
-from cotal_manager.redrive.controller import Chore
 from cotal_manager.redrive.engine import Engine
 from cotal_manager.redrive.findings import FlightOutcome
 from cotal_manager.redrive.gate import Fenced, Gate
@@ -53,7 +53,6 @@ class Sweeper:
         tasks: TaskGroup,
         tick: Callable[[], int],
         concurrency: int,
-        on_swept: Callable[[float], None],
     ) -> None:
         self._ports = ports
         self._planner = planner
@@ -63,15 +62,12 @@ class Sweeper:
         self._tasks = tasks
         self._tick = tick
         self._places = anyio.Semaphore(concurrency)
-        self._on_swept = on_swept
         self._last: _SweepCounts | None = None
         self._startup_pending = True
         """Until the startup sweep has looked at the seats, it covers an adoption too."""
         self._dispatching = 0
         """Sweeps that are listing, or have aliases waiting for a place."""
         self.running = 0
-        self.also: list[Chore[AliasListing]] = []
-        """The features' engines. Each sweeps its own rows beside this sweep, never before it."""
 
     @property
     def last(self) -> Sweep | None:
@@ -81,7 +77,7 @@ class Sweeper:
     def start(self, kind: SweepKind) -> None:
         if not self._gate.closed:
             # Counted here, so that status never shows a gap before the task has run.
-            self._tasks.start_soon(self._sweep_with_retries, self._begin(kind))
+            start_task(self._tasks, "sweep", self._sweep_with_retries, self._begin(kind))
 
     def on_adopted(self) -> None:
         if not self._startup_pending:
@@ -92,7 +88,7 @@ class Sweeper:
         if self._gate.closed:
             raise Fenced
         tally, done = self._begin(SweepKind.REQUESTED), anyio.Event()
-        self._tasks.start_soon(self._sweep_with_retries, tally, done)
+        start_task(self._tasks, "sweep", self._sweep_with_retries, tally, done)
         await done.wait()
         return tally.snapshot()
 
@@ -153,17 +149,17 @@ class Sweeper:
             # Whoever has asked for a sweep waits for all of it.
             others = flights if tally.kind is SweepKind.REQUESTED else self._tasks
             if listing is not None:
-                for feature in self.also:
-                    others.start_soon(feature.sweep, listing)
+                for sweep in filter(None, (each.sweep for each in self._ports.features)):
+                    start_task(others, "sweep a feature", sweep, listing)
             with self._gate.waiting():
                 for alias in aliases or ():
                     await self._places.acquire()
-                    flights.start_soon(self._drive, alias, tally)
+                    start_task(flights, f"sweep {alias}", self._drive, alias, tally)
             self._dispatching -= 1
         if self._gate.closed and (aliases is None or tally.attempted < len(aliases)):
             tally.error = tally.error or Fenced().message
         tally.completed_at = self._ports.now()
-        self._on_swept(anyio.current_time() - began)
+        self._ports.metrics.sweep_seconds.observe(anyio.current_time() - began)
         (log.warning if tally.failed or tally.error else log.info)(
             "sweep",
             kind=tally.kind,

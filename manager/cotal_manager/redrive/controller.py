@@ -1,18 +1,18 @@
-"""A feature's own engine. Its attempts are bound to no incarnation, and it never gives up."""
+"""A feature's own loop. The feature writes one method, and a `ControllerRunner` does the rest."""
 
 import contextlib
-from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from datetime import datetime
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from anyio.abc import TaskGroup
 
-from cotal.models.status import Controller, Disposition, Failure, ReconciliationState
+from cotal.models.status import Controller as ControllerStatus
+from cotal.models.status import Disposition, Failure, ReconciliationState
 from cotal_manager.concurrency import SharedCall
 from cotal_manager.log import describe, log
 from cotal_manager.redrive.engine import Engine
-from cotal_manager.redrive.findings import Finding, Refuse, Trouble
+from cotal_manager.redrive.findings import Act, Finding, Later, Refuse, Rest, Trouble
 from cotal_manager.redrive.gate import Fenced, Gate
 from cotal_manager.redrive.policy import RetryBudget
 
@@ -23,15 +23,40 @@ _POLICY = RetryBudget((0.25, 1, 5), rearm_after_s=10)
 Rows = TypeVar("Rows")
 
 
-class Chore(ABC, Generic[Rows]):
+class Do(NamedTuple):
+    """Work that a key needs. It fails by raising, and is then tried again from a fresh read."""
+
+    run: Callable[[], Awaitable[None]]
+    state: object = None
+    """If given, the key is read again afterwards, and an equal state counts as a failure."""
+
+
+class Controller(Protocol):
+    async def examine(self, key: str) -> Rest | Later | Do:
+        """Read the key's rows afresh, and say what it needs. Calls for one key never overlap."""
+
+
+class ControllerRunner(Generic[Rows]):
+    """Runs a controller on an engine of its own, which never gives up and is shown in status."""
+
     def __init__(
-        self, name: str, what: str, gate: Gate, tasks: TaskGroup, now: Callable[[], datetime]
+        self,
+        name: str,
+        what: str,
+        controller: Controller,
+        sweep: Callable[[Rows], Awaitable[None]],
+        ready: Callable[[], Awaitable[None]],
+        gate: Gate,
+        tasks: TaskGroup,
+        now: Callable[[], datetime],
     ) -> None:
-        """Status shows it under `name`. `what` completes "cannot" in the log."""
         self._name = name
         self._what = what
+        self._controller = controller
+        self._sweep = sweep
+        self.ready = ready
         self._gate = gate
-        self._engine: Engine[bool] = Engine(self, _POLICY, gate, tasks, now)
+        self.engine: Engine[bool] = Engine(self, _POLICY, gate, tasks, now)
         self._exhausted: set[str] = set()
         """The keys that have used up a budget since they last worked."""
         self._sweep_error: str | None = None
@@ -39,15 +64,12 @@ class Chore(ABC, Generic[Rows]):
         self._shared_sweep = SharedCall(self._sweep_newest)
         """While one is slow, those that are asked for meanwhile become one."""
 
-    @abstractmethod
-    async def ready(self) -> None: ...
-
-    @abstractmethod
-    async def examine(self, key: str) -> Finding[bool]: ...
-
-    @abstractmethod
-    async def _sweep(self, listing: Rows, /) -> None:
-        """Trigger each key that seems to need work."""
+    async def examine(self, key: str) -> Finding[bool]:
+        need = await self._controller.examine(key)
+        if not isinstance(need, Do):
+            return Finding(None, need, False)
+        is_last = need.state is None
+        return Finding(None, Act(need.run, bound=False), False, lambda: is_last or None, need.state)
 
     async def sweep(self, listing: Rows) -> None:
         """Its failure is this feature's alone, and stays in status until a sweep works."""
@@ -65,8 +87,8 @@ class Chore(ABC, Generic[Rows]):
             else:
                 self._sweep_error = None
 
-    def status(self) -> Controller:
-        ledger = self._engine.ledger
+    def status(self) -> ControllerStatus:
+        ledger = self.engine.ledger
         troubles = [trouble for trouble in ledger.snapshot() if ledger.unresolved(trouble.key)]
         state = ReconciliationState.RETRY_WAIT if troubles else ReconciliationState.IDLE
         if self._sweep_error or any(trouble.key in self._exhausted for trouble in troubles):
@@ -83,7 +105,7 @@ class Chore(ABC, Generic[Rows]):
             )
             for trouble in troubles
         ]
-        return Controller(
+        return ControllerStatus(
             name=self._name, state=state, failures=failures, sweep_error=self._sweep_error
         )
 
@@ -95,6 +117,6 @@ class Chore(ABC, Generic[Rows]):
             self._exhausted.add(trouble.key)
         if trouble.recovered_at is not None:
             self._exhausted.discard(trouble.key)
-            self._engine.ledger.forget_recovered()
+            self.engine.ledger.forget_recovered()
         elif trouble.next_retry_at is not None:
             log.warning(f"cannot {self._what}", key=trouble.key, error=trouble.last_error)

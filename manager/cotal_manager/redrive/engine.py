@@ -9,6 +9,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from cotal.models.status import Disposition
+from cotal_manager.concurrency import start_task
 from cotal_manager.redrive.attempt import Acted, Attempts, Paused
 from cotal_manager.redrive.findings import About, Finding, FlightOutcome, Refuse, Trouble
 from cotal_manager.redrive.gate import Fenced, Gate
@@ -20,7 +21,8 @@ _SETTLED: Paused[Any] = Paused(FlightOutcome.SETTLED)
 
 
 class KeyHandler(Protocol[About]):
-    async def ready(self) -> None:
+    @property
+    def ready(self) -> Callable[[], Awaitable[None]]:
         """Returns once attempts are worth making. The wait spends no budget."""
 
     async def examine(self, key: str) -> Finding[About]:
@@ -72,7 +74,7 @@ class Engine(Generic[About]):
         self.policy = policy
         self.ledger: Ledger[About] = Ledger(policy, now, work.on_trouble)
         self._attempts = Attempts(work.examine, self.ledger, work.crossed)
-        self._ready: Callable[[], Awaitable[None]] = work.ready
+        self._ready = work.ready
         self._gate = gate
         self._tasks = tasks
         self._on_attempt = on_attempt
@@ -118,7 +120,7 @@ class Engine(Generic[About]):
         flight = self._flights.get(key)
         if flight is None and not self._gate.closed:
             flight = self._flights[key] = _Flight()
-            self._tasks.start_soon(self._fly, key, flight, name=f"flight {key}")
+            start_task(self._tasks, f"flight {key}", self._fly, key, flight)
         elif flight is not None:
             flight.triggered = True
             if flight.nap is not None and not flight.awaits_retry:
@@ -181,7 +183,8 @@ class Engine(Generic[About]):
         elif trouble.disposition is not Disposition.RECOVERED:
             self._on_attempt("failed")
         if trouble.disposition is Disposition.RETRY_EXHAUSTED and self.policy.rearm_after_s:
-            self._tasks.start_soon(self._rearm_later, trouble, self.policy.rearm_after_s)
+            name = f"rearm {trouble.key}"
+            start_task(self._tasks, name, self._rearm_later, trouble, self.policy.rearm_after_s)
 
     async def _nap(self, flight: _Flight[About], delay_s: float, is_retry: bool) -> None:
         flight.awaits_retry = is_retry

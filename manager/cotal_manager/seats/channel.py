@@ -11,6 +11,7 @@ from cotal.errors import Code, CotalError, Reason
 from cotal.text import format_duration
 from cotal_keeper import protocol
 from cotal_keeper.protocol import Frame
+from cotal_manager.concurrency import Wakeup
 
 SILENCE_S = 3.0
 
@@ -39,7 +40,7 @@ class Channel:
         self._ids = itertools.count(1)
         self._calls: dict[int, _Call] = {}
         self._unsent = bytearray()
-        self._sendable = anyio.Event()
+        self._sendable = Wakeup()
         self._last_answer = 0
         self._closed = False
         self.silent = False
@@ -49,7 +50,7 @@ class Channel:
         """Returns when the connection is lost."""
         try:
             async with self._stream, anyio.create_task_group() as tasks:
-                tasks.start_soon(self._send)
+                tasks.start_soon(self._send, name="send to the keeper")
                 decoder = protocol.Decoder(protocol.MAX_REPLY_BYTES)
                 async for data in self._stream:
                     self.silent = False
@@ -108,5 +109,5 @@ class Channel:
     async def _send(self) -> None:
         while True:
             await self._sendable.wait()
-            data, self._unsent, self._sendable = self._unsent, bytearray(), anyio.Event()
+            data, self._unsent = self._unsent, bytearray()
             await self._stream.send(bytes(data))

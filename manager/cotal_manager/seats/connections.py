@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Collection
 import anyio
 
 from cotal.errors import CotalError
+from cotal_manager.concurrency import Wakeup
 from cotal_manager.seats.link import KeeperLink
 
 _EVERY_S = 0.25
@@ -20,7 +21,7 @@ class ConnectionProbe:
     ) -> None:
         self._keeper = keeper
         self._connected = connected
-        self._wanted = anyio.Event()
+        self._wanted = Wakeup()
 
     def seat_changed(self, alias: str) -> None:
         if (seat := self._keeper.known.get(alias)) is not None and seat.awaits == "broker":
@@ -31,7 +32,7 @@ class ConnectionProbe:
 
     async def run(self) -> None:
         while True:
-            self._wanted = anyio.Event()
+            self._wanted.clear()
             waiting = [seat for seat in self._keeper.known.values() if seat.awaits == "broker"]
             if not waiting:
                 await self._wanted.wait()
@@ -43,5 +44,4 @@ class ConnectionProbe:
                         await self._keeper.connected(seat)
             await anyio.sleep(_EVERY_S)
             if all(seat.overdue for seat in waiting):
-                with anyio.move_on_after(_EVERY_OVERDUE_S):
-                    await self._wanted.wait()
+                await self._wanted.wait(_EVERY_OVERDUE_S)

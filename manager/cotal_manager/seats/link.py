@@ -22,12 +22,12 @@ from cotal_keeper.protocol import (
     SeatConfig,
 )
 from cotal_keeper.spawn import find_program
+from cotal_manager import retries
+from cotal_manager.concurrency import Broadcast, start_task
 from cotal_manager.lifecycle.planner import NoAnswer
 from cotal_manager.log import log
 from cotal_manager.seats.channel import SILENCE_S, Channel, KeeperSilent
 
-_FIRST_REDIAL_S = 0.005
-_MAX_REDIAL_S = 1.0
 _REASON_OF_REFUSAL: dict[str, Reason] = {
     Refusal.HALTING: Reason.KEEPER_UNAVAILABLE,
     Refusal.CLEANUP_FAILED: Reason.CLEANUP_FAILED,
@@ -40,7 +40,7 @@ class Listener:
     on_finished: Callable[[str], None]
     on_restarts: Callable[[int], None]
     on_seat: Callable[[str], None] = lambda alias: None
-    on_tape: Callable[[str, bool], None] = lambda alias, at_once: None
+    on_terminal_output: Callable[[str, bool], None] = lambda alias, at_once: None
 
 
 class KeeperRefused(CotalError):
@@ -67,8 +67,8 @@ class KeeperLink:
         self._channel: Channel | None = None
         """Set only while a keeper is adopted."""
         self._features: list[str] = []
-        self._adopted = anyio.Event()
-        self._disconnected = anyio.Event()
+        self._changed = Broadcast()
+        self._adoptions = 0
         self._why_not_adopted = "it has not answered yet"
         self.child: subprocess.Popen[bytes] | None = None
         self.halting = False
@@ -92,13 +92,11 @@ class KeeperLink:
         return self.adopted and feature not in self._features
 
     async def wait_until_adopted(self) -> None:
-        while self._channel is None:
-            await self._adopted.wait()
+        await self._changed.wait_until(lambda: self.adopted)
 
     async def wait_while_halting(self) -> None:
         """Until that keeper has exited. It answers meanwhile, but starts nothing."""
-        while self.halting:
-            await self._disconnected.wait()
+        await self._changed.wait_until(lambda: not self.halting)
 
     async def confirm(self, timeout_s: float) -> bool:
         """Events and answers share one stream, so after an answer `known` is up to date."""
@@ -168,12 +166,13 @@ class KeeperLink:
             raise KeeperRefused(refusal) from None
 
     async def run(self, listener: Listener) -> None:
-        delay_s = _FIRST_REDIAL_S
-        while True:
-            adopted = self._adopted
+        async def was_adopted() -> bool:
+            before = self._adoptions
             await self._connect(listener)
-            delay_s = _FIRST_REDIAL_S if adopted.is_set() else min(delay_s * 1.3, _MAX_REDIAL_S)
-            await anyio.sleep(delay_s)
+            return self._adoptions > before
+
+        while True:  # Each adoption starts the policy's pauses afresh.
+            await retries.RECONNECT.until(was_adopted)
 
     def ensure_running(self) -> None:
         if self.child is not None:
@@ -204,15 +203,15 @@ class KeeperLink:
         channel = Channel(stream, lambda event: self._on_event(event, listener))
         try:
             async with anyio.create_task_group() as tasks:
-                tasks.start_soon(self._adopt, channel, listener, tasks.cancel_scope)
+                scope = tasks.cancel_scope
+                start_task(tasks, "adopt the keeper", self._adopt, channel, listener, scope)
                 await channel.run()
                 if self._channel is not None:
                     self._not_adopted("the connection to it was lost")
                 tasks.cancel_scope.cancel()
         finally:
             self._channel, self.halting = None, False
-            self._disconnected.set()
-            self._disconnected = anyio.Event()
+            self._changed.notify()
 
     async def _adopt(self, channel: Channel, listener: Listener, scope: anyio.CancelScope) -> None:
         def adopt(result: Frame) -> None:
@@ -224,8 +223,8 @@ class KeeperLink:
             self.known = {seat.alias: seat for seat in hello.seats}
             self._channel, self._features = channel, result.get("features", [])
             self.halting = hello.halting
-            self._adopted.set()
-            self._adopted = anyio.Event()
+            self._adoptions += 1
+            self._changed.notify()
             log.info("adopted the keeper", pid=hello.pid, seats=len(hello.seats))
             for name in hello.damaged:
                 log.warning("damaged seat record", file=name)
@@ -251,7 +250,7 @@ class KeeperLink:
         elif event["event"] == "halting":
             self.halting = True
         elif event["event"] == "tape":
-            listener.on_tape(event["alias"], event["at_once"])
+            listener.on_terminal_output(event["alias"], event["at_once"])
         elif event["event"] == "seat" and self._channel is not None:
             seat = Seat.parse(event["seat"])
             before, self.known[seat.alias] = self.known.get(seat.alias), seat

@@ -16,11 +16,11 @@ from nats.aio.msg import Msg
 from cotal import commands, subjects
 from cotal.commands import Command
 from cotal.errors import Code, CotalError
-from cotal.home import Identity
 from cotal.models.agents import Phase
 from cotal.models.messages import Empty, ProgressInput
 from cotal_keeper.protocol import Seat
-from cotal_manager.bus import Link, Unreachable
+from cotal_manager.bus import Unreachable
+from cotal_manager.concurrency import start_task
 from cotal_manager.lifecycle.rows import Slot
 from cotal_manager.seats.link import KeeperLink
 from cotal_manager.service.responder import Endpoint, Responder
@@ -40,16 +40,14 @@ AgentHandler = Callable[[Any, Slot], Awaitable[Any]]
 class AgentEndpoints:
     def __init__(
         self,
-        me: Identity,
-        link: Link,
+        responder: Responder,
+        tasks: TaskGroup,
+        handlers: Mapping[Command[Any, Any], AgentHandler],
         keeper: KeeperLink,
         slots: Table[Slot],
-        tasks: TaskGroup,
-        responder: Responder,
-        handlers: Mapping[Command[Any, Any], AgentHandler],
     ) -> None:
-        self._me = me
-        self._link = link
+        self._me = responder.identity
+        self._link = responder.link
         self._keeper = keeper
         self._slots = slots
         self._tasks = tasks
@@ -85,7 +83,9 @@ class AgentEndpoints:
             await self._responder.reply_error(message, busy)
         else:
             self._calls[budget] += 1
-            self._tasks.start_soon(self._serve, endpoint, message, alias, budget)
+            start_task(
+                self._tasks, f"answer {alias}", self._serve, endpoint, message, alias, budget
+            )
 
     async def _serve(
         self, endpoint: Endpoint[Any, Any], message: Msg, alias: str, budget: tuple[str, int]

@@ -1,7 +1,6 @@
 """The shape of every mutating command: write the intent, let the engine act, read the proof."""
 
-from collections import defaultdict
-from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import replace
 from functools import partial
 from typing import Literal, TypeVar
@@ -10,15 +9,13 @@ import anyio
 
 from cotal import commands
 from cotal.errors import Code, CotalError, ExitCode
-from cotal.models.launch import Launch
 from cotal.models.peers import DriveInput
 from cotal_keeper.protocol import Activity
 from cotal_keeper.view import readiness_note
+from cotal_manager import retries
 from cotal_manager.bus import Unreachable
-from cotal_manager.features.agents.selection import member_of
-from cotal_manager.features.agents.views import needs_its_host
 from cotal_manager.hosts.peers import PeerSilent
-from cotal_manager.lifecycle import intents
+from cotal_manager.lifecycle import planner, plans
 from cotal_manager.lifecycle.planner import Observation
 from cotal_manager.lifecycle.rows import Desired, Slot, Spec, Unreadable
 from cotal_manager.reconcile.reconciler import Reconciler
@@ -27,6 +24,7 @@ from cotal_manager.redrive.findings import FlightOutcome
 from cotal_manager.redrive.gate import Fenced
 from cotal_manager.service.requester import asked
 from cotal_manager.store.bucket import Conflict
+from cotal_manager.store.table import retry_on_conflict
 
 T = TypeVar("T")
 Intent = Callable[[Observation], Spec | Slot | None]
@@ -36,7 +34,6 @@ Rearm = Literal["always", "if-unbound"]
 WRITES_AT_ONCE = 64
 """Enough to keep broker and keeper busy. More only costs memory, which Python does not return."""
 
-_MAX_WRITES = 10
 _MAX_HOPS = 20
 _ASK_AGAIN_S = 0.25
 _MAX_NAMED_ERRORS = 10
@@ -46,11 +43,12 @@ _TIME_TO_EXPLAIN_S = 0.02
 class Changes:
     def __init__(self, reconciler: Reconciler) -> None:
         self._reconciler = reconciler
+        self._reader = reconciler.reader
         self._ports = reconciler.ports
 
     async def read(self, alias: str) -> Snapshot:
         await self.wait(self._ports.lease.wait_until_held)
-        snapshot = await self._reconciler.reader.one(alias)
+        snapshot = await self._reader.one(alias)
         self._check_known(snapshot)
         return snapshot
 
@@ -70,10 +68,11 @@ class Changes:
         """The read that the intent was finally applied to, and the row that it wrote."""
         alias = snapshot.seen.alias
         self._check_known(snapshot)
-        for _ in range(_MAX_WRITES):
-            row = intent(snapshot.seen)
-            if row is None:
-                return snapshot, None
+
+        async def attempt() -> Spec | Slot | None:
+            nonlocal snapshot
+            if (row := intent(snapshot.seen)) is None:
+                return None
             try:
                 if isinstance(row, Spec):
                     await snapshot.write_spec(_signed(row, snapshot.seen.spec))
@@ -81,15 +80,17 @@ class Changes:
                     await snapshot.write_slot(row, asked.get())
             except Conflict:
                 snapshot = await self.read(alias)
+                raise
             except BaseException:
                 # Timed out or unacknowledged, the write may have landed, and must not sit unseen.
                 self._reconciler.engine.trigger(alias)
                 raise
-            else:
-                self._reconciler.rearm_unless_bound(alias)
-                self._reconciler.engine.trigger(alias)
-                return snapshot, row
-        raise CotalError(Code.CONFLICT, f"other writers keep changing {alias}", "try again")
+            self._reconciler.rearm_unless_bound(alias)
+            self._reconciler.engine.trigger(alias)
+            return row
+
+        written = await retry_on_conflict(alias, attempt)
+        return snapshot, written
 
     async def await_engine(self, alias: str, *, until: Until) -> None:
         """`settle`, for a caller who has no use for the read."""
@@ -105,21 +106,21 @@ class Changes:
         if not self._ports.directory.hosts.peers:
             at_rest = await self.drive_here(alias, until, rearm if rearm == "always" else None)
             return replace(at_rest) if at_rest else await Snapshot.read(self._ports, alias)
-        snapshot, driven = await self._reconciler.reader.one(alias), set[str]()
+        snapshot, driven = await self._reader.one(alias), set[str]()
         # A restart passes from its host to a steward, and on to the next host.
         for _ in range(_MAX_HOPS):
-            driver = self._reconciler.reader.driver(snapshot.seen)
+            driver = self._reader.driver(snapshot.seen)
             answered = await self._drive_on(
                 driver, snapshot, until, None if driver in driven else rearm
             )
             before, snapshot = (
                 (snapshot.slot_revision, snapshot.spec_revision),
-                await self._reconciler.reader.one(alias),
+                await self._reader.one(alias),
             )
             if answered:
                 driven.add(driver)
                 still = before == (snapshot.slot_revision, snapshot.spec_revision)
-                if (still or self._reconciler.failure(alias)) and self._reconciler.reader.driver(
+                if (still or self._reconciler.failure(alias)) and self._reader.driver(
                     snapshot.seen
                 ) == driver:
                     break
@@ -153,18 +154,18 @@ class Changes:
                 )
                 return True
             except (PeerSilent, Unreachable):
-                if self._reconciler.reader.driver(snapshot.seen) != driver:
+                if self._reader.driver(snapshot.seen) != driver:
                     return False
-                if not needs_its_host(snapshot.seen):
+                if not _needs_its_host(snapshot.seen):
                     return True
-                await self.wait(partial(anyio.sleep, _ASK_AGAIN_S))
+                await self.sleep(_ASK_AGAIN_S)
             except CotalError as error:
                 if error.code != Code.TIMEOUT:
                     raise
                 request = request.model_copy(update={"rearm": None})
-        if self._reconciler.reader.driver(snapshot.seen) != driver:
+        if self._reader.driver(snapshot.seen) != driver:
             return False
-        if not needs_its_host(snapshot.seen):
+        if not _needs_its_host(snapshot.seen):
             return True
         silent = PeerSilent(directory.name_of(driver))
         raise CotalError(
@@ -173,94 +174,6 @@ class Changes:
             f"the request is recorded; {silent.remedy}",
             silent.reason,
         )
-
-    async def check_startable(
-        self,
-        wanted: Mapping[str, tuple[Launch, list[str]]],
-        leaving: Collection[str] = (),
-        *,
-        replaces: bool,
-    ) -> None:
-        """Before anything is written, so that nothing is ended that could not be replaced.
-
-        `wanted` has each launch with its aliases, under the name that an error gives it.
-        `replaces` is true if any of them has a lifecycle that must be retired first.
-        """
-        scheduler, directory = self._reconciler.scheduler, self._ports.directory
-        if replaces:
-            await self._check_retirable()
-        scheduler.launcher.check_revocable(sum(len(aliases) for _, aliases in wanted.values()))
-        if directory.hosts.alone and any(scheduler.placer.objection(w[0]) for w in wanted.values()):
-            await directory.refresh()  # A host may have joined unannounced.
-        if not directory.hosts.alone:
-            misfits = await scheduler.placer.misfits(wanted.values(), leaving)
-            if wanted and (why := scheduler.placer.paused()):
-                raise CotalError(
-                    Code.REFUSED, f"nothing is launched for now: {why}", "see `cotal hosts`"
-                )
-            named = (
-                (n, next((misfits[a] for a in aliases if a in misfits), None))
-                for n, (_, aliases) in wanted.items()
-            )
-            if errors := [cannot_start(name, why) for name, why in named if why]:
-                raise _combined(errors)
-            return
-
-        async def check(name: str) -> None:
-            launch = wanted[name][0]
-            scheduler.launcher.check_keeper(launch)
-            if objection := scheduler.placer.objection(launch) or self._ports.disk_problem():
-                raise cannot_start(
-                    name, scheduler.placer.explain({self._ports.instance: objection})
-                )
-            if obstacle := await scheduler.launcher.obstacle(launch):
-                raise cannot_start(name, obstacle)
-
-        await self.each(wanted, check)
-        scheduler.launcher.check_room(
-            [a for _, aliases in wanted.values() for a in aliases], leaving
-        )
-
-    async def _check_retirable(self) -> None:
-        try:
-            await self.wait(self._ports.revoker.verify)
-        except Fenced:
-            raise
-        except CotalError as error:
-            what = f"nothing was ended, since no launch could follow: {error.message}"
-            raise CotalError(Code.REFUSED, what, error.remedy, error.reason) from None
-
-    async def stop_in_reverse(self, snapshots: list[Snapshot], intent: Intent) -> list[Observation]:
-        """Those that come after others first. One that is stuck keeps none of the rest running."""
-        levels: defaultdict[int, dict[str, Snapshot]] = defaultdict(dict)
-        for snapshot in snapshots:
-            member = member_of(snapshot.seen)
-            levels[member.depth if member else 0][snapshot.seen.alias] = snapshot
-        stopped: dict[str, Observation] = {}
-        errors, turns = [], anyio.Semaphore(WRITES_AT_ONCE, fast_acquire=True)
-
-        async def stop(level: dict[str, Snapshot], alias: str) -> None:
-            async with turns:
-                await self.write(level[alias], intent)
-            seen = (await self.settle(alias)).seen
-            slot, spec = intents.readable(seen)
-            if intents.is_taken(slot) or (spec is not None and spec.desired is Desired.RUNNING):
-                raise self.stuck(alias, "stopped")
-            stopped[alias] = seen
-
-        for depth in sorted(levels, reverse=True):
-            try:
-                await self.each(levels[depth], partial(stop, levels[depth]))
-            except CotalError as error:
-                errors.append(error)
-                if error.code == Code.TIMEOUT and depth > min(levels):
-                    rest = "what it comes after has not been asked to stop"
-                    raise CotalError(
-                        error.code, f"{error.message}; {rest}", "repeat the command"
-                    ) from None
-        if errors:
-            raise _combined(errors)
-        return [stopped[snapshot.seen.alias] for snapshot in snapshots]
 
     def stuck(self, alias: str, goal: str) -> CotalError:
         """Why a settled alias is not where the command wanted it."""
@@ -297,9 +210,9 @@ class Changes:
         with anyio.move_on_at(anyio.current_effective_deadline() - _TIME_TO_EXPLAIN_S):
             async with anyio.create_task_group() as tasks:
                 for alias in aliases:
-                    tasks.start_soon(one, alias)
+                    tasks.start_soon(one, alias, name=alias)
         if failed := [errors.get(a) or self._timed_out(a) for a in aliases if a not in results]:
-            raise _combined(failed)
+            raise combined(failed)
         return [results[alias] for alias in aliases]
 
     def _timed_out(self, alias: str) -> CotalError:
@@ -332,6 +245,13 @@ class Changes:
         if self._reconciler.gate.closed:
             raise Fenced
 
+    async def sleep(self, seconds: float) -> None:
+        await self.wait(partial(anyio.sleep, seconds))
+
+    async def poll(self, every_s: float, look: Callable[[], Awaitable[T]]) -> T:
+        """Call `look` until it returns neither None nor False. A stop raises `Fenced`."""
+        return await replace(retries.every(every_s), sleep=self.sleep).until(look)
+
 
 def cannot_start(name: str, why: str) -> CotalError:
     return CotalError(
@@ -339,12 +259,21 @@ def cannot_start(name: str, why: str) -> CotalError:
     )
 
 
+def _needs_its_host(seen: Observation) -> bool:
+    """False if nothing runs under the name, and no launch is due."""
+    slot, spec = seen.slot, seen.spec
+    if not isinstance(slot, Slot) or slot.taken or not isinstance(spec, Spec):
+        return isinstance(slot, Slot) and slot.taken
+    due = planner.next_launch(slot, spec, slot.created_at) != plans.Leave()
+    return due and spec.desired is Desired.RUNNING
+
+
 def _signed(spec: Spec, before: Spec | Unreadable | None) -> Spec:
     same = isinstance(before, Spec) and (before.desired, before.run) == (spec.desired, spec.run)
     return spec if same else spec.model_copy(update={"asked": asked.get()})
 
 
-def _combined(errors: list[CotalError]) -> CotalError:
+def combined(errors: list[CotalError]) -> CotalError:
     worst = next((e for e in errors if e.exit_code is ExitCode.UNKNOWN), errors[0])
     messages = list(dict.fromkeys(error.message for error in errors))
     if (more := len(messages) - _MAX_NAMED_ERRORS) > 0:

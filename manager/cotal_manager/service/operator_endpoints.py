@@ -17,11 +17,11 @@ from nats.micro.request import Request
 
 from cotal import __version__, revisions, subjects
 from cotal.errors import Code, CotalError
-from cotal.home import Identity
-from cotal_manager.bus import BrokerConnection, Link, Unreachable
+from cotal_manager.bus import BrokerConnection, Unreachable
+from cotal_manager.concurrency import start_task
 from cotal_manager.hosts.registry import RegistryTable
 from cotal_manager.log import log
-from cotal_manager.redrive.gate import Fenced, Gate
+from cotal_manager.redrive.gate import Fenced
 from cotal_manager.service import requester
 from cotal_manager.service.responder import Endpoint, Responder
 from cotal_manager.service.stats import CountedService, ServiceCounts
@@ -33,18 +33,14 @@ MAX_REQUESTS = 4096
 class OperatorEndpoints:
     def __init__(
         self,
-        identity: Identity,
-        link: Link,
-        gate: Gate,
+        responder: Responder,
         tasks: TaskGroup,
         endpoints: Iterable[Endpoint[Any, Any]],
-        responder: Responder,
-        register: RegistryTable,
+        registry: RegistryTable,
     ) -> None:
-        self._members = register
-        self._identity = identity
-        self._link = link
-        self._gate = gate
+        self._registry = registry
+        self._link = responder.link
+        self._gate = responder.gate
         self._tasks = tasks
         self._endpoints = list(endpoints)
         self._responder = responder
@@ -68,7 +64,7 @@ class OperatorEndpoints:
                     self.registered.set()
 
     async def _register(self, connection: BrokerConnection) -> None:
-        me = self._identity
+        me = self._responder.identity
         with connection.within(self._link.timeout_s) as nats:
             service = CountedService(
                 nats,
@@ -114,7 +110,8 @@ class OperatorEndpoints:
             finish(busy)
         elif not self._tasks.cancel_scope.cancel_called:
             endpoint.in_progress += 1
-            self._tasks.start_soon(self._serve, endpoint, message, finish)
+            name = f"answer `{endpoint.command.name}`"
+            start_task(self._tasks, name, self._serve, endpoint, message, finish)
 
     async def _serve(
         self,
@@ -122,7 +119,7 @@ class OperatorEndpoints:
         message: Msg,
         finish: Callable[[CotalError | None], None],
     ) -> None:
-        who = requester.identify(self._members.last, message.reply, message.headers or {})
+        who = requester.identify(self._registry.last, message.reply, message.headers or {})
         try:
             finish(await self._responder.serve(endpoint, message, who))
         finally:

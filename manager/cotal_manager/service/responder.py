@@ -19,6 +19,7 @@ from cotal.home import Identity
 from cotal.models.base import Wire
 from cotal.text import format_duration
 from cotal_manager.bus import Link
+from cotal_manager.concurrency import start_task
 from cotal_manager.lifecycle.rows import Asked
 from cotal_manager.log import describe
 from cotal_manager.redrive.gate import Fenced, Gate
@@ -49,9 +50,9 @@ class Responder:
         make_durable: Callable[[], Awaitable[str | None]],
         forwarding: Link,
     ) -> None:
-        self._identity = identity
-        self._link = link
-        self._gate = gate
+        self.identity = identity
+        self.link = link
+        self.gate = gate
         self._make_durable = make_durable
         self._forwarding = forwarding
         self.replies = Replies(link)
@@ -62,7 +63,7 @@ class Responder:
         """Answer the request, and return the error that it ended in, if any."""
         command = endpoint.command
         requester.asked.set(Asked(requester=who, command=command.name))
-        admission = self._gate.admit(f"`{command.name}`") if command.mutates else None
+        admission = self.gate.admit(f"`{command.name}`") if command.mutates else None
         try:
             # The reply is part of the admitted work, so that a stop does not close the link on it.
             with admission or contextlib.nullcontext():
@@ -98,8 +99,8 @@ class Responder:
             return False
         owner = await endpoint.elsewhere(wire.decode(endpoint.command, message.data))
         if owner is not None:
-            subject = subjects.command(self._identity.space, owner, endpoint.command.name)
-            with (await self._forwarding.connection()).within(self._link.timeout_s) as nats:
+            subject = subjects.command(self.identity.space, owner, endpoint.command.name)
+            with (await self._forwarding.connection()).within(self.link.timeout_s) as nats:
                 headers = headers | {subjects.FORWARDED_HEADER: "1"}
                 await nats.publish(subject, message.data, message.reply, headers)
         return owner is not None
@@ -113,7 +114,9 @@ class Responder:
         wire.check_pin(command.name, pin)
         request = wire.decode(command, message.data)
         if subjects.PULSE_HEADER in headers:
-            pulse.start_soon(self._pulse, message, partial(endpoint.progress, request))
+            start_task(
+                pulse, "send pulses", self._pulse, message, partial(endpoint.progress, request)
+            )
         durable = command.mutates and endpoint.writes_rows
         with anyio.move_on_after(timeout_s):
             try:

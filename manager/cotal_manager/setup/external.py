@@ -17,6 +17,7 @@ from cotal.errors import Code, CotalError
 from cotal.home import Network
 from cotal.text import read_text
 from cotal_manager.bus import Link, Route, UnfitServer, Unreachable
+from cotal_manager.concurrency import start_task
 from cotal_manager.setup.invitation import Invitation
 from cotal_manager.trust import control_line, jwts, varz
 from cotal_manager.trust.keys import AccountSigner, Key, KeyKind, Keyring
@@ -66,7 +67,7 @@ async def invitation(
 
     async with anyio.create_task_group() as tasks:
         system_link = links().system
-        tasks.start_soon(system_link.run)
+        start_task(tasks, "keep the system link up", system_link.run)
         try:
             servers += await _roll_call(system_link, network.replicas)
             keys = _suited(keys, await varz.configurations(system_link, servers))
@@ -74,7 +75,7 @@ async def invitation(
                 await _push(system_link, jwt)
             # Only a connection shows that the servers trust the key that signed the accounts.
             store_link = links().store
-            tasks.start_soon(store_link.run)
+            start_task(tasks, "keep the store link up", store_link.run)
             await store_link.request("$JS.API.INFO")
             network = replace(network, servers=sorted(servers))
         except CotalError as error:

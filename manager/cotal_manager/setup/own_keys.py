@@ -13,6 +13,7 @@ import anyio
 from cotal import files
 from cotal.errors import Code, CotalError
 from cotal.home import Home, Identity, damaged
+from cotal_manager.concurrency import start_task
 from cotal_manager.settings import Settings
 from cotal_manager.store.jetstream import JetStreamBucket
 from cotal_manager.store.mirror import Mirror
@@ -66,7 +67,7 @@ async def check_with_broker(home: Home, me: Identity, settings: Settings) -> Non
     route = route_of(home, me.broker, settings.broker_url, refused)
     link = Links(keys, route, _CREDENTIAL_S, settings.broker_timeout).store
     async with anyio.create_task_group() as tasks:
-        tasks.start_soon(link.run)
+        start_task(tasks, f"keep the {link.name} link up", link.run)
         with contextlib.suppress(CotalError, ValueError, LookupError, TypeError, AttributeError):
             row = await JetStreamBucket(link, f"cotal_{me.space}").get("registry.fleet")
             there = {host["instance"] for host in json.loads(row.data or b"")["hosts"].values()}

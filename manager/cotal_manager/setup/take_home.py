@@ -1,6 +1,5 @@
 """Taking a home: its lock, its identity and a new epoch."""
 
-import contextlib
 import hashlib
 import json
 import os
@@ -8,18 +7,19 @@ import secrets
 import socket
 import stat
 import time
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Protocol, get_args
+from typing import get_args
 
 from cotal import files
 from cotal.errors import Code, CotalError
-from cotal.home import Component, Home, Identity, Network, damaged
+from cotal.home import Component, Home, Identity, damaged
+from cotal_manager import retries
+from cotal_manager.home_lock import setting_up
+from cotal_manager.setup.home_setup import HomeSetup
 
 _DYING_S = 1.0
 """A process that was just killed holds its lock until the kernel has torn it down."""
-_SET_UP_S = 30.0
 
 
 @dataclass(frozen=True)
@@ -30,25 +30,11 @@ class TakenHome:
     """No credential from an earlier epoch outlives this, whatever lifetime it was given."""
 
 
-class Shaper(Protocol):
-    """What the settings say of a home beyond its port."""
-
-    def found(self) -> str:
-        """Install whatever a new home is given, and return its host's name."""
-
-    def network(self, identity: Identity) -> Network | None: ...
-
-    def provide(self, identity: Identity) -> None:
-        """Write the files that its broker needs."""
-
-
 def await_vacancy(home: Home, component: Component = "manager") -> None:
     """Changes nothing. Raises if one runs on this home."""
-    deadline = time.monotonic() + _DYING_S
-    while files.lock_holder(home.lock(component)) is not None:
-        if time.monotonic() > deadline:
-            raise _already_running(home, component)
-        time.sleep(0.005)
+    lock, policy = home.lock(component), retries.every(0.005).within(_DYING_S)
+    if not policy.until_blocking(lambda: files.lock_holder(lock) is None):
+        raise _already_running(home, component)
 
 
 def machine_name() -> str:
@@ -60,8 +46,8 @@ def machine_name() -> str:
     return f"{socket.gethostname()} ({hashlib.sha256(b'cotal' + machine_id).hexdigest()[:12]})"
 
 
-def claim(
-    home: Home, port: int | None, credential_ttl_s: float, home_setup: Shaper | None = None
+def take(
+    home: Home, port: int | None, credential_ttl_s: float, home_setup: HomeSetup | None = None
 ) -> TakenHome:
     """The lock is held until this process ends."""
     make_private(home)
@@ -78,26 +64,8 @@ def hold(home: Home, component: Component) -> int:
     return lock
 
 
-@contextlib.contextmanager
-def setting_up(home: Home) -> Iterator[None]:
-    """Broker, keeper and manager may start at once. One at a time writes what they share."""
-    path, deadline = home.run / "setup.lock", time.monotonic() + _SET_UP_S
-    while (lock := files.try_lock(path)) is None:
-        if time.monotonic() > deadline:
-            raise CotalError(
-                Code.FAILED,
-                f"another process (pid {files.lock_holder(path)}) is stuck setting up {home.root}",
-                "end it, and try again",
-            )
-        time.sleep(0.005)
-    try:
-        yield
-    finally:
-        os.close(lock)
-
-
 def settle(
-    home: Home, component: Component, port: int | None, home_setup: Shaper | None = None
+    home: Home, component: Component, port: int | None, home_setup: HomeSetup | None = None
 ) -> Identity:
     """The home's identity, written if it is new or has changed. Only while `setting_up`."""
     host = home_setup.found() if home_setup else socket.gethostname()

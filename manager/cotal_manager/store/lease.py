@@ -5,7 +5,9 @@ from collections.abc import Awaitable, Callable
 import anyio
 
 from cotal.errors import Code, CotalError, Reason
+from cotal_manager import retries
 from cotal_manager.bus import Unreachable
+from cotal_manager.concurrency import Broadcast, Wakeup
 from cotal_manager.lifecycle.rows import Unreadable
 from cotal_manager.log import log
 from cotal_manager.store.bucket import Conflict
@@ -63,7 +65,7 @@ class LeaseHolder:
         self._on_loss = on_loss
         self._loss: str | None = None
         """Kept until the lease is held: a second loss can take the declaration of the first."""
-        self._due_now = anyio.Event()
+        self._due_now = Wakeup()
         self._doubts = 0
         self._leases = leases
         self._instance = instance
@@ -73,7 +75,7 @@ class LeaseHolder:
         self._lifetime_s = lifetime_s
         self._revision: int | None = None
         self._held_until = float("-inf")
-        self._renewed = anyio.Event()
+        self._renewed = Broadcast()
         self._last_error = "not yet acquired"
         self.store_is_damaged = False
         """True if the lease could not be read back, and the broker has not been lost since."""
@@ -98,8 +100,7 @@ class LeaseHolder:
             raise CotalError(Code.UNREACHABLE, problem, "run `cotal status --components`")
 
     async def wait_until_held(self) -> None:
-        while not self.held:
-            await self._renewed.wait()
+        await self._renewed.wait_until(lambda: self.held)
 
     def doubt(self) -> None:
         """The broker was lost, and may come back with another store. Nothing acts before a look."""
@@ -129,8 +130,7 @@ class LeaseHolder:
         self._revision, self._loss = revision, None
         self._held_until = sent + self._lifetime_s
         self._last_error = "a renewal is unanswered"
-        self._renewed.set()
-        self._renewed = anyio.Event()
+        self._renewed.notify()
 
     async def keep(
         self, reopen: Callable[[], Awaitable[None]], on_regained: Callable[[], None]
@@ -141,9 +141,8 @@ class LeaseHolder:
             # Counted from when the last renewal was sent: a slow one has used part of its lease.
             due = self._held_until - self._lifetime_s + period_s
             retry_s = self._lifetime_s if self.store_is_damaged else _RETRY_S
-            with anyio.move_on_at(anyio.current_time() + retry_s if failed else due):
-                await self._due_now.wait()
-            failed, self._due_now = failed or self._revision is None, anyio.Event()
+            await self._due_now.wait(retry_s if failed else max(0, due - anyio.current_time()))
+            failed = failed or self._revision is None
             held_until = self._held_until
             try:
                 if failed:
@@ -169,12 +168,11 @@ class LeaseHolder:
 
     async def _reads_back(self, revision: int) -> bool:
         """It looks more than once, because a cluster's new leader may lag for a moment."""
-        for reads in range(_READS_BACK):
-            if reads:
-                await anyio.sleep(_RETRY_S)
-            if (await self._leases.read(self._instance)).revision >= revision:
-                return True
-        return False
+
+        async def is_there() -> bool:
+            return (await self._leases.read(self._instance)).revision >= revision
+
+        return await retries.every(_RETRY_S).at_most(_READS_BACK).until(is_there)
 
     async def _await_vacancy(self) -> int:
         row, revision = await self._leases.read(self._instance)

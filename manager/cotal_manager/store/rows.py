@@ -8,13 +8,10 @@ from pydantic import Field
 from cotal.errors import Code, CotalError
 from cotal.models.base import Count, Time
 from cotal.models.hosts import Operator
-from cotal_manager.features.jobs.rows import QueueRow, RunRow
-from cotal_manager.features.lanes.rows import LaneRow, WindowRow
-from cotal_manager.features.tasks.rows import Board, Migrated, TaskRow
 from cotal_manager.lifecycle.rows import Asked, ReplicaSet, Row, RowPart, Slot, Spec
 from cotal_manager.store.bucket import Bucket
 from cotal_manager.store.listing import Lister
-from cotal_manager.store.table import LeaseGuard, Table, UnreadableRow
+from cotal_manager.store.table import LeaseGuard, R, Table, TableKind, UnreadableRow
 
 STORE_FORMAT = 1
 FORMAT_KEY = "format"
@@ -86,6 +83,11 @@ class Registry(Row):
     loss: Loss | None = None
 
 
+class Migrated(Row):
+    at: Time
+    by: str
+
+
 class Store:
     def __init__(self, bucket: Bucket) -> None:
         self.bucket = bucket
@@ -95,12 +97,6 @@ class Store:
         self._lister = Lister(self.slots, self.specs)
         self.listing = self._lister.read
         self.sets = Table(bucket, "set", ReplicaSet, guard)
-        self.runs = Table(bucket, "run", RunRow, guard)
-        self.queues = Table(bucket, "queue", QueueRow, guard)
-        self.tasks = Table(bucket, "task", TaskRow, guard)
-        self.board = Table(bucket, "board", Board, guard)
-        self.lanes = Table(bucket, "lane", LaneRow, guard)
-        self.windows = Table(bucket, "window", WindowRow, guard)
         self.migrations = Table(bucket, "migration", Migrated, guard)
         # A lease that has stood still for its lifetime is vacant, whatever it says.
         self.leases = Table(bucket, "lease", Lease, None, replaces_unreadable=True)
@@ -108,10 +104,18 @@ class Store:
         self.registry = Table(bucket, "registry", Registry, None)
         self.revocations = Table(bucket, "revocations", Revocations, None)
         self.unconfirmed = Table(bucket, "unconfirmed", Unconfirmed, None)
-        self._replaceable: tuple[Table[Any], ...] = (
-            self.registry, self.revocations, self.unconfirmed, self.board, self.sets, self.windows,
-        )  # fmt: skip
-        """Their rows are rebuilt from others or from the homes, or one command writes them anew."""
+        self._replaceable: list[Table[Any]] = [
+            self.registry, self.revocations, self.unconfirmed, self.sets,
+        ]  # fmt: skip
+        self._opened: dict[str, Table[Any]] = {}
+
+    def table(self, kind: TableKind[R]) -> Table[R]:
+        """Return a feature's table. Only one that has been opened is checked for damaged rows."""
+        if kind.name not in self._opened:
+            table = self._opened[kind.name] = Table(self.bucket, kind.name, kind.model, self.guard)
+            if kind.replaceable:
+                self._replaceable.append(table)
+        return self._opened[kind.name]
 
     @property
     def names_in_use(self) -> int | None:
@@ -122,7 +126,7 @@ class Store:
         return self._lister.live_count
 
     def unreadable(self) -> list[UnreadableRow]:
-        """Return an error for each unreadable row that belongs to no agent, run, task or lane."""
+        """Return an error for each unreadable row in a replaceable table."""
         return [error for table in self._replaceable for error in table.unreadable()]
 
     async def reread_unreadable(self) -> None:

@@ -3,10 +3,10 @@
 from binascii import a2b_base64
 from typing import Any, NamedTuple
 
-import anyio
 from pydantic_core import from_json, to_json
 
 from cotal.errors import Code, CotalError, Reason
+from cotal_manager import retries
 from cotal_manager.bus import Link, Unreachable
 from cotal_manager.store.bucket import Conflict
 
@@ -23,8 +23,6 @@ _BUSY = (10164, 10167)
 """From 2.11 on: the subject has a write under way, or the stream's queue is full. This write was
 not stored, and was not compared either.
 """
-_FIRST_PAUSE_S = 0.001
-_MAX_PAUSE_S = 0.1
 
 
 class ApiError(CotalError):
@@ -65,8 +63,8 @@ class Stream:
         caller's own last one, which the server acknowledges before it calls the subject free.
         """
         expected = {"Nats-Expected-Last-Subject-Sequence": str(after)}
-        pause_s, deadline = _FIRST_PAUSE_S, anyio.current_time() + self.link.timeout_s
-        while True:
+
+        async def send() -> int | None:
             reply = await self.link.request(subject, data, expected)
             try:
                 return int(parse_reply(reply.data)["seq"])
@@ -75,10 +73,13 @@ class Stream:
                     raise Conflict(subject.split(".", 2)[-1]) from None
                 if error.number not in _BUSY:
                     raise
-            if anyio.current_time() > deadline:
-                raise Unreachable("the store is too busy to take a write")
-            await anyio.sleep(pause_s)
-            pause_s = min(2 * pause_s, _MAX_PAUSE_S)
+                return None
+
+        # Every write comes this way, so the first try does without the cost of a policy.
+        sequence = await send() or await retries.BUSY_SERVER.within(self.link.timeout_s).until(send)
+        if sequence is None:
+            raise Unreachable("the store is too busy to take a write")
+        return sequence
 
     async def message(self, **which: object) -> Message | None:
         """From the stream's leader."""

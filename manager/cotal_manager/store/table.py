@@ -4,21 +4,25 @@ Nothing is sent without the lease. A row that could not be read is not overwritt
 deleted, which only an operator asks for. A write whose outcome was not heard is read back.
 """
 
+import inspect
 import secrets
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import anyio
 from pydantic import ValidationError
 
-from cotal.errors import Code, CotalError
+from cotal.errors import Code, CotalError, Reason
 from cotal.models.base import problems
+from cotal_manager import retries
 from cotal_manager.bus import Unreachable
 from cotal_manager.lifecycle.rows import Row, Unreadable
 from cotal_manager.store.bucket import Bucket, Conflict, Overtaken
 
 R = TypeVar("R", bound=Row)
+T = TypeVar("T")
 
 MAX_SENDS = 3
 
@@ -28,6 +32,25 @@ _LEASE_PATIENCE_S = 5
 
 def new_write_id() -> str:
     return secrets.token_hex(8)
+
+
+async def retry_on_conflict(what: str, attempt: Callable[[], Awaitable[T]]) -> T:
+    """Repeat an attempt that reads and then writes, for as long as its write loses a race."""
+    try:
+        return await retries.LOST_RACE.retry(attempt, on=Conflict)
+    except Conflict:
+        message = f"other writers keep changing {what}"
+        raise CotalError(Code.CONFLICT, message, "try again", Reason.ROW_CHANGED) from None
+
+
+@dataclass(frozen=True)
+class TableKind(Generic[R]):
+    """A feature declares one of these beside its rows, and opens it with `Store.table`."""
+
+    name: str
+    model: type[R]
+    replaceable: bool = False
+    """True if a damaged row may be discarded, since it is rebuilt or one command writes it anew."""
 
 
 class Stored(NamedTuple, Generic[R]):
@@ -138,6 +161,24 @@ class Table(Generic[R]):
 
     async def scan_bytes(self) -> Mapping[str, bytes]:
         return await self._bucket.scan(self._prefix)
+
+    async def update(
+        self, key: str, change: Callable[[R | Unreadable | None], R | Awaitable[R | None] | None]
+    ) -> tuple[R | Unreadable | None, R | None]:
+        """Read the row, and write what `change` makes of it, unless that is None.
+
+        After a lost race `change` is called again. Return its last argument and its last result.
+        """
+
+        async def attempt() -> tuple[R | Unreadable | None, R | None]:
+            before, revision = await self.read(key)
+            changed = change(before)
+            after = await changed if inspect.isawaitable(changed) else changed
+            if after is not None:
+                await self.write(key, after, revision)
+            return before, after
+
+        return await retry_on_conflict(f"the row {self.key_of(key)}", attempt)
 
     async def write(self, key: str, row: R, revision: int) -> int:
         """Compare and set. `Conflict`: read again. `Unreachable`: it may yet land."""

@@ -21,6 +21,7 @@ from cotal.detach import last_words, start_detached
 from cotal.errors import Code, CotalError, Reason
 from cotal.home import Home, Identity
 from cotal.text import quoted
+from cotal_manager import retries
 from cotal_manager.log import log
 from cotal_manager.store import repair
 from cotal_manager.store.mirror import Mirror
@@ -131,8 +132,8 @@ class LocalBroker:
         # To exit would only make the unit start this again, each second.
         if why := room.why_no_room(self._home.broker):
             log.warning("waiting for room on the broker's disk", error=why)
-            while room.why_no_room(self._home.broker):
-                time.sleep(_RESTART_PAUSE_S)
+            policy = retries.every(_RESTART_PAUSE_S)
+            policy.until_blocking(lambda: not room.why_no_room(self._home.broker))
         self._prepare()
         os.set_inheritable(lock, True)
         os.chdir(self._home.broker)

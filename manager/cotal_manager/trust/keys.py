@@ -14,7 +14,7 @@ from nacl.signing import SigningKey
 from cotal import files
 from cotal.errors import Code, CotalError
 from cotal.home import Home, damaged
-from cotal_manager.setup.take_home import setting_up
+from cotal_manager.home_lock import setting_up
 
 _SEED = 18
 _SIGNS_FOR = "signs_for"

@@ -3,15 +3,15 @@
 import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Protocol, cast
 
 import anyio
 
 from cotal.errors import Code, CotalError, Reason
+from cotal_manager.concurrency import Wakeup
 from cotal_manager.lifecycle.planner import Revoked
 from cotal_manager.lifecycle.rows import Unreadable
 from cotal_manager.log import describe, log
-from cotal_manager.store.bucket import Conflict
 from cotal_manager.store.mirror import Mirror
 from cotal_manager.store.rows import Revocations, Unconfirmed
 from cotal_manager.store.table import Table, UnreadableRow
@@ -31,7 +31,6 @@ CLOCK_MARGIN_S = 5
 UNTIL_ITS_HOST_RETURNS = 32_503_680_000
 """A host that is cut off goes on renewing its agents' credentials, so these never expire."""
 
-_MAX_WRITES = 20
 _MAX_PUSHES = 8
 _RECHECK_S = 60
 _RECHECK_SOON_S = 3
@@ -69,7 +68,7 @@ class _Batch:
 class Revoker:
     def __init__(
         self,
-        book: RevocationRows,
+        rows: RevocationRows,
         servers: Servers,
         clock: Callable[[], float],
         latest_expiry: Callable[[], float],
@@ -79,7 +78,7 @@ class Revoker:
 
         `given_up` names the servers of hosts that an operator has evicted or removed.
         """
-        self._book = book
+        self._rows = rows
         self._servers = servers
         self._clock = clock
         self._cautious = CautiousClock(clock)
@@ -87,19 +86,19 @@ class Revoker:
         self._given_up = given_up
         self._next: dict[str | None, _Batch] = {}
         """By the server that is excused."""
-        self._wanted = anyio.Event()
+        self._wanted = Wakeup()
         self._newest_seen = math.inf
         """The highest `issued_at` read. A new process cannot know it, and so trusts no row."""
         self._unsettled = False
-        self.unconfirmed = UnconfirmedServers(book.unconfirmed)
-        self.has_several_servers = book.unconfirmed is not None
+        self.unconfirmed = UnconfirmedServers(rows.unconfirmed)
+        self.has_several_servers = rows.unconfirmed is not None
         self.problem: CotalError | None = None
         """Why the last round failed, if it did."""
 
     @property
     def listed(self) -> dict[str, int]:
         """As last read."""
-        return self._book.mirror.value.actors if self._book.mirror.value else {}
+        return self._rows.mirror.value.actors if self._rows.mirror.value else {}
 
     @property
     def entries(self) -> int:
@@ -131,7 +130,7 @@ class Revoker:
         await self.revoke_all({})
 
     async def read(self) -> dict[str, int]:
-        row = (await self._book.table.read(self._book.key)).row
+        row = (await self._rows.table.read(self._rows.key)).row
         return self.listed | (row.actors if isinstance(row, Revocations) else {})
 
     async def read_unconfirmed(self) -> list[str]:
@@ -152,9 +151,8 @@ class Revoker:
     async def run(self) -> None:
         """All who ask during one round share the next, so pushes do not grow with the fleet."""
         while True:
-            with anyio.move_on_after(_RECHECK_SOON_S if self._unsettled else _RECHECK_S):
-                await self._wanted.wait()
-            batches, self._next, self._wanted = self._next or {None: _Batch()}, {}, anyio.Event()
+            await self._wanted.wait(_RECHECK_SOON_S if self._unsettled else _RECHECK_S)
+            batches, self._next = self._next or {None: _Batch()}, {}
             began = anyio.current_time()
             for server, batch in batches.items():
                 excused = self._given_up() | ({server} if server else set())
@@ -207,53 +205,57 @@ class Revoker:
         return survey
 
     async def _record(self, batch: _Batch, excused: frozenset[str]) -> tuple[Revocations, bool]:
-        """The list, and whether it has changed."""
-        table, key, enforced = self._book.table, self._book.key, frozenset[str]()
-        for _ in range(_MAX_WRITES):
-            row, revision = await table.read(key)
+        """Add the batch to the stored list. Return that list, and whether it has changed."""
+        key, enforced = self._rows.key, frozenset[str]()
+
+        async def change(row: Revocations | Unreadable | None) -> Revocations | None:
+            nonlocal enforced
             if isinstance(row, Unreadable):
                 raise UnreadableRow(f"revocations.{key}", row)
             if row is None or row.issued_at < self._newest_seen:
                 # The store may have lost data. A push of what it has would undo revocations.
                 enforced = (await self._survey(excused)).refused_by_any
-            now, before = self._cautious.now(), row.actors if row else {}
-            usual = int(self._latest_expiry()) + CLOCK_MARGIN_S
-            released = set(row.released or () if row else ())
-            known = dict.fromkeys(enforced - self.listed.keys(), usual) | before
-            for actor, until in self.listed.items():
-                if actor not in released:
-                    known[actor] = max(until, known.get(actor, 0))
-            after = {actor: until for actor, until in known.items() if until > now}
-            batch.left_out = set()
-            for actor, wanted in batch.actors.items():
-                if wanted is None and after.get(actor) == UNTIL_ITS_HOST_RETURNS:
-                    released.add(actor)
-                    del after[actor]
-                until = max(wanted or 0, after.get(actor, 0)) or usual
-                if until <= now:
-                    continue  # Its credential has expired, so no server accepts it.
-                if actor in after or len(after) < CAPACITY:
-                    after[actor] = until
-                else:
-                    batch.left_out.add(actor)
-            if row is None or after != before:
-                last = self._book.mirror.value
-                later = (old.issued_at + 1 for old in (row, last) if old)
-                row = Revocations(
-                    issued_at=max(int(self._clock()), *later, 0),
-                    actors=after,
-                    released=sorted(released & after.keys()) or None,
-                    **((row and row.model_extra) or {}),
-                )
-                try:
-                    await table.write(key, row, revision)
-                except Conflict:
-                    continue
-            self._book.mirror.keep(row.model_copy(update={"write_id": ""}))
-            self._newest_seen = row.issued_at
-            return row, after != before
-        what = "other writers keep changing the revocation list"
-        raise CotalError(Code.FAILED, what, "try again", Reason.ROW_CHANGED)
+            return self._merged(row, batch, enforced)
+
+        before, after = await self._rows.table.update(key, change)
+        row = cast(Revocations, after or before)
+        self._rows.mirror.keep(row.model_copy(update={"write_id": ""}))
+        self._newest_seen = row.issued_at
+        return row, after is not None and bool(before or after.actors)
+
+    def _merged(
+        self, row: Revocations | None, batch: _Batch, enforced: frozenset[str]
+    ) -> Revocations | None:
+        """Return the row with all that is revoked and unexpired, or None if it is that already."""
+        now, before = self._cautious.now(), row.actors if row else {}
+        usual = int(self._latest_expiry()) + CLOCK_MARGIN_S
+        released = set(row.released or () if row else ())
+        known = dict.fromkeys(enforced - self.listed.keys(), usual) | before
+        for actor, until in self.listed.items():
+            if actor not in released:
+                known[actor] = max(until, known.get(actor, 0))
+        after = {actor: until for actor, until in known.items() if until > now}
+        batch.left_out = set()
+        for actor, wanted in batch.actors.items():
+            if wanted is None and after.get(actor) == UNTIL_ITS_HOST_RETURNS:
+                released.add(actor)
+                del after[actor]
+            until = max(wanted or 0, after.get(actor, 0)) or usual
+            if until <= now:
+                continue  # Its credential has expired, so no server accepts it.
+            if actor in after or len(after) < CAPACITY:
+                after[actor] = until
+            else:
+                batch.left_out.add(actor)
+        if row is not None and after == before:
+            return None
+        later = (old.issued_at + 1 for old in (row, self._rows.mirror.value) if old)
+        return Revocations(
+            issued_at=max(int(self._clock()), *later, 0),
+            actors=after,
+            released=sorted(released & after.keys()) or None,
+            **((row and row.model_extra) or {}),
+        )
 
 
 def _failure(error: Exception) -> CotalError:

@@ -70,7 +70,7 @@ class ServerCheck:
                     found.append(Fault.HUNG)
                     tasks.cancel_scope.cancel()
 
-                tasks.start_soon(notice_hang)
+                tasks.start_soon(notice_hang, name="notice a hung broker")
                 found.append(await self._reported_fault(connection))
                 tasks.cancel_scope.cancel()
         except ExceptionGroup as group:

@@ -22,6 +22,7 @@ from cotal.home import Home
 from cotal.text import format_duration
 from cotal_keeper.holder import LockHolder, holder_of
 from cotal_manager.bus import Unreachable
+from cotal_manager.concurrency import start_task
 from cotal_manager.log import log
 from cotal_manager.store.lease import LeaseHolder
 from cotal_manager.trust import room
@@ -65,7 +66,7 @@ class BrokerSupervisor:
 
     async def run(self) -> None:
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(self._restart_when_failed, name="examine the broker")
+            start_task(tasks, "examine the broker", self._restart_when_failed)
             while True:
                 await anyio.sleep(_TICK_S)
                 self._check_room()

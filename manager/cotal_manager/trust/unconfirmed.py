@@ -1,15 +1,12 @@
 """The durable note of the servers that have yet to confirm a revocation."""
 
-import contextlib
 from collections.abc import Collection
 
-from cotal.errors import Code, CotalError, Reason
-from cotal_manager.store.bucket import Conflict
+from cotal_manager.lifecycle.rows import Unreadable
 from cotal_manager.store.rows import Unconfirmed
 from cotal_manager.store.table import Table
 
 _KEY = "agents"
-_MAX_WRITES = 20
 
 
 class UnconfirmedServers:
@@ -35,22 +32,21 @@ class UnconfirmedServers:
 
         Another host may have noted a later list meanwhile, and that note stays.
         """
-        if self._table is None:
-            return
-        for _ in range(_MAX_WRITES):
-            row, revision = await self._table.read(_KEY)
-            note = row if isinstance(row, Unconfirmed) else Unconfirmed()
+
+        def change(row: Unconfirmed | Unreadable | None) -> Unconfirmed | None:
+            note = _note_in(row)
             owed = note.servers | {s: max(issued_at, note.servers.get(s, 0)) for s in silent}
             servers = {
                 server: wanted
                 for server, wanted in owed.items()
                 if server not in given_up and not (server in confirmed and wanted <= issued_at)
             }
-            with contextlib.suppress(Conflict):
-                if servers != note.servers:
-                    changed = note.model_copy(update={"servers": servers})
-                    await self._table.write(_KEY, changed, revision)
-                self.names = sorted(servers)
-                return
-        what = "other writers keep changing the note of unconfirmed servers"
-        raise CotalError(Code.FAILED, what, "try again", Reason.ROW_CHANGED)
+            return None if servers == note.servers else note.model_copy(update={"servers": servers})
+
+        if self._table is not None:
+            before, after = await self._table.update(_KEY, change)
+            self.names = sorted(_note_in(after or before).servers)
+
+
+def _note_in(row: Unconfirmed | Unreadable | None) -> Unconfirmed:
+    return row if isinstance(row, Unconfirmed) else Unconfirmed()

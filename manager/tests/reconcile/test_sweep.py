@@ -37,8 +37,8 @@ async def test_one_sweep_sees_the_seats_whenever_the_keeper_is_adopted(adopted_a
     planner, readiness = Planner("me", timedelta()), Stub(learn=lambda seen, tick: None)
     async with anyio.create_task_group() as tasks:
         engine = Engine(Mock(), RetryBudget(), gate, tasks, now, print)
-        sweeper = Sweeper(ports, planner, engine, readiness, gate, tasks, int, 1, float)
-        sweeper.also.append(Stub(sweep=lambda listing: anyio.sleep(1)))
+        sweeper = Sweeper(ports, planner, engine, readiness, gate, tasks, int, 1)
+        ports.features, ports.metrics = [Stub(sweep=lambda listing: anyio.sleep(1))], Mock()
         sweeper.start(SweepKind.STARTUP)
         await anyio.sleep(adopted_at)
         seats.adopted = True
@@ -64,8 +64,8 @@ async def test_a_slow_feature_delays_no_agent():
     planner = Stub(retention=timedelta(), plan=lambda *_: Prune())
     engine = Stub(policy=RetryBudget(), ledger=Mock(snapshot=list), drive=drive)
     async with anyio.create_task_group() as tasks:
-        sweeper = Sweeper(ports, planner, engine, Mock(), gate, tasks, int, 1, float)
-        sweeper.also.append(Stub(sweep=lambda listing: anyio.sleep(60)))
+        sweeper = Sweeper(ports, planner, engine, Mock(), gate, tasks, int, 1)
+        ports.features, ports.metrics = [Stub(sweep=lambda listing: anyio.sleep(60))], Mock()
         sweeper.start(SweepKind.STARTUP)
         await anyio.sleep(1)
         assert (driven_at, sweeper.running) == ([0], 0)

@@ -7,7 +7,7 @@ import pytest
 
 from cotal.errors import CotalError
 from cotal_manager.bus import Unreachable
-from cotal_manager.features.tasks.rows import Board
+from cotal_manager.features.tasks.rows import BOARD, Board
 from cotal_manager.store.rows import Store
 from cotal_manager.store.table import Table
 from smoke.simulation.broker import Broker, MemoryBucket
@@ -58,7 +58,7 @@ async def test_an_unanswered_write_is_not_sent_again_without_the_lease():
 
     broker.put = lose_it_with_the_lease
     with contextlib.suppress(Unreachable):
-        await store.board.write("claims", Board(), 0)
+        await store.table(BOARD).write("claims", Board(), 0)
     assert broker.entries == {}
 
 

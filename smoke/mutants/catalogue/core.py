@@ -153,7 +153,7 @@ MUTANTS = [
     Mutant(
         "the-fence-is-not-checked-between-aliases",
         f"{MANAGER}/reconcile/sweep.py",
-        "            with self._gate.waiting():\n                for alias in aliases or ():\n                    await self._places.acquire()\n                    flights.start_soon(self._drive, alias, tally)\n",
+        '            with self._gate.waiting():\n                for alias in aliases or ():\n                    await self._places.acquire()\n                    start_task(flights, f"sweep {alias}", self._drive, alias, tally)\n',
         "            for alias in aliases or ():\n                async with self._places:\n                    await self._engine._attempts.run(alias)\n",
         FENCE + "stop_starts_no_later_retirement_and_refuses_sweeps_and_commands",
     ),
@@ -174,7 +174,7 @@ MUTANTS = [
     Mutant(
         "the-sweep-is-awaited-before-serving",
         f"{MANAGER}/app/daemon.py",
-        "reconciler.sweeper.start(SweepKind.STARTUP)",
+        "sweeper.start(SweepKind.STARTUP)",
         "await self._keeper.wait_until_adopted(); await reconciler.sweeper.sweep_now()",
         RECONCILIATION + "status_answers_while_later_orphans_are_still_active",
     ),

@@ -32,7 +32,7 @@ MUTANTS = [
     Mutant(
         "trimming-excuses-any-row",
         f"{MANAGER}/features/history/audit.py",
-        "(await self.written_at(alias) or edge) <= edge",
+        "(await self.written_at(self.slots.key_of(alias)) or edge) <= edge",
         "True",
         JOURNAL + "an_edit_shows_when_retention_has_left_no_event_to_date_it_by",
     ),
@@ -88,7 +88,7 @@ MUTANTS = [
     ),
     Mutant(
         "a-restore-continues-the-lineage",
-        f"{MANAGER}/features/backup/commands.py",
+        f"{MANAGER}/features/history/commands.py",
         'await self._journal.bootstrap("as a backup was restored", asked.get())',
         "pass",
         JOURNAL + "a_restore_into_another_fleet_begins_a_lineage",

@@ -43,8 +43,8 @@ MUTANTS = [
     Mutant(
         "an-eviction-does-not-wait-for-its-steward",
         f"{MANAGER}/features/cluster/commands.py",
-        "if not stays:",
-        "if True:",
+        "None if stays else self._queries",
+        "self._queries",
         HOSTS + "an_eviction_waits_for_a_steward_that_has_yet_to_see_the_lease_run_out",
     ),
     Mutant(

@@ -26,7 +26,7 @@ MUTANTS = [
     Mutant(
         "removal-uploads-no-lfs-object",
         f"{LANES}/git/folder.py",
-        'await lfs.Server(self._url, work, "HEAD").upload(public, storage)',
+        'await lfs.LfsServer(self._url, work, "HEAD").upload(public, storage)',
         "pass",
         LFS + "removal_uploads_an_object_that_the_repository_has_lost",
     ),

@@ -52,9 +52,9 @@ MUTANTS = [
     ),
     Mutant(
         "a-restart-ends-what-cannot-be-retired",
-        f"{MANAGER}/service/changes.py",
-        "        if replaces:\n",
-        "        if False:\n",
+        f"{MANAGER}/features/agents/preflight.py",
+        "    if replaces:\n",
+        "    if False:\n",
         STRICT,
     ),
     Mutant(
@@ -88,8 +88,8 @@ MUTANTS = [
     Mutant(
         "attempts-are-spent-on-a-halting-keeper",
         f"{MANAGER}/seats/link.py",
-        "        while self.halting:\n",
-        "        while False:\n",
+        "lambda: not self.halting",
+        "lambda: True",
         HOST + "launches_wait_for_a_keeper_that_is_shutting_down",
     ),
     Mutant(
@@ -200,8 +200,8 @@ MUTANTS = [
     Mutant(
         "the-features-sweep-before-the-agents",
         f"{MANAGER}/reconcile/sweep.py",
-        "others.start_soon(feature.sweep, listing)",
-        "await feature.sweep(listing)",
+        'start_task(others, "sweep a feature", sweep, listing)',
+        "await sweep(listing)",
         "manager/tests/reconcile/test_sweep.py::test_a_slow_feature_delays_no_agent",
     ),
 ]

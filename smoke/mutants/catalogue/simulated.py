@@ -61,7 +61,7 @@ MUTANTS = [
     ),
     Mutant(
         "simulated-stop-succeeds-too-early",
-        f"{MANAGER}/service/changes.py",
+        f"{MANAGER}/features/agents/stopping.py",
         "if intents.is_taken(slot) or (spec is not None",
         "if (spec is not None",
         EXCUSES + "a_stop_after_a_loss_still_succeeds_only_once_the_lifecycle_is_retired",

@@ -27,9 +27,9 @@ MUTANTS = [
     ),
     Mutant(
         "the-sweep-leaves-runs-alone",
-        f"{MANAGER}/features/jobs/controller.py",
-        "reconciler.sweeper.also.append(self)",
-        "pass",
+        f"{MANAGER}/features/jobs/__init__.py",
+        "sweep=controller.runner.sweep,",
+        "",
         QUEUES
         + "a_kill_between_one_job_and_the_next_is_repaired_by_the_sweep[write-retired-after]",
     ),
@@ -37,7 +37,7 @@ MUTANTS = [
         "a-cancellation-leaves-the-slot-open",
         f"{MANAGER}/features/jobs/snapshot.py",
         "await self.snapshots[index].write_slot(slot, self.ending.asked if self.ending else None)",
-        "self.snapshots[index].slot = slot; await self._record([index], print); await self.queues.change(self.queue, lambda q: line.leave(q, self.id, [index], []))",
+        "self.snapshots[index].slot = slot; await self._record([index], print); await self.queues.change(self.queue, lambda q: queue_rules.leave(q, self.id, [index], []))",
         QUEUES + "a_launch_that_is_under_way_cannot_land_after_its_cancellation",
     ),
     Mutant(
@@ -113,9 +113,9 @@ MUTANTS = [
     ),
     Mutant(
         "retirement-releases-no-task",
-        f"{MANAGER}/features/tasks/controller.py",
-        "ports.releases.append(claims.release_lifecycle)",
-        "pass",
+        f"{MANAGER}/features/tasks/__init__.py",
+        "retirement_step=writer.release_lifecycle,",
+        "",
         TASKS + "release_is_a_step_of_retirement_and_a_review_excludes_its_author",
     ),
     Mutant(
@@ -149,8 +149,8 @@ MUTANTS = [
     Mutant(
         "a-migration-runs-again",
         f"{MANAGER}/store/migrations.py",
-        "(end := await store.migrations.read(migration.id)).row is None:",
-        "(end := await store.migrations.read(migration.id)):",
+        "if done is None:",
+        "if True:",
         MIGRATIONS + "a_preview_writes_nothing_and_a_repeat_or_an_older_manager_reopens_nothing",
     ),
     Mutant(

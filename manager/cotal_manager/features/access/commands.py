@@ -6,28 +6,25 @@ from pathlib import Path
 from cotal import commands, subjects
 from cotal.access import Access, authority_of
 from cotal.errors import Code, CotalError
-from cotal.home import Home, Identity
 from cotal.models.hosts import InviteInput, IssueInput, Operator, Operators, Role, Secret
 from cotal.models.messages import Empty, Name
-from cotal_manager.hosts.registry import RegistryTable, with_operator
+from cotal_manager.feature import Core
+from cotal_manager.hosts.registry import with_operator
 from cotal_manager.setup.invitation import Invitation
 from cotal_manager.store.rows import OperatorEntry, Registry
 from cotal_manager.trust import jwts
-from cotal_manager.trust.keys import Key, KeyKind, Keyring
-from cotal_manager.trust.revoker import Revoker
+from cotal_manager.trust.keys import Key, KeyKind
 
 _CLOCK_MARGIN_S = 300
 
 
 class AccessCommands:
-    def __init__(
-        self, home: Home, me: Identity, keys: Keyring, register: RegistryTable, revoker: Revoker
-    ) -> None:
-        self._home = home
-        self._me = me
-        self._keys = keys
-        self._registry = register
-        self._revoker = revoker
+    def __init__(self, core: Core) -> None:
+        self._home = core.home
+        self._me = core.identity
+        self._keys = core.keys
+        self._registry = core.ports.directory.registry
+        self._revoker = core.revokers["operators"]
 
     async def invite(self, request: InviteInput) -> Secret:
         entry = (await self._registry.read()).hosts.get(request.name)

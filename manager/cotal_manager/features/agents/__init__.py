@@ -1,0 +1,39 @@
+"""Agents one by one: `spawn`, `stop`, `ps`, `logs` and the rest, and `status`."""
+
+from functools import partial
+
+from cotal import commands as contract
+from cotal_manager.feature import Core, Feature
+from cotal_manager.features.agents.commands import AgentCommands
+from cotal_manager.features.agents.meter import UsageMeter
+from cotal_manager.features.agents.queries import AgentQueries
+from cotal_manager.features.agents.status import StatusCommand
+from cotal_manager.service.forwarding import host_of_agent
+from cotal_manager.service.responder import Endpoint
+
+
+def install(core: Core) -> Feature:
+    meter = UsageMeter(core.home, core.connected)
+    queries = AgentQueries(core.home, core.reconciler, core.keeper, meter, core.features)
+    agents = AgentCommands(core.reconciler, queries.view, core.features)
+    status = StatusCommand(core)
+    return Feature(
+        endpoints=[
+            Endpoint(contract.STATUS, status.status),
+            Endpoint(contract.PS, queries.ps),
+            Endpoint(contract.INSPECT, queries.inspect),
+            Endpoint(
+                contract.LOGS, queries.logs, elsewhere=partial(host_of_agent, core.reconciler)
+            ),
+            Endpoint(contract.RESOLVE, queries.resolve),
+            Endpoint(contract.SPAWN, agents.spawn),
+            Endpoint(contract.STOP, agents.stop),
+            Endpoint(contract.START, agents.start),
+            Endpoint(contract.RESTART, agents.restart),
+            Endpoint(contract.RM, agents.remove),
+            Endpoint(contract.HOLD, agents.hold),
+            Endpoint(contract.RELEASE, agents.release),
+            Endpoint(contract.RECONCILE, agents.reconcile),
+        ],
+        shares=[agents, queries, status],
+    )

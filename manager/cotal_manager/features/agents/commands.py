@@ -1,10 +1,8 @@
 """The commands that change the fleet. Each returns only once a fresh read proves its effect."""
 
 import contextlib
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Sequence
 from functools import partial
-
-from anyio.lowlevel import checkpoint
 
 from cotal import commands
 from cotal.errors import Code, CotalError, Reason
@@ -12,7 +10,10 @@ from cotal.models import messages
 from cotal.models.agents import Agent, Phase
 from cotal.models.launch import Launch
 from cotal_keeper.protocol import Seat
+from cotal_manager.feature import Feature
 from cotal_manager.features.agents import selection, views
+from cotal_manager.features.agents.preflight import check_startable
+from cotal_manager.features.agents.stopping import stop_in_reverse
 from cotal_manager.lifecycle import intents
 from cotal_manager.lifecycle.planner import Observation
 from cotal_manager.lifecycle.rows import Cause, Slot, Spec, Unreadable
@@ -32,9 +33,9 @@ class AgentCommands:
         self,
         reconciler: Reconciler,
         view: Callable[[Observation], Agent],
-        cancel_jobs: Callable[[], Awaitable[None]] = checkpoint,
+        features: Sequence[Feature],
     ) -> None:
-        self._cancel_jobs = cancel_jobs
+        self._features = features
         self._reconciler = reconciler
         self._ports = reconciler.ports
         self._changes = Changes(reconciler)
@@ -57,15 +58,16 @@ class AgentCommands:
         return await self._start_all(names, intents.restart)
 
     async def stop(self, request: messages.Selection) -> messages.Agents:
-        if request.all:
-            await self._cancel_jobs()  # Or each that is stopped would make room for the next.
+        for feature in self._features if request.all else ():
+            if feature.before_stop_all is not None:
+                await feature.before_stop_all()
         names = await selection.select(self._ports.store, request, views.is_stopped)
         if not request.all:
             return await self._stop_all(names, intents.stop)
         # Not checked first: one name that cannot be stopped must not keep the rest running.
         snapshots = await self._changes.each(names, self._reconciler.reader.one)
         return await self._retired(
-            await self._changes.stop_in_reverse(snapshots, _stop_unless_gone)
+            await stop_in_reverse(self._reconciler, snapshots, _stop_unless_gone)
         )
 
     async def remove(self, request: messages.Names) -> messages.Agents:
@@ -175,7 +177,7 @@ class AgentCommands:
         specs = filter(None, (intent(snapshot.seen) for snapshot in snapshots))
         wanted = {spec.alias: (spec.launch, [spec.alias]) for spec in specs}
         replaces = any(intents.is_taken(c.slot) for c in snapshots if c.seen.alias in wanted)
-        await self._changes.check_startable(wanted, replaces=replaces)
+        await check_startable(self._reconciler, wanted, replaces=replaces)
 
     async def _await_start(self, before: Snapshot, written: object) -> Agent:
         alias = before.seen.alias
@@ -201,7 +203,7 @@ class AgentCommands:
             return snapshot
 
         snapshots = await self._changes.each(names, check)
-        return await self._retired(await self._changes.stop_in_reverse(snapshots, intent))
+        return await self._retired(await stop_in_reverse(self._reconciler, snapshots, intent))
 
     async def _retired(self, observations: list[Observation]) -> messages.Agents:
         revoked = any(isinstance(s.slot, Slot) and s.slot.has_credential for s in observations)

@@ -1,22 +1,18 @@
-"""The commands that change nothing: status, ps, inspect and logs."""
+"""The commands that change nothing: `ps`, `inspect` and `logs`."""
 
 import base64
 import contextlib
 import os
-import time
-from collections.abc import Callable, Iterable
-from datetime import timedelta
+from collections.abc import Sequence
 
 import anyio
 
-from cotal import __version__
-from cotal.errors import CotalError
 from cotal.home import Home
 from cotal.models import messages
 from cotal.models.agents import Agent, AgentDetail, Phase, State
 from cotal.models.peers import Glance, GlanceInput
-from cotal.models.status import Connector, Problem, Status
 from cotal_keeper import logs
+from cotal_manager.feature import Feature
 from cotal_manager.features.agents import selection, views
 from cotal_manager.features.agents.meter import UsageMeter
 from cotal_manager.hosts import machine
@@ -31,70 +27,23 @@ from cotal_manager.seats.link import KeeperLink
 
 _KEEPER_PATIENCE_S = 2.0
 _LOG_WAIT_S = 10.0
-_LOSS_SHOWN_FOR = timedelta(hours=24)
-_SURVEY_EVERY_S = 1.0
-_SURVEY_PATIENCE_S = 0.5
 
 
 class AgentQueries:
     def __init__(
-        self, home: Home, epoch: int, reconciler: Reconciler, keeper: KeeperLink, meter: UsageMeter
+        self,
+        home: Home,
+        reconciler: Reconciler,
+        keeper: KeeperLink,
+        meter: UsageMeter,
+        features: Sequence[Feature],
     ) -> None:
         self._home = home
-        self._epoch = epoch
         self._reconciler = reconciler
         self._ports = reconciler.ports
         self._keeper = keeper
         self._meter = meter
-        self._connectors: list[Connector] = []
-        self._surveyed_at = float("-inf")
-        self._started = time.monotonic()
-        self.problems: Callable[[], Iterable[CotalError]] = tuple
-        self.warnings: Callable[[], Iterable[CotalError]] = tuple
-        self.host_problem: Callable[[], str | None] = lambda: None
-        """The daemon sets it. It says why this host cannot serve, even while it has its lease."""
-
-    @property
-    def not_serving(self) -> str | None:
-        if self._reconciler.gate.closed:
-            return "it is stopping"
-        return self.host_problem() or self._ports.lease.problem
-
-    async def status(self, _: messages.Empty) -> Status:
-        """It asks neither store nor keeper, so that it answers whatever else is stuck."""
-        if time.monotonic() - self._surveyed_at > _SURVEY_EVERY_S or not self._connectors:
-            self._surveyed_at = time.monotonic()
-            with anyio.move_on_after(_SURVEY_PATIENCE_S):
-                self._connectors = await self._ports.environment.connectors()
-        loss = self._ports.directory.loss
-        return Status(
-            instance_id=self._ports.instance,
-            runtime="process",
-            custody="keeper",
-            agent_count=sum(seat.fate is None for seat in self._keeper.known.values()),
-            uptime_ms=int((time.monotonic() - self._started) * 1000),
-            connectors=self._connectors,
-            static_reconciliation=self._reconciler.reconciliation(),
-            host=self._ports.host,
-            version=__version__,
-            pid=os.getpid(),
-            epoch=self._epoch,
-            not_serving=self.not_serving,
-            keeper_problem=self._keeper.problem,
-            host_count=self._host_count,
-            store_loss=loss
-            if loss and (loss.awaiting or self._ports.now() - loss.at < _LOSS_SHOWN_FOR)
-            else None,
-            controllers=self._reconciler.controllers(),
-            problems=[_problem(error) for error in self.problems()] or None,
-            warnings=[_problem(error) for error in self.warnings()] or None,
-            unconfirmed_servers=self._ports.revoker.unconfirmed.names or None,
-        )
-
-    @property
-    def _host_count(self) -> int | None:
-        others = sum(not peer.removed for peer in self._ports.directory.hosts.peers.values())
-        return others + 1 if others else None
+        self._features = features
 
     async def ps(self, request: messages.PsInput) -> messages.Listing:
         answered = await self._keeper.confirm(_KEEPER_PATIENCE_S)
@@ -113,11 +62,11 @@ class AgentQueries:
             agents = await self._measured(agents, reading)
         # After a loss, a host that has not been heard may have agents that no row shows.
         loss = self._ports.directory.loss
-        known = answered and not (self._host_count and loss and loss.awaiting)
+        known = answered and not (self._ports.directory.hosts.count and loss and loss.awaiting)
         return messages.Listing(
             complete=known and all(agent.state is not State.UNKNOWN for agent in agents),
             agents=agents,
-            host_count=self._host_count,
+            host_count=self._ports.directory.hosts.count,
         )
 
     async def _measured(self, agents: list[Agent], reading: FleetReading) -> list[Agent]:
@@ -141,15 +90,12 @@ class AgentQueries:
         reconciler, known = self._reconciler, self._keeper.known
         answered = await self._keeper.confirm(_KEEPER_PATIENCE_S)
         if (aliases := request.aliases) is None:
-            waiting = reconciler.readiness.held_back() | reconciler.scheduler.waiting
+            waiting = reconciler.scheduler.all_waiting()
             aliases = [
                 *known.keys() | {trouble.key for trouble in reconciler.engine.ledger.snapshot()}
             ]
         else:
-            reasons = (
-                (a, reconciler.scheduler.waiting.get(a) or reconciler.readiness.holding_back(a))
-                for a in aliases
-            )
+            reasons = ((alias, reconciler.scheduler.why_waiting(alias)) for alias in aliases)
             waiting = {alias: why for alias, why in reasons if why}
         seats = list(filter(None, map(self._keeper.known.get, aliases)))
         return Glance(
@@ -176,7 +122,9 @@ class AgentQueries:
         names = await selection.expand(
             self._ports.store, request.names, selection.is_surplus_or_gone, some=True
         )
-        return messages.Resolved(names=await selection.with_shards(self._ports.store, names))
+        for expand in filter(None, (feature.expand_name for feature in self._features)):
+            names = [alias for name in names for alias in await expand(name) or [name]]
+        return messages.Resolved(names=names)
 
     async def state_of(self, alias: str) -> State:
         seen = (await self._reconciler.reader.one(alias)).seen
@@ -217,10 +165,6 @@ class AgentQueries:
             remaining_bytes=chunk.remaining_bytes,
             skipped=chunk.skipped or None,
         )
-
-
-def _problem(error: CotalError) -> Problem:
-    return Problem(reason=error.reason or error.code, message=error.message, remedy=error.remedy)
 
 
 def _named(agents: list[Agent], names: list[str]) -> list[Agent]:

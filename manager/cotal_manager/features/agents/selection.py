@@ -5,9 +5,7 @@ from collections.abc import Callable, Iterable
 
 from cotal.errors import Code, CotalError
 from cotal.models import messages
-from cotal.text import is_run_id
 from cotal_manager.features.agents import views
-from cotal_manager.features.jobs.rows import RunRow
 from cotal_manager.lifecycle.planner import Observation
 from cotal_manager.lifecycle.rows import Member, Spec
 from cotal_manager.store.rows import Store
@@ -58,15 +56,6 @@ async def expand(store: Store, names: list[str], skip: Skip, *, some: bool = Fal
         remedy = f"see `cotal ps --all`, or run `cotal scale {empty} 1`"
         raise CotalError(Code.NOT_FOUND, f"the set {empty} has no replicas for that", remedy)
     return list(dict.fromkeys(a for name in names for a in in_order(replicas.get(name, [name]))))
-
-
-async def with_shards(store: Store, names: list[str]) -> list[str]:
-    """With each run's id replaced by the names of its shards."""
-    found = []
-    for name in names:
-        run = (await store.runs.read(name)).row if is_run_id(name) else None
-        found += run.names if isinstance(run, RunRow) else [name]
-    return found
 
 
 async def sets_among(store: Store, names: list[str]) -> list[str]:

@@ -32,15 +32,6 @@ def is_stopped(seen: Observation) -> bool:
     return free and unwanted and _stray(seen) is None
 
 
-def needs_its_host(seen: Observation) -> bool:
-    """False if nothing runs under the name, and no launch is due."""
-    slot, spec = seen.slot, seen.spec
-    if not isinstance(slot, Slot) or slot.taken or not isinstance(spec, Spec):
-        return isinstance(slot, Slot) and slot.taken
-    due = planner.next_launch(slot, spec, slot.created_at) != plans.Leave()
-    return due and spec.desired is Desired.RUNNING
-
-
 def agent(seen: Observation, failure: Failure | None, instance: str, now: datetime) -> Agent:
     return Agent(**_facts(seen, failure, instance, now))
 

@@ -19,6 +19,8 @@ from cotal.models.fleet import (
 )
 from cotal.models.launch import Launch
 from cotal_manager.features.agents import selection
+from cotal_manager.features.agents.preflight import check_startable
+from cotal_manager.features.agents.stopping import stop_in_reverse
 from cotal_manager.features.apply import membership
 from cotal_manager.features.apply.membership import Target
 from cotal_manager.features.apply.rollout import Rollout
@@ -141,7 +143,8 @@ class ApplyCommands:
             wanted.setdefault(change.group, (targets[change.group].launch, []))[1].append(
                 change.name
             )
-        await self._changes.check_startable(
+        await check_startable(
+            self._reconciler,
             wanted,
             [c.name for c in dismissed if c.action is not Action.KEEP],
             replaces=any(c.action is Action.REPLACE for c in launching),
@@ -156,8 +159,8 @@ class ApplyCommands:
             return None if dismissal is None else dismissal[1]
 
         leaving = (change.name for change in changes if change.action is not Action.KEEP)
-        await self._changes.stop_in_reverse(
-            await self._changes.each(leaving, self._changes.read), intent
+        await stop_in_reverse(
+            self._reconciler, await self._changes.each(leaving, self._changes.read), intent
         )
 
     async def _write_sets(self, fleet: str, targets: Mapping[str, Target], *, prune: bool) -> None:

@@ -9,6 +9,7 @@ from cotal.models.agents import Exit, Phase
 from cotal_keeper import protocol
 from cotal_keeper.protocol import Seat
 from cotal_keeper.view import readiness_note
+from cotal_manager.concurrency import start_task
 from cotal_manager.features.apply.membership import Target
 from cotal_manager.lifecycle import intents
 from cotal_manager.lifecycle.rows import Desired, Slot
@@ -94,7 +95,7 @@ class ReadyWaiter:
 
         failure = None
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(give_up_if_held_back)
+            start_task(tasks, f"watch what {self._alias} waits for", give_up_if_held_back)
             try:
                 await self._changes.settle(self._alias)
             except CotalError as error:

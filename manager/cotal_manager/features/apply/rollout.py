@@ -106,7 +106,7 @@ class Rollout:
             while stale:
                 # Waited out now, while the old process still serves.
                 pause_s = readiness.stagger.pause_left_s(target.member)
-                await self._changes.wait(partial(anyio.sleep, pause_s))
+                await self._changes.sleep(pause_s)
                 if waiting := readiness.waits_for(target.member):
                     raise not_launched(group, waiting)
                 await self._write(stale[-1], Action.REPLACE, target)

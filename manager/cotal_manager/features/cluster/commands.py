@@ -1,7 +1,6 @@
 """The commands about hosts: listing, cordoning, draining, evicting and removing them."""
 
 from collections import Counter, defaultdict
-from functools import partial
 
 import anyio
 
@@ -17,6 +16,7 @@ from cotal.text import format_duration, quoted
 from cotal_manager.features.agents import selection
 from cotal_manager.features.agents.commands import AgentCommands
 from cotal_manager.features.agents.queries import AgentQueries
+from cotal_manager.features.agents.status import StatusCommand
 from cotal_manager.features.apply.membership import Target
 from cotal_manager.features.apply.ready_waiter import ReadyWaiter
 from cotal_manager.lifecycle.rows import Slot
@@ -33,15 +33,17 @@ class HostCommands:
     def __init__(
         self,
         reconciler: Reconciler,
+        agents: AgentCommands,
         queries: AgentQueries,
-        actions: AgentCommands,
+        status: StatusCommand,
         servers: list[str],
     ) -> None:
         self._reconciler = reconciler
         self._directory = reconciler.ports.directory
         self._registry = self._directory.registry
         self._queries = queries
-        self._actions = actions
+        self._status = status
+        self._agents = agents
         self._changes = Changes(reconciler)
         self._servers = servers
 
@@ -54,7 +56,7 @@ class HostCommands:
         async def ask(instance: str) -> Status:
             if instance == me:
                 glances[me] = await self._queries.glance(GlanceInput(aliases=[]))
-                return await self._queries.status(Empty())
+                return await self._status.status(Empty())
             status = await peers.call(instance, commands.STATUS, Empty())
             glances[instance] = await peers.call(instance, commands.GLANCE, GlanceInput(aliases=[]))
             return status
@@ -147,7 +149,7 @@ class HostCommands:
                     )
                 # So that two never count on the same free place, each ending its old process first.
                 async with one_at_a_time:
-                    if (agent := await self._actions.move(slot)) is None:
+                    if (agent := await self._agents.move(slot)) is None:
                         continue
                 moved.append(agent)
                 if slot.member is not None:
@@ -173,24 +175,23 @@ class HostCommands:
         )
         await self._reconciler.peers.announce()
 
-        async def follow(alias: str) -> Agent:
-            while True:
-                slot = (snapshot := await self._changes.settle(alias)).slot
-                stays = slot and slot.taken and (slot.left_on or slot.instance) == instance
-                if stays and not self._directory.hosts.peers[instance].evicted:
-                    what = f"{request.name} came back, and keeps {alias}"
-                    raise CotalError(Code.CONFLICT, what, "see `cotal hosts`")
-                if self._reconciler.failure(alias) or (stays and self._reconciler.gate.closed):
-                    raise self._changes.stuck(alias, "moved")
-                if not stays:
-                    return self._queries.view(snapshot.seen)
-                # The host whose turn it is must see the lease run out for itself.
-                await self._changes.wait(partial(anyio.sleep, self._directory.look_every_s))
+        async def once_moved(alias: str) -> Agent | None:
+            snapshot = await self._changes.settle(alias)
+            slot = snapshot.slot
+            stays = slot and slot.taken and (slot.left_on or slot.instance) == instance
+            if stays and not self._directory.hosts.peers[instance].evicted:
+                what = f"{request.name} came back, and keeps {alias}"
+                raise CotalError(Code.CONFLICT, what, "see `cotal hosts`")
+            if self._reconciler.failure(alias) or (stays and self._reconciler.gate.closed):
+                raise self._changes.stuck(alias, "moved")
+            return None if stays else self._queries.view(snapshot.seen)
 
-        return Moved(
-            host=request.name,
-            agents=await self._changes.each([slot.alias for slot in slots], follow),
-        )
+        async def follow(alias: str) -> Agent | None:
+            # The host whose turn it is must see the lease run out for itself.
+            return await self._changes.poll(self._directory.look_every_s, lambda: once_moved(alias))
+
+        agents = await self._changes.each([slot.alias for slot in slots], follow)
+        return Moved(host=request.name, agents=list(filter(None, agents)))
 
     async def _await_expiry(self, name: str, instance: str) -> None:
         directory, revision = self._directory, None
@@ -206,7 +207,7 @@ class HostCommands:
             )
             if left_s > directory.look_every_s * _LOOKS_WORTH_WAITING:
                 break
-            await self._changes.wait(partial(anyio.sleep, directory.look_every_s / 2))
+            await self._changes.sleep(directory.look_every_s / 2)
             await directory.refresh()
         when = ""
         if instance in directory.hosts.peers:

@@ -1,13 +1,9 @@
-"""What this manager does for the others, and finding the one that has an agent's streams."""
+"""The commands that only another manager sends."""
 
 import contextlib
 
-from cotal import commands
-from cotal.errors import CotalError
-from cotal.models.messages import Empty, LogsInput, Name
-from cotal.models.peers import DriveInput, GlanceInput
-from cotal_manager.hosts.peers import PeerSilent
-from cotal_manager.lifecycle.rows import Slot
+from cotal.models.messages import Empty
+from cotal.models.peers import DriveInput
 from cotal_manager.reconcile.reconciler import Reconciler
 from cotal_manager.redrive.gate import Fenced
 from cotal_manager.service.changes import Changes
@@ -45,27 +41,3 @@ class PeerCommands:
 
     async def sync(self, _: Empty) -> Empty:
         return Empty()
-
-    async def host_of(self, request: Name) -> str | None:
-        """The other instance that has, or last had, the agent's terminal and log."""
-        hosts, ports = self._directory.hosts, self._reconciler.ports
-        if hosts.alone:
-            return None
-        try:
-            slot = (await ports.store.slots.read(request.name)).row
-        except CotalError:
-            if request.name in ports.seats.known:
-                return None
-            raise
-        if (
-            not isinstance(slot, Slot)
-            or (owner := slot.left_on or slot.instance) not in hosts.peers
-        ):
-            return None
-        if owner not in self._reconciler.peers.worth_asking():
-            raise PeerSilent(hosts.peers[owner].name)
-        # A request that is passed to a dead host is just never answered. Keys cannot spare the
-        # time to ask first, but for logs the caller must know whose silence it is.
-        if isinstance(request, LogsInput) or not hosts.peers[owner].answers:
-            await self._reconciler.peers.call(owner, commands.GLANCE, GlanceInput(aliases=[]))
-        return owner

@@ -1,1 +1,50 @@
-"""A shadow of the slots, for people. No decision reads it, and no work waits for it."""
+"""A record of each change, for people. No decision reads it, and no work waits for it.
+
+The manager (`slot_writer`) and the keeper append events to an outbox in the home. The `journal`
+delivers that to a `stream` which all hosts share, and `reader` and `audit` read the stream.
+"""
+
+from functools import partial
+from typing import Any
+
+from cotal import commands as contract
+from cotal_keeper.outbox import Outbox
+from cotal_manager.feature import Core, Feature
+from cotal_manager.features.history.audit import HistoryAudit
+from cotal_manager.features.history.commands import HistoryCommands
+from cotal_manager.features.history.journal import Journal
+from cotal_manager.features.history.reader import HistoryReader
+from cotal_manager.features.history.slot_writer import RecordingSlotWriter
+from cotal_manager.features.history.stream import HistoryStream
+from cotal_manager.service.responder import Endpoint
+
+
+def install(core: Core) -> Feature:
+    settings, slots, me = core.settings, core.ports.store.slots, core.identity
+    outbox = Outbox(core.home.outbox, "manager")
+    one_server = len(core.servers) == 1 and not settings.broker_url
+    has_lost_since = core.ports.directory.registry.has_lost_since
+    writer = RecordingSlotWriter(slots, outbox, has_lost_since, one_server=one_server)
+    bounds = settings.history_retention, settings.history_size
+    stream = HistoryStream(core.links.store, me.space, me.broker.replicas, *bounds)
+    journal = Journal(core, outbox, writer, stream)
+    audit = HistoryAudit(slots, stream, HistoryReader(stream), core.bucket.written_at)
+    history = HistoryCommands(core.reconciler, journal, audit)
+    at_its_host = partial(Endpoint[Any, Any], writes_rows=False, elsewhere=history.host_of)
+    return Feature(
+        endpoints=[
+            Endpoint(contract.HISTORY, history.history),
+            Endpoint(contract.FLUSH, history.flush),
+            Endpoint(contract.JOURNAL_VERIFY, history.verify),
+            at_its_host(contract.JOURNAL_STATUS, history.status),
+            at_its_host(contract.JOURNAL_DRAIN, history.drain),
+            at_its_host(contract.JOURNAL_ROLLBACK, history.rollback),
+            at_its_host(contract.JOURNAL_BOOTSTRAP, history.bootstrap),
+        ],
+        background={"deliver the journal": journal.run},
+        before_serving=journal.begin,
+        slot_writer=writer,
+        on_keeper_adopted=journal.wake,
+        on_seat_changed=lambda alias: journal.wake(),
+        after_restore=history.after_restore,
+    )

@@ -22,7 +22,7 @@ class HistoryAudit:
     history: HistoryStream
     reader: HistoryReader
     written_at: Callable[[str], Awaitable[datetime | None]]
-    """Of an alias's slot, by the broker's clock."""
+    """Returns when a row was written, by the broker's clock."""
 
     async def verify(self, flush: Callable[[], Awaitable[bool]]) -> Parity:
         found = await self._compare(flush, None)
@@ -52,7 +52,10 @@ class HistoryAudit:
             if why := trace.drift(kept_after):
                 drift[alias] = why
             elif edge is not None and not trace.begun:
-                if trace.rewritten or (await self.written_at(alias) or edge) <= edge:
+                if (
+                    trace.rewritten
+                    or (await self.written_at(self.slots.key_of(alias)) or edge) <= edge
+                ):
                     trimmed += 1
                 else:
                     drift[alias] = trace.unexplained

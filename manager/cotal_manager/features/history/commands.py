@@ -1,5 +1,6 @@
 """The commands about the history, and about each host's journal."""
 
+import contextlib
 from datetime import timedelta
 
 import anyio
@@ -8,9 +9,11 @@ from cotal import commands
 from cotal.errors import Code, CotalError
 from cotal.models import history as h
 from cotal.models.messages import Empty
+from cotal_manager import retries
 from cotal_manager.features.history.audit import HistoryAudit
 from cotal_manager.features.history.journal import Journal
 from cotal_manager.features.history.reader import MAX_PAGE_EVENTS
+from cotal_manager.features.history.stream import Extent
 from cotal_manager.hosts.peers import PeerSilent
 from cotal_manager.reconcile.reconciler import Reconciler
 from cotal_manager.service.requester import asked
@@ -57,14 +60,16 @@ class HistoryCommands:
 
     async def _news(self, request: h.HistoryInput, after: str) -> h.History:
         stream, _, sequence = after.partition(":")
-        until = anyio.current_time() + _HOLD_S
-        while True:
+        extent, seen = Extent("", 0, 0, None), 0
+
+        async def has_news() -> bool:
+            nonlocal extent, seen
             extent = await self._audit.history.extent()
             # A stream that has gone back will use its sequences again.
             seen = min(int(sequence), extent.last) if stream == extent.id else 0
-            if seen < extent.last or seen < int(sequence) or anyio.current_time() > until:
-                break
-            await anyio.sleep(_LOOK_EVERY_S)
+            return seen < extent.last or seen < int(sequence)
+
+        await retries.every(_LOOK_EVERY_S).within(_HOLD_S).until(has_news)
         fresh = range(max(seen + 1, extent.first), extent.last + 1)
         events, stopped_at = await self._audit.reader.page(extent, fresh, request.name)
         cursor = f"{extent.id}:{stopped_at or extent.last}"
@@ -103,6 +108,13 @@ class HistoryCommands:
         rows = await self._journal.bootstrap("as asked", asked.get())
         await self._journal.flush()
         return h.Bootstrapped(**dict(await self._journal.status()), rows=rows)
+
+    async def after_restore(self) -> str | None:
+        """Begin and return a new lineage. If that fails, `journal verify` shows the new rows."""
+        with contextlib.suppress(CotalError):
+            await self._journal.bootstrap("as a backup was restored", asked.get())
+            return (await self._journal.status()).lineage
+        return None
 
     async def host_of(self, request: h.JournalInput) -> str | None:
         """The other instance whose journal is meant."""

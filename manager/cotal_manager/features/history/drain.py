@@ -7,6 +7,7 @@ it. So a repeat is refused however late it comes, and a cursor that was not save
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import anyio
@@ -14,6 +15,7 @@ import anyio
 from cotal.models.history import Kind
 from cotal_keeper import outbox
 from cotal_keeper.outbox import EntryState, Fields, Outbox, OutboxEntry
+from cotal_manager import retries
 from cotal_manager.features.history.bookmark import Bookmark
 from cotal_manager.features.history.slot_writer import RecordingSlotWriter
 from cotal_manager.features.history.stream import Batch, Cursor, Delivery, HistoryStream
@@ -73,11 +75,8 @@ class Drain:
         return True
 
     async def _close(self, sealed: Path) -> bool:
-        for _ in range(_LOOKS):
-            if await anyio.to_thread.run_sync(outbox.close, sealed, abandon_on_cancel=True):
-                return True
-            await anyio.sleep(_LOOK_AGAIN_S)
-        return False
+        close = partial(anyio.to_thread.run_sync, outbox.close, sealed, abandon_on_cancel=True)
+        return bool(await retries.every(_LOOK_AGAIN_S).at_most(_LOOKS).until(close))
 
     def _next_batch(self, sealed: Path, start: int) -> tuple[list[Fields], int, OutboxEntry | None]:
         """Its events, where they end, and the entry that comes next."""

@@ -12,11 +12,11 @@ from pathlib import Path
 import anyio
 
 from cotal.errors import Code, CotalError
-from cotal.home import Home
 from cotal.models.history import Drained, JournalStatus, Kind, RolledBack
 from cotal.text import format_size, is_alias
 from cotal_keeper.outbox import EntryState, Fields, Outbox, event
-from cotal_manager.concurrency import side_by_side
+from cotal_manager.concurrency import Wakeup, side_by_side
+from cotal_manager.feature import Core
 from cotal_manager.features.history import entries
 from cotal_manager.features.history.bookmark import Bookmark, JournalPosition
 from cotal_manager.features.history.drain import Drain
@@ -24,8 +24,6 @@ from cotal_manager.features.history.slot_writer import RecordingSlotWriter
 from cotal_manager.features.history.stream import Batch, Delivery, Extent, HistoryStream
 from cotal_manager.lifecycle.rows import Asked, Slot
 from cotal_manager.log import describe, log
-from cotal_manager.reconcile.ports import Ports
-from cotal_manager.redrive.gate import Gate
 from cotal_manager.store.bucket import Conflict
 from cotal_manager.store.table import Stored, Table
 
@@ -40,25 +38,19 @@ _NO_LINEAGE = ("the journal has been rolled back", "run `cotal journal bootstrap
 
 class Journal:
     def __init__(
-        self,
-        home: Home,
-        ports: Ports,
-        gate: Gate,
-        outbox: Outbox,
-        slot_writer: RecordingSlotWriter,
-        history: HistoryStream,
-        interval_s: float | None,
+        self, core: Core, outbox: Outbox, slot_writer: RecordingSlotWriter, history: HistoryStream
     ) -> None:
-        self._home = home
-        self._ports = ports
-        self._gate = gate
+        self._home = core.home
+        self._ports = core.ports
+        self._gate = core.reconciler.gate
         self._outbox = outbox
         self._slot_writer = slot_writer
         self._history = history
-        self._interval_s = interval_s
+        self._interval_s = core.settings.journal_interval
         self._bookmark = Bookmark(outbox.bookmark)
         self._turn = anyio.Lock()
-        self._wanted = anyio.Event()
+        self._wanted = Wakeup()
+        self._store_is_open = anyio.Event()
         self._problem: str | None = None
         self._looked = anyio.Event()
         slot_writer.on_entry = self.wake
@@ -69,20 +61,25 @@ class Journal:
     async def run(self) -> None:
         """Even if it may not drain, it looks after the lineage."""
         with self._gate.waiting():
+            await self._store_is_open.wait()
             while True:
-                self._wanted, done = anyio.Event(), False
+                self._wanted.clear()
+                done = False
                 await self._ports.lease.wait_until_held()
                 with contextlib.suppress(CotalError):
                     async with self._turn:
                         done = await self._drain(self._new_drain(), send=bool(self._interval_s))
                 self._looked.set()
                 if done and self._outbox.problem is None:
-                    with anyio.move_on_after(_UNASKED_S):
-                        await self._wanted.wait()
+                    await self._wanted.wait(_UNASKED_S)
                 await anyio.sleep(self._interval_s or _TURN_S)
 
-    async def await_first_lineage(self) -> None:
-        """Briefly. A row that was written meanwhile would be both recorded and found."""
+    async def begin(self) -> None:
+        """Let `run` start, and wait briefly for a new journal's first lineage.
+
+        A row that was written during that would be both recorded and found.
+        """
+        self._store_is_open.set()
         if self._bookmark.place == JournalPosition():
             with anyio.move_on_after(_TURN_S):
                 await self._looked.wait()

@@ -17,7 +17,7 @@ from cotal_manager.concurrency import side_by_side
 from cotal_manager.features.agents.queries import AgentQueries
 from cotal_manager.features.jobs import rights, views
 from cotal_manager.features.jobs.controller import JobController
-from cotal_manager.features.jobs.rows import NO_QUEUE, QueueRow, RunRow
+from cotal_manager.features.jobs.rows import NO_QUEUE, QUEUES, RUNS, QueueRow, RunRow
 from cotal_manager.features.jobs.snapshot import read_run
 from cotal_manager.lifecycle.ids import new_id
 from cotal_manager.lifecycle.rows import Slot, Unreadable
@@ -38,7 +38,7 @@ class JobCommands:
     ) -> None:
         self._reconciler = reconciler
         self._ports = reconciler.ports
-        self._runs = reconciler.ports.store.runs
+        self._runs = reconciler.ports.store.table(RUNS)
         self._changes = Changes(reconciler)
         self._controller = controller
         self._queues = controller.queues
@@ -78,6 +78,11 @@ class JobCommands:
             why = reasons[self._ports.instance] if alone else placer.explain(reasons)
             raise cannot_start("the job", why)
 
+    async def shards_of(self, name: str) -> list[str]:
+        """Return the names of a run's shards, or none if the name is no run's."""
+        run = (await self._runs.read(name)).row if is_run_id(name) else None
+        return run.names if isinstance(run, RunRow) else []
+
     async def _row(self, run: str, agent: Slot | None) -> RunRow:
         row, _ = await read_run(self._reconciler, run)
         if row is None or not _may_see(agent, row):
@@ -88,7 +93,7 @@ class JobCommands:
 
     async def _view(self, row: RunRow) -> j.Run:
         """Afresh. The queue comes first, since a ticket goes only after its results have come."""
-        queue, _ = await self._queues.read(row.queue)
+        queue = await self._queues.read(row.queue)
         ticket = queue.ticket_of(row.id) if queue else None
         row = await self._row(row.id, None)
         names = row.names
@@ -185,13 +190,13 @@ class JobCommands:
 
     async def cancel_all(self, runs: list[str] | None = None) -> None:
         """Returns once that is recorded."""
-        for name, queue in (await self._ports.store.queues.scan()).items():
+        for name, queue in (await self._ports.store.table(QUEUES).scan()).items():
             if isinstance(queue, QueueRow) and queue.tickets:
                 await self._end(name, runs)
 
     async def runs(self, request: j.RunsInput, agent: Slot | None = None) -> j.Runs:
         store, rows = self._ports.store, list[RunRow]()
-        queues, stored = await store.queues.scan(), await self._runs.scan_bytes()
+        queues, stored = await store.table(QUEUES).scan(), await self._runs.scan_bytes()
         for run in sorted(filter(is_run_id, stored), reverse=True):
             row = self._runs.decode(run, stored[run])
             if isinstance(row, RunRow) and request.queue in (None, row.queue):

@@ -7,30 +7,28 @@ from datetime import datetime, timedelta
 from functools import partial
 
 import anyio
-from anyio.abc import TaskGroup
 
 from cotal.errors import Code, CotalError
 from cotal.models.jobs import Outcome, Result
 from cotal_manager.concurrency import side_by_side
 from cotal_manager.features.jobs import queue_rules
 from cotal_manager.features.jobs.queue_table import QueueTable, no_such_queue
-from cotal_manager.features.jobs.rows import Ending, QueueRow, RunRow
+from cotal_manager.features.jobs.rows import QUEUES, RUNS, Ending, QueueRow, RunRow
 from cotal_manager.features.jobs.snapshot import JOINING, RunSnapshot
 from cotal_manager.lifecycle.rows import Asked, Desired, Slot, Spec
 from cotal_manager.reconcile.reconciler import Reconciler
-from cotal_manager.redrive.controller import Chore
-from cotal_manager.redrive.findings import Act, Finding, Later, Rest
+from cotal_manager.redrive.controller import Do
+from cotal_manager.redrive.findings import Later, Rest
 from cotal_manager.store.listing import AliasListing
 
 _REBUILDING_S = 1.0
 _PRUNES_AT_ONCE = 64
 
 
-class JobController(Chore[AliasListing]):
+class JobController:
     def __init__(
         self,
         reconciler: Reconciler,
-        tasks: TaskGroup,
         retention_s: float,
         on_result: Callable[[str, Result], None],
     ) -> None:
@@ -38,41 +36,40 @@ class JobController(Chore[AliasListing]):
         self._ports = reconciler.ports
         self._retention = timedelta(seconds=retention_s)
         self._on_result = on_result
-        super().__init__("jobs", "dispatch a run", reconciler.gate, tasks, reconciler.ports.now)
+        self._runs = reconciler.ports.store.table(RUNS)
+        self.runner = reconciler.runner("jobs", "dispatch a run", self, self._sweep)
         self._strays = defaultdict[str, set[int]](set)
         self._finished: dict[str, datetime] = {}
         """Saves decoding a day's runs at each sweep."""
         self._watchers = defaultdict[str, set[anyio.Event]](set)
         self.queues = QueueTable(reconciler.ports, self.trigger)
-        reconciler.ports.on_freed.append(self._on_freed)
-        reconciler.sweeper.also.append(self)
 
     def trigger(self, queue: str, run: str) -> None:
-        self._engine.trigger(f"{queue} {run}")
+        self.runner.engine.trigger(f"{queue} {run}")
 
     async def check_room(self, run: RunRow) -> None:
-        if (queue := (await self.queues.read(run.queue))[0]) is None:
+        if (queue := await self.queues.read(run.queue)) is None:
             raise no_such_queue(run.queue)
         queue_rules.join(queue, run)
 
     async def enrol(self, run: RunRow) -> QueueRow:
         """If its queue refuses it, nothing is left of it."""
-        revision = await self._ports.store.runs.write(run.id, run, 0)
+        revision = await self._runs.write(run.id, run, 0)
         try:
             return await self.queues.change(run.queue, partial(queue_rules.join, run=run))
         except CotalError as error:
             if error.code in (Code.REFUSED, Code.NOT_FOUND):
-                await self._ports.store.runs.delete(run.id, revision)
+                await self._runs.delete(run.id, revision)
             raise
 
     async def cancel(self, queue: str, runs: list[str] | None, asked: Asked | None) -> None:
         """Those runs, or all. Returns once that is recorded."""
         ending = Ending(outcome=Outcome.CANCELLED, asked=asked)
-        if (await self.queues.read(queue))[0] is not None:
+        if await self.queues.read(queue) is not None:
             await self.queues.change(queue, lambda row: queue_rules.end(row, runs, ending))
 
     def problem(self, queue: str, run: str) -> str | None:
-        trouble = self._engine.ledger.unresolved(f"{queue} {run}")
+        trouble = self.runner.engine.ledger.unresolved(f"{queue} {run}")
         return trouble.last_error if trouble else None
 
     @contextlib.contextmanager
@@ -86,27 +83,21 @@ class JobController(Chore[AliasListing]):
             if not self._watchers[run]:
                 del self._watchers[run]
 
-    def _on_freed(self, slot: Slot) -> None:
+    def on_retired(self, slot: Slot) -> None:
         if (job := slot.job) is not None:
             self._strays[job.run].add(job.index)
             self.trigger(job.queue, job.run)
 
-    async def ready(self) -> None:
-        await self._ports.lease.wait_until_held()
-
-    async def examine(self, key: str) -> Finding[bool]:
+    async def examine(self, key: str) -> Rest | Later | Do:
         if (loss := self._ports.directory.loss) is not None and loss.awaiting:
-            return Finding(None, Later(_REBUILDING_S), False)  # A shard may run, and have no row.
+            return Later(_REBUILDING_S)  # A shard may run, and have no row.
         queue, _, run = key.partition(" ")
         snapshot = await RunSnapshot.read(
             self._reconciler, self.queues, queue, run, self._strays.pop(run, ())
         )
         if snapshot.needs() or snapshot.leaving_the_line:
-            act = Act(partial(self._carry_out, snapshot), bound=False)
-            return Finding(None, act, False, state=snapshot.state)
-        return Finding(
-            None, Later(JOINING.total_seconds() / 6) if snapshot.joining else Rest(), False
-        )
+            return Do(partial(self._carry_out, snapshot), snapshot.state)
+        return Later(JOINING.total_seconds() / 6) if snapshot.joining else Rest()
 
     async def _carry_out(self, snapshot: RunSnapshot) -> None:
         await snapshot.carry_out(self._on_result)
@@ -114,7 +105,7 @@ class JobController(Chore[AliasListing]):
             changed.set()
 
     async def _sweep(self, listing: AliasListing) -> None:
-        store, waiting = self._ports.store, set[str]()
+        waiting = set[str]()
         # One that is active will tell its own host when it is retired.
         busy = set[tuple[str, int]]()
         for seen in listing.observe({}, None, listing.stopped):
@@ -124,15 +115,15 @@ class JobController(Chore[AliasListing]):
                 elif spec.desired is not Desired.REMOVED:
                     self._strays[job.run].add(job.index)
                     self.trigger(job.queue, job.run)
-        for name, queue in (await store.queues.scan()).items():
+        for name, queue in (await self._ports.store.table(QUEUES).scan()).items():
             for ticket in queue.tickets if isinstance(queue, QueueRow) else ():
                 waiting.add(ticket.run)
                 if ticket.ending or any((ticket.run, n) not in busy for n in ticket.holding):
                     self.trigger(name, ticket.run)
-        rows = await store.runs.scan_bytes()
+        rows = await self._runs.scan_bytes()
         self._finished = {run: at for run, at in self._finished.items() if run in rows}
         for run in rows.keys() - self._finished.keys() - waiting:
-            if isinstance(row := store.runs.decode(run, rows[run]), RunRow):
+            if isinstance(row := self._runs.decode(run, rows[run]), RunRow):
                 if row.finished_at is None:
                     self.trigger(row.queue, run)
                 else:
@@ -144,6 +135,6 @@ class JobController(Chore[AliasListing]):
 
     async def _prune(self, run: str) -> None:
         """Its slots and logs go as those of any removed name do."""
-        row, revision = await self._ports.store.runs.read(run)
+        row, revision = await self._runs.read(run)
         if isinstance(row, RunRow) and row.finished_at is not None:
-            await self._ports.store.runs.delete(run, revision)
+            await self._runs.delete(run, revision)

@@ -8,7 +8,7 @@ from cotal_manager.features.agents import views as agent_views
 from cotal_manager.features.jobs import queue_rules, views
 from cotal_manager.features.jobs.controller import JobController
 from cotal_manager.features.jobs.queue_table import no_such_queue
-from cotal_manager.features.jobs.rows import NO_QUEUE, QueueRow, shard_name
+from cotal_manager.features.jobs.rows import NO_QUEUE, QUEUES, QueueRow, shard_name
 from cotal_manager.hosts.peers import PeerSilent
 from cotal_manager.lifecycle.planner import Observation
 from cotal_manager.lifecycle.rows import Slot
@@ -22,7 +22,7 @@ class QueueCommands:
     def __init__(self, reconciler: Reconciler, controller: JobController) -> None:
         self._reconciler = reconciler
         self._ports = reconciler.ports
-        self._table = reconciler.ports.store.queues
+        self._table = reconciler.ports.store.table(QUEUES)
         self._controller = controller
 
     async def set(self, request: j.QueueInput) -> j.Queue:
@@ -42,7 +42,7 @@ class QueueCommands:
         return j.Queues(queues=[views.queue(name, row) for name, row in named])
 
     async def show(self, request: Name) -> j.QueueDetail:
-        if (row := (await self._controller.queues.read(request.name))[0]) is None:
+        if (row := await self._controller.queues.read(request.name)) is None:
             raise no_such_queue(request.name)
         seen = {s.alias: s for s in (await self._reconciler.reader.everything(stopped=True)).seen}
         return j.QueueDetail(

@@ -6,12 +6,9 @@ from weakref import WeakValueDictionary
 import anyio
 
 from cotal.errors import Code, CotalError
-from cotal_manager.features.jobs.rows import NO_QUEUE, QueueRow
+from cotal_manager.features.jobs.rows import NO_QUEUE, QUEUES, QueueRow
 from cotal_manager.lifecycle.rows import Unreadable
 from cotal_manager.reconcile.ports import Ports
-from cotal_manager.store.bucket import Conflict
-
-_MAX_WRITES = 50
 
 
 def no_such_queue(name: str) -> CotalError:
@@ -21,44 +18,49 @@ def no_such_queue(name: str) -> CotalError:
 
 class QueueTable:
     def __init__(self, ports: Ports, on_ticket: Callable[[str, str], None]) -> None:
-        self._ports = ports
+        self._table = ports.store.table(QUEUES)
         self._on_ticket = on_ticket
         self._turns = WeakValueDictionary[str, anyio.Lock]()
         """So that only other managers can make a write lose."""
 
-    async def read(self, name: str) -> tuple[QueueRow | None, int]:
-        row, revision = await self._ports.store.queues.read(name)
-        if isinstance(row, Unreadable):
-            what = row.describe(f"the row of the queue {name}")
-            remedy = row.remedy(f"run `cotal queue rm {name}`, and set it anew")
-            raise CotalError(Code.FAILED, what, remedy, row.reason)
-        return row or (QueueRow() if name == NO_QUEUE else None), revision
+    async def read(self, name: str) -> QueueRow | None:
+        return _readable(name, (await self._table.read(name)).row)
 
     async def change(
         self, name: str, change: Callable[[QueueRow], QueueRow], default: QueueRow | None = None
     ) -> QueueRow:
-        """`change` may be called again, on a newer row."""
+        """Apply `change` to the queue's row. After a lost race it is called again."""
+        sent: list[tuple[QueueRow, QueueRow]] = []
+        after = QueueRow()
+
+        def change_row(row: QueueRow | Unreadable | None) -> QueueRow | None:
+            nonlocal after
+            found = _readable(name, row)
+            if (before := found or default) is None:
+                raise no_such_queue(name)
+            if (after := change(before)) == found:
+                return None
+            sent.append((before, after))
+            return after
+
         async with self._turns.setdefault(name, anyio.Lock()):
-            for _ in range(_MAX_WRITES):
-                found, revision = await self.read(name)
-                if (before := found or default) is None:
-                    raise no_such_queue(name)
-                if (after := change(before)) == found:
-                    return after
-                try:
-                    await self._ports.store.queues.write(name, after, revision)
-                except Conflict:
-                    continue
-                finally:
-                    # Also if it went unanswered: it may have landed.
-                    self._tell(name, before, after)
-                return after
-        raise CotalError(
-            Code.CONFLICT, f"other writers keep changing the queue {name}", "try again"
-        )
+            try:
+                await self._table.update(name, change_row)
+            finally:
+                for write in sent:  # A write that went unanswered may have landed too.
+                    self._tell(name, *write)
+        return after
 
     def _tell(self, name: str, before: QueueRow, after: QueueRow) -> None:
         old = {ticket.run: ticket for ticket in before.tickets}
         for ticket in after.tickets:
             if (ticket.holding or ticket.ending) and ticket is not old.get(ticket.run):
                 self._on_ticket(name, ticket.run)
+
+
+def _readable(name: str, row: QueueRow | Unreadable | None) -> QueueRow | None:
+    if isinstance(row, Unreadable):
+        what = row.describe(f"the row of the queue {name}")
+        remedy = row.remedy(f"run `cotal queue rm {name}`, and set it anew")
+        raise CotalError(Code.FAILED, what, remedy, row.reason)
+    return row or (QueueRow() if name == NO_QUEUE else None)

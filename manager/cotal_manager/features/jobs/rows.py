@@ -6,6 +6,7 @@ from cotal.models.base import Count, Time
 from cotal.models.jobs import SHARD_VARIABLES, Outcome, Result
 from cotal.models.launch import Launch
 from cotal_manager.lifecycle.rows import Asked, Desired, Job, Row, RowPart, Spec
+from cotal_manager.store.table import TableKind
 
 NO_QUEUE = "_"
 """The row of the runs that name none. No queue can be called so."""
@@ -78,3 +79,7 @@ class QueueRow(Row):
     @property
     def line(self) -> list[Ticket]:
         return [ticket for ticket in self.tickets if ticket.waiting and ticket.ending is None]
+
+
+RUNS = TableKind("run", RunRow)
+QUEUES = TableKind("queue", QueueRow)

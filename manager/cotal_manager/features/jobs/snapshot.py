@@ -19,7 +19,7 @@ from cotal.models.launch import Launch
 from cotal_manager.concurrency import side_by_side
 from cotal_manager.features.jobs import queue_rules, shards
 from cotal_manager.features.jobs.queue_table import QueueTable
-from cotal_manager.features.jobs.rows import Ending, RunRow, Ticket, shard_name
+from cotal_manager.features.jobs.rows import RUNS, Ending, RunRow, Ticket, shard_name
 from cotal_manager.features.jobs.shards import ShardNeed
 from cotal_manager.lifecycle.intents import spec_of
 from cotal_manager.lifecycle.rows import Cause, Desired, Job, Slot, Spec, Unreadable
@@ -34,7 +34,7 @@ _NOTHING = Launch(command=["false"], cwd="/")
 
 
 async def read_run(reconciler: Reconciler, run_id: str) -> tuple[RunRow | None, int]:
-    row, revision = await reconciler.ports.store.runs.read(run_id)
+    row, revision = await reconciler.ports.store.table(RUNS).read(run_id)
     if isinstance(row, Unreadable):
         remedy = row.remedy(f"`cotal cancel {run_id}` discards it")
         raise CotalError(Code.FAILED, row.describe(f"the row of {run_id}"), remedy, row.reason)
@@ -64,7 +64,7 @@ class RunSnapshot:
         """`also` names shards that may have rows, though they have no place."""
         # In this order. A result is written before its shard leaves the ticket, so a shard that
         # is then in neither is truly missing.
-        row, _ = await queues.read(queue)
+        row = await queues.read(queue)
         ticket = row.ticket_of(run_id) if row else None
         run = cls(
             reconciler, queues, queue, run_id, ticket, *await read_run(reconciler, run_id), {}
@@ -199,7 +199,7 @@ class RunSnapshot:
         if new:
             results = [new.get(index, old) for index, old in enumerate(run.results)]
             update = {"results": results, "finished_at": now if all(results) else None}
-            await self.reconciler.ports.store.runs.write(
+            await self.reconciler.ports.store.table(RUNS).write(
                 run.id, run.model_copy(update=update), self.revision
             )
             for result in new.values():

@@ -7,7 +7,7 @@ from cotal.errors import Code, CotalError
 from cotal.models.lanes import Check, Verdict
 from cotal.models.launch import MAX_WAIT_MS, MIN_PERIOD_MS, Launch, Restart
 from cotal_manager.features.jobs.controller import JobController
-from cotal_manager.features.jobs.rows import NO_QUEUE, RunRow
+from cotal_manager.features.jobs.rows import NO_QUEUE, RUNS, RunRow
 from cotal_manager.features.lanes import views
 from cotal_manager.features.lanes.git.folder import LaneFolder
 from cotal_manager.features.lanes.git.repository import MissingObject, remove
@@ -19,7 +19,7 @@ from cotal_manager.reconcile.ports import Ports
 @dataclass(frozen=True)
 class CheckRunner:
     ports: Ports
-    controller: JobController
+    jobs: JobController
     time_scale: float
 
     def plan(self, lane: LaneRow, commit: str) -> list[Check]:
@@ -32,10 +32,10 @@ class CheckRunner:
         return [c if c.verdict else await self._advance(lane, c, merged) for c in checks]
 
     async def _advance(self, lane: LaneRow, check: Check, merged: bool) -> Check:
-        run, folder = (await self.ports.store.runs.read(check.run)).row, LaneFolder(lane)
+        run, folder = (await self.ports.store.table(RUNS).read(check.run)).row, LaneFolder(lane)
         if run is None:
             try:
-                await self.controller.check_room(run := self._run(lane, check, "/"))
+                await self.jobs.check_room(run := self._run(lane, check, "/"))
             except CotalError as error:
                 if error.code != Code.NOT_FOUND:
                     raise  # A full queue has room later.
@@ -45,7 +45,7 @@ class CheckRunner:
             except MissingObject as error:
                 await remove(folder.root / "trees" / check.run)
                 return _not_measured(check, error)
-            await self.controller.enrol(self._run(lane, check, str(tree)))
+            await self.jobs.enrol(self._run(lane, check, str(tree)))
         if not isinstance(run, RunRow) or (result := run.results[0]) is None:
             return check
         await remove(folder.root / "trees" / check.run)
@@ -75,7 +75,7 @@ class CheckRunner:
     async def call_off(self, lane: LaneRow, checks: list[Check] | None) -> None:
         if runs := [check.run for check in checks or () if check.verdict is None]:
             with contextlib.suppress(CotalError):  # They then run to their end, unheeded.
-                await self.controller.cancel(lane.spec.queue or NO_QUEUE, runs, None)
+                await self.jobs.cancel(lane.spec.queue or NO_QUEUE, runs, None)
             for run in runs:
                 await remove(LaneFolder(lane).root / "trees" / run)
 

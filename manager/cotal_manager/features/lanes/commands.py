@@ -14,10 +14,11 @@ from cotal.models import lanes as n
 from cotal.models.messages import Empty, Name
 from cotal_manager.features.agents import selection
 from cotal_manager.features.jobs.queue_table import no_such_queue
+from cotal_manager.features.jobs.rows import QUEUES
 from cotal_manager.features.lanes import views
 from cotal_manager.features.lanes.controller import LaneController
 from cotal_manager.features.lanes.doctor import HostDoctor
-from cotal_manager.features.lanes.rows import Landing, LaneRow, WindowRow
+from cotal_manager.features.lanes.rows import LANES, WINDOWS, Landing, LaneRow, WindowRow
 from cotal_manager.features.lanes.steps import is_open, why_not_land
 from cotal_manager.hosts.peers import PeerSilent
 from cotal_manager.lifecycle import intents
@@ -26,14 +27,12 @@ from cotal_manager.lifecycle.rows import Slot
 from cotal_manager.reconcile.reconciler import Reconciler
 from cotal_manager.service.changes import Changes
 from cotal_manager.service.requester import asked
-from cotal_manager.store.bucket import Conflict
 
 MAX_LANES = 256
 
 _HOLD_S = 30.0
 _LOOK_EVERY_S = 0.1
 _TIME_TO_ANSWER_S = 0.2
-_MAX_WRITES = 50
 
 
 class LaneCommands:
@@ -43,14 +42,14 @@ class LaneCommands:
         self._reconciler = reconciler
         self._ports = reconciler.ports
         self._store = reconciler.ports.store
+        self._lanes = self._store.table(LANES)
+        self._windows = self._store.table(WINDOWS)
         self._changes = Changes(reconciler)
         self._controller = controller
         self._doctor = doctor
 
     async def add(self, request: n.AddInput) -> n.Lane:
-        lanes = {
-            k: r for k, r in (await self._store.lanes.scan()).items() if isinstance(r, LaneRow)
-        }
+        lanes = {k: r for k, r in (await self._lanes.scan()).items() if isinstance(r, LaneRow)}
         await self._check(request, lanes)
         instance, found = await self._doctor.choose_host(request, lanes.values())
         base, name, now = request.base or found.default_branch, request.name, self._ports.now()
@@ -78,10 +77,10 @@ class LaneCommands:
             asked=asked.get(),
             created_at=now,
         )
-        await self._store.lanes.write(name, row, 0)
+        await self._lanes.write(name, row, 0)
         # A long clone is not waited for to the end.
         with contextlib.suppress(PeerSilent), _in_time(_HOLD_S):
-            await self._visit(row)
+            await self._advance(row)
         return await self._view(await self._row(name))
 
     async def _check(self, request: n.AddInput, lanes: dict[str, LaneRow]) -> None:
@@ -103,13 +102,14 @@ class LaneCommands:
             raise CotalError(Code.INVALID_INPUT, what, "leave that out")
         for other in set(request.after) - lanes.keys():
             raise _no_such_lane(other)
-        if request.queue is not None and (await self._store.queues.read(request.queue)).row is None:
+        if (
+            request.queue is not None
+            and (await self._store.table(QUEUES).read(request.queue)).row is None
+        ):
             raise no_such_queue(request.queue)
 
     async def _row(self, name: str) -> LaneRow:
-        if not isinstance(row := (await self._store.lanes.read(name)).row, LaneRow):
-            raise _no_such_lane(name)
-        return row
+        return _existing(name, (await self._lanes.read(name)).row)
 
     def _is_silent(self, lane: LaneRow) -> bool:
         return lane.instance not in self._ports.directory.hosts.live
@@ -118,10 +118,10 @@ class LaneCommands:
         window_open = await is_open(self._store, lane.spec.window)
         return views.lane(lane, window_open=window_open, silent=self._is_silent(lane))
 
-    async def _visit(self, lane: LaneRow) -> None:
+    async def _advance(self, lane: LaneRow) -> None:
         name = Name(name=lane.spec.name)
         if lane.instance == self._ports.instance:
-            await self._changes.wait(partial(self._controller.tend, name))
+            await self._changes.wait(partial(self._controller.advance, name))
         elif lane.instance in self._reconciler.peers.worth_asking():
             await self._changes.wait(
                 partial(self._reconciler.peers.call, lane.instance, commands.TEND, name)
@@ -131,32 +131,28 @@ class LaneCommands:
 
     async def _request(self, name: str, change: Callable[[LaneRow], LaneRow]) -> None:
         await self._changes.wait(self._ports.lease.wait_until_held)
-        for _ in range(_MAX_WRITES):
-            row, revision = await self._store.lanes.read(name)
-            if not isinstance(row, LaneRow):
-                raise _no_such_lane(name)
-            with contextlib.suppress(Conflict):
-                await self._store.lanes.write(name, change(row), revision)
-                with contextlib.suppress(PeerSilent):  # It is recorded, and the wait says so.
-                    await self._visit(row)
-                return
-        raise CotalError(Code.CONFLICT, f"other writers keep changing {name}", "try again")
+        before, _ = await self._lanes.update(name, lambda row: change(_existing(name, row)))
+        with contextlib.suppress(PeerSilent):  # It is recorded, and the wait says so.
+            await self._advance(_existing(name, before))
 
     async def _await(self, name: str, is_over: Callable[[LaneRow], bool]) -> LaneRow | None:
-        """On the row itself, so that no news can be missed. None once the lane is gone."""
-        while isinstance(row := (await self._store.lanes.read(name)).row, LaneRow):
+        """Poll the row, so that no news can be missed. Return None if the lane goes."""
+
+        async def look() -> LaneRow | bool:
+            if not isinstance(row := (await self._lanes.read(name)).row, LaneRow):
+                return True
             if is_over(row):
                 return row
             if row.instance not in (self._ports.instance, *self._reconciler.peers.worth_asking()):
                 what = f"{PeerSilent(row.host).message}; the request is recorded"
                 raise CotalError(Code.UNREACHABLE, what, "see `cotal lane board` once it is back")
-            await self._changes.wait(partial(anyio.sleep, _LOOK_EVERY_S))
-        return None
+            return False
+
+        found = await self._changes.poll(_LOOK_EVERY_S, look)
+        return found if isinstance(found, LaneRow) else None
 
     async def list_lanes(self, _: Empty, agent: Slot | None = None) -> n.Lanes:
-        rows = [
-            row for row in (await self._store.lanes.scan()).values() if isinstance(row, LaneRow)
-        ]
+        rows = [row for row in (await self._lanes.scan()).values() if isinstance(row, LaneRow)]
         return n.Lanes(
             lanes=[await self._view(r) for r in sorted(rows, key=lambda r: r.created_at)]
         )
@@ -166,10 +162,13 @@ class LaneCommands:
         row = await self._row(request.name)
         # Its host may be in a long push. What it last wrote is then the answer.
         with contextlib.suppress(PeerSilent), anyio.move_on_after(_HOLD_S):
-            await self._visit(row)
+            await self._advance(row)
+
+        async def has_settled() -> bool:
+            return views.state_of(await self._row(request.name)) in SETTLED
+
         with _in_time(_HOLD_S):
-            while views.state_of(await self._row(request.name)) not in SETTLED:
-                await self._changes.wait(partial(anyio.sleep, _LOOK_EVERY_S))
+            await self._changes.poll(_LOOK_EVERY_S, has_settled)
         return await self._view(await self._row(request.name))
 
     async def signal(self, request: n.SignalInput, agent: Slot | None = None) -> n.Lane:
@@ -191,7 +190,7 @@ class LaneCommands:
     async def land(self, request: Name) -> n.Lane:
         name, row = request.name, await self._row(request.name)
         if row.landed is None:
-            await self._visit(row)
+            await self._advance(row)
             row = await self._row(name)
         if row.landed is None and row.landing is None:
             if why := await why_not_land(self._store, row) or row.blocker:
@@ -210,12 +209,12 @@ class LaneCommands:
         return await self._view(after)
 
     async def remove(self, request: n.RemoveInput) -> Empty:
-        name, lanes = request.name, await self._store.lanes.scan()
+        name, lanes = request.name, await self._lanes.scan()
         unlanded = {k: r for k, r in lanes.items() if isinstance(r, LaneRow) and not r.landed}
         for other, lane in unlanded.items() if name in unlanded and not request.force else ():
             if lane.follows(unlanded[name]):
                 raise _refused(name, f"has not landed, and {other} comes after it")
-        row, revision = await self._store.lanes.read(name)
+        row, revision = await self._lanes.read(name)
         peer = (
             self._ports.directory.hosts.peers.get(row.instance)
             if isinstance(row, LaneRow)
@@ -226,7 +225,7 @@ class LaneCommands:
             and row is not None
             and (not isinstance(row, LaneRow) or (peer and peer.evicted))
         ):
-            await self._store.lanes.delete(name, revision)  # No host will come to do it.
+            await self._lanes.delete(name, revision)  # No host will come to do it.
             return Empty()
         wanted = {"removal": "forced" if request.force else "safe", "refusal": None}
         await self._request(name, lambda row: row.model_copy(update=wanted))
@@ -237,8 +236,8 @@ class LaneCommands:
 
     async def set_window(self, request: n.Window) -> n.Window:
         await self._changes.wait(self._ports.lease.wait_until_held)
-        _, revision = await self._store.windows.read(request.name)
-        await self._store.windows.write(request.name, WindowRow(open=request.open), revision)
+        _, revision = await self._windows.read(request.name)
+        await self._windows.write(request.name, WindowRow(open=request.open), revision)
         return request
 
 
@@ -250,6 +249,12 @@ def _in_time(most_s: float) -> anyio.CancelScope:
     """A wait that leaves the command time to answer."""
     deadline = anyio.current_effective_deadline() - _TIME_TO_ANSWER_S
     return anyio.move_on_at(min(anyio.current_time() + most_s, deadline))
+
+
+def _existing(name: str, row: object) -> LaneRow:
+    if not isinstance(row, LaneRow):
+        raise _no_such_lane(name)
+    return row
 
 
 def _no_such_lane(name: str) -> CotalError:

@@ -9,7 +9,7 @@ from cotal.errors import Code, CotalError
 from cotal.models import lanes as n
 from cotal.models.launch import Launch
 from cotal_manager.features.lanes import probes
-from cotal_manager.features.lanes.rows import LaneRow
+from cotal_manager.features.lanes.rows import LANES, LaneRow
 from cotal_manager.hosts.peers import PeerSilent
 from cotal_manager.lifecycle import placement
 from cotal_manager.reconcile.reconciler import Reconciler
@@ -73,7 +73,7 @@ class HostDoctor:
             raise CotalError(
                 Code.NOT_FOUND, f"no host is named {request.host}", "see `cotal hosts`"
             )
-        lanes = (await self._ports.store.lanes.scan()).values()
+        lanes = (await self._ports.store.table(LANES).scan()).values()
         pins = [pin for lane in lanes if isinstance(lane, LaneRow) for pin in lane.spec.requires]
         wanted = [*dict.fromkeys([probes.GIT, *request.requires, *pins])][: n.MAX_CHECKS]
         launch = Launch(command=["/bin/sh"], cwd="/", inherited_path=request.search_path)

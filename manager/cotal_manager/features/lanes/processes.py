@@ -86,9 +86,9 @@ async def run(
             try:
                 with anyio.move_on_after(timeout_s):
                     async with anyio.create_task_group() as streams:
-                        streams.start_soon(_write, process.stdin, given)
-                        streams.start_soon(stdout.follow)
-                        streams.start_soon(stderr.follow)
+                        streams.start_soon(_write, process.stdin, given, name="write stdin")
+                        streams.start_soon(stdout.follow, name="read stdout")
+                        streams.start_soon(stderr.follow, name="read stderr")
                         code = await process.wait()
                         streams.cancel_scope.cancel()
                     stdout.empty()

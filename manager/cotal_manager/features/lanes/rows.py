@@ -7,6 +7,7 @@ from pydantic import Field
 from cotal.models.base import Count, Time
 from cotal.models.lanes import AddInput, Check
 from cotal_manager.lifecycle.rows import Asked, Row, RowPart
+from cotal_manager.store.table import TableKind
 
 
 class Landing(RowPart):
@@ -64,3 +65,7 @@ class LaneRow(Row):
 
 class WindowRow(Row):
     open: bool
+
+
+LANES = TableKind("lane", LaneRow)
+WINDOWS = TableKind("window", WindowRow, replaceable=True)

@@ -10,8 +10,8 @@ from cotal_manager.features.lanes import probes, views
 from cotal_manager.features.lanes.checks import CheckRunner
 from cotal_manager.features.lanes.git.folder import LaneFolder
 from cotal_manager.features.lanes.git.repository import LaneError, remove
-from cotal_manager.features.lanes.rows import Landing, LaneRow, WindowRow
-from cotal_manager.features.tasks.rows import TaskRow
+from cotal_manager.features.lanes.rows import LANES, WINDOWS, Landing, LaneRow, WindowRow
+from cotal_manager.features.tasks.rows import TASKS, TaskRow
 from cotal_manager.features.tasks.writer import TaskWriter
 from cotal_manager.lifecycle import intents, planner, plans
 from cotal_manager.lifecycle.rows import Desired, Slot, Spec
@@ -27,7 +27,7 @@ _MARK = "COTAL_LANE_TASK"
 
 
 async def is_open(store: Store, window: str | None) -> bool:
-    row = None if window is None else (await store.windows.read(window)).row
+    row = None if window is None else (await store.table(WINDOWS).read(window)).row
     return row is None or (isinstance(row, WindowRow) and row.open)
 
 
@@ -46,14 +46,14 @@ async def why_not_land(store: Store, lane: LaneRow) -> str | None:
 
 
 async def _before(store: Store, lane: LaneRow) -> list[LaneRow]:
-    rows = [(await store.lanes.read(name)).row for name in lane.spec.after]
+    rows = [(await store.table(LANES).read(name)).row for name in lane.spec.after]
     return [row for row in rows if isinstance(row, LaneRow) and lane.follows(row)]
 
 
 @dataclass
 class LaneSteps:
     reconciler: Reconciler
-    claims: TaskWriter
+    tasks: TaskWriter
     checker: CheckRunner
     prober: probes.ToolProber
     lane: LaneRow
@@ -92,7 +92,7 @@ class LaneSteps:
 
     async def _note(self, **changes: Any) -> None:
         if (after := self.lane.model_copy(update=changes)) != self.lane:
-            self.revision = await self._store.lanes.write(self._name, after, self.revision)
+            self.revision = await self._store.table(LANES).write(self._name, after, self.revision)
             self.lane, self._folder = after, LaneFolder(after)
 
     async def _prepare(self) -> bool:
@@ -117,7 +117,7 @@ class LaneSteps:
 
     async def _add_task(self, after: list[str]) -> None:
         lane = self.lane
-        if (await self._store.tasks.read(lane.task)).row is None:
+        if (await self._store.table(TASKS).read(lane.task)).row is None:
             task = TaskRow(
                 id=lane.task,
                 title=f"lane {self._name}",
@@ -127,14 +127,14 @@ class LaneSteps:
                 requester=lane.asked.requester if lane.asked else None,
                 created_at=lane.created_at,
             )
-            await self.claims.create(task)
+            await self.tasks.create(task)
 
     async def _close_task(self, state: TaskState) -> None:
         def close(task: TaskRow) -> TaskRow | None:
             closed = {"state": state, "closed_at": self._ports.now()}
             return None if task.closed_at else task.model_copy(update=closed)
 
-        await self.claims.change_if_there(self.lane.task, close)
+        await self.tasks.change_if_there(self.lane.task, close)
 
     def _is_ours(self, row: Spec | Slot | object) -> bool:
         return isinstance(row, Spec | Slot) and row.launch.env.get(_MARK) == self.lane.task
@@ -323,7 +323,7 @@ class LaneSteps:
         if self._folder.work.exists():
             self._folder.work.rename(self._folder.root / "draft-removed")
         await remove(self._folder.root)
-        await self._store.lanes.delete(self._name, self.revision)
+        await self._store.table(LANES).delete(self._name, self.revision)
         return BUSY_S
 
     async def _require_saved(self) -> None:

@@ -13,42 +13,18 @@ from anyio.abc import SocketListener, SocketStream
 from anyio.streams.buffered import BufferedByteReceiveStream
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
-from cotal.errors import Code, CotalError
-from cotal.models.agents import Agent, State
-from cotal_manager.features.agents.queries import AgentQueries
-from cotal_manager.features.monitoring.metrics import Metrics
-from cotal_manager.reconcile.reconciler import Reconciler
+from cotal_manager.concurrency import start_task
+from cotal_manager.features.monitoring.metrics import MetricsPage
 
 _MAX_HEAD_BYTES = 16 * 1024
 _MAX_CONNECTIONS = 64
 _EXCHANGE_S = 10
-_LISTING_S = 4
 _HANG_UPS = (anyio.BrokenResourceError, anyio.IncompleteRead, anyio.DelimiterNotFound, OSError)
 
 
-def listen(host: str, port: int) -> socket.socket:
-    try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        return socket.create_server((host, port), family=family)
-    except (OSError, TypeError) as error:
-        raise CotalError(
-            Code.FAILED,
-            f"cannot serve metrics on {host}, port {port}: {str(error).partition(' (while')[0]}",
-            "free the port, or choose another with --metrics-port",
-        ) from None
-
-
 class HttpServer:
-    def __init__(
-        self,
-        metrics: Metrics,
-        reconciler: Reconciler,
-        queries: AgentQueries,
-        not_ready: Callable[[], str | None],
-    ) -> None:
+    def __init__(self, metrics: MetricsPage, not_ready: Callable[[], str | None]) -> None:
         self._metrics = metrics
-        self._reconciler = reconciler
-        self._queries = queries
         self._not_ready = not_ready
 
     async def serve(self, listening: socket.socket) -> None:
@@ -67,7 +43,7 @@ class HttpServer:
             while True:
                 await places.acquire()
                 try:
-                    tasks.start_soon(exchange, await listener.accept())
+                    start_task(tasks, "answer an HTTP request", exchange, await listener.accept())
                 except _HANG_UPS:
                     places.release()
                     await anyio.sleep(0.1)
@@ -87,19 +63,9 @@ class HttpServer:
 
     async def _page(self, path: bytes) -> tuple[HTTPStatus, bytes]:
         if path == b"/metrics":
-            return HTTPStatus.OK, self._metrics.render(
-                await self._agents(), self._reconciler.reconciliation()
-            )
+            return HTTPStatus.OK, await self._metrics.render()
         if path == b"/readyz" and (why := self._not_ready()):
             return HTTPStatus.SERVICE_UNAVAILABLE, f"{why}\n".encode()
         if path in (b"/healthz", b"/readyz"):
             return HTTPStatus.OK, b"ok\n"
         return HTTPStatus.NOT_FOUND, b"try /metrics, /healthz or /readyz\n"
-
-    async def _agents(self) -> list[Agent]:
-        if self._reconciler.ports.lease.held:
-            with anyio.move_on_after(_LISTING_S), contextlib.suppress(CotalError):
-                return await self._queries.own_agents()
-        return [
-            Agent(name=name, state=State.UNKNOWN) for name in self._reconciler.ports.seats.known
-        ]

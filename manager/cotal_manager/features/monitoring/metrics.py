@@ -1,95 +1,61 @@
-"""Prometheus metrics. No label names an alias, so their number does not grow with the fleet."""
+"""The `/metrics` page: the counters of the core and the features, and gauges read when asked."""
 
-from collections import Counter as Tally
-from collections.abc import Collection
+import contextlib
+import math
+from collections import Counter
+from functools import partial
 
-from prometheus_client import (
-    CollectorRegistry,
-    Counter,
-    Gauge,
-    Histogram,
-    ProcessCollector,
-    generate_latest,
-)
+import anyio
+from prometheus_client import Gauge, ProcessCollector, generate_latest
 
+from cotal.errors import CotalError
 from cotal.models.agents import Agent, ConditionKind, State
-from cotal.models.jobs import Result
-from cotal.models.status import Disposition, Reconciliation
-from cotal_manager.features.jobs.rows import NO_QUEUE
+from cotal.models.status import Disposition
+from cotal_manager.feature import Core
+from cotal_manager.features.agents.queries import AgentQueries
 
-_SECONDS = (0.01, 0.05, 0.25, 1, 5, 15, 60, 300)
-_JOB_SECONDS = (0.1, 1, 5, 15, 60, 300, 900, 3600, 14400)
+_LISTING_S = 4
 
 
-class Metrics:
-    def __init__(self) -> None:
-        self._registry = registry = CollectorRegistry()
-        ProcessCollector(registry=registry)
-        self.attempts = Counter(
-            "cotal_reconcile_attempts", "Attempts, by outcome.", ["outcome"], registry=registry
-        )
-        for outcome in ("succeeded", "failed", "refused"):
-            self.attempts.labels(outcome)
-        self.restarts = Counter(
-            "cotal_agent_restarts", "Crash restarts that this manager saw.", registry=registry
-        )
-        self.sweep_seconds = Histogram(
-            "cotal_sweep_duration_seconds", "Sweeps.", buckets=_SECONDS, registry=registry
-        )
-        self.retirement_seconds = Histogram(
-            "cotal_retirement_duration_seconds",
-            "Attempts that finished a retirement.",
-            buckets=_SECONDS,
-            registry=registry,
-        )
-        self._jobs = Counter(
-            "cotal_jobs", "Shards, by outcome.", ["queue", "outcome"], registry=registry
-        )
-        self._job_seconds = [
-            Histogram(
-                f"cotal_job_{word}_seconds",
-                text,
-                ["queue"],
-                buckets=_JOB_SECONDS,
-                registry=registry,
-            )
-            for word, text in (
-                ("wait", "Until a shard's launch."),
-                ("run", "From then to its end."),
-            )
-        ]
-        self._agents = self._gauge("cotal_agents", "Agents, by state.", "state")
-        self._conditions = self._gauge(
-            "cotal_agent_conditions", "Agents, by condition.", "condition"
-        )
-        self._keys = self._gauge("cotal_reconcile_keys", "Aliases, by disposition.", "disposition")
-        self.broker_connected = self._gauge("cotal_broker_connected", "1 if every link is up.")
-        self.keeper_connected = self._gauge("cotal_keeper_connected", "1 if the keeper answers.")
-        self.lease_held = self._gauge("cotal_lease_held", "1 if this manager holds its lease.")
-        self.revocations = self._gauge("cotal_revocations", "Entries in the revocation list.")
-        self.earliest_expiry = self._gauge(
+class MetricsPage:
+    def __init__(self, core: Core, queries: AgentQueries) -> None:
+        self._core = core
+        self._queries = queries
+        ports = core.ports
+        ProcessCollector(registry=ports.metrics.registry)
+        gauge = partial(Gauge, registry=ports.metrics.registry)
+        self._agents = gauge("cotal_agents", "Agents, by state.", ["state"])
+        self._conditions = gauge("cotal_agent_conditions", "Agents, by condition.", ["condition"])
+        self._keys = gauge("cotal_reconcile_keys", "Aliases, by disposition.", ["disposition"])
+        broker = gauge("cotal_broker_connected", "1 if every link is up.")
+        broker.set_function(lambda: all(link.connected for link in core.links))
+        keeper = gauge("cotal_keeper_connected", "1 if the keeper answers.")
+        keeper.set_function(lambda: core.keeper.problem is None)
+        lease = gauge("cotal_lease_held", "1 if this manager holds its lease.")
+        lease.set_function(lambda: ports.lease.held)
+        revocations = gauge("cotal_revocations", "Entries in the revocation list.")
+        revocations.set_function(lambda: ports.revoker.entries)
+        gauge(
             "cotal_credential_earliest_expiry_timestamp_seconds",
             "When the first credential file expires unless it is renewed.",
-        )
+        ).set_function(lambda: core.credentials.earliest_expiry or math.nan)
 
-    def note_result(self, queue: str, result: Result) -> None:
-        queue = "" if queue == NO_QUEUE else queue
-        self._jobs.labels(queue, result.outcome).inc()
-        for histogram, ms in zip(self._job_seconds, (result.waited_ms, result.ran_ms), strict=True):
-            if ms is not None:
-                histogram.labels(queue).observe(ms / 1000)
-
-    def _gauge(self, name: str, text: str, *labels: str) -> Gauge:
-        return Gauge(name, text, labels, registry=self._registry)
-
-    def render(self, agents: Collection[Agent], reconciliation: Reconciliation) -> bytes:
-        states = Tally(agent.state for agent in agents)
+    async def render(self) -> bytes:
+        agents = await self._own_agents()
+        states = Counter(agent.state for agent in agents)
         for state in State:
             self._agents.labels(state).set(states[state])
-        conditions = Tally(c.kind for agent in agents for c in agent.conditions or ())
+        conditions = Counter(c.kind for agent in agents for c in agent.conditions or ())
         for kind in ConditionKind:
             self._conditions.labels(kind).set(conditions[kind])
-        keys = Tally(failure.disposition for failure in reconciliation.failures)
+        failures = self._core.reconciler.reconciliation().failures
+        keys = Counter(failure.disposition for failure in failures)
         for disposition in Disposition:
             self._keys.labels(disposition).set(keys[disposition])
-        return generate_latest(self._registry)
+        return generate_latest(self._core.ports.metrics.registry)
+
+    async def _own_agents(self) -> list[Agent]:
+        if self._core.ports.lease.held:
+            with anyio.move_on_after(_LISTING_S), contextlib.suppress(CotalError):
+                return await self._queries.own_agents()
+        return [Agent(name=name, state=State.UNKNOWN) for name in self._core.keeper.known]

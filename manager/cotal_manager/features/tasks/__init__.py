@@ -1,1 +1,58 @@
-"""Tasks: a backlog that equal peers claim from, and that gets a dead one's work back."""
+"""Tasks: a backlog that agents claim from, and that gets a dead agent's work back."""
+
+from functools import partial
+
+from cotal import commands as contract
+from cotal_manager.feature import BackedUp, Core, Feature
+from cotal_manager.features.tasks.commands import TaskCommands
+from cotal_manager.features.tasks.controller import TaskController
+from cotal_manager.features.tasks.rows import BOARD, BOARD_KEY, TASKS, Board, TaskRow
+from cotal_manager.features.tasks.writer import TaskWriter
+from cotal_manager.service.responder import Endpoint
+from cotal_manager.store.migrations import Migration, MigrationStep
+from cotal_manager.store.rows import Store
+
+
+def install(core: Core) -> Feature:
+    writer = TaskWriter(core.ports)
+    controller = TaskController(core.reconciler, writer, core.settings.task_retention)
+    tasks = TaskCommands(core.reconciler, writer, controller)
+    return Feature(
+        endpoints=[
+            Endpoint(contract.ADD_TASK, tasks.add),
+            Endpoint(contract.LIST_TASKS, tasks.list_tasks),
+            Endpoint(contract.SHOW_TASK, tasks.show),
+            Endpoint(contract.MARK_TASK, tasks.mark),
+        ],
+        agent_endpoints={
+            contract.ADD_TASK: tasks.add,
+            contract.LIST_TASKS: tasks.list_tasks,
+            contract.SHOW_TASK: tasks.show,
+            contract.MARK_TASK: tasks.mark,
+            contract.CLAIM_TASK: tasks.claim,
+            contract.RENEW_TASK: tasks.renew,
+            contract.RELEASE_TASK: tasks.release,
+            contract.TRANSFER_TASK: tasks.transfer,
+            contract.FINISH_TASK: tasks.finish,
+        },
+        sweep=controller.runner.sweep,
+        status=controller.runner.status,
+        retirement_step=writer.release_lifecycle,
+        on_seat_changed=controller.seat_changed,
+        backed_up=[BackedUp("tasks", TASKS, str, _without_claim)],
+        shares=[writer],
+    )
+
+
+def _without_claim(name: str, task: TaskRow) -> TaskRow:
+    return task.model_copy(update={"claim": None})
+
+
+async def _create_board(store: Store) -> list[MigrationStep]:
+    board, revision = await store.table(BOARD).read(BOARD_KEY)
+    write = partial(store.table(BOARD).write, BOARD_KEY, Board(), revision)
+    step = MigrationStep("create the board that puts claims in order", write)
+    return [step] if board is None else []
+
+
+CREATE_BOARD = Migration("0001-task-board", _create_board)

@@ -36,12 +36,12 @@ _VIEWS_PER_TURN = 500
 
 class TaskCommands:
     def __init__(
-        self, reconciler: Reconciler, claims: TaskWriter, controller: TaskController
+        self, reconciler: Reconciler, writer: TaskWriter, controller: TaskController
     ) -> None:
         self._reconciler = reconciler
         self._ports = reconciler.ports
         self._changes = Changes(reconciler)
-        self._writer = claims
+        self._writer = writer
         self._controller = controller
 
     async def add(self, request: t.AddInput, agent: Slot | None = None) -> t.Task:
@@ -175,7 +175,7 @@ class TaskCommands:
     async def _await_choice(self, request: t.ClaimInput, peer: Claimant) -> None:
         seen, seen_at = None, 0.0
         while True:
-            written, backlog = self._writer.written, await self._writer.index.read()
+            written, backlog = self._writer.written.next, await self._writer.index.read()
             if backlog is not seen or anyio.current_time() - seen_at > _RECONSIDER_S:
                 if self._choose(request, peer, backlog, self._ports.now()) is not None:
                     return

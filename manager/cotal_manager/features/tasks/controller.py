@@ -4,33 +4,25 @@ import contextlib
 from datetime import timedelta
 from functools import partial
 
-from anyio.abc import TaskGroup
-
 from cotal_manager.features.tasks import rules
-from cotal_manager.features.tasks.rows import TaskRow
+from cotal_manager.features.tasks.rows import TASKS, TaskRow
 from cotal_manager.features.tasks.writer import TaskWriter
 from cotal_manager.lifecycle.planner import Observation
 from cotal_manager.reconcile.reconciler import Reconciler
-from cotal_manager.redrive.controller import Chore
-from cotal_manager.redrive.findings import Act, Finding, Rest
+from cotal_manager.redrive.controller import Do
+from cotal_manager.redrive.findings import Rest
 from cotal_manager.store.bucket import Conflict
 from cotal_manager.store.listing import AliasListing
 
 
-class TaskController(Chore[AliasListing]):
-    def __init__(
-        self, reconciler: Reconciler, claims: TaskWriter, tasks: TaskGroup, retention_s: float
-    ) -> None:
-        self._ports = ports = reconciler.ports
-        self._writer = claims
+class TaskController:
+    def __init__(self, reconciler: Reconciler, writer: TaskWriter, retention_s: float) -> None:
+        self._ports = reconciler.ports
+        self._writer = writer
         self._reader = reconciler.reader
         self._retention = timedelta(seconds=retention_s)
-        super().__init__(
-            "tasks", "release an agent's tasks", reconciler.gate, tasks, reconciler.ports.now
-        )
+        self.runner = reconciler.runner("tasks", "release an agent's tasks", self, self._sweep)
         self._processes: dict[str, tuple[str, int, bool]] = {}
-        ports.releases.append(claims.release_lifecycle)
-        reconciler.sweeper.also.append(self)
 
     def seat_changed(self, alias: str) -> None:
         seat, before = self._ports.seats.known.get(alias), self._processes.pop(alias, None)
@@ -40,12 +32,9 @@ class TaskController(Chore[AliasListing]):
                 self.check(alias)
 
     def check(self, alias: str) -> None:
-        self._engine.trigger(alias)
+        self.runner.engine.trigger(alias)
 
-    async def ready(self) -> None:
-        await self._ports.lease.wait_until_held()
-
-    async def examine(self, key: str) -> Finding[bool]:
+    async def examine(self, key: str) -> Rest | Do:
         # The claims first: the holder must be read as it was no earlier than they were made.
         claims = [found.claim for found in await self._writer.reservations_of(key)]
         if claims and not self._is_rebuilding():
@@ -55,8 +44,8 @@ class TaskController(Chore[AliasListing]):
                 act = partial(
                     self._writer.release, key, lambda c: (c.lifecycle_uid, c.process) in gone
                 )
-                return Finding(None, Act(act, bound=False), True, if_at_rest=lambda: True)
-        return Finding(None, Rest(), False)
+                return Do(act)
+        return Rest()
 
     def _is_rebuilding(self) -> bool:
         loss = self._ports.directory.loss
@@ -89,6 +78,6 @@ class TaskController(Chore[AliasListing]):
             if task.unborn:
                 await self.deliver(task)
             elif task.closed_at and task.closed_at <= kept_since and task.id not in needed:
-                row, revision = await ports.store.tasks.read(task.id)
+                row, revision = await ports.store.table(TASKS).read(task.id)
                 if row == task:
-                    await ports.store.tasks.delete(task.id, revision)
+                    await ports.store.table(TASKS).delete(task.id, revision)

@@ -5,6 +5,7 @@ from pydantic import Field
 from cotal.models.base import Count, Time
 from cotal.models.tasks import State
 from cotal_manager.lifecycle.rows import Row, RowPart
+from cotal_manager.store.table import TableKind
 
 BOARD_KEY = "claims"
 
@@ -69,6 +70,5 @@ class Board(Row):
     reservations: list[Reservation] = Field(default_factory=list)
 
 
-class Migrated(Row):
-    at: Time
-    by: str
+TASKS = TableKind("task", TaskRow)
+BOARD = TableKind("board", Board, replaceable=True)

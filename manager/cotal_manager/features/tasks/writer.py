@@ -5,7 +5,6 @@ the board, by a CAS that fails if any other has been added since the tasks were 
 put on its task. Whoever finds a reservation that is not yet on its task puts it there.
 """
 
-import contextlib
 from collections.abc import Callable
 from datetime import datetime
 from functools import partial
@@ -13,17 +12,25 @@ from functools import partial
 import anyio
 
 from cotal.errors import Code, CotalError
-from cotal_manager.concurrency import SharedCall
+from cotal_manager.concurrency import Broadcast, SharedCall
 from cotal_manager.features.tasks import rules
 from cotal_manager.features.tasks.index import Backlog, TaskIndex
-from cotal_manager.features.tasks.rows import BOARD_KEY, Board, Claim, Reservation, TaskRow
+from cotal_manager.features.tasks.rows import (
+    BOARD,
+    BOARD_KEY,
+    TASKS,
+    Board,
+    Claim,
+    Reservation,
+    TaskRow,
+)
 from cotal_manager.lifecycle.rows import Slot, Unreadable
 from cotal_manager.reconcile.ports import Ports
 from cotal_manager.store.bucket import Conflict
+from cotal_manager.store.table import retry_on_conflict
 
 MAX_CLAIMS = 2000
 
-_MAX_WRITES = 200
 
 Change = Callable[[TaskRow], TaskRow | None]
 Choice = Callable[[Backlog, datetime], tuple[TaskRow, Claim | None] | None]
@@ -37,57 +44,44 @@ def no_such_task(name: str) -> CotalError:
 class TaskWriter:
     def __init__(self, ports: Ports) -> None:
         self._ports = ports
-        self._tasks = ports.store.tasks
+        self._tasks = ports.store.table(TASKS)
         self._turn = anyio.Lock()
         """So that only other managers can make a write of the board lose."""
-        self._board = SharedCall(partial(ports.store.board.read, BOARD_KEY))
+        self._board = SharedCall(partial(ports.store.table(BOARD).read, BOARD_KEY))
         self.index = TaskIndex(self._tasks)
-        self.written = anyio.Event()
-        """Set, and replaced, when this manager has written a task."""
+        self.written = Broadcast()
+        """Notified when this manager has written a task."""
 
     async def create(self, task: TaskRow) -> None:
-        await self._write(task, 0)
+        await self._tasks.write(task.id, task, 0)
+        self.written.notify()
 
     async def change(self, name: str, change: Change) -> TaskRow:
-        """The row as it is afterwards. `change` may be called again, on a newer one."""
-        for _ in range(_MAX_WRITES):
-            row, revision = await self._tasks.read(name)
-            if isinstance(row, Unreadable):
-                what = row.describe(f"the row of {name}")
-                raise CotalError(Code.FAILED, what, row.remedy("add the task anew"), row.reason)
-            if row is None:
-                raise no_such_task(name)
-            if (after := change(row)) is None:
-                return row
-            with contextlib.suppress(Conflict):
-                await self._write(after, revision)
-                return after
-        raise _contested(name)
-
-    async def _write(self, task: TaskRow, revision: int) -> None:
-        await self._tasks.write(task.id, task, revision)
-        self.written.set()
-        self.written = anyio.Event()
+        """Return the row as it is afterwards. After a lost race, `change` is called again."""
+        before, after = await self._tasks.update(name, lambda row: change(_existing(name, row)))
+        if after is not None:
+            self.written.notify()
+        return after or _existing(name, before)
 
     async def take(self, choose: Choice, is_void: Callable[[Claim], bool]) -> TaskRow | None:
         """Void and lapsed claims are ended first, by a write: another host's clock may differ."""
+
+        async def attempt() -> TaskRow | None:
+            board, revision = await self._board()
+            backlog, now = await self.index.read(), self._ports.now()
+            if await self._clear_the_way(board, backlog, is_void, now):
+                raise Conflict(BOARD_KEY)  # What was read is out of date now.
+            task, claim = choose(backlog, now) or (None, None)
+            if task is None or claim is None:
+                return task
+            new = Reservation(task=task.id, follows=task.write_id, claim=claim)
+            await self._reserve(new, backlog, revision)
+            if (after := await self._put_on(new)) is None or after.claim != claim:
+                raise Conflict(task.id)
+            return after
+
         async with self._turn:
-            for _ in range(_MAX_WRITES):
-                board, revision = await self._board()
-                backlog, now = await self.index.read(), self._ports.now()
-                if await self._clear_the_way(board, backlog, is_void, now):
-                    continue
-                task, claim = choose(backlog, now) or (None, None)
-                if task is None or claim is None:
-                    return task
-                new = Reservation(task=task.id, follows=task.write_id, claim=claim)
-                try:
-                    await self._reserve(new, backlog, revision)
-                except Conflict:
-                    continue
-                if (after := await self._put_on(new)) is not None and after.claim == claim:
-                    return after
-        raise _contested("the board")
+            return await retry_on_conflict("the board", attempt)
 
     async def _clear_the_way(
         self,
@@ -123,7 +117,9 @@ class TaskWriter:
             for name, task in backlog.held.items()
             if task.claim is not None
         ]
-        await self._ports.store.board.write(BOARD_KEY, Board(reservations=[*held, new]), revision)
+        await self._ports.store.table(BOARD).write(
+            BOARD_KEY, Board(reservations=[*held, new]), revision
+        )
 
     async def _put_on(self, reservation: Reservation) -> TaskRow | None:
         def put_on(task: TaskRow) -> TaskRow | None:
@@ -161,5 +157,10 @@ class TaskWriter:
             await self.release(slot.alias, lambda c: c.lifecycle_uid == slot.lifecycle_uid)
 
 
-def _contested(what: str) -> CotalError:
-    return CotalError(Code.CONFLICT, f"other writers keep changing {what}", "try again")
+def _existing(name: str, row: TaskRow | Unreadable | None) -> TaskRow:
+    if isinstance(row, Unreadable):
+        what = row.describe(f"the row of {name}")
+        raise CotalError(Code.FAILED, what, row.remedy("add the task anew"), row.reason)
+    if row is None:
+        raise no_such_task(name)
+    return row

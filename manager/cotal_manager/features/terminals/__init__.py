@@ -1,1 +1,41 @@
-"""Agents' screens: rendered from the keeper's tapes, and passed on to viewers."""
+"""Agents' terminals: `attach`, `screen` and `input`.
+
+The keeper holds each terminal's recent output. This feature renders it, and passes it to viewers.
+"""
+
+from functools import partial
+
+from cotal import commands as contract
+from cotal_manager.feature import Core, Feature
+from cotal_manager.features.agents.queries import AgentQueries
+from cotal_manager.features.terminals.commands import TerminalCommands
+from cotal_manager.features.terminals.keeper_calls import KeeperTerminals
+from cotal_manager.features.terminals.screens import Screens
+from cotal_manager.service.forwarding import host_of_agent
+from cotal_manager.service.responder import Endpoint
+
+
+def install(core: Core) -> Feature:
+    keeper = KeeperTerminals(core.keeper)
+    screens, state_of = Screens(keeper), core.use(AgentQueries).state_of
+    terminals = TerminalCommands(keeper, screens, core.reconciler.gate, state_of)
+    its_host = partial(host_of_agent, core.reconciler)
+
+    def drop_if_forgotten(alias: str) -> None:
+        if alias not in core.keeper.known:
+            screens.drop(alias)
+
+    return Feature(
+        endpoints=[
+            Endpoint(contract.SCREEN, terminals.screen, elsewhere=its_host),
+            Endpoint(contract.WATCH, terminals.watch, elsewhere=its_host),
+            Endpoint(contract.INPUT, terminals.input, writes_rows=False, elsewhere=its_host),
+            Endpoint(contract.RESIZE, terminals.resize, writes_rows=False, elsewhere=its_host),
+        ],
+        background={
+            "render screens": partial(screens.render_queued, urgent=False),
+            "render screens urgently": partial(screens.render_queued, urgent=True),
+        },
+        on_terminal_output=screens.queue,
+        on_seat_changed=drop_if_forgotten,
+    )

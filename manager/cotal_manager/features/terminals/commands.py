@@ -28,15 +28,15 @@ _SEVERAL_PLAIN_LINES = re.compile(rb"(?=.*[\r\n].)[^\x00-\x08\x0b\x0c\x0e-\x1f\x
 class TerminalCommands:
     def __init__(
         self,
-        terminals: KeeperTerminals,
+        keeper: KeeperTerminals,
         screens: Screens,
         gate: Gate,
         state_of: Callable[[str], Awaitable[State]],
     ) -> None:
         """`state_of` raises if there is no such name."""
-        self._terminals = terminals
+        self._keeper = keeper
         self._screens = screens
-        self._viewing = ViewerFeed(terminals, screens)
+        self._viewing = ViewerFeed(keeper, screens)
         self._gate = gate
         self._state_of = state_of
 
@@ -76,7 +76,7 @@ class TerminalCommands:
 
     async def resize(self, request: terminals.ResizeInput) -> Empty:
         async with self._explained(request.name):
-            await self._terminals.resize(request.name, (request.size.rows, request.size.columns))
+            await self._keeper.resize(request.name, (request.size.rows, request.size.columns))
         return Empty()
 
     async def input(self, request: terminals.KeysInput) -> terminals.Typed:
@@ -94,7 +94,7 @@ class TerminalCommands:
         # The keeper carries on without us, so an agent that does not read holds up no stop.
         with self._gate.waiting():
             async with self._explained(name):
-                process, written, problem = await self._terminals.type(request, data, wait_s)
+                process, written, problem = await self._keeper.type(request, data, wait_s)
             if problem is None:
                 return terminals.Typed(name=name, process=process, bytes=written)
             total = len(data) + request.enter

@@ -11,6 +11,7 @@ from collections.abc import AsyncIterator
 import anyio
 
 from cotal_keeper.terminal_buffer import KEYFRAME_EVERY_BYTES
+from cotal_manager.concurrency import Wakeup
 from cotal_manager.features.terminals import painter
 from cotal_manager.features.terminals.keeper_calls import KeeperTerminals
 from cotal_manager.features.terminals.rendering import Rendering
@@ -26,8 +27,8 @@ _URGENT_REST_PER_ROUND = 2
 
 
 class Screens:
-    def __init__(self, terminals: KeeperTerminals) -> None:
-        self._terminals = terminals
+    def __init__(self, keeper: KeeperTerminals) -> None:
+        self._keeper = keeper
         self._held: OrderedDict[str, Rendering] = OrderedDict()
         self._locks = [anyio.Lock(fast_acquire=True) for _ in range(_LOCKS)]
         self._queues = {False: _Queue(), True: _Queue()}
@@ -40,25 +41,22 @@ class Screens:
                 # Out of the cache meanwhile: one that is cut short halfway is of no more use.
                 rendering = await self._update(alias, self._held.pop(alias, None))
             except (anyio.get_cancelled_exc_class(), KeeperSilent):
-                self.call(alias, at_once=False)  # The keeper calls only once for that output.
+                self.queue(alias, urgent=False)  # The keeper calls only once for that output.
                 raise
             self._held[alias] = rendering
             if len(self._held) > _MAX_HELD:
                 self._held.popitem(last=False)
             yield rendering
 
-    def call(self, alias: str, at_once: bool) -> None:
-        self._queues[at_once].add(alias)
+    def queue(self, alias: str, urgent: bool) -> None:
+        self._queues[urgent].add(alias)
 
     def drop(self, alias: str) -> None:
         self._held.pop(alias, None)
 
-    async def run(self) -> None:
-        async with anyio.create_task_group() as tasks:
-            tasks.start_soon(self._work, self._queues[False], _PAUSE_S, _REST_PER_ROUND)
-            tasks.start_soon(self._work, self._queues[True], 0, _URGENT_REST_PER_ROUND)
-
-    async def _work(self, queue: "_Queue", pause_s: float, rest: float) -> None:
+    async def render_queued(self, *, urgent: bool) -> None:
+        queue = self._queues[urgent]
+        pause_s, rest = (0, _URGENT_REST_PER_ROUND) if urgent else (_PAUSE_S, _REST_PER_ROUND)
         while True:
             for alias in await queue.take():
                 began = time.thread_time()
@@ -73,7 +71,7 @@ class Screens:
 
     async def _update(self, alias: str, rendering: Rendering | None) -> Rendering:
         since = rendering.position if rendering else None
-        excerpt = await self._terminals.read(alias, since, renders=True)
+        excerpt = await self._keeper.read(alias, since, renders=True)
         process = excerpt.start.process
         if rendering is None or rendering.position.process != process:
             rendering = Rendering(process, excerpt.pieces[0].size, excerpt.patterns)
@@ -82,7 +80,7 @@ class Screens:
         if rendering.position.offset - excerpt.keyframe_at > KEYFRAME_EVERY_BYTES // 2:
             keyframe = (painter.keyframe(rendering.emulator).encode(), rendering.size)
         if answers or keyframe or matches != rendering.reported:
-            await self._terminals.rendered(alias, rendering.position, matches, answers, keyframe)
+            await self._keeper.rendered(alias, rendering.position, matches, answers, keyframe)
             rendering.reported = matches
         return rendering
 
@@ -90,7 +88,7 @@ class Screens:
 class _Queue:
     def __init__(self) -> None:
         self._aliases: dict[str, None] = {}
-        self._filled = anyio.Event()
+        self._filled = Wakeup()
 
     def add(self, alias: str) -> None:
         self._aliases[alias] = None
@@ -98,5 +96,5 @@ class _Queue:
 
     async def take(self) -> list[str]:
         await self._filled.wait()
-        taken, self._aliases, self._filled = list(self._aliases), {}, anyio.Event()
+        taken, self._aliases = list(self._aliases), {}
         return taken

@@ -27,14 +27,14 @@ class ViewerUpdate(NamedTuple):
 
 
 class ViewerFeed:
-    def __init__(self, terminals: KeeperTerminals, screens: Screens) -> None:
-        self._terminals = terminals
+    def __init__(self, keeper: KeeperTerminals, screens: Screens) -> None:
+        self._keeper = keeper
         self._screens = screens
 
     async def next(self, alias: str, token: str | None, viewer: Size) -> ViewerUpdate | None:
         """None once the process has ended, and the viewer has all that it wrote."""
         position, sizes = _parse(token)
-        excerpt = await self._terminals.read(alias, position)
+        excerpt = await self._keeper.read(alias, position)
         if excerpt.closed and (
             position is None or (excerpt.prelude is None and not _output(excerpt))
         ):
@@ -42,7 +42,7 @@ class ViewerFeed:
         if position is None:
             return await self._redraw(alias, viewer)
         if _is_in_step(excerpt, viewer, sizes) and not _output(excerpt):
-            excerpt = await self._terminals.await_news(alias, excerpt, position, HOLD_S)
+            excerpt = await self._keeper.await_news(alias, excerpt, position, HOLD_S)
         output, size = _output(excerpt), excerpt.pieces[-1].size
         if not _is_in_step(excerpt, viewer, sizes) or len(output) > _MAX_RELAYED_BYTES:
             return await self._redraw(alias, viewer)

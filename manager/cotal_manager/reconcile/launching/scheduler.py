@@ -36,7 +36,7 @@ class LaunchScheduler:
         self.placer = Placer(ports, peers, self.launcher)
         self.grants: dict[str, int] = {}
         """By alias: the run that a steward has chosen this host for, while it waits for that."""
-        self.waiting: dict[str, str] = {}
+        self._waiting: dict[str, str] = {}
         """By alias: the host that still has a copy of it, or why it fits on none for now."""
 
     @contextlib.contextmanager
@@ -55,9 +55,16 @@ class LaunchScheduler:
         taken = self._ports.seats.known.keys() | self.grants.keys()
         return len(taken | {alias}) <= self._ports.max_agents
 
+    def why_waiting(self, alias: str) -> str | None:
+        """Return, in words, why this host last put off the alias's launch."""
+        return self._waiting.get(alias) or self._readiness.holding_back(alias)
+
+    def all_waiting(self) -> dict[str, str]:
+        return self._readiness.held_back() | self._waiting
+
     def withdraw(self, alias: str) -> None:
         """It is no longer this host's to launch."""
-        self.waiting.pop(alias, None)
+        self._waiting.pop(alias, None)
         self._readiness.stop_waiting(alias)
 
     async def verdict(
@@ -66,7 +73,7 @@ class LaunchScheduler:
         launch = plan.launch if isinstance(plan, plans.FindHost) else plan
         spec, alias = launch.spec, launch.spec.alias
         here = Act(partial(self.launcher.launch, snapshot, launch), bound=False)
-        self.waiting.pop(alias, None)
+        self._waiting.pop(alias, None)
         if isinstance(plan, plans.LaunchHere) and self.grants.get(alias) == spec.run:
             return here
         if isinstance(plan, plans.FindHost) and spec.member is not None and spec.member.after:
@@ -106,7 +113,7 @@ class LaunchScheduler:
             return Refuse(why, "bring those hosts back, or evict them with `cotal host evict`")
         # A live seat that the rows do not show: an old copy, or the store has just lost data.
         if holder := next((i for i, offer in offers.items() if spec.alias in offer.holds), None):
-            self.waiting[spec.alias] = (
+            self._waiting[spec.alias] = (
                 f"waiting for {self._ports.directory.name_of(holder)}, which has a copy"
             )
             if holder != me:
@@ -141,5 +148,5 @@ class LaunchScheduler:
         if spec.job is None and not nowhere.passing:
             remedy = "make room on a host, or change the spec"
             return Refuse(why, remedy, reason=Reason.FITS_NOWHERE)
-        self.waiting[spec.alias] = f"waiting, as {why}"
+        self._waiting[spec.alias] = f"waiting, as {why}"
         return Later(_FAULT_RECHECK_S if nowhere.passing else _JOB_RECHECK_S)

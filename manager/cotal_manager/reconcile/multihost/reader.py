@@ -12,7 +12,7 @@ import anyio
 
 from cotal.errors import CotalError
 from cotal.text import is_alias
-from cotal_manager.concurrency import SharedCall
+from cotal_manager.concurrency import SharedCall, Wakeup
 from cotal_manager.hosts.peers import Peers
 from cotal_manager.lifecycle.planner import NoAnswer, Observation
 from cotal_manager.lifecycle.rows import Slot, Spec
@@ -42,7 +42,7 @@ class FleetReader:
         self._remote = remote
         self._readiness = readiness
         self._watchers = 0
-        self._wanted = anyio.Event()
+        self._wanted = Wakeup()
         self._refreshed_at = float("-inf")
         self.refresh = SharedCall(self.everything)
 
@@ -121,7 +121,6 @@ class FleetReader:
     async def run(self) -> None:
         while True:
             await self._wanted.wait()
-            self._wanted = anyio.Event()
             while not self._ports.directory.hosts.alone and (
                 self._watchers or self._readiness.has_waiters
             ):

@@ -6,7 +6,7 @@ import anyio
 
 from cotal.errors import CotalError
 from cotal.models.agents import Phase
-from cotal_manager.concurrency import side_by_side
+from cotal_manager.concurrency import Wakeup, side_by_side
 from cotal_manager.hosts.peers import Peers
 from cotal_manager.lifecycle.planner import NoAnswer
 from cotal_manager.lifecycle.rows import Slot, Spec
@@ -24,7 +24,7 @@ class RowRebuilder:
         self._ports = ports
         self._peers = peers
         self._engine = engine
-        self._wanted = anyio.Event()
+        self._wanted = Wakeup()
 
     def wake(self) -> None:
         self._wanted.set()
@@ -32,7 +32,7 @@ class RowRebuilder:
     async def run(self) -> None:
         directory = self._ports.directory
         while True:
-            self._wanted = anyio.Event()
+            self._wanted.clear()
             if not directory.hosts.rebuilding:
                 await self._wanted.wait()
                 continue

@@ -10,7 +10,7 @@ from cotal_manager.hosts.peers import Peers
 from cotal_manager.lifecycle.rows import Cause, Slot, Step
 from cotal_manager.log import log
 from cotal_manager.reconcile.multihost.remote_status import RemoteStatusCache
-from cotal_manager.reconcile.retire import forget_seat
+from cotal_manager.reconcile.retire import forget_seat, run_feature_steps
 from cotal_manager.reconcile.snapshot import Snapshot
 from cotal_manager.store.bucket import Conflict
 from cotal_manager.trust.revoker import UNTIL_ITS_HOST_RETURNS
@@ -45,8 +45,7 @@ async def abandon(snapshot: Snapshot, slot: Slot, left_on: str, peers: Peers) ->
     host = ports.directory.hosts.peers.get(left_on)
     # Its own server fell silent with it, and gets the list when it is back.
     await ports.revoker.revoke(slot.actor, UNTIL_ITS_HOST_RETURNS, host.server if host else None)
-    for release in ports.releases:
-        await release(slot)
+    await run_feature_steps(ports, slot)
     await snapshot.advance(
         slot, phase=Phase.RETIRED, frozen_by=None, finished_step=Step.FREE, retired_at=ports.now()
     )

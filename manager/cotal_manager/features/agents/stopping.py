@@ -1,0 +1,51 @@
+"""Stopping several agents in the reverse of the order in which they start."""
+
+from collections import defaultdict
+from functools import partial
+
+import anyio
+
+from cotal.errors import Code, CotalError
+from cotal_manager.features.agents.selection import member_of
+from cotal_manager.lifecycle import intents
+from cotal_manager.lifecycle.planner import Observation
+from cotal_manager.lifecycle.rows import Desired
+from cotal_manager.reconcile.reconciler import Reconciler
+from cotal_manager.reconcile.snapshot import Snapshot
+from cotal_manager.service.changes import WRITES_AT_ONCE, Changes, Intent, combined
+
+
+async def stop_in_reverse(
+    reconciler: Reconciler, snapshots: list[Snapshot], intent: Intent
+) -> list[Observation]:
+    """Those that come after others first. One that is stuck keeps none of the rest running."""
+    changes = Changes(reconciler)
+    levels: defaultdict[int, dict[str, Snapshot]] = defaultdict(dict)
+    for snapshot in snapshots:
+        member = member_of(snapshot.seen)
+        levels[member.depth if member else 0][snapshot.seen.alias] = snapshot
+    stopped: dict[str, Observation] = {}
+    errors, turns = [], anyio.Semaphore(WRITES_AT_ONCE, fast_acquire=True)
+
+    async def stop(level: dict[str, Snapshot], alias: str) -> None:
+        async with turns:
+            await changes.write(level[alias], intent)
+        seen = (await changes.settle(alias)).seen
+        slot, spec = intents.readable(seen)
+        if intents.is_taken(slot) or (spec is not None and spec.desired is Desired.RUNNING):
+            raise changes.stuck(alias, "stopped")
+        stopped[alias] = seen
+
+    for depth in sorted(levels, reverse=True):
+        try:
+            await changes.each(levels[depth], partial(stop, levels[depth]))
+        except CotalError as error:
+            errors.append(error)
+            if error.code == Code.TIMEOUT and depth > min(levels):
+                rest = "what it comes after has not been asked to stop"
+                raise CotalError(
+                    error.code, f"{error.message}; {rest}", "repeat the command"
+                ) from None
+    if errors:
+        raise combined(errors)
+    return [stopped[snapshot.seen.alias] for snapshot in snapshots]

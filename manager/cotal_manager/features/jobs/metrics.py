@@ -1,0 +1,27 @@
+"""The Prometheus metrics of jobs."""
+
+from functools import partial
+
+from prometheus_client import CollectorRegistry, Counter, Histogram
+
+from cotal.models.jobs import Result
+from cotal_manager.features.jobs.rows import NO_QUEUE
+
+_SECONDS = (0.1, 1, 5, 15, 60, 300, 900, 3600, 14400)
+
+
+class JobMetrics:
+    def __init__(self, registry: CollectorRegistry) -> None:
+        seconds = partial(Histogram, labelnames=["queue"], buckets=_SECONDS, registry=registry)
+        self._waited = seconds("cotal_job_wait_seconds", "Until a shard's launch.")
+        self._ran = seconds("cotal_job_run_seconds", "From then to its end.")
+        self._ended = Counter(
+            "cotal_jobs", "Shards, by outcome.", ["queue", "outcome"], registry=registry
+        )
+
+    def note_result(self, queue: str, result: Result) -> None:
+        queue = "" if queue == NO_QUEUE else queue
+        self._ended.labels(queue, result.outcome).inc()
+        for histogram, ms in ((self._waited, result.waited_ms), (self._ran, result.ran_ms)):
+            if ms is not None:
+                histogram.labels(queue).observe(ms / 1000)

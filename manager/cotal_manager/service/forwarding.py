@@ -1,0 +1,31 @@
+"""Finding the host that must answer a request about an agent's log or terminal."""
+
+from cotal import commands
+from cotal.errors import CotalError
+from cotal.models.messages import LogsInput, Name
+from cotal.models.peers import GlanceInput
+from cotal_manager.hosts.peers import PeerSilent
+from cotal_manager.lifecycle.rows import Slot
+from cotal_manager.reconcile.reconciler import Reconciler
+
+
+async def host_of_agent(reconciler: Reconciler, request: Name) -> str | None:
+    """The other instance that has, or last had, the agent's terminal and log."""
+    hosts, ports = reconciler.ports.directory.hosts, reconciler.ports
+    if hosts.alone:
+        return None
+    try:
+        slot = (await ports.store.slots.read(request.name)).row
+    except CotalError:
+        if request.name in ports.seats.known:
+            return None
+        raise
+    if not isinstance(slot, Slot) or (owner := slot.left_on or slot.instance) not in hosts.peers:
+        return None
+    if owner not in reconciler.peers.worth_asking():
+        raise PeerSilent(hosts.peers[owner].name)
+    # A request that is passed to a dead host is just never answered. Keys cannot spare the
+    # time to ask first, but for logs the caller must know whose silence it is.
+    if isinstance(request, LogsInput) or not hosts.peers[owner].answers:
+        await reconciler.peers.call(owner, commands.GLANCE, GlanceInput(aliases=[]))
+    return owner
