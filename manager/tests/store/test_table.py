@@ -5,10 +5,11 @@ import contextlib
 import anyio
 import pytest
 
-from cotal.errors import CotalError
+from cotal.errors import Code, CotalError, Reason
 from cotal_manager.bus import Unreachable
-from cotal_manager.features.tasks.rows import BOARD, Board
-from cotal_manager.store.rows import Store
+from cotal_manager.features.tasks.rows import BOARD, TASKS, Board
+from cotal_manager.store.bucket import Conflict
+from cotal_manager.store.rows import Store, Unconfirmed
 from cotal_manager.store.table import Table
 from smoke.simulation.broker import Broker, MemoryBucket
 from smoke.simulation.faults import Wire
@@ -36,6 +37,7 @@ def a_store():
 async def test_no_table_is_written_without_the_lease_but_those_that_come_before_it():
     broker, store = a_store()
     tables = {name: table for name, table in vars(store).items() if isinstance(table, Table)}
+    tables |= {kind.name: store.table(kind) for kind in (BOARD, TASKS)}
     revisions = {name: await table.write("old", Board(), 0) for name, table in tables.items()}
     store.guard.holder.problem, before = "no lease", dict(broker.entries)
     for name in tables.keys() - BEFORE_THE_LEASE:
@@ -79,3 +81,38 @@ async def test_a_row_that_cannot_be_read_is_not_overwritten(data, reason, is_dis
     assert [error.reason for error in store.unreadable()] == [reason]
     assert await store.discard_damaged() == ["set.s"] * is_discarded
     assert ("set.s" not in broker.entries) == is_discarded
+
+
+async def test_racing_updates_each_build_on_the_last():
+    _, store = a_store()
+
+    async def add(server):
+        async def change(row):
+            await anyio.sleep(1)  # So that all have read the same revision.
+            return Unconfirmed(servers=(row.servers if row else {}) | {server: 1})
+
+        await store.unconfirmed.update("agents", change)
+
+    async with anyio.create_task_group() as tasks:
+        for server in "abcde":
+            tasks.start_soon(add, server)
+    assert sorted((await store.unconfirmed.read("agents")).row.servers) == list("abcde")
+
+
+async def test_an_update_that_changes_nothing_writes_nothing():
+    broker, store = a_store()
+    assert await store.unconfirmed.update("agents", lambda row: None) == (None, None)
+    assert not broker.entries
+
+
+async def test_an_update_that_always_loses_ends_in_an_error_that_no_caller_takes_for_one_loss():
+    _, store = a_store()
+
+    async def overtaken(row):
+        await store.unconfirmed.update("agents", lambda row: Unconfirmed())
+        return Unconfirmed()
+
+    with pytest.raises(CotalError, match="keep changing the row unconfirmed") as caught:
+        await store.unconfirmed.update("agents", overtaken)
+    assert (caught.value.code, caught.value.reason) == (Code.CONFLICT, Reason.ROW_CHANGED)
+    assert not isinstance(caught.value, Conflict)

@@ -83,8 +83,8 @@ MUTANTS = [
     Mutant(
         "eviction-is-not-verified",
         f"{MANAGER}/trust/revoker.py",
-        "survey = await self._servers.survey(excused)",
-        "survey = Survey(frozenset(listed.actors), frozenset())",
+        "survey = await self._survey(excused)\n",
+        "survey = Survey(frozenset(listed.actors), frozenset())\n",
         CREDENTIALS + "an_unverified_revocation_fails_the_attempt_and_keeps_the_name",
     ),
     Mutant(
