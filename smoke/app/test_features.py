@@ -36,7 +36,7 @@ def test_a_manager_without_some_features_runs_an_agent(site, deleted):
     creds = site.creds(first)
     assert site.agent_pids("alpha") == {first["pid"]}
     assert site.call("status")["controllers"] == []
-    assert site.rows().get("board.claims") is None
+    assert "board.claims" not in site.rows().names()
 
     site.cotal("restart", "alpha")
     assert site.agent("alpha")["lifecycleUid"] != first["lifecycleUid"]
@@ -52,4 +52,4 @@ def test_a_backup_with_the_rows_of_a_missing_feature_is_refused_whole(sites):
     start_without(reduced, ["jobs", "tasks", "lanes"])
     refusal = reduced.refusal("restore", rows=full.call("backup")["rows"])
     assert refusal.code == "invalid-input"
-    assert reduced.rows().get("spec.alpha") is None
+    assert "spec.alpha" not in reduced.rows().names()
