@@ -1,10 +1,18 @@
-"""Long replies, the service's statistics, the broker's denials, and the cycle collector."""
+"""Faults in `service/`."""
 
 from smoke.mutants.mutant import MANAGER, Mutant
 
 REPLIES = "smoke/service/test_replies.py::test_"
+TASKS = "smoke/features/tasks/test_tasks.py::test_"
 
 MUTANTS = [
+    Mutant(
+        "a-dead-process-passes-for-its-successor",
+        f"{MANAGER}/service/agent_endpoints.py",
+        "_restarts(message, seat))",
+        "seat.restarts)",
+        TASKS + "a_late_request_of_a_dead_process_is_not_taken_for_the_next_ones",
+    ),
     Mutant(
         "parts-are-sent-unasked",
         f"{MANAGER}/service/replies.py",

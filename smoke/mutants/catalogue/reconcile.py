@@ -1,0 +1,316 @@
+"""Faults in `reconcile/`."""
+
+from smoke.mutants.mutant import MANAGER, Mutant
+
+APPLY = "smoke/features/apply/test_apply.py::test_"
+CRASH_LADDER = "smoke/reconcile/test_crash_ladder.py::test_"
+CREDENTIALS = "smoke/trust/test_credentials.py::test_"
+DATA_LOSS = "smoke/features/backup/test_data_loss.py::test_"
+EXCUSES = "smoke/simulation/test_excuses.py::test_"
+HEALTH = "smoke/features/agents/test_health.py::test_"
+HOSTS = "smoke/features/cluster/test_hosts.py::test_"
+HOST_FAULTS = "smoke/reconcile/test_host_faults.py::test_"
+INTERLEAVINGS = "smoke/simulation/test_interleavings.py::test_"
+ORDERING = "smoke/features/apply/test_ordering.py::test_"
+QUEUES = "smoke/features/jobs/test_queues.py::test_"
+RECONCILIATION = "smoke/reconcile/test_reconciliation.py::test_"
+REVOCATION_LIST = "smoke/trust/test_revocation_list.py::test_"
+SIMULATION = "smoke/simulation/test_simulation.py::test_"
+STOP_FENCE = "smoke/reconcile/test_stop_fence.py::test_"
+SWEEP = "manager/tests/reconcile/test_sweep.py::test_"
+
+MUTANTS = [
+    Mutant(
+        "a-host-rests-on-a-spec-that-another-changed",
+        f"{MANAGER}/reconcile/executor.py",
+        "hosts.alone and not hosts.rebuilding",
+        "True",
+        QUEUES + "a_cancellation_reaches_a_shard_that_another_host_is_launching",
+    ),
+    Mutant(
+        "simulated-launch-on-a-halting-keeper",
+        f"{MANAGER}/reconcile/executor.py",
+        "        await self._ports.seats.wait_while_halting()\n",
+        "",
+        INTERLEAVINGS + "a_launch_waits_for_a_keeper_that_is_halting",
+    ),
+    Mutant(
+        "a-name-stays-doubled",
+        f"{MANAGER}/reconcile/executor.py",
+        "plan = plans.EndOldCopy(plan.seat)",
+        "pass",
+        INTERLEAVINGS + "of_two_copies_the_one_without_the_slot_is_ended",
+    ),
+    Mutant(
+        "an-env-files-secrets-are-stored",
+        f"{MANAGER}/reconcile/launch.py",
+        "origin=slot.encode().decode(),",
+        "origin=str(await self._ports.environment.agent(slot)),",
+        APPLY + "an_env_files_secrets_reach_the_agent_and_nothing_else",
+    ),
+    Mutant(
+        "an-earlier-keeper-ignores-a-ceiling",
+        f"{MANAGER}/reconcile/launch.py",
+        'if any(watched) and self._ports.seats.lacks("health"):',
+        "if False:",
+        HEALTH + "an_earlier_keeper_is_not_handed_what_it_would_ignore",
+    ),
+    Mutant(
+        "a-full-disk-ends-a-run",
+        f"{MANAGER}/reconcile/launch.py",
+        "if not_written or reason_of(error)",
+        "if reason_of(error)",
+        HOST_FAULTS + "an_agent_whose_seat_record_cannot_be_written_returns_once_it_can",
+    ),
+    Mutant(
+        "a-full-list-refuses-a-return",
+        f"{MANAGER}/reconcile/launch.py",
+        "if not has_place and slot.job is not None:",
+        "if not has_place:",
+        REVOCATION_LIST + "a_full_list_refuses_new_work_and_lets_every_agent_return",
+    ),
+    Mutant(
+        "a-full-list-admits-new-work",
+        f"{MANAGER}/reconcile/launch.py",
+        "if more and not self._has_places(more):",
+        "if False:",
+        REVOCATION_LIST + "a_full_list_refuses_new_work_and_lets_every_agent_return",
+    ),
+    Mutant(
+        "after-does-not-wait-for-readiness",
+        f"{MANAGER}/reconcile/launching/readiness.py",
+        " and not self._unready[group]",
+        "",
+        ORDERING + "after_waits_for_readiness_also_after_a_reboot_and_stops_go_in_reverse",
+    ),
+    Mutant(
+        "launches-go-on-after-a-loss",
+        f"{MANAGER}/reconcile/multihost/placer.py",
+        "if loss is None or not loss.awaiting or self._directory.hosts.alone:",
+        "if True:",
+        DATA_LOSS + "a_wiped_store_is_rebuilt_and_nothing_launches_until_every_host_has_spoken",
+    ),
+    Mutant(
+        "a-full-disk-is-offered",
+        f"{MANAGER}/reconcile/multihost/placer.py",
+        "return ports.disk_problem() if ports.lease.held",
+        "return None if ports.lease.held",
+        HOST_FAULTS + "a_host_with_a_full_disk_gets_no_work_and_its_agents_return_with_the_room",
+    ),
+    Mutant(
+        "simulated-second-copy-after-a-known-loss",
+        f"{MANAGER}/reconcile/multihost/placer.py",
+        "if loss is None or not loss.awaiting or self._directory.hosts.alone:",
+        "if True:",
+        EXCUSES + "no_second_copy_starts_while_a_loss_is_known_and_the_first_ones_host_is_awaited",
+    ),
+    Mutant(
+        "a-host-is-rebuilt-under-a-retirement",
+        f"{MANAGER}/reconcile/multihost/rebuilder.py",
+        "if seat.fate is None and self._engine.is_in_flight(alias):",
+        "if False:",
+        INTERLEAVINGS
+        + "a_retirement_that_the_store_has_lost_leaves_no_agent_with_a_revoked_credential[before]",
+    ),
+    Mutant(
+        "a-host-is-rebuilt-without-its-keepers-word",
+        f"{MANAGER}/reconcile/multihost/rebuilder.py",
+        "if isinstance(seen.seat, NoAnswer):",
+        "if False:",
+        INTERLEAVINGS
+        + "a_retirement_that_the_store_has_lost_leaves_no_agent_with_a_revoked_credential[after]",
+    ),
+    Mutant(
+        "a-takeovers-revocation-expires",
+        f"{MANAGER}/reconcile/multihost/takeover.py",
+        "slot.actor, UNTIL_ITS_HOST_RETURNS,",
+        "slot.actor, None,",
+        HOSTS + "an_agent_that_opts_in_leaves_a_partitioned_host_and_its_copy_stays_off_the_bus",
+    ),
+    Mutant(
+        "simulated-old-copy-skips-cleanup",
+        f"{MANAGER}/reconcile/multihost/takeover.py",
+        "if origin is not None and origin.launch.cleanup is not None and not skip_cleanup:",
+        "if False:",
+        SIMULATION + "eight_seeds_on_three_hosts_stay_safe_and_converge[0]",
+    ),
+    Mutant(
+        "a-takeover-reruns-a-job",
+        f"{MANAGER}/reconcile/multihost/takeover.py",
+        "Cause.ABANDONED if unproven else slot.cause",
+        "slot.cause",
+        HOSTS + "a_job_that_may_have_started_is_not_run_again_by_a_takeover",
+    ),
+    Mutant(
+        "simulated-takeover-on-an-old-look",
+        f"{MANAGER}/reconcile/multihost/takeover.py",
+        "    await ports.directory.refresh()\n",
+        "",
+        EXCUSES + "a_taker_looks_at_the_lease_again_after_it_has_read_the_slot",
+    ),
+    Mutant(
+        "simulated-old-copy-keeps-its-file",
+        f"{MANAGER}/reconcile/multihost/takeover.py",
+        "    ports.issuer.withdraw(seat.uid)\n",
+        "",
+        EXCUSES + "a_copy_that_ran_and_lost_its_row_leaves_no_credential[file]",
+    ),
+    Mutant(
+        "simulated-old-copy-is-not-revoked",
+        f"{MANAGER}/reconcile/multihost/takeover.py",
+        "await ports.revoker.revoke(seat.actor)",
+        "pass",
+        EXCUSES + "a_copy_that_ran_and_lost_its_row_leaves_no_credential[revocation]",
+    ),
+    Mutant(
+        "a-copy-gives-way-to-one-that-is-gone",
+        f"{MANAGER}/reconcile/multihost/takeover.py",
+        "if seat is None or seat.uid != slot.lifecycle_uid or seat.fate is not None:",
+        "if False:",
+        INTERLEAVINGS + "a_copy_does_not_give_way_to_a_slot_that_is_out_of_date[gone]",
+    ),
+    Mutant(
+        "a-copy-gives-way-to-one-that-is-revoked",
+        f"{MANAGER}/reconcile/multihost/takeover.py",
+        "await snapshot.ports.revoker.look_up(slot.actor) is None",
+        "True",
+        INTERLEAVINGS + "a_copy_does_not_give_way_to_a_slot_that_is_out_of_date[revoked]",
+    ),
+    Mutant(
+        "a-return-refills-no-budget",
+        f"{MANAGER}/reconcile/refill.py",
+        "self.returned(dependency.reasons)",
+        "pass",
+        CREDENTIALS + "an_unverified_revocation_fails_the_attempt_and_keeps_the_name",
+    ),
+    Mutant(
+        "simulated-cleanup-is-refilled",
+        f"{MANAGER}/reconcile/refill.py",
+        "OF_THE_KEEPER = (",
+        "OF_THE_KEEPER = (Reason.CLEANUP_FAILED, ",
+        INTERLEAVINGS + "a_failing_cleanup_stays_exhausted_whatever_else_returns",
+    ),
+    Mutant(
+        "a-brief-refusal-of-the-store-needs-an-operator",
+        f"{MANAGER}/reconcile/refill.py",
+        "elif trouble.reason == Reason.STORE_REFUSED and",
+        "elif False and",
+        INTERLEAVINGS
+        + "a_store_that_refused_every_attempt_but_takes_the_lease_gets_one_more_budget[4]",
+    ),
+    Mutant(
+        "a-lasting-refusal-of-the-store-is-retried-for-ever",
+        f"{MANAGER}/reconcile/refill.py",
+        "self._refused_twice.add(trouble.key)",
+        "pass",
+        INTERLEAVINGS
+        + "a_store_that_refused_every_attempt_but_takes_the_lease_gets_one_more_budget[1000]",
+    ),
+    Mutant(
+        "only-the-last-failure-can-refill-a-budget",
+        f"{MANAGER}/reconcile/refill.py",
+        ", *filter(heals, trouble.earlier_reasons)}",
+        "}",
+        INTERLEAVINGS
+        + "a_budget_that_went_partly_on_lost_requests_is_refilled_unless_a_cleanup_ended_it[untyped]",
+    ),
+    Mutant(
+        "a-lost-request-refills-a-failing-cleanup",
+        f"{MANAGER}/reconcile/refill.py",
+        " or trouble.reason == Reason.CLEANUP_FAILED:",
+        ":",
+        INTERLEAVINGS
+        + "a_budget_that_went_partly_on_lost_requests_is_refilled_unless_a_cleanup_ended_it[cleanup]",
+    ),
+    Mutant(
+        "stale-rows-end-a-reused-name",
+        f"{MANAGER}/reconcile/repair.py",
+        "and _name_was_reused(snapshot.slot, slot)",
+        "and False",
+        DATA_LOSS + "rows_of_an_earlier_use_of_a_name_do_not_end_its_agent",
+    ),
+    Mutant(
+        "the-seat-is-forgotten-before-the-row-has-its-exit",
+        f"{MANAGER}/reconcile/retire.py",
+        "        slot = await _end_and_revoke(snapshot, slot)\n",
+        "        slot = await _end_and_revoke(snapshot, slot)\n        await forget_seat(snapshot, slot.lifecycle_uid)\n",
+        CRASH_LADDER + "retirement[write-progress-before]",
+    ),
+    Mutant(
+        "a-finished-job-is-forgotten-before-its-row-is-on-disk",
+        f"{MANAGER}/reconcile/retire.py",
+        "await snapshot.ports.make_durable()",
+        "pass",
+        SIMULATION + "fifty_seeds_stay_safe_and_converge[0]",
+    ),
+    Mutant(
+        "a-retry-is-refused-after-a-declared-loss",
+        f"{MANAGER}/reconcile/retry_binding.py",
+        "bound_to.last_loss != last_loss(snapshot.ports)",
+        "False",
+        INTERLEAVINGS + "a_retry_goes_on_in_a_store_that_has_gone_back[noticed]",
+    ),
+    Mutant(
+        "a-retry-is-refused-after-an-unseen-loss",
+        f"{MANAGER}/reconcile/retry_binding.py",
+        "_has_gone_back(trouble.about, snapshot)",
+        "False",
+        INTERLEAVINGS + "a_retry_goes_on_in_a_store_that_has_gone_back[unnoticed]",
+    ),
+    Mutant(
+        "a-retry-is-refused-after-a-takeover",
+        f"{MANAGER}/reconcile/retry_binding.py",
+        "snapshot.slot.instance in snapshot.ports.directory.hosts.peers",
+        "False",
+        INTERLEAVINGS + "a_retry_gives_way_to_a_takeover",
+    ),
+    Mutant(
+        "a-deleted-slot-is-taken-for-a-loss",
+        f"{MANAGER}/reconcile/retry_binding.py",
+        "0 < snapshot.slot_revision <",
+        "snapshot.slot_revision <",
+        INTERLEAVINGS + "a_retry_is_refused_for_a_slot_that_an_outsider_has_changed[deleted]",
+    ),
+    Mutant(
+        "simulated-agent-has-no-credential-file",
+        f"{MANAGER}/reconcile/snapshot.py",
+        "revoked = Revoked.BY_ITS_HOST",
+        "pass",
+        EXCUSES + "a_retirement_that_is_known_to_be_lost_is_finished_once_it_has_removed_the_file",
+    ),
+    Mutant(
+        "a-sweep-refills-the-budget",
+        f"{MANAGER}/reconcile/sweep.py",
+        "self._engine.trigger(trouble.key)",
+        "self._engine.rearm(trouble.key)",
+        RECONCILIATION + "a_permanent_failure_stops_at_four_until_it_is_given_a_fresh_budget",
+    ),
+    Mutant(
+        "a-failure-is-counted-as-a-success",
+        f"{MANAGER}/reconcile/sweep.py",
+        "tally.failed += 1",
+        "tally.succeeded += 1",
+        RECONCILIATION + "three_orphans_the_middle_failing_once",
+    ),
+    Mutant(
+        "the-fence-is-not-checked-between-aliases",
+        f"{MANAGER}/reconcile/sweep.py",
+        '            with self._gate.waiting():\n                for alias in aliases or ():\n                    await self._places.acquire()\n                    start_task(flights, f"sweep {alias}", self._drive, alias, tally)\n',
+        "            for alias in aliases or ():\n                async with self._places:\n                    await self._engine._attempts.run(alias)\n",
+        STOP_FENCE + "stop_starts_no_later_retirement_and_refuses_sweeps_and_commands",
+    ),
+    Mutant(
+        "an-adoption-during-the-first-sweep-gets-none",
+        f"{MANAGER}/reconcile/sweep.py",
+        "tally.kind)\n                self._startup_pending = False\n",
+        "tally.kind)\n",
+        SWEEP + "one_sweep_sees_the_seats_whenever_the_keeper_is_adopted[other-rows]",
+    ),
+    Mutant(
+        "the-features-sweep-before-the-agents",
+        f"{MANAGER}/reconcile/sweep.py",
+        'start_task(others, "sweep a feature", sweep, listing)',
+        "await sweep(listing)",
+        SWEEP + "a_slow_feature_delays_no_agent",
+    ),
+]

@@ -1,0 +1,144 @@
+"""Faults in `store/` and `bus.py`."""
+
+from smoke.mutants.mutant import MANAGER, Mutant
+
+BROKER_FAULTS = "smoke/reconcile/test_broker_faults.py::test_"
+BUS = "manager/tests/test_bus.py::test_"
+DATA_LOSS = "smoke/features/backup/test_data_loss.py::test_"
+FULL_DISK = "smoke/trust/test_full_disk.py::test_"
+INTERLEAVINGS = "smoke/simulation/test_interleavings.py::test_"
+LEASE_ROWS = "smoke/store/test_lease_rows.py::test_"
+MIGRATIONS = "smoke/store/test_migrations.py::test_"
+NEWEST_SERVER = "smoke/features/cluster/test_newest_server.py::test_"
+STAND_INS = "smoke/simulation/test_stand_ins.py::test_"
+TABLE = "manager/tests/store/test_table.py::test_"
+TORN_STORE = "smoke/store/test_torn_store.py::test_"
+
+MUTANTS = [
+    Mutant(
+        "a-drain-trusts-one-ping",
+        f"{MANAGER}/bus.py",
+        "for _ in range(2):",
+        "for _ in range(1):",
+        BUS + "a_connection_that_is_replaced_drops_no_request",
+    ),
+    Mutant(
+        "a-repair-drops-what-follows-a-hole",
+        f"{MANAGER}/store/blocks.py",
+        "offset = max(offset + 1, found.start() - 3)",
+        "return",
+        TORN_STORE + "after_any_tear_every_readable_row_is_there_and_new_writes_read_back",
+    ),
+    Mutant(
+        "a-purged-row-comes-back",
+        f"{MANAGER}/store/jetstream.py",
+        "            revision = await self._mark_deleted(key, revision)\n",
+        "",
+        FULL_DISK + "what_was_removed_before_a_full_disk_stays_removed",
+    ),
+    Mutant(
+        "the-lease-is-not-read-back",
+        f"{MANAGER}/store/lease.py",
+        "acquiring and not await self._reads_back(revision)",
+        "False",
+        TORN_STORE + "a_damaged_store_that_is_not_ours_to_repair_fails_status_and_nothing_spins",
+    ),
+    Mutant(
+        "an-unreadable-lease-is-vacant",
+        f"{MANAGER}/store/lease.py",
+        "(isinstance(row, Lease) and self._may_replace(row))",
+        "not isinstance(row, Lease) or self._may_replace(row)",
+        LEASE_ROWS + "a_rival_that_renews_keeps_its_lease_whatever_the_row_holds[bad]",
+    ),
+    Mutant(
+        "a-rollback-goes-unnoticed",
+        f"{MANAGER}/store/lease.py",
+        "if ours and row.beat < last.beat",
+        "if False",
+        DATA_LOSS + "a_broker_restored_from_an_older_copy_kills_and_doubles_nothing[restart]",
+    ),
+    Mutant(
+        "a-second-loss-hides-the-first",
+        f"{MANAGER}/store/lease.py",
+        "self._loss_shown_by(row) or self._loss",
+        "self._loss_shown_by(row)",
+        INTERLEAVINGS + "a_loss_is_declared_again_if_a_second_one_takes_the_declaration",
+    ),
+    Mutant(
+        "a-migration-runs-again",
+        f"{MANAGER}/store/migrations.py",
+        "if done is None:",
+        "if True:",
+        MIGRATIONS + "a_preview_writes_nothing_and_a_repeat_or_an_older_manager_reopens_nothing",
+    ),
+    Mutant(
+        "a-repair-keeps-the-index",
+        f"{MANAGER}/store/repair.py",
+        "        file.unlink()\n    files.sync",
+        "        pass\n    files.sync",
+        TORN_STORE + "after_any_tear_every_readable_row_is_there_and_new_writes_read_back",
+    ),
+    Mutant(
+        "a-repair-keeps-no-copy",
+        f"{MANAGER}/store/repair.py",
+        "[path, *derived])",
+        "derived)",
+        TORN_STORE + "a_block_whose_last_200_bytes_are_zeros_costs_only_those_writes",
+    ),
+    Mutant(
+        "a-listing-misses-a-purge",
+        f"{MANAGER}/store/scan.py",
+        "len(self._values) + self._new_in(written) != state.messages",
+        "False",
+        STAND_INS + "each_scan_shows_every_change_since_the_last_and_needs_no_new_consumer",
+    ),
+    Mutant(
+        "a-busy-subject-fails-a-write",
+        f"{MANAGER}/store/stream.py",
+        "_BUSY = (10164, 10167)",
+        "_BUSY = (10167,)",
+        NEWEST_SERVER + "no_racing_command_or_write_fails_on_a_cluster_of_the_newest_server",
+    ),
+    Mutant(
+        "a-busy-subject-is-taken-for-a-lost-race",
+        f"{MANAGER}/store/stream.py",
+        "if error.number == _WRONG_LAST_SEQUENCE:",
+        "if error.number in (_WRONG_LAST_SEQUENCE, *_BUSY):",
+        NEWEST_SERVER + "no_racing_command_or_write_fails_on_a_cluster_of_the_newest_server",
+    ),
+    Mutant(
+        "a-lost-acknowledgement-is-not-read-back",
+        f"{MANAGER}/store/table.py",
+        "if present.data == data:",
+        "if False:",
+        BROKER_FAULTS + "a_lost_acknowledgement_of_any_write_costs_no_agent",
+    ),
+    Mutant(
+        "a-prune-reaches-a-store-that-went-back",
+        f"{MANAGER}/store/table.py",
+        "self._guard.require()\n        self._recent.pop(",
+        "self._recent.pop(",
+        INTERLEAVINGS + "a_prune_deletes_nothing_from_a_store_that_has_gone_back",
+    ),
+    Mutant(
+        "a-row-is-written-without-the-lease",
+        f"{MANAGER}/store/table.py",
+        "        self._guard.require()\n        replaced,",
+        "        replaced,",
+        TABLE + "no_table_is_written_without_the_lease_but_those_that_come_before_it",
+    ),
+    Mutant(
+        "a-write-is-sent-again-without-the-lease",
+        f"{MANAGER}/store/table.py",
+        "if self._guard.problem is not None:",
+        "if False:",
+        TABLE + "an_unanswered_write_is_not_sent_again_without_the_lease",
+    ),
+    Mutant(
+        "an-unreadable-row-is-overwritten",
+        f"{MANAGER}/store/table.py",
+        "raise UnreadableRow(self._prefix + key, replaced)",
+        "pass",
+        TABLE + "a_row_that_cannot_be_read_is_not_overwritten",
+    ),
+]
