@@ -13,16 +13,22 @@ PACKAGE = Path(cotal_manager.__file__).parent
 FEATURES = {init.parent.name for init in PACKAGE.glob("features/*/__init__.py")}
 
 
-def start_without(site, features):
-    """Start a manager from a copy of the package in which these features are deleted."""
+def use_copy(site):
+    """Make the site's manager run from a copy of the package, and return that copy."""
     copy = shutil.copytree(PACKAGE, site.folder / "source" / PACKAGE.name)
+    site.env["PYTHONPATH"] = str(copy.parent)
+    site.manager_command = [sys.executable, "-P", "-m", "cotal_manager"]
+    return copy
+
+
+def start_without(site, features):
+    copy = use_copy(site)
     for name in features:
         shutil.rmtree(copy / "features" / name)
     listing, named = copy / "app/features.py", re.compile(rf" +({'|'.join(features)})[.,]")
     lines = listing.read_text().splitlines(keepends=True)
     listing.write_text("".join(line for line in lines if not named.match(line)))
-    site.env["PYTHONPATH"] = str(copy.parent)
-    site.start(command=[sys.executable, "-P", "-m", "cotal_manager"])
+    site.start()
 
 
 @pytest.mark.parametrize(
@@ -53,3 +59,17 @@ def test_a_backup_with_the_rows_of_a_missing_feature_is_refused_whole(sites):
     refusal = reduced.refusal("restore", rows=full.call("backup")["rows"])
     assert refusal.code == "invalid-input"
     assert "spec.alpha" not in reduced.rows().names()
+
+
+def test_the_manuals_example_of_a_new_feature_works(site):
+    page = (Path(__file__).parents[2] / "docs/adding-a-feature.md").read_text()
+    copy = use_copy(site)
+    (copy / "features/endings").mkdir()
+    (copy / "features/endings/__init__.py").write_text(page.split("```python")[1].split("```")[0])
+    with (copy / "app/features.py").open("a") as listing:
+        listing.write(
+            "from cotal_manager.features import endings\nFEATURES += (endings.install,)\n"
+        )
+    site.start().spawn("web")
+    site.cotal("stop", "web")
+    assert site.rows().get("ending.web")["cause"] == "stopped"

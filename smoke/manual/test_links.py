@@ -9,6 +9,7 @@ ROOT = Path(__file__).parents[2]
 FENCED = re.compile(r"^ *```.*?^ *```", re.DOTALL | re.MULTILINE)
 CODE = re.compile(r"`[^`\n]*`")
 LINK = re.compile(r"\]\(([^)\s]+)[^)]*\)")
+NAMED_CODE = re.compile(r"\[`(?:\w+\.)?(\w+)(?<!\.py)`\]\(([^)]+\.py)\)")
 HEADING = re.compile(r"^#+ +(.+)$", re.MULTILINE)
 
 
@@ -42,6 +43,21 @@ def test_every_relative_link_resolves():
     pages = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
     assert len(pages) > 1
     assert [f"{page.name}: {link}" for page in pages for link in broken_links(page)] == []
+
+
+def test_each_name_that_links_to_a_source_file_is_defined_there():
+    named = [
+        (name, page.parent / path)
+        for page in ROOT.glob("docs/*.md")
+        for name, path in NAMED_CODE.findall(prose_of(page))
+    ]
+    assert named
+    definition = r"(def|class) {0}\b|^ *{0}(:| =)"
+    assert [
+        f"{path.name}: {name}"
+        for name, path in named
+        if not re.search(definition.format(name), path.read_text(), re.MULTILINE)
+    ] == []
 
 
 def test_a_missing_file_or_heading_is_found(tmp_path):

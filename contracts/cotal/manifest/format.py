@@ -187,7 +187,7 @@ class Agent(Section):
     after: Annotated[list[Alias], Field(max_length=fleet.MAX_AFTER), *_LIST] | None = None
     """The agent is launched once these agents are ready, and is stopped before them."""
     stagger: Pause | None = None
-    """After each start of this agent, wait this long before the file's next staggered start."""
+    """Before each start of this agent, wait until this long after the last staggered start."""
     ready: Ready | None = None
     """This says when the agent is ready. By default it is ready as soon as its process runs."""
     liveness: Liveness | None = None
