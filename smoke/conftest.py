@@ -12,16 +12,17 @@ from smoke.rig.site import Site
 
 
 @pytest.fixture
-def sites(tmp_path, reaper):
+def sites(request, tmp_path, reaper):
     """Makes scratch homes."""
     try:
         find_server(os.environ.get("COTAL_NATS_SERVER"))
     except CotalError as error:
         raise NotMeasured(error.message) from None
     made = []
+    forked = request.node.get_closest_marker("installed") is None
 
     def make(home="home"):
-        made.append(Site(tmp_path, home))
+        made.append(Site(tmp_path, home, forked))
         return made[-1]
 
     yield make

@@ -12,6 +12,9 @@ import pytest
 
 from smoke.rig.processes import until
 
+# A forked manager would start with its server's memory.
+pytestmark = pytest.mark.installed
+
 CYCLES = int(os.environ.get("SOAK_CYCLES", 4500))
 AT_ONCE = 15
 MIB = 1024 * 1024

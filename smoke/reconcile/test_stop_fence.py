@@ -8,6 +8,9 @@ import pytest
 from smoke.rig.processes import alive, frozen, until
 from smoke.rig.site import CLEANUP
 
+# These tests send signals, some of them while the manager starts.
+pytestmark = pytest.mark.installed
+
 
 def begin_stop(site):
     site.manager.send_signal(signal.SIGTERM)

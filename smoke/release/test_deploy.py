@@ -10,11 +10,15 @@ import urllib.parse
 import urllib.request
 
 import psutil
+import pytest
 import yaml
 
 from smoke.rig.processes import alive, descendants, kill, until
 from smoke.rig.site import BIN
 from smoke.rig.tools import ROOT, tool
+
+# How the programs are installed is the subject here.
+pytestmark = pytest.mark.installed
 
 PROMETHEUS = ROOT / "deploy/prometheus"
 CONTAINER = ROOT / "deploy/container"

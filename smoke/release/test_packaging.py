@@ -8,7 +8,12 @@ import sysconfig
 import venv
 from pathlib import Path
 
+import pytest
+
 from cotal import revisions
+
+# How the programs are installed is the subject here.
+pytestmark = pytest.mark.installed
 
 ROOT = Path(__file__).parents[2]
 

@@ -11,6 +11,8 @@ from cotal_keeper.libc import become_subreaper
 
 PATIENCE_S = 30
 
+_spared = []
+
 
 def until(condition, what=None, patience_s=PATIENCE_S):
     """The condition's first true value. If none comes, the product has failed to converge."""
@@ -50,8 +52,19 @@ def frozen(pid):
             os.kill(pid, signal.SIGCONT)
 
 
+def spare(helper):
+    """Let a `Popen` of the rig's own outlive each test. Its descendants are still ended."""
+    _spared.append(helper)
+
+
 def descendants():
-    return [process for process in psutil.Process().children(recursive=True) if alive(process.pid)]
+    """Return the living processes that this test has started, directly or not."""
+    return [process for process in _started() if alive(process.pid)]
+
+
+def _started():
+    spared = {helper.pid for helper in _spared}
+    return [found for found in psutil.Process().children(recursive=True) if found.pid not in spared]
 
 
 @contextlib.contextmanager
@@ -69,7 +82,7 @@ def contained():
 
 def _end_descendants():
     # A process that is still exiting hands its children over to us only later, so look again.
-    found = psutil.Process().children(recursive=True)
+    found = _started()
     for process in found:
         with contextlib.suppress(psutil.NoSuchProcess, ChildProcessError):
             process.kill()

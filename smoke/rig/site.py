@@ -20,7 +20,7 @@ from cotal.client import Client
 from cotal.errors import CotalError
 from cotal.home import Home
 from cotal.tls import tls_for
-from smoke.rig import processes
+from smoke.rig import forkserver, processes
 from smoke.rig.processes import until
 
 BIN = Path(sys.executable).parent
@@ -39,7 +39,9 @@ _COMMANDS = {command.name: command for command in commands.ALL}
 
 
 class Site:
-    def __init__(self, folder, home="home"):
+    def __init__(self, folder, home="home", forked=False):
+        """If `forked`, its commands and managers come from `forkserver`, which is faster."""
+        self._popen = forkserver.popen if forked else subprocess.Popen
         self.folder = folder
         self.home = Home(folder / home)
         self.env = {k: v for k, v in os.environ.items() if not k.startswith("COTAL_")}
@@ -90,7 +92,7 @@ class Site:
     def launch_manager(self, *flags, command=None):
         with self.log_file.open("ab") as log:
             argv = [*(command or self.manager_command), "run", *flags]
-            self.manager = subprocess.Popen(argv, env=self.env, cwd=self.folder, stderr=log)
+            self.manager = self._popen(argv, env=self.env, cwd=self.folder, stderr=log)
         return self.manager
 
     def start(self, *flags, command=None, adopted=True):
@@ -140,14 +142,11 @@ class Site:
     # Commands.
 
     def cotal(self, *arguments, code=0):
-        done = subprocess.run(
-            [BIN / "cotal", *arguments],
-            env=self.env,
-            cwd=self.folder,
-            capture_output=True,
-            text=True,
-            timeout=120,
-        )
+        argv = [BIN / "cotal", *arguments]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        process = self._popen(argv, env=self.env, cwd=self.folder, **pipes)
+        stdout, stderr = process.communicate(timeout=120)
+        done = subprocess.CompletedProcess(argv, process.returncode, stdout, stderr)
         assert code is None or done.returncode == code, (done.returncode, done.stdout, done.stderr)
         assert "Traceback" not in done.stderr, done.stderr
         return done

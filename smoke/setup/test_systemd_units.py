@@ -24,6 +24,9 @@ from smoke.rig.processes import alive, until
 from smoke.rig.site import BIN
 from smoke.rig.tools import ROOT, verified
 
+# How the programs start is the subject here.
+pytestmark = pytest.mark.installed
+
 AWKWARD = 'a b %h $HOME ${X} "q" \'s \\n ; é'
 GRACEFUL = ["sh", "-c", "trap 'touch graceful; exit' TERM; touch trapped; sleep 3600 & wait"]
 

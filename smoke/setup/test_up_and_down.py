@@ -7,8 +7,13 @@ import socket
 import stat
 import subprocess
 
+import pytest
+
 from smoke.rig.processes import alive, kill, until
 from smoke.rig.site import BIN
+
+# How the programs start is the subject here.
+pytestmark = pytest.mark.installed
 
 
 def test_an_empty_home_gets_private_keys_a_broker_and_a_keeper_and_is_discoverable(fleet):

@@ -12,6 +12,9 @@ from smoke.rig.hosts import copies
 from smoke.rig.processes import frozen, kill, until
 from smoke.rig.site import CLEANUP
 
+# Real hosts do not share a hash seed, as forked managers would.
+pytestmark = pytest.mark.installed
+
 
 def spawn_all(site, names, **options):
     spawns = {name: site.send("spawn", name=name, launch=site.launch(**options)) for name in names}
