@@ -2,12 +2,15 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test test-servers simulate mutants soak bench lint format revision lock server tools units compiled
+.PHONY: demo test test-all test-servers simulate mutants soak bench lint format revision lock server tools units compiled
 
 demo: compiled server  ## A real fleet in a scratch home, crashed and recovered
 	@$(BIN)/python scripts/demo.py
 
-test: compiled server tools  ## Unit and smoke tests; pass pytest's own options in ARGS
+test: compiled server tools  ## Every test that is not marked slow; pass pytest's own options in ARGS
+	$(BIN)/pytest -q -n 4 --dist worksteal --quick $(ARGS)
+
+test-all: compiled server tools  ## Every test; ARGS='-m slow' runs only those that `test` leaves out
 	$(BIN)/pytest -q -n 4 --dist worksteal $(ARGS)
 
 test-servers: compiled tools  ## The broker's suites on nats-server 2.9, 2.10 and the newest

@@ -7,7 +7,7 @@ from hypothesis import settings
 
 pytest.register_assert_rewrite("smoke.rig")
 
-pytest_plugins = ["smoke.rig.outcomes"]
+pytest_plugins = ["smoke.rig.outcomes", "smoke.rig.quick"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
