@@ -20,7 +20,7 @@ if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN:
 
 @pytest.fixture
 def reaper():
-    """Ends whatever the test started, however it detached and however the test ended."""
+    """End whatever the test started, however it detached and however the test ended."""
     from smoke.rig import processes  # After the line above that has its assertions rewritten.
 
     with processes.contained():

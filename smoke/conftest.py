@@ -13,7 +13,7 @@ from smoke.rig.site import Site
 
 @pytest.fixture
 def sites(request, tmp_path, reaper):
-    """Makes scratch homes."""
+    """Return a function that makes scratch homes. A traceback in a home's logs fails the test."""
     try:
         find_server(os.environ.get("COTAL_NATS_SERVER"))
     except CotalError as error:
@@ -38,13 +38,13 @@ def sites(request, tmp_path, reaper):
 
 @pytest.fixture
 def site(sites):
-    """An empty home."""
+    """Return an empty home, in which nothing runs yet."""
     return sites()
 
 
 @pytest.fixture
 def fleet(site):
-    """A home whose manager serves."""
+    """Return a home whose manager is serving."""
     return site.start()
 
 

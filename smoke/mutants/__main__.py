@@ -19,7 +19,7 @@ _AT_ONCE = 3
 
 
 def run_checks(checks, mutant=None):
-    """In a scratch copy. The kinds of failure that the checks had, and pytest's output."""
+    """Run the checks in a scratch copy. Return their kinds of failure, and pytest's output."""
     with tempfile.TemporaryDirectory(prefix="mutant-") as scratch:
         copy = Path(scratch, "copy")
         shutil.copytree(ROOT, copy, ignore=shutil.ignore_patterns(".*", "__pycache__"))

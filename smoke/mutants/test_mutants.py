@@ -1,4 +1,4 @@
-"""`make mutants` is slow. This only makes sure that it has not gone stale."""
+"""Each mutant must still apply to the code. Only `make mutants` runs the mutants' checks."""
 
 import pytest
 

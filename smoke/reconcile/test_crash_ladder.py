@@ -1,4 +1,4 @@
-"""SIGKILL just before and just after every durable step. The five promises must hold each time."""
+"""SIGKILL just before and just after every durable step. `Row.check_promises` must then pass."""
 
 import time
 from pathlib import Path

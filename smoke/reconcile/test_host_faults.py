@@ -42,7 +42,7 @@ def test_a_host_with_a_full_disk_gets_no_work_and_its_agents_return_with_the_roo
 
 
 def test_an_agent_whose_seat_record_cannot_be_written_returns_once_it_can(fleet):
-    """As under a quota, which the free space does not show."""
+    """The write fails as it would under a quota, which the free space does not show."""
     fleet.spawn("a")
     fleet.kill_manager()
     keeper = fleet.pid("keeper")

@@ -1,4 +1,4 @@
-"""The re-drive engine, on a real broker and a real keeper."""
+"""How a manager finishes interrupted work and retries failures, on a real broker and keeper."""
 
 import shlex
 
@@ -20,7 +20,7 @@ def counts(sweep):
 
 
 def swept(site):
-    """The last sweep, once no sweep runs and one has found work."""
+    """Wait until the last sweep has found work and has finished, and return it."""
 
     def finished():
         sweep = site.reconciliation()["lastSweep"]

@@ -1,4 +1,4 @@
-"""Nothing runs after stop."""
+"""A manager that has been told to stop finishes what it has begun, and begins nothing more."""
 
 import signal
 

@@ -1,4 +1,4 @@
-"""Somebody else's operator-mode server."""
+"""Starts an operator-mode server that is set up as somebody else's would be."""
 
 import os
 import subprocess

@@ -29,7 +29,7 @@ class Disk:
 
     @contextlib.contextmanager
     def full(self):
-        """Like a runaway writer, it also takes any room that comes free meanwhile."""
+        """Fill the disk. Like a runaway writer, also take any room that comes free meanwhile."""
         ballast = os.open(self.folder, os.O_TMPFILE | os.O_WRONLY, 0o600)
         freed = threading.Event()
 

@@ -19,7 +19,7 @@ wait
 
 
 def write(site, agents, name="fleet.yaml"):
-    """`agents` is the YAML under that key, where `SERVER(v1)` stands for the script above."""
+    """Write a fleet file. `agents` is the YAML under that key; `SERVER(v1)` runs `SERVER`."""
     (site.folder / "server.sh").write_text(SERVER)
     body = textwrap.indent(textwrap.dedent(agents), "  ")
     for version in ("v1", "v2", "v3"):
@@ -47,5 +47,5 @@ def events(site):
 
 
 def versions(site):
-    """What each name was last started with."""
+    """Return the version that each agent was last started with."""
     return dict(line.split()[1:] for line in events(site) if line.startswith("start"))

@@ -47,7 +47,7 @@ def quick(site, version):
 
 
 def why_not_serving(site):
-    """Empty if it serves."""
+    """Return why the manager is not serving, or an empty string if it is."""
     try:
         return site.call("status", timeout_s=1).get("notServing", "")
     except CotalError as error:
@@ -70,7 +70,7 @@ def last_block(site, stream="KV"):
 
 
 def zero_tail(path, count):
-    """Returns the file's new content."""
+    """Overwrite the file's last `count` bytes with zeros, and return its new content."""
     data = path.read_bytes()
     path.write_bytes(data[:-count].ljust(len(data), b"\0"))
     return path.read_bytes()

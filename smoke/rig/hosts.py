@@ -24,7 +24,7 @@ def invite(founder, site, lease=LEASE):
 
 
 def fleet_of(sites, *names, lease=LEASE):
-    """Each home is named as its host. The first runs the broker."""
+    """Start one host for each name, in a home of that name. The first runs the broker."""
     founder = sites(names[0])
     founder.configure(host_name=names[0], lease=lease)
     founder.start()
@@ -45,7 +45,7 @@ def steward_of(alias, *hosts):
 
 
 def debian_server(suite):
-    """bookworm has 2.9, trixie has 2.10, and sid has the newest."""
+    """Return the path of a Debian suite's server: bookworm is 2.9, trixie 2.10, sid the newest."""
     path = ROOT / f".cache/nats-server-{suite}/usr/sbin/nats-server"
     if not path.exists():
         raise NotMeasured(f"there is no nats-server of {suite}; `make tools` fetches it on Debian")
@@ -60,7 +60,7 @@ def replicating_server():
 
 
 def free_ports(count):
-    """Below the ephemeral range, where this process's own pid keeps other tests' apart."""
+    """Find free ports below the ephemeral range. The pid keeps parallel tests' ports apart."""
     found, port = [], 3000 + os.getpid() % 300 * 20
     while len(found) < count:
         with socket.socket() as probe:
@@ -98,7 +98,7 @@ def stream_leader(hosts):
 
 
 def copies(hosts, name):
-    """By host, its processes."""
+    """Return the pids of the agent `name`, for each host on which it runs."""
     return {site.home.root.name: pids for site in hosts if (pids := site.agent_pids(name))}
 
 

@@ -23,12 +23,12 @@ def marks(site):
 
 
 def begun(site):
-    """The runs, in the order in which their shards began."""
+    """Return the runs' ids, in the order in which their shards began."""
     return [name.rpartition("-")[0] for sign, name, _ in marks(site) if sign == "+"]
 
 
 def overlap(site, index=None):
-    """The most that ran at once, by the processes' own account."""
+    """Return the most jobs that ran at once, by the processes' own account."""
     level = most = 0
     for sign, _, shard in marks(site):
         if index in (None, int(shard)):
@@ -41,7 +41,7 @@ def look(site, run):
 
 
 def outcome(site, run):
-    """It waits without `gate`, which would nudge the run along."""
+    """Wait for a run's outcome. This avoids `gate`, which would nudge the run along."""
 
     def found():
         return next(r.get("outcome") for r in site.call("runs")["runs"] if r["id"] == run)

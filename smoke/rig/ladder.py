@@ -1,4 +1,7 @@
-"""What every row of the crash ladder shares: its agents, its kill, and the five promises."""
+"""What every row of the crash ladder shares: its agents, its kill, and the checks afterwards.
+
+A row kills a process at one step. docs/testing.md lists the promises that must hold after that.
+"""
 
 import contextlib
 import io
@@ -34,7 +37,7 @@ class Row:
         self.bystander = None
 
     def cotal(self, command, *arguments, code=0):
-        """The shipped entry point, in this process: starting Python costs half a second."""
+        """Run `cotal --json` in this process, which is cheap enough to poll with."""
         argv = ["cotal", command, "--json", "--home", str(self.site.home.root), *arguments]
         printed = io.StringIO()
         with (
@@ -81,19 +84,19 @@ class Row:
         self.collect_credentials()
 
     def collect_credentials(self):
-        """As an agent could have: a copy of each must stop working when its lifecycle ends."""
+        """Copy each credential, as an agent could. A copy must stop working with its lifecycle."""
         for path in self.site.home.creds.glob("*.creds"):
             with contextlib.suppress(FileNotFoundError):
                 self._credentials[path.stem] = Creds.parse(path.read_text()).render()
 
     def check_outage(self):
-        """While there is no manager: agents live on, and nothing claims to be complete."""
+        """Check that with no manager the agents live on, and `ps` says that it is partial."""
         listing = self.cotal("ps", code=4)
         pids = {agent["name"]: agent.get("pid") for agent in listing["agents"]}
         assert (listing["complete"], pids["bystander"]) == (False, self.bystander["pid"])
 
     def converge(self, **states):
-        """With no command but ones that only look. A state of None means no such name."""
+        """Wait for these states, using only commands that read. None means no such name."""
         wanted = {"bystander": "running"} | {name: state for name, state in states.items() if state}
 
         def converged():

@@ -1,4 +1,4 @@
-"""A pytest plugin: a row is passed, failed, not measured or pending, and only passed is green."""
+"""A pytest plugin: a test is passed, failed, not measured or pending. Only passed is green."""
 
 import concurrent.futures
 import subprocess
@@ -14,7 +14,7 @@ _HARNESS_TIME_OUTS = (subprocess.TimeoutExpired, concurrent.futures.TimeoutError
 
 
 def kind_of(error):
-    """`assertion`, `not measured` or `error`."""
+    """Classify an exception as `assertion`, `not measured` or `error`."""
     if isinstance(error, BaseExceptionGroup):
         kinds = {kind_of(inner) for inner in error.exceptions}
         return kinds.pop() if len(kinds) == 1 else "error"

@@ -14,7 +14,7 @@ from smoke.rig.site import BIN
 
 class Peer:
     def __init__(self, site, name, host=None, **options):
-        """`host` is the site that it runs on."""
+        """Spawn an agent to act as. `host` is the site that it should run on."""
         self.site, self.name = site, name
         if host is not None:
             options["on"] = host.home.root.name
@@ -36,7 +36,7 @@ class Peer:
         return (done.stdout + done.stderr).strip()
 
     def begin(self, verb, *arguments, **options):
-        """A future of the task, of None, or of the refusal."""
+        """Send a task command as the agent. Return a future of the task, None or the refusal."""
 
         async def call():
             try:

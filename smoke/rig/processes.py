@@ -15,7 +15,7 @@ _spared = []
 
 
 def until(condition, what=None, patience_s=PATIENCE_S):
-    """The condition's first true value. If none comes, the product has failed to converge."""
+    """Poll the condition, and return its first true value. If none comes, the test fails."""
     deadline = time.monotonic() + patience_s
     while not (value := condition()):
         if time.monotonic() > deadline:

@@ -11,7 +11,7 @@ _WITH_PAYLOAD = (b"PUB", b"HPUB", b"MSG", b"HMSG")
 
 @dataclass
 class Fault:
-    """It strikes the first write whose subject and bytes both hold the given parts."""
+    """A fault that strikes the first write whose subject and bytes contain the given parts."""
 
     subject: bytes
     content: bytes
@@ -23,31 +23,31 @@ class Fault:
 
 class Proxy:
     def __init__(self, site):
-        """Points the site's next manager at this proxy."""
+        """Start the proxy, and point the site's next manager at it."""
         self._site = site
         self.delay_s = 0.0
-        """Added to each round trip."""
+        """The proxy adds this delay to each round trip."""
         self.black_hole = False
         self.pushes = 0
         self._swallowed = []
         self._faults = []
         self._awaited = {}
-        """By reply subject: a future of the answer, and whether the manager gets it too."""
+        """Maps a reply subject to a future of the answer, and whether the manager gets it too."""
         server = site.run(asyncio.start_server(self._connection, "127.0.0.1", 0, limit=1 << 20))
         site.servers.append(server)
         site.configure(broker_url=f"nats://127.0.0.1:{server.sockets[0].getsockname()[1]}")
 
     def drop_acknowledgement(self, subject, content=""):
-        """The write lands, and its answer is lost."""
+        """Let the next matching write land, and lose its answer."""
         return self._add(subject, content, "drop-acknowledgement")
 
     def hold_write(self, subject, content=""):
-        """The write stays here, while later ones pass, until `deliver`."""
+        """Hold the next matching write until `deliver`, while later ones pass."""
         return self._add(subject, content, "hold")
 
     @contextlib.contextmanager
     def swallowing(self, subject):
-        """No request whose subject holds this part arrives."""
+        """Drop every request whose subject contains `subject`."""
         self._swallowed.append(subject.encode())
         try:
             yield
@@ -55,11 +55,11 @@ class Proxy:
             self._swallowed.remove(subject.encode())
 
     def notice(self, subject):
-        """Changes nothing: it only tells whether the manager has used the subject."""
+        """Return a fault that changes nothing, and only tells when the manager uses the subject."""
         return self._add(subject, "", "notice")
 
     def deliver(self, fault, answer_manager=False):
-        """Returns the broker's answer to the held write."""
+        """Pass a held write on to the broker, and return the broker's answer."""
 
         async def deliver():
             answered = asyncio.Future()

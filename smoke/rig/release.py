@@ -15,7 +15,7 @@ ROOT = Path(__file__).parents[2]
 
 
 class Release:
-    """It has a Python of its own, because a manager starts its keeper with its own Python."""
+    """Runs the release in its own venv, because a manager starts its keeper with its own Python."""
 
     def __init__(self, folder):
         argv = [ROOT / "scripts/build-release", sys.executable]

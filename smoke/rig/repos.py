@@ -46,7 +46,7 @@ def configure_git(site, *settings, lfs=False):
 
 
 def path_without(program, folder):
-    """A search path with every other program that the present one has."""
+    """Return a PATH that has every program of the present one except `program`."""
     folder.mkdir()
     for source in map(Path, os.environ["PATH"].split(":")):
         for found in source.glob("*"):
@@ -56,7 +56,7 @@ def path_without(program, folder):
 
 
 class Repo:
-    """Its default branch is `trunk`, and its path needs quoting."""
+    """A bare repository and a clone. The default branch is `trunk`, and the path needs quoting."""
 
     def __init__(self, site, name="a $(repo)"):
         self.site = site
@@ -77,7 +77,7 @@ class Repo:
         return self.sh(f"git --git-dir=. ls-tree --name-only {branch} || true", self.path).split()
 
     def every_file(self):
-        """The names in any commit that the repository has."""
+        """Return the names of the files in any commit that the repository has."""
         return set(self.sh("git --git-dir=. log -m --all --name-only --format=", self.path).split())
 
     def push(self, branch, script):
@@ -85,7 +85,7 @@ class Repo:
         self.sh(f"git push -q origin HEAD:{branch}")
 
     def in_fresh_clone(self, script):
-        """The script's output, in a whole clone with its submodules and its LFS content."""
+        """Run the script in a new clone with submodules and LFS content, and return its output."""
         lfs = "-c filter.lfs.process='git-lfs filter-process' -c filter.lfs.required=true"
         clone = f"git {lfs} clone -q --recurse-submodules 'file://{self.path}' fresh"
         return self.sh(f"rm -rf fresh; {clone}; cd fresh; {script}", self.site.folder)

@@ -57,7 +57,7 @@ class Site:
         self.client = Client(self.home)
         self._connections = []
         self.servers = []
-        """Those that run on its loop."""
+        """The asyncio servers that run on this site's loop. They are closed with it."""
 
     def close(self):
         self.run(self._close())
@@ -118,12 +118,12 @@ class Site:
         self.manager.wait()
 
     def lose_manager(self):
-        """Until the broker has noticed, it sends requests to the dead connection."""
+        """Kill the manager, and wait until the broker stops sending requests to its connection."""
         self.kill_manager()
         until(lambda: "no manager serves" in self.refusal("status", timeout_s=0.2).message)
 
     def lose_seats(self):
-        """With the manager gone first, nothing but the rows and the files is left of the agents."""
+        """Kill the manager, then the keeper and the agents. Only their rows and files are left."""
         self.kill_manager()
         processes.kill(self.pid("keeper"))
         processes.kill(*self.agent_pids())
@@ -155,7 +155,7 @@ class Site:
         return json.loads(self.cotal(command, "--json", *arguments, code=code).stdout)
 
     def send(self, command, timeout_s=60, **request):
-        """A future of `call`."""
+        """Send a command without waiting, and return a future of its reply."""
 
         async def call():
             chosen = _COMMANDS[command]
@@ -165,7 +165,7 @@ class Site:
         return self.begin(call())
 
     def call(self, command, /, **request):
-        """The public client, for speed, where the command line is not the point."""
+        """Send a command with the public client, which is faster than the command line."""
         return self.send(command, **request).result(120)
 
     def refusal(self, command, **request):
@@ -182,7 +182,7 @@ class Site:
         return self.call("spawn", name=name, launch=self.launch(command, **options))
 
     def orphans(self, *names, **options):
-        """Active slots whose seats are gone, and which will not be launched again."""
+        """Spawn agents that never restart, then lose their seats. Their slots stay active."""
         launch = self.launch(**{"restart": "never", "cleanup": CLEANUP} | options)
         spawns = [self.send("spawn", name=name, launch=launch) for name in names]
         agents = {name: spawn.result() for name, spawn in zip(names, spawns, strict=True)}
@@ -234,7 +234,7 @@ class Site:
         return self.folder / name
 
     def cleanups(self, name):
-        """The uid that each run of `name`'s cleanup command was for."""
+        """Return the uid that each run of `name`'s cleanup command was for."""
         path = self.folder / "cleanups"
         runs = map(str.split, path.read_text().splitlines() if path.exists() else [])
         return [uid for alias, uid in runs if alias == name]
@@ -260,7 +260,7 @@ class Site:
         return self.home.agent_creds(agent["lifecycleUid"]).read_text()
 
     def connect(self, creds=None, errors=None, **options):
-        """A stock client. With no `creds`, the operator's."""
+        """Connect a stock NATS client, with `creds` or else with the operator's credential."""
 
         async def on_error(error):
             if errors is not None:
@@ -294,7 +294,7 @@ class Site:
 
 
 class Rows:
-    """The bucket through a stock client, for playing an outside writer."""
+    """Reads and writes the bucket with a stock client, as an outside writer would."""
 
     def __init__(self, site):
         self._site = site
@@ -315,6 +315,6 @@ class Rows:
         self.put(key, self.get(key) | changes)
 
     def names(self):
-        """From stream info: the client's own `keys()` can be partial under a lease renewal."""
+        """Return every key. The client's own `keys()` can miss some during a lease renewal."""
         info = self._site.run(self._jetstream.stream_info("KV_cotal_default", subjects_filter=">"))
         return sorted(subject.split(".", 2)[2] for subject in info.state.subjects)

@@ -8,7 +8,7 @@ from smoke.rig.site import BIN
 
 
 def files_of(site):
-    """Those of its home, but for what a keeper that still runs may write."""
+    """Return the content of the home's files, except those that a running keeper may write."""
     home = site.home
     keepers = (home.run, home.seats, home.logs, home.journal, home.own_log("keeper"))
     return {
@@ -19,7 +19,7 @@ def files_of(site):
 
 
 def refusal_of(site, command, *flags):
-    """The error of `manager COMMAND`, which must exit without serving."""
+    """Run `manager COMMAND`, which must exit without serving, and return its error."""
     with (output := site.flag("refusal.json")).open("w") as stdout:
         argv = [BIN / "manager", command, "--json", *flags]
         process = subprocess.Popen(argv, env=site.env, cwd=site.folder, stdout=stdout)

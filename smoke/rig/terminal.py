@@ -14,7 +14,7 @@ from smoke.rig.site import BIN
 
 
 class Terminal:
-    """It takes output only while a test looks, so one that is left alone stalls."""
+    """Runs a command on a pty. Output is read only when a test looks, so the command can stall."""
 
     def __init__(self, site, *argv, rows=24, columns=80):
         self._ours, self.theirs = os.openpty()

@@ -20,7 +20,7 @@ def tool(name):
 
 
 def verified(folder, *flags):
-    """By component, each unit's properties as systemd has parsed them. It must find no fault."""
+    """Have systemd verify the units in `folder`. Return each one's properties, by component."""
     paths = sorted(folder.glob("*.service"))
     argv = [tool("systemd-analyze"), *flags, "verify", *paths]
     env = {"HOME": str(folder), "XDG_RUNTIME_DIR": str(folder), "LANG": "C.UTF-8"}

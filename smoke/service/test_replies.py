@@ -23,7 +23,7 @@ MEGABYTE = 1024 * 1024
 
 
 def limit_messages(site, max_payload):
-    """The real server, with one line of its configuration changed before each start."""
+    """Have the site run the real server, with `max_payload` edited before each start."""
     real = shlex.quote(find_server(os.environ.get("COTAL_NATS_SERVER")))
     edit = f"s/^max_payload:.*/max_payload: {max_payload}/"
     program = site.folder / "server"
@@ -47,7 +47,7 @@ def plant_tasks(site, count, scopes):
 
 @pytest.fixture
 def long_backlog(site):
-    """The ids of tasks whose listing takes three messages."""
+    """Add so many tasks that their listing takes three messages, and return their ids."""
     limit_messages(site, MEGABYTE).start()
     return plant_tasks(site, 300, [f"{number:0255}" for number in range(32)])
 

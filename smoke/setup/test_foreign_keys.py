@@ -13,7 +13,7 @@ from smoke.rig.snapshots import files_of, refusal_of
 
 @pytest.fixture(params=["today", "release"])
 def homes(request, sites, release):
-    """Makes homes whose first manager is today's, or the last release's."""
+    """Return a function that makes homes whose first manager is today's, or the last release's."""
 
     def make(name):
         site = sites(name)

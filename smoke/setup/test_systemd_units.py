@@ -33,7 +33,7 @@ GRACEFUL = ["sh", "-c", "trap 'touch graceful; exit' TERM; touch trapped; sleep 
 
 @pytest.fixture
 def install(tmp_path, monkeypatch, capsys):
-    """The command in this process, with scratch folders in place of the system's."""
+    """Run `cotal service install` in this process, with scratch folders for the system's."""
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
     monkeypatch.setattr(units, "SYSTEM_FOLDER", tmp_path / "system")
     monkeypatch.setattr(service, "LINGER_FOLDER", tmp_path)
@@ -62,7 +62,7 @@ def refused(site, *arguments):
 
 
 class Unit:
-    """One start of a unit's command, with its variables and a socket to notify."""
+    """Starts a unit's command once, with the unit's variables and a socket to notify."""
 
     def __init__(self, site, properties, **variables):
         self.socket = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)

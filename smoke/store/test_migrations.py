@@ -18,7 +18,7 @@ END = "migration.0001-task-board"
 
 
 def go_back(site):
-    """Its manager is down, and the store has the old rows in place of the new."""
+    """Kill the manager, and put the old release's rows in place of the new ones."""
     site.kill_manager()
     rows = site.rows()
     for key in (END, "board.claims"):

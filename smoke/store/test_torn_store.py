@@ -27,7 +27,7 @@ from smoke.rig.site import BIN
 
 
 def after_a_power_cut(site, version="2.9"):
-    """`a` was running and `idle` was stopped. Only renewals of the lease came after that."""
+    """Cut the power while `a` runs and `idle` is stopped. The last writes are lease renewals."""
     quick(site, version).start().spawn("a")
     site.spawn("idle")
     site.call("stop", names=["idle"])
@@ -72,7 +72,7 @@ def test_a_torn_history_keeps_its_earlier_events_and_records_new_ones(site, vers
 
 
 def server_without_repair(site, *, locked):
-    """As the first release starts it, or as somebody else does."""
+    """Start the server directly, as the first release does (`locked`) or as somebody else would."""
     lock = [sys.executable, "-m", "cotal_manager.trust.run_locked", site.home.lock("broker")]
     argv = [*(lock if locked else ()), program("2.9"), "-c", "nats.conf"]
     server = subprocess.Popen(argv, cwd=site.home.broker, stderr=subprocess.PIPE)

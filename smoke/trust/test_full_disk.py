@@ -31,13 +31,13 @@ FULL_FOR_S = float(os.environ.get("FULL_DISK_SECONDS", "0"))
 
 @pytest.fixture
 def disk(tmp_path):
-    """Under the home of `site`, which a test must ask for after this."""
+    """Mount a small disk where the home will be. A test must ask for this before `site`."""
     with small_disk(tmp_path / "home") as disk:
         yield disk
 
 
 def fail_a_write(site, subject="$KV.cotal_default.filler.x"):
-    """It is larger than the room that is left in the last page of the server's file."""
+    """Send a write that is too large for the room left in the last page of the server's file."""
     connection = site.connect()
     with contextlib.suppress(TimeoutError):
         assert b'"error"' in site.run(connection.request(subject, b"x" * 20_000, timeout=1)).data
@@ -108,7 +108,7 @@ def test_no_server_is_ended_or_started_while_there_is_no_room(disk, site):
 
 @contextlib.contextmanager
 def broker_unit(site):
-    """The unit's command, started again whenever it exits."""
+    """Run `manager broker`, and start it again whenever it exits, as systemd would."""
     stopped, runs = threading.Event(), []
 
     def supervise():
@@ -154,7 +154,7 @@ def cluster(sites, version):
 
 
 def holds_current_copies(site):
-    """Whether its node has caught up with both streams."""
+    """Return whether the site's node has caught up with both streams."""
     name, connection = f"cotal-{site.home.root.name}", site.connect().jetstream(timeout=1)
     for stream in ("KV_cotal_default", "HISTORY_cotal_default"):
         try:

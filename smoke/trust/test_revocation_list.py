@@ -23,7 +23,7 @@ def entries(site):
 
 
 def fill(site, total, until_s):
-    """Have the list hold `total` entries, as so many restarts would. The added ones end then."""
+    """Fill the revocation list to `total` entries. The added ones are dated `until_s`."""
     rows = site.rows()
     until(lambda: "revocations.agents" in rows.names())
     site.kill_manager()

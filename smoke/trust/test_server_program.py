@@ -19,7 +19,7 @@ STARTERS = ["run", "broker", "migrate"]
 
 
 def use_by_default(site, server):
-    """As if it were the machine's own, and the setting had been given only once."""
+    """Put `server` first on PATH, as if it were the machine's own, and drop the setting for it."""
     site.env.pop("COTAL_NATS_SERVER", None)
     site.env["PATH"] = f"{Path(server).parent}:{site.env['PATH']}"
 
@@ -117,7 +117,7 @@ def test_only_a_cluster_on_port_4222_is_warned_of_debians_own_server(site):
 
 
 def test_a_node_whose_port_debians_own_server_holds_is_refused_with_the_cure(site):
-    """In a network namespace, so that this machine's port 4222 is never touched."""
+    """The test runs in a network namespace, so that this machine's port 4222 is never touched."""
     isolated = ["unshare", "--map-root-user", "--net"]
     if subprocess.run([*isolated, "ip", "link", "set", "lo", "up"]).returncode != 0:
         raise NotMeasured("this account cannot make a network namespace")

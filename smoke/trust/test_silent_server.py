@@ -10,7 +10,7 @@ from smoke.rig.processes import frozen, kill, until
 
 
 def three_hosts(sites, **settings):
-    """The store's leader, a host that will be silent, and the third."""
+    """Start a cluster. Return the store's leader, a host that will be silent, and the third."""
     fleet = hosts.cluster(sites, broker_timeout="2s", **settings)
     ours = hosts.stream_leader(fleet)
     return ours, *(site for site in fleet if site is not ours)

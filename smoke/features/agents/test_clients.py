@@ -37,7 +37,7 @@ asyncio.run(main())
 
 
 def greets(site, asker, text="hi"):
-    """Through an agent's own credential, read afresh."""
+    """Ask `greet` with the agent's present credential. Return the reply, or None."""
     try:
         connection = site.connect(site.creds(asker), inbox_prefix=f"_INBOX.{asker['lifecycleUid']}")
         return site.run(connection.request("greet", text.encode(), timeout=0.5))

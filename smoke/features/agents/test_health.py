@@ -116,7 +116,11 @@ def test_an_earlier_keeper_is_not_handed_what_it_would_ignore(site):
 
 @pytest.fixture
 def stand_ins(site):
-    """They note their arguments and two variables. They fail while `refuse` holds an argument."""
+    """Start a fleet with scripts in place of the coding agents' programs.
+
+    Each script notes its arguments and the secrets that it was given. It fails while the file
+    `refuse` holds its first argument.
+    """
     folder = site.folder / "bin"
     folder.mkdir()
     for name in ("claude", "codex", "gemini", "opencode", "mine"):

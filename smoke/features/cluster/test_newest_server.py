@@ -42,7 +42,10 @@ async def link_to(site):
 
 
 async def verdicts_behind_a_write_under_way(fleet):
-    """With the followers frozen, one write is neither stored nor failed, so no other has lost."""
+    """Race two writes while the followers are frozen, and return the order of the events.
+
+    The first write is then neither stored nor failed, so the second must not be told that it lost.
+    """
     leader, events, answered = hosts.stream_leader(fleet), [], anyio.Event()
     first, second = (site.pid("broker") for site in fleet if site is not leader)
 
@@ -73,7 +76,7 @@ async def verdicts_behind_a_write_under_way(fleet):
 
 
 async def race_in_the_store_and_the_history(site):
-    """For each round: the number of winners, and whether every loser then read a newer write."""
+    """Return each round's number of winners, and whether every loser then read a newer write."""
     batch = Batch(host="a", lineage="", cursor=Cursor(), events=[])
 
     async def last_revision():

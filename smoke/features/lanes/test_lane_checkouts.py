@@ -24,7 +24,7 @@ def repo(site):
 
 @pytest.fixture
 def library(repo):
-    """The base has it as the submodule `lib`, by a relative URL."""
+    """Return a repository that the base branch has as its submodule `lib`, by a relative URL."""
     library = Repo(repo.site, "library")
     repo.push("trunk", "git submodule add -q ../library.git lib; git commit -qm lib")
     return library
@@ -139,7 +139,7 @@ LOSSES = {
 
 @pytest.mark.parametrize("case", LOSSES)
 def test_removal_finds_the_last_copy_of_anything_that_git_does_not_ignore(site, case):
-    """No manager runs, since it would push some of these while they are being made."""
+    """No manager runs, since it would push some of the work while the test is making it."""
     repo, _ = Repo(configure_git(site)), Repo(site, "library")
     files = f"mkdir src; echo x > src/a; git submodule add -q ../library.git lib; {commit('a')}"
     repo.push("trunk", files)
@@ -247,7 +247,7 @@ def test_a_lane_works_with_unusual_settings_and_signs_as_the_user_does(site):
 
 
 def test_no_decision_is_taken_from_output_that_was_cut(repo):
-    """The listings of its branches and of its files are each longer than 4 MiB."""
+    """The listings of the checkout's branches and of its files are each longer than 4 MiB."""
     name, head = "/".join(["a" * 200] * 15), repo.sh("git rev-parse HEAD")
     refs = [f"{head} refs/heads/{name}/{n:04}\n" for n in range(1500)]
     (repo.path / "packed-refs").write_text("".join(refs))

@@ -133,7 +133,7 @@ def test_the_users_push_settings_are_obeyed_and_publish_nothing_more(site):
 
 
 def test_a_hook_that_reads_only_the_last_commit_is_shown_the_one_that_was_amended(site):
-    """The host's merge hides that commit from it. The hook also forbids pushing by force."""
+    """The host's merge hides the amended commit from the hook, which also forbids forced pushes."""
     hook = """#!/bin/sh
     read local_ref local remote_ref remote
     case $remote in *[!0]*) git merge-base --is-ancestor $remote $local || exit 1; esac
@@ -160,7 +160,7 @@ def test_a_hook_that_wants_a_clean_tree_has_one_whatever_the_ignored_folders_are
 
 
 def test_a_server_that_a_hook_leaves_running_does_not_hold_up_the_push(site):
-    """As a build tool's server does, it keeps the hook's output open."""
+    """The server keeps the hook's output open, as a build tool's server does."""
     running = site.flag("running")
     running.touch()
     server = f"for i in $(seq 600); do test -e {running} || break; sleep 0.2; done"
