@@ -53,6 +53,7 @@ def swallowing(proxy):
     proxy.black_hole = False
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("outage", ["frozen", "black hole"])
 def test_a_broker_silent_for_many_lease_periods_costs_no_agent(site, proxy, outage):
     site.start("--lease", "1s", "--broker-timeout", "1s")
@@ -73,6 +74,7 @@ def test_a_broker_silent_for_many_lease_periods_costs_no_agent(site, proxy, outa
     assert site.reconciliation()["state"] != "failed"
 
 
+@pytest.mark.slow
 def test_with_200_orphans_behind_a_slow_broker_status_shows_progress_and_spawn_works(fleet, proxy):
     orphans = fleet.orphans(*(f"orphan-{number:03}" for number in range(200)))
     # The last orphan's cleanup waits for us, so the sweep cannot be over before we have looked.

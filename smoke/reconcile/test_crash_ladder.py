@@ -42,6 +42,7 @@ def row(site):
     return Row(site)
 
 
+@pytest.mark.slow_except(step="start-seat", when="after")
 @either_side
 @pytest.mark.parametrize("step", LAUNCH)
 def test_launch(row, step, when):
@@ -54,6 +55,7 @@ def test_launch(row, step, when):
     row.check_promises(subject=None if (step, when) == ("write-spec", "before") else "running")
 
 
+@pytest.mark.slow_except(step="push-revocation")
 @either_side
 @pytest.mark.parametrize("step", RETIREMENT)
 def test_retirement(row, step, when):
@@ -73,6 +75,7 @@ def test_retirement(row, step, when):
         row.check_promises(subject="stopped")
 
 
+@pytest.mark.slow_except(step="rename-credential")
 @pytest.mark.parametrize(
     ("step", "when"),
     [
@@ -101,6 +104,7 @@ def test_renewal(row, step, when):
     row.check_promises(subject="running")
 
 
+@pytest.mark.slow_except(step="write-lease", when="after")
 @either_side
 @pytest.mark.parametrize("step", ADOPTION)
 def test_adoption(row, step, when):
@@ -116,6 +120,7 @@ def test_adoption(row, step, when):
     row.check_promises(subject="running")
 
 
+@pytest.mark.slow_except(step="write-keys")
 @pytest.mark.parametrize("step", SET_UP)
 def test_first_start(row, step):
     row.arm()
@@ -125,6 +130,7 @@ def test_first_start(row, step):
     row.check_promises(subject=None)
 
 
+@pytest.mark.slow_except(command="spawn", when="after")
 @pytest.mark.parametrize(
     ("victim", "command", "step", "when"),
     [
@@ -156,6 +162,7 @@ def test_keeper_or_broker(row, victim, command, step, when):
     row.check_promises(subject=state, keeper_survived=victim != "keeper")
 
 
+@pytest.mark.slow
 def test_crashes_during_recovery_only_shrink_the_remaining_work(row):
     names = ["a", "b", "c"]
     row.site.configure(sweep_concurrency=1)
@@ -192,6 +199,7 @@ def test_crashes_during_recovery_only_shrink_the_remaining_work(row):
     row.check_promises(keeper_survived=False, **dict.fromkeys(names, "running"))
 
 
+@pytest.mark.slow_except(step="write-retired")
 @pytest.mark.parametrize(
     ("step", "when"),
     [

@@ -5,6 +5,8 @@ import resource
 import signal
 import subprocess
 
+import pytest
+
 from cotal import commands
 from smoke.rig.disks import small_disk
 from smoke.rig.hosts import fleet_of
@@ -17,6 +19,7 @@ SLOW_TO_END = (
 )
 
 
+@pytest.mark.slow
 def test_a_host_with_a_full_disk_gets_no_work_and_its_agents_return_with_the_room(sites, tmp_path):
     with small_disk(tmp_path / "b", megabytes=8) as disk:
         a, b = fleet_of(sites, "a", "b")
@@ -88,6 +91,7 @@ def test_launches_wait_for_a_keeper_that_is_shutting_down(site):
     assert site.events("reconcile") == []
 
 
+@pytest.mark.slow
 def test_an_alias_that_was_exhausted_on_a_frozen_keeper_is_retired_when_that_answers(site):
     site.configure(retry_delays="10ms,10ms,10ms")
     site.start().spawn("a", grace_ms=0)

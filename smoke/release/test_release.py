@@ -92,6 +92,7 @@ def test_a_running_fleet_is_upgraded_whole_and_can_go_back(sites, release):
     assert_nothing_was_misread(site, joiner)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("written_by", ["release", "today"])
 def test_a_backup_of_one_is_restored_by_the_other(sites, release, written_by):
     old, new = sites("old"), sites("new")
@@ -117,6 +118,7 @@ def test_a_backup_of_one_is_restored_by_the_other(sites, release, written_by):
     assert (every(new), new.call("list-queues")) == (tasks, queues)
 
 
+@pytest.mark.slow
 def test_a_backup_names_the_rows_that_it_left_out_and_the_release_restores_the_rest(sites, release):
     old, new = sites("old").start(), sites("new").start(command=release.manager)
     old.spawn("kept")
@@ -127,6 +129,7 @@ def test_a_backup_names_the_rows_that_it_left_out_and_the_release_restores_the_r
     new.await_agent("kept", state="running")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("founder", ["release", "today"])
 def test_both_run_in_one_fleet_and_carry_out_each_others_commands(sites, release, founder):
     old, new = sites("old"), sites("new")
@@ -173,6 +176,7 @@ def test_both_run_in_one_fleet_and_carry_out_each_others_commands(sites, release
     assert_nothing_was_misread(*fleet)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("manager", ["release", "today"])
 def test_the_command_line_of_one_works_with_the_manager_of_the_other(site, release, manager):
     site.start(command=release.manager if manager == "release" else None)

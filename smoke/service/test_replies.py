@@ -65,6 +65,7 @@ def stats(site):
     return {endpoint["name"]: endpoint for endpoint in service_stats(site)["endpoints"]}
 
 
+@pytest.mark.slow
 def test_task_ls_answers_at_its_limit_through_a_broker_with_the_default_payload(site):
     limit_messages(site, MEGABYTE).start()
     assert site.connect().max_payload == MEGABYTE

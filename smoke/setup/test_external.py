@@ -42,6 +42,7 @@ def test_a_fleet_runs_on_an_existing_deployment_given_its_signing_keys(sites, st
     assert (stated["nats"].get("issuer_account", stated["iss"]) != stated["iss"]) == strict
 
 
+@pytest.mark.slow
 def test_the_last_release_can_join_unless_the_deployment_is_strict(sites, release):
     a = sites("a")
     subprocess.run(deployment(a), cwd=a.folder, check=True)

@@ -52,22 +52,26 @@ def assert_refused_until_its_keys_are_back(site, stranger, commands):
     assert "wiped" not in site.cotal("status").stdout
 
 
+@pytest.mark.slow_except(homes="today")
 def test_a_home_with_its_own_broker_refuses_them(homes):
     site, stranger = hosts.start_together([homes("a"), homes("stranger")])
     assert_refused_until_its_keys_are_back(site, stranger, ["run", "broker", "migrate"])
 
 
+@pytest.mark.slow
 def test_a_joined_home_refuses_them(homes):
     founder, stranger = hosts.start_together([homes("a"), homes("stranger")])
     site = hosts.invite(founder, homes("b")).start()
     assert_refused_until_its_keys_are_back(site, stranger, ["run", "migrate"])
 
 
+@pytest.mark.slow
 def test_a_node_of_a_cluster_refuses_them(homes):
     site, stranger = hosts.cluster(homes, broker_timeout="2s")[0], homes("stranger").start()
     assert_refused_until_its_keys_are_back(site, stranger, ["run", "broker", "migrate"])
 
 
+@pytest.mark.slow
 def test_a_home_refuses_them_even_if_its_broker_serves_both_fleets(homes):
     site, stranger = homes("a"), homes("stranger")
     argv = deployment(site)

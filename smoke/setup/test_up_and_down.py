@@ -95,6 +95,7 @@ def test_a_killed_broker_is_started_again_and_costs_no_agent(fleet):
     assert fleet.agent("a")["pid"] == agent["pid"]
 
 
+@pytest.mark.slow
 def test_a_copied_home_is_refused_while_the_original_serves_and_harms_no_agent(sites):
     original, copy = sites(), sites("copy")
     original.configure(lease="2s")

@@ -18,12 +18,14 @@ def replayed(seed, hosts):
     return printed.splitlines()
 
 
+@pytest.mark.slow_except(first=0)
 @pytest.mark.parametrize("first", range(0, 300, 50))
 def test_fifty_seeds_stay_safe_and_converge(first):
     for seed in range(first, first + 50):
         check(seed, hosts=1)
 
 
+@pytest.mark.slow_except(first=0)
 @pytest.mark.parametrize("first", range(0, 16, 8))
 def test_eight_seeds_on_three_hosts_stay_safe_and_converge(first):
     for seed in range(first, first + 8):

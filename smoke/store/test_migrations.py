@@ -60,6 +60,7 @@ def test_a_preview_writes_nothing_and_a_repeat_or_an_older_manager_reopens_nothi
     check_whole(site)
 
 
+@pytest.mark.slow_except(step="write-board", when="after")
 @pytest.mark.parametrize(
     ("step", "when"),
     [("write-board", "before"), ("write-board", "after"), ("write-migration", "after")],

@@ -109,6 +109,7 @@ def test_a_damaged_store_that_is_not_ours_to_repair_fails_status_and_nothing_spi
     site.start().await_agent("a", state="running")
 
 
+@pytest.mark.slow_except(step="repair-block", when="after")
 @pytest.mark.parametrize(
     ("step", "when"),
     [("mark-repair", "after"), ("repair-block", "before"), ("repair-block", "after")],
@@ -123,6 +124,7 @@ def test_a_manager_killed_during_a_repair_leaves_one_that_the_next_finishes(site
     assert torn in copies(site) and "repaired" in site.call("status")["storeLoss"]["what"]
 
 
+@pytest.mark.slow
 def test_the_brokers_own_unit_repairs_too_and_the_manager_tells_the_fleet(site):
     after_a_power_cut(site)
     zero_tail(last_block(site), 200)
@@ -162,6 +164,7 @@ TEARS = {
 }
 
 
+@pytest.mark.slow
 def test_after_any_tear_every_readable_row_is_there_and_new_writes_read_back(site):
     quick(site, "2.9").start().lose_seats()
     rows = site.rows()

@@ -79,6 +79,7 @@ def test_the_history_takes_writes_again_though_the_lease_never_failed(disk, site
     until(lambda: has_recorded(site, "later"))
 
 
+@pytest.mark.slow
 @on_servers("2.9", also=["newest"])
 def test_a_manager_that_starts_after_the_disk_was_freed_restarts_the_server(disk, site, version):
     agent = quick(site, version).start().spawn("a")
@@ -127,6 +128,7 @@ def broker_unit(site):
         supervisor.join()
 
 
+@pytest.mark.slow
 @on_servers("newest", also=["2.9"])
 def test_a_server_under_a_unit_of_its_own_is_ended_for_the_unit_to_restart(disk, site, version):
     with broker_unit(quick(site, version)) as runs:
@@ -172,6 +174,7 @@ def listens(site):
         return site.pid("broker") and site.connect(max_reconnect_attempts=1, reconnect_time_wait=0)
 
 
+@pytest.mark.slow
 @on_servers("2.10", also=["newest"])
 def test_a_cluster_hosts_own_server_is_back_each_time_that_it_dies(sites, version):
     a, _, _ = cluster(sites, version)
@@ -181,6 +184,7 @@ def test_a_cluster_hosts_own_server_is_back_each_time_that_it_dies(sites, versio
     until(lambda: takes_work(a) and holds_current_copies(a))
 
 
+@pytest.mark.slow
 @on_servers("2.10", also=["newest"])
 def test_a_cluster_node_holds_its_copies_again_after_a_full_disk(sites, tmp_path, version):
     with small_disk(tmp_path / "a") as disk:
@@ -224,6 +228,7 @@ def leaderless(site):
     return b"meta leader" in site.run(health()).data
 
 
+@pytest.mark.slow
 @on_servers("2.10", also=["newest"])
 def test_a_node_whose_cluster_has_no_quorum_is_not_ended(sites, version):
     a, b, c = cluster(sites, version)
@@ -238,6 +243,7 @@ def test_a_node_whose_cluster_has_no_quorum_is_not_ended(sites, version):
     assert alive(node) and a.events(RESTARTING) == []
 
 
+@pytest.mark.slow
 def test_what_was_removed_before_a_full_disk_stays_removed(disk, site):
     quick(site, "2.9").start().cotal("queue", "set", "gone", "--limit", "1")
     site.cotal("queue", "rm", "gone")
@@ -261,6 +267,7 @@ def test_what_was_removed_before_a_full_disk_stays_removed(disk, site):
     assert (marker.data, marker.revision > 0) == (None, True)
 
 
+@pytest.mark.slow
 def test_the_homes_copy_of_the_registry_catches_up_once_there_is_room(sites, tmp_path):
     with small_disk(tmp_path / "b") as disk:
         a, b = hosts.fleet_of(sites, "a", "b")
@@ -307,6 +314,7 @@ def test_a_fault_that_a_restart_does_not_cure_is_met_with_ever_longer_pauses(sit
     assert site.events("not restarting the broker yet")
 
 
+@pytest.mark.slow
 def test_a_host_that_starts_while_the_brokers_disk_is_full_waits_for_it(sites, tmp_path):
     with small_disk(tmp_path / "a") as disk:
         a = quick(sites("a"), "2.10").start()

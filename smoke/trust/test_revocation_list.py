@@ -71,6 +71,7 @@ def test_a_full_list_refuses_new_work_and_lets_every_agent_return(fleet):
     assert "revocation list is full" in fleet.cotal("status", "--components").stdout
 
 
+@pytest.mark.slow
 def test_a_brief_credential_gets_the_usual_lifetime_and_entry_once_there_is_room(site):
     site.configure(credential_ttl="1h")
     agent = site.start().spawn("a")
@@ -93,6 +94,7 @@ def test_a_brief_credential_gets_the_usual_lifetime_and_entry_once_there_is_room
     assert "warnings" not in site.call("status")
 
 
+@pytest.mark.slow
 def test_the_list_never_outgrows_what_a_server_takes(fleet):
     agents = [fleet.spawn(name) for name in "ab"]
     creds = [fleet.creds(agent) for agent in agents]
@@ -104,6 +106,7 @@ def test_the_list_never_outgrows_what_a_server_takes(fleet):
     assert (fleet.agent("b")["phase"], len(entries(fleet))) == ("terminalizing", CAPACITY)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("restarted", [False, True], ids=["running", "restarted"])
 def test_an_entry_outlasts_a_credential_from_a_fast_clock(site, restarted):
     site.configure(credential_ttl="2s")
@@ -125,6 +128,7 @@ def test_an_entry_outlasts_a_credential_from_a_fast_clock(site, restarted):
     assert entries(site).get(later["actor"], 0) < time.time() + 60
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("restarted", [False, True], ids=["running", "restarted"])
 def test_a_fast_clock_prunes_no_entry_that_a_server_still_needs(site, restarted):
     site.configure(credential_ttl="10m")
@@ -140,6 +144,7 @@ def test_a_fast_clock_prunes_no_entry_that_a_server_still_needs(site, restarted)
     assert not site.accepts(creds)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("when", ["before", "after"])
 @pytest.mark.parametrize("step", ["write-expiry", "mark-brief"])
 def test_a_crash_around_the_record_of_a_credential(site, step, when):

@@ -42,6 +42,7 @@ def test_a_home_starts_the_program_that_it_last_used(site):
     until(lambda: site.pid("broker") and program_of(site).samefile(new))
 
 
+@pytest.mark.slow
 def test_a_remembered_program_that_is_gone_gives_way_to_one_that_is_new_enough(site):
     (moved := site.flag("server")).symlink_to(debian_server("trixie"))
     use_by_default(site, debian_server("bookworm"))
@@ -54,6 +55,7 @@ def test_a_remembered_program_that_is_gone_gives_way_to_one_that_is_new_enough(s
     assert program_of(site).samefile(debian_server("sid"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("made_by", ["today", "release"])
 def test_a_program_older_than_the_store_is_refused_before_it_starts(site, release, made_by):
     site.configure(nats_server=debian_server("trixie"))
@@ -68,6 +70,7 @@ def test_a_program_older_than_the_store_is_refused_before_it_starts(site, releas
     assert files_of(site) == before
 
 
+@pytest.mark.slow
 def test_2_9_is_never_started_as_a_node_of_a_cluster(sites):
     site = hosts.cluster_homes(sites, debian_server("bookworm"))[0]
     for command in ("run", "broker"):

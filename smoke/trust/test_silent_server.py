@@ -50,6 +50,7 @@ def test_with_one_host_down_a_restart_runs_and_a_stop_says_who_has_yet_to_confir
     ours.cotal("stop", "x")
 
 
+@pytest.mark.slow
 def test_a_frozen_server_drops_its_connection_before_the_note_is_cleared(sites):
     ours, theirs, _ = three_hosts(sites)
     creds = ours.creds(ours.spawn("x", on=name_of(ours)))
@@ -64,6 +65,7 @@ def test_a_frozen_server_drops_its_connection_before_the_note_is_cleared(sites):
     until(lambda: connection.is_closed)
 
 
+@pytest.mark.slow
 def test_the_strict_rule_refuses_a_restart_and_finishes_a_stop_when_the_server_is_back(sites):
     ours, theirs, _ = three_hosts(sites, strict_revocation=True, retry_delays="10ms,10ms,10ms")
     running = ours.spawn("x", on=name_of(ours))
@@ -78,6 +80,7 @@ def test_the_strict_rule_refuses_a_restart_and_finishes_a_stop_when_the_server_i
     assert ours.agent_pids() == [running["pid"]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("when", ["before", "after"])
 def test_a_crash_around_the_note_frees_no_name_without_it(sites, when):
     ours, theirs, _ = three_hosts(sites)

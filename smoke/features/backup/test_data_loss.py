@@ -130,6 +130,7 @@ def test_a_slot_of_a_host_whose_name_has_been_used_again_is_taken_over(sites):
     assert facts(a) == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("managers", ["stay", "restart"])
 def test_a_broker_restored_from_an_older_copy_kills_and_doubles_nothing(sites, managers):
     fleet = a, b = hosts.fleet_of(sites, "a", "b")

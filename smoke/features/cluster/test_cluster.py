@@ -25,6 +25,7 @@ def creds_of(fleet, agent):
     return next(site for site in fleet if site.home.root.name == agent["host"]).creds(agent)
 
 
+@pytest.mark.slow
 def test_three_managers_at_once_route_race_and_revoke_correctly(sites):
     fleet = hosts.cluster(sites)
     names = [f"n{number}" for number in range(30)]
@@ -65,6 +66,7 @@ def test_three_managers_at_once_route_race_and_revoke_correctly(sites):
     until(lambda: all(connection.is_closed for connection in connections))
 
 
+@pytest.mark.slow
 def test_a_sweep_survives_the_death_of_the_stream_leader(sites):
     fleet = hosts.cluster(sites, retry_delays="1s,3s,10s", sweep_concurrency=2)
     leader = hosts.stream_leader(fleet)
@@ -93,6 +95,7 @@ def test_a_sweep_survives_the_death_of_the_stream_leader(sites):
     assert not any(site.accepts(each) for site in fleet for each in creds)
 
 
+@pytest.mark.slow
 def test_a_client_leaves_a_frozen_node_after_one_unanswered_call(sites):
     site = hosts.cluster(sites)[0]
 
@@ -105,6 +108,7 @@ def test_a_client_leaves_a_frozen_node_after_one_unanswered_call(sites):
         assert node() != own
 
 
+@pytest.mark.slow
 def test_a_frozen_node_leaves_a_retirement_unverified_and_its_host_can_be_evicted(sites):
     fleet = hosts.cluster(
         sites, retry_delays="1s,1s,1h", broker_timeout="2s", lease="4s", strict_revocation=True

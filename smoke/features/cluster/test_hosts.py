@@ -63,6 +63,7 @@ def test_a_second_home_joins_and_every_command_reaches_the_owner(sites):
     )
 
 
+@pytest.mark.slow
 def test_launches_under_way_are_counted_once_whenever_the_hosts_answer(sites):
     a, _, _ = hosts.fleet_of(sites, "a", "b", "c", lease="20s")
     for wave in range(1, 5):
@@ -218,6 +219,7 @@ def test_an_agent_that_opts_in_leaves_a_partitioned_host_and_its_copy_stays_off_
     )
 
 
+@pytest.mark.slow_except(step="write-takeover", when="after")
 @pytest.mark.parametrize(
     ("step", "when"),
     [
@@ -250,6 +252,7 @@ def test_an_evictor_that_dies_halfway_is_finished_by_another(sites, step, when):
     until(lambda: copies([a, b, c], name) == {"a": [new["pid"]]} and c.cleanups(name))
 
 
+@pytest.mark.slow_except(step="end-seat")
 @pytest.mark.parametrize("step", ["end-seat", "withdraw-credential", "clean-up", "forget-seat"])
 def test_a_host_that_dies_while_ending_its_old_copy_finishes_that_later(sites, step):
     a, b = hosts.fleet_of(sites, "a", "b")
@@ -342,6 +345,7 @@ def test_a_job_that_may_have_started_is_not_run_again_by_a_takeover(sites):
     assert copies(fleet, "job") == {"b": [pid]}
 
 
+@pytest.mark.slow
 def test_an_eviction_waits_for_a_steward_that_has_yet_to_see_the_lease_run_out(sites):
     a, b, c = hosts.fleet_of(sites, "a", "b", "c", lease="5s")
     for host in "ab":

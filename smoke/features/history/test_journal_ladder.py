@@ -23,6 +23,7 @@ def drained(site):
     return done
 
 
+@pytest.mark.slow_except(step="write-hold", when="after")
 @pytest.mark.parametrize(
     ("step", "when", "landed"),
     [
@@ -48,6 +49,7 @@ def test_capture_that_only_a_read_can_settle(row, step, when, landed):
     assert ("operation" in site.agent("subject")) == landed
 
 
+@pytest.mark.slow_except(step="write-retired", when="after")
 @pytest.mark.parametrize("when", ["before", "after"])
 @pytest.mark.parametrize("step", ["write-terminalizing", "write-retired"])
 def test_capture_whose_row_is_written_again_before_any_drain(row, step, when):
@@ -63,6 +65,7 @@ def test_capture_whose_row_is_written_again_before_any_drain(row, step, when):
     assert row.site.history("subject")[3]["command"] == "stop"
 
 
+@pytest.mark.slow_except(step="deliver", when="after")
 @pytest.mark.parametrize(
     ("step", "when", "delivered", "replayed"),
     [
@@ -90,6 +93,7 @@ def test_drain(row, step, when, delivered, replayed):
     assert not list(site.home.outbox.iterdir())
 
 
+@pytest.mark.slow_except(when="after")
 @pytest.mark.parametrize("when", ["before", "after"])
 def test_rollback(row, when):
     site = row.site

@@ -78,6 +78,7 @@ def test_a_launch_that_is_under_way_cannot_land_after_its_cancellation(sites):
     assert jobs.begun(a) == []
 
 
+@pytest.mark.slow
 def test_overlap_stays_within_the_limit_on_two_hosts_through_manager_kills(sites):
     fleet = a, b = hosts.fleet_of(sites, "a", "b")
     a.call("set-queue", name="q", limit=3)
@@ -101,6 +102,7 @@ JOB = ["write-spec", "write-provisioning", "start-seat", "write-active"]
 RELEASE = ["write-retired", "write-result", "write-removal", "write-place"]
 
 
+@pytest.mark.slow_except(step="write-result", when="after")
 @pytest.mark.parametrize("when", ["before", "after"])
 @pytest.mark.parametrize("step", JOB + RELEASE)
 def test_a_kill_between_one_job_and_the_next_is_repaired_by_the_sweep(site, step, when):
@@ -122,6 +124,7 @@ def test_a_kill_between_one_job_and_the_next_is_repaired_by_the_sweep(site, step
     row.check_fleet()
 
 
+@pytest.mark.slow_except(step="write-ending")
 @pytest.mark.parametrize(
     ("step", "when", "outcome"),
     [

@@ -47,6 +47,7 @@ def test_a_check_sees_the_agents_refs_branch_and_settings_also_at_landing(repo):
     assert repo.files() == ["a", "meanwhile", "readme"]
 
 
+@pytest.mark.slow
 def test_a_check_has_the_submodules_that_the_agent_had_at_the_merged_commits(repo, library):
     check = "test -e lib/readme && { test ! -e bump || test -e lib/newer -a -e more/readme; }"
     repo.work("x", f"{INIT}; {commit('a')}", check, "git submodule status lib | grep '^ '")
@@ -71,6 +72,7 @@ def test_a_submodule_commit_that_only_the_checkout_has_lands_once_it_is_pushed(r
     assert repo.in_fresh_clone("cat lib/fix") == "x"
 
 
+@pytest.mark.slow
 def test_a_landing_is_refused_if_a_fresh_clone_could_not_follow_a_gitlink(repo, library):
     Repo(repo.site, "other")
     deep = f"git submodule add -q ../other.git deep; (cd deep; {commit('c')}); {commit('b')}"
@@ -161,6 +163,7 @@ def test_removal_finds_the_last_copy_of_anything_that_git_does_not_ignore(site, 
         assert loss in str(site.run(folder.unsaved()))
 
 
+@pytest.mark.slow
 def test_removal_is_not_refused_for_what_is_saved_ignored_or_thrown_away(repo, library):
     Repo(repo.site, "fork")
     script = f"""
@@ -208,6 +211,7 @@ def test_removal_keeps_what_the_agent_writes_after_the_files_were_looked_at(repo
     assert "words" in str(removal.exception())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("option", ["--depth=1", "--filter=blob:none"])
 def test_a_shallow_or_partial_checkout_is_checked_landed_and_removed(repo, library, option):
     repo.sh("git config uploadpack.allowFilter true", repo.path)
@@ -227,6 +231,7 @@ def test_a_shallow_or_partial_checkout_is_checked_landed_and_removed(repo, libra
     assert {"a", "b", "c"} <= set(repo.in_fresh_clone("git fsck; ls").split())
 
 
+@pytest.mark.slow
 def test_a_lane_works_with_unusual_settings_and_signs_as_the_user_does(site):
     repo, key = Repo(configure_git(site)), site.folder / "key"
     repo.sh(f"ssh-keygen -qt ed25519 -N '' -f {key}")
@@ -246,6 +251,7 @@ def test_a_lane_works_with_unusual_settings_and_signs_as_the_user_does(site):
         assert "gpgsig" in repo.sh(f"git --git-dir=. cat-file commit {branch}", repo.path)
 
 
+@pytest.mark.slow
 def test_no_decision_is_taken_from_output_that_was_cut(repo):
     """The listings of the checkout's branches and of its files are each longer than 4 MiB."""
     name, head = "/".join(["a" * 200] * 15), repo.sh("git rev-parse HEAD")
@@ -261,6 +267,7 @@ def test_no_decision_is_taken_from_output_that_was_cut(repo):
     assert "printed more than" in repo.add("y", "true", "--require", flood, code=1)
 
 
+@pytest.mark.slow
 def test_files_that_were_committed_before_their_attributes_block_nothing(site):
     """Git calls such files modified in every clone, though nobody has touched them."""
     repo = Repo(configure_git(site, lfs=True).start())

@@ -16,6 +16,7 @@ def with_hook(site, text, *settings, lfs=False):
     return repo
 
 
+@pytest.mark.slow_except(source="hooksPath")
 @pytest.mark.parametrize("source", ["hooksPath", "templateDir", "husky"])
 def test_what_the_pre_push_hook_refuses_never_reaches_the_repository(site, source):
     repo, setup = Repo(configure_git(site)), "true"

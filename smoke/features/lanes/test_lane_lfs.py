@@ -37,6 +37,7 @@ def test_a_landing_that_merges_leaves_every_lfs_object_in_the_repository(repo):
     ]
 
 
+@pytest.mark.slow
 def test_lfs_works_though_git_lfs_install_was_never_run_and_for_a_lane_that_comes_after(site):
     repo = with_lfs(site)
     repo.sh("git lfs uninstall --skip-repo")
@@ -68,6 +69,7 @@ def test_a_commit_whose_lfs_object_is_nowhere_is_neither_pushed_nor_landed(repo)
     assert repo.wait("checked")["verdict"] == "not-measured"
 
 
+@pytest.mark.slow
 def test_an_object_that_only_the_repository_has_is_not_missing_until_it_loses_it(repo):
     for name in ("x", "y"):
         checkout = repo.work(name, commit(f"{name}.bin", name))["checkout"]
@@ -79,6 +81,7 @@ def test_an_object_that_only_the_repository_has_is_not_missing_until_it_loses_it
     assert repo.in_fresh_clone("cat *.bin").split() == ["old", "x"]
 
 
+@pytest.mark.slow
 def test_a_base_that_lacks_an_object_takes_only_the_lane_that_mends_it(repo):
     repo.work("x", commit("a"))
     repo.sh(f"{COMMIT_WITHOUT_OBJECT}; git push -q --no-verify origin HEAD:trunk")
@@ -108,6 +111,7 @@ def test_a_file_that_only_looks_like_a_pointer_lands_where_lfs_is_not_used(site)
     repo.land("x")
 
 
+@pytest.mark.slow
 def test_removal_uploads_an_object_that_the_repository_has_lost(repo):
     repo.work("x", commit("new.bin", "new"))
     repo.land("x")
@@ -117,6 +121,7 @@ def test_removal_uploads_an_object_that_the_repository_has_lost(repo):
     assert repo.in_fresh_clone("cat new.bin") == "new"
 
 
+@pytest.mark.slow
 def test_a_submodule_whose_lfs_object_was_not_pushed_holds_the_lane(repo):
     library = Repo(repo.site, "library")
     inside = f"{TRACK}; {commit('a.bin', 'a')}; git push -q --no-verify origin HEAD:trunk"
@@ -130,6 +135,7 @@ def test_a_submodule_whose_lfs_object_was_not_pushed_holds_the_lane(repo):
     assert repo.in_fresh_clone("cat lib/a.bin") == "a" and "a.bin" in library.files()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("when", ["before", "after"])
 def test_after_a_crash_at_an_upload_no_commit_is_left_without_its_lfs_object(site, when):
     repo, row = with_lfs(site), Row(site)
@@ -145,6 +151,7 @@ def test_after_a_crash_at_an_upload_no_commit_is_left_without_its_lfs_object(sit
     assert repo.in_fresh_clone("git checkout -q lane/x; cat new.bin") == "new"
 
 
+@pytest.mark.slow
 def test_lanes_that_the_last_release_made_go_on_and_their_lfs_objects_are_saved(site):
     repo = with_lfs(site)
     site.start(command=Release(site.folder / "release").manager)
@@ -161,6 +168,7 @@ def test_lanes_that_the_last_release_made_go_on_and_their_lfs_objects_are_saved(
     assert repo.in_fresh_clone("cat *.bin").split() == ["a", "b", "c", "old"]
 
 
+@pytest.mark.slow
 def test_a_check_that_prunes_lfs_objects_leaves_the_agents_alone(repo):
     stash = "echo draft > draft.bin; git add draft.bin; git stash -q"
     for name, storage in (("usual", ":"), ("moved", "git config lfs.storage elsewhere")):
@@ -169,6 +177,7 @@ def test_a_check_that_prunes_lfs_objects_leaves_the_agents_alone(repo):
         assert repo.sh("git stash pop -q; cat draft.bin", lane["checkout"]) == "draft"
 
 
+@pytest.mark.slow
 def test_a_hook_that_also_calls_git_lfs_loses_no_object_of_an_earlier_commit(repo):
     hook = script_at(repo.site.folder / "hook", '#!/bin/sh\nset -e\ngit lfs pre-push "$@"\n')
     commits = f"{commit('new.bin', 'first')}; {commit('new.bin', 'second')}"
@@ -177,6 +186,7 @@ def test_a_hook_that_also_calls_git_lfs_loses_no_object_of_an_earlier_commit(rep
     assert repo.in_fresh_clone("git lfs fetch --all >&2; cat new.bin") == "second"
 
 
+@pytest.mark.slow
 def test_a_hook_that_prunes_lfs_objects_leaves_the_agents_alone(repo):
     hook = script_at(repo.site.folder / "hook", "#!/bin/sh\ngit lfs prune\n")
     stash = "echo draft > draft.bin; git add draft.bin; git stash -q"

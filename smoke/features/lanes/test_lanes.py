@@ -84,6 +84,7 @@ def test_a_wrong_pin_or_bad_input_starts_nothing(repo):
     repo.add("x", "true", "--require", "echo go1.23.1 linux=go1.23")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("scale", "verdict"), [("1", "not-measured"), ("100", "passed")])
 def test_a_time_out_is_not_measured_and_a_host_can_scale_its_time(site, scale, verdict):
     repo = Repo(site.start("--time-scale", scale))
@@ -159,6 +160,7 @@ def test_removal_loses_no_work_without_force(repo):
     assert not (repo.site.agent_pids() or list(repo.site.home.lanes.iterdir()))
 
 
+@pytest.mark.slow_except(step="push-base", when="after")
 @pytest.mark.parametrize(
     ("step", "when"),
     [

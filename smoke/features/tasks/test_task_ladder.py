@@ -15,6 +15,7 @@ def wired(site, step, when):
     return row
 
 
+@pytest.mark.slow_except(step="write-claim", when="after")
 @either_side
 @pytest.mark.parametrize("step", ["write-reservation", "write-claim"])
 def test_a_claim_that_is_cut_short_gets_one_task_and_keeps_its_scope(site, step, when):
@@ -31,6 +32,7 @@ def test_a_claim_that_is_cut_short_gets_one_task_and_keeps_its_scope(site, step,
     assert [found.get("holder") for found in peers.every(site)] == ["a", None, None]
 
 
+@pytest.mark.slow_except(step="write-done", when="after")
 @pytest.mark.parametrize(
     ("step", "when"), [("write-done", "before"), ("write-done", "after"), ("write-review", "after")]
 )
@@ -54,6 +56,7 @@ def test_a_completion_makes_each_successor_once(site, step, when):
     ]
 
 
+@pytest.mark.slow_except(end="crash", when="after")
 @either_side
 @pytest.mark.parametrize("end", ["stop", "crash"])
 def test_a_release_is_finished_by_the_next_manager(site, end, when):

@@ -134,6 +134,7 @@ def test_a_transfer_reaches_a_peer_that_waits_and_only_one_of_its_calls(fleet):
     assert b.do("claim", name, lease_ms=3_600_000).lease_until is not None
 
 
+@pytest.mark.slow
 def test_an_agent_sees_an_outage_through_even_if_its_credential_expires(site):
     a, name = Peer(site.start("--credential-ttl", "4s"), "a"), add(site)
     a.cotal("claim", name)
@@ -211,6 +212,7 @@ def test_the_coordinator_is_one_of_the_live_holders_of_a_groups_open_tasks(fleet
     assert found() is None
 
 
+@pytest.mark.slow
 def test_racing_claims_over_two_hosts_have_one_winner(sites):
     fleet = a, b = hosts.fleet_of(sites, "a", "b", lease="1m")
     racers = [Peer(a, f"p{n}", fleet[n % 2]) for n in range(50)]

@@ -131,6 +131,7 @@ def test_a_stalled_viewer_does_not_slow_the_agent_and_catches_up(fleet):
     assert "1000000" in user.sees("the end")
 
 
+@pytest.mark.slow
 def test_a_screen_outlives_the_manager_and_a_flood(fleet):
     script = r"""
         printf '\033[?1049h\033[2J\033[1;31mHEADER\033[m\033[2;24r\033[2H'
