@@ -43,8 +43,8 @@ serve(sys.argv[2])
 # command's module only when it is run, so that still happens in the child.
 _PRELOADED = {
     "cotal": "cotal_cli.tree",
-    "manager": "cotal_manager.program",
-    "tripwire.py": "cotal_manager.program",
+    "manager": "cotal_manager.app.commands",
+    "tripwire.py": "cotal_manager.app.commands",
 }
 
 
