@@ -40,7 +40,7 @@ def test_a_manager_without_some_features_runs_an_agent(site, deleted):
     start_without(site, deleted)
     first = site.spawn("alpha")
     creds = site.creds(first)
-    assert site.agent_pids("alpha") == {first["pid"]}
+    assert site.agent_pids("alpha") == [first["pid"]]
     assert site.call("status")["controllers"] == []
     assert "board.claims" not in site.rows().names()
 
