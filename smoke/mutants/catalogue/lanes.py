@@ -217,7 +217,7 @@ MUTANTS = [
     Mutant(
         "a-withdrawn-commit-lands",
         f"{MANAGER}/features/lanes/steps.py",
-        "if await folder.brings(commit, landing.head, onto):",
+        "if await folder.would_land(commit, landing.head, onto):",
         "if False:",
         LANES + "a_lane_does_not_land_what_the_one_before_it_has_withdrawn",
     ),

@@ -24,7 +24,8 @@ def install(core: Core) -> Feature:
     prober = ToolProber(core.ports.environment, core.home.lanes, time_scale)
     checker = CheckRunner(core.ports, core.use(JobController), time_scale)
     steps = partial(LaneSteps, reconciler, core.use(TaskWriter), checker, prober)
-    controller, doctor = LaneController(reconciler, steps), HostDoctor(reconciler, prober)
+    controller = LaneController(reconciler, steps)
+    doctor = HostDoctor(reconciler, prober)
     lanes = LaneCommands(reconciler, controller, doctor)
     return Feature(
         endpoints=[

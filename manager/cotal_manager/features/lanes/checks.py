@@ -32,10 +32,11 @@ class CheckRunner:
         return [c if c.verdict else await self._advance(lane, c, merged) for c in checks]
 
     async def _advance(self, lane: LaneRow, check: Check, merged: bool) -> Check:
-        run, folder = (await self.ports.store.table(RUNS).read(check.run)).row, LaneFolder(lane)
+        run, _ = await self.ports.store.table(RUNS).read(check.run)
+        folder = LaneFolder(lane)
         if run is None:
             try:
-                await self.jobs.check_room(run := self._run(lane, check, "/"))
+                await self.jobs.check_room(self._run_row(lane, check, "/"))
             except CotalError as error:
                 if error.code != Code.NOT_FOUND:
                     raise  # A full queue has room later.
@@ -43,16 +44,17 @@ class CheckRunner:
             try:
                 tree = await folder.tree(check.run, check.commit, merged=merged)
             except MissingObject as error:
-                await remove(folder.root / "trees" / check.run)
+                await remove(folder.trees / check.run)
                 return _not_measured(check, error)
-            await self.jobs.enrol(self._run(lane, check, str(tree)))
+            await self.jobs.enrol(self._run_row(lane, check, str(tree)))
         if not isinstance(run, RunRow) or (result := run.results[0]) is None:
             return check
-        await remove(folder.root / "trees" / check.run)
+        await remove(folder.trees / check.run)
         return views.judged(check, result)
 
-    def _run(self, lane: LaneRow, check: Check, cwd: str) -> RunRow:
-        own, budget_ms = lane.spec.launch, round(lane.spec.check_timeout_ms * self.time_scale)
+    def _run_row(self, lane: LaneRow, check: Check, cwd: str) -> RunRow:
+        own = lane.spec.launch
+        budget_ms = round(lane.spec.check_timeout_ms * self.time_scale)
         launch = Launch(
             command=["/bin/sh", "-c", check.command],
             cwd=cwd,
@@ -72,12 +74,12 @@ class CheckRunner:
             results=[None],
         )
 
-    async def call_off(self, lane: LaneRow, checks: list[Check] | None) -> None:
+    async def cancel(self, lane: LaneRow, checks: list[Check] | None) -> None:
         if runs := [check.run for check in checks or () if check.verdict is None]:
-            with contextlib.suppress(CotalError):  # They then run to their end, unheeded.
+            with contextlib.suppress(CotalError):  # The jobs then run on, and are ignored.
                 await self.jobs.cancel(lane.spec.queue or NO_QUEUE, runs, None)
             for run in runs:
-                await remove(LaneFolder(lane).root / "trees" / run)
+                await remove(LaneFolder(lane).trees / run)
 
 
 def _not_measured(check: Check, error: CotalError) -> Check:

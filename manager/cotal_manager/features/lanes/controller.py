@@ -1,4 +1,4 @@
-"""This host's lanes, on an engine of their own. To read a lane is to ask git, so it is polled."""
+"""Runs this host's lanes, on an engine of their own. Git reports no changes, so it polls."""
 
 from collections.abc import Callable
 
@@ -21,11 +21,11 @@ class LaneController:
         self.runner = reconciler.runner(
             "lanes", "tend a lane", self, self._sweep, needs_keeper=True
         )
-        self._fetches: set[str] = set()
+        self._to_fetch: set[str] = set()
 
     async def advance(self, request: Name) -> Empty:
-        """Returns after a visit that began after this call, and that asked the repository too."""
-        self._fetches.add(request.name)
+        """Wait for a pass over the lane that begins after this call. It also fetches the branch."""
+        self._to_fetch.add(request.name)
         self.runner.engine.rearm(request.name)
         await self.runner.engine.drive(request.name)
         return Empty()
@@ -35,18 +35,20 @@ class LaneController:
             self.runner.engine.trigger(slot.alias)
 
     async def examine(self, key: str) -> Rest | Later:
-        fetch, delay_s = key in self._fetches, None
-        self._fetches.discard(key)
-        # A stop does not wait for git. What is cut short is done again.
+        fetch = key in self._to_fetch
+        self._to_fetch.discard(key)
+        # A stopping manager does not wait for git. A step that is cut short is repeated later.
         with self._gate.waiting():
             row, revision = await self._lanes.read(key)
             if isinstance(row, LaneRow) and row.instance == self._ports.instance:
                 try:
                     delay_s = await self._steps(row, revision).run(fetch=fetch)
+                    return Rest() if delay_s is None else Later(delay_s)
                 except Conflict:
-                    self._fetches |= {key} if fetch else set()
+                    if fetch:
+                        self._to_fetch.add(key)
                     self.runner.engine.trigger(key)
-        return Rest() if delay_s is None else Later(delay_s)
+        return Rest()
 
     async def _sweep(self, _: AliasListing) -> None:
         for name, row in (await self._lanes.scan()).items():

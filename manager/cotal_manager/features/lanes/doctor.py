@@ -6,10 +6,11 @@ from functools import partial
 
 from cotal import commands
 from cotal.errors import Code, CotalError
-from cotal.models import lanes as n
+from cotal.models import lanes as models
 from cotal.models.launch import Launch
 from cotal_manager.features.lanes import probes
-from cotal_manager.features.lanes.rows import LANES, LaneRow
+from cotal_manager.features.lanes.rows import LaneRow
+from cotal_manager.features.lanes.steps import all_lanes
 from cotal_manager.hosts.peers import PeerSilent
 from cotal_manager.lifecycle import placement
 from cotal_manager.reconcile.reconciler import Reconciler
@@ -23,7 +24,7 @@ class HostDoctor:
         self._directory = reconciler.ports.directory
         self._prober = prober
 
-    async def _probe(self, request: n.ProbeInput, instance: str) -> n.Probes:
+    async def _probe(self, request: models.ProbeInput, instance: str) -> models.Probes:
         if instance == self._ports.instance:
             return await self._prober.probe(request)
         if instance not in self._reconciler.peers.worth_asking():
@@ -31,30 +32,30 @@ class HostDoctor:
         return await self._reconciler.peers.call(instance, commands.PROBE, request)
 
     async def choose_host(
-        self, lane: n.AddInput, others: Collection[LaneRow]
-    ) -> tuple[str, n.Probes]:
-        """By placement, among those that meet its requirements and reach its repository."""
+        self, lane: models.AddInput, others: Collection[LaneRow]
+    ) -> tuple[str, models.Probes]:
+        """Place the lane on a host that meets its requirements and reaches its repository."""
         await Changes(self._reconciler).wait(self._ports.seats.wait_until_adopted)
         placer, name_of = self._reconciler.scheduler.placer, self._directory.name_of
         launch = lane.launch.model_copy(update={"cwd": "/"})
         program = launch.command[0] if launch.connector is None else "/"
-        # A path within the repository is not there yet.
-        there = {"command": ["/bin/sh"]} if "/" in program and program[0] != "/" else {}
-        launch = launch.model_copy(update=there)
+        if "/" in program and program[0] != "/":  # It is in the repository, which no host has yet.
+            launch = launch.model_copy(update={"command": ["/bin/sh"]})
         offers = await placer.offers(launch, [])
-        request = n.ProbeInput(launch=launch, requires=lane.requires, repo=lane.repo)
+        request = models.ProbeInput(launch=launch, requires=lane.requires, repo=lane.repo)
         willing = [instance for instance, offer in offers.items() if offer.objection is None]
         found = await self._reconciler.peers.each(willing, partial(self._probe, request))
         unmet = False
         for instance, answer in found.items():
-            why = (
-                answer.message if isinstance(answer, CotalError) else probes.mismatch(answer.probes)
-            )
-            unmet |= why is not None and not isinstance(answer, CotalError)
+            why: str | None
+            if isinstance(answer, CotalError):
+                why = answer.message
+            elif why := probes.mismatch(answer.probes):
+                unmet = True
             offers[instance] = offers[instance].model_copy(update={"objection": why})
         unstarted = Counter(other.instance for other in others if not other.started)
         chosen = placement.choose(lane.name, offers, unstarted)
-        if isinstance(chosen, str) and isinstance(answer := found[chosen], n.Probes):
+        if isinstance(chosen, str) and isinstance(answer := found[chosen], models.Probes):
             return chosen, answer
         reasons = chosen.reasons if isinstance(chosen, placement.NoHostFits) else {}
         pinned = {i: why for i, why in reasons.items() if name_of(i) == launch.on}
@@ -62,7 +63,7 @@ class HostDoctor:
         remedy = "install that version there, change --require, or choose another host with --on"
         raise CotalError(error.code, error.message, remedy if unmet else error.remedy)
 
-    async def examine(self, request: n.DoctorInput) -> n.Examination:
+    async def examine(self, request: models.DoctorInput) -> models.Examination:
         await self._directory.refresh()
         hosts = {
             entry.instance: name
@@ -70,20 +71,19 @@ class HostDoctor:
             if not entry.removed and request.host in (None, name)
         }
         if not hosts:
-            raise CotalError(
-                Code.NOT_FOUND, f"no host is named {request.host}", "see `cotal hosts`"
-            )
-        lanes = (await self._ports.store.table(LANES).scan()).values()
-        pins = [pin for lane in lanes if isinstance(lane, LaneRow) for pin in lane.spec.requires]
-        wanted = [*dict.fromkeys([probes.GIT, *request.requires, *pins])][: n.MAX_CHECKS]
+            what = f"no host is named {request.host}"
+            raise CotalError(Code.NOT_FOUND, what, "see `cotal hosts`")
+        lanes = await all_lanes(self._ports.store)
+        pins = [pin for lane in lanes.values() for pin in lane.spec.requires]
+        wanted = [*dict.fromkeys([probes.GIT, *request.requires, *pins])][: models.MAX_CHECKS]
         launch = Launch(command=["/bin/sh"], cwd="/", inherited_path=request.search_path)
-        asked = n.ProbeInput(launch=launch, requires=wanted, recent=True)
+        asked = models.ProbeInput(launch=launch, requires=wanted, recent=True)
         found = await self._reconciler.peers.each(hosts, partial(self._probe, asked))
-        return n.Examination(
+        return models.Examination(
             hosts=[
-                n.Examined(name=hosts[instance], problem=answer.message)
+                models.Examined(name=hosts[instance], problem=answer.message)
                 if isinstance(answer, CotalError)
-                else n.Examined(name=hosts[instance], probes=answer.probes)
+                else models.Examined(name=hosts[instance], probes=answer.probes)
                 for instance, answer in found.items()
             ]
         )

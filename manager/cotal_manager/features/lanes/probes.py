@@ -18,8 +18,8 @@ _TIMEOUT_S = 15
 _MAX_RECENT = 32
 
 
-def holds(output: str, text: str) -> bool:
-    """As a whole number: 1.2 is in 1.2.3, but not in 1.23, 1.2rc1 or 3.1.2."""
+def has_version(output: str, text: str) -> bool:
+    """Look for `text` as a whole number: 1.2 is in 1.2.3, but not in 1.23, 1.2rc1 or 3.1.2."""
     before = r"(?<![0-9])(?<![0-9]\.)" if text[0].isdigit() else ""
     after = "(?![0-9A-Za-z])" if text[-1].isdigit() else ""
     return re.search(before + re.escape(text) + after, output) is not None
@@ -57,7 +57,7 @@ class ToolProber:
             done = await processes.run(argv, Path("/"), env, self._timeout_s)
             printed = done.out.whole().strip() + b"\n" + done.err.whole()
             output = printed.decode(errors="replace").strip()
-            met = done.code == 0 and holds(output, wanted.text)
+            met = done.code == 0 and has_version(output, wanted.text)
             found = output + (f" (exit code {done.code})" if done.code else "")
         except CotalError as error:
             met, found = False, error.message

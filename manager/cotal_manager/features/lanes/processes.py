@@ -1,4 +1,4 @@
-"""Running git and probes: bounded, with no terminal, and with nothing left when cut short."""
+"""Runs git and probes within limits and without a terminal. One that is cut short is killed."""
 
 import contextlib
 import os
@@ -34,14 +34,14 @@ class CapturedOutput:
             self._is_cut = True
 
     def whole(self) -> bytes:
-        """Return all of it, or raise. Every decision reads it this way."""
+        """Return all of the output, or raise if it was cut. Every decision reads it this way."""
         if self._is_cut:
             what = f"{self._program} printed more than {MAX_OUTPUT_BYTES >> 20} MiB"
             raise CotalError(Code.FAILED, what, "have it print less")
         return bytes(self._kept)
 
     def ending(self, size: int) -> str:
-        """Return its last bytes, to be shown to a person."""
+        """Return the end of the output, to be shown to a person."""
         return self._kept[-size:].decode(errors="replace").strip()
 
 
@@ -60,7 +60,7 @@ async def run(
     given: bytes = b"",
     take: Callable[[bytes], None] | None = None,
 ) -> Finished:
-    """Raises if it cannot start or takes too long.
+    """Run a program to its end. Raise if it cannot start or takes too long.
 
     `given` is its input. With `take`, its output is handed over as it comes, and has no limit.
     """
@@ -73,8 +73,8 @@ async def run(
             process = await anyio.open_process(
                 argv,
                 stdin=stdin,
-                stdout=stdout.inlet,
-                stderr=stderr.inlet,
+                stdout=stdout.write_end,
+                stderr=stderr.write_end,
                 cwd=cwd,
                 env=env,
                 start_new_session=True,
@@ -91,8 +91,8 @@ async def run(
                         streams.start_soon(stderr.follow, name="read stderr")
                         code = await process.wait()
                         streams.cancel_scope.cancel()
-                    stdout.empty()
-                    stderr.empty()
+                    stdout.read_available()
+                    stderr.read_available()
                     return Finished(code, out, err)
             finally:
                 with contextlib.suppress(OSError):
@@ -111,22 +111,22 @@ async def _write(stream: ByteSendStream | None, data: bytes) -> None:
 
 
 class _Pipe:
-    """It is read until the program exits. A server that a hook starts may keep it open for days."""
+    """A pipe that is read only until the program exits: a hook's server may hold it for days."""
 
     def __init__(self, take: Callable[[bytes], None]) -> None:
         self._take = take
-        self._outlet, self.inlet = os.pipe()
-        os.set_blocking(self._outlet, False)
+        self._read_end, self.write_end = os.pipe()
+        os.set_blocking(self._read_end, False)
 
     async def follow(self) -> None:
         while True:
-            await anyio.wait_readable(self._outlet)
-            self.empty()
+            await anyio.wait_readable(self._read_end)
+            self.read_available()
 
-    def empty(self) -> None:
+    def read_available(self) -> None:
         with contextlib.suppress(BlockingIOError):
-            self._take(os.read(self._outlet, _MAX_PIPE_BYTES))
+            self._take(os.read(self._read_end, _MAX_PIPE_BYTES))
 
     def close(self) -> None:
-        os.close(self._outlet)
-        os.close(self.inlet)
+        os.close(self._read_end)
+        os.close(self.write_end)

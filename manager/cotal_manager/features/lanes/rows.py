@@ -17,7 +17,7 @@ class Landing(RowPart):
     merged: str | None = None
     checks: list[Check] = Field(default_factory=list)
     pushing: bool = False
-    """From then on, only the repository can say whether it has landed."""
+    """Once this is set, only the repository can say whether the lane has landed."""
 
 
 class LaneRow(Row):
@@ -36,21 +36,21 @@ class LaneRow(Row):
     removal: Literal["safe", "forced"] | None = None
 
     starts_from: dict[str, str] = Field(default_factory=dict)
-    """The commits of those that it comes after, if they had not landed."""
+    """The commit of each lane that this one comes after, if that lane had not landed."""
     start: str | None = None
-    """Its checkout's first commit, once its agent has a spec."""
+    """The checkout's first commit. It is set once the lane's agent has a spec."""
     lifecycle_uid: str | None = None
-    """Its agent's, as last seen."""
+    """The lifecycle that the lane's agent was last seen in."""
     signals_seen: Count = 0
     head: str | None = None
     pushed: str | None = None
     checks: list[Check] | None = None
-    """Of `head`. None until they are called for."""
+    """The checks of `head`. None until the agent succeeds or the lane is signalled."""
     landed: str | None = None
     stuck: str | None = None
     blocker: str | None = None
     caveat: str | None = None
-    """What the checks of `head` leave out."""
+    """The uncommitted changes that the checks of `head` leave out."""
     refusal: str | None = None
     """Why the last landing or removal was given up."""
 
@@ -59,7 +59,7 @@ class LaneRow(Row):
         return self.start is not None
 
     def follows(self, other: "LaneRow") -> bool:
-        """A name can be used again, by a lane that has nothing to do with this one."""
+        """True if this lane comes after `other`. A newer lane that reuses the name is unrelated."""
         return other.spec.name in self.spec.after and other.task < self.task
 
 

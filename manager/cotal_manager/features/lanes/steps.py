@@ -1,4 +1,4 @@
-"""One visit to a lane, on its host. Every step is safe to repeat, and is noted once it is made."""
+"""One pass over a lane, on its host. Each step is safe to repeat, and is recorded once done."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -22,8 +22,13 @@ from cotal_manager.store.rows import Store
 
 BUSY_S, WATCHING_S, STUCK_S = 0.25, 2.0, 10.0
 
-_MARK = "COTAL_LANE_TASK"
-"""Among an agent's variables: it tells a lane's own agent from any other of that name."""
+_TASK_VARIABLE = "COTAL_LANE_TASK"
+"""The environment variable that tells a lane's own agent from any other of that name."""
+
+
+async def all_lanes(store: Store) -> dict[str, LaneRow]:
+    rows = await store.table(LANES).scan()
+    return {name: row for name, row in rows.items() if isinstance(row, LaneRow)}
 
 
 async def is_open(store: Store, window: str | None) -> bool:
@@ -33,19 +38,19 @@ async def is_open(store: Store, window: str | None) -> bool:
 
 async def why_not_land(store: Store, lane: LaneRow) -> str | None:
     if (verdict := views.verdict_of(lane.checks)) is not Verdict.PASSED:
-        failing = verdict and views.shortfall(lane.checks or ())
+        failing = verdict and views.why_not_passed(lane.checks or ())
         return failing or f"it has no verdict for its last commit, and is {views.state_of(lane)}"
     if not await is_open(store, lane.spec.window):
         return f"the window {lane.spec.window} is closed"
     if lane.head == lane.start:
         return "it has no commit of its own"
-    for other in await _before(store, lane):
+    for other in await _predecessors(store, lane):
         if not other.landed:
             return f"it comes after {other.spec.name}, which has not landed"
     return None
 
 
-async def _before(store: Store, lane: LaneRow) -> list[LaneRow]:
+async def _predecessors(store: Store, lane: LaneRow) -> list[LaneRow]:
     rows = [(await store.table(LANES).read(name)).row for name in lane.spec.after]
     return [row for row in rows if isinstance(row, LaneRow) and lane.follows(row)]
 
@@ -64,39 +69,41 @@ class LaneSteps:
         self._name, self._folder = self.lane.spec.name, LaneFolder(self.lane)
 
     async def run(self, *, fetch: bool) -> float | None:
-        """The time until the next visit, if one is needed."""
+        """Take the steps that are due. Return the seconds until the next pass, if one is needed."""
         try:
             if self.lane.removal is not None:
                 return await self._remove()
             if self.lane.landed is not None:
-                await self._conclude()
+                await self._finish_landed()
                 return None
             if not self._folder.work.exists() and not await self._prepare():
                 return WATCHING_S
             if not self.lane.started:
                 await self._start()
-            return await self._tend(fetch)
+            return await self._push_check_and_land(fetch)
         except (CotalError, OSError) as error:
             if isinstance(error, Conflict) or (isinstance(error, CotalError) and is_passing(error)):
                 raise
-            await self._note_trouble(str(error))
+            await self._record_error(str(error))
             return STUCK_S
 
-    async def _note_trouble(self, what: str) -> None:
+    async def _record_error(self, what: str) -> None:
         if self.lane.removal is not None:
-            await self._note(removal=None, refusal=f"not removed: {what}")
+            await self._record(removal=None, refusal=f"not removed: {what}")
         elif self.lane.landing is not None and not self.lane.landing.pushing:
             await self._give_up_landing(what)
         else:
-            await self._note(**{"blocker" if self.lane.started else "stuck": what})
+            await self._record(**{"blocker" if self.lane.started else "stuck": what})
 
-    async def _note(self, **changes: Any) -> None:
+    async def _record(self, **changes: Any) -> None:
         if (after := self.lane.model_copy(update=changes)) != self.lane:
             self.revision = await self._store.table(LANES).write(self._name, after, self.revision)
             self.lane, self._folder = after, LaneFolder(after)
 
     async def _prepare(self) -> bool:
-        spec, before = self.lane.spec, await _before(self._store, self.lane)
+        """Make the lane's task and checkout. Return False if it must wait for another lane."""
+        spec = self.lane.spec
+        before = await _predecessors(self._store, self.lane)
         await self._add_task([other.task for other in before])
         unlanded = [other for other in before if not other.landed and not self.lane.started]
         for other in unlanded:
@@ -105,13 +112,13 @@ class LaneSteps:
                 lack = "is not pushed" if passed else "has not passed"
                 why = f"it comes after {other.spec.name}, which {lack}"
                 failed = views.state_of(other) in (State.STUCK, State.CHECKED)
-                await self._note(stuck=why if failed else None, blocker=None if failed else why)
+                await self._record(stuck=why if failed else None, blocker=None if failed else why)
                 return False
         probed = await self.prober.probe(ProbeInput(launch=spec.launch, requires=spec.requires))
         if wrong := probes.mismatch(probed.probes):
             raise LaneError(wrong)
         if not self.lane.started:
-            await self._note(starts_from={other.spec.name: other.head for other in unlanded})
+            await self._record(starts_from={other.spec.name: other.head for other in unlanded})
         await self._folder.create(self.lane.starts_from)
         return True
 
@@ -137,27 +144,29 @@ class LaneSteps:
         await self.tasks.change_if_there(self.lane.task, close)
 
     def _is_ours(self, row: Spec | Slot | object) -> bool:
-        return isinstance(row, Spec | Slot) and row.launch.env.get(_MARK) == self.lane.task
+        return isinstance(row, Spec | Slot) and row.launch.env.get(_TASK_VARIABLE) == self.lane.task
 
     async def _start(self) -> None:
-        lane, snapshot = self.lane, await Snapshot.read(self._ports, self._name)
+        lane = self.lane
+        snapshot = await Snapshot.read(self._ports, self._name)
         start = await self._folder.first_commit()
         if not self._is_ours(snapshot.seen.spec):
             if intents.present(snapshot.seen) is not None:
                 raise LaneError(f"another agent is named {self._name}")
             brief = str(self._folder.brief)
-            variables = {"COTAL_LANE": self._name, "COTAL_BRIEF": brief, _MARK: lane.task}
+            variables = {"COTAL_LANE": self._name, "COTAL_BRIEF": brief, _TASK_VARIABLE: lane.task}
             place = {"cwd": lane.checkout, "on": lane.host, "env": lane.spec.launch.env | variables}
             launch = lane.spec.launch.model_copy(update=place)
             spec = intents.next_run(self._name, *intents.readable(snapshot.seen), launch, None)
             await snapshot.write_spec(spec.model_copy(update={"asked": lane.asked}))
         self.reconciler.engine.trigger(self._name)
-        await self._note(start=start, stuck=None, blocker=None)
+        await self._record(start=start, stuck=None, blocker=None)
 
     async def _end_agent(self, desired: Desired) -> bool:
-        """Whether it had ended already."""
+        """Ask for the lane's agent to be stopped or removed. True if it had ended already."""
         snapshot = await Snapshot.read(self._ports, self._name)
-        if not (self._is_ours(spec := snapshot.seen.spec) and isinstance(spec, Spec)):
+        spec = snapshot.seen.spec
+        if not (isinstance(spec, Spec) and self._is_ours(spec)):
             return True
         if spec.desired not in (desired, Desired.REMOVED):
             await snapshot.write_spec(spec.model_copy(update={"desired": desired}))
@@ -165,41 +174,42 @@ class LaneSteps:
             return False
         return not intents.is_taken(snapshot.seen.slot)
 
-    async def _tend(self, fetch: bool) -> float:
+    async def _push_check_and_land(self, fetch: bool) -> float:
         if self.lane.landing is not None and self.lane.landing.pushing:
             await self._land(self.lane.landing)
             return BUSY_S
-        # The agent first: once it has ended, the head that is read after that is its last.
-        seen, blocker = (await Snapshot.read(self._ports, self._name)).seen, None
+        # The agent is read before the head: if it has ended, that head is its last.
+        seen = (await Snapshot.read(self._ports, self._name)).seen
         slot = seen.slot if isinstance(seen.slot, Slot) and self._is_ours(seen.slot) else None
         stuck, succeeded = self._how_it_ended(slot, seen.spec)
         if fetch and self.lane.pushed:
             try:
                 await self._folder.catch_up()
             except LaneError:
-                await self._note(pushed=None)  # A push mends a lost branch, or says what is wrong.
+                await self._record(pushed=None)  # A push restores the branch, or says why not.
         try:
             head = await self._folder.head()
         except LaneError as error:
-            await self.checker.call_off(self.lane, self.lane.checks)
-            await self._note(checks=None, stuck=error.message if stuck or succeeded else None)
+            await self.checker.cancel(self.lane, self.lane.checks)
+            await self._record(checks=None, stuck=error.message if stuck or succeeded else None)
             raise
-        await self._void_unless_current(head, slot.lifecycle_uid if slot else None)
+        await self._drop_stale_checks(head, slot.lifecycle_uid if slot else None)
+        blocker = None
         if not self._folder.has_pushed(head):
             try:
-                await self._folder.push(head, insist=fetch)
-                await self._note(pushed=head)
+                await self._folder.push(head, ask_hook_again=fetch)
+                await self._record(pushed=head)
             except LaneError as error:
                 blocker = error.message
         await self._check(head, wanted=succeeded)
-        await self._note(stuck=stuck, blocker=blocker)
+        await self._record(stuck=stuck, blocker=blocker)
         if self.lane.landing is not None:
             await self._land(self.lane.landing)
         busy = views.state_of(self.lane) in (State.CHECKING, State.LANDING, State.LANDED)
         return BUSY_S if busy else STUCK_S if blocker else WATCHING_S
 
     def _how_it_ended(self, slot: Slot | None, spec: object) -> tuple[str | None, bool]:
-        """Why its agent will not finish; and whether it has."""
+        """Return why the agent cannot finish, if it cannot, and whether it has succeeded."""
         if slot is not None and slot.taken:
             return None, False
         if isinstance(spec, Spec) and self._is_ours(spec) and spec.desired is Desired.RUNNING:
@@ -214,12 +224,12 @@ class LaneSteps:
         remedy = f"see `cotal logs {self._name}`, then `cotal start {self._name}`"
         return f"its agent has failed ({slot.detail or how or slot.cause}); {remedy}", False
 
-    async def _void_unless_current(self, head: str, uid: str | None) -> None:
+    async def _drop_stale_checks(self, head: str, uid: str | None) -> None:
         lane = self.lane
         if head != lane.head or uid not in (None, lane.lifecycle_uid):
-            await self.checker.call_off(lane, lane.checks)
-            void = dict.fromkeys(("checks", "caveat", "refusal"))
-            await self._note(head=head, lifecycle_uid=uid or lane.lifecycle_uid, **void)
+            await self.checker.cancel(lane, lane.checks)
+            cleared = dict.fromkeys(("checks", "caveat", "refusal"))
+            await self._record(head=head, lifecycle_uid=uid or lane.lifecycle_uid, **cleared)
 
     async def _check(self, head: str, *, wanted: bool) -> None:
         lane = self.lane
@@ -227,13 +237,13 @@ class LaneSteps:
         # A signal repeats checks that have not passed. It joins those that are under way.
         again = signalled and views.verdict_of(lane.checks) not in (None, Verdict.PASSED)
         if again or (lane.checks is None and (wanted or signalled)):
-            checks, caveat = self.checker.plan(lane, head), await self._folder.uncommitted()
-            await self._note(checks=checks, caveat=caveat, signals_seen=lane.signals)
-        await self._note(signals_seen=lane.signals)
+            checks = self.checker.plan(lane, head)
+            caveat = await self._folder.uncommitted()
+            await self._record(checks=checks, caveat=caveat, signals_seen=lane.signals)
+        await self._record(signals_seen=lane.signals)
         if self.lane.checks:
-            await self._note(
-                checks=await self.checker.advance(lane, self.lane.checks, merged=False)
-            )
+            checks = await self.checker.advance(lane, self.lane.checks, merged=False)
+            await self._record(checks=checks)
 
     async def _land(self, landing: Landing) -> None:
         lane, folder = self.lane, self._folder
@@ -242,38 +252,41 @@ class LaneSteps:
                 return await self._give_up_landing(why)
             onto, merged = await folder.merge(landing.head)
             for name, commit in lane.starts_from.items():
-                if await folder.brings(commit, landing.head, onto):
+                if await folder.would_land(commit, landing.head, onto):
                     what = f"it has the commit {commit[:12]} of {name}, which {lane.base} lacks"
                     return await self._give_up_landing(f"{what}; rebase it onto {lane.base}")
             checks = [] if merged == onto else self.checker.plan(lane, merged)
             landing = Landing(head=landing.head, onto=onto, merged=merged, checks=checks)
-            await self._note(landing=landing)
+            await self._record(landing=landing)
         checks = await self.checker.advance(lane, landing.checks, merged=True)
-        await self._note(landing=landing.model_copy(update={"checks": checks}))
-        if (verdict := views.verdict_of(checks)) is None or landing.merged is None:
+        landing = landing.model_copy(update={"checks": checks})
+        await self._record(landing=landing)
+        verdict = views.verdict_of(checks)
+        if verdict is None or landing.merged is None:
             return None
         if verdict is not Verdict.PASSED:
-            return await self._give_up_landing(f"on the merged tree, {views.shortfall(checks)}")
-        # Before any reason not to: an earlier attempt may have pushed, and then died.
-        tip, is_there = await folder.base_now(landing.merged)
+            failing = views.why_not_passed(checks)
+            return await self._give_up_landing(f"on the merged tree, {failing}")
+        # This comes before any reason not to push: an earlier attempt may have pushed and died.
+        tip, is_there = await folder.fetch_base(landing.merged)
         if not is_there:
             moved = tip != landing.onto and f"{lane.base} has moved meanwhile"
             if why := moved or await self._why_not_push(landing, tip, landing.merged):
                 return await self._give_up_landing(why)
-            await self._note(landing=landing.model_copy(update={"checks": checks, "pushing": True}))
+            await self._record(landing=landing.model_copy(update={"pushing": True}))
             if why := await self._push_base(landing.merged):
                 return await self._give_up_landing(why)
-        await self._note(landed=landing.merged, landing=None, refusal=None, blocker=None)
-        return await self._conclude()
+        await self._record(landed=landing.merged, landing=None, refusal=None, blocker=None)
+        return await self._finish_landed()
 
-    async def _conclude(self) -> None:
-        """What its agent went on to commit would never land."""
+    async def _finish_landed(self) -> None:
+        """Close the task, and stop the agent, whose further commits would never land."""
         await self._close_task(TaskState.DONE)
         await self._end_agent(Desired.STOPPED)
         await remove(self._folder.merging)
 
     async def _why_not_push(self, landing: Landing, onto: str, merged: str) -> str | None:
-        """A hook or an upload can take long, so the lane is looked at again after them."""
+        """Run the hook and the upload. They can take long, so check the lane before and after."""
         try:
             if why := await self._why_stop_landing(landing):
                 return why
@@ -281,17 +294,18 @@ class LaneSteps:
             await self._folder.catch_up()
         except LaneError as error:
             # A hook fails in its own way if it is told of a commit that the copy lacks.
-            has_moved = (await self._folder.base_now(merged))[0] != onto
+            has_moved = (await self._folder.fetch_base(merged))[0] != onto
             return f"{self.lane.base} has moved meanwhile" if has_moved else error.message
         return await self._why_stop_landing(landing)
 
     async def _push_base(self, merged: str) -> str | None:
-        """Why it was refused, if it was."""
+        """Push the merge to the base branch. Return why that was refused, if it was."""
         self._ports.lease.require()
         try:
             await self._folder.push_base(merged)
         except CotalError as error:
-            if not (await self._folder.base_now(merged))[1]:  # Only its answer may have been lost.
+            _, is_there = await self._folder.fetch_base(merged)
+            if not is_there:  # Otherwise the push went through, and only its answer was lost.
                 return error.message
         return None
 
@@ -301,13 +315,15 @@ class LaneSteps:
         return await why_not_land(self._store, self.lane)
 
     async def _give_up_landing(self, why: str) -> None:
-        await self.checker.call_off(
-            self.lane, self.lane.landing.checks if self.lane.landing else None
-        )
-        await self._note(landing=None, refusal=f"not landed: {why}")
+        if self.lane.landing:
+            await self.checker.cancel(self.lane, self.lane.landing.checks)
+        await self._record(landing=None, refusal=f"not landed: {why}")
 
     async def _remove(self) -> float | None:
-        """Its work is looked at before its agent is ended, so as to change nothing, and after."""
+        """Remove the lane, checking for unsaved work both before and after its agent ends.
+
+        The first check lets a refusal leave the agent running.
+        """
         lane = self.lane
         slot = (await Snapshot.read(self._ports, self._name)).seen.slot
         was_running = self._is_ours(slot) and intents.is_taken(slot)
@@ -315,11 +331,10 @@ class LaneSteps:
             await self._require_saved()
         if not await self._end_agent(Desired.REMOVED) or was_running:
             return BUSY_S
-        await self.checker.call_off(
-            lane, [*(lane.checks or ()), *(lane.landing.checks if lane.landing else ())]
-        )
+        landing_checks = lane.landing.checks if lane.landing else []
+        await self.checker.cancel(lane, [*(lane.checks or ()), *landing_checks])
         await self._close_task(TaskState.CANCELLED)
-        # In one step, so that half a checkout is never taken for a whole one.
+        # The rename is atomic, so a half-deleted checkout is never taken for a whole one.
         if self._folder.work.exists():
             self._folder.work.rename(self._folder.root / "draft-removed")
         await remove(self._folder.root)
@@ -330,8 +345,9 @@ class LaneSteps:
         lane, why = self.lane, ""
         if self._folder.work.exists():
             try:
-                # Until it has landed, the branch is the only other copy, and it may be gone.
-                if (head := await self._folder.head()) != lane.pushed or not lane.landed:
+                # Until the lane lands, its branch is the only other copy, and it may be gone.
+                head = await self._folder.head()
+                if head != lane.pushed or not lane.landed:
                     await self._folder.push(head)
             except LaneError as error:
                 why = f"; {error.message}"

@@ -1,4 +1,4 @@
-"""What a lane's row amounts to. Pure."""
+"""Pure functions that work out a lane's state, verdict and blockers from its row."""
 
 from collections.abc import Sequence
 
@@ -8,7 +8,7 @@ from cotal_manager.features.lanes.rows import LaneRow
 
 
 def judged(check: Check, result: Result) -> Check:
-    """Only a check that ended by itself has measured anything."""
+    """Give the check its job's verdict. Only a job that ended by itself has measured anything."""
     verdict, how = Verdict.NOT_MEASURED, result.detail or result.outcome
     if result.outcome is Outcome.SUCCEEDED:
         return check.model_copy(update={"verdict": Verdict.PASSED})
@@ -24,7 +24,7 @@ def verdict_of(checks: Sequence[Check] | None) -> Verdict | None:
     return next((v for v in (Verdict.FAILED, Verdict.NOT_MEASURED) if v in found), Verdict.PASSED)
 
 
-def shortfall(checks: Sequence[Check]) -> str | None:
+def why_not_passed(checks: Sequence[Check]) -> str | None:
     lacking = (check for check in checks if check.verdict not in (None, Verdict.PASSED))
     each = (
         f"`{c.command}` {'failed' if c.verdict is Verdict.FAILED else 'was not measured'} "
@@ -54,20 +54,20 @@ def lane(row: LaneRow, *, window_open: bool, silent: bool) -> Lane:
         silent and f"its host, {row.host}, is silent",
         state is State.STUCK and row.stuck,
         row.blocker,
-        state is State.CHECKED and shortfall(row.checks or ()),
+        state is State.CHECKED and why_not_passed(row.checks or ()),
         state is State.CHECKED and row.head == row.start and "it has no commit of its own",
         state is State.CHECKED and row.caveat and f"the checks leave out its {row.caveat}",
         state is State.CHECKED and row.stuck,
         row.refusal,
         state is State.CHECKED and not window_open and f"the window {spec.window} is closed",
     )
+    blocker = "; ".join(dict.fromkeys(text for text in blockers if text and not row.landed))
     return Lane(
         name=spec.name,
         host=row.host,
         state=state,
         verdict=None if state is State.CHECKING else verdict_of(row.checks),
-        blocker="; ".join(dict.fromkeys(text for text in blockers if text and not row.landed))
-        or None,
+        blocker=blocker or None,
         window=spec.window,
         window_open=window_open if spec.window else None,
         repo=spec.repo,

@@ -36,9 +36,8 @@ async def of_refs(source: Repository, to: Path, origin: str | None = None) -> Re
     copy = await source.create(to, origin)
     await copy.borrow_from(source)
     listing = await source.records("for-each-ref", "--format=%(objectname) %(refname) %(symref)")
-    refs = [
-        ref for ref in (line.split(" ") for line in listing) if not ref[1].startswith(_PRIVATE_REFS)
-    ]
+    every_ref = (line.split(" ") for line in listing)
+    refs = [ref for ref in every_ref if not ref[1].startswith(_PRIVATE_REFS)]
     plain = (f"{commit} {name}" for commit, name, target in refs if not target)
     (to / ".git" / "packed-refs").write_bytes(as_input(plain))
     for _, name, target in refs:
@@ -59,10 +58,9 @@ async def make(
     await _copy_settings(work, copy)
     if not await copy.has(commit):
         await _fetch(copy, commit)
+    options = ["-B", branch] if branch else ["--detach"]
     try:
-        await copy.git(
-            "checkout", "-q", *(("-B", branch) if branch else ("--detach",)), commit, "--"
-        )
+        await copy.git("checkout", "-q", *options, commit, "--")
     except LaneError as error:
         raise MissingObject(error.message) if await lfs.is_used(copy, commit) else error from None
     await lfs.fill(copy)
@@ -100,7 +98,7 @@ async def _lend_lfs_objects(work: Repository, copy: Repository) -> None:
 
 
 async def _fetch(copy: Repository, commit: str) -> None:
-    """The base can move a submodule to a commit that the agent never fetched."""
+    """Fetch a commit that the agent lacks, as when the base has moved a submodule to it."""
     await copy.run("fetch", "-q", "origin")
     if not await copy.has(commit):
         await copy.git("fetch", "-q", "origin", commit)
@@ -119,9 +117,8 @@ async def _add_submodules(work: Repository, copy: Repository) -> None:
                 literal = copy.using(GIT_LITERAL_PATHSPECS="1")
                 await literal.git("submodule", "update", "-q", "--init", "--recursive", "--", path)
         except LaneError as error:
-            raise MissingObject(
-                f"the submodule {path} cannot be checked out: {error.message}"
-            ) from None
+            what = f"the submodule {path} cannot be checked out: {error.message}"
+            raise MissingObject(what) from None
 
 
 async def add_ignored(work: Repository, copy: Repository) -> None:
@@ -136,7 +133,7 @@ async def add_ignored(work: Repository, copy: Repository) -> None:
 
 
 def _pattern_for(name: str) -> str:
-    """No pattern can hold a line break, so a wildcard stands for that."""
+    """Return an ignore pattern for the name. A line break, which none can hold, becomes `?`."""
     return "/" + re.sub(r"[\r\n]", "?", re.sub(r"[\\*?\[ ]", r"\\\g<0>", name))
 
 

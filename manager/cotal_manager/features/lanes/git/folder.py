@@ -9,7 +9,7 @@ from pathlib import Path
 
 from cotal_manager.features.lanes.git import copies, hooks, lfs, remotes, submodules, unsaved
 from cotal_manager.features.lanes.git.repository import (
-    ASKING_S,
+    QUERY_S,
     TIMEOUT_S,
     LaneError,
     Repository,
@@ -19,7 +19,7 @@ from cotal_manager.features.lanes.git.repository import (
 )
 from cotal_manager.features.lanes.rows import LaneRow
 
-_NOBODY = {"user.name": "cotal", "user.email": "cotal@localhost"}
+_DEFAULT_AUTHOR = {"user.name": "cotal", "user.email": "cotal@localhost"}
 _START = "refs/cotal/start"
 _SENT = "refs/cotal/sent"
 """The last commit that was, or was about to be, pushed to the lane's branch."""
@@ -28,10 +28,10 @@ _ASK_HOOK_AGAIN_S = 60
 
 
 async def branches_of(repo: str) -> tuple[str | None, list[str]]:
-    """Its default branch, and all that it has."""
+    """Return the repository's default branch, and all of its branches."""
     listing = "ls-remote", "--symref", "--", repo, "HEAD", "refs/heads/*"
     lines = await Repository(Path("/"), Path(os.devnull)).select(
-        *listing, pick=lambda line: line.split("\t"), timeout_s=ASKING_S
+        *listing, pick=lambda line: line.split("\t"), timeout_s=QUERY_S
     )
     head = next((what for what, ref in lines if ref == "HEAD" and what[:4] == "ref:"), None)
     names = [ref.removeprefix("refs/heads/") for _, ref in lines if ref.startswith("refs/heads/")]
@@ -39,28 +39,29 @@ async def branches_of(repo: str) -> tuple[str | None, list[str]]:
 
 
 class LaneFolder:
-    """`work` is the agent's. `merge` and those in `trees` are copies that only we touch."""
+    """`work` is the agent's checkout. `merging` and `trees` hold copies that are the host's own."""
 
     def __init__(self, lane: LaneRow) -> None:
         self.work = Path(lane.checkout)
         self.root = self.work.parent
         self.brief = self.root / "brief.md"
         self.merging = self.root / "merge"
+        self.trees = self.root / "trees"
         self._lane, self._url = lane, lane.spec.repo
         # Hooks and filters run the agent's tools, and git-lfs may be one of those.
         launch = lane.spec.launch
         paths = launch.env.get("PATH", launch.inherited_path), os.environ.get("PATH", os.defpath)
         variables = {"PATH": os.pathsep.join(filter(None, paths))}
-        self._work = Repository(self.work, self.root / "trees" / "scratch", variables)
+        self._work = Repository(self.work, self.trees / "scratch", variables)
         self._merge = self._work.at(self.merging).using(GIT_LFS_SKIP_SMUDGE="1")
         self._pre_push = hooks.PrePush(self._work, self._url, launch.env)
         self._pushed = self.work / ".git" / "cotal-pushed"
-        """It names the last head that was pushed together with its LFS objects."""
+        """This file names the last head that was pushed together with its LFS objects."""
         self._refused = self.work / ".git" / "cotal-refused"
-        """It has the last head that the pre-push hook refused, and the hook's words."""
+        """This file has the last head that the pre-push hook refused, and the hook's message."""
 
     async def create(self, after: Mapping[str, str]) -> None:
-        """From the base and those lanes' commits; or from its own, if the checkout was lost."""
+        """Check out the base merged with `after`, or the lane's branch if a checkout was lost."""
         lane = self._lane
         for folder in (self.root.parent, self.root):
             folder.mkdir(mode=0o700, exist_ok=True)
@@ -75,9 +76,7 @@ class LaneFolder:
         await draft.git("fetch", "-q", "--no-prune", ".", f"refs/tags/*:{unsaved.CLONED_TAGS}*")
         for name, commit in () if lane.head else after.items():
             await lfs.enable(draft, commit)
-            await _merge(
-                await _with_author(draft, draft), commit, f"Start {lane.spec.name} from {name}"
-            )
+            await _merge(draft, draft, commit, f"Start {lane.spec.name} from {name}")
         await draft.git("update-ref", _START, "HEAD")
         self.brief.write_text(lane.spec.brief or "")
         draft.path.rename(self.work)
@@ -90,16 +89,16 @@ class LaneFolder:
             raise LaneError(f"a {what} is unfinished in {self.work}")
         return await self._work.git("rev-parse", "--verify", "HEAD^{commit}")
 
-    # Its branch.
+    # Pushing the lane's branch.
 
     def has_pushed(self, head: str) -> bool:
-        """The first release pushed no LFS objects, so the lane's row is not enough to say."""
+        """True if `head` is pushed. The row alone cannot say: the first release omitted LFS."""
         return self._lane.pushed == head == _text_of(self._pushed)
 
-    async def push(self, head: str, *, insist: bool = True) -> None:
-        """A hook may take minutes, so without `insist` its recent refusal is only repeated."""
+    async def push(self, head: str, *, ask_hook_again: bool = True) -> None:
+        """Push the head. A hook may take minutes, so its recent refusal can be reused instead."""
         refused, _, why = _text_of(self._refused).partition(" ")
-        if refused == head and not insist:
+        if refused == head and not ask_hook_again:
             age_s = abs(time.time() - self._refused.stat().st_mtime)
             if age_s < _ASK_HOOK_AGAIN_S:
                 raise LaneError(why)
@@ -136,7 +135,7 @@ class LaneFolder:
         return tip
 
     async def _next_tip(self, head: str, theirs: str | None) -> str:
-        """After an amend or a rebase, the branch gets a merge that has the new tree alone.
+        """Return the commit to push: `head`, or after a rewrite a merge that has `head`'s tree.
 
         Its other parent is what the repository has, and never a commit that we only tried to push.
         """
@@ -147,16 +146,14 @@ class LaneFolder:
             what = f"{lane.branch} has commits that the checkout lacks"
             raise LaneError(f"{what}; merge origin/{lane.branch} in {self.work}")
         tree = await work.git("rev-parse", f"{head}^{{tree}}")
-        if (await work.resolve(f"{theirs}^"), await work.resolve(f"{theirs}^{{tree}}")) == (
-            head,
-            tree,
-        ):
+        their_parent = await work.resolve(f"{theirs}^")
+        their_tree = await work.resolve(f"{theirs}^{{tree}}")
+        if their_parent == head and their_tree == tree:
             return theirs
         signing = ["-S"] if await work.ask("config", "--bool", "commit.gpgSign") == "true" else []
         parents, why = ("-p", head, "-p", theirs), f"Follow a rewrite of {lane.spec.name}"
-        return await (await _with_author(work, work)).git(
-            "commit-tree", *signing, *parents, "-m", why, tree
-        )
+        authored = await _with_author(work, work)
+        return await authored.git("commit-tree", *signing, *parents, "-m", why, tree)
 
     async def _was_ours(self, commit: str) -> bool:
         """True if the host has pushed it, or if the agent has had it and has rewritten it since."""
@@ -168,45 +165,44 @@ class LaneFolder:
     async def _prepare_push(
         self, source: Repository, commit: str, branch: str | None, pointers: Sequence[lfs.Pointer]
     ) -> None:
-        """LFS objects go up after the hook has agreed, and before any ref leads to them.
+        """Ask the hook, and only then upload the LFS objects, before any ref leads to them.
 
-        There is no `branch` if the repository has the commit already.
+        `branch` is None if the repository has the commit already, and the hook is then not asked.
         """
-        server, storage = lfs.LfsServer(self._url, source, commit), await lfs.storage_of(self._work)
+        server = lfs.LfsServer(self._url, source, commit)
+        storage = await lfs.storage_of(self._work)
         await server.download(pointers, storage)
         if branch is not None:
             await self._pre_push.require_consent(source, commit, branch)
         await server.upload(pointers, storage)
 
     async def _send(self, source: Repository, commit: str, branch: str) -> None:
-        """Never forced. If the branch has moved on, the other side refuses it."""
+        """Push without force, so that the repository refuses if the branch has moved on."""
         refspec = f"{commit}:refs/heads/{branch}"
         await source.git("push", "-q", *hooks.ONE_REF, "--", self._url, refspec)
 
     async def catch_up(self) -> None:
-        """With what others have pushed to its branch. Git itself spares uncommitted work."""
-        theirs = await self._fetch(self._work, self._lane.branch, "--no-tags", timeout_s=ASKING_S)
+        """Fast-forward to what others have pushed to the branch. Git spares uncommitted work."""
+        theirs = await self._fetch(self._work, self._lane.branch, "--no-tags", timeout_s=QUERY_S)
         if not await self._was_ours(theirs):
             await self._work.git("merge", "-q", "--ff-only", "--no-autostash", theirs)
 
     async def _fetch(
         self, into: Repository, branch: str, *options: str, timeout_s: float = TIMEOUT_S
     ) -> str:
-        # The agent's own `git pull` reads FETCH_HEAD.
+        # FETCH_HEAD is left alone, because the agent's own `git pull` reads it.
         fetch = "fetch", "-q", "--no-prune", "--no-write-fetch-head", *options, "--", self._url
         await into.git(*fetch, f"+refs/heads/{branch}:{_tracking(branch)}", timeout_s=timeout_s)
         return await into.git("rev-parse", "--verify", _tracking(branch))
 
-    # Its removal.
+    # Finding unsaved work.
 
     async def unsaved(self) -> str | None:
         """Say what deleting the folder would lose. Pushed commits first get their LFS objects."""
-        ours = (self.work.name, self.brief.name, self.merging.name, "trees")
+        ours = (self.work.name, self.brief.name, self.merging.name, self.trees.name)
         beside = [p.name for p in self.root.glob("*") if p.name not in ours and not _is_draft(p)]
-        if (
-            self.brief.exists()
-            and self.brief.read_bytes() != (self._lane.spec.brief or "").encode()
-        ):
+        original_brief = self._lane.spec.brief or ""
+        if self.brief.exists() and self.brief.read_bytes() != original_brief.encode():
             beside.append(f"a changed {self.brief.name}")
         if beside:
             return f"{some_of(beside)} beside it"
@@ -216,23 +212,23 @@ class LaneFolder:
         landed = [self._lane.head] if self._lane.landed and self._lane.head else []
         public = await lfs.held(work, "--ignore-missing", "--remotes=origin", *landed, f"^{_START}")
         await lfs.LfsServer(self._url, work, "HEAD").upload(public, storage)
-        return await unsaved.UnsavedWorkSearch(
-            work, self._url, self.root.parent, _START, public
-        ).find()
+        search = unsaved.UnsavedWorkSearch(work, self._url, self.root.parent, _START, public)
+        return await search.find()
 
     async def uncommitted(self) -> str | None:
         return await unsaved.uncommitted(self._work)
 
-    # Its checks and its landing.
+    # Checking and landing.
 
     async def tree(self, name: str, commit: str, *, merged: bool) -> Path:
-        """Exactly that commit, whatever the agent does meanwhile."""
-        source, to = self._merge if merged else self._work, self.root / "trees" / name
+        """Check out the commit in a new folder, which nothing that the agent does can change."""
+        source = self._merge if merged else self._work
+        to = self.trees / name
         await copies.make(self._work, source, to, commit, await copies.branch_of(self._work))
         return to
 
     async def merge(self, head: str) -> tuple[str, str]:
-        """The base's present commit, and the merge of `head` onto that."""
+        """Merge `head` onto the base, in a copy. Return the base's commit and the merge."""
         work, merge, base = self._work, self._merge, self._lane.base
         await copies.of_refs(work, self.merging, self._url)
         await copies.share_lfs_objects(work, merge)
@@ -244,18 +240,16 @@ class LaneFolder:
         # A check may compare with the local branch, as well as with the one of `origin`.
         if await merge.contains(onto, f"refs/heads/{base}"):
             await merge.git("update-ref", f"refs/heads/{base}", onto)
-        await _merge(
-            await _with_author(merge, work), head, f"Land {self._lane.spec.name}", "--no-ff"
-        )
+        await _merge(merge, work, head, f"Land {self._lane.spec.name}", "--no-ff")
         return onto, await merge.git("rev-parse", "HEAD")
 
-    async def brings(self, commit: str, head: str, onto: str) -> bool:
-        """Whether landing `head` would bring that commit into the base."""
+    async def would_land(self, commit: str, head: str, onto: str) -> bool:
+        """True if landing `head` would bring that commit into the base."""
         merge = self._merge
         return await merge.contains(head, commit) and not await merge.contains(onto, commit)
 
-    async def base_now(self, merged: str) -> tuple[str, bool]:
-        """The base's present commit, and whether that has `merged`."""
+    async def fetch_base(self, merged: str) -> tuple[str, bool]:
+        """Return the base's present commit, and whether that contains `merged`."""
         tip = await self._fetch(self._merge, self._lane.base, "--no-tags")
         return tip, await self._merge.contains(tip, merged)
 
@@ -285,24 +279,25 @@ def _text_of(file: Path) -> str:
 
 async def _with_author(repository: Repository, like: Repository) -> Repository:
     """Return the repository, set up to make commits under the name that `like` commits under."""
-    author = {key: await like.ask("config", key) or value for key, value in _NOBODY.items()}
+    author = {key: await like.ask("config", key) or value for key, value in _DEFAULT_AUTHOR.items()}
     return repository.configured(author)
 
 
 async def _convert_no_files(repository: Repository) -> None:
-    """A file that is older than its attributes would look modified, and stop the merge."""
+    """Turn off conversions: a file older than its attributes would look modified to the merge."""
     renormalizes = await repository.ask("config", "--bool", "merge.renormalize") == "true"
     info = repository.path / ".git" / "info"
     info.mkdir(exist_ok=True)
     (info / "attributes").write_text("" if renormalizes else "* -text -filter -ident\n")
 
 
-async def _merge(repository: Repository, commit: str, message: str, how: str = "--ff") -> None:
+async def _merge(
+    into: Repository, author: Repository, commit: str, message: str, how: str = "--ff"
+) -> None:
+    repository = await _with_author(into, author)
     done = await repository.run("merge", "-q", how, "-m", message, commit)
     if done.code:
         files = await repository.records("diff", "-z", "--name-only", "--diff-filter=U")
-        raise (
-            LaneError(f"the merge conflicts in {some_of(files)}")
-            if files
-            else failure("merge", done)
-        )
+        if files:
+            raise LaneError(f"the merge conflicts in {some_of(files)}")
+        raise failure("merge", done)

@@ -11,7 +11,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from cotal_manager.features.lanes.git import copies
-from cotal_manager.features.lanes.git.repository import LaneError, Repository, failure, last_words
+from cotal_manager.features.lanes.git.repository import (
+    LaneError,
+    Repository,
+    failure,
+    output_summary,
+)
 
 ONE_REF = "--no-follow-tags", "--recurse-submodules=no"
 """Whatever the user's settings say, the host pushes neither tags nor submodules."""
@@ -29,16 +34,17 @@ class PrePush:
     work: Repository
     url: str
     variables: Mapping[str, str]
-    """The lane's own, which its hooks may need."""
+    """The lane's environment variables, which its hooks may need."""
 
     async def require_consent(self, source: Repository, commit: str, branch: str) -> None:
         """Raise unless that commit of `source` may be pushed to the branch."""
         await self._ask(source, commit, branch, branch)
 
     async def require_consent_to_rewrite(self, commit: str, branch: str) -> None:
-        """The host's merge would hide this commit from a hook that reads only the last one.
+        """Show the hook an amended commit, which the host's merge would hide from some hooks.
 
-        It is offered as a new branch, since a hook may forbid force, and the host uses none.
+        Those read only the last commit. It is offered as a new branch, since a hook may forbid
+        force, and the host uses none.
         """
         await self._ask(self.work, commit, branch, f"{branch}-{commit[:12]}")
 
@@ -82,13 +88,13 @@ class PrePush:
         # Git exits 128 if it fails itself, and lists a ref that it rejects with a `!`.
         rejected = f"\n!\t{local}:" in done.out.ending(4096)
         if done.code == 1 and not rejected:
-            said = last_words(done.out, done.err)
+            said = output_summary(done.out, done.err)
             raise HookRefusal(f"the pre-push hook refuses the push to {branch}: {said}")
         if done.code:
             raise failure("push", done)
 
     async def _submodule_rule(self) -> str:
-        """If the user's push sees to it that submodules are pushed, ours waits until they are."""
+        """Return the option that makes our push require pushed submodules, if the user's does."""
         keys = r"^(push\.recursesubmodules|submodule\.recurse)$"
         found = await self.work.ask("config", "--show-scope", "--get-regexp", keys) or ""
         # The last one wins. Those in the scope `command` are the host's own.

@@ -15,7 +15,7 @@ from cotal_manager.features.lanes.git.repository import (
     MissingObject,
     Repository,
     as_input,
-    last_words,
+    output_summary,
     some_of,
 )
 
@@ -111,12 +111,8 @@ async def pointers_in(repository: Repository, *revisions: str) -> list[Pointer]:
         name, kind, size, path = [*line.split(" ", 3), "", ""][:4]
         return (name, path) if kind == "blob" and int(size) in _POINTER_SIZES else None
 
-    walk = (
-        "rev-list",
-        "--objects",
-        "--missing=allow-any",
-        f"--filter=blob:limit={_POINTER_SIZES.stop}",
-    )
+    only_small = f"--filter=blob:limit={_POINTER_SIZES.stop}"
+    walk = "rev-list", "--objects", "--missing=allow-any", only_small
     objects = await repository.records(*walk, *revisions, "--")
     sizes = "--batch-check=%(objectname) %(objecttype) %(objectsize) %(rest)"
     small = await repository.select("cat-file", sizes, given=as_input(objects), pick=if_small)
@@ -151,23 +147,22 @@ class LfsServer(NamedTuple):
             done = await client.run("lfs", "fetch", "--include=", "--exclude=", "origin", "wanted")
         if names := some_of(pointer.path for pointer in lacking if not pointer.is_in(storage)):
             what = f"the LFS object of {names} cannot be fetched from the repository"
-            raise MissingObject(f"{what} ({last_words(done.err)[-200:]})")
+            raise MissingObject(f"{what} ({output_summary(done.err)[-200:]})")
 
     async def require(self, pointers: Collection[Pointer]) -> None:
-        """Raise `MissingObject` unless it has them all. This needs no right to write there."""
+        """Raise `MissingObject` unless the server has every object. It needs no write access."""
         async with self.repository.temporary_folder() as storage:
             await self.download(pointers, storage)
 
     async def upload(self, pointers: Collection[Pointer], storage: Path) -> None:
-        """The server takes only those that it lacks."""
+        """Upload the objects. The server takes only those that it lacks."""
         if not pointers:
             return
         oids = list({pointer.oid for pointer in pointers})
         async with self._client(pointers, storage) as client:
             for start in range(0, len(oids), _BATCH):
-                await client.git(
-                    "lfs", "push", "--object-id", "origin", *oids[start : start + _BATCH]
-                )
+                batch = oids[start : start + _BATCH]
+                await client.git("lfs", "push", "--object-id", "origin", *batch)
 
     @asynccontextmanager
     async def _client(

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from cotal_manager.features.lanes.git.repository import ASKING_S, Repository, as_input
+from cotal_manager.features.lanes.git.repository import QUERY_S, Repository, as_input
 
 _CLONED = "+refs/heads/*:refs/remotes/origin/*", "+refs/tags/*:refs/tags/*"
 
@@ -20,7 +20,7 @@ async def tip_of(repository: Repository, url: str, branch: str) -> str | None:
         return commit if name == ref else None
 
     ref = f"refs/heads/{branch}"
-    found = await repository.select("ls-remote", "--", url, ref, pick=pick, timeout_s=ASKING_S)
+    found = await repository.select("ls-remote", "--", url, ref, pick=pick, timeout_s=QUERY_S)
     return found[0] if found else None
 
 
@@ -29,7 +29,7 @@ async def absent_from(url: str, repository: Repository, objects: Collection[str]
     async with repository.temporary_folder() as folder:
         asking = await repository.create(folder, url)
         tips = await asking.select(
-            "ls-remote", "origin", pick=lambda line: line.split()[0], timeout_s=ASKING_S
+            "ls-remote", "origin", pick=lambda line: line.split()[0], timeout_s=QUERY_S
         )
     absent = await _unreachable(repository, objects, await _present(repository, tips))
     if not absent:
@@ -56,15 +56,13 @@ async def fetched(
 
 
 async def _present(repository: Repository, objects: Collection[str]) -> set[str]:
+    wanted = set(objects)
+    listing = "cat-file", "--batch-check=%(objectname)"
     if await repository.is_partial():
         # Asking about an object would fetch it.
-        listing = "cat-file", "--batch-check=%(objectname)", "--batch-all-objects", "--unordered"
-        wanted = set(objects)
-        return set(await repository.select(*listing, pick=lambda o: o if o in wanted else None))
-    lines = await repository.records(
-        "cat-file", "--batch-check=%(objectname)", given=as_input(objects)
-    )
-    return set(lines) & set(objects)
+        everything = *listing, "--batch-all-objects", "--unordered"
+        return set(await repository.select(*everything, pick=lambda o: o if o in wanted else None))
+    return wanted & set(await repository.records(*listing, given=as_input(objects)))
 
 
 async def _unreachable(
@@ -73,6 +71,5 @@ async def _unreachable(
     wanted = set(objects)
     walk = "rev-list", "--objects", "--no-object-names", "--missing=allow-any", "--stdin"
     given = as_input([*wanted, *(f"^{tip}" for tip in tips)])
-    return set(
-        await repository.select(*walk, given=given, pick=lambda o: o if o in wanted else None)
-    )
+    found = await repository.select(*walk, given=given, pick=lambda o: o if o in wanted else None)
+    return set(found)

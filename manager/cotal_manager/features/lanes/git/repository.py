@@ -15,7 +15,8 @@ from cotal.errors import Code, CotalError
 from cotal_manager.features.lanes import processes
 
 TIMEOUT_S = 900
-ASKING_S = 30
+QUERY_S = 30
+"""The time-out for a call that should be quick, such as listing a remote's refs."""
 
 _SETTINGS = {
     "core.fsmonitor": "false",
@@ -42,7 +43,7 @@ T = TypeVar("T")
 
 
 class LaneError(CotalError):
-    """It is noted in the lane's row, and is no failure of the manager's."""
+    """A problem that is recorded in the lane's row, and is not a failure of the manager."""
 
     def __init__(self, what: str) -> None:
         line = " ".join(what.split()).encode(errors="replace").decode()
@@ -200,13 +201,13 @@ def _is_passed_on(variable: str) -> bool:
     return not variable.startswith(("GIT_", "COTAL_")) or variable.startswith(_KEPT_VARIABLES)
 
 
-def last_words(*outputs: processes.CapturedOutput) -> str:
+def output_summary(*outputs: processes.CapturedOutput) -> str:
     said = (line.strip() for one in outputs for line in one.ending(4096).splitlines())
     return "; ".join(line for line in said if line and not line.startswith("hint:"))[-_MAX_QUOTED:]
 
 
 def failure(command: str, done: processes.Finished) -> LaneError:
-    return LaneError(f"git {command}: {last_words(done.err) or 'it failed'}")
+    return LaneError(f"git {command}: {output_summary(done.err) or 'it failed'}")
 
 
 def as_input(records: Iterable[str], separator: str = "\n") -> bytes:
@@ -225,7 +226,7 @@ async def remove(folder: Path) -> None:
 
 
 def _remove(folder: Path) -> None:
-    """Go and Bazel leave read-only folders, which cannot be emptied as they are."""
+    """Delete a folder, even with the read-only folders that Go and Bazel leave in it."""
     shutil.rmtree(folder, ignore_errors=True)
     if folder.is_dir() and not folder.is_symlink():
         with suppress(OSError):

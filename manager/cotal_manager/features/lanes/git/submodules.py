@@ -87,7 +87,7 @@ async def _require(
 
 
 async def _is_published(clone: Repository, commit: str) -> bool:
-    """The clone borrows the agent's objects, so having the commit proves nothing."""
+    """True if a branch or a tag leads to the commit. The clone may have only borrowed it."""
     if not await clone.has(commit):
         return False
     return not await clone.git("rev-list", "-1", commit, "--not", "--remotes", "--tags", "--")
@@ -101,7 +101,8 @@ async def _require_lfs_objects(clone: Repository, url: str, commit: str, was: st
 
 
 async def _links(repository: Repository, commit: str) -> list[Gitlink]:
-    urls, found = await _urls(repository, commit), await gitlinks(repository, commit)
+    urls = await _urls(repository, commit)
+    found = await gitlinks(repository, commit)
     return [Gitlink(path, target, urls.get(path)) for path, target in found.items()]
 
 
@@ -139,7 +140,7 @@ def _gitlinks_in(diff: Iterator[str]) -> Iterator[tuple[str, str, str]]:
 
 
 def _absolute(url: str, parent: str) -> str:
-    """A URL that starts with `./` or `../` is relative to that of the parent repository."""
+    """Resolve a URL that starts with `./` or `../` against that of the parent repository."""
     if not url.startswith(("./", "../")):
         return url
     parent, separator = parent.rstrip("/"), "/"

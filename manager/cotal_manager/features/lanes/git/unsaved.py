@@ -26,7 +26,7 @@ _LEFT_DETACHED = re.compile(r"checkout: moving from ([0-9a-f]{40,64}) to ")
 
 
 def unfinished(git_dir: Path) -> str | None:
-    """Meanwhile `HEAD` is not the agent's work, and git may have put some of its changes aside."""
+    """Name the rebase or merge in progress. It moves `HEAD`, and may have put changes aside."""
     return next((what for mark, what in _UNFINISHED.items() if (git_dir / mark).exists()), None)
 
 
@@ -61,7 +61,7 @@ async def _untouched(repository: Repository) -> set[str]:
 
 
 async def _hidden_changes(repository: Repository) -> list[str]:
-    """`git status` passes over files that are marked assume-unchanged or skip-worktree."""
+    """Return the changed files that `git status` skips: assume-unchanged and skip-worktree ones."""
 
     def if_marked(entry: str) -> str | None:
         is_marked = entry[0] == "S" or entry[0].islower()
@@ -72,9 +72,8 @@ async def _hidden_changes(repository: Repository) -> list[str]:
     if not marked:
         return []
     async with repository.temporary_folder() as folder:
-        plain = dict.fromkeys(
-            ("core.ignoreStat", "core.sparseCheckout", "core.splitIndex"), "false"
-        )
+        keys = "core.ignoreStat", "core.sparseCheckout", "core.splitIndex"
+        plain = dict.fromkeys(keys, "false")
         unmarked = repository.using(GIT_INDEX_FILE=str(folder / "index")).configured(plain)
         await unmarked.git("update-index", "-z", "--index-info", given=as_input(marked, "\0"))
         await unmarked.git("update-index", "-q", "--refresh")
@@ -86,7 +85,7 @@ class UnsavedWorkSearch:
     work: Repository
     url: str
     lanes: Path
-    """A remote in this folder is no safe place."""
+    """The folder of all lanes. A remote within it does not count as a safe copy."""
     start: str
     """The lane's first commit. The LFS objects up to there came from the repository."""
     uploaded: Collection[lfs.Pointer]
@@ -98,20 +97,19 @@ class UnsavedWorkSearch:
             inner, strays = await _within(checkout)
             checkouts += inner
             found = await uncommitted(checkout)
-            found = found or (
-                f"files in the unused submodule {some_of(strays)}" if strays else None
-            )
+            if strays and not found:
+                found = f"files in the unused submodule {some_of(strays)}"
             if found := found or await self._in_history(checkout):
-                return found + self._place(checkout.path)
+                return found + self._where(checkout.path)
             seen.add((await checkout.git_dir()).resolve())
         # Git keeps the repository of a submodule after its files have been taken out.
         for git_dir in {module for outer in seen for module in _modules(outer)} - seen:
             module = self.work.at(git_dir).using(GIT_DIR=str(git_dir), GIT_WORK_TREE=str(git_dir))
             if found := await self._in_history(module):
-                return found + self._place(git_dir)
+                return found + self._where(git_dir)
         return None
 
-    def _place(self, path: Path) -> str:
+    def _where(self, path: Path) -> str:
         name = os.path.relpath(path.resolve(), self.work.path.resolve())
         return "" if name == "." else f" in {name}"
 
@@ -123,7 +121,8 @@ class UnsavedWorkSearch:
         paths = [line.removeprefix("worktree ") for line in worktrees if line[:9] == "worktree "]
         if others := [path for path in paths[1:] if os.path.exists(path)]:
             return f"other worktrees ({some_of(others)})"
-        tips, urls = await _tips(repository), await self._remotes(repository)
+        tips = await _tips(repository)
+        urls = await self._remotes(repository)
         absent = set(tips)
         for url in urls:
             absent = absent and await remotes.absent_from(url, repository, absent)
@@ -133,13 +132,13 @@ class UnsavedWorkSearch:
         return await self._lfs_objects(repository, urls)
 
     async def _lfs_objects(self, repository: Repository, urls: list[str]) -> str | None:
-        """A commit can have been pushed without them. Only a download shows that it was not."""
+        """Name the LFS objects that no remote has. A commit can be pushed without them."""
         is_outermost = repository == self.work
         since = [f"^{self.start}"] if is_outermost else []
         safe = {pointer.oid for pointer in self.uploaded if is_outermost}
         held = await lfs.held(repository, "--exclude=refs/cotal/*", "--all", *since)
         doubted = [pointer for pointer in held if pointer.oid not in safe]
-        async with repository.temporary_folder() as downloaded:
+        async with repository.temporary_folder() as downloaded:  # Only a download proves it.
             for url in urls:
                 with contextlib.suppress(MissingObject):
                     await lfs.LfsServer(url, repository, "HEAD").download(doubted, downloaded)
@@ -155,7 +154,7 @@ class UnsavedWorkSearch:
 
 
 async def _within(checkout: Repository) -> tuple[list[Repository], list[str]]:
-    """Return the repositories in tracked folders, and the gitlinks that have files but none.
+    """Return the repositories in tracked folders, and the gitlinks with files but no repository.
 
     `git status` shows neither.
     """
