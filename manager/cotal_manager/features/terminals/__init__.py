@@ -1,4 +1,4 @@
-"""Agents' terminals: `attach`, `screen` and `input`.
+"""Agents' terminals: `attach`, `screen` and `input`. Start with `commands`.
 
 The keeper holds each terminal's recent output. This feature renders it, and passes it to viewers.
 """
@@ -17,7 +17,8 @@ from cotal_manager.service.responder import Endpoint
 
 def install(core: Core) -> Feature:
     keeper = KeeperTerminals(core.keeper)
-    screens, state_of = Screens(keeper), core.use(AgentQueries).state_of
+    screens = Screens(keeper)
+    state_of = core.use(AgentQueries).state_of
     terminals = TerminalCommands(keeper, screens, core.reconciler.gate, state_of)
     its_host = partial(host_of_agent, core.reconciler)
 

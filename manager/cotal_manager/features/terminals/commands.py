@@ -5,6 +5,7 @@ import contextlib
 import re
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import dataclass
 
 import anyio
 
@@ -25,26 +26,20 @@ _MAX_INPUT_WAIT_S = 3600
 _SEVERAL_PLAIN_LINES = re.compile(rb"(?=.*[\r\n].)[^\x00-\x08\x0b\x0c\x0e-\x1f\x7f]*", re.DOTALL)
 
 
+@dataclass(frozen=True)
 class TerminalCommands:
-    def __init__(
-        self,
-        keeper: KeeperTerminals,
-        screens: Screens,
-        gate: Gate,
-        state_of: Callable[[str], Awaitable[State]],
-    ) -> None:
-        """`state_of` raises if there is no such name."""
-        self._keeper = keeper
-        self._screens = screens
-        self._viewing = ViewerFeed(keeper, screens)
-        self._gate = gate
-        self._state_of = state_of
+    keeper: KeeperTerminals
+    screens: Screens
+    gate: Gate
+    state_of: Callable[[str], Awaitable[State]]
+    """Returns an agent's state, and raises if no agent has that name."""
 
     async def screen(self, request: terminals.ScreenInput) -> terminals.Screen:
-        async with self._explained(request.name), self._screens.current(request.name) as rendering:
+        name = request.name
+        async with self._explaining_refusals(name), self.screens.current(name) as rendering:
             grid = rendering.emulator.grid
             screen = terminals.Screen(
-                name=request.name,
+                name=name,
                 running=not rendering.closed,
                 size=_size(rendering.size),
                 lines=painter.lines(grid, styled=request.styled),
@@ -53,19 +48,21 @@ class TerminalCommands:
                 skipped_bytes=rendering.skipped_bytes,
             )
         if not screen.running:
-            await self._state_of(request.name)
+            await self.state_of(name)  # This raises if the agent has been removed.
         return screen
 
     async def watch(self, request: terminals.WatchInput) -> terminals.Frame:
-        viewer, shown = (request.size.rows, request.size.columns), None
-        async with self._explained(request.name):
+        viewer = request.size.rows, request.size.columns
+        feed = ViewerFeed(self.keeper, self.screens)
+        async with self._explaining_refusals(request.name):
             try:
-                shown = await self._viewing.next(request.name, request.position, viewer)
+                shown = await feed.next(request.name, request.position, viewer)
             except KeeperRefused as refusal:
                 if refusal.refusal != Refusal.NOT_RUNNING:
                     raise
+                shown = None
         if shown is None:
-            return terminals.Frame(state=await self._state_of(request.name), clock_ms=_clock_ms())
+            return terminals.Frame(state=await self.state_of(request.name), clock_ms=_clock_ms())
         return terminals.Frame(
             state=State.RUNNING,
             clock_ms=_clock_ms(),
@@ -75,61 +72,51 @@ class TerminalCommands:
         )
 
     async def resize(self, request: terminals.ResizeInput) -> Empty:
-        async with self._explained(request.name):
-            await self._keeper.resize(request.name, (request.size.rows, request.size.columns))
+        async with self._explaining_refusals(request.name):
+            await self.keeper.resize(request.name, (request.size.rows, request.size.columns))
         return Empty()
 
     async def input(self, request: terminals.KeysInput) -> terminals.Typed:
         name, data = request.name, base64.b64decode(request.base64)
         if request.not_after_ms is not None and _clock_ms() > request.not_after_ms:
             raise CotalError(Code.REFUSED, "the keys came too late", "type them again")
-        if (
-            request.paste
-            and _SEVERAL_PLAIN_LINES.fullmatch(data)
-            and await self._marks_pastes(name)
-        ):
+        is_paste = request.paste and _SEVERAL_PLAIN_LINES.fullmatch(data)
+        if is_paste and await self._marks_pastes(name):
             data = b"\x1b[200~" + data + b"\x1b[201~"
         left_s = min(anyio.current_effective_deadline() - anyio.current_time(), _MAX_INPUT_WAIT_S)
         wait_s = max(left_s - _TIME_TO_EXPLAIN_S, left_s / 2)
         # The keeper carries on without us, so an agent that does not read holds up no stop.
-        with self._gate.waiting():
-            async with self._explained(name):
-                process, written, problem = await self._keeper.type(request, data, wait_s)
+        with self.gate.waiting():
+            async with self._explaining_refusals(name):
+                process, written, problem = await self.keeper.type(request, data, wait_s)
             if problem is None:
                 return terminals.Typed(name=name, process=process, bytes=written)
             total = len(data) + request.enter
-            raise CotalError(
-                Code.FAILED,
-                f"{name} took only {written} of {total} bytes, and will get no more: {problem}",
-                f"see `cotal inspect {name}`",
-            )
+            what = f"{name} took only {written} of {total} bytes, and will get no more: {problem}"
+            raise CotalError(Code.FAILED, what, f"see `cotal inspect {name}`")
         if not (data or request.enter):
-            raise Fenced  # It only asked which process runs, so no outcome is in doubt.
-        raise CotalError(
-            Code.UNREACHABLE,
-            "the manager is stopping, so the outcome of `input` is unknown",
-            "run `cotal up`",
-        )
+            raise Fenced  # The request only asked which process runs, so no outcome is in doubt.
+        what = "the manager is stopping, so the outcome of `input` is unknown"
+        raise CotalError(Code.UNREACHABLE, what, "run `cotal up`")
 
     async def _marks_pastes(self, name: str) -> bool:
         with contextlib.suppress(KeeperRefused):
-            async with self._screens.current(name) as rendering:
+            async with self.screens.current(name) as rendering:
                 return escapes.PASTE_MARKS in rendering.emulator.input_modes
         return False
 
     @contextlib.asynccontextmanager
-    async def _explained(self, name: str) -> AsyncIterator[None]:
+    async def _explaining_refusals(self, name: str) -> AsyncIterator[None]:
         try:
             yield
         except KeeperRefused as refusal:
             if refusal.refusal == Refusal.NO_TERMINAL:
-                remedy = (
-                    f"spawn it with --tty, or use `cotal logs -f {name}` and `cotal input {name}`"
-                )
+                instead = f"`cotal logs -f {name}` and `cotal input {name}`"
+                remedy = f"spawn it with --tty, or use {instead}"
                 raise CotalError(Code.REFUSED, f"{name} has no terminal", remedy) from None
             why, remedy = refusal.message, f"see `cotal inspect {name}` and `cotal logs {name}`"
             if refusal.refusal == Refusal.NOT_RUNNING:
-                why += f" (its state is {await self._state_of(name)})"
+                why += f" (its state is {await self.state_of(name)})"
             raise CotalError(Code.REFUSED, f"{name}: {why}", remedy) from None
 
 

@@ -64,7 +64,7 @@ class Emulator:
         self._last_drawn = " "
 
     def obey(self, token: Token) -> str | None:
-        """The terminal's answer, if the token is a question."""
+        """Apply the token to the screen. If it is a query, return the terminal's answer."""
         if token["text"]:
             self._write(escapes.text_of(token))
         elif token["escape"]:

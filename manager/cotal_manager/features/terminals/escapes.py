@@ -32,11 +32,10 @@ Token = re.Match[str]
 
 
 def finished(data: bytes) -> bytes:
-    """Without the sequence or character that it breaks off in."""
+    """Return the data without any incomplete sequence or character at its end."""
     last_escape = data.rfind(b"\x1b", -MAX_SEQUENCE_BYTES)
-    unfinished = _UNFINISHED.match(data, max(0, last_escape)) or _UNFINISHED.search(
-        data, max(0, len(data) - 3)
-    )
+    unfinished = _UNFINISHED.match(data, max(0, last_escape))
+    unfinished = unfinished or _UNFINISHED.search(data, max(0, len(data) - 3))
     return data[: unfinished.start()] if unfinished else data
 
 
@@ -44,8 +43,7 @@ def tokens(data: bytes) -> Iterator[Token]:
     return _TOKEN.finditer(data.decode(errors="surrogateescape"))
 
 
-def length_of(token: Token) -> int:
-    """In bytes."""
+def byte_length(token: Token) -> int:
     return len(token[0].encode(errors="surrogateescape"))
 
 
@@ -59,9 +57,9 @@ def numbers_of(token: Token) -> list[int]:
 
 
 def for_viewer(data: bytes) -> bytes:
-    """What draws, and no more: no clipboard, title or window, and no question.
+    """Return only the output that draws: nothing for the clipboard, title or window, and no query.
 
-    Every viewer would answer a question, so the manager does that itself.
+    Every viewer would answer a query, so the manager answers it instead.
     """
     return "".join(map(_passed, tokens(data))).encode()
 

@@ -37,7 +37,7 @@ class Grid(pyte.Screen):
         super().reset()
         self.pen = pen.PLAIN
         self.saved = Saved()
-        self.covered: tuple[dict[int, Line], Saved] | None = None
+        self.hidden_main: tuple[dict[int, Line], Saved] | None = None
         """The main screen and its cursor, while the alternate one is shown."""
 
     @property
@@ -124,7 +124,7 @@ class Grid(pyte.Screen):
         self._shift(self.cursor.y, -(count or 1))
 
     def _shift(self, first: int, up: int) -> None:
-        """Move the lines from `first` to the region's end."""
+        """Move the lines from `first` to the region's end up by `up`, or down if it is negative."""
         top, last = self.region
         rows = range(first, last + 1) if first >= top else range(0)
         old = {y: self.buffer.pop(y) for y in rows if y in self.buffer}
@@ -167,15 +167,15 @@ class Grid(pyte.Screen):
         self.pen = saved.pen
 
     def show_alternate(self, wanted: bool) -> None:
-        if wanted and self.covered is None:
-            self.covered = (self.buffer, Saved(self.cursor.x, self.cursor.y, self.pen))
+        if wanted and self.hidden_main is None:
+            self.hidden_main = (self.buffer, Saved(self.cursor.x, self.cursor.y, self.pen))
             self.buffer = defaultdict(lambda: Line(BLANK))
-        elif not wanted and self.covered is not None:
-            (self.buffer, cursor), self.covered = self.covered, None
+        elif not wanted and self.hidden_main is not None:
+            (self.buffer, cursor), self.hidden_main = self.hidden_main, None
             self._go_to(cursor)
 
     def resize(self, lines: int | None = None, columns: int | None = None) -> None:
-        """Lines leave at the top only if the cursor's would otherwise be lost."""
+        """Change the size. Lines are dropped at the top only to keep the cursor's line."""
         size = (lines or self.lines, columns or self.columns)
         if size == (self.lines, self.columns):
             return
@@ -183,9 +183,9 @@ class Grid(pyte.Screen):
         self.margins, self.tabstops = None, set(range(8, self.columns, 8))
         self.cursor.y = self._crop(self.buffer, self.cursor.y)
         self.cursor.x = min(self.cursor.x, self.columns - 1)
-        if self.covered is not None:
-            main, cursor = self.covered
-            self.covered = (main, cursor._replace(y=self._crop(main, cursor.y)))
+        if self.hidden_main is not None:
+            main, cursor = self.hidden_main
+            self.hidden_main = (main, cursor._replace(y=self._crop(main, cursor.y)))
 
     def _crop(self, buffer: dict[int, Line], cursor_y: int) -> int:
         up, old = max(0, cursor_y + 1 - self.lines), dict(buffer)

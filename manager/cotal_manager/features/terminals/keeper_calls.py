@@ -28,13 +28,13 @@ class Position(NamedTuple):
 class Excerpt:
     start: Position
     pieces: list[Piece]
-    """Never empty. The last has the terminal's present size."""
+    """There is always a piece, and the last one has the terminal's present size."""
     prelude: Piece | None
-    """If the reader's position is gone: what brings a new terminal to `start`."""
+    """The output that brings a new terminal to `start`, if the reader's position is gone."""
     keyframe_at: int
     skipped_bytes: int
     closed: bool
-    """Its process has ended, and nothing will follow."""
+    """True if the process has ended, so that no more output will follow."""
     patterns: Mapping[str, list[str]]
 
     @property
@@ -48,20 +48,19 @@ class Delivered(NamedTuple):
     problem: str | None
 
 
+@dataclass(frozen=True)
 class KeeperTerminals:
-    def __init__(self, keeper: KeeperLink) -> None:
-        self._keeper = keeper
+    link: KeeperLink
 
     async def read(self, alias: str, since: Position | None, *, renders: bool = False) -> Excerpt:
         return await self._read(alias, since, 0, renders=renders)
 
-    async def await_news(
-        self, alias: str, seen: Excerpt, since: Position, wait_s: float
-    ) -> Excerpt:
+    async def read_next(self, alias: str, seen: Excerpt, since: Position, wait_s: float) -> Excerpt:
+        """Read again, once the terminal has changed since `seen` or `wait_s` has passed."""
         held = {"seen": seen.end, "size": seen.pieces[-1].size, "wait_s": wait_s}
         return await self._read(alias, since, wait_s, **held)
 
-    async def rendered(
+    async def report(
         self,
         alias: str,
         at: Position,
@@ -69,6 +68,7 @@ class KeeperTerminals:
         answers: list[tuple[int, str]],
         keyframe: tuple[bytes, Size] | None,
     ) -> None:
+        """Tell the keeper how far the output has been rendered, and what that showed."""
         fields: Frame = {"matches": matches, "answers": answers, **at._asdict()}
         if keyframe is not None and len(keyframe[0]) <= MAX_BYTES:
             fields |= {"keyframe": base64.b64encode(keyframe[0]).decode(), "size": keyframe[1]}
@@ -108,7 +108,7 @@ class KeeperTerminals:
         )
 
     async def _ask(self, op: str, takes_s: float, alias: str, /, **fields: object) -> Frame:
-        return await self._keeper.ask(op, takes_s, "terminals", alias=alias, **fields)
+        return await self.link.ask(op, takes_s, "terminals", alias=alias, **fields)
 
 
 def _piece(frame: Frame) -> Piece:

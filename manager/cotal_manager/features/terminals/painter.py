@@ -22,11 +22,11 @@ def lines(grid: Grid, *, styled: bool = False) -> list[str]:
 
 
 def keyframe(emulator: Emulator) -> str:
-    """It leaves a terminal of the same size in the same state, whatever state that was in."""
+    """Return output that puts a terminal of the same size into this state, from any other."""
     grid, size = emulator.grid, (emulator.grid.lines, emulator.grid.columns)
     parts = ["\x1b[?1049l", _NEUTRAL]
-    if grid.covered is not None:
-        main, cursor = grid.covered
+    if grid.hidden_main is not None:
+        main, cursor = grid.hidden_main
         parts += [_rows(main, *size), _cursor_at(cursor), "\x1b[?1049h\x1b[m"]
     parts += [_rows(grid.buffer, *size), _cursor_at(grid.saved), "\x1b7"]
     top, bottom = grid.region
@@ -52,7 +52,7 @@ def keyframe(emulator: Emulator) -> str:
 
 
 def picture(emulator: Emulator, rows: int, columns: int) -> str:
-    """For a terminal of another size: as much as fits, with the cursor's line in it."""
+    """Draw as much as fits on a terminal of another size, always with the cursor's line."""
     grid = emulator.grid
     up = max(0, grid.cursor.y + 1 - rows)
     shown = {y - up: line for y, line in grid.buffer.items()}
@@ -62,7 +62,7 @@ def picture(emulator: Emulator, rows: int, columns: int) -> str:
 
 
 def _keyboard_and_cursor(emulator: Emulator) -> str:
-    # Those that are off first: the mouse modes switch each other off.
+    # The modes that are off come first, because resetting one mouse mode resets the others.
     switches = sorted((mode in emulator.input_modes, mode) for mode in escapes.INPUT_MODES)
     return (
         "".join(_mode(mode, on) for on, mode in switches)
@@ -86,7 +86,7 @@ def _styled(line: Line | None, columns: int, *, whole: bool = False) -> str:
 
 
 def _cells(line: Line | None, columns: int) -> Iterator[Char]:
-    """A wide character that has lost either of its halves is a blank."""
+    """Yield a line's cells. A wide character that has lost either half becomes a blank."""
     if not line:
         return
     paired = False

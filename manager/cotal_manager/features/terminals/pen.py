@@ -1,20 +1,17 @@
-"""A cell's look, held as the SGR parameters that give it, so that a redraw changes no colour."""
+"""A pen is a cell's style, held as its SGR parameters so that a redraw changes no colour."""
 
 from functools import lru_cache
 
 PLAIN = ""
 
-_SLOTS = (
+_ATTRIBUTES = (
     {1: "bold", 2: "dim", 3: "italic", 4: "underline", 5: "blink", 7: "reverse", 8: "hidden"}
     | {9: "struck", 21: "underline", 53: "overline", 58: "line colour"}
     | dict.fromkeys([*range(30, 39), *range(90, 98)], "foreground")
     | dict.fromkeys([*range(40, 49), *range(100, 108)], "background")
 )
-_UNDOES = {22: (1, 2), 23: (3,), 24: (4,), 25: (5,), 27: (7,), 28: (8,), 29: (9,), 55: (53,)} | {
-    39: (38,),
-    49: (48,),
-    59: (58,),
-}
+_UNDOES = {22: (1, 2), 23: (3,), 24: (4,), 25: (5,), 27: (7,), 28: (8,), 29: (9,), 55: (53,)}
+_UNDOES |= {39: (38,), 49: (48,), 59: (58,)}  # The colours.
 _COLOUR_FIELDS = {"5": 2, "2": 4}
 
 
@@ -25,12 +22,12 @@ def restyle(pen: str, parameters: str) -> str:
 
 @lru_cache(maxsize=4096)
 def background_of(pen: str) -> str:
-    """What an erased cell keeps."""
+    """Return the pen's background, which is all that an erased cell keeps."""
     return _parse(pen).get("background", PLAIN)
 
 
 def _parse(parameters: str) -> dict[str, str]:
-    slots: dict[str, str] = {}
+    attributes: dict[str, str] = {}
     fields = parameters.split(";")[::-1]
     while fields:
         code = fields.pop()
@@ -41,9 +38,9 @@ def _parse(parameters: str) -> dict[str, str]:
                 break
             code = ";".join([code, *(fields.pop() for _ in range(count))])
         if number == 0:
-            slots.clear()
-        elif number in _SLOTS:
-            slots[_SLOTS[number]] = code
+            attributes.clear()
+        elif number in _ATTRIBUTES:
+            attributes[_ATTRIBUTES[number]] = code
         for undone in _UNDOES.get(number, ()):
-            slots.pop(_SLOTS[undone], None)
-    return slots
+            attributes.pop(_ATTRIBUTES[undone], None)
+    return attributes

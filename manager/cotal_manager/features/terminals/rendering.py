@@ -1,4 +1,4 @@
-"""One process's screen, kept in step with its tape."""
+"""One process's screen, kept in step with the output that the keeper holds."""
 
 import re
 import string
@@ -24,7 +24,7 @@ class Rendering:
         self.skipped_bytes = 0
         self.closed = False
         self.reported: dict[str, str] | None = None
-        """The matches that the keeper has."""
+        """The matches that were last reported to the keeper."""
         self._patterns = {kind: [*map(_pattern, texts)] for kind, texts in patterns.items()}
 
     @property
@@ -32,13 +32,14 @@ class Rendering:
         return self.emulator.grid.lines, self.emulator.grid.columns
 
     async def play(self, excerpt: Excerpt) -> list[tuple[int, str]]:
-        """The answers to its questions, each with the offset at which the question ends."""
+        """Render the output. Return the answer to each query in it, with the query's end offset."""
         if excerpt.prelude is not None:
             self.emulator = Emulator(*excerpt.prelude.size)
             await self._play(excerpt.prelude, 0)
         offset, rest, answers = excerpt.start.offset, b"", []
         for data, size in excerpt.pieces:
-            whole = escapes.finished(rest := rest + data)
+            rest += data
+            whole = escapes.finished(rest)
             answers += await self._play(Piece(whole, size), offset)
             offset, rest = offset + len(whole), rest[len(whole) :]
         self.position = Position(excerpt.start.process, offset)
@@ -49,7 +50,7 @@ class Rendering:
         self.emulator.grid.resize(*piece.size)
         answers, yield_at = [], time.monotonic() + _SLICE_S
         for token in escapes.tokens(piece.data):
-            offset += escapes.length_of(token)
+            offset += escapes.byte_length(token)
             if (answer := self.emulator.obey(token)) is not None:
                 answers.append((offset, answer))
             if time.monotonic() > yield_at:
@@ -58,22 +59,24 @@ class Rendering:
         return answers
 
     def matches(self) -> dict[str, str]:
-        """For each condition that the screen shows, the line where it does."""
+        """Return each condition that the screen shows, with the line that shows it."""
         if not self._patterns:
             return {}
-        text, found = "\n".join(painter.lines(self.emulator.grid)).rstrip("\n"), {}
+        found = {}
+        text = "\n".join(painter.lines(self.emulator.grid)).rstrip("\n")
         # A prompt such as "> " ends in a blank, and lines have lost theirs.
         texts = (text, text.replace("\n", " \n") + " ")
         for kind, patterns in self._patterns.items():
             hits = ((t, at) for p in patterns for t in texts if (at := p.find(t)) is not None)
             if hit := next(hits, None):
-                line = hit[0].split("\n")[hit[0].count("\n", 0, hit[1])]
+                searched, offset = hit
+                line = searched.split("\n")[searched.count("\n", 0, offset)]
                 found[kind] = " ".join(line.split())[:_DETAIL_CHARACTERS]
         return found
 
 
 def _pattern(text: str) -> OutputPattern:
-    """`[y/n]` is meant as text: as an expression, it would match any `y`."""
+    """Compile the text, as a literal if it would match a lone letter, as `[y/n]` would."""
     as_given = OutputPattern(text)
     loose = any(as_given.find(letter) is not None for letter in string.ascii_letters)
     return OutputPattern(re.escape(text)) if loose else as_given

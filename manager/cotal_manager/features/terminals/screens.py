@@ -1,6 +1,6 @@
-"""Rendering screens: when someone asks, and when the keeper calls for it.
+"""Renders screens when someone asks, and when the keeper reports new output.
 
-All that is held here can be made again from the keeper's tapes.
+Everything here is a cache, which can be rebuilt from the output that the keeper holds.
 """
 
 import contextlib
@@ -18,41 +18,41 @@ from cotal_manager.features.terminals.rendering import Rendering
 from cotal_manager.log import describe
 from cotal_manager.seats.channel import KeeperSilent
 
-_MAX_HELD = 256
+_MAX_CACHED = 256
 _LOCKS = 64
 _PAUSE_S = 0.25
 _REST_PER_ROUND = 4
-"""Unasked rendering takes at most a fifth of the manager's time, however agents flood."""
+"""Background rendering takes at most a fifth of the manager's time, however much agents print."""
 _URGENT_REST_PER_ROUND = 2
 
 
 class Screens:
     def __init__(self, keeper: KeeperTerminals) -> None:
         self._keeper = keeper
-        self._held: OrderedDict[str, Rendering] = OrderedDict()
+        self._cache: OrderedDict[str, Rendering] = OrderedDict()
         self._locks = [anyio.Lock(fast_acquire=True) for _ in range(_LOCKS)]
         self._queues = {False: _Queue(), True: _Queue()}
 
     @contextlib.asynccontextmanager
     async def current(self, alias: str) -> AsyncIterator[Rendering]:
-        """It shows all that the process had written at the call."""
+        """Yield the agent's screen, with everything that its process had written by this call."""
         async with self._locks[hash(alias) % _LOCKS]:
             try:
-                # Out of the cache meanwhile: one that is cut short halfway is of no more use.
-                rendering = await self._update(alias, self._held.pop(alias, None))
+                # It leaves the cache meanwhile, because a half-updated rendering is of no use.
+                rendering = await self._update(alias, self._cache.pop(alias, None))
             except (anyio.get_cancelled_exc_class(), KeeperSilent):
-                self.queue(alias, urgent=False)  # The keeper calls only once for that output.
+                self.queue(alias, urgent=False)  # The keeper reports that output only once.
                 raise
-            self._held[alias] = rendering
-            if len(self._held) > _MAX_HELD:
-                self._held.popitem(last=False)
+            self._cache[alias] = rendering
+            if len(self._cache) > _MAX_CACHED:
+                self._cache.popitem(last=False)
             yield rendering
 
     def queue(self, alias: str, urgent: bool) -> None:
         self._queues[urgent].add(alias)
 
     def drop(self, alias: str) -> None:
-        self._held.pop(alias, None)
+        self._cache.pop(alias, None)
 
     async def render_queued(self, *, urgent: bool) -> None:
         queue = self._queues[urgent]
@@ -64,7 +64,7 @@ class Screens:
                     async with self.current(alias):
                         pass
                 except Exception as error:
-                    # The process has ended, or the keeper has. The next of either calls anew.
+                    # The process or the keeper has ended. Its successor will report new output.
                     describe(error)
                 await anyio.sleep((time.thread_time() - began) * rest)
             await anyio.sleep(pause_s)
@@ -76,11 +76,12 @@ class Screens:
         if rendering is None or rendering.position.process != process:
             rendering = Rendering(process, excerpt.pieces[0].size, excerpt.patterns)
         answers = await rendering.play(excerpt)
-        matches, keyframe = rendering.matches(), None
+        matches = rendering.matches()
+        keyframe = None
         if rendering.position.offset - excerpt.keyframe_at > KEYFRAME_EVERY_BYTES // 2:
             keyframe = (painter.keyframe(rendering.emulator).encode(), rendering.size)
         if answers or keyframe or matches != rendering.reported:
-            await self._keeper.rendered(alias, rendering.position, matches, answers, keyframe)
+            await self._keeper.report(alias, rendering.position, matches, answers, keyframe)
             rendering.reported = matches
         return rendering
 

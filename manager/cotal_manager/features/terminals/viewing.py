@@ -1,9 +1,10 @@
 """What to send a viewer next. Viewers pull, so one that stalls holds up nobody.
 
-One whose terminal has the agent's size gets the output itself, after a keyframe. Any other gets
-whole pictures. A position says how far a viewer has come, and in which of the two ways.
+A viewer whose terminal has the agent's size gets a keyframe, and then the output itself. Any other
+gets whole pictures. A viewer's token says how far it has come, and at which sizes.
 """
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import anyio
@@ -12,12 +13,11 @@ from cotal_manager.features.terminals import escapes, painter
 from cotal_manager.features.terminals.keeper_calls import Excerpt, KeeperTerminals, Position, Size
 from cotal_manager.features.terminals.screens import Screens
 
-HOLD_S = 1.0
-
+_MAX_WAIT_S = 1.0
 _PICTURE_PAUSE_S = 0.05
 _MAX_RELAYED_BYTES = 128 * 1024
 """For more than this, a keyframe is quicker."""
-_AT_ONCE = "\x1b[?2026h{}\x1b[?2026l"
+_SYNCHRONIZED_UPDATE = "\x1b[?2026h{}\x1b[?2026l"
 
 
 class ViewerUpdate(NamedTuple):
@@ -26,23 +26,21 @@ class ViewerUpdate(NamedTuple):
     size: Size
 
 
+@dataclass(frozen=True)
 class ViewerFeed:
-    def __init__(self, keeper: KeeperTerminals, screens: Screens) -> None:
-        self._keeper = keeper
-        self._screens = screens
+    keeper: KeeperTerminals
+    screens: Screens
 
     async def next(self, alias: str, token: str | None, viewer: Size) -> ViewerUpdate | None:
-        """None once the process has ended, and the viewer has all that it wrote."""
+        """Return the next update, or None if the process has ended and the viewer has it all."""
         position, sizes = _parse(token)
-        excerpt = await self._keeper.read(alias, position)
-        if excerpt.closed and (
-            position is None or (excerpt.prelude is None and not _output(excerpt))
-        ):
-            return None
+        excerpt = await self.keeper.read(alias, position)
         if position is None:
-            return await self._redraw(alias, viewer)
+            return None if excerpt.closed else await self._redraw(alias, viewer)
+        if excerpt.closed and excerpt.prelude is None and not _output(excerpt):
+            return None
         if _is_in_step(excerpt, viewer, sizes) and not _output(excerpt):
-            excerpt = await self._keeper.await_news(alias, excerpt, position, HOLD_S)
+            excerpt = await self.keeper.read_next(alias, excerpt, position, _MAX_WAIT_S)
         output, size = _output(excerpt), excerpt.pieces[-1].size
         if not _is_in_step(excerpt, viewer, sizes) or len(output) > _MAX_RELAYED_BYTES:
             return await self._redraw(alias, viewer)
@@ -53,14 +51,14 @@ class ViewerFeed:
         return ViewerUpdate(escapes.for_viewer(output), _token(position, size, viewer), size)
 
     async def _redraw(self, alias: str, viewer: Size) -> ViewerUpdate:
-        async with self._screens.current(alias) as rendering:
+        async with self.screens.current(alias) as rendering:
             emulator, size = rendering.emulator, rendering.size
-            drawn = (
-                painter.keyframe(emulator) if size == viewer else painter.picture(emulator, *viewer)
-            )
-            return ViewerUpdate(
-                _AT_ONCE.format(drawn).encode(), _token(rendering.position, size, viewer), size
-            )
+            if size == viewer:
+                drawn = painter.keyframe(emulator)
+            else:
+                drawn = painter.picture(emulator, *viewer)
+            data = _SYNCHRONIZED_UPDATE.format(drawn).encode()
+            return ViewerUpdate(data, _token(rendering.position, size, viewer), size)
 
 
 def _output(excerpt: Excerpt) -> bytes:
