@@ -18,14 +18,14 @@ MUTANTS = [
     Mutant(
         "trimming-excuses-any-row",
         f"{MANAGER}/features/history/audit.py",
-        "(await self.written_at(self.slots.key_of(alias)) or edge) <= edge",
+        "(await self.written_at(key) or edge) <= edge",
         "True",
         JOURNAL + "an_edit_shows_when_retention_has_left_no_event_to_date_it_by",
     ),
     Mutant(
         "a-restore-continues-the-lineage",
         f"{MANAGER}/features/history/commands.py",
-        'await self._journal.bootstrap("as a backup was restored", asked.get())',
+        'await self.journal.bootstrap("as a backup was restored", asked.get())',
         "pass",
         JOURNAL + "a_restore_into_another_fleet_begins_a_lineage",
     ),
@@ -39,7 +39,7 @@ MUTANTS = [
     Mutant(
         "a-drain-trusts-its-own-cursor",
         f"{MANAGER}/features/history/drain.py",
-        "last.batch.cursor.is_past(self.bookmark.place.cursor)",
+        "last.batch.cursor.is_past(self.bookmark.position.cursor)",
         "False",
         JOURNAL_LADDER + "drain[deliver-after-4-5]",
     ),
@@ -74,14 +74,14 @@ MUTANTS = [
     Mutant(
         "bytes-put-back-pass-for-the-original",
         f"{MANAGER}/features/history/parity.py",
-        "self._aside.pop(entries.split(mark)[0], None)",
-        'self._aside.pop(next((k for k in self._aside if k[:16] == mark[:16]), ""), None)',
+        "self._unlinked.pop(entries.split(mark)[0], None)",
+        'self._unlinked.pop(next((k for k in self._unlinked if k[:16] == mark[:16]), ""), None)',
         JOURNAL + "an_edit_from_outside_is_drift_and_stays_so_when_it_is_put_back",
     ),
     Mutant(
         "a-write-destroys-an-entrys-proof",
         f"{MANAGER}/features/history/slot_writer.py",
-        "self._learn(alias, mark)\n",
+        "self._commit_proven(alias, mark)\n",
         "pass\n",
         JOURNAL_LADDER
         + "capture_whose_row_is_written_again_before_any_drain[write-terminalizing-after]",

@@ -1,4 +1,4 @@
-"""`journal verify`: the rows first, then every host's outbox, then the history."""
+"""`journal verify`: it reads the slots, flushes every host's outbox, then reads the history."""
 
 import contextlib
 from collections.abc import Awaitable, Callable
@@ -42,20 +42,21 @@ class HistoryAudit:
                 drift[alias] = "its row is unreadable"
             elif row is not None:
                 traces[alias] = Trace(row, revision)
-        count, complete, fold = len(traces) + len(drift), await flush(), Fold(traces)
+        count = len(traces) + len(drift)
+        complete = await flush()
+        fold = Fold(traces)
         extent = await self._fold(fold, among)
         for alias in fold.missing:
             if among is None or alias in among:
                 drift.setdefault(alias, _GONE)
-        kept_after = fold.kept_after(edge := extent.trimmed_until)
+        edge = extent.trimmed_until
+        kept_after = fold.kept_after(edge)
         for alias, trace in traces.items():
             if why := trace.drift(kept_after):
                 drift[alias] = why
             elif edge is not None and not trace.begun:
-                if (
-                    trace.rewritten
-                    or (await self.written_at(self.slots.key_of(alias)) or edge) <= edge
-                ):
+                key = self.slots.key_of(alias)
+                if trace.rewritten or (await self.written_at(key) or edge) <= edge:
                     trimmed += 1
                 else:
                     drift[alias] = trace.unexplained
@@ -68,12 +69,12 @@ class HistoryAudit:
         )
 
     async def _fold(self, fold: Fold, among: list[str] | None) -> Extent:
-        """The extent afterwards: retention does not wait for a reader."""
+        """Fold the history. Return its extent afterwards, since it may be trimmed meanwhile."""
         extent = await self.history.extent()
         newest_first = range(extent.last, extent.first - 1, -1)
         async for delivery in self.reader.deliveries(extent, newest_first, among):
             for event in reversed(delivery.batch.events if delivery.batch else ()):
-                # One that is malformed explains nothing, which shows as drift.
+                # An event that is malformed explains nothing, which shows as drift.
                 with contextlib.suppress(KeyError, TypeError, AttributeError, ValueError):
                     fold.take(event)
             if fold.finished:

@@ -1,4 +1,4 @@
-"""The one file in which a host's journal keeps its place."""
+"""The file in which a host's journal keeps its position."""
 
 import contextlib
 from pathlib import Path
@@ -12,9 +12,9 @@ from cotal_manager.features.history.stream import Cursor
 
 class JournalPosition(Wire):
     lineage: str | None = None
-    """None before the first, and after a rollback."""
+    """None before the first lineage begins, and after a rollback."""
     archived: Count | None = None
-    """After a rollback: how many pending entries went with it."""
+    """How many pending entries a rollback archived. None unless the journal is rolled back."""
     stream: str | None = None
     loss: str | None = None
     """The ids of the history, and of the store's last loss, when the lineage began."""
@@ -24,16 +24,16 @@ class JournalPosition(Wire):
 
 
 class Bookmark:
-    """It is not synced: the history's last batch is a second copy of the cursor."""
+    """The file is not synced, because the host's last batch holds a second copy of the cursor."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self.place = JournalPosition()
+        self.position = JournalPosition()
         with contextlib.suppress(OSError, ValidationError):
-            self.place = JournalPosition.model_validate_json(path.read_bytes())
+            self.position = JournalPosition.model_validate_json(path.read_bytes())
 
     def move(self, **changes: object) -> None:
-        if (place := self.place.model_copy(update=changes)) != self.place:
-            self.place = place  # Even if it cannot be saved, what it stands for is not repeated.
+        if (position := self.position.model_copy(update=changes)) != self.position:
+            self.position = position  # First, so that no work is repeated if saving fails.
             self._path.parent.mkdir(mode=0o700, exist_ok=True)
-            files.replace(self._path, place.encode(), durable=False)
+            files.replace(self._path, position.encode(), durable=False)

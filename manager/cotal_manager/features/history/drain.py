@@ -1,7 +1,8 @@
-"""One drain: the outbox into the history, in order and once. Receipt, then cursor, then removal.
+"""Delivers the outbox to the history, in order and exactly once.
 
-Each batch must follow this host's last one in the stream, and holds the cursor that comes after
-it. So a repeat is refused however late it comes, and a cursor that was not saved is read back.
+A batch is delivered, then the cursor is saved, and a file is removed last. Each batch must follow
+this host's last one in the stream, and holds the cursor that comes after it. So a repeat is refused
+however late it comes, and a cursor that was not saved is read back.
 """
 
 import math
@@ -22,9 +23,9 @@ from cotal_manager.features.history.stream import Batch, Cursor, Delivery, Histo
 
 MAX_BATCH_BYTES = 128 * 1024
 
-_LOOKS = 100
-_LOOK_AGAIN_S = 0.02
-"""For a write that is under way."""
+_MAX_POLLS = 100
+_POLL_S = 0.02
+"""The pause while waiting for a write that is under way."""
 
 
 @dataclass
@@ -39,47 +40,49 @@ class Drain:
     most: float = math.inf
     delivered: int = 0
     replayed: int = 0
-    _after: int = 0
+    _receipt: int = 0
+    """The sequence of this host's last delivery."""
 
     async def run(self, last: Delivery | None) -> bool:
-        """Given this host's last delivery. True if all that was in the outbox has gone out."""
-        self._after = last.sequence if last else 0
-        if last and last.batch and last.batch.cursor.is_past(self.bookmark.place.cursor):
+        """Go on from this host's last delivery. Return True if the whole outbox has gone out."""
+        self._receipt = last.sequence if last else 0
+        if last and last.batch and last.batch.cursor.is_past(self.bookmark.position.cursor):
             self.replayed += len(last.batch.events)
             self.bookmark.move(cursor=last.batch.cursor, receipt=last.sequence)
         for sealed in self.outbox.sealed():
-            if not await self._empty(sealed):
+            if not await self._deliver_file(sealed):
                 return False
-        newest = self.outbox.seal(self.bookmark.place.cursor.file + 1)
-        return newest is None or await self._empty(newest)
+        newest = self.outbox.seal(self.bookmark.position.cursor.file + 1)
+        return newest is None or await self._deliver_file(newest)
 
-    async def _empty(self, sealed: Path) -> bool:
-        number, cursor = int(sealed.stem), self.bookmark.place.cursor
+    async def _deliver_file(self, sealed: Path) -> bool:
+        number, cursor = int(sealed.stem), self.bookmark.position.cursor
         if number >= cursor.file:
             if not await self._close(sealed):
                 return False
-            offset, looks = cursor.offset if number == cursor.file else 0, 0
+            offset = cursor.offset if number == cursor.file else 0
+            polls = 0
             while True:
                 events, end, stopped_at = self._next_batch(sealed, offset)
                 if end > offset:
                     await self._deliver(events, number, end)
-                    offset, looks = end, 0
+                    offset, polls = end, 0
                 if stopped_at is None:
                     break
-                if self.delivered >= self.most or looks == _LOOKS:
+                if self.delivered >= self.most or polls == _MAX_POLLS:
                     return False
                 if stopped_at.state is EntryState.PREPARED:
-                    await self._await_verdict(sealed, stopped_at, looks)
-                    looks += 1
+                    await self._await_verdict(sealed, stopped_at, polls)
+                    polls += 1
         sealed.unlink(missing_ok=True)
         return True
 
     async def _close(self, sealed: Path) -> bool:
         close = partial(anyio.to_thread.run_sync, outbox.close, sealed, abandon_on_cancel=True)
-        return bool(await retries.every(_LOOK_AGAIN_S).at_most(_LOOKS).until(close))
+        return bool(await retries.every(_POLL_S).at_most(_MAX_POLLS).until(close))
 
     def _next_batch(self, sealed: Path, start: int) -> tuple[list[Fields], int, OutboxEntry | None]:
-        """Its events, where they end, and the entry that comes next."""
+        """Return the next batch's events, their end offset, and the entry that it stopped at."""
         events, end = list[Fields](), start
         for entry in outbox.entries(sealed, start):
             if entry.state is not EntryState.ABANDONED:
@@ -91,21 +94,22 @@ class Drain:
             end = entry.end
         return events, end, None
 
-    async def _await_verdict(self, sealed: Path, entry: OutboxEntry, looks: int) -> None:
-        await anyio.sleep(_LOOK_AGAIN_S * bool(looks))
-        # It may have been marked meanwhile, and its row been written again.
+    async def _await_verdict(self, sealed: Path, entry: OutboxEntry, polls: int) -> None:
+        await anyio.sleep(_POLL_S * bool(polls))
+        # The entry may have been marked meanwhile, and its row written again.
         if next(outbox.entries(sealed, entry.offset), None) == entry:
             await self.slot_writer.settle(entry)
 
     async def _deliver(self, events: list[Fields], number: int, end: int) -> None:
-        place = self.bookmark.place
-        cursor = Cursor(file=number, offset=end, entries=place.cursor.entries + len(events))
+        position = self.bookmark.position
+        lineage = position.lineage or ""
+        cursor = Cursor(file=number, offset=end, entries=position.cursor.entries + len(events))
         if events:
             self.check_room()
-            batch = Batch(host=self.host, lineage=place.lineage or "", cursor=cursor, events=events)
-            self._after = await self.history.deliver(self.instance, batch, self._after)
+            batch = Batch(host=self.host, lineage=lineage, cursor=cursor, events=events)
+            self._receipt = await self.history.deliver(self.instance, batch, self._receipt)
             self.delivered += len(events)
-        self.bookmark.move(cursor=cursor, receipt=self._after)
+        self.bookmark.move(cursor=cursor, receipt=self._receipt)
 
 
 def _damage() -> Fields:

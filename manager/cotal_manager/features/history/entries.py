@@ -1,8 +1,8 @@
 """What the manager puts in the outbox, and what a row proves about an entry. No I/O.
 
-An entry holds only what changed, and names the write that it follows by that one's mark: its id
-and the revision that it got. Bytes that someone else puts back get another revision, so another
-mark. A write of our own that changes nothing has no entry, and carries the old mark in its id.
+An entry holds only what changed, and names the previous write by its mark, `WRITE_ID@REVISION`.
+Bytes that someone else puts back get another revision, and so another mark. A write of our own
+that changes nothing has no entry, and carries the old mark in its id.
 """
 
 from pydantic_core import to_jsonable_python
@@ -13,16 +13,17 @@ from cotal_keeper.outbox import EntryState, Fields, event
 from cotal_manager.lifecycle.rows import Asked, Slot, Unreadable
 
 BOOTSTRAPPED = "bootstrapped"
-"""A lineage begins here. It is not shown: the `found` events that follow it are."""
+"""The kind of event that begins a lineage. Users see only the `found` events that follow it."""
 
 _FACTS = tuple(Slot.model_fields.keys() - {"write_id", "alias", "launch", "member", "session"})
-"""A launch can hold secrets, and whoever may read the history may not read those."""
+"""The slot's fields that are recorded. `launch` can hold secrets, which readers may not see."""
 
 
 def mark_of(row: Slot | Unreadable | None, revision: int) -> str | None:
     if row is None:
         return None
-    carried, plus, _ = (write_id := getattr(row, "write_id", "")).partition("+")
+    write_id = getattr(row, "write_id", "")
+    carried, plus, _ = write_id.partition("+")
     return carried if plus else f"{write_id}@{revision}"
 
 
@@ -40,7 +41,7 @@ def changes_nothing(before: Slot | None, after: Slot) -> bool:
 
 
 def facts_of(slot: Slot, before: Slot | None = None) -> Fields:
-    """Those that differ from `before`."""
+    """Return the slot's recorded fields that differ from those of `before`."""
     old, new = vars(before) if before else {}, vars(slot)
     changed = {name: new[name] for name in _FACTS if new[name] != old.get(name)}
     facts: Fields = to_jsonable_python(changed, exclude_none=True)
@@ -100,7 +101,10 @@ def finding(slot: Slot, revision: int, why: str, asked: Asked | None) -> Fields:
 
 
 def judge(prepared: Fields, found: str | None) -> tuple[EntryState, int]:
-    """By the mark that its row now has. `PREPARED`: it has not landed, though it yet may."""
+    """Return an entry's state and revision, given the mark that its row has now.
+
+    `PREPARED` means that the write has not landed, though it still may.
+    """
     follows = prepared.get("follows")
     if found == follows:
         return EntryState.PREPARED, 0

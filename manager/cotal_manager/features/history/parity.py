@@ -13,7 +13,7 @@ from cotal_keeper.outbox import Fields
 from cotal_manager.features.history import entries
 from cotal_manager.lifecycle.rows import Slot
 
-_WITNESSES = 1000
+_MAX_OLDEST_WRITES = 1000
 
 
 class Trace:
@@ -21,15 +21,15 @@ class Trace:
         self._facts = entries.facts_of(slot)
         self._folded: set[str] = set()
         self._head = self._wanted = entries.mark_of(slot, revision)
-        self._aside: dict[str, Fields] = {}
-        """By mark; or by id, if the write is unproved."""
+        self._unlinked: dict[str, Fields] = {}
+        """The events that the trace has not reached, by mark, or by write id if unproved."""
         self._differs: str | None = None
         self.rewritten = self._head != f"{slot.write_id}@{revision}"
-        """By a write that changed nothing, so the row is younger than its event."""
+        """True if the last write changed nothing, so that the row is younger than its event."""
 
     @property
     def whole(self) -> bool:
-        """It has reached the alias's first write, or the start of a lineage."""
+        """True once the trace has reached the alias's first write, or the start of a lineage."""
         return self._wanted is None
 
     @property
@@ -41,7 +41,7 @@ class Trace:
             self._wanted = self._head
         if self._wanted is None or (key := _key_of(event)) is None:
             return
-        self._aside.setdefault(key, event)
+        self._unlinked.setdefault(key, event)
         while self._wanted is not None and (step := self._step_to(self._wanted)):
             for name, value in step.get("changes", {}).items():
                 if name not in self._folded and self._facts.get(name) != value:
@@ -49,19 +49,19 @@ class Trace:
                 self._folded.add(name)
             self._wanted = step.get("follows")
         if self._wanted is None:
-            self._aside, self._facts, self._folded = {}, {}, set()
+            self._unlinked, self._facts, self._folded = {}, {}, set()
 
     def _step_to(self, mark: str) -> Fields | None:
-        return self._aside.pop(mark, None) or self._aside.pop(entries.split(mark)[0], None)
+        return self._unlinked.pop(mark, None) or self._unlinked.pop(entries.split(mark)[0], None)
 
     def drift(self, kept_after: float) -> str | None:
-        """A write up to the revision `kept_after` may lack its event."""
+        """Say how the row and its events differ. Revisions up to `kept_after` need no event."""
         if self._differs is not None:
             return f"its {self._differs.replace('_', ' ')} is not the history's"
         if self._wanted is None:
             return None
         write_id, revision = entries.split(self._wanted)
-        if any(entries.split(key)[0] == write_id for key in self._aside):
+        if any(entries.split(key)[0] == write_id for key in self._unlinked):
             return f"its row was written from outside, at revision {revision}"
         return self.unexplained if revision > kept_after else None
 
@@ -81,9 +81,9 @@ class Fold:
     def __init__(self, traces: dict[str, Trace]) -> None:
         self.traces = traces
         self._open = len(traces)
-        self._oldest = deque[tuple[float, int]](maxlen=_WITNESSES)
+        self._oldest = deque[tuple[float, int]](maxlen=_MAX_OLDEST_WRITES)
         self._rowless: dict[str, tuple[int, bool]] = {}
-        """For any other alias: its last revision, and whether that was pruned."""
+        """For each alias without a row: its last revision, and whether that was pruned."""
         self._in_lineage = True
 
     @property
@@ -95,7 +95,7 @@ class Fold:
         return [alias for alias, (_, pruned) in self._rowless.items() if not pruned]
 
     def kept_after(self, trimmed_until: datetime | None) -> float:
-        """The revision of the earliest write that is known to be later than what was trimmed."""
+        """Return the revision of the earliest write known to be later than what was trimmed."""
         if trimmed_until is None:
             return -1
         return min((n for at, n in self._oldest if at >= trimmed_until.timestamp()), default=inf)

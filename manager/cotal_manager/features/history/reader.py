@@ -22,14 +22,14 @@ from cotal_manager.features.history.stream import Delivery, Extent, HistoryStrea
 MAX_PAGE_EVENTS = 2000
 
 _CLOCK_MARGIN = timedelta(minutes=1)
-_MAX_SIFTED_NAMES = 8
+_MAX_FILTERED_NAMES = 8
 _ANY = 2**64 - 1
 
 
 class _AliasFilter:
-    """For each batch that has been read, a Bloom filter of its aliases in one word.
+    """For each batch that has been read, a 64-bit Bloom filter of its aliases.
 
-    A batch is one host's, and about any number of aliases, so the broker cannot pick one's out.
+    A batch can be about any number of aliases, so the broker cannot select batches by alias.
     """
 
     def __init__(self, key: object, first: int) -> None:
@@ -66,23 +66,25 @@ def _bits(alias: object) -> int:
 class HistoryReader:
     def __init__(self, history: HistoryStream) -> None:
         self._history = history
-        self._sieve = _AliasFilter(None, 0)
+        self._filter = _AliasFilter(None, 0)
 
     async def deliveries(
         self, extent: Extent, sequences: Iterable[int], names: Collection[str] | None
     ) -> AsyncIterator[Delivery]:
-        """Some of those that are about none of `names` are left out."""
+        """Yield the delivery at each sequence, but skip those known to be about none of `names`."""
         # A broker that comes back may have an older copy, and use its sequences again.
-        if self._sieve.key != (key := (extent.id, self._history.losses)):
-            self._sieve = _AliasFilter(key, extent.first)
-        (sieve := self._sieve).fit(extent)
-        if names is not None and len(names) <= _MAX_SIFTED_NAMES:
-            sequences = filter(partial(sieve.may_hold, list(map(_bits, names))), sequences)
+        key = extent.id, self._history.losses
+        if self._filter.key != key:
+            self._filter = _AliasFilter(key, extent.first)
+        alias_filter = self._filter
+        alias_filter.fit(extent)
+        if names is not None and len(names) <= _MAX_FILTERED_NAMES:
+            sequences = filter(partial(alias_filter.may_hold, list(map(_bits, names))), sequences)
         rest, count = iter(sequences), 2
         while window := list(islice(rest, count)):
             found = await side_by_side(window, lambda number: self._history.delivery(seq=number))
             for delivery in filter(None, found.values()):
-                sieve.note(delivery)
+                alias_filter.note(delivery)
                 yield delivery
             count = min(2 * count, MAX_IN_FLIGHT // 2)
 
@@ -94,7 +96,7 @@ class HistoryReader:
         since: datetime | None = None,
         limit: int = MAX_PAGE_EVENTS,
     ) -> tuple[list[Event], int | None]:
-        """Whole batches, in the stream's order; and the last sequence covered, unless all are."""
+        """Return whole batches' events in stream order, and the last sequence read if cut short."""
         batches, times, stopped_at = list[list[Event]](), list[datetime](), None
         async for delivery in self.deliveries(extent, sequences, None if name is None else [name]):
             if since and sequences.step < 0 and delivery.stored_at < since - _CLOCK_MARGIN:

@@ -1,4 +1,4 @@
-"""Every write of a slot: prepared in the outbox, written to the store, then marked."""
+"""Records each write of a slot: it is prepared in the outbox, sent to the store, then marked."""
 
 import contextlib
 from collections import defaultdict
@@ -23,7 +23,7 @@ class _UnsettledWrite:
     entry: OutboxEntry
     fields: Fields
     given_up_at: float | None
-    """None if it can no longer land."""
+    """When the manager stopped waiting for an answer. None if the write can no longer land."""
 
 
 class RecordingSlotWriter:
@@ -35,31 +35,28 @@ class RecordingSlotWriter:
         *,
         one_server: bool,
     ) -> None:
-        """A lone server has read all that a dead manager sent before it gives the next its lease.
-
-        In a cluster, such a write may be waiting in a server that is frozen.
-        """
         self._slots = slots
         self._outbox = outbox
         self._store_lost_since = store_lost_since
         self._in_flight: dict[OutboxEntry, str] = {}
-        """With its alias."""
-        self._doubts = defaultdict[str, dict[OutboxEntry, _UnsettledWrite]](dict)
-        """By alias. They are settled before its next write, which would destroy the proof."""
+        """The alias of each entry whose write is under way."""
+        self._unsettled = defaultdict[str, dict[OutboxEntry, _UnsettledWrite]](dict)
+        """Each alias's writes of unknown outcome. Its next write would destroy their proof."""
         self.on_entry: Callable[[], None] = lambda: None
+        # A lone server has read all that a dead manager sent before it gives the next its lease.
+        # In a cluster, such a write may still be waiting in a server that is frozen.
         since = None if one_server else anyio.current_time()
         with contextlib.suppress(OSError):
             for entry in outbox.unsent():
                 if entry.state is EntryState.PREPARED and (fields := entry.fields()):
-                    self._doubts[fields.get("alias", "")][entry] = _UnsettledWrite(
-                        entry, fields, since
-                    )
+                    write = _UnsettledWrite(entry, fields, since)
+                    self._unsettled[fields.get("alias", "")][entry] = write
 
     async def write(
         self, before: Slot | None, after: Slot, revision: int, asked: Asked | None
     ) -> tuple[Slot, int]:
-        alias, mark, entry = after.alias, entries.mark_of(before, revision), None
-        self._learn(alias, mark)
+        alias, mark = after.alias, entries.mark_of(before, revision)
+        self._commit_proven(alias, mark)
         if entries.changes_nothing(before, after):
             after = after.model_copy(update={"write_id": entries.carrying(mark, new_write_id())})
             revision = await self._slots.put(alias, after, revision)
@@ -67,11 +64,11 @@ class RecordingSlotWriter:
             after = after.model_copy(update={"write_id": new_write_id()})
             with self._prepared(entries.transition(before, after, revision, asked)) as entry:
                 revision = await self._slots.put(alias, after, revision)
-        self._mark(entry, EntryState.COMMITTED, revision)
+            self._mark(entry, EntryState.COMMITTED, revision)
         # Only one write can follow a row, and it was this one.
-        for doubt in list(self._doubts.get(alias, {}).values()):
-            if doubt.fields.get("follows") == mark:
-                self._resolve(doubt, EntryState.ABANDONED)
+        for write in list(self._unsettled.get(alias, {}).values()):
+            if write.fields.get("follows") == mark:
+                self._resolve(write, EntryState.ABANDONED)
         return after, revision
 
     async def delete(
@@ -80,12 +77,13 @@ class RecordingSlotWriter:
         if before is None:
             await self._slots.delete(alias, revision)
             return
-        self._learn(alias, entries.mark_of(before, revision))
-        with self._prepared(fields := entries.pruning(alias, before, revision, asked)) as entry:
+        self._commit_proven(alias, entries.mark_of(before, revision))
+        fields = entries.pruning(alias, before, revision, asked)
+        with self._prepared(fields) as entry:
             await self._slots.delete(alias, revision)
         if entry is not None:
             # A delete does not say whether it found the row as it was.
-            self._doubt(entry, fields)
+            self._add_unsettled(entry, fields)
             with contextlib.suppress(CotalError):
                 await self.settle(entry)
 
@@ -103,49 +101,49 @@ class RecordingSlotWriter:
             if isinstance(error, Conflict | NoLease) and not isinstance(error, Overtaken):
                 self._mark(entry, EntryState.ABANDONED)
             else:
-                self._doubt(entry, fields)
+                self._add_unsettled(entry, fields)
             raise
         finally:
             self._in_flight.pop(entry, None)
 
-    def _doubt(self, entry: OutboxEntry, fields: Fields) -> _UnsettledWrite:
-        doubt = _UnsettledWrite(entry, fields, anyio.current_time())
-        return self._doubts[fields.get("alias", "")].setdefault(entry, doubt)
+    def _add_unsettled(self, entry: OutboxEntry, fields: Fields) -> _UnsettledWrite:
+        write = _UnsettledWrite(entry, fields, anyio.current_time())
+        return self._unsettled[fields.get("alias", "")].setdefault(entry, write)
 
     async def settle(self, entry: OutboxEntry) -> None:
-        """Read back the row of an entry that is only prepared. It may have to stay so for now."""
+        """Read back the row of a prepared entry, and mark the entry if the outcome is now known."""
         if entry in self._in_flight or (fields := entry.fields()) is None:
             return
-        doubt, began = self._doubt(entry, fields), anyio.current_time()
+        write, began = self._add_unsettled(entry, fields), anyio.current_time()
         found = entries.mark_of(*await self._slots.read(fields.get("alias", "")))
         if fields.get("alias") in self._in_flight.values():
-            return  # That write will tell.
+            return  # The write that is under way will settle this entry.
         state, revision = entries.judge(fields, found)
         if state is not EntryState.PREPARED:
-            self._resolve(doubt, state, revision)
-        elif doubt.given_up_at is None:
-            self._resolve(doubt, EntryState.ABANDONED)
-        elif began - doubt.given_up_at > LATE_S:
-            self._resolve(doubt, EntryState.UNPROVED)
+            self._resolve(write, state, revision)
+        elif write.given_up_at is None:
+            self._resolve(write, EntryState.ABANDONED)
+        elif began - write.given_up_at > LATE_S:
+            self._resolve(write, EntryState.UNPROVED)
 
-    def _learn(self, alias: str, mark: str | None) -> None:
-        """From a read that may be older than a doubt, and so can only show that it landed."""
-        for doubt in list(self._doubts.get(alias, {}).values()):
-            state, revision = entries.judge(doubt.fields, mark)
+    def _commit_proven(self, alias: str, mark: str | None) -> None:
+        """Commit the writes that this mark proves. It may predate them, so it disproves none."""
+        for write in list(self._unsettled.get(alias, {}).values()):
+            state, revision = entries.judge(write.fields, mark)
             if state is EntryState.COMMITTED:
-                self._resolve(doubt, state, revision)
+                self._resolve(write, state, revision)
 
-    def _resolve(self, doubt: _UnsettledWrite, state: EntryState, revision: int = 0) -> None:
-        if state is EntryState.ABANDONED and self._store_lost_since(doubt.fields["at"]):
+    def _resolve(self, write: _UnsettledWrite, state: EntryState, revision: int = 0) -> None:
+        if state is EntryState.ABANDONED and self._store_lost_since(write.fields["at"]):
             state = EntryState.UNPROVED
-        self._mark(doubt.entry, state, revision)
-        alias = doubt.fields.get("alias", "")
-        self._doubts[alias].pop(doubt.entry, None)
-        if not self._doubts[alias]:
-            del self._doubts[alias]
+        self._mark(write.entry, state, revision)
+        alias = write.fields.get("alias", "")
+        self._unsettled[alias].pop(write.entry, None)
+        if not self._unsettled[alias]:
+            del self._unsettled[alias]
 
     def _mark(self, entry: OutboxEntry | None, state: EntryState, revision: int = 0) -> None:
-        """If this fails, the entry stays prepared, and a drain settles it."""
+        """Mark the entry. If that fails, it stays prepared, and a drain settles it."""
         if entry is not None:
             with contextlib.suppress(OSError):
                 self._outbox.settle(entry, state, revision)

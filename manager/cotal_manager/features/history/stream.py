@@ -32,7 +32,7 @@ class Batch(Wire):
     host: str
     lineage: str
     cursor: Cursor
-    """Once it is delivered. So the batch is its own receipt."""
+    """The host's cursor once this batch is delivered, which makes the batch its own receipt."""
     events: list[Fields]
 
 
@@ -40,16 +40,16 @@ class Delivery(NamedTuple):
     sequence: int
     stored_at: datetime
     batch: Batch | None
-    """None if no manager wrote it."""
+    """None if the message is not a batch that a manager wrote."""
 
 
 class Extent(NamedTuple):
     id: str
-    """A stream that is made anew has another."""
+    """The stream's id, which changes if it is deleted and created again."""
     first: int
     last: int
     trimmed_until: datetime | None
-    """Anything that happened before may be gone."""
+    """Events before this time may have been trimmed. None if nothing has been."""
 
 
 class HistoryStream:
@@ -67,7 +67,7 @@ class HistoryStream:
         return self._stream.link.losses
 
     async def extent(self) -> Extent:
-        """It creates a stream that is missing."""
+        """Return what the stream holds, and create the stream first if it is missing."""
         try:
             info = await self._stream.call("STREAM.INFO")
         except ApiError as error:
@@ -81,12 +81,8 @@ class HistoryStream:
         self._bounds_are_set = True
         first, last = max(state["first_seq"], 1), state["last_seq"]
         edge = state["first_ts"] if state["messages"] else state["last_ts"]
-        return Extent(
-            config.get("description", ""),
-            first,
-            last,
-            datetime.fromisoformat(edge) if first > 1 else None,
-        )
+        trimmed_until = datetime.fromisoformat(edge) if first > 1 else None
+        return Extent(config.get("description", ""), first, last, trimmed_until)
 
     async def _create(self) -> None:
         try:
@@ -108,7 +104,7 @@ class HistoryStream:
                 raise
 
     async def deliver(self, instance: str, batch: Batch, after: int) -> int:
-        """Raises `Conflict` unless the instance's last delivery has the sequence `after`."""
+        """Append a batch. Raise `Conflict` unless the host's last one has the sequence `after`."""
         subject = subjects.history(self._space, instance)
         return await self._stream.append(subject, batch.model_dump_json().encode(), after)
 
