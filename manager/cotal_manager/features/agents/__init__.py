@@ -1,4 +1,4 @@
-"""Agents one by one: `spawn`, `stop`, `ps`, `logs` and the rest, and `status`."""
+"""The everyday commands. Start at `commands.py` (`spawn`, `stop`) or `queries.py` (`ps`)."""
 
 from functools import partial
 
@@ -17,14 +17,13 @@ def install(core: Core) -> Feature:
     queries = AgentQueries(core.home, core.reconciler, core.keeper, meter, core.features)
     agents = AgentCommands(core.reconciler, queries.view, core.features)
     status = StatusCommand(core)
+    its_host = partial(host_of_agent, core.reconciler)
     return Feature(
         endpoints=[
             Endpoint(contract.STATUS, status.status),
             Endpoint(contract.PS, queries.ps),
             Endpoint(contract.INSPECT, queries.inspect),
-            Endpoint(
-                contract.LOGS, queries.logs, elsewhere=partial(host_of_agent, core.reconciler)
-            ),
+            Endpoint(contract.LOGS, queries.logs, elsewhere=its_host),
             Endpoint(contract.RESOLVE, queries.resolve),
             Endpoint(contract.SPAWN, agents.spawn),
             Endpoint(contract.STOP, agents.stop),

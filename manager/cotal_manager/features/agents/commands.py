@@ -20,7 +20,7 @@ from cotal_manager.lifecycle.rows import Cause, Slot, Spec, Unreadable
 from cotal_manager.log import log
 from cotal_manager.reconcile.reconciler import Reconciler
 from cotal_manager.reconcile.snapshot import Snapshot
-from cotal_manager.service.changes import Changes, cannot_start
+from cotal_manager.service.changes import Changes, Intent, cannot_start
 from cotal_manager.service.requester import asked
 
 SpecIntent = Callable[[Observation], Spec | None]
@@ -46,16 +46,10 @@ class AgentCommands:
         return spawned
 
     async def start(self, request: messages.Selection) -> messages.Agents:
-        names = await selection.select(
-            self._ports.store, request, _or_job(selection.is_surplus_or_gone), some=True
-        )
-        return await self._start_all(names, intents.start)
+        return await self._start_all(request, selection.is_surplus_or_gone, intents.start)
 
     async def restart(self, request: messages.Selection) -> messages.Agents:
-        names = await selection.select(
-            self._ports.store, request, _or_job(views.is_stopped), some=True
-        )
-        return await self._start_all(names, intents.restart)
+        return await self._start_all(request, views.is_stopped, intents.restart)
 
     async def stop(self, request: messages.Selection) -> messages.Agents:
         for feature in self._features if request.all else ():
@@ -66,9 +60,7 @@ class AgentCommands:
             return await self._stop_all(names, intents.stop)
         # Not checked first: one name that cannot be stopped must not keep the rest running.
         snapshots = await self._changes.each(names, self._reconciler.reader.one)
-        return await self._retired(
-            await stop_in_reverse(self._reconciler, snapshots, _stop_unless_gone)
-        )
+        return await self._stop_and_report(snapshots, _stop_unless_gone)
 
     async def remove(self, request: messages.Names) -> messages.Agents:
         store = self._ports.store
@@ -91,7 +83,7 @@ class AgentCommands:
 
     async def reconcile(self, request: messages.ReconcileInput) -> messages.Reconciled:
         if request.name is not None:
-            await self._changes.each([request.name], partial(self._rearm, request))
+            await self._changes.each([request.name], partial(self._reconcile_one, request))
             return messages.Reconciled(static_reconciliation=self._reconciler.reconciliation())
         if request.discard_unreadable:
             await self._discard_damaged_shared_rows()
@@ -109,7 +101,8 @@ class AgentCommands:
             name_of = self._ports.directory.name_of
             each = "; ".join(f"{name_of(i)}: {error.message}" for i, error in errors.items())
             raise CotalError(next(iter(errors.values())).code, each, "see `cotal status --fleet`")
-        if isinstance(own := swept[hosts.me], CotalError):
+        own = swept[hosts.me]
+        if isinstance(own, CotalError):
             raise own
         return own
 
@@ -124,19 +117,16 @@ class AgentCommands:
                 errors.append(f"cannot sweep the {feature.name}: {feature.sweep_error}")
         if errors or unresolved:
             why = "; ".join(errors) or f"unresolved: {', '.join(unresolved[:_MAX_NAMED])}"
-            counts = (
-                f"attempted={sweep.attempted} succeeded={sweep.succeeded} failed={sweep.failed}"
-            )
-            raise CotalError(Code.FAILED, f"sweep {counts}; {why}", "see `cotal status`")
+            tally = f"attempted={sweep.attempted} succeeded={sweep.succeeded} failed={sweep.failed}"
+            raise CotalError(Code.FAILED, f"sweep {tally}; {why}", "see `cotal status`")
         return messages.Reconciled(static_reconciliation=after)
 
     async def _spawn(self, launch: Launch, alias: str) -> messages.Spawned:
         snapshot = await self._changes.read(alias)
         if await selection.sets_among(self._ports.store, [alias]):
             raise CotalError(Code.CONFLICT, f"{alias} is a replica set", "choose another name")
-        if isinstance(snapshot.seen.seat, Seat) and (
-            snapshot.slot is None or snapshot.seen.spec is None
-        ):
+        lacks_a_row = snapshot.slot is None or snapshot.seen.spec is None
+        if isinstance(snapshot.seen.seat, Seat) and lacks_a_row:
             snapshot = await self._changes.settle(alias)  # Rebuilds the rows that the store lost.
         intent = partial(intents.spawn, launch=launch)
         await self._check_startable([snapshot], intent)
@@ -151,7 +141,7 @@ class AgentCommands:
         return messages.Spawned(**dict(agent), changed=written is not None)
 
     async def move(self, slot: Slot) -> Agent | None:
-        """A restart, which a cordon turns into a move. None if that run is over, or is ending."""
+        """Restart the agent, which a cordon makes a move. Return None if it has ended or will."""
         intent = partial(intents.move, slot=slot)
         snapshot = await self._changes.read(slot.alias)
         await self._check_startable([snapshot], intent)
@@ -161,22 +151,26 @@ class AgentCommands:
             return None
         return await self._await_start(snapshot, written)
 
-    async def _start_all(self, names: list[str], intent: SpecIntent) -> messages.Agents:
+    async def _start_all(
+        self, request: messages.Selection, skip: selection.Skip, intent: SpecIntent
+    ) -> messages.Agents:
+        def is_skipped(seen: Observation) -> bool:
+            return skip(seen) or (isinstance(seen.spec, Spec) and seen.spec.job is not None)
+
         async def start_one(alias: str) -> Agent:
             return await self._await_start(*await self._changes.write(snapshots[alias], intent))
 
+        names = await selection.select(self._ports.store, request, is_skipped, refuse_empty=True)
         # All are checked first, so that a mistyped name changes nothing.
-        snapshots = {
-            snapshot.seen.alias: snapshot
-            for snapshot in await self._changes.each(names, self._changes.read)
-        }
-        await self._check_startable(list(snapshots.values()), intent)
+        found = await self._changes.each(names, self._changes.read)
+        await self._check_startable(found, intent)
+        snapshots = {snapshot.seen.alias: snapshot for snapshot in found}
         return messages.Agents(agents=await self._changes.each(names, start_one))
 
     async def _check_startable(self, snapshots: list[Snapshot], intent: SpecIntent) -> None:
         specs = filter(None, (intent(snapshot.seen) for snapshot in snapshots))
         wanted = {spec.alias: (spec.launch, [spec.alias]) for spec in specs}
-        replaces = any(intents.is_taken(c.slot) for c in snapshots if c.seen.alias in wanted)
+        replaces = any(intents.is_taken(s.slot) for s in snapshots if s.seen.alias in wanted)
         await check_startable(self._reconciler, wanted, replaces=replaces)
 
     async def _await_start(self, before: Snapshot, written: object) -> Agent:
@@ -203,25 +197,24 @@ class AgentCommands:
             return snapshot
 
         snapshots = await self._changes.each(names, check)
-        return await self._retired(await stop_in_reverse(self._reconciler, snapshots, intent))
+        return await self._stop_and_report(snapshots, intent)
 
-    async def _retired(self, observations: list[Observation]) -> messages.Agents:
+    async def _stop_and_report(self, snapshots: list[Snapshot], intent: Intent) -> messages.Agents:
+        observations = await stop_in_reverse(self._reconciler, snapshots, intent)
         revoked = any(isinstance(s.slot, Slot) and s.slot.has_credential for s in observations)
         silent = await self._ports.revoker.read_unconfirmed() if revoked else []
         agents = [self._view(seen) for seen in observations]
         return messages.Agents(agents=agents, unconfirmed_servers=silent or None)
 
-    async def _rearm(self, request: messages.ReconcileInput, alias: str) -> None:
-        reconciler, snapshot = self._reconciler, await self._reconciler.reader.one(alias)
-        if (
-            views.is_gone(snapshot.seen)
-            and (reconciler.failure(alias) or reconciler.own_failure(alias)) is None
-        ):
+    async def _reconcile_one(self, request: messages.ReconcileInput, alias: str) -> None:
+        reconciler = self._reconciler
+        snapshot = await reconciler.reader.one(alias)
+        failure = reconciler.failure(alias) or reconciler.own_failure(alias)
+        if views.is_gone(snapshot.seen) and failure is None:
             raise intents.not_found(alias)
-        seat = self._ports.seats.known.get(alias)
-        old_copy_here = seat is not None and not (
-            snapshot.slot and snapshot.slot.taken and snapshot.slot.lifecycle_uid == seat.uid
-        )
+        seat, slot = self._ports.seats.known.get(alias), snapshot.slot
+        current_uid = slot.lifecycle_uid if slot and slot.taken else None
+        old_copy_here = seat is not None and seat.uid != current_uid
         if request.discard_unreadable:
             await self._discard_unreadable(snapshot)
         elif request.skip_cleanup and old_copy_here:
@@ -238,31 +231,22 @@ class AgentCommands:
             raise self._changes.stuck(alias, "been reconciled")
 
     async def _discard_damaged_shared_rows(self) -> None:
-        """The registry and the revocations come back from the homes' copies and the servers."""
+        """Discard damaged rows. The homes and the servers restore the registry and revocations."""
         for key in await self._ports.store.discard_damaged():
             log.warning("discarded an unreadable row", row=key)
         await self._reconciler.peers.announce()
         await self._ports.revoker.verify()
 
     async def _discard_unreadable(self, snapshot: Snapshot) -> None:
-        store, alias = self._ports.store, snapshot.seen.alias
-        for name, row, delete in (
-            ("slot", snapshot.seen.slot, partial(snapshot.delete_slot, asked.get())),
-            (
-                "spec",
-                snapshot.seen.spec,
-                partial(store.specs.delete, alias, snapshot.spec_revision),
-            ),
-        ):
-            if isinstance(row, Unreadable):
-                await delete()
-                log.warning("discarded an unreadable row", alias=alias, row=name)
-
-
-def _or_job(skip: selection.Skip) -> selection.Skip:
-    return lambda seen: skip(seen) or (isinstance(seen.spec, Spec) and seen.spec.job is not None)
+        seen = snapshot.seen
+        if isinstance(seen.slot, Unreadable):
+            await snapshot.delete_slot(asked.get())
+            log.warning("discarded an unreadable row", alias=seen.alias, row="slot")
+        if isinstance(seen.spec, Unreadable):
+            await self._ports.store.specs.delete(seen.alias, snapshot.spec_revision)
+            log.warning("discarded an unreadable row", alias=seen.alias, row="spec")
 
 
 def _stop_unless_gone(seen: Observation) -> Spec | None:
-    """A job may have finished since the names were listed."""
+    """Skip a name that is gone, since a job may have finished after the names were listed."""
     return None if views.is_gone(seen) else intents.stop(seen)

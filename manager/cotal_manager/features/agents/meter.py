@@ -4,6 +4,7 @@ import contextlib
 import os
 import time
 from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
 
@@ -26,21 +27,20 @@ class _Sample(NamedTuple):
     trees: dict[int, usage.TreeUsage]
 
 
+@dataclass
 class UsageMeter:
-    def __init__(
-        self, home: Home, connections: Callable[[], Awaitable[Mapping[str, datetime]]]
-    ) -> None:
-        self._home = home
-        self._connections = connections
-        self._earlier: _Sample | None = None
+    home: Home
+    connections: Callable[[], Awaitable[Mapping[str, datetime]]]
+    _earlier: _Sample | None = None
 
     async def measure(self, seats: list[Seat]) -> dict[str, Measured]:
-        """By lifecycle. What cannot be measured is left out."""
+        """Return the measurements by lifecycle id. What cannot be measured is left out."""
         if not (running := [seat for seat in seats if seat.pid]):
             return {}
-        used, connected = await self._usage([seat.uid for seat in running]), None
+        used = await self._usage([seat.uid for seat in running])
+        connected = None
         with anyio.move_on_after(_BROKER_PATIENCE_S), contextlib.suppress(CotalError):
-            connected = await self._connections()
+            connected = await self.connections()
         return {
             seat.uid: Measured(
                 usage=used.get(seat.uid),
@@ -51,7 +51,7 @@ class UsageMeter:
         }
 
     async def _usage(self, uids: list[str]) -> dict[str, Usage]:
-        inode = os.stat(self._home.root).st_ino
+        inode = os.stat(self.home.root).st_ino
         marks = {procfs.mark_for(inode, uid): uid for uid in uids}
 
         def sample() -> _Sample:

@@ -16,43 +16,42 @@ async def check_startable(
     *,
     replaces: bool,
 ) -> None:
-    """Before anything is written, so that nothing is ended that could not be replaced.
+    """Raise if a launch cannot work. Call it before any write, or an agent may end unreplaced.
 
     `wanted` has each launch with its aliases, under the name that an error gives it.
     `replaces` is true if any of them has a lifecycle that must be retired first.
     """
-    scheduler, directory = reconciler.scheduler, reconciler.ports.directory
+    ports, directory = reconciler.ports, reconciler.ports.directory
+    launcher, placer = reconciler.scheduler.launcher, reconciler.scheduler.placer
     if replaces:
         await _check_retirable(reconciler)
-    scheduler.launcher.check_revocable(sum(len(aliases) for _, aliases in wanted.values()))
-    if directory.hosts.alone and any(scheduler.placer.objection(w[0]) for w in wanted.values()):
+    all_aliases = [alias for _, aliases in wanted.values() for alias in aliases]
+    launcher.check_revocable(len(all_aliases))
+    if directory.hosts.alone and any(placer.objection(launch) for launch, _ in wanted.values()):
         await directory.refresh()  # A host may have joined unannounced.
     if not directory.hosts.alone:
-        misfits = await scheduler.placer.misfits(wanted.values(), leaving)
-        if wanted and (why := scheduler.placer.paused()):
-            raise CotalError(
-                Code.REFUSED, f"nothing is launched for now: {why}", "see `cotal hosts`"
-            )
-        named = (
-            (n, next((misfits[a] for a in aliases if a in misfits), None))
-            for n, (_, aliases) in wanted.items()
-        )
-        if errors := [cannot_start(name, why) for name, why in named if why]:
+        misfits = await placer.misfits(wanted.values(), leaving)
+        if wanted and (why := placer.paused()):
+            what = f"nothing is launched for now: {why}"
+            raise CotalError(Code.REFUSED, what, "see `cotal hosts`")
+        errors = []
+        for name, (_, aliases) in wanted.items():
+            if why := next((misfits[alias] for alias in aliases if alias in misfits), None):
+                errors.append(cannot_start(name, why))
+        if errors:
             raise combined(errors)
         return
 
     async def check(name: str) -> None:
         launch = wanted[name][0]
-        scheduler.launcher.check_keeper(launch)
-        if objection := scheduler.placer.objection(launch) or reconciler.ports.disk_problem():
-            raise cannot_start(
-                name, scheduler.placer.explain({reconciler.ports.instance: objection})
-            )
-        if obstacle := await scheduler.launcher.obstacle(launch):
+        launcher.check_keeper(launch)
+        if objection := placer.objection(launch) or ports.disk_problem():
+            raise cannot_start(name, placer.explain({ports.instance: objection}))
+        if obstacle := await launcher.obstacle(launch):
             raise cannot_start(name, obstacle)
 
     await Changes(reconciler).each(wanted, check)
-    scheduler.launcher.check_room([a for _, aliases in wanted.values() for a in aliases], leaving)
+    launcher.check_room(all_aliases, leaving)
 
 
 async def _check_retirable(reconciler: Reconciler) -> None:

@@ -4,6 +4,7 @@ import base64
 import contextlib
 import os
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import anyio
 
@@ -29,25 +30,20 @@ _KEEPER_PATIENCE_S = 2.0
 _LOG_WAIT_S = 10.0
 
 
+@dataclass
 class AgentQueries:
-    def __init__(
-        self,
-        home: Home,
-        reconciler: Reconciler,
-        keeper: KeeperLink,
-        meter: UsageMeter,
-        features: Sequence[Feature],
-    ) -> None:
-        self._home = home
-        self._reconciler = reconciler
-        self._ports = reconciler.ports
-        self._keeper = keeper
-        self._meter = meter
-        self._features = features
+    home: Home
+    reconciler: Reconciler
+    keeper: KeeperLink
+    meter: UsageMeter
+    features: Sequence[Feature]
+
+    def __post_init__(self) -> None:
+        self._ports = self.reconciler.ports
 
     async def ps(self, request: messages.PsInput) -> messages.Listing:
-        answered = await self._keeper.confirm(_KEEPER_PATIENCE_S)
-        reading = await self._reconciler.reader.everything(
+        answered = await self.keeper.confirm(_KEEPER_PATIENCE_S)
+        reading = await self.reconciler.reader.everything(
             None if answered else NoAnswer.SILENT,
             wide=request.wide,
             stopped=request.all or request.names is not None,
@@ -59,96 +55,92 @@ class AgentQueries:
         elif not request.all:
             agents = [agent for agent in agents if agent.state is not State.STOPPED]
         if request.wide:
-            agents = await self._measured(agents, reading)
+            agents = await self._with_usage(agents, reading)
         # After a loss, a host that has not been heard may have agents that no row shows.
-        loss = self._ports.directory.loss
-        known = answered and not (self._ports.directory.hosts.count and loss and loss.awaiting)
+        loss, host_count = self._ports.directory.loss, self._ports.directory.hosts.count
+        known = answered and not (host_count and loss and loss.awaiting)
         return messages.Listing(
             complete=known and all(agent.state is not State.UNKNOWN for agent in agents),
             agents=agents,
-            host_count=self._ports.directory.hosts.count,
+            host_count=host_count,
         )
 
-    async def _measured(self, agents: list[Agent], reading: FleetReading) -> list[Agent]:
-        here = (self._keeper.known.get(agent.name) for agent in agents)
-        found = await self._meter.measure(list(filter(None, here)))
+    async def _with_usage(self, agents: list[Agent], reading: FleetReading) -> list[Agent]:
+        here = (self.keeper.known.get(agent.name) for agent in agents)
+        found = await self.meter.measure(list(filter(None, here)))
         for report in reading.reports.values():
             found |= report.glance.measured
         return [a.model_copy(update=dict(found.get(a.lifecycle_uid or "", ()))) for a in agents]
 
     async def own_agents(self) -> list[Agent]:
-        """Those that this instance drives, so that the hosts' counts add up."""
-        listing, reader = await self._ports.store.listing(), self._reconciler.reader
-        answered = await self._keeper.confirm(_KEEPER_PATIENCE_S)
-        everything = listing.observe(
-            self._keeper.known, None if answered else NoAnswer.SILENT, listing.stopped
-        )
-        ours = (seen for seen in everything if reader.driver(seen) == self._ports.instance)
+        """Return only the agents that this manager drives, so that the hosts' counts add up."""
+        listing = await self._ports.store.listing()
+        silence = None if await self.keeper.confirm(_KEEPER_PATIENCE_S) else NoAnswer.SILENT
+        everything = listing.observe(self.keeper.known, silence, listing.stopped)
+        ours = (s for s in everything if self.reconciler.reader.driver(s) == self._ports.instance)
         return [self.view(seen) for seen in ours if not views.is_gone(seen)]
 
     async def glance(self, request: GlanceInput) -> Glance:
-        reconciler, known = self._reconciler, self._keeper.known
-        answered = await self._keeper.confirm(_KEEPER_PATIENCE_S)
+        """Return what only this host knows, for another manager's `ps`, `inspect` or `hosts`."""
+        reconciler, known = self.reconciler, self.keeper.known
+        answered = await self.keeper.confirm(_KEEPER_PATIENCE_S)
         if (aliases := request.aliases) is None:
             waiting = reconciler.scheduler.all_waiting()
-            aliases = [
-                *known.keys() | {trouble.key for trouble in reconciler.engine.ledger.snapshot()}
-            ]
+            troubled = {trouble.key for trouble in reconciler.engine.ledger.snapshot()}
+            aliases = list(known.keys() | troubled)
         else:
             reasons = ((alias, reconciler.scheduler.why_waiting(alias)) for alias in aliases)
             waiting = {alias: why for alias, why in reasons if why}
-        seats = list(filter(None, map(self._keeper.known.get, aliases)))
+        seats = list(filter(None, map(self.keeper.known.get, aliases)))
         return Glance(
             seats=[seat.frame() for seat in seats] if answered else None,
             failures=list(filter(None, map(reconciler.own_failure, aliases))),
             waiting=waiting,
-            measured=await self._meter.measure(seats) if request.wide else {},
-            log_folder=str(self._home.logs),
+            measured=await self.meter.measure(seats) if request.wide else {},
+            log_folder=str(self.home.logs),
             free_memory_bytes=machine.free_memory_bytes(),
             load_average=machine.load_average(),
         )
 
     def view(self, seen: Observation) -> Agent:
-        failure = self._reconciler.failure(seen.alias)
+        failure = self.reconciler.failure(seen.alias)
         agent = views.agent(seen, failure, self._ports.instance, self._ports.now())
-        waiting = self._waiting(seen, agent)
+        waiting = self._why_waiting(seen, agent)
         return agent.model_copy(update={"note": waiting}) if waiting else agent
 
-    def _waiting(self, seen: Observation, agent: Agent) -> str | None:
+    def _why_waiting(self, seen: Observation, agent: Agent) -> str | None:
         due = agent.state is State.STARTING and agent.phase is not Phase.PROVISIONING
-        return self._reconciler.waiting(seen.alias) if due else None
+        return self.reconciler.waiting(seen.alias) if due else None
 
     async def resolve(self, request: messages.Names) -> messages.Resolved:
-        names = await selection.expand(
-            self._ports.store, request.names, selection.is_surplus_or_gone, some=True
-        )
-        for expand in filter(None, (feature.expand_name for feature in self._features)):
+        skip = selection.is_surplus_or_gone
+        names = await selection.expand(self._ports.store, request.names, skip, refuse_empty=True)
+        for expand in filter(None, (feature.expand_name for feature in self.features)):
             names = [alias for name in names for alias in await expand(name) or [name]]
         return messages.Resolved(names=names)
 
     async def state_of(self, alias: str) -> State:
-        seen = (await self._reconciler.reader.one(alias)).seen
+        seen = (await self.reconciler.reader.one(alias)).seen
         if views.is_gone(seen):
             raise not_found(alias)
         return self.view(seen).state
 
     async def inspect(self, request: messages.Name) -> AgentDetail:
-        seen = (await self._reconciler.reader.one(request.name)).seen
-        failure = self._reconciler.failure(request.name) or self._reconciler.own_failure(
-            request.name
-        )
+        alias = request.name
+        seen = (await self.reconciler.reader.one(alias)).seen
+        failure = self.reconciler.failure(alias) or self.reconciler.own_failure(alias)
         if views.is_gone(seen) and failure is None:
-            raise not_found(request.name)
-        log_file: str | None = str(self._home.agent_log(request.name))
+            raise not_found(alias)
+        log_file: str | None = str(self.home.agent_log(alias))
         if isinstance(seen.slot, Slot) and seen.slot.instance != self._ports.instance:
-            report = self._reconciler.remote.report(request.name) if seen.slot.taken else None
-            log_file = f"{report.glance.log_folder}/{request.name}.log" if report else None
+            report = self.reconciler.remote.report(alias) if seen.slot.taken else None
+            log_file = f"{report.glance.log_folder}/{alias}.log" if report else None
         agent = views.detail(seen, failure, self._ports.instance, self._ports.now(), log_file)
-        waiting = self._waiting(seen, agent)
+        waiting = self._why_waiting(seen, agent)
         return agent.model_copy(update={"blocker": waiting}) if waiting else agent
 
     async def logs(self, request: messages.LogsInput) -> messages.LogChunk:
-        path = self._home.agent_log(request.name)
+        path = self.home.agent_log(request.name)
         unwritten = request.cursor is None and not any(map(os.path.exists, logs.generations(path)))
         if unwritten:
             seen = (await Snapshot.read(self._ports, request.name)).seen
@@ -157,7 +149,7 @@ class AgentQueries:
         chunk = await anyio.to_thread.run_sync(logs.read, path, request.cursor, request.lines)
         if request.wait and not chunk.data:
             with contextlib.suppress(KeeperSilent):
-                await self._keeper.await_output(request.name, logs.plain(chunk.cursor), _LOG_WAIT_S)
+                await self.keeper.await_output(request.name, logs.plain(chunk.cursor), _LOG_WAIT_S)
             chunk = await anyio.to_thread.run_sync(logs.read, path, chunk.cursor)
         return messages.LogChunk(
             base64=base64.b64encode(chunk.data).decode(),

@@ -26,33 +26,36 @@ def is_surplus_or_gone(seen: Observation) -> bool:
 
 
 def in_order(aliases: Iterable[str]) -> list[str]:
-    """`worker-2` before `worker-10`."""
+    """Sort the aliases so that `worker-2` comes before `worker-10`."""
     return sorted(aliases, key=lambda alias: re.sub("[0-9]+", lambda n: n[0].zfill(9), alias))
 
 
 async def select(
-    store: Store, request: messages.Selection, skip: Skip, *, some: bool = False
+    store: Store, request: messages.Selection, skip: Skip, *, refuse_empty: bool = False
 ) -> list[str]:
     if not request.all:
-        return await expand(store, request.names, skip, some=some)
+        return await expand(store, request.names, skip, refuse_empty=refuse_empty)
     return in_order(seen.alias for seen in await every_name(store) if not skip(seen))
 
 
 async def every_name(store: Store) -> list[Observation]:
-    """From the rows alone. Those that are removed and retired may be left out."""
+    """Observe every alias from its rows alone. Removed and retired ones may be left out."""
     listing = await store.listing()
     return listing.observe({}, None, listing.stopped)
 
 
-async def expand(store: Store, names: list[str], skip: Skip, *, some: bool = False) -> list[str]:
-    """`skip` applies to a set's replicas, never to a named alias. `some` refuses an empty set."""
+async def expand(
+    store: Store, names: list[str], skip: Skip, *, refuse_empty: bool = False
+) -> list[str]:
+    """Replace each set's name by its replicas. `skip` applies to those, never to a named alias."""
     replicas: dict[str, list[str]] = {name: [] for name in await sets_among(store, names)}
     if replicas:
         for seen in await every_name(store):
             member = member_of(seen)
             if member is not None and member.group in replicas and not skip(seen):
                 replicas[member.group].append(seen.alias)
-    if some and (empty := next((name for name, found in replicas.items() if not found), None)):
+    empty = next((name for name, found in replicas.items() if not found), None)
+    if refuse_empty and empty:
         remedy = f"see `cotal ps --all`, or run `cotal scale {empty} 1`"
         raise CotalError(Code.NOT_FOUND, f"the set {empty} has no replicas for that", remedy)
     return list(dict.fromkeys(a for name in names for a in in_order(replicas.get(name, [name]))))

@@ -13,22 +13,22 @@ from cotal.models.status import Connector, Problem, Status
 from cotal_manager.feature import Core
 
 _LOSS_SHOWN_FOR = timedelta(hours=24)
-_SURVEY_EVERY_S = 1.0
-_SURVEY_PATIENCE_S = 0.5
+_CONNECTORS_FRESH_S = 1.0
+_CONNECTORS_PATIENCE_S = 0.5
 
 
 class StatusCommand:
     def __init__(self, core: Core) -> None:
         self._core = core
         self._connectors: list[Connector] = []
-        self._surveyed_at = float("-inf")
+        self._connectors_at = float("-inf")
         self._started = time.monotonic()
 
     async def status(self, _: Empty) -> Status:
         core, ports = self._core, self._core.ports
-        if time.monotonic() - self._surveyed_at > _SURVEY_EVERY_S or not self._connectors:
-            self._surveyed_at = time.monotonic()
-            with anyio.move_on_after(_SURVEY_PATIENCE_S):
+        if time.monotonic() - self._connectors_at > _CONNECTORS_FRESH_S or not self._connectors:
+            self._connectors_at = time.monotonic()
+            with anyio.move_on_after(_CONNECTORS_PATIENCE_S):
                 self._connectors = await ports.environment.connectors()
         loss = ports.directory.loss
         shows_loss = loss and (loss.awaiting or ports.now() - loss.at < _LOSS_SHOWN_FOR)

@@ -18,17 +18,18 @@ from cotal_manager.service.changes import WRITES_AT_ONCE, Changes, Intent, combi
 async def stop_in_reverse(
     reconciler: Reconciler, snapshots: list[Snapshot], intent: Intent
 ) -> list[Observation]:
-    """Those that come after others first. One that is stuck keeps none of the rest running."""
+    """Stop dependents before what they depend on. One that is stuck keeps no other running."""
     changes = Changes(reconciler)
     levels: defaultdict[int, dict[str, Snapshot]] = defaultdict(dict)
     for snapshot in snapshots:
         member = member_of(snapshot.seen)
         levels[member.depth if member else 0][snapshot.seen.alias] = snapshot
     stopped: dict[str, Observation] = {}
-    errors, turns = [], anyio.Semaphore(WRITES_AT_ONCE, fast_acquire=True)
+    errors = []
+    write_limit = anyio.Semaphore(WRITES_AT_ONCE, fast_acquire=True)
 
     async def stop(level: dict[str, Snapshot], alias: str) -> None:
-        async with turns:
+        async with write_limit:
             await changes.write(level[alias], intent)
         seen = (await changes.settle(alias)).seen
         slot, spec = intents.readable(seen)
@@ -42,10 +43,8 @@ async def stop_in_reverse(
         except CotalError as error:
             errors.append(error)
             if error.code == Code.TIMEOUT and depth > min(levels):
-                rest = "what it comes after has not been asked to stop"
-                raise CotalError(
-                    error.code, f"{error.message}; {rest}", "repeat the command"
-                ) from None
+                what = f"{error.message}; what it comes after has not been asked to stop"
+                raise CotalError(error.code, what, "repeat the command") from None
     if errors:
         raise combined(errors)
     return [stopped[snapshot.seen.alias] for snapshot in snapshots]

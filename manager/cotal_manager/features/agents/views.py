@@ -1,4 +1,4 @@
-"""An alias's rows and seat as `ps` and `inspect` show them. Pure."""
+"""How `ps` and `inspect` show an alias's rows and seat. No I/O."""
 
 from datetime import datetime
 from typing import Any
@@ -19,13 +19,13 @@ _WAITS_FOR = {
 
 
 def is_gone(seen: Observation) -> bool:
-    """Removed and retired: as good as a name that was never used."""
+    """True if the name is removed and retired, and so as good as never used."""
     kept = isinstance(seen.spec, Spec) and seen.spec.desired is Desired.STOPPED
     return is_stopped(seen) and not kept
 
 
 def is_stopped(seen: Observation) -> bool:
-    """Nothing runs under the name, and nothing is meant to."""
+    """True if nothing runs under the name, and nothing is meant to."""
     slot, spec = seen.slot, seen.spec
     free = slot is None or (isinstance(slot, Slot) and slot.phase is Phase.RETIRED)
     unwanted = spec is None or (isinstance(spec, Spec) and spec.desired is not Desired.RUNNING)
@@ -97,20 +97,21 @@ def _facts(
         own = facts_of(seen.seat) if isinstance(seen.seat, Seat) else {}
         facts |= own | {"state": State.UNKNOWN, "note": "a row is unreadable"}
     elif stray is None and (slot is None or slot.phase is Phase.RETIRED):
-        facts |= _free(slot, seen.spec, now)
+        facts |= _facts_if_free(slot, seen.spec, now)
     elif stray is None and slot is not None:
-        facts |= _occupied(slot, seen.seat, instance)
+        facts |= _facts_if_taken(slot, seen.seat, instance)
     if failure is not None:
         facts["note"] = f"{failure.disposition}: {failure.last_error}"
     return facts
 
 
 def _stray(seen: Observation) -> Seat | None:
+    """Return the alias's seat if it belongs to a lifecycle that the slot does not name."""
     named = seen.slot.lifecycle_uid if isinstance(seen.slot, Slot) else None
     return seen.seat if isinstance(seen.seat, Seat) and seen.seat.uid != named else None
 
 
-def _occupied(slot: Slot, seat: Seat | NoAnswer | None, instance: str) -> dict[str, Any]:
+def _facts_if_taken(slot: Slot, seat: Seat | NoAnswer | None, instance: str) -> dict[str, Any]:
     if slot.left_on is not None:
         return {"state": State.STOPPING, "note": f"it is being taken over from {slot.host}"}
     if slot.instance != instance and isinstance(seat, NoAnswer):
@@ -130,18 +131,15 @@ def _occupied(slot: Slot, seat: Seat | NoAnswer | None, instance: str) -> dict[s
     return facts
 
 
-def _free(slot: Slot | None, spec: Spec | None, now: datetime) -> dict[str, Any]:
+def _facts_if_free(slot: Slot | None, spec: Spec | None, now: datetime) -> dict[str, Any]:
     if spec is None or spec.desired is not Desired.RUNNING:
         surplus = spec is not None and spec.member is not None and spec.member.surplus
-        return {
-            "state": State.STOPPED,
-            "note": "left over from another replica count" if surplus else None,
-        }
+        note = "left over from another replica count" if surplus else None
+        return {"state": State.STOPPED, "note": note}
     plan = planner.next_launch(slot, spec, now)
     if isinstance(plan, plans.BackOff):
-        why = (
-            "its seat was lost" if slot and slot.cause is Cause.LOST else "its launch was cut short"
-        )
+        was_lost = slot is not None and slot.cause is Cause.LOST
+        why = "its seat was lost" if was_lost else "its launch was cut short"
         return {"state": State.BACKOFF, "next_start_at": plan.until, "note": why}
     if slot is None or isinstance(plan, plans.LaunchHere):
         return {"state": State.STARTING}
