@@ -1,4 +1,4 @@
-"""Fleet files: `apply` and `scale`."""
+"""`apply` and `scale`, which make the agents match a fleet file. Start at `commands.py`."""
 
 from cotal import commands as contract
 from cotal_manager.feature import Core, Feature

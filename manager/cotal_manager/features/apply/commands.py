@@ -41,18 +41,18 @@ class _RunningApply:
 
 
 class ApplyCommands:
-    def __init__(self, fleet: Reconciler) -> None:
-        self._reconciler = fleet
-        self._store = fleet.ports.store
-        self._changes = Changes(fleet)
-        self._turns: dict[str, _RunningApply] = {}
+    def __init__(self, reconciler: Reconciler) -> None:
+        self._reconciler = reconciler
+        self._store = reconciler.ports.store
+        self._changes = Changes(reconciler)
+        self._running: dict[str, _RunningApply] = {}
 
     def progress(self, request: ApplyInput | ScaleInput) -> Progress | None:
         if isinstance(request, ApplyInput):
-            turn = None if request.dry_run else self._turns.get(request.fleet.id)
+            running = None if request.dry_run else self._running.get(request.fleet.id)
         else:
-            turn = next((t for t in self._turns.values() if request.name in t.sets), None)
-        return turn.rollout.progress() if turn and turn.rollout else None
+            running = next((r for r in self._running.values() if request.name in r.sets), None)
+        return running.rollout.progress() if running and running.rollout else None
 
     async def apply(self, request: ApplyInput) -> Applied:
         fleet, targets = request.fleet.id, membership.targets_of(request.fleet)
@@ -60,51 +60,47 @@ class ApplyCommands:
         if request.dry_run:
             named, dismissed = await plan()
             return Applied(fleet=fleet, dry_run=True, changes=named + dismissed)
-        # The operator's latest word wins: a roll that hangs must not hold up its own correction.
-        while (earlier := self._turns.get(fleet)) is not None:
+        # The latest apply wins: a roll that hangs must not hold up its own correction.
+        while (earlier := self._running.get(fleet)) is not None:
             earlier.scope.cancel()
             await earlier.over.wait()
-        with self._turn(fleet, set(targets)) as turn:
+        with self._exclusively(fleet, set(targets)) as running:
             named, dismissed = await plan()
             await self._dismiss(fleet, targets, dismissed, prune=request.prune)
             await self._write_sets(fleet, targets, prune=request.prune)
-            turn.rollout = Rollout(self._reconciler, targets, named, adopt=request.adopt)
-            await turn.rollout.run()
+            running.rollout = Rollout(self._reconciler, targets, named, adopt=request.adopt)
+            await running.rollout.run()
         return Applied(fleet=fleet, dry_run=False, changes=named + dismissed)
 
     async def scale(self, request: ScaleInput) -> Applied:
-        name, template = request.name, (await self._store.sets.read(request.name)).row
+        name = request.name
+        template = (await self._store.sets.read(name)).row
         if not isinstance(template, ReplicaSet):
-            raise CotalError(
-                Code.NOT_FOUND,
-                f"no replica set is named {name}",
-                "give it `replicas` in a fleet file, and apply that",
-            )
+            remedy = "give it `replicas` in a fleet file, and apply that"
+            raise CotalError(Code.NOT_FOUND, f"no replica set is named {name}", remedy)
         for _, problem in name_problems({name: request.replicas}):
             raise CotalError(Code.INVALID_INPUT, f"{name}: {problem}", "give fewer replicas")
         fleet = template.member.fleet
-        if fleet in self._turns:
+        if fleet in self._running:
             raise CotalError(Code.CONFLICT, f"the fleet {fleet} is being changed", "wait for that")
         targets = {name: Target(template.launch, template.member, request.replicas)}
-        with self._turn(fleet, {name}) as turn:
-            named, dismissed = await self._plan(
-                fleet, targets, prune=False, adopt=False, scaling=True
-            )
+        with self._exclusively(fleet, {name}) as running:
+            named, dismissed = await self._plan(fleet, targets, scaling=True)
             await self._dismiss(fleet, targets, dismissed, prune=False)
-            turn.rollout = Rollout(self._reconciler, targets, named, adopt=False)
-            await turn.rollout.run()
+            running.rollout = Rollout(self._reconciler, targets, named, adopt=False)
+            await running.rollout.run()
         return Applied(fleet=fleet, dry_run=False, changes=named + dismissed)
 
     @contextmanager
-    def _turn(self, fleet: str, sets: set[str]) -> Iterator[_RunningApply]:
-        turn = self._turns[fleet] = _RunningApply(sets)
+    def _exclusively(self, fleet: str, sets: set[str]) -> Iterator[_RunningApply]:
+        running = self._running[fleet] = _RunningApply(sets)
         try:
-            with turn.scope:
-                yield turn
+            with running.scope:
+                yield running
         finally:
-            del self._turns[fleet]
-            turn.over.set()
-        if turn.scope.cancelled_caught:
+            del self._running[fleet]
+            running.over.set()
+        if running.scope.cancelled_caught:
             raise CotalError(Code.CONFLICT, f"a newer apply of {fleet} took over", "see `cotal ps`")
 
     async def _plan(
@@ -112,43 +108,35 @@ class ApplyCommands:
         fleet: str,
         targets: Mapping[str, Target],
         *,
-        prune: bool,
-        adopt: bool,
+        prune: bool = False,
+        adopt: bool = False,
         scaling: bool = False,
     ) -> tuple[list[Change], list[Change]]:
-        """For the aliases that the targets name, and for the fleet's others. It changes nothing."""
+        """Return the changes to the targets' aliases, and to the fleet's others. Write nothing."""
         seen = {found.alias: found for found in await selection.every_name(self._store)}
         membership.check_names(fleet, targets, seen, await self._store.sets.scan(), adopt=adopt)
         slots = {alias: found.slot for alias, found in seen.items()}
-        named = [
-            membership.converge(
-                seen.pop(alias, Observation(alias, None, None, None)), target, adopt=adopt
-            )[0]
-            for target in targets.values()
-            for alias in target.aliases
-        ]
-        others = (
-            membership.dismiss(seen[a], fleet, targets, prune=prune)
-            for a in selection.in_order(seen)
-        )
-        dismissed = [change for change, _ in filter(None, others)]
+        named, dismissed = [], []
+        for target in targets.values():
+            for alias in target.aliases:
+                found = seen.pop(alias, Observation(alias, None, None, None))
+                named.append(membership.converge(found, target, adopt=adopt)[0])
+        for alias in selection.in_order(seen):
+            if dismissal := membership.dismiss(seen[alias], fleet, targets, prune=prune):
+                dismissed.append(dismissal[0])
         if scaling:
-            # Exactly the difference: replicas that a halted roll left on the old spec stay there.
+            # Only the count changes: replicas that a halted roll left on the old spec stay there.
             named = [c for c in named if c.action is Action.CREATE or (c.stopped and c.fields)]
             dismissed = [change for change in dismissed if change.action is Action.STOP]
         membership.check_holds(named + dismissed, slots)
         launching = [c for c in named if c.action in (Action.CREATE, Action.REPLACE)]
         wanted: dict[str, tuple[Launch, list[str]]] = {}
         for change in launching:
-            wanted.setdefault(change.group, (targets[change.group].launch, []))[1].append(
-                change.name
-            )
-        await check_startable(
-            self._reconciler,
-            wanted,
-            [c.name for c in dismissed if c.action is not Action.KEEP],
-            replaces=any(c.action is Action.REPLACE for c in launching),
-        )
+            _, aliases = wanted.setdefault(change.group, (targets[change.group].launch, []))
+            aliases.append(change.name)
+        leaving = [c.name for c in dismissed if c.action is not Action.KEEP]
+        replaces = any(c.action is Action.REPLACE for c in launching)
+        await check_startable(self._reconciler, wanted, leaving, replaces=replaces)
         return named, dismissed
 
     async def _dismiss(
@@ -159,9 +147,8 @@ class ApplyCommands:
             return None if dismissal is None else dismissal[1]
 
         leaving = (change.name for change in changes if change.action is not Action.KEEP)
-        await stop_in_reverse(
-            self._reconciler, await self._changes.each(leaving, self._changes.read), intent
-        )
+        snapshots = await self._changes.each(leaving, self._changes.read)
+        await stop_in_reverse(self._reconciler, snapshots, intent)
 
     async def _write_sets(self, fleet: str, targets: Mapping[str, Target], *, prune: bool) -> None:
         sets = await self._store.sets.scan()

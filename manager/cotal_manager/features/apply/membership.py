@@ -16,7 +16,7 @@ _MAX_NAMED = 10
 
 @dataclass(frozen=True)
 class Target:
-    """What one group should come to."""
+    """What the file asks of one group, which is a single agent or a replica set."""
 
     launch: Launch
     member: Member
@@ -32,7 +32,7 @@ class Target:
 
 
 def targets_of(fleet: Fleet) -> dict[str, Target]:
-    """By group, each after those that it waits for."""
+    """Return the targets by group, each after the groups that it waits for."""
     groups = {group.name: group for group in fleet.groups}
     targets: dict[str, Target] = {}
     for name in TopologicalSorter({g.name: g.after for g in fleet.groups}).static_order():
@@ -46,7 +46,7 @@ def targets_of(fleet: Fleet) -> dict[str, Target]:
 
 
 def converge(seen: Observation, target: Target, *, adopt: bool) -> tuple[Change, Spec | None]:
-    """For an alias that the file names."""
+    """Return the change for an alias that the file names, and the spec to write, if any."""
     slot, spec = intents.readable(seen)
     present, member = intents.present(seen), target.member
 
@@ -60,7 +60,7 @@ def converge(seen: Observation, target: Target, *, adopt: bool) -> tuple[Change,
         return change(Action.CREATE), next_run
     old = present.member
     if (old is None or old.fleet != member.fleet) and not adopt:
-        raise taken([f"{seen.alias} {_made_by(old)}"])
+        raise _names_taken([f"{seen.alias} {_made_by(old)}"])
     stopped = present.desired is Desired.STOPPED
     if stopped and old is not None and old.resumes:
         return change(Action.CREATE), next_run
@@ -68,9 +68,8 @@ def converge(seen: Observation, target: Target, *, adopt: bool) -> tuple[Change,
     fields = relaunch + member.differences(old)
     if relaunch and not stopped:
         return change(Action.REPLACE, fields), next_run
-    updated = present.model_copy(
-        update={"member": member, "launch": target.launch if relaunch else present.launch}
-    )
+    launch = target.launch if relaunch else present.launch
+    updated = present.model_copy(update={"member": member, "launch": launch})
     action = Action.UPDATE if fields else Action.UNCHANGED
     return change(action, fields, stopped), None if updated == present else updated
 
@@ -78,7 +77,7 @@ def converge(seen: Observation, target: Target, *, adopt: bool) -> tuple[Change,
 def dismiss(
     seen: Observation, fleet: str, groups: Mapping[str, Target], *, prune: bool
 ) -> tuple[Change, Spec | None] | None:
-    """For an alias that the file does not name. None if it is not this fleet's."""
+    """Return the change and spec for an alias not in the file, or None if not this fleet's."""
     spec = seen.spec
     if not isinstance(spec, Spec) or spec.member is None or spec.member.fleet != fleet:
         return None
@@ -109,7 +108,7 @@ def check_names(
     *,
     adopt: bool,
 ) -> None:
-    """Refuse, naming all at once, what another file or `spawn` made."""
+    """Refuse the names that another file or `spawn` made, listing them in one error."""
     conflicts = []
     for name, target in targets.items():
         for alias in dict.fromkeys([name, *target.aliases]):
@@ -120,29 +119,23 @@ def check_names(
             elif spec is not None and (spec.member is None or spec.member.fleet != fleet):
                 conflicts.append(f"{alias} {_made_by(spec.member)}")
     if conflicts and not adopt:
-        raise taken(conflicts)
+        raise _names_taken(conflicts)
 
 
 def check_holds(changes: list[Change], slots: Mapping[str, Slot | Unreadable | None]) -> None:
-    """Refused before any write, since a hold would leave the change half made."""
+    """Refuse to end a held agent. This precedes any write, so that no change is half made."""
     for change in changes:
         slot = slots.get(change.name)
         ends_it = change.action in (Action.REPLACE, Action.STOP, Action.REMOVE)
         if ends_it and isinstance(slot, Slot) and slot.foreign_freeze is not None:
-            raise CotalError(
-                Code.REFUSED,
-                f"{change.name} is held, and this would {change.action} it",
-                f"run `cotal release {change.name}` first",
-            )
+            what = f"{change.name} is held, and this would {change.action} it"
+            raise CotalError(Code.REFUSED, what, f"run `cotal release {change.name}` first")
 
 
-def taken(conflicts: list[str]) -> CotalError:
+def _names_taken(conflicts: list[str]) -> CotalError:
     more = f"; and {len(conflicts) - _MAX_NAMED} more" if len(conflicts) > _MAX_NAMED else ""
-    return CotalError(
-        Code.CONFLICT,
-        "; ".join(conflicts[:_MAX_NAMED]) + more,
-        "choose other names, `cotal rm` those, or pass --adopt to make them this file's",
-    )
+    remedy = "choose other names, `cotal rm` those, or pass --adopt to make them this file's"
+    return CotalError(Code.CONFLICT, "; ".join(conflicts[:_MAX_NAMED]) + more, remedy)
 
 
 def _made_by(member: Member | None) -> str:

@@ -1,6 +1,7 @@
 """Waiting for one alias to be ready, or for the reason why it will not be."""
 
 import time
+from dataclasses import dataclass
 
 import anyio
 
@@ -24,34 +25,34 @@ _UNPROBED_PATIENCE_S = 5
 _DEPENDENCY_PATIENCE_S = 2
 
 
+@dataclass
 class ReadyWaiter:
-    def __init__(
-        self, reconciler: Reconciler, alias: str, target: Target, *, rolling: bool
-    ) -> None:
-        self._reconciler = reconciler
-        self._changes = Changes(reconciler)
-        self._alias = alias
-        self._target = target
-        self._rolling = rolling
+    reconciler: Reconciler
+    alias: str
+    target: Target
+    rolling: bool
+
+    def __post_init__(self) -> None:
+        self._changes = Changes(self.reconciler)
 
     async def until_ready(self) -> None:
         while not await self._watch_seat() and not await self._has_succeeded():
             pass
 
     async def _watch_seat(self) -> bool:
-        """True once it is ready; False if it has no seat, or loses it."""
-        alias, probe, readiness = self._alias, self._target.launch.ready, self._reconciler.readiness
-        # Across restarts, each of which gives the keeper's own probe a new time-out.
-        deadline = anyio.current_time() + (
-            probe.timeout_ms / 1000 if probe else _UNPROBED_PATIENCE_S
-        )
-        steady_at: dict[int, float] = {}  # For each run that was seen ready, by its number.
+        """Return True once the agent is ready, or False if it has no seat or loses it."""
+        alias, readiness = self.alias, self.reconciler.readiness
+        probe = self.target.launch.ready
+        patience_s = probe.timeout_ms / 1000 if probe else _UNPROBED_PATIENCE_S
+        # One deadline spans all restarts, since each gives the keeper's own probe a new time-out.
+        deadline = anyio.current_time() + patience_s
+        steady_at: dict[int, float] = {}  # When each process that was seen ready counts as steady.
         while (seat := readiness.seat(alias)) is not None and seat.fate is None:
-            if self._reconciler.failure(alias) is not None:
+            if self.reconciler.failure(alias) is not None:
                 raise self._changes.stuck(alias, "been updated")
             now = anyio.current_time()
             if seat.ready:
-                if now >= steady_at.setdefault(seat.restarts, now + self._unsteady_s(seat)):
+                if now >= steady_at.setdefault(seat.restarts, now + self._steady_in_s(seat)):
                     return True
             elif seat.overdue or now >= deadline or len(steady_at) >= _MAX_FALSE_STARTS:
                 raise _failed(alias, _why_not_ready(seat))
@@ -59,45 +60,45 @@ class ReadyWaiter:
                 await self._changes.wait(readiness.next_change(alias).wait)
         return False
 
-    def _unsteady_s(self, seat: Seat) -> float:
-        if self._target.launch.ready is not None:
-            if self._rolling:
+    def _steady_in_s(self, seat: Seat) -> float:
+        if self.target.launch.ready is not None:
+            if self.rolling:
                 return STEADY_S
             if not seat.restarts:
                 return 0
         return min(STEADY_S, STEADY_S + (seat.started_at or 0) - time.time())
 
     async def _has_succeeded(self) -> bool:
-        """Once the engine has done what it can: True if it needs no seat, False if it has one."""
-        alias = self._alias
+        """Wait for the engine. Return True if the agent has exited well, False if it has a seat."""
+        alias = self.alias
         await self._await_engine()
         slot, spec = intents.readable((await self._changes.read(alias)).seen)
         if spec is None or spec.desired is not Desired.RUNNING:
             raise overtaken(alias)
-        if slot is None or slot.run < spec.run or self._reconciler.failure(alias) is not None:
+        if slot is None or slot.run < spec.run or self.reconciler.failure(alias) is not None:
             raise self._changes.stuck(alias, "started")
         if slot.phase is Phase.RETIRED and not slot.succeeded:
             raise _failed(alias, f"has failed: {_why_failed(slot)}")
         return slot.succeeded
 
     async def _await_engine(self) -> None:
-        """The engine would wait for ever for a dependency that has failed or been stopped."""
-        await self._changes.wait(self._reconciler.ports.seats.wait_until_adopted)
-        waiting = self._reconciler.readiness.waits_for(self._target.member)
+        """Wait for the engine, but not for a dependency, which may have failed or been stopped."""
+        await self._changes.wait(self.reconciler.ports.seats.wait_until_adopted)
+        waiting = self.reconciler.readiness.waits_for(self.target.member)
 
         async def give_up_if_held_back() -> None:
             nonlocal waiting
             while True:
                 await anyio.sleep(_DEPENDENCY_PATIENCE_S)
-                before, waiting = waiting, self._reconciler.readiness.waits_for(self._target.member)
+                before, waiting = waiting, self.reconciler.readiness.waits_for(self.target.member)
                 if before and waiting:
                     tasks.cancel_scope.cancel()
 
         failure = None
         async with anyio.create_task_group() as tasks:
-            start_task(tasks, f"watch what {self._alias} waits for", give_up_if_held_back)
+            start_task(tasks, f"watch what {self.alias} waits for", give_up_if_held_back)
             try:
-                await self._changes.settle(self._alias)
+                await self._changes.settle(self.alias)
             except CotalError as error:
                 failure = error
             waiting = None
@@ -105,7 +106,7 @@ class ReadyWaiter:
         if failure is not None:
             raise failure
         if waiting:
-            raise not_launched(self._alias, waiting)
+            raise not_launched(self.alias, waiting)
 
 
 def not_launched(name: str, waiting: str) -> CotalError:

@@ -27,7 +27,7 @@ class _Group:
     target: Target
     changes: list[Change]
     written: anyio.Event = field(default_factory=anyio.Event)
-    """No more of its rows will be written."""
+    """Set once no more of the group's rows will be written."""
     over: anyio.Event = field(default_factory=anyio.Event)
     halted: bool = False
 
@@ -41,7 +41,7 @@ class Rollout:
         *,
         adopt: bool,
     ) -> None:
-        """`changes` are those for the aliases of `targets`."""
+        """`changes` has the planned changes to the aliases of `targets`."""
         self._reconciler = reconciler
         self._changes = Changes(reconciler)
         self._adopt = adopt
@@ -50,7 +50,7 @@ class Rollout:
             self._groups[change.group].changes.append(change)
         self._total = sum(not change.stopped for change in changes)
         self._done = 0
-        self._turns = anyio.Semaphore(WRITES_AT_ONCE, fast_acquire=True)
+        self._write_limit = anyio.Semaphore(WRITES_AT_ONCE, fast_acquire=True)
         self._waiting: dict[str, None] = {}
 
     def progress(self) -> Progress:
@@ -77,14 +77,13 @@ class Rollout:
             for other in before:
                 await other.written.wait()
                 if other.halted:
-                    why = (
-                        f"{name} was not touched, because {other.target.member.group} is unfinished"
-                    )
+                    unfinished = other.target.member.group
+                    why = f"{name} was not touched, because {unfinished} is unfinished"
                     raise CotalError(Code.FAILED, why, "apply again once it is finished")
             edited = {c.name: c.action for c in rest if c.action is not Action.UNCHANGED}
-            await self._changes.each(edited, partial(self._write_in_turn, edited, group.target))
+            await self._changes.each(edited, partial(self._write_limited, edited, group.target))
             if not stale:
-                # Those that come after it may now be written: they wait, also with no manager.
+                # Later groups may now be written: their own rows make them wait for this one.
                 group.halted = False
                 group.written.set()
             for other in before:
@@ -97,16 +96,15 @@ class Rollout:
 
     async def _await_and_roll(self, target: Target, current: list[str], stale: list[str]) -> None:
         readiness, group = self._reconciler.readiness, target.member.group
-        # Those that serve nobody go first. The list is used from its end.
+        # Replicas that are not ready go first, since they serve nobody. `pop` takes from the end.
         stale = sorted(stale, key=self._is_ready)[::-1]
         await_ready = partial(self._await_ready, target, rolling=bool(stale))
         try:
             # A replica that an earlier roll left failing halts this one too.
             await self._changes.each(current, await_ready)
             while stale:
-                # Waited out now, while the old process still serves.
-                pause_s = readiness.stagger.pause_left_s(target.member)
-                await self._changes.sleep(pause_s)
+                # The stagger is waited out now, while the old process still serves.
+                await self._changes.sleep(readiness.stagger.pause_left_s(target.member))
                 if waiting := readiness.waits_for(target.member):
                     raise not_launched(group, waiting)
                 await self._write(stale[-1], Action.REPLACE, target)
@@ -122,10 +120,10 @@ class Rollout:
         seat = self._reconciler.readiness.seat(alias)
         return seat is not None and seat.ready
 
-    async def _write_in_turn(
+    async def _write_limited(
         self, planned: Mapping[str, Action], target: Target, alias: str
     ) -> None:
-        async with self._turns:
+        async with self._write_limit:
             await self._write(alias, planned[alias], target)
 
     async def _write(self, alias: str, planned: Action, target: Target) -> None:
