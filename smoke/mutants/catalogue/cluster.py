@@ -15,8 +15,8 @@ MUTANTS = [
     Mutant(
         "an-eviction-does-not-wait-for-its-steward",
         f"{MANAGER}/features/cluster/commands.py",
-        "None if stays else self._queries",
-        "self._queries",
+        "None if stays else self.queries",
+        "self.queries",
         HOSTS + "an_eviction_waits_for_a_steward_that_has_yet_to_see_the_lease_run_out",
     ),
 ]

@@ -1,4 +1,4 @@
-"""Several hosts: the `host` commands, and the commands that managers send each other."""
+"""Several hosts: the `host` commands (`commands.py`), and those that managers send each other."""
 
 from functools import partial
 

@@ -1,6 +1,7 @@
 """The commands about hosts: listing, cordoning, draining, evicting and removing them."""
 
 from collections import Counter, defaultdict
+from dataclasses import dataclass
 
 import anyio
 
@@ -29,50 +30,39 @@ _MAX_NAMED = 10
 _LOOKS_WORTH_WAITING = 3
 
 
+@dataclass
 class HostCommands:
-    def __init__(
-        self,
-        reconciler: Reconciler,
-        agents: AgentCommands,
-        queries: AgentQueries,
-        status: StatusCommand,
-        servers: list[str],
-    ) -> None:
-        self._reconciler = reconciler
-        self._directory = reconciler.ports.directory
+    reconciler: Reconciler
+    agents: AgentCommands
+    queries: AgentQueries
+    status: StatusCommand
+    servers: list[str]
+
+    def __post_init__(self) -> None:
+        self._directory = self.reconciler.ports.directory
         self._registry = self._directory.registry
-        self._queries = queries
-        self._status = status
-        self._agents = agents
-        self._changes = Changes(reconciler)
-        self._servers = servers
+        self._changes = Changes(self.reconciler)
 
     async def hosts(self, _: Empty) -> Hosts:
         await self._directory.refresh()
-        me, peers = self._reconciler.ports.instance, self._reconciler.peers
-        counts = Counter(slot.instance for slot in await self._taken())
+        me, peers = self.reconciler.ports.instance, self.reconciler.peers
+        counts = Counter(slot.instance for slot in await self._taken_slots())
         glances: dict[str, Glance] = {}
 
         async def ask(instance: str) -> Status:
             if instance == me:
-                glances[me] = await self._queries.glance(GlanceInput(aliases=[]))
-                return await self._status.status(Empty())
+                glances[me] = await self.queries.glance(GlanceInput(aliases=[]))
+                return await self.status.status(Empty())
             status = await peers.call(instance, commands.STATUS, Empty())
             glances[instance] = await peers.call(instance, commands.GLANCE, GlanceInput(aliases=[]))
             return status
 
         answers = await peers.each([me, *peers.worth_asking()], ask)
-        found = [
-            self._describe(
-                name,
-                entry,
-                counts[entry.instance],
-                answers.get(entry.instance),
-                glances.get(entry.instance),
-            )
-            for name, entry in sorted(self._registry.last.hosts.items())
-            if not entry.removed
-        ]
+        found = []
+        for name, entry in sorted(self._registry.last.hosts.items()):
+            if not entry.removed:
+                answer, glance = answers.get(entry.instance), glances.get(entry.instance)
+                found.append(self._describe(name, entry, counts[entry.instance], answer, glance))
         complete = all(h.static_reconciliation or h.state is HostState.EVICTED for h in found)
         return Hosts(complete=complete, hosts=found)
 
@@ -81,11 +71,13 @@ class HostCommands:
         name: str,
         entry: HostEntry,
         agents: int,
-        status: Status | CotalError | None,
+        answer: Status | CotalError | None,
         glance: Glance | None,
     ) -> Host:
-        peer, state, note = self._directory.hosts.peers.get(entry.instance), HostState.LIVE, None
-        if isinstance(status, Status):
+        peer = self._directory.hosts.peers.get(entry.instance)
+        status = answer if isinstance(answer, Status) else None
+        state, note, silent_for_ms = HostState.LIVE, None, None
+        if status is not None:
             notes = (
                 status.not_serving,
                 status.keeper_problem and f"no keeper: {status.keeper_problem}",
@@ -93,15 +85,12 @@ class HostCommands:
             )
             note = "; ".join(filter(None, notes)) or None
         elif peer is not None and not peer.live:
-            state = (
-                HostState.EVICTED
-                if peer.evicted
-                else HostState.EXPIRED
-                if peer.expired
-                else HostState.SILENT
-            )
-        elif status is not None:
-            note = status.message
+            state = HostState.EXPIRED if peer.expired else HostState.SILENT
+            if peer.evicted:
+                state = HostState.EVICTED
+            silent_for_ms = round(peer.silent_s * 1000)
+        elif isinstance(answer, CotalError):
+            note = answer.message
         return Host(
             name=name,
             instance_id=entry.instance,
@@ -112,68 +101,59 @@ class HostCommands:
             revision=entry.revision,
             agent_count=agents,
             max_agents=entry.max_agents,
-            silent_for_ms=round(peer.silent_s * 1000)
-            if peer and state is not HostState.LIVE
-            else None,
+            silent_for_ms=silent_for_ms,
             free_memory_bytes=glance.free_memory_bytes if glance else None,
             load_average=glance.load_average if glance else None,
-            static_reconciliation=status.static_reconciliation
-            if isinstance(status, Status)
-            else None,
+            static_reconciliation=status.static_reconciliation if status else None,
             note=note,
-            controllers=status.controllers if isinstance(status, Status) else None,
+            controllers=status.controllers if status else None,
         )
 
     async def cordon(self, request: HostName, *, cordoned: bool = True) -> Empty:
         await self._entry(request.name)
         await self._registry.change_host(request.name, cordoned=cordoned)
-        await self._reconciler.peers.announce()
+        await self.reconciler.peers.announce()
         return Empty()
 
     async def drain(self, request: HostName) -> Moved:
-        """A set's replicas move one at a time, each once the last is ready."""
+        """Move the host's agents away. In a set, each waits until the one before is ready."""
         await self.cordon(request)
         groups: defaultdict[str, list[Slot]] = defaultdict(list)
-        for slot in await self._taken((await self._entry(request.name)).instance):
+        for slot in await self._taken_slots((await self._entry(request.name)).instance):
             groups[slot.member.group if slot.member else slot.alias].append(slot)
         moved: list[Agent] = []
         one_at_a_time = anyio.Lock()
 
         async def move(group: str) -> None:
             for slot in groups[group]:
-                if why := _must_stay(slot):
-                    raise CotalError(
-                        Code.REFUSED,
-                        f"{slot.alias} stays on {request.name}: {why}",
-                        "stop it, or change its spec; then drain again",
-                    )
-                # So that two never count on the same free place, each ending its old process first.
+                if why := _why_it_stays(slot):
+                    what = f"{slot.alias} stays on {request.name}: {why}"
+                    remedy = "stop it, or change its spec; then drain again"
+                    raise CotalError(Code.REFUSED, what, remedy)
+                # Otherwise two moves could count on the same room, and both end their processes.
                 async with one_at_a_time:
-                    if (agent := await self._agents.move(slot)) is None:
+                    if (agent := await self.agents.move(slot)) is None:
                         continue
                 moved.append(agent)
                 if slot.member is not None:
-                    await ReadyWaiter(
-                        self._reconciler,
-                        slot.alias,
-                        Target(slot.launch, slot.member, None),
-                        rolling=False,
-                    ).until_ready()
+                    target = Target(slot.launch, slot.member, None)
+                    waiter = ReadyWaiter(self.reconciler, slot.alias, target, rolling=False)
+                    await waiter.until_ready()
 
-        with self._reconciler.reader.watching():
+        with self.reconciler.reader.watching():
             await self._changes.each(groups, move)
         return Moved(host=request.name, agents=moved)
 
     async def evict(self, request: HostName) -> Moved:
         instance = (await self._entry(request.name)).instance
         await self._await_expiry(request.name, instance)
-        slots = await self._taken(instance)
-        # Should it renew even now, its lease passes this mark, and nothing is taken over.
+        slots = await self._taken_slots(instance)
+        # If the host renews even now, its lease passes this mark, and nothing is taken over.
         lease = self._directory.sightings[instance].lease
         await self._registry.change_host(
             request.name, evicted_at_beat=lease.beat if lease else (0, 0), evicted_by=asked.get()
         )
-        await self._reconciler.peers.announce()
+        await self.reconciler.peers.announce()
 
         async def once_moved(alias: str) -> Agent | None:
             snapshot = await self._changes.settle(alias)
@@ -182,30 +162,28 @@ class HostCommands:
             if stays and not self._directory.hosts.peers[instance].evicted:
                 what = f"{request.name} came back, and keeps {alias}"
                 raise CotalError(Code.CONFLICT, what, "see `cotal hosts`")
-            if self._reconciler.failure(alias) or (stays and self._reconciler.gate.closed):
+            if self.reconciler.failure(alias) or (stays and self.reconciler.gate.closed):
                 raise self._changes.stuck(alias, "moved")
-            return None if stays else self._queries.view(snapshot.seen)
+            return None if stays else self.queries.view(snapshot.seen)
 
         async def follow(alias: str) -> Agent | None:
-            # The host whose turn it is must see the lease run out for itself.
+            # The agent's steward must see the lease run out for itself.
             return await self._changes.poll(self._directory.look_every_s, lambda: once_moved(alias))
 
         agents = await self._changes.each([slot.alias for slot in slots], follow)
         return Moved(host=request.name, agents=list(filter(None, agents)))
 
     async def _await_expiry(self, name: str, instance: str) -> None:
-        directory, revision = self._directory, None
-        while instance in directory.hosts.peers and revision in (
-            None,
-            directory.sightings[instance].revision,
-        ):
+        """Return once the host's lease has expired. Raise if it is renewed or has long to go."""
+        directory = self._directory
+        revision = None
+        while instance in directory.hosts.peers:
+            if revision not in (None, directory.sightings[instance].revision):
+                break
             if directory.hosts.peers[instance].expired:
                 return
-            left_s, revision = (
-                directory.expires_in_s(instance),
-                directory.sightings[instance].revision,
-            )
-            if left_s > directory.look_every_s * _LOOKS_WORTH_WAITING:
+            revision = directory.sightings[instance].revision
+            if directory.expires_in_s(instance) > directory.look_every_s * _LOOKS_WORTH_WAITING:
                 break
             await self._changes.sleep(directory.look_every_s / 2)
             await directory.refresh()
@@ -213,61 +191,53 @@ class HostCommands:
         if instance in directory.hosts.peers:
             left = format_duration(max(1, directory.expires_in_s(instance)))
             when = f"; if it is silent, that is in {left}"
-        raise CotalError(
-            Code.REFUSED,
-            f"the lease of {name} has not expired{when}",
-            f"to move the agents of a live host, run `cotal host drain {name}`",
-        )
+        remedy = f"to move the agents of a live host, run `cotal host drain {name}`"
+        raise CotalError(Code.REFUSED, f"the lease of {name} has not expired{when}", remedy)
 
     async def remove(self, request: HostName) -> Empty:
-        name, entry = request.name, await self._entry(request.name)
-        if [entry.server] == self._servers:
-            raise CotalError(
-                Code.REFUSED, f"{name} runs the fleet's only broker", "drain it instead"
-            )
+        name = request.name
+        entry = await self._entry(name)
+        if [entry.server] == self.servers:
+            what = f"{name} runs the fleet's only broker"
+            raise CotalError(Code.REFUSED, what, "drain it instead")
         await self._check_empty(name, entry.instance)
-        # Cordoned, and looked at again: a launch may have been on its way there.
+        # Check again after the cordon, since a launch may have been on its way there.
         await self.cordon(request)
         await self._check_empty(name, entry.instance)
         await self._registry.change_host(name, removed=True)
-        await self._reconciler.peers.announce()
+        await self.reconciler.peers.announce()
         return Empty()
 
     async def _check_empty(self, name: str, instance: str) -> None:
-        if (loss := self._directory.loss) is not None and name in loss.awaiting:
-            remedy = f"bring it back, or if it is gone, run `cotal host evict {name} --yes`"
+        loss = self._directory.loss
+        evict = f"`cotal host evict {name} --yes`"
+        if loss is not None and name in loss.awaiting:
+            remedy = f"bring it back, or if it is gone, run {evict}"
             raise CotalError(Code.REFUSED, f"{loss.what}; {name} may still have agents", remedy)
-        if slots := await self._taken(instance):
-            names = ", ".join(slot.alias for slot in slots[:_MAX_NAMED]) + ", ..." * (
-                len(slots) > _MAX_NAMED
-            )
-            remedy = (
-                f"run `cotal host drain {name}`, or if it is gone, `cotal host evict {name} --yes`"
-            )
-            raise CotalError(Code.REFUSED, f"{name} still has {names}", remedy)
+        if slots := await self._taken_slots(instance):
+            names = ", ".join(slot.alias for slot in slots[:_MAX_NAMED])
+            more = ", ..." if len(slots) > _MAX_NAMED else ""
+            remedy = f"run `cotal host drain {name}`, or if it is gone, {evict}"
+            raise CotalError(Code.REFUSED, f"{name} still has {names}{more}", remedy)
 
     async def _entry(self, name: str) -> HostEntry:
-        await self._changes.wait(self._reconciler.ports.lease.wait_until_held)
+        await self._changes.wait(self.reconciler.ports.lease.wait_until_held)
         await self._directory.refresh()
         entry = self._registry.last.hosts.get(name)
         if entry is None or entry.removed:
-            raise CotalError(
-                Code.NOT_FOUND, f"no host is named {quoted(name)}", "see `cotal hosts`"
-            )
+            what = f"no host is named {quoted(name)}"
+            raise CotalError(Code.NOT_FOUND, what, "see `cotal hosts`")
         return entry
 
-    async def _taken(self, instance: str | None = None) -> list[Slot]:
-        listing = await self._reconciler.ports.store.listing()
+    async def _taken_slots(self, instance: str | None = None) -> list[Slot]:
+        listing = await self.reconciler.ports.store.listing()
         slots = {seen.alias: seen.slot for seen in listing.observe({}, None)}
         rows = (slots[alias] for alias in selection.in_order(slots))
-        return [
-            s
-            for s in rows
-            if isinstance(s, Slot) and s.taken and instance in (None, s.left_on or s.instance)
-        ]
+        taken = (slot for slot in rows if isinstance(slot, Slot) and slot.taken)
+        return [slot for slot in taken if instance in (None, slot.left_on or slot.instance)]
 
 
-def _must_stay(slot: Slot) -> str | None:
+def _why_it_stays(slot: Slot) -> str | None:
     if slot.launch.on is not None:
         return "its spec names that host"
     if slot.launch.restart is Restart.NEVER:

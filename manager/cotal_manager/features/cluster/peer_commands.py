@@ -1,6 +1,6 @@
 """The commands that only another manager sends."""
 
-import contextlib
+from contextlib import nullcontext
 
 from cotal.models.messages import Empty
 from cotal.models.peers import DriveInput
@@ -22,18 +22,14 @@ class PeerCommands:
             return Empty()
         if self._directory.hosts.alone:
             await self._directory.refresh()
-        with (
-            contextlib.nullcontext()
-            if request.grant is None
-            else scheduler.granted(alias, request.grant)
-        ):
+        with nullcontext() if request.grant is None else scheduler.granted(alias, request.grant):
             await self._changes.drive_here(alias, request.until, request.rearm)
         if self._reconciler.gate.closed:
             raise Fenced
         return Empty()
 
     async def refresh(self, _: Empty) -> Empty:
-        """A host asks for this once it serves, so one that did not answer may do so now."""
+        """Read the hosts again. The caller has begun to serve, so a silent host may answer now."""
         for instance in list(self._directory.hosts.peers):
             self._directory.note_answered(instance)
         await self._directory.refresh()
