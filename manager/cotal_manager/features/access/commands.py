@@ -21,7 +21,7 @@ _CLOCK_MARGIN_S = 300
 class AccessCommands:
     def __init__(self, core: Core) -> None:
         self._home = core.home
-        self._me = core.identity
+        self._identity = core.identity
         self._keys = core.keys
         self._registry = core.ports.directory.registry
         self._revoker = core.revokers["operators"]
@@ -31,10 +31,10 @@ class AccessCommands:
         if entry is not None and not entry.removed:
             what = f"a host is already named {request.name}"
             raise CotalError(Code.CONFLICT, what, "choose another name, or remove that host first")
-        network = self._me.broker.for_others()
+        network = self._identity.broker.for_others()
         invitation = Invitation(
             host=request.name,
-            space=self._me.space,
+            space=self._identity.space,
             network=network,
             seeds=self._keys.seeds(),
             authority=authority_of(self._home),
@@ -42,7 +42,7 @@ class AccessCommands:
         return Secret(text=invitation.render(), urls=network.urls)
 
     async def issue(self, request: IssueInput) -> Secret:
-        key, space = Key(KeyKind.USER), self._me.space
+        key, space = Key(KeyKind.USER), self._identity.space
         admin = request.role is Role.ADMIN
         # Neither role reaches the store, or any inbox but its own.
         names = ["*"] if admin else [command.name for command in commands.ALL if command.harmless]
@@ -65,31 +65,29 @@ class AccessCommands:
             old = registry.operators.get(request.name)
             if old is not None and not old.revoked:
                 what = f"{request.name} already has a credential"
-                raise CotalError(
-                    Code.CONFLICT, what, f"run `cotal creds revoke {request.name}` first"
-                )
+                remedy = f"run `cotal creds revoke {request.name}` first"
+                raise CotalError(Code.CONFLICT, what, remedy)
             return with_operator(registry, request.name, entry)
 
-        # The row first, so that no credential exists which could not be revoked.
+        # The row is written first, so that no credential exists which could not be revoked.
         await self._registry.update(add)
-        urls = self._me.broker.urls
-        return Secret(
-            text=Access(urls, space, authority_of(self._home), creds, Path()).render(), urls=urls
-        )
+        urls = self._identity.broker.urls
+        access = Access(urls, space, authority_of(self._home), creds, Path())
+        return Secret(text=access.render(), urls=urls)
 
     async def list(self, _: Empty) -> Operators:
         operators = (await self._registry.read()).operators
-        # One whose revocation could not be verified is still refused by the servers that answer.
+        # A listed credential counts as revoked even if unverified: servers that answer refuse it.
         listed = await self._revoker.read()
         entries = (operators[name] for name in sorted(operators))
         return Operators(operators=[_shown(e, e.revoked or e.actor in listed) for e in entries])
 
     async def revoke(self, request: Name) -> Operator:
-        name, entry = request.name, (await self._registry.read()).operators.get(request.name)
+        name = request.name
+        entry = (await self._registry.read()).operators.get(name)
         if entry is None:
-            raise CotalError(
-                Code.NOT_FOUND, f"no credential is named {name}", "see `cotal creds list`"
-            )
+            what = f"no credential is named {name}"
+            raise CotalError(Code.NOT_FOUND, what, "see `cotal creds list`")
         await self._revoker.revoke(entry.actor, int(entry.expires_at.timestamp()) + _CLOCK_MARGIN_S)
         revoked = entry.model_copy(update={"revoked": True})
 

@@ -29,7 +29,7 @@ class _Rows(Wire):
     """The core's part of a backup. Each of the features' tables adds a field."""
 
     fleet: str
-    """The public key of its control account."""
+    """The public key of the fleet's control account."""
     specs: dict[Alias, Spec]
     slots: dict[Alias, Slot]
     sets: dict[Alias, ReplicaSet]
@@ -47,7 +47,7 @@ class BackupCommands:
     def _tables(self) -> list[BackedUp[Any]]:
         return [table for feature in self._core.features for table in feature.backed_up]
 
-    def _format(self) -> type[_Rows]:
+    def _rows_model(self) -> type[_Rows]:
         fields: dict[str, Any] = {
             saved.name: (GenericAlias(dict, (saved.key_type, saved.table.model)), {})
             for saved in self._tables()
@@ -55,8 +55,9 @@ class BackupCommands:
         return create_model("Rows", __base__=_Rows, **fields)
 
     async def backup(self, _: Empty) -> Backup:
-        store, left_out = self._store, list[str]()
-        # Slots first, so that no spec is older than its slot.
+        store = self._store
+        left_out: list[str] = []
+        # Slots are read first, so that no spec is older than its slot.
         slots = await _readable(store.slots, left_out)
         specs = await _readable(store.specs, left_out)
         of_features: dict[str, Any] = {}
@@ -64,7 +65,7 @@ class BackupCommands:
             found = await _readable(store.table(saved.table), left_out)
             to_save = {key: saved.to_save(key, row) for key, row in found.items()}
             of_features[saved.name] = {key: row for key, row in to_save.items() if row}
-        rows = self._format()(
+        rows = self._rows_model()(
             fleet=self._account,
             slots={alias: slot for alias, slot in slots.items() if not slot.job},
             specs={alias: spec for alias, spec in specs.items() if not spec.job},
@@ -73,7 +74,7 @@ class BackupCommands:
             revoked={name: await revoker.read() for name, revoker in self._core.revokers.items()},
             **of_features,
         )
-        # For these, the backup has this home's copies.
+        # If a row of these tables is unreadable, the backup has this home's copy of it.
         for table in (store.registry, store.revocations):
             left_out += (error.key for error in table.unreadable())
         packed = base64.b64encode(zlib.compress(rows.encode())).decode()
@@ -87,42 +88,43 @@ class BackupCommands:
         )
 
     async def restore(self, request: RestoreInput) -> Restored:
-        rows, reconciler = _unpack(request.rows, self._format()), self._core.reconciler
+        rows = _unpack(request.rows, self._rows_model())
+        reconciler = self._core.reconciler
         changes = Changes(reconciler)
         await changes.wait(reconciler.ports.lease.wait_until_held)
         same_fleet = rows.fleet == self._account
         if same_fleet:
             await self._registry.update(lambda ours: self._registry.merged(ours, rows.registry))
-            for book, actors in rows.revoked.items():
-                await self._core.revokers[book].revoke_all({**actors})
-            # Hosts may run what has come since. Nothing is launched before they have said so.
+            for account, actors in rows.revoked.items():
+                await self._core.revokers[account].revoke_all({**actors})
+            # Hosts may run agents newer than the backup. Nothing is launched until they report.
             await self._registry.declare_loss("the store was restored from a backup")
             await reconciler.peers.announce()
         # Another fleet's lifecycles are not ours to end, but its finished jobs have still run.
         slots = {a: slot for a, slot in rows.slots.items() if same_fleet or not slot.taken}
-        outcomes = await _add(changes, self._store.slots, slots)
-        outcomes += await _add(changes, self._store.sets, rows.sets)
+        written = await _add_missing(changes, self._store.slots, slots)
+        written += await _add_missing(changes, self._store.sets, rows.sets)
         for saved in self._tables():
             table = self._store.table(saved.table)
-            outcomes += await _add(changes, table, getattr(rows, saved.name))
-        outcomes += await _add(changes, self._store.specs, rows.specs)
+            written += await _add_missing(changes, table, getattr(rows, saved.name))
+        written += await _add_missing(changes, self._store.specs, rows.specs)
         for alias in rows.specs:
             reconciler.engine.trigger(alias)
         lineage = None
         for feature in self._core.features:
             if feature.after_restore is not None:
                 lineage = await feature.after_restore() or lineage
-        return Restored(written=sum(outcomes), kept=outcomes.count(False), lineage=lineage)
+        return Restored(written=sum(written), kept=written.count(False), lineage=lineage)
 
 
 async def _readable(table: Table[R], left_out: list[str]) -> dict[str, R]:
-    """The keys of the other rows are added to `left_out`."""
+    """Return the table's readable rows, and add the keys of the others to `left_out`."""
     rows = await table.scan()
     left_out += (table.key_of(name) for name, row in rows.items() if isinstance(row, Unreadable))
     return {name: row for name, row in rows.items() if not isinstance(row, Unreadable)}
 
 
-async def _add(changes: Changes, table: Table[R], rows: dict[str, R]) -> list[bool]:
+async def _add_missing(changes: Changes, table: Table[R], rows: dict[str, R]) -> list[bool]:
     async def add(key: str) -> bool:
         present, revision = await table.read(key)
         with contextlib.suppress(Conflict):

@@ -1,4 +1,4 @@
-"""`/metrics`, `/healthz` and `/readyz`, for Prometheus and for load balancers."""
+"""`/metrics`, `/healthz` and `/readyz`, for Prometheus and load balancers. Start at `http.py`."""
 
 from functools import partial
 

@@ -6,6 +6,7 @@ They are served from the manager's event loop, not from a thread, so a stuck loo
 import contextlib
 import socket
 from collections.abc import Callable
+from dataclasses import dataclass
 from http import HTTPStatus
 
 import anyio
@@ -22,13 +23,13 @@ _EXCHANGE_S = 10
 _HANG_UPS = (anyio.BrokenResourceError, anyio.IncompleteRead, anyio.DelimiterNotFound, OSError)
 
 
+@dataclass
 class HttpServer:
-    def __init__(self, metrics: MetricsPage, not_ready: Callable[[], str | None]) -> None:
-        self._metrics = metrics
-        self._not_ready = not_ready
+    metrics: MetricsPage
+    why_not_ready: Callable[[], str | None]
 
     async def serve(self, listening: socket.socket) -> None:
-        places = anyio.Semaphore(_MAX_CONNECTIONS)
+        connections = anyio.Semaphore(_MAX_CONNECTIONS)
 
         async def exchange(stream: SocketStream) -> None:
             try:
@@ -36,16 +37,16 @@ class HttpServer:
                     with anyio.move_on_after(_EXCHANGE_S), contextlib.suppress(*_HANG_UPS):
                         await self._exchange(stream)
             finally:
-                places.release()
+                connections.release()
 
         listener = await SocketListener.from_socket(listening)
         async with listener, anyio.create_task_group() as tasks:
             while True:
-                await places.acquire()
+                await connections.acquire()
                 try:
                     start_task(tasks, "answer an HTTP request", exchange, await listener.accept())
                 except _HANG_UPS:
-                    places.release()
+                    connections.release()
                     await anyio.sleep(0.1)
 
     async def _exchange(self, stream: SocketStream) -> None:
@@ -63,8 +64,8 @@ class HttpServer:
 
     async def _page(self, path: bytes) -> tuple[HTTPStatus, bytes]:
         if path == b"/metrics":
-            return HTTPStatus.OK, await self._metrics.render()
-        if path == b"/readyz" and (why := self._not_ready()):
+            return HTTPStatus.OK, await self.metrics.render()
+        if path == b"/readyz" and (why := self.why_not_ready()):
             return HTTPStatus.SERVICE_UNAVAILABLE, f"{why}\n".encode()
         if path in (b"/healthz", b"/readyz"):
             return HTTPStatus.OK, b"ok\n"

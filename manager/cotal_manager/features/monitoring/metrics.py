@@ -49,9 +49,9 @@ class MetricsPage:
         for kind in ConditionKind:
             self._conditions.labels(kind).set(conditions[kind])
         failures = self._core.reconciler.reconciliation().failures
-        keys = Counter(failure.disposition for failure in failures)
+        dispositions = Counter(failure.disposition for failure in failures)
         for disposition in Disposition:
-            self._keys.labels(disposition).set(keys[disposition])
+            self._keys.labels(disposition).set(dispositions[disposition])
         return generate_latest(self._core.ports.metrics.registry)
 
     async def _own_agents(self) -> list[Agent]:
