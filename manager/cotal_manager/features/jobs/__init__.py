@@ -1,14 +1,17 @@
 """Jobs and queues: `run`, `gate`, `cancel` and `queue`.
 
 A run has one or more shards, and each shard is an agent that is launched once. A queue's row says
-which shards hold its places and which wait (`queue_rules`). The `controller` takes each run through
-these steps, which `snapshot` carries out:
+which shards hold its places and which wait. A shard goes through these steps:
 
-1. A shard that has a place gets a spec, and the core launches it like any agent.
-2. The core retires it when it ends, and `on_retired` wakes the controller.
-3. The controller records the result, removes the spec, and only then frees the place.
+1. `queue_rules.admit` gives it a place. It then gets a spec, and the core launches it.
+2. When it ends or is stopped, the core retires its slot, and `JobController.on_retired` wakes the
+   run. If that call is lost, the next sweep wakes it.
+3. `RunSnapshot.carry_out`, in `snapshot.py`, records the result, marks the spec as removed, and
+   only then calls `queue_rules.free_places`, which also admits the next shards in line.
 
-So only a retired slot frees a place. A cancelled shard that never started gets one written for it.
+So what frees a queue's place is the shard's retired slot (`shards.is_over`), and never an exit, a
+cancellation or a time-out alone. A shard that is cancelled after it got its place, but before its
+launch, has a retired slot written for it.
 """
 
 from cotal import commands as contract

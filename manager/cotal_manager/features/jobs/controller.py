@@ -1,4 +1,4 @@
-"""Runs on an engine of their own, keyed by queue and run; and the sweep that finds them."""
+"""The controller that advances each run, keyed by queue and run, and the sweep that finds them."""
 
 import contextlib
 from collections import defaultdict
@@ -27,10 +27,7 @@ _PRUNES_AT_ONCE = 64
 
 class JobController:
     def __init__(
-        self,
-        reconciler: Reconciler,
-        retention_s: float,
-        on_result: Callable[[str, Result], None],
+        self, reconciler: Reconciler, retention_s: float, on_result: Callable[[str, Result], None]
     ) -> None:
         self._reconciler = reconciler
         self._ports = reconciler.ports
@@ -38,9 +35,9 @@ class JobController:
         self._on_result = on_result
         self._runs = reconciler.ports.store.table(RUNS)
         self.runner = reconciler.runner("jobs", "dispatch a run", self, self._sweep)
-        self._strays = defaultdict[str, set[int]](set)
+        self._shards_to_read = defaultdict[str, set[int]](set)
         self._finished: dict[str, datetime] = {}
-        """Saves decoding a day's runs at each sweep."""
+        """When each finished run ended. It saves decoding a day's runs at each sweep."""
         self._watchers = defaultdict[str, set[anyio.Event]](set)
         self.queues = QueueTable(reconciler.ports, self.trigger)
 
@@ -53,7 +50,7 @@ class JobController:
         queue_rules.join(queue, run)
 
     async def enrol(self, run: RunRow) -> QueueRow:
-        """If its queue refuses it, nothing is left of it."""
+        """Write the run's row and add the run to its queue. If that is refused, delete the row."""
         revision = await self._runs.write(run.id, run, 0)
         try:
             return await self.queues.change(run.queue, partial(queue_rules.join, run=run))
@@ -63,10 +60,10 @@ class JobController:
             raise
 
     async def cancel(self, queue: str, runs: list[str] | None, asked: Asked | None) -> None:
-        """Those runs, or all. Returns once that is recorded."""
+        """Cancel these runs of the queue, or all of them. Return once that is recorded."""
         ending = Ending(outcome=Outcome.CANCELLED, asked=asked)
         if await self.queues.read(queue) is not None:
-            await self.queues.change(queue, lambda row: queue_rules.end(row, runs, ending))
+            await self.queues.change(queue, lambda row: queue_rules.end_runs(row, runs, ending))
 
     def problem(self, queue: str, run: str) -> str | None:
         trouble = self.runner.engine.ledger.unresolved(f"{queue} {run}")
@@ -74,7 +71,7 @@ class JobController:
 
     @contextlib.contextmanager
     def watching(self, run: str) -> Iterator[anyio.Event]:
-        """Set when this manager has next acted on the run. What others do is not told."""
+        """Yield an event that is set when this manager next acts on the run. No other sets it."""
         self._watchers[run].add(changed := anyio.Event())
         try:
             yield changed
@@ -85,16 +82,16 @@ class JobController:
 
     def on_retired(self, slot: Slot) -> None:
         if (job := slot.job) is not None:
-            self._strays[job.run].add(job.index)
+            self._shards_to_read[job.run].add(job.index)
             self.trigger(job.queue, job.run)
 
     async def examine(self, key: str) -> Rest | Later | Do:
-        if (loss := self._ports.directory.loss) is not None and loss.awaiting:
-            return Later(_REBUILDING_S)  # A shard may run, and have no row.
+        loss = self._ports.directory.loss
+        if loss is not None and loss.awaiting:
+            return Later(_REBUILDING_S)  # Until the store is rebuilt, a shard may run with no row.
         queue, _, run = key.partition(" ")
-        snapshot = await RunSnapshot.read(
-            self._reconciler, self.queues, queue, run, self._strays.pop(run, ())
-        )
+        also = self._shards_to_read.pop(run, ())
+        snapshot = await RunSnapshot.read(self._reconciler, self.queues, queue, run, also)
         if snapshot.needs() or snapshot.leaving_the_line:
             return Do(partial(self._carry_out, snapshot), snapshot.state)
         return Later(JOINING.total_seconds() / 6) if snapshot.joining else Rest()
@@ -105,36 +102,36 @@ class JobController:
             changed.set()
 
     async def _sweep(self, listing: AliasListing) -> None:
-        waiting = set[str]()
-        # One that is active will tell its own host when it is retired.
+        queued = set[str]()
+        # A shard whose slot is taken needs no trigger: its host's `on_retired` will give one.
         busy = set[tuple[str, int]]()
         for seen in listing.observe({}, None, listing.stopped):
             if isinstance(spec := seen.spec, Spec) and (job := spec.job) is not None:
                 if isinstance(seen.slot, Slot) and seen.slot.taken:
                     busy.add((job.run, job.index))
                 elif spec.desired is not Desired.REMOVED:
-                    self._strays[job.run].add(job.index)
+                    self._shards_to_read[job.run].add(job.index)
                     self.trigger(job.queue, job.run)
         for name, queue in (await self._ports.store.table(QUEUES).scan()).items():
             for ticket in queue.tickets if isinstance(queue, QueueRow) else ():
-                waiting.add(ticket.run)
+                queued.add(ticket.run)
                 if ticket.ending or any((ticket.run, n) not in busy for n in ticket.holding):
                     self.trigger(name, ticket.run)
         rows = await self._runs.scan_bytes()
         self._finished = {run: at for run, at in self._finished.items() if run in rows}
-        for run in rows.keys() - self._finished.keys() - waiting:
+        for run in rows.keys() - self._finished.keys() - queued:
             if isinstance(row := self._runs.decode(run, rows[run]), RunRow):
                 if row.finished_at is None:
                     self.trigger(row.queue, run)
                 else:
                     self._finished[run] = row.finished_at
         kept_since = self._ports.now() - self._retention
-        due = [run for run, at in self._finished.items() if at <= kept_since and run not in waiting]
+        due = [run for run, at in self._finished.items() if at <= kept_since and run not in queued]
         for start in range(0, len(due), _PRUNES_AT_ONCE):
             await side_by_side(due[start : start + _PRUNES_AT_ONCE], self._prune)
 
     async def _prune(self, run: str) -> None:
-        """Its slots and logs go as those of any removed name do."""
+        """Delete a finished run's row. Its slots and logs go as those of any removed name do."""
         row, revision = await self._runs.read(run)
         if isinstance(row, RunRow) and row.finished_at is not None:
             await self._runs.delete(run, revision)

@@ -1,7 +1,9 @@
 """The commands about queues."""
 
+from functools import partial
+
 from cotal.errors import Code, CotalError
-from cotal.models import jobs as j
+from cotal.models import jobs
 from cotal.models.agents import State
 from cotal.models.messages import Empty, Name
 from cotal_manager.features.agents import views as agent_views
@@ -25,7 +27,7 @@ class QueueCommands:
         self._table = reconciler.ports.store.table(QUEUES)
         self._controller = controller
 
-    async def set(self, request: j.QueueInput) -> j.Queue:
+    async def set(self, request: jobs.QueueInput) -> jobs.Queue:
         await Changes(self._reconciler).wait(self._ports.lease.wait_until_held)
         if len({*await self._table.scan_bytes(), request.name} - {NO_QUEUE}) > MAX_QUEUES:
             what = f"the limit is {MAX_QUEUES} queues"
@@ -36,39 +38,36 @@ class QueueCommands:
         )
         return views.queue(request.name, row)
 
-    async def list(self, _: Empty) -> j.Queues:
+    async def list(self, _: Empty) -> jobs.Queues:
         rows = sorted((await self._table.scan()).items())
         named = ((n, row) for n, row in rows if n != NO_QUEUE and isinstance(row, QueueRow))
-        return j.Queues(queues=[views.queue(name, row) for name, row in named])
+        return jobs.Queues(queues=[views.queue(name, row) for name, row in named])
 
-    async def show(self, request: Name) -> j.QueueDetail:
+    async def show(self, request: Name) -> jobs.QueueDetail:
         if (row := await self._controller.queues.read(request.name)) is None:
             raise no_such_queue(request.name)
         seen = {s.alias: s for s in (await self._reconciler.reader.everything(stopped=True)).seen}
-        return j.QueueDetail(
+        return jobs.QueueDetail(
             **dict(views.queue(request.name, row)),
             places=[
                 self._holder(request.name, ticket.run, index, seen)
                 for ticket in row.tickets
                 for index in ticket.holding
             ],
-            line=[j.Waiter(run=ticket.run, shards=ticket.waiting) for ticket in row.line],
+            line=[jobs.Waiter(run=ticket.run, shards=ticket.waiting) for ticket in row.line],
         )
 
-    def _holder(self, queue: str, run: str, index: int, seen: dict[str, Observation]) -> j.Holder:
+    def _holder(
+        self, queue: str, run: str, index: int, seen: dict[str, Observation]
+    ) -> jobs.Holder:
+        """Describe the shard that holds a place, and what keeps it from moving on."""
         name = shard_name(run, index)
+        holder = partial(jobs.Holder, run=run, index=index, name=name)
         found, failure = seen.get(name), self._reconciler.failure(name)
         if found is None:
             blocker = self._controller.problem(queue, run)
             remedy = blocker and f"it is tried again by itself, or run `cotal cancel {run}`"
-            return j.Holder(
-                run=run,
-                index=index,
-                name=name,
-                state=State.STARTING,
-                blocker=blocker,
-                remedy=remedy,
-            )
+            return holder(state=State.STARTING, blocker=blocker, remedy=remedy)
         agent = agent_views.detail(found, failure, self._ports.instance, self._ports.now(), None)
         blocker, remedy = agent.blocker, agent.remedy
         away = isinstance(found.slot, Slot) and found.slot.instance != self._ports.instance
@@ -79,15 +78,7 @@ class QueueCommands:
         elif isinstance(found.slot, Slot) and not found.slot.taken and failure is None:
             blocker = self._controller.problem(queue, run) or "its place is about to be freed"
             remedy = "run `cotal reconcile` if this lasts"
-        return j.Holder(
-            run=run,
-            index=index,
-            name=name,
-            state=agent.state,
-            host=agent.host,
-            blocker=blocker,
-            remedy=remedy,
-        )
+        return holder(state=agent.state, host=agent.host, blocker=blocker, remedy=remedy)
 
     async def remove(self, request: Name) -> Empty:
         name = request.name

@@ -1,4 +1,4 @@
-"""What can happen to a queue's row. No I/O."""
+"""Each change that a queue's row can undergo, as a function that returns the new row. No I/O."""
 
 import hashlib
 from collections import Counter
@@ -16,23 +16,23 @@ def admit(queue: QueueRow) -> QueueRow:
     if not queue.line:
         return queue
 
-    def lane(index: int) -> int:
+    def pool(index: int) -> int:
         return index if queue.per_shard else 0
 
-    taken = Counter(lane(index) for ticket in queue.tickets for index in ticket.holding)
+    taken = Counter(pool(index) for ticket in queue.tickets for index in ticket.holding)
     tickets = []
     for ticket in queue.tickets:
         admitted = []
         for index in ticket.waiting if ticket.ending is None else ():
-            if queue.limit is None or taken[lane(index)] < queue.limit:
-                taken[lane(index)] += 1
+            if queue.limit is None or taken[pool(index)] < queue.limit:
+                taken[pool(index)] += 1
                 admitted.append(index)
         tickets.append(_moved(ticket, admitted, admitted) if admitted else ticket)
     return queue.model_copy(update={"tickets": tickets})
 
 
 def join(queue: QueueRow, run: RunRow) -> QueueRow:
-    """Raises if it is full, and then displaces nobody."""
+    """Add the run, displacing its key's runs of other heads. A full queue raises instead."""
     if queue.ticket_of(run.id) is not None:
         return queue
     new = Ticket(
@@ -46,12 +46,9 @@ def join(queue: QueueRow, run: RunRow) -> QueueRow:
     kept = (_ended(old, ending) if _displaces(new, old) else old for old in queue.tickets)
     after = admit(queue.model_copy(update={"tickets": [*kept, new]}))
     if after.tickets[-1].waiting and len(after.line) > queue.max_waiting:
-        raise CotalError(
-            Code.REFUSED,
-            f"the queue {run.queue} is full: {len(queue.line)} runs wait, "
-            f"and its limit is {queue.max_waiting}",
-            f"try again later, or see `cotal queue show {run.queue}`",
-        )
+        load = f"{len(queue.line)} runs wait, and its limit is {queue.max_waiting}"
+        remedy = f"try again later, or see `cotal queue show {run.queue}`"
+        raise CotalError(Code.REFUSED, f"the queue {run.queue} is full: {load}", remedy)
     if len(after.tickets) > MAX_TICKETS:
         where = "without a queue" if run.queue == NO_QUEUE else f"in the queue {run.queue}"
         what = f"{MAX_TICKETS} runs are unfinished {where}"
@@ -59,23 +56,25 @@ def join(queue: QueueRow, run: RunRow) -> QueueRow:
     return after
 
 
-def end(queue: QueueRow, runs: Collection[str] | None, ending: Ending) -> QueueRow:
-    """Those runs, or all. Their places stay taken."""
+def end_runs(queue: QueueRow, runs: Collection[str] | None, ending: Ending) -> QueueRow:
+    """Mark these runs, or all, as ending. Their places stay taken until `free_places`."""
     tickets = [_ended(t, ending) if runs is None or t.run in runs else t for t in queue.tickets]
     return queue.model_copy(update={"tickets": tickets})
 
 
-def leave(
+def free_places(
     queue: QueueRow, run: str, retired: Collection[int], unplaced: Collection[int]
 ) -> QueueRow:
-    """A shard that was `unplaced` when it was read may have been given a place since."""
+    """Free the places of the run's `retired` shards, and admit the next in line.
+
+    The `unplaced` shards only leave the line. One that got a place since it was read keeps it.
+    """
     tickets = []
     for ticket in queue.tickets:
         if ticket.run == run:
             holding = [index for index in ticket.holding if index not in retired]
-            ticket = _moved(ticket, [*retired, *unplaced], []).model_copy(
-                update={"holding": holding}
-            )
+            ticket = _moved(ticket, [*retired, *unplaced], [])
+            ticket = ticket.model_copy(update={"holding": holding})
         if ticket.waiting or ticket.holding:
             tickets.append(ticket)
     return admit(queue.model_copy(update={"tickets": tickets}))

@@ -1,4 +1,4 @@
-"""Changing a queue's row, and telling each run whose ticket that has changed."""
+"""Changing a queue's row, and waking each run whose ticket the change affects."""
 
 from collections.abc import Callable
 from weakref import WeakValueDictionary
@@ -20,8 +20,8 @@ class QueueTable:
     def __init__(self, ports: Ports, on_ticket: Callable[[str, str], None]) -> None:
         self._table = ports.store.table(QUEUES)
         self._on_ticket = on_ticket
-        self._turns = WeakValueDictionary[str, anyio.Lock]()
-        """So that only other managers can make a write lose."""
+        self._locks = WeakValueDictionary[str, anyio.Lock]()
+        """One for each queue, so that a write can lose a race only to another manager."""
 
     async def read(self, name: str) -> QueueRow | None:
         return _readable(name, (await self._table.read(name)).row)
@@ -43,15 +43,15 @@ class QueueTable:
             sent.append((before, after))
             return after
 
-        async with self._turns.setdefault(name, anyio.Lock()):
+        async with self._locks.setdefault(name, anyio.Lock()):
             try:
                 await self._table.update(name, change_row)
             finally:
                 for write in sent:  # A write that went unanswered may have landed too.
-                    self._tell(name, *write)
+                    self._wake_runs(name, *write)
         return after
 
-    def _tell(self, name: str, before: QueueRow, after: QueueRow) -> None:
+    def _wake_runs(self, name: str, before: QueueRow, after: QueueRow) -> None:
         old = {ticket.run: ticket for ticket in before.tickets}
         for ticket in after.tickets:
             if (ticket.holding or ticket.ending) and ticket is not old.get(ticket.run):

@@ -7,7 +7,7 @@ from cotal_manager.lifecycle.rows import Slot
 
 
 def confine(request: RunInput, agent: Slot) -> Launch:
-    """The job's launch, under the agent's own account. Raises if it asks for more."""
+    """Return the job's launch, under the agent's own account. Raise if it asks for more."""
     own, wanted = agent.launch, request.launch
     if request.queue not in (own.queues or ()):
         may = f"only to {', '.join(own.queues)}" if own.queues else "to no queue"
@@ -15,7 +15,7 @@ def confine(request: RunInput, agent: Slot) -> Launch:
     beyond = [
         *(f"publishing to {s}" for s in wanted.publish if not _granted(s, own.publish)),
         *(f"subscribing to {s}" for s in wanted.subscribe if not _granted(s, own.subscribe)),
-        # The manager reads these two with its own rights.
+        # The manager reads env files and connectors with its own rights.
         *(f"the file {path}" for path in wanted.env_files if path not in own.env_files),
         *["a connector"] * (wanted.connector is not None or wanted.recipe is not None),
         *["another account"] * (wanted.user not in (None, own.user)),
@@ -27,7 +27,7 @@ def confine(request: RunInput, agent: Slot) -> Launch:
 
 
 def covers(grant: str, subject: str) -> bool:
-    """Whether every subject that `subject` matches is one that `grant` does."""
+    """True if `grant` matches every subject that `subject` matches."""
     ours, theirs = grant.split("."), subject.split(".")
     for position, token in enumerate(ours):
         if position == len(theirs):

@@ -9,7 +9,7 @@ from cotal_manager.lifecycle.rows import Asked, Desired, Job, Row, RowPart, Spec
 from cotal_manager.store.table import TableKind
 
 NO_QUEUE = "_"
-"""The row of the runs that name none. No queue can be called so."""
+"""The key of the queue row for runs that name no queue. It is not a valid name for a queue."""
 
 
 def shard_name(run: str, index: int) -> str:
@@ -28,7 +28,7 @@ class RunRow(Row):
     """The alias that submitted it, if no operator did."""
     submitted_at: Time
     results: list[Result | None]
-    """One for each shard that is expected."""
+    """One entry for each shard, which is None until the shard has ended."""
     finished_at: Time | None = None
 
     @property
@@ -61,12 +61,12 @@ class Ticket(RowPart):
     holding: list[Count] = Field(default_factory=list)
     key: str | None = None
     head: str | None = None
-    """Digests, which keep the row small."""
+    """`key` and `head` are digests of the run's own, which keeps the row small."""
     ending: Ending | None = None
 
 
 class QueueRow(Row):
-    """One row, so that one CAS covers the order, the places and who displaces whom."""
+    """A whole queue, so that one compare-and-set covers order, places and who displaces whom."""
 
     limit: Count | None = None
     max_waiting: Count = 0

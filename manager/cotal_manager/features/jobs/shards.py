@@ -19,13 +19,13 @@ _LOST = {
 class ShardNeed(Enum):
     START = auto()
     STOP = auto()
-    BAR = auto()
-    """Write a retired slot. A launch that is under way anywhere then loses its CAS."""
+    PREVENT_LAUNCH = auto()
+    """Write a retired slot. A launch that is under way anywhere then loses its compare-and-set."""
     FINISH = auto()
 
 
 def is_over(slot: Slot | Unreadable | None) -> bool:
-    """Retired for good. After a launch that was cut short before any process, another follows."""
+    """True if the slot is retired for good. A launch interrupted before any process is retried."""
     return isinstance(slot, Slot) and not slot.taken and slot.cause is not Cause.INTERRUPTED
 
 
@@ -39,12 +39,12 @@ def need(seen: Observation, *, may_start: bool, ending: Ending | None) -> ShardN
         wanted = spec is not None and spec.desired is Desired.RUNNING
         return ShardNeed.STOP if ending is not None and wanted else None
     if not may_start or ending is not None or (spec and spec.desired is not Desired.RUNNING):
-        return ShardNeed.BAR
+        return ShardNeed.PREVENT_LAUNCH
     return ShardNeed.START if spec is None else None
 
 
 def result_of(slot: Slot, submitted_at: datetime, ending: Ending | None, *, held: bool) -> Result:
-    """For a slot that is over."""
+    """Return the result of a shard whose slot `is_over`."""
     if slot.finished_step is None:
         absent = Ending(outcome=Outcome.CANCELLED if held else Outcome.MISSING)
         return unlaunched(ending or absent, submitted_at, slot.created_at)
@@ -79,11 +79,11 @@ def unlaunched(ending: Ending, submitted_at: datetime, now: datetime) -> Result:
 
 
 def verdict(results: list[Result | None]) -> Outcome:
-    """Only a success of every expected shard is one."""
+    """Return success only if every shard succeeded, and otherwise the first other outcome."""
     outcomes = (result.outcome if result else Outcome.MISSING for result in results)
     return next((o for o in outcomes if o is not Outcome.SUCCEEDED), Outcome.SUCCEEDED)
 
 
 def milliseconds(start: datetime, end: datetime) -> int:
-    """The two may be from different hosts' clocks."""
+    """Return the time between the two, at least 0, since they may be from different clocks."""
     return max(0, round((end - start).total_seconds() * 1000))

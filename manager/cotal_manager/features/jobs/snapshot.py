@@ -1,7 +1,8 @@
 """One fresh read of a run, and the writes that it calls for.
 
-Any manager may do this at any time. The order is what makes that safe: a place, then the spec; and
-a retired slot, then the result, then the spec's removal, and only then is the place freed.
+Any manager may do this at any time, and the order of the writes makes that safe. A shard gets its
+place before its spec. At its end, its slot is retired, its result is recorded, its spec is marked
+as removed, and only then is its place freed.
 """
 
 import contextlib
@@ -61,28 +62,24 @@ class RunSnapshot:
         run_id: str,
         also: Collection[int] = (),
     ) -> Self:
-        """`also` names shards that may have rows, though they have no place."""
-        # In this order. A result is written before its shard leaves the ticket, so a shard that
-        # is then in neither is truly missing.
+        """Read the run. `also` names shards that may have rows, though they have no place."""
+        # The queue is read before the run. A result is written before its shard leaves the ticket,
+        # so a shard that is then in neither is truly missing.
         row = await queues.read(queue)
         ticket = row.ticket_of(run_id) if row else None
-        run = cls(
-            reconciler, queues, queue, run_id, ticket, *await read_run(reconciler, run_id), {}
-        )
-        indexes = sorted({*also, *run.holding, *(() if run.joining else run.unaccounted)})
-        run.snapshots = await side_by_side(
+        run, revision = await read_run(reconciler, run_id)
+        self = cls(reconciler, queues, queue, run_id, ticket, run, revision, {})
+        indexes = sorted({*also, *self.holding, *(() if self.joining else self.unaccounted)})
+        self.snapshots = await side_by_side(
             indexes, lambda index: Snapshot.read(reconciler.ports, shard_name(run_id, index))
         )
-        return run
+        return self
 
     @property
     def state(self) -> object:
-        """It differs after any write that this read can lead to."""
-        shards = {
-            n: (snapshot.slot_revision, snapshot.spec_revision)
-            for n, snapshot in self.snapshots.items()
-        }
-        return self.ticket, self.revision, shards
+        """A value that differs after any write that this read can lead to."""
+        revisions = {n: (s.slot_revision, s.spec_revision) for n, s in self.snapshots.items()}
+        return self.ticket, self.revision, revisions
 
     @property
     def holding(self) -> list[int]:
@@ -93,26 +90,29 @@ class RunSnapshot:
         return self.ticket.ending if self.ticket else None
 
     @property
-    def open(self) -> list[int]:
-        return [n for n, result in enumerate(self.run.results if self.run else ()) if not result]
+    def unfinished(self) -> list[int]:
+        results = self.run.results if self.run else ()
+        return [index for index, result in enumerate(results) if not result]
 
     @property
     def unaccounted(self) -> set[int]:
-        return set(self.open) - {*self.holding, *(self.ticket.waiting if self.ticket else ())}
+        return set(self.unfinished) - {*self.holding, *(self.ticket.waiting if self.ticket else ())}
 
     @property
     def joining(self) -> bool:
+        """True if the run is so new that its submitter may still be adding it to its queue."""
         if self.run is None or self.ticket is not None or any(self.run.results):
             return False
         return abs(self.reconciler.ports.now() - self.run.submitted_at) < JOINING
 
     @property
     def leaving_the_line(self) -> list[int]:
+        """The waiting shards that need no place, since the run is ending or they have a result."""
         waiting = self.ticket.waiting if self.ticket else []
-        return waiting if self.ending else sorted(set(waiting) - set(self.open))
+        return waiting if self.ending else sorted(set(waiting) - set(self.unfinished))
 
     def needs(self) -> dict[int, ShardNeed]:
-        startable = set(self.holding) & set(self.open)
+        startable = set(self.holding) & set(self.unfinished)
         found = {
             index: shards.need(snapshot.seen, may_start=index in startable, ending=self.ending)
             for index, snapshot in self.snapshots.items()
@@ -133,28 +133,29 @@ class RunSnapshot:
         return spec_of(snapshot.slot) if snapshot.slot else blank
 
     async def carry_out(self, on_result: Callable[[str, Result], None]) -> None:
-        """A lost CAS ends it. The next read shows what is left."""
+        """Make the writes, freeing places last. After a lost race, the next read shows the rest."""
         needs = self.needs()
         over = [index for index, need in needs.items() if need is ShardNeed.FINISH]
         with contextlib.suppress(Conflict):
             await side_by_side(needs.keys() - over, lambda index: self._step(index, needs[index]))
-            await self._record(over, on_result)
-            await side_by_side(over, partial(self._want, Desired.REMOVED))
+            await self._record_results(over, on_result)
+            await side_by_side(over, partial(self._set_desired, Desired.REMOVED))
             if self.ticket is not None and (over or self.leaving_the_line):
                 await self.queues.change(
-                    self.queue, lambda q: queue_rules.leave(q, self.id, over, self.leaving_the_line)
+                    self.queue,
+                    lambda row: queue_rules.free_places(row, self.id, over, self.leaving_the_line),
                 )
 
     async def _step(self, index: int, need: ShardNeed) -> None:
-        with contextlib.suppress(Conflict):  # Ending the others' writes would leave them unknown.
-            if need is ShardNeed.BAR:
-                await self._bar(index)
+        # A conflict would cancel the other shards' writes, and leave their outcomes unknown.
+        with contextlib.suppress(Conflict):
+            if need is ShardNeed.PREVENT_LAUNCH:
+                await self._prevent_launch(index)
             else:
-                await self._want(
-                    Desired.RUNNING if need is ShardNeed.START else Desired.STOPPED, index
-                )
+                desired = Desired.RUNNING if need is ShardNeed.START else Desired.STOPPED
+                await self._set_desired(desired, index)
 
-    async def _want(self, desired: Desired, index: int) -> None:
+    async def _set_desired(self, desired: Desired, index: int) -> None:
         snapshot, spec = self.snapshots[index], self._template(index)
         if spec is snapshot.seen.spec and spec.desired is desired:
             return
@@ -166,7 +167,7 @@ class RunSnapshot:
                 self.reconciler.rearm_unless_bound(spec.alias)
                 self.reconciler.engine.trigger(spec.alias)
 
-    async def _bar(self, index: int) -> None:
+    async def _prevent_launch(self, index: int) -> None:
         ports, spec = self.reconciler.ports, self._template(index)
         slot = Slot(
             alias=spec.alias,
@@ -186,11 +187,14 @@ class RunSnapshot:
         await self.snapshots[index].write_slot(slot, self.ending.asked if self.ending else None)
         self.reconciler.engine.trigger(spec.alias)
 
-    async def _record(self, over: list[int], on_result: Callable[[str, Result], None]) -> None:
+    async def _record_results(
+        self, over: list[int], on_result: Callable[[str, Result], None]
+    ) -> None:
         if (run := self.run) is None:
             return
-        new, now = dict[int, Result](), self.reconciler.ports.now()
-        for index in self.open:
+        new: dict[int, Result] = {}
+        now = self.reconciler.ports.now()
+        for index in self.unfinished:
             if index in over and (slot := self.snapshots[index].slot):
                 held = index in self.holding
                 new[index] = shards.result_of(slot, run.submitted_at, self.ending, held=held)
@@ -199,8 +203,7 @@ class RunSnapshot:
         if new:
             results = [new.get(index, old) for index, old in enumerate(run.results)]
             update = {"results": results, "finished_at": now if all(results) else None}
-            await self.reconciler.ports.store.table(RUNS).write(
-                run.id, run.model_copy(update=update), self.revision
-            )
+            runs = self.reconciler.ports.store.table(RUNS)
+            await runs.write(run.id, run.model_copy(update=update), self.revision)
             for result in new.values():
                 on_result(self.queue, result)

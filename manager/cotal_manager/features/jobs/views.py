@@ -1,4 +1,4 @@
-"""A run's rows as `runs` and `gate` show them. Pure."""
+"""How `runs`, `gate` and `queue` show the rows of runs and queues. No I/O."""
 
 from collections.abc import Mapping
 from datetime import datetime

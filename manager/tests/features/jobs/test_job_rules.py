@@ -59,10 +59,10 @@ def test_a_queue_keeps_its_limit_and_order_and_wastes_no_place(limit, room, per_
                 displaced = name in keys and key is not None and keys[old.run] == key
                 assert bool(new.ending) == bool(old.ending or displaced)
         elif ticket and step == "cancel":
-            queue = queue_rules.end(queue, [ticket.run], Ending(outcome=Outcome.CANCELLED))
+            queue = queue_rules.end_runs(queue, [ticket.run], Ending(outcome=Outcome.CANCELLED))
         elif ticket:
             gone = ticket.waiting if ticket.ending else []
-            queue = queue_rules.leave(queue, ticket.run, ticket.holding[:1], gone)
+            queue = queue_rules.free_places(queue, ticket.run, ticket.holding[:1], gone)
 
         taken = Counter(n * per_shard for ticket in queue.tickets for n in ticket.holding)
         assert max(taken.values(), default=0) <= limit and len(queue.line) <= room
