@@ -16,14 +16,14 @@ MUTANTS = [
     Mutant(
         "a-silent-peer-coordinates",
         f"{MANAGER}/features/tasks/commands.py",
-        "[peer.alias for peer in live if any(map(peer.made, claims))]",
+        "[each.alias for each in live if any(map(each.made, claims))]",
         "[claim.alias for claim in claims]",
         TASKS + "a_silent_hosts_claims_stay_until_it_is_evicted",
     ),
     Mutant(
         "a-crash-loses-a-successor",
         f"{MANAGER}/features/tasks/controller.py",
-        "                await self.deliver(task)\n",
+        "                await self.create_successors(task)\n",
         "                pass\n",
         TASK_LADDER + "a_completion_makes_each_successor_once[write-done-after]",
     ),
@@ -51,14 +51,14 @@ MUTANTS = [
     Mutant(
         "an-author-reviews-itself",
         f"{MANAGER}/features/tasks/rules.py",
-        "if task.excludes == peer.alias:",
+        "if task.excludes == agent.alias:",
         "if False:",
         TASKS + "release_is_a_step_of_retirement_and_a_review_excludes_its_author",
     ),
     Mutant(
         "a-repeated-completion-is-refused",
         f"{MANAGER}/features/tasks/rules.py",
-        "if task.state is State.DONE and has_given_up(task, peer, request):",
+        "if task.state is State.DONE and has_given_up(task, agent, request):",
         "if False:",
         TASKS + "a_repeated_request_writes_nothing",
     ),

@@ -1,4 +1,7 @@
-"""Tasks: a backlog that agents claim from, and that gets a dead agent's work back."""
+"""Tasks: a backlog that agents claim from, and that gets a dead agent's work back.
+
+Start at `commands.py`. `rules.py` decides who may do what, and `writer.py` keeps claims in order.
+"""
 
 from functools import partial
 

@@ -1,6 +1,7 @@
 """The commands about tasks. `agent` is the caller's slot, unless an operator calls."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
 from itertools import chain, islice
@@ -9,7 +10,7 @@ import anyio
 from anyio.lowlevel import checkpoint
 
 from cotal.errors import Code, CotalError
-from cotal.models import tasks as t
+from cotal.models import tasks
 from cotal_manager.features.tasks import rules
 from cotal_manager.features.tasks.controller import TaskController
 from cotal_manager.features.tasks.index import Backlog
@@ -24,177 +25,174 @@ from cotal_manager.service.requester import asked
 
 MAX_TASKS = 50_000
 
-_HOLD_S = 10.0
+_LONG_POLL_S = 10.0
 _LOOK_EVERY_S = 0.25
 _RECONSIDER_S = 1.0
-"""A lease or a deferral runs out with no write."""
+"""A waiting claim looks again this often, since a lease or a deferral ends with no write."""
 _TIME_TO_ANSWER_S = 0.2
 _MAX_NAMED = 10
 _VIEWS_PER_TURN = 500
-"""A long listing must not hold up the pulses, the lease or other commands."""
+"""A long listing must not hold up the event loop, which also renews the host lease."""
 
 
+@dataclass
 class TaskCommands:
-    def __init__(
-        self, reconciler: Reconciler, writer: TaskWriter, controller: TaskController
-    ) -> None:
-        self._reconciler = reconciler
-        self._ports = reconciler.ports
-        self._changes = Changes(reconciler)
-        self._writer = writer
-        self._controller = controller
+    reconciler: Reconciler
+    writer: TaskWriter
+    controller: TaskController
 
-    async def add(self, request: t.AddInput, agent: Slot | None = None) -> t.Task:
+    def __post_init__(self) -> None:
+        self._ports = self.reconciler.ports
+        self._changes = Changes(self.reconciler)
+
+    async def add(self, request: tasks.AddInput, agent: Slot | None = None) -> tasks.Task:
         if agent is not None:
-            self._peer(agent)
-        tasks, now, who = (await self._writer.index.read()).tasks, self._ports.now(), asked.get()
-        if missing := [name for name in request.after if name not in tasks]:
+            _caller(agent)  # Refuses a job.
+        backlog = await self.writer.index.read()
+        if missing := [name for name in request.after if name not in backlog.tasks]:
             raise no_such_task(missing[0])
-        if len(tasks) >= MAX_TASKS:
+        if len(backlog.tasks) >= MAX_TASKS:
             remedy = "finish or cancel some, and lower the `task_retention` setting"
             raise CotalError(Code.REFUSED, f"the store holds {MAX_TASKS} tasks", remedy)
+        now = self._ports.now()
+        who = asked.get()
         by = who.requester if who else None
         task = TaskRow(id=new_id("task", now), requester=by, created_at=now, **dict(request))
         await self._changes.wait(self._ports.lease.wait_until_held)
-        await self._writer.create(task)
+        await self.writer.create(task)
         return rules.view(task, now)
 
-    async def list_tasks(self, request: t.ListInput, agent: Slot | None = None) -> t.Tasks:
-        backlog, now, group = await self._writer.index.read(), self._ports.now(), request.group
-        rows = (
-            backlog.tasks[n] for n in (sorted(backlog.tasks) if request.all else backlog.unfinished)
-        )
+    async def list_tasks(self, request: tasks.ListInput, agent: Slot | None = None) -> tasks.Tasks:
+        backlog, now = await self.writer.index.read(), self._ports.now()
+        group = request.group
+        names = sorted(backlog.tasks) if request.all else backlog.unfinished
+        rows = (backlog.tasks[name] for name in names)
         found = list(islice((row for row in rows if group in (None, row.group)), request.limit + 1))
         coordinator = None
         if group is not None:
-            live = await self._live_peers()
+            live = await self._live_agents()
             claims = [row.claim for row in _held(backlog, now) if row.group == group]
-            holders = [peer.alias for peer in live if any(map(peer.made, claims))]
+            holders = [each.alias for each in live if any(map(each.made, claims))]
             coordinator = rules.coordinator(group, holders)
         shown = []
         for count, row in enumerate(found[: request.limit], 1):
             shown.append(rules.view(row, now))
             if count % _VIEWS_PER_TURN == 0:
                 await checkpoint()
-        return t.Tasks(tasks=shown, more=len(found) > request.limit, coordinator=coordinator)
+        return tasks.Tasks(tasks=shown, more=len(found) > request.limit, coordinator=coordinator)
 
-    async def _live_peers(self) -> list[Claimant]:
-        return list(
-            filter(None, map(Claimant.if_live, (await self._reconciler.reader.everything()).seen))
-        )
+    async def _live_agents(self) -> list[Claimant]:
+        reading = await self.reconciler.reader.everything()
+        return list(filter(None, map(Claimant.if_live, reading.seen)))
 
-    async def show(self, request: t.TaskName, agent: Slot | None = None) -> t.TaskDetail:
-        task = await self._writer.change(request.task, lambda row: None)
-        backlog, now = await self._writer.index.read(), self._ports.now()
-        obstacles, held = list(rules.obstacles(task, backlog.tasks, now)), _held(backlog, now)
-        against = {p.alias: [*rules.objections(task, held, p)] for p in await self._live_peers()}
+    async def show(self, request: tasks.TaskName, agent: Slot | None = None) -> tasks.TaskDetail:
+        task = await self.writer.read(request.task)
+        backlog, now = await self.writer.index.read(), self._ports.now()
+        obstacles = list(rules.obstacles(task, backlog.tasks, now))
+        held = _held(backlog, now)
+        against = {a.alias: [*rules.objections(task, held, a)] for a in await self._live_agents()}
         eligible = [] if obstacles else [alias for alias, why in against.items() if not why]
-        if rules.state_of(task, now) is t.State.OPEN:
+        if rules.state_of(task, now) is tasks.State.OPEN:
             if agent is not None:
-                obstacles += rules.objections(task, held, self._peer(agent))
+                obstacles += rules.objections(task, held, _caller(agent))
             elif all(against.values()):
                 obstacles += _summary(against)
         shown = dict(rules.view(task, now))
-        return t.TaskDetail(**shown, brief=task.brief, obstacles=obstacles, eligible=eligible)
+        return tasks.TaskDetail(**shown, brief=task.brief, obstacles=obstacles, eligible=eligible)
 
-    async def mark(self, request: t.MarkInput, agent: Slot | None = None) -> t.Task:
-        peer = self._peer(agent) if agent else None
-        return await self._change(request, partial(rules.mark, peer=peer, request=request))
+    async def mark(self, request: tasks.MarkInput, agent: Slot | None = None) -> tasks.Task:
+        return await self._change(rules.mark, _caller(agent) if agent else None, request)
 
-    async def renew(self, request: t.RenewInput, agent: Slot) -> t.Task:
-        change = partial(rules.renew, peer=self._peer(agent), request=request)
-        return await self._change(request, change)
+    async def renew(self, request: tasks.RenewInput, agent: Slot) -> tasks.Task:
+        return await self._change(rules.renew, _caller(agent), request)
 
-    async def release(self, request: t.HeldInput, agent: Slot) -> t.Task:
-        change = partial(rules.release, peer=self._peer(agent), request=request)
-        return await self._change(request, change)
+    async def release(self, request: tasks.HeldInput, agent: Slot) -> tasks.Task:
+        return await self._change(rules.release, _caller(agent), request)
 
-    async def finish(self, request: t.FinishInput, agent: Slot) -> t.Task:
+    async def finish(self, request: tasks.FinishInput, agent: Slot) -> tasks.Task:
         ids = partial(new_id, "task", self._ports.now())
-        change = partial(rules.finish, peer=self._peer(agent), request=request, new_id=ids)
-        return await self._change(request, change)
+        return await self._change(partial(rules.finish, new_id=ids), _caller(agent), request)
 
-    async def _change(self, request: t.TaskName, change: partial[TaskRow | None]) -> t.Task:
+    async def _change(
+        self, rule: Callable[..., TaskRow | None], caller: Claimant | None, request: tasks.TaskName
+    ) -> tasks.Task:
         await self._changes.wait(self._ports.lease.wait_until_held)
-        task = await self._writer.change(request.task, lambda r: change(r, now=self._ports.now()))
-        await self._controller.deliver(task)
+        task = await self.writer.change(
+            request.task, lambda row: rule(row, caller, request, self._ports.now())
+        )
+        await self.controller.create_successors(task)
         return rules.view(task, self._ports.now())
 
-    def _peer(self, agent: Slot) -> Claimant:
-        return Claimant.of(agent, agent.restarts)
-
-    async def claim(self, request: t.ClaimInput, agent: Slot) -> t.Claimed:
-        peer = self._peer(agent)
+    async def claim(self, request: tasks.ClaimInput, agent: Slot) -> tasks.Claimed:
+        caller = _caller(agent)
         if agent.cause is not None:
-            raise CotalError(Code.REFUSED, f"{peer.alias} is being retired", "claim nothing more")
-        told = partial(rules.told, peer=peer, request=request)
-        while (task := await self._take(peer, partial(self._choose, request, peer))) is not None:
-            if told(task, now=self._ports.now()) is not None:
-                task = await self._writer.change(task.id, lambda r: told(r, now=self._ports.now()))
+            raise CotalError(Code.REFUSED, f"{caller.alias} is being retired", "claim nothing more")
+
+        def hand_over(row: TaskRow) -> TaskRow | None:
+            return rules.hand_over(row, caller, request, self._ports.now())
+
+        while task := await self._take(caller, partial(self._choose, request, caller)):
+            if hand_over(task) is not None:
+                task = await self.writer.change(task.id, hand_over)
             # Another call of the same process may have been given it first.
-            if (
-                task.claim
-                and peer.made(task.claim)
-                and (request.task or task.claim.request == request.request)
-            ):
-                return t.Claimed(task=rules.view(task, self._ports.now()))
+            claim = task.claim
+            if claim and caller.made(claim) and (request.task or claim.request == request.request):
+                return tasks.Claimed(task=rules.view(task, self._ports.now()))
         if request.wait:
-            # Then the caller asks again, so nothing is ever claimed for one that has gone.
+            # This only waits. The caller asks again, so nothing is claimed for one that has gone.
             deadline = anyio.current_effective_deadline() - _TIME_TO_ANSWER_S
-            with anyio.move_on_at(min(anyio.current_time() + _HOLD_S, deadline)):
-                await self._changes.wait(partial(self._await_choice, request, peer))
-        return t.Claimed()
+            with anyio.move_on_at(min(anyio.current_time() + _LONG_POLL_S, deadline)):
+                await self._changes.wait(partial(self._await_choice, request, caller))
+        return tasks.Claimed()
 
     def _choose(
-        self, request: t.ClaimInput, peer: Claimant, backlog: Backlog, now: datetime
+        self, request: tasks.ClaimInput, caller: Claimant, backlog: Backlog, now: datetime
     ) -> tuple[TaskRow, Claim | None] | None:
         held = _held(backlog, now)
-        own = [(task, task.claim) for task in held if task.claim and peer.made(task.claim)]
+        own = [(task, task.claim) for task in held if task.claim and caller.made(task.claim)]
         for task, claim in own:
             if task.id == request.task or (request.request and claim.request == request.request):
                 return task, None
         for task, claim in own if request.task is None else ():
-            # It was transferred to this peer, or claimed before the peer resumed.
-            if claim.known_to != peer.restarts and request.group in (None, task.group):
+            # The task was transferred to the caller, or claimed before the caller resumed.
+            if claim.known_to != caller.restarts and request.group in (None, task.group):
                 return task, None
         for name in backlog.unfinished if request.task is None else [request.task]:
             if (found := backlog.tasks.get(name)) is None:
                 raise no_such_task(name)
             if request.task is None and request.group not in (None, found.group):
                 continue
-            why = chain(
-                rules.obstacles(found, backlog.tasks, now), rules.objections(found, held, peer)
-            )
+            obstacles = rules.obstacles(found, backlog.tasks, now)
+            why = chain(obstacles, rules.objections(found, held, caller))
             if (first := next(why, None)) is None:
-                known = {"request": request.request, "known_to": peer.restarts}
-                return found, peer.claim(found, request.lease_ms, now).model_copy(update=known)
+                known = {"request": request.request, "known_to": caller.restarts}
+                return found, caller.claim(found, request.lease_ms, now).model_copy(update=known)
             if request.task is not None and (not request.wait or found.state in rules.CLOSED):
-                raise _cannot_take(peer, name, [first, *why])
+                raise _cannot_take(caller, name, [first, *why])
         return None
 
-    async def _await_choice(self, request: t.ClaimInput, peer: Claimant) -> None:
+    async def _await_choice(self, request: tasks.ClaimInput, caller: Claimant) -> None:
         seen, seen_at = None, 0.0
         while True:
-            written, backlog = self._writer.written.next, await self._writer.index.read()
+            written = self.writer.written.next
+            backlog = await self.writer.index.read()
             if backlog is not seen or anyio.current_time() - seen_at > _RECONSIDER_S:
-                if self._choose(request, peer, backlog, self._ports.now()) is not None:
+                if self._choose(request, caller, backlog, self._ports.now()) is not None:
                     return
                 seen, seen_at = backlog, anyio.current_time()
             # All who wait look at the same moment, and so share the read.
             with anyio.move_on_after(_LOOK_EVERY_S - anyio.current_time() % _LOOK_EVERY_S):
                 await written.wait()
 
-    async def transfer(self, request: t.TransferInput, agent: Slot) -> t.Task:
-        giver, taker = self._peer(agent), await self._live_peer(request.to)
+    async def transfer(self, request: tasks.TransferInput, agent: Slot) -> tasks.Task:
+        giver = _caller(agent)
+        taker = Claimant.if_live((await self.reconciler.reader.one(request.to)).seen)
 
         def choose(backlog: Backlog, now: datetime) -> tuple[TaskRow, Claim | None]:
             if (task := backlog.tasks.get(request.task)) is None:
                 raise no_such_task(request.task)
-            if (
-                task.claim
-                and task.claim.alias == request.to
-                and rules.has_given_up(task, giver, request)
-            ):
+            has_arrived = task.claim is not None and task.claim.alias == request.to
+            if has_arrived and rules.has_given_up(task, giver, request):
                 return task, None
             lease_ms = rules.own_claim(task, giver, request, now).lease_ms
             if taker is None:
@@ -204,13 +202,8 @@ class TaskCommands:
                 raise _cannot_take(taker, task.id, why)
             return task, None if taker.uid == giver.uid else taker.claim(task, lease_ms, now)
 
-        task = await self._take(giver, choose)
-        return rules.view(
-            task or await self._writer.change(request.task, lambda row: None), self._ports.now()
-        )
-
-    async def _live_peer(self, alias: str) -> Claimant | None:
-        return Claimant.if_live((await self._reconciler.reader.one(alias)).seen)
+        task = await self._take(giver, choose) or await self.writer.read(request.task)
+        return rules.view(task, self._ports.now())
 
     async def _take(self, caller: Claimant, choose: Choice) -> TaskRow | None:
         def is_void(claim: Claim) -> bool:
@@ -218,19 +211,24 @@ class TaskCommands:
             return ours and (claim.process or 0) < (caller.process or 0)
 
         await self._changes.wait(self._ports.lease.wait_until_held)
-        task = await self._writer.take(choose, is_void)
+        task = await self.writer.take(choose, is_void)
         if task is not None and task.claim is not None:
-            # Its holder may have gone meanwhile, and been released from all but this.
-            self._controller.check(task.claim.alias)
+            # The holder may have gone meanwhile, and had all its claims released but this one.
+            self.controller.check(task.claim.alias)
         return task
 
 
+def _caller(agent: Slot) -> Claimant:
+    return Claimant.of(agent, agent.restarts)
+
+
 def _held(backlog: Backlog, now: datetime) -> list[TaskRow]:
-    return [task for task in backlog.held.values() if rules.state_of(task, now) is t.State.CLAIMED]
+    held = backlog.held.values()
+    return [task for task in held if rules.state_of(task, now) is tasks.State.CLAIMED]
 
 
 def _summary(against: dict[str, list[str]]) -> Iterator[str]:
-    """Each reason once, with whom it stops."""
+    """Yield each reason once, with the agents that it stops."""
     if not against:
         yield "no agent is running"
     for reason in dict.fromkeys(chain(*against.values())):
@@ -239,6 +237,6 @@ def _summary(against: dict[str, list[str]]) -> Iterator[str]:
         yield f"{reason} (so not {', '.join(aliases[:_MAX_NAMED])}{more})"
 
 
-def _cannot_take(peer: Claimant, task: str, reasons: list[str]) -> CotalError:
-    what = f"{peer.alias} cannot take {task}: {'; '.join(reasons)}"
+def _cannot_take(agent: Claimant, task: str, reasons: list[str]) -> CotalError:
+    what = f"{agent.alias} cannot take {task}: {'; '.join(reasons)}"
     return CotalError(Code.REFUSED, what, f"see `cotal task why {task}`")

@@ -1,4 +1,4 @@
-"""Unasked: freeing a dead peer's tasks, and finishing what a crash has cut short."""
+"""Work that no command asks for: freeing a dead agent's tasks, and finishing after a crash."""
 
 import contextlib
 from datetime import timedelta
@@ -25,7 +25,8 @@ class TaskController:
         self._processes: dict[str, tuple[str, int, bool]] = {}
 
     def seat_changed(self, alias: str) -> None:
-        seat, before = self._ports.seats.known.get(alias), self._processes.pop(alias, None)
+        seat = self._ports.seats.known.get(alias)
+        before = self._processes.pop(alias, None)
         if seat is not None and (seat.restarts or seat.next_start_at):
             self._processes[alias] = seat.uid, seat.restarts, seat.next_start_at is None
             if self._processes[alias] != before:
@@ -35,37 +36,36 @@ class TaskController:
         self.runner.engine.trigger(alias)
 
     async def examine(self, key: str) -> Rest | Do:
-        # The claims first: the holder must be read as it was no earlier than they were made.
+        # The claims are read first, so that what is read of their holder is no older than they are.
         claims = [found.claim for found in await self._writer.reservations_of(key)]
         if claims and not self._is_rebuilding():
             holder = (await self._reader.one(key)).seen
             if orphaned := [claim for claim in claims if rules.is_orphaned(claim, holder)]:
                 gone = {(claim.lifecycle_uid, claim.process) for claim in orphaned}
-                act = partial(
-                    self._writer.release, key, lambda c: (c.lifecycle_uid, c.process) in gone
-                )
-                return Do(act)
+                release = partial(self._writer.release, key)
+                return Do(partial(release, lambda c: (c.lifecycle_uid, c.process) in gone))
         return Rest()
 
     def _is_rebuilding(self) -> bool:
         loss = self._ports.directory.loss
         return loss is not None and bool(loss.awaiting)
 
-    async def deliver(self, task: TaskRow) -> None:
-        """Give its successors their rows. Each has had its id since the task was finished."""
+    async def create_successors(self, task: TaskRow) -> None:
+        """Write the rows of the task's successors. A repeat is safe, since their ids are fixed."""
         for outline in task.unborn:
             with contextlib.suppress(Conflict):
                 await self._writer.create(TaskRow(**dict(outline)))
 
-        def born(row: TaskRow) -> TaskRow | None:
+        def forget_created(row: TaskRow) -> TaskRow | None:
             rest = [outline for outline in row.unborn if outline not in task.unborn]
             return None if rest == row.unborn else row.model_copy(update={"unborn": rest})
 
         if task.unborn:
-            await self._writer.change(task.id, born)
+            await self._writer.change(task.id, forget_created)
 
     async def _sweep(self, listing: AliasListing) -> None:
-        backlog, ports = await self._writer.index.read(), self._ports
+        ports = self._ports
+        backlog = await self._writer.index.read()
         claims = [task.claim for task in backlog.held.values() if task.claim]
         seen = {s.alias: s for s in listing.observe(ports.seats.known, None)} if claims else {}
         for claim in claims:
@@ -76,7 +76,7 @@ class TaskController:
         kept_since = ports.now() - self._retention
         for task in backlog.tasks.values():
             if task.unborn:
-                await self.deliver(task)
+                await self.create_successors(task)
             elif task.closed_at and task.closed_at <= kept_since and task.id not in needed:
                 row, revision = await ports.store.table(TASKS).read(task.id)
                 if row == task:

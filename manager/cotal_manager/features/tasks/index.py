@@ -1,4 +1,4 @@
-"""Every task at once. A row is decoded when it has changed, not for each look."""
+"""A view of every task, which decodes a row only when its bytes have changed."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -16,11 +16,11 @@ _DECODES_PER_TURN = 200
 
 @dataclass(frozen=True)
 class Backlog:
-    """No older than the call that returned it. It is the same object while nothing changes."""
+    """All tasks, no older than the call that read them. The object is reused until one changes."""
 
     tasks: dict[str, TaskRow] = field(default_factory=dict)
     unfinished: list[str] = field(default_factory=list)
-    """Oldest first."""
+    """The ids of the tasks that are neither done nor cancelled, oldest first."""
     held: dict[str, TaskRow] = field(default_factory=dict)
 
 
@@ -32,7 +32,8 @@ class TaskIndex:
         self.read = SharedCall(self._read)
 
     async def _read(self) -> Backlog:
-        stored, last = await self._table.scan_bytes(), self._last
+        stored = await self._table.scan_bytes()
+        last = self._last
         if not (news := changed(self._bytes, stored)):
             return last
         tasks, held = dict(last.tasks), dict(last.held)

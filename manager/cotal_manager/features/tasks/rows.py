@@ -14,13 +14,13 @@ class Claim(RowPart):
     alias: str
     lifecycle_uid: str
     process: Count | None = None
-    """The lifecycle's restarts when it was made. None if it lasts through them."""
+    """The agent's restart count when it claimed, or None if the claim outlasts restarts."""
     epoch: Count
     lease_ms: Count | None = None
     until: Time | None = None
     request: str | None = None
     known_to: Count | None = None
-    """The process that `claim` last gave it to. After a transfer, none."""
+    """The restart count of the process that was last told of the claim. None after a transfer."""
 
 
 class Outline(RowPart):
@@ -36,18 +36,18 @@ class Outline(RowPart):
     review_of: str | None = None
     excludes: str | None = None
     lane: str | None = None
-    """If it is a lane's, no peer can claim it, and landing finishes it."""
+    """The lane that owns the task. No agent can claim such a task, and landing finishes it."""
     requester: str | None = None
     created_at: Time
 
 
 class TaskRow(Outline, Row):
     state: State = State.OPEN
-    """Never `claimed`: that is an open task with a claim."""
+    """This is never `claimed`: a claimed task is stored as an open one with a claim."""
     epoch: Count = 0
     claim: Claim | None = None
     given_up: Claim | None = None
-    """The last one, if its own holder ended it. By this a repeat is known."""
+    """The last claim, if its own holder ended it. A repeated request is recognized by it."""
     reason: str | None = None
     deferred_ms: Count | None = None
     deferred_until: Time | None = None

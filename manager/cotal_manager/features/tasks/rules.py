@@ -37,7 +37,8 @@ class Claimant(NamedTuple):
     @classmethod
     def of(cls, slot: Slot, restarts: int) -> Self:
         if slot.job is not None:
-            raise CotalError(Code.REFUSED, f"{slot.alias} is a job, and no peer", "use an agent")
+            what = f"{slot.alias} is a job, so it cannot work on tasks"
+            raise CotalError(Code.REFUSED, what, "use an agent")
         process = None if slot.launch.resumes else restarts
         able = frozenset(slot.launch.capabilities or ())
         return cls(slot.alias, slot.lifecycle_uid, process, able, restarts)
@@ -51,10 +52,8 @@ class Claimant(NamedTuple):
         return cls.of(slot, seat.restarts) if runs and (seat.pid or slot.launch.resumes) else None
 
     def made(self, claim: Claim | None) -> bool:
-        return claim is not None and (claim.lifecycle_uid, claim.process) == (
-            self.uid,
-            self.process,
-        )
+        own = (self.uid, self.process)
+        return claim is not None and (claim.lifecycle_uid, claim.process) == own
 
     def claim(self, task: TaskRow, lease_ms: int | None, now: datetime) -> Claim:
         return Claim(
@@ -71,7 +70,7 @@ def has_lapsed(claim: Claim, now: datetime) -> bool:
 
 
 def is_orphaned(claim: Claim, holder: Observation) -> bool:
-    """Its lifecycle is retired, or its process and all that this started are gone."""
+    """True if the claim's lifecycle is retired, or its process and all descendants are gone."""
     slot, seat = holder.slot, holder.seat
     if not isinstance(slot, Slot):
         return slot is None and not isinstance(seat, Seat)
@@ -93,7 +92,7 @@ def state_of(task: TaskRow, now: datetime) -> State:
 
 
 def obstacles(task: TaskRow, tasks: Mapping[str, TaskRow], now: datetime) -> Iterator[str]:
-    """What keeps anyone from taking it."""
+    """Yield the reasons why nobody can take the task."""
     if (state := state_of(task, now)) is State.CLAIMED and task.claim is not None:
         yield f"{task.claim.alias} holds it"
     elif state is not State.OPEN:
@@ -106,15 +105,15 @@ def obstacles(task: TaskRow, tasks: Mapping[str, TaskRow], now: datetime) -> Ite
             yield f"it comes after {name}, which is {state_of(other, now) if other else 'gone'}"
 
 
-def objections(task: TaskRow, held: Collection[TaskRow], peer: Claimant) -> Iterator[str]:
-    """What keeps this peer from having it."""
-    if lacking := [need for need in task.needs if need not in peer.capabilities]:
+def objections(task: TaskRow, held: Collection[TaskRow], agent: Claimant) -> Iterator[str]:
+    """Yield the reasons why this agent cannot have the task."""
+    if lacking := [need for need in task.needs if need not in agent.capabilities]:
         yield f"it needs {', '.join(lacking)}"
-    if task.excludes == peer.alias:
-        yield f"it reviews the work of {peer.alias}"
+    if task.excludes == agent.alias:
+        yield f"it reviews the work of {agent.alias}"
     for other in held if task.scopes else ():
         rival = other.claim if other.id != task.id else None
-        foreign = rival is not None and rival.lifecycle_uid != peer.uid
+        foreign = rival is not None and rival.lifecycle_uid != agent.uid
         if rival and foreign and (found := scopes.clash(task.scopes, other.scopes)):
             theirs = f"{found[1]} of {other.id}, which {rival.alias} holds"
             yield f"its scope {found[0]} may overlap {theirs}"
@@ -124,12 +123,12 @@ def coordinator(group: str, holders: Collection[str]) -> str | None:
     return max(holders, key=lambda alias: rank(group, alias), default=None)
 
 
-def own_claim(task: TaskRow, peer: Claimant, request: HeldInput, now: datetime) -> Claim:
+def own_claim(task: TaskRow, agent: Claimant, request: HeldInput, now: datetime) -> Claim:
     claim = task.claim
-    if claim is None or claim.lifecycle_uid != peer.uid:
-        earlier = "an earlier incarnation of " * (claim is not None and claim.alias == peer.alias)
+    if claim is None or claim.lifecycle_uid != agent.uid:
+        earlier = "an earlier launch of " if claim and claim.alias == agent.alias else ""
         why = f"{earlier}{claim.alias} does" if claim else f"it is {state_of(task, now)}"
-    elif not peer.made(claim):
+    elif not agent.made(claim):
         why = "its claim ended with the process that made it"
     elif request.epoch not in (None, claim.epoch):
         why = f"not at epoch {request.epoch}, but at {claim.epoch}"
@@ -137,19 +136,19 @@ def own_claim(task: TaskRow, peer: Claimant, request: HeldInput, now: datetime) 
         why = "its lease has run out"
     else:
         return claim
-    what = f"{peer.alias} does not hold {task.id}: {why}"
+    what = f"{agent.alias} does not hold {task.id}: {why}"
     can_claim = state_of(task, now) in (State.OPEN, State.CLAIMED)
     remedy = f"run `cotal task claim {task.id}`" if can_claim else "have an operator reopen it"
     raise CotalError(Code.REFUSED, what, f"stop working on it, or {remedy}")
 
 
-def has_given_up(task: TaskRow, peer: Claimant, request: HeldInput) -> bool:
+def has_given_up(task: TaskRow, agent: Claimant, request: HeldInput) -> bool:
     last = task.given_up
-    return last is not None and peer.made(last) and request.epoch in (None, last.epoch)
+    return last is not None and agent.made(last) and request.epoch in (None, last.epoch)
 
 
 def taken(task: TaskRow, claim: Claim) -> TaskRow:
-    """If it had a claim, this is a transfer."""
+    """Put the claim on the task. If the task already had one, this is a transfer."""
     return _changed(
         task,
         state=State.OPEN,
@@ -162,16 +161,17 @@ def taken(task: TaskRow, claim: Claim) -> TaskRow:
 
 
 def dropped(task: TaskRow, claim: Claim) -> TaskRow | None:
-    """Not by its holder. A lease that has been renewed meanwhile is another claim."""
+    """End the claim without its holder's asking, unless it has been renewed or replaced since."""
     return _changed(task, claim=None, given_up=None) if task.claim == claim else None
 
 
-def told(task: TaskRow, peer: Claimant, request: ClaimInput, now: datetime) -> TaskRow | None:
-    """`claim` is about to answer with a task that the peer holds."""
-    if (claim := task.claim) is None or not peer.made(claim) or has_lapsed(claim, now):
+def hand_over(task: TaskRow, agent: Claimant, request: ClaimInput, now: datetime) -> TaskRow | None:
+    """Record that the agent is being told of a claim that it holds, with the lease it asks for."""
+    claim = task.claim
+    if claim is None or not agent.made(claim) or has_lapsed(claim, now):
         return None
-    if claim.known_to != peer.restarts:
-        claim = claim.model_copy(update={"known_to": peer.restarts, "request": request.request})
+    if claim.known_to != agent.restarts:
+        claim = claim.model_copy(update={"known_to": agent.restarts, "request": request.request})
     if request.lease_ms not in (None, claim.lease_ms):
         claim = claim.model_copy(update=_lease(request.lease_ms, now))
     return None if claim == task.claim else _changed(task, claim=claim)
@@ -182,39 +182,39 @@ def _lease(lease_ms: int | None, now: datetime) -> dict[str, Any]:
     return {"lease_ms": lease_ms, "until": until}
 
 
-def renew(task: TaskRow, peer: Claimant, request: RenewInput, now: datetime) -> TaskRow | None:
-    claim = own_claim(task, peer, request, now)
+def renew(task: TaskRow, agent: Claimant, request: RenewInput, now: datetime) -> TaskRow | None:
+    claim = own_claim(task, agent, request, now)
     if (lease_ms := request.lease_ms or claim.lease_ms) is None:
         return None
     return _changed(task, claim=claim.model_copy(update=_lease(lease_ms, now)))
 
 
-def release(task: TaskRow, peer: Claimant, request: HeldInput, now: datetime) -> TaskRow | None:
-    if state_of(task, now) is State.OPEN and has_given_up(task, peer, request):
+def release(task: TaskRow, agent: Claimant, request: HeldInput, now: datetime) -> TaskRow | None:
+    if state_of(task, now) is State.OPEN and has_given_up(task, agent, request):
         return None
-    return _changed(task, claim=None, given_up=own_claim(task, peer, request, now))
+    return _changed(task, claim=None, given_up=own_claim(task, agent, request, now))
 
 
 def finish(
-    task: TaskRow, peer: Claimant, request: FinishInput, now: datetime, new_id: Callable[[], str]
+    task: TaskRow, agent: Claimant, request: FinishInput, now: datetime, new_id: Callable[[], str]
 ) -> TaskRow | None:
-    """The successors are in the same write, so that any later attempt makes the same ones."""
-    reviewed = request.review and task.review_of is None  # Or peers would review for ever.
-    if task.state is State.DONE and has_given_up(task, peer, request):
+    """Finish the task and name its successors in one write, so that a retry makes no others."""
+    reviewed = request.review and task.review_of is None  # A review gets no review of its own.
+    if task.state is State.DONE and has_given_up(task, agent, request):
         if (reviewed, request.then) != (task.review is not None, task.then_title):
             what = f"{task.id} is already done, with other successors"
             raise CotalError(Code.CONFLICT, what, "add one with `cotal task add`")
         return None
-    claim = own_claim(task, peer, request, now)
+    claim = own_claim(task, agent, request, now)
 
     def successor(title: str, after: list[str], **more: object) -> Outline:
-        by = {"requester": f"agent {peer.alias}", "created_at": now, "group": task.group}
+        by = {"requester": f"agent {agent.alias}", "created_at": now, "group": task.group}
         return Outline.model_validate({"id": new_id(), "title": title, "after": after} | by | more)
 
     review = then = None
     if reviewed:
         title = f"Review: {task.title}"[:200]
-        review = successor(title, [], brief=task.brief, review_of=task.id, excludes=peer.alias)
+        review = successor(title, [], brief=task.brief, review_of=task.id, excludes=agent.alias)
     if request.then is not None:
         after = [review.id if review else task.id]
         then = successor(request.then, after, needs=task.needs, scopes=task.scopes)
@@ -231,14 +231,17 @@ def finish(
     )
 
 
-def mark(task: TaskRow, peer: Claimant | None, request: MarkInput, now: datetime) -> TaskRow | None:
-    """An agent's authority is its claim. An operator needs none."""
-    state, held = state_of(task, now), HeldInput(task=task.id)
+def mark(
+    task: TaskRow, agent: Claimant | None, request: MarkInput, now: datetime
+) -> TaskRow | None:
+    """Set the task's state. An agent must hold the claim, but an operator need not."""
+    state = state_of(task, now)
+    held = HeldInput(task=task.id)
     alike = request.reason in (None, task.reason) and request.for_ms == task.deferred_ms
     repeat = state is request.state and (alike or state is State.OPEN)
-    if repeat and (peer is None or has_given_up(task, peer, held)):
+    if repeat and (agent is None or has_given_up(task, agent, held)):
         return None
-    claim = None if peer is None else own_claim(task, peer, held, now)
+    claim = None if agent is None else own_claim(task, agent, held, now)
     if state in CLOSED and request.state not in (state, State.OPEN):
         what = f"{task.id} is {state}"
         raise CotalError(Code.REFUSED, what, f"run `cotal task reopen {task.id}` first")

@@ -1,8 +1,8 @@
-"""Writing tasks' rows, and the one step that needs more than one of them: taking a task.
+"""Writing tasks' rows, and the one step that involves more than one of them: taking a task.
 
-Scopes are a matter between tasks, which no task's own CAS can cover. So a claim is first added to
-the board, by a CAS that fails if any other has been added since the tasks were read, and is then
-put on its task. Whoever finds a reservation that is not yet on its task puts it there.
+Scopes can clash between tasks, which no compare-and-set of one task can prevent. So a claim is
+first reserved on the board, by a write that fails if another was reserved since the tasks were
+read, and is then put on its task. Whoever finds a reservation not yet on its task puts it there.
 """
 
 from collections.abc import Callable
@@ -34,7 +34,7 @@ MAX_CLAIMS = 2000
 
 Change = Callable[[TaskRow], TaskRow | None]
 Choice = Callable[[Backlog, datetime], tuple[TaskRow, Claim | None] | None]
-"""A task and its new claim; a task alone, for a repeat; or nothing."""
+"""Returns a task and its new claim, a task and None for a repeated request, or None."""
 
 
 def no_such_task(name: str) -> CotalError:
@@ -45,8 +45,8 @@ class TaskWriter:
     def __init__(self, ports: Ports) -> None:
         self._ports = ports
         self._tasks = ports.store.table(TASKS)
-        self._turn = anyio.Lock()
-        """So that only other managers can make a write of the board lose."""
+        self._board_lock = anyio.Lock()
+        """With it, a write of the board can lose a race only to another manager."""
         self._board = SharedCall(partial(ports.store.table(BOARD).read, BOARD_KEY))
         self.index = TaskIndex(self._tasks)
         self.written = Broadcast()
@@ -56,6 +56,9 @@ class TaskWriter:
         await self._tasks.write(task.id, task, 0)
         self.written.notify()
 
+    async def read(self, name: str) -> TaskRow:
+        return _existing(name, (await self._tasks.read(name)).row)
+
     async def change(self, name: str, change: Change) -> TaskRow:
         """Return the row as it is afterwards. After a lost race, `change` is called again."""
         before, after = await self._tasks.update(name, lambda row: change(_existing(name, row)))
@@ -64,52 +67,52 @@ class TaskWriter:
         return after or _existing(name, before)
 
     async def take(self, choose: Choice, is_void: Callable[[Claim], bool]) -> TaskRow | None:
-        """Void and lapsed claims are ended first, by a write: another host's clock may differ."""
+        """Claim what `choose` picks, and return its row.
+
+        Void and lapsed claims are first ended by a write, since another host's clock may differ.
+        """
 
         async def attempt() -> TaskRow | None:
             board, revision = await self._board()
             backlog, now = await self.index.read(), self._ports.now()
-            if await self._clear_the_way(board, backlog, is_void, now):
+            if await self._settle_claims(board, backlog, is_void, now):
                 raise Conflict(BOARD_KEY)  # What was read is out of date now.
             task, claim = choose(backlog, now) or (None, None)
             if task is None or claim is None:
                 return task
             new = Reservation(task=task.id, follows=task.write_id, claim=claim)
             await self._reserve(new, backlog, revision)
-            if (after := await self._put_on(new)) is None or after.claim != claim:
+            after = await self._complete(new)
+            if after is None or after.claim != claim:
                 raise Conflict(task.id)
             return after
 
-        async with self._turn:
+        async with self._board_lock:
             return await retry_on_conflict("the board", attempt)
 
-    async def _clear_the_way(
+    async def _settle_claims(
         self,
         board: Board | Unreadable | None,
         backlog: Backlog,
         is_void: Callable[[Claim], bool],
         now: datetime,
     ) -> bool:
-        """Whether there was anything in it."""
-        pending = [
-            reservation
-            for reservation in (board.reservations if isinstance(board, Board) else ())
-            if (task := backlog.tasks.get(reservation.task))
-            and task.write_id == reservation.follows
-        ]
+        """Complete pending reservations, and end dead claims. Return True if there were any."""
+        pending = []
+        for reservation in board.reservations if isinstance(board, Board) else ():
+            task = backlog.tasks.get(reservation.task)
+            if task is not None and task.write_id == reservation.follows:
+                pending.append(reservation)
         for reservation in pending:
-            await self._put_on(reservation)
-        void = [
-            (n, t.claim)
-            for n, t in backlog.held.items()
-            if t.claim and (is_void(t.claim) or rules.has_lapsed(t.claim, now))
-        ]
-        for name, claim in void:
-            await self.drop(name, claim)
-        return bool(pending or void)
+            await self._complete(reservation)
+        claims = {name: task.claim for name, task in backlog.held.items() if task.claim}
+        dead = {name: c for name, c in claims.items() if is_void(c) or rules.has_lapsed(c, now)}
+        for name, claim in dead.items():
+            await self.change_if_there(name, partial(rules.dropped, claim=claim))
+        return bool(pending or dead)
 
     async def _reserve(self, new: Reservation, backlog: Backlog, revision: int) -> None:
-        """None is pending, so the tasks that are held are all that the board need keep."""
+        """Write the board. Nothing is pending now, so it keeps only `new` and the held tasks."""
         if len(backlog.held) >= MAX_CLAIMS and new.task not in backlog.held:
             raise CotalError(Code.REFUSED, f"{MAX_CLAIMS} tasks are held", "finish some first")
         held = [
@@ -117,19 +120,15 @@ class TaskWriter:
             for name, task in backlog.held.items()
             if task.claim is not None
         ]
-        await self._ports.store.table(BOARD).write(
-            BOARD_KEY, Board(reservations=[*held, new]), revision
-        )
+        board = Board(reservations=[*held, new])
+        await self._ports.store.table(BOARD).write(BOARD_KEY, board, revision)
 
-    async def _put_on(self, reservation: Reservation) -> TaskRow | None:
+    async def _complete(self, reservation: Reservation) -> TaskRow | None:
         def put_on(task: TaskRow) -> TaskRow | None:
             due = task.write_id == reservation.follows
             return rules.taken(task, reservation.claim) if due else None
 
         return await self.change_if_there(reservation.task, put_on)
-
-    async def drop(self, name: str, claim: Claim) -> None:
-        await self.change_if_there(name, partial(rules.dropped, claim=claim))
 
     async def change_if_there(self, name: str, change: Change) -> TaskRow | None:
         if not isinstance((await self._tasks.read(name)).row, TaskRow):
@@ -137,7 +136,7 @@ class TaskWriter:
         return await self.change(name, change)
 
     async def reservations_of(self, alias: str) -> list[Reservation]:
-        """They cover every claim that it has. Retirements that come together share the read."""
+        """Return the reservations that cover the agent's claims. Concurrent calls share a read."""
         board, _ = await self._board()
         every = board.reservations if isinstance(board, Board) else ()
         return [reservation for reservation in every if reservation.claim.alias == alias]
@@ -149,7 +148,7 @@ class TaskWriter:
 
         for reservation in await self.reservations_of(alias):
             if is_over(reservation.claim):
-                await self._put_on(reservation)
+                await self._complete(reservation)
                 await self.change_if_there(reservation.task, release)
 
     async def release_lifecycle(self, slot: Slot) -> None:
