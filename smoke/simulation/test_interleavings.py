@@ -278,7 +278,7 @@ def test_a_budget_that_went_partly_on_lost_requests_is_refilled_unless_a_cleanup
     async def script(world, host):
         await spawn(world, host)
         errors = [Unreachable("no answer")] * 3 + [CotalError(Code.FAILED, "no", "", last)]
-        writer = host.manager.ports.slot_writer
+        writer = host.manager.ports.features[0].slot_writer
         write = writer.write
 
         async def fail_four_times(*arguments):
