@@ -1,5 +1,6 @@
 """A feature is a folder and its lines in `app/features.py`. The manager works without them."""
 
+import json
 import re
 import shutil
 import sys
@@ -8,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import cotal_manager
+from cotal import commands
 
 PACKAGE = Path(cotal_manager.__file__).parent
 FEATURES = {init.parent.name for init in PACKAGE.glob("features/*/__init__.py")}
@@ -73,3 +75,9 @@ def test_the_manuals_example_of_a_new_feature_works(site):
     site.start().spawn("web")
     site.cotal("stop", "web")
     assert site.rows().get("ending.web")["cause"] == "stopped"
+
+
+def test_the_features_together_answer_each_command_of_the_contract_once(fleet):
+    info = json.loads(fleet.run(fleet.connect().request("$SRV.INFO", timeout=10)).data)
+    served = sorted(endpoint["name"] for endpoint in info["endpoints"])
+    assert served == sorted(command.name for command in (*commands.ALL, *commands.BETWEEN_HOSTS))
