@@ -11,7 +11,7 @@ import itertools
 import ssl
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import anyio
@@ -31,8 +31,8 @@ from cotal_manager.concurrency import Broadcast, start_task
 from cotal_manager.log import log
 
 MAX_IN_FLIGHT = 32
-"""Further requests queue here, where their time-out has not begun. Few answers at once keep each
-turn of the loop short, so that commands are served during a sweep.
+"""A link's limit on requests at once. Further ones queue before their time-out begins. Few answers
+at once keep each turn of the loop short, so that commands are served during a sweep.
 """
 
 _QUIET_DIALLING_S = 2.5
@@ -43,7 +43,7 @@ _NOT_READY = "the broker is not ready to answer"
 
 
 class Unreachable(CotalError):
-    """No answer. A write that ends this way is unknown, not failed."""
+    """The broker did not answer. A write that ends this way has an unknown outcome."""
 
     def __init__(self, message: str) -> None:
         remedy = "run `cotal status --components`"
@@ -58,18 +58,18 @@ class UnfitServer(nats_errors.Error):
 
 
 class _CheckingClient(Nats):
-    """It looks at the server's greeting before it shows a credential."""
+    """A NATS client that checks the server's greeting before it shows a credential."""
 
-    def __init__(self, vet: Callable[[Mapping[str, Any]], None]) -> None:
+    def __init__(self, check_greeting: Callable[[Mapping[str, Any]], None]) -> None:
         super().__init__()
-        self._vet = vet
+        self._check_greeting = check_greeting
 
     def _connect_command(self) -> bytes:
-        self._vet(self._server_info)
+        self._check_greeting(self._server_info)
         return super()._connect_command()
 
     async def flush(self, timeout: int = DEFAULT_FLUSH_TIMEOUT) -> None:
-        """nats-py's ping overtakes what it has queued, so only a second one proves its arrival.
+        """Ping twice: nats-py's ping overtakes what it has queued, so one proves no arrival.
 
         A drain would otherwise forget a subscription while the server still sends to it.
         """
@@ -77,7 +77,7 @@ class _CheckingClient(Nats):
             await super().flush(timeout)
 
     async def drain(self) -> None:
-        """When nats-py's own is cancelled, the tracebacks of its tasks reach the log."""
+        """Drain each subscription. nats-py's own drain logs tracebacks when it is cancelled."""
 
         async def drain_one(subscription: Subscription) -> None:
             with contextlib.suppress(nats_errors.Error, OSError):
@@ -104,7 +104,7 @@ class BrokerConnection:
         return version.major, version.minor
 
     async def _open_inbox(self) -> None:
-        """On first use: a link that makes no requests may have no right to an inbox."""
+        """Subscribe to replies on first use: a link that asks nothing may have no such right."""
 
         async def receive(message: Msg) -> None:
             if (reply := self._awaited.get(message.subject)) and not reply.done():
@@ -117,7 +117,7 @@ class BrokerConnection:
     async def request(
         self, subject: str, data: bytes, headers: dict[str, str] | None, timeout_s: float
     ) -> Msg:
-        """Like `nats.request` inside `within`, at half the cost. Every row is read through it."""
+        """Do what `nats.request` does inside `within`, at half the cost. Every read uses it."""
         if self.lost.is_set():
             raise Unreachable(_LOST)
         if not self._inbox:
@@ -154,7 +154,7 @@ class BrokerConnection:
 
     @contextlib.contextmanager
     def within(self, timeout_s: float) -> Iterator[Nats]:
-        """Whatever goes wrong with the broker inside, and at once if it hangs up: `Unreachable`."""
+        """Turn any failure of the broker inside into `Unreachable`, at once if it hangs up."""
         with anyio.move_on_after(timeout_s) as scope:
             self.users.add(scope)
             try:
@@ -182,29 +182,30 @@ def _time_out(reply: asyncio.Future[Msg], timeout_s: float) -> None:
 
 @dataclass(frozen=True)
 class Route:
-    """Where a link dials, and whom it tells."""
+    """Where a link dials, and how it judges and reports what it finds there."""
 
     urls: Sequence[str]
     authority: str | None = None
-    vet: Callable[[Mapping[str, Any]], None] = lambda greeting: None
-    """Raises `UnfitServer`."""
+    check_greeting: Callable[[Mapping[str, Any]], None] = lambda greeting: None
+    """Raises `UnfitServer` if the greeting rules the server out."""
     on_refused: Callable[[str], None] = lambda why: None
-    """A server is there, but it will not have us or we will not have it."""
+    """Is told why, when a server answers but refuses this home's keys, or is itself unfit."""
     first_is_local: bool = False
-    """It is then given time to start, so that this host does not come to depend on another's."""
+    """If True, the first server gets time to start, so that this host depends on no other's."""
 
 
+@dataclass(eq=False)
 class Link:
-    def __init__(
-        self, name: str, route: Route, mint: Callable[[], Creds], timeout_s: float
-    ) -> None:
-        self.name = name
-        self.timeout_s = timeout_s
+    name: str
+    route: Route
+    mint: Callable[[], Creds]
+    """Returns a fresh credential, for each new connection."""
+    timeout_s: float
+
+    def __post_init__(self) -> None:
         self.losses = 0
         """How often the connection was lost, and so the broker may have been restarted."""
         self.on_lost: Callable[[], None] = lambda: None
-        self._route = route
-        self._mint = mint
         self._current: BrokerConnection | None = None
         self._changed = Broadcast()
         self._in_flight = anyio.Semaphore(MAX_IN_FLIGHT, fast_acquire=True)
@@ -234,7 +235,7 @@ class Link:
             return await current.request(subject, data, headers, self.timeout_s)
 
     async def gather(self, subject: str, data: bytes, enough: Callable[[Msg], bool]) -> None:
-        """A request with many replies. Each goes to `enough`, until that returns True."""
+        """Send a request with many replies, and pass each to `enough` until that returns True."""
         done = anyio.Event()
 
         async def receive(message: Msg) -> None:
@@ -250,15 +251,15 @@ class Link:
                 with contextlib.suppress(nats_errors.Error):
                     await inbox.unsubscribe()
 
-    def to(self, url: str, vet: Callable[[Mapping[str, Any]], None]) -> "Link":
+    def to(self, url: str, check_greeting: Callable[[Mapping[str, Any]], None]) -> "Link":
         """Return a link with the same rights, to that server alone."""
-        return Link(self.name, Route([url], self._route.authority, vet), self._mint, self.timeout_s)
+        return replace(self, route=Route([url], self.route.authority, check_greeting))
 
     @contextlib.asynccontextmanager
     async def connect_once(self) -> AsyncIterator[BrokerConnection]:
         """Make a connection of the caller's own, to the first server. It is not kept up."""
         try:
-            connection = await self._dial(self._route.urls[0], self._mint())
+            connection = await self._dial(self.route.urls[0], self.mint())
         except (nats_errors.Error, OSError) as error:
             raise Unreachable(f"cannot connect to the broker: {error!r}") from None
         try:
@@ -267,7 +268,7 @@ class Link:
             await _close(connection)
 
     async def run(self, before_dial: Callable[[], None] = lambda: None) -> None:
-        """Cancelling it closes every connection."""
+        """Keep a connection up until cancelled, and then close every connection."""
         async with anyio.create_task_group() as leaving:
             try:
                 while True:
@@ -289,16 +290,16 @@ class Link:
     async def _dial_until_connected(
         self, before_dial: Callable[[], None]
     ) -> tuple[BrokerConnection, float]:
-        """The connection, and half of what is left of its credential's life."""
+        """Return a new connection, and half of what is left of its credential's life."""
         began, reported = anyio.current_time(), False
-        patient = self._route.first_is_local and self._current is None
+        patient = self.route.first_is_local and self._current is None
 
         async def dial_each() -> tuple[BrokerConnection, float]:
             nonlocal reported
             before_dial()
             waited_s = anyio.current_time() - began
-            for url in self._route.urls[: 1 if patient and waited_s < _LOCAL_START_S else None]:
-                creds = self._mint()
+            for url in self.route.urls[: 1 if patient and waited_s < _LOCAL_START_S else None]:
+                creds = self.mint()
                 try:
                     return await self._dial(url, creds), (creds.claims()["exp"] - time.time()) / 2
                 except (nats_errors.Error, OSError) as error:
@@ -313,20 +314,20 @@ class Link:
     def _tell_if_refused(self, url: str, error: Exception) -> None:
         insecure = ssl.SSLCertVerificationError | nats_errors.SecureConnWantedError
         if isinstance(error, UnfitServer | insecure):
-            self._route.on_refused(f"{url}: {getattr(error, 'verify_message', error)}")
+            self.route.on_refused(f"{url}: {getattr(error, 'verify_message', error)}")
         elif denial_in(error) is Denial.CREDENTIAL_REFUSED:
-            self._route.on_refused(f"{url}: it does not accept this home's keys")
+            self.route.on_refused(f"{url}: it does not accept this home's keys")
 
-    def _vet(self, greeting: Mapping[str, Any]) -> None:
+    def _check_greeting(self, greeting: Mapping[str, Any]) -> None:
         # Our own servers all start with JetStream, so this one has failed and will be restarted.
-        if self._route.first_is_local and greeting.get("cluster") and not greeting.get("jetstream"):
+        if self.route.first_is_local and greeting.get("cluster") and not greeting.get("jetstream"):
             raise nats_errors.Error("the server has turned its store off")
-        self._route.vet(greeting)
+        self.route.check_greeting(greeting)
 
     async def _dial(self, url: str, creds: Creds) -> BrokerConnection:
-        connection = BrokerConnection(_CheckingClient(self._vet))
+        connection = BrokerConnection(_CheckingClient(self._check_greeting))
         # With others to turn to, a server that has frozen must not cost the lease.
-        several = len(self._route.urls) > 1
+        several = len(self.route.urls) > 1
 
         async def closed() -> None:
             connection.lose()
@@ -341,7 +342,7 @@ class Link:
         try:
             await connection.nats.connect(
                 url,
-                tls=tls_for(url, self._route.authority),
+                tls=tls_for(url, self.route.authority),
                 name=f"cotal-manager-{self.name}",
                 user_credentials=RawCredentials(creds.render()),
                 connect_timeout=min(self.timeout_s, 2) if several else self.timeout_s,  # type: ignore[arg-type]

@@ -1,4 +1,4 @@
-"""Running an agent as another account of the host."""
+"""Running an agent as another Unix account of the host."""
 
 import hashlib
 import os
@@ -12,7 +12,7 @@ from cotal.text import quoted
 
 
 def other_account(launch: Launch) -> pwd.struct_passwd | None:
-    """None if it runs as the manager's own."""
+    """Return the account that the launch names, or None if it runs as the manager's own."""
     if (user := launch.user) is None:
         return None
     try:
@@ -32,5 +32,5 @@ def ids_of(account: pwd.struct_passwd) -> list[int]:
 
 
 def creds_folder(home: Home) -> Path:
-    """Outside the home, which no other account may enter."""
+    """Return where other accounts get their credentials, since they may not enter the home."""
     return Path(f"/run/cotal-{hashlib.sha256(os.fsencode(home.root)).hexdigest()[:16]}")

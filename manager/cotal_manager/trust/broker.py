@@ -10,6 +10,7 @@ import socket
 import subprocess
 import sys
 import time
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import NoReturn
@@ -22,6 +23,7 @@ from cotal.errors import Code, CotalError, Reason
 from cotal.home import Home, Identity
 from cotal.text import quoted
 from cotal_manager import retries
+from cotal_manager.concurrency import SharedCall
 from cotal_manager.log import log
 from cotal_manager.store import repair
 from cotal_manager.store.mirror import Mirror
@@ -78,111 +80,97 @@ def check_port(port: int, address: str = "127.0.0.1") -> None:
         except OSError as error:
             if error.errno == errno.EADDRNOTAVAIL or isinstance(error, socket.gaierror):
                 what = f"the broker cannot listen on {address}: it is no address of this machine"
-                raise CotalError(Code.FAILED, what, "give one that is with --listen") from None
-            raise CotalError(
-                Code.FAILED,
-                f"the broker cannot listen on port {port} of {address}: {error.strerror}",
-                "free the port, or choose another with --broker-port",
-            ) from None
+                remedy = "give one of this machine's addresses with --listen"
+            else:
+                what = f"the broker cannot listen on port {port} of {address}: {error.strerror}"
+                remedy = "free the port, or choose another with --broker-port"
+            raise CotalError(Code.FAILED, what, remedy) from None
 
 
+@dataclass(eq=False)
 class LocalBroker:
-    def __init__(self, home: Home, identity: Identity, keys: Keyring, program: str) -> None:
-        self._network = identity.broker
-        self._home = home
-        self._port = identity.port
-        self._keys = keys
-        self._program = program
+    home: Home
+    identity: Identity
+    keys: Keyring
+    program: str
+
+    def __post_init__(self) -> None:
+        self._network = self.identity.broker
         self._started_at = float("-inf")
-        self._flushing = anyio.Lock()
-        self._flushes_begun = self._flushes_done = 0
         self.child: subprocess.Popen[bytes] | None = None
+        self.flush = SharedCall(self._flush)
+        """Puts what the server has acknowledged on the disk. Left alone, it waits two minutes."""
 
     def ensure_running(self) -> None:
-        """Raises if the last start failed. The next call tries again."""
+        """Start the server if none runs. Raise if the last start failed; the next call retries."""
+        lock_file, log_file = self.home.lock("broker"), self.home.own_log("broker")
         if self.child is not None:
             if self.child.poll() is None:
                 return
             code, self.child = self.child.returncode, None
-            if code >= 0 and files.lock_holder(self._home.lock("broker")) is None:
-                raise CotalError(
-                    Code.FAILED,
-                    f"{self._program} exited with code {code}: "
-                    f"{last_words(self._home.own_log('broker'))}",
-                    f"see {self._home.own_log('broker')}; nats-server 2.9.10 or later is needed",
-                )
+            if code >= 0 and files.lock_holder(lock_file) is None:
+                what = f"{self.program} exited with code {code}: {last_words(log_file)}"
+                remedy = f"see {log_file}; nats-server 2.9.10 or later is needed"
+                raise CotalError(Code.FAILED, what, remedy)
         if time.monotonic() - self._started_at < _RESTART_PAUSE_S:
             return
-        if files.lock_holder(self._home.lock("broker")) is None:
+        if files.lock_holder(lock_file) is None:
             self._started_at = time.monotonic()
-            check_port(self._port, self._network.listen)
-            if (lock := files.try_lock(self._home.lock("broker"))) is None:
+            check_port(self.identity.port, self._network.listen)
+            if (lock := files.try_lock(lock_file)) is None:
                 return
             try:
                 self._prepare()
             finally:
                 os.close(lock)
-            locked = [sys.executable, "-P", "-m", "cotal_manager.trust.run_locked"]
-            argv = [*locked, str(self._home.lock("broker")), self._program, "-c", "nats.conf"]
-            self.child = start_detached(argv, self._home.broker, self._home.own_log("broker"))
-            log.info("started the broker", pid=self.child.pid, port=self._port)
+            locked = [sys.executable, "-P", "-m", "cotal_manager.trust.run_locked", str(lock_file)]
+            argv = [*locked, self.program, "-c", "nats.conf"]
+            self.child = start_detached(argv, self.home.broker, log_file)
+            log.info("started the broker", pid=self.child.pid, port=self.identity.port)
 
     def become(self, lock: int) -> NoReturn:
         """Replace this process, which holds the broker's `lock`, with the server."""
         # To exit would only make the unit start this again, each second.
-        if why := room.why_no_room(self._home.broker):
+        if why := room.why_no_room(self.home.broker):
             log.warning("waiting for room on the broker's disk", error=why)
             policy = retries.every(_RESTART_PAUSE_S)
-            policy.until_blocking(lambda: not room.why_no_room(self._home.broker))
+            policy.until_blocking(lambda: not room.why_no_room(self.home.broker))
         self._prepare()
         os.set_inheritable(lock, True)
-        os.chdir(self._home.broker)
+        os.chdir(self.home.broker)
         try:
-            os.execv(self._program, [self._program, "-c", "nats.conf"])
+            os.execv(self.program, [self.program, "-c", "nats.conf"])
         except OSError as error:
-            raise CotalError(
-                Code.FAILED,
-                f"cannot run {self._program}: {error.strerror}",
-                "set COTAL_NATS_SERVER to nats-server 2.9.10 or later",
-            ) from None
+            what = f"cannot run {self.program}: {error.strerror}"
+            remedy = "set COTAL_NATS_SERVER to nats-server 2.9.10 or later"
+            raise CotalError(Code.FAILED, what, remedy) from None
 
-    async def flush(self) -> None:
-        """Put what the server has acknowledged on the disk. Left alone, it waits two minutes."""
-        begun_before = self._flushes_begun
-        async with self._flushing:
-            # One that began after this call did has covered it.
-            if self._flushes_done <= begun_before:
-                self._flushes_begun += 1
-                await anyio.to_thread.run_sync(self._sync_files, abandon_on_cancel=True)
-                self._flushes_done = self._flushes_begun
+    async def _flush(self) -> None:
+        await anyio.to_thread.run_sync(self._sync_files, abandon_on_cancel=True)
 
     def _sync_files(self) -> None:
-        for folder, _, names in os.walk(self._home.broker):
+        for folder, _, names in os.walk(self.home.broker):
             for name in (*names, ""):
                 with contextlib.suppress(FileNotFoundError):
                     files.sync(Path(folder, name))
 
     def _prepare(self) -> None:
-        """The caller holds the broker's lock, so no server has these files open."""
-        if why := room.why_no_room(self._home.broker):
-            raise CotalError(
-                Code.FAILED,
-                f"the broker cannot write to {self._home.broker}: {why}",
-                "make room on that disk",
-                Reason.DISK_FULL,
-            )
-        if repair.blocks_of(self._home) and self._misreads_torn_blocks():
-            repair.repair(self._home)
+        """Mend and configure the server's files. The caller's lock keeps any server off them."""
+        if why := room.why_no_room(self.home.broker):
+            what = f"the broker cannot write to {self.home.broker}: {why}"
+            raise CotalError(Code.FAILED, what, "make room on that disk", Reason.DISK_FULL)
+        if repair.blocks_of(self.home) and self._misreads_torn_blocks():
+            repair.repair(self.home)
         self._configure()
 
     def _misreads_torn_blocks(self) -> bool:
         # A program that fails this check is refused, with the reason, when it is started.
         with contextlib.suppress(CotalError):
-            return server_program.check(self._home, self._program) < (2, 10)
+            return server_program.check(self.home, self.program) < (2, 10)
         return False
 
     def _configure(self) -> None:
-        keys, accounts = self._keys, self._home.broker / "accounts"
+        keys, accounts = self.keys, self.home.broker / "accounts"
         accounts.mkdir(mode=0o700, exist_ok=True)
         # Not `resolver_preload`, which would overwrite the pushed revocations at every start.
         for key, mint in (
@@ -195,21 +183,21 @@ class LocalBroker:
                 files.replace(path, mint(keys).encode(), durable=False)
         # The server enables JetStream at boot for an account whose folder is not empty. Otherwise
         # it does so on first use, and two connections at once can make it delete a live stream.
-        store = self._home.broker / "store/jetstream" / keys.control.public
+        store = self.home.broker / "store/jetstream" / keys.control.public
         store.mkdir(parents=True, exist_ok=True)
         (store / "enable-at-boot").touch()
         text = _CONFIGURATION.format(
             name=self._network.server,
-            listen=json.dumps(address_of(self._network.listen, self._port)),
+            listen=json.dumps(address_of(self._network.listen, self.identity.port)),
             operator=jwts.operator_jwt(keys),
             system=keys.system.public,
         )
         text += self._tls() + self._cluster()
-        files.replace(self._home.broker / "nats.conf", text.encode(), durable=False)
+        files.replace(self.home.broker / "nats.conf", text.encode(), durable=False)
 
-    def _revoked(self, book: str) -> list[str]:
-        """So that a server which has lost its files accepts none of them, not for a moment."""
-        last = revocations_mirror(self._home, book).value
+    def _revoked(self, account: str) -> list[str]:
+        """Return the revoked actors, so that a server that lost its files never accepts them."""
+        last = revocations_mirror(self.home, account).value
         return list(last.actors) if last else []
 
     def _tls(self, *, for_routes: bool = False) -> str:
@@ -226,7 +214,7 @@ class LocalBroker:
         if network.route_port is None:
             return ""
         # On loopback there is no TLS to keep another account's server from joining.
-        password = hashlib.sha256(f"route {self._keys.operator.seed}".encode()).hexdigest()
+        password = hashlib.sha256(f"route {self.keys.operator.seed}".encode()).hexdigest()
         return _CLUSTER.format(
             advertise=json.dumps(network.urls[0].partition("://")[2]),
             listen=json.dumps(address_of(network.listen, network.route_port)),
@@ -240,5 +228,5 @@ def address_of(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
-def revocations_mirror(home: Home, book: str) -> Mirror[Revocations]:
-    return Mirror(Revocations, home.mirror / f"revoked-{book}.json")
+def revocations_mirror(home: Home, account: str) -> Mirror[Revocations]:
+    return Mirror(Revocations, home.mirror / f"revoked-{account}.json")

@@ -15,10 +15,10 @@ from cotal_manager.trust import jwts, varz
 from cotal_manager.trust.keys import Key, KeyKind
 
 DEFAULT_BYTES = 4096
-"""A deployment that allows less is refused when a fleet is founded on it."""
+"""`manager external` refuses a deployment that allows less."""
 
 _REST_OF_LINE_BYTES = 384
-"""For the signature, the client's name and its options. Stock clients use about 300."""
+"""Room for the signature, the client's name and its options. Stock clients use about 300."""
 _LONGEST_ALIAS, _ANY_UID = "a" * 63, "0" * 32
 
 
@@ -30,7 +30,7 @@ class ControlLine:
         self._configurations = SharedCall(partial(varz.configurations, system, servers))
 
     async def check(self, launch: Launch) -> None:
-        """Raise if a server would hang up. They are asked anew, as an operator may raise it."""
+        """Raise if a server would hang up. Ask anew each time: the limit may have been raised."""
         if not (launch.publish or launch.subscribe):
             return
         grants = jwts.agent_grants(self._space, _LONGEST_ALIAS, _ANY_UID, launch)

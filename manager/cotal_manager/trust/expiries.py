@@ -12,7 +12,6 @@ counts as brief only while it has its marker, so a marker that is lost errs on t
 
 import contextlib
 import shutil
-from pathlib import Path
 
 from pydantic import ValidationError
 
@@ -36,7 +35,7 @@ class Expiries:
         self._floor = floor
         self._latest = _Latest()
         self._exact: dict[str, float] = {}
-        """By uid, for the lifecycles that this process began: the latest expiry so far."""
+        """The latest expiry so far of each lifecycle that this process began, by uid."""
         self._brief = {marker.name for marker in self._markers.glob("*")}
         try:
             self._latest = _Latest.model_validate_json(self._file.read_bytes(), extra="ignore")
@@ -55,11 +54,11 @@ class Expiries:
         return uid in self._brief
 
     def latest_of(self, uid: str) -> float | None:
-        """Return the time by which its credentials have expired, or None if only `latest` tells."""
+        """Return when a lifecycle's credentials have all expired. None means: use `latest`."""
         return self._exact.get(uid) or (self._latest.brief if uid in self._brief else None)
 
     def cover(self, uid: str, expiry: float, ttl_s: float) -> None:
-        """Call this before the credential is written. The headroom spares the next ones a sync."""
+        """Record an expiry before its credential is written. Headroom saves later ones a sync."""
         if uid in self._exact:
             self._exact[uid] = max(self._exact[uid], expiry)
         kind = "brief" if uid in self._brief else "usual"
@@ -70,14 +69,14 @@ class Expiries:
             self._latest = latest
 
     def note_found(self, uid: str, expiry: float) -> None:
-        """Take in a credential that is already in its file, and may be the first release's."""
+        """Record the expiry of a credential found in a file, perhaps from the first release."""
         if expiry > (self.latest_of(uid) or self.latest):
             self._floor = max(self._floor, expiry)
             with contextlib.suppress(OSError):
                 self.cover(uid, expiry, 0)
 
     def begin(self, uid: str, *, brief: bool) -> None:
-        """Call this for a lifecycle that has had no credential yet."""
+        """Start tracking a lifecycle that has had no credential yet."""
         self._exact[uid] = 0
         if brief:
             self._mark_brief(uid)
@@ -87,11 +86,11 @@ class Expiries:
 
     def _mark_brief(self, uid: str) -> None:
         self._markers.mkdir(mode=0o700, exist_ok=True)
-        Path(self._markers, uid).touch(0o600)
+        (self._markers / uid).touch(0o600)
         self._brief.add(uid)
 
     def end_brief(self) -> None:
-        """From now on, every renewal has the usual lifetime."""
+        """Give every later renewal the usual lifetime."""
         if self._brief:
             shutil.rmtree(self._markers)
             files.sync(self._markers.parent)

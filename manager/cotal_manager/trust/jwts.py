@@ -34,7 +34,7 @@ def system_jwt(keys: Keyring) -> str:
 
 
 def control_jwt(keys: Keyring, revoked: Iterable[str] = (), issued_at: int = 1) -> str:
-    """By default older than any push, which a new server's copy must not win over."""
+    """Return the control account's JWT. By default it is too old to win over any pushed one."""
     limits = _ACCOUNT_LIMITS | _JETSTREAM_LIMITS
     body = {"limits": limits, "revocations": dict.fromkeys(revoked, FOR_EVER)}
     return keys.operator.sign(
@@ -62,7 +62,7 @@ def user_creds(
     subscribe: Sequence[str],
     issuer_account: str | None = None,
 ) -> Creds:
-    """`resp` is never granted: it would let the user publish anywhere, past deny lists too."""
+    """Sign a user's JWT. It never grants `resp`, which allows any publish, past deny lists too."""
     body: dict[str, Any] = _USER_LIMITS | {"pub": _only(publish), "sub": _only(subscribe)}
     if issuer_account is not None:
         body |= {"issuer_account": issuer_account}

@@ -18,7 +18,7 @@ from cotal_manager.home_lock import setting_up
 
 _SEED = 18
 _SIGNS_FOR = "signs_for"
-"""In the seeds: the account of each `AccountSigner`. The first release refuses such a file."""
+"""The seeds file's key for each `AccountSigner`'s account. The first release refuses it."""
 _JWT_HEADER = b'{"typ":"JWT","alg":"ed25519-nkey"}'
 
 
@@ -34,13 +34,13 @@ class Key:
     def __init__(self, kind: KeyKind, secret: bytes | None = None) -> None:
         self._kind = kind
         self._key = SigningKey(secret or secrets.token_bytes(32))
-        self.public = _spell(bytes([kind << 3]) + bytes(self._key.verify_key))
+        self.public = _base32_with_checksum(bytes([kind << 3]) + bytes(self._key.verify_key))
         self.issuer = self.public
-        """Whom its JWTs name as their signer."""
+        """The public key that this key's JWTs name as their signer."""
 
     @classmethod
     def from_seed(cls, seed: str) -> Self:
-        """Raises ValueError."""
+        """Return the key that a seed encodes, or raise `ValueError`."""
         raw = base64.b32decode(seed + "=" * (-len(seed) % 8))
         key = cls(KeyKind(int.from_bytes(raw[:2]) >> 6 & 31), raw[2:-2])
         if key.seed != seed:
@@ -49,14 +49,13 @@ class Key:
 
     @property
     def seed(self) -> str:
-        return _spell((_SEED << 11 | self._kind << 6).to_bytes(2) + bytes(self._key))
+        return _base32_with_checksum((_SEED << 11 | self._kind << 6).to_bytes(2) + bytes(self._key))
 
     def sign(self, claims: dict[str, Any]) -> str:
-        """The `jti` is random: a server skips a pushed JWT that it has seen before."""
+        """Return a signed JWT. Its `jti` is random, since a server skips one that it has seen."""
         body = claims | {"iss": self.issuer, "jti": secrets.token_hex(16)}
-        signed = (
-            _base64(_JWT_HEADER) + b"." + _base64(json.dumps(body, separators=(",", ":")).encode())
-        )
+        payload = json.dumps(body, separators=(",", ":")).encode()
+        signed = _base64(_JWT_HEADER) + b"." + _base64(payload)
         return (signed + b"." + _base64(self._key.sign(signed).signature)).decode()
 
     def has_signed(self, jwt: str) -> bool:
@@ -110,13 +109,9 @@ class Keyring:
         identity = home.stored_identity()
         joined = identity is not None and identity.broker.server != f"cotal-{identity.instance}"
         if joined or home.fleet_file.exists() or any(home.broker.iterdir()):
-            raise CotalError(
-                Code.FAILED,
-                f"{home.seeds_file} is missing, and new keys could not open this home's store",
-                "repeat --join"
-                if joined
-                else "restore it from a backup, or start in a new, empty home",
-            )
+            what = f"{home.seeds_file} is missing, and new keys could not open this home's store"
+            restore = "restore it from a backup, or start in a new, empty home"
+            raise CotalError(Code.FAILED, what, "repeat --join" if joined else restore)
         keyring = cls.new()
         files.replace(home.seeds_file, keyring.seeds().encode(), durable=True)
         return keyring
@@ -143,7 +138,7 @@ class Keyring:
         return json.dumps(stored, indent=2)
 
 
-def _spell(raw: bytes) -> str:
+def _base32_with_checksum(raw: bytes) -> str:
     checksum = binascii.crc_hqx(raw, 0).to_bytes(2, "little")
     return base64.b32encode(raw + checksum).decode().rstrip("=")
 

@@ -21,27 +21,20 @@ class Links:
         timeout_s: float,
         system_account: str | None = None,
     ) -> None:
-        def link(
-            name: str,
-            account: Key,
-            user: Key,
-            publish: str,
-            subscribe: str,
-            issuer: str | None = None,
-        ) -> Link:
-            mint = partial(
-                jwts.user_creds, account, user, name, ttl_s, [publish], [subscribe], issuer
-            )
+        users = {name: Key(KeyKind.USER) for name in ("store", "service", "system", "agents")}
+
+        def link(name: str, account: Key, publish: str, subscribe: str) -> Link:
+            issuer = system_account if name == "system" else None
+            grants = [publish], [subscribe]
+            mint = partial(jwts.user_creds, account, users[name], name, ttl_s, *grants, issuer)
             return Link(name, route, mint, timeout_s)
 
-        inboxes, storer, witness = subjects.ANY_INBOX, Key(KeyKind.USER), Key(KeyKind.USER)
-        self.store = link("store", keys.control, storer, ">", inboxes)
-        self.service = link("service", keys.control, Key(KeyKind.USER), inboxes, ">")
-        self.system = link(
-            "system", keys.system, Key(KeyKind.USER), "$SYS.REQ.>", inboxes, system_account
-        )
-        self.agents = link("agents", keys.agents, witness, inboxes, "cotal.>")
-        self.store_user, self.agents_user = storer.public, witness.public
+        inboxes = subjects.ANY_INBOX
+        self.store = link("store", keys.control, ">", inboxes)
+        self.service = link("service", keys.control, inboxes, ">")
+        self.system = link("system", keys.system, "$SYS.REQ.>", inboxes)
+        self.agents = link("agents", keys.agents, inboxes, "cotal.>")
+        self.store_user, self.agents_user = users["store"].public, users["agents"].public
 
     def __iter__(self) -> Iterator[Link]:
         return iter((self.store, self.service, self.system, self.agents))
@@ -54,11 +47,11 @@ def route_of(
     on_refused: Callable[[str], None] = lambda why: None,
 ) -> Route:
     urls = [proxy_url] if proxy_url else network.urls
-    return Route(urls, authority_of(home), partial(vet, network.replicas), on_refused)
+    return Route(urls, authority_of(home), partial(check_greeting, network.replicas), on_refused)
 
 
-def vet(replicas: int, greeting: Mapping[str, Any]) -> None:
-    """Refuse a server that cannot keep the promises."""
+def check_greeting(replicas: int, greeting: Mapping[str, Any]) -> None:
+    """Raise `UnfitServer` if the server could not revoke credentials or hold the store safely."""
     if not (greeting.get("auth_required") and greeting.get("nonce")):
         raise UnfitServer("it is not in operator (JWT) mode, so no credential could be revoked")
     if not greeting.get("jetstream"):

@@ -1,4 +1,30 @@
-"""Revocation in batches: written to one row, pushed, and verified on the servers."""
+"""Revoking credentials: in batches, written to one row, pushed, and verified on the servers.
+
+How it works. A server refuses the actors that their account's JWT lists as revoked. The list lives
+in one row of the store for each account, and this home mirrors it. Callers join a batch and wait.
+All who arrive during one round share the next, so pushes do not grow with the fleet. A round:
+
+1. merges the batch into the row, by compare-and-set, and drops the entries that have expired;
+2. pushes the account's JWT with the whole list, if that has changed;
+3. surveys the servers: which actors does each refuse, and who is still connected?
+4. reads the row again, and repeats from 2, a few times, while an actor is accepted or connected.
+
+A round also runs each minute and on each reconnection, since a server can return with an old list.
+
+Why it is safe.
+
+- A push is last-writer-wins, its reply proves nothing, and a connection that races it can survive.
+  So a caller is answered only after a survey has shown its actor refused and not connected.
+- The row is written before the push, and read again after it. So a push that undoes another host's
+  is noticed, and whatever that host added is pushed again.
+- A push replaces the whole list, and the store may have lost data. So the mirror is always merged
+  in, and so is what the servers enforce, if the row is missing or may be older than one seen here.
+- A survey may do without a silent server (see `servers.py`). That server is then noted in the store
+  before any caller is answered, and is asked again until it confirms or its host is given up.
+- An entry leaves only after its credential has expired: `expiries.py` knows when that is, and
+  `clock.py` errs towards the past (docs/architecture.md has the one case that defeats it).
+- If the list has no room for an actor, its caller gets an error, and so frees no name.
+"""
 
 import math
 from collections.abc import Callable, Collection
@@ -29,12 +55,12 @@ CLOCK_MARGIN_S = 5
 """An entry lasts this much longer than its credential, since servers' clocks differ."""
 
 UNTIL_ITS_HOST_RETURNS = 32_503_680_000
-"""A host that is cut off goes on renewing its agents' credentials, so these never expire."""
+"""The end of a taken-over agent's entry: never, since a cut-off host goes on renewing."""
 
 _MAX_PUSHES = 8
 _RECHECK_S = 60
 _RECHECK_SOON_S = 3
-_CROWD = 16
+_LARGE_ROUND = 16
 _MAX_REST_S = 0.25
 
 
@@ -52,53 +78,46 @@ class RevocationRows:
     key: str
     mirror: Mirror[Revocations]
     unconfirmed: Table[Unconfirmed] | None = None
-    """Only with several servers can one be left behind."""
+    """Where silent servers are noted. It is None if every revocation waits for every server."""
 
 
 @dataclass
 class _Batch:
     actors: dict[str, int | None] = field(default_factory=dict)
-    """Each with the end of its entry, if that is not the usual one."""
+    """Each actor to revoke, and when its entry ends. None stands for the usual time."""
     done: anyio.Event = field(default_factory=anyio.Event)
     error: CotalError | None = None
     left_out: set[str] = field(default_factory=set)
     """The actors that the list had no room for."""
 
 
+@dataclass(eq=False)
 class Revoker:
-    def __init__(
-        self,
-        rows: RevocationRows,
-        servers: Servers,
-        clock: Callable[[], float],
-        latest_expiry: Callable[[], float],
-        given_up: Callable[[], frozenset[str]] = frozenset,
-    ) -> None:
-        """No credential that this host has issued outlives `latest_expiry`.
+    rows: RevocationRows
+    servers: Servers
+    clock: Callable[[], float]
+    latest_expiry: Callable[[], float]
+    """Returns a time that no credential issued by this host outlives."""
+    given_up: Callable[[], frozenset[str]] = frozenset
+    """Returns the servers of the hosts that an operator has evicted or removed."""
 
-        `given_up` names the servers of hosts that an operator has evicted or removed.
-        """
-        self._rows = rows
-        self._servers = servers
-        self._clock = clock
-        self._cautious = CautiousClock(clock)
-        self._latest_expiry = latest_expiry
-        self._given_up = given_up
+    def __post_init__(self) -> None:
+        self._cautious = CautiousClock(self.clock)
         self._next: dict[str | None, _Batch] = {}
-        """By the server that is excused."""
+        """The next round's batches, by the server that each need not wait for."""
         self._wanted = Wakeup()
         self._newest_seen = math.inf
         """The highest `issued_at` read. A new process cannot know it, and so trusts no row."""
         self._unsettled = False
-        self.unconfirmed = UnconfirmedServers(rows.unconfirmed)
-        self.has_several_servers = rows.unconfirmed is not None
+        self.unconfirmed = UnconfirmedServers(self.rows.unconfirmed)
+        self.has_several_servers = self.rows.unconfirmed is not None
         self.problem: CotalError | None = None
         """Why the last round failed, if it did."""
 
     @property
     def listed(self) -> dict[str, int]:
-        """As last read."""
-        return self._rows.mirror.value.actors if self._rows.mirror.value else {}
+        """The revoked actors and when each entry ends, as last read."""
+        return self.rows.mirror.value.actors if self.rows.mirror.value else {}
 
     @property
     def entries(self) -> int:
@@ -109,7 +128,7 @@ class Revoker:
     ) -> None:
         """Return once every server that answers refuses the actor, and holds no connection of it.
 
-        The caller has made sure that no credential of it outlives the usual entry, or `until`.
+        The caller has made sure that none of its credentials outlives the usual entry, or `until`.
         """
         await self.revoke_all({actor: until}, excused)
 
@@ -130,11 +149,11 @@ class Revoker:
         await self.revoke_all({})
 
     async def read(self) -> dict[str, int]:
-        row = (await self._rows.table.read(self._rows.key)).row
+        row = (await self.rows.table.read(self.rows.key)).row
         return self.listed | (row.actors if isinstance(row, Revocations) else {})
 
     async def read_unconfirmed(self) -> list[str]:
-        """Return the servers in the note. Having seen it, this host also keeps asking them."""
+        """Return the servers that have yet to confirm. If there are any, start asking them too."""
         if servers := await self.unconfirmed.read():
             self.recheck()
         return servers
@@ -145,17 +164,16 @@ class Revoker:
         return Revoked.BY_TAKEOVER if until == UNTIL_ITS_HOST_RETURNS else Revoked.BY_ITS_HOST
 
     def recheck(self) -> None:
-        """For when a server has returned, perhaps with an older list."""
+        """Ask for a round, as when a server has returned, perhaps with an older list."""
         self._wanted.set()
 
     async def run(self) -> None:
-        """All who ask during one round share the next, so pushes do not grow with the fleet."""
         while True:
             await self._wanted.wait(_RECHECK_SOON_S if self._unsettled else _RECHECK_S)
             batches, self._next = self._next or {None: _Batch()}, {}
             began = anyio.current_time()
             for server, batch in batches.items():
-                excused = self._given_up() | ({server} if server else set())
+                excused = self.given_up() | ({server} if server else set())
                 try:
                     self._unsettled = not await self._enforce(batch, excused)
                 except Exception as error:
@@ -164,17 +182,17 @@ class Revoker:
                         log.warning("cannot recheck the revocations", error=batch.error.message)
                 self.problem = batch.error
                 batch.done.set()
-            if sum(len(batch.actors) for batch in batches.values()) >= _CROWD:
-                # A round costs as much as the whole list, so in a crowd the next one may fill up.
+            if sum(len(batch.actors) for batch in batches.values()) >= _LARGE_ROUND:
+                # A round costs as much as the whole list, so let the next batch grow first.
                 await anyio.sleep(min(anyio.current_time() - began, _MAX_REST_S))
 
     async def _enforce(self, batch: _Batch, excused: frozenset[str]) -> bool:
-        """False if a server has yet to be seen with the newest list."""
+        """Make the servers refuse the batch. Return False if one may still lack the newest list."""
         listed, push = await self._record(batch, excused)
         wanted, issued_at = set(listed.actors), listed.issued_at
         for _ in range(_MAX_PUSHES):
             if push:
-                await self._servers.push(listed.actors, listed.issued_at)
+                await self.servers.push(listed.actors, listed.issued_at)
             survey = await self._survey(excused)
             # Our push may have undone another host's, which has already told its own caller.
             listed, _ = await self._record(_Batch(), excused)
@@ -183,15 +201,16 @@ class Revoker:
             # A connection that races a push can survive it. The next push drops it.
             connected = wanted & survey.connected
             if not accepted and not connected:
-                if behind := not listed.actors.keys() <= survey.refused:
-                    await self._servers.push(listed.actors, listed.issued_at)
+                behind = not listed.actors.keys() <= survey.refused
+                if behind:
+                    await self.servers.push(listed.actors, listed.issued_at)
                     self.recheck()
-                # Before any caller frees a name, so that a crash cannot lose the note.
+                # This comes before any caller frees a name, so that a crash cannot lose the note.
                 await self.unconfirmed.update(
                     issued_at,
                     silent=survey.silent if batch.actors else (),
                     confirmed=survey.answered,
-                    given_up=self._given_up(),
+                    given_up=self.given_up(),
                 )
                 return not (survey.silent or behind or self.unconfirmed.names)
             push = True
@@ -199,14 +218,14 @@ class Revoker:
         raise unverified(f"a server {what} {min(accepted or connected)}")
 
     async def _survey(self, excused: frozenset[str]) -> Survey:
-        survey = await self._servers.survey(excused)
+        survey = await self.servers.survey(excused)
         if survey.time is not None:
             self._cautious.note_servers(survey.time)
         return survey
 
     async def _record(self, batch: _Batch, excused: frozenset[str]) -> tuple[Revocations, bool]:
         """Add the batch to the stored list. Return that list, and whether it has changed."""
-        key, enforced = self._rows.key, frozenset[str]()
+        key, enforced = self.rows.key, frozenset[str]()
 
         async def change(row: Revocations | Unreadable | None) -> Revocations | None:
             nonlocal enforced
@@ -217,9 +236,9 @@ class Revoker:
                 enforced = (await self._survey(excused)).refused_by_any
             return self._merged(row, batch, enforced)
 
-        before, after = await self._rows.table.update(key, change)
+        before, after = await self.rows.table.update(key, change)
         row = cast(Revocations, after or before)
-        self._rows.mirror.keep(row.model_copy(update={"write_id": ""}))
+        self.rows.mirror.keep(row.model_copy(update={"write_id": ""}))
         self._newest_seen = row.issued_at
         return row, after is not None and bool(before or after.actors)
 
@@ -228,7 +247,7 @@ class Revoker:
     ) -> Revocations | None:
         """Return the row with all that is revoked and unexpired, or None if it is that already."""
         now, before = self._cautious.now(), row.actors if row else {}
-        usual = int(self._latest_expiry()) + CLOCK_MARGIN_S
+        usual = int(self.latest_expiry()) + CLOCK_MARGIN_S
         released = set(row.released or () if row else ())
         known = dict.fromkeys(enforced - self.listed.keys(), usual) | before
         for actor, until in self.listed.items():
@@ -249,9 +268,9 @@ class Revoker:
                 batch.left_out.add(actor)
         if row is not None and after == before:
             return None
-        later = (old.issued_at + 1 for old in (row, self._rows.mirror.value) if old)
+        later = (old.issued_at + 1 for old in (row, self.rows.mirror.value) if old)
         return Revocations(
-            issued_at=max(int(self._clock()), *later, 0),
+            issued_at=max(int(self.clock()), *later, 0),
             actors=after,
             released=sorted(released & after.keys()) or None,
             **((row and row.model_extra) or {}),
@@ -259,7 +278,7 @@ class Revoker:
 
 
 def _failure(error: Exception) -> CotalError:
-    """An unanswered request fails a revocation like any other, so it is no unknown outcome."""
+    """Return the error as a plain failure: an unanswered request is no unknown outcome here."""
     if isinstance(error, CotalError):
         return CotalError(Code.FAILED, error.message, error.remedy, error.reason)
     return CotalError(Code.FAILED, describe(error), "run `cotal status --components`")

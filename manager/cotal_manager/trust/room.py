@@ -1,4 +1,4 @@
-"""Whether the broker's disk takes writes."""
+"""Checking whether a folder's disk takes writes."""
 
 import os
 import shutil
@@ -10,7 +10,7 @@ ROOM_BYTES = 1024 * 1024
 
 
 def looks_full(folder: Path) -> bool:
-    """This is cheap, but it knows nothing of quotas, inodes or a reserve for root."""
+    """Judge by free space, which is cheap but ignores quotas, inodes and root's reserve."""
     try:
         return shutil.disk_usage(folder).free < ROOM_BYTES
     except OSError:

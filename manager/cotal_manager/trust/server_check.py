@@ -60,7 +60,7 @@ class ServerCheck:
         self._server_id = ""
 
     async def examine(self, pid: int) -> Fault | None:
-        """Raises `Unreachable` if the server does not answer, which proves nothing."""
+        """Return the server's fault, if any. Raise `Unreachable`, which proves none, if silent."""
         found: list[Fault | None] = []
         try:
             async with self._link.connect_once() as connection, anyio.create_task_group() as tasks:
@@ -95,14 +95,17 @@ class ServerCheck:
         return None
 
     async def _is_left_out(self, connection: BrokerConnection, cluster: dict[str, Any]) -> bool:
-        """Only while the cluster is smaller than it should be, and so cannot have a store yet."""
+        """Return True if the leader lacks this node, in a cluster still too small for a store."""
         leader = cluster.get("leader")
         if leader in (None, self._server_name) or cluster["cluster_size"] >= self._nodes:
             return False
         subject, body = "$SYS.REQ.SERVER.PING.JSZ", b'{"leader_only":true}'
         reply = json.loads((await connection.request(subject, body, None, _LEADER_WAIT_S)).data)
-        as_led = (reply.get("data") or {}).get("meta_cluster") or {}
-        members = {as_led.get("leader"), *(r["name"] for r in as_led.get("replicas") or ())}
+        leaders_view = (reply.get("data") or {}).get("meta_cluster") or {}
+        members = {
+            leaders_view.get("leader"),
+            *(r["name"] for r in leaders_view.get("replicas") or ()),
+        }
         return leader in members and self._server_name not in members
 
     async def _ask(
@@ -132,7 +135,7 @@ class ServerCheck:
 
 
 def is_idle(pid: int) -> bool:
-    """True if none of its threads runs, waits for a disk or is stopped."""
+    """Return True if none of the process's threads runs, waits for a disk or is stopped."""
     states = set()
     for thread in Path(f"/proc/{pid}/task").glob("*/stat"):
         with contextlib.suppress(OSError):

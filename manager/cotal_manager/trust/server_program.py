@@ -54,7 +54,7 @@ def too_old(what: str, needed: tuple[int, ...]) -> CotalError:
 
 
 def remember(home: Home, program: str, version: Version) -> None:
-    """Call it with the broker's lock, just before the program starts."""
+    """Record the program. Call this with the broker's lock, just before the program starts."""
     record = {"program": program, "version": str(version)}
     if record != _record(home):
         with contextlib.suppress(OSError):  # A full disk must not keep the broker down.

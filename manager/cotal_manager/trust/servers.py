@@ -13,7 +13,7 @@ from cotal.errors import Code, CotalError, Reason
 from cotal_manager.bus import Link, Unreachable
 
 _ALL_CONNECTIONS = 1 << 20
-"""One page: paging by offset skips connections when others come and go."""
+"""The size of the only page: paging by offset skips connections when others come and go."""
 _EXCUSED_PATIENCE_S = 0.25
 
 
@@ -22,46 +22,46 @@ class Survey:
     refused: frozenset[str]
     """The actors that every server which answered refuses."""
     connected: frozenset[str]
-    """The users that are connected to any."""
+    """The users that are connected to any server."""
     refused_by_any: frozenset[str] = frozenset()
     silent: frozenset[str] = frozenset()
     """The servers that did not answer. They are excused, or are a minority."""
     answered: frozenset[str] = frozenset()
     time: float | None = None
-    """By the slowest clock among those."""
+    """The time by the slowest clock among the servers that answered."""
 
 
 @dataclass(frozen=True)
 class Account:
     public: str
     jwt: Callable[[Collection[str], int], str]
-    """Given the revoked actors and the time of issue."""
-    witness: Link
-    witness_user: str
-    """The manager's own. A scan of the wrong account is an empty success, so one must show it."""
+    """Returns the account's JWT, given the revoked actors and the time of issue."""
+    own_link: Link
+    own_user: str
+    """A scan must show this user, since a scan of the wrong account is an empty success."""
 
 
 class AccountServers:
     def __init__(
         self, names: Collection[str], system: Link, account: Account, *, strict: bool = True
     ) -> None:
-        """Unless it is `strict`, a majority of the servers is enough."""
+        """Unless `strict` is set, answers from a majority of the servers are enough."""
         self._names = frozenset(names)
         self._system = system
         self._account = account
         self._enough = len(self._names) if strict else len(self._names) // 2 + 1
         self._silent = frozenset[str]()
-        """Those that did not answer last time. A majority waits for them only briefly."""
+        """The servers that were silent last time. A majority waits for them only briefly."""
 
     async def push(self, actors: Collection[str], issued_at: int) -> None:
-        """The reply proves nothing: pushes are last-writer-wins. Only a survey does."""
+        """Send the list. Pushes are last-writer-wins, so only a survey proves that it holds."""
         jwt = self._account.jwt(actors, issued_at)
         await self._system.request("$SYS.REQ.CLAIMS.UPDATE", jwt.encode())
 
     async def survey(self, excused: Collection[str] = ()) -> Survey:
-        """An `excused` server counts if it answers."""
-        await self._account.witness.connection()
-        # In this order: an actor that is refused and then has no connection can get none.
+        """Ask what the servers enforce. An `excused` one need not answer, but counts if it does."""
+        await self._account.own_link.connection()
+        # Refusals come first: an actor that is refused and then has no connection can get none.
         subject = f"$SYS.REQ.ACCOUNT.{self._account.public}.INFO"
         infos = await self._ask(subject, {}, excused, self._enough, _EXCUSED_PATIENCE_S)
         enforced = [frozenset(info["data"].get("revoked_user") or ()) for info in infos.values()]
@@ -78,7 +78,7 @@ class AccountServers:
         )
 
     async def connected(self, excused: Collection[str] = ()) -> dict[str, datetime]:
-        """Each connected user, and since when."""
+        """Return each connected user, and since when."""
         return await self._connected(excused, self._enough)
 
     async def _connected(self, excused: Collection[str], enough: int) -> dict[str, datetime]:
@@ -93,7 +93,7 @@ class AccountServers:
             for connection in reversed(connections):
                 since = datetime.fromisoformat(connection["start"]).astimezone(UTC)
                 users[connection.get("authorized_user")] = since
-        if self._account.witness_user not in users:
+        if self._account.own_user not in users:
             raise unverified("the list of connections lacks the manager's own")
         return users
 

@@ -15,6 +15,7 @@ A kill drops every agent's connection, so it needs all of these:
 
 import signal
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import anyio
 
@@ -35,18 +36,14 @@ _FIRST_PAUSE_S = 5.0
 _LONGEST_PAUSE_S = 300.0
 
 
+@dataclass(eq=False)
 class BrokerSupervisor:
-    def __init__(
-        self,
-        home: Home,
-        server_check: ServerCheck,
-        lease: LeaseHolder,
-        start_if_down: Callable[[], None],
-    ) -> None:
-        self._home = home
-        self._server_check = server_check
-        self._lease = lease
-        self._start_if_down = start_if_down
+    home: Home
+    server_check: ServerCheck
+    lease: LeaseHolder
+    start_if_down: Callable[[], None]
+
+    def __post_init__(self) -> None:
         self._no_room: str | None = None
         self._fault: Fault | None = None
         self._silent = self._said_pausing = False
@@ -60,7 +57,7 @@ class BrokerSupervisor:
         if self._no_room is not None:
             return (
                 f"the broker cannot write: {self._no_room}; "
-                f"it recovers by itself once the disk of {self._home.root} has room"
+                f"it recovers by itself once the disk of {self.home.root} has room"
             )
         return self._fault and f"the broker cannot write: {self._fault}; it will be restarted"
 
@@ -70,14 +67,14 @@ class BrokerSupervisor:
             while True:
                 await anyio.sleep(_TICK_S)
                 self._check_room()
-                self._start_if_down()
+                self.start_if_down()
 
     @property
     def _is_suspect(self) -> bool:
-        return self.problem is not None or not self._lease.held
+        return self.problem is not None or not self.lease.held
 
     def _check_room(self) -> None:
-        before, folder = self._no_room, self._home.broker
+        before, folder = self._no_room, self.home.broker
         worth_a_write = self._is_suspect or room.looks_full(folder)
         self._no_room = room.why_no_room(folder) if worth_a_write else None
         if self._no_room is not None:
@@ -91,7 +88,7 @@ class BrokerSupervisor:
     async def _restart_when_failed(self) -> None:
         while True:
             await self._until_examination_is_due()
-            with holder_of(self._home.lock("broker")) as server:
+            with holder_of(self.home.lock("broker")) as server:
                 self._fault = None if server is None else await self._confirmed_fault(server)
                 if server is not None and self._fault is not None:
                     self._kill_if_it_may_help(server, self._fault)
@@ -105,20 +102,20 @@ class BrokerSupervisor:
             await anyio.sleep(_TICK_S / 4)
 
     async def _confirmed_fault(self, server: LockHolder) -> Fault | None:
-        """A server that is shutting down turns its store off too, but it is soon gone."""
-        self._tried_repair &= not self._lease.held
+        """Return a lasting fault. It looks twice: an exiting server turns its store off too."""
+        self._tried_repair &= not self.lease.held
         try:
-            fault = await self._server_check.examine(server.pid)
+            fault = await self.server_check.examine(server.pid)
             if fault in (Fault.TURNED_OFF, Fault.REFUSES_WRITES, Fault.LEFT_OUT):
                 await anyio.sleep(_CONFIRM_AFTER_S)
-                fault = await self._server_check.examine(server.pid)
+                fault = await self.server_check.examine(server.pid)
         except Unreachable as error:
             if not self._silent and not server.exits_within(0):
                 log.warning("cannot examine the broker", error=error.message)
             self._silent = True
             return None
         self._silent = False
-        if fault is None and self._lease.store_is_damaged and not self._tried_repair:
+        if fault is None and self.lease.store_is_damaged and not self._tried_repair:
             return Fault.LOSES_WRITES
         return fault
 
@@ -133,9 +130,8 @@ class BrokerSupervisor:
             self._said_pausing = True
             return
         last_was_in_vain = since_last_s < 2 * _LONGEST_PAUSE_S
-        self._pause_s = (
-            min(2 * self._pause_s, _LONGEST_PAUSE_S) if last_was_in_vain else _FIRST_PAUSE_S
-        )
+        doubled_s = min(2 * self._pause_s, _LONGEST_PAUSE_S)
+        self._pause_s = doubled_s if last_was_in_vain else _FIRST_PAUSE_S
         self._killed_at, self._said_pausing = anyio.current_time(), False
         self._tried_repair |= fault is Fault.LOSES_WRITES
         pause = format_duration(self._pause_s)

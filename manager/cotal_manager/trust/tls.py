@@ -16,7 +16,7 @@ _AUTHORITY = "cotal fleet authority"
 
 
 class Pair(NamedTuple):
-    """In PEM."""
+    """A certificate and its private key, both in PEM."""
 
     certificate: str
     key: str
@@ -30,19 +30,18 @@ def new_authority() -> Pair:
 
 
 def new_server(authority: Pair, hosts: Iterable[str]) -> Pair:
-    """Also good as a client's, which a server is when it dials a route."""
+    """Return a server's pair. It is valid for a client too, as a server that dials a route is."""
     signer = serialization.load_pem_private_key(authority.key.encode(), None)
     if not isinstance(signer, ec.EllipticCurvePrivateKey):
         raise ValueError("not a key that this program made")
     key = ec.generate_private_key(ec.SECP256R1())
     usages = [ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH]
+    signed_by = x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key())
     draft = (
         _draft("cotal broker", key)
         .add_extension(x509.SubjectAlternativeName(map(_name, hosts)), critical=False)
         .add_extension(x509.ExtendedKeyUsage(usages), critical=False)
-        .add_extension(
-            x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key()), False
-        )
+        .add_extension(signed_by, critical=False)
     )
     return _signed(draft, key, signer)
 

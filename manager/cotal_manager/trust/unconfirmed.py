@@ -14,7 +14,7 @@ class UnconfirmedServers:
         """There is no `table` where every revocation waits for every server."""
         self._table = table
         self.names: list[str] = []
-        """As last read."""
+        """The servers in the note, as last read."""
 
     async def read(self) -> list[str]:
         await self.update(0, silent=(), confirmed=(), given_up=())
@@ -28,7 +28,7 @@ class UnconfirmedServers:
         confirmed: Collection[str],
         given_up: Collection[str],
     ) -> None:
-        """Record what a survey has shown of the list of that time.
+        """Record which servers a survey has seen with the list of `issued_at`, and which not.
 
         Another host may have noted a later list meanwhile, and that note stays.
         """

@@ -13,7 +13,7 @@ _STRAGGLERS_S = 0.5
 
 
 async def configurations(system: Link, names: Collection[str]) -> dict[str, dict[str, Any]]:
-    """Return them by server. One that is silent is left out, and if all are, it raises."""
+    """Return each server's configuration. Leave out a silent one, and raise if all are silent."""
     replies: dict[str, dict[str, Any]] = {}
 
     def enough(message: Msg) -> bool:

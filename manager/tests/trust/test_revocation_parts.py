@@ -55,7 +55,7 @@ async def test_a_survey_of_an_older_list_clears_no_note_of_a_later_one():
 @pytest.mark.parametrize(("answering", "is_enough"), [(1, False), (2, True), (3, True)])
 async def test_a_survey_needs_a_majority_of_the_servers(answering, is_enough):
     names, at = ["a", "b", "c"], "2030-01-01T00:00:00Z"
-    data = {"total": 1, "connections": [{"authorized_user": "witness", "start": at}]}
+    data = {"total": 1, "connections": [{"authorized_user": "manager", "start": at}]}
 
     async def gather(subject, query, is_last):
         replies = ({"server": {"name": name, "time": at}, "data": data} for name in names)
@@ -66,7 +66,7 @@ async def test_a_survey_needs_a_majority_of_the_servers(answering, is_enough):
 
     link = Stub(gather=gather, connection=anyio.lowlevel.checkpoint)
     roster, survey = (
-        AccountServers(names, link, Account("A", str, link, "witness"), strict=False),
+        AccountServers(names, link, Account("A", str, link, "manager"), strict=False),
         None,
     )
     with contextlib.suppress(CotalError):

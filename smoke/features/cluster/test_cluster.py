@@ -6,7 +6,7 @@ import json
 import pytest
 
 from cotal_manager.bus import UnfitServer
-from cotal_manager.trust.links import vet
+from cotal_manager.trust.links import check_greeting
 from smoke.rig import hosts
 from smoke.rig.hosts import copies
 from smoke.rig.processes import frozen, kill, until
@@ -154,6 +154,6 @@ def test_a_frozen_node_leaves_a_retirement_unverified_and_its_host_can_be_evicte
 )
 def test_a_replicated_store_needs_2_10(version, fit):
     greeting = {"auth_required": True, "nonce": "n", "jetstream": True, "version": version}
-    vet(1, greeting)
+    check_greeting(1, greeting)
     with contextlib.nullcontext() if fit else pytest.raises(UnfitServer, match=r"before 2\.10"):
-        vet(3, greeting)
+        check_greeting(3, greeting)

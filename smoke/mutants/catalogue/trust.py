@@ -42,15 +42,15 @@ MUTANTS = [
     Mutant(
         "a-forged-credential-is-renewed",
         f"{MANAGER}/trust/credentials.py",
-        "if not self._keys.agents.has_signed(creds.jwt):",
+        "if not self.keys.agents.has_signed(creds.jwt):",
         "if False:",
         CREDENTIALS + "a_credential_file_that_the_agent_has_widened_is_not_signed_again",
     ),
     Mutant(
         "brief-credentials-end-by-this-hosts-count",
         f"{MANAGER}/trust/credentials.py",
-        "max(names, len(self._lives))",
-        "len(self._lives)",
+        "max(names, len(self._lifetimes))",
+        "len(self._lifetimes)",
         REVOCATION_PARTS + "credentials_stay_brief_until_every_host_has_room",
     ),
     Mutant(
@@ -77,8 +77,8 @@ MUTANTS = [
     Mutant(
         "the-service-may-publish-anywhere",
         f"{MANAGER}/trust/links.py",
-        'Key(KeyKind.USER), inboxes, ">")',
-        'Key(KeyKind.USER), ">", ">")',
+        'keys.control, inboxes, ">")',
+        'keys.control, ">", ">")',
         CREDENTIALS + "a_reply_subject_cannot_make_the_manager_overwrite_a_row",
     ),
     Mutant(
@@ -224,7 +224,7 @@ MUTANTS = [
     Mutant(
         "only-a-lost-link-starts-the-server",
         f"{MANAGER}/trust/supervisor.py",
-        "                self._start_if_down()\n",
+        "                self.start_if_down()\n",
         "",
         FULL_DISK + "a_cluster_hosts_own_server_is_back_each_time_that_it_dies",
     ),
