@@ -159,7 +159,7 @@ class Process:
                 await ports.directory.enter()
                 break
             await anyio.sleep(1)
-        tasks.start_soon(ports.lease.keep, ports.store.open, fleet.on_lease_regained)
+        tasks.start_soon(ports.lease.keep_renewed, ports.store.open, fleet.on_lease_regained)
         tasks.start_soon(ports.revoker.run)
         tasks.start_soon(self._settle_entries)
         tasks.start_soon(fleet.watch_hosts)
@@ -237,7 +237,7 @@ class Process:
         return self
 
     def lose_connection(self):
-        self.ports.lease.doubt()
+        self.ports.lease.note_broker_lost()
         self.ports.revoker.recheck()
 
     async def crash(self):

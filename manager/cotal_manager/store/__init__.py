@@ -1,1 +1,1 @@
-"""The durable rows, in one JetStream key-value bucket."""
+"""The durable rows, in one JetStream key-value bucket. Start with `table.py` and `rows.py`."""

@@ -1,4 +1,4 @@
-"""The files in which nats-server 2.9 keeps a stream, and how to mend one that is torn. Pure.
+"""The files in which nats-server 2.9 keeps a stream, and how to mend a torn one, without I/O.
 
 A block is a run of records: length, sequence, time, the subject's length, the subject, any
 headers, the data, and a checksum. The server finds a record by counting from the first, so the
@@ -34,7 +34,7 @@ class BlockIndex(NamedTuple):
     first: int
     last: int
     deleted: frozenset[int]
-    """Beyond those before the first."""
+    """The deleted sequences after `first`. All those before it are deleted too."""
     is_empty: bool
     is_torn: bool
 
@@ -105,7 +105,7 @@ class Block:
         return self._join(records)
 
     def _looks_whole(self) -> bool:
-        """A power cut leaves zeros or a short file. Looking for those needs just one checksum."""
+        """Check for what a power cut leaves, zeros or a short file, using just one checksum."""
         last, offset = None, 0
         while offset < len(self._data):
             record = self._record_at(offset)
@@ -124,7 +124,7 @@ class Block:
         return self._index.last <= last.sequence and not self._index.is_torn
 
     def _readable_records(self) -> Iterator[_Record]:
-        """Also those after a hole: the pages of a file reach the disk in any order."""
+        """Yield each intact record, even after a hole: pages reach the disk in any order."""
         previous, offset = None, 0
         while offset < len(self._data):
             record = self._record_at(offset)

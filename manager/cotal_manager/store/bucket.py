@@ -10,7 +10,7 @@ class BucketEntry(NamedTuple):
     data: bytes | None
     """None if the key is absent."""
     revision: int
-    """What a write must name in order to replace this."""
+    """The revision that a write must name in order to replace this entry."""
 
 
 ABSENT = BucketEntry(None, 0)
@@ -23,23 +23,23 @@ class Conflict(CotalError):
 
 
 class Overtaken(Conflict):
-    """The same, after a write that was not answered. That one may have landed first."""
+    """A conflict after a write that was not answered. That write may have landed first."""
 
 
 class Bucket(Protocol):
     """Any call may raise `Unreachable`. A write that does may have landed, or may yet land."""
 
     async def open(self) -> None:
-        """Create it if it is missing."""
+        """Create the bucket if it is missing."""
 
     async def get(self, key: str) -> BucketEntry:
-        """From the stream's leader."""
+        """Read a key from the stream's leader, since a replica may be stale."""
 
     async def put(self, key: str, data: bytes, revision: int) -> int:
-        """Compare and set. Returns the new revision, or raises `Conflict`."""
+        """Compare and set. Return the new revision, or raise `Conflict`."""
 
     async def delete(self, key: str, revision: int) -> None:
-        """Does nothing if the key has been written since `revision`."""
+        """Delete a key, unless it has been written since `revision`."""
 
     async def scan(self, prefix: str) -> Mapping[str, bytes]:
-        """By the rest of the key. It holds every key that was there throughout, or it raises."""
+        """Return each value by the rest of its key. Raise rather than miss one that stayed."""

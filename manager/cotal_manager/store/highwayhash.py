@@ -1,6 +1,6 @@
 """HighwayHash-64, the checksum of each record in nats-server's files.
 
-The standard library lacks it. It is slow here, and runs on one record of a block that is whole.
+The standard library lacks it. This is slow, but a whole block needs it for only one record.
 """
 
 import struct

@@ -63,7 +63,7 @@ class JetStreamBucket:
         return await self._stream.append(self._root + key, data, present.revision)
 
     async def written_at(self, key: str) -> datetime | None:
-        """By the server's clock."""
+        """Return when the key was last written, by the server's clock."""
         message = await self._stream.message(last_by_subj=self._root + key)
         return None if message is None else datetime.fromisoformat(message.stored_at)
 

@@ -1,6 +1,30 @@
-"""This instance's lease: the proof that it can write, and that no copy of its home serves too."""
+"""This instance's lease: the proof that it can write, and that no copy of its home serves too.
+
+How it works. The lease is one row, `lease.<instance>`, which its manager rewrites by
+compare-and-set three times in each lifetime. The manager holds it for one lifetime from when the
+last confirmed write was sent. Other hosts watch the row to see whether this one is alive
+(`hosts/directory.py`). At the start, and after any failure, the row is read before it is written.
+It is taken at once if it is absent, released, or from this machine and home: the home's lock proves
+that holder dead. Any other, even an unreadable one, must first stand still for a lifetime.
+
+Why it is safe.
+
+- Without the lease, `table.py` sends no write to a guarded table. Losing it ends no agent: it only
+  makes launches and retirements wait.
+- Clocks are never compared. The holder counts from before its write, and a watcher from after it
+  has read that write, so with equal lifetimes the holder is the first to see the lease expire.
+- Two copies of a home write the same row, so one loses the compare-and-set. It gives the lease up
+  at once, and cannot take it back while the other keeps renewing.
+- A broker that was lost may return with another store. So a lost connection drops the lease at
+  once, and voids a renewal that was under way.
+- The home keeps a copy of the last lease that it wrote. A row that is missing, or is older than
+  that copy, shows a loss of data, which is declared to the fleet before the lease is taken.
+- A torn store can acknowledge writes that it cannot read back. So a lease that has just been taken
+  is read back, and is not held if it is not there.
+"""
 
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 
 import anyio
 
@@ -46,33 +70,25 @@ def _by_whom(rival: Lease | Unreadable) -> str:
     return f"from {rival.home} on {rival.machine}"
 
 
+@dataclass(eq=False)
 class LeaseHolder:
-    """Losing the lease ends no agent. It only makes launches and retirements wait."""
+    leases: Table[Lease]
+    instance: str
+    epoch: int
+    machine: str
+    home: str
+    lifetime_s: float
+    last_written: Mirror[Lease]
+    on_loss: Callable[[str], Awaitable[None]]
+    """Is told how the store has lost data, before the lease is taken in that store."""
 
-    def __init__(
-        self,
-        leases: Table[Lease],
-        instance: str,
-        epoch: int,
-        machine: str,
-        home: str,
-        lifetime_s: float,
-        last_written: Mirror[Lease],
-        on_loss: Callable[[str], Awaitable[None]],
-    ) -> None:
-        """`on_loss` is told what has happened to the store, before the lease is taken in it."""
-        self._last_written = last_written
-        self._on_loss = on_loss
+    def __post_init__(self) -> None:
+        ms = round(self.lifetime_s * 1000)
+        self._mine = Lease(epoch=self.epoch, machine=self.machine, home=self.home, lifetime_ms=ms)
         self._loss: str | None = None
-        """Kept until the lease is held: a second loss can take the declaration of the first."""
+        """A loss is remembered until the lease is held, as a second can erase its declaration."""
         self._due_now = Wakeup()
-        self._doubts = 0
-        self._leases = leases
-        self._instance = instance
-        self._mine = Lease(
-            epoch=epoch, machine=machine, home=home, lifetime_ms=round(lifetime_s * 1000)
-        )
-        self._lifetime_s = lifetime_s
+        self._disconnections = 0
         self._revision: int | None = None
         self._held_until = float("-inf")
         self._renewed = Broadcast()
@@ -102,45 +118,47 @@ class LeaseHolder:
     async def wait_until_held(self) -> None:
         await self._renewed.wait_until(lambda: self.held)
 
-    def doubt(self) -> None:
-        """The broker was lost, and may come back with another store. Nothing acts before a look."""
-        self._held_until, self._last_error = float("-inf"), "the broker was lost"
-        self._revision, self._doubts = None, self._doubts + 1
+    def note_broker_lost(self) -> None:
+        """Drop the lease until it is read again, since the broker may return with another store."""
+        self._held_until = float("-inf")
+        self._last_error = "the broker was lost"
+        self._revision = None
+        self._disconnections += 1
         self.store_is_damaged = False
         self._due_now.set()
 
     async def renew(self) -> None:
-        """Also acquires. Raises `LeaseContested` if a live rival holds it."""
-        doubts, acquiring = self._doubts, self._revision is None
+        """Renew or acquire the lease. Raise `LeaseContested` if a live rival holds it."""
+        disconnections, acquiring = self._disconnections, self._revision is None
         revision = self._revision if self._revision is not None else await self._await_vacancy()
         # Unless this write is confirmed, the next renewal starts with a read.
         self._revision = None
         sent = anyio.current_time()
         self._mine = self._mine.model_copy(update={"renewals": self._mine.renewals + 1})
-        revision = await self._leases.write(self._instance, self._mine, revision)
-        self._last_written.keep(self._mine)
+        revision = await self.leases.write(self.instance, self._mine, revision)
+        self.last_written.keep(self._mine)
         # A plain renewal needs no such check: its compare-and-set has read the last one back.
         damaged = acquiring and not await self._reads_back(revision)
-        if doubts != self._doubts:
+        if disconnections != self._disconnections:
             raise Unreachable("the broker was lost")
         self.store_is_damaged = damaged
         if damaged:
             self._held_until = float("-inf")
             raise StoreDamaged
         self._revision, self._loss = revision, None
-        self._held_until = sent + self._lifetime_s
+        self._held_until = sent + self.lifetime_s
         self._last_error = "a renewal is unanswered"
         self._renewed.notify()
 
-    async def keep(
+    async def keep_renewed(
         self, reopen: Callable[[], Awaitable[None]], on_regained: Callable[[], None]
     ) -> None:
-        """After a failure the store is opened again first, since it may have been lost."""
-        period_s, failed = self._lifetime_s / _RENEWALS_PER_LEASE, False
+        """Renew for ever. After a failure, `reopen` the store first: it may have been lost."""
+        period_s, failed = self.lifetime_s / _RENEWALS_PER_LEASE, False
         while True:
             # Counted from when the last renewal was sent: a slow one has used part of its lease.
-            due = self._held_until - self._lifetime_s + period_s
-            retry_s = self._lifetime_s if self.store_is_damaged else _RETRY_S
+            due = self._held_until - self.lifetime_s + period_s
+            retry_s = self.lifetime_s if self.store_is_damaged else _RETRY_S
             await self._due_now.wait(retry_s if failed else max(0, due - anyio.current_time()))
             failed = failed or self._revision is None
             held_until = self._held_until
@@ -164,39 +182,39 @@ class LeaseHolder:
         self._held_until = float("-inf")
         if self._revision is not None:
             released = self._mine.model_copy(update={"released": True})
-            await self._leases.write(self._instance, released, self._revision)
+            await self.leases.write(self.instance, released, self._revision)
 
     async def _reads_back(self, revision: int) -> bool:
-        """It looks more than once, because a cluster's new leader may lag for a moment."""
+        """Return True if the write can be read. Retry, as a new leader may lag for a moment."""
 
         async def is_there() -> bool:
-            return (await self._leases.read(self._instance)).revision >= revision
+            return (await self.leases.read(self.instance)).revision >= revision
 
         return await retries.every(_RETRY_S).at_most(_READS_BACK).until(is_there)
 
     async def _await_vacancy(self) -> int:
-        row, revision = await self._leases.read(self._instance)
+        """Return the revision to write against, once no live rival can hold the lease."""
+        row, revision = await self.leases.read(self.instance)
         self._loss = self._loss_shown_by(row) or self._loss
         if self._loss is not None:
             self._held_until = float("-inf")
-            await self._on_loss(self._loss)
+            await self.on_loss(self._loss)
         if isinstance(row, Lease) and row.model_extra:
-            self._mine = row.model_copy(
-                update={f: getattr(self._mine, f) for f in Lease.model_fields}
-            )
+            ours = {name: getattr(self._mine, name) for name in Lease.model_fields}
+            self._mine = row.model_copy(update=ours)  # It keeps a newer release's fields.
         if row is None or (isinstance(row, Lease) and self._may_replace(row)):
             return revision
         self._held_until = float("-inf")
         log.info("waiting for another holder's lease to expire", held=_by_whom(row))
         # Clocks are never compared: it has expired if its revision stands still on ours.
         for _ in range(2 * _RENEWALS_PER_LEASE):
-            await anyio.sleep(self._lifetime_s / (2 * _RENEWALS_PER_LEASE))
-            if (await self._leases.read(self._instance)).revision != revision:
+            await anyio.sleep(self.lifetime_s / (2 * _RENEWALS_PER_LEASE))
+            if (await self.leases.read(self.instance)).revision != revision:
                 raise LeaseContested(row)
         return revision
 
     def _loss_shown_by(self, row: Lease | Unreadable | None) -> str | None:
-        if (last := self._last_written.value) is None or isinstance(row, Unreadable):
+        if (last := self.last_written.value) is None or isinstance(row, Unreadable):
             return None
         if row is None:
             return "the store was wiped"

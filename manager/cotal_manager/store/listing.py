@@ -1,4 +1,4 @@
-"""Every alias's two rows at once. Only a hint.
+"""A listing of every alias's slot and spec. It is only a hint, since any row may have changed.
 
 A row is decoded when it has changed, not for each listing. Names that are stopped or removed are
 kept apart, so that however many there are, they cost nothing to those who do not ask for them.
@@ -42,16 +42,16 @@ class AliasListing:
     _source: _RowBytes
     _live: dict[str, Rows]
     stopped: dict[str, None]
-    """Retired, and kept until `start`."""
+    """The names that are retired, and kept until `start`."""
     removed: dict[str, datetime]
-    """With the time of retirement."""
+    """The names that are removed, each with the time of its retirement."""
 
     def observe(
         self, seats: Mapping[str, Seat], unknown: NoAnswer | None, also: Collection[str] = ()
     ) -> list[Observation]:
-        """By alias. One that is stopped or removed must have a seat, or be in `also`.
+        """Return an observation of each live alias, and of each in `seats` or `also`, in order.
 
-        With `unknown`, `seats` only adds names.
+        If `unknown` is given, it stands in for every seat, and `seats` only adds names.
         """
         aliases = self._live.keys() | filter(is_alias, {*seats, *also} - self._live.keys())
         return [
@@ -68,16 +68,15 @@ class Lister:
 
     async def _read(self) -> AliasListing:
         last, old = self._last, self._last._source
-        new = _RowBytes(
-            old.slots, old.specs, await old.slots.scan_bytes(), await old.specs.scan_bytes()
-        )
-        news = changed(old.slot_bytes, new.slot_bytes) | changed(old.spec_bytes, new.spec_bytes)
+        slots, specs = old.slots, old.specs
+        new = _RowBytes(slots, specs, await slots.scan_bytes(), await specs.scan_bytes())
+        touched = changed(old.slot_bytes, new.slot_bytes) | changed(old.spec_bytes, new.spec_bytes)
         live, stopped, removed = last._live, last.stopped, last.removed
-        if news:
+        if touched:
             live, stopped, removed = dict(live), dict(stopped), dict(removed)
-        for count, alias in enumerate(filter(is_alias, news), 1):
-            for shelf in (live, stopped, removed):
-                shelf.pop(alias, None)
+        for count, alias in enumerate(filter(is_alias, touched), 1):
+            for group in (live, stopped, removed):
+                group.pop(alias, None)
             match rows := new.rows(alias):
                 case None, None:
                     pass

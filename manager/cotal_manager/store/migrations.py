@@ -24,17 +24,17 @@ class MigrationStep(NamedTuple):
 @dataclass(frozen=True)
 class Migration:
     id: str
-    """Never changed, and never used again."""
+    """An id is never changed, and never used for another migration."""
     plan: Callable[[Store], Awaitable[list[MigrationStep]]]
 
 
 async def pending(store: Store, known: Sequence[Migration]) -> list[Migration]:
-    """A row that cannot be read is still a row, so its migration is done."""
+    """Return the migrations that have no row. Even an unreadable row means that one is done."""
     return [m for m in known if (await store.migrations.read(m.id)).row is None]
 
 
 async def migrate(store: Store, by: str, known: Sequence[Migration]) -> None:
-    store = Store(store.bucket)  # This one needs no lease, which is taken only afterwards.
+    store = Store(store.bucket)  # A new one has no lease to wait for, which comes only later.
     for migration in known:
         await retry_on_conflict("the store", partial(_finish, store, by, migration))
 

@@ -13,7 +13,7 @@ W = TypeVar("W", bound=Wire)
 
 
 class Mirror(Generic[W]):
-    """With no path, it lasts only as long as the object."""
+    """A value that is saved to a file. With no path, it lasts only as long as the object."""
 
     def __init__(self, model: type[W], path: Path | None = None) -> None:
         self._path = path
@@ -24,7 +24,7 @@ class Mirror(Generic[W]):
                 self.value = model.model_validate_json(path.read_bytes())
 
     def keep(self, value: W) -> None:
-        """It is the second copy, so a full disk does not fail the work that made the first."""
+        """Save the value if the disk allows. It is a second copy, so a failure stops no work."""
         self._unsaved |= value != self.value
         if self._unsaved and self._path is not None:
             with contextlib.suppress(OSError):

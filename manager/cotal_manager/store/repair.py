@@ -31,7 +31,7 @@ def repair(home: Home) -> None:
 
 
 def rows_may_be_lost(home: Home) -> Path:
-    """The file that a repair of the bucket leaves, until a manager has told the fleet."""
+    """Return the marker that a repair of the bucket leaves until a manager has told the fleet."""
     return _copies(home) / "unreported"
 
 

@@ -27,7 +27,7 @@ class Lease(Row):
 
     @property
     def beat(self) -> tuple[int, int]:
-        """It rises with each write, so a lower one shows that the store has gone back."""
+        """A number pair that rises with each write. A lower one shows that the store went back."""
         return self.epoch, self.renewals
 
 
@@ -37,14 +37,14 @@ class Revocations(Row):
     actors: dict[str, int]
     """Each revoked actor, and the time by which its last credential has expired."""
     released: list[str] | None = None
-    """Those whose time was brought forward. For any other, the latest that is known holds."""
+    """The actors whose time was brought forward. For any other, the latest known time holds."""
 
 
 class Unconfirmed(Row):
     """The servers that were silent when a credential was revoked on the others."""
 
     servers: dict[str, Count] = Field(default_factory=dict)
-    """By name: the `issued_at` of the revocation list that it has yet to be seen with."""
+    """For each server, the `issued_at` of the revocation list that it has yet to be seen with."""
 
 
 class HostEntry(RowPart):
@@ -58,7 +58,7 @@ class HostEntry(RowPart):
     server: str | None = None
     cordoned: bool = False
     evicted_at_beat: tuple[int, int] | None = None
-    """The eviction holds while its lease is no further than this."""
+    """The eviction holds until the host's lease has passed this `Lease.beat`."""
     evicted_by: Asked | None = None
     removed: bool = False
 
@@ -72,7 +72,7 @@ class Loss(RowPart):
     at: Time
     what: str
     awaiting: list[str]
-    """Instances."""
+    """The instances that have yet to write their rows again."""
 
 
 class Registry(Row):
@@ -119,10 +119,7 @@ class Store:
 
     @property
     def names_in_use(self) -> int | None:
-        """How many names were neither stopped nor removed at the last listing, on any host.
-
-        It is None until there has been a listing.
-        """
+        """The fleet's count of names that are neither stopped nor removed, or None if unlisted."""
         return self._lister.live_count
 
     def unreadable(self) -> list[UnreadableRow]:
@@ -130,12 +127,12 @@ class Store:
         return [error for table in self._replaceable for error in table.unreadable()]
 
     async def reread_unreadable(self) -> None:
-        """Another host may have discarded those rows."""
+        """Read the unreadable rows again, since another host may have discarded them."""
         for table in self._replaceable:
             await table.reread_unreadable()
 
     async def discard_damaged(self) -> list[str]:
-        """Delete those rows, unless a newer release has written them. Return their keys."""
+        """Delete the replaceable tables' unreadable rows, except a newer release's. Name them."""
         return [key for table in self._replaceable for key in await table.discard_damaged()]
 
     async def open(self) -> None:

@@ -20,7 +20,7 @@ from cotal_manager.store.stream import DELETED_HEADER, ApiError, Message, Stream
 
 K = TypeVar("K", bound=Hashable)
 Values = dict[str, bytes | None]
-"""By subject. None is the marker of a deleted key."""
+"""The data of each subject. None stands for the marker of a deleted key."""
 
 _BATCH = 256
 _FEW_WRITES = 512
@@ -30,7 +30,7 @@ _NS = 1_000_000_000
 
 
 class _StreamState(NamedTuple):
-    lineage: tuple[str, int]
+    stream_id: tuple[str, int]
     """It changes if the stream may have been replaced or rolled back."""
     sequence: int
     messages: int
@@ -41,10 +41,10 @@ class Scanner:
         self._stream = stream
         self._replicated = replicated
         self._state: _StreamState | None = None
-        """The values are no older than this."""
+        """A state of the stream that the values are at least as new as."""
         self._values: Values = {}
         self._tables: dict[str, dict[str, bytes]] = {}
-        """The same by subject prefix. One that has been handed out is replaced, never changed."""
+        """The values by subject prefix. A table that was handed out is replaced, never changed."""
         self._refresh = SharedCall(self._bring_up_to_date)
 
     async def scan(self, prefix: str) -> Mapping[str, bytes]:
@@ -89,21 +89,17 @@ class Scanner:
             del self._values[subject]
 
     async def _catch_up(self) -> tuple[_StreamState, Values | None]:
-        """Every write up to the state that it returns, or None if a new copy is needed."""
+        """Return the stream's state and the writes up to it, or None if a new copy is needed."""
         written: Values = {}
         last = self._state
         for _ in range(_MAX_ROUNDS):
             info = await self._stream.call("STREAM.INFO")
-            lineage = (info["created"], self._stream.link.losses)
-            state = _StreamState(lineage, info["state"]["last_seq"], info["state"]["messages"])
-            most = max(
-                _FEW_WRITES, state.messages // (1 if self._replicated else _CONSUMER_SPEEDUP)
-            )
-            if (
-                not last
-                or last.lineage != lineage
-                or not 0 <= state.sequence - last.sequence <= most
-            ):
+            stream_id = (info["created"], self._stream.link.losses)
+            state = _StreamState(stream_id, info["state"]["last_seq"], info["state"]["messages"])
+            if not last or last.stream_id != stream_id:
+                break
+            cost_of_copy = state.messages // (1 if self._replicated else _CONSUMER_SPEEDUP)
+            if not 0 <= state.sequence - last.sequence <= max(_FEW_WRITES, cost_of_copy):
                 break
             numbers = range(last.sequence + 1, state.sequence + 1)
             found = await _fetch(numbers, lambda number: self._stream.message(seq=number))
@@ -147,17 +143,17 @@ class Scanner:
         return found
 
     async def _pull(self, consumer: str, sequence: int, found: Values) -> bool:
-        """Add one batch to `found`. True if there may be more."""
+        """Add one batch to `found`. Return True if there may be more."""
         more, count = False, 0
 
         def enough(message: Msg) -> bool:
             nonlocal more, count
             if not message.reply:
                 return True  # A status: nothing is left, or the time is up.
-            found[message.subject] = (
-                None if DELETED_HEADER in (message.headers or {}) else message.data
-            )
-            count, position = count + 1, message.metadata
+            deleted = DELETED_HEADER in (message.headers or {})
+            found[message.subject] = None if deleted else message.data
+            count += 1
+            position = message.metadata
             more = position.num_pending > 0 and position.sequence.stream < sequence
             return count == _BATCH or not more
 
@@ -171,7 +167,7 @@ class Scanner:
 async def _fetch(
     keys: Sequence[K], read: Callable[[K], Awaitable[Message | None]]
 ) -> list[Message]:
-    """Those that are there, in the order of `keys`."""
+    """Read the messages in batches, and return those that exist, in the order of `keys`."""
     found: list[Message] = []
     for start in range(0, len(keys), _BATCH):
         found += filter(None, (await side_by_side(keys[start : start + _BATCH], read)).values())

@@ -1,6 +1,7 @@
 """JetStream's request API, for one stream."""
 
 from binascii import a2b_base64
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from pydantic_core import from_json, to_json
@@ -11,7 +12,7 @@ from cotal_manager.bus import Link, Unreachable
 from cotal_manager.store.bucket import Conflict
 
 DELETED_HEADER = "KV-Operation"
-"""On the marker that a stock client leaves when it deletes a key."""
+"""The header of the marker that a stock client leaves when it deletes a key."""
 
 STREAM_NOT_FOUND = 10059
 
@@ -39,15 +40,15 @@ class ApiError(CotalError):
 class Message(NamedTuple):
     subject: str
     data: bytes | None
-    """None for a marker."""
+    """None if the message marks its key as deleted."""
     sequence: int
     stored_at: str
 
 
+@dataclass(eq=False)
 class Stream:
-    def __init__(self, link: Link, name: str) -> None:
-        self.link = link
-        self.name = name
+    link: Link
+    name: str
 
     async def call(
         self, operation: str, consumer: str = "", /, **request: object
@@ -57,7 +58,7 @@ class Stream:
         return parse_reply((await self.link.request(subject, body)).data)
 
     async def append(self, subject: str, data: bytes, after: int) -> int:
-        """Raises `Conflict` unless `after` is the sequence of the subject's last message.
+        """Return the new message's sequence. Raise `Conflict` unless the subject's last is `after`.
 
         A busy server is asked again. The write that is under way may yet fail, and it may be the
         caller's own last one, which the server acknowledges before it calls the subject free.
@@ -82,7 +83,7 @@ class Stream:
         return sequence
 
     async def message(self, **which: object) -> Message | None:
-        """From the stream's leader."""
+        """Read one message from the stream's leader, or return None if there is none."""
         try:
             found = (await self.call("STREAM.MSG.GET", **which))["message"]
         except ApiError as error:

@@ -71,7 +71,7 @@ class NoLease(Unreachable):
 
 
 class LeaseGuard:
-    """It is made before the lease's holder, which needs a table of its own."""
+    """Holds writes back without the lease. It is made before the holder, which needs a table."""
 
     def __init__(self) -> None:
         self.holder: LeaseState | None = None
@@ -99,24 +99,20 @@ class UnreadableRow(CotalError):
         self.key = key
 
 
+@dataclass(eq=False)
 class Table(Generic[R]):
-    def __init__(
-        self,
-        bucket: Bucket,
-        name: str,
-        model: type[R],
-        guard: LeaseGuard | None,
-        *,
-        replaces_unreadable: bool = False,
-    ) -> None:
-        """With no `guard`, it is written whether or not the lease is held."""
-        self._bucket = bucket
-        self._guard = guard or LeaseGuard()
-        self._replaces_unreadable = replaces_unreadable
+    bucket: Bucket
+    name: str
+    model: type[R]
+    guard: LeaseGuard | None
+    """With no guard, the table is written whether or not the lease is held."""
+    replaces_unreadable: bool = False
+
+    def __post_init__(self) -> None:
+        self._guard = self.guard or LeaseGuard()
+        self._prefix = f"{self.name}."
         self._unreadable: dict[str, tuple[Unreadable, int]] = {}
-        """The rows whose last read found them so, with their revisions."""
-        self._prefix = f"{name}."
-        self._model = model
+        """The rows that were unreadable when last read, with their revisions."""
         self._recent: OrderedDict[str, tuple[bytes, R | Unreadable]] = OrderedDict()
         """Saves decoding the same bytes again. It never stands in for a read."""
 
@@ -124,7 +120,7 @@ class Table(Generic[R]):
         return self._prefix + name
 
     async def read(self, key: str) -> Stored[R]:
-        entry = await self._bucket.get(self._prefix + key)
+        entry = await self.bucket.get(self._prefix + key)
         self._unreadable.pop(key, None)
         if entry.data is None:
             self._recent.pop(key, None)
@@ -137,9 +133,7 @@ class Table(Generic[R]):
 
     def unreadable(self) -> list[UnreadableRow]:
         """Return an error for each row that could not be understood when it was last read."""
-        return [
-            UnreadableRow(self._prefix + key, row) for key, (row, _) in self._unreadable.items()
-        ]
+        return [UnreadableRow(self.key_of(key), row) for key, (row, _) in self._unreadable.items()]
 
     async def reread_unreadable(self) -> None:
         for key in list(self._unreadable):
@@ -156,11 +150,11 @@ class Table(Generic[R]):
         return discarded
 
     async def scan(self) -> dict[str, R | Unreadable]:
-        """A hint: any row may have changed by the time that it is looked at."""
+        """Return every row. This is a hint: any may have changed by the time that it is used."""
         return {key: self.decode(key, data) for key, data in (await self.scan_bytes()).items()}
 
     async def scan_bytes(self) -> Mapping[str, bytes]:
-        return await self._bucket.scan(self._prefix)
+        return await self.bucket.scan(self._prefix)
 
     async def update(
         self, key: str, change: Callable[[R | Unreadable | None], R | Awaitable[R | None] | None]
@@ -181,20 +175,21 @@ class Table(Generic[R]):
         return await retry_on_conflict(f"the row {self.key_of(key)}", attempt)
 
     async def write(self, key: str, row: R, revision: int) -> int:
-        """Compare and set. `Conflict`: read again. `Unreachable`: it may yet land."""
+        """Compare and set. After `Conflict`, read again. After `Unreachable`, it may yet land."""
         return await self.put(key, row.model_copy(update={"write_id": new_write_id()}), revision)
 
     async def put(self, key: str, row: R, revision: int) -> int:
-        """The same, for a row that has its new `write_id`."""
+        """Do what `write` does, for a row that already has its new `write_id`."""
         self._guard.require()
         replaced, replaced_revision = self._unreadable.get(key, (None, None))
-        if replaced is not None and replaced_revision == revision and not self._replaces_unreadable:
+        if replaced is not None and replaced_revision == revision and not self.replaces_unreadable:
             raise UnreadableRow(self._prefix + key, replaced)
-        self._remember(key, data := row.encode(), row)
+        data = row.encode()
+        self._remember(key, data, row)
         key = self._prefix + key
         for sends_left in reversed(range(MAX_SENDS)):
             try:
-                return await self._bucket.put(key, data, revision)
+                return await self.bucket.put(key, data, revision)
             except Conflict:
                 if sends_left == MAX_SENDS - 1:
                     raise
@@ -202,7 +197,7 @@ class Table(Generic[R]):
                 pass
             # A lost connection costs the lease too, until a look has shown the same store.
             await self._guard.wait_briefly()
-            present = await self._bucket.get(key)
+            present = await self.bucket.get(key)
             if present.data == data:
                 return present.revision
             if present.revision != revision:
@@ -217,7 +212,7 @@ class Table(Generic[R]):
         # A delete takes any older revision too, so it must not reach a store that has gone back.
         self._guard.require()
         self._recent.pop(key, None)
-        await self._bucket.delete(self._prefix + key, revision)
+        await self.bucket.delete(self._prefix + key, revision)
         self._unreadable.pop(key, None)
 
     def _remember(self, key: str, data: bytes, row: R | Unreadable) -> None:
@@ -226,10 +221,11 @@ class Table(Generic[R]):
             self._recent.popitem(last=False)
 
     def decode(self, key: str, data: bytes) -> R | Unreadable:
-        if (recent := self._recent.get(key)) is not None and recent[0] == data:
+        recent = self._recent.get(key)
+        if recent is not None and recent[0] == data:
             return recent[1]
         try:
-            row = self._model.model_validate_json(data)
+            row = self.model.model_validate_json(data)
         except ValidationError as error:
             kinds = {found["type"] for found in error.errors(include_input=False)}
             return Unreadable(problems(error), newer=kinds == {"extra_forbidden"})
