@@ -1,1 +1,1 @@
-"""The other hosts: who they are, whether they live, and asking them."""
+"""The fleet's hosts: who they are, whether they live, and how to ask them. See `directory.py`."""

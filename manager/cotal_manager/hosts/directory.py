@@ -25,11 +25,14 @@ from cotal_manager.store.table import Table, UnreadableRow
 _LOOKS_PER_LEASE = 10
 _LOOKS_PER_LEASE_ALONE = 1
 _LONGEST_BREAK = 0.4
-"""Of a lease's lifetime."""
+"""The longest gap between two reads that is no break, as a share of a lease's lifetime."""
 _FORMER = "~"
+"""Separates the name from a suffix, in the key of a removed host whose name is in use again."""
 
 
 class Sighting(NamedTuple):
+    """A host's lease as last read, and since when its revision has stood still."""
+
     revision: int
     lease: Lease | None
     since: float
@@ -41,33 +44,33 @@ class OwnHost:
     entry: HostEntry
 
 
+@dataclass(eq=False)
 class HostDirectory:
-    def __init__(
-        self, register: RegistryTable, leases: Table[Lease], me: OwnHost, lifetime_s: float
-    ) -> None:
-        self.registry = register
-        self.me = me
-        self.hosts = HostsView(me.entry.instance)
+    registry: RegistryTable
+    leases: Table[Lease]
+    me: OwnHost
+    lifetime_s: float
+
+    def __post_init__(self) -> None:
+        self.hosts = HostsView(self.me.entry.instance)
         self.sightings: dict[str, Sighting] = {}
         self.refresh = SharedCall(self._refresh)
-        """Read everything afresh."""
+        """Reads the registry and the other hosts' leases afresh."""
         self.on_change: Callable[[], None] = lambda: None
-        """A host has come, gone, fallen silent or changed."""
-        self._leases = leases
-        self._lifetime_s = lifetime_s
+        """Is called when a host has come, gone, fallen silent or changed."""
         self._looked_at = self._unbroken_since = float("-inf")
         self._loss_id: str | None = None
         self._unanswered: dict[str, int] = {}
-        """By instance: the revision that its lease had when it failed to answer."""
-        self._shape: object = None
+        """For each instance that has failed to answer, the revision that its lease had then."""
+        self._last_summary: object = None
 
     @property
     def look_every_s(self) -> float:
-        return self._lifetime_s / (_LOOKS_PER_LEASE_ALONE if self.hosts.alone else _LOOKS_PER_LEASE)
+        return self.lifetime_s / (_LOOKS_PER_LEASE_ALONE if self.hosts.alone else _LOOKS_PER_LEASE)
 
     @property
     def own_entry(self) -> HostEntry | None:
-        """None if this host has been removed."""
+        """This host's entry in the registry, or None if the host has been removed."""
         entry = self.registry.last.hosts.get(self.me.name, self.me.entry)
         return entry if entry.instance == self.hosts.me and not entry.removed else None
 
@@ -89,7 +92,7 @@ class HostDirectory:
         return entry.evicted_by if entry is not None and peer.evicted else None
 
     def given_up_servers(self) -> frozenset[str]:
-        """Those of evicted and removed hosts."""
+        """Return the servers of evicted and removed hosts."""
         peers = self.hosts.peers.values()
         return frozenset(peer.server for peer in peers if peer.evicted and peer.server)
 
@@ -97,7 +100,7 @@ class HostDirectory:
         return self._lifetime_of(instance) - self.hosts.peers[instance].silent_s
 
     def note_unanswered(self, instance: str) -> None:
-        """Until it renews its lease, it is asked to decide nothing."""
+        """Ask the instance to decide nothing until it answers or renews its lease."""
         if instance in self.sightings:
             self._unanswered[instance] = self.sightings[instance].revision
             self._update_view()
@@ -107,7 +110,7 @@ class HostDirectory:
             self._update_view()
 
     async def enter(self) -> None:
-        """Raises if another home has joined under this name."""
+        """Write this host into the registry. Raise if another home has joined under its name."""
 
         def enter(registry: Registry) -> Registry:
             old, mine = registry.hosts.get(self.me.name), self.me.entry
@@ -144,10 +147,10 @@ class HostDirectory:
 
     async def run(self) -> None:
         while True:
-            # In short steps, since a host may join in the middle of a long one.
+            # Sleep in short steps, since a host may join in the middle of a long one.
             began = anyio.current_time()
             while anyio.current_time() - began < self.look_every_s:
-                await anyio.sleep(self._lifetime_s / _LOOKS_PER_LEASE)
+                await anyio.sleep(self.lifetime_s / _LOOKS_PER_LEASE)
             with contextlib.suppress(CotalError):
                 await self.refresh()
 
@@ -157,49 +160,46 @@ class HostDirectory:
             registry = await self.registry.read()
             others = [h.instance for h in registry.hosts.values() if h.instance != self.hosts.me]
             await self._clear_spent_evictions(registry)
-            # Last, since a takeover may follow at once.
-            leases = await side_by_side(others, self._leases.read)
+            # The leases are read last, since a takeover may follow at once.
+            leases = await side_by_side(others, self.leases.read)
         except CotalError:
             self._looked_at = float("-inf")
             raise
         now, loss_id = anyio.current_time(), registry.loss.id if registry.loss else None
-        if now - self._looked_at > self._lifetime_s * _LONGEST_BREAK or loss_id != self._loss_id:
+        if now - self._looked_at > self.lifetime_s * _LONGEST_BREAK or loss_id != self._loss_id:
             self._unbroken_since, self._loss_id = now, loss_id
-        self._looked_at, before, self.sightings = began, self.sightings, {}
+        self._looked_at = began
+        before, self.sightings = self.sightings, {}
         for instance, (row, revision) in leases.items():
-            since = (
-                before[instance].since
-                if instance in before and before[instance].revision == revision
-                else now
-            )
-            self.sightings[instance] = Sighting(
-                revision, row if isinstance(row, Lease) else None, since
-            )
+            last = before.get(instance)
+            since = last.since if last is not None and last.revision == revision else now
+            lease = row if isinstance(row, Lease) else None
+            self.sightings[instance] = Sighting(revision, lease, since)
         self._update_view()
 
     async def _clear_spent_evictions(self, registry: Registry) -> None:
-        """In a store that has lost the lease which passed it, a mark would hold again."""
+        """Unmark evicted hosts that have renewed, lest the mark hold again in an older store."""
         for name, entry in registry.hosts.items():
-            if (mark := entry.evicted_at_beat) is not None and not entry.removed:
-                lease = (await self._leases.read(entry.instance)).row
-                if isinstance(lease, Lease) and lease.beat > mark:
+            if entry.evicted_at_beat is not None and not entry.removed:
+                lease = (await self.leases.read(entry.instance)).row
+                if isinstance(lease, Lease) and lease.beat > entry.evicted_at_beat:
                     await self.registry.replace_host(name, entry, evicted_at_beat=None)
 
     def _update_view(self) -> None:
         registry, me = self.registry.last, self.hosts.me
         peers = {
-            entry.instance: self._judge(name, entry)
+            entry.instance: self._view_of(name, entry)
             for name, entry in registry.hosts.items()
             if entry.instance in self.sightings
         }
         rebuilding = registry.loss is not None and me in registry.loss.awaiting
         self.hosts = HostsView(me, peers, rebuilding, removed=self.own_entry is None)
         states = {i: (peer.answers, peer.expired, peer.evicted) for i, peer in peers.items()}
-        before, self._shape = self._shape, (states, registry.hosts, registry.loss)
-        if before not in (None, self._shape):
+        before, self._last_summary = self._last_summary, (states, registry.hosts, registry.loss)
+        if before not in (None, self._last_summary):
             self.on_change()
 
-    def _judge(self, name: str, entry: HostEntry) -> PeerHost:
+    def _view_of(self, name: str, entry: HostEntry) -> PeerHost:
         sighting = self.sightings[entry.instance]
         lease, mark = sighting.lease, entry.evicted_at_beat
         silent_s = max(0, self._looked_at - max(sighting.since, self._unbroken_since))
@@ -215,7 +215,7 @@ class HostDirectory:
 
     def _lifetime_of(self, instance: str) -> float:
         if (lease := self.sightings[instance].lease) is None:
-            return self._lifetime_s
+            return self.lifetime_s
         # A store that went back may show the release of a manager that has been started since.
         loss = self.registry.last.loss
         released = lease.released and (loss is None or instance not in loss.awaiting)

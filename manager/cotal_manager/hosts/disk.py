@@ -1,6 +1,7 @@
 """Whether the home's disk has room for a launch's credential, seat record and log."""
 
 import os
+from dataclasses import dataclass
 
 from cotal.home import Home
 from cotal.text import format_size
@@ -9,13 +10,13 @@ from cotal_manager.trust import room
 _MIN_FREE_INODES = 16
 
 
+@dataclass(eq=False)
 class HomeDisk:
-    def __init__(self, home: Home) -> None:
-        self._home = home
-        self._write_has_failed = False
+    home: Home
+    _write_has_failed: bool = False
 
     def note_failed_write(self) -> None:
-        """The free space shows neither a quota nor a failing disk, so real writes are tried now."""
+        """Try real writes until they work, since free space shows no quota and no failing disk."""
         self._write_has_failed = True
 
     def problem(self) -> str | None:
@@ -23,7 +24,7 @@ class HomeDisk:
 
     def _lack_of_space(self) -> str | None:
         try:
-            disk = os.statvfs(self._home.root)
+            disk = os.statvfs(self.home.root)
         except OSError as error:
             return f"its home cannot be reached: {error.strerror}"
         # Only root may use a file system's reserve. Some file systems count no inodes.
@@ -37,7 +38,7 @@ class HomeDisk:
         return None
 
     def _failed_trial(self) -> str | None:
-        for folder in (self._home.creds, self._home.seats) if self._write_has_failed else ():
+        for folder in (self.home.creds, self.home.seats) if self._write_has_failed else ():
             if why := room.why_no_room(folder):
                 return f"it cannot write in {folder}: {why}"
         self._write_has_failed = False

@@ -4,6 +4,7 @@ A cluster's copies stand in for the disk, and somebody else's server is not ours
 """
 
 from collections.abc import Awaitable, Callable, Iterator, Sequence
+from dataclasses import dataclass
 
 from cotal import commands
 from cotal.errors import Code, CotalError, Reason
@@ -12,27 +13,21 @@ from cotal_manager.hosts.directory import HostDirectory
 from cotal_manager.hosts.peers import PeerTransport
 
 
+@dataclass(eq=False)
 class Durability:
-    def __init__(
-        self,
-        servers: Sequence[str],
-        flush: Callable[[], Awaitable[None]],
-        directory: HostDirectory,
-        transport: PeerTransport,
-    ) -> None:
-        """`flush` syncs the files of this home's own server."""
-        self._only_server = servers[0] if len(servers) == 1 else None
-        self._flush = flush
-        self._directory = directory
-        self._transport = transport
-        self._failure: CotalError | None = None
+    servers: Sequence[str]
+    flush: Callable[[], Awaitable[None]]
+    """Syncs the files of this home's own server."""
+    directory: HostDirectory
+    transport: PeerTransport
+    _failure: CotalError | None = None
 
     async def sync(self) -> str | None:
-        """Raise if the sync fails. Return a warning if nobody is there to make it."""
+        """Sync the broker's files, or raise. Return a warning if no manager is there to do it."""
         instance = self._brokers_instance()
         if instance is not None:
             await self._sync_there(instance)
-        elif self._only_server is not None:
+        elif len(self.servers) == 1:
             await self._sync_here()
         return unsynced.message if (unsynced := self._unsynced()) else None
 
@@ -43,22 +38,22 @@ class Durability:
 
     async def _sync_here(self) -> None:
         try:
-            await self._flush()
+            await self.flush()
         except OSError as error:
             self._failure = _not_durable(f"the broker's files cannot be synced: {error.strerror}")
             raise self._failure from None
         self._failure = None
 
     async def _sync_there(self, instance: str) -> None:
-        if not self._directory.hosts.peers[instance].live:
+        if not self.directory.hosts.peers[instance].live:
             return
         try:
-            await self._transport.call(instance, commands.SYNC, Empty(), None)
+            await self.transport.call(instance, commands.SYNC, Empty(), None)
         except TimeoutError:
-            self._directory.note_unanswered(instance)
+            self.directory.note_unanswered(instance)
         except CotalError as error:
             if error.code == Code.STOPPING:
-                self._directory.note_unanswered(instance)
+                self.directory.note_unanswered(instance)
             elif error.reason == Reason.NOT_DURABLE:
                 raise
             else:
@@ -75,7 +70,8 @@ class Durability:
     def _unsynced(self) -> CotalError | None:
         """Return why writes are not synced now, if the manager on the broker's host is away."""
         instance = self._brokers_instance()
-        if instance is None or (peer := self._directory.hosts.peers[instance]).live:
+        peer = None if instance is None else self.directory.hosts.peers[instance]
+        if peer is None or peer.live:
             return None
         what = (
             f"no manager answers on {peer.name}, which runs the broker, "
@@ -84,15 +80,13 @@ class Durability:
         return CotalError(Code.FAILED, what, f"run `cotal up` on {peer.name}", Reason.NOT_DURABLE)
 
     def _brokers_instance(self) -> str | None:
-        """None unless another host runs the only server."""
-        peers, server = self._directory.hosts.peers, self._only_server
+        """Return the instance of the other host that runs the only server, if there is one."""
+        peers = self.directory.hosts.peers
+        server = self.servers[0] if len(self.servers) == 1 else None
         return next((i for i, peer in peers.items() if server and peer.server == server), None)
 
 
 def _not_durable(why: str) -> CotalError:
-    return CotalError(
-        Code.UNREACHABLE,
-        f"the change was made, but a power cut may undo it: {why}",
-        "check the disk of the broker's host, then repeat the command",
-        Reason.NOT_DURABLE,
-    )
+    what = f"the change was made, but a power cut may undo it: {why}"
+    remedy = "check the disk of the broker's host, then repeat the command"
+    return CotalError(Code.UNREACHABLE, what, remedy, Reason.NOT_DURABLE)

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass
 from typing import Protocol
 
 from anyio.abc import TaskGroup
@@ -20,7 +21,7 @@ from cotal_manager.hosts.directory import HostDirectory
 SILENCE_S = 3.0
 
 _DRIVE_S = 30.0
-"""Whoever still waits then asks again. One who has given up leaves nothing behind for longer."""
+"""The limit on one DRIVE call. A caller that still waits asks again, so an abandoned one ends."""
 
 
 class PeerSilent(CotalError):
@@ -35,52 +36,49 @@ class PeerTransport(Protocol):
     async def call(
         self, instance: str, command: Command[In, Out], request: In, pin: str | None
     ) -> Out:
-        """Raises `TimeoutError` if the instance does not answer."""
+        """Return the instance's answer, or raise `TimeoutError` if there is none."""
 
 
+@dataclass(eq=False)
 class BrokerTransport:
-    def __init__(self, link: Link, space: str) -> None:
-        self._link = link
-        self._space = space
+    link: Link
+    space: str
 
     async def call(
         self, instance: str, command: Command[In, Out], request: In, pin: str | None
     ) -> Out:
-        connection = await self._link.connection()
+        connection = await self.link.connection()
         timeout_s = _DRIVE_S if command is commands.DRIVE else MAX_TIMEOUT_S
         with (
             connection.within(MAX_TIMEOUT_S) as nats,
             contextlib.suppress(nats_errors.NoRespondersError, TimeoutError),
         ):
-            return await Exchange(nats, self._space, instance, timeout_s, SILENCE_S).call(
-                command, request, pin
-            )
+            exchange = Exchange(nats, self.space, instance, timeout_s, SILENCE_S)
+            return await exchange.call(command, request, pin)
         raise TimeoutError
 
 
+@dataclass(eq=False)
 class Peers:
-    def __init__(
-        self, transport: PeerTransport, directory: HostDirectory, tasks: TaskGroup
-    ) -> None:
-        self._transport = transport
-        self._directory = directory
-        self._tasks = tasks
+    transport: PeerTransport
+    directory: HostDirectory
+    tasks: TaskGroup
 
     async def call(
         self, instance: str, command: Command[In, Out], request: In, pin: str | None = None
     ) -> Out:
         try:
-            answer = await self._transport.call(instance, command, request, pin)
+            answer = await self.transport.call(instance, command, request, pin)
         except TimeoutError:
             pass
         except CotalError as error:
             if error.code != Code.STOPPING:
                 raise
         else:
-            self._directory.note_answered(instance)
+            self.directory.note_answered(instance)
             return answer
-        self._directory.note_unanswered(instance)
-        raise PeerSilent(self._directory.name_of(instance))
+        self.directory.note_unanswered(instance)
+        raise PeerSilent(self.directory.name_of(instance))
 
     async def each(
         self, instances: Iterable[str], ask: Callable[[str], Awaitable[Out]]
@@ -94,22 +92,21 @@ class Peers:
         return await side_by_side(instances, outcome)
 
     def worth_asking(self) -> list[str]:
-        """Also those that have not answered lately, since they may be back."""
-        peers = self._directory.hosts.peers
+        """Return the peers that are neither expired nor evicted. A silent one may be back."""
+        peers = self.directory.hosts.peers
         return [i for i, peer in peers.items() if not (peer.expired or peer.evicted)]
 
     def nudge(self, instance: str, alias: str) -> None:
-        """A lost one is made up for by that instance's next sweep."""
+        """Tell the instance of an alias, without waiting. Its sweeps make up for a lost nudge."""
 
         async def nudge() -> None:
+            request = DriveInput(alias=alias, until="triggered")
             with contextlib.suppress(CotalError):
-                await self.call(
-                    instance, commands.DRIVE, DriveInput(alias=alias, until="triggered")
-                )
+                await self.call(instance, commands.DRIVE, request)
 
-        start_task(self._tasks, f"nudge {instance}", nudge)
+        start_task(self.tasks, f"nudge {instance}", nudge)
 
     async def announce(self) -> None:
         """Have all hosts read the registry now."""
-        await self._directory.refresh()
+        await self.directory.refresh()
         await self.each(self.worth_asking(), lambda i: self.call(i, commands.RECOUNT, Empty()))

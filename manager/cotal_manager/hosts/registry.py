@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from datetime import datetime
 from typing import TypeVar
 
@@ -19,17 +20,15 @@ MAX_OPERATORS = 1000
 _KEY = "fleet"
 
 
+@dataclass(eq=False)
 class RegistryTable:
-    def __init__(
-        self, table: Table[Registry], mirror: Mirror[Registry], now: Callable[[], datetime]
-    ) -> None:
-        self._table = table
-        self._mirror = mirror
-        self._now = now
+    table: Table[Registry]
+    mirror: Mirror[Registry]
+    now: Callable[[], datetime]
 
     @property
     def last(self) -> Registry:
-        return self._mirror.value or Registry()
+        return self.mirror.value or Registry()
 
     def has_lost_since(self, moment: float) -> bool:
         return self.last.loss is not None and self.last.loss.at.timestamp() >= moment
@@ -38,7 +37,7 @@ class RegistryTable:
         return await self.update(lambda registry: registry)
 
     async def update(self, change: Callable[[Registry], Registry]) -> Registry:
-        """`change` may be called again, on a newer row."""
+        """Apply `change` to the row merged with this home's copy. A lost race calls it again."""
         changed = self.last
 
         def change_row(row: Registry | Unreadable | None) -> Registry | None:
@@ -53,34 +52,33 @@ class RegistryTable:
             changed = change(self.merged(stored, self.last))
             return None if changed == stored else changed
 
-        await self._table.update(_KEY, change_row)
-        self._mirror.keep(self.merged(changed, self.last))
+        await self.table.update(_KEY, change_row)
+        self.mirror.keep(self.merged(changed, self.last))
         return changed
 
     def merged(self, ours: Registry, other: Registry) -> Registry:
         operators = _newest(ours.operators, other.operators)
-        unexpired = {n: entry for n, entry in operators.items() if entry.expires_at > self._now()}
+        unexpired = {n: entry for n, entry in operators.items() if entry.expires_at > self.now()}
         hosts = _newest(ours.hosts, other.hosts)
         return ours.model_copy(update={"hosts": hosts, "operators": unexpired})
 
     async def change_host(self, name: str, **changes: object) -> Registry:
-        return await self.update(
-            lambda registry: with_host(
-                registry, name, registry.hosts[name].model_copy(update=changes)
-            )
-        )
+        def change(registry: Registry) -> Registry:
+            return with_host(registry, name, registry.hosts[name].model_copy(update=changes))
+
+        return await self.update(change)
 
     async def replace_host(self, name: str, seen: HostEntry, **changes: object) -> None:
-        """Unless it has changed since it was `seen`."""
+        """Change a host's entry, unless it has changed since it was `seen`."""
         changed = seen.model_copy(update=changes)
         await self.update(lambda r: with_host(r, name, changed) if r.hosts.get(name) == seen else r)
 
     async def declare_loss(self, what: str) -> None:
-        """Every host must then write its rows again, also one that has just done so."""
+        """Record a loss of data. Every host must write its rows again, even if it just has."""
 
         def declare(registry: Registry) -> Registry:
             everyone = sorted(host.instance for host in registry.hosts.values() if not host.removed)
-            loss = Loss(id=secrets.token_hex(8), at=self._now(), what=what, awaiting=everyone)
+            loss = Loss(id=secrets.token_hex(8), at=self.now(), what=what, awaiting=everyone)
             if registry.loss is not None and registry.loss.awaiting:
                 loss = loss.model_copy(update={"what": registry.loss.what})
             return registry.model_copy(update={"loss": loss})
@@ -88,8 +86,8 @@ class RegistryTable:
         try:
             await self.update(declare)
         except UnreadableRow:
-            # It is part of the loss, and no manager that could be asked serves before this.
-            await self._table.discard_damaged()
+            # The row is part of the loss, and no manager could discard it: none serves before this.
+            await self.table.discard_damaged()
             await self.update(declare)
 
     async def note_rebuilt(self, instance: str, loss_id: str) -> None:

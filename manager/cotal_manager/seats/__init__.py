@@ -1,1 +1,1 @@
-"""The link to the keeper."""
+"""The manager's side of the keeper, which holds the seats. Start with `link.py`."""

@@ -19,7 +19,7 @@ _CATCH_UP_S = 0.1
 
 
 class KeeperSilent(CotalError):
-    """No answer. What was asked may have been done, or may yet be."""
+    """The keeper did not answer. What was asked may have been done, or may yet be."""
 
     def __init__(self, message: str) -> None:
         remedy = "run `cotal status --components`"
@@ -44,10 +44,10 @@ class Channel:
         self._last_answer = 0
         self._closed = False
         self.silent = False
-        """A request went unanswered, and nothing has been heard since."""
+        """True if a request went unanswered, and nothing has been heard since."""
 
     async def run(self) -> None:
-        """Returns when the connection is lost."""
+        """Send requests and receive frames, until the connection is lost."""
         try:
             async with self._stream, anyio.create_task_group() as tasks:
                 tasks.start_soon(self._send, name="send to the keeper")
@@ -67,7 +67,7 @@ class Channel:
     async def ask(
         self, request: Frame, takes_s: float = 0, on_result: Callable[[Frame], None] | None = None
     ) -> Frame:
-        """Raises `Refused` or `KeeperSilent`.
+        """Return the keeper's result for a request, or raise `Refused` or `KeeperSilent`.
 
         `takes_s` is how long the operation itself may last. `on_result` is called before any
         event that the keeper sent after the result.
@@ -79,7 +79,7 @@ class Channel:
         try:
             while not self._closed and not call.answered.is_set():
                 progress = self._last_answer
-                # Twice: if it was this process that stalled, the answer is there, but unread.
+                # Wait twice: if it was this process that stalled, the answer is there, but unread.
                 for wait_s in (takes_s + SILENCE_S, _CATCH_UP_S):
                     with anyio.move_on_after(wait_s):
                         await call.answered.wait()

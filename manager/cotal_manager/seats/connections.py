@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Awaitable, Callable, Collection
+from dataclasses import dataclass, field
 
 import anyio
 
@@ -13,18 +14,17 @@ _EVERY_S = 0.25
 _EVERY_OVERDUE_S = 5.0
 
 
+@dataclass(eq=False)
 class ConnectionProbe:
-    """One scan of the broker serves every seat that waits, and none is made while none does."""
+    """Scans the broker's connections once for all the seats that wait, and only while any do."""
 
-    def __init__(
-        self, keeper: KeeperLink, connected: Callable[[], Awaitable[Collection[str]]]
-    ) -> None:
-        self._keeper = keeper
-        self._connected = connected
-        self._wanted = Wakeup()
+    keeper: KeeperLink
+    connected: Callable[[], Awaitable[Collection[str]]]
+    _wanted: Wakeup = field(default_factory=Wakeup)
 
     def seat_changed(self, alias: str) -> None:
-        if (seat := self._keeper.known.get(alias)) is not None and seat.awaits == "broker":
+        seat = self.keeper.known.get(alias)
+        if seat is not None and seat.awaits == "broker":
             self._wanted.set()
 
     def keeper_changed(self) -> None:
@@ -33,15 +33,15 @@ class ConnectionProbe:
     async def run(self) -> None:
         while True:
             self._wanted.clear()
-            waiting = [seat for seat in self._keeper.known.values() if seat.awaits == "broker"]
+            waiting = [seat for seat in self.keeper.known.values() if seat.awaits == "broker"]
             if not waiting:
                 await self._wanted.wait()
                 continue
             with contextlib.suppress(CotalError):
-                actors = await self._connected()
+                actors = await self.connected()
                 for seat in waiting:
                     if seat.actor in actors:
-                        await self._keeper.connected(seat)
+                        await self.keeper.connected(seat)
             await anyio.sleep(_EVERY_S)
             if all(seat.overdue for seat in waiting):
                 await self._wanted.wait(_EVERY_OVERDUE_S)

@@ -65,16 +65,16 @@ class KeeperLink:
         self._start = start
         self._epoch = epoch
         self._channel: Channel | None = None
-        """Set only while a keeper is adopted."""
+        """The connection, which is set only while a keeper is adopted."""
         self._features: list[str] = []
         self._changed = Broadcast()
         self._adoptions = 0
         self._why_not_adopted = "it has not answered yet"
         self.child: subprocess.Popen[bytes] | None = None
         self.halting = False
-        """The adopted keeper is ending its seats, and will exit."""
+        """True if the adopted keeper is ending its seats, and will exit."""
         self.known: dict[str, Seat] = {}
-        """By alias, as last heard. A hint, unless `confirm` has just returned True."""
+        """The seats by alias, as last heard: a hint, unless `confirm` has just returned True."""
 
     @property
     def adopted(self) -> bool:
@@ -95,11 +95,11 @@ class KeeperLink:
         await self._changed.wait_until(lambda: self.adopted)
 
     async def wait_while_halting(self) -> None:
-        """Until that keeper has exited. It answers meanwhile, but starts nothing."""
+        """Wait until a halting keeper has exited. It answers meanwhile, but starts nothing."""
         await self._changed.wait_until(lambda: not self.halting)
 
     async def confirm(self, timeout_s: float) -> bool:
-        """Events and answers share one stream, so after an answer `known` is up to date."""
+        """Return True if the keeper answers. Its events came first, so `known` is then current."""
         with anyio.move_on_after(timeout_s), contextlib.suppress(KeeperSilent):
             await self.ask("ping")
             return True
@@ -121,22 +121,22 @@ class KeeperLink:
         return origin
 
     async def cannot_start(self, program: ProcessConfig) -> str | None:
-        """What is sure to stop the keeper from starting it, if anything."""
+        """Return what is sure to stop the keeper from starting the program, if anything."""
         try:
-            # Here and in a thread: a directory on a dead mount must stall neither of us.
+            # A directory on a dead mount must stall neither the keeper nor this event loop.
             await anyio.to_thread.run_sync(find_program, program, abandon_on_cancel=True)
         except Refused as refusal:
             return str(refusal)
         return None
 
-    async def start(self, order: SeatConfig) -> None:
-        await self.ask("start", **order.frame())
+    async def start(self, config: SeatConfig) -> None:
+        await self.ask("start", **config.frame())
 
     async def connected(self, seat: Seat) -> None:
         await self.ask("connected", alias=seat.alias, uid=seat.uid, pid=seat.pid)
 
     async def end(self, alias: str, uid: str, grace_s: float) -> Seat | None:
-        """Returns once no process is left, with the seat's last state if there was a seat."""
+        """End the seat's processes, and return its last state, or None if there was no seat."""
         return _seat_in(await self.ask("end", grace_s, alias=alias, uid=uid, grace_s=grace_s))
 
     async def clean(self, alias: str, uid: str, program: ProcessConfig, timeout_s: float) -> None:
@@ -190,7 +190,7 @@ class KeeperLink:
             self._not_adopted("it is not running, and `start_keeper` is off")
 
     async def _connect(self, listener: Listener) -> None:
-        """Returns when the connection has been refused or lost."""
+        """Connect to the keeper and adopt it. Return when the connection is refused or lost."""
         try:
             self.ensure_running()
             with protocol.short_address(self._home.keeper_socket) as address:
@@ -255,9 +255,8 @@ class KeeperLink:
             seat = Seat.parse(event["seat"])
             before, self.known[seat.alias] = self.known.get(seat.alias), seat
             # A keeper of the first release shows that it is halting only in this way.
-            self.halting |= (
-                seat.fate is EndReason.HALTED and before is not None and before.fate is None
-            )
+            was_running = before is not None and before.fate is None
+            self.halting |= seat.fate is EndReason.HALTED and was_running
             listener.on_seat(seat.alias)
             if before is not None and seat.restarts > before.restarts:
                 listener.on_restarts(seat.restarts - before.restarts)

@@ -19,8 +19,8 @@ MUTANTS = [
     Mutant(
         "a-takeover-ignores-a-renewal-that-it-has-read",
         f"{MANAGER}/hosts/directory.py",
-        "leases = await side_by_side(others, self._leases.read)",
-        "leases = await side_by_side(others, self._leases.read)\n            await self._clear_spent_evictions(registry)",
+        "leases = await side_by_side(others, self.leases.read)",
+        "leases = await side_by_side(others, self.leases.read)\n            await self._clear_spent_evictions(registry)",
         INTERLEAVINGS + "a_census_heeds_every_renewal_that_it_has_read[2]",
     ),
     Mutant(
