@@ -250,7 +250,7 @@ def test_neither_identity_nor_keys_are_written_while_another_process_sets_up(sit
 
 def test_a_new_port_is_taken_even_if_the_keeper_starts_first(site):
     take_home.make_private(site.home)
-    old = take_home.settle(site.home, "manager", None).port
+    old = take_home.record_identity(site.home, "manager", None).port
     site.home.settings_file.write_text(f"broker_port = {old + 1}")
     start(site, BIN / "manager", "keeper")
     until(lambda: site.pid("keeper"))

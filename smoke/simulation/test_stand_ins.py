@@ -19,7 +19,7 @@ from cotal_manager.bus import Route, Unreachable
 from cotal_manager.lifecycle.planner import NoAnswer
 from cotal_manager.seats.channel import KeeperSilent
 from cotal_manager.seats.link import KeeperLink, Listener
-from cotal_manager.setup.take_home import claim
+from cotal_manager.setup.take_home import take
 from cotal_manager.store.bucket import ABSENT, BucketEntry, Conflict
 from cotal_manager.store.jetstream import JetStreamBucket
 from cotal_manager.store.stream import Stream
@@ -53,7 +53,7 @@ def real(request, reaper):
 @pytest.fixture
 def home(tmp_path):
     home = Home(tmp_path)
-    claim(home, None, 60)
+    take(home, None, 60)
     return home
 
 

@@ -1,1 +1,4 @@
-"""Setting a home up for a fleet of several hosts: invitations, clusters, other people's brokers."""
+"""Preparing a home before its manager runs: locks, identity, invitations and broker addresses.
+
+Start with `take_home.py` and `home_setup.py`.
+"""

@@ -34,20 +34,19 @@ def invitations(described: list[str], *, waive_tls: bool) -> list[Invitation]:
     if len(nodes) not in (3, 5):
         raise _invalid(f"a cluster has 3 or 5 nodes, not {len(nodes)}")
     if len({node.name for node in nodes}) < len(nodes) or len(addresses) < 2 * len(nodes):
-        raise _invalid("a name or an address stands twice")
+        raise _invalid("a name or an address is given twice")
     local = all(is_loopback(node.host) for node in nodes)
     if not local and any(is_loopback(node.host) for node in nodes):
         raise _invalid("the other machines could not reach a node on loopback")
-    authority, seeds = None if waive_tls or local else tls.new_authority(), Keyring.new().seeds()
+    authority = None if waive_tls or local else tls.new_authority()
+    scheme = "tls" if authority else "nats"
+    seeds = Keyring.new().seeds()
     found = []
     for node in nodes:
         others = [other for other in nodes if other is not node]
         pair = tls.new_server(authority, [node.host]) if authority else None
         network = Network(
-            urls=[
-                f"{'tls' if pair else 'nats'}://{address_of(n.host, n.port)}"
-                for n in (node, *others)
-            ],
+            urls=[f"{scheme}://{address_of(n.host, n.port)}" for n in (node, *others)],
             servers=[f"cotal-{n.name}" for n in nodes],
             replicas=len(nodes),
             server=f"cotal-{node.name}",
@@ -57,17 +56,16 @@ def invitations(described: list[str], *, waive_tls: bool) -> list[Invitation]:
             route_port=node.route_port,
             routes=[address_of(other.host, other.route_port) for other in others],
         )
-        found.append(
-            Invitation(
-                host=node.name,
-                network=network,
-                seeds=seeds,
-                authority=authority.certificate if authority else None,
-                port=node.port,
-                certificate=pair.certificate if pair else None,
-                key=pair.key if pair else None,
-            )
+        invitation = Invitation(
+            host=node.name,
+            network=network,
+            seeds=seeds,
+            authority=authority.certificate if authority else None,
+            port=node.port,
+            certificate=pair.certificate if pair else None,
+            key=pair.key if pair else None,
         )
+        found.append(invitation)
     return found
 
 

@@ -20,20 +20,24 @@ from cotal_manager.setup.own_broker import DEBIANS_SERVER, USUAL_PORT
 from cotal_manager.trust.keys import KeyKind
 
 _Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
-_NoTls = Annotated[bool, typer.Option("--no-tls", help="Allow plain text beyond loopback.")]
+_NoTls = Annotated[bool, typer.Option("--no-tls", help="Allow plain text between machines.")]
 _URL = re.compile(r"(nats|tls)://(\[[0-9a-fA-F:]+\]|[\w.-]+)(:[0-9]{1,5})?")
 
 
 def cluster(
-    nodes: Annotated[list[str], typer.Argument(metavar="NAME=HOST[:PORT[:ROUTE_PORT]]...")],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="Gets NAME.join for each node.")],
+    nodes: Annotated[
+        list[str],
+        typer.Argument(metavar="NAME=HOST[:PORT[:ROUTE_PORT]]...", help="The 3 or 5 hosts."),
+    ],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write each NAME.join.")],
     no_tls: _NoTls = False,
     as_json: _Json = False,
 ) -> None:
-    """Write invitations for a new fleet of 3 or 5 hosts, each with a server of a cluster.
+    """Write invitations for a new cluster of 3 or 5 hosts.
 
-    PORT is 4222 by default, and ROUTE_PORT is 2000 above it. Debian's nats-server package starts
-    a server of its own on 4222, so turn that off on each host, or give another PORT.
+    Each host runs one NATS server. Clients connect to PORT, 4222 by default, and the other servers
+    to ROUTE_PORT, by default 2000 above it. Debian's nats-server package starts a server of its own
+    on 4222, so turn that off on each host, or give another PORT.
     """
     from cotal_manager.setup.cluster import invitations  # It imports the TLS library.
 
@@ -48,39 +52,42 @@ def cluster(
 
 
 def external(
-    name: Annotated[str, typer.Argument(metavar="NAME", help="Of the fleet's first host.")],
+    name: Annotated[str, typer.Argument(metavar="NAME", help="The name of the first host.")],
     url: Annotated[
         list[str],
         typer.Option("--url", metavar="URL", help="tls://HOST:PORT. Repeat it for each server."),
     ],
     operator_key: Annotated[
-        Path, typer.Option(metavar="FILE", help="A signing seed of the operator.")
+        Path, typer.Option(metavar="FILE", help="A signing seed of the NATS operator.")
     ],
     system_key: Annotated[Path, typer.Option(metavar="FILE", help="A seed of the system account.")],
-    out: Annotated[Path, typer.Option(metavar="FILE")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="Where to write the invitation.")],
     system_account: Annotated[
         str | None,
-        typer.Option(metavar="KEY", help="Its public key, if --system-key is a signing key."),
+        typer.Option(metavar="KEY", help="The system account, if --system-key is a signing key."),
     ] = None,
     ca: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Instead of the system's authorities.")
+        Path | None, typer.Option(metavar="FILE", help="Trust this CA instead of the system's.")
     ] = None,
     replicas: Annotated[
-        int, typer.Option(metavar="N", min=1, max=5, help="Copies of the store.")
+        int,
+        typer.Option(metavar="N", min=1, max=5, help="How many servers keep a copy of the data."),
     ] = 1,
     no_tls: _NoTls = False,
     as_json: _Json = False,
 ) -> None:
-    """Write an invitation for a new fleet on an operator-mode deployment, adding two accounts."""
+    """Write an invitation for a new fleet on your own NATS servers.
+
+    The servers must be in operator (JWT) mode. The fleet adds two accounts of its own to them.
+    """
     from cotal_manager.setup import external
 
     try:
         check_alias(name)
         for each in url:
             if (found := _URL.fullmatch(each)) is None:
-                raise ValueError(
-                    f"{quoted(each.rpartition('@')[2])} is not nats://HOST:PORT or tls://HOST:PORT"
-                )
+                shown = quoted(each.rpartition("@")[2])  # Without any password.
+                raise ValueError(f"{shown} is not nats://HOST:PORT or tls://HOST:PORT")
             if found[1] == "nats" and not (no_tls or is_loopback(found[2].strip("[]"))):
                 raise ValueError(
                     f"{each} is in plain text, and not on loopback; use tls://, or --no-tls"
@@ -100,9 +107,8 @@ def external(
 
 def _check_new(paths: list[Path]) -> None:
     for path in filter(os.path.lexists, paths):
-        raise CotalError(
-            Code.CONFLICT, f"{path} exists, and may hold a fleet's keys", "name another"
-        )
+        what = f"{path} exists, and may hold a fleet's keys"
+        raise CotalError(Code.CONFLICT, what, "name another")
 
 
 def _write(invitations: dict[Path, Invitation], as_json: bool) -> None:

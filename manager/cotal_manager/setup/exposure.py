@@ -16,7 +16,7 @@ from cotal_manager.settings import Settings
 from cotal_manager.trust.broker import address_of
 
 OWN_CERTIFICATE, OWN_KEY = "../keys/server.pem", "../keys/server.key"
-"""Relative to the broker's folder."""
+"""The generated certificate and its key, relative to the broker's folder."""
 
 _MAX_PEM_BYTES = 256 * 1024
 
@@ -29,22 +29,18 @@ def is_loopback(host: str) -> bool:
 
 
 def check(settings: Settings, stored: Identity | None) -> None:
-    """It changes nothing."""
-    given = [
-        n for n in ("advertise", "tls", "tls_cert", "tls_key", "tls_ca") if getattr(settings, n)
-    ]
+    """Raise if the settings for listening and TLS cannot be used. This changes nothing."""
     if settings.listen is None:
-        if given:
-            raise _invalid(f"`{given[0]}` needs `listen`", "give them together")
+        for name in ("advertise", "tls", "tls_cert", "tls_key", "tls_ca"):
+            if getattr(settings, name):
+                raise _invalid(f"`{name}` needs `listen`", "give them together")
         return
     if settings.join or (stored is not None and stored.broker.server != f"cotal-{stored.instance}"):
         raise _invalid("a joined home has its addresses from its invitation", "leave `listen` out")
-    if bool(settings.tls_cert) != bool(settings.tls_key) or (
-        settings.tls_cert and settings.tls == "off"
-    ):
-        raise _invalid(
-            "`tls_cert` and `tls_key` go together, and not with `tls` off", "correct that"
-        )
+    unpaired = bool(settings.tls_cert) != bool(settings.tls_key)
+    if unpaired or (settings.tls_cert and settings.tls == "off"):
+        what = "`tls_cert` and `tls_key` go together, and not with `tls` off"
+        raise _invalid(what, "correct that")
     try:
         if settings.tls_cert:
             server = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -52,42 +48,30 @@ def check(settings: Settings, stored: Identity | None) -> None:
         if settings.tls_ca:
             ssl.create_default_context(cafile=settings.tls_ca)
     except OSError as error:
-        why = (
-            "they are not a PEM certificate and its key"
-            if isinstance(error, ssl.SSLError)
-            else error.strerror
-        )
-        raise _invalid(
-            f"cannot use the TLS files: {why}", "check `tls_cert`, `tls_key` and `tls_ca`"
-        ) from None
+        malformed = isinstance(error, ssl.SSLError)
+        why = "they are not a PEM certificate and its key" if malformed else error.strerror
+        remedy = "check `tls_cert`, `tls_key` and `tls_ca`"
+        raise _invalid(f"cannot use the TLS files: {why}", remedy) from None
 
 
 def network_of(settings: Settings, identity: Identity) -> Network | None:
-    """Without `listen`, as it was last time."""
+    """Return the broker's addresses, or None for plain loopback. No `listen` keeps the last."""
     if (listen := settings.listen) is None:
         was = identity.network
         if was is None or was.server != f"cotal-{identity.instance}":
             return was
         return replace(was, urls=[f"{was.urls[0].rpartition(':')[0]}:{identity.port}"])
-    secure = (
-        settings.tls == "on"
-        or settings.tls_cert
-        or (settings.tls != "off" and not is_loopback(listen))
-    )
+    by_default = settings.tls != "off" and not is_loopback(listen)
+    secure = settings.tls == "on" or settings.tls_cert or by_default
     if listen == "127.0.0.1" and not secure and settings.advertise is None:
         return None
     host = settings.advertise or (socket.gethostname() if listen in ("0.0.0.0", "::") else listen)
-    name, url = (
-        f"cotal-{identity.instance}",
-        f"{'tls' if secure else 'nats'}://{address_of(host, identity.port)}",
-    )
+    name = f"cotal-{identity.instance}"
+    url = f"{'tls' if secure else 'nats'}://{address_of(host, identity.port)}"
     network = Network([url], [name], server=name, listen=listen)
     if settings.tls_cert and settings.tls_key:
-        return replace(
-            network,
-            certificate=os.path.abspath(settings.tls_cert),
-            key=os.path.abspath(settings.tls_key),
-        )
+        certificate, key = os.path.abspath(settings.tls_cert), os.path.abspath(settings.tls_key)
+        return replace(network, certificate=certificate, key=key)
     return replace(network, certificate=OWN_CERTIFICATE, key=OWN_KEY) if secure else network
 
 
@@ -98,11 +82,8 @@ def provide_certificates(home: Home, settings: Settings, network: Network | None
         if settings.tls_ca is None:
             files.remove(home.authority)
         else:
-            files.replace(
-                home.authority,
-                read_text(Path(settings.tls_ca), _MAX_PEM_BYTES).encode(),
-                durable=True,
-            )
+            authority = read_text(Path(settings.tls_ca), _MAX_PEM_BYTES)
+            files.replace(home.authority, authority.encode(), durable=True)
         return
     from cotal_manager.trust import tls  # Only such a home pays for importing the library.
 

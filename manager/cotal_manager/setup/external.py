@@ -21,10 +21,10 @@ from cotal_manager.concurrency import start_task
 from cotal_manager.setup.invitation import Invitation
 from cotal_manager.trust import control_line, jwts, varz
 from cotal_manager.trust.keys import AccountSigner, Key, KeyKind, Keyring
-from cotal_manager.trust.links import Links, check_version, vet
+from cotal_manager.trust.links import Links, check_greeting, check_version
 
 _PATIENCE_S = 5
-_ROLL_CALL_S = 1.0
+_WAIT_FOR_SERVERS_S = 1.0
 _SYSTEM_KEY_REFUSED = (
     "it accepts no user that --system-key signs. That must be a key of the system account; with "
     "strict_signing_key_usage, a signing key that has no scope, given with --system-account"
@@ -32,7 +32,7 @@ _SYSTEM_KEY_REFUSED = (
 
 
 def read_key(path: Path, kind: KeyKind) -> Key:
-    """A bare seed, as nsc keeps it, or one between markers."""
+    """Read a key from a file with a bare seed, as nsc keeps it, or with one between markers."""
     letter = {KeyKind.OPERATOR: "O", KeyKind.ACCOUNT: "A"}[kind]
     found = re.search(rf"\bS{letter}[A-Z2-7]{{56}}\b", read_text(path, 64 * 1024))
     try:
@@ -45,14 +45,16 @@ def read_key(path: Path, kind: KeyKind) -> Key:
 async def invitation(
     host: str, network: Network, authority: str | None, operator: Key, system: Key
 ) -> Invitation:
-    keys, refusals = replace(Keyring.new(), operator=operator, system=system), list[str]()
+    keys = replace(Keyring.new(), operator=operator, system=system)
+    refusals: list[str] = []
+    servers: list[str] = []
     failure: CotalError | None = None
-    greeted, servers = False, list[str]()
+    greeted = False
 
     def greet(greeting: Mapping[str, Any]) -> None:
         nonlocal greeted
         greeted = False
-        vet(network.replicas, greeting)
+        check_greeting(network.replicas, greeting)
         greeted = True
 
     def refused(why: str) -> None:
@@ -69,8 +71,8 @@ async def invitation(
         system_link = links().system
         start_task(tasks, "keep the system link up", system_link.run)
         try:
-            servers += await _roll_call(system_link, network.replicas)
-            keys = _suited(keys, await varz.configurations(system_link, servers))
+            servers += await _server_names(system_link, network.replicas)
+            keys = _accepted_keys(keys, await varz.configurations(system_link, servers))
             for jwt in (jwts.control_jwt(keys), jwts.agents_jwt(keys)):
                 await _push(system_link, jwt)
             # Only a connection shows that the servers trust the key that signed the accounts.
@@ -83,14 +85,13 @@ async def invitation(
         tasks.cancel_scope.cancel()
     if refusals or failure:
         why = refusals[0] if refusals else f"{network.urls[0]}: {failure}"
-        code = (
-            Code.UNREACHABLE if not refusals and isinstance(failure, Unreachable) else Code.REFUSED
-        )
+        unreachable = not refusals and isinstance(failure, Unreachable)
+        code = Code.UNREACHABLE if unreachable else Code.REFUSED
         raise CotalError(code, f"cannot use the broker at {why}", "see `manager external --help`")
     return Invitation(host=host, network=network, seeds=keys.seeds(), authority=authority)
 
 
-async def _roll_call(system: Link, replicas: int) -> Collection[str]:
+async def _server_names(system: Link, replicas: int) -> Collection[str]:
     replies: dict[str, dict[str, Any]] = {}
 
     def note(message: Msg) -> bool:
@@ -100,13 +101,12 @@ async def _roll_call(system: Link, replicas: int) -> Collection[str]:
         return False
 
     await system.connection()
-    with anyio.move_on_after(_ROLL_CALL_S):
+    with anyio.move_on_after(_WAIT_FOR_SERVERS_S):
         await system.gather("$SYS.REQ.SERVER.PING", b"", note)
     if not replies:
         raise _unfit("no server answers the system account; is that key the system account's?")
-    if len(replies) < max(
-        replicas, *(r["statsz"].get("active_servers", 0) for r in replies.values())
-    ):
+    active = max(reply["statsz"].get("active_servers", 0) for reply in replies.values())
+    if len(replies) < max(replicas, active):
         raise _unfit(
             f"only {len(replies)} of its servers answer, or there are fewer than --replicas"
         )
@@ -122,7 +122,7 @@ async def _roll_call(system: Link, replicas: int) -> Collection[str]:
     return replies.keys()
 
 
-def _suited(keys: Keyring, configurations: Mapping[str, Mapping[str, Any]]) -> Keyring:
+def _accepted_keys(keys: Keyring, configurations: Mapping[str, Mapping[str, Any]]) -> Keyring:
     """Return keys that these servers accept, or raise before any account is pushed.
 
     Signing keys are used only where they must be, because the first release cannot use them.

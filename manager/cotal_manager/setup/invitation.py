@@ -27,7 +27,7 @@ class Invitation(Wire):
     seeds: str = Field(repr=False)
     authority: str | None = None
     port: int = 0
-    """This and the rest are for a host that runs one of the servers."""
+    """This field and those below are for a host that runs one of the servers."""
     certificate: str | None = None
     key: str | None = Field(default=None, repr=False)
 
@@ -48,24 +48,20 @@ class Invitation(Wire):
         return invitation
 
     def identity(self, home: Home) -> Identity:
-        """It changes nothing. Joining again is harmless; joining from another fleet is refused."""
+        """Return the home's identity after joining. It may join again, but not another fleet."""
         stored = home.stored_identity()
         if stored is None:
-            return Identity(
-                secrets.token_hex(8), self.space, self.host, self.port, str(home.root), self.network
-            )
-        ours = (
-            home.seeds_file.read_text() == self.seeds
-            if home.seeds_file.exists()
-            else stored.network is not None
-        )
+            instance, root = secrets.token_hex(8), str(home.root)
+            return Identity(instance, self.space, self.host, self.port, root, self.network)
+        has_keys = home.seeds_file.exists()
+        ours = home.seeds_file.read_text() == self.seeds if has_keys else stored.network is not None
         if not ours or stored.host != self.host:
             what = f"is the host {stored.host}" if ours else "belongs to another fleet"
             raise CotalError(Code.CONFLICT, f"{home.root} already {what}", "name a new, empty home")
         return replace(stored, network=self.network)
 
     def install(self, home: Home) -> None:
-        """The identity first: keys without one would not pass for a home."""
+        """Write the identity and then the keys, since keys alone would not pass for a home."""
         files.replace(home.identity_file, self.identity(home).encode(), durable=True)
         contents = {
             home.authority: self.authority,

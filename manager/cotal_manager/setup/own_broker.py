@@ -16,7 +16,7 @@ DEBIANS_SERVER = (
 
 
 def choose_program(home: Home, identity: Identity | None, settings: Settings) -> str:
-    """Take the setting, else what the home last started, else the machine's own."""
+    """Return the nats-server to run: the setting, else the home's last, else the machine's."""
     program = broker.find_server(settings.nats_server or server_program.remembered(home))
     version = server_program.check(home, program)
     try:
@@ -30,7 +30,7 @@ def choose_program(home: Home, identity: Identity | None, settings: Settings) ->
 def check_ports(
     home: Home, identity: Identity | None, wanted: int | None = None, listen: str | None = None
 ) -> None:
-    """`wanted` and `listen` take the place of the port and address that the home remembers."""
+    """Raise if the broker cannot listen. `wanted` and `listen` override the home's own."""
     remembered = identity.port if identity else None
     moves = remembered and wanted not in (None, remembered)
     route_port = identity.broker.route_port if identity else None
@@ -41,7 +41,7 @@ def check_ports(
             "leave `broker_port` out",
         )
     if moves and files.lock_holder(home.lock("keeper")) is not None:
-        return  # `claim.settle` refuses the change, whether or not that port is free.
+        return  # `take_home.record_identity` refuses the change, even to a free port.
     if files.lock_holder(home.lock("broker")) is not None:
         return
     address = listen or (identity.broker.listen if identity else "127.0.0.1")

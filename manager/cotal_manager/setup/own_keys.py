@@ -26,7 +26,7 @@ _ACCOUNT = "A" + "[A-Z2-7]" * 55
 
 
 def remember(home: Home) -> None:
-    """Call it once the keys have opened the store. A failure leaves that to the next start."""
+    """Note the account once its keys have opened the store. On failure, the next start does."""
     with contextlib.suppress(OSError, CotalError):
         if not home.fleet_file.exists() and (keys := Keyring.read(home)):
             note = json.dumps({"account": keys.control.public})
@@ -34,7 +34,7 @@ def remember(home: Home) -> None:
 
 
 def are_foreign(home: Home, keys: Keyring) -> bool:
-    """Judge by the home's files alone."""
+    """Return True if the home's own files show that these keys are another fleet's."""
     try:
         known = {json.loads(home.fleet_file.read_bytes())["account"]}
     except FileNotFoundError:
@@ -47,7 +47,8 @@ def are_foreign(home: Home, keys: Keyring) -> bool:
 
 
 def check(home: Home) -> None:
-    if (keys := Keyring.read(home)) is not None and are_foreign(home, keys):
+    keys = Keyring.read(home)
+    if keys is not None and are_foreign(home, keys):
         raise _foreign(home)
 
 
@@ -55,7 +56,8 @@ async def check_with_broker(home: Home, me: Identity, settings: Settings) -> Non
     """Ask the broker if the files cannot tell. A broker that does not answer proves nothing."""
     if home.fleet_file.exists() or me.broker.server is not None:
         return
-    keys, known = Keyring.read(home), Mirror(Registry, home.mirror / "registry.json").value
+    keys = Keyring.read(home)
+    known = Mirror(Registry, home.mirror / "registry.json").value
     if keys is None or known is None:
         return
     doubts: list[str] = []

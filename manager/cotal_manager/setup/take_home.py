@@ -30,15 +30,15 @@ class TakenHome:
     """No credential from an earlier epoch outlives this, whatever lifetime it was given."""
 
 
-def await_vacancy(home: Home, component: Component = "manager") -> None:
-    """Changes nothing. Raises if one runs on this home."""
+def refuse_if_running(home: Home, component: Component = "manager") -> None:
+    """Raise if the component already runs on this home. This changes nothing."""
     lock, policy = home.lock(component), retries.every(0.005).within(_DYING_S)
     if not policy.until_blocking(lambda: files.lock_holder(lock) is None):
         raise _already_running(home, component)
 
 
 def machine_name() -> str:
-    """Host names repeat, so it includes a hash of the machine id, which is not to be shown."""
+    """Return the host name, which may repeat, with a hash of the confidential machine id."""
     try:
         machine_id = Path("/etc/machine-id").read_bytes()
     except OSError:
@@ -49,41 +49,37 @@ def machine_name() -> str:
 def take(
     home: Home, port: int | None, credential_ttl_s: float, home_setup: HomeSetup | None = None
 ) -> TakenHome:
-    """The lock is held until this process ends."""
+    """Take the manager's lock until this process ends, record the identity, and begin an epoch."""
     make_private(home)
     with setting_up(home):
-        hold(home, "manager")
-        identity = settle(home, "manager", port, home_setup)
+        take_lock(home, "manager")
+        identity = record_identity(home, "manager", port, home_setup)
     return _next_epoch(home, identity, credential_ttl_s)
 
 
-def hold(home: Home, component: Component) -> int:
+def take_lock(home: Home, component: Component) -> int:
     lock = files.try_lock(home.lock(component))
     if lock is None:
         raise _already_running(home, component)
     return lock
 
 
-def settle(
+def record_identity(
     home: Home, component: Component, port: int | None, home_setup: HomeSetup | None = None
 ) -> Identity:
-    """The home's identity, written if it is new or has changed. Only while `setting_up`."""
-    host = home_setup.found() if home_setup else socket.gethostname()
+    """Return the home's identity, and write it if it has changed. Call this while `setting_up`."""
+    host = home_setup.join_if_invited() if home_setup else socket.gethostname()
     # Not `identity()`: through a second mount, its probe would release the lock just taken.
     stored = home.stored_identity()
     identity = stored or Identity(secrets.token_hex(8), "default", host, 0, "")
     identity = replace(identity, port=port or identity.port or _free_port(), root=str(home.root))
     if home_setup is not None:
         identity = replace(identity, network=home_setup.network(identity))
-    others = (other for other in get_args(Component) if other != component)
-    moves = stored is not None and (stored.url, stored.broker.listen) != (
-        identity.url,
-        identity.broker.listen,
-    )
+    other_locks = (home.lock(other) for other in get_args(Component) if other != component)
     if (
         stored is not None
-        and moves
-        and any(files.lock_holder(home.lock(o)) is not None for o in others)
+        and (stored.url, stored.broker.listen) != (identity.url, identity.broker.listen)
+        and any(files.lock_holder(lock) is not None for lock in other_locks)
     ):
         raise CotalError(
             Code.CONFLICT,
@@ -94,7 +90,7 @@ def settle(
     if identity != stored:
         files.replace(home.identity_file, identity.encode(), durable=True)
     if home_setup is not None:
-        home_setup.provide(identity)
+        home_setup.provide_certificates(identity)
     return identity
 
 
@@ -133,7 +129,7 @@ def make_private(home: Home) -> None:
 
 
 def _free_port() -> int:
-    """Below the ephemeral range, so that no outgoing connection takes it while we are down."""
+    """Return a port below the ephemeral range, where no outgoing connection can take it later."""
     for _ in range(100):
         port = 10_000 + secrets.randbelow(22_000)
         with socket.socket() as probe:
