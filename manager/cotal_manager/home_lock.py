@@ -18,11 +18,8 @@ def setting_up(home: Home) -> Iterator[None]:
     path = home.run / "setup.lock"
     lock = retries.every(0.005).within(_SET_UP_S).until_blocking(lambda: files.try_lock(path))
     if lock is None:
-        raise CotalError(
-            Code.FAILED,
-            f"another process (pid {files.lock_holder(path)}) is stuck setting up {home.root}",
-            "end it, and try again",
-        )
+        what = f"another process (pid {files.lock_holder(path)}) is stuck setting up {home.root}"
+        raise CotalError(Code.FAILED, what, "end it, and try again")
     try:
         yield
     finally:

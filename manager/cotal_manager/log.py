@@ -25,7 +25,7 @@ log: FilteringBoundLogger = structlog.get_logger()
 
 
 class _Sink:
-    """Standard error. A full disk or a closed pipe loses the line, and stops nothing."""
+    """Writes to standard error. A full disk or a closed pipe loses the line, and stops nothing."""
 
     def __init__(self) -> None:
         self.file: Path | None = None
@@ -66,7 +66,7 @@ def configure(log_format: str) -> None:
 
 
 def redirect(path: Path) -> None:
-    """From now on, standard error is this file, rotated by size."""
+    """Send standard error to this file from now on, and rotate it by size."""
     fd = open_private(path, os.O_WRONLY | os.O_APPEND)
     os.dup2(fd, sys.stderr.fileno())
     os.close(fd)
@@ -74,7 +74,7 @@ def redirect(path: Path) -> None:
 
 
 def describe(error: Exception) -> str:
-    """For people. An error that nothing foresaw is logged with its traceback instead."""
+    """Return an error's text for a user. For an unexpected one, log the traceback instead."""
     if isinstance(error, CotalError | OSError):
         return str(error)
     log.error("unexpected error", exc_info=error)

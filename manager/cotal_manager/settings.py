@@ -39,12 +39,13 @@ def _whole_number(value: object) -> object:
 
 
 def _history_size(value: object) -> int:
-    if not 1 << 20 <= (size := parse_size(str(value))) <= 1 << 32:
+    size = parse_size(str(value))
+    if not 1 << 20 <= size <= 1 << 32:
         raise ValueError("must be from 1M to 4G")
     return size
 
 
-def _three(value: object) -> object:
+def _three_items(value: object) -> object:
     items = value.split(",") if isinstance(value, str) else value
     if not isinstance(items, list | tuple) or len(items) != 3:
         raise ValueError("must be three durations, such as 1s,5s,30s")
@@ -81,41 +82,43 @@ Seconds = Annotated[float, _duration(0.01)]
 
 
 class Settings(BaseModel):
-    """Durations are held in seconds."""
+    """Every setting, with durations in seconds. The descriptions are `manager run`'s help."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", validate_default=True)
 
-    sweep_concurrency: Amount = Field(256, description="Aliases that sweeps work on at once.")
-    sweep_interval: Annotated[float, _duration(1)] = Field(60, description="Time between sweeps.")
+    sweep_concurrency: Amount = Field(256, description="Agents that a sweep checks at once.")
+    sweep_interval: Annotated[float, _duration(1)] = Field(
+        60, description="Time between sweeps, the periodic checks of all agents."
+    )
     drain_timeout: Annotated[float, _duration(0)] = Field(
-        30, description="How long a stop waits for work that was already admitted."
+        30, description="How long a stopping manager waits for the work that it has begun."
     )
     credential_ttl: Annotated[float, _duration(2)] = Field(
-        86400, description="Lifetime of a credential. Each is renewed at half of it."
+        86400, description="How long a NATS credential lasts. It is renewed halfway through."
     )
-    max_agents: Amount = Field(4096, description="Agents that this host may run.")
-    retry_delays: Annotated[tuple[Seconds, ...], BeforeValidator(_three)] = Field(
-        (1, 5, 30), description="Waits after the first, second and third failed attempt."
+    max_agents: Amount = Field(4096, description="The most agents that this host may run.")
+    retry_delays: Annotated[tuple[Seconds, ...], BeforeValidator(_three_items)] = Field(
+        (1, 5, 30), description="Waits after the first three failures to start or stop an agent."
     )
     rearm_after: Annotated[Seconds | None, BeforeValidator(_unless_off)] = Field(
-        None, description="Give an exhausted alias a fresh budget after this long, or `off`."
+        None, description="Try an agent again this long after its fourth failure, or `off`."
     )
     strict_revocation: bool = Field(
-        False, description="Free a name only once every server has confirmed its revocation."
+        False, description="Free an agent's name only once every server refuses its credential."
     )
     cleanup_timeout: Seconds = Field(60, description="How long a cleanup command may run.")
     retention: Annotated[float, _duration(0)] = Field(
         86400,
-        description="How long the rows and logs of a removed name or a finished run are kept.",
+        description="How long the records and logs of a removed agent or finished run are kept.",
     )
     task_retention: Annotated[float, _duration(0)] = Field(
         7 * 86400, description="How long a task is kept once it is done or cancelled."
     )
     time_scale: Annotated[float, Field(ge=0.1, le=100)] = Field(
-        1, description="On this host, a lane's checks and probes get so many times their time."
+        1, description="Multiplies the time limits of lanes' checks and requirements on this host."
     )
     journal_interval: Annotated[Seconds | None, BeforeValidator(_unless_off)] = Field(
-        1, description="Time between drains of the outbox while it has entries, or `off`."
+        1, description="How often this host delivers new events to the history, or `off`."
     )
     history_retention: Annotated[float, _duration(1)] = Field(
         30 * 86400, description="How long the history keeps an event."
@@ -123,51 +126,52 @@ class Settings(BaseModel):
     history_size: Annotated[int, BeforeValidator(_history_size)] = Field(
         64 << 20, description="Past this size, the history drops its oldest events."
     )
-    lease: Annotated[float, _duration(1)] = Field(10, description="Lifetime of the lease.")
+    lease: Annotated[float, _duration(1)] = Field(
+        10, description="Lifetime of the lease, which shows that this host is alive."
+    )
     broker_timeout: Annotated[float, _duration(0.1)] = Field(
         5, description="How long one request to the broker may take."
     )
     broker_port: Port | None = Field(
         None, description="The local broker's port. A new home picks a free one and remembers it."
     )
-    join: str | None = Field(None, description="An invitation, for a new home.")
+    join: str | None = Field(None, description="An invitation file, to join a fleet with.")
     host_name: Alias | None = Field(
-        None, description="A new home's name.  [default: the machine's]"
+        None, description="The host's name, for a new home.  [default: the machine's]"
     )
     labels: Annotated[Labels | None, BeforeValidator(_labels)] = Field(
-        None, description="For placement: zone=a,gpu=yes."
+        None, description="This host's labels, for placing agents: zone=a,gpu=yes."
     )
     min_free_memory: Annotated[
         int | None, BeforeValidator(lambda v: None if v is None else parse_size(str(v)))
-    ] = Field(None, description="With less available, no new agent is placed here.")
+    ] = Field(None, description="With less memory available, no new agent is placed here.")
     listen: Address | None = Field(
         None, description="The local broker's address. It is remembered."
     )
-    advertise: Address | None = Field(None, description="The name or address that others dial.")
+    advertise: Address | None = Field(None, description="Where other hosts reach the broker.")
     tls: Annotated[Literal["on", "off"] | None, BeforeValidator(_on_or_off)] = Field(
-        None, description="`on` or `off`.  [default: on beyond loopback]"
+        None,
+        description="Encrypt connections: `on` or `off`.  [default: on beyond loopback]",
     )
     tls_cert: str | None = Field(None, description="A certificate, instead of a generated one.")
-    tls_key: str | None = Field(None, description="Its key.")
+    tls_key: str | None = Field(None, description="The certificate's private key.")
     tls_ca: str | None = Field(
-        None, description="Its authority, if the system does not trust that."
+        None, description="The certificate's authority, if the system does not trust it."
     )
     broker_servers: Annotated[list[str] | None, BeforeValidator(_words)] = Field(
-        None, description="The names of the broker's servers, if they have changed since joining."
+        None, description="The names of the broker's servers, if changed since joining."
     )
     broker_url: Annotated[str, Field(pattern=r"^nats://[\w.-]+:[0-9]{1,5}$")] | None = Field(
-        None, description="Where the manager dials its broker, if through a proxy."
+        None, description="A proxy through which the manager reaches its broker."
     )
     start_broker: bool = Field(True, description="Start the broker whenever it is not running.")
     start_keeper: bool = Field(True, description="Start the keeper whenever it is not running.")
     nats_server: str | None = Field(None, description="The nats-server program. It is remembered.")
-    metrics_port: Port | None = Field(None, description="Serve /metrics, /healthz and /readyz.")
-    metrics_host: str = Field("127.0.0.1", description="The address to serve them on.")
+    metrics_port: Port | None = Field(
+        None, description="A port for /metrics, /healthz and /readyz."
+    )
+    metrics_host: str = Field("127.0.0.1", description="The address of the metrics port.")
     log_format: Literal["text", "json"] = Field("text", description="`text` (key=value) or `json`.")
-
-
-def flag_of(name: str) -> str:
-    return "--" + name.replace("_", "-")
 
 
 def load(home: Home, flags: Mapping[str, str]) -> Settings:
@@ -175,7 +179,7 @@ def load(home: Home, flags: Mapping[str, str]) -> Settings:
     origins = (
         {name: f"{name} in {home.settings_file}" for name in in_file}
         | {name: f"COTAL_{name.upper()}" for name in in_environment}
-        | {name: flag_of(name) for name in flags}
+        | {name: "--" + name.replace("_", "-") for name in flags}
     )
     try:
         return Settings(**{**in_file, **in_environment, **flags})

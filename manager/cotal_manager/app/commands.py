@@ -25,7 +25,7 @@ from cotal_manager import log, settings
 from cotal_manager.app import migrate as migration
 from cotal_manager.app.daemon import Daemon
 from cotal_manager.home_lock import setting_up
-from cotal_manager.setup import commands as founding
+from cotal_manager.setup import commands as setup_commands
 from cotal_manager.setup import own_broker, own_keys, take_home
 from cotal_manager.setup.home_setup import HomeSetup
 from cotal_manager.trust import broker, server_program
@@ -33,7 +33,11 @@ from cotal_manager.trust.keys import Keyring
 
 _HomeOption = Annotated[
     str | None,
-    typer.Option(metavar="DIR", help="[default: $COTAL_HOME, or $XDG_STATE_HOME/cotal]"),
+    typer.Option(
+        metavar="DIR",
+        help="The folder for this host's settings, keys and logs.  "
+        "[default: $COTAL_HOME, or $XDG_STATE_HOME/cotal]",
+    ),
 ]
 _JsonOption = Annotated[bool, typer.Option("--json", help="Print an error as JSON.")]
 
@@ -42,20 +46,24 @@ app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions
 
 @app.callback()
 def _root() -> None:
-    """Keep a fleet of agents alive on this host. Operators use `cotal`."""
+    """Keep this host's agents running.
+
+    For everyday work, use `cotal`. `cotal up` starts this program for you.
+    """
 
 
 def run(
     home: _HomeOption = None,
     as_json: Annotated[
-        bool, typer.Option("--json", help="Print the pid as JSON once it serves, or the error.")
+        bool, typer.Option("--json", help="Print the pid once ready, or the error, as JSON.")
     ] = False,
     detached: Annotated[bool, typer.Option("--detached", hidden=True)] = False,
     **flags: str | None,
 ) -> None:
-    """Serve in the foreground until SIGTERM or SIGINT. An empty home is set up first.
+    """Run the manager in the foreground, until SIGTERM or Ctrl-C.
 
-    Each setting can also come from COTAL_<NAME> or from the home's manager.toml.
+    An empty home is set up first. Agents keep running when the manager stops. Each setting can also
+    come from the variable COTAL_<NAME>, or from manager.toml in the home.
     """
     place = Home.locate(home)
     chosen = _settings(place, flags)
@@ -64,7 +72,7 @@ def run(
     home_setup = HomeSetup(place, chosen)
     starts_broker = chosen.start_broker and home_setup.runs_broker
     program = own_broker.choose_program(place, home_setup.expected, chosen) if starts_broker else ""
-    take_home.await_vacancy(place)
+    take_home.refuse_if_running(place)
     if starts_broker:
         own_broker.check_ports(place, home_setup.expected, chosen.broker_port, chosen.listen)
     if home_setup.expected is not None and not home_setup.runs_broker:
@@ -78,7 +86,7 @@ def run(
     def on_serving() -> None:
         own_keys.remember(place)
         if as_json:
-            _report()
+            _report_pid()
 
     async def serve() -> None:
         await Daemon(place, chosen, taken, program, http).run(on_serving)
@@ -92,41 +100,44 @@ def run(
 
 
 def run_broker(home: _HomeOption = None, as_json: _JsonOption = False, **flags: str | None) -> None:
-    """Become this home's nats-server, for a manager whose start_broker is off."""
+    """Run this host's NATS server in the foreground.
+
+    Use this under a service manager such as systemd, with the setting start_broker off.
+    """
     place = Home.locate(home)
     chosen = _settings(place, flags)
     home_setup = HomeSetup(place, chosen)
     if not home_setup.runs_broker:
-        raise CotalError(
-            Code.REFUSED, f"{place.root} uses another host's broker", "disable this unit"
-        )
+        what = f"{place.root} uses another host's broker"
+        raise CotalError(Code.REFUSED, what, "disable this unit")
     program = own_broker.choose_program(place, home_setup.expected, chosen)
-    take_home.await_vacancy(place, "broker")
+    take_home.refuse_if_running(place, "broker")
     own_broker.check_ports(place, home_setup.expected, chosen.broker_port, chosen.listen)
     take_home.make_private(place)
     with setting_up(place):
-        lock = take_home.hold(place, "broker")
-        identity = take_home.settle(place, "broker", chosen.broker_port, home_setup)
+        lock = take_home.take_lock(place, "broker")
+        identity = take_home.record_identity(place, "broker", chosen.broker_port, home_setup)
     _leave_agents_tree(place)
     server_program.remember(place, program, server_program.check(place, program))
     broker.LocalBroker(place, identity, Keyring.open(place), program).become(lock)
 
 
 def run_keeper(home: _HomeOption = None, as_json: _JsonOption = False) -> None:
-    """Become this home's keeper, for a manager whose start_keeper is off.
+    """Run the agents' parent process in the foreground.
 
-    SIGTERM ends every agent, each with its grace, and then the keeper.
+    Use this under a service manager such as systemd, with the setting start_keeper off. SIGTERM
+    stops every agent, giving each its grace period, and then the keeper itself.
     """
     place = Home.locate(home)
     stored = place.identity()
-    take_home.await_vacancy(place, "keeper")
+    take_home.refuse_if_running(place, "keeper")
     take_home.make_private(place)
     # A running keeper pins the port, so a new one is recorded first. It never picks one itself.
     # Bad settings are for the other two to report: agents need a keeper regardless.
     with contextlib.suppress(CotalError), setting_up(place):
         if stored is not None:
             chosen = _settings(place, {})
-            take_home.settle(place, "keeper", chosen.broker_port, HomeSetup(place, chosen))
+            take_home.record_identity(place, "keeper", chosen.broker_port, HomeSetup(place, chosen))
     _leave_agents_tree(place)
     os.execv(sys.executable, keeper.command(place))
 
@@ -136,7 +147,10 @@ def migrate(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what it would do.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
 ) -> None:
-    """Bring the store up to this release. Every manager does that by itself when it starts."""
+    """Update the fleet's stored data for this release.
+
+    Every manager does this by itself when it starts.
+    """
     place = Home.locate(home)
     chosen = _settings(place, {})
     log.configure(chosen.log_format)
@@ -160,14 +174,14 @@ def _listen(host: str, port: int) -> socket.socket:
 
 
 def _leave_agents_tree(home: Home) -> None:
-    """Started by one of this home's own agents, the manager must not be ended along with it."""
+    """Drop an agent's mark, so that a process which that agent started is not ended with it."""
     if Path(os.environ.get("NATS_CREDS", "")).parent == home.creds:
         _, hard = resource.getrlimit(RLIMIT_LOCKS)
         resource.setrlimit(RLIMIT_LOCKS, (hard, hard))
 
 
-def _report() -> None:
-    """The one document. `cotal up` leaves on reading it, so nothing more may go to its pipe."""
+def _report_pid() -> None:
+    """Print the pid, and give up standard output: `cotal up` closes its pipe on reading that."""
     with contextlib.suppress(BrokenPipeError):
         os.write(sys.stdout.fileno(), json.dumps({"pid": os.getpid()}).encode() + b"\n")
     with open(os.devnull, "wb") as null:
@@ -176,16 +190,25 @@ def _report() -> None:
 
 def _flag(name: str) -> inspect.Parameter:
     field = settings.Settings.model_fields[name]
-    default: Any = field.default
-    if isinstance(default, tuple):
-        default = ",".join(map(format_duration, default))
-    elif field.annotation is float:
-        default = format_duration(default)
-    text = f"{field.description}" + ("" if default is None else f"  [default: {default}]")
+    text = f"{field.description}"
+    if field.default is not None:
+        text += f"  [default: {_as_typed(name, field.default)}]"
     annotation = Annotated[str | None, typer.Option(metavar="VALUE", help=text)]
     return inspect.Parameter(
         name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
     )
+
+
+def _as_typed(name: str, default: Any) -> str:
+    """Return a setting's default as a user would type it."""
+    if isinstance(default, tuple):
+        return ",".join(map(format_duration, default))
+    if name == "history_size":
+        return f"{default >> 20}M"
+    is_number = settings.Settings.model_fields[name].annotation is float
+    if name == "journal_interval" or (is_number and name != "time_scale"):
+        return format_duration(default)
+    return str(default).lower()
 
 
 def _with_flags(command: Callable[..., None], names: Iterable[str]) -> Callable[..., None]:
@@ -198,9 +221,7 @@ def main() -> None:
     app.command("run")(_with_flags(run, settings.Settings.model_fields))
     app.command("broker")(_with_flags(run_broker, ("broker_port", "nats_server")))
     app.command("keeper")(run_keeper)
-    app.command("cluster")(founding.cluster)
-    app.command("external")(founding.external)
+    app.command("cluster")(setup_commands.cluster)
+    app.command("external")(setup_commands.external)
+    app.command("migrate")(migrate)
     entry.run(app, "manager")
-
-
-app.command()(migrate)

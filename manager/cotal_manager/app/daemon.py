@@ -1,4 +1,4 @@
-"""The wiring, the start order and the stop order."""
+"""The order in which the manager starts and stops. `wiring.py` connects what is started here."""
 
 import contextlib
 import signal
@@ -17,19 +17,15 @@ from cotal.notify import Notifier
 from cotal.text import format_duration
 from cotal_keeper.holder import holder_of
 from cotal_manager import retries
-from cotal_manager.app.features import FEATURES, MIGRATIONS
+from cotal_manager.app import wiring
+from cotal_manager.app.features import MIGRATIONS
 from cotal_manager.app.parts import Parts
-from cotal_manager.bus import Link, Unreachable
+from cotal_manager.bus import Unreachable
 from cotal_manager.concurrency import start_task
-from cotal_manager.feature import Core
 from cotal_manager.log import log
 from cotal_manager.reconcile.reconciler import Reconciler
 from cotal_manager.redrive.gate import Gate
-from cotal_manager.redrive.policy import RetryBudget
-from cotal_manager.seats.link import Listener
-from cotal_manager.service.agent_endpoints import AgentEndpoints
 from cotal_manager.service.operator_endpoints import OperatorEndpoints
-from cotal_manager.service.responder import Responder
 from cotal_manager.settings import Settings
 from cotal_manager.setup.take_home import TakenHome
 from cotal_manager.store import repair
@@ -37,14 +33,12 @@ from cotal_manager.store.bucket import Conflict
 from cotal_manager.store.lease import StoreDamaged
 from cotal_manager.store.migrations import migrate
 from cotal_manager.store.stream import ApiError
-from cotal_manager.trust.server_check import ServerCheck
-from cotal_manager.trust.supervisor import BrokerSupervisor
 
 _START_UP_PAUSE_S = 0.1
 _RELEASE_S = 1.0
 _EXIT_S = 5.0
 _WRITE_FAILED = 10077
-"""What 2.10 answers for as long as its disk is full."""
+"""The error that nats-server 2.10 answers for as long as its disk is full."""
 
 
 class Daemon:
@@ -68,28 +62,10 @@ class Daemon:
         self._starts_broker = bool(server_program)
         self._ports, self._keeper, self._links = parts.ports, parts.keeper, parts.links
         self._why_broker_is_down: str | None = None
-        self._supervisor = self._supervise_broker()
-
-    def _supervise_broker(self) -> BrokerSupervisor | None:
-        """Return None if this home has no server of its own."""
-        me = self._taken.identity
-        if me.broker.server is None:
-            return None
-        patience_s = 2 * self._settings.broker_timeout
-        server_check = ServerCheck(
-            self._links.system,
-            me.url,
-            me.broker.server,
-            self._home.broker,
-            patience_s,
-            me.broker.replicas,
-        )
-        return BrokerSupervisor(
-            self._home, server_check, self._ports.lease, self._start_broker_if_down
-        )
+        self._supervisor = wiring.broker_supervisor(parts, self._start_broker_if_down)
 
     async def run(self, on_serving: Callable[[], None]) -> None:
-        """Until a signal. Raises if start-up fails, or if the drain misses its deadline."""
+        """Serve until a signal. Raise if start-up fails, or if the drain misses its deadline."""
         self._parts.credentials.issue_operator()
         if self._starts_broker:
             self._parts.broker.ensure_running()
@@ -98,15 +74,11 @@ class Daemon:
             start_task(connections, "stop on a signal", self._stop_on_signal)
             start_task(connections, "feed the watchdog", self._feed_watchdog)
             for link in self._links:
-                start_task(
-                    connections,
-                    f"keep the {link.name} link up",
-                    link.run,
-                    self._start_broker_if_down,
-                )
+                name = f"keep the {link.name} link up"
+                start_task(connections, name, link.run, self._start_broker_if_down)
             async with anyio.create_task_group() as support:
                 async with anyio.create_task_group() as work:
-                    self._assemble(support, work, on_serving)
+                    self._start_tasks(support, work, on_serving)
                     await self._stop.wait()
                     left_over = await self._gate.drain(self._settings.drain_timeout)
                     work.cancel_scope.cancel()
@@ -116,34 +88,18 @@ class Daemon:
             connections.cancel_scope.cancel()
         self._conclude(left_over)
 
-    def _assemble(
+    def _start_tasks(
         self, support: TaskGroup, work: TaskGroup, on_serving: Callable[[], None]
     ) -> None:
-        settings, parts, ports, links = self._settings, self._parts, self._ports, self._links
-        reconciler = Reconciler(
-            ports,
-            self._gate,
-            work,
-            RetryBudget(settings.retry_delays, settings.rearm_after),
-            retention_s=settings.retention,
-            sweep_concurrency=settings.sweep_concurrency,
+        parts, gate = self._parts, self._gate
+        reconciler = wiring.reconciler(parts, gate, work)
+        wiring.install_features(
+            parts, reconciler, self._http, self._why_not_serving, self._why_not_ready
         )
-        me, features, core = self._taken.identity, parts.features, self._core(reconciler)
-        for install in FEATURES:
-            features.append(install(core))
-
-        def responder(link: Link) -> Responder:
-            return Responder(me, link, self._gate, ports.make_durable, links.store)
-
-        endpoints = [endpoint for feature in features for endpoint in feature.endpoints]
-        service = OperatorEndpoints(
-            responder(links.service), work, endpoints, ports.directory.registry
-        )
-        handlers = {c: act for feature in features for c, act in feature.agent_endpoints.items()}
-        for_agents = AgentEndpoints(
-            responder(links.agents), work, handlers, self._keeper, ports.store.slots
-        )
-        start_task(support, "keep the keeper link up", self._keeper.run, self._listener(reconciler))
+        service = wiring.operator_endpoints(parts, gate, work)
+        for_agents = wiring.agent_endpoints(parts, gate, work)
+        listener = wiring.keeper_listener(parts, reconciler)
+        start_task(support, "keep the keeper link up", self._keeper.run, listener)
         start_task(support, "trim logs", self._trim_logs)
         if self._supervisor is not None:
             start_task(work, "supervise the broker", self._supervisor.run)
@@ -151,57 +107,10 @@ class Daemon:
         start_task(work, "listen to agents", for_agents.run)
         start_task(work, "recheck problems", parts.recheck_problems)
         start_task(work, "renew credentials", parts.credentials.keep_renewed)
-        for feature in features:
+        for feature in parts.features:
             for name, task in feature.background.items():
                 start_task(work, name, task)
         start_task(work, "start up", self._start_up, support, work, reconciler, service, on_serving)
-
-    def _core(self, reconciler: Reconciler) -> Core:
-        parts = self._parts
-        return Core(
-            home=self._home,
-            identity=self._taken.identity,
-            epoch=self._taken.epoch,
-            settings=self._settings,
-            reconciler=reconciler,
-            ports=parts.ports,
-            keeper=parts.keeper,
-            links=parts.links,
-            bucket=parts.bucket,
-            servers=parts.servers,
-            keys=parts.keys,
-            credentials=parts.credentials,
-            revokers=parts.revokers,
-            connected=parts.connected,
-            http=self._http,
-            problems=parts.problems,
-            warnings=parts.warnings,
-            why_not_serving=self._why_not_serving,
-            why_not_ready=self._why_not_ready,
-            features=parts.features,
-        )
-
-    def _listener(self, reconciler: Reconciler) -> Listener:
-        features, connections = self._parts.features, self._parts.connections
-
-        def on_adopted() -> None:
-            for feature in features:
-                feature.on_keeper_adopted()
-            reconciler.on_adopted()
-            connections.keeper_changed()
-
-        def on_seat(alias: str) -> None:
-            for feature in features:
-                feature.on_seat_changed(alias)
-            reconciler.readiness.seat_changed(alias)
-            connections.seat_changed(alias)
-
-        def on_output(alias: str, urgent: bool) -> None:
-            for feature in features:
-                feature.on_terminal_output(alias, urgent)
-
-        restarts = self._ports.metrics.restarts.inc
-        return Listener(on_adopted, reconciler.engine.trigger, restarts, on_seat, on_output)
 
     async def _start_up(
         self,
@@ -211,7 +120,7 @@ class Daemon:
         service: OperatorEndpoints,
         on_serving: Callable[[], None],
     ) -> None:
-        """All of it is a wait that the fence cuts short, so a start-up that hangs holds no stop."""
+        """Open the store and begin to serve. The fence cuts this short, so it delays no stop."""
         with self._gate.waiting():
             start_service = cache(partial(start_task, work, "listen to operators", service.run))
             try:
@@ -219,8 +128,8 @@ class Daemon:
             except CotalError as error:
                 self._fail(error)
                 return
-            lease, on_regained = self._ports.lease, reconciler.on_lease_regained
-            start_task(support, "renew the lease", lease.keep, self._reopen_store, on_regained)
+            renew, on_regained = self._ports.lease.keep_renewed, reconciler.on_lease_regained
+            start_task(support, "renew the lease", renew, self._reopen_store, on_regained)
             for account, revoker in self._parts.revokers.items():
                 start_task(support, f"revoke {account}' credentials", revoker.run)
             for feature in self._parts.features:
@@ -260,12 +169,13 @@ class Daemon:
                 if isinstance(error, ApiError) and error.number != _WRITE_FAILED:
                     raise
                 if error.message != said:
-                    log.warning("waiting for the store", error=(said := error.message))
+                    log.warning("waiting for the store", error=error.message)
+                said = error.message
             except StoreDamaged as error:
                 if error.message != said:
                     log.error("waiting for the store", error=error.message, remedy=error.remedy)
                 said = error.message
-                # So that status can say why. With no lease, no command changes anything.
+                # Answer commands, so that status can say why. With no lease, none changes anything.
                 start_service()
                 with anyio.move_on_after(self._settings.lease):
                     await connection.lost.wait()
@@ -288,7 +198,7 @@ class Daemon:
                 revoker.recheck()
 
     async def _leave_once_removed(self) -> None:
-        """Not before it has ended the copies that were taken over."""
+        """Exit once this host has been removed, and has ended the copies that were taken over."""
 
         async def may_leave() -> bool:
             return self._is_removed and self._keeper.adopted and not self._keeper.known
@@ -327,7 +237,7 @@ class Daemon:
             await anyio.sleep(self._settings.sweep_interval)
 
     async def _feed_watchdog(self) -> None:
-        """It shows that the loop turns, and no more: a restart cures no outage of the broker."""
+        """Tell systemd only that the event loop turns: a restart cures no outage of the broker."""
         while self._systemd.ping_every_s is not None:
             self._systemd.ping()
             await anyio.sleep(self._systemd.ping_every_s)
@@ -338,11 +248,8 @@ class Daemon:
         try:
             self._parts.broker.ensure_running()
         except (CotalError, OSError) as error:
-            if (
-                isinstance(error, CotalError)
-                and not self._serving
-                and error.reason != Reason.DISK_FULL
-            ):
+            starting = not self._serving
+            if starting and isinstance(error, CotalError) and error.reason != Reason.DISK_FULL:
                 self._fail(error)
             elif str(error) != self._why_broker_is_down:
                 self._why_broker_is_down = str(error)
@@ -375,12 +282,12 @@ class Daemon:
 
     def _conclude(self, left_over: list[str]) -> None:
         if self._failure is not None:
-            # It never served or has no agent left, so what it started holds none.
+            # This manager never served or has no agent left, so its children hold none.
             for child in filter(None, (self._parts.broker.child, self._keeper.child)):
                 child.terminate()
             if self._leaving:
-                self._end("keeper", ours=self._settings.start_keeper)
-                self._end("broker", ours=self._starts_broker)
+                self._end_process("keeper", ours=self._settings.start_keeper)
+                self._end_process("broker", ours=self._starts_broker)
             raise self._failure
         if left_over:
             raise CotalError(
@@ -391,8 +298,8 @@ class Daemon:
             )
         log.info("stopped")
 
-    def _end(self, component: Component, *, ours: bool) -> None:
-        """Also one that an earlier manager started. One that has a unit would only return."""
+    def _end_process(self, component: Component, *, ours: bool) -> None:
+        """End the keeper or broker, whichever manager started it. One with a unit would return."""
         with holder_of(self._home.lock(component)) as holder:
             if ours and holder is not None:
                 holder.send(signal.SIGTERM, signal.SIGCONT)

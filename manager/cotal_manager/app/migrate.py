@@ -1,4 +1,4 @@
-"""`manager migrate`."""
+"""`manager migrate`: running or previewing the store's migrations without a manager."""
 
 import contextlib
 import json
@@ -29,10 +29,10 @@ async def run(home: Home, settings: Settings, *, dry_run: bool, as_json: bool) -
     me, failure, found = identity_of(home), None, []
     own_keys.check(home)
     await own_keys.check_with_broker(home, me, settings)
-    async with _linked(home, me, settings) as link:
+    async with _store_link(home, me, settings) as link:
         store = Store(JetStreamBucket(link, f"cotal_{me.space}", me.broker.replicas))
         try:
-            found = await _survey(store)
+            found = await _pending_steps(store)
             if not dry_run:
                 await store.open()
                 await migrations.migrate(store, me.host, MIGRATIONS)
@@ -50,8 +50,8 @@ async def run(home: Home, settings: Settings, *, dry_run: bool, as_json: bool) -
         print("the store is up to date")
 
 
-async def _survey(store: Store) -> list[tuple[str, list[str]]]:
-    """It writes nothing, and makes no bucket."""
+async def _pending_steps(store: Store) -> list[tuple[str, list[str]]]:
+    """Return each pending migration's id and steps. This writes nothing, and makes no bucket."""
     try:
         stamp = await store.bucket.get(FORMAT_KEY)
     except ApiError as error:
@@ -67,9 +67,10 @@ async def _survey(store: Store) -> list[tuple[str, list[str]]]:
 
 
 @contextlib.asynccontextmanager
-async def _linked(home: Home, me: Identity, settings: Settings) -> AsyncIterator[Link]:
-    """If the home's own broker is down, it runs for this long."""
-    keys, network, broker = Keyring.open(home), me.broker, None
+async def _store_link(home: Home, me: Identity, settings: Settings) -> AsyncIterator[Link]:
+    """Yield a link to the store. If the home's own broker is down, run it for that long."""
+    keys, network = Keyring.open(home), me.broker
+    broker = None
     if network.server is not None and settings.start_broker:
         program = own_broker.choose_program(home, me, settings)
         own_broker.check_ports(home, me)

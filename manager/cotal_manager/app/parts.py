@@ -1,21 +1,20 @@
-"""Building the manager's parts from a home and its settings. Nothing here runs yet."""
+"""Building the manager's core from a home and its settings. Nothing here starts a task."""
 
 import contextlib
 import os
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 
 import anyio
 
 from cotal import __version__, revisions
-from cotal.access import authority_of
 from cotal.errors import Code, CotalError, Reason
 from cotal.home import Home
 from cotal.text import MAX_DURATION_S
 from cotal_keeper import logs
-from cotal_manager.bus import Route
 from cotal_manager.feature import Feature
 from cotal_manager.hosts import machine
 from cotal_manager.hosts.directory import HostDirectory, OwnHost
@@ -39,7 +38,7 @@ from cotal_manager.trust.control_line import ControlLine
 from cotal_manager.trust.credentials import Credentials
 from cotal_manager.trust.expiries import Expiries
 from cotal_manager.trust.keys import Keyring
-from cotal_manager.trust.links import Links, vet
+from cotal_manager.trust.links import Links, route_of
 from cotal_manager.trust.revoker import RevocationRows, Revoker
 from cotal_manager.trust.servers import Account, AccountServers
 
@@ -55,25 +54,19 @@ class Parts:
         server_program: str,
         on_refused: Callable[[str], None],
     ) -> None:
+        self.home, self.settings, self.taken = home, settings, taken
         me, ttl_s, network = taken.identity, settings.credential_ttl, taken.identity.broker
         self.keys = keys = Keyring.open(home)
         self.servers = settings.broker_servers or network.servers
         self.features: list[Feature] = []
         self.broker = LocalBroker(home, me, keys, server_program)
         self.keeper = KeeperLink(home, taken.epoch, start=settings.start_keeper)
-        urls = [settings.broker_url] if settings.broker_url else network.urls
-        route = Route(
-            urls,
-            authority_of(home),
-            partial(vet, network.replicas),
-            on_refused,
-            network.server is not None,
-        )
-        self.links = links = Links(
-            keys, route, ttl_s, settings.broker_timeout, network.system_account
-        )
-        self.bucket = bucket = JetStreamBucket(links.store, f"cotal_{me.space}", network.replicas)
-        store = Store(bucket)
+        route = route_of(home, network, settings.broker_url, on_refused)
+        route = replace(route, first_is_local=network.server is not None)
+        links = Links(keys, route, ttl_s, settings.broker_timeout, network.system_account)
+        self.links = links
+        self.bucket = JetStreamBucket(links.store, f"cotal_{me.space}", network.replicas)
+        store = Store(self.bucket)
         entry = HostEntry(
             instance=me.instance,
             version=__version__,
@@ -82,23 +75,13 @@ class Parts:
             max_agents=settings.max_agents,
             server=network.server,
         )
-        registry = RegistryTable(
-            store.registry, Mirror(Registry, home.mirror / "registry.json"), _now
-        )
+        last_registry = Mirror(Registry, home.mirror / "registry.json")
+        registry = RegistryTable(store.registry, last_registry, _now)
         directory = HostDirectory(registry, store.leases, OwnHost(me.host, entry), settings.lease)
+        agents_jwt, control_jwt = partial(jwts.agents_jwt, keys), partial(jwts.control_jwt, keys)
         accounts = {
-            "agents": Account(
-                keys.agents.public,
-                partial(jwts.agents_jwt, keys),
-                links.agents,
-                links.agents_user,
-            ),
-            "operators": Account(
-                keys.control.public,
-                partial(jwts.control_jwt, keys),
-                links.store,
-                links.store_user,
-            ),
+            "agents": Account(keys.agents.public, agents_jwt, links.agents, links.agents_user),
+            "operators": Account(keys.control.public, control_jwt, links.store, links.store_user),
         }
         strict = {"agents": settings.strict_revocation, "operators": True}
         servers_of = {
@@ -107,23 +90,17 @@ class Parts:
         }
         expiries = Expiries(home, taken.earlier_credentials_expire)
         latest_expiry = {
-            # Another host's, which a server may still know of, is taken to be like ours.
+            # A server may list another host's credential. Its lifetime is taken to be like ours.
             "agents": lambda: max(expiries.latest, time.time() + ttl_s),
             "operators": lambda: time.time() + MAX_DURATION_S,
         }
         unconfirmed = {"agents": store.unconfirmed} if len(self.servers) > 1 else {}
-        self.revokers = {
-            name: Revoker(
-                RevocationRows(
-                    store.revocations, name, revocations_mirror(home, name), unconfirmed.get(name)
-                ),
-                servers,
-                time.time,
-                latest_expiry[name],
-                directory.given_up_servers,
-            )
-            for name, servers in servers_of.items()
-        }
+        given_up = directory.given_up_servers
+        self.revokers: dict[str, Revoker] = {}
+        for name, servers in servers_of.items():
+            mirror = revocations_mirror(home, name)
+            rows = RevocationRows(store.revocations, name, mirror, unconfirmed.get(name))
+            self.revokers[name] = Revoker(rows, servers, time.time, latest_expiry[name], given_up)
         revoker = self.revokers["agents"]
         self.credentials = Credentials(
             home,
@@ -134,13 +111,8 @@ class Parts:
             lambda: revoker.listed,
             lambda: store.names_in_use,
         )
-
-        def connected() -> Awaitable[dict[str, datetime]]:
-            return servers_of["agents"].connected(directory.given_up_servers())
-
-        self.connections = ConnectionProbe(self.keeper, connected)
-        self.connected = connected
-        last_lease = Mirror(Lease, home.mirror / "lease.json")
+        self.connected = lambda: servers_of["agents"].connected(given_up())
+        self.connections = ConnectionProbe(self.keeper, self.connected)
         lease = LeaseHolder(
             store.leases,
             me.instance,
@@ -148,11 +120,11 @@ class Parts:
             machine_name(),
             str(home.root),
             settings.lease,
-            last_lease,
+            Mirror(Lease, home.mirror / "lease.json"),
             directory.declare_loss,
         )
         store.guard.holder = lease
-        links.store.on_lost = lease.doubt
+        links.store.on_lost = lease.note_broker_lost
         disk = HomeDisk(home)
         transport = BrokerTransport(links.store, me.space)
         self.durability = Durability(self.servers, self.broker.flush, directory, transport)
@@ -182,7 +154,7 @@ class Parts:
         )
 
     async def recheck_problems(self) -> None:
-        """Nothing else would show that these have passed, if the fleet is idle."""
+        """Retry unreadable rows and failed syncs. In an idle fleet, nothing else clears them."""
         while True:
             await anyio.sleep(_RECHECK_S)
             with contextlib.suppress(CotalError):
@@ -209,4 +181,4 @@ class Parts:
 
 def _now() -> datetime:
     now = datetime.now(UTC)
-    return now.replace(microsecond=now.microsecond // 1000 * 1000)  # As a row holds it.
+    return now.replace(microsecond=now.microsecond // 1000 * 1000)  # Rows hold milliseconds.

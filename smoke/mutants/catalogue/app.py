@@ -21,7 +21,7 @@ MUTANTS = [
         "registration-after-stop",
         f"{MANAGER}/app/daemon.py",
         "                    work.cancel_scope.cancel()\n",
-        "                    self._gate._closed = False\n                    late = OperatorEndpoints(self._claim.identity, self._links.service, self._gate, work, [], None)\n                    work.start_soon(late.run)\n                    await late.registered.wait()\n                    work.cancel_scope.cancel()\n",
+        "                    self._gate._closed = False\n                    late = wiring.operator_endpoints(self._parts, self._gate, work)\n                    work.start_soon(late.run)\n                    await late.registered.wait()\n                    work.cancel_scope.cancel()\n",
         STOP_FENCE + "start_up_cannot_register_after_stop",
     ),
     Mutant(
