@@ -14,12 +14,12 @@ from cotal_manager.lifecycle.rows import Desired, Slot, Spec
 class PeerHost:
     name: str
     answers: bool = True
-    """As far as is known."""
+    """False if the host is known not to answer requests."""
     expired: bool = False
     silent_s: float = 0
-    """For how long its lease has been seen to stand still."""
+    """How long this instance has seen the host's lease go unrenewed."""
     evicted: bool = False
-    """Or removed. It lasts only until the host renews its lease."""
+    """True if the host was evicted or removed, and has not renewed its lease since."""
     removed: bool = False
     server: str | None = None
 
@@ -32,11 +32,11 @@ class PeerHost:
 class HostsView:
     me: str
     peers: Mapping[str, PeerHost] = field(default_factory=dict)
-    """By instance."""
+    """The other hosts, by instance."""
     rebuilding: bool = False
-    """The store has lost data, and this host has yet to write its rows again."""
+    """True if the store has lost data, and this host has yet to write its rows again."""
     removed: bool = False
-    """This host itself has been."""
+    """True if this host has been removed from the fleet."""
 
     @property
     def alone(self) -> bool:
@@ -53,13 +53,13 @@ class HostsView:
         return [self.me, *(instance for instance, peer in self.peers.items() if peer.live)]
 
     def driver(self, alias: str, slot: Slot | None, spec: Spec | None) -> str:
-        """The instance that takes the alias's next step."""
+        """Return the instance that takes the alias's next step: its host, or else its steward."""
         if slot is not None and self.stays(slot, spec):
             return slot.instance
         return self.steward(alias, spec)
 
     def stays(self, slot: Slot, spec: Spec | None) -> bool:
-        """Whether the slot's host keeps the alias: a run stays where it is, unless taken over."""
+        """Return True if the slot's host keeps the alias. Only a takeover moves a run."""
         if self.takeover_in_s(slot) == 0:
             return False
         new_run = spec is not None and spec.desired is Desired.RUNNING and spec.run > slot.run
@@ -67,12 +67,12 @@ class HostsView:
         return slot.taken or (known and slot.left_on is None and not new_run)
 
     def steward(self, alias: str, spec: Spec | None) -> str:
-        """Who acts for an alias that has no host. One per fleet file, so that its stagger holds."""
+        """Return who places the alias. A fleet file has one steward, so that its stagger holds."""
         key = spec.member.fleet if spec is not None and spec.member is not None else alias
         return max(self.live, key=lambda instance: rank(key, instance))
 
     def takeover_in_s(self, slot: Slot) -> float | None:
-        """None if nobody has asked for one: silence alone moves nothing."""
+        """Return the wait until a takeover, or None if none is due: silence alone moves nothing."""
         owner = self.peers.get(slot.instance)
         if owner is None or not owner.expired:
             return None
@@ -84,5 +84,5 @@ class HostsView:
 
 
 def rank(key: str, instance: str) -> bytes:
-    """Rendezvous hashing: a host that comes or goes changes no other's rank."""
+    """Rank by rendezvous hashing, so that a host that comes or goes changes no other's rank."""
     return hashlib.blake2b(f"{key} {instance}".encode(), digest_size=8).digest()

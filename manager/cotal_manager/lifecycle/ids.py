@@ -7,6 +7,6 @@ _DIGITS = "0123456789abcdefghjkmnpqrstvwxyz"
 
 
 def new_id(kind: str, now: datetime) -> str:
-    """They sort by time. One that is taken loses the CAS that creates its row."""
+    """Return an id that sorts by time. A duplicate loses the CAS that creates its row."""
     number = round(now.timestamp() * 1000) << 17 | secrets.randbits(17)
     return f"{kind}-" + "".join(_DIGITS[number >> shift & 31] for shift in range(55, -5, -5))

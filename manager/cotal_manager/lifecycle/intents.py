@@ -13,10 +13,10 @@ from cotal_manager.lifecycle.rows import HOLD, Cause, Desired, Member, Slot, Spe
 def spawn(seen: Observation, launch: Launch) -> Spec | None:
     slot, spec = readable(seen)
     _refuse_while_retiring(slot)
-    if _holds_no_row(seen, slot, spec):
+    if _seat_has_no_row(seen, slot, spec):
         raise CotalError(
             Code.CONFLICT,
-            f"{seen.alias} has a seat that the store does not know; its rows are being rebuilt",
+            f"the keeper has {seen.alias}, but the store does not; its rows are being rebuilt",
             f"run `cotal reconcile {seen.alias}`, then `cotal inspect {seen.alias}`",
         )
     member = spec.member if spec is not None and spec.desired is not Desired.REMOVED else None
@@ -41,7 +41,7 @@ def spawn(seen: Observation, launch: Launch) -> Spec | None:
 
 
 def undo_spawn(seen: Observation, written: Spec, before: Spec | Unreadable | None) -> Spec | None:
-    """A spawn that could not start leaves the name free, and an earlier launch under it intact."""
+    """Undo a spawn that could not start: free the name, and keep any earlier launch under it."""
     _, spec = readable(seen)
     if spec is None or spec.run != written.run:
         return None
@@ -53,11 +53,9 @@ def undo_spawn(seen: Observation, written: Spec, before: Spec | Unreadable | Non
 def start(seen: Observation) -> Spec | None:
     slot, spec = existing(seen)
     _refuse_while_retiring(slot)
-    return (
-        None
-        if _is_running(seen, slot, spec)
-        else next_run(seen.alias, slot, spec, spec.launch, spec.member)
-    )
+    if _is_running(seen, slot, spec):
+        return None
+    return next_run(seen.alias, slot, spec, spec.launch, spec.member)
 
 
 def restart(seen: Observation) -> Spec:
@@ -67,7 +65,7 @@ def restart(seen: Observation) -> Spec:
 
 
 def move(seen: Observation, slot: Slot) -> Spec | None:
-    """Only the run that was found on the host, and only while it is wanted and has not finished."""
+    """Ask for a new run, if `slot`'s run is still on its host, is wanted and has not finished."""
     present, spec = readable(seen)
     if present is None or spec is None or (spec.desired, spec.run) != (Desired.RUNNING, slot.run):
         return None
@@ -111,7 +109,7 @@ def hold(seen: Observation, reason: str | None) -> Slot | None:
 
 
 def release(seen: Observation) -> Slot | None:
-    """Lifts any freeze but the slot's own retirement: asked by an operator, that is not forcing."""
+    """Lift any freeze but the slot's own retirement. An operator asks, so this is not forcing."""
     slot, _ = existing(seen, even_if_removed=True)
     if slot is None or slot.foreign_freeze is None or slot.phase is Phase.RETIRED:
         return None
@@ -127,8 +125,7 @@ def skip_cleanup(seen: Observation) -> Slot | None:
 
 def readable(seen: Observation) -> tuple[Slot | None, Spec | None]:
     if isinstance(seen.slot, Unreadable) or isinstance(seen.spec, Unreadable):
-        rows = (row for row in (seen.slot, seen.spec) if isinstance(row, Unreadable))
-        row = next(rows)
+        row = next(row for row in (seen.slot, seen.spec) if isinstance(row, Unreadable))
         what = "a row that needs a newer release" if row.newer else "an unreadable row"
         remedy = row.remedy(f"see `cotal inspect {seen.alias}`")
         raise CotalError(Code.REFUSED, f"{seen.alias} has {what}", remedy, row.reason)
@@ -136,7 +133,10 @@ def readable(seen: Observation) -> tuple[Slot | None, Spec | None]:
 
 
 def existing(seen: Observation, *, even_if_removed: bool = False) -> tuple[Slot | None, Spec]:
-    """`even_if_removed`: a removed name still counts until its last lifecycle is retired."""
+    """Return the slot and the spec, or raise if no agent has this name.
+
+    With `even_if_removed`, a removed name still counts until its last lifecycle is retired.
+    """
     slot, spec = readable(seen)
     taken = is_taken(slot)
     if slot is not None and taken and (spec is None or spec.run < slot.run):
@@ -147,7 +147,7 @@ def existing(seen: Observation, *, even_if_removed: bool = False) -> tuple[Slot 
 
 
 def present(seen: Observation) -> Spec | None:
-    """The alias's spec, unless there is no such name."""
+    """Return the alias's spec, or None if no agent has this name."""
     try:
         return existing(seen)[1]
     except CotalError as error:
@@ -161,7 +161,7 @@ def is_taken(slot: Slot | Unreadable | None) -> bool:
 
 
 def spec_of(slot: Slot) -> Spec:
-    """The spec that a slot was launched from."""
+    """Return the spec that a slot was launched from."""
     return Spec(
         alias=slot.alias,
         desired=Desired.RUNNING,
@@ -189,7 +189,7 @@ def _is_due(slot: Slot | None, spec: Spec) -> bool:
 
 
 def _is_running(seen: Observation, slot: Slot | None, spec: Spec) -> bool:
-    """Or about to: either way, a new run would only restart it."""
+    """Return True if the agent runs or is about to, so that a new run would only restart it."""
     if _is_due(slot, spec):
         return True
     if spec.desired is not Desired.RUNNING or slot is None or slot.phase is Phase.RETIRED:
@@ -199,14 +199,14 @@ def _is_running(seen: Observation, slot: Slot | None, spec: Spec) -> bool:
     return slot.phase is Phase.PROVISIONING or not seat_is_over
 
 
-def _holds_no_row(seen: Observation, slot: Slot | None, spec: Spec | None) -> bool:
+def _seat_has_no_row(seen: Observation, slot: Slot | None, spec: Spec | None) -> bool:
     if not isinstance(seen.seat, Seat) or (spec is not None and _is_due(slot, spec)):
         return False
     return slot is None or (slot.lifecycle_uid != seen.seat.uid and spec is None)
 
 
 def _refuse_a_job(row: Spec | Slot | None) -> None:
-    """Only its queue starts it, and only its result lets it go."""
+    """Raise for a job: only its queue may start it, and only its result may remove it."""
     if row is not None and row.job is not None:
         remedy = f"run `cotal cancel {row.job.run}`, or submit another with `cotal run`"
         raise CotalError(Code.REFUSED, f"{row.alias} is a job", remedy)

@@ -37,6 +37,6 @@ def check(before: Slot | None, after: Slot) -> None:
 
 
 def diagram() -> str:
-    """The table as a Mermaid diagram. A test holds docs/reconciliation.md to it."""
+    """Return the table as a Mermaid diagram. A test holds docs/reconciliation.md to it."""
     arrows = (f"    {old or '[*]'} --> {new}: {why}" for (old, new), why in TRANSITIONS.items())
     return "\n".join(["stateDiagram-v2", *arrows])

@@ -12,15 +12,15 @@ from cotal_manager.lifecycle.hosts import rank
 @dataclass(frozen=True)
 class NoHostFits:
     reasons: Mapping[str, str]
-    """By instance."""
+    """Each host's objection, by instance."""
     passing: bool = False
-    """On some host, only a fault that is expected to pass is in its way."""
+    """True if some host objects only because of a fault that is expected to pass."""
 
 
 def choose(
     alias: str, offers: Mapping[str, Offer], promised: Mapping[str, int], last: str | None = None
 ) -> str | NoHostFits:
-    """The instance that had it `last`, if it fits there; else the one with the fewest agents.
+    """Return the instance `last` if the alias fits there, or else the least loaded that fits.
 
     `promised` counts the launches that the offers do not show yet.
     """
@@ -43,7 +43,7 @@ def choose(
 def objection(
     launch: Launch, host: str, labels: Mapping[str, str], free_bytes: int, floor_bytes: int
 ) -> str | None:
-    """Why a host with these facts may not run it."""
+    """Return why a host with these facts may not run the launch, or None if it may."""
     if launch.on is not None and launch.on != host:
         return f"it is not {launch.on}"
     if missing := [f"{k}={v}" for k, v in (launch.labels or {}).items() if labels.get(k) != v]:

@@ -1,4 +1,30 @@
-"""What one alias needs, as a total function of what was just read."""
+"""The planner decides the one next step for an alias, from what has just been read.
+
+How it works. `Planner.plan` is given an `Observation` (the slot, the spec and the keeper's seat),
+the time and the hosts, and returns one of the plans in `plans.py`. It remembers nothing and does no
+I/O: `reconcile/executor.py` carries the plan out, and the engine then reads and asks again. So a
+restart is two plans, a retirement and then a launch. The first of these cases decides:
+
+1. The slot is unreadable: refuse. An unreadable spec is refused just before case 5.
+2. The seat here belongs to a lifecycle that was ended elsewhere: end it (`_plan_left_over`).
+3. Another host has the slot: leave it to that host, or take it over (`_plan_foreign`).
+4. A launch or a retirement was cut short: retire, or confirm the launch (`_plan_halfway`).
+5. The slot is active: leave it if spec and seat agree with it, or else retire (`_plan_active`).
+6. The name is free, but has a seat: release the seat, or rebuild its slot.
+7. The name is free: launch, back off, prune or leave it (`_plan_free`), on its driver's host.
+
+Why it is safe:
+
+- Every observation has a plan, so what a crash leaves behind is just one more observation.
+- Only a free name is launched, and a launch begins with a compare-and-set on the slot that was
+  read. Of two hosts that plan the same launch, one loses before it has started anything.
+- Not knowing is never taken for absence. An unreadable row is refused, and a keeper that does not
+  answer (`NoAnswer`) never counts as a lost seat.
+- A missing row never ends an agent. Stops and removals are written down, so a row that is missing
+  was lost, and is rebuilt from the slot or the seat.
+- Silence alone moves nothing. A takeover needs an expired lease, and someone to have asked for it.
+- A slot that another operation has frozen, such as a hold, is neither retired nor taken over.
+"""
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -7,28 +33,8 @@ from enum import Enum, auto
 from cotal.models.agents import Phase
 from cotal.models.launch import Restart
 from cotal_keeper.protocol import EndReason, Seat
+from cotal_manager.lifecycle import plans
 from cotal_manager.lifecycle.hosts import HostsView
-from cotal_manager.lifecycle.plans import (
-    BackOff,
-    CannotTell,
-    ConfirmLaunch,
-    Corrupt,
-    Defer,
-    Duplicate,
-    EndOldCopy,
-    FindHost,
-    Frozen,
-    LaunchHere,
-    Leave,
-    Plan,
-    Prune,
-    RebuildSlot,
-    RebuildSpec,
-    Refer,
-    ReleaseSeat,
-    Retire,
-    TakeOver,
-)
 from cotal_manager.lifecycle.rows import Cause, Desired, Slot, Spec, Unreadable
 
 SHORT_LIFE = timedelta(seconds=60)
@@ -59,7 +65,7 @@ class Observation:
     spec: Spec | Unreadable | None
     seat: Seat | NoAnswer | None
     revoked: Revoked | None = None
-    """Read only if the slot does not vouch for the seat."""
+    """Looked up only if the slot does not name the seat, or the store has lost data."""
 
 
 _CAUSE_OF_FATE = {
@@ -71,7 +77,7 @@ _CAUSE_OF_FATE = {
 
 
 def cause_of(fate: EndReason | None) -> Cause:
-    """Why a lifecycle ends, when nobody asked for that."""
+    """Return why a lifecycle ends when nobody has asked for that, given its seat's fate."""
     return _CAUSE_OF_FATE[fate or EndReason.LOST]
 
 
@@ -86,104 +92,108 @@ class Planner:
         now: datetime,
         hosts: HostsView | None = None,
         grant: int | None = None,
-    ) -> Plan:
-        """`grant` is the run that a steward has chosen this host for."""
+    ) -> plans.Plan:
+        """Return the next step. `grant` is the run that a steward has chosen this host for."""
         slot, spec, seat = seen.slot, seen.spec, seen.seat
         hosts = hosts or HostsView(self.instance)
         if isinstance(slot, Unreadable):
-            return Corrupt("slot", slot)
-        if isinstance(seat, Seat) and (left_over := self._plan_left_over(slot, seat, seen.revoked)):
-            return left_over
-        if isinstance(seat, Seat) and hosts.removed and not _is_held_by(slot, self.instance):
-            return EndOldCopy(seat)
+            return plans.Corrupt("slot", slot)
+        if isinstance(seat, Seat):
+            if left_over := self._plan_left_over(slot, seat, seen.revoked):
+                return left_over
+            if hosts.removed and not _is_held_by(slot, self.instance):
+                return plans.EndOldCopy(seat)
         if slot is not None and slot.taken:
             if slot.instance != self.instance:
                 return _plan_foreign(seen, slot, hosts, now)
             if slot.phase is not Phase.ACTIVE:
                 return _plan_halfway(slot, seat, hosts)
         if isinstance(spec, Unreadable):
-            return Corrupt("spec", spec)
+            return plans.Corrupt("spec", spec)
         if slot is not None and slot.taken:
-            return Defer() if seat is NoAnswer.NOT_YET else _plan_active(slot, spec, seat)
+            return plans.Defer() if seat is NoAnswer.NOT_YET else _plan_active(slot, spec, seat)
         if isinstance(seat, Seat):
             named_as_ended = slot is not None and slot.lifecycle_uid == seat.uid
             # A damaged record rebuilds nothing, and the keeper has already ended that seat.
-            return ReleaseSeat(seat) if named_as_ended or seat.actor is None else RebuildSlot(seat)
-        wanted = self._wanted(slot, spec, now)
-        if wanted != Leave() and not hosts.alone and (spec is None or spec.run != grant):
+            if named_as_ended or seat.actor is None:
+                return plans.ReleaseSeat(seat)
+            return plans.RebuildSlot(seat)
+        wanted = self._plan_free(slot, spec, now)
+        if wanted != plans.Leave() and not hosts.alone and (spec is None or spec.run != grant):
             if (driver := hosts.driver(seen.alias, slot, spec)) != self.instance:
-                return Refer(driver)
-            if isinstance(wanted, LaunchHere):
-                wanted = FindHost(wanted, stays=slot is not None and hosts.stays(slot, spec))
+                return plans.Refer(driver)
+            if isinstance(wanted, plans.LaunchHere):
+                wanted = plans.FindHost(wanted, stays=slot is not None and hosts.stays(slot, spec))
                 if not wanted.stays:
                     return wanted  # A steward needs no keeper to choose another host.
         if seat is NoAnswer.NOT_YET:
-            return Defer()
-        return CannotTell() if seat is NoAnswer.SILENT and wanted != Leave() else wanted
+            return plans.Defer()
+        return plans.CannotTell() if seat is NoAnswer.SILENT and wanted != plans.Leave() else wanted
 
     def _plan_left_over(
         self, slot: Slot | None, seat: Seat, revoked: Revoked | None
-    ) -> Plan | None:
-        """For a seat whose lifecycle has been ended, though not by a retirement that is ours."""
+    ) -> plans.Plan | None:
+        """Return a plan if the seat's lifecycle was ended, but not by this host's retirement."""
         named = slot is not None and slot.lifecycle_uid == seat.uid
         if slot is not None and named and slot.left_on is not None:
             # While the takeover lasts, its revocation could still come after our own.
-            return None if slot.taken else EndOldCopy(seat)
+            return None if slot.taken else plans.EndOldCopy(seat)
         if slot is not None and named and slot.phase is not Phase.ACTIVE:
             return None
-        succeeded = slot is not None and slot.taken and slot.instance != self.instance
-        if succeeded and not named and seat.fate is EndReason.ENDED:
+        held_elsewhere = slot is not None and slot.taken and slot.instance != self.instance
+        if held_elsewhere and not named and seat.fate is EndReason.ENDED:
             # No row says any longer how far its retirement got, and each step is safe to repeat.
-            return EndOldCopy(seat) if seat.actor else ReleaseSeat(seat)
-        return None if revoked is None else EndOldCopy(seat)
+            return plans.EndOldCopy(seat) if seat.actor else plans.ReleaseSeat(seat)
+        return None if revoked is None else plans.EndOldCopy(seat)
 
-    def _wanted(self, slot: Slot | None, spec: Spec | None, now: datetime) -> Plan:
-        """For an alias that is free."""
+    def _plan_free(self, slot: Slot | None, spec: Spec | None, now: datetime) -> plans.Plan:
         if spec is not None and spec.desired is Desired.RUNNING:
             return next_launch(slot, spec, now)
         if (spec is None and slot is not None) or (spec and spec.desired is Desired.REMOVED):
             retired_at = None if slot is None else slot.retired_at
             if retired_at is None or now - retired_at >= self.retention:
-                return Prune()
-        return Leave()
+                return plans.Prune()
+        return plans.Leave()
 
 
 def _is_held_by(slot: Slot | None, instance: str) -> bool:
     return slot is not None and slot.taken and slot.instance == instance
 
 
-def _plan_foreign(seen: Observation, slot: Slot, hosts: HostsView, now: datetime) -> Plan:
+def _plan_foreign(seen: Observation, slot: Slot, hosts: HostsView, now: datetime) -> plans.Plan:
     spec = seen.spec if isinstance(seen.spec, Spec) else None
     wait_s = hosts.takeover_in_s(slot)
     if wait_s is not None and hosts.steward(seen.alias, spec) == hosts.me:
         if wait_s > 0:
-            return BackOff(now + max(timedelta(seconds=wait_s), _LOOK_AGAIN))
-        return Frozen(slot.foreign_freeze) if slot.foreign_freeze else TakeOver(slot)
+            return plans.BackOff(now + max(timedelta(seconds=wait_s), _LOOK_AGAIN))
+        return plans.Frozen(slot.foreign_freeze) if slot.foreign_freeze else plans.TakeOver(slot)
     if isinstance(seen.seat, Seat):
         if seen.seat.uid != slot.lifecycle_uid:
-            return Duplicate(slot, seen.seat)
+            return plans.Duplicate(slot, seen.seat)
         if slot.left_on is not None:
-            return BackOff(now + _LOOK_AGAIN)  # Its takeover has yet to finish.
+            return plans.BackOff(now + _LOOK_AGAIN)  # Its takeover has yet to finish.
     outdated = spec is not None and (spec.desired is not Desired.RUNNING or spec.run != slot.run)
     known = slot.instance in hosts.peers
-    return Refer(slot.instance) if known and outdated and slot.phase is Phase.ACTIVE else Leave()
+    if known and outdated and slot.phase is Phase.ACTIVE:
+        return plans.Refer(slot.instance)
+    return plans.Leave()
 
 
-def _plan_halfway(slot: Slot, seat: Seat | NoAnswer | None, hosts: HostsView) -> Plan:
+def _plan_halfway(slot: Slot, seat: Seat | NoAnswer | None, hosts: HostsView) -> plans.Plan:
     # A job is not launched twice, so one that has begun is worth keeping.
     if (hosts.rebuilding or slot.job is not None) and slot.phase is Phase.PROVISIONING:
         if isinstance(seat, NoAnswer):
-            return Defer() if seat is NoAnswer.NOT_YET else CannotTell()
+            return plans.Defer() if seat is NoAnswer.NOT_YET else plans.CannotTell()
         if seat is not None and seat.uid == slot.lifecycle_uid:
-            return ConfirmLaunch(slot)
+            return plans.ConfirmLaunch(slot)
     return _retire(slot, slot.cause or Cause.INTERRUPTED)
 
 
-def _plan_active(slot: Slot, spec: Spec | None, seat: Seat | NoAnswer | None) -> Plan:
+def _plan_active(slot: Slot, spec: Spec | None, seat: Seat | NoAnswer | None) -> plans.Plan:
     if isinstance(seat, Seat) and seat.uid != slot.lifecycle_uid:
         return _retire(slot, Cause.LOST)
     if spec is None or spec.run < slot.run:
-        return RebuildSpec(slot)
+        return plans.RebuildSpec(slot)
     if slot.job is not None and isinstance(seat, Seat) and seat.fate is EndReason.FINISHED:
         return _retire(slot, Cause.FINISHED)  # A cancellation has come too late.
     if spec.desired is not Desired.RUNNING:
@@ -191,35 +201,38 @@ def _plan_active(slot: Slot, spec: Spec | None, seat: Seat | NoAnswer | None) ->
     if spec.run != slot.run:
         return _retire(slot, Cause.REPLACED)
     if isinstance(seat, NoAnswer):
-        return CannotTell()
+        return plans.CannotTell()
     if seat is not None and seat.fate is None:
-        return Leave()
+        return plans.Leave()
     return _retire(slot, cause_of(seat.fate if seat else None))
 
 
-def _retire(slot: Slot, cause: Cause) -> Plan:
+def _retire(slot: Slot, cause: Cause) -> plans.Plan:
     if slot.foreign_freeze is not None:
-        return Frozen(slot.foreign_freeze)
-    return Retire(slot, cause)
+        return plans.Frozen(slot.foreign_freeze)
+    return plans.Retire(slot, cause)
 
 
-def next_launch(slot: Slot | None, spec: Spec, now: datetime) -> LaunchHere | BackOff | Leave:
-    """For a wanted spec whose alias is free."""
+def next_launch(
+    slot: Slot | None, spec: Spec, now: datetime
+) -> plans.LaunchHere | plans.BackOff | plans.Leave:
+    """Plan for a spec that is wanted, and whose name is free."""
     if slot is None or slot.retired_at is None or spec.run > slot.run:
-        return LaunchHere(spec, relaunches=0, first_of_run=True)
+        return plans.LaunchHere(spec, relaunches=0, first_of_run=True)
     if not _returns(slot):
-        return Leave()
+        return plans.Leave()
     if slot.cause is Cause.HALTED or slot.retired_at - slot.created_at >= SHORT_LIFE:
-        return LaunchHere(spec, relaunches=0, first_of_run=False)
+        return plans.LaunchHere(spec, relaunches=0, first_of_run=False)
     delay_s = min(2 ** min(slot.relaunches, 16) // 2, MAX_RELAUNCH_DELAY_S)
     until = slot.retired_at + timedelta(seconds=delay_s)
     # A clock that was set back must not make the wait any longer.
     if slot.retired_at <= now < until:
-        return BackOff(until)
-    return LaunchHere(spec, slot.relaunches + 1, first_of_run=False)
+        return plans.BackOff(until)
+    return plans.LaunchHere(spec, slot.relaunches + 1, first_of_run=False)
 
 
 def _returns(slot: Slot) -> bool:
+    """Return True if the run goes on, with a new lifecycle, after this retired one."""
     if slot.job is not None:
         return slot.cause is Cause.INTERRUPTED
     # Replaced, and yet no later run is wanted: the store has lost the spec that replaced it.

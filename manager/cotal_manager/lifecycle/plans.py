@@ -16,7 +16,7 @@ class Leave:
 
 @dataclass(frozen=True)
 class Defer:
-    """Until a keeper has answered."""
+    """Nothing can be decided until a keeper has been adopted."""
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ class FindHost:
 
 @dataclass(frozen=True)
 class Refer:
-    """It needs work, and that is another instance's."""
+    """The alias needs work, which is another instance's to do."""
 
     instance: str
 
@@ -113,7 +113,7 @@ class Duplicate:
 
 @dataclass(frozen=True)
 class ConfirmLaunch:
-    """Its seat was started, but the store went back, or a job's launch was cut short then."""
+    """The seat was started, but the write of `active` was lost or, for a job, never made."""
 
     slot: Slot
 

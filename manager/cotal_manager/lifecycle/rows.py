@@ -16,7 +16,7 @@ HOLD = "hold"
 
 
 class RowPart(Wire):
-    """A field that a later release has added is kept, and is written back."""
+    """A stored model that keeps any field which a later release has added, and writes it back."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -32,7 +32,7 @@ class Unreadable:
 
     problem: str
     newer: bool = False
-    """Nothing is wrong with it but keys that this release does not know, and cannot ignore."""
+    """True if its only fault is keys that this release does not know, and cannot ignore."""
 
     @property
     def reason(self) -> Reason:
@@ -59,12 +59,12 @@ class Member(Wire):
     group: Alias
     after: list[Alias] = Field(default_factory=list)
     depth: Count = 0
-    """The longest chain of `after` below it. Deeper ones stop first."""
+    """The length of the longest chain of `after` below it. Deeper agents stop first."""
     stagger_ms: Count = 0
     surplus: bool = False
-    """Beyond its set's replica count."""
+    """True if the replica's number is beyond its set's replica count."""
     resumes: bool = False
-    """It was that count which stopped it, so a higher one starts it again."""
+    """True if a lower replica count is what stopped it, so that a higher one starts it again."""
 
     def differences(self, old: "Member | None") -> list[str]:
         if old is None:
@@ -92,7 +92,7 @@ class ReplicaSet(Row):
 
 
 class Asked(RowPart):
-    """For the history. No decision reads it."""
+    """Who asked for a change, and by which command. It is for the history: no decision reads it."""
 
     requester: str
     command: str
@@ -108,24 +108,24 @@ class Job(Wire):
 
 
 def needs_credential(launch: Launch, *, for_job: bool) -> bool:
-    """Each one costs a place in the revocation list, and jobs come by the thousand."""
+    """Return False for a job without grants: thousands of jobs would fill the revocation list."""
     return not for_job or bool(launch.publish or launch.subscribe)
 
 
 class Spec(Row):
-    """To ignore one of its keys would be to run something other than what was asked for."""
+    """What is wanted under a name. No key may be ignored, or something else would be run."""
 
     model_config = ConfigDict(extra="forbid")
 
     alias: Alias
     desired: Desired
     run: Count
-    """Rises with `start`, `restart` and a changed launch."""
+    """The number of the run. It rises with `start`, `restart` and a changed launch."""
     launch: Launch
     member: Member | None = None
-    """None if `spawn` made it."""
+    """The agent's place in a fleet file, or None if it belongs to none."""
     asked: Asked | None = None
-    """What last changed `desired` or `run`."""
+    """The command that last changed `desired` or `run`."""
     job: Job | None = None
 
 
@@ -172,16 +172,16 @@ class Slot(Row):
     job: Job | None = None
     run: Count
     relaunches: Count = 0
-    """Short-lived lifecycles of this run just before this one. It sets the backoff."""
+    """How many short-lived lifecycles of this run came just before. It sets the backoff."""
     session: str | None = None
-    """For a connector. It lasts as long as the run, so a relaunch resumes it."""
+    """A connector's session id. It lasts as long as the run, so a relaunch resumes it."""
     created_at: Time
     frozen_by: Operation | None = None
     finished_step: Step | None = None
-    """A lower bound. Every step is safe to repeat, so progress is written only before a wait."""
+    """The last step known to be done. Steps can repeat, so it is written only before a wait."""
     skip_cleanup: bool = False
     left_on: str | None = None
-    """After a takeover: the instance that has its seat, and ends that when it is back."""
+    """After a takeover, the instance that still has the seat, and ends it when it is back."""
     cause: Cause | None = None
     detail: str | None = None
     restarts: Count = 0
@@ -210,13 +210,13 @@ class Slot(Row):
 
     @property
     def succeeded(self) -> bool:
-        """It ran to its end, and that was a good one."""
+        """True if the lifecycle finished by itself with exit code 0, and is retired."""
         clean = self.last_exit is not None and self.last_exit.code == 0 and self.detail is None
         return self.phase is Phase.RETIRED and self.cause is Cause.FINISHED and clean
 
     @property
     def retirement(self) -> Operation:
-        """Derived from the uid, so that any attempt, by any process, is the same operation."""
+        """The retirement's operation. It comes from the uid, so all attempts anywhere share it."""
         return Operation(kind=RETIREMENT, id=f"retire-{self.lifecycle_uid}")
 
     @property
