@@ -1,16 +1,16 @@
 """Joins the planner to the engine: each plan becomes a verdict, and each trouble a report."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import assert_never
 
 from cotal.models.status import Disposition, Failure
 from cotal_keeper.protocol import Seat
 from cotal_manager.hosts.peers import Peers
-from cotal_manager.lifecycle import planner, plans
-from cotal_manager.lifecycle.planner import Observation
-from cotal_manager.lifecycle.rows import HOLD, Step
+from cotal_manager.lifecycle import plans
+from cotal_manager.lifecycle.planner import Observation, Planner
+from cotal_manager.lifecycle.rows import HOLD, Slot, Step
 from cotal_manager.log import log
 from cotal_manager.reconcile import refill, repair, retry_binding
 from cotal_manager.reconcile.launching.readiness import Readiness
@@ -23,81 +23,76 @@ from cotal_manager.redrive.findings import Act, Finding, Later, Refuse, Rest, Tr
 from cotal_manager.seats.channel import KeeperSilent
 
 
+@dataclass
 class PlanExecutor:
-    def __init__(
-        self,
-        ports: Ports,
-        planner: planner.Planner,
-        peers: Peers,
-        readiness: Readiness,
-        scheduler: LaunchScheduler,
-        tick: Callable[[], int],
-        max_attempts: int,
-    ) -> None:
-        self._ports = ports
-        self._planner = planner
-        self._peers = peers
-        self._readiness = readiness
-        self._scheduler = scheduler
-        self._tick = tick
-        self._max_attempts = max_attempts
-        self.skips_cleanup: set[str] = set()
-        """Aliases whose old copy may go without its cleanup. It has no row to say so."""
-        self.on_failure: Callable[[], None] = lambda: None
+    ports: Ports
+    planner: Planner
+    peers: Peers
+    readiness: Readiness
+    scheduler: LaunchScheduler
+    tick: Callable[[], int]
+    max_attempts: int
+    skips_cleanup: set[str] = field(default_factory=set)
+    """The aliases whose old copy may end without its cleanup. An old copy has no row to say so."""
+    on_failure: Callable[[], None] = lambda: None
 
     async def ready(self) -> None:
-        await self._ports.seats.wait_while_halting()
-        await self._ports.lease.wait_until_held()
+        await self.ports.seats.wait_while_halting()
+        await self.ports.lease.wait_until_held()
 
     async def examine(self, key: str) -> Finding[Snapshot]:
-        ports, tick = self._ports, self._tick()
+        ports, tick = self.ports, self.tick()
         last_loss = retry_binding.last_loss(ports)
         snapshot = await Snapshot.read(ports, key)
-        self._readiness.note(snapshot.seen, tick)
-        grant = self._scheduler.grants.get(key)
-        plan = self._planner.plan(snapshot.seen, ports.now(), ports.directory.hosts, grant)
-        if isinstance(plan, plans.Duplicate) and await takeover.runs_there(
-            snapshot, plan.slot, self._peers
-        ):
-            plan = plans.EndOldCopy(plan.seat)
+        self.readiness.note(snapshot.seen, tick)
+        grant = self.scheduler.grants.get(key)
+        plan = self.planner.plan(snapshot.seen, ports.now(), ports.directory.hosts, grant)
+        if isinstance(plan, plans.Duplicate):
+            is_old_copy = await takeover.runs_there(snapshot, plan.slot, self.peers)
+            if is_old_copy:
+                plan = plans.EndOldCopy(plan.seat)
         if isinstance(plan, plans.LaunchHere | plans.FindHost):
-            verdict: Rest | Later | Refuse | Act = await self._scheduler.verdict(snapshot, plan)
+            verdict: Rest | Later | Refuse | Act = await self.scheduler.verdict(snapshot, plan)
         else:
-            self._scheduler.withdraw(key)
+            self.scheduler.withdraw(key)
             verdict = self._verdict(snapshot, plan)
         finding = Finding(
             retry_binding.Binding(snapshot.slot.incarnation, last_loss) if snapshot.slot else None,
             verdict,
             snapshot,
             state=self._state(snapshot, plan),
-            may_follow=partial(retry_binding.is_the_fleets_doing, snapshot),
+            expects_change=partial(retry_binding.fleet_explains_change, snapshot),
         )
         if isinstance(plan, plans.RebuildSlot | plans.ConfirmLaunch):
-            # The store has just been found wanting, so its word for this write is not enough.
+            # The store may just have lost a write, so this one must be read back.
             return finding
         return replace(finding, if_at_rest=partial(self._if_at_rest, snapshot))
 
     def _state(self, snapshot: Snapshot, plan: plans.Plan) -> object:
-        """A launch that is handed to a silent host changes only who counts as live."""
+        """Return all that an action may change.
+
+        That includes who counts as live, which is all that handing a launch to a silent host
+        changes.
+        """
         seat = snapshot.seen.seat.uid if isinstance(snapshot.seen.seat, Seat) else None
-        live = self._ports.directory.hosts.live
+        live = self.ports.directory.hosts.live
         return type(plan), snapshot.slot_revision, snapshot.spec_revision, seat, live
 
     def _if_at_rest(self, snapshot: Snapshot) -> Snapshot | None:
-        """By the slot that it has just written. All that this can decide is to do nothing.
+        """Return the updated snapshot if the slot just written needs nothing more, to save a read.
 
-        Another host that changes the spec meanwhile counts on our next read, so only when alone.
+        Only a lone host does so: another host that changes the spec meanwhile counts on that read.
         """
-        ports, read = self._ports, snapshot.seen
+        ports, read = self.ports, snapshot.seen
         if snapshot.slot is None or snapshot.slot is read.slot or not ports.seats.adopted:
             return None
         seen = Observation(read.alias, snapshot.slot, read.spec, ports.seats.known.get(read.alias))
         hosts = ports.directory.hosts
         alone = hosts.alone and not hosts.rebuilding
-        if not alone or self._planner.plan(seen, ports.now(), hosts) != plans.Leave():
+        if not alone or self.planner.plan(seen, ports.now(), hosts) != plans.Leave():
             return None
-        self._readiness.note(seen, self._tick())
-        self._scheduler.withdraw(read.alias)
+        self.readiness.note(seen, self.tick())
+        self.scheduler.withdraw(read.alias)
         return replace(snapshot, seen=seen)
 
     def _verdict(self, snapshot: Snapshot, plan: plans.NoLaunch) -> Rest | Later | Refuse | Act:
@@ -106,13 +101,13 @@ class PlanExecutor:
             case plans.Leave():
                 return Rest()
             case plans.Refer(instance):
-                self._peers.nudge(instance, alias)
+                self.peers.nudge(instance, alias)
                 return Rest()
             case plans.TakeOver(slot):
                 return Act(partial(takeover.take_over, snapshot, slot), bound=False)
             case plans.EndOldCopy(seat):
-                skip = alias in self.skips_cleanup
-                return Act(partial(takeover.disown, snapshot, seat, skip_cleanup=skip), bound=False)
+                end = partial(takeover.end_old_copy, skip_cleanup=alias in self.skips_cleanup)
+                return Act(partial(end, snapshot, seat), bound=False)
             case plans.Duplicate(slot):
                 return Refuse(
                     f"it runs here, though its slot is {slot.host}'s",
@@ -123,7 +118,7 @@ class PlanExecutor:
             case plans.Defer():
                 return Later()
             case plans.BackOff(until):
-                return Later((until - self._ports.now()).total_seconds())
+                return Later((until - self.ports.now()).total_seconds())
             case plans.CannotTell():
                 return Act(_fail_for_silence, bound=False)
             case plans.Frozen(by):
@@ -141,9 +136,9 @@ class PlanExecutor:
                 )
                 what = row.describe(f"the {which} row")
                 return Refuse(what, row.remedy(if_damaged), reason=row.reason)
-            case plans.Retire(slot):
-                if slot.left_on is not None:
-                    return Act(partial(takeover.abandon, snapshot, slot, slot.left_on, self._peers))
+            case plans.Retire(Slot(left_on=str(left_on)) as slot):
+                return Act(partial(takeover.retire_abandoned, snapshot, slot, left_on, self.peers))
+            case plans.Retire():
                 return Act(partial(retire, snapshot, plan))
             case plans.RebuildSlot(seat):
                 return Act(partial(repair.rebuild_slot, snapshot, seat), bound=False)
@@ -156,7 +151,7 @@ class PlanExecutor:
             case unknown:
                 assert_never(unknown)
 
-    def crossed(self, key: str) -> Refuse:
+    def refuse_other_incarnation(self, key: str) -> Refuse:
         return Refuse(
             "between attempts its slot vanished, or came to name another lifecycle or instance",
             f"check `cotal inspect {key}`, then run `cotal reconcile {key}` to act on it",
@@ -183,7 +178,7 @@ class PlanExecutor:
         remedy = trouble.remedy
         if trouble.disposition is Disposition.RETRY_EXHAUSTED:
             remedy = f"remove the cause, then run `cotal reconcile {trouble.key}`"
-            if refill.heals(trouble.reason):
+            if refill.is_passing(trouble.reason):
                 remedy = (
                     "it is tried again as soon as the cause has passed; "
                     f"`cotal reconcile {trouble.key}` tries now"
@@ -196,7 +191,7 @@ class PlanExecutor:
             lifecycle_uid=slot.lifecycle_uid if slot else None,
             phase=slot.phase if slot else None,
             attempts=trouble.attempts,
-            max_attempts=self._max_attempts,
+            max_attempts=self.max_attempts,
             disposition=trouble.disposition,
             last_error=trouble.last_error,
             next_retry_at=trouble.next_retry_at,
@@ -207,4 +202,4 @@ class PlanExecutor:
 
 
 async def _fail_for_silence() -> None:
-    raise KeeperSilent("the keeper does not answer, so the state of the seat is unknown")
+    raise KeeperSilent("the keeper does not answer, so the agent's state is unknown")

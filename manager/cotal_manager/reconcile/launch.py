@@ -1,4 +1,4 @@
-"""Launch: the row first, so that no credential or process exists which no row names."""
+"""Starts a lifecycle. The slot is written first, so every credential and process has a row."""
 
 import secrets
 import uuid
@@ -28,7 +28,7 @@ class Launcher:
         """Aliases that count against the host's limit, though the keeper may not know them yet."""
 
     def check_room(self, aliases: Collection[str], leaving: Collection[str] = ()) -> None:
-        """For new runs. A lifecycle that replaces a lost one had its room already."""
+        """Raise if these new runs exceed `max_agents`. A relaunch is not checked: it had room."""
         known, limit = self._ports.seats.known, self._ports.max_agents
         if len(known) + len(aliases) + len(self._starting) <= limit:
             arriving = 0  # There is room whatever their number is, and counting them takes long.
@@ -43,14 +43,13 @@ class Launcher:
             )
 
     async def obstacle(self, launch: Launch, *, for_job: bool = False) -> str | None:
-        """What is sure to keep this host from starting it."""
+        """Return what is sure to keep this host from starting the launch, if anything."""
         try:
             self.check_keeper(launch, for_job=for_job)
             for check in self._ports.checks:
                 await check(launch)
-            return await self._ports.seats.cannot_start(
-                await self._ports.environment.program(launch)
-            )
+            program = await self._ports.environment.program(launch)
+            return await self._ports.seats.cannot_start(program)
         except CotalError as error:
             return error.message
 
@@ -62,7 +61,7 @@ class Launcher:
         return None
 
     def check_keeper(self, launch: Launch, *, for_job: bool = False) -> None:
-        """A keeper ignores what it does not know, and a ceiling must not be dropped in silence."""
+        """Raise if the keeper is too old: it would silently ignore a limit that is new to it."""
         watched = (
             launch.liveness, launch.max_memory_bytes, launch.stalled_after_ms, launch.waiting_when,
             launch.blocked_when, launch.connector, launch.ready and launch.ready.reported,
@@ -75,19 +74,19 @@ class Launcher:
             raise outdated(Code.CANNOT_START, "jobs")
 
     def check_revocable(self, more: int) -> None:
-        """For new work, before anything is written or ended for it."""
-        if more and not self._has_places(more):
-            raise self._list_is_full()
+        """Raise if `more` credentials could not be revoked. Call it before changing anything."""
+        if more and not self._list_has_room(more):
+            raise self._full_list_error()
 
-    def _has_places(self, more: int) -> bool:
-        """Every live credential, on any host, is owed a place in the revocation list."""
+    def _list_has_room(self, more: int) -> bool:
+        """Return True if the revocation list could take all hosts' live credentials and `more`."""
         ports = self._ports
         owed = len(ports.seats.known) + sum(a not in ports.seats.known for a in self._starting)
         if not ports.directory.hosts.alone:
             owed = max(owed, ports.store.names_in_use or 0)
         return ports.revoker.entries + owed + more <= MAX_ENTRIES
 
-    def _list_is_full(self) -> CotalError:
+    def _full_list_error(self) -> CotalError:
         first = min(self._ports.revoker.listed.values(), default=0)
         remedy = "bring back the hosts whose agents were taken over"
         if 0 < first < UNTIL_ITS_HOST_RETURNS:
@@ -102,13 +101,11 @@ class Launcher:
 
     async def launch(self, snapshot: Snapshot, plan: plans.LaunchHere) -> None:
         ports, spec = self._ports, plan.spec
-        key, session = ports.issuer.new_key(), None
+        key = ports.issuer.new_key()
+        session = None
         if spec.launch.connector is not None:
-            session = (
-                snapshot.slot.session
-                if snapshot.slot and not plan.first_of_run
-                else str(uuid.uuid4())
-            )
+            resumed = None if plan.first_of_run else snapshot.slot
+            session = resumed.session if resumed else str(uuid.uuid4())
         slot = Slot(
             alias=spec.alias,
             lifecycle_uid=secrets.token_hex(16),
@@ -129,17 +126,19 @@ class Launcher:
         except Conflict:
             return  # Another instance was first, which the next read shows.
         try:
-            with self._room(slot, check=plan.first_of_run):
+            if plan.first_of_run:
+                self.check_room([slot.alias])
+            with self._count_as_starting(slot.alias):
                 self.check_keeper(slot.launch, for_job=slot.job is not None)
                 if slot.has_credential:
                     self._issue(slot, key)
                 must_start = plan.first_of_run or slot.job is not None
-                await ports.seats.start(await self._order(slot, must_start=must_start))
+                await ports.seats.start(await self._seat_config(slot, must_start=must_start))
         except (CotalError, OSError) as error:
             if isinstance(error, CotalError) and error.code != Code.CANNOT_START:
                 raise
-            self._raise_if_out_of_room(error, returning=not plan.first_of_run and slot.job is None)
-            # Sure to have started nothing, and as sure to fail again: a retry would only mint more.
+            self._raise_if_disk_is_full(error, returning=not plan.first_of_run and slot.job is None)
+            # Nothing has started, and a retry would fail too, after minting another credential.
             log.warning("cannot start", alias=slot.alias, error=str(error))
             await snapshot.advance(
                 slot,
@@ -154,32 +153,32 @@ class Launcher:
         log.info("launched", alias=slot.alias, lifecycleUid=slot.lifecycle_uid, run=slot.run)
 
     def _issue(self, slot: Slot, key: Key) -> None:
-        """Its command has admitted an agent, so here a full list only shortens its credential."""
-        has_place = self._has_places(0)
-        if not has_place and slot.job is not None:
-            raise self._list_is_full()
-        self._ports.issuer.issue(slot, key, brief=not has_place)
+        """Issue the credential. A full list fails a job, but only shortens an agent's credential.
 
-    def _raise_if_out_of_room(self, error: Exception, *, returning: bool) -> None:
-        """A full disk passes, so it fails the attempt and does not end the run."""
-        # All that a keeper can refuse an agent which returns is the writing of its record.
+        An agent was admitted by its command, and must be able to return.
+        """
+        has_room = self._list_has_room(0)
+        if not has_room and slot.job is not None:
+            raise self._full_list_error()
+        self._ports.issuer.issue(slot, key, brief=not has_room)
+
+    def _raise_if_disk_is_full(self, error: Exception, *, returning: bool) -> None:
+        """Fail only the attempt if the disk is full. That passes, so it must not end the run."""
+        # A keeper refuses a returning agent only if it cannot write the seat's record.
         not_written = returning and isinstance(error, KeeperRefused | OSError)
         if not_written or reason_of(error) == Reason.DISK_FULL or self._ports.disk_problem():
             self._ports.on_failed_write()
             raise CotalError(Code.FAILED, str(error), "make room", Reason.DISK_FULL) from None
 
     @contextmanager
-    def _room(self, slot: Slot, *, check: bool) -> Iterator[None]:
-        alias = slot.alias
-        if check:
-            self.check_room([alias])
+    def _count_as_starting(self, alias: str) -> Iterator[None]:
         self._starting.add(alias)
         try:
             yield
         finally:
             self._starting.discard(alias)
 
-    async def _order(self, slot: Slot, *, must_start: bool) -> SeatConfig:
+    async def _seat_config(self, slot: Slot, *, must_start: bool) -> SeatConfig:
         launch, limit = slot.launch, slot.launch.restart_limit
         program, resume_argv = await self._ports.environment.agent(slot)
         patterns = {

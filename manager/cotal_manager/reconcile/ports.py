@@ -22,7 +22,7 @@ from cotal_manager.trust.revoker import Revoker
 
 
 class Seats(Protocol):
-    """The keeper. Each call is safe to repeat; see `KeeperLink`."""
+    """The keeper, as `KeeperLink` presents it. Each call is safe to repeat."""
 
     @property
     def adopted(self) -> bool: ...
@@ -71,7 +71,7 @@ class Issuer(Protocol):
 
 
 class SlotWriter(Protocol):
-    """`Table`'s writes, told what they replace and who asked, so that they can be recorded."""
+    """Writes slots as `Table` does, but is told the old row and who asked, to record them."""
 
     async def write(
         self, before: Slot | None, after: Slot, revision: int, asked: Asked | None
@@ -122,7 +122,7 @@ class Ports:
     free_memory_bytes: Callable[[], int]
     memory_floor_bytes: int
     disk_problem: Callable[[], str | None]
-    """Why the home's disk has no room for a launch, if it has none."""
+    """Returns why the home's disk has no room for a launch, or None if it has."""
     on_failed_write: Callable[[], None] = lambda: None
     """Told when a launch could not write its files, so that `disk_problem` looks more closely."""
     on_retired: Callable[[Slot], None] = lambda slot: None
@@ -130,4 +130,4 @@ class Ports:
     metrics: Metrics = field(default_factory=Metrics)
     features: Sequence[FeatureHooks] = ()
     checks: list[Callable[[Launch], Awaitable[None]]] = field(default_factory=list)
-    """Each raises if it is sure that an agent with this launch could not work."""
+    """Each of these raises if it is sure that an agent with the given launch could not work."""

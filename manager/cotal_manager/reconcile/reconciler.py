@@ -1,4 +1,4 @@
-"""Reconciliation as one part: the engine, the sweeps, and what status says of them."""
+"""Builds the engine, the sweeper and their helpers, and says in status how they are doing."""
 
 from collections.abc import Awaitable, Callable
 from datetime import timedelta
@@ -94,57 +94,58 @@ class Reconciler:
         return ControllerRunner(name, what, controller, sweep, ready, *runs_on)
 
     async def watch_hosts(self) -> None:
+        directory = self.ports.directory
         hosts_changed = Wakeup()
-        self.ports.directory.on_change = hosts_changed.set
+        directory.on_change = hosts_changed.set
         async with anyio.create_task_group() as tasks:
-            start_task(tasks, "read the hosts' leases", self.ports.directory.run)
+            start_task(tasks, "read the hosts' leases", directory.run)
             start_task(tasks, "watch agents on other hosts", self.reader.run)
             start_task(tasks, "rebuild lost rows", self._rebuilder.run)
             start_task(tasks, "refill retry budgets", self._refiller.run)
-            excused = self.ports.directory.given_up_servers()
+            excused = directory.given_up_servers()
             while True:
                 await hosts_changed.wait()
-                before, excused = excused, self.ports.directory.given_up_servers()
+                before, excused = excused, directory.given_up_servers()
                 if excused - before:
-                    self._refiller.returned(refill.OF_THE_SERVERS)
+                    self._refiller.refill(refill.SERVER_REASONS)
                 if self.ports.revoker.has_several_servers:
                     self.ports.revoker.recheck()  # A host's server comes and goes with it.
                 self._rebuilder.wake()
                 self.reader.wake()
                 # Whose turn it is has changed, and so may what fits where.
-                if self.ports.directory.hosts.peers or self.engine.ledger.snapshot():
+                if directory.hosts.peers or self.engine.ledger.snapshot():
                     self.sweeper.start(SweepKind.PERIODIC)
                 await anyio.sleep(_BETWEEN_SWEEPS_S)
 
     def on_adopted(self) -> None:
         self.readiness.keeper_changed()
-        self._refiller.returned(refill.OF_THE_KEEPER)
+        self._refiller.refill(refill.KEEPER_REASONS)
         self.sweeper.on_adopted()
 
     def on_lease_regained(self) -> None:
-        self._refiller.returned(refill.OF_THE_STORE)
+        self._refiller.refill(refill.STORE_REASONS)
         self.sweeper.start(SweepKind.PERIODIC)
 
     def controllers(self) -> list[ControllerStatus]:
         return [feature.status() for feature in self.ports.features if feature.status]
 
     def own_failure(self, alias: str) -> Failure | None:
-        """Unless it has recovered."""
+        """Return the alias's failure on this host, or None if it has none or has recovered."""
         trouble = self.engine.ledger.unresolved(alias)
         return None if trouble is None else self.executor.report(trouble)
 
     def failure(self, alias: str) -> Failure | None:
-        """That of its driver, as last heard."""
+        """Return the alias's failure as last heard from the host that drives it."""
         return self.remote.failure(alias) if self.remote.report(alias) else self.own_failure(alias)
 
     def waiting(self, alias: str) -> str | None:
-        """In words, what its launch is put off for."""
+        """Return a note on what the alias's launch waits for, from the host that drives it."""
         if self.remote.report(alias):
             return self.remote.waiting(alias)
         return self.scheduler.why_waiting(alias)
 
     def rearm_unless_bound(self, alias: str) -> None:
-        """What used up the budget was a read or a launch. A new command is other work."""
+        """Refill a budget that went on reads or launches, since a new command is other work."""
         trouble = self.engine.ledger.unresolved(alias)
         if trouble is not None and trouble.bound_to is None:
             self.engine.rearm(alias)
@@ -152,12 +153,11 @@ class Reconciler:
     def reconciliation(self) -> Reconciliation:
         failures = [self.executor.report(trouble) for trouble in self.engine.ledger.snapshot()]
         last = self.sweeper.last
-        state = state_of({f.disposition for f in failures}, last, bool(self.sweeper.running))
+        state = _state_of({f.disposition for f in failures}, last, bool(self.sweeper.running))
         return Reconciliation(state=state, last_sweep=last, failures=failures)
 
 
-def state_of(present: set[Disposition], last: Sweep | None, sweeping: bool) -> ReconciliationState:
-    """The first that applies."""
+def _state_of(present: set[Disposition], last: Sweep | None, sweeping: bool) -> ReconciliationState:
     if any(disposition.needs_operator for disposition in present) or (last and last.error):
         return ReconciliationState.FAILED
     if Disposition.RETRYING in present:

@@ -27,18 +27,18 @@ from cotal_manager.reconcile.snapshot import Snapshot
 from cotal_manager.redrive.engine import Engine
 from cotal_manager.redrive.findings import Trouble
 
-OF_THE_STORE = (
+STORE_REASONS = (
     Reason.STORE_UNAVAILABLE, Reason.STORE_REFUSED, Reason.STORE_DAMAGED, Reason.ROW_CHANGED,
     Reason.NO_PROGRESS, Reason.NOT_DURABLE,
 )  # fmt: skip
-OF_THE_KEEPER = (Reason.KEEPER_UNAVAILABLE, Reason.KEEPER_REFUSED)
-OF_THE_SERVERS = (Reason.REVOCATION_UNVERIFIED, Reason.REVOCATION_LIST_FULL)
-OF_A_HOST = (Reason.SILENT_HOST, Reason.NOT_TAKEN_BY_HOST)
-OF_A_SHARED_ROW = (Reason.ROW_UNREADABLE, Reason.NEEDS_NEWER_RELEASE)
+KEEPER_REASONS = (Reason.KEEPER_UNAVAILABLE, Reason.KEEPER_REFUSED)
+SERVER_REASONS = (Reason.REVOCATION_UNVERIFIED, Reason.REVOCATION_LIST_FULL)
+HOST_REASONS = (Reason.SILENT_HOST, Reason.NOT_TAKEN_BY_HOST)
+ROW_REASONS = (Reason.ROW_UNREADABLE, Reason.NEEDS_NEWER_RELEASE)
 
 _REFUSALS = (
     Reason.STORE_REFUSED, Reason.STORE_DAMAGED, Reason.NO_PROGRESS, Reason.KEEPER_REFUSED,
-    *OF_A_SHARED_ROW,
+    *ROW_REASONS,
 )  # fmt: skip
 _PROBE_EVERY_S = 1.0
 _KEEPER_PATIENCE_S = 2.0
@@ -49,59 +49,59 @@ class _Dependency(NamedTuple):
     works: Callable[[], Awaitable[bool]]
 
 
-def heals(reason: str | None) -> bool:
+def is_passing(reason: str | None) -> bool:
     """Return True if an alias that failed for this reason is tried again with no operator."""
-    passing = (*OF_THE_STORE, *OF_THE_KEEPER, *OF_THE_SERVERS, *OF_A_HOST, Reason.DISK_FULL)
+    passing = (*STORE_REASONS, *KEEPER_REASONS, *SERVER_REASONS, *HOST_REASONS, Reason.DISK_FULL)
     return reason in passing and reason not in _REFUSALS
 
 
 def _blamed(trouble: Trouble[Snapshot]) -> set[str | None]:
-    """Return its last reason, and for a spent budget each passing fault that took a part of it."""
+    """Return the trouble's last reason and, for a spent budget, each earlier passing fault."""
     spent = trouble.disposition is Disposition.RETRY_EXHAUSTED
     if not spent or trouble.reason == Reason.CLEANUP_FAILED:
         return {trouble.reason}
-    return {trouble.reason, *filter(heals, trouble.earlier_reasons)}
+    return {trouble.reason, *filter(is_passing, trouble.earlier_reasons)}
 
 
 class BudgetRefiller:
     def __init__(self, ports: Ports, engine: Engine[Snapshot]) -> None:
         self._ports = ports
         self._engine = engine
-        self._wanted = Wakeup()
+        self._wakeup = Wakeup()
         self._refused_twice: set[str] = set()
         """The aliases that are on, or have used up, their second budget of the store's refusals."""
 
     def wake(self) -> None:
-        self._wanted.set()
+        self._wakeup.set()
 
-    def returned(self, reasons: tuple[Reason, ...]) -> None:
-        """What these reasons name has just come back."""
+    def refill(self, reasons: tuple[Reason, ...]) -> None:
+        """Give a fresh budget to each alias that failed for one of these reasons."""
         for trouble in self._failed_for(reasons):
             self._engine.rearm(trouble.key)
 
     async def run(self) -> None:
         dependencies = (
-            _Dependency((*OF_THE_STORE, *OF_A_HOST), self._store_works),
-            _Dependency(OF_THE_KEEPER, self._keeper_works),
-            _Dependency(OF_THE_SERVERS, self._servers_work),
+            _Dependency((*STORE_REASONS, *HOST_REASONS), self._store_works),
+            _Dependency(KEEPER_REASONS, self._keeper_works),
+            _Dependency(SERVER_REASONS, self._servers_work),
             _Dependency((Reason.DISK_FULL,), self._disk_has_room),
-            _Dependency(OF_A_SHARED_ROW, self._rows_are_readable),
+            _Dependency(ROW_REASONS, self._rows_are_readable),
         )
         down: set[_Dependency] = set()
         while True:
-            self._wanted.clear()
+            self._wakeup.clear()
             needed = [each for each in dependencies if self._failed_for(each.reasons)]
             down.intersection_update(needed)
             self._refused_twice = set(filter(self._engine.ledger.unresolved, self._refused_twice))
             if not needed:
-                await self._wanted.wait()
+                await self._wakeup.wait()
                 continue
             for dependency in needed:
                 if not await dependency.works():
                     down.add(dependency)
                 elif dependency in down:
                     down.remove(dependency)
-                    self.returned(dependency.reasons)
+                    self.refill(dependency.reasons)
                 else:
                     self._refill_exhausted(dependency.reasons)
             await anyio.sleep(_PROBE_EVERY_S)
@@ -110,7 +110,7 @@ class BudgetRefiller:
         for trouble in self._failed_for(reasons):
             if trouble.disposition is not Disposition.RETRY_EXHAUSTED:
                 continue
-            if any(heals(reason) for reason in _blamed(trouble) if reason in reasons):
+            if any(is_passing(reason) for reason in _blamed(trouble) if reason in reasons):
                 self._engine.rearm(trouble.key)
             elif trouble.reason == Reason.STORE_REFUSED and trouble.key not in self._refused_twice:
                 self._refused_twice.add(trouble.key)
@@ -118,8 +118,8 @@ class BudgetRefiller:
 
     def _failed_for(self, reasons: tuple[Reason, ...]) -> list[Trouble[Snapshot]]:
         spending = (Disposition.RETRY_SCHEDULED, Disposition.RETRYING, Disposition.RETRY_EXHAUSTED)
-        troubles = self._engine.ledger.snapshot()
-        return [t for t in troubles if t.disposition in spending and _blamed(t) & set(reasons)]
+        failed = (each for each in self._engine.ledger.snapshot() if each.disposition in spending)
+        return [trouble for trouble in failed if _blamed(trouble) & set(reasons)]
 
     async def _store_works(self) -> bool:
         try:

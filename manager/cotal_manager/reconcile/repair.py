@@ -2,8 +2,6 @@
 
 import contextlib
 
-from pydantic import ValidationError
-
 from cotal.errors import Code, CotalError
 from cotal.models.agents import Phase
 from cotal_keeper.protocol import Seat
@@ -16,24 +14,22 @@ from cotal_manager.store.bucket import Conflict
 
 
 async def rebuild_slot(snapshot: Snapshot, seat: Seat) -> None:
-    """The store lost data. The seat keeps running, and gets its row back."""
-    origin = await snapshot.ports.seats.origin(seat.alias, seat.uid)
-    try:
-        slot = Slot.model_validate_json(origin or "")
-    except ValidationError:
-        raise CotalError(
-            Code.FAILED,
-            f"the seat of {seat.alias} has no row, and its record cannot rebuild one",
-            "see the runbook",
-        ) from None
+    """Write a seat's slot again after the store has lost it. The seat keeps running."""
+    slot = await snapshot.origin_of(seat)
+    if slot is None:
+        what = f"the store has no row for {seat.alias}, and the keeper's record cannot rebuild one"
+        raise CotalError(Code.FAILED, what, "see the runbook")
     if snapshot.slot is not None and _name_was_reused(snapshot.slot, slot):
-        await rebuild_spec(snapshot, slot)  # The one that is there would end this agent.
+        await rebuild_spec(snapshot, slot)  # The stored spec would end this agent.
     await snapshot.advance(slot, phase=Phase.ACTIVE)
     log.warning("rebuilt a lost slot from its seat", alias=seat.alias, lifecycleUid=seat.uid)
 
 
 def _name_was_reused(old: Slot, new: Slot) -> bool:
-    """Runs only rise and never resume once over, unless the name is pruned and begins anew."""
+    """Return True if `new` began after the name was pruned.
+
+    Only then can a run number fall, or a run that was over appear again.
+    """
     over = old.cause in (Cause.STOPPED, Cause.REPLACED, Cause.FINISHED, Cause.CANNOT_START)
     return new.created_at > old.created_at and new.run < old.run + over
 
@@ -54,14 +50,14 @@ async def rebuild_spec(snapshot: Snapshot, slot: Slot) -> None:
 
 
 async def release_seat(snapshot: Snapshot, seat: Seat) -> None:
-    """What a retirement leaves undone if it is cut short after its last write."""
+    """Finish a retirement that was cut short after its last write."""
     await snapshot.ports.seats.end(seat.alias, seat.uid, 0)
     snapshot.ports.issuer.withdraw(seat.uid)
     await forget_seat(snapshot, seat.uid)
 
 
 async def prune(snapshot: Snapshot) -> None:
-    """The spec goes last: while it is there, a later sweep finishes the job."""
+    """Delete the logs and rows. The spec goes last, so that a later sweep can finish this."""
     snapshot.ports.remove_logs(snapshot.seen.alias)
     await snapshot.delete_slot()
     await snapshot.delete_spec()

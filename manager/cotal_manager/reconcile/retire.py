@@ -16,8 +16,8 @@ from cotal_manager.reconcile.snapshot import Snapshot
 
 
 async def retire(snapshot: Snapshot, plan: plans.Retire) -> None:
-    ports, began = snapshot.ports, anyio.current_time()
-    spec = snapshot.seen.spec
+    began = anyio.current_time()
+    ports, spec = snapshot.ports, snapshot.seen.spec
     was_asked = plan.slot.cause is None and plan.cause in (Cause.STOPPED, Cause.REPLACED)
     # On a retry this changes nothing but the revision, which proves that the slot is still ours.
     slot = await snapshot.advance(
@@ -36,10 +36,7 @@ async def retire(snapshot: Snapshot, plan: plans.Retire) -> None:
             await snapshot.write_slot(slot)
         program = await ports.environment.cleanup(slot, slot.launch.cleanup)
         await ports.seats.clean(slot.alias, slot.lifecycle_uid, program, ports.cleanup_timeout_s)
-    await snapshot.advance(
-        slot, phase=Phase.RETIRED, frozen_by=None, finished_step=Step.FREE, retired_at=ports.now()
-    )
-    log.info("retired", alias=slot.alias, operation=slot.retirement.id, cause=slot.cause)
+    await free_name(snapshot, slot)
     ports.metrics.retirement_seconds.observe(anyio.current_time() - began)
     await forget_seat(snapshot, slot.lifecycle_uid)
 
@@ -50,8 +47,16 @@ async def run_feature_steps(ports: Ports, slot: Slot) -> None:
             await feature.retirement_step(slot)
 
 
+async def free_name(snapshot: Snapshot, slot: Slot) -> None:
+    now = snapshot.ports.now()
+    await snapshot.advance(
+        slot, phase=Phase.RETIRED, frozen_by=None, finished_step=Step.FREE, retired_at=now
+    )
+    log.info("retired", alias=slot.alias, operation=slot.retirement.id, cause=slot.cause)
+
+
 async def forget_seat(snapshot: Snapshot, uid: str) -> None:
-    """Last of all: until the row holds the exit status, the keeper's record is its only copy."""
+    """Drop the keeper's record. This comes last, since the exit status must be in the row first."""
     if snapshot.slot is not None and snapshot.slot.cause is Cause.FINISHED:
         # With neither row nor record after a power cut, a finished job would be run again.
         await snapshot.ports.make_durable()
@@ -59,17 +64,17 @@ async def forget_seat(snapshot: Snapshot, uid: str) -> None:
 
 
 async def _end_and_revoke(snapshot: Snapshot, slot: Slot) -> Slot:
-    """The slot with both steps finished, not yet written."""
+    """End the seat and revoke its credential. Return the updated slot, not yet written."""
     ports, grace_s = snapshot.ports, slot.launch.grace_ms / 1000
-    ended, end_error, revoke_error = anyio.Event(), None, None
+    ended = anyio.Event()
+    end_error = revoke_error = None
 
     async def end_seat() -> None:
         nonlocal slot, end_error
         try:
             seat = await ports.seats.end(slot.alias, slot.lifecycle_uid, grace_s)
-            slot = slot.model_copy(
-                update={"finished_step": Step.END_SEAT, **_last_facts(slot, seat)}
-            )
+            facts = _last_facts(slot, seat)
+            slot = slot.model_copy(update={"finished_step": Step.END_SEAT, **facts})
         except CotalError as error:
             end_error = error
         else:

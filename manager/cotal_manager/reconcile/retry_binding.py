@@ -27,8 +27,8 @@ def last_loss(ports: Ports) -> str | None:
     return None if loss is None else loss.id
 
 
-def is_the_fleets_doing(snapshot: Snapshot, trouble: Trouble[Snapshot]) -> bool:
-    """Return True if the fleet accounts for the change between the failed attempt and `case`."""
+def fleet_explains_change(snapshot: Snapshot, trouble: Trouble[Snapshot]) -> bool:
+    """Return True if the fleet accounts for the change between the failed attempt and this read."""
     if snapshot.slot is not None and snapshot.slot.instance in snapshot.ports.directory.hosts.peers:
         return True
     bound_to = trouble.bound_to
@@ -38,9 +38,10 @@ def is_the_fleets_doing(snapshot: Snapshot, trouble: Trouble[Snapshot]) -> bool:
 
 
 def _has_gone_back(earlier: Snapshot, snapshot: Snapshot) -> bool:
-    """A loss that spares every lease is never declared, but no write can lower a revision.
+    """Return True if a revision has fallen, which no write can cause, but a loss of data can.
 
-    An absent row has the lowest one. A missing slot alone may have been deleted by an outsider.
+    A loss that spares every lease is never declared, so only this shows it. An absent row has the
+    lowest revision, but a missing slot alone may have been deleted by an outsider.
     """
     older_slot = 0 < snapshot.slot_revision < earlier.slot_revision
     return older_slot or snapshot.spec_revision < earlier.spec_revision

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
+from pydantic import ValidationError
+
 from cotal.models.agents import Phase
 from cotal_keeper.protocol import Seat
 from cotal_manager.lifecycle import phases
@@ -16,28 +18,40 @@ class Snapshot:
     ports: Ports
     seen: Observation
     slot: Slot | None
-    """As read, then as last written. Status reports from it."""
+    """The slot as it was read, or as this snapshot last wrote it. Status reports from it."""
     slot_revision: int
     spec_revision: int
 
     @classmethod
     async def read(cls, ports: Ports, alias: str) -> Self:
-        # In this order. A seat is started before its slot is active, so a slot that reads active
-        # and a seat that then reads absent mean a lost seat, never one that is about to start.
+        # The order matters. A seat is started before its slot is active, so an active slot and then
+        # an absent seat mean that the seat is lost, never that it is about to start.
         slot = await ports.store.slots.read(alias)
         spec = await ports.store.specs.read(alias)
         seat = await ports.seats.seat(alias)
         readable = slot.row if isinstance(slot.row, Slot) else None
         revoked = None
         if isinstance(seat, Seat) and seat.actor is not None:
-            vouched = readable is not None and readable.lifecycle_uid == seat.uid
-            if not vouched or ports.directory.hosts.rebuilding:
+            slot_names_it = readable is not None and readable.lifecycle_uid == seat.uid
+            if not slot_names_it or ports.directory.hosts.rebuilding:
                 revoked = await ports.revoker.look_up(seat.actor)
-            lives_on = vouched and seat.fate is None and revoked is None
+            lives_on = slot_names_it and seat.fate is None and revoked is None
             if lives_on and _was_being_retired(ports, readable):
                 revoked = Revoked.BY_ITS_HOST
         seen = Observation(alias, slot.row, spec.row, seat, revoked)
         return cls(ports, seen, readable, slot.revision, spec.revision)
+
+    @property
+    def revisions(self) -> tuple[int, int]:
+        return self.slot_revision, self.spec_revision
+
+    async def origin_of(self, seat: Seat) -> Slot | None:
+        """Return the keeper's copy of the slot that the seat was launched with, if readable."""
+        origin = await self.ports.seats.origin(seat.alias, seat.uid)
+        try:
+            return Slot.model_validate_json(origin or "")
+        except ValidationError:
+            return None
 
     async def write_slot(self, slot: Slot, asked: Asked | None = None) -> Slot:
         phases.check(self.slot, slot)
@@ -65,16 +79,15 @@ class Snapshot:
             await self.ports.store.slots.delete(self.seen.alias, self.slot_revision)
 
     async def write_spec(self, spec: Spec) -> None:
-        self.spec_revision = await self.ports.store.specs.write(
-            spec.alias, spec, self.spec_revision
-        )
+        specs = self.ports.store.specs
+        self.spec_revision = await specs.write(spec.alias, spec, self.spec_revision)
 
     async def delete_spec(self) -> None:
         await self.ports.store.specs.delete(self.seen.alias, self.spec_revision)
 
 
 def _was_being_retired(ports: Ports, slot: Slot | None) -> bool:
-    """After a loss of data, a withdrawn credential may be all that is left of a retirement."""
+    """Return True if a withdrawn credential shows a retirement that the store has lost."""
     if slot is None or slot.phase is not Phase.ACTIVE or not slot.has_credential:
         return False
     return ports.directory.hosts.rebuilding and ports.issuer.is_withdrawn(slot.lifecycle_uid)

@@ -40,169 +40,163 @@ class _SweepCounts:
         return Sweep(**vars(self))
 
 
+@dataclass
 class Sweeper:
     """Sweeps may overlap, so that one slow agent holds up no later sweep. They share one limit."""
 
-    def __init__(
-        self,
-        ports: Ports,
-        planner: Planner,
-        engine: Engine[Snapshot],
-        readiness: Readiness,
-        gate: Gate,
-        tasks: TaskGroup,
-        tick: Callable[[], int],
-        concurrency: int,
-    ) -> None:
-        self._ports = ports
-        self._planner = planner
-        self._engine = engine
-        self._readiness = readiness
-        self._gate = gate
-        self._tasks = tasks
-        self._tick = tick
-        self._places = anyio.Semaphore(concurrency)
+    ports: Ports
+    planner: Planner
+    engine: Engine[Snapshot]
+    readiness: Readiness
+    gate: Gate
+    tasks: TaskGroup
+    tick: Callable[[], int]
+    concurrency: int
+
+    def __post_init__(self) -> None:
+        self._permits = anyio.Semaphore(self.concurrency)
         self._last: _SweepCounts | None = None
         self._startup_pending = True
-        """Until the startup sweep has looked at the seats, it covers an adoption too."""
-        self._dispatching = 0
-        """Sweeps that are listing, or have aliases waiting for a place."""
+        """True until the startup sweep has looked at the seats, so it covers an adoption too."""
+        self._handing_out = 0
+        """The number of sweeps that are listing, or have aliases waiting for a permit."""
         self.running = 0
 
     @property
     def last(self) -> Sweep | None:
-        """The one that began last."""
+        """The sweep that began last."""
         return None if self._last is None else self._last.snapshot()
 
     def start(self, kind: SweepKind) -> None:
-        if not self._gate.closed:
+        if not self.gate.closed:
             # Counted here, so that status never shows a gap before the task has run.
-            start_task(self._tasks, "sweep", self._sweep_with_retries, self._begin(kind))
+            start_task(self.tasks, "sweep", self._sweep_with_retries, self._begin(kind))
 
     def on_adopted(self) -> None:
         if not self._startup_pending:
             self.start(SweepKind.POST_ADOPTION)
 
     async def sweep_now(self) -> Sweep:
-        """Returns after one try. If that cannot list, the retries go on without the caller."""
-        if self._gate.closed:
+        """Sweep, and return after one try. If that cannot list, retries go on in the background."""
+        if self.gate.closed:
             raise Fenced
-        tally, done = self._begin(SweepKind.REQUESTED), anyio.Event()
-        start_task(self._tasks, "sweep", self._sweep_with_retries, tally, done)
+        counts, done = self._begin(SweepKind.REQUESTED), anyio.Event()
+        start_task(self.tasks, "sweep", self._sweep_with_retries, counts, done)
         await done.wait()
-        return tally.snapshot()
+        return counts.snapshot()
 
     async def repeat(self, interval_s: float) -> None:
-        with self._gate.waiting():
+        with self.gate.waiting():
             while True:
                 await anyio.sleep(interval_s)
-                if not self._dispatching:
+                if not self._handing_out:
                     self.start(SweepKind.PERIODIC)
 
     def _begin(self, kind: SweepKind) -> _SweepCounts:
         self.running += 1
-        self._engine.ledger.forget_recovered()
-        self._last = _SweepCounts(kind, self._ports.now())
+        self.engine.ledger.forget_recovered()
+        self._last = _SweepCounts(kind, self.ports.now())
         return self._last
 
     async def _sweep_with_retries(
-        self, tally: _SweepCounts, first_done: anyio.Event | None = None
+        self, counts: _SweepCounts, first_done: anyio.Event | None = None
     ) -> None:
-        for failures in range(1, self._engine.policy.max_attempts + 1):
+        for failures in range(1, self.engine.policy.max_attempts + 1):
             try:
-                with self._gate.admit("a sweep"):
-                    listed = await self._sweep(tally)
+                with self.gate.admit("a sweep"):
+                    listed = await self._sweep(counts)
             except Fenced as error:
-                tally.error = error.message
+                counts.error = error.message
                 return
             finally:
                 self.running -= 1
                 if first_done is not None:
                     first_done.set()
-            delay_s = self._engine.policy.delay_s(failures)
+            delay_s = self.engine.policy.delay_s(failures)
             if listed or delay_s is None:
                 return
-            with self._gate.waiting():
+            with self.gate.waiting():
                 await anyio.sleep(delay_s)
-            if self._gate.closed or self._last is not tally:
+            if self.gate.closed or self._last is not counts:
                 return
             # The error stays until a listing works: a retry that has only begun has cured nothing.
             self.running += 1
-            tally.started_at, tally.completed_at = self._ports.now(), None
+            counts.started_at, counts.completed_at = self.ports.now(), None
 
-    async def _sweep(self, tally: _SweepCounts) -> bool:
-        """False if the rows could not be listed."""
-        began, aliases, listing = anyio.current_time(), None, None
-        self._dispatching += 1
-        with self._gate.waiting():
+    async def _sweep(self, counts: _SweepCounts) -> bool:
+        """Sweep once. Return False if the rows could not be listed."""
+        began = anyio.current_time()
+        aliases = listing = None
+        self._handing_out += 1
+        with self.gate.waiting():
             try:
-                tick = self._tick()
-                listing = await self._ports.store.listing()
+                tick = self.tick()
+                listing = await self.ports.store.listing()
                 # No await between these two, or an adoption there would get no sweep.
-                aliases = self._select(listing, tick, tally.kind)
+                aliases = self._select(listing, tick, counts.kind)
                 self._startup_pending = False
-                tally.error = None
+                counts.error = None
             except Exception as error:
-                tally.error = f"cannot list the slots: {describe(error)}"
+                counts.error = f"cannot list the slots: {describe(error)}"
                 self._startup_pending = False
         async with anyio.create_task_group() as flights:
             # Whoever has asked for a sweep waits for all of it.
-            others = flights if tally.kind is SweepKind.REQUESTED else self._tasks
+            others = flights if counts.kind is SweepKind.REQUESTED else self.tasks
             if listing is not None:
-                for sweep in filter(None, (each.sweep for each in self._ports.features)):
+                for sweep in filter(None, (each.sweep for each in self.ports.features)):
                     start_task(others, "sweep a feature", sweep, listing)
-            with self._gate.waiting():
+            with self.gate.waiting():
                 for alias in aliases or ():
-                    await self._places.acquire()
-                    start_task(flights, f"sweep {alias}", self._drive, alias, tally)
-            self._dispatching -= 1
-        if self._gate.closed and (aliases is None or tally.attempted < len(aliases)):
-            tally.error = tally.error or Fenced().message
-        tally.completed_at = self._ports.now()
-        self._ports.metrics.sweep_seconds.observe(anyio.current_time() - began)
-        (log.warning if tally.failed or tally.error else log.info)(
+                    await self._permits.acquire()
+                    start_task(flights, f"sweep {alias}", self._drive, alias, counts)
+            self._handing_out -= 1
+        if self.gate.closed and (aliases is None or counts.attempted < len(aliases)):
+            counts.error = counts.error or Fenced().message
+        counts.completed_at = self.ports.now()
+        self.ports.metrics.sweep_seconds.observe(anyio.current_time() - began)
+        (log.warning if counts.failed or counts.error else log.info)(
             "sweep",
-            kind=tally.kind,
-            attempted=tally.attempted,
-            succeeded=tally.succeeded,
-            failed=tally.failed,
-            error=tally.error,
+            kind=counts.kind,
+            attempted=counts.attempted,
+            succeeded=counts.succeeded,
+            failed=counts.failed,
+            error=counts.error,
         )
         return aliases is not None
 
     def _select(self, listing: AliasListing, tick: int, kind: SweepKind) -> list[str]:
-        seats, now = self._ports.seats, self._ports.now()
-        kept_since = now - self._planner.retention
+        seats, now = self.ports.seats, self.ports.now()
+        kept_since = now - self.planner.retention
         due = [alias for alias, retired_at in listing.removed.items() if retired_at <= kept_since]
         everything = listing.observe(seats.known, None if seats.adopted else NoAnswer.NOT_YET, due)
-        self._readiness.learn(everything, tick)
-        hosts = self._ports.directory.hosts
+        self.readiness.note_listing(everything, tick)
+        hosts = self.ports.directory.hosts
         wanted = {
             seen.alias
             for seen in everything
-            if not isinstance(self._planner.plan(seen, now, hosts), Leave | Defer | Refer)
+            if not isinstance(self.planner.plan(seen, now, hosts), Leave | Defer | Refer)
         }
-        for trouble in self._engine.ledger.snapshot():
+        for trouble in self.engine.ledger.snapshot():
             # An alias that is spending or has spent its budget is no work of this sweep's. A read
             # may still show that it has been resolved.
             if trouble.disposition in _HAS_OWN_SCHEDULE:
                 wanted.discard(trouble.key)
             if trouble.disposition.needs_operator and trouble.key not in wanted:
-                self._engine.trigger(trouble.key)
+                self.engine.trigger(trouble.key)
         if kind is SweepKind.PERIODIC:
-            # Joining a slow flight at every interval would fill the places with waiters.
-            return sorted(alias for alias in wanted if not self._engine.is_in_flight(alias))
+            # Joining a slow flight at every interval would give all the permits to waiters.
+            return sorted(alias for alias in wanted if not self.engine.is_in_flight(alias))
         return sorted(wanted)
 
-    async def _drive(self, alias: str, tally: _SweepCounts) -> None:
+    async def _drive(self, alias: str, counts: _SweepCounts) -> None:
         try:
-            tally.attempted += 1
-            outcome = await self._engine.drive(alias)
+            counts.attempted += 1
+            outcome = await self.engine.drive(alias)
         finally:
-            self._places.release()
+            self._permits.release()
         if outcome in (FlightOutcome.SETTLED, FlightOutcome.DEFERRED):
-            tally.succeeded += 1
+            counts.succeeded += 1
         elif outcome is FlightOutcome.FENCED:
-            tally.attempted -= 1
+            counts.attempted -= 1
         else:
-            tally.failed += 1
+            counts.failed += 1

@@ -33,54 +33,49 @@ class Acted(Generic[About]):
 class Paused(Generic[About]):
     outcome: FlightOutcome
     delay_s: float | None = None
-    """When to look again unasked."""
+    """The time after which to read again without a trigger. None ends the flight."""
     at_rest: About | None = None
     """What the read found, if that needed nothing."""
 
 
+@dataclass
 class Attempts(Generic[About]):
-    def __init__(
-        self,
-        examine: Callable[[str], Awaitable[Finding[About]]],
-        ledger: Ledger[About],
-        crossed: Callable[[str], Refuse],
-    ) -> None:
-        self._examine = examine
-        self._ledger = ledger
-        self._crossed = crossed
+    examine: Callable[[str], Awaitable[Finding[About]]]
+    ledger: Ledger[About]
+    refuse_other_incarnation: Callable[[str], Refuse]
 
     async def run(self, key: str, last: Acted[About] | None) -> Acted[About] | Paused[About]:
-        """`last` is the result of the attempt just before this one, if that acted."""
-        self._ledger.begin_attempt(key)
+        """Make one attempt. `last` is the result of the attempt just before, if that one acted."""
+        self.ledger.begin_attempt(key)
         try:
-            finding = await self._examine(key)
+            finding = await self.examine(key)
         except Exception as error:
             return self._failed(key, error, None)
         # Again after the await: an operator may have refilled the budget meanwhile.
-        self._ledger.begin_attempt(key)
+        self.ledger.begin_attempt(key)
         if last is not None and last.state is not None:
             if isinstance(finding.verdict, Act) and finding.state == last.state:
                 return self._failed(key, _no_progress(), finding)
-            self._ledger.resolve(key, finding.about)
-        trouble = self._ledger.unresolved(key)
-        if trouble is not None and _crosses(trouble, finding) and finding.may_follow(trouble):
-            self._ledger.resolve(key, finding.about)
+            self.ledger.resolve(key, finding.about)
+        trouble = self.ledger.unresolved(key)
+        if trouble and _is_other_incarnation(trouble, finding) and finding.expects_change(trouble):
+            self.ledger.resolve(key, finding.about)
             trouble = None
         if trouble is not None and (barred := self._barred(trouble, finding)):
             return barred
         match finding.verdict:
             case Rest():
-                self._ledger.resolve(key, finding.about)
+                self.ledger.resolve(key, finding.about)
                 return Paused(FlightOutcome.SETTLED, at_rest=finding.about)
             case Later(delay_s):
                 # Waiting for someone else shows nothing about the trouble, which therefore stays.
                 if delay_s is not None:
-                    self._ledger.resolve(key, finding.about)
+                    self.ledger.resolve(key, finding.about)
                 elif trouble is not None and not trouble.disposition.needs_operator:
                     return self._failed(key, None, finding)
                 return Paused(FlightOutcome.DEFERRED, delay_s)
             case Refuse() as refusal:
-                self._ledger.refuse(key, refusal, finding.about, trouble and trouble.bound_to)
+                self.ledger.refuse(key, refusal, finding.about, trouble and trouble.bound_to)
                 return Paused(FlightOutcome.REFUSED)
             case Act() as act:
                 return await self._act(key, act, finding, trouble)
@@ -88,15 +83,15 @@ class Attempts(Generic[About]):
                 assert_never(unknown)
 
     def _barred(self, trouble: Trouble[About], finding: Finding[About]) -> Paused[About] | None:
-        """Why what went before forbids following this finding, if it does."""
+        """Return the outcome if the key's trouble forbids following this finding, else None."""
         verdict, bound = finding.verdict, trouble.bound_to is not None
-        if bound and finding.incarnation != trouble.bound_to:
+        if _is_other_incarnation(trouble, finding):
             # A retry never crosses incarnations. A later read that finds nothing to do clears that.
             resolved = isinstance(verdict, Rest) and trouble.disposition.needs_operator
             if resolved or isinstance(verdict, Refuse):
                 return None
-            refusal = self._crossed(trouble.key)
-            self._ledger.refuse(trouble.key, refusal, trouble.about, trouble.bound_to)
+            refusal = self.refuse_other_incarnation(trouble.key)
+            self.ledger.refuse(trouble.key, refusal, trouble.about, trouble.bound_to)
             return Paused(FlightOutcome.REFUSED)
         same_work = isinstance(verdict, Act) and (verdict.bound or not bound)
         if same_work and trouble.disposition is Disposition.RETRY_EXHAUSTED:
@@ -108,25 +103,26 @@ class Attempts(Generic[About]):
     ) -> Acted[About] | Paused[About]:
         if trouble is not None and trouble.bound_to is not None and not act.bound:
             # The work that failed turns out to be done. What follows has a budget of its own.
-            self._ledger.resolve(key, finding.about)
+            self.ledger.resolve(key, finding.about)
             return Acted()
         if trouble is not None and trouble.disposition.needs_operator:
-            self._ledger.resolve(key, finding.about)
+            self.ledger.resolve(key, finding.about)
         try:
             await act.run()
         except Exception as error:
             return self._failed(key, error, finding)
         if trouble is not None and trouble.reason == Reason.NO_PROGRESS:
-            return Acted(state=finding.state)  # It seemed to work last time too. Only a read tells.
-        self._ledger.resolve(key, finding.about)
+            # The action seemed to work last time too, so only the next read can clear the trouble.
+            return Acted(state=finding.state)
+        self.ledger.resolve(key, finding.about)
         return Acted(finding.if_at_rest(), finding.state)
 
     def _failed(
         self, key: str, error: Exception | None, finding: Finding[About] | None
     ) -> Paused[About]:
-        before = self._ledger.unresolved(key)
+        before = self.ledger.unresolved(key)
         if before is not None and before.disposition.needs_operator:
-            # Only a look at a stuck key. It had no attempt to spend.
+            # The key was stuck already, so this read had no attempt to spend.
             spent = before.disposition is Disposition.RETRY_EXHAUSTED
             return Paused(FlightOutcome.EXHAUSTED if spent else FlightOutcome.REFUSED)
         about, bound_to = (before.about, before.bound_to) if before else (None, None)
@@ -134,13 +130,12 @@ class Attempts(Generic[About]):
             about, bound_to = finding.about, finding.incarnation if finding.verdict.bound else None
         message = describe(error) if error else before.last_error if before else ""
         reason = reason_of(error) if error else before.reason if before else None
-        delay_s = self._ledger.fail(key, message, reason, about, bound_to)
-        return Paused(
-            FlightOutcome.EXHAUSTED if delay_s is None else FlightOutcome.RETRY_SCHEDULED, delay_s
-        )
+        delay_s = self.ledger.fail(key, message, reason, about, bound_to)
+        outcome = FlightOutcome.EXHAUSTED if delay_s is None else FlightOutcome.RETRY_SCHEDULED
+        return Paused(outcome, delay_s)
 
 
-def _crosses(trouble: Trouble[About], finding: Finding[About]) -> bool:
+def _is_other_incarnation(trouble: Trouble[About], finding: Finding[About]) -> bool:
     return trouble.bound_to is not None and finding.incarnation != trouble.bound_to
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
@@ -17,7 +18,7 @@ from cotal_manager.redrive.gate import Fenced, Gate
 from cotal_manager.redrive.policy import RetryBudget
 
 _POLICY = RetryBudget((0.25, 1, 5), rearm_after_s=10)
-"""Only the store makes it fail, and no operator should have to say when that is back."""
+"""A spent budget refills itself: failures come from the store, whose return needs no operator."""
 
 
 Rows = TypeVar("Rows")
@@ -36,54 +37,48 @@ class Controller(Protocol):
         """Read the key's rows afresh, and say what it needs. Calls for one key never overlap."""
 
 
+@dataclass
 class ControllerRunner(Generic[Rows]):
     """Runs a controller on an engine of its own, which never gives up and is shown in status."""
 
-    def __init__(
-        self,
-        name: str,
-        what: str,
-        controller: Controller,
-        sweep: Callable[[Rows], Awaitable[None]],
-        ready: Callable[[], Awaitable[None]],
-        gate: Gate,
-        tasks: TaskGroup,
-        now: Callable[[], datetime],
-    ) -> None:
-        self._name = name
-        self._what = what
-        self._controller = controller
-        self._sweep = sweep
-        self.ready = ready
-        self._gate = gate
-        self.engine: Engine[bool] = Engine(self, _POLICY, gate, tasks, now)
+    name: str
+    what: str
+    controller: Controller
+    trigger_due_keys: Callable[[Rows], Awaitable[None]]
+    ready: Callable[[], Awaitable[None]]
+    gate: Gate
+    tasks: TaskGroup
+    now: Callable[[], datetime]
+
+    def __post_init__(self) -> None:
+        self.engine: Engine[bool] = Engine(self, _POLICY, self.gate, self.tasks, self.now)
         self._exhausted: set[str] = set()
         """The keys that have used up a budget since they last worked."""
         self._sweep_error: str | None = None
         self._newest_listing: Rows | None = None
         self._shared_sweep = SharedCall(self._sweep_newest)
-        """While one is slow, those that are asked for meanwhile become one."""
+        """All the sweeps that are asked for while one runs become a single next sweep."""
 
     async def examine(self, key: str) -> Finding[bool]:
-        need = await self._controller.examine(key)
+        need = await self.controller.examine(key)
         if not isinstance(need, Do):
             return Finding(None, need, False)
         is_last = need.state is None
         return Finding(None, Act(need.run, bound=False), False, lambda: is_last or None, need.state)
 
     async def sweep(self, listing: Rows) -> None:
-        """Its failure is this feature's alone, and stays in status until a sweep works."""
+        """Run the feature's sweep. A failure is not raised, but shown in status until one works."""
         self._newest_listing = listing
-        with contextlib.suppress(Fenced), self._gate.admit("a sweep"), self._gate.waiting():
+        with contextlib.suppress(Fenced), self.gate.admit("a sweep"), self.gate.waiting():
             await self._shared_sweep()
 
     async def _sweep_newest(self) -> None:
         if (listing := self._newest_listing) is not None:
             try:
-                await self._sweep(listing)
+                await self.trigger_due_keys(listing)
             except Exception as error:
                 self._sweep_error = describe(error)
-                log.warning(f"cannot sweep the {self._name}", error=self._sweep_error)
+                log.warning(f"cannot sweep the {self.name}", error=self._sweep_error)
             else:
                 self._sweep_error = None
 
@@ -106,10 +101,10 @@ class ControllerRunner(Generic[Rows]):
             for trouble in troubles
         ]
         return ControllerStatus(
-            name=self._name, state=state, failures=failures, sweep_error=self._sweep_error
+            name=self.name, state=state, failures=failures, sweep_error=self._sweep_error
         )
 
-    def crossed(self, key: str) -> Refuse:
+    def refuse_other_incarnation(self, key: str) -> Refuse:
         raise AssertionError(f"{key} is bound to no incarnation")
 
     def on_trouble(self, trouble: Trouble[bool]) -> None:
@@ -119,4 +114,4 @@ class ControllerRunner(Generic[Rows]):
             self._exhausted.discard(trouble.key)
             self.engine.ledger.forget_recovered()
         elif trouble.next_retry_at is not None:
-            log.warning(f"cannot {self._what}", key=trouble.key, error=trouble.last_error)
+            log.warning(f"cannot {self.what}", key=trouble.key, error=trouble.last_error)

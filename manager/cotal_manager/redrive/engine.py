@@ -1,4 +1,31 @@
-"""One flight per key. Triggers join it; it reads, acts and reads again until the key rests."""
+"""The engine brings each key to rest: it reads, acts, and reads again until nothing is left to do.
+
+How it works. Whoever thinks that a key needs work calls `trigger`. That starts the key's *flight*,
+a task that makes one attempt after another, or joins the flight that is under way. An attempt
+(`attempt.py`) asks the `KeyHandler` to read the key afresh, and follows its verdict:
+
+- `Act`: run the action, and read again unless the handler knows that it has left the key at rest.
+- `Later`: sleep for the delay, which a trigger cuts short. With no delay, end the flight.
+- `Rest` or `Refuse`: end the flight. A refusal is never retried on a timer.
+
+A read or an action that raises spends one attempt of the key's budget (`ledger.py`, `policy.py`),
+and the flight sleeps until the retry. Once the budget is spent, a trigger still causes a read, but
+the action that failed does not run again until `rearm`.
+
+Why it is safe:
+
+- A key has at most one flight, so two actions on it never overlap in this process.
+- A trigger carries only the key, and every action follows its own read. So a trigger that is late
+  or repeated costs a read and nothing more, and a new process needs nothing from the last one.
+- No trigger is lost. One that arrives after a read began earns another attempt, and no await comes
+  between a flight's last look at `triggered` and its end.
+- A failure cannot spin. No trigger shortens a retry's delay, and an action counts as failed if the
+  next read finds the `Finding.state` that it should have changed.
+- A retry never moves on to another incarnation (for an agent, another lifecycle) unless the handler
+  expects that change. Otherwise it is refused, for an operator to look at.
+- Every attempt passes the stop fence (`gate.py`). A stop cancels all waits and admits no new
+  attempt, but lets those that have begun finish.
+"""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
@@ -23,13 +50,13 @@ _SETTLED: Paused[Any] = Paused(FlightOutcome.SETTLED)
 class KeyHandler(Protocol[About]):
     @property
     def ready(self) -> Callable[[], Awaitable[None]]:
-        """Returns once attempts are worth making. The wait spends no budget."""
+        """An async function that returns once attempts are worth making. It spends no budget."""
 
     async def examine(self, key: str) -> Finding[About]:
-        """A fresh read. It is given only the key, so it cannot act on a stale view."""
+        """Read the key afresh. Only the key is passed, so no stale view can be acted on."""
 
-    def crossed(self, key: str) -> Refuse:
-        """The refusal for a retry that finds another incarnation."""
+    def refuse_other_incarnation(self, key: str) -> Refuse:
+        """Return the refusal for a retry that finds another incarnation."""
 
     def on_trouble(self, trouble: Trouble[About]) -> None: ...
 
@@ -55,16 +82,16 @@ class _Flight(Generic[About]):
     pause: _Pause[About] = field(default_factory=_Pause)
     end: _Pause[About] = field(default_factory=_Pause)
     triggered: bool = False
-    """Since the present attempt began its read, which may therefore have missed something."""
-    nap: anyio.CancelScope | None = None
+    """True if a trigger came after the present read began, which may have missed something."""
+    sleep: anyio.CancelScope | None = None
     awaits_retry: bool = False
-    """The nap is a retry's delay, which no trigger shortens."""
+    """True while the sleep is a retry's delay, which no trigger shortens."""
 
 
 class Engine(Generic[About]):
     def __init__(
         self,
-        work: KeyHandler[About],
+        handler: KeyHandler[About],
         policy: RetryBudget,
         gate: Gate,
         tasks: TaskGroup,
@@ -72,9 +99,9 @@ class Engine(Generic[About]):
         on_attempt: Callable[[str], None] = lambda outcome: None,
     ) -> None:
         self.policy = policy
-        self.ledger: Ledger[About] = Ledger(policy, now, work.on_trouble)
-        self._attempts = Attempts(work.examine, self.ledger, work.crossed)
-        self._ready = work.ready
+        self.ledger: Ledger[About] = Ledger(policy, now, handler.on_trouble)
+        self._attempts = Attempts(handler.examine, self.ledger, handler.refuse_other_incarnation)
+        self._ready = handler.ready
         self._gate = gate
         self._tasks = tasks
         self._on_attempt = on_attempt
@@ -88,27 +115,25 @@ class Engine(Generic[About]):
         self._join(key)
 
     async def drive(self, key: str) -> FlightOutcome:
-        """Trigger, and wait until the flight pauses. A retry's delay is not waited for."""
+        """Trigger the key, and wait until its flight pauses. A retry's delay is not waited for."""
         return (await self.follow(key, to_the_end=False)).outcome
 
     async def settle(self, key: str) -> FlightOutcome:
-        """Trigger, and wait through every delay until the flight ends."""
+        """Trigger the key, and wait through every delay until its flight ends."""
         return (await self.follow(key, to_the_end=True)).outcome
 
     async def follow(self, key: str, *, to_the_end: bool) -> Paused[About]:
-        """Either of those. A read that comes with the answer began after this call."""
+        """Trigger the key and wait for its flight. Any read in the result began after this call."""
         if (flight := self._join(key)) is None:
             return _FENCED
         if to_the_end:
             return await flight.end.wait()
-        return (
-            Paused(FlightOutcome.RETRY_SCHEDULED)
-            if flight.awaits_retry
-            else await flight.pause.wait()
-        )
+        if flight.awaits_retry:
+            return Paused(FlightOutcome.RETRY_SCHEDULED)
+        return await flight.pause.wait()
 
     def rearm(self, key: str) -> None:
-        """A fresh budget, and an attempt now."""
+        """Give the key a fresh budget, and attempt it now."""
         if self._gate.closed:
             return
         self.ledger.refill(key)
@@ -120,14 +145,14 @@ class Engine(Generic[About]):
         flight = self._flights.get(key)
         if flight is None and not self._gate.closed:
             flight = self._flights[key] = _Flight()
-            start_task(self._tasks, f"flight {key}", self._fly, key, flight)
+            start_task(self._tasks, f"flight {key}", self._run_flight, key, flight)
         elif flight is not None:
             flight.triggered = True
-            if flight.nap is not None and not flight.awaits_retry:
-                flight.nap.cancel()
+            if flight.sleep is not None and not flight.awaits_retry:
+                flight.sleep.cancel()
         return flight
 
-    async def _fly(self, key: str, flight: _Flight[About]) -> None:
+    async def _run_flight(self, key: str, flight: _Flight[About]) -> None:
         last: Paused[About] = _FENCED
         acted: Acted[About] | None = None
         try:
@@ -136,7 +161,7 @@ class Engine(Generic[About]):
                 acted = result if isinstance(result, Acted) else None
                 if isinstance(result, Acted):
                     if result.at_rest is None or flight.triggered:
-                        last = _SETTLED  # What it comes to if the fence bars the next read.
+                        last = _SETTLED  # The outcome if the fence bars the next read.
                         continue
                     result = Paused(FlightOutcome.SETTLED, at_rest=result.at_rest)
                 last = result
@@ -149,9 +174,8 @@ class Engine(Generic[About]):
                     break
                 flight.pause.reach(last)
                 flight.pause = _Pause()
-                await self._nap(
-                    flight, result.delay_s, last.outcome is FlightOutcome.RETRY_SCHEDULED
-                )
+                is_retry = last.outcome is FlightOutcome.RETRY_SCHEDULED
+                await self._sleep(flight, result.delay_s, is_retry)
                 last = _FENCED
         except Fenced:
             pass
@@ -186,11 +210,11 @@ class Engine(Generic[About]):
             name = f"rearm {trouble.key}"
             start_task(self._tasks, name, self._rearm_later, trouble, self.policy.rearm_after_s)
 
-    async def _nap(self, flight: _Flight[About], delay_s: float, is_retry: bool) -> None:
+    async def _sleep(self, flight: _Flight[About], delay_s: float, is_retry: bool) -> None:
         flight.awaits_retry = is_retry
-        with self._gate.waiting() as flight.nap:
+        with self._gate.waiting() as flight.sleep:
             await anyio.sleep(delay_s)
-        flight.nap, flight.awaits_retry = None, False
+        flight.sleep, flight.awaits_retry = None, False
 
     async def _rearm_later(self, trouble: Trouble[About], delay_s: float) -> None:
         with self._gate.waiting():

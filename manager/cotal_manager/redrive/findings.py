@@ -1,4 +1,4 @@
-"""What the engine is told about a key, and what it tells in return."""
+"""What a handler tells the engine about a key, and what the engine reports in return."""
 
 from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import dataclass
@@ -13,12 +13,12 @@ About = TypeVar("About")
 
 @dataclass(frozen=True)
 class Rest:
-    """Nothing to do."""
+    """The key needs nothing."""
 
 
 @dataclass(frozen=True)
 class Later:
-    """Look again after the delay. With none, someone else will trigger the key."""
+    """Read the key again after the delay. With no delay, someone else will trigger it."""
 
     delay_s: float | None = None
 
@@ -36,9 +36,9 @@ class Refuse:
 @dataclass(frozen=True)
 class Act:
     run: Callable[[], Awaitable[None]]
-    """It fails by raising."""
+    """The action, which fails by raising."""
     bound: bool = True
-    """It works on the incarnation that was read, so a retry must find that one again."""
+    """True if it works on the incarnation that was read, which a retry must then find again."""
 
 
 @dataclass(frozen=True)
@@ -48,13 +48,13 @@ class Finding(Generic[About]):
     incarnation: Hashable | None
     verdict: Rest | Later | Refuse | Act
     about: About
-    """Opaque to the engine, which hands it back with a trouble."""
+    """The handler's own record of the read. The engine only hands it back, as in a `Trouble`."""
     if_at_rest: Callable[[], About | None] = lambda: None
-    """Asked after the action: what that has left, if it is known to need nothing more."""
+    """Called after the action. It returns the new `about` if no further read is needed."""
     state: object = None
     """All that an action may change. If the next read finds it equal, the action has failed."""
-    may_follow: Callable[["Trouble[About]"], bool] = lambda trouble: False
-    """Asked if that trouble is bound to another incarnation. True ends the trouble."""
+    expects_change: Callable[["Trouble[About]"], bool] = lambda trouble: False
+    """Given a trouble of another incarnation, it returns True to clear it instead of refusing."""
 
 
 class FlightOutcome(StrEnum):
@@ -77,7 +77,7 @@ class Trouble(Generic[About]):
     attempts: int
     last_error: str
     about: About | None
-    """None if no read has succeeded."""
+    """The `about` of the finding that failed or was refused. None if there was no such finding."""
     bound_to: Hashable | None = None
     next_retry_at: datetime | None = None
     recovered_at: datetime | None = None
@@ -85,4 +85,4 @@ class Trouble(Generic[About]):
     reason: str | None = None
     """The `Reason` of its last failure, if that had one."""
     earlier_reasons: tuple[str | None, ...] = ()
-    """Those of the failures before it in the same budget."""
+    """The reasons of the earlier failures in the same budget."""

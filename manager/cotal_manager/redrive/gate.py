@@ -33,7 +33,7 @@ class Gate:
 
     @contextmanager
     def admit(self, label: str) -> Iterator[None]:
-        """Work that a stop waits for. Raises `Fenced` once the stop has begun."""
+        """Count the block as work that a stop waits for. Raise `Fenced` once a stop has begun."""
         # Not async: no await can come between the check and the count.
         if self._closed:
             raise Fenced
@@ -48,7 +48,7 @@ class Gate:
 
     @contextmanager
     def waiting(self) -> Iterator[anyio.CancelScope]:
-        """A wait that a stop cuts short. The caller carries on after the block."""
+        """Mark the block as a wait that a stop cuts short. The caller carries on after it."""
         with anyio.CancelScope() as scope:
             if self._closed:
                 scope.cancel()
@@ -65,7 +65,7 @@ class Gate:
         self._check_drained()
 
     async def drain(self, timeout_s: float) -> list[str]:
-        """Close, and wait for admitted work. Returns what was still in flight at the deadline."""
+        """Close the gate and wait for admitted work. Return what is left at the deadline."""
         self.close()
         with anyio.move_on_after(timeout_s):
             await self._drained.wait()

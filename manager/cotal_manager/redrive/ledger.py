@@ -1,7 +1,7 @@
-"""Each key's budget and disposition. No awaits: every change is one step."""
+"""Each key's budget and disposition. Nothing here awaits, so every change is atomic."""
 
 from collections.abc import Callable, Hashable
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import Generic
 
@@ -10,17 +10,12 @@ from cotal_manager.redrive.findings import About, Refuse, Trouble
 from cotal_manager.redrive.policy import RetryBudget
 
 
+@dataclass
 class Ledger(Generic[About]):
-    def __init__(
-        self,
-        policy: RetryBudget,
-        now: Callable[[], datetime],
-        on_change: Callable[[Trouble[About]], None],
-    ) -> None:
-        self._policy = policy
-        self._now = now
-        self._on_change = on_change
-        self._troubles: dict[str, Trouble[About]] = {}
+    policy: RetryBudget
+    now: Callable[[], datetime]
+    on_change: Callable[[Trouble[About]], None]
+    _troubles: dict[str, Trouble[About]] = field(default_factory=dict)
 
     def snapshot(self) -> list[Trouble[About]]:
         return [self._troubles[key] for key in sorted(self._troubles)]
@@ -35,14 +30,8 @@ class Ledger(Generic[About]):
     def begin_attempt(self, key: str) -> None:
         trouble = self._troubles.get(key)
         if trouble is not None and trouble.disposition is Disposition.RETRY_SCHEDULED:
-            self._put(
-                replace(
-                    trouble,
-                    disposition=Disposition.RETRYING,
-                    attempts=trouble.attempts + 1,
-                    next_retry_at=None,
-                )
-            )
+            retrying = replace(trouble, disposition=Disposition.RETRYING, next_retry_at=None)
+            self._put(replace(retrying, attempts=trouble.attempts + 1))
 
     def fail(
         self,
@@ -52,15 +41,15 @@ class Ledger(Generic[About]):
         about: About | None,
         bound_to: Hashable | None,
     ) -> float | None:
-        """The wait before the next attempt; None if the budget is spent."""
+        """Record a failure. Return the wait before the retry, or None if the budget is spent."""
         before = self.unresolved(key)
         attempts = max(1, before.attempts) if before else 1
-        delay_s = self._policy.delay_s(attempts)
-        wait_s = self._policy.rearm_after_s if delay_s is None else delay_s
+        delay_s = self.policy.delay_s(attempts)
+        wait_s = self.policy.rearm_after_s if delay_s is None else delay_s
         disposition = (
             Disposition.RETRY_EXHAUSTED if delay_s is None else Disposition.RETRY_SCHEDULED
         )
-        at = None if wait_s is None else self._now() + timedelta(seconds=wait_s)
+        at = None if wait_s is None else self.now() + timedelta(seconds=wait_s)
         earlier = (*before.earlier_reasons, before.reason) if before and attempts > 1 else ()
         trouble = Trouble(key, disposition, attempts, error, about, bound_to, next_retry_at=at)
         self._put(replace(trouble, reason=reason, earlier_reasons=earlier))
@@ -85,25 +74,18 @@ class Ledger(Generic[About]):
             self._put(trouble)
 
     def resolve(self, key: str, about: About) -> None:
-        """A retry that worked is `recovered`. A refusal or a spent budget just clears."""
+        """End the key's trouble. A retry becomes `recovered`; a refusal or spent budget clears."""
         trouble = self.unresolved(key)
         if trouble is None:
             return
         if trouble.disposition.needs_operator:
             del self._troubles[key]
         else:
-            self._put(
-                replace(
-                    trouble,
-                    disposition=Disposition.RECOVERED,
-                    about=about,
-                    next_retry_at=None,
-                    recovered_at=self._now(),
-                )
-            )
+            recovered = replace(trouble, disposition=Disposition.RECOVERED, next_retry_at=None)
+            self._put(replace(recovered, about=about, recovered_at=self.now()))
 
     def refill(self, key: str) -> None:
-        """A fresh budget. An attempt that is under way counts as its first."""
+        """Give the key a fresh budget. An attempt that is under way counts as its first."""
         trouble = self.unresolved(key)
         if trouble is None:
             return
@@ -116,12 +98,12 @@ class Ledger(Generic[About]):
                 trouble,
                 disposition=Disposition.RETRY_SCHEDULED,
                 attempts=0,
-                next_retry_at=self._now(),
+                next_retry_at=self.now(),
             )
 
     def forget_recovered(self) -> None:
-        self._troubles = {key: t for key, t in self._troubles.items() if self.unresolved(key)}
+        self._troubles = {key: kept for key in self._troubles if (kept := self.unresolved(key))}
 
     def _put(self, trouble: Trouble[About]) -> None:
         self._troubles[trouble.key] = trouble
-        self._on_change(trouble)
+        self.on_change(trouble)

@@ -17,7 +17,7 @@ class RetryBudget:
         )
 
     def delay_s(self, failures: int) -> float | None:
-        """The wait after that many failures; None if the budget is spent.
+        """Return the wait after that many failures, or None if the budget is spent.
 
         The engine asks instead of letting tenacity loop, because a budget outlives the task
         that spends it, and an operator can refill it halfway.

@@ -34,7 +34,7 @@ async def test_one_sweep_sees_the_seats_whenever_the_keeper_is_adopted(adopted_a
         return Stub(removed={}, observe=observe)
 
     ports = Stub(seats=seats, now=now, store=Stub(listing=listing), directory=Stub(hosts=None))
-    planner, readiness = Planner("me", timedelta()), Stub(learn=lambda seen, tick: None)
+    planner, readiness = Planner("me", timedelta()), Stub(note_listing=lambda seen, tick: None)
     async with anyio.create_task_group() as tasks:
         engine = Engine(Mock(), RetryBudget(), gate, tasks, now, print)
         sweeper = Sweeper(ports, planner, engine, readiness, gate, tasks, int, 1)

@@ -56,7 +56,7 @@ class Row:
         self.lost_writes -= 1
         self.pending = self.lost_writes >= 0
 
-    def crossed(self, key):
+    def refuse_other_incarnation(self, key):
         return Refuse("crossed", "look")
 
     def on_trouble(self, trouble):

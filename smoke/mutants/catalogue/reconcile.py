@@ -30,7 +30,7 @@ MUTANTS = [
     Mutant(
         "simulated-launch-on-a-halting-keeper",
         f"{MANAGER}/reconcile/executor.py",
-        "        await self._ports.seats.wait_while_halting()\n",
+        "        await self.ports.seats.wait_while_halting()\n",
         "",
         INTERLEAVINGS + "a_launch_waits_for_a_keeper_that_is_halting",
     ),
@@ -65,14 +65,14 @@ MUTANTS = [
     Mutant(
         "a-full-list-refuses-a-return",
         f"{MANAGER}/reconcile/launch.py",
-        "if not has_place and slot.job is not None:",
-        "if not has_place:",
+        "if not has_room and slot.job is not None:",
+        "if not has_room:",
         REVOCATION_LIST + "a_full_list_refuses_new_work_and_lets_every_agent_return",
     ),
     Mutant(
         "a-full-list-admits-new-work",
         f"{MANAGER}/reconcile/launch.py",
-        "if more and not self._has_places(more):",
+        "if more and not self._list_has_room(more):",
         "if False:",
         REVOCATION_LIST + "a_full_list_refuses_new_work_and_lets_every_agent_return",
     ),
@@ -107,7 +107,7 @@ MUTANTS = [
     Mutant(
         "a-host-is-rebuilt-under-a-retirement",
         f"{MANAGER}/reconcile/multihost/rebuilder.py",
-        "if seat.fate is None and self._engine.is_in_flight(alias):",
+        "if seat.fate is None and self.engine.is_in_flight(alias):",
         "if False:",
         INTERLEAVINGS
         + "a_retirement_that_the_store_has_lost_leaves_no_agent_with_a_revoked_credential[before]",
@@ -179,15 +179,15 @@ MUTANTS = [
     Mutant(
         "a-return-refills-no-budget",
         f"{MANAGER}/reconcile/refill.py",
-        "self.returned(dependency.reasons)",
+        "self.refill(dependency.reasons)",
         "pass",
         CREDENTIALS + "an_unverified_revocation_fails_the_attempt_and_keeps_the_name",
     ),
     Mutant(
         "simulated-cleanup-is-refilled",
         f"{MANAGER}/reconcile/refill.py",
-        "OF_THE_KEEPER = (",
-        "OF_THE_KEEPER = (Reason.CLEANUP_FAILED, ",
+        "KEEPER_REASONS = (",
+        "KEEPER_REASONS = (Reason.CLEANUP_FAILED, ",
         INTERLEAVINGS + "a_failing_cleanup_stays_exhausted_whatever_else_returns",
     ),
     Mutant(
@@ -209,7 +209,7 @@ MUTANTS = [
     Mutant(
         "only-the-last-failure-can-refill-a-budget",
         f"{MANAGER}/reconcile/refill.py",
-        ", *filter(heals, trouble.earlier_reasons)}",
+        ", *filter(is_passing, trouble.earlier_reasons)}",
         "}",
         INTERLEAVINGS
         + "a_budget_that_went_partly_on_lost_requests_is_refilled_unless_a_cleanup_ended_it[untyped]",
@@ -281,29 +281,29 @@ MUTANTS = [
     Mutant(
         "a-sweep-refills-the-budget",
         f"{MANAGER}/reconcile/sweep.py",
-        "self._engine.trigger(trouble.key)",
-        "self._engine.rearm(trouble.key)",
+        "self.engine.trigger(trouble.key)",
+        "self.engine.rearm(trouble.key)",
         RECONCILIATION + "a_permanent_failure_stops_at_four_until_it_is_given_a_fresh_budget",
     ),
     Mutant(
         "a-failure-is-counted-as-a-success",
         f"{MANAGER}/reconcile/sweep.py",
-        "tally.failed += 1",
-        "tally.succeeded += 1",
+        "counts.failed += 1",
+        "counts.succeeded += 1",
         RECONCILIATION + "three_orphans_the_middle_failing_once",
     ),
     Mutant(
         "the-fence-is-not-checked-between-aliases",
         f"{MANAGER}/reconcile/sweep.py",
-        '            with self._gate.waiting():\n                for alias in aliases or ():\n                    await self._places.acquire()\n                    start_task(flights, f"sweep {alias}", self._drive, alias, tally)\n',
-        "            for alias in aliases or ():\n                async with self._places:\n                    await self._engine._attempts.run(alias)\n",
+        '            with self.gate.waiting():\n                for alias in aliases or ():\n                    await self._permits.acquire()\n                    start_task(flights, f"sweep {alias}", self._drive, alias, counts)\n',
+        "            for alias in aliases or ():\n                async with self._permits:\n                    await self.engine._attempts.run(alias, None)\n",
         STOP_FENCE + "stop_starts_no_later_retirement_and_refuses_sweeps_and_commands",
     ),
     Mutant(
         "an-adoption-during-the-first-sweep-gets-none",
         f"{MANAGER}/reconcile/sweep.py",
-        "tally.kind)\n                self._startup_pending = False\n",
-        "tally.kind)\n",
+        "counts.kind)\n                self._startup_pending = False\n",
+        "counts.kind)\n",
         SWEEP + "one_sweep_sees_the_seats_whenever_the_keeper_is_adopted[other-rows]",
     ),
     Mutant(

@@ -10,14 +10,14 @@ MUTANTS = [
     Mutant(
         "no-fresh-read-before-a-retry",
         f"{MANAGER}/redrive/attempt.py",
-        "finding = await self._examine(key)",
-        "finding = self.last = (self._ledger.unresolved(key) and self.last) or await self._examine(key)",
+        "finding = await self.examine(key)",
+        "finding = self.last = (self.ledger.unresolved(key) and self.last) or await self.examine(key)",
         ENGINE + "a_retry_reads_afresh_and_does_nothing_if_the_work_is_done",
     ),
     Mutant(
         "a-retry-crosses-incarnations",
         f"{MANAGER}/redrive/attempt.py",
-        "if bound and finding.incarnation != trouble.bound_to:",
+        "if _is_other_incarnation(trouble, finding):",
         "if False:",
         RECONCILIATION + "a_row_changed_between_attempts_is_refused",
     ),

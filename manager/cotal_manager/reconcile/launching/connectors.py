@@ -82,7 +82,7 @@ def survey(path: Path, environment: Mapping[str, str]) -> list[Connector]:
 
 
 def _entries(path: Path) -> dict[str, object]:
-    """Not yet checked, so that one which is wrong spoils no other."""
+    """Return all connectors unvalidated, so that one which is wrong spoils no other."""
     try:
         own = tomllib.loads(read_text(path, MAX_FILE_BYTES)) if os.path.lexists(path) else {}
     except CotalError as error:

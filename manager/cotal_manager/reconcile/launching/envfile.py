@@ -1,4 +1,4 @@
-"""An `envFile`. Its values are secrets: no message quotes one, or the line that it stands on."""
+"""Reads an `envFile`. Its values are secrets: no message quotes one, or the line that it is on."""
 
 import io
 from pathlib import Path
@@ -12,7 +12,7 @@ MAX_BYTES = 64 * 1024
 
 
 def read(path: Path) -> dict[str, str]:
-    """`$NAME` in a value is not expanded."""
+    """Return the file's variables. `$NAME` in a value is not expanded."""
     try:
         if not path.is_file():
             raise _cannot_start(f"no such envFile: {path}")

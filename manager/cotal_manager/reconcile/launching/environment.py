@@ -28,18 +28,18 @@ class Programs(NamedTuple):
 
 
 class Environment:
-    def __init__(self, home: Home, identity: Identity, own: Mapping[str, str]) -> None:
+    def __init__(self, home: Home, identity: Identity, environ: Mapping[str, str]) -> None:
         self._home = home
         self._identity = identity
-        self._own = own
+        self._environ = environ
         self._inherited = {"PATH": os.defpath} | {
             name: value
-            for name, value in own.items()
+            for name, value in environ.items()
             if name in _INHERITED or name.startswith("LC_")
         }
 
     async def program(self, launch: Launch) -> ProcessConfig:
-        """Before it has a lifecycle. Raises if its `envFile`, connector or user is not there."""
+        """Return the program without a lifecycle. Raise for a missing `envFile`, recipe or user."""
         recipe = await self._recipe(launch)
         argv = [*(recipe.command if recipe else ()), *launch.command]
         return await self._program(launch, argv, {})
@@ -50,29 +50,24 @@ class Environment:
         if (recipe := await self._recipe(launch)) is not None:
             first = _argv(recipe, recipe.start, slot)
             resume = None if recipe.resume is None else _argv(recipe, recipe.resume, slot)
-            passed = {name: self._own[name] for name in recipe.pass_env if name in self._own}
+            environ = self._environ
+            passed = {name: environ[name] for name in recipe.pass_env if name in environ}
         program = await self._program(launch, first, passed)
         program = replace(program, tty=launch.tty, no_input=slot.job is not None)
         if not slot.has_credential:
-            return Programs(replace(program, env=program.env | self._identified(slot)), resume)
+            return Programs(replace(program, env=program.env | self._identity_env(slot)), resume)
         folder = accounts.creds_folder(self._home) if program.ids else self._home.creds
-        reach = {"COTAL_URLS": ",".join(network.urls)} if len(network.urls) > 1 else {}
+        broker_env = {"COTAL_URLS": ",".join(network.urls)} if len(network.urls) > 1 else {}
         if self._home.authority.exists():
-            reach["NATS_CA"] = str((folder if program.ids else self._home.keys) / "ca.pem")
-        variables = (
-            reach
-            | program.env
-            | self._identified(slot)
-            | {
-                "COTAL_INBOX": subjects.inbox(slot.lifecycle_uid),
-                "NATS_URL": self._identity.url,
-                "NATS_CREDS": str(folder / self._home.agent_creds(slot.lifecycle_uid).name),
-            }
-        )
+            broker_env["NATS_CA"] = str((folder if program.ids else self._home.keys) / "ca.pem")
+        variables = broker_env | program.env | self._identity_env(slot)
+        variables["COTAL_INBOX"] = subjects.inbox(slot.lifecycle_uid)
+        variables["NATS_URL"] = self._identity.url
+        variables["NATS_CREDS"] = str(folder / self._home.agent_creds(slot.lifecycle_uid).name)
         return Programs(replace(program, env=variables), resume)
 
     async def connectors(self) -> list[Connector]:
-        return await _in_thread(connectors.survey, self._home.connectors_file, self._own)
+        return await _in_thread(connectors.survey, self._home.connectors_file, self._environ)
 
     async def _recipe(self, launch: Launch) -> Recipe | None:
         if launch.connector is None or launch.recipe is not None:
@@ -80,9 +75,12 @@ class Environment:
         return await _in_thread(connectors.find, self._home.connectors_file, launch.connector)
 
     async def cleanup(self, slot: Slot, shell_line: str) -> ProcessConfig:
-        """Raises too: with a variable missing, `rm -r "$WORK/"*` would do harm."""
+        """Return the cleanup command, or raise if any of its variables cannot be read.
+
+        With a variable missing, `rm -r "$WORK/"*` would do harm.
+        """
         program = await self._program(slot.launch, ["/bin/sh", "-c", shell_line], {})
-        return replace(program, env=program.env | self._identified(slot))
+        return replace(program, env=program.env | self._identity_env(slot))
 
     async def _program(
         self, launch: Launch, argv: list[str], passed: dict[str, str]
@@ -99,7 +97,7 @@ class Environment:
             argv, launch.cwd, variables | await _secrets(launch) | launch.env, ids=ids
         )
 
-    def _identified(self, slot: Slot) -> dict[str, str]:
+    def _identity_env(self, slot: Slot) -> dict[str, str]:
         return {
             "COTAL_SPACE": self._identity.space,
             "COTAL_NAME": slot.alias,
@@ -113,7 +111,7 @@ def _argv(recipe: Recipe, arguments: list[str], slot: Slot) -> list[str]:
 
 
 async def _in_thread(read: Callable[..., T], *arguments: object) -> T:
-    """A file on a dead mount must not stall the manager."""
+    """Call `read` in a thread, so that a file on a dead mount cannot stall the manager."""
     return await anyio.to_thread.run_sync(read, *arguments, abandon_on_cancel=True)
 
 

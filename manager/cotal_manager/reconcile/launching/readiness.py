@@ -22,7 +22,7 @@ from cotal_manager.reconcile.ports import Seats
 class _Wanted(NamedTuple):
     member: Member
     uid: str | None
-    """Of the lifecycle of its present run."""
+    """The uid of the present run's lifecycle, if it has one yet."""
     succeeded: bool
 
 
@@ -42,15 +42,15 @@ class Readiness:
         self._listed_at = 0
         """The tick of the last listing. Until there is one, no group is ready."""
         self._noted_at: dict[str, int] = {}
-        """Of the reads since."""
+        """The tick of each alias that has been read since the last listing."""
         self.stagger = Stagger(trigger)
 
     @property
     def has_waiters(self) -> bool:
         return any(self._waiters.values())
 
-    def learn(self, listing: Collection[Observation], tick: int) -> None:
-        """A listing says nothing of an alias that has been read since it began."""
+    def note_listing(self, listing: Collection[Observation], tick: int) -> None:
+        """Take in a listing, except for the aliases that have been read since it began."""
         if tick < self._listed_at:
             return
         # No waiter is woken before all is noted: a group may be ready only in part.
@@ -104,7 +104,7 @@ class Readiness:
             self.seat_changed(alias)
 
     def seat(self, alias: str) -> Seat | None:
-        """If it is that of the run which is wanted."""
+        """Return the alias's seat, on any host, if it belongs to the run that is wanted."""
         if (wanted := self._wanted.get(alias)) is None:
             return None
         seats = (self._seats.known.get(alias), self._remote.seat(alias))
@@ -114,26 +114,25 @@ class Readiness:
         return self._changed.setdefault(alias, anyio.Event())
 
     def waits_for(self, member: Member | None) -> str | None:
-        """In words; None if everything that it comes after is ready."""
+        """Return a note that names the unready groups which the member comes after, if any."""
         groups = [group for group in (member.after if member else ()) if not self._is_ready(group)]
-        stopped = self._listed_at > 0
-        words = (f"{g} (stopped)" if stopped and not self._sizes[g] else g for g in groups)
+        listed = self._listed_at > 0
+        words = (f"{g} (stopped)" if listed and not self._sizes[g] else g for g in groups)
         return f"waiting for {', '.join(words)}" if groups else None
 
-    def held_back(self) -> dict[str, str]:
-        return {
-            a: why for a in {*self._blockers, *self.stagger.queued} if (why := self.holding_back(a))
-        }
+    def all_waiting(self) -> dict[str, str]:
+        aliases = {*self._blockers, *self.stagger.queued}
+        return {alias: why for alias in aliases if (why := self.why_waiting(alias))}
 
-    def holding_back(self, alias: str) -> str | None:
-        """In words, what its launch was last put off for."""
+    def why_waiting(self, alias: str) -> str | None:
+        """Return a note if the alias's launch waits for its staggered turn, or for `after`."""
         if alias in self.stagger.queued:
             return "waiting for its staggered turn"
         wanted = self._wanted.get(alias)
         return self.waits_for(wanted.member) if wanted and self.seat(alias) is None else None
 
     def delay_s(self, alias: str, member: Member | None) -> float:
-        """How long a launch must wait. If that depends on others, they will trigger it."""
+        """Return how long a launch must wait: infinity if others must act, and will trigger it."""
         if member is None:
             return 0
         if blocker := next((group for group in member.after if not self._is_ready(group)), None):
@@ -149,7 +148,7 @@ class Readiness:
             self._waiters[blocker].discard(alias)
 
     def _is_ready(self, group: str) -> bool:
-        """Replicas that were stopped on purpose do not count, unless all were."""
+        """Return True if the group has replicas that are wanted, and all of those are ready."""
         return self._listed_at > 0 and self._sizes[group] > 0 and not self._unready[group]
 
     def _wake(self, group: str) -> None:

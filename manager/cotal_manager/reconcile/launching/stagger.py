@@ -27,7 +27,11 @@ class Stagger:
         return max(0, member.stagger_ms / 1000 - since_s)
 
     def delay_s(self, alias: str, member: Member) -> float:
-        """0 takes the turn. Infinite until it is the head, at which it is triggered."""
+        """Join the line, and return the wait. A result of 0 means that the turn has been taken.
+
+        Behind the head of the line the wait is infinite. An alias is triggered on becoming the
+        head.
+        """
         if self._fleet_of.get(alias) != member.fleet or not member.stagger_ms:
             self.leave(alias)
         if not member.stagger_ms:
@@ -35,7 +39,9 @@ class Stagger:
         self._fleet_of[alias] = member.fleet
         line = self._lines[member.fleet]
         line.setdefault(alias)
-        if delay_s := self.pause_left_s(member) if next(iter(line)) == alias else math.inf:
+        if next(iter(line)) != alias:
+            return math.inf
+        if delay_s := self.pause_left_s(member):
             return delay_s
         self._last_launch[member.fleet] = anyio.current_time()
         self.leave(alias)

@@ -23,14 +23,14 @@ from cotal_manager.reconcile.snapshot import Snapshot
 
 
 class Offers(dict[str, Offer]):
-    """By instance. They count the launches that were under way when they were asked for."""
+    """The hosts' offers, by instance. They include the launches under way when they were asked."""
 
     promised_by_then: Counter[str]
 
 
 @dataclass
-class _Round:
-    """Replicas that are placed at the same moment share their questions."""
+class _OfferRound:
+    """One request for offers, shared by the replicas that are placed at the same moment."""
 
     aliases: set[str] = field(default_factory=set)
     ask: "SharedCall[Offers]" = field(init=False)
@@ -42,14 +42,14 @@ class Placer:
         self._directory = ports.directory
         self._peers = peers
         self._launcher = launcher
-        self._rounds: dict[tuple[bytes, bool], _Round] = {}
+        self._rounds: dict[tuple[bytes, bool], _OfferRound] = {}
         self._promised: Counter[str] = Counter()
-        """By instance: all the launches that it has ever been chosen for."""
+        """How many launches each instance has ever been chosen for."""
         self._under_way: dict[str, str] = {}
-        """By alias: that instance."""
+        """The chosen instance of each alias whose launch is under way."""
 
     def objection(self, launch: Launch) -> str | None:
-        """By this host's labels, memory and standing."""
+        """Return why this host's name, labels, memory, cordon or removal bars the launch."""
         ports, entry = self._ports, self._directory.own_entry
         if entry is None or entry.cordoned:
             return "it has been removed" if entry is None else "it is cordoned"
@@ -60,7 +60,7 @@ class Placer:
         )
 
     def fault(self) -> str | None:
-        """What keeps this host from launching anything for now, however well it would fit."""
+        """Return what keeps this host from launching anything for now, if anything does."""
         ports = self._ports
         if problem := ports.seats.problem:
             return f"no keeper: {problem}"
@@ -86,10 +86,10 @@ class Placer:
     async def offers(
         self, launch: Launch, aliases: Collection[str], *, for_job: bool = False
     ) -> Offers:
-        """From every host, asked after this call."""
+        """Return an offer from every host. Each was asked for after this call began."""
         key = launch.encode(), for_job
         if (shared := self._rounds.get(key)) is None:
-            shared = self._rounds[key] = _Round()
+            shared = self._rounds[key] = _OfferRound()
             shared.ask = SharedCall(partial(self._ask, launch, for_job, shared))
         shared.aliases.update(aliases)
         try:
@@ -98,9 +98,11 @@ class Placer:
             if not shared.ask.callers:
                 del self._rounds[key]
 
-    async def _ask(self, launch: Launch, for_job: bool, shared: _Round) -> Offers:
+    async def _ask(self, launch: Launch, for_job: bool, shared: _OfferRound) -> Offers:
         await self._directory.refresh()
-        hosts, under_way, offers = self._directory.hosts, dict(self._under_way), Offers()
+        hosts = self._directory.hosts
+        under_way = dict(self._under_way)
+        offers = Offers()
         offers.promised_by_then = self._promised.copy()
         aliases = sorted({*shared.aliases, *under_way})
         request = OfferInput(launch=launch, aliases=aliases, for_job=for_job)
@@ -133,9 +135,10 @@ class Placer:
     async def misfits(
         self, wanted: Collection[tuple[Launch, Collection[str]]], leaving: Collection[str]
     ) -> dict[str, str]:
-        """By alias, why it would fit nowhere if all were launched and `leaving` ended first."""
+        """Return why each alias would fit nowhere, if `leaving` ended and all were launched."""
         promised: Counter[str] | None = None
-        found, alike = {}, dict[bytes, tuple[Launch, list[str]]]()
+        found = {}
+        alike: dict[bytes, tuple[Launch, list[str]]] = {}
         for launch, names in wanted:
             alike.setdefault(launch.encode(), (launch, []))[1].extend(names)
         for launch, aliases in alike.values():
@@ -158,7 +161,7 @@ class Placer:
         return f"{FITS_NOWHERE} ({'; '.join(each)})"
 
     def paused(self) -> str | None:
-        """Why nothing may be launched: any name may be running where nobody has looked yet."""
+        """Return why nothing may launch: after a loss, any name may run on an unheard host."""
         loss = self._directory.loss
         if loss is None or not loss.awaiting or self._directory.hosts.alone:
             return None
@@ -180,10 +183,7 @@ class Placer:
         except PeerSilent:
             return  # The next read shows whether it got as far as the slot.
         after = await Snapshot.read(self._ports, spec.alias)
-        if (after.slot_revision, after.spec_revision) == (
-            snapshot.slot_revision,
-            snapshot.spec_revision,
-        ):
+        if after.revisions == snapshot.revisions:
             host = self._directory.name_of(instance)
             what, remedy = f"{host} did not launch it", "see `cotal status --fleet`"
             raise CotalError(Code.FAILED, what, remedy, Reason.NOT_TAKEN_BY_HOST)

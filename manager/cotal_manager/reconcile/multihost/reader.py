@@ -1,7 +1,7 @@
-"""Reading aliases as their drivers see them, wherever those are.
+"""Reads aliases together with their seats and failures, on whichever hosts those are.
 
 With one host, every change comes through a flight or from the keeper. With more, whoever waits for
-another host's agent keeps looking.
+another host's agent has to poll.
 """
 
 import contextlib
@@ -30,19 +30,19 @@ _REST_PER_LOOK = 4
 class FleetReading:
     seen: list[Observation]
     reports: dict[str, HostReport]
-    """By instance."""
+    """The answer of each host that gave one, by instance."""
 
 
+@dataclass
 class FleetReader:
-    def __init__(
-        self, ports: Ports, peers: Peers, remote: RemoteStatusCache, readiness: Readiness
-    ) -> None:
-        self._ports = ports
-        self._peers = peers
-        self._remote = remote
-        self._readiness = readiness
+    ports: Ports
+    peers: Peers
+    remote: RemoteStatusCache
+    readiness: Readiness
+
+    def __post_init__(self) -> None:
         self._watchers = 0
-        self._wanted = Wakeup()
+        self._wakeup = Wakeup()
         self._refreshed_at = float("-inf")
         self.refresh = SharedCall(self.everything)
 
@@ -54,60 +54,61 @@ class FleetReader:
     def driver(self, seen: Observation) -> str:
         slot = seen.slot if isinstance(seen.slot, Slot) else None
         spec = seen.spec if isinstance(seen.spec, Spec) else None
-        return self._ports.directory.hosts.driver(seen.alias, slot, spec)
+        return self.ports.directory.hosts.driver(seen.alias, slot, spec)
 
     async def one(self, alias: str) -> Snapshot:
-        tick, directory = self._remote.tick(), self._ports.directory
-        snapshot = await Snapshot.read(self._ports, alias)
-        if (
-            snapshot.slot
-            and snapshot.slot.taken
-            and snapshot.slot.instance not in (directory.hosts.me, *directory.hosts.peers)
-        ):
-            await directory.refresh()  # It may have just joined.
-        if (driver := self.driver(snapshot.seen)) == self._ports.instance and directory.hosts.alone:
+        directory = self.ports.directory
+        tick = self.remote.tick()
+        snapshot = await Snapshot.read(self.ports, alias)
+        slot, hosts = snapshot.slot, directory.hosts
+        if slot and slot.taken and slot.instance not in (hosts.me, *hosts.peers):
+            await directory.refresh()  # The slot's host may have just joined.
+        driver = self.driver(snapshot.seen)
+        if driver == self.ports.instance and directory.hosts.alone:
             return snapshot
-        asked = [driver] if driver in self._peers.worth_asking() else []
-        snapshot.seen = self._as_driven(snapshot.seen, await self._remote.ask(asked, [alias]), tick)
-        self._readiness.note(snapshot.seen, tick)
+        asked = [driver] if driver in self.peers.worth_asking() else []
+        reports = await self.remote.ask(asked, [alias])
+        snapshot.seen = self._merge_reports(snapshot.seen, reports, tick)
+        self.readiness.note(snapshot.seen, tick)
         return snapshot
 
     async def everything(
         self, unknown: NoAnswer | None = None, *, wide: bool = False, stopped: bool = False
     ) -> FleetReading:
-        """`unknown` is what to say of this host's seats, if its keeper has not answered."""
-        tick, listing = self._remote.tick(), await self._ports.store.listing()
-        reports = await self._remote.ask(self._peers.worth_asking(), wide=wide)
+        """Read all aliases. `unknown` stands for this host's seats if its keeper is silent."""
+        tick = self.remote.tick()
+        listing = await self.ports.store.listing()
+        reports = await self.remote.ask(self.peers.worth_asking(), wide=wide)
         heard_of = {
             alias for report in reports.values() for alias in (*report.seats, *report.failures)
         }
         also = listing.stopped.keys() if stopped else listing.stopped.keys() & heard_of
         also |= listing.removed.keys() & heard_of
-        seen = {s.alias: s for s in listing.observe(self._ports.seats.known, unknown, also)}
+        seen = {s.alias: s for s in listing.observe(self.ports.seats.known, unknown, also)}
         for alias, found in seen.items():
-            seen[alias] = self._as_driven(found, reports, tick)
+            seen[alias] = self._merge_reports(found, reports, tick)
         for report in reports.values():
             for alias in filter(is_alias, report.seats.keys() - seen.keys()):
                 seen[alias] = Observation(alias, None, None, report.seats[alias])
-        self._remote.forget_before(tick)
-        if not self._ports.directory.hosts.alone:
-            self._readiness.learn(list(seen.values()), tick)
+        self.remote.forget_before(tick)
+        if not self.ports.directory.hosts.alone:
+            self.readiness.note_listing(list(seen.values()), tick)
         return FleetReading(list(seen.values()), reports)
 
-    def _as_driven(
+    def _merge_reports(
         self, seen: Observation, reports: dict[str, HostReport], tick: int
     ) -> Observation:
         report = reports.get(self.driver(seen))
-        self._remote.keep(seen.alias, tick, report)
+        self.remote.keep(seen.alias, tick, report)
         slot = seen.slot
-        if not isinstance(slot, Slot) or not slot.taken or slot.instance == self._ports.instance:
+        if not isinstance(slot, Slot) or not slot.taken or slot.instance == self.ports.instance:
             return seen
         owner = reports.get(slot.instance)
         return replace(seen, seat=owner.seat(seen.alias) if owner else NoAnswer.SILENT)
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
-        """While a command waits for agents."""
+        """Keep polling the other hosts during the block, for a command that waits for agents."""
         self._watchers += 1
         self.wake()
         try:
@@ -116,18 +117,17 @@ class FleetReader:
             self._watchers -= 1
 
     def wake(self) -> None:
-        self._wanted.set()
+        self._wakeup.set()
 
     async def run(self) -> None:
         while True:
-            await self._wanted.wait()
-            while not self._ports.directory.hosts.alone and (
-                self._watchers or self._readiness.has_waiters
+            await self._wakeup.wait()
+            while not self.ports.directory.hosts.alone and (
+                self._watchers or self.readiness.has_waiters
             ):
                 began = anyio.current_time()
                 with contextlib.suppress(CotalError):
                     await self.refresh()
-                rest_s = min(
-                    (anyio.current_time() - began) * _REST_PER_LOOK, 5 * _EVERY_UNWATCHED_S
-                )
+                took_s = anyio.current_time() - began
+                rest_s = min(took_s * _REST_PER_LOOK, 5 * _EVERY_UNWATCHED_S)
                 await anyio.sleep(max(rest_s, _EVERY_S if self._watchers else _EVERY_UNWATCHED_S))

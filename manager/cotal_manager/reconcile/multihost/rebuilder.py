@@ -1,6 +1,7 @@
 """After the store has lost data: writing this host's rows again, and saying when that is done."""
 
 import contextlib
+from dataclasses import dataclass, field
 
 import anyio
 
@@ -19,57 +20,57 @@ _AGAIN_S = 0.5
 _AT_ONCE = 256
 
 
+@dataclass
 class RowRebuilder:
-    def __init__(self, ports: Ports, peers: Peers, engine: Engine[Snapshot]) -> None:
-        self._ports = ports
-        self._peers = peers
-        self._engine = engine
-        self._wanted = Wakeup()
+    ports: Ports
+    peers: Peers
+    engine: Engine[Snapshot]
+    _wakeup: Wakeup = field(default_factory=Wakeup)
 
     def wake(self) -> None:
-        self._wanted.set()
+        self._wakeup.set()
 
     async def run(self) -> None:
-        directory = self._ports.directory
+        directory = self.ports.directory
         while True:
-            self._wanted.clear()
+            self._wakeup.clear()
             if not directory.hosts.rebuilding:
-                await self._wanted.wait()
+                await self._wakeup.wait()
                 continue
-            await self._ports.lease.wait_until_held()
-            await self._ports.seats.wait_until_adopted()
+            await self.ports.lease.wait_until_held()
+            await self.ports.seats.wait_until_adopted()
             with contextlib.suppress(CotalError):
-                if (loss := (await directory.registry.read()).loss) and await self._rebuild():
-                    await directory.registry.note_rebuilt(self._ports.instance, loss.id)
+                loss = (await directory.registry.read()).loss
+                if loss and await self._rebuild():
+                    await directory.registry.note_rebuilt(self.ports.instance, loss.id)
                     log.info("rebuilt this host's rows", after=loss.what)
-                    await self._peers.announce()
+                    await self.peers.announce()
                     continue
             await anyio.sleep(_AGAIN_S)
 
     async def _rebuild(self) -> bool:
-        """Whether each seat here has its rows."""
-        self._ports.revoker.recheck()
-        aliases, done = list(self._ports.seats.known), True
+        """Trigger each alias whose seat here lacks its rows. Return True once none does."""
+        self.ports.revoker.recheck()
+        aliases, done = list(self.ports.seats.known), True
         for start in range(0, len(aliases), _AT_ONCE):
-            done &= all(
-                (await side_by_side(aliases[start : start + _AT_ONCE], self._has_rows)).values()
-            )
-        return done and self._ports.seats.adopted
+            have_rows = await side_by_side(aliases[start : start + _AT_ONCE], self._has_rows)
+            done &= all(have_rows.values())
+        return done and self.ports.seats.adopted
 
     async def _has_rows(self, alias: str) -> bool:
-        seen = (await Snapshot.read(self._ports, alias)).seen
-        seat, slot, spec = self._ports.seats.known.get(alias), seen.slot, seen.spec
+        seen = (await Snapshot.read(self.ports, alias)).seen
+        seat, slot, spec = self.ports.seats.known.get(alias), seen.slot, seen.spec
         if seat is None or (seen.revoked is not None and seat.fate is not None):
             return True
         # A retirement whose row is lost shows only by its revocation, which is looked up for a seat
         # that the keeper has answered for, and only until this host counts as rebuilt.
         if isinstance(seen.seat, NoAnswer):
             return False
-        if seat.fate is None and self._engine.is_in_flight(alias):
+        if seat.fate is None and self.engine.is_in_flight(alias):
             return False
         if isinstance(slot, Slot) and isinstance(spec, Spec) and seen.revoked is None:
             launched = slot.lifecycle_uid == seat.uid and slot.phase is not Phase.PROVISIONING
             if launched and spec.run >= slot.run:
                 return True
-        self._engine.trigger(alias)
+        self.engine.trigger(alias)
         return False

@@ -14,20 +14,20 @@ from cotal_manager.lifecycle.planner import NoAnswer
 FITS_NOWHERE = "it fits on no host"
 
 
-def _typed(failure: Failure) -> Failure:
-    """A manager of the first release sends no reason, so its words have to give the one we need."""
+def _with_reason(failure: Failure) -> Failure:
+    """Add `FITS_NOWHERE` from the message, since a manager of the first release sends no reason."""
     if failure.reason is None and (failure.last_error or "").startswith(FITS_NOWHERE):
         return failure.model_copy(update={"reason": Reason.FITS_NOWHERE})
     return failure
 
 
 class HostReport:
-    """One host's answer, by alias."""
+    """One host's answer, with its seats and failures indexed by alias."""
 
     def __init__(self, glance: Glance) -> None:
         self.glance = glance
         self.seats = {seat.alias: seat for seat in map(Seat.parse, glance.seats or ())}
-        self.failures = {failure.alias: _typed(failure) for failure in glance.failures}
+        self.failures = {failure.alias: _with_reason(failure) for failure in glance.failures}
 
     def seat(self, alias: str) -> Seat | NoAnswer | None:
         return NoAnswer.SILENT if self.glance.seats is None else self.seats.get(alias)
@@ -38,10 +38,10 @@ class RemoteStatusCache:
         self._peers = peers
         self._ticks = itertools.count(1)
         self._heard: dict[str, tuple[int, HostReport]] = {}
-        """By alias: when its driver was asked, and the answer."""
+        """For each alias, the tick at which its driver was asked, and the answer."""
 
     def tick(self) -> int:
-        """Take one before a read, so that a slow answer does not replace a later one."""
+        """Return a rising number, taken before a read so that no slow answer replaces a newer."""
         return next(self._ticks)
 
     async def ask(
@@ -51,7 +51,7 @@ class RemoteStatusCache:
         *,
         wide: bool = False,
     ) -> dict[str, HostReport]:
-        """Those that answer."""
+        """Ask these instances, and return the reports of those that answer."""
         request = GlanceInput(aliases=None if aliases is None else list(aliases), wide=wide)
         answers = await self._peers.each(
             instances, lambda i: self._peers.call(i, commands.GLANCE, request)

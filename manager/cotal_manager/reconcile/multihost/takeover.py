@@ -2,26 +2,24 @@
 
 import contextlib
 
-from pydantic import ValidationError
-
 from cotal.models.agents import Phase
 from cotal_keeper.protocol import Seat
 from cotal_manager.hosts.peers import Peers
 from cotal_manager.lifecycle.rows import Cause, Slot, Step
 from cotal_manager.log import log
 from cotal_manager.reconcile.multihost.remote_status import RemoteStatusCache
-from cotal_manager.reconcile.retire import forget_seat, run_feature_steps
+from cotal_manager.reconcile.retire import forget_seat, free_name, run_feature_steps
 from cotal_manager.reconcile.snapshot import Snapshot
 from cotal_manager.store.bucket import Conflict
 from cotal_manager.trust.revoker import UNTIL_ITS_HOST_RETURNS
 
 
 async def take_over(snapshot: Snapshot, slot: Slot) -> None:
-    """One CAS, which any instance may repeat on a taker that has fallen silent in its turn."""
+    """Take the slot in one CAS. Any instance may repeat that if the taker falls silent too."""
     ports = snapshot.ports
     await ports.directory.refresh()
     if ports.directory.hosts.takeover_in_s(slot) != 0:
-        return  # It has just come back.
+        return  # Its host has just come back.
     # Only its seat could have shown that a launch which was cut short started no process.
     unproven = slot.cause is Cause.INTERRUPTED and slot.next_step is Step.END_SEAT
     with contextlib.suppress(Conflict):
@@ -38,18 +36,15 @@ async def take_over(snapshot: Snapshot, slot: Slot) -> None:
         log.warning("took over", alias=slot.alias, lifecycleUid=slot.lifecycle_uid, host=slot.host)
 
 
-async def abandon(snapshot: Snapshot, slot: Slot, left_on: str, peers: Peers) -> None:
-    """A retirement with no seat to end. The revocation is also how its host will learn of it."""
+async def retire_abandoned(snapshot: Snapshot, slot: Slot, left_on: str, peers: Peers) -> None:
+    """Retire a slot that was taken over. Its old host learns of that from the revocation."""
     ports = snapshot.ports
     slot = await snapshot.write_slot(slot)
     host = ports.directory.hosts.peers.get(left_on)
-    # Its own server fell silent with it, and gets the list when it is back.
+    # That host's own server fell silent with it, and gets the list when it is back.
     await ports.revoker.revoke(slot.actor, UNTIL_ITS_HOST_RETURNS, host.server if host else None)
     await run_feature_steps(ports, slot)
-    await snapshot.advance(
-        slot, phase=Phase.RETIRED, frozen_by=None, finished_step=Step.FREE, retired_at=ports.now()
-    )
-    log.info("retired", alias=slot.alias, operation=slot.retirement.id, cause=slot.cause)
+    await free_name(snapshot, slot)
     if host is not None:
         peers.nudge(left_on, slot.alias)
 
@@ -69,9 +64,10 @@ async def runs_there(snapshot: Snapshot, slot: Slot, peers: Peers) -> bool:
     return await snapshot.ports.revoker.look_up(slot.actor) is None
 
 
-async def disown(snapshot: Snapshot, seat: Seat, *, skip_cleanup: bool) -> None:
-    """The steps that the takeover had to leave out. The seat is forgotten last, as their record."""
-    ports, origin = snapshot.ports, await _origin(snapshot, seat)
+async def end_old_copy(snapshot: Snapshot, seat: Seat, *, skip_cleanup: bool) -> None:
+    """Do the steps that a takeover left out. The seat is their only record, so it goes last."""
+    ports = snapshot.ports
+    origin = await snapshot.origin_of(seat)
     await ports.seats.end(seat.alias, seat.uid, origin.launch.grace_ms / 1000 if origin else 0)
     ports.issuer.withdraw(seat.uid)
     if origin is not None and origin.launch.cleanup is not None and not skip_cleanup:
@@ -81,11 +77,3 @@ async def disown(snapshot: Snapshot, seat: Seat, *, skip_cleanup: bool) -> None:
         await ports.revoker.revoke(seat.actor)  # Nothing renews it now, so its entry may expire.
     await forget_seat(snapshot, seat.uid)
     log.warning("ended an old copy", alias=seat.alias, lifecycleUid=seat.uid)
-
-
-async def _origin(snapshot: Snapshot, seat: Seat) -> Slot | None:
-    with contextlib.suppress(ValidationError):
-        return Slot.model_validate_json(
-            await snapshot.ports.seats.origin(seat.alias, seat.uid) or ""
-        )
-    return None
