@@ -1,4 +1,4 @@
-"""The shape of every mutating command: write the intent, let the engine act, read the proof."""
+"""How a command changes an agent: it writes a row, lets the engine act, and reads the result."""
 
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import replace
@@ -32,7 +32,7 @@ Until = Literal["paused", "settled"]
 Rearm = Literal["always", "if-unbound"]
 
 WRITES_AT_ONCE = 64
-"""Enough to keep broker and keeper busy. More only costs memory, which Python does not return."""
+"""This many keep broker and keeper busy. More only cost memory, which Python does not return."""
 
 _MAX_HOPS = 20
 _ASK_AGAIN_S = 0.25
@@ -65,7 +65,7 @@ class Changes:
     async def write(
         self, snapshot: Snapshot, intent: Intent
     ) -> tuple[Snapshot, Spec | Slot | None]:
-        """The read that the intent was finally applied to, and the row that it wrote."""
+        """Apply the intent, reading again after a conflict. Return that read and the new row."""
         alias = snapshot.seen.alias
         self._check_known(snapshot)
 
@@ -75,7 +75,7 @@ class Changes:
                 return None
             try:
                 if isinstance(row, Spec):
-                    await snapshot.write_spec(_signed(row, snapshot.seen.spec))
+                    await snapshot.write_spec(_with_requester(row, snapshot.seen.spec))
                 else:
                     await snapshot.write_slot(row, asked.get())
             except Conflict:
@@ -93,7 +93,7 @@ class Changes:
         return snapshot, written
 
     async def await_engine(self, alias: str, *, until: Until) -> None:
-        """`settle`, for a caller who has no use for the read."""
+        """Wait as `settle` does, for a caller who has no use for the read."""
         if self._ports.directory.hosts.peers:
             await self.settle(alias, until=until)
         else:
@@ -102,7 +102,7 @@ class Changes:
     async def settle(
         self, alias: str, *, until: Until = "settled", rearm: Rearm = "if-unbound"
     ) -> Snapshot:
-        """A fresh read once the engine, on whichever hosts, has done all that it can."""
+        """Return a fresh read once the engine, on whichever hosts, has done all that it can."""
         if not self._ports.directory.hosts.peers:
             at_rest = await self.drive_here(alias, until, rearm if rearm == "always" else None)
             return replace(at_rest) if at_rest else await Snapshot.read(self._ports, alias)
@@ -113,24 +113,25 @@ class Changes:
             answered = await self._drive_on(
                 driver, snapshot, until, None if driver in driven else rearm
             )
-            before, snapshot = (
-                (snapshot.slot_revision, snapshot.spec_revision),
-                await self._reader.one(alias),
-            )
+            before = snapshot.revisions
+            snapshot = await self._reader.one(alias)
             if answered:
                 driven.add(driver)
-                still = before == (snapshot.slot_revision, snapshot.spec_revision)
-                if (still or self._reconciler.failure(alias)) and self._reader.driver(
-                    snapshot.seen
-                ) == driver:
+                is_done = snapshot.revisions == before or self._reconciler.failure(alias)
+                if is_done and self._reader.driver(snapshot.seen) == driver:
                     break
         return snapshot
 
     async def drive_here(self, alias: str, until: Until, rearm: Rearm | None) -> Snapshot | None:
-        """The flight's last read, if that needed nothing. Other commands get the same object."""
+        """Wait for this host's engine. Return its last read, if that found nothing to do.
+
+        Other commands that wait for the same flight get the same object.
+        """
         engine, to_the_end = self._reconciler.engine, until == "settled"
-        if rearm is not None:
-            (engine.rearm if rearm == "always" else self._reconciler.rearm_unless_bound)(alias)
+        if rearm == "always":
+            engine.rearm(alias)
+        elif rearm is not None:
+            self._reconciler.rearm_unless_bound(alias)
         while True:
             paused = await engine.follow(alias, to_the_end=to_the_end)
             awaits_keeper = to_the_end or not self._ports.seats.adopted
@@ -141,17 +142,18 @@ class Changes:
     async def _drive_on(
         self, driver: str, snapshot: Snapshot, until: Until, rearm: Rearm | None
     ) -> bool:
-        """False if it is worth asking again. A host's manager may be gone for a restart."""
-        alias, directory = snapshot.seen.alias, self._ports.directory
+        """Wait for the driver's engine. Return False if the alias has another driver by now.
+
+        A silent driver is asked again while it is needed, since its manager may only be restarting.
+        """
+        alias, peers = snapshot.seen.alias, self._reconciler.peers
         if driver == self._ports.instance:
             await self.drive_here(alias, until, rearm)
             return True
         request = DriveInput(alias=alias, until=until, rearm=rearm)
-        while driver in self._reconciler.peers.worth_asking():
+        while driver in peers.worth_asking():
             try:
-                await self.wait(
-                    partial(self._reconciler.peers.call, driver, commands.DRIVE, request)
-                )
+                await self.wait(partial(peers.call, driver, commands.DRIVE, request))
                 return True
             except (PeerSilent, Unreachable):
                 if self._reader.driver(snapshot.seen) != driver:
@@ -167,7 +169,7 @@ class Changes:
             return False
         if not _needs_its_host(snapshot.seen):
             return True
-        silent = PeerSilent(directory.name_of(driver))
+        silent = PeerSilent(self._ports.directory.name_of(driver))
         raise CotalError(
             silent.code,
             f"{alias}: {silent.message}",
@@ -176,7 +178,7 @@ class Changes:
         )
 
     def stuck(self, alias: str, goal: str) -> CotalError:
-        """Why a settled alias is not where the command wanted it."""
+        """Return the error that says why a settled alias is not where the command wanted it."""
         if self._reconciler.gate.closed:
             return CotalError(
                 Code.UNREACHABLE,
@@ -195,7 +197,7 @@ class Changes:
         )
 
     async def each(self, aliases: Iterable[str], act: Callable[[str], Awaitable[T]]) -> list[T]:
-        """Side by side. One alias's failure stops no other, and all are reported together."""
+        """Act on all aliases at once. One failure stops no other, and all are raised together."""
         aliases = list(dict.fromkeys(aliases))
         results: dict[str, T] = {}
         errors: dict[str, CotalError] = {}
@@ -206,7 +208,7 @@ class Changes:
             except CotalError as error:
                 errors[alias] = error
 
-        # Just ahead of the request's own time-out, which could not say what is in the way.
+        # Give up just before the request's own time-out, which could not say what is in the way.
         with anyio.move_on_at(anyio.current_effective_deadline() - _TIME_TO_EXPLAIN_S):
             async with anyio.create_task_group() as tasks:
                 for alias in aliases:
@@ -216,10 +218,8 @@ class Changes:
         return [results[alias] for alias in aliases]
 
     def _timed_out(self, alias: str) -> CotalError:
-        failure, seat = (
-            self._reconciler.failure(alias),
-            self._reconciler.remote.seat(alias) or self._ports.seats.known.get(alias),
-        )
+        failure = self._reconciler.failure(alias)
+        seat = self._reconciler.remote.seat(alias) or self._ports.seats.known.get(alias)
         blocker, remedy = "", f"what was recorded is still carried out; see `cotal inspect {alias}`"
         if problem := self._ports.lease.problem:
             blocker = f": {problem}"
@@ -239,7 +239,7 @@ class Changes:
         return CotalError(Code.TIMEOUT, f"timed out waiting for {alias}{blocker}", remedy)
 
     async def wait(self, until: Callable[[], Awaitable[object]]) -> None:
-        """Raises `Fenced`, so that a command's wait never holds up a stop."""
+        """Wait for `until`. A stop raises `Fenced`, so that no command's wait holds it up."""
         with self._reconciler.gate.waiting():
             await until()
         if self._reconciler.gate.closed:
@@ -260,7 +260,7 @@ def cannot_start(name: str, why: str) -> CotalError:
 
 
 def _needs_its_host(seen: Observation) -> bool:
-    """False if nothing runs under the name, and no launch is due."""
+    """Return True if the alias has a slot, and that is taken or a launch is due after it."""
     slot, spec = seen.slot, seen.spec
     if not isinstance(slot, Slot) or slot.taken or not isinstance(spec, Spec):
         return isinstance(slot, Slot) and slot.taken
@@ -268,7 +268,7 @@ def _needs_its_host(seen: Observation) -> bool:
     return due and spec.desired is Desired.RUNNING
 
 
-def _signed(spec: Spec, before: Spec | Unreadable | None) -> Spec:
+def _with_requester(spec: Spec, before: Spec | Unreadable | None) -> Spec:
     same = isinstance(before, Spec) and (before.desired, before.run) == (spec.desired, spec.run)
     return spec if same else spec.model_copy(update={"asked": asked.get()})
 

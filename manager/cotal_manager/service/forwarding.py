@@ -10,7 +10,7 @@ from cotal_manager.reconcile.reconciler import Reconciler
 
 
 async def host_of_agent(reconciler: Reconciler, request: Name) -> str | None:
-    """The other instance that has, or last had, the agent's terminal and log."""
+    """Return the other instance that has the agent's terminal and log, or None to answer here."""
     hosts, ports = reconciler.ports.directory.hosts, reconciler.ports
     if hosts.alone:
         return None
@@ -20,12 +20,13 @@ async def host_of_agent(reconciler: Reconciler, request: Name) -> str | None:
         if request.name in ports.seats.known:
             return None
         raise
-    if not isinstance(slot, Slot) or (owner := slot.left_on or slot.instance) not in hosts.peers:
+    owner = (slot.left_on or slot.instance) if isinstance(slot, Slot) else None
+    if owner is None or owner not in hosts.peers:
         return None
     if owner not in reconciler.peers.worth_asking():
         raise PeerSilent(hosts.peers[owner].name)
-    # A request that is passed to a dead host is just never answered. Keys cannot spare the
-    # time to ask first, but for logs the caller must know whose silence it is.
+    # A request that is passed to a dead host is never answered. Keystrokes cannot spare the time
+    # to check the host first, but a caller who wants logs must be told which host is silent.
     if isinstance(request, LogsInput) or not hosts.peers[owner].answers:
         await reconciler.peers.call(owner, commands.GLANCE, GlanceInput(aliases=[]))
     return owner

@@ -27,7 +27,7 @@ from cotal_manager.service.responder import Endpoint, Responder
 from cotal_manager.service.stats import CountedService, ServiceCounts
 
 MAX_REQUESTS = 4096
-"""In progress at once, for each command: a flood of one leaves the others answering."""
+"""The most in progress for each command, so that a flood of one leaves the others answering."""
 
 
 class OperatorEndpoints:
@@ -39,8 +39,6 @@ class OperatorEndpoints:
         registry: RegistryTable,
     ) -> None:
         self._registry = registry
-        self._link = responder.link
-        self._gate = responder.gate
         self._tasks = tasks
         self._endpoints = list(endpoints)
         self._responder = responder
@@ -50,13 +48,14 @@ class OperatorEndpoints:
         revisions.load_all()
 
     async def run(self) -> None:
-        """Registers on each new connection, until the fence. Closing a connection unregisters."""
+        """Register on each new connection, until the stop. Closing a connection unregisters."""
+        link, gate = self._responder.link, self._responder.gate
         connection = None
-        with contextlib.suppress(Fenced), self._gate.waiting():
+        with contextlib.suppress(Fenced), gate.waiting():
             while True:
-                connection = await self._link.next_connection(after=connection)
+                connection = await link.next_connection(after=connection)
                 try:
-                    with self._gate.admit("registration"):
+                    with gate.admit("registration"):
                         await self._register(connection)
                 except Unreachable:
                     connection.lose()
@@ -65,22 +64,19 @@ class OperatorEndpoints:
 
     async def _register(self, connection: BrokerConnection) -> None:
         me = self._responder.identity
-        with connection.within(self._link.timeout_s) as nats:
-            service = CountedService(
-                nats,
-                micro.service.ServiceConfig(
-                    name=subjects.SERVICE_NAME,
-                    version=__version__,
-                    description="Keeps a fleet of agents alive",
-                    metadata={
-                        "instanceId": me.instance,
-                        "space": me.space,
-                        "host": me.host,
-                        "revision": str(revisions.newest()),
-                    },
-                ),
-                self._counts,
-            )
+        config = micro.service.ServiceConfig(
+            name=subjects.SERVICE_NAME,
+            version=__version__,
+            description="Keeps a fleet of agents alive",
+            metadata={
+                "instanceId": me.instance,
+                "space": me.space,
+                "host": me.host,
+                "revision": str(revisions.newest()),
+            },
+        )
+        with connection.within(self._responder.link.timeout_s) as nats:
+            service = CountedService(nats, config, self._counts)
             for endpoint in self._endpoints:
                 name = endpoint.command.name
                 await service.add_endpoint(

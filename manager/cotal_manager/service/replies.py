@@ -24,10 +24,10 @@ class Replies:
     def __init__(self, link: Link) -> None:
         self._link = link
         self._awaited: dict[str, anyio.Event] = {}
-        """By the token of a part that has been sent: set when the caller asks for the next."""
+        """For each sent part's token, an event that is set when the caller asks for the next."""
 
     async def send(self, request: Msg, data: bytes, headers: dict[str, str] | None = None) -> None:
-        """Raises `Unreachable`, or another `CotalError` if the caller does not take all of it."""
+        """Send the reply. Raise `Unreachable`, or another error if the caller takes only part."""
         if not request.reply:
             return
         room = (await self._link.connection()).nats.max_payload - _HEADER_ROOM
@@ -43,7 +43,7 @@ class Replies:
             )
 
     def take_request_for_part(self, message: Msg) -> bool:
-        """True if the message asks for a reply's next part, and so is no command."""
+        """Return True if the message is no command but asks for a next part, and release that."""
         token = (message.headers or {}).get(subjects.NEXT_HEADER)
         if token in self._awaited:
             self._awaited[token].set()
@@ -67,7 +67,7 @@ class Replies:
                 )
 
     async def _send_and_wait(self, request: Msg, part: bytes, headers: dict[str, str]) -> bool:
-        """True once the caller has asked for the next part."""
+        """Send one part. Return True if the caller asks for the next in time."""
         token = secrets.token_hex(16)
         asked = self._awaited[token] = anyio.Event()
         try:

@@ -14,7 +14,11 @@ asked = ContextVar[Asked | None]("asked", default=None)
 
 
 def identify(registry: Registry, reply: str, headers: Mapping[str, str]) -> str:
-    """An issued credential can hear answers only in its own inbox. Any other's word is taken."""
+    """Return the requester's name.
+
+    An issued credential can hear answers only in its own inbox, so the reply subject identifies it.
+    Any other caller is taken to be who its header says.
+    """
     for name, operator in registry.operators.items():
         if reply.startswith(f"{subjects.inbox(operator.actor)}."):
             return name

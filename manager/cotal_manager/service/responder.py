@@ -35,27 +35,22 @@ class Endpoint(Generic[In, Out]):
     handle: Callable[[In], Awaitable[Out]]
     progress: Callable[[In], Wire | None] = lambda request: None
     writes_rows: bool = True
-    """If it mutates at all. Its answer then waits for the disk."""
+    """Matters only for a command that mutates. If True, the answer waits for the disk."""
     elsewhere: Callable[[In], Awaitable[str | None]] | None = None
-    """The instance that must answer instead, if any."""
+    """Returns the instance that must answer the request instead, if any."""
     in_progress: int = 0
 
 
+@dataclass
 class Responder:
-    def __init__(
-        self,
-        identity: Identity,
-        link: Link,
-        gate: Gate,
-        make_durable: Callable[[], Awaitable[str | None]],
-        forwarding: Link,
-    ) -> None:
-        self.identity = identity
-        self.link = link
-        self.gate = gate
-        self._make_durable = make_durable
-        self._forwarding = forwarding
-        self.replies = Replies(link)
+    identity: Identity
+    link: Link
+    gate: Gate
+    make_durable: Callable[[], Awaitable[str | None]]
+    forwarding: Link
+
+    def __post_init__(self) -> None:
+        self.replies = Replies(self.link)
 
     async def serve(
         self, endpoint: Endpoint[Any, Any], message: Msg, who: str
@@ -93,14 +88,17 @@ class Responder:
         return None
 
     async def _forwarded(self, endpoint: Endpoint[Any, Any], message: Msg) -> bool:
-        """As it is, to the same command, so the caller gains no right. The owner answers it."""
+        """Pass the request to the instance that must answer it. Return False if that is this one.
+
+        It goes unchanged and to the same command, so the caller gains no right.
+        """
         headers = message.headers or {}
         if endpoint.elsewhere is None or subjects.FORWARDED_HEADER in headers:
             return False
         owner = await endpoint.elsewhere(wire.decode(endpoint.command, message.data))
         if owner is not None:
             subject = subjects.command(self.identity.space, owner, endpoint.command.name)
-            with (await self._forwarding.connection()).within(self.link.timeout_s) as nats:
+            with (await self.forwarding.connection()).within(self.link.timeout_s) as nats:
                 headers = headers | {subjects.FORWARDED_HEADER: "1"}
                 await nats.publish(subject, message.data, message.reply, headers)
         return owner is not None
@@ -114,20 +112,19 @@ class Responder:
         wire.check_pin(command.name, pin)
         request = wire.decode(command, message.data)
         if subjects.PULSE_HEADER in headers:
-            start_task(
-                pulse, "send pulses", self._pulse, message, partial(endpoint.progress, request)
-            )
+            progress = partial(endpoint.progress, request)
+            start_task(pulse, "send pulses", self._pulse, message, progress)
         durable = command.mutates and endpoint.writes_rows
         with anyio.move_on_after(timeout_s):
             try:
                 output = await endpoint.handle(request)
             except CotalError:
-                # Such an answer may say that the request is recorded. Its own error comes first.
+                # The error may say that the request is recorded. A failed sync must not hide it.
                 if durable:
                     with anyio.move_on_after(_SYNC_S, shield=True), contextlib.suppress(CotalError):
-                        await self._make_durable()
+                        await self.make_durable()
                 raise
-            warning = await self._make_durable() if durable else None
+            warning = await self.make_durable() if durable else None
             warned = {subjects.WARNING_HEADER: json.dumps(warning)} if warning else None
             return wire.encode(command.name, output, pin), warned
         raise CotalError(

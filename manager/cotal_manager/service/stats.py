@@ -41,7 +41,7 @@ class CommandCounts:
 
 @dataclass(frozen=True)
 class ServiceCounts:
-    """For as long as the manager runs."""
+    """The counts of all commands, kept across connections for as long as the manager runs."""
 
     id: str = field(default_factory=lambda: secrets.token_hex(11))
     started: datetime = field(default_factory=lambda: datetime.now(UTC))

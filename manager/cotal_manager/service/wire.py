@@ -1,4 +1,4 @@
-"""A request's bytes into its model, and a reply's model into what the caller has pinned."""
+"""Decodes a request, and encodes a reply in the revision that the caller has pinned."""
 
 import json
 import math
@@ -39,7 +39,7 @@ def timeout_of(headers: Mapping[str, str]) -> float:
 
 
 def check_pin(command: str, pin: str | None) -> None:
-    """Before the command runs: a caller that could not read the answer changes nothing."""
+    """Raise for an unknown pin, so that a caller who could not read the answer changes nothing."""
     if pin is not None and pin not in revisions.output_digests(command):
         raise _mismatch(command, pin[:100], UNKNOWN_DIGEST, Reason.UNKNOWN_DIGEST)
 
