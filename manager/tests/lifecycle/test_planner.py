@@ -216,3 +216,18 @@ def test_a_listing_decodes_only_what_changed_and_keeps_retired_names_apart(monke
     del bucket["slot.ending"], bucket["spec.ending"]
     assert (names(), decoded) == (["live", "stopped"], ["stopped"] * 2)
     assert names(seats=["removed"]) == names(also=["removed"]) == ["live", "removed", "stopped"]
+
+
+@pytest.mark.parametrize(
+    ("cause", "note"),
+    [
+        ("lost", "its seat was lost"),
+        ("abandoned", "it was abandoned with its host"),
+        ("replaced", "it was ended for a change that the store has lost"),
+        ("interrupted", "its launch was cut short"),
+    ],
+)
+def test_a_backoff_says_how_the_last_lifecycle_ended(cause, note):
+    seen = Observation("a", slot("retired", cause, lived_s=1, relaunches=3), spec(), None)
+    shown = views.agent(seen, None, "me", NOW)
+    assert (shown.state, shown.note) == (State.BACKOFF, note)

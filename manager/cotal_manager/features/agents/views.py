@@ -11,6 +11,11 @@ from cotal_manager.lifecycle import planner, plans
 from cotal_manager.lifecycle.planner import NoAnswer, Observation
 from cotal_manager.lifecycle.rows import HOLD, Cause, Desired, Slot, Spec, Step, Unreadable
 
+_HOW_IT_ENDED: dict[Cause | None, str] = {
+    Cause.LOST: "its seat was lost",
+    Cause.ABANDONED: "it was abandoned with its host",
+    Cause.REPLACED: "it was ended for a change that the store has lost",
+}
 _WAITS_FOR = {
     Step.END_SEAT: "waiting for its processes to end and its credential to be refused",
     Step.REVOKE: "waiting for its credential to be refused",
@@ -138,13 +143,12 @@ def _facts_if_free(slot: Slot | None, spec: Spec | None, now: datetime) -> dict[
         return {"state": State.STOPPED, "note": note}
     plan = planner.next_launch(slot, spec, now)
     if isinstance(plan, plans.BackOff):
-        was_lost = slot is not None and slot.cause is Cause.LOST
-        why = "its seat was lost" if was_lost else "its launch was cut short"
+        why = _HOW_IT_ENDED.get(slot.cause if slot else None, "its launch was cut short")
         return {"state": State.BACKOFF, "next_start_at": plan.until, "note": why}
     if slot is None or isinstance(plan, plans.LaunchHere):
         return {"state": State.STARTING}
     if slot.succeeded:
         return {"state": State.EXITED}
-    lost = {Cause.LOST: "its seat was lost", Cause.ABANDONED: "it was abandoned with its host"}
-    note = f"{lost[slot.cause]}, and it is never restarted" if slot.cause in lost else None
+    how = _HOW_IT_ENDED.get(slot.cause)
+    note = how and f"{how}, and it is never restarted"
     return {"state": State.FAILED, "note": slot.detail or note}
