@@ -230,10 +230,12 @@ def test_a_sweep_that_cannot_list_is_a_failed_sweep_and_is_retried(site, proxy):
     site.configure(broker_timeout="2s")
     site.start()
     until(lambda: site.reconciliation()["state"] == "idle")
-    proxy.drop_acknowledgement("STREAM.INFO")
-    assert "cannot list the slots" in site.refusal("reconcile").message
+    # The features and the journal send this request too, so one lost answer might be theirs.
+    with proxy.swallowing("STREAM.INFO"):
+        assert "cannot list the slots" in site.refusal("reconcile").message
     until(lambda: site.reconciliation()["state"] == "idle")
-    assert ["error" in event for event in site.events("sweep", kind="requested")] == [True, False]
+    *failed, last = site.events("sweep", kind="requested")
+    assert ({"error" in event for event in failed}, "error" in last) == ({True}, False)
 
 
 def test_a_budget_spent_on_a_silent_keeper_does_not_block_a_later_stop(site):
