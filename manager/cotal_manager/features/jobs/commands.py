@@ -60,7 +60,7 @@ class JobCommands:
         )
         await self._changes.wait(self._ports.lease.wait_until_held)
         await self._check_startable(row)
-        return views.run(row, await self.controller.enrol(row), {}, now)
+        return views.run(row, await self.controller.submit(row), {}, now)
 
     async def _check_startable(self, row: RunRow) -> None:
         """Refuse a run that cannot start. A full host is no reason: it may have room later."""

@@ -49,7 +49,7 @@ class JobController:
             raise no_such_queue(run.queue)
         queue_rules.join(queue, run)
 
-    async def enrol(self, run: RunRow) -> QueueRow:
+    async def submit(self, run: RunRow) -> QueueRow:
         """Write the run's row and add the run to its queue. If that is refused, delete the row."""
         revision = await self._runs.write(run.id, run, 0)
         try:

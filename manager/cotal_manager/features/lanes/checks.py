@@ -46,7 +46,7 @@ class CheckRunner:
             except MissingObject as error:
                 await remove(folder.trees / check.run)
                 return _not_measured(check, error)
-            await self.jobs.enrol(self._run_row(lane, check, str(tree)))
+            await self.jobs.submit(self._run_row(lane, check, str(tree)))
         if not isinstance(run, RunRow) or (result := run.results[0]) is None:
             return check
         await remove(folder.trees / check.run)
