@@ -28,6 +28,8 @@ from cotal_manager.lifecycle.planner import NoAnswer
 from cotal_manager.log import log
 from cotal_manager.seats.channel import SILENCE_S, Channel, KeeperSilent
 
+_AFTER_LOSS_S = 0.005
+"""Without this pause, a keeper that greets and then hangs up would be dialled in a spin."""
 _REASON_OF_REFUSAL: dict[str, Reason] = {
     Refusal.HALTING: Reason.KEEPER_UNAVAILABLE,
     Refusal.CLEANUP_FAILED: Reason.CLEANUP_FAILED,
@@ -173,6 +175,7 @@ class KeeperLink:
 
         while True:  # Each adoption starts the policy's pauses afresh.
             await retries.RECONNECT.until(was_adopted)
+            await anyio.sleep(_AFTER_LOSS_S)
 
     def ensure_running(self) -> None:
         if self.child is not None:
