@@ -132,7 +132,25 @@ _SECTIONS = {
 }
 
 
+_FROM_OTHER_TOOLS = {
+    "update": "apply -f FILE",
+    "reread": "apply -f FILE --dry-run",
+    "reload": "restart NAME",
+    "list": "ps",
+    "tail": "logs -f NAME",
+    "delete": "rm NAME",
+    "remove": "rm NAME",
+    "shutdown": "down --with-agents",
+}
+"""The nearest command to some of supervisorctl's and pm2's. A guess by spelling would mislead."""
+
+
 class _RootCommand(TyperGroup):
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        if args[0] in _FROM_OTHER_TOOLS and not ctx.resilient_parsing:
+            ctx.fail(f"No such command '{args[0]}'. Try `cotal {_FROM_OTHER_TOOLS[args[0]]}`.")
+        return super().resolve_command(ctx, args)
+
     def format_options(self, ctx: Any, formatter: Any) -> None:
         # `cotal.entry` answers --version before the parser runs, so the parser does not list it.
         with formatter.section("Options"):

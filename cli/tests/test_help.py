@@ -98,3 +98,11 @@ def test_an_example_with_a_wrong_option_would_be_noticed():
 def test_an_option_says_so_if_it_may_be_repeated(help_of):
     shown = " ".join(help_of("cotal task add").split())
     assert "is done. Repeatable. --group" in shown and "group. --home" in shown
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"), [("update", "apply -f FILE"), ("reload", "restart NAME"), ("list", "ps")]
+)
+def test_another_tools_command_leads_to_the_nearest_one(cotal, typed, meant):
+    code, _, err = cotal(typed)
+    assert (code, f"Try `cotal {meant}`" in err) == (2, True)

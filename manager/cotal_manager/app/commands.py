@@ -41,14 +41,20 @@ _HomeOption = Annotated[
 ]
 _JsonOption = Annotated[bool, typer.Option("--json", help="Print an error as JSON.")]
 
-app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+app = typer.Typer(
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 
 
 @app.callback()
 def _root() -> None:
     """Keep this host's agents running.
 
-    For everyday work, use `cotal`. `cotal up` starts this program for you.
+    For everyday work, use `cotal`. `cotal up` starts this program for you. `manager --version`
+    shows the version.
     """
 
 

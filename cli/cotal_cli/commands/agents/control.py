@@ -25,7 +25,7 @@ async def stop(cli: Invocation, names: OptionalAgentNames = None, every: Every =
 
     Each gets its stop signal, and SIGKILL after its grace period. Its credential is then revoked
     and its cleanup command runs. --all also cancels every job. Exits 4 if a NATS server has yet to
-    confirm a revocation.
+    confirm a revocation. `cotal ps` lists stopped agents only with --all.
 
     Example:
       cotal stop web worker
