@@ -26,6 +26,7 @@ class RetryPolicy:
         return replace(self, stop=tenacity.stop_after_attempt(attempts))
 
     def within(self, seconds: float) -> Self:
+        """Limit the time in which attempts begin. It is real time, even in the simulation."""
         return replace(self, stop=tenacity.stop_after_delay(seconds))
 
     async def retry(self, attempt: Callable[[], Awaitable[T]], on: type[Exception]) -> T:

@@ -178,7 +178,7 @@ class PlanExecutor:
         remedy = trouble.remedy
         if trouble.disposition is Disposition.RETRY_EXHAUSTED:
             remedy = f"remove the cause, then run `cotal reconcile {trouble.key}`"
-            if refill.is_passing(trouble.reason):
+            if refill.is_refilled(trouble.reason):
                 remedy = (
                     "it is tried again as soon as the cause has passed; "
                     f"`cotal reconcile {trouble.key}` tries now"

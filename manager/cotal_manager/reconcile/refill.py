@@ -49,7 +49,7 @@ class _Dependency(NamedTuple):
     works: Callable[[], Awaitable[bool]]
 
 
-def is_passing(reason: str | None) -> bool:
+def is_refilled(reason: str | None) -> bool:
     """Return True if an alias that failed for this reason is tried again with no operator."""
     passing = (*STORE_REASONS, *KEEPER_REASONS, *SERVER_REASONS, *HOST_REASONS, Reason.DISK_FULL)
     return reason in passing and reason not in _REFUSALS
@@ -60,7 +60,7 @@ def _blamed(trouble: Trouble[Snapshot]) -> set[str | None]:
     spent = trouble.disposition is Disposition.RETRY_EXHAUSTED
     if not spent or trouble.reason == Reason.CLEANUP_FAILED:
         return {trouble.reason}
-    return {trouble.reason, *filter(is_passing, trouble.earlier_reasons)}
+    return {trouble.reason, *filter(is_refilled, trouble.earlier_reasons)}
 
 
 class BudgetRefiller:
@@ -110,7 +110,7 @@ class BudgetRefiller:
         for trouble in self._failed_for(reasons):
             if trouble.disposition is not Disposition.RETRY_EXHAUSTED:
                 continue
-            if any(is_passing(reason) for reason in _blamed(trouble) if reason in reasons):
+            if any(is_refilled(reason) for reason in _blamed(trouble) if reason in reasons):
                 self._engine.rearm(trouble.key)
             elif trouble.reason == Reason.STORE_REFUSED and trouble.key not in self._refused_twice:
                 self._refused_twice.add(trouble.key)

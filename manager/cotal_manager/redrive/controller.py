@@ -63,8 +63,10 @@ class ControllerRunner(Generic[Rows]):
         need = await self.controller.examine(key)
         if not isinstance(need, Do):
             return Finding(None, need, False)
-        is_last = need.state is None
-        return Finding(None, Act(need.run, bound=False), False, lambda: is_last or None, need.state)
+        act = Act(need.run, bound=False)
+        if need.state is None:
+            return Finding(None, act, False, if_at_rest=lambda: True)  # No read need follow.
+        return Finding(None, act, False, state=need.state)
 
     async def sweep(self, listing: Rows) -> None:
         """Run the feature's sweep. A failure is not raised, but shown in status until one works."""

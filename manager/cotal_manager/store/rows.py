@@ -99,7 +99,7 @@ class Store:
         self.sets = Table(bucket, "set", ReplicaSet, guard)
         self.migrations = Table(bucket, "migration", Migrated, guard)
         # A lease that has stood still for its lifetime is vacant, whatever it says.
-        self.leases = Table(bucket, "lease", Lease, None, replaces_unreadable=True)
+        self.leases = Table(bucket, "lease", Lease, None, may_overwrite_unreadable=True)
         # These come before the lease, to put back what a store has lost. Each write merges.
         self.registry = Table(bucket, "registry", Registry, None)
         self.revocations = Table(bucket, "revocations", Revocations, None)

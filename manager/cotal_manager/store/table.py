@@ -106,7 +106,7 @@ class Table(Generic[R]):
     model: type[R]
     guard: LeaseGuard | None
     """With no guard, the table is written whether or not the lease is held."""
-    replaces_unreadable: bool = False
+    may_overwrite_unreadable: bool = False
 
     def __post_init__(self) -> None:
         self._guard = self.guard or LeaseGuard()
@@ -182,7 +182,11 @@ class Table(Generic[R]):
         """Do what `write` does, for a row that already has its new `write_id`."""
         self._guard.require()
         replaced, replaced_revision = self._unreadable.get(key, (None, None))
-        if replaced is not None and replaced_revision == revision and not self.replaces_unreadable:
+        if (
+            replaced is not None
+            and replaced_revision == revision
+            and not self.may_overwrite_unreadable
+        ):
             raise UnreadableRow(self._prefix + key, replaced)
         data = row.encode()
         self._remember(key, data, row)

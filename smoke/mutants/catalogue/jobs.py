@@ -53,8 +53,8 @@ MUTANTS = [
     Mutant(
         "a-cancellation-leaves-the-slot-open",
         f"{MANAGER}/features/jobs/snapshot.py",
-        "await self.snapshots[index].write_slot(slot, self.ending.asked if self.ending else None)",
-        "self.snapshots[index].slot = slot; await self._record_results([index], print); await self.queues.change(self.queue, lambda q: queue_rules.free_places(q, self.id, [index], []))",
+        "await self.by_shard[index].write_slot(slot, self.ending.asked if self.ending else None)",
+        "self.by_shard[index].slot = slot; await self._record_results([index], print); await self.queues.change(self.queue, lambda q: queue_rules.free_places(q, self.id, [index], []))",
         QUEUES + "a_launch_that_is_under_way_cannot_land_after_its_cancellation",
     ),
 ]

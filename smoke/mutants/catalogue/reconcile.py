@@ -209,7 +209,7 @@ MUTANTS = [
     Mutant(
         "only-the-last-failure-can-refill-a-budget",
         f"{MANAGER}/reconcile/refill.py",
-        ", *filter(is_passing, trouble.earlier_reasons)}",
+        ", *filter(is_refilled, trouble.earlier_reasons)}",
         "}",
         INTERLEAVINGS
         + "a_budget_that_went_partly_on_lost_requests_is_refilled_unless_a_cleanup_ended_it[untyped]",

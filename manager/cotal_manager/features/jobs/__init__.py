@@ -11,7 +11,8 @@ which shards hold its places and which wait. A shard goes through these steps:
 
 So what frees a queue's place is the shard's retired slot (`shards.is_over`), and never an exit, a
 cancellation or a time-out alone. A shard that is cancelled after it got its place, but before its
-launch, has a retired slot written for it.
+launch, has a retired slot written for it. A cleanup command that fails keeps the place, since the
+slot is not retired. So does a launch that was cut short before any process: it is made again.
 """
 
 from cotal import commands as contract

@@ -51,7 +51,7 @@ class RunSnapshot:
     ticket: Ticket | None
     run: RunRow | None
     revision: int
-    snapshots: dict[int, Snapshot]
+    by_shard: dict[int, Snapshot]
 
     @classmethod
     async def read(
@@ -70,7 +70,7 @@ class RunSnapshot:
         run, revision = await read_run(reconciler, run_id)
         self = cls(reconciler, queues, queue, run_id, ticket, run, revision, {})
         indexes = sorted({*also, *self.holding, *(() if self.joining else self.unaccounted)})
-        self.snapshots = await side_by_side(
+        self.by_shard = await side_by_side(
             indexes, lambda index: Snapshot.read(reconciler.ports, shard_name(run_id, index))
         )
         return self
@@ -78,7 +78,7 @@ class RunSnapshot:
     @property
     def state(self) -> object:
         """A value that differs after any write that this read can lead to."""
-        revisions = {n: (s.slot_revision, s.spec_revision) for n, s in self.snapshots.items()}
+        revisions = {n: (s.slot_revision, s.spec_revision) for n, s in self.by_shard.items()}
         return self.ticket, self.revision, revisions
 
     @property
@@ -115,12 +115,12 @@ class RunSnapshot:
         startable = set(self.holding) & set(self.unfinished)
         found = {
             index: shards.need(snapshot.seen, may_start=index in startable, ending=self.ending)
-            for index, snapshot in self.snapshots.items()
+            for index, snapshot in self.by_shard.items()
         }
         return {index: need for index, need in found.items() if need is not None}
 
     def _template(self, index: int) -> Spec:
-        snapshot = self.snapshots[index]
+        snapshot = self.by_shard[index]
         if isinstance(snapshot.seen.spec, Spec):
             return snapshot.seen.spec
         if self.run is not None and index < len(self.run.results):
@@ -156,7 +156,7 @@ class RunSnapshot:
                 await self._set_desired(desired, index)
 
     async def _set_desired(self, desired: Desired, index: int) -> None:
-        snapshot, spec = self.snapshots[index], self._template(index)
+        snapshot, spec = self.by_shard[index], self._template(index)
         if spec is snapshot.seen.spec and spec.desired is desired:
             return
         asked = self.ending.asked if self.ending and desired is Desired.STOPPED else spec.asked
@@ -184,7 +184,7 @@ class RunSnapshot:
             cause=Cause.STOPPED,
             detail="it was never launched",
         )
-        await self.snapshots[index].write_slot(slot, self.ending.asked if self.ending else None)
+        await self.by_shard[index].write_slot(slot, self.ending.asked if self.ending else None)
         self.reconciler.engine.trigger(spec.alias)
 
     async def _record_results(
@@ -195,7 +195,7 @@ class RunSnapshot:
         new: dict[int, Result] = {}
         now = self.reconciler.ports.now()
         for index in self.unfinished:
-            if index in over and (slot := self.snapshots[index].slot):
+            if index in over and (slot := self.by_shard[index].slot):
                 held = index in self.holding
                 new[index] = shards.result_of(slot, run.submitted_at, self.ending, held=held)
             elif self.ending is not None and index in self.leaving_the_line:

@@ -6,6 +6,9 @@ state is given it is `starting`. After a failure or refusal, `cotal inspect` add
 Before a spec is written, `features/agents/preflight.py` fails a command whose launch is sure not to
 work, and a job waits for a place in its queue (`features/jobs/`).
 
+Two everyday cases need no launch. An agent that is `stopped` waits for `cotal start`. One that has
+crashed keeps its lifecycle, and shows `backoff` until the keeper restarts it (`SeatSupervisor`).
+
 The engine makes no attempt:
  1. The keeper is shutting down, or this host has no lease (`PlanExecutor.ready`), or the manager is
     stopping (`Gate.admit`). There is no note: see `cotal status --components`.
@@ -17,10 +20,11 @@ The engine makes no attempt:
 The planner plans no launch (`Planner.plan`):
  4. A row is unreadable: `unknown`, "refused: the slot row is unreadable", or the spec row.
  5. The last lifecycle still has the name. It is being retired (`_plan_active`, `_plan_halfway`):
-    `stopping`, and `inspect` shows the step. Or it is held (`_retire`): "refused-foreign: its slot
-    is held". Or its host is silent (`_plan_foreign`): `unknown`, "no word from its host".
- 6. The run is over (`_returns`): `exited` or `failed`. Or its last lifecycle was short-lived
-    (`next_launch`): `backoff`.
+    `stopping`, and `inspect` shows the step. Or it is held (`_retire`): it stays `running`, with
+    "refused-foreign: its slot is held". Or its host is silent (`_plan_foreign`): `unknown`, "no
+    word from its host".
+ 6. The run is over (`_returns`): `exited` or `failed`. Or its last lifecycle was short-lived and
+    ended with its keeper or host (`next_launch`): `backoff`.
  7. It is another host's turn (`HostsView.driver`). The note is that host's.
  8. No keeper answers: `inspect` says so. If one had been adopted, the attempt also fails, as in 3.
 

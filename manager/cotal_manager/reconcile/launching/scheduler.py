@@ -1,4 +1,9 @@
-"""Decides when and where a planned launch happens. `__init__.py` lists every reason for a wait."""
+"""Decides when and where a planned launch happens. `__init__.py` lists every reason for a wait.
+
+The driver of a name is the host whose turn it is to act on it. For a name that has no host, that is
+its steward, which chooses a host and sends it a grant: leave to launch that run. A launch is not
+`bound`, because its retry may make another lifecycle.
+"""
 
 import contextlib
 from collections.abc import Iterator
