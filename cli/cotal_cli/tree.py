@@ -92,7 +92,7 @@ _GROUPS = {
         """Give people access to the fleet, and take it away.
 
         Example:
-          cotal creds issue ada --role read-only --out ada.creds
+          cotal creds issue viewer --role read-only --out viewer.creds
         """,
     ),
     "contract": (

@@ -28,8 +28,8 @@ QUERIES = ("cotal ps", "cotal logs", "cotal history", "curl")
 VARYING = {
     r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d": r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d",
     r"\b\d+s\b": r"(?:\d+m)?\d+s",
-    r"\b(?:ada@)?desk\b": r"\S+",
-    r"/home/ada": r"/.+",
+    r"\b(?:you@)?desk\b": r"\S+",
+    r"/home/you": r"/.+",
     r" +": r" +",
 }
 PROGRESS = re.compile(r"^\d+/\d+ ready.*\n", re.MULTILINE)
