@@ -8,7 +8,7 @@ demo: compiled server  ## A real fleet in a scratch home, crashed and recovered
 	@$(BIN)/python scripts/demo.py
 
 test: compiled server tools  ## Every test that is not marked slow; pass pytest's own options in ARGS
-	$(BIN)/pytest -q -n 4 --dist worksteal --quick $(ARGS)
+	$(BIN)/pytest -q -n 6 --dist worksteal --quick $(ARGS)
 
 test-all: compiled server tools  ## Every test; ARGS='-m slow' runs only those that `test` leaves out
 	$(BIN)/pytest -q -n 4 --dist worksteal $(ARGS)

@@ -75,6 +75,7 @@ def enter(site, *flags):
         return subprocess.Popen(argv, env=site.env, cwd=site.folder, stderr=log)
 
 
+@pytest.mark.slow
 def test_the_entry_point_outlives_a_manager_and_gives_agents_their_grace(site):
     def health():
         return subprocess.run([CONTAINER / "healthcheck"], env=site.env).returncode

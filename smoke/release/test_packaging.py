@@ -49,6 +49,7 @@ def test_a_built_wheel_runs_outside_the_checkout(site):
     )
 
 
+@pytest.mark.slow
 def test_a_pinned_caller_of_an_older_revision_is_still_answered(site):
     later = site.folder / "later"
     shutil.copytree(ROOT / "contracts/cotal", later / "cotal")

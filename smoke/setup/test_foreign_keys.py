@@ -52,7 +52,7 @@ def assert_refused_until_its_keys_are_back(site, stranger, commands):
     assert "wiped" not in site.cotal("status").stdout
 
 
-@pytest.mark.slow_except(homes="today")
+@pytest.mark.slow
 def test_a_home_with_its_own_broker_refuses_them(homes):
     site, stranger = hosts.start_together([homes("a"), homes("stranger")])
     assert_refused_until_its_keys_are_back(site, stranger, ["run", "broker", "migrate"])

@@ -181,6 +181,7 @@ def test_bad_input_writes_nothing(install, tmp_path, flags, home, words):
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.slow
 def test_the_units_run_a_fleet_whose_agents_outlive_manager_and_broker(sites, install, tmp_path):
     site = sites(AWKWARD)
     site.env["XDG_CONFIG_HOME"] = str(tmp_path / "config")

@@ -62,6 +62,7 @@ def test_up_is_safe_to_repeat_and_down_leaves_the_agents(sites):
     assert site.agent("a")["pid"] == agent["pid"]
 
 
+@pytest.mark.slow
 def test_down_with_agents_needs_no_broker_and_up_brings_the_same_fleet_back(fleet):
     before = [fleet.spawn("always"), fleet.spawn("once", restart="never")]
     fleet.spawn("stopped")
@@ -113,6 +114,7 @@ def test_a_copied_home_is_refused_while_the_original_serves_and_harms_no_agent(s
     assert original.agent("a")["pid"] == agent["pid"]
 
 
+@pytest.mark.slow
 def test_down_does_not_hang_on_a_broker_that_ignores_sigterm(site):
     deaf = site.folder / "deaf-server"
     version = '[ "$1" != -v ] || exec echo nats-server: v2.9.10'

@@ -25,7 +25,7 @@ def test_fifty_seeds_stay_safe_and_converge(first):
         check(seed, hosts=1)
 
 
-@pytest.mark.slow_except(first=0)
+@pytest.mark.slow
 @pytest.mark.parametrize("first", range(0, 16, 8))
 def test_eight_seeds_on_three_hosts_stay_safe_and_converge(first):
     for seed in range(first, first + 8):
@@ -36,5 +36,6 @@ def test_a_seed_replays_exactly_in_another_process():
     assert replayed(7, hosts=1) == simulate(7).trace != simulate(8).trace
 
 
+@pytest.mark.slow
 def test_a_seed_on_three_hosts_replays_exactly_in_another_process():
     assert replayed(7, hosts=3) == simulate(7, hosts=3).trace

@@ -45,6 +45,7 @@ def check_whole(site):
     assert Peer(site, "a").do("claim", add(site)).holder == "a"
 
 
+@pytest.mark.slow
 def test_a_preview_writes_nothing_and_a_repeat_or_an_older_manager_reopens_nothing(site):
     rows = go_back(site.start())
     before = {key: rows.revision(key) for key in rows.names()}

@@ -48,6 +48,7 @@ def returned(site, agent):
     return until(successor, f"{agent['name']} has returned")
 
 
+@pytest.mark.slow
 def test_a_full_list_refuses_new_work_and_lets_every_agent_return(fleet):
     agents = [fleet.spawn(name) for name in "abc"]
     fill(fleet, LIMIT - 3, time.time() + 10 * HOUR_S)

@@ -28,6 +28,7 @@ def program_of(site):
     return Path(psutil.Process(site.pid("broker")).exe())
 
 
+@pytest.mark.slow
 def test_a_home_starts_the_program_that_it_last_used(site):
     old, new = debian_server("bookworm"), debian_server("trixie")
     use_by_default(site, old)

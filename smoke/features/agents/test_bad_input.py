@@ -48,6 +48,7 @@ def test_a_server_program_that_is_none_is_named_and_nothing_is_left_running(site
     assert site.pid("keeper") is None
 
 
+@pytest.mark.slow
 def test_a_newer_store_or_home_is_refused_untouched(fleet):
     agent = fleet.spawn("a")
     fleet.kill_manager()

@@ -157,6 +157,7 @@ def test_a_dead_process_cannot_report_for_the_next(fleet):
         fleet.await_agent("a", ready=taken)
 
 
+@pytest.mark.slow
 def test_python_and_node_agents_last_through_renewals_and_outages(site):
     if not (modules := ROOT / ".cache/node/node_modules").exists():
         raise NotMeasured("nats.js is not installed: run `make tools`")

@@ -129,6 +129,7 @@ def test_a_pattern_that_backtracks_for_ever_stalls_no_agent(fleet):
     assert "too slow" in fleet.refusal("apply", **fleets.request(fleet, f"a: {{{slow}}}")).message
 
 
+@pytest.mark.slow
 def test_the_restart_limit_fails_also_an_agent_whose_runs_are_healthy(fleet):
     limited = "ready: {log: up}, restartLimit: {count: 1, window: 1m}"
     forgiven = (

@@ -48,6 +48,7 @@ def test_a_wiped_store_is_rebuilt_and_nothing_launches_until_every_host_has_spok
     assert len(a.call("resolve", names=["w"])["names"]) == 4
 
 
+@pytest.mark.slow
 def test_a_host_that_came_back_from_an_eviction_is_awaited_and_cannot_be_removed(sites):
     fleet = a, b = hosts.fleet_of(sites, "a", "b")
     with frozen(b.manager.pid):
@@ -110,6 +111,7 @@ def test_rows_of_an_earlier_use_of_a_name_do_not_end_its_agent(site):
     assert (site.agent("x")["state"], site.agent_pids()) == ("running", [agent["pid"]])
 
 
+@pytest.mark.slow
 def test_a_slot_of_a_host_whose_name_has_been_used_again_is_taken_over(sites):
     a, b = hosts.fleet_of(sites, "a", "b")
     a.call("cordon", name="a")

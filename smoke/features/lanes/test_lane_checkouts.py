@@ -60,6 +60,7 @@ def test_a_check_has_the_submodules_that_the_agent_had_at_the_merged_commits(rep
         repo.remove(name)
 
 
+@pytest.mark.slow
 def test_a_submodule_commit_that_only_the_checkout_has_lands_once_it_is_pushed(repo, library):
     script = f"{INIT}; (cd lib; {commit('fix')}); {commit('a')}"
     checkout = repo.work("x", script, "test -e lib/fix")["checkout"]

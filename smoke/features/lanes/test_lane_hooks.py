@@ -96,6 +96,7 @@ def test_a_window_that_closes_while_the_hook_runs_holds_the_lane_back(site):
     assert "the window night is closed" in str(landing.exception())
 
 
+@pytest.mark.slow
 def test_the_content_of_a_refused_lfs_file_is_not_uploaded(site):
     repo = with_hook(site, REFUSE_ENV, lfs=True)
     lane = repo.work("x", f"echo '.env filter=lfs' > .gitattributes; {SECRET}")

@@ -43,6 +43,7 @@ def test_two_lanes_that_pass_alone_and_fail_together_land_only_the_first(sites):
     assert "b is silent" in repo.lane("land", "right", code=3)
 
 
+@pytest.mark.slow
 def test_a_conflict_a_closed_window_and_a_base_that_moves_each_hold_a_lane_back(repo):
     site = repo.site
     gate = f"touch {site.folder}/checking; until [ -e {site.folder}/go ]; do sleep 0.02; done"
@@ -94,6 +95,7 @@ def test_a_time_out_is_not_measured_and_a_host_can_scale_its_time(site, scale, v
     repo.lane("land", "slow", code=int(verdict != "passed"))
 
 
+@pytest.mark.slow
 def test_a_new_commit_voids_the_verdicts_and_the_agent_can_only_signal(repo):
     site = repo.site
     script = (
@@ -125,6 +127,7 @@ def test_a_commit_that_another_pushes_to_its_branch_is_checked_before_it_lands(r
     assert "failed" in repo.lane("wait", "x", code=1)
 
 
+@pytest.mark.slow
 def test_a_lane_starts_from_the_result_of_the_one_that_it_comes_after(repo):
     flag = repo.site.flag("go")
     repo.add("first", f"until [ -e {flag} ]; do sleep 0.02; done; {commit('a')}")
@@ -194,6 +197,7 @@ def test_after_a_crash_the_agent_runs_once_and_the_lane_lands_once(site, step, w
     assert (repo.files(), ran.read_text().split()) == (["a", "readme"], ["agent", "check", "check"])
 
 
+@pytest.mark.slow
 def test_work_that_is_not_in_a_commit_neither_lands_nor_is_lost(repo):
     nested = f"git init -q sub; cd sub; {commit('precious')}; cd ..; {commit('a')}"
     rebase = (

@@ -11,6 +11,7 @@ def controller(site, name):
     return next(each for each in site.call("status")["controllers"] if each["name"] == name)
 
 
+@pytest.mark.slow
 def test_a_run_that_cannot_be_dispatched_fails_status_until_it_is_repaired(fleet):
     states = {each["name"]: each["state"] for each in fleet.call("status")["controllers"]}
     assert states == {"jobs": "idle", "tasks": "idle", "lanes": "idle"}
@@ -32,6 +33,7 @@ def test_a_run_that_cannot_be_dispatched_fails_status_until_it_is_repaired(fleet
     fleet.cotal("status", "--components")
 
 
+@pytest.mark.slow
 def test_a_features_sweep_that_hangs_delays_no_agent_and_fails_under_its_own_name(site, proxy):
     site.configure(task_retention="0s", sweep_interval="1h", broker_timeout="3s")
     agent = site.start().spawn("a")

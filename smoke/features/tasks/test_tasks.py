@@ -22,6 +22,7 @@ def revisions(site):
     return {key: rows.revision(key) for key in rows.names() if key.startswith(("task", "board"))}
 
 
+@pytest.mark.slow
 def test_an_agent_takes_what_it_may_from_its_environment_alone(fleet):
     def cotal(*arguments, code=0):
         done = fleet.cotal("task", *arguments, code=code)
