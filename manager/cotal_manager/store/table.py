@@ -4,6 +4,7 @@ Nothing is sent without the lease. A row that could not be read is not overwritt
 deleted, which only an operator asks for. A write whose outcome was not heard is read back.
 """
 
+import contextlib
 import inspect
 import secrets
 from collections import OrderedDict
@@ -36,6 +37,8 @@ def new_write_id() -> str:
 
 async def retry_on_conflict(what: str, attempt: Callable[[], Awaitable[T]]) -> T:
     """Repeat an attempt that reads and then writes, for as long as its write loses a race."""
+    with contextlib.suppress(Conflict):  # Most writes win, and do without the cost of a policy.
+        return await attempt()
     try:
         return await retries.LOST_RACE.retry(attempt, on=Conflict)
     except Conflict:
