@@ -35,6 +35,7 @@ MAX_IN_FLIGHT = 32
 at once keep each turn of the loop short, so that commands are served during a sweep.
 """
 
+_HEADER_ROOM = 1024
 _QUIET_DIALLING_S = 2.5
 _LOCAL_START_S = 5.0
 _PING_S = 10
@@ -68,6 +69,26 @@ class _CheckingClient(Nats):
         self._check_greeting(self._server_info)
         return super()._connect_command()
 
+    async def publish(
+        self,
+        subject: str,
+        payload: bytes = b"",
+        reply: str = "",
+        headers: dict[str, Any] | None = None,
+    ) -> None:
+        """Refuse a message that is too large. nats-py leaves the headers out of its own check.
+
+        The server counts them, and would hang up on every other request of this connection.
+        """
+        size = len(payload) + _size_of(headers)
+        if size > self.max_payload:
+            raise CotalError(
+                Code.TOO_LARGE,
+                f"a message of {size} bytes is more than the broker carries",
+                f"raise the broker's max_payload of {self.max_payload} bytes",
+            )
+        await super().publish(subject, payload, reply, headers)
+
     async def flush(self, timeout: int = DEFAULT_FLUSH_TIMEOUT) -> None:
         """Ping twice: nats-py's ping overtakes what it has queued, so one proves no arrival.
 
@@ -87,6 +108,13 @@ class _CheckingClient(Nats):
             for subscription in self._subs.values():
                 tasks.start_soon(drain_one, subscription, name="drain a subscription")
         await self.flush()
+
+
+def _size_of(headers: Mapping[str, str] | None) -> int:
+    if headers is None:
+        return 0
+    lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
+    return len(f"NATS/1.0\r\n{lines}\r\n".encode())
 
 
 @dataclass(eq=False)
@@ -225,6 +253,10 @@ class Link:
         with anyio.move_on_after(self.timeout_s):
             return await self.next_connection()
         raise Unreachable("not connected to the broker")
+
+    async def room(self) -> int:
+        """Return how many bytes a sender that splits its data may put in one message."""
+        return (await self.connection()).nats.max_payload - _HEADER_ROOM
 
     async def request(
         self, subject: str, data: bytes = b"", headers: dict[str, str] | None = None

@@ -1,6 +1,7 @@
-"""Starts an operator-mode server that is set up as somebody else's would be."""
+"""Servers that are set up as somebody else's would be."""
 
 import os
+import shlex
 import subprocess
 
 from cotal.creds import Creds
@@ -15,7 +16,7 @@ FIT = "TRUST\njetstream { store_dir: js }"
 
 
 def deployment(site, configuration=FIT, strict=False):
-    """Starts it, and returns the command that writes a.join, given its signing keys.
+    """Start an operator-mode server, and return the command that writes a.join from its keys.
 
     In the configuration, TRUST stands for the operator and the resolver.
     """
@@ -57,3 +58,14 @@ def deployment(site, configuration=FIT, strict=False):
         "--operator-key", "operator.nk", "--system-key", "system.nk",
         "--system-account", keys.system.public,
     ]  # fmt: skip
+
+
+def limit_messages(site, max_payload):
+    """Have the site run the real server, with `max_payload` edited before each start."""
+    real = shlex.quote(find_server(os.environ.get("COTAL_NATS_SERVER")))
+    edit = f"s/^max_payload:.*/max_payload: {max_payload}/"
+    program = site.folder / "server"
+    program.write_text(f'#!/bin/sh\n[ "$1" != -c ] || sed -i "{edit}" "$2"\nexec {real} "$@"\n')
+    program.chmod(0o755)
+    site.configure(nats_server=program)
+    return site

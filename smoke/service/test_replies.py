@@ -1,8 +1,6 @@
 """Replies that one message cannot carry, and what `$SRV.STATS` says of replies."""
 
 import json
-import os
-import shlex
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -12,25 +10,14 @@ from cotal import subjects
 from cotal.models.tasks import MAX_LISTED
 from cotal_manager.features.tasks.rows import TaskRow
 from cotal_manager.lifecycle.ids import new_id
-from cotal_manager.trust.broker import find_server
 from smoke.bench.recovery import in_batches
 from smoke.rig import faulty, hosts
+from smoke.rig.deployment import limit_messages
 from smoke.rig.peers import Peer
 from smoke.rig.processes import kill, until
 
 MEGABYTE = 1024 * 1024
 """The `max_payload` of a server that somebody else has set up."""
-
-
-def limit_messages(site, max_payload):
-    """Have the site run the real server, with `max_payload` edited before each start."""
-    real = shlex.quote(find_server(os.environ.get("COTAL_NATS_SERVER")))
-    edit = f"s/^max_payload:.*/max_payload: {max_payload}/"
-    program = site.folder / "server"
-    program.write_text(f'#!/bin/sh\n[ "$1" != -c ] || sed -i "{edit}" "$2"\nexec {real} "$@"\n')
-    program.chmod(0o755)
-    site.configure(nats_server=program)
-    return site
 
 
 def plant_tasks(site, count, scopes):

@@ -17,8 +17,6 @@ from cotal import subjects
 from cotal.errors import Code, CotalError
 from cotal_manager.bus import Link
 
-_HEADER_ROOM = 1024
-
 
 class Replies:
     def __init__(self, link: Link) -> None:
@@ -30,7 +28,7 @@ class Replies:
         """Send the reply. Raise `Unreachable`, or another error if the caller takes only part."""
         if not request.reply:
             return
-        room = (await self._link.connection()).nats.max_payload - _HEADER_ROOM
+        room = await self._link.room()
         if len(data) <= room:
             await self._publish(request, data, headers)
         elif subjects.PARTS_HEADER in (request.headers or {}):

@@ -1,17 +1,13 @@
 """A cluster of the newest server, whichever server the other suites are run on."""
 
-import contextlib
-
 import anyio
 
-from cotal_manager.bus import Route
 from cotal_manager.concurrency import side_by_side
 from cotal_manager.features.history.stream import Batch, Cursor, HistoryStream
 from cotal_manager.store.bucket import Conflict
 from cotal_manager.store.jetstream import JetStreamBucket
-from cotal_manager.trust.keys import Keyring
-from cotal_manager.trust.links import Links
 from smoke.rig import hosts
+from smoke.rig.links import link_to
 from smoke.rig.processes import frozen
 
 
@@ -30,15 +26,6 @@ def test_no_racing_command_or_write_fails_on_a_cluster_of_the_newest_server(site
 
     assert anyio.run(race_in_the_store_and_the_history, fleet[0]) == {(1, True)}
     assert anyio.run(verdicts_behind_a_write_under_way, fleet) == ["thawed", "won", "lost"]
-
-
-@contextlib.asynccontextmanager
-async def link_to(site):
-    link = Links(Keyring.open(site.home), Route([site.home.identity().url]), 600, 20).store
-    async with anyio.create_task_group() as tasks:
-        tasks.start_soon(link.run)
-        yield link
-        tasks.cancel_scope.cancel()
 
 
 async def verdicts_behind_a_write_under_way(fleet):

@@ -5,9 +5,17 @@ from smoke.mutants.mutant import MANAGER, Mutant
 HISTORY = "smoke/features/history/test_history.py::test_"
 JOURNAL = "smoke/features/history/test_journal.py::test_"
 JOURNAL_LADDER = "smoke/features/history/test_journal_ladder.py::test_"
+MESSAGE_SIZE = "smoke/store/test_message_size.py::test_"
 SIMULATION = "smoke/simulation/test_simulation.py::test_"
 
 MUTANTS = [
+    Mutant(
+        "batches-ignore-the-brokers-limit",
+        f"{MANAGER}/features/history/stream.py",
+        "min(await self._stream.link.room(), _MAX_BATCH_BYTES)",
+        "_MAX_BATCH_BYTES",
+        MESSAGE_SIZE + "the_history_is_delivered_in_batches_that_the_broker_carries",
+    ),
     Mutant(
         "verify-ignores-drift",
         f"{MANAGER}/features/history/audit.py",

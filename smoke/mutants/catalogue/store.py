@@ -8,6 +8,7 @@ DATA_LOSS = "smoke/features/backup/test_data_loss.py::test_"
 FULL_DISK = "smoke/trust/test_full_disk.py::test_"
 INTERLEAVINGS = "smoke/simulation/test_interleavings.py::test_"
 LEASE_ROWS = "smoke/store/test_lease_rows.py::test_"
+MESSAGE_SIZE = "smoke/store/test_message_size.py::test_"
 MIGRATIONS = "smoke/store/test_migrations.py::test_"
 NEWEST_SERVER = "smoke/features/cluster/test_newest_server.py::test_"
 STAND_INS = "smoke/simulation/test_stand_ins.py::test_"
@@ -21,6 +22,13 @@ MUTANTS = [
         "for _ in range(2):",
         "for _ in range(1):",
         BUS + "a_connection_that_is_replaced_drops_no_request",
+    ),
+    Mutant(
+        "headers-take-no-room",
+        f"{MANAGER}/bus.py",
+        "len(payload) + _size_of(headers)",
+        "len(payload)",
+        MESSAGE_SIZE + "a_write_that_its_headers_make_too_large_is_refused_and_costs_no_connection",
     ),
     Mutant(
         "a-repair-drops-what-follows-a-hole",

@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 
 import anyio
+from pydantic_core import to_json
 
 from cotal.models.history import Kind
 from cotal_keeper import outbox
@@ -20,8 +21,6 @@ from cotal_manager import retries
 from cotal_manager.features.history.bookmark import Bookmark
 from cotal_manager.features.history.slot_writer import RecordingSlotWriter
 from cotal_manager.features.history.stream import Batch, Cursor, Delivery, HistoryStream
-
-MAX_BATCH_BYTES = 128 * 1024
 
 _MAX_POLLS = 100
 _POLL_S = 0.02
@@ -63,7 +62,8 @@ class Drain:
             offset = cursor.offset if number == cursor.file else 0
             polls = 0
             while True:
-                events, end, stopped_at = self._next_batch(sealed, offset)
+                room = await self.history.room()
+                events, end, stopped_at = self._next_batch(sealed, offset, room)
                 if end > offset:
                     await self._deliver(events, number, end)
                     offset, polls = end, 0
@@ -81,16 +81,23 @@ class Drain:
         close = partial(anyio.to_thread.run_sync, outbox.close, sealed, abandon_on_cancel=True)
         return bool(await retries.every(_POLL_S).at_most(_MAX_POLLS).until(close))
 
-    def _next_batch(self, sealed: Path, start: int) -> tuple[list[Fields], int, OutboxEntry | None]:
-        """Return the next batch's events, their end offset, and the entry that it stopped at."""
+    def _next_batch(
+        self, sealed: Path, start: int, room: int
+    ) -> tuple[list[Fields], int, OutboxEntry | None]:
+        """Return the next batch's events, their end offset, and the entry that it stopped at.
+
+        The first event is taken whatever its size, so that one which cannot go out is reported.
+        """
         events, end = list[Fields](), start
         for entry in outbox.entries(sealed, start):
             if entry.state is not EntryState.ABANDONED:
                 fields = entry.fields()
-                full = end - start > MAX_BATCH_BYTES or self.delivered + len(events) >= self.most
+                event = fields or _damage()
+                room -= len(to_json(event)) + len(b",")
+                full = (events and room < 0) or self.delivered + len(events) >= self.most
                 if full or (fields is not None and entry.state is EntryState.PREPARED):
                     return events, end, entry
-                events.append(fields or _damage())
+                events.append(event)
             end = entry.end
         return events, end, None
 

@@ -13,6 +13,7 @@ from cotal_keeper.outbox import Fields
 from cotal_manager.bus import Link
 from cotal_manager.store.stream import STREAM_NOT_FOUND, ApiError, Stream
 
+_MAX_BATCH_BYTES = 128 * 1024
 _NAME_IN_USE = 10058
 _NS = 1_000_000_000
 
@@ -102,6 +103,10 @@ class HistoryStream:
         except ApiError as error:
             if error.number != _NAME_IN_USE:
                 raise
+
+    async def room(self) -> int:
+        """Return how many bytes of events a batch may hold. Its other fields fit in the margin."""
+        return min(await self._stream.link.room(), _MAX_BATCH_BYTES)
 
     async def deliver(self, instance: str, batch: Batch, after: int) -> int:
         """Append a batch. Raise `Conflict` unless the host's last one has the sequence `after`."""
