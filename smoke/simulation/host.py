@@ -12,13 +12,13 @@ from cotal_manager.store.rows import Lease, Registry, Revocations
 from smoke.simulation.clocks import Clock
 from smoke.simulation.excuses import Excuse
 from smoke.simulation.faults import Line
-from smoke.simulation.keeper import Keeper, Witness
+from smoke.simulation.keeper import Keeper, KeeperObserver
 from smoke.simulation.process import Process
 
 _JUST_FAILED = (Disposition.RETRY_SCHEDULED, Disposition.RETRY_EXHAUSTED)
 
 
-class Host(Witness):
+class Host(KeeperObserver):
     def __init__(self, world, name, folder):
         self._world, self._require, self.name = world, world.require, name
         folder.mkdir()
@@ -84,7 +84,7 @@ class Host(Witness):
             if world.issued.get(uid) in listed:
                 self.creds_files.pop(uid, None)
 
-    # The keeper's witness.
+    # The methods of KeeperObserver.
 
     def starting(self, order):
         world = self._world

@@ -13,8 +13,8 @@ from smoke.simulation.faults import Outage
 MISSING_PROGRAM = "no-such-program"
 
 
-class Witness:
-    """Told of each effect, just before it."""
+class KeeperObserver:
+    """The simulated keeper calls one of these methods just before each effect."""
 
     def starting(self, order):
         pass
@@ -32,7 +32,7 @@ class Witness:
         pass
 
     def cleaning(self, uid, program):
-        """True if the command succeeds."""
+        """Return whether the cleanup command succeeds."""
         return program.argv[-1] != "exit 1"
 
     def stop_takes_s(self, grace_s):
@@ -40,8 +40,8 @@ class Witness:
 
 
 class Keeper:
-    def __init__(self, tasks, witness):
-        self._tasks, self.witness = tasks, witness
+    def __init__(self, tasks, observer):
+        self._tasks, self.observer = tasks, observer
         self.full_disk, self.halting = Outage(), False
         self.seats, self.orders, self._gone = {}, {}, {}
         self._ended, self._epoch = set(), 0
@@ -70,13 +70,13 @@ class Keeper:
             raise _refused(Refusal.CANNOT_START, "cannot write the seat record")
         if order.program.argv[0] == MISSING_PROGRAM and order.must_start:
             raise _refused(Refusal.CANNOT_START, "no such program")
-        self.witness.starting(order)
+        self.observer.starting(order)
         self.orders[order.alias], self._gone[order.uid] = order, anyio.Event()
         self._put(Seat(order.alias, order.uid, Activity.RUNNING, actor=order.actor, pid=1))
 
     def end(self, alias, uid):
         """An event that is set once the seat is gone; None if there is no such seat."""
-        self.witness.ending(uid)
+        self.observer.ending(uid)
         self._ended.add(uid)
         if self.find(alias, uid) is None:
             return None
@@ -88,14 +88,14 @@ class Keeper:
             return
         if self.halting:
             raise _refused(Refusal.HALTING)
-        if not self.witness.cleaning(uid, program):
+        if not self.observer.cleaning(uid, program):
             raise _refused(Refusal.CLEANUP_FAILED, "the cleanup command exited with code 1")
 
     def forget(self, alias, uid):
         if (seat := self.find(alias, uid)) is not None:
             if seat.activity is not Activity.GONE:
                 raise _refused(Refusal.OCCUPIED)
-            self.witness.forgetting(seat)
+            self.observer.forgetting(seat)
             del self.seats[alias], self.orders[alias]
             if self.link is not None:
                 self.link.known.pop(alias, None)
@@ -151,7 +151,7 @@ class Keeper:
         if seat.fate is None:
             self._put(replace(seat, fate=fate, activity=Activity.ENDING))
             self._tasks.start_soon(
-                self._die, alias, self.witness.stop_takes_s(self.orders[alias].grace_s)
+                self._die, alias, self.observer.stop_takes_s(self.orders[alias].grace_s)
             )
 
     async def _die(self, alias, after_s):
@@ -163,7 +163,7 @@ class Keeper:
             else ProcessExit(1.0, signal="SIGTERM")
         )
         self._put(replace(seat, activity=Activity.GONE, pid=None, last_exit=last_exit))
-        self.witness.gone(seat)
+        self.observer.gone(seat)
         self._gone[seat.uid].set()
 
     def _put(self, seat):
@@ -242,7 +242,7 @@ class MemoryLink:
 
     async def start(self, order):
         if self.halting:
-            self._keeper.witness.asked_while_halting(order)
+            self._keeper.observer.asked_while_halting(order)
         await self._ask(lambda: self._keeper.start(order))
 
     async def end(self, alias, uid, grace_s):

@@ -44,7 +44,7 @@ _DRAIN_S = 30
 _HOME = Home(Path("/home"))
 
 
-class _WitnessedRegister(RegistryTable):
+class _ObservedRegistry(RegistryTable):
     def __init__(self, leases, *arguments):
         super().__init__(*arguments)
         self._leases = leases
@@ -77,7 +77,7 @@ class Process:
         entry = HostEntry(
             instance=name, version="1", revision=1, labels={}, max_agents=100, server=name
         )
-        register = _WitnessedRegister(world.leases, store.registry, host.mirrors[Registry], now)
+        register = _ObservedRegistry(world.leases, store.registry, host.mirrors[Registry], now)
         directory = HostDirectory(register, store.leases, OwnHost(name, entry), LEASE_S)
         self._outbox = world.outboxes.of(name)
         self._slot_writer = RecordingSlotWriter(

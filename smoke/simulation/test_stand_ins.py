@@ -32,7 +32,7 @@ from smoke.rig import processes
 from smoke.rig.disks import small_disk
 from smoke.simulation.broker import Broker, MemoryBucket
 from smoke.simulation.faults import Wire
-from smoke.simulation.keeper import MISSING_PROGRAM, Keeper, MemoryLink, Witness
+from smoke.simulation.keeper import MISSING_PROGRAM, Keeper, KeeperObserver, MemoryLink
 from smoke.simulation.servers import MemoryRoster
 
 pytestmark = pytest.mark.anyio
@@ -288,7 +288,7 @@ async def test_a_store_with_no_room_refuses_writes_and_answers_reads(real, home)
 @contextlib.asynccontextmanager
 async def a_keeper(real, home):
     async with background() as tasks:
-        keeper, finished = Keeper(tasks, Witness()), []
+        keeper, finished = Keeper(tasks, KeeperObserver()), []
 
         async def adopt(epoch):
             link = (
