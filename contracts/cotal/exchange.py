@@ -20,7 +20,9 @@ from cotal.models.fleet import Progress
 SILENCE_S = 5.0
 """A working manager sends a pulse every second, so the caller gives up after this silence."""
 
-_HEADER_ROOM = 1024
+HEADER_ROOM = 1024
+"""A sender leaves this many bytes of the broker's `max_payload` for a message's headers."""
+
 _NO_COMMAND = b"next"
 """A request for the next part has this body. It is not JSON, so it cannot run as a command."""
 
@@ -83,7 +85,7 @@ class Exchange:
 
     def _check_size(self, name: str, body: bytes) -> None:
         """Check the size with room for headers. nats-py does not, and the server would hang up."""
-        if len(body) > self.nats.max_payload - _HEADER_ROOM:
+        if len(body) > self.nats.max_payload - HEADER_ROOM:
             raise CotalError(
                 Code.TOO_LARGE,
                 f"the `{name}` request of {len(body)} bytes is more than the broker carries",

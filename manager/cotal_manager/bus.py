@@ -24,6 +24,7 @@ from nats.aio.subscription import Subscription
 from cotal.creds import Creds
 from cotal.denials import Denial, denial_in
 from cotal.errors import Code, CotalError, Reason
+from cotal.exchange import HEADER_ROOM
 from cotal.text import format_duration
 from cotal.tls import tls_for
 from cotal_manager import retries
@@ -35,7 +36,6 @@ MAX_IN_FLIGHT = 32
 at once keep each turn of the loop short, so that commands are served during a sweep.
 """
 
-_HEADER_ROOM = 1024
 _QUIET_DIALLING_S = 2.5
 _LOCAL_START_S = 5.0
 _PING_S = 10
@@ -256,7 +256,7 @@ class Link:
 
     async def room(self) -> int:
         """Return how many bytes a sender that splits its data may put in one message."""
-        return (await self.connection()).nats.max_payload - _HEADER_ROOM
+        return (await self.connection()).nats.max_payload - HEADER_ROOM
 
     async def request(
         self, subject: str, data: bytes = b"", headers: dict[str, str] | None = None
