@@ -33,7 +33,7 @@ THREE = ("h1", "h2", "h3")
 
 
 @pytest.mark.parametrize("unchanged_reads", [1, 2])
-def test_a_census_heeds_every_renewal_that_it_has_read(unchanged_reads):
+def test_the_host_directory_heeds_every_renewal_that_it_has_read(unchanged_reads):
     async def script(world, watcher, silent):
         directory, broker, reads = watcher.manager.ports.directory, world.broker, []
         await silent.manager.crash()

@@ -21,7 +21,7 @@ MUTANTS = [
         f"{MANAGER}/hosts/directory.py",
         "leases = await side_by_side(others, self.leases.read)",
         "leases = await side_by_side(others, self.leases.read)\n            await self._clear_spent_evictions(registry)",
-        INTERLEAVINGS + "a_census_heeds_every_renewal_that_it_has_read[2]",
+        INTERLEAVINGS + "the_host_directory_heeds_every_renewal_that_it_has_read[2]",
     ),
     Mutant(
         "a-silence-is-counted-across-a-loss",
