@@ -16,10 +16,9 @@ from typing import Any
 
 import anyio
 from nats import errors as nats_errors
-from nats.aio.client import DEFAULT_FLUSH_TIMEOUT, RawCredentials
 from nats.aio.client import Client as Nats
+from nats.aio.client import RawCredentials
 from nats.aio.msg import Msg
-from nats.aio.subscription import Subscription
 
 from cotal.creds import Creds
 from cotal.denials import Denial, denial_in
@@ -30,6 +29,7 @@ from cotal.tls import tls_for
 from cotal_manager import retries
 from cotal_manager.concurrency import Broadcast, start_task
 from cotal_manager.log import log
+from cotal_manager.nats_client import CheckingClient
 
 MAX_IN_FLIGHT = 32
 """A link's limit on requests at once. Further ones queue before their time-out begins. Few answers
@@ -56,65 +56,6 @@ class UnfitServer(nats_errors.Error):
 
     def __str__(self) -> str:
         return str(self.args[0])
-
-
-class _CheckingClient(Nats):
-    """A NATS client that checks the server's greeting before it shows a credential."""
-
-    def __init__(self, check_greeting: Callable[[Mapping[str, Any]], None]) -> None:
-        super().__init__()
-        self._check_greeting = check_greeting
-
-    def _connect_command(self) -> bytes:
-        self._check_greeting(self._server_info)
-        return super()._connect_command()
-
-    async def publish(
-        self,
-        subject: str,
-        payload: bytes = b"",
-        reply: str = "",
-        headers: dict[str, Any] | None = None,
-    ) -> None:
-        """Refuse a message that is too large. nats-py leaves the headers out of its own check.
-
-        The server counts them, and would hang up on every other request of this connection.
-        """
-        size = len(payload) + _size_of(headers)
-        if size > self.max_payload:
-            raise CotalError(
-                Code.TOO_LARGE,
-                f"a message of {size} bytes is more than the broker carries",
-                f"raise the broker's max_payload of {self.max_payload} bytes",
-            )
-        await super().publish(subject, payload, reply, headers)
-
-    async def flush(self, timeout: int = DEFAULT_FLUSH_TIMEOUT) -> None:
-        """Ping twice: nats-py's ping overtakes what it has queued, so one proves no arrival.
-
-        A drain would otherwise forget a subscription while the server still sends to it.
-        """
-        for _ in range(2):
-            await super().flush(timeout)
-
-    async def drain(self) -> None:
-        """Drain each subscription. nats-py's own drain logs tracebacks when it is cancelled."""
-
-        async def drain_one(subscription: Subscription) -> None:
-            with contextlib.suppress(nats_errors.Error, OSError):
-                await subscription.drain()  # type: ignore[no-untyped-call]
-
-        async with anyio.create_task_group() as tasks:
-            for subscription in self._subs.values():
-                tasks.start_soon(drain_one, subscription, name="drain a subscription")
-        await self.flush()
-
-
-def _size_of(headers: Mapping[str, str] | None) -> int:
-    if headers is None:
-        return 0
-    lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
-    return len(f"NATS/1.0\r\n{lines}\r\n".encode())
 
 
 @dataclass(eq=False)
@@ -357,7 +298,7 @@ class Link:
         self.route.check_greeting(greeting)
 
     async def _dial(self, url: str, creds: Creds) -> BrokerConnection:
-        connection = BrokerConnection(_CheckingClient(self._check_greeting))
+        connection = BrokerConnection(CheckingClient(self._check_greeting))
         # With others to turn to, a server that has frozen must not cost the lease.
         several = len(self.route.urls) > 1
 

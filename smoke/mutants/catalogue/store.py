@@ -1,4 +1,4 @@
-"""Faults in `store/` and `bus.py`."""
+"""Faults in `store/` and `nats_client.py`."""
 
 from smoke.mutants.mutant import MANAGER, Mutant
 
@@ -18,14 +18,14 @@ TORN_STORE = "smoke/store/test_torn_store.py::test_"
 MUTANTS = [
     Mutant(
         "a-drain-trusts-one-ping",
-        f"{MANAGER}/bus.py",
+        f"{MANAGER}/nats_client.py",
         "for _ in range(2):",
         "for _ in range(1):",
         BUS + "a_connection_that_is_replaced_drops_no_request",
     ),
     Mutant(
         "headers-take-no-room",
-        f"{MANAGER}/bus.py",
+        f"{MANAGER}/nats_client.py",
         "len(payload) + _size_of(headers)",
         "len(payload)",
         MESSAGE_SIZE + "a_write_that_its_headers_make_too_large_is_refused_and_costs_no_connection",
