@@ -12,6 +12,7 @@ from cotal_cli.invocation import help_text, register
 
 _COMMANDS = {
     "setup.up_down": "up down",
+    "setup.upgrade.command": "upgrade",
     "setup.completion": "completion",
     "agents.spawn": "spawn",
     "agents.control": "stop start restart rm ps inspect hold release",
@@ -126,7 +127,7 @@ _SECTIONS = {
     "Start here": "up spawn ps logs stop down",
     "Agents": "apply scale start restart rm inspect history top attach input screen",
     "Jobs, tasks and git branches": "run runs gate cancel queue task lane window",
-    "Hosts and access": "hosts host creds backup restore service",
+    "Hosts and access": "hosts host creds backup restore service upgrade",
     "When something is stuck": "status reconcile hold release journal",
     "Tools": "import manifest contract completion",
 }

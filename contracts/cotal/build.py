@@ -4,6 +4,7 @@ The keeper imports this, so it uses only light modules of the standard library.
 """
 
 import contextlib
+import functools
 import os
 import zlib
 from collections.abc import Iterator
@@ -15,16 +16,19 @@ _PACKAGES = ("cotal", "cotal_keeper", "cotal_manager", "cotal_cli")
 
 
 def installed() -> str:
-    """Return the version and a digest of the sources on disk, such as `0.3.0+1a2b3c4d`.
-
-    A process calls this once, as it starts, to learn its own build. The disk may change later.
-    """
+    """Return the version and a digest of the sources on disk, such as `0.3.0+1a2b3c4d`."""
     digest = 0
     for name, path in sorted(_sources()):
         # A file may vanish while a release is being installed.
         with contextlib.suppress(OSError), open(path, "rb", buffering=0) as source:
             digest = zlib.crc32(os.fsencode(name) + b"\0" + source.read(), digest)
     return f"{__version__}+{digest:08x}"
+
+
+@functools.cache
+def running() -> str:
+    """Return this process's own build. The disk may change, so first call this at the start."""
+    return installed()
 
 
 def _sources() -> Iterator[tuple[str, str]]:

@@ -93,6 +93,7 @@ class Home:
         self.logs = root / "logs"
         self.broker = root / "broker"
         self.run = root / "run"
+        self.manager_socket = self.run / "manager.sock"
         self.keeper_socket = self.run / "keeper.sock"
         self.keeper_halted = self.run / "keeper.halted"
 

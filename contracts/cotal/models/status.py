@@ -131,3 +131,5 @@ class Status(Wire):
     """A warning means that everything works, but with less of a margin than usual."""
     unconfirmed_servers: list[str] | None = None
     """These servers were silent at a revocation, and have not been seen to enforce it since."""
+    build: str | None = None
+    """This is the version with a digest of the sources. The first release does not report it."""

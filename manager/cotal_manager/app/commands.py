@@ -15,14 +15,16 @@ from typing import Annotated, Any
 import anyio
 import typer
 
-from cotal import entry
+from cotal import build, entry
 from cotal.errors import Code, CotalError
 from cotal.home import Home
+from cotal.successor import Successor
 from cotal.text import format_duration
 from cotal_keeper import client as keeper
 from cotal_keeper.procfs import RLIMIT_LOCKS
 from cotal_manager import log, settings
 from cotal_manager.app import migrate as migration
+from cotal_manager.app import start_check, upgrade_listener
 from cotal_manager.app.daemon import Daemon
 from cotal_manager.home_lock import setting_up
 from cotal_manager.setup import commands as setup_commands
@@ -64,6 +66,7 @@ def run(
         bool, typer.Option("--json", help="Print the pid once ready, or the error, as JSON.")
     ] = False,
     detached: Annotated[bool, typer.Option("--detached", hidden=True)] = False,
+    check: Annotated[bool, typer.Option("--check", hidden=True)] = False,
     **flags: str | None,
 ) -> None:
     """Run the manager in the foreground, until SIGTERM or Ctrl-C.
@@ -71,38 +74,67 @@ def run(
     An empty home is set up first. Agents keep running when the manager stops. Each setting can also
     come from the variable COTAL_<NAME>, or from manager.toml in the home.
     """
+    held_lock = upgrade_listener.inherit()
     place = Home.locate(home)
     chosen = _settings(place, flags)
     log.configure(chosen.log_format)
-    # Every check that can refuse comes before the first change to the home.
-    home_setup = HomeSetup(place, chosen)
-    starts_broker = chosen.start_broker and home_setup.runs_broker
-    program = own_broker.choose_program(place, home_setup.expected, chosen) if starts_broker else ""
-    take_home.refuse_if_running(place)
-    if starts_broker:
-        own_broker.check_ports(place, home_setup.expected, chosen.broker_port, chosen.listen)
-    if home_setup.expected is not None and not home_setup.runs_broker:
-        anyio.run(own_keys.check_with_broker, place, home_setup.expected, chosen)
-    http = _listen(chosen.metrics_host, chosen.metrics_port) if chosen.metrics_port else None
-    taken = take_home.take(place, chosen.broker_port, chosen.credential_ttl, home_setup)
-    _leave_agents_tree(place)
-    if detached:
-        log.redirect(place.own_log("manager"))
+    if check:
+        _check_beside_manager(place, chosen)
+        print(json.dumps({"build": build.running()}))
+        return
 
     def on_serving() -> None:
         own_keys.remember(place)
         if as_json:
             _report_pid()
 
-    async def serve() -> None:
-        await Daemon(place, chosen, taken, program, http).run(on_serving)
-
     try:
-        anyio.run(serve)
+        # Every check that can refuse comes before the first change to the home.
+        home_setup = HomeSetup(place, chosen)
+        program = _choose_program(place, chosen, home_setup)
+        if held_lock is None:  # To probe a lock that this process holds would drop it.
+            take_home.refuse_if_running(place)
+        _check_broker(place, chosen, home_setup)
+        http = _listen(chosen.metrics_host, chosen.metrics_port) if chosen.metrics_port else None
+        ttl_s = chosen.credential_ttl
+        taken = take_home.take(place, chosen.broker_port, ttl_s, home_setup, held_lock)
+        _leave_agents_tree(place)
+        if detached:
+            log.redirect(place.own_log("manager"))
+
+        async def serve() -> Successor | None:
+            return await Daemon(place, chosen, taken, program, http).run(on_serving)
+
+        successor = anyio.run(serve)
     except CotalError as error:
         if detached:
             log.log.error("exiting", error=error.message, remedy=error.remedy)
         raise
+    if successor is not None:
+        successor.become(taken.lock)
+
+
+def _choose_program(home: Home, chosen: settings.Settings, home_setup: HomeSetup) -> str:
+    """Return the broker's program, or nothing if it is not for the manager to start."""
+    starts_broker = chosen.start_broker and home_setup.runs_broker
+    return own_broker.choose_program(home, home_setup.expected, chosen) if starts_broker else ""
+
+
+def _check_broker(home: Home, chosen: settings.Settings, home_setup: HomeSetup) -> None:
+    if chosen.start_broker and home_setup.runs_broker:
+        own_broker.check_ports(home, home_setup.expected, chosen.broker_port, chosen.listen)
+    if home_setup.expected is not None and not home_setup.runs_broker:
+        anyio.run(own_keys.check_with_broker, home, home_setup.expected, chosen)
+
+
+def _check_beside_manager(home: Home, chosen: settings.Settings) -> None:
+    """Raise if `run` would fail to start, were the running manager to make way for it."""
+    home_setup = HomeSetup(home, chosen)
+    _choose_program(home, chosen, home_setup)
+    _check_broker(home, chosen, home_setup)
+    start_check.check(home, chosen, home_setup)
+    if port := chosen.metrics_port:
+        _listen(chosen.metrics_host, 0 if start_check.manager_listens_on(home, port) else port)
 
 
 def run_broker(home: _HomeOption = None, as_json: _JsonOption = False, **flags: str | None) -> None:

@@ -14,12 +14,14 @@ from cotal.errors import Code, CotalError, Reason
 from cotal.home import Component, Home
 from cotal.models.status import SweepKind
 from cotal.notify import Notifier
+from cotal.successor import Successor
 from cotal.text import format_duration
 from cotal_keeper.holder import holder_of
 from cotal_manager import retries
 from cotal_manager.app import wiring
 from cotal_manager.app.features import MIGRATIONS
 from cotal_manager.app.parts import Parts
+from cotal_manager.app.upgrade_listener import UpgradeListener
 from cotal_manager.bus import Unreachable
 from cotal_manager.concurrency import start_task
 from cotal_manager.log import log
@@ -37,6 +39,7 @@ from cotal_manager.store.stream import ApiError
 _START_UP_PAUSE_S = 0.1
 _RELEASE_S = 1.0
 _EXIT_S = 5.0
+_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _WRITE_FAILED = 10077
 """The error that nats-server 2.10 answers for as long as its disk is full."""
 
@@ -52,6 +55,8 @@ class Daemon:
     ) -> None:
         self._home, self._settings, self._taken, self._http = home, settings, taken, http
         self._gate = Gate()
+        self._upgrades = UpgradeListener(home)
+        self._successor: Successor | None = None
         self._systemd = Notifier()
         self._failure: CotalError | None = None
         self._stop = anyio.Event()
@@ -64,8 +69,11 @@ class Daemon:
         self._why_broker_is_down: str | None = None
         self._supervisor = wiring.broker_supervisor(parts, self._start_broker_if_down)
 
-    async def run(self, on_serving: Callable[[], None]) -> None:
-        """Serve until a signal. Raise if start-up fails, or if the drain misses its deadline."""
+    async def run(self, on_serving: Callable[[], None]) -> Successor | None:
+        """Serve until a signal or an upgrade, and return the manager to become, if there is one.
+
+        Raise if start-up fails, or if the drain of a stop misses its deadline.
+        """
         self._parts.credentials.issue_operator()
         if self._starts_broker:
             self._parts.broker.ensure_running()
@@ -87,6 +95,7 @@ class Daemon:
                 await self._ports.lease.release()
             connections.cancel_scope.cancel()
         self._conclude(left_over)
+        return self._successor
 
     def _start_tasks(
         self, support: TaskGroup, work: TaskGroup, on_serving: Callable[[], None]
@@ -105,6 +114,7 @@ class Daemon:
             start_task(work, "supervise the broker", self._supervisor.run)
         start_task(work, "see which agents have connected", parts.connections.run)
         start_task(work, "listen to agents", for_agents.run)
+        start_task(work, "listen for upgrades", self._listen_for_upgrades)
         start_task(work, "recheck problems", parts.recheck_problems)
         start_task(work, "renew credentials", parts.credentials.keep_renewed)
         for feature in parts.features:
@@ -267,9 +277,29 @@ class Daemon:
             self._keeper.problem and f"no keeper: {self._keeper.problem}"
         )
 
+    async def _listen_for_upgrades(self) -> None:
+        with self._gate.waiting():
+            await self._upgrades.run(self._drain_for)
+
+    def _drain_for(self, successor: Successor) -> None:
+        """Stop as on a signal, but say nothing to systemd: for it, this process goes on."""
+        if self._gate.closed:
+            return
+        self._successor = successor
+        self._gate.close()
+        log.info("upgrading", to=successor.installation.build, draining=len(self._gate.in_flight))
+        self._stop.set()
+
+    def _call_off_upgrade(self, *_: object) -> None:
+        self._successor = None
+
     async def _stop_on_signal(self) -> None:
-        with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as received:
+        with anyio.open_signal_receiver(*_STOP_SIGNALS) as received:
+            # The receiver still gets each signal, but drops one that comes just as the loop ends.
+            for number in _STOP_SIGNALS:
+                signal.signal(number, self._call_off_upgrade)
             async for number in received:
+                self._call_off_upgrade()
                 self._gate.close()
                 self._systemd.stopping()
                 log.info("stopping", signal=number.name, draining=len(self._gate.in_flight))
@@ -289,7 +319,9 @@ class Daemon:
                 self._end_process("keeper", ours=self._settings.start_keeper)
                 self._end_process("broker", ours=self._starts_broker)
             raise self._failure
-        if left_over:
+        if left_over and self._successor is not None:
+            log.warning("the new manager will finish some work", left_over=", ".join(left_over))
+        elif left_over:
             raise CotalError(
                 Code.FAILED,
                 f"the drain missed its deadline of {format_duration(self._settings.drain_timeout)}"

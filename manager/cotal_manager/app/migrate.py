@@ -10,7 +10,6 @@ from cotal.access import identity_of
 from cotal.errors import CotalError
 from cotal.home import Home, Identity
 from cotal_manager.app.features import MIGRATIONS
-from cotal_manager.bus import Link
 from cotal_manager.concurrency import start_task
 from cotal_manager.settings import Settings
 from cotal_manager.setup import own_broker, own_keys
@@ -26,20 +25,14 @@ _CREDENTIAL_S = 600
 
 
 async def run(home: Home, settings: Settings, *, dry_run: bool, as_json: bool) -> None:
-    me, failure, found = identity_of(home), None, []
+    me = identity_of(home)
     own_keys.check(home)
     await own_keys.check_with_broker(home, me, settings)
-    async with _store_link(home, me, settings) as link:
-        store = Store(JetStreamBucket(link, f"cotal_{me.space}", me.broker.replicas))
-        try:
-            found = await _pending_steps(store)
-            if not dry_run:
-                await store.open()
-                await migrations.migrate(store, me.host, MIGRATIONS)
-        except CotalError as error:
-            failure = error
-    if failure is not None:
-        raise failure
+    async with _store(home, me, settings, may_start_broker=settings.start_broker) as store:
+        found = await _pending_steps(store)
+        if not dry_run:
+            await store.open()
+            await migrations.migrate(store, me.host, MIGRATIONS)
     if as_json:
         shown = [{"id": name, "steps": steps} for name, steps in found]
         print(json.dumps({"dryRun": dry_run, "migrations": shown}))
@@ -48,6 +41,12 @@ async def run(home: Home, settings: Settings, *, dry_run: bool, as_json: bool) -
         print(f"{name}: {'pending' if dry_run else 'done'}", *steps, sep="\n  ")
     if not found:
         print("the store is up to date")
+
+
+async def check_store(home: Home, me: Identity, settings: Settings) -> None:
+    """Raise unless this release reads the store's format, and can plan its migrations."""
+    async with _store(home, me, settings, may_start_broker=False) as store:
+        await _pending_steps(store)
 
 
 async def _pending_steps(store: Store) -> list[tuple[str, list[str]]]:
@@ -67,22 +66,26 @@ async def _pending_steps(store: Store) -> list[tuple[str, list[str]]]:
 
 
 @contextlib.asynccontextmanager
-async def _store_link(home: Home, me: Identity, settings: Settings) -> AsyncIterator[Link]:
-    """Yield a link to the store. If the home's own broker is down, run it for that long."""
+async def _store(
+    home: Home, me: Identity, settings: Settings, *, may_start_broker: bool
+) -> AsyncIterator[Store]:
+    """Yield the store. If the home's own broker is down and may be started, it runs that long."""
     keys, network = Keyring.open(home), me.broker
     broker = None
-    if network.server is not None and settings.start_broker:
+    if network.server is not None and may_start_broker:
         program = own_broker.choose_program(home, me, settings)
         own_broker.check_ports(home, me)
         broker = LocalBroker(home, me, keys, program)
         broker.ensure_running()
-    route = route_of(home, network)
+    route = route_of(home, network, settings.broker_url)
     links = Links(keys, route, _CREDENTIAL_S, settings.broker_timeout, network.system_account)
     try:
         async with anyio.create_task_group() as tasks:
             start_task(tasks, "keep the store link up", links.store.run)
-            yield links.store
+            yield Store(JetStreamBucket(links.store, f"cotal_{me.space}", network.replicas))
             tasks.cancel_scope.cancel()
+    except* CotalError as failures:
+        raise failures.exceptions[0] from None
     finally:
         if broker is not None and broker.child is not None:
             broker.child.terminate()

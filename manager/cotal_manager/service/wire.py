@@ -68,6 +68,6 @@ def _mismatch(command: str, pin: str, why: str, reason: Reason | None = None) ->
         Code.CONTRACT_MISMATCH,
         f"the caller pinned `{command}` to {pin}, and this manager serves "
         f"{revisions.output_digest(command)}: {why}",
-        "upgrade the older of the two; a manager is upgraded by `cotal down`, then `cotal up`",
+        "upgrade the older of the two; a manager is upgraded by `cotal upgrade` on its host",
         reason,
     )

@@ -28,6 +28,7 @@ class TakenHome:
     epoch: int
     earlier_credentials_expire: float
     """No credential from an earlier epoch outlives this, whatever lifetime it was given."""
+    lock: int
 
 
 def refuse_if_running(home: Home, component: Component = "manager") -> None:
@@ -47,14 +48,19 @@ def machine_name() -> str:
 
 
 def take(
-    home: Home, port: int | None, credential_ttl_s: float, home_setup: HomeSetup | None = None
+    home: Home,
+    port: int | None,
+    credential_ttl_s: float,
+    home_setup: HomeSetup | None = None,
+    lock: int | None = None,
 ) -> TakenHome:
-    """Take the manager's lock until this process ends, record the identity, and begin an epoch."""
+    """Take the manager's lock unless it is given, record the identity, and begin an epoch."""
     make_private(home)
     with setting_up(home):
-        take_lock(home, "manager")
+        if lock is None:
+            lock = take_lock(home, "manager")
         identity = record_identity(home, "manager", port, home_setup)
-    return _next_epoch(home, identity, credential_ttl_s)
+    return TakenHome(identity, *_next_epoch(home, credential_ttl_s), lock)
 
 
 def take_lock(home: Home, component: Component) -> int:
@@ -69,6 +75,18 @@ def record_identity(
 ) -> Identity:
     """Return the home's identity, and write it if it has changed. Call this while `setting_up`."""
     host = home_setup.join_if_invited() if home_setup else socket.gethostname()
+    identity = next_identity(home, component, port, home_setup, host)
+    if identity != home.stored_identity():
+        files.replace(home.identity_file, identity.encode(), durable=True)
+    if home_setup is not None:
+        home_setup.provide_certificates(identity)
+    return identity
+
+
+def next_identity(
+    home: Home, component: Component, port: int | None, home_setup: HomeSetup | None, host: str = ""
+) -> Identity:
+    """Return the identity that the settings give the home, unless that would strand its agents."""
     # Not `identity()`: through a second mount, its probe would release the lock just taken.
     stored = home.stored_identity()
     identity = stored or Identity(secrets.token_hex(8), "default", host, 0, "")
@@ -87,10 +105,6 @@ def record_identity(
             f"as {stored.url}",
             "run `cotal down --with-agents` first; they come back with the new address",
         )
-    if identity != stored:
-        files.replace(home.identity_file, identity.encode(), durable=True)
-    if home_setup is not None:
-        home_setup.provide_certificates(identity)
     return identity
 
 
@@ -106,8 +120,7 @@ def _already_running(home: Home, component: Component) -> CotalError:
     )
 
 
-def make_private(home: Home) -> None:
-    home.root.mkdir(mode=0o700, parents=True, exist_ok=True)
+def check_owner(home: Home) -> None:
     present = home.root.stat()
     if present.st_uid != os.geteuid() or present.st_mode & stat.S_ISVTX:
         raise CotalError(
@@ -115,6 +128,11 @@ def make_private(home: Home) -> None:
             f"{home.root} is shared or is another user's, so it cannot hold keys",
             "run as its owner, or name a directory of your own",
         )
+
+
+def make_private(home: Home) -> None:
+    home.root.mkdir(mode=0o700, parents=True, exist_ok=True)
+    check_owner(home)
     folders = (home.keys, home.creds, home.seats, home.logs, home.broker)
     taken = next((folder for folder in folders if any(folder.glob("*"))), None)
     if taken is not None and not home.identity_file.exists():
@@ -141,7 +159,8 @@ def _free_port() -> int:
     raise CotalError(Code.FAILED, "found no free port on loopback", "set one with --broker-port")
 
 
-def _next_epoch(home: Home, identity: Identity, credential_ttl_s: float) -> TakenHome:
+def _next_epoch(home: Home, credential_ttl_s: float) -> tuple[int, float]:
+    """Return the new epoch, and when the last credential of an earlier one expires."""
     try:
         last = json.loads(home.epoch_file.read_bytes())
         epoch = int(last["epoch"]) + 1
@@ -152,4 +171,4 @@ def _next_epoch(home: Home, identity: Identity, credential_ttl_s: float) -> Take
         raise damaged(home.epoch_file, error) from None
     stored = {"epoch": epoch, "credentialTtl": credential_ttl_s, "earlierCredentialsExpire": expire}
     files.replace(home.epoch_file, json.dumps(stored).encode(), durable=True)
-    return TakenHome(identity, epoch, expire)
+    return epoch, expire

@@ -6,7 +6,7 @@ from datetime import timedelta
 
 import anyio
 
-from cotal import __version__
+from cotal import __version__, build
 from cotal.errors import CotalError
 from cotal.models.messages import Empty
 from cotal.models.status import Connector, Problem, Status
@@ -20,6 +20,7 @@ _CONNECTORS_PATIENCE_S = 0.5
 class StatusCommand:
     def __init__(self, core: Core) -> None:
         self._core = core
+        self._build = build.running()
         self._connectors: list[Connector] = []
         self._connectors_at = float("-inf")
         self._started = time.monotonic()
@@ -52,6 +53,7 @@ class StatusCommand:
             problems=[_problem(error) for error in core.problems()] or None,
             warnings=[_problem(error) for error in core.warnings()] or None,
             unconfirmed_servers=ports.revoker.unconfirmed.names or None,
+            build=self._build,
         )
 
 

@@ -6,6 +6,7 @@ The unit files are the only record that systemd runs a home, so removing them un
 import contextlib
 import json
 import os
+import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -32,6 +33,19 @@ class Units:
 
     def components(self) -> list[Component]:
         return [component for component in COMPONENTS if self.path(component).exists()]
+
+    def program(self, component: Component) -> tuple[Path, str]:
+        """Return the file with the unit's last `ExecStart`, and the program that it runs."""
+        unit = self.path(component)
+        found = unit, ""
+        for file in (unit, *sorted(self.folder.glob(f"{unit.name}.d/*.conf"))):
+            for line in file.read_text(encoding="utf-8").replace("\\\n", " ").split("\n"):
+                if line.startswith("ExecStart="):
+                    words = shlex.split(line.removeprefix("ExecStart=")) or [""]
+                    # Python's first option follows it, also if a shell has to start it.
+                    program = words[words.index("-P") - 1] if "-P" in words else words[0]
+                    found = file, program.removeprefix(":").replace("%%", "%")
+        return found
 
     def systemctl(self, verb: str, *components: Component) -> str:
         program = "systemctl --user" if self.user else "sudo systemctl"

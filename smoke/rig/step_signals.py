@@ -1,0 +1,41 @@
+"""A tripwire that is installed inside a `Build`, so that it also works after an `exec`.
+
+The step itself runs unchanged, and nothing here supplies a result.
+"""
+
+import contextlib
+import functools
+import inspect
+import os
+import signal
+import sys
+
+
+def wire(module, function, when, number, armed):
+    """Signal this process `before` or `after` a call, once, if the file `armed` exists.
+
+    A manager's check is never signalled.
+    """
+    *path, name = function.split(".")
+    owner = functools.reduce(getattr, path, sys.modules[module])
+    original = getattr(owner, name)
+
+    def trip(moment):
+        if moment == when and "--check" not in sys.argv:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(armed)
+                signal.raise_signal(number)
+
+    def plain(*arguments, **options):
+        trip("before")
+        result = original(*arguments, **options)
+        trip("after")
+        return result
+
+    async def awaited(*arguments, **options):
+        trip("before")
+        result = await original(*arguments, **options)
+        trip("after")
+        return result
+
+    setattr(owner, name, awaited if inspect.iscoroutinefunction(original) else plain)

@@ -1,0 +1,216 @@
+"""`cotal upgrade` between two builds of today's code."""
+
+import json
+import os
+import signal
+import socket
+import urllib.request
+
+import psutil
+import pytest
+
+from cotal import build
+from cotal_keeper.protocol import short_address
+from smoke.rig import hosts
+from smoke.rig.builds import Build, finish
+from smoke.rig.disks import small_disk
+from smoke.rig.processes import frozen, kill, until
+from smoke.rig.site import CLEANUP
+from smoke.upgrade.counters import Counters, outcomes
+
+SECRET = "correct horse battery staple"
+
+
+def identity(site):
+    status = site.call("status")
+    return status["pid"], status["epoch"], status["build"]
+
+
+def test_a_fleet_moves_to_another_build_and_ends_no_agent(site, new):
+    (port,) = hosts.free_ports(1)
+    site.env["API_TOKEN"] = SECRET
+    manager = site.json("up", "--metrics-port", str(port))["pid"]
+    del site.env["API_TOKEN"]
+    counters, old, name = Counters(site), build.installed(), new.name
+
+    printed = new.cotal(site, "upgrade")
+    assert f"manager: moved from {old} to {name} (pid {manager})" in printed.splitlines()
+    assert identity(site) == (manager, 2, name) and new.runs(manager)
+    assert psutil.Process(manager).environ()["API_TOKEN"] == SECRET
+    assert SECRET not in site.home.own_log("manager").read_text()
+    assert urllib.request.urlopen(f"http://127.0.0.1:{port}/readyz").status == 200
+    counters.check()
+
+    assert outcomes(new.json(site, "upgrade"))["manager"] == "current"
+    assert identity(site) == (manager, 2, name)
+
+
+@pytest.mark.slow
+def test_a_release_that_is_installed_in_the_same_place_is_moved_to_each_time(site, new):
+    site.start(command=new.manager)
+    counters, manager = Counters(site), psutil.Process(site.manager.pid)
+    for epoch in (2, 3):
+        before = new.name
+        answer = new.append().json(site, "upgrade")
+        wanted = {"outcome": "moved", "pid": manager.pid, "from": before, "to": new.name}
+        assert answer["components"][-1] == {"name": "manager", **wanted}
+        assert identity(site) == (site.pid("manager"), epoch, answer["build"])
+    counters.check()
+
+    # The broker is a child from before the upgrades. It is reaped, and started again.
+    broker = site.pid("broker")
+    kill(broker)
+    until(lambda: not psutil.pid_exists(broker) and site.pid("broker"))
+    site.manager.terminate()
+    assert site.manager.wait(30) == 0
+
+
+@pytest.mark.slow
+def test_the_same_build_in_another_venv_is_moved_to_so_that_the_old_one_can_go(fleet, tmp_path):
+    twin = Build(tmp_path / "twin")
+    assert outcomes(twin.json(fleet, "upgrade"))["manager"] == "moved"
+    assert twin.runs(fleet.manager.pid)
+
+
+@pytest.mark.slow
+def test_a_build_on_pythonpath_is_moved_to_and_away_from(fleet, new):
+    today, (packages,) = dict(fleet.env), fleet.folder.glob("new/lib/*/site-packages")
+    fleet.env["PYTHONPATH"] = os.path.relpath(packages, fleet.folder)
+    assert fleet.json("upgrade")["build"] == fleet.call("status")["build"] == new.name
+    fleet.env = today
+    assert fleet.json("upgrade")["build"] == fleet.call("status")["build"] == build.installed()
+
+
+def cannot_import(site, new):
+    new.append("cotal_manager/app/daemon.py", "import a_missing_dependency")
+    return "No module named 'a_missing_dependency'"
+
+
+def drops_a_flag(site, new):
+    new.replace("cotal_manager/settings.py", "    retention:", "    kept_for:")
+    return "--retention"
+
+
+def reads_no_such_store(site, new):
+    new.append("cotal_manager/store/rows.py", "STORE_FORMAT = 0")
+    return "the store has format 1"
+
+
+def loads_other_code(site, new):
+    new.append("cotal/build.py", "if 'ONLY_THE_MANAGERS' in os.environ: __version__ = '9'")
+    return "its Python loads 9+"
+
+
+def has_a_bad_setting(site, new):
+    site.home.settings_file.write_text("lease = 'soon'")
+    return "lease in "
+
+
+def would_move_the_broker(site, new):
+    site.home.settings_file.write_text(f"broker_port = {hosts.free_ports(1)[0]}")
+    return "agents have been given port"
+
+
+def wants_a_port_that_is_taken(site, new):
+    site.home.settings_file.write_text(f"metrics_port = {site.home.identity().port}")
+    return "cannot serve metrics"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "fault",
+    [
+        cannot_import,
+        drops_a_flag,
+        reads_no_such_store,
+        loads_other_code,
+        has_a_bad_setting,
+        would_move_the_broker,
+        wants_a_port_that_is_taken,
+    ],
+)
+def test_a_manager_that_could_not_start_moves_nothing(site, new, fault):
+    site.env["ONLY_THE_MANAGERS"] = "1"
+    site.start("--retention", "2h")
+    del site.env["ONLY_THE_MANAGERS"]
+    counters, before = Counters(site), identity(site)
+    reason = fault(site, new)
+    assert reason in new.json(site, "upgrade", code=1)["error"]["message"]
+    assert identity(site) == before and not new.runs(site.pid("keeper"))
+    counters.check()
+
+
+@pytest.mark.slow
+def test_a_manager_is_not_replaced_on_a_full_disk(sites, new, tmp_path):
+    with small_disk(tmp_path / "home") as disk:
+        site = sites().start()
+        before = identity(site)
+        with disk.full():
+            assert "cannot write" in new.json(site, "upgrade", code=1)["error"]["message"]
+        assert identity(site) == before
+
+
+@pytest.mark.slow
+def test_the_manager_checks_again_before_it_moves(fleet, new):
+    step = "cotal_cli/commands/setup/upgrade/manager.py", "ManagerUpgrade.move"
+    new.wire(*step, "before", signal.SIGSTOP).arm()
+    before, command = identity(fleet), new.begin(fleet, "upgrade", "--json")
+    until(lambda: psutil.Process(command.pid).status() == psutil.STATUS_STOPPED)
+    reason = has_a_bad_setting(fleet, new)
+    command.send_signal(signal.SIGCONT)
+    assert reason in json.loads(finish(command, code=1))["error"]["message"]
+    assert identity(fleet) == before
+
+
+@pytest.mark.slow
+def test_work_that_outlasts_the_drain_is_finished_by_the_new_manager(site, new):
+    site.start("--drain-timeout", "200ms").spawn("slow", cleanup=CLEANUP)
+    site.flag("block.slow").touch()
+    site.send("stop", names=["slow"])
+    until(lambda: site.cleanups("slow"))
+    assert outcomes(new.json(site, "upgrade"))["manager"] == "moved"
+    assert site.events("the new manager will finish some work")
+    site.flag("block.slow").unlink()
+    site.await_agent("slow", state="stopped")
+
+
+@pytest.mark.slow
+def test_two_commands_at_once_move_each_process_once(fleet, new):
+    counters = Counters(fleet)
+    commands = [new.begin(fleet, "upgrade", "--json") for _ in range(2)]
+    results = [outcomes(json.loads(finish(command))) for command in commands]
+    assert sorted(result["manager"] for result in results) == ["current", "moved"]
+    assert identity(fleet) == (fleet.manager.pid, 2, new.name)
+    counters.check()
+
+
+@pytest.mark.slow
+def test_it_starts_nothing_that_is_not_running(site, new):
+    assert set(outcomes(new.json(site, "upgrade")).values()) == {"absent"}
+    assert not site.home.root.exists()
+    site.cotal("up")
+    site.cotal("down", "--with-agents")
+    assert new.cotal(site, "upgrade") == "keeper: not running\nmanager: not running\n"
+    assert [site.pid(name) for name in ("broker", "keeper", "manager")] == [None] * 3
+    assert "cannot use a credential" in site.cotal("upgrade", "--creds", "x", code=2).stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("silent", ["manager", "keeper"])
+def test_a_process_that_does_not_answer_times_the_command_out(fleet, new, silent):
+    before = identity(fleet)
+    with frozen(fleet.pid(silent)):
+        error = new.json(fleet, "upgrade", "--timeout", "8", code=3)["error"]
+    assert f"waiting for the {silent} to answer" in error["message"]
+    assert identity(fleet) == before
+
+
+@pytest.mark.slow
+def test_a_malformed_request_does_not_harm_the_manager(fleet, new):
+    for request in (b"", b"{\n", b"[]\n", b'{"python": 1, "python_path": 2, "build": 3}\n'):
+        with socket.socket(socket.AF_UNIX) as connection:
+            with short_address(fleet.home.manager_socket) as address:
+                connection.connect(address)
+            connection.sendall(request)
+    assert outcomes(new.json(fleet, "upgrade"))["manager"] == "moved"
+    assert len(fleet.events("ignored a request to upgrade")) == 4
