@@ -2,11 +2,13 @@
 
 Only this process is affected, and not the broker or the keeper that it starts. While
 FOLDER/clock-ahead exists, the clock is ahead by the seconds in it. While FOLDER/sync-fails exists,
-each sync fails as it does on a dying disk.
+each sync fails as it does on a dying disk. While FOLDER/disk exists, each of the broker's files is
+copied there when it is synced, so that folder has what the worst power cut would leave.
 """
 
 import errno
 import os
+import shutil
 import sys
 import time
 from pathlib import Path
@@ -29,8 +31,19 @@ def install(folder):
         if (folder / "sync-fails").exists():
             raise OSError(errno.EIO, os.strerror(errno.EIO))
         real_fsync(fd)
+        _copy_to_disk(fd, folder / "disk")
 
     time.time, os.fsync = stepped_time, failing_fsync
+
+
+def _copy_to_disk(fd, disk):
+    opened = Path(f"/proc/self/fd/{fd}")
+    _, is_brokers, name = str(opened.readlink()).partition("/broker/")
+    if is_brokers and opened.is_file() and disk.exists():
+        (disk / name).parent.mkdir(parents=True, exist_ok=True)
+        # Through a draft, since the manager may be killed meanwhile.
+        shutil.copyfile(opened, draft := disk.with_name(f"draft-{fd}"))
+        draft.replace(disk / name)
 
 
 if __name__ == "__main__":

@@ -54,6 +54,11 @@ def why_not_serving(site):
         return error.message
 
 
+def loss_shown(site):
+    """Return what status says that the store has lost, or an empty string."""
+    return site.call("status").get("storeLoss", {}).get("what", "")
+
+
 def takes_work(site, name="later"):
     with contextlib.suppress(CotalError):
         return not why_not_serving(site) and site.spawn(name)["state"] == "running"

@@ -4,6 +4,7 @@ from collections import Counter
 
 from cotal.errors import Reason
 from cotal.home import Home
+from cotal.models.agents import Phase
 from cotal.models.status import Disposition
 from cotal_keeper.protocol import Activity, EndReason
 from cotal_manager.lifecycle.rows import Cause, Slot
@@ -99,6 +100,10 @@ class Host(KeeperObserver):
             slot = world.slot(order.alias)
             if slot is not None and slot.lifecycle_uid in (order.uid, seat.uid):
                 world.doubled |= {order.uid, seat.uid} - {slot.lifecycle_uid}
+        slot = world.slot(order.alias)
+        is_launching = slot and slot.lifecycle_uid == order.uid and slot.phase is Phase.PROVISIONING
+        if order.restart == "never" and is_launching:
+            self._require(self._slot_is_on_disk(order.alias), "`never` has its row on disk first")
         if order.restart == "never" and order.uid not in world.pruned:
             job = order.alias, Slot.model_validate_json(order.origin).run
             earlier, world.runs_of_jobs[job] = world.runs_of_jobs.get(job), order.uid
@@ -147,9 +152,13 @@ class Host(KeeperObserver):
     def forgetting(self, seat):
         world, slot = self._world, self._world.slot(seat.alias)
         world.note(f"{seat.alias}: seat forgotten on {self.name}")
-        if slot and slot.lifecycle_uid == seat.uid and slot.cause is Cause.FINISHED:
-            on_disk = world.broker.get(f"slot.{seat.alias}").revision <= world.synced
-            self._require(on_disk, "a finished job is forgotten only once its row is on the disk")
+        is_named = slot and slot.lifecycle_uid == seat.uid
+        if is_named and (slot.cause is Cause.FINISHED or (slot.runs_once and not slot.taken)):
+            on_disk = self._slot_is_on_disk(seat.alias)
+            self._require(on_disk, "a job is forgotten only once its row is on the disk")
+
+    def _slot_is_on_disk(self, alias):
+        return self._world.broker.get(f"slot.{alias}").revision <= self._world.synced
 
     def cleaning(self, uid, program):
         world, alias = self._world, self._world.lifecycles[uid].alias

@@ -28,6 +28,7 @@ from cotal_manager.redrive.policy import RetryBudget
 from cotal_manager.seats.channel import KeeperSilent
 from cotal_manager.seats.link import Listener
 from cotal_manager.store.lease import LeaseHolder
+from cotal_manager.store.losses import LossCheck, SyncMarks
 from cotal_manager.store.rows import HostEntry, Lease, Registry, Revocations, Store
 from cotal_manager.trust.revoker import RevocationRows, Revoker
 from smoke.simulation.credentials import Issuer
@@ -79,6 +80,7 @@ class Process:
         )
         register = _ObservedRegistry(world.leases, store.registry, host.mirrors[Registry], now)
         directory = HostDirectory(register, store.leases, OwnHost(name, entry), LEASE_S)
+        marks = SyncMarks(store.marks, name, _HOME.root / "no-mark")  # So each loss is a real one.
         self._outbox = world.outboxes.of(name)
         self._slot_writer = RecordingSlotWriter(
             store.slots, self._outbox, lambda moment: world.losses.count > 0, one_server=False
@@ -96,7 +98,7 @@ class Process:
                 "home",
                 LEASE_S,
                 host.mirrors[Lease],
-                directory.declare_loss,
+                LossCheck(marks, _HOME.root / "no-torn-end", directory.declare_loss),
             ),
             directory=directory,
             transport=MemoryPeers(world.hosts, host, wire(TimeoutError), self._bucket.view),

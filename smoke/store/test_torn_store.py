@@ -15,6 +15,7 @@ from smoke.rig.healing import (
     cut_power,
     cut_tail,
     last_block,
+    loss_shown,
     on_servers,
     program,
     quick,
@@ -58,8 +59,18 @@ def test_a_block_whose_last_200_bytes_are_zeros_costs_only_those_writes(site, ve
     after_a_power_cut(site, version)
     torn = zero_tail(last_block(site), 200)
     check_recovered(site.start())
-    assert site.call("status")["storeLoss"]
+    until(lambda: site.events("rebuilt this host's rows"))
+    assert "storeLoss" not in site.call("status")
     assert copies(site) == ([torn] if version == "2.9" else [])
+
+
+@pytest.mark.parametrize("tear", ["end", "hole"])
+def test_a_tear_that_takes_an_acknowledged_write_raises_the_alarm(site, tear):
+    after_a_power_cut(site)
+    data = last_block(site).read_bytes()
+    stop = data.rindex(b'"desired":"stopped"')
+    punch_hole(last_block(site), stop, len(data) - stop if tear == "end" else 8)
+    assert "torn" in loss_shown(site.start())
 
 
 @on_servers("2.9", also=["2.10", "newest"])
@@ -116,21 +127,23 @@ def test_a_damaged_store_that_is_not_ours_to_repair_fails_status_and_nothing_spi
 )
 def test_a_manager_killed_during_a_repair_leaves_one_that_the_next_finishes(site, step, when):
     after_a_power_cut(site)
+    (site.home.root / "mark.json").unlink()  # As under the first release: every loss is a real one.
     torn = zero_tail(last_block(site), 200)
     (armed := site.flag("armed")).touch()
     wired = [sys.executable, "-P", Path(tripwire.__file__), step, when, "manager", armed]
     assert site.launch_manager(command=wired).wait(30) == -signal.SIGKILL
     check_recovered(site.start())
-    assert torn in copies(site) and "repaired" in site.call("status")["storeLoss"]["what"]
+    assert torn in copies(site) and "repaired" in loss_shown(site)
 
 
 @pytest.mark.slow
 def test_the_brokers_own_unit_repairs_too_and_the_manager_tells_the_fleet(site):
     after_a_power_cut(site)
+    (site.home.root / "mark.json").unlink()
     zero_tail(last_block(site), 200)
     unit = subprocess.Popen([BIN / "manager", "broker"], env=site.env, stderr=subprocess.DEVNULL)
     check_recovered(site.start("--start-broker", "false"))
-    assert unit.poll() is None and "repaired" in site.call("status")["storeLoss"]["what"]
+    assert unit.poll() is None and "repaired" in loss_shown(site)
 
 
 KEYS = [f"filler.k{number:02}" for number in range(40)]

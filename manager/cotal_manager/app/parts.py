@@ -28,8 +28,10 @@ from cotal_manager.seats.connections import ConnectionProbe
 from cotal_manager.seats.link import KeeperLink
 from cotal_manager.settings import Settings
 from cotal_manager.setup.take_home import TakenHome, machine_name
+from cotal_manager.store import repair
 from cotal_manager.store.jetstream import JetStreamBucket
 from cotal_manager.store.lease import LeaseHolder
+from cotal_manager.store.losses import LossCheck, SyncMarks
 from cotal_manager.store.mirror import Mirror
 from cotal_manager.store.rows import HostEntry, Lease, Registry, Store
 from cotal_manager.trust import jwts
@@ -113,6 +115,7 @@ class Parts:
         )
         self.connected = lambda: servers_of["agents"].connected(given_up())
         self.connections = ConnectionProbe(self.keeper, self.connected)
+        marks = SyncMarks(store.marks, me.instance, home.root / "mark.json")
         lease = LeaseHolder(
             store.leases,
             me.instance,
@@ -121,13 +124,15 @@ class Parts:
             str(home.root),
             settings.lease,
             Mirror(Lease, home.mirror / "lease.json"),
-            directory.declare_loss,
+            LossCheck(marks, repair.end_was_torn(home), directory.declare_loss),
         )
         store.guard.holder = lease
         links.store.on_lost = lease.note_broker_lost
         disk = HomeDisk(home)
         transport = BrokerTransport(links.store, me.space)
-        self.durability = Durability(self.servers, self.broker.flush, directory, transport)
+        self.durability = Durability(
+            self.servers, self.broker.flush, directory, transport, marks, lease
+        )
         self.ports = Ports(
             instance=me.instance,
             host=me.host,
@@ -165,6 +170,7 @@ class Parts:
     def warnings(self) -> Iterator[CotalError]:
         yield from self.credentials.warnings()
         yield from self.durability.warnings()
+        yield from self.ports.directory.warnings()
 
     def problems(self) -> Iterator[CotalError]:
         """Yield what is wrong with this host or the store, from what is already known."""

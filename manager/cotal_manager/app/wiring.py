@@ -79,13 +79,15 @@ def agent_endpoints(parts: Parts, gate: Gate, work: TaskGroup) -> AgentEndpoints
 
 
 def _responder(parts: Parts, link: Link, gate: Gate) -> Responder:
-    return Responder(parts.taken.identity, link, gate, parts.ports.make_durable, parts.links.store)
+    me, durability = parts.taken.identity, parts.durability
+    return Responder(me, link, gate, durability.sync, durability.sync_unmarked, parts.links.store)
 
 
 def keeper_listener(parts: Parts, reconciler: Reconciler) -> Listener:
     """Return the callbacks that pass the keeper's events to the features, and then to the core."""
 
     def on_adopted() -> None:
+        parts.credentials.withdraw_left_over(parts.keeper.known.values())
         for feature in parts.features:
             feature.on_keeper_adopted()
         reconciler.on_adopted()

@@ -6,13 +6,13 @@ A loss of data is a break too, since the store may have lost renewals.
 """
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import anyio
 
-from cotal.errors import Code, CotalError
+from cotal.errors import Code, CotalError, Reason
 from cotal.models.status import StoreLoss
 from cotal_manager.concurrency import SharedCall, side_by_side
 from cotal_manager.hosts.registry import RegistryTable, with_host
@@ -82,6 +82,24 @@ class HostDirectory:
         awaited = [i for i in known if i == self.hosts.me or not self.hosts.peers[i].evicted]
         return StoreLoss(at=loss.at, what=loss.what, awaiting=sorted(map(self.name_of, awaited)))
 
+    @property
+    def alarming_loss(self) -> StoreLoss | None:
+        """The loss that status shows: a real one, for a day and while any host is awaited."""
+        stored, loss = self.registry.last.loss, self.loss
+        if stored is None or loss is None:
+            return None
+        # An evicted host is no longer awaited.
+        current = stored.model_copy(update={"awaiting": loss.awaiting})
+        return loss if current.raises_alarm(self.registry.now()) else None
+
+    def warnings(self) -> Iterator[CotalError]:
+        """Say which other hosts hold up launches after a harmless loss, which raises no alarm."""
+        loss = None if self.alarming_loss else self.loss
+        if others := [name for name in (loss.awaiting if loss else ()) if name != self.me.name]:
+            what = f"nothing is launched until {', '.join(others)} has said what runs there"
+            remedy = "bring that host back, or evict it with `cotal host evict`"
+            yield CotalError(Code.FAILED, f"after a power cut, {what}", remedy, Reason.SILENT_HOST)
+
     def name_of(self, instance: str) -> str:
         peer = self.hosts.peers.get(instance)
         return self.me.name if instance == self.hosts.me else peer.name if peer else instance
@@ -140,9 +158,12 @@ class HostDirectory:
                 raise
         await self.refresh()
 
-    async def declare_loss(self, what: str) -> None:
-        log.warning("the store has lost data", what=what)
-        await self.registry.declare_loss(what)
+    async def declare_loss(self, what: str, harmless: bool = False) -> None:
+        if harmless:
+            log.info("the store has lost only unsynced writes")
+        else:
+            log.warning("the store has lost data", what=what)
+        await self.registry.declare_loss(what, harmless=harmless)
         await self.refresh()
 
     async def run(self) -> None:

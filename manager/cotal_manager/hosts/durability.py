@@ -1,6 +1,7 @@
 """Putting acknowledged writes on the disk of the host that runs the fleet's only server.
 
-A cluster's copies stand in for the disk, and somebody else's server is not ours to sync.
+A cluster's copies stand in for the disk, and somebody else's server is not ours to sync. Each
+sync is marked all the same, so that a later loss of data can be weighed (`store/losses.py`).
 """
 
 from collections.abc import Awaitable, Callable, Iterator, Sequence
@@ -9,8 +10,11 @@ from dataclasses import dataclass
 from cotal import commands
 from cotal.errors import Code, CotalError, Reason
 from cotal.models.messages import Empty
+from cotal_manager.concurrency import SharedCall
 from cotal_manager.hosts.directory import HostDirectory
 from cotal_manager.hosts.peers import PeerTransport
+from cotal_manager.store.lease import LeaseHolder
+from cotal_manager.store.losses import SyncMarks
 
 
 @dataclass(eq=False)
@@ -20,21 +24,33 @@ class Durability:
     """Syncs the files of this home's own server."""
     directory: HostDirectory
     transport: PeerTransport
+    marks: SyncMarks
+    lease: LeaseHolder
     _failure: CotalError | None = None
 
-    async def sync(self) -> str | None:
-        """Sync the broker's files, or raise. Return a warning if no manager is there to do it."""
+    def __post_init__(self) -> None:
+        self.sync = SharedCall(self._sync)
+        """Syncs the broker's files, or raises. Returns a warning if no manager can do it."""
+
+    async def _sync(self) -> str | None:
+        async with self.marks.around_sync():
+            await self.sync_unmarked()
+        return unsynced.message if (unsynced := self._unsynced()) else None
+
+    async def sync_unmarked(self) -> None:
+        """Sync for a command that has failed, and so acknowledges nothing."""
         instance = self._brokers_instance()
         if instance is not None:
             await self._sync_there(instance)
         elif len(self.servers) == 1:
             await self._sync_here()
-        return unsynced.message if (unsynced := self._unsynced()) else None
 
     async def retry(self) -> None:
-        """Sync again if the last sync here has failed."""
+        """Sync again if the last sync here has failed, or this home has no mark."""
         if self._failure is not None:
             await self._sync_here()
+        if self.marks.saved is None and self.lease.held:
+            await self.sync()
 
     async def _sync_here(self) -> None:
         try:

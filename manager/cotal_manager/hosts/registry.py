@@ -9,7 +9,7 @@ from typing import TypeVar
 from cotal.errors import Code, CotalError
 from cotal_manager.lifecycle.rows import Unreadable
 from cotal_manager.store.mirror import Mirror
-from cotal_manager.store.rows import HostEntry, Loss, OperatorEntry, Registry
+from cotal_manager.store.rows import HARMLESS_PREFIX, HostEntry, Loss, OperatorEntry, Registry
 from cotal_manager.store.table import Table, UnreadableRow
 
 Entry = TypeVar("Entry", HostEntry, OperatorEntry)
@@ -73,14 +73,19 @@ class RegistryTable:
         changed = seen.model_copy(update=changes)
         await self.update(lambda r: with_host(r, name, changed) if r.hosts.get(name) == seen else r)
 
-    async def declare_loss(self, what: str) -> None:
+    async def declare_loss(self, what: str, *, harmless: bool = False) -> None:
         """Record a loss of data. Every host must write its rows again, even if it just has."""
 
         def declare(registry: Registry) -> Registry:
             everyone = sorted(host.instance for host in registry.hosts.values() if not host.removed)
             loss = Loss(id=secrets.token_hex(8), at=self.now(), what=what, awaiting=everyone)
-            if registry.loss is not None and registry.loss.awaiting:
-                loss = loss.model_copy(update={"what": registry.loss.what})
+            earlier = registry.loss
+            if earlier is not None and earlier.raises_alarm(loss.at):
+                # A harmless loss must not silence the alarm of a real one.
+                if harmless or earlier.awaiting:
+                    loss = loss.model_copy(update={"what": earlier.what})
+            elif harmless:
+                loss = loss.model_copy(update={"id": HARMLESS_PREFIX + loss.id})
             return registry.model_copy(update={"loss": loss})
 
         try:

@@ -9,7 +9,7 @@ from pydantic import ConfigDict, Field, model_validator
 from cotal.errors import Reason
 from cotal.models.agents import Exit, Operation, Phase
 from cotal.models.base import Alias, Count, Time, Wire
-from cotal.models.launch import Launch
+from cotal.models.launch import Launch, Restart
 
 RETIREMENT = "retirement"
 HOLD = "hold"
@@ -203,6 +203,11 @@ class Slot(Row):
     @property
     def has_credential(self) -> bool:
         return needs_credential(self.launch, for_job=self.job is not None)
+
+    @property
+    def runs_once(self) -> bool:
+        """True if a second process must not be started in place of one that was lost."""
+        return self.job is not None or self.launch.restart is Restart.NEVER
 
     @property
     def incarnation(self) -> Incarnation:

@@ -130,6 +130,10 @@ class Launcher:
                 self.check_room([slot.alias])
             with self._count_as_starting(slot.alias):
                 self.check_keeper(slot.launch, for_job=slot.job is not None)
+                if slot.runs_once:
+                    # Without the slot, another host could start it again after a power cut. With
+                    # it, this host's seat record says whether a process was started.
+                    await ports.make_durable()
                 if slot.has_credential:
                     self._issue(slot, key)
                 must_start = plan.first_of_run or slot.job is not None

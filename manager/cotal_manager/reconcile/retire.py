@@ -57,8 +57,9 @@ async def free_name(snapshot: Snapshot, slot: Slot) -> None:
 
 async def forget_seat(snapshot: Snapshot, uid: str) -> None:
     """Drop the keeper's record. This comes last, since the exit status must be in the row first."""
-    if snapshot.slot is not None and snapshot.slot.cause is Cause.FINISHED:
-        # With neither row nor record after a power cut, a finished job would be run again.
+    slot = snapshot.slot
+    if slot is not None and (slot.runs_once or slot.cause is Cause.FINISHED):
+        # With neither the retired slot nor the record after a power cut, it would be run again.
         await snapshot.ports.make_durable()
     await snapshot.ports.seats.forget(snapshot.seen.alias, uid)
 

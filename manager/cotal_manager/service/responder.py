@@ -47,6 +47,7 @@ class Responder:
     link: Link
     gate: Gate
     make_durable: Callable[[], Awaitable[str | None]]
+    sync_after_error: Callable[[], Awaitable[None]]
     forwarding: Link
 
     def __post_init__(self) -> None:
@@ -122,7 +123,7 @@ class Responder:
                 # The error may say that the request is recorded. A failed sync must not hide it.
                 if durable:
                     with anyio.move_on_after(_SYNC_S, shield=True), contextlib.suppress(CotalError):
-                        await self.make_durable()
+                        await self.sync_after_error()
                 raise
             warning = await self.make_durable() if durable else None
             warned = {subjects.WARNING_HEADER: json.dumps(warning)} if warning else None

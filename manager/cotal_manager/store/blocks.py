@@ -104,6 +104,18 @@ class Block:
             ]
         return self._join(records)
 
+    def has_hole(self, *, is_newest: bool) -> bool:
+        """Return True if a record is lost that was not among the last ones of the whole stream."""
+        end, last = 0, None
+        for record in self._readable_records():
+            if record.start != end:
+                return True
+            end, last = record.end, record
+        if is_newest:
+            return False
+        is_short = self._index is not None and self._index.last > (last.sequence if last else 0)
+        return is_short or end != len(self._data)
+
     def _looks_whole(self) -> bool:
         """Check for what a power cut leaves, zeros or a short file, using just one checksum."""
         last, offset = None, 0

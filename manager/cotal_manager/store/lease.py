@@ -18,7 +18,8 @@ Why it is safe.
 - A broker that was lost may return with another store. So a lost connection drops the lease at
   once, and voids a renewal that was under way.
 - The home keeps a copy of the last lease that it wrote. A row that is missing, or is older than
-  that copy, shows a loss of data, which is declared to the fleet before the lease is taken.
+  that copy, shows a loss of data, which is weighed (`losses.py`) and declared to the fleet before
+  the lease is taken.
 - A torn store can acknowledge writes that it cannot read back. So a lease that has just been taken
   is read back, and is not held if it is not there.
 """
@@ -35,6 +36,7 @@ from cotal_manager.concurrency import Broadcast, Wakeup
 from cotal_manager.lifecycle.rows import Unreadable
 from cotal_manager.log import log
 from cotal_manager.store.bucket import Conflict
+from cotal_manager.store.losses import WENT_BACK, WIPED, FoundLoss, LossCheck
 from cotal_manager.store.mirror import Mirror
 from cotal_manager.store.rows import Lease
 from cotal_manager.store.table import Table
@@ -79,13 +81,12 @@ class LeaseHolder:
     home: str
     lifetime_s: float
     last_written: Mirror[Lease]
-    on_loss: Callable[[str], Awaitable[None]]
-    """Is told how the store has lost data, before the lease is taken in that store."""
+    losses: LossCheck
 
     def __post_init__(self) -> None:
         ms = round(self.lifetime_s * 1000)
         self._mine = Lease(epoch=self.epoch, machine=self.machine, home=self.home, lifetime_ms=ms)
-        self._loss: str | None = None
+        self._loss: FoundLoss | None = None
         """A loss is remembered until the lease is held, as a second can erase its declaration."""
         self._due_now = Wakeup()
         self._disconnections = 0
@@ -195,10 +196,10 @@ class LeaseHolder:
     async def _await_vacancy(self) -> int:
         """Return the revision to write against, once no live rival can hold the lease."""
         row, revision = await self.leases.read(self.instance)
-        self._loss = self._loss_shown_by(row) or self._loss
+        self._loss = await self.losses.weigh(self._loss_shown_by(row)) or self._loss
         if self._loss is not None:
             self._held_until = float("-inf")
-            await self.on_loss(self._loss)
+            await self.losses.declare(self._loss)
         if isinstance(row, Lease) and row.model_extra:
             ours = {name: getattr(self._mine, name) for name in Lease.model_fields}
             self._mine = row.model_copy(update=ours)  # It keeps a newer release's fields.
@@ -213,13 +214,13 @@ class LeaseHolder:
                 raise LeaseContested(row)
         return revision
 
-    def _loss_shown_by(self, row: Lease | Unreadable | None) -> str | None:
+    def _loss_shown_by(self, row: Lease | Unreadable | None) -> FoundLoss | None:
         if (last := self.last_written.value) is None or isinstance(row, Unreadable):
             return None
         if row is None:
-            return "the store was wiped"
+            return WIPED
         ours = (row.machine, row.home) == (last.machine, last.home)
-        return "the store went back to an older copy" if ours and row.beat < last.beat else None
+        return WENT_BACK if ours and row.beat < last.beat else None
 
     def _may_replace(self, row: Lease) -> bool:
         # We hold this home's lock, so an earlier holder from this very home is dead.

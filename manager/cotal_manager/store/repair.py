@@ -31,8 +31,13 @@ def repair(home: Home) -> None:
 
 
 def rows_may_be_lost(home: Home) -> Path:
-    """Return the marker that a repair of the bucket leaves until a manager has told the fleet."""
+    """Return the marker that a hole in the bucket leaves until a manager has told the fleet."""
     return _copies(home) / "unreported"
+
+
+def end_was_torn(home: Home) -> Path:
+    """Return the marker for a repair that lost only the last writes, perhaps all unsynced."""
+    return _copies(home) / "unreported-end"
 
 
 def _copies(home: Home) -> Path:
@@ -44,13 +49,15 @@ def _repair_block(home: Home, path: Path, *, is_newest: bool) -> None:
     stream, index = path.parents[1].name, None
     with contextlib.suppress(FileNotFoundError):
         index = read_index(path.with_suffix(".idx").read_bytes())
-    mended = Block(stream, int(path.stem), path.read_bytes(), index).mended(is_newest=is_newest)
+    block = Block(stream, int(path.stem), path.read_bytes(), index)
+    mended = block.mended(is_newest=is_newest)
     if mended is None:
         return
     derived = [file for file in map(path.with_suffix, (".idx", ".fss")) if file.exists()]
     copies = _keep_copies(home, stream, [path, *derived])
     if stream.startswith("KV_"):
-        files.replace(rows_may_be_lost(home), b"", durable=True)
+        marker = rows_may_be_lost if block.has_hole(is_newest=is_newest) else end_was_torn
+        files.replace(marker(home), b"", durable=True)
     for file in derived:
         file.unlink()
     files.sync(path.parent)

@@ -1,6 +1,7 @@
 """The store's tables, and its format version."""
 
 import json
+from datetime import datetime, timedelta
 from typing import Any
 
 from pydantic import Field
@@ -17,6 +18,12 @@ STORE_FORMAT = 1
 FORMAT_KEY = "format"
 
 
+HARMLESS_PREFIX = "unsynced-"
+"""It begins a harmless loss's id. The first release would overwrite a registry with a new field."""
+
+_LOSS_SHOWN_FOR = timedelta(hours=24)
+
+
 class Lease(Row):
     epoch: Count
     machine: str
@@ -29,6 +36,12 @@ class Lease(Row):
     def beat(self) -> tuple[int, int]:
         """A number pair that rises with each write. A lower one shows that the store went back."""
         return self.epoch, self.renewals
+
+
+class Mark(Row):
+    """How many syncs a host has asked for. `losses.py` says what that shows."""
+
+    count: Count
 
 
 class Revocations(Row):
@@ -74,6 +87,14 @@ class Loss(RowPart):
     awaiting: list[str]
     """The instances that have yet to write their rows again."""
 
+    @property
+    def harmless(self) -> bool:
+        """True if only writes that were never acknowledged are lost."""
+        return self.id.startswith(HARMLESS_PREFIX)
+
+    def raises_alarm(self, now: datetime) -> bool:
+        return not self.harmless and (bool(self.awaiting) or now - self.at < _LOSS_SHOWN_FOR)
+
 
 class Registry(Row):
     """Who belongs to the fleet. It is one row, so that each host can watch it with one read."""
@@ -100,6 +121,7 @@ class Store:
         self.migrations = Table(bucket, "migration", Migrated, guard)
         # A lease that has stood still for its lifetime is vacant, whatever it says.
         self.leases = Table(bucket, "lease", Lease, None, may_overwrite_unreadable=True)
+        self.marks = Table(bucket, "mark", Mark, guard, may_overwrite_unreadable=True)
         # These come before the lease, to put back what a store has lost. Each write merges.
         self.registry = Table(bucket, "registry", Registry, None)
         self.revocations = Table(bucket, "revocations", Revocations, None)

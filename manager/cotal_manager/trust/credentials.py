@@ -2,12 +2,16 @@
 
 An agent's seed exists only in its file, so renewal needs neither store nor broker, and a file that
 was withdrawn can never be renewed.
+
+An agent's file is not synced, since a power cut ends every lifecycle. So one that an earlier
+manager wrote may be empty, or belong to a lifecycle of which nothing else is left. Only the keeper
+can tell that from damage, so until it is adopted such a file is not reported.
 """
 
 import contextlib
 import shutil
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,6 +23,7 @@ from cotal.creds import Creds
 from cotal.errors import Code, CotalError, Reason
 from cotal.home import Home
 from cotal.text import format_duration
+from cotal_keeper.protocol import Seat
 from cotal_manager.lifecycle.rows import Slot
 from cotal_manager.log import log
 from cotal_manager.trust import accounts, jwts
@@ -54,6 +59,8 @@ class Credentials:
         """Each file's times of issue and expiry. One that was not read yet is due at once."""
         self._unrenewable: dict[Path, str] = {}
         """Why each file whose last renewal failed could not be renewed."""
+        self._inherited = set(self.home.creds.glob("*.creds"))
+        """The files of earlier managers, until a keeper has said which lifecycles live."""
 
     @property
     def earliest_expiry(self) -> float | None:
@@ -109,6 +116,22 @@ class Credentials:
         self._lifetimes.pop(path, None)
         self._unrenewable.pop(path, None)
 
+    def withdraw_left_over(self, seats: Iterable[Seat]) -> None:
+        """Withdraw each inherited file that has no seat, or is unreadable and has an ended one."""
+        by_uid = {seat.uid: seat for seat in seats}
+        for path in self._inherited:
+            seat = by_uid.get(path.stem)
+            if seat is None or (seat.fate is not None and not self._is_readable(path)):
+                with contextlib.suppress(OSError):
+                    self.withdraw(path.stem)
+        self._inherited.clear()
+
+    def _is_readable(self, path: Path) -> bool:
+        with contextlib.suppress(OSError, ValueError):
+            self._read(path)
+            return True
+        return False
+
     def issue_operator(self) -> None:
         ttl_s = self._operator_ttl_s
         creds = jwts.user_creds(self.keys.control, self._operator, "operator", ttl_s, [">"], [">"])
@@ -139,10 +162,15 @@ class Credentials:
                     self._renew(path, ahead_s)
                     self._unrenewable.pop(path, None)
                 except (OSError, ValueError) as error:
-                    if path not in self._unrenewable:
-                        log.warning("cannot renew a credential", file=str(path), error=str(error))
-                    self._unrenewable[path] = str(error)
+                    self._note_unrenewable(path, error)
                 await checkpoint()
+
+    def _note_unrenewable(self, path: Path, error: Exception) -> None:
+        if isinstance(error, ValueError) and path in self._inherited:
+            return
+        if path not in self._unrenewable:
+            log.warning("cannot renew a credential", file=str(path), error=str(error))
+        self._unrenewable[path] = str(error)
 
     def _ttl_of(self, path: Path) -> float:
         if path == self.home.operator_creds:
@@ -185,10 +213,11 @@ class Credentials:
 
     def _write(self, path: Path, creds: Creds, owner: int | None = None) -> None:
         claims = creds.claims()
-        if path != self.home.operator_creds:
+        is_operators = path == self.home.operator_creds
+        if not is_operators:
             self.expiries.cover(path.stem, claims["exp"], self._ttl_of(path))
-        # Not durable: a power cut ends every lifecycle, and the operator's is issued at each start.
-        files.replace(path, creds.render().encode(), durable=False)
+        # After a power cut, commands read the operator's file before a manager has issued another.
+        files.replace(path, creds.render().encode(), durable=is_operators)
         if owner is not None:
             self._copies.mkdir(exist_ok=True)
             self._copies.chmod(0o711)

@@ -4,7 +4,6 @@ from smoke.mutants.mutant import MANAGER, Mutant
 
 BROKER_FAULTS = "smoke/reconcile/test_broker_faults.py::test_"
 BUS = "manager/tests/test_bus.py::test_"
-DATA_LOSS = "smoke/features/backup/test_data_loss.py::test_"
 FULL_DISK = "smoke/trust/test_full_disk.py::test_"
 INTERLEAVINGS = "smoke/simulation/test_interleavings.py::test_"
 LEASE_ROWS = "smoke/store/test_lease_rows.py::test_"
@@ -63,13 +62,13 @@ MUTANTS = [
         f"{MANAGER}/store/lease.py",
         "if ours and row.beat < last.beat",
         "if False",
-        DATA_LOSS + "a_broker_restored_from_an_older_copy_kills_and_doubles_nothing[restart]",
+        "smoke/store/test_power_cuts.py::test_a_cut_that_takes_nothing_acknowledged_raises_no_alarm",
     ),
     Mutant(
         "a-second-loss-hides-the-first",
         f"{MANAGER}/store/lease.py",
-        "self._loss_shown_by(row) or self._loss",
-        "self._loss_shown_by(row)",
+        "self._loss_shown_by(row)) or self._loss",
+        "self._loss_shown_by(row))",
         INTERLEAVINGS + "a_loss_is_declared_again_if_a_second_one_takes_the_declaration",
     ),
     Mutant(

@@ -2,7 +2,6 @@
 
 import os
 import time
-from datetime import timedelta
 
 import anyio
 
@@ -12,7 +11,6 @@ from cotal.models.messages import Empty
 from cotal.models.status import Connector, Problem, Status
 from cotal_manager.feature import Core
 
-_LOSS_SHOWN_FOR = timedelta(hours=24)
 _CONNECTORS_FRESH_S = 1.0
 _CONNECTORS_PATIENCE_S = 0.5
 
@@ -31,8 +29,6 @@ class StatusCommand:
             self._connectors_at = time.monotonic()
             with anyio.move_on_after(_CONNECTORS_PATIENCE_S):
                 self._connectors = await ports.environment.connectors()
-        loss = ports.directory.loss
-        shows_loss = loss and (loss.awaiting or ports.now() - loss.at < _LOSS_SHOWN_FOR)
         return Status(
             instance_id=ports.instance,
             runtime="process",
@@ -48,7 +44,7 @@ class StatusCommand:
             not_serving=core.why_not_serving(),
             keeper_problem=core.keeper.problem,
             host_count=ports.directory.hosts.count,
-            store_loss=loss if shows_loss else None,
+            store_loss=ports.directory.alarming_loss,
             controllers=core.reconciler.controllers(),
             problems=[_problem(error) for error in core.problems()] or None,
             warnings=[_problem(error) for error in core.warnings()] or None,
