@@ -68,6 +68,13 @@ def test_prometheus_finds_every_series_that_the_rules_name_and_alerts_on_a_stuck
         assert len(query(selector)) == selector.count("|") + 1, selector
 
 
+def test_the_image_has_the_programs_that_lanes_run():
+    last_stage = (ROOT / "deploy/Containerfile").read_text().rpartition("\nFROM ")[2]
+    installed = re.search(r"apt-get install (.*?)&&", last_stage, re.DOTALL)[1].split()
+    # git only recommends an ssh client, and the image leaves recommended packages out.
+    assert {"git", "git-lfs", "openssh-client", "ca-certificates"} <= set(installed)
+
+
 def enter(site, *flags):
     site.env["PATH"] = f"{BIN}:{os.environ['PATH']}"
     with site.log_file.open("ab") as log:

@@ -15,7 +15,7 @@ import pytest
 
 from cotal import files
 from cotal.errors import CotalError
-from cotal_cli.commands.setup import service, units
+from cotal_cli.commands.setup import logout, service, units
 from cotal_cli.main import main
 from cotal_manager import home_lock
 from cotal_manager.setup import take_home
@@ -36,7 +36,7 @@ def install(tmp_path, monkeypatch, capsys):
     """Run `cotal service install` in this process, with scratch folders for the system's."""
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
     monkeypatch.setattr(units, "SYSTEM_FOLDER", tmp_path / "system")
-    monkeypatch.setattr(service, "LINGER_FOLDER", tmp_path)
+    monkeypatch.setattr(logout, "LINGER_FOLDER", tmp_path)
 
     def run(*flags, home=tmp_path / "home", code=0):
         argv = ["cotal", "service", "install", "--json", "--home", home, *flags]
@@ -118,6 +118,14 @@ def test_nothing_but_its_own_stop_ends_the_keepers_unit(install, tmp_path):
     assert parsed["manager"]["WatchdogSec"] == ["1min"]
     (tmp_path / "system/cotal-broker.service").unlink()
     assert "cotal-broker" not in str(verified(tmp_path / "system"))
+
+
+@pytest.mark.parametrize("flags", [[], ["--user"]], ids=["system", "user"])
+def test_the_manager_may_wait_for_its_store_for_ever_and_holds_up_no_boot(install, tmp_path, flags):
+    install("--dir", tmp_path / "units", *flags)
+    manager = verified(tmp_path / "units", *flags)["manager"]
+    assert (manager["TimeoutStartSec"], manager["DefaultDependencies"]) == (["infinity"], ["no"])
+    assert "shutdown.target" in set(manager["Conflicts"]) & set(manager["Before"])
 
 
 @pytest.mark.parametrize("name", [AWKWARD, "a b %h $HOME é"])

@@ -5,6 +5,7 @@ from typing import Annotated
 from cotal.launching import LaunchOptions
 from cotal.models.launch import Liveness, Restart
 from cotal_cli import launch_flags as flags
+from cotal_cli.commands.setup import stop_time
 from cotal_cli.display import render
 from cotal_cli.invocation import Invocation, argument, option
 
@@ -95,6 +96,7 @@ async def spawn(
     options |= flags.environment(cwd, env, publish, subscribe, grace, cleanup, max_memory, user)
     options |= flags.placement(on, label, min_free_memory, reschedule_after)
     agent = await cli.client.spawn(name, command or (), timeout_s=cli.timeout_s, **options)
+    stop_time.warn_if_too_long(cli, {name: stop_time.Stop(options["grace_ms"])})
     shown = agent if agent.changed else agent.model_copy(update={"note": "unchanged"})
     elsewhere = cli.remote or agent.host != cli.client.identity().host
     cli.show(agent.document(), lambda: render.outcome([shown], with_hosts=elsewhere))

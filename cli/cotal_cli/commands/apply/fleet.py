@@ -22,6 +22,7 @@ from cotal.models.fleet import (
 )
 from cotal.text import printable
 from cotal_cli import agent_names
+from cotal_cli.commands.setup import stop_time
 from cotal_cli.display import render
 from cotal_cli.invocation import Invocation, argument, option, without_repeats
 from cotal_cli.progress import warn_if_interrupted
@@ -72,6 +73,9 @@ async def apply(
 
 async def apply_and_report(cli: Invocation, request: ApplyInput) -> Applied:
     """Apply a fleet. Without --json, print the changes before it and the outcome after it."""
+    groups = [group for group in request.fleet.groups if group.aliases]
+    stops = {group.name: stop_time.Stop(group.launch.grace_ms, group.after) for group in groups}
+    stop_time.warn_if_too_long(cli, stops)
     if request.dry_run or not cli.as_json:
         planned = await cli.call(commands.APPLY, request.model_copy(update={"dry_run": True}))
         if not cli.as_json:

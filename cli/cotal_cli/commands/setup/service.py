@@ -9,15 +9,14 @@ import sys
 from pathlib import Path
 from typing import Annotated
 
-from cotal import files
+from cotal import commands, files
 from cotal.errors import Code, CotalError
 from cotal.home import Component, Home
+from cotal.models.messages import Name, PsInput
 from cotal.text import is_alias, printable, quoted
-from cotal_cli.commands.setup import units
+from cotal_cli.commands.setup import logout, stop_time, units
 from cotal_cli.commands.setup.units import COMPONENTS, Units
 from cotal_cli.invocation import Invocation, option, warn
-
-LINGER_FOLDER = Path("/var/lib/systemd/linger")
 
 _SBIN = "/usr/local/sbin:/usr/sbin:/sbin"
 
@@ -68,6 +67,7 @@ async def install(
     _write(ours.folder, texts)
 
     warnings, steps = _advice(home, ours, account)
+    warnings += stop_time.warnings(ours, await _running_agents(cli))
     if server is None and "broker" in _components(home):
         warnings.append("found no nats-server: install it, or set nats_server in manager.toml")
     variables = units.configuration(user) / f"cotal/{prefix}.env"
@@ -86,6 +86,25 @@ async def install(
         "next": steps,
     }
     cli.show(document, lambda: print(*map(printable, lines), sep="\n"))
+
+
+async def _running_agents(cli: Invocation) -> dict[str, stop_time.Stop]:
+    """Return how the agents on this host stop, by fleet and group, if a manager can say."""
+    if cli.remote or files.lock_holder(cli.home.lock("manager")) is None:
+        return {}
+    try:
+        listed, here = await cli.call(commands.PS, PsInput()), cli.client.identity().host
+        names = [Name(name=agent.name) for agent in listed.agents if agent.host == here]
+        agents = await cli.call_each(commands.INSPECT, names)
+    except CotalError:
+        return {}
+    return {
+        f"{spec.fleet} {agent.group or agent.name}": stop_time.Stop(
+            spec.grace_ms, [f"{spec.fleet} {other}" for other in spec.after or ()]
+        )
+        for agent in agents
+        if (spec := agent.spec) is not None
+    }
 
 
 def _components(home: Home) -> list[Component]:
@@ -181,7 +200,7 @@ def _advice(home: Home, ours: Units, account: pwd.struct_passwd) -> tuple[list[s
     """Return the warnings to show, and the commands that the user should run next."""
     warnings, steps = [], []
     who, where = shlex.quote(account.pw_name), shlex.quote(str(home.root))
-    if ours.user and not (LINGER_FOLDER / account.pw_name).exists():
+    if ours.user and not logout.lingers(account.pw_name):
         warnings.append(f"lingering is off for {who}: agents end at logout, and wait for a login")
         steps.append(f"loginctl enable-linger {who}")
     if not ours.user and account.pw_uid == 0:

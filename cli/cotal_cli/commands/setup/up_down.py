@@ -23,7 +23,7 @@ from cotal.models.status import Status
 from cotal.text import printable
 from cotal_cli import offline
 from cotal_cli.commands.apply import fleet
-from cotal_cli.commands.setup import units
+from cotal_cli.commands.setup import logout, units
 from cotal_cli.invocation import Invocation, option, warn
 from cotal_keeper import client as keeper
 from cotal_keeper.holder import holder_of
@@ -82,6 +82,8 @@ async def ensure_serving(cli: Invocation) -> tuple[bool, Status]:
             # The manager that was running at first has exited since.
             started = _start_manager(cli, deadline)
         await asyncio.sleep(_POLL_S)
+    if started and (ends_at_logout := logout.warning()):
+        warn(ends_at_logout)
     if cli.passed_on and not started:
         warn("the running manager keeps its settings; to change them, run `cotal down` first")
     return started, status
