@@ -29,10 +29,13 @@ class Durability:
     _failure: CotalError | None = None
 
     def __post_init__(self) -> None:
-        self.sync = SharedCall(self._sync)
-        """Syncs the broker's files, or raises. Returns a warning if no manager can do it."""
+        self._shared_sync = SharedCall(self._sync_and_mark)
 
-    async def _sync(self) -> str | None:
+    async def sync(self) -> str | None:
+        """Sync the broker's files, or raise. Return a warning if no manager is there to do it."""
+        return await self._shared_sync()
+
+    async def _sync_and_mark(self) -> str | None:
         async with self.marks.around_sync():
             await self.sync_unmarked()
         return unsynced.message if (unsynced := self._unsynced()) else None
