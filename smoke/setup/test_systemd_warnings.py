@@ -44,7 +44,7 @@ def test_graces_that_systemd_would_cut_short_are_warned_of(fleet):
     set_stop_timeouts(fleet, "2min")
     assert "graces" not in fleet.cotal("apply", "-f", "fleet.yaml").stderr
 
-    too_long = f"add up to 2m10s, but {USER_MANAGER} kills them after 2m;"
+    too_long = f"add up to 2m10s, but {USER_MANAGER} allows only 2m;"
     assert too_long in fleet.cotal("service", "install", "--user").stderr
     assert too_long in fleet.cotal("apply", "-f", "fleet.yaml").stderr
     assert "add up to 3m," in fleet.cotal("spawn", "x", "--grace", "3m", "--", "sleep", "1h").stderr
@@ -53,7 +53,7 @@ def test_graces_that_systemd_would_cut_short_are_warned_of(fleet):
     assert "graces" not in fleet.cotal("apply", "-f", "fleet.yaml").stderr
     set_stop_timeouts(fleet, "infinity", keeper="1min 30s")
     (warning,) = fleet.cotal("apply", "--dry-run", "-f", "fleet.yaml").stderr.splitlines()
-    assert "cotal-keeper.service kills them after 1m30s" in warning
+    assert "cotal-keeper.service allows only 1m30s" in warning
     stand_in(fleet.folder, "systemctl", "exit 1")
     assert too_long in fleet.cotal("apply", "-f", "fleet.yaml").stderr
 

@@ -34,7 +34,7 @@ def needed_s(agents: Mapping[str, Stop]) -> float:
 
 
 def warnings(installed: Units, agents: Mapping[str, Stop]) -> list[str]:
-    """Return a warning for each unit that would kill these agents before their graces are over."""
+    """Return a warning for each unit that would not wait until these agents have stopped."""
     if not (need_s := needed_s(agents)):
         return []
     keeper = installed.name("keeper")
@@ -46,7 +46,7 @@ def warnings(installed: Units, agents: Mapping[str, Stop]) -> list[str]:
         managers_s = ask_systemd.stop_timeout_s(manager, user=False) or USER_MANAGER_S
         limits.append((manager, managers_s, f"sudo systemctl edit {manager}"))
     return [
-        f"the agents' graces add up to {format_duration(need_s)}, but {unit} kills them after "
+        f"the agents' graces add up to {format_duration(need_s)}, but {unit} allows only "
         f"{format_duration(limit_s)}; raise its TimeoutStopSec with `{edit}`"
         for unit, limit_s, edit in limits
         if need_s > limit_s
