@@ -43,12 +43,15 @@ def agent_pids() -> list[int | None]:
     return [agent.get("pid") for agent in ask("ps")["agents"]]
 
 
-def crash(component: str) -> None:
-    (pid,) = (
-        c["pid"] for c in ask("status", "--components")["components"] if c["name"] == component
-    )
-    print(f"$ kill -9 {pid}", flush=True)
-    os.kill(pid, signal.SIGKILL)
+def pid_of(component: str, key: str = "pid") -> int:
+    rows = ask("status", "--components")["components"]
+    return next(int(row.get(key, 0)) for row in rows if row["name"] == component)
+
+
+def send(name: str, *pids: int) -> None:
+    print(f"$ kill -{name} {' '.join(map(str, pids))}", flush=True)
+    for pid in pids:
+        os.kill(pid, signal.Signals[f"SIG{name}"])
 
 
 def reconciliation() -> str:
@@ -66,18 +69,24 @@ def tour() -> None:
     before = agent_pids()
 
     say("Kill the manager. The keeper still holds the agents.")
-    crash("manager")
+    send("KILL", pid_of("manager"))
     show("ps", code=4)
     say("A new manager adopts them: the same pids.")
     show("up")
     show("ps")
+    say("Kill the keeper. Its standby starts another, which carries on: the same pids again.")
+    send("KILL", pid_of("keeper"))
+    until(lambda: pid_of("keeper", "standbyPid") > 0)
+    show("ps")
     if agent_pids() != before:
         sys.exit("the pids changed")
 
-    say("Kill the keeper: the seats are lost. Each is retired, but worker-2's cleanup fails.")
+    say("Kill both at once: the agents are lost. Each is retired, but worker-2's cleanup fails.")
     print("$ touch worker-2.locked", flush=True)
     Path("worker-2.locked").touch()
-    crash("keeper")
+    keeper, standby = pid_of("keeper"), pid_of("keeper", "standbyPid")
+    send("STOP", standby)
+    send("KILL", keeper, standby)
     until(lambda: reconciliation() == "retry-wait")
     show("status", "--components")
     say("Its name stays taken, and the dispatcher waits, until a retry finishes that retirement.")

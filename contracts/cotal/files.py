@@ -67,14 +67,20 @@ def try_lock(path: Path) -> int | None:
 
 
 def lock_holder(path: Path) -> int | None:
-    """Return the holder's pid, None if the lock is free, or 0 for another pid namespace."""
+    """Return the holder's pid, None if the lock is free, or 0 for another pid namespace.
+
+    If several processes hold parts of the file, the one that has its first byte is the holder.
+    """
     try:
         fd = os.open(path, os.O_RDWR)
     except FileNotFoundError:
         return None
     try:
-        answer = fcntl.fcntl(fd, fcntl.F_GETLK, _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0))
+        for length in (1, 0):
+            question = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, 0, length, 0)
+            kind, _, _, _, pid = _FLOCK.unpack(fcntl.fcntl(fd, fcntl.F_GETLK, question))
+            if kind != fcntl.F_UNLCK:
+                return int(pid)
     finally:
         os.close(fd)
-    kind, _, _, _, pid = _FLOCK.unpack(answer)
-    return None if kind == fcntl.F_UNLCK else int(pid)
+    return None

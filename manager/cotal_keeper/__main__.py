@@ -1,9 +1,11 @@
 """`python -m cotal_keeper HOME` runs the keeper. SIGTERM ends every seat, then the keeper.
 
+The first keeper of a home forks at once, and the process that was started becomes its standby.
 Everything is imported here and now, so that an upgrade on disk cannot hurt a running keeper.
 """
 
 import contextlib
+import fcntl
 import os
 import signal
 import sys
@@ -11,25 +13,50 @@ from pathlib import Path
 
 from cotal import files
 from cotal.home import Home
-from cotal.notify import Notifier
+from cotal_keeper import code_image, libc, standby, upgrade
 from cotal_keeper.keeper import Keeper
+from cotal_keeper.loop import Loop
+from cotal_keeper.standby_link import StandbyLink, take_keepers_lock
 
 
 def main() -> None:
     home = Home(Path(sys.argv[1]))
+    is_trial = upgrade.TRIAL in sys.argv
     os.chdir("/")
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     # Whoever sees the lock may signal at once; the signal waits until there is a handler.
-    signal.pthread_sigmask(signal.SIG_SETMASK, {signal.SIGTERM, signal.SIGINT})
-    if files.try_lock(home.lock("keeper")) is None:
-        sys.exit(f"another keeper already holds {home.root}")
-    home.keeper_halted.unlink(missing_ok=True)
-    keeper = Keeper(home)
-    signal.pthread_sigmask(signal.SIG_SETMASK, ())
-    Notifier().ready()
-    keeper.loop.run()
+    signal.pthread_sigmask(signal.SIG_SETMASK, standby.SIGNALS)
+    if standby.HANDOVER in os.environ:
+        held, (standby_pid, *_) = standby.take_over()
+    else:
+        held, standby_pid = {"lock": [_take_home(home)]}, 0
+    if not is_trial:
+        take_keepers_lock(held["lock"][0])
+    loop = Loop()
+    link = StandbyLink(loop, held, standby_pid)
+    if not is_trial:
+        link.connect()
+    keeper = Keeper(home, loop, link)
+    if is_trial:
+        code_image.write(sys.stdout.fileno(), home)
+        return
+    if not code_image.IN_USE:
+        image = libc.memory_file("code")
+        code_image.write(image, home)
+        link.hold("code", image)
+    keeper.run()
     with contextlib.suppress(OSError):
         home.keeper_halted.touch()
+
+
+def _take_home(home: Home) -> int:
+    """Lock the whole file, which fails while a keeper of any release, or a standby, runs."""
+    lock = files.try_lock(home.lock("keeper"))
+    if lock is None:
+        sys.exit(f"another keeper already holds {home.root}")
+    home.keeper_halted.unlink(missing_ok=True)
+    fcntl.lockf(lock, fcntl.LOCK_UN, 0, 1)
+    return lock
 
 
 if __name__ == "__main__":

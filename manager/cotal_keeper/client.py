@@ -1,8 +1,11 @@
 """Start a keeper, or send one a request without an event loop."""
 
+import contextlib
+import os
 import socket
 import subprocess
 import sys
+import time
 from dataclasses import dataclass
 from typing import Self
 
@@ -11,6 +14,8 @@ from cotal.detach import start_detached
 from cotal.home import Home
 from cotal_keeper import protocol
 from cotal_keeper.protocol import Frame, Seat
+
+_MAX_REPEATS = 5
 
 
 class Incompatible(Exception):
@@ -24,6 +29,11 @@ class Hello:
     damaged: list[str]
     halting: bool = False
     """True if the keeper is ending its seats, will start no more, and will then exit."""
+    build: str | None = None
+    """A keeper of the first release has no build, no standby and no line, and cannot hand over."""
+    standby_pid: int | None = None
+    standby_build: str | None = None
+    line: str | None = None
 
     @classmethod
     def parse(cls, result: Frame) -> Self:
@@ -31,12 +41,22 @@ class Hello:
             theirs, ours = result["version"], protocol.VERSION
             raise Incompatible(f"the keeper speaks protocol {theirs}; this release speaks {ours}")
         seats = [Seat.parse(seat) for seat in result["seats"]]
-        return cls(result["pid"], seats, result["damaged"], result.get("halting", False))
+        standby = result.get("standby") or {}
+        return cls(
+            result["pid"],
+            seats,
+            result["damaged"],
+            result.get("halting", False),
+            result.get("build"),
+            standby.get("pid"),
+            standby.get("build"),
+            result.get("line"),
+        )
 
 
-def command(home: Home) -> list[str]:
+def command(home: Home, module: str = "cotal_keeper") -> list[str]:
     # In UTF-8 mode, an agent gets the bytes of its spec whatever the manager's locale is.
-    return [sys.executable, "-P", "-X", "utf8", "-m", "cotal_keeper", str(home.root)]
+    return [sys.executable, "-P", "-X", "utf8", "-m", module, str(home.root)]
 
 
 def start(home: Home) -> subprocess.Popen[bytes]:
@@ -54,8 +74,26 @@ def hello(home: Home, timeout_s: float) -> Hello:
     return Hello.parse(ask(home, timeout_s, op="hello"))
 
 
+def upgrade(home: Home, timeout_s: float) -> None:
+    """Have the keeper and its standby move to this installation, or raise `Refused`."""
+    folders = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    path = os.pathsep.join(map(os.path.abspath, folders))
+    ask(home, timeout_s, op="upgrade", python=sys.executable, path=path)
+
+
 def ask(home: Home, timeout_s: float, **request: object) -> Frame:
-    """Return the result, or raise `Refused`, `BadFrame` or `OSError` (also on a time-out)."""
+    """Return the result, or raise `Refused`, `BadFrame` or `OSError` (also on a time-out).
+
+    If the keeper dies before it answers, the next one is asked.
+    """
+    deadline = time.monotonic() + timeout_s
+    for _ in range(_MAX_REPEATS):
+        with contextlib.suppress(ConnectionResetError, BrokenPipeError):
+            return _ask_once(home, max(0.001, deadline - time.monotonic()), request)
+    raise ConnectionResetError("the keeper closed the connection")
+
+
+def _ask_once(home: Home, timeout_s: float, request: Frame) -> Frame:
     decoder = protocol.Decoder(protocol.MAX_REPLY_BYTES)
     with socket.socket(socket.AF_UNIX) as connection:
         connection.settimeout(timeout_s)
@@ -65,4 +103,4 @@ def ask(home: Home, timeout_s: float, **request: object) -> Frame:
         while data := connection.recv(65536):
             for reply in decoder.feed(data):
                 return protocol.result_of(reply)
-    raise ConnectionResetError("the keeper closed the connection")
+    raise ConnectionResetError

@@ -1,19 +1,28 @@
-"""Record every start and exit in the history's outbox, whether or not a manager runs."""
+"""Record every start and exit in the history's outbox, whether or not a manager runs.
+
+An entry goes into the state with the change that it describes, and from there into the outbox. So
+the next keeper can write what the last one had not.
+"""
 
 from pathlib import Path
 
 from cotal_keeper.loop import Loop
 from cotal_keeper.outbox import Fields, Outbox, event
 from cotal_keeper.protocol import ProcessExit, Seat
+from cotal_keeper.state import State
 
 _RETRY_S = 1.0
+_UNWRITTEN = ("unwritten events",)
 
 
 class EventRecorder:
-    def __init__(self, folder: Path, loop: Loop) -> None:
+    def __init__(self, folder: Path, loop: Loop, state: State) -> None:
         self._outbox = Outbox(folder, "keeper")
         self._loop = loop
-        self._catch_up()
+        self._state = state
+        self._inherited: list[Fields] = state.get(_UNWRITTEN, [])
+        loop.after(0, self._catch_up)
+        state.after_commit(self._write)
 
     def started(self, seat: Seat) -> None:
         self._record(event("started", **_about(seat), pid=seat.pid, restarts=seat.restarts))
@@ -27,9 +36,18 @@ class EventRecorder:
         self._record(event("gap", cause="keeper-lost", detail=what))
 
     def _record(self, fields: Fields) -> None:
-        had_no_gap = self._outbox.problem is None
-        if self._outbox.append(fields) is None and had_no_gap:
-            self._catch_up()
+        self._state.put(_UNWRITTEN, [*self._state.get(_UNWRITTEN, []), fields])
+        self._state.after_commit(self._write)
+
+    def _write(self) -> None:
+        unwritten = self._state.get(_UNWRITTEN, [])
+        self._state.drop(_UNWRITTEN)
+        for fields in unwritten:
+            if fields in self._inherited and self._outbox.holds(fields):
+                continue
+            had_no_gap = self._outbox.problem is None
+            if self._outbox.append(fields) is None and had_no_gap:
+                self._catch_up()
 
     def _catch_up(self) -> None:
         if not self._outbox.catch_up():

@@ -1,21 +1,25 @@
-"""Write to one process's input in order, without blocking, and count what was written."""
+"""Write to one process's input in order, without blocking, and count what was written.
 
+Each piece goes through a staging pipe, after a commit that says so. What is left in that pipe tells
+the next keeper how much of the piece was written.
+"""
+
+import contextlib
 import fcntl
 import math
-import os
-import sys
 import termios
 import time
-from collections import deque
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from cotal_keeper.loop import Loop, Timer, guarded
+from cotal_keeper.loop import Callback, Loop, Timer, guarded
 from cotal_keeper.protocol import Refusal, Refused
+from cotal_keeper.staging import StagingPipe, unread_bytes
+from cotal_keeper.state import Kept, State
 
 MAX_QUEUED = 64
 
 _RETRY_S = 0.01
+_PIPE_BYTES = 65536
 _CHUNK_BYTES = 1024
 _LINE_BYTES = 4000
 _PASTE_END = b"\x1b[201~"
@@ -26,104 +30,209 @@ _ENTER_PAUSE_S = 0.2
 _MAX_ENTER_PAUSE_S = 2.0
 
 
-@dataclass(eq=False)
-class QueuedInput:
-    data: bytes
-    """The bytes are dropped when the input finishes, because its result is remembered."""
-    enter: bool
-    deadline: float
+@dataclass
+class InputProgress(Kept):
+    """One input, without its bytes, which are saved once and dropped when it finishes."""
+
+    process: str = ""
+    deadline: float = 0
+    enter: bool = False
     wait_for_startup: bool = False
     """Wait while a full-screen program starts, because it discards what was typed ahead."""
+    remembered: bool = False
+    """If true, the result stays in the state, for a request that is repeated."""
     written: int = 0
+    staged: bytes = b""
+    splits_line: bool = False
+    """True if the staged piece is one byte of the input and an end-of-file."""
     finished: bool = False
     problem: str | None = None
     """This says why the rest was not written. It will never be written later."""
-    waiters: list[Callable[[], None]] = field(default_factory=list)
+
+
+class QueuedInput:
+    def __init__(self, state: State, name: str) -> None:
+        self._state = state
+        self.name = name
+        self.progress = state.keep(("input", name), InputProgress())
+        self.waiters: list[Callback] = []
+
+    @property
+    def data(self) -> bytes:
+        return bytes(self._state.get(("input data", self.name), b""))
 
     def finish(self, problem: str | None) -> None:
-        self.data, self.finished, self.problem = b"", True, problem
+        self.progress.finished, self.progress.problem = True, problem
+        self._state.drop(("input data", self.name))
+        if not self.progress.remembered:
+            self.progress.discard()
         while self.waiters:
             guarded(self.waiters.pop())
 
+    def forget(self) -> None:
+        self.progress.remembered = False
+        if self.progress.finished:
+            self.progress.discard()
+
+
+@dataclass
+class _Typing(Kept):
+    starting_until: float
+    queue: tuple[str, ...] = ()
+    wrote_at: float = 0
+    unread_at: float = 0
+    line_bytes: int = 0
+
 
 class InputWriter:
-    def __init__(self, loop: Loop, fd: int, terminal: int | None) -> None:
+    def __init__(
+        self,
+        loop: Loop,
+        state: State,
+        stage: StagingPipe,
+        process_key: str,
+        spawned_at: float,
+        fd: int,
+        terminal: int | None,
+    ) -> None:
         """`terminal` is the agent's side of the terminal, or None if `fd` is a pipe."""
         self._loop = loop
+        self._state = state
+        self._stage = stage
+        self._process_key = process_key
         self._fd = fd
         self._terminal = terminal
-        self._queue: deque[QueuedInput] = deque()
+        self._typing = state.keep(("typing", process_key), _Typing(spawned_at + _STARTING_UP_S))
+        self.queue = [QueuedInput(state, name) for name in self._typing.queue]
         self._next: Timer | None = None
-        self._wrote_at = self._unread_at = 0.0
-        self._line_bytes = 0
-        self._starting_until = time.monotonic() + _STARTING_UP_S
+        if self.queue:
+            first = self.queue[0].progress
+            if first.staged:
+                self._count(first, len(first.staged) - len(stage))
+            self._next = loop.after(0, self._drain)
 
-    def add(self, queued: QueuedInput) -> None:
-        if len(self._queue) >= MAX_QUEUED:
+    def add(
+        self,
+        data: bytes,
+        deadline: float,
+        name: str | None = None,
+        *,
+        enter: bool = False,
+        wait_for_startup: bool = False,
+    ) -> QueuedInput:
+        """Queue an input, and write what can be written. With a name, its result is remembered."""
+        if len(self.queue) >= MAX_QUEUED:
             raise Refused(Refusal.BUSY, f"{MAX_QUEUED} earlier inputs are still unread")
-        self._queue.append(queued)
+        queued = self._create(data, deadline, name)
+        queued.progress.enter, queued.progress.wait_for_startup = enter, wait_for_startup
+        self._set_queue([*self.queue, queued])
         if self._next is None:
             self._drain()
+        return queued
 
     def cancel(self) -> None:
         if self._next is not None:
             self._next.cancel()
-        while self._queue:
-            self._queue.popleft().finish("its process ended")
+        for queued in self.queue:
+            self._finish(queued, "its process ended")
+        self._typing.discard()
+
+    def _create(self, data: bytes, deadline: float, name: str | None = None) -> QueuedInput:
+        queued = QueuedInput(self._state, name or f"{self._process_key}.{time.monotonic_ns()}")
+        progress = queued.progress
+        progress.process, progress.deadline = self._process_key, deadline
+        progress.remembered = name is not None
+        self._state.put(("input data", queued.name), data)
+        return queued
+
+    def _set_queue(self, queue: list[QueuedInput]) -> None:
+        self.queue = queue
+        self._typing.queue = tuple(queued.name for queued in queue)
+
+    def _finish(self, queued: QueuedInput, problem: str | None) -> None:
+        self._set_queue([other for other in self.queue if other is not queued])
+        queued.finish(problem)
 
     def _drain(self) -> None:
         self._next = None
-        while self._queue:
+        while self.queue:
             try:
-                self._write(self._queue[0])
+                self._write(self.queue[0].data, self.queue[0].progress)
             except BlockingIOError:
                 break
             except OSError:
-                self._queue.popleft().finish("it has closed its input")
+                self._finish(self.queue[0], "it has closed its input")
             else:
-                self._queue.popleft().finish(None)
-        for late in [waiting for waiting in self._queue if time.monotonic() > waiting.deadline]:
-            self._queue.remove(late)
-            if late.data.endswith(_PASTE_END) and 0 < late.written < len(late.data):
+                self._finish(self.queue[0], None)
+        for late in [each for each in self.queue if time.monotonic() > each.progress.deadline]:
+            data, written = late.data, late.progress.written
+            if data.endswith(_PASTE_END) and 0 < written < len(data):
                 # Otherwise the program would take all later keys for part of this paste.
-                rest = late.data[max(late.written, len(late.data) - len(_PASTE_END)) :]
-                self._queue.appendleft(QueuedInput(rest, False, math.inf))
-            late.finish("it is not reading its input")
-        if self._queue:
+                rest = data[max(written, len(data) - len(_PASTE_END)) :]
+                self._set_queue([self._create(rest, math.inf), *self.queue])
+            self._finish(late, "it is not reading its input")
+        if self.queue:
             self._next = self._loop.after(_RETRY_S, self._drain)
 
-    def _write(self, queued: QueuedInput) -> None:
+    def _write(self, data: bytes, progress: InputProgress) -> None:
         """Write as much as possible, and raise `BlockingIOError` if some must wait."""
-        now = time.monotonic()
-        if queued.wait_for_startup and not queued.written and now < self._starting_until:
+        now, typing = time.monotonic(), self._typing
+        if progress.wait_for_startup and not progress.written and now < typing.starting_until:
             if self._line_mode_end_of_file() is None:
-                self._starting_until = min(self._starting_until, now + _ENTER_PAUSE_S)
+                typing.starting_until = min(typing.starting_until, now + _ENTER_PAUSE_S)
             raise BlockingIOError
-        while chunk := queued.data[queued.written : queued.written + _CHUNK_BYTES]:
-            queued.written += self._put(chunk)
-        if queued.enter:
-            if queued.data and self._must_pause(queued.deadline):
+        while chunk := data[progress.written : progress.written + _CHUNK_BYTES]:
+            self._put(progress, chunk)
+        if progress.enter and progress.written == len(data):
+            if data and self._must_pause(progress.deadline):
                 raise BlockingIOError
-            queued.written += self._put(b"\n" if self._terminal is None else b"\r")
+            self._put(progress, b"\n" if self._terminal is None else b"\r")
 
-    def _put(self, chunk: bytes) -> int:
+    def _put(self, progress: InputProgress, chunk: bytes) -> None:
         # In line mode the kernel drops what passes 4,095 bytes. End-of-file in the middle of a line
         # hands that part to the reader instead. At a line's start it would end the reader's input.
-        if self._line_bytes >= _LINE_BYTES and (end_of_file := self._line_mode_end_of_file()):
-            if chunk[0] in _CONTROLS:
-                return self._put_plain(chunk[:1])
-            written = os.write(self._fd, chunk[:1] + end_of_file)
-            self._line_bytes = 0 if written == 2 else self._line_bytes + 1
-            return 1
-        room = _LINE_BYTES - self._line_bytes
-        return self._put_plain(chunk[:room] if room > 0 else chunk)
+        room = _LINE_BYTES - self._typing.line_bytes
+        if room > 0:
+            self._send(progress, chunk[:room])
+        elif not (end_of_file := self._line_mode_end_of_file()):
+            self._send(progress, chunk)
+        elif chunk[0] in _CONTROLS:
+            self._send(progress, chunk[:1])
+        else:
+            self._send(progress, chunk[:1] + end_of_file, splits_line=True)
 
-    def _put_plain(self, chunk: bytes) -> int:
-        written = os.write(self._fd, chunk)
-        line_end = max(chunk.rfind(b"\r", 0, written), chunk.rfind(b"\n", 0, written))
-        self._line_bytes = written - 1 - line_end + (self._line_bytes if line_end < 0 else 0)
-        self._wrote_at = self._unread_at = time.monotonic()
-        return written
+    def _send(self, progress: InputProgress, piece: bytes, *, splits_line: bool = False) -> None:
+        self._state.commit()  # The last piece is accounted for before the stage is touched.
+        self._stage.clear()
+        self._stage.fill(piece)
+        progress.staged, progress.splits_line = piece, splits_line
+        self._state.commit()
+        written = 0
+        try:
+            written = self._stage.send_to(self._fd)
+        except BlockingIOError:
+            self._make_room()
+            raise
+        finally:
+            self._count(progress, written)
+
+    def _make_room(self) -> None:
+        """Enlarge a pipe that is full of small pieces: `splice` gives each a page of its own."""
+        if self._terminal is None and unread_bytes(self._fd) < _PIPE_BYTES:
+            with contextlib.suppress(OSError):
+                size = fcntl.fcntl(self._fd, fcntl.F_GETPIPE_SZ)
+                fcntl.fcntl(self._fd, fcntl.F_SETPIPE_SZ, 2 * size)
+
+    def _count(self, progress: InputProgress, written: int) -> None:
+        piece, progress.staged, typing = progress.staged[:written], b"", self._typing
+        if piece and progress.splits_line:
+            progress.written += 1
+            typing.line_bytes = 0 if written == 2 else typing.line_bytes + 1
+        elif piece:
+            progress.written += written
+            line_end = max(piece.rfind(b"\r"), piece.rfind(b"\n"))
+            typing.line_bytes = written - 1 - line_end + (typing.line_bytes if line_end < 0 else 0)
+            typing.wrote_at = typing.unread_at = time.monotonic()
 
     def _line_mode_end_of_file(self) -> bytes | None:
         if self._terminal is None:
@@ -134,8 +243,8 @@ class InputWriter:
     def _must_pause(self, deadline: float) -> bool:
         if self._terminal is None or self._line_mode_end_of_file() is not None:
             return False
-        now = time.monotonic()
-        if int.from_bytes(fcntl.ioctl(self._terminal, termios.FIONREAD, bytes(4)), sys.byteorder):
-            self._unread_at = now
-        latest = min(self._wrote_at + _MAX_ENTER_PAUSE_S, deadline - 2 * _RETRY_S)
-        return now < min(self._unread_at + _ENTER_PAUSE_S, latest)
+        now, typing = time.monotonic(), self._typing
+        if unread_bytes(self._terminal):
+            typing.unread_at = now
+        latest = min(typing.wrote_at + _MAX_ENTER_PAUSE_S, deadline - 2 * _RETRY_S)
+        return now < min(typing.unread_at + _ENTER_PAUSE_S, latest)

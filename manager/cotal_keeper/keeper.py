@@ -13,10 +13,15 @@ without a manager. A `SeatSupervisor` takes the seat through these states:
 
 The keeper applies the restart policy, probes and limits in the config. All else is the manager's.
 
+The keeper can be killed too. It saves all that it knows (`state`), and its parent (`standby`) holds
+that state and every descriptor. The next keeper builds the same objects from them, which changes
+nothing, and then `run` finishes whatever the kill interrupted. An upgrade takes the same path.
+
 Why it is safe:
 
 - No process is lost. A seat's record is written before its first process starts, and its processes
-  carry a mark derived from its uid (`procfs`). A new keeper reads the records and ends those trees.
+  carry a mark derived from its uid (`procfs`). If the standby dies together with the keeper, the
+  next keeper starts afresh: it reads the records and ends those trees.
 - A seat never runs twice. A restart waits until the previous tree is proved gone (`trees`), and
   another lifecycle cannot take the alias until the seat is `GONE` and forgotten.
 - A replaced manager can change nothing. Every change needs the highest epoch seen in a `hello`.
@@ -28,65 +33,86 @@ Why it is safe:
 
 import os
 import signal
-from collections import OrderedDict
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, field
 from functools import partial
 
 from cotal.home import Home
-from cotal_keeper import logs, protocol
+from cotal_keeper import logs, protocol, standby, upgrade
+from cotal_keeper.cleanups import Cleanups
+from cotal_keeper.ended import EndedLifecycles
 from cotal_keeper.event_recorder import EventRecorder
-from cotal_keeper.hook_process import HookProcess
-from cotal_keeper.loop import Loop, report
+from cotal_keeper.loop import Loop
 from cotal_keeper.protocol import Activity, EndReason, Frame, Refusal, Refused, Seat
-from cotal_keeper.records import SeatRecords
+from cotal_keeper.records import SeatRecord, SeatRecords
 from cotal_keeper.request import Request
 from cotal_keeper.seat_supervisor import SeatSupervisor
 from cotal_keeper.server import ClientConnection, SocketServer
 from cotal_keeper.services import SeatServices
 from cotal_keeper.spawn import Spawner
+from cotal_keeper.staging import StagingPipe
+from cotal_keeper.standby import report
+from cotal_keeper.standby_link import StandbyLink
+from cotal_keeper.starts import SeatStarter
+from cotal_keeper.state import Kept, State
 from cotal_keeper.terminals import TerminalOperations
 from cotal_keeper.trees import ProcessTrees
 from cotal_keeper.usage import MemoryLimits
 
-MAX_REMEMBERED_UIDS = 20_000
 MAX_OUTPUT_WAIT_S = 30
 
 
+@dataclass
+class _Standing(Kept):
+    line: str = field(default_factory=lambda: os.urandom(8).hex())
+    """Keepers that carry on from each other share this, so a client may repeat a request."""
+    epoch: int = 0
+    halting: bool = False
+    damaged: tuple[str, ...] = ()
+
+
 class Keeper:
-    def __init__(self, home: Home) -> None:
+    def __init__(self, home: Home, loop: Loop, link: StandbyLink) -> None:
+        """Load the state. Nothing may be changed here, because an upgrade's trial does this too."""
         self._home = home
-        self.loop = Loop()
-        trees = ProcessTrees(self.loop, home.root)
+        self.loop = loop
+        self._link = link
+        self._state = state = State(loop, link)
+        self._standing = state.keep(("keeper",), _Standing())
+        self._standing.save()
+        trees = ProcessTrees(loop, state, link, home.root)
+        link.on_forked = trees.inherit_all
         self._seats: dict[str, SeatSupervisor] = {}
-        terminals = TerminalOperations(self.loop, self._seats)
+        terminals = TerminalOperations(loop, state, self._seats)
         self._services = SeatServices(
-            self.loop,
+            loop,
+            state,
+            StagingPipe(link, "input stage"),
             trees,
-            Spawner(self.loop, trees),
-            SeatRecords(home.seats, self.loop),
-            MemoryLimits(self.loop),
-            EventRecorder(home.outbox, self.loop),
+            Spawner(loop, state, link, trees),
+            SeatRecords(home.seats, loop),
+            MemoryLimits(loop),
+            EventRecorder(home.outbox, loop, state),
             log_of=lambda alias: logs.Writer(home.agent_log(alias)),
             on_change=self._announce,
             on_output=self._note_output,
             on_render_due=self._ask_for_render,
             on_closed=terminals.keep_ended,
         )
-        self._epoch = 0
-        self._ended: OrderedDict[str, None] = OrderedDict()
-        self._cleanups: dict[str, HookProcess] = {}
+        self._ended = EndedLifecycles(state)
+        self._starter = SeatStarter(self._services, self._seats)
+        self._cleanups = Cleanups(self._services, self._ended, home.run / "empty")
         self._readers: dict[str, set[Request]] = {}
         self._active: set[str] = set()
         """The manager has not yet been told of these aliases' latest output or progress."""
-        self._halting = False
-        self._server = SocketServer(self.loop, home.keeper_socket, self._dispatch)
+        self._server = SocketServer(loop, link, self._dispatch)
         self._open_operations: dict[str, Callable[[Request], None]] = {
             "hello": self._hello,
             "ping": self._ping,
             "seat": self._seat,
             "origin": self._origin,
             "await-output": self._await_output,
+            "upgrade": self._upgrade,
         }
         self._manager_operations: dict[str, Callable[[Request], None]] = {
             "start": self._start,
@@ -97,50 +123,80 @@ class Keeper:
             "forget": self._forget,
             **terminals.operations,
         }
-        records = self._services.records.load()
+        for _, frame in state.of_kind("seat"):
+            record = SeatRecord.parse(frame)
+            self._seats[record.seat.alias] = SeatSupervisor.resume(self._services, record)
+        terminals.resume()
+        loop.on_signal(signal.SIGTERM, self._halt)
+        loop.on_signal(signal.SIGINT, self._halt)
+
+    def run(self) -> None:
+        """Finish what the last keeper was doing, and then serve until the keeper has halted."""
+        services = self._services
+        services.spawner.finish_interrupted_read()
+        if self._state.resumed:
+            services.records.tidy(each.seat for each in self._seats.values())
+        else:
+            self._end_lost_seats()
+        self._state.commit()
+        # A start that was interrupted is due, and must find its process before anything is reaped.
+        self.loop.run_due_timers()
+        if self._standing.halting:
+            self._halt()
+        self._server.listen(self._home.keeper_socket)
+        self._link.serve()
+        self.loop.block_signals(())
+        self.loop.run()
+
+    def _end_lost_seats(self) -> None:
+        services = self._services
+        records = services.records.load()
         if lost := sum(record.seat.fate is EndReason.LOST for record in records):
-            self._services.events.lost(lost)
+            services.events.lost(lost)
         for record in records:
             # Should an alias have two records, both trees end, and one seat is kept.
             if other := self._seats.get(record.seat.alias):
-                self._services.records.remove(other.seat)
-            self._seats[record.seat.alias] = SeatSupervisor.inherit(self._services, record)
-        for name in self._services.records.damaged:
+                other.forget()
+            self._seats[record.seat.alias] = SeatSupervisor.inherit(services, record)
+        self._standing.damaged = tuple(services.records.damaged)
+        for name in self._standing.damaged:
             report(f"damaged seat record: {name!r}")
-        self.loop.on_signal(signal.SIGTERM, self._halt)
-        self.loop.on_signal(signal.SIGINT, self._halt)
 
     def _dispatch(self, client: ClientConnection, frame: Frame) -> None:
         request = Request(client, frame)
-        try:
-            name = frame["op"]
-            if name in self._manager_operations:
-                self._check_epoch(client.epoch)
-                self._manager_operations[name](request)
-            else:
-                self._open_operations[name](request)
-        except Refused as refusal:
-            request.refuse(refusal.code, str(refusal))
-        except Exception as error:  # A refusal spares the manager from waiting for a time-out.
-            request.refuse(Refusal.BAD_REQUEST, f"the keeper cannot do that: {error!r}")
+        self._starter.finish_before(request)
+        request.attempt(partial(self._handle, request))
+
+    def _handle(self, request: Request) -> None:
+        name = request.frame["op"]
+        if name in self._manager_operations:
+            self._check_epoch(request.client.epoch)
+            self._manager_operations[name](request)
+        else:
+            self._open_operations[name](request)
 
     def _check_epoch(self, epoch: int | None) -> None:
-        if epoch is None or epoch < self._epoch:
-            why = f"the keeper obeys epoch {self._epoch}, not epoch {epoch}"
+        if epoch is None or epoch < self._standing.epoch:
+            why = f"the keeper obeys epoch {self._standing.epoch}, not epoch {epoch}"
             raise Refused(Refusal.STALE_EPOCH, why)
 
     def _hello(self, request: Request) -> None:
         if "epoch" in request.frame:
             epoch = int(request.frame["epoch"])
             self._check_epoch(epoch)
-            self._epoch = request.client.epoch = epoch
+            self._standing.epoch = request.client.epoch = epoch
+        # A standby without the state could not carry on, so it does not count.
+        covered = self._link.build is not None and self._state.problem is None
         request.answer(
             version=protocol.VERSION,
             features=protocol.FEATURES,
             pid=os.getpid(),
             seats=[supervisor.seat.frame() for supervisor in self._seats.values()],
-            damaged=self._services.records.damaged,
-            halting=self._halting,
+            damaged=self._standing.damaged,
+            halting=self._standing.halting,
+            line=self._standing.line,
+            build=standby.about(self._link.held)["build"],
+            standby={"pid": self._link.pid, "build": self._link.build} if covered else None,
         )
         for supervisor in self._seats.values() if "epoch" in request.frame else ():
             if supervisor.monitor is not None:
@@ -168,13 +224,13 @@ class Keeper:
         alias, uid = request.alias, request.uid
         if uid in self._ended:
             raise Refused(Refusal.ENDED, f"lifecycle {uid} of {alias} has already been ended")
-        if self._supervisor(request) is None:
-            self._check_not_halting()
-            if alias in self._seats:
-                raise Refused(Refusal.OCCUPIED, f"the keeper holds another seat for {alias}")
-            config = protocol.SeatConfig.parse(request.frame)
-            self._seats[alias] = SeatSupervisor.start(self._services, config)
-        request.answer()
+        if self._supervisor(request) is not None:
+            request.answer()
+            return
+        self._check_not_halting()
+        if alias in self._seats:
+            raise Refused(Refusal.OCCUPIED, f"the keeper holds another seat for {alias}")
+        self._starter.start(request)
 
     def _connected(self, request: Request) -> None:
         supervisor = self._supervisor(request)
@@ -196,9 +252,7 @@ class Keeper:
         request.answer()
 
     def _end(self, request: Request) -> None:
-        self._ended[request.uid] = None
-        if len(self._ended) > MAX_REMEMBERED_UIDS:
-            self._ended.popitem(last=False)
+        self._ended.add(request.uid)
         supervisor = self._supervisor(request)
         if supervisor is not None:
             supervisor.end(EndReason.ENDED, lambda: request.answer(seat=supervisor.seat.frame()))
@@ -215,45 +269,28 @@ class Keeper:
             # started, and cleaning up again would harm the successor.
             request.answer()
             return
+        if self._ended.is_cleaned(uid):
+            request.answer()
+            return
         if uid not in self._cleanups:
             self._check_not_halting()
-            self._cleanups[uid] = self._start_cleanup(request)
+            program = protocol.ProcessConfig.parse(request.frame["program"])
+            self._cleanups.start(request.alias, uid, program, float(request.frame["timeout_s"]))
 
         def answer(failure: str | None) -> None:
             if failure is None:
                 request.answer()
             else:
-                request.refuse(Refusal.CLEANUP_FAILED, f"the cleanup command {failure}")
+                request.refuse(Refused(Refusal.CLEANUP_FAILED, f"the cleanup command {failure}"))
 
-        self._cleanups[uid].waiters.append(answer)
-
-    def _start_cleanup(self, request: Request) -> HookProcess:
-        alias, uid, log = request.alias, request.uid, self._services.log_of(request.alias)
-        program = protocol.ProcessConfig.parse(request.frame["program"])
-        timeout_s = request.frame["timeout_s"]
-        if not os.path.isdir(program.cwd):
-            # A repeat may find its directory gone. Use an empty one, where `rm -r ./*` is harmless.
-            (self._home.run / "empty").mkdir(mode=0o700, exist_ok=True)
-            program = replace(program, cwd=str(self._home.run / "empty"))
-
-        def write(data: bytes) -> None:
-            log.write(data)
-            self._wake_readers(alias)
-
-        cleanup = HookProcess(self._services, uid, write)
-        cleanup.start(program, float(timeout_s))
-        cleanup.waiters.append(lambda _: self._drop_cleanup(uid))
-        return cleanup
-
-    def _drop_cleanup(self, uid: str) -> None:
-        del self._cleanups[uid]
+        self._cleanups.wait(uid, answer)
 
     def _forget(self, request: Request) -> None:
         supervisor = self._supervisor(request)
         if supervisor is not None:
             if supervisor.seat.activity is not Activity.GONE:
                 raise Refused(Refusal.OCCUPIED, f"the seat of {request.alias} has not ended")
-            self._services.records.remove(supervisor.seat)
+            supervisor.forget()
             del self._seats[request.alias]
             self._active.discard(request.alias)
             self._tell_manager({"event": "forgotten", "alias": request.alias})
@@ -267,6 +304,17 @@ class Keeper:
         if alias not in self._readers:
             self.loop.after(wait_s, partial(self._wake_readers, alias))
         self._readers.setdefault(alias, set()).add(request)
+
+    def _upgrade(self, request: Request) -> None:
+        self._check_not_halting()
+        self._state.commit()
+        if self._state.problem is not None:
+            raise Refused(Refusal.CANNOT_UPGRADE, self._state.problem)
+        python, path = str(request.frame["python"]), str(request.frame["path"])
+        code = upgrade.try_out(self._home, self._link.held, python, path)
+        request.answer()
+        self._server.flush()
+        self._link.move_to(code)
 
     def _note_output(self, alias: str) -> None:
         self._active.add(alias)
@@ -284,19 +332,19 @@ class Keeper:
 
     def _tell_manager(self, event: Frame) -> None:
         for client in list(self._server.clients):
-            if client.epoch == self._epoch:
+            if client.epoch == self._standing.epoch:
                 client.send(event)
 
     def _check_not_halting(self) -> None:
-        if self._halting:
+        if self._standing.halting:
             raise Refused(Refusal.HALTING, "the keeper is shutting down")
 
     def _halt(self) -> None:
         """End every seat as `HALTED`, so that the next manager brings it back, then exit."""
-        self._halting = True
+        self._starter.finish()
+        self._standing.halting = True
         self._tell_manager({"event": "halting"})
-        for cleanup in self._cleanups.values():
-            cleanup.finish("was interrupted by the keeper's shutdown")
+        self._cleanups.interrupt()
         self._services.trees.when_idle(self._halt_deepest)
 
     def _halt_deepest(self) -> None:
@@ -307,6 +355,5 @@ class Keeper:
             if supervisor.depth == deepest:
                 supervisor.end(EndReason.HALTED)
         if not live:
-            for client in list(self._server.clients):
-                client.flush()
+            self._server.flush()
             self.loop.stop()

@@ -1,17 +1,22 @@
 """Call the C library directly, for what Python may lack.
 
-A Python that was built for old systems, as conda's are, has no pidfds and no `setsid` in its
-`posix_spawn`, whatever the system that it runs on has.
+A Python that was built for old systems, as conda's are, has no pidfds, no files in memory and no
+`setsid` in its `posix_spawn`, whatever the system that it runs on has.
 """
 
 import ctypes
+import fcntl
 import os
+import struct
 from collections.abc import Mapping, Sequence
 
 _LIBC = ctypes.CDLL(None, use_errno=True)
 _PR_SET_CHILD_SUBREAPER = 36
 _SYS_PIDFD_SEND_SIGNAL, _SYS_PIDFD_OPEN = 424, 434
 _SETSIGDEF, _SETSIGMASK, _SETSID = 0x04, 0x08, 0x80
+_MFD_CLOEXEC = 1
+_PIDFD_GET_INFO, _PIDFD_INFO_EXIT = 0xC040FF0B, 0x08
+_PIDFD_INFO = struct.Struct("Q52xi")
 _Opaque = ctypes.c_uint64 * 128
 """This is large enough for any of the opaque structures that `spawn_session` passes."""
 
@@ -27,6 +32,28 @@ def pidfd_open(pid: int) -> int:
 
 def pidfd_send_signal(handle: int, number: int) -> None:
     _syscall(_SYS_PIDFD_SEND_SIGNAL, handle, number, 0, 0)
+
+
+def pidfd_exit_status(handle: int) -> int | None:
+    """Return a reaped process's exit code or negated signal. Before Linux 6.15, return None."""
+    try:
+        info = fcntl.ioctl(handle, _PIDFD_GET_INFO, _PIDFD_INFO.pack(_PIDFD_INFO_EXIT, 0))
+    except OSError:
+        return None
+    given, status = _PIDFD_INFO.unpack(info)
+    return os.waitstatus_to_exitcode(status) if given & _PIDFD_INFO_EXIT else None
+
+
+def memory_file(name: str, *, append: bool = False) -> int:
+    fd = _result(_LIBC.memfd_create(f"cotal-{name}".encode(), _MFD_CLOEXEC))
+    if append:
+        fcntl.fcntl(fd, fcntl.F_SETFL, os.O_APPEND)
+    return fd
+
+
+def tee(source: int, target: int, most: int) -> int:
+    """Copy bytes from one pipe to another, and leave them in the first."""
+    return _result(_LIBC.tee(source, target, ctypes.c_size_t(most), os.SPLICE_F_NONBLOCK))
 
 
 def spawn_session(
@@ -65,7 +92,10 @@ def _strings(texts: Sequence[str]) -> "ctypes.Array[ctypes.c_char_p]":
 
 
 def _syscall(*arguments: int) -> int:
-    result: int = _LIBC.syscall(*map(ctypes.c_long, arguments))
+    return _result(_LIBC.syscall(*map(ctypes.c_long, arguments)))
+
+
+def _result(result: int) -> int:
     _check(ctypes.get_errno() if result < 0 else 0)
     return result
 

@@ -1,10 +1,19 @@
 """Probe a ready process at intervals, and report it dead after too many failures in a row."""
 
+import time
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from cotal_keeper.probes import ProbeRunner
 from cotal_keeper.protocol import ProbeConfig, SeatConfig
 from cotal_keeper.services import SeatServices
+from cotal_keeper.state import Kept
+
+
+@dataclass
+class _Progress(Kept):
+    failures: int = 0
+    next_try_at: float = 0
 
 
 class LivenessCheck:
@@ -19,19 +28,25 @@ class LivenessCheck:
         self._probe = probe
         self._report = report
         self._on_dead = on_dead
-        self._failures = 0
+        self._progress = services.state.keep(("liveness", config.uid), _Progress())
         self._runner = ProbeRunner(services, config, probe, self._tried)
-        self._runner.try_after(probe.every_s)
+        self._try_at(self._progress.next_try_at or time.monotonic() + probe.every_s)
 
     def cancel(self) -> None:
         self._runner.cancel()
+        self._progress.discard()
+
+    def _try_at(self, moment: float) -> None:
+        self._progress.next_try_at = moment
+        self._runner.try_at(moment)
 
     def _tried(self, failure: str | None) -> None:
-        before, self._failures = self._failures, self._failures + 1 if failure else 0
-        what = f"its liveness probe {failure} ({self._failures} of {self._probe.failures} in a row)"
-        if self._failures >= self._probe.failures:
+        before = self._progress.failures
+        self._progress.failures = failures = before + 1 if failure else 0
+        what = f"its liveness probe {failure} ({failures} of {self._probe.failures} in a row)"
+        if failures >= self._probe.failures:
             self._on_dead(what)
             return
         if failure or before:
             self._report(problem=what if failure else None)
-        self._runner.try_after(self._probe.every_s)
+        self._try_at(time.monotonic() + self._probe.every_s)

@@ -53,6 +53,15 @@ class Writer:
                 self._rotate()
         self.dropped_bytes += len(data) - written
 
+    def end(self) -> tuple[int, int]:
+        """Return the log's inode and size, or zeros if there is no log."""
+        return _end_of(self._path)
+
+    def bytes_after(self, end: tuple[int, int]) -> int:
+        """Return how much one `write` has added since `end`. It may have rotated the file too."""
+        sizes = dict(map(_end_of, generations(self._path)[:2])) if end[0] else {0: self.end()[1]}
+        return max(0, sizes.get(end[0], 0) - end[1])
+
     def _open(self) -> int:
         flags = os.O_WRONLY | os.O_APPEND | os.O_NONBLOCK
         try:
@@ -69,6 +78,14 @@ class Writer:
             with contextlib.suppress(FileNotFoundError):
                 newer.replace(older)
         self._size = 0
+
+
+def _end_of(path: Path) -> tuple[int, int]:
+    try:
+        found = os.stat(path)
+    except OSError:
+        return 0, 0
+    return found.st_ino, found.st_size
 
 
 class Chunk(NamedTuple):

@@ -6,10 +6,11 @@ import itertools
 import os
 import select
 import signal
-import sys
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+
+from cotal_keeper.standby import report
 
 Callback = Callable[[], None]
 
@@ -33,6 +34,8 @@ class Loop:
         self._order = itertools.count()
         self._signals: dict[int, Callback] = {}
         self._running = True
+        self.after_each: Callback = lambda: None
+        """This is called after every callback."""
         self._wakeup, notify = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(notify, warn_on_full_buffer=False)
         self.watch(self._wakeup, self._dispatch_signals)
@@ -50,13 +53,22 @@ class Loop:
             self._epoll.unregister(fd)
 
     def after(self, delay_s: float, callback: Callback) -> Timer:
+        return self.at(time.monotonic() + delay_s, callback)
+
+    def at(self, moment: float, callback: Callback) -> Timer:
+        """`moment` is on the monotonic clock, which is the same for the next keeper."""
         timer = Timer(callback)
-        heapq.heappush(self._timers, (time.monotonic() + delay_s, next(self._order), timer))
+        heapq.heappush(self._timers, (moment, next(self._order), timer))
         return timer
 
     def on_signal(self, number: int, callback: Callback) -> None:
         self._signals[number] = callback
         signal.signal(number, lambda *_: None)
+
+    def block_signals(self, numbers: Iterable[int]) -> None:
+        """Block only these signals, and handle any that have already arrived."""
+        signal.pthread_sigmask(signal.SIG_SETMASK, numbers)
+        self._dispatch_signals()
 
     def stop(self) -> None:
         self._running = False
@@ -65,26 +77,28 @@ class Loop:
         while self._running:
             wait_s = self._timers[0][0] - time.monotonic() if self._timers else _MAX_WAIT_S
             for fd, _ in self._epoll.poll(min(max(0, wait_s), _MAX_WAIT_S)):
-                guarded(self._watched.get(fd))
-            now = time.monotonic()
-            while self._timers and self._timers[0][0] <= now:
-                guarded(heapq.heappop(self._timers)[2].callback)
+                self._call(self._watched.get(fd))
+            self.run_due_timers()
+
+    def run_due_timers(self) -> None:
+        now = time.monotonic()
+        while self._timers and self._timers[0][0] <= now:
+            self._call(heapq.heappop(self._timers)[2].callback)
+
+    def _call(self, callback: Callback | None) -> None:
+        guarded(callback)
+        self.after_each()
 
     def _dispatch_signals(self) -> None:
         with contextlib.suppress(BlockingIOError):
             for number in set(os.read(self._wakeup, 65536)):
-                guarded(self._signals.get(number))
+                self._call(self._signals.get(number))
 
 
 def guarded(callback: Callback | None) -> None:
-    """Call `callback` and log any exception, because every agent would die with the keeper."""
+    """Call `callback` and log any exception, so that one seat's fault reaches no other."""
     try:
         if callback is not None:
             callback()
     except Exception:
         report(traceback.format_exc())
-
-
-def report(message: str) -> None:
-    with contextlib.suppress(OSError):
-        print(time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()), message, file=sys.stderr)

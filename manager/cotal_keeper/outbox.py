@@ -104,6 +104,13 @@ class Outbox:
                 self._flag.touch(0o600)
             return None
 
+    def holds(self, fields: Fields) -> bool:
+        """True if an entry with these fields is waiting to be delivered."""
+        ending = json.dumps(fields).encode() + b"\n"
+        with contextlib.suppress(OSError):
+            return any(entry.line.endswith(ending) for entry in self.unsent())
+        return False
+
     def prepare(self) -> None:
         """Create the folder. If a bookmark shows that an earlier one was deleted, record a gap."""
         self.folder.parent.mkdir(mode=0o700, exist_ok=True)

@@ -2,6 +2,7 @@
 
 import contextlib
 import socket
+import time
 from dataclasses import replace
 
 from cotal_keeper.hook_process import HookProcess, OnResult
@@ -26,7 +27,10 @@ class ProbeRunner:
         self._cancelled = False
 
     def try_after(self, delay_s: float) -> None:
-        self._next = self._services.loop.after(delay_s, self._try)
+        self.try_at(time.monotonic() + delay_s)
+
+    def try_at(self, moment: float) -> None:
+        self._next = self._services.loop.at(moment, self._try)
 
     def cancel(self) -> None:
         self._cancelled = True
@@ -37,7 +41,7 @@ class ProbeRunner:
 
     def _try(self) -> None:
         if self._probe.kind == "command":
-            self._hook = HookProcess(self._services, self._uid, sink=lambda data: None)
+            self._hook = HookProcess(self._services, self._uid)
             self._hook.waiters.append(self._tried)
             self._hook.start(self._program, self._probe.timeout_s)
         else:

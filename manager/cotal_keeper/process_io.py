@@ -3,11 +3,13 @@
 import re
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 
-from cotal_keeper.input_writer import InputWriter, QueuedInput
-from cotal_keeper.loop import Callback, Loop
+from cotal_keeper.input_writer import InputWriter
+from cotal_keeper.loop import Callback
 from cotal_keeper.protocol import Refusal, Refused
-from cotal_keeper.spawn import ProcessStreams
+from cotal_keeper.state import Kept, State
+from cotal_keeper.streams import ProcessStreams
 from cotal_keeper.terminal_buffer import KEYFRAME_EVERY_BYTES, Size, TerminalBuffer
 
 _QUESTION = re.compile(rb"\x1b\[(?:[56]n|0?c)")
@@ -16,30 +18,58 @@ _ANSWER_WITHIN_S = 3.0
 """After this long a program has stopped waiting, and would read the answer as keys."""
 
 
+@dataclass
+class _Questions(Kept):
+    unfinished: bytes = b""
+    asked_at: float = float("-inf")
+    answered_to: int = 0
+
+
 class ProcessIO:
     def __init__(
         self,
-        loop: Loop,
+        state: State,
         process_key: str,
-        streams: ProcessStreams,
+        ends: tuple[ProcessStreams, InputWriter] | None,
         size: Size | None,
         patterns: dict[str, list[str]] | None,
         notify_manager: Callable[[bool], None],
     ) -> None:
-        """`notify_manager` asks for a render, with True if the program awaits an answer."""
+        """`notify_manager` asks for a render, with True if the program awaits an answer.
+
+        `ends` is None for the last screen of a process that has ended.
+        """
+        self._state = state
+        self._key = ("screen", process_key)
         self.process_key = process_key
         self.patterns = patterns
-        self.closed = False
-        self.writer = InputWriter(loop, *streams.input())
-        self._streams = streams
-        self._buffer = None if size is None else TerminalBuffer(size)
+        self._ends = ends
+        self._buffer = None if size is None else self._open_buffer(size)
         self._notify_manager = notify_manager
         self._notified = self._notified_at_once = False
-        self._unfinished = b""
-        self._asked_at = float("-inf")
-        self._answered_to = 0
+        self._questions = state.keep(("questions", process_key), _Questions())
         self.viewers: set[Callback] = set()
         """Each viewer is called once, at the next output, resize or close."""
+
+    def _open_buffer(self, size: Size) -> TerminalBuffer:
+        buffer = TerminalBuffer(size)
+        buffer.restore(self._state.get(self._key, {}))
+        for data in self._state.follow(self._key, buffer.snapshot):
+            buffer.write(data)
+        return buffer
+
+    @property
+    def closed(self) -> bool:
+        return self._ends is None
+
+    @property
+    def writer(self) -> InputWriter:
+        return self._open_ends()[1]
+
+    def _open_ends(self) -> tuple[ProcessStreams, InputWriter]:
+        if self._ends is None:
+            raise Refused(Refusal.NOT_RUNNING, "no process of it runs")
+        return self._ends
 
     @property
     def has_terminal(self) -> bool:
@@ -55,27 +85,34 @@ class ProcessIO:
         if self._buffer is None:
             return
         self._buffer.write(data)
-        data = self._unfinished + data
+        self._state.add(self._key, data)
+        data = self._questions.unfinished + data
         asks = _QUESTION.search(data) is not None
         unfinished = _UNFINISHED.search(data[-3:])
-        self._unfinished = unfinished[0] if unfinished else b""
+        self._questions.unfinished = unfinished[0] if unfinished else b""
         if asks:
-            self._asked_at = time.monotonic()
+            self._questions.asked_at = time.monotonic()
         self._changed(at_once=asks)
 
     def resize(self, size: Size) -> None:
         if size != self.buffer.size:
-            self._streams.resize(size)
+            self._open_ends()[0].resize(size)
             self.buffer.resize(size)
+            self._state.touch(self._key)
             self._changed(at_once=False)
+
+    def keep(self, keyframe: bytes, size: Size, offset: int) -> None:
+        self.buffer.keep(keyframe, size, offset)
+        self._state.touch(self._key)
 
     def answer(self, answers: list[tuple[int, str]]) -> None:
         """Answer the program's terminal queries. Each query's end offset prevents a repeat."""
-        text = "".join(answer for offset, answer in answers if offset > self._answered_to)
-        self._answered_to = max([self._answered_to, *(offset for offset, _ in answers)])
-        deadline = self._asked_at + _ANSWER_WITHIN_S
+        questions = self._questions
+        text = "".join(answer for offset, answer in answers if offset > questions.answered_to)
+        questions.answered_to = max([questions.answered_to, *(offset for offset, _ in answers)])
+        deadline = questions.asked_at + _ANSWER_WITHIN_S
         if text and not self.closed and time.monotonic() < deadline:
-            self.writer.add(QueuedInput(text.encode(), False, deadline))
+            self.writer.add(text.encode(), deadline)
 
     def note_read(self) -> None:
         """Note that the manager has read the buffer, and must be notified of what follows."""
@@ -84,12 +121,17 @@ class ProcessIO:
     def notify_new_manager(self) -> None:
         self.note_read()
         if self._buffer is not None:
-            self._notify_if_due(at_once=time.monotonic() < self._asked_at + _ANSWER_WITHIN_S)
+            awaits_answer = time.monotonic() < self._questions.asked_at + _ANSWER_WITHIN_S
+            self._notify_if_due(at_once=awaits_answer)
 
     def close(self) -> None:
-        self.closed = True
         self.writer.cancel()
+        self._ends = None
+        self._questions.discard()
         self._wake_viewers()
+
+    def discard(self) -> None:
+        self._state.drop(self._key)
 
     def _wake_viewers(self) -> None:
         while self.viewers:

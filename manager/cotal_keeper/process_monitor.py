@@ -5,14 +5,15 @@ from collections.abc import Callable
 from functools import partial
 
 from cotal.text import format_duration, format_size
-from cotal_keeper.conditions import ConditionTracker
+from cotal_keeper.conditions import Activeness, ConditionTracker
+from cotal_keeper.input_writer import InputWriter
 from cotal_keeper.liveness import LivenessCheck
 from cotal_keeper.loop import Timer
 from cotal_keeper.process_io import ProcessIO
 from cotal_keeper.protocol import SeatConfig
 from cotal_keeper.readiness import ReadinessCheck
 from cotal_keeper.services import SeatServices
-from cotal_keeper.spawn import ProcessStreams
+from cotal_keeper.streams import ProcessStreams
 from cotal_keeper.terminal_buffer import Size
 
 
@@ -21,7 +22,8 @@ class ProcessMonitor:
         self,
         services: SeatServices,
         config: SeatConfig,
-        restarts: int,
+        process_key: str,
+        spawned_at: float,
         streams: ProcessStreams,
         size: Size,
         report: Callable[..., None],
@@ -30,17 +32,23 @@ class ProcessMonitor:
         """`report` is called with changes to the seat, `terminate` with a cause and a detail."""
         self._services = services
         self._config = config
+        self._spawned_at = spawned_at
         self._mark = services.trees.mark(config.uid)
         self._report = report
         self._terminate = terminate
         self._readiness: ReadinessCheck | None = None
         self._liveness: LivenessCheck | None = None
         self._deadline: Timer | None = None
-        self.tracker = ConditionTracker(services.loop, config.stalled_after_s, report)
+        loop, state = services.loop, services.state
+        activeness = state.keep(("activeness", config.uid), Activeness(spawned_at))
+        self.tracker = ConditionTracker(loop, activeness, config.stalled_after_s, report)
+        writer = InputWriter(
+            loop, state, services.input_stage, process_key, spawned_at, *streams.input()
+        )
         self.io = ProcessIO(
-            services.loop,
-            f"{config.uid}.{restarts}",
-            streams,
+            state,
+            process_key,
+            (streams, writer),
             size if config.program.tty else None,
             config.patterns,
             partial(services.on_render_due, config.alias),
@@ -50,7 +58,7 @@ class ProcessMonitor:
     def full_screen(self) -> bool:
         return self._config.full_screen and self._config.program.tty
 
-    def start(self) -> None:
+    def start(self, *, ready: bool) -> None:
         config = self._config
         if config.max_memory_bytes is not None:
             exceeded = partial(self._exceeded, config.max_memory_bytes)
@@ -58,12 +66,13 @@ class ProcessMonitor:
         if config.deadline_s is not None:
             what = f"it ran for longer than {format_duration(config.deadline_s)}"
             on_deadline = partial(self._terminate, "deadline", what)
-            self._deadline = self._services.loop.after(config.deadline_s, on_deadline)
-        if config.probe is None:
+            ends_at = self._spawned_at + config.deadline_s
+            self._deadline = self._services.loop.at(ends_at, on_deadline)
+        if ready or config.probe is None:
             self._start_liveness()
         else:
             self._readiness = ReadinessCheck(
-                self._services, config, config.probe, self._report, self._ready
+                self._services, config, config.probe, self._spawned_at, self._report, self._ready
             )
 
     def feed(self, data: bytes) -> None:

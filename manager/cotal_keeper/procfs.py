@@ -8,6 +8,7 @@ environment. It serves cleanup, not security: a process can change it.
 import contextlib
 import os
 import resource
+import time
 import zlib
 from collections.abc import Collection
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from typing import NamedTuple
 from cotal_keeper import libc
 
 RLIMIT_LOCKS = 10
+TICKS_PER_S = os.sysconf("SC_CLK_TCK")
 
 
 class ProcessInfo(NamedTuple):
@@ -76,6 +78,32 @@ def look_up(pid: int) -> ProcessInfo | None:
     # A process whose main thread has left shows as a zombie while its other threads run.
     zombie = stat[0] in b"ZX" and int(stat[17]) <= 1
     return ProcessInfo(pid, int(stat[1]), int(stat[19]), zombie)
+
+
+def status_of_zombie(pid: int) -> int | None:
+    """Return a zombie's exit code or negated signal, or None if we may not see it."""
+    try:
+        # The status reads as 0 if it is hidden from us. This link has the same permission.
+        os.readlink(f"/proc/{pid}/cwd")
+    except FileNotFoundError:
+        if (stat := stat_of(pid))[:1] == [b"Z"]:
+            return os.waitstatus_to_exitcode(int(stat[49]))
+    except (PermissionError, ProcessLookupError):
+        pass
+    return None
+
+
+def ticks_since_boot() -> int:
+    return time.clock_gettime_ns(time.CLOCK_BOOTTIME) * TICKS_PER_S // 10**9
+
+
+def eldest(mark: int, born_from: int) -> int | None:
+    """Return the pid of the first process with this mark, dead or alive, since that tick."""
+    found = (look_up(pid) for pid, its_mark in marks().items() if its_mark == mark)
+    young = [process for process in found if process and process.birth >= born_from]
+    pids = {process.pid for process in young}
+    roots = [(process.birth, process.pid) for process in young if process.parent not in pids]
+    return min(roots)[1] if roots else None
 
 
 def send(process: ProcessInfo, *numbers: int) -> None:

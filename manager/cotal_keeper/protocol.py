@@ -35,6 +35,7 @@ class Refusal(StrEnum):
     NOT_RUNNING = "not-running"
     NO_TERMINAL = "no-terminal"
     BUSY = "busy"
+    CANNOT_UPGRADE = "cannot-upgrade"
 
 
 class Refused(Exception):
@@ -115,7 +116,7 @@ class EndReason(StrEnum):
     HALTED = "halted"
     """The keeper was shut down."""
     LOST = "lost"
-    """The keeper that held the seat died."""
+    """The keeper that held the seat died together with its standby."""
 
 
 @dataclass(frozen=True)
@@ -150,6 +151,8 @@ class ProcessConfig(_Value):
 
 @dataclass(frozen=True)
 class ProcessExit(_Value):
+    """With neither a code nor a signal, the status is unknown."""
+
     at: float
     code: int | None = None
     signal: str | None = None

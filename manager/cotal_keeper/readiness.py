@@ -2,17 +2,24 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from cotal_keeper.pattern import OutputPattern
 from cotal_keeper.probes import ProbeRunner
 from cotal_keeper.protocol import ProbeConfig, SeatConfig
 from cotal_keeper.services import SeatServices
+from cotal_keeper.state import Kept
 
 _EVERY_S = {"tcp": 0.1, "command": 0.25}
 _EVERY_OVERDUE_S = 2.0
 _CARRIED_BYTES = 4096
 """This much of an unfinished line is kept, in case a match is split over two reads."""
 _COLOURS = re.compile(rb"\x1b\[[0-9;]*m|\r(?=\n)")
+
+
+@dataclass
+class _Progress(Kept):
+    carried: bytes = b""
 
 
 class ReadinessCheck:
@@ -23,6 +30,7 @@ class ReadinessCheck:
         services: SeatServices,
         config: SeatConfig,
         probe: ProbeConfig,
+        spawned_at: float,
         report: Callable[..., None],
         on_ready: Callable[[], None],
     ) -> None:
@@ -30,12 +38,12 @@ class ReadinessCheck:
         self._report = report
         self._on_ready = on_ready
         self._finished = self._overdue = False
-        self._carried = b""
+        self._progress = services.state.keep(("readiness", config.uid), _Progress())
         self._pattern = OutputPattern(probe.text)
         self._runner = ProbeRunner(services, config, probe, self._tried)
-        self._deadline = services.loop.after(probe.timeout_s, self._time_out)
+        self._deadline = services.loop.at(spawned_at + probe.timeout_s, self._time_out)
         if probe.kind in _EVERY_S:
-            self._runner.try_after(_EVERY_S[probe.kind])
+            self._runner.try_at(spawned_at + _EVERY_S[probe.kind])
 
     def succeed(self) -> None:
         if not self._finished:
@@ -46,12 +54,13 @@ class ReadinessCheck:
         self._finished = True
         self._deadline.cancel()
         self._runner.cancel()
+        self._progress.discard()
 
     def feed(self, data: bytes) -> None:
         if self._finished or self._kind != "log":
             return
-        data, was_too_slow = self._carried + data, self._pattern.too_slow
-        self._carried = data.rpartition(b"\n")[2][-_CARRIED_BYTES:]
+        data, was_too_slow = self._progress.carried + data, self._pattern.too_slow
+        self._progress.carried = data.rpartition(b"\n")[2][-_CARRIED_BYTES:]
         if self._pattern.find(_COLOURS.sub(b"", data).decode(errors="replace")) is not None:
             self.succeed()
         elif self._pattern.too_slow and not was_too_slow:

@@ -1,15 +1,19 @@
-"""Seat records tell a new keeper which seats the previous one held.
+"""Seat records tell a keeper that starts afresh which seats the previous one held.
 
 The alias and uid are in the file's name, so even a damaged record says whose processes to end.
 """
 
 import contextlib
 import json
+import os
 import re
 import signal
+import time
 from collections import deque
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 from cotal import files
 from cotal.text import ALIAS_PATTERN
@@ -28,6 +32,17 @@ class SeatRecord:
     origin: str | None
     stop_signal: int = signal.SIGTERM
 
+    def frame(self) -> Frame:
+        """Return the record as plain values, with no enums."""
+        seat = self.seat.frame()
+        seat |= {name: str(seat[name]) for name in seat.keys() & {"activity", "fate"}}
+        return vars(self) | {"seat": seat, "stop_signal": int(self.stop_signal)}
+
+    @classmethod
+    def parse(cls, frame: Frame) -> Self:
+        seat = Seat.parse(frame["seat"])
+        return cls(seat, frame["grace_s"], frame["origin"], frame["stop_signal"])
+
 
 class SeatRecords:
     def __init__(self, folder: Path, loop: Loop) -> None:
@@ -38,13 +53,37 @@ class SeatRecords:
 
     def save(self, record: SeatRecord) -> None:
         self._folder.mkdir(mode=0o700, exist_ok=True)
-        frame = vars(record) | {"seat": record.seat.frame()}
-        files.replace(self._path(record.seat), encode(frame), durable=False)
-        if record.seat.fate is EndReason.FINISHED:
-            # After a power cut, a finished seat must not be taken for a lost one and run again.
+        files.replace(self._path(record.seat), encode(record.frame()), durable=False)
+        self._sync_if_finished(record.seat)
+
+    def sync(self, seats: list[Seat]) -> None:
+        """Put these seats' records on the disk."""
+        with contextlib.ExitStack() as stack:
+            records = [stack.enter_context(self._path(seat).open("rb")) for seat in seats]
+            for record in records:
+                # This starts the write, so that the first sync commits all of them together.
+                os.posix_fadvise(record.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            for record in records:
+                os.fsync(record.fileno())
+        for folder in (self._folder, self._folder.parent):
+            files.sync(folder)
+
+    def tidy(self, seats: Iterable[Seat]) -> None:
+        """After a hand-over, finish the syncs, and remove the records of seats that never began."""
+        names = set()
+        for seat in seats:
+            names.add(self._path(seat).name)
+            self._sync_if_finished(seat)
+        for path in self._folder.glob("*.json"):
+            if path.name not in names and _NAME.fullmatch(path.name):
+                files.remove(path)
+
+    def _sync_if_finished(self, seat: Seat) -> None:
+        if seat.fate is EndReason.FINISHED:
+            # After a power cut, a finished seat must not be taken for a lost one.
             if not self._unsynced:
                 self._loop.after(0, self._sync_one)
-            self._unsynced.append(self._path(record.seat))
+            self._unsynced.append(self._path(seat))
 
     def _sync_one(self) -> None:
         """Sync one record in each turn of the loop, so that a thousand exits stall no agent."""
@@ -70,14 +109,22 @@ class SeatRecords:
             try:
                 found.append(_parse(json.loads(path.read_bytes()), alias, uid))
             except (OSError, ValueError, KeyError, TypeError, RecursionError):
-                self.damaged.append(path.name)
-                problem = "its seat record was damaged"
+                problem = None if _was_never_written(path) else "its seat record was damaged"
+                self.damaged += [path.name] if problem else []
                 seat = Seat(alias, uid, Activity.ENDING, fate=EndReason.LOST, problem=problem)
                 found.append(SeatRecord(seat, grace_s=10, origin=None))
         return found
 
     def _path(self, seat: Seat) -> Path:
         return self._folder / f"{seat.alias}.{seat.uid}.json"
+
+
+def _was_never_written(path: Path) -> bool:
+    """True for a blank file from before this boot. A power cut leaves unsynced records so."""
+    booted_at = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
+    with contextlib.suppress(OSError):
+        return path.stat().st_mtime < booted_at and not path.read_bytes().strip(b"\0")
+    return False
 
 
 def _parse(frame: Frame, alias: str, uid: str) -> SeatRecord:

@@ -1,10 +1,11 @@
 """A `Request` checks the names in one frame from a client, and sends the answer."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from cotal.text import check_alias
-from cotal_keeper.protocol import Frame
+from cotal_keeper.protocol import Frame, Refusal, Refused
 from cotal_keeper.records import UID_PATTERN
 from cotal_keeper.server import ClientConnection
 
@@ -27,5 +28,15 @@ class Request:
     def answer(self, **result: object) -> None:
         self.client.send({"id": self.frame.get("id"), "result": result})
 
-    def refuse(self, code: str, message: str) -> None:
-        self.client.send({"id": self.frame.get("id"), "error": {"code": code, "message": message}})
+    def refuse(self, refusal: Refused) -> None:
+        error = {"code": refusal.code, "message": str(refusal)}
+        self.client.send({"id": self.frame.get("id"), "error": error})
+
+    def attempt(self, handle: Callable[[], None]) -> None:
+        """Call `handle`, and answer any exception, which spares the client a time-out."""
+        try:
+            handle()
+        except Refused as refusal:
+            self.refuse(refusal)
+        except Exception as error:
+            self.refuse(Refused(Refusal.BAD_REQUEST, f"the keeper cannot do that: {error!r}"))

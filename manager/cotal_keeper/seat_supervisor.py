@@ -1,22 +1,24 @@
 """Supervise one seat: start its process, restart it by its policy, and end it."""
 
 import random
-import signal
 import time
-from collections import deque
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
 from cotal.text import format_duration
 from cotal_keeper import protocol
-from cotal_keeper.loop import Callback, Timer, guarded, report
+from cotal_keeper.loop import Callback, Timer, guarded
 from cotal_keeper.process_io import ProcessIO
 from cotal_keeper.process_monitor import ProcessMonitor
 from cotal_keeper.protocol import Activity, EndReason, ProcessExit, Refused, Seat, SeatConfig
 from cotal_keeper.records import SeatRecord
 from cotal_keeper.services import SeatServices
-from cotal_keeper.spawn import FIRST_SIZE, ProcessStreams
+from cotal_keeper.spawn import FIRST_SIZE
+from cotal_keeper.standby import report
+from cotal_keeper.state import Kept
+from cotal_keeper.streams import ProcessStreams, Sink
+from cotal_keeper.terminal_buffer import Size
 
 HEALTHY_RUN_S = 5.0
 FIRST_BACKOFF_S = 0.25
@@ -24,6 +26,7 @@ MAX_BACKOFF_S = 30.0
 
 _CANNOT_EXECUTE = 127
 _MAX_FAILED_RESUMES = 3
+_UNKNOWN_STATUS = "its exit status is unknown: it had outlived both a keeper and a standby"
 _NOT_READY = {"ready": False, "ready_at": None, "awaits": None, "overdue": False}
 
 
@@ -32,6 +35,26 @@ def backoff_s(short_runs: int, jitter: float) -> float:
     if short_runs == 0:
         return 0
     return min(MAX_BACKOFF_S, FIRST_BACKOFF_S * 2.0 ** min(short_runs - 1, 32)) * (1 - jitter / 2)
+
+
+@dataclass
+class _Progress(Kept):
+    is_new: bool = True
+    """True until the seat's first process has been tried."""
+    process: str | None = None
+    """This is the key of the process whose streams are open."""
+    spawned_at: float = 0
+    termination: tuple[str, str] | None = None
+    """While the keeper itself is ending the process, this holds the cause and a detail."""
+    ending_tree: bool = False
+    restart_at: float = 0
+    restarted_at: tuple[float, ...] = ()
+    short_runs: int = 0
+    resuming: bool = False
+    failed_resumes: int = 0
+    size: Size = FIRST_SIZE
+    """The terminal keeps its size across restarts."""
+    dropped_bytes: int = 0
 
 
 class SeatSupervisor:
@@ -45,50 +68,75 @@ class SeatSupervisor:
         self._services = services
         self._record = record
         self._config = config
-        self._mark = services.trees.mark(record.seat.uid)
+        self._uid = record.seat.uid
+        self._progress = services.state.keep(("progress", self._uid), _Progress())
+        self._mark = services.trees.mark(self._uid)
         self._log = services.log_of(record.seat.alias)
+        self._log.dropped_bytes = self._progress.dropped_bytes
+        self._sink = Sink(self._log, self._feed)
         self._streams: ProcessStreams | None = None
         self._restart: Timer | None = None
         self._monitor: ProcessMonitor | None = None
-        self._termination: tuple[str, str] | None = None
-        """While the keeper itself is ending the process, this holds the cause and a detail."""
-        self._failed_resumes = 0
-        self._resuming = False
-        self.size = FIRST_SIZE
-        """The terminal keeps its size across restarts."""
-        self._restarted_at: deque[float] = deque()
-        self._ending_tree = False
-        self._short_runs = 0
-        self._spawned_at = 0.0
         self._waiters: list[Callback | None] = []
+        services.state.put(("seat", self._uid), self._snapshot)
 
     @classmethod
-    def start(cls, services: SeatServices, config: SeatConfig) -> Self:
-        seat = Seat(config.alias, config.uid, Activity.BACKOFF, actor=config.actor)
-        record = SeatRecord(seat, config.grace_s, config.origin, signal.Signals[config.stop_signal])
+    def start(cls, services: SeatServices, record: SeatRecord, config: SeatConfig) -> Self:
         supervisor = cls(services, record, config)
+        services.state.put(("config", config.uid), config.frame)
         try:
-            # The record comes first: a process without one could never be found again.
-            services.records.save(record)
-        except OSError as error:
-            why = f"cannot write the seat record: {error.strerror}"
-            raise Refused(protocol.Refusal.CANNOT_START, why) from None
-        try:
-            supervisor._spawn(config, restarts=0)
+            supervisor._spawn(config)
         except Refused as refusal:
             if config.must_start:
-                services.records.remove(seat)
+                supervisor.forget()
                 raise
             supervisor._could_not_spawn(config, refusal)
         return supervisor
 
     @classmethod
+    def resume(cls, services: SeatServices, record: SeatRecord) -> Self:
+        """Carry on with a seat from the last keeper's state."""
+        frame = services.state.get(("config", record.seat.uid))
+        config = SeatConfig.parse(frame) if frame else None
+        supervisor = cls(services, record, config)
+        progress = supervisor._progress
+        if config is not None:
+            services.state.put(("config", config.uid), config.frame)
+            supervisor._resume_process(config)
+        if progress.ending_tree:
+            progress.ending_tree = False
+            supervisor._end_tree(inherited=True)
+        return supervisor
+
+    def _resume_process(self, config: SeatConfig) -> None:
+        services, progress, seat = self._services, self._progress, self._record.seat
+        if progress.process is not None:
+            on_exit = partial(self._exited, config)
+            streams = services.spawner.resume(
+                progress.process, seat.pid, self._mark, self._sink, on_exit
+            )
+            monitor = self._watch(config, progress.process, streams)
+            if not progress.ending_tree:
+                monitor.start(ready=seat.ready)
+        elif seat.activity is Activity.BACKOFF and not progress.ending_tree:
+            self._restart = services.loop.at(progress.restart_at, partial(self._respawn, config))
+
+    @classmethod
     def inherit(cls, services: SeatServices, record: SeatRecord) -> Self:
-        """Take over a dead keeper's seat and end it, because its streams died with that keeper."""
+        """End a seat that only its record tells of, because its streams died with its keeper."""
         supervisor = cls(services, record, config=None)
         services.trees.end(services.trees.mark(record.seat.uid, hook=True), 0, None, inherited=True)
         supervisor._end_tree(inherited=True)
         return supervisor
+
+    def forget(self) -> None:
+        self._services.records.remove(self._record.seat)
+        self._services.state.drop(("seat", self._uid))
+        self._services.state.drop(("config", self._uid))
+        self._progress.discard()
+
+    def _snapshot(self) -> protocol.Frame:
+        return self._record.frame()
 
     @property
     def seat(self) -> Seat:
@@ -115,6 +163,9 @@ class SeatSupervisor:
     def depth(self) -> int:
         return self._config.depth if self._config else 0
 
+    def keep_size(self, size: Size) -> None:
+        self._progress.size = size
+
     def end(self, fate: EndReason, on_gone: Callback | None = None) -> None:
         seat = self._record.seat
         if seat.activity is Activity.GONE:
@@ -133,21 +184,24 @@ class SeatSupervisor:
         if self._monitor is not None and self._record.seat.awaits == kind:
             self._monitor.pass_probe()
 
-    def _spawn(self, config: SeatConfig, restarts: int) -> None:
-        self._spawned_at = time.monotonic()
-        program, on_exit = self._program(config, restarts), partial(self._exited, config)
-        pid, self._streams = self._services.spawner.spawn(
-            program, self._mark, self._write, on_exit, self.size
-        )
-        self._monitor = ProcessMonitor(
-            self._services,
-            config,
-            restarts,
-            self._streams,
-            self.size,
-            self._change,
-            self._terminate,
-        )
+    def _spawn(self, config: SeatConfig) -> None:
+        """Start the next process. Nothing is counted until it has started, or failed to."""
+        spawner, progress = self._services.spawner, self._progress
+        restarts = 0 if progress.is_new else self._record.seat.restarts + 1
+        process, program = f"{self._uid}.{restarts}", self._program(config, restarts)
+        if not spawner.was_starting(process):
+            progress.spawned_at = time.monotonic()
+        try:
+            on_exit = partial(self._exited, config)
+            pid, streams = spawner.spawn(
+                process, program, self._mark, self._sink, on_exit, progress.size
+            )
+        finally:
+            if not progress.is_new and config.max_restarts is not None:
+                progress.restarted_at += (progress.spawned_at,)
+            progress.is_new = False
+        progress.process = process
+        monitor = self._watch(config, process, streams)
         self._change(
             activity=Activity.RUNNING,
             pid=pid,
@@ -160,26 +214,43 @@ class SeatSupervisor:
             awaits=config.probe.kind if config.probe else None,
         )
         self._services.events.started(self._record.seat)
-        self._monitor.start()
+        if pid is None:
+            self._exited(config, ProcessExit(time.time()))
+        else:
+            monitor.start(ready=False)
+
+    def _watch(self, config: SeatConfig, process: str, streams: ProcessStreams) -> ProcessMonitor:
+        self._streams = streams
+        self._monitor = ProcessMonitor(
+            self._services,
+            config,
+            process,
+            self._progress.spawned_at,
+            streams,
+            self._progress.size,
+            self._change,
+            self._terminate,
+        )
+        return self._monitor
 
     def _program(self, config: SeatConfig, restarts: int) -> protocol.ProcessConfig:
         # A session that was never saved cannot be resumed, so repeated failures start it afresh.
-        gives_up = config.named_session and self._failed_resumes >= _MAX_FAILED_RESUMES
-        self._resuming = (restarts > 0 or config.resumes) and not gives_up
-        argv = (self._resuming and config.resume_argv) or config.program.argv
+        progress = self._progress
+        gives_up = config.named_session and progress.failed_resumes >= _MAX_FAILED_RESUMES
+        progress.resuming = (restarts > 0 or config.resumes) and not gives_up
+        argv = (progress.resuming and config.resume_argv) or config.program.argv
         env = config.program.env | {"COTAL_RESTARTS": str(restarts)}
         return replace(config.program, argv=argv, env=env)
 
     def _terminate(self, cause: str, detail: str) -> None:
-        self._termination = (cause, detail)
+        self._progress.termination = (cause, detail)
         self._change(problem=f"being ended: {detail}", **_NOT_READY)
         self._end_tree()
 
     def _respawn(self, config: SeatConfig) -> None:
         self._restart = None
-        self._restarted_at.append(time.monotonic())
         try:
-            self._spawn(config, self._record.seat.restarts + 1)
+            self._spawn(config)
         except Refused as refusal:
             self._could_not_spawn(config, refusal)
         self._save()
@@ -190,9 +261,12 @@ class SeatSupervisor:
     def _exited(
         self, config: SeatConfig, last_exit: ProcessExit, problem: str | None = None
     ) -> None:
-        fate = self._record.seat.fate
-        if self._termination is not None:
-            (cause, problem), self._termination = self._termination, None
+        fate, progress = self._record.seat.fate, self._progress
+        if last_exit.code is None and last_exit.signal is None:
+            problem = _UNKNOWN_STATUS
+            last_exit = replace(last_exit, detail=problem)
+        if progress.termination is not None:
+            (cause, problem), progress.termination = progress.termination, None
             last_exit = replace(last_exit, cause=cause, detail=problem)
         failed = last_exit.code != 0 or last_exit.cause is not None
         again = config.restart == "always" or (config.restart == "on-failure" and failed)
@@ -202,11 +276,11 @@ class SeatSupervisor:
             again = False
         if fate is None and not again:
             fate = EndReason.FINISHED
-        if time.monotonic() - self._spawned_at >= HEALTHY_RUN_S:
-            self._short_runs = self._failed_resumes = 0
+        if time.monotonic() - progress.spawned_at >= HEALTHY_RUN_S:
+            progress.short_runs = progress.failed_resumes = 0
         else:
-            refused = self._resuming and last_exit.code and last_exit.cause is None
-            self._failed_resumes = self._failed_resumes + 1 if refused else 0
+            refused = progress.resuming and last_exit.code and last_exit.cause is None
+            progress.failed_resumes = progress.failed_resumes + 1 if refused else 0
         self._services.events.exited(self._record.seat, last_exit, problem)
         self._change(
             activity=Activity.ENDING if fate else Activity.BACKOFF,
@@ -223,25 +297,25 @@ class SeatSupervisor:
 
     def _has_used_its_restarts(self, config: SeatConfig) -> bool:
         window_start = time.monotonic() - config.restart_window_s
-        while self._restarted_at and self._restarted_at[0] < window_start:
-            self._restarted_at.popleft()
-        return config.max_restarts is not None and len(self._restarted_at) >= config.max_restarts
+        recent = tuple(at for at in self._progress.restarted_at if at >= window_start)
+        self._progress.restarted_at = recent
+        return config.max_restarts is not None and len(recent) >= config.max_restarts
 
     def _end_tree(self, *, inherited: bool = False) -> None:
         if self._monitor is not None:
             self._monitor.stop_checks()
-        if not self._ending_tree:
-            self._ending_tree = True
+        if not self._progress.ending_tree:
+            self._progress.ending_tree = True
             grace_s, stop_signal = self._record.grace_s, self._record.stop_signal
             self._services.trees.end(
                 self._mark, grace_s, self._tree_ended, inherited=inherited, stop_signal=stop_signal
             )
 
     def _tree_ended(self) -> None:
-        self._ending_tree = False
         if self._streams is not None:
             self._streams.close()
             self._streams = None
+        self._progress.ending_tree, self._progress.process = False, None
         if self._monitor is not None:
             self._monitor.close()
             self._monitor = None
@@ -253,21 +327,24 @@ class SeatSupervisor:
             guarded(self._waiters.pop())
 
     def _plan_restart(self, config: SeatConfig) -> None:
-        delay_s = backoff_s(self._short_runs, random.random())
-        self._short_runs += 1
-        self._restart = self._services.loop.after(delay_s, partial(self._respawn, config))
+        progress = self._progress
+        delay_s = backoff_s(progress.short_runs, random.random())
+        progress.short_runs += 1
+        progress.restart_at = time.monotonic() + delay_s
+        self._restart = self._services.loop.at(progress.restart_at, partial(self._respawn, config))
         if delay_s:
             self._change(next_start_at=time.time() + delay_s)
             self._save()
 
-    def _write(self, data: bytes) -> None:
-        self._log.write(data)
+    def _feed(self, data: bytes) -> None:
+        self._progress.dropped_bytes = self._log.dropped_bytes
         if self._monitor is not None:
             self._monitor.feed(data)
         self._services.on_output(self._record.seat.alias)
 
     def _change(self, **changes: Any) -> None:
         self._record = replace(self._record, seat=replace(self._record.seat, **changes))
+        self._services.state.touch(("seat", self._uid))
         self._services.on_change(self.seat)
 
     def _save(self) -> None:

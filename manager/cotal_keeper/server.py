@@ -10,6 +10,7 @@ from pathlib import Path
 from cotal_keeper import protocol
 from cotal_keeper.loop import Loop, guarded
 from cotal_keeper.protocol import Frame
+from cotal_keeper.standby_link import StandbyLink
 
 
 class ClientConnection:
@@ -70,30 +71,50 @@ class ClientConnection:
 
 class SocketServer:
     def __init__(
-        self, loop: Loop, path: Path, on_request: Callable[[ClientConnection, Frame], None]
+        self,
+        loop: Loop,
+        link: StandbyLink,
+        on_request: Callable[[ClientConnection, Frame], None],
     ) -> None:
-        """The caller holds the keeper's lock, so any existing socket is stale and is replaced."""
         self._loop = loop
+        self._link = link
         self.on_request = on_request
         self.clients: set[ClientConnection] = set()
-        self._listener = socket.socket(socket.AF_UNIX)
-        path.unlink(missing_ok=True)
-        with protocol.short_address(path) as address:
-            self._listener.bind(address)
-        os.chmod(path, 0o600)
-        self._listener.listen(128)
-        self._listener.setblocking(False)
-        self._listen()
 
-    def _listen(self) -> None:
-        self._loop.watch(self._listener.fileno(), self._accept)
+    def listen(self, path: Path) -> None:
+        """The standby holds the socket too, so that a client can wait through a hand-over.
 
-    def _accept(self) -> None:
+        The caller holds the keeper's lock, so any other socket at the path is stale.
+        """
+        if "listener" not in self._link.held or not path.is_socket():
+            self._link.hold("listener", _bind(path))
+        listener = socket.socket(fileno=os.dup(self._link.claim("listener")[0]))
+        listener.setblocking(False)
+        self._watch(listener)
+
+    def flush(self) -> None:
+        for client in list(self.clients):
+            client.flush()
+
+    def _watch(self, listener: socket.socket) -> None:
+        self._loop.watch(listener.fileno(), partial(self._accept, listener))
+
+    def _accept(self, listener: socket.socket) -> None:
         try:
-            self.clients.add(ClientConnection(self, self._loop, self._listener.accept()[0]))
+            self.clients.add(ClientConnection(self, self._loop, listener.accept()[0]))
         except BlockingIOError:
             pass
         except OSError:
             # We are out of descriptors. The listener stays readable, so the loop would spin.
-            self._loop.unwatch(self._listener.fileno())
-            self._loop.after(1, self._listen)
+            self._loop.unwatch(listener.fileno())
+            self._loop.after(1, partial(self._watch, listener))
+
+
+def _bind(path: Path) -> int:
+    with socket.socket(socket.AF_UNIX) as listener:
+        path.unlink(missing_ok=True)
+        with protocol.short_address(path) as address:
+            listener.bind(address)
+        os.chmod(path, 0o600)
+        listener.listen(128)
+        return listener.detach()

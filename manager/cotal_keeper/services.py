@@ -10,6 +10,8 @@ from cotal_keeper.process_io import ProcessIO
 from cotal_keeper.protocol import Seat
 from cotal_keeper.records import SeatRecords
 from cotal_keeper.spawn import Spawner
+from cotal_keeper.staging import StagingPipe
+from cotal_keeper.state import State
 from cotal_keeper.trees import ProcessTrees
 from cotal_keeper.usage import MemoryLimits
 
@@ -17,6 +19,8 @@ from cotal_keeper.usage import MemoryLimits
 @dataclass(frozen=True)
 class SeatServices:
     loop: Loop
+    state: State
+    input_stage: StagingPipe
     trees: ProcessTrees
     spawner: Spawner
     records: SeatRecords

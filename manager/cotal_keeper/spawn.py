@@ -1,30 +1,31 @@
-"""Start one process in its own session, on pipes or a terminal, and read its output."""
+"""Start one process in its own session, on pipes or a terminal, exactly once."""
 
 import errno
-import fcntl
 import os
 import resource
 import signal
-import struct
-import termios
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, chdir, contextmanager
+from contextlib import ExitStack, chdir, contextmanager, suppress
 
 from cotal.text import quoted
-from cotal_keeper import libc, setuid
+from cotal_keeper import libc, procfs, setuid, streams
 from cotal_keeper.loop import Loop
 from cotal_keeper.procfs import RLIMIT_LOCKS
 from cotal_keeper.protocol import ProcessConfig, ProcessExit, Refusal, Refused
+from cotal_keeper.standby_link import StandbyLink
+from cotal_keeper.state import State
+from cotal_keeper.streams import OutputReader, ProcessStreams, Sink
 from cotal_keeper.trees import ProcessTrees
 
 FIRST_SIZE = (24, 80)
 
+OnExit = Callable[[ProcessExit], None]
 _Ends = tuple[int, int, tuple[int, int] | str]
 """The fd that we read, the other fd that we hold, and the child's fds or terminal path."""
-_READ_BYTES = 65536
-"""Output is read once in each turn of the loop, so that a flooding agent delays no other."""
-_MAX_FINAL_READS = 64
+_STARTING = ("starting",)
+_AGENT_NOFILE = "COTAL_AGENT_NOFILE"
+"""This variable tells later keepers the limit on descriptors that the first one found."""
 _SPARE_DESCRIPTORS = 32
 """Seats may not use these, so that a full keeper can still be reached and can stop them."""
 
@@ -45,97 +46,107 @@ def find_program(program: ProcessConfig) -> str:
     raise Refused(Refusal.CANNOT_START, f"no such program: {quoted(name)}{hint}")
 
 
-class ProcessStreams:
-    """The keeper's ends of one process's streams. They stay open until the whole tree is gone."""
-
-    def __init__(self, loop: Loop, source: int, held: int, sink: Callable[[bytes], None]) -> None:
-        self._loop = loop
-        self._source = source
-        self._held = held
-        self._sink = sink
-        os.set_blocking(source, False)
-        loop.watch(source, self._pump)
-
-    def input(self) -> tuple[int, int | None]:
-        """Return the fd for the process's input, and its own side of the terminal, if any."""
-        if os.isatty(self._source):
-            return self._source, self._held
-        os.set_blocking(self._held, False)
-        return self._held, None
-
-    def resize(self, size: tuple[int, int]) -> None:
-        _resize(self._source, size)
-
-    def _read(self) -> bytes:
-        try:
-            data = os.read(self._source, _READ_BYTES)
-        except BlockingIOError:
-            return b""
-        except OSError:
-            data = b""
-        if not data:
-            self._loop.unwatch(self._source)
-        return data
-
-    def _pump(self) -> None:
-        if data := self._read():
-            self._sink(data)
-
-    def close(self) -> None:
-        for _ in range(_MAX_FINAL_READS):
-            if not (data := self._read()):
-                break
-            self._sink(data)
-        self._loop.unwatch(self._source)
-        os.close(self._source)
-        os.close(self._held)
-
-
 class Spawner:
     """`posix_spawn` cannot set a directory or limit, so the keeper briefly takes on the child's.
 
     That is safe only because the keeper has one thread.
+
+    A process's streams go to the standby, and a note goes into the state, before it starts. If the
+    next keeper finds that note, the caller asks for the same name again, and gets the process if it
+    did start. The standby has reaped nothing meanwhile, so even one that has exited is found.
     """
 
-    def __init__(self, loop: Loop, trees: ProcessTrees) -> None:
+    def __init__(self, loop: Loop, state: State, link: StandbyLink, trees: ProcessTrees) -> None:
         self._loop = loop
+        self._state = state
+        self._link = link
         self._trees = trees
-        self._agent_nofile, self._own_nofile = resource.getrlimit(resource.RLIMIT_NOFILE)
+        self._reader = OutputReader(state, link)
+        self._resumed: dict[str, Sink] = {}
+        soft, self._own_nofile = resource.getrlimit(resource.RLIMIT_NOFILE)
+        self._agent_nofile = int(os.environ.setdefault(_AGENT_NOFILE, str(soft)))
         resource.setrlimit(resource.RLIMIT_NOFILE, (self._own_nofile, self._own_nofile))
         # glibc will not dup2 from an fd above the child's limit, so streams pass through low fds.
-        self._null, self._low_in, self._low_out = (os.open(os.devnull, os.O_RDWR) for _ in range(3))
+        nulls = link.keep("low", lambda: (os.open(os.devnull, os.O_RDWR) for _ in range(3)))
+        self._null, self._low_in, self._low_out = nulls
 
     def spawn(
         self,
+        name: str,
         program: ProcessConfig,
         mark: int,
-        sink: Callable[[bytes], None],
-        on_exit: Callable[[ProcessExit], None],
+        sink: Sink,
+        on_exit: OnExit,
         size: tuple[int, int] = FIRST_SIZE,
-    ) -> tuple[int, ProcessStreams]:
+    ) -> tuple[int | None, ProcessStreams]:
+        """Return the pid and the streams. There is no pid if the process came and went unseen."""
+        if self.was_starting(name):
+            _, born_from = self._state.get(_STARTING)
+            self._state.drop(_STARTING)
+            with suppress(ProcessLookupError):
+                if pid := procfs.eldest(mark, born_from):
+                    return pid, self.resume(name, pid, mark, sink, on_exit)
+            if os.getppid() != self._link.pid:
+                # The standby has died as well, so it may have run and been reaped by init.
+                return None, self.resume(name, None, mark, sink, on_exit)
+            # The note must be gone from the state before these streams are replaced.
+            self._state.commit()
+        try:
+            pid = self._start(name, program, mark, size)
+        except Refused:
+            self._state.drop(_STARTING)
+            self._state.commit()
+            self._link.release(f"streams {name}")
+            raise
+        self._state.drop(_STARTING)
+        self._trees.leaders.watch(pid, mark, name, lambda status: on_exit(_exit_of(status)))
+        return pid, self._streams(name, sink)
+
+    def was_starting(self, name: str) -> bool:
+        return bool(self._state.get(_STARTING, (None,))[0] == name)
+
+    def resume(
+        self, name: str, pid: int | None, mark: int, sink: Sink, on_exit: OnExit
+    ) -> ProcessStreams:
+        """Carry on with an earlier keeper's process. There is no pid if it has exited."""
+        leaders = self._trees.leaders
+        if pid is not None:
+            leaders.adopt(leaders.watch(pid, mark, name, lambda status: on_exit(_exit_of(status))))
+        self._trees.inherit(mark)
+        self._resumed[name] = sink
+        return self._streams(name, sink)
+
+    def finish_interrupted_read(self) -> None:
+        self._reader.finish_interrupted(self._resumed)
+        self._resumed.clear()
+
+    def _streams(self, name: str, sink: Sink) -> ProcessStreams:
+        return ProcessStreams(self._loop, self._state, self._link, self._reader, name, sink)
+
+    def _start(self, name: str, program: ProcessConfig, mark: int, size: tuple[int, int]) -> int:
         path = find_program(program)
         try:
             with ExitStack() as on_failure, ExitStack() as always:
-                streams = self._terminal if program.tty else self._pipes
-                source, held, theirs = streams(on_failure, always)
+                create = self._terminal if program.tty else self._pipes
+                source, held, theirs = create(on_failure, always)
                 if program.no_input and not isinstance(theirs, str):
                     theirs = self._null, theirs[1]
                 if program.tty:
-                    _resize(source, size)
+                    streams.resize(source, size)
                 if max(source, held) >= self._own_nofile - _SPARE_DESCRIPTORS:
                     raise OSError(errno.EMFILE, "the keeper is out of descriptors (ulimit -Hn)")
+                on_failure.pop_all()
+                self._link.hold(f"streams {name}", source, held)
+                self._state.put(_STARTING, (name, procfs.ticks_since_boot()))
+                self._state.commit()
                 always.enter_context(_soft_limit(RLIMIT_LOCKS, mark))
                 if program.ids is not None:
-                    pid = setuid.spawn_as(program.ids, path, program, theirs, self._agent_nofile)
-                else:
-                    always.enter_context(_soft_limit(resource.RLIMIT_NOFILE, self._agent_nofile))
-                    always.enter_context(chdir(program.cwd))
-                    pid = libc.spawn_session(path, program.argv, program.env, theirs)
-                on_failure.pop_all()
+                    return setuid.spawn_as(program.ids, path, program, theirs, self._agent_nofile)
+                always.enter_context(_soft_limit(resource.RLIMIT_NOFILE, self._agent_nofile))
+                always.enter_context(chdir(program.cwd))
+                return libc.spawn_session(path, program.argv, program.env, theirs)
         except (OSError, ValueError) as error:
             raise Refused(Refusal.CANNOT_START, _explain(path, error)) from None
-        self._trees.watch(pid, mark, lambda status: on_exit(_exit_of(status)))
-        return pid, ProcessStreams(self._loop, source, held, sink)
 
     def _pipes(self, on_failure: ExitStack, always: ExitStack) -> _Ends:
         def lend(ours: int, theirs: int, low: int) -> int:
@@ -156,10 +167,6 @@ class Spawner:
         on_failure.callback(os.close, source)
         on_failure.callback(os.close, held)
         return source, held, os.ttyname(held)
-
-
-def _resize(terminal: int, size: tuple[int, int]) -> None:
-    fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("HHHH", *size, 0, 0))
 
 
 @contextmanager
@@ -185,10 +192,10 @@ def _explain(path: str, error: OSError | ValueError) -> str:
     return f"cannot run {quoted(path)}: {why}"
 
 
-def _exit_of(status: int) -> ProcessExit:
-    if not os.WIFSIGNALED(status):
-        return ProcessExit(time.time(), code=os.WEXITSTATUS(status))
+def _exit_of(status: int | None) -> ProcessExit:
+    if status is None or status >= 0:
+        return ProcessExit(time.time(), code=status)
     try:
-        return ProcessExit(time.time(), signal=signal.Signals(os.WTERMSIG(status)).name)
+        return ProcessExit(time.time(), signal=signal.Signals(-status).name)
     except ValueError:
-        return ProcessExit(time.time(), signal=f"SIGRTMIN+{os.WTERMSIG(status) - signal.SIGRTMIN}")
+        return ProcessExit(time.time(), signal=f"SIGRTMIN+{-status - signal.SIGRTMIN}")

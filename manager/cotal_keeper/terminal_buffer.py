@@ -9,6 +9,7 @@ import base64
 import re
 from collections import deque
 from itertools import pairwise
+from typing import Any
 
 from cotal_keeper.protocol import Frame
 
@@ -38,6 +39,14 @@ class TerminalBuffer:
         self._modes: dict[bytes, bytes] = {}
         """These are the terminal's modes as the skipped output left them."""
         self._skipped_bytes = 0
+
+    def snapshot(self) -> dict[str, Any]:
+        return vars(self) | {"_sizes": list(self._sizes)}
+
+    def restore(self, snapshot: dict[str, Any]) -> None:
+        vars(self).update(snapshot)
+        self._data = bytearray(self._data)
+        self._sizes = deque(self._sizes, _MAX_RESIZES)
 
     @property
     def end(self) -> int:

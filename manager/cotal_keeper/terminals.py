@@ -12,6 +12,8 @@ from cotal_keeper.process_monitor import ProcessMonitor
 from cotal_keeper.protocol import Refusal, Refused
 from cotal_keeper.request import Request
 from cotal_keeper.seat_supervisor import SeatSupervisor
+from cotal_keeper.spawn import FIRST_SIZE
+from cotal_keeper.state import State
 from cotal_keeper.terminal_buffer import Size
 
 MAX_REMEMBERED_INPUTS = 4096
@@ -20,11 +22,12 @@ _MAX_WAIT_S = 30
 
 
 class TerminalOperations:
-    def __init__(self, loop: Loop, seats: Mapping[str, SeatSupervisor]) -> None:
+    def __init__(self, loop: Loop, state: State, seats: Mapping[str, SeatSupervisor]) -> None:
         self._loop = loop
+        self._state = state
         self._seats = seats
-        self._inputs: OrderedDict[tuple[str, str], tuple[str, QueuedInput]] = OrderedDict()
-        """Each (alias, input id) maps to its process and result, so a repeat writes nothing."""
+        self._inputs: OrderedDict[str, QueuedInput] = OrderedDict()
+        """Each input is remembered by its alias and id, so a repeat writes nothing."""
         self._ended: OrderedDict[str, ProcessIO] = OrderedDict()
         """The terminals of ended processes are kept, so that their last screens can be shown."""
         self.operations: dict[str, Callable[[Request], None]] = {
@@ -34,12 +37,29 @@ class TerminalOperations:
             "rendered": self._rendered,
         }
 
+    def resume(self) -> None:
+        """Take over the last keeper's inputs and last screens, once its seats are back."""
+        writers = [each.io.writer for each in self._seats.values() if each.io is not None]
+        unfinished = {queued.name: queued for writer in writers for queued in writer.queue}
+        for (_, name), saved in self._state.of_kind("input"):
+            if saved["remembered"]:
+                self._inputs[name] = unfinished.get(name) or QueuedInput(self._state, name)
+        for (_, alias), (process, patterns) in self._state.of_kind("last screen"):
+            io = ProcessIO(self._state, process, None, FIRST_SIZE, patterns, lambda _: None)
+            self._ended[alias] = io
+
     def keep_ended(self, alias: str, io: ProcessIO) -> None:
-        self._ended.pop(alias, None)
+        self._forget_screen(alias)
         if io.has_terminal:
             self._ended[alias] = io
+            self._state.put(("last screen", alias), (io.process_key, io.patterns))
         if len(self._ended) > MAX_LAST_SCREENS:
-            self._ended.popitem(last=False)
+            self._forget_screen(next(iter(self._ended)))
+
+    def _forget_screen(self, alias: str) -> None:
+        if alias in self._ended:
+            self._ended.pop(alias).discard()
+            self._state.drop(("last screen", alias))
 
     def _io(self, request: Request) -> ProcessIO:
         supervisor = self._seats.get(request.alias)
@@ -53,7 +73,7 @@ class TerminalOperations:
         return supervisor.monitor
 
     def _input(self, request: Request) -> None:
-        frame, key = request.frame, (request.alias, str(request.frame["input_id"]))
+        frame, key = request.frame, f"{request.alias} {request.frame['input_id']}"
         if key not in self._inputs:
             monitor = self._monitor(request)
             io = monitor.io
@@ -62,26 +82,29 @@ class TerminalOperations:
             if not frame["base64"] and not frame["enter"]:
                 request.answer(process=io.process_key, written=0, problem=None)
                 return
-            deadline = time.monotonic() + float(frame["wait_s"])
-            new = QueuedInput(base64.b64decode(frame["base64"]), frame["enter"], deadline)
-            new.wait_for_startup = monitor.full_screen and bool(frame.get("patient"))
-            io.writer.add(new)
-            self._inputs[key] = (io.process_key, new)
+            self._inputs[key] = io.writer.add(
+                base64.b64decode(frame["base64"]),
+                time.monotonic() + float(frame["wait_s"]),
+                key,
+                enter=bool(frame["enter"]),
+                wait_for_startup=monitor.full_screen and bool(frame.get("patient")),
+            )
             if len(self._inputs) > MAX_REMEMBERED_INPUTS:
-                self._inputs.popitem(last=False)
-        process, queued = self._inputs[key]
+                self._inputs.popitem(last=False)[1].forget()
+        queued = self._inputs[key]
 
         def answer() -> None:
-            request.answer(process=process, written=queued.written, problem=queued.problem)
+            result = queued.progress
+            request.answer(process=result.process, written=result.written, problem=result.problem)
 
-        if queued.finished:
+        if queued.progress.finished:
             answer()
         else:
             queued.waiters.append(answer)
 
     def _resize(self, request: Request) -> None:
         self._monitor(request).io.resize(_size(request))
-        self._seats[request.alias].size = _size(request)
+        self._seats[request.alias].keep_size(_size(request))
         request.answer()
 
     def _read_buffer(self, request: Request) -> None:
@@ -113,7 +136,7 @@ class TerminalOperations:
         if monitor is not None and frame["process"] == monitor.io.process_key:
             if "keyframe" in frame:
                 keyframe = base64.b64decode(frame["keyframe"])
-                monitor.io.buffer.keep(keyframe, _size(request), frame["offset"])
+                monitor.io.keep(keyframe, _size(request), frame["offset"])
             monitor.tracker.note_screen(frame["matches"])
             monitor.io.answer(frame["answers"])
         request.answer()

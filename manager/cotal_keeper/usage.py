@@ -9,7 +9,6 @@ from cotal_keeper import procfs
 from cotal_keeper.loop import Loop
 
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
-_TICKS_PER_S = os.sysconf("SC_CLK_TCK")
 _EVERY_S = 1.0
 _REST_PER_CHECK = 20
 
@@ -32,7 +31,7 @@ def measure(marks: Collection[int]) -> dict[int, TreeUsage]:
     for pid, mark in procfs.marks().items():
         if mark is not None and mark in marks and (stat := procfs.stat_of(pid)):
             tree = trees.setdefault(mark, TreeUsage())
-            tree.cpu_s += sum(map(int, stat[11:15])) / _TICKS_PER_S
+            tree.cpu_s += sum(map(int, stat[11:15])) / procfs.TICKS_PER_S
             tree.resident[pid] = int(stat[21]) * _PAGE_BYTES
     return trees
 

@@ -9,7 +9,7 @@ from cotal.creds import Creds
 from cotal.manifest import load
 from smoke.rig import fleets
 from smoke.rig.ladder import Row
-from smoke.rig.processes import kill, until
+from smoke.rig.processes import until
 
 LAUNCH = ["write-spec", "write-provisioning", "write-credential", "start-seat", "write-active"]
 RETIREMENT = [
@@ -139,6 +139,11 @@ def test_first_start(row, step):
         ("keeper", "stop", "end-seat", "before"),
         ("keeper", "stop", "clean-up", "before"),
         ("keeper", "stop", "forget-seat", "before"),
+        ("both", "spawn", "start-seat", "before"),
+        ("both", "spawn", "start-seat", "after"),
+        ("both", "stop", "end-seat", "before"),
+        ("both", "stop", "clean-up", "before"),
+        ("both", "stop", "forget-seat", "before"),
         ("broker", "spawn", "write-provisioning", "after"),
         ("broker", "spawn", "write-active", "before"),
         ("broker", "stop", "write-revocation", "after"),
@@ -156,10 +161,10 @@ def test_keeper_or_broker(row, victim, command, step, when):
     )
     row.site.send(command, **request)
     row.await_kill(victim)
-    if victim == "keeper":
+    if victim == "both":
         until(lambda: len(row.site.events("launched", alias="bystander")) == 2)
     state = "stopped" if command == "stop" else "running"
-    row.check_promises(subject=state, keeper_survived=victim != "keeper")
+    row.check_promises(subject=state, keeper_survived=victim != "both")
 
 
 @pytest.mark.slow
@@ -169,7 +174,7 @@ def test_crashes_during_recovery_only_shrink_the_remaining_work(row):
     row.start()
     old = {name: row.spawn(name)["lifecycleUid"] for name in names}
     row.site.kill_manager()
-    kill(row.site.pid("keeper"))
+    row.site.lose_keeper()
     rows, order = row.site.rows(), ["freeze", "end-seat", "revoke", "clean-up", "free"]
 
     def remaining(name):

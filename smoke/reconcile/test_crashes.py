@@ -44,7 +44,8 @@ def test_after_a_power_cut_wanted_agents_return_once_and_no_others(fleet):
     fleet.kill_manager()
     fleet.flag("go").touch()
     until(lambda: "exited" in fleet.cotal("ps", code=4).stdout)
-    kill(fleet.pid("keeper"), fleet.pid("broker"))
+    fleet.lose_keeper()
+    kill(fleet.pid("broker"))
     kill(*fleet.agent_pids())
 
     fleet.start()
@@ -63,12 +64,12 @@ def test_after_a_power_cut_wanted_agents_return_once_and_no_others(fleet):
     assert (fleet.cleanups("wanted"), fleet.accepts(creds)) == ([wanted["lifecycleUid"]], False)
 
 
-def test_a_killed_keeper_leaves_no_stray_and_each_agent_returns_once(fleet):
+def test_a_keeper_killed_with_its_standby_leaves_no_stray_and_each_agent_returns_once(fleet):
     old = fleet.spawn(
         "a", ["sh", "-c", "trap '' TERM; setsid sleep 3600 & exec sleep 3600"], grace_ms=300
     )
     strays = until(lambda: len(pids := fleet.agent_pids()) == 2 and pids)
-    kill(fleet.pid("keeper"))
+    fleet.lose_keeper()
     until(lambda: fleet.agent("a")["lifecycleUid"] != old["lifecycleUid"])
     assert not any(map(alive, strays))
     fleet.await_agent("a", state="running")
@@ -92,7 +93,7 @@ def test_a_store_that_lost_its_data_costs_no_agent_and_gets_its_rows_back(fleet)
 def test_a_damaged_seat_record_is_reported_and_stops_no_other(fleet):
     before = {name: fleet.spawn(name) for name in ("damaged", "fine")}
     fleet.kill_manager()
-    kill(fleet.pid("keeper"))
+    fleet.lose_keeper()
     (record,) = fleet.home.seats.glob("damaged.*")
     record.write_bytes(b"\0\0{not json")
 

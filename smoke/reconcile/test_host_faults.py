@@ -10,7 +10,8 @@ import pytest
 from cotal import commands
 from smoke.rig.disks import small_disk
 from smoke.rig.hosts import fleet_of
-from smoke.rig.processes import frozen, kill, until
+from smoke.rig.keepers import pair
+from smoke.rig.processes import frozen, until
 from smoke.rig.site import BIN
 
 # It ends only once the file `may-end` exists.
@@ -36,7 +37,7 @@ def test_a_host_with_a_full_disk_gets_no_work_and_its_agents_return_with_the_roo
             assert "disk is full" in a.refusal("restart", names=["resident"]).message
             assert b.agent_pids() == [resident["pid"]]
 
-            kill(b.pid("keeper"))
+            b.lose_keeper()
             until(lambda: "disk is full" in a.agent("resident").get("blocker", ""))
             assert b.agent_pids() == []
         assert a.await_agent("resident", state="running")["host"] == "b"
@@ -48,11 +49,11 @@ def test_an_agent_whose_seat_record_cannot_be_written_returns_once_it_can(fleet)
     """The write fails as it would under a quota, which the free space does not show."""
     fleet.spawn("a")
     fleet.kill_manager()
-    keeper = fleet.pid("keeper")
-    kill(keeper)
+    fleet.lose_keeper()
     fleet.configure(start_keeper=False)
     subprocess.Popen([BIN / "manager", "keeper"], env=fleet.env)
-    until(lambda: fleet.pid("keeper") not in (None, keeper) and not fleet.agent_pids())
+    pair(fleet.home)
+    until(lambda: not fleet.agent_pids())
     # A limit of no bytes for each file is the nearest that a test can come to a spent quota.
     limits = resource.prlimit(fleet.pid("keeper"), resource.RLIMIT_FSIZE)
     resource.prlimit(fleet.pid("keeper"), resource.RLIMIT_FSIZE, (0, limits[1]))
@@ -65,7 +66,7 @@ def test_an_agent_whose_seat_record_cannot_be_written_returns_once_it_can(fleet)
 def test_a_write_fault_that_the_free_space_does_not_show_costs_one_identity(fleet):
     fleet.spawn("a")
     fleet.home.creds.rename(fleet.folder / "creds")
-    kill(fleet.pid("keeper"))
+    fleet.lose_keeper()
     until(lambda: "cannot write in" in fleet.agent("a").get("blocker", ""))
     assert "cannot write in" in fleet.cotal("status", "--components", code=4).stdout
     fleet.home.creds.mkdir()

@@ -20,7 +20,7 @@ from cotal.client import Client
 from cotal.errors import CotalError
 from cotal.home import Home
 from cotal.tls import tls_for
-from smoke.rig import forkserver, processes
+from smoke.rig import forkserver, keepers, processes
 from smoke.rig.processes import until
 
 BIN = Path(sys.executable).parent
@@ -125,8 +125,11 @@ class Site:
     def lose_seats(self):
         """Kill the manager, then the keeper and the agents. Only their rows and files are left."""
         self.kill_manager()
-        processes.kill(self.pid("keeper"))
+        self.lose_keeper()
         processes.kill(*self.agent_pids())
+
+    def lose_keeper(self):
+        keepers.kill_both(self.home)
 
     def pid(self, component):
         return files.lock_holder(self.home.lock(component))

@@ -1,5 +1,7 @@
 """`tripwire.py STEP WHEN VICTIM ARMED run ...`: the real `manager run`, killed at a chosen moment.
 
+VICTIM is a component, or "both" for the keeper together with its standby.
+
 Once the file ARMED exists, the next time that STEP is reached, VICTIM gets SIGKILL just before or
 just after it. The step itself runs unchanged, and nothing here supplies a result.
 """
@@ -14,7 +16,7 @@ from pathlib import Path
 
 from cotal import files
 from cotal.home import Home
-from cotal_keeper import libc
+from cotal_keeper import client, libc
 from cotal_keeper.outbox import Outbox
 from cotal_manager.features.history.stream import HistoryStream
 from cotal_manager.features.lanes.git.folder import LaneFolder
@@ -112,6 +114,20 @@ STEPS = {
 }
 
 
+def _kill(victim):
+    home = Home.locate()
+    if victim == "both":
+        hello = client.hello(home, 30)
+        os.kill(hello.standby_pid, signal.SIGSTOP)
+        pids = [hello.pid, hello.standby_pid]
+    else:
+        pids = [os.getpid() if victim == "manager" else files.lock_holder(home.lock(victim))]
+    for pid in pids:
+        handle = libc.pidfd_open(pid)
+        libc.pidfd_send_signal(handle, signal.SIGKILL)
+        select.select([handle], [], [])
+
+
 def install(step, when, victim, armed):
     owner, name, matches = STEPS[step]
     original = getattr(owner, name)
@@ -119,14 +135,7 @@ def install(step, when, victim, armed):
     def trip(moment, arguments):
         if moment == when and matches(*arguments) and armed.exists():
             armed.unlink()
-            pid = (
-                os.getpid()
-                if victim == "manager"
-                else files.lock_holder(Home.locate().lock(victim))
-            )
-            handle = libc.pidfd_open(pid)
-            libc.pidfd_send_signal(handle, signal.SIGKILL)
-            select.select([handle], [], [])
+            _kill(victim)
 
     def plain(*arguments, **options):
         trip("before", arguments)

@@ -20,7 +20,8 @@ from cotal_cli.main import main
 from cotal_manager import home_lock
 from cotal_manager.setup import take_home
 from cotal_manager.trust.keys import Keyring
-from smoke.rig.processes import alive, until
+from smoke.rig.keepers import kill_one
+from smoke.rig.processes import alive, kill, until
 from smoke.rig.site import BIN
 from smoke.rig.tools import ROOT, verified
 
@@ -109,7 +110,7 @@ def test_nothing_but_its_own_stop_ends_the_keepers_unit(install, tmp_path):
         for tie in ("Requires", "Requisite", "BindsTo", "PartOf", "Conflicts", "PropagatesStopTo"):
             assert not any("cotal" in other for other in properties[tie] if "service" in other)
     wanted = {
-        "KillMode": ["mixed"],
+        "KillMode": ["process"],
         "OOMPolicy": ["continue"],
         "WatchdogSec": ["0"],
         "LimitNOFILESoft": ["1024"],
@@ -203,10 +204,10 @@ def test_the_units_run_a_fleet_whose_agents_outlive_manager_and_broker(sites, in
     keeper.hear("READY=1")
     manager.hear("READY=1")
     agent = site.spawn("a", GRACEFUL)
-    for name, unit in {"broker": broker, "keeper": keeper, "manager": manager}.items():
+    for name, unit in {"broker": broker, "manager": manager}.items():
         assert site.pid(name) == unit.process.pid
     assert psutil.Process(manager.process.pid).children() == []
-    assert psutil.Process(agent["pid"]).ppid() == keeper.process.pid
+    assert keeper.process.pid in [parent.pid for parent in psutil.Process(agent["pid"]).parents()]
     assert site.json("up")["started"] is False
     remedy = site.json("down", code=1)["error"]["remedy"]
     assert "systemctl --user stop cotal-manager.service cotal-broker.service" in remedy
@@ -218,6 +219,14 @@ def test_the_units_run_a_fleet_whose_agents_outlive_manager_and_broker(sites, in
     broker.stop()
     manager, broker = Unit(site, parsed["manager"]), Unit(site, parsed["broker"])
     manager.hear("READY=1")
+    site.await_agent("a", state="running", pid=agent["pid"], restarts=0)
+
+    for role in ("keeper", "standby"):
+        kill_one(site.home, role)
+    assert keeper.process.poll() is None
+    kill(keeper.process.pid)
+    keeper = Unit(site, parsed["keeper"])
+    keeper.hear("READY=1")
     site.await_agent("a", state="running", pid=agent["pid"], restarts=0)
 
     until(site.flag("trapped").exists)
@@ -241,8 +250,10 @@ def test_a_manager_that_starts_nothing_waits_for_the_other_two_and_each_runs_onc
     until(lambda: site.events("serving") and site.events("adopted the keeper"))
     with ThreadPoolExecutor() as pool:
         errors = pool.map(lambda name: refused(site, name), started)
-    for (name, process), error in zip(started.items(), errors, strict=True):
-        assert f"a {name} (pid {process.pid}," in error
+    for name, error in zip(started, errors, strict=True):
+        assert f"a {name} (pid {site.pid(name)}," in error
+    site.lose_keeper()
+    assert started["keeper"].wait(30) == 1, "a service manager must see that, and start another"
 
 
 def test_neither_identity_nor_keys_are_written_while_another_process_sets_up(site, monkeypatch):

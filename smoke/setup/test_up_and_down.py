@@ -81,7 +81,7 @@ def test_down_with_agents_needs_no_broker_and_up_brings_the_same_fleet_back(flee
 def test_down_with_agents_ends_what_a_killed_keeper_left(fleet):
     agent = fleet.spawn("a")
     fleet.kill_manager()
-    kill(fleet.pid("keeper"))
+    fleet.lose_keeper()
     assert (fleet.json("down", code=4)["complete"], alive(agent["pid"])) == (False, True)
     fleet.cotal("down", "--with-agents")
     assert not alive(agent["pid"])

@@ -15,7 +15,7 @@ from typing import Annotated, Any
 import anyio
 import typer
 
-from cotal import build, entry
+from cotal import build, entry, files
 from cotal.errors import Code, CotalError
 from cotal.home import Home
 from cotal.successor import Successor
@@ -168,7 +168,8 @@ def run_keeper(home: _HomeOption = None, as_json: _JsonOption = False) -> None:
     """
     place = Home.locate(home)
     stored = place.identity()
-    take_home.refuse_if_running(place, "keeper")
+    if not _keeper_is_of_this_unit(place):
+        take_home.refuse_if_running(place, "keeper")
     take_home.make_private(place)
     # A running keeper pins the port, so a new one is recorded first. It never picks one itself.
     # Bad settings are for the other two to report: agents need a keeper regardless.
@@ -177,7 +178,16 @@ def run_keeper(home: _HomeOption = None, as_json: _JsonOption = False) -> None:
             chosen = _settings(place, {})
             take_home.record_identity(place, "keeper", chosen.broker_port, HomeSetup(place, chosen))
     _leave_agents_tree(place)
-    os.execv(sys.executable, keeper.command(place))
+    os.execv(sys.executable, keeper.command(place, "cotal_keeper.foreground"))
+
+
+def _keeper_is_of_this_unit(home: Home) -> bool:
+    """True if systemd has restarted this command, and the keeper that it started still runs."""
+    unit, pid = os.environ.get("COTAL_UNIT"), files.lock_holder(home.lock("keeper"))
+    with contextlib.suppress(OSError):
+        variables = Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")
+        return os.fsencode(f"COTAL_UNIT={unit}") in variables
+    return False
 
 
 def migrate(

@@ -26,6 +26,11 @@ class KeeperSilent(CotalError):
         super().__init__(Code.UNREACHABLE, message, remedy, Reason.KEEPER_UNAVAILABLE)
 
 
+class ConnectionLost(KeeperSilent):
+    def __init__(self) -> None:
+        super().__init__("the connection to the keeper was lost")
+
+
 @dataclass
 class _Call:
     on_result: Callable[[Frame], None] | None
@@ -92,7 +97,7 @@ class Channel:
         finally:
             del self._calls[number]
         if call.reply is None:
-            raise KeeperSilent("the connection to the keeper was lost")
+            raise ConnectionLost
         return protocol.result_of(call.reply)
 
     def _receive(self, frame: Frame) -> None:

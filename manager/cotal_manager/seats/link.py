@@ -26,10 +26,12 @@ from cotal_manager import retries
 from cotal_manager.concurrency import Broadcast, start_task
 from cotal_manager.lifecycle.planner import NoAnswer
 from cotal_manager.log import log
-from cotal_manager.seats.channel import SILENCE_S, Channel, KeeperSilent
+from cotal_manager.seats.channel import SILENCE_S, Channel, ConnectionLost, KeeperSilent
 
 _AFTER_LOSS_S = 0.005
 """Without this pause, a keeper that greets and then hangs up would be dialled in a spin."""
+_MAX_REPEATS = 100
+"""A request that itself kills the keeper must not be sent for ever."""
 _REASON_OF_REFUSAL: dict[str, Reason] = {
     Refusal.HALTING: Reason.KEEPER_UNAVAILABLE,
     Refusal.CLEANUP_FAILED: Reason.CLEANUP_FAILED,
@@ -69,6 +71,8 @@ class KeeperLink:
         self._channel: Channel | None = None
         """The connection, which is set only while a keeper is adopted."""
         self._features: list[str] = []
+        self._line: str | None = None
+        """This stays the same while each keeper carries on from the one before."""
         self._changed = Broadcast()
         self._adoptions = 0
         self._why_not_adopted = "it has not answered yet"
@@ -102,6 +106,8 @@ class KeeperLink:
 
     async def confirm(self, timeout_s: float) -> bool:
         """Return True if the keeper answers. Its events came first, so `known` is then current."""
+        if self.child is not None:
+            self.child.poll()  # It has become the standby, which may have been killed since.
         with anyio.move_on_after(timeout_s), contextlib.suppress(KeeperSilent):
             await self.ask("ping")
             return True
@@ -154,18 +160,31 @@ class KeeperLink:
     async def ask(
         self, op: str, takes_s: float = 0, feature: str | None = None, /, **fields: object
     ) -> Frame:
-        if self._channel is None:
+        """Send a request. If the keeper dies, send it again to the one that carries on."""
+        for _ in range(_MAX_REPEATS):
+            channel, line = await self._adopted_channel(), self._line
+            if feature is not None and self.lacks(feature):
+                raise outdated(Code.REFUSED, feature)
+            try:
+                return await channel.ask({"op": op, **fields}, takes_s)
+            except Refused as refusal:
+                self.halting |= refusal.code == Refusal.HALTING and self.adopted
+                raise KeeperRefused(refusal) from None
+            except ConnectionLost:
+                if line is None:
+                    break
+                await self._adopted_channel(other_than=channel)
+                if self._line != line:
+                    break
+        raise ConnectionLost
+
+    async def _adopted_channel(self, other_than: Channel | None = None) -> Channel:
+        if self._channel in (None, other_than):
             with anyio.move_on_after(SILENCE_S):
-                await self.wait_until_adopted()
-        if self._channel is None:
+                await self._changed.wait_until(lambda: self._channel not in (None, other_than))
+        if self._channel is None or self._channel is other_than:
             raise KeeperSilent(f"no keeper: {self._why_not_adopted}")
-        if feature is not None and self.lacks(feature):
-            raise outdated(Code.REFUSED, feature)
-        try:
-            return await self._channel.ask({"op": op, **fields}, takes_s)
-        except Refused as refusal:
-            self.halting |= refusal.code == Refusal.HALTING and self.adopted
-            raise KeeperRefused(refusal) from None
+        return self._channel
 
     async def run(self, listener: Listener) -> None:
         async def was_adopted() -> bool:
@@ -225,7 +244,7 @@ class KeeperLink:
                 return
             self.known = {seat.alias: seat for seat in hello.seats}
             self._channel, self._features = channel, result.get("features", [])
-            self.halting = hello.halting
+            self.halting, self._line = hello.halting, hello.line
             self._adoptions += 1
             self._changed.notify()
             log.info("adopted the keeper", pid=hello.pid, seats=len(hello.seats))

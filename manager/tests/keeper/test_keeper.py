@@ -1,100 +1,20 @@
 """A real keeper, through its socket."""
 
-import itertools
 import os
 import signal
-import socket
 import subprocess
 import sys
-from functools import partial
 
 import psutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cotal.home import Home
 from cotal_keeper import client, procfs, protocol
-from cotal_keeper.protocol import ProcessConfig, Refused, SeatConfig
+from cotal_keeper.protocol import Refused
 from cotal_keeper.seat_supervisor import backoff_s
-from smoke.rig.processes import alive, descendants, kill, until
-
-UID = "1" * 32
-
-
-class Manager:
-    """The keeper's view of one."""
-
-    def __init__(self, home, epoch=1):
-        self.home = home
-        self._socket = socket.socket(socket.AF_UNIX)
-        self._socket.settimeout(30)
-        with protocol.short_address(home.keeper_socket) as address:
-            until(lambda: self._socket.connect_ex(address) == 0)
-        self._decoder, self._ids, self._replies = protocol.Decoder(1 << 24), itertools.count(), {}
-        self.pid = self.ask("hello", epoch=epoch)["pid"]
-
-    def send(self, op, **fields):
-        self._socket.sendall(
-            protocol.encode({"id": (number := next(self._ids)), "op": op, **fields})
-        )
-        return partial(self._result, number)
-
-    def _result(self, number):
-        while number not in self._replies:
-            data = self._socket.recv(65536)
-            assert data, "the keeper hung up"
-            self._replies |= {f["id"]: f for f in self._decoder.feed(data) if "id" in f}
-        return protocol.result_of(self._replies.pop(number))
-
-    def ask(self, op, **fields):
-        return self.send(op, **fields)()
-
-    def program(self, script, tty=False, cwd=None):
-        argv = ["sh", "-c", script] if isinstance(script, str) else script
-        return ProcessConfig(argv, cwd or str(self.home.root), {"PATH": os.defpath}, tty)
-
-    def start(self, script, alias="a", uid=UID, tty=False, restart="never", grace_s=0.2):
-        order = SeatConfig(
-            alias, uid, "actor", self.program(script, tty), restart, grace_s, True, ""
-        )
-        self.ask("start", **order.frame())
-
-    def end(self, alias="a", uid=UID):
-        return self.send("end", alias=alias, uid=uid, grace_s=0)
-
-    def clean(self, script, timeout_s=60, **options):
-        program = self.program(script, **options).frame()
-        return self.send("clean", alias="a", uid=UID, program=program, timeout_s=timeout_s)
-
-    def seat(self, alias="a"):
-        return self.ask("seat", alias=alias)["seat"]
-
-    def output(self, alias="a"):
-        log = self.home.agent_log(alias)
-        return log.read_text() if log.exists() else ""
-
-    def finished(self):
-        until(lambda: self.seat()["activity"] == "gone")
-        return self.output()
-
-    def others(self):
-        return [process for process in descendants() if process.pid != self.pid]
-
-
-@pytest.fixture
-def home(tmp_path, reaper):
-    home = Home(tmp_path)
-    home.run.mkdir()
-    yield home
-    log = home.own_log("keeper")
-    assert not log.exists() or "Traceback" not in log.read_text()
-
-
-@pytest.fixture
-def manager(home):
-    client.start(home)
-    return Manager(home)
+from smoke.rig.keepers import UID, Manager, kill_both, kill_one
+from smoke.rig.processes import alive, until
 
 
 def code_of(call, *arguments, **options):
@@ -109,12 +29,15 @@ def test_a_terminal_is_a_controlling_one_with_a_size(manager):
     assert manager.seat()["last_exit"]["code"] == 0
 
 
-def test_an_agent_inherits_no_descriptor_limit_or_ignored_signal_of_the_keepers(home):
+@pytest.mark.parametrize("killed", [[], ["keeper", "standby", "keeper"]])
+def test_an_agent_inherits_no_descriptor_limit_or_ignored_signal_of_the_keepers(home, killed):
     keeper = 'ulimit -Sn 64; trap "" USR1; exec "$0" -m cotal_keeper "$1"'
     subprocess.Popen(["sh", "-c", keeper, sys.executable, home.root])
     manager = Manager(home)
     for number in range(40):
         manager.start(["sleep", "3600"], alias=f"n{number}", uid=f"{number:x}".ljust(32, "e"))
+    for role in killed:
+        kill_one(home, role)
     manager.start("ulimit -Sn; grep -E 'Sig(Ign|Blk)' /proc/self/status; exec ls /proc/self/fd")
     limit, _, blocked, _, ignored, *descriptors = manager.finished().split()
     reserved_by_glibc = 0b11 << 31
@@ -144,15 +67,16 @@ time.sleep(3600)
 """
 
 
-@pytest.mark.parametrize("keeper_dies", [False, True])
-def test_ending_a_seat_ends_every_kind_of_descendant_and_no_neighbour(manager, keeper_dies):
+@pytest.mark.parametrize("dies", ["nothing", "keeper", "standby", "both"])
+def test_ending_a_seat_ends_every_kind_of_descendant_and_no_neighbour(manager, dies):
     bystander = subprocess.Popen(["sleep", "3600"])
     manager.start([sys.executable, "-c", FAMILY])
     until(lambda: manager.output() == "++++++")
-    if keeper_dies:
-        kill(manager.pid)
+    if dies == "both":
+        kill_both(manager.home)
         client.start(manager.home)
-        manager = Manager(manager.home)
+    elif dies != "nothing":
+        kill_one(manager.home, dies)
     manager.start(["sleep", "3600"], alias="neighbour", uid="2" * 32)
     assert manager.end()()["seat"]["activity"] == "gone"
     assert {p.pid for p in manager.others()} == {bystander.pid, manager.seat("neighbour")["pid"]}
@@ -247,8 +171,8 @@ def test_a_cleanup_that_times_out_is_ended_whole(manager):
 
 def test_a_timer_beyond_what_epoll_takes_does_not_end_the_keeper(manager):
     manager.clean("true", timeout_s=365 * 86400)()
-    manager.start("echo alive")
-    assert manager.finished() == "alive\n"
+    manager.start("echo alive", alias="b")
+    assert manager.finished("b") == "alive\n"
 
 
 def test_a_cleanup_whose_directory_is_gone_runs_in_an_empty_one(manager):
@@ -266,7 +190,7 @@ def test_junk_on_the_socket_harms_nothing(manager):
 
 
 def test_the_keeper_has_one_thread_and_imports_nothing_beyond_the_standard_library(manager):
-    assert psutil.Process(manager.pid).num_threads() == 1
+    assert psutil.Process(manager.ask("hello")["pid"]).num_threads() == 1
     probe = "import sys; before = set(sys.modules); import cotal_keeper.__main__; "
     probe += (
         "print(*{m.split('.')[0] for m in set(sys.modules) - before} - sys.stdlib_module_names)"

@@ -155,7 +155,7 @@ def test_each_connector_starts_and_resumes_its_tool(stand_ins):
         kill(agent["pid"])
         assert calls(site, name, 2) == [first.format(session), again.format(session)]
 
-    kill(site.pid("keeper"))
+    site.lose_keeper()
     assert calls(site, "claude", 3)[2] == calls(site, "claude", 2)[1], "a new lifecycle resumes too"
     site.await_agent("claude", state="running")
     site.call("restart", names=["claude"])

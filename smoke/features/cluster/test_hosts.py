@@ -9,7 +9,7 @@ import pytest
 from smoke.rig import fleets, hosts
 from smoke.rig.hosts import copies
 from smoke.rig.ladder import Row
-from smoke.rig.processes import frozen, kill, until
+from smoke.rig.processes import frozen, until
 from smoke.rig.proxy import Proxy
 from smoke.rig.site import CLEANUP
 from smoke.rig.terminal import Terminal
@@ -278,7 +278,7 @@ def test_a_lost_seat_returns_on_its_own_host(sites):
     old = a.spawn("x")
     a.call("uncordon", name="a")
     a.call("cordon", name="b")
-    kill(b.pid("keeper"))
+    b.lose_keeper()
     until(lambda: (now := a.agent("x"))["lifecycleUid"] != old["lifecycleUid"] and now.get("pid"))
     assert list(copies([a, b], "x")) == ["b"]
 

@@ -196,7 +196,8 @@ def test_a_job_that_is_lost_with_its_host_keeps_its_place_until_that_is_evicted(
     after = jobs.submit(a, "true", queue="q")
     pid = a.await_agent(f"{lost}-0", state="running")["pid"]
     b.kill_manager()
-    kill(b.pid("keeper"), pid)
+    b.lose_keeper()
+    kill(pid)
     until(lambda: hosts.state_of(a, "b") == "expired")
     assert "cotal host evict b" in a.cotal("queue", "show", "q").stdout
     assert jobs.look(a, after)["state"] == "waiting"

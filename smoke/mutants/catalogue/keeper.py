@@ -8,7 +8,7 @@ MUTANTS = [
     Mutant(
         "an-orphan-passes-for-a-leader",
         f"{KEEPER}/trees.py",
-        " and children <= self._leaders.keys()",
+        " and children <= self.leaders.by_pid.keys()",
         "",
         KEEPERS + "a_restart_waits_until_the_last_runs_leftovers_are_gone",
     ),
@@ -17,7 +17,7 @@ MUTANTS = [
         f"{KEEPER}/trees.py",
         "if any(trees.values()):",
         "if False:",
-        KEEPERS + "ending_a_seat_ends_every_kind_of_descendant_and_no_neighbour[False]",
+        KEEPERS + "ending_a_seat_ends_every_kind_of_descendant_and_no_neighbour[nothing]",
     ),
     Mutant(
         "a-reused-pid-is-signalled",
@@ -29,7 +29,7 @@ MUTANTS = [
     Mutant(
         "an-old-epoch-is-obeyed",
         f"{KEEPER}/keeper.py",
-        "if epoch is None or epoch < self._epoch:",
+        "if epoch is None or epoch < self._standing.epoch:",
         "if epoch is None:",
         KEEPERS + "an_older_epoch_is_refused_once_a_newer_one_has_spoken",
     ),
@@ -64,15 +64,15 @@ MUTANTS = [
     Mutant(
         "a-question-is-answered-twice",
         f"{KEEPER}/process_io.py",
-        " if offset > self._answered_to",
+        " if offset > questions.answered_to",
         "",
         KEEPERS + "a_question_is_answered_once_however_often_it_is_rendered",
     ),
     Mutant(
         "unwritten-input-counts-as-delivered",
         f"{KEEPER}/input_writer.py",
-        'late.finish("it is not reading its input")',
-        "late.finish(None)",
+        'self._finish(late, "it is not reading its input")',
+        "self._finish(late, None)",
         "smoke/features/terminals/test_terminals.py::test_input_that_is_not_read_fails_and_is_not_delivered_later",
     ),
     Mutant(
@@ -92,7 +92,7 @@ MUTANTS = [
     Mutant(
         "a-halting-keeper-says-that-it-serves",
         f"{KEEPER}/keeper.py",
-        "halting=self._halting,",
+        "halting=self._standing.halting,",
         "halting=False,",
         "smoke/reconcile/test_host_faults.py::test_launches_wait_for_a_keeper_that_is_shutting_down",
     ),

@@ -211,8 +211,10 @@ async def down(
         warn(f"this home's broker also serves {others}")
     for component in order:
         if component == "keeper":
-            _start_keeper_for_strays(home, deadline)
-        if _terminate(home, component, deadline):
+            was_running = _terminate_keeper(home, deadline)
+        else:
+            was_running = _terminate(home, component, deadline)
+        if was_running:
             stopped.append(component)
     local = (
         offline.agents(cli)
@@ -261,10 +263,23 @@ def _refuse_if_systemd_runs(home: Home, order: list[Component]) -> None:
         )
 
 
-def _start_keeper_for_strays(home: Home, deadline: float) -> None:
-    """Start a keeper if a killed one may have left processes, which only a keeper can find."""
-    if not keeper.may_have_left_strays(home):
-        return
+def _terminate_keeper(home: Home, deadline: float) -> bool:
+    """Stop the keeper, any keeper that replaces it, and the standby. Leave no agent."""
+    was_running = _terminate_each_holder(home, deadline)
+    if keeper.may_have_left_strays(home):
+        _start_keeper(home, deadline)  # Only a keeper can find what a killed one has left.
+        return _terminate_each_holder(home, deadline)
+    return was_running
+
+
+def _terminate_each_holder(home: Home, deadline: float) -> bool:
+    was_running = False
+    while _terminate(home, "keeper", deadline):
+        was_running = True
+    return was_running
+
+
+def _start_keeper(home: Home, deadline: float) -> None:
     child = keeper.start(home)
     while not _is_running(home, "keeper"):
         if child.poll() is not None or time.monotonic() > deadline:

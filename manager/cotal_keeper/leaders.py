@@ -1,0 +1,124 @@
+"""Learn when each tree's first process exits, and with what status.
+
+The keeper reaps the leaders that it started. A leader that an earlier keeper started is *adopted*:
+its parent may be the standby, or init. Its pidfd shows when it has exited, and the status comes
+from the first of these that has it: the zombie, the pidfd (since Linux 6.15), the standby's notes.
+"""
+
+import os
+import select
+import signal
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from cotal_keeper import libc, procfs, standby
+from cotal_keeper.loop import Callback, Loop, guarded
+from cotal_keeper.standby_link import StandbyLink
+from cotal_keeper.state import State
+
+OnExit = Callable[[int | None], None]
+"""It gets the exit code, the negated number of a signal, or None if the status is unknown."""
+
+_RETRY_S = 0.05
+_MAX_RETRIES = 40
+
+
+@dataclass(eq=False)
+class Leader:
+    pid: int
+    mark: int
+    name: str
+    handle: int
+    on_exit: OnExit
+    adopted: bool = False
+
+    def holds_its_pid(self) -> bool:
+        """True if what was just read about the pid was about this process."""
+        if not self.adopted:
+            return True
+        poll = select.poll()
+        poll.register(self.handle, select.POLLIN)
+        return not poll.poll(0)
+
+
+class Leaders:
+    def __init__(self, loop: Loop, state: State, link: StandbyLink, on_change: Callback) -> None:
+        """`on_change` is called after a child, or an adopted leader, has exited."""
+        self._loop = loop
+        self._state = state
+        self._link = link
+        self._on_change = on_change
+        (self._notes,) = link.keep("exits", lambda: [libc.memory_file("exits", append=True)])
+        self.by_pid: dict[int, Leader] = {}
+        self._adopted: set[Leader] = set()
+        loop.on_signal(signal.SIGCHLD, self.reap)
+
+    def watch(self, pid: int, mark: int, name: str, on_exit: OnExit) -> Leader:
+        """Watch a process that cannot have been reaped yet, or whose pidfd is already held."""
+        name = f"leader {pid} {name}"
+        (handle,) = self._link.keep(name, lambda: [libc.pidfd_open(pid)])
+        self.by_pid[pid] = Leader(pid, mark, name, handle, on_exit)
+        return self.by_pid[pid]
+
+    def adopt(self, leader: Leader) -> None:
+        if not leader.adopted:
+            leader.adopted = True
+            self._adopted.add(leader)
+            self._loop.watch(leader.handle, partial(self._look_up_status, leader, 0))
+
+    def reap(self) -> None:
+        while True:
+            try:
+                child = os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+            except ChildProcessError:
+                break
+            if child is None:
+                break
+            leader = self.by_pid.get(child.si_pid)
+            if leader is not None and (not leader.adopted or _is_unreaped(leader)):
+                # The zombie keeps the status for the next keeper, until the state has it.
+                self._exited(leader, standby.status_of(child))
+            os.waitpid(child.si_pid, 0)
+        self._on_change()
+
+    def _look_up_status(self, leader: Leader, retries: int) -> None:
+        if leader not in self._adopted or leader.holds_its_pid():
+            return
+        self._loop.unwatch(leader.handle)
+        status = procfs.status_of_zombie(leader.pid)
+        if not _is_unreaped(leader):
+            status = libc.pidfd_exit_status(leader.handle)
+            status = self._noted_status(leader) if status is None else status
+        elif status is None and retries < _MAX_RETRIES:
+            # It is another user's, so only its parent can tell.
+            self._loop.after(_RETRY_S, partial(self._look_up_status, leader, retries + 1))
+            return
+        self._exited(leader, status)
+        self._on_change()
+
+    def _noted_status(self, leader: Leader) -> int | None:
+        notes = os.pread(self._notes, os.fstat(self._notes).st_size, 0).decode()
+        status, newline, _ = notes.partition(f"{leader.name}=")[2].partition("\n")
+        return int(status) if newline else None
+
+    def _exited(self, leader: Leader, status: int | None) -> None:
+        self._loop.unwatch(leader.handle)
+        if self.by_pid.get(leader.pid) is leader:
+            del self.by_pid[leader.pid]
+        guarded(partial(leader.on_exit, status))
+        self._state.commit()
+        self._link.release(leader.name)
+        self._adopted.discard(leader)
+        if leader.adopted and not self._adopted:
+            os.ftruncate(self._notes, 0)
+
+
+def _is_unreaped(leader: Leader) -> bool:
+    try:
+        libc.pidfd_send_signal(leader.handle, 0)
+    except ProcessLookupError:
+        return False
+    except PermissionError:
+        return True
+    return True

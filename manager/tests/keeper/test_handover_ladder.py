@@ -1,0 +1,223 @@
+"""The crash ladder of the keeper and its standby: one of them is killed at each of their steps.
+
+Every row takes agents through their whole lives, a hand-over in each direction and an upgrade.
+"""
+
+import os
+import re
+
+import psutil
+import pytest
+
+from cotal_keeper import client, logs
+from smoke.rig import keepers
+from smoke.rig.keepers import UID, Manager, kill_one, pair
+from smoke.rig.outcomes import NotMeasured
+from smoke.rig.processes import until
+
+BOTH = ("before", "after")
+WORK = [
+    "write-record",
+    "sync-records",
+    "hold-streams",
+    "spawn",
+    "hold-pidfd",
+    "record-event",
+    "note-exit",
+    "release-pidfd",
+    "release-streams",
+    "signal",
+    "finish-cleanup",
+    "remove-record",
+]
+STREAMS = ["stage-output", "log-output", "stage-input", "write-input", "clear-stage"]
+TYPED = b"".join(b"%d\n" % number for number in range(1200))
+# It notes each start, echoes its input, and notes each SIGTERM. It exits once told to.
+SUBJECT = """
+echo start >> starts; stty raw -echo 2>/dev/null; trap 'echo TERM >> terms' TERM; echo ready
+exec 3<&0; cat <&3 & until [ -e go ]; do sleep 0.01; done; exit 5
+"""
+
+
+@pytest.fixture(scope="module")
+def wired_path(tmp_path_factory):
+    return keepers.wired_copy(tmp_path_factory.mktemp("wired"))
+
+
+class Row:
+    def __init__(self, home):
+        self.home = home
+        client.start(home)
+        self.manager = Manager(home)
+        pair(home)
+        self._armed = None
+
+    def arm(self, step, when, victim="itself"):
+        self._armed = self.home.root / f"armed.{step}.{when}.{victim}"
+        self._armed.touch()
+
+    def await_kill(self):
+        try:
+            until(lambda: not self._armed.exists())
+        except AssertionError:
+            raise NotMeasured("the step was never reached") from None
+        pair(self.home)
+
+    def start_subject(self, tty):
+        self.manager.start(SUBJECT, tty=tty, grace_s=3600)
+        until(self.manager.output)
+        return self.manager.seat()["pid"]
+
+    def check_streams(self, tty):
+        """Check that input arrives once, and that the log and the screen have its echo once."""
+        manager, expected = self.manager, b"ready\n" + TYPED + b"end"
+        assert manager.type(TYPED, "first")()["written"] == len(TYPED)
+        manager.type(b"end", "second")()
+        until(lambda: manager.output().endswith("end"))
+        assert manager.output().encode() == expected
+        assert not tty or manager.terminal_output() == expected
+
+    def check_the_rest_of_its_life(self, pid):
+        manager, root = self.manager, self.home.root
+        assert manager.seat()["pid"] == pid
+        ended = manager.end()
+        until((root / "terms").exists)
+        (root / "go").touch()
+        assert ended()["seat"]["last_exit"]["code"] == 5
+        manager.clean("echo cleanup >> cleanups")()
+        manager.ask("forget", alias="a", uid=UID)
+        counts = [(root / name).read_text().count("\n") for name in ("starts", "cleanups")]
+        assert counts == [1, 1]
+        assert manager.events("a") == [("started", None), ("exited", 5)]
+        assert (manager.seat(), list(self.home.seats.glob("a.*"))) == (None, [])
+
+    def check_that_nothing_is_left(self):
+        assert self.manager.others() == []
+        for role, pid in pair(self.home).items():
+            until(lambda pid=pid: not _agents_descriptors(pid), f"the {role} holds no pidfd")
+
+
+def _agents_descriptors(pid):
+    try:
+        links = [os.readlink(f"/proc/{pid}/fd/{fd}") for fd in os.listdir(f"/proc/{pid}/fd")]
+    except FileNotFoundError:
+        return True
+    return [link for link in links if re.match("anon_inode:.pidfd|pidfd:|/dev/pt", link)]
+
+
+@pytest.fixture
+def row(home, wired_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", wired_path)
+    return Row(home)
+
+
+@pytest.mark.slow_except(step="spawn", when="after", victim="itself")
+@pytest.mark.parametrize(("when", "victim"), [*((w, "itself") for w in BOTH), ("after", "parent")])
+@pytest.mark.parametrize("step", WORK)
+def test_a_seats_life(row, step, when, victim):
+    row.arm(step, when, victim)
+    row.check_the_rest_of_its_life(row.start_subject(tty=True))
+    row.await_kill()
+    row.check_that_nothing_is_left()
+
+
+@pytest.mark.slow_except(when="after")
+@pytest.mark.parametrize("when", BOTH)
+@pytest.mark.parametrize("what", ["job", "restart", "cleanup"])
+def test_a_process_that_exits_as_soon_as_it_has_started_runs_once(row, what, when):
+    manager = row.manager
+    if what == "restart":
+        first = "[ -e go ] || { until [ -e go ]; do sleep 0.01; done; exit 1; }"
+        manager.start(f"{first}; echo ran", restart="on-failure")
+        until(lambda: psutil.Process(manager.seat()["pid"]).children())
+    row.arm("spawn", when)
+    if what == "job":
+        manager.start("echo ran; exit 7")
+        assert (manager.finished(), manager.seat()["last_exit"]["code"]) == ("ran\n", 7)
+    elif what == "restart":
+        (row.home.root / "go").touch()
+        assert (manager.finished(), manager.seat()["restarts"]) == ("ran\n", 1)
+        assert [code for _, code in manager.events("a")] == [None, 1, None, 0]
+    else:
+        manager.clean("echo ran")()
+        assert manager.output() == "ran\n"
+    row.await_kill()
+    row.check_that_nothing_is_left()
+
+
+@pytest.mark.slow_except(when="after", tty=True)
+@pytest.mark.parametrize("tty", [False, True])
+@pytest.mark.parametrize("when", BOTH)
+@pytest.mark.parametrize("step", [*STREAMS, "feed-screen"])
+def test_input_and_output(row, step, when, tty):
+    row.start_subject(tty)
+    row.arm(step, when)
+    row.check_streams(tty)
+    row.await_kill()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("when", BOTH)
+@pytest.mark.parametrize("step", ["rotate-log", "replace-state"])
+def test_a_flood(row, step, when):
+    row.arm(step, when)
+    row.manager.start("stty raw; seq 1600000", tty=True)
+    row.manager.finished()
+    files = [file for file in logs.generations(row.home.agent_log("a")) if file.exists()]
+    logged = b"".join(file.read_bytes() for file in reversed(files))
+    is_whole = logged == b"".join(b"%d\n" % number for number in range(1, 1600001))
+    assert is_whole and logged.endswith(row.manager.terminal_output())
+    row.await_kill()
+
+
+HANDOVERS = [
+    ("keeper", "start-keeper", "before", "itself"),
+    ("keeper", "start-keeper", "before", "parent"),
+    *(
+        (cause, step, when, victim)
+        for cause in ("keeper", "upgrade")
+        for step in ("load-state", "finish-read", "replace-state", "serve")
+        for when in BOTH
+        for victim in ("itself", "parent")
+    ),
+    ("standby", "become-standby", "before", "itself"),
+    *(("standby", "greet", when, "itself") for when in BOTH),
+    *(("standby", "take-lock", when, victim) for when in BOTH for victim in ("itself", "parent")),
+    *(
+        ("upgrade", step, when, victim)
+        for step in ("try-new-code", "hold-code")
+        for when in BOTH
+        for victim in ("itself", "parent")
+    ),
+    ("upgrade", "move-standby", "before", "itself"),
+]
+
+
+@pytest.mark.slow_except(step="hold-code", when="after", victim="itself")
+@pytest.mark.parametrize(("cause", "step", "when", "victim"), HANDOVERS)
+def test_a_hand_over(row, cause, step, when, victim):
+    """A second kill comes while the keeper or the standby is being replaced."""
+    pid = row.start_subject(tty=True)
+    row.arm(step, when, victim)
+    if cause == "upgrade":
+        client.upgrade(row.home, 30)
+    else:
+        kill_one(row.home, cause)
+    row.await_kill()
+    row.check_streams(tty=True)
+    row.check_the_rest_of_its_life(pid)
+    row.check_that_nothing_is_left()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("when", BOTH)
+def test_the_standby_dies_as_it_notes_an_exit(row, when):
+    pid = row.start_subject(tty=False)
+    kill_one(row.home, "keeper")
+    row.arm("note-status", when)
+    with keepers.frozen(pair(row.home)["keeper"]):
+        (row.home.root / "go").touch()
+        until(lambda: psutil.Process(pid).ppid() == os.getpid())
+    row.manager.finished()
+    assert row.manager.seat()["last_exit"]["code"] == 5
+    row.await_kill()

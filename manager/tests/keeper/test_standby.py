@@ -1,0 +1,344 @@
+"""What a keeper carries on with after the last one was killed, and how the standby behaves."""
+
+import os
+import resource
+import shutil
+import signal
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+
+from cotal import files
+from cotal_keeper import client, procfs
+from cotal_keeper.protocol import ProbeConfig, Refused
+from smoke.rig.keepers import UID, Manager, copy_of_the_keeper, kill_both, kill_one, pair
+from smoke.rig.processes import alive, frozen, kill, until
+
+AWAIT_GO = "until [ -e go ]; do sleep 0.01; done"
+OLD_KERNEL = "_PIDFD_GET_INFO = 0"
+
+
+@pytest.fixture
+def start_copy(home, tmp_path_factory, monkeypatch):
+    """Start a keeper whose modules have these lines added, and return a manager of it."""
+
+    def start(**endings):
+        monkeypatch.setenv(
+            "PYTHONPATH", copy_of_the_keeper(tmp_path_factory.mktemp("k"), **endings)
+        )
+        client.start(home)
+        return Manager(home)
+
+    return start
+
+
+def go(home):
+    (home.root / "go").touch()
+
+
+def exit_unseen(manager, reap):
+    """Let the agent exit while the keeper is frozen, and have its parent reap it first."""
+    pid = manager.seat()["pid"]
+    with frozen(pair(manager.home)["keeper"]):
+        go(manager.home)
+        until(lambda: not alive(pid))
+        if reap:
+            os.waitpid(pid, 0)
+        else:
+            until(lambda: not psutil.pid_exists(pid))
+    manager.finished()
+    return manager.seat()["last_exit"]
+
+
+def test_the_standby_passes_on_a_status_that_the_kernel_does_not_keep(start_copy):
+    manager = start_copy(libc=OLD_KERNEL)
+    manager.start(f"{AWAIT_GO}; kill -USR1 $$")
+    kill_one(manager.home, "keeper")
+    assert exit_unseen(manager, reap=False)["signal"] == "SIGUSR1"
+
+
+@pytest.mark.parametrize("old_kernel", [False, True])
+def test_an_agent_that_init_has_reaped_has_its_true_status_or_none(start_copy, old_kernel):
+    manager = start_copy(libc=OLD_KERNEL * old_kernel)
+    manager.start(f"{AWAIT_GO}; exit 3")
+    for role in ("keeper", "standby"):
+        kill_one(manager.home, role)
+    last_exit = exit_unseen(manager, reap=True)
+    kernel = tuple(map(int, os.uname().release.split(".")[:2]))
+    if old_kernel or kernel < (6, 15):
+        assert last_exit.keys() == {"at", "detail"} and "unknown" in last_exit["detail"]
+    else:
+        assert last_exit["code"] == 3
+
+
+def test_a_zombie_that_nobody_reaps_gives_its_status(start_copy):
+    manager = start_copy(libc=OLD_KERNEL)
+    manager.start(f"{AWAIT_GO}; exit 3")
+    for role in ("keeper", "standby"):
+        kill_one(manager.home, role)
+    go(manager.home)
+    manager.finished()
+    assert manager.seat()["last_exit"]["code"] == 3
+
+
+def test_a_status_that_is_hidden_is_not_taken_for_success(reaper):
+    """The kernel shows 0 to a reader that may not see the status."""
+    if os.getuid() != 0:
+        pytest.skip("this needs a second account")
+    zombie = subprocess.Popen(["false"])
+    until(lambda: not alive(zombie.pid))
+    assert procfs.status_of_zombie(zombie.pid) == 1
+    os.seteuid(65534)
+    try:
+        assert procfs.status_of_zombie(zombie.pid) is None
+    finally:
+        os.seteuid(0)
+
+
+def test_the_backoff_and_the_restart_limit_carry_on(manager):
+    manager.start("exit 1", restart="always", max_restarts=4, restart_window_s=3600)
+    before = until(lambda: (seat := manager.seat())["restarts"] >= 3 and seat)
+    kill_one(manager.home, "keeper")
+    manager.finished()
+    assert "restart limit of 4" in manager.seat()["problem"]
+    assert manager.events("a") == [("started", None), ("exited", 1)] * 5
+    assert manager.seat()["last_exit"]["at"] >= before.get("next_start_at", 0)
+
+
+def keep_killing_until(manager, condition):
+    """Kill so often that a timer which began anew with each keeper would never be due."""
+
+    def killed_again():
+        kill_one(manager.home, "keeper")
+        return condition()
+
+    until(killed_again)
+
+
+def test_a_deadline_and_then_a_grace_run_out_however_often_the_keeper_dies(manager):
+    manager.start("trap 'echo TERM' TERM; while :; do sleep 0.05; done", grace_s=1, deadline_s=1)
+    keep_killing_until(manager, lambda: manager.seat()["activity"] == "gone")
+    last_exit = manager.seat()["last_exit"]
+    assert (last_exit["cause"], last_exit["signal"]) == ("deadline", "SIGKILL")
+
+
+def test_a_stop_that_is_under_way_finishes_with_no_second_signal(manager):
+    manager.start(f"trap 'echo TERM' TERM; echo up; {AWAIT_GO} 2>/dev/null; exit 4", grace_s=3600)
+    until(manager.output)
+    manager.end()
+    until(lambda: "TERM" in manager.output() and manager.seat())
+    for role in ("keeper", "standby", "keeper"):
+        kill_one(manager.home, role)
+    go(manager.home)
+    until(lambda: client.hello(manager.home, 30).seats[0].activity == "gone")
+    assert (manager.output(), manager.seat()["last_exit"]["code"]) == ("up\nTERM\n", 4)
+
+
+def test_liveness_failures_are_counted_across_keepers(manager):
+    probe = ProbeConfig("tcp", 1, port=0, every_s=0.6, failures=3)
+    manager.start(["sleep", "3600"], liveness=probe)
+    keep_killing_until(manager, lambda: manager.seat()["activity"] == "gone")
+    assert manager.seat()["last_exit"]["cause"] == "liveness"
+
+
+def test_a_stall_and_an_overdue_probe_are_noticed_across_keepers(manager):
+    probe = ProbeConfig("command", 1, argv=["test", "-e", "go"])
+    manager.start(["sleep", "3600"], probe=probe, stalled_after_s=1)
+    keep_killing_until(manager, lambda: (s := manager.seat())["overdue"] and "conditions" in s)
+    go(manager.home)
+    until(lambda: manager.seat()["ready"])
+
+
+def test_a_log_pattern_that_a_hand_over_splits_is_found(manager):
+    probe = ProbeConfig("log", 3600, text="now ready")
+    manager.start(f"printf 'now re'; {AWAIT_GO}; echo ady; exec sleep 3600", probe=probe)
+    until(lambda: "output_at" in manager.seat())
+    kill_one(manager.home, "keeper")
+    go(manager.home)
+    until(lambda: manager.seat()["ready"])
+
+
+def test_a_memory_ceiling_holds_after_a_hand_over(manager):
+    grow = f"{sys.executable} -c 'import time; x = b\"x\" * 80_000_000; time.sleep(3600)'"
+    manager.start(f"{AWAIT_GO}; {grow}", max_memory_bytes=40_000_000)
+    kill_one(manager.home, "keeper")
+    go(manager.home)
+    manager.finished()
+    assert manager.seat()["last_exit"]["cause"] == "memory"
+
+
+def test_a_cleanup_carries_on_and_is_not_run_again_once_it_has_succeeded(manager):
+    script = f"echo began; {AWAIT_GO}; echo ended"
+    done = manager.clean(script)
+    until(manager.output)
+    kill_one(manager.home, "keeper")
+    go(manager.home)
+    until(lambda: not manager.others())
+    kill_one(manager.home, "keeper")
+    assert (done(), manager.clean(script)(), manager.output()) == ({}, {}, "began\nended\n")
+
+
+def test_old_epochs_and_ended_lifecycles_are_still_refused(manager):
+    manager.end()()
+    newer = Manager(manager.home, epoch=2)
+    kill_one(manager.home, "keeper")
+    with pytest.raises(Refused, match="obeys epoch 2"):
+        Manager(manager.home, epoch=1)
+    with pytest.raises(Refused, match="already been ended"):
+        newer.start("true")
+
+
+def test_a_screen_keeps_its_size_its_keyframe_and_its_last_output(manager):
+    manager.start(f"printf one; {AWAIT_GO}; printf two", tty=True)
+    until(manager.output)
+    manager.ask("resize", alias="a", size=[30, 100])
+    rendered = {"matches": {"blocked": "one"}, "answers": [], "size": [30, 100], "offset": 3}
+    manager.ask("rendered", alias="a", process=f"{UID}.0", keyframe="S0VZ", **rendered)
+    before = manager.ask("tape", alias="a"), manager.seat()
+    kill_one(manager.home, "keeper")
+    assert (manager.ask("tape", alias="a"), manager.seat()) == before
+    go(manager.home)
+    manager.finished()
+    kill_one(manager.home, "keeper")
+    assert manager.terminal_output() == b"two"
+
+
+def test_a_pipe_that_is_not_being_read_still_takes_many_small_inputs(manager):
+    manager.start(f"{AWAIT_GO}; exec cat")
+    results = [manager.type(b"x", f"i{number}")() for number in range(200)]
+    assert {result["problem"] for result in results} == {None}
+
+
+def test_no_keeper_starts_afresh_while_only_the_standby_is_there(manager):
+    manager.start(["sleep", "3600"])
+    pid, pids = manager.seat()["pid"], pair(manager.home)
+    with frozen(pids["standby"]):
+        kill(pids["keeper"])
+        assert files.lock_holder(manager.home.lock("keeper")) == pids["standby"]
+        rival = client.start(manager.home)
+        assert until(rival.poll) == 1
+    assert manager.seat()["pid"] == pid and alive(pid)
+
+
+def test_a_frozen_standby_is_replaced_before_it_misses_anything(manager):
+    standby = pair(manager.home)["standby"]
+    with frozen(standby):
+        for number in range(300):
+            manager.start(["sleep", "3600"], alias=f"n{number}", restart="always")
+    kill_one(manager.home, "keeper")
+    assert not alive(standby) and len(manager.others()) == 300
+
+
+def test_a_keeper_that_cannot_save_its_state_is_not_resumed_from_an_older_one(manager):
+    keeper = pair(manager.home)["keeper"]
+    limits = resource.prlimit(keeper, resource.RLIMIT_FSIZE)
+    resource.prlimit(keeper, resource.RLIMIT_FSIZE, (4096, limits[1]))
+    for number in range(5):
+        manager.start(["sleep", "3600"], alias=f"n{number}")
+    assert client.hello(manager.home, 30).standby_pid is None
+    kill(keeper)
+    assert [seat.fate for seat in client.hello(manager.home, 30).seats] == ["lost"] * 5
+
+
+def test_a_shutdown_that_is_under_way_finishes(manager):
+    manager.start(f"trap 'echo TERM' TERM; echo up; {AWAIT_GO} 2>/dev/null", grace_s=3600)
+    until(manager.output)
+    os.kill(pair(manager.home)["keeper"], signal.SIGTERM)
+    until(lambda: "TERM" in manager.output())
+    kill_one(manager.home, "keeper")
+    assert client.hello(manager.home, 30).halting
+    go(manager.home)
+    until(lambda: files.lock_holder(manager.home.lock("keeper")) is None)
+    assert manager.home.keeper_halted.exists()
+
+
+def test_a_killed_keeper_comes_back_as_the_same_code_whatever_is_on_disk(start_copy):
+    manager = start_copy(protocol="FEATURES = ('copied',)")
+    manager.start(["sleep", "3600"])
+    pid = manager.seat()["pid"]
+    shutil.rmtree(os.environ["PYTHONPATH"])
+    for role in ("standby", "keeper"):
+        kill_one(manager.home, role)
+    assert (manager.ask("hello")["features"], manager.seat()["pid"]) == (["copied"], pid)
+
+
+CRASH_ON_RESUME = """
+if "COTAL_HANDOVER" in __import__("os").environ:
+    print(__import__("time").monotonic(), file=open(__import__("sys").argv[1] + "/tries", "a"))
+    raise SystemExit("this state is beyond me")
+"""
+
+
+def tries(home):
+    path = home.root / "tries"
+    return [float(line) for line in path.read_text().split()] if path.exists() else []
+
+
+def test_a_keeper_that_keeps_crashing_waits_ever_longer_and_takes_up_a_fix(start_copy):
+    manager = start_copy(state=CRASH_ON_RESUME)
+    manager.start(["sleep", "3600"])
+    pid = manager.seat()["pid"]
+    kill(pair(manager.home)["keeper"])
+    moments = until(lambda: len(found := tries(manager.home)) >= 5 and found)
+    assert moments[4] - moments[3] >= 1, "the pause doubles"
+    shutil.rmtree(os.environ["PYTHONPATH"])
+    assert manager.seat()["pid"] == pid and alive(pid)
+
+
+def test_the_standby_of_a_keeper_that_keeps_crashing_can_be_stopped(start_copy):
+    manager = start_copy(state=CRASH_ON_RESUME)
+    manager.start(["sleep", "3600"])
+    pids = pair(manager.home)
+    kill(pids["keeper"])
+    until(lambda: len(tries(manager.home)) >= 3)
+    os.kill(pids["standby"], signal.SIGTERM)
+    until(lambda: client.may_have_left_strays(manager.home))
+
+
+@pytest.mark.parametrize(
+    ("ending", "reason"), [("FORMAT = 0", "has format 1"), ("def (", "SyntaxError")]
+)
+def test_code_that_cannot_load_the_state_is_not_moved_to(
+    manager, tmp_path, monkeypatch, ending, reason
+):
+    manager.start(["sleep", "3600"])
+    before = manager.ask("hello")["build"], manager.seat()
+    monkeypatch.setenv("PYTHONPATH", copy_of_the_keeper(tmp_path / "new", state=ending))
+    with pytest.raises(Refused, match=reason):
+        client.upgrade(manager.home, 30)
+    kill_one(manager.home, "keeper")
+    assert (manager.ask("hello")["build"], manager.seat()) == before
+
+
+NOTE_SYNCS = """
+from cotal_keeper import procfs
+def sync(self, seats, real=SeatRecords.sync):
+    real(self, seats)
+    with open(self._folder.parent / "syncs", "a") as file:
+        print(len(seats), "synced,", len(procfs.own_children()), "running", file=file)
+SeatRecords.sync = sync
+"""
+
+
+def test_a_job_starts_only_once_its_record_is_on_disk_and_one_sync_serves_many(start_copy):
+    manager = start_copy(records=NOTE_SYNCS)
+    with frozen(pair(manager.home)["keeper"]):
+        started = [manager.begin_start(["sleep", "3600"], alias=f"n{n}") for n in range(20)]
+    assert [answer() for answer in started] == [{}] * 20
+    assert (manager.home.root / "syncs").exists()
+    assert (manager.home.root / "syncs").read_text() == "20 synced, 0 running\n"
+
+
+@pytest.mark.parametrize("before_boot", [True, False])
+def test_a_record_that_a_power_cut_left_empty_is_no_damage(manager, before_boot):
+    manager.start(["sleep", "3600"], restart="always")
+    kill_both(manager.home)
+    (record,) = manager.home.seats.iterdir()
+    record.write_bytes(b"")
+    os.utime(record, (0, psutil.boot_time() - 60 if before_boot else time.time()))
+    client.start(manager.home)
+    hello = manager.ask("hello")
+    assert (hello["seats"][0]["fate"], bool(hello["damaged"])) == ("lost", not before_boot)
