@@ -72,6 +72,10 @@ def format_duration(seconds: float) -> str:
     return f"{whole}s"
 
 
+def format_exit(code: int | None, signal: str | None) -> str:
+    return signal or ("unknown status" if code is None else f"code {code}")
+
+
 def parse_size(text: str) -> int:
     """Return the bytes in `512M`, `512MB`, `512MiB`, `1.5G` or a number. Units count in 1024s."""
     match = _SIZE.fullmatch(text.strip())

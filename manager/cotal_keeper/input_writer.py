@@ -19,7 +19,8 @@ from cotal_keeper.state import Kept, State
 MAX_QUEUED = 64
 
 _RETRY_S = 0.01
-_PIPE_BYTES = 65536
+_NEARLY_FULL_BYTES = 48 * 1024
+"""An ordinary pipe holds 64 KiB."""
 _CHUNK_BYTES = 1024
 _LINE_BYTES = 4000
 _PASTE_END = b"\x1b[201~"
@@ -218,7 +219,7 @@ class InputWriter:
 
     def _make_room(self) -> None:
         """Enlarge a pipe that is full of small pieces: `splice` gives each a page of its own."""
-        if self._terminal is None and unread_bytes(self._fd) < _PIPE_BYTES:
+        if self._terminal is None and unread_bytes(self._fd) < _NEARLY_FULL_BYTES:
             with contextlib.suppress(OSError):
                 size = fcntl.fcntl(self._fd, fcntl.F_GETPIPE_SZ)
                 fcntl.fcntl(self._fd, fcntl.F_SETPIPE_SZ, 2 * size)

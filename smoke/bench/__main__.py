@@ -9,7 +9,7 @@ import tempfile
 from collections import defaultdict
 from pathlib import Path
 
-from smoke.bench import contenders, jobs, race, recovery, report, tasks
+from smoke.bench import contenders, handover, jobs, race, recovery, report, tasks
 from smoke.rig import processes
 from smoke.rig.site import Site
 
@@ -48,6 +48,9 @@ def trials(options):
         "tenfold-sweep": lambda _, sites: {
             "sweep-tenfold": recovery.sweep(sites(), 10 * largest)["sweep"]
         },
+        "handover": lambda _, sites: handover.kills(sites(), largest),
+        "with-standby": lambda folder, _: handover.costs(contenders.Cotal(folder, largest)),
+        "released": lambda folder, _: handover.costs(contenders.Released(folder, largest)),
         "living": lambda _, sites: recovery.living(sites(), largest),
         "retired": lambda _, sites: recovery.retired(sites(), largest, 100 * largest),
         "one-host": lambda _, sites: recovery.spread(sites, largest, "a"),

@@ -9,6 +9,8 @@ from pathlib import Path
 
 from cotal import files
 from cotal.home import Home
+from cotal_keeper import client
+from smoke.rig.release import Release
 from smoke.rig.site import BIN
 
 PEERS = Path(__file__).parents[2] / ".cache/bench"
@@ -43,6 +45,7 @@ class Cotal(Contender):
 
     def __init__(self, folder, count):
         super().__init__(folder, count)
+        self.cotal = [BIN / "cotal"]
         self.home = Home(folder / "home")
         self.env["COTAL_HOME"] = str(self.home.root)
         if server := os.environ.get("COTAL_NATS_SERVER"):
@@ -53,19 +56,31 @@ class Cotal(Contender):
         )
 
     def up(self):
-        return self.command(BIN / "cotal", "up", "-f", "fleet.yaml")
+        return self.command(*self.cotal, "up", "-f", "fleet.yaml")
 
     def ps(self):
-        return self.command(BIN / "cotal", "ps")
+        return self.command(*self.cotal, "ps")
 
     def stop_all(self):
-        return self.command(BIN / "cotal", "stop", "--all")
+        return self.command(*self.cotal, "stop", "--all")
 
     def parent(self):
         return files.lock_holder(self.home.lock("keeper"))
 
     def daemons(self):
-        return [files.lock_holder(self.home.lock(part)) for part in ("manager", "keeper", "broker")]
+        hello = client.hello(self.home, 30)
+        others = [files.lock_holder(self.home.lock(part)) for part in ("manager", "broker")]
+        return list(filter(None, [*others, hello.pid, hello.standby_pid]))
+
+
+class Released(Cotal):
+    """The first release, whose keeper saves no state and has no standby."""
+
+    name = "released"
+
+    def __init__(self, folder, count):
+        super().__init__(folder, count)
+        self.cotal = [*Release(folder / "release").python, "-m", "cotal_cli"]
 
 
 class Supervisord(Contender):

@@ -71,18 +71,20 @@ def cpu_s(pids):
     return sum(int((task / "schedstat").read_text().split()[0]) for task in threads) / 1e9
 
 
-def race(contender):
-    born, count = Births(contender), contender.count
+def start_and_restart(contender, born, kills=_KILLS):
     began = time.perf_counter()
     command = contender.up()
-    await_closely(lambda: len(born()) >= count, 0.01)
-    results = {"up": time.perf_counter() - began}
+    await_closely(lambda: len(born()) >= contender.count, 0.01)
+    up_s = time.perf_counter() - began
     assert command is None or command.wait() == 0
     time.sleep(2)  # For whatever each does after a start.
+    restart_s = statistics.median(_replacement_s(contender, pid) for pid in born.alive()[:kills])
+    return {"up": up_s, "restart": restart_s}
 
-    results["restart"] = statistics.median(
-        _replacement_s(contender, pid) for pid in born.alive()[:_KILLS]
-    )
+
+def race(contender):
+    born, count = Births(contender), contender.count
+    results = start_and_restart(contender, born)
     if contender.ps is not None:
         results["ps"] = statistics.median(timed(contender.ps) for _ in range(_LISTINGS))
     idle_s = max(10, count / 50)  # Node takes a while to give back memory after a large listing.

@@ -8,6 +8,7 @@ import psutil
 import pytest
 
 from smoke.rig import forkserver
+from smoke.rig.keepers import pair
 from smoke.rig.processes import descendants
 from smoke.rig.site import BIN
 
@@ -38,9 +39,10 @@ def test_a_forked_manager_is_a_child_of_the_test_and_its_server_is_not_counted(s
     manager = site.start().manager
     assert isinstance(manager, forkserver.Forked)
     assert psutil.Process(manager.pid).ppid() == os.getpid()
-    assert {process.pid for process in descendants()} == set(
-        map(site.pid, ["manager", "keeper", "broker"])
-    )
+    assert {process.pid for process in descendants()} == {
+        *map(site.pid, ["manager", "broker"]),
+        *pair(site.home).values(),
+    }
     manager.kill()
     assert manager.wait(30) == -signal.SIGKILL
 

@@ -44,7 +44,7 @@ class Keeper:
         self._tasks, self.observer = tasks, observer
         self.full_disk, self.halting = Outage(), False
         self.seats, self.orders, self._gone = {}, {}, {}
-        self._ended, self._epoch = set(), 0
+        self._ended, self._cleaned, self._epoch = set(), set(), 0
         self.generation = 0
         self.link = None
 
@@ -84,12 +84,13 @@ class Keeper:
         return self._gone[uid]
 
     def clean(self, alias, uid, program):
-        if alias in self.seats and self.find(alias, uid) is None:
+        if uid in self._cleaned or (alias in self.seats and self.find(alias, uid) is None):
             return
         if self.halting:
             raise _refused(Refusal.HALTING)
         if not self.observer.cleaning(uid, program):
             raise _refused(Refusal.CLEANUP_FAILED, "the cleanup command exited with code 1")
+        self._cleaned.add(uid)
 
     def forget(self, alias, uid):
         if (seat := self.find(alias, uid)) is not None:
@@ -139,7 +140,7 @@ class Keeper:
     def replace(self, fate):
         """It is killed (`LOST`) or has halted (`HALTED`), and another takes over its records."""
         self.generation, self.halting = self.generation + 1, False
-        self._ended, self._epoch = set(), 0
+        self._ended, self._cleaned, self._epoch = set(), set(), 0
         link, self.link = self.link, None
         if link is not None:
             link.lost()

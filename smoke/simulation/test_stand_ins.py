@@ -28,7 +28,7 @@ from cotal_manager.trust.broker import LocalBroker, find_server
 from cotal_manager.trust.keys import Key, KeyKind, Keyring
 from cotal_manager.trust.links import Links
 from cotal_manager.trust.servers import Account, AccountServers
-from smoke.rig import processes
+from smoke.rig import keepers, processes
 from smoke.rig.disks import small_disk
 from smoke.simulation.broker import Broker, MemoryBucket
 from smoke.simulation.faults import Wire
@@ -302,8 +302,8 @@ async def a_keeper(real, home):
         def exit_with_0(seat):
             (home.root / "go").touch() if real else keeper.exit(seat.alias, 0)
 
-        def kill(link):
-            processes.kill(link.child.pid) if real else keeper.replace(EndReason.LOST)
+        def kill():
+            keepers.kill_both(home) if real else keeper.replace(EndReason.LOST)
 
         def halt(link, seats_may_end):
             link.child.terminate() if real else keeper.halt(seats_may_end.wait)
@@ -349,8 +349,9 @@ async def test_a_seat_from_start_to_forget(real, home):
         ended = await link.end("a", UID, 1)
         assert (ended.activity, ended.fate, ended.last_exit.signal) == ("gone", "ended", "SIGTERM")
         assert await link.end("a", UID, 1) == ended
-        await link.clean("a", UID, ProcessConfig(["/bin/sh", "-c", "true"], "/", {}), 10)
         assert await code_of(link.clean("a", UID, failing, 10)) == "failed"
+        await link.clean("a", UID, ProcessConfig(["/bin/sh", "-c", "true"], "/", {}), 10)
+        await link.clean("a", UID, failing, 10)  # Not run: the cleanup has succeeded.
         await link.forget("a", UID)
         await link.forget("a", UID)
         assert (await link.seat("a"), link.known) == (None, {})
@@ -377,7 +378,7 @@ async def test_a_killed_keepers_seat_is_lost(real, home):
     async with a_keeper(real, home) as keeper:
         link = await keeper.adopt(1)
         await link.start(order(home))
-        keeper.kill(link)
+        keeper.kill()
 
         async def lost():
             return getattr(await link.seat("a"), "fate", None) is EndReason.LOST

@@ -8,7 +8,7 @@ from cotal.models.agents import Agent
 from cotal.models.history import Event
 from cotal.models.status import StoreLoss
 from cotal.models.tasks import Task
-from cotal.text import format_duration, format_size
+from cotal.text import format_duration, format_exit, format_size
 
 Cell = Callable[[Agent], str]
 
@@ -43,7 +43,7 @@ def last_exit(agent: Agent) -> str:
     status = agent.last_exit
     if status is None:
         return ""
-    how = status.signal or f"code {status.code}"
+    how = format_exit(status.code, status.signal)
     return f"{f'{status.cause} ({how})' if status.cause else how}, {ago(status.at)}"
 
 

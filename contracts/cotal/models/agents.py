@@ -26,6 +26,7 @@ class State(StrEnum):
 
 
 class Exit(Wire):
+    # With neither a code nor a signal, the status is unknown.
     code: int | None = None
     signal: str | None = None
     at: Time

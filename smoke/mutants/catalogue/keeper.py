@@ -50,8 +50,8 @@ MUTANTS = [
     Mutant(
         "a-full-disk-blocks-a-stop",
         f"{KEEPER}/outbox.py",
-        "            return None\n\n    def prepare",
-        "            raise\n\n    def prepare",
+        "            return None\n\n    def holds",
+        "            raise\n\n    def holds",
         "smoke/features/history/test_history.py::test_a_full_disk_blocks_no_stop_and_leaves_a_gap_also_across_a_crash",
     ),
     Mutant(

@@ -7,6 +7,7 @@ import anyio
 
 from cotal.errors import Code, CotalError
 from cotal.models.agents import Exit, Phase
+from cotal.text import format_exit
 from cotal_keeper import protocol
 from cotal_keeper.protocol import Seat
 from cotal_keeper.view import readiness_note
@@ -137,4 +138,4 @@ def _why_failed(slot: Slot) -> str:
 
 
 def _how(last_exit: Exit | protocol.ProcessExit) -> str:
-    return last_exit.signal or f"code {last_exit.code}"
+    return format_exit(last_exit.code, last_exit.signal)

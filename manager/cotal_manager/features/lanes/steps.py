@@ -6,6 +6,7 @@ from typing import Any
 from cotal.errors import CotalError, is_passing
 from cotal.models.lanes import ProbeInput, State, Verdict
 from cotal.models.tasks import State as TaskState
+from cotal.text import format_exit
 from cotal_manager.features.lanes import probes, views
 from cotal_manager.features.lanes.checks import CheckRunner
 from cotal_manager.features.lanes.git.folder import LaneFolder
@@ -220,7 +221,7 @@ class LaneSteps:
             return "its agent was stopped", False
         if slot is None or slot.succeeded:
             return None, True
-        how = slot.last_exit and (slot.last_exit.signal or f"code {slot.last_exit.code}")
+        how = slot.last_exit and format_exit(slot.last_exit.code, slot.last_exit.signal)
         remedy = f"see `cotal logs {self._name}`, then `cotal start {self._name}`"
         return f"its agent has failed ({slot.detail or how or slot.cause}); {remedy}", False
 
