@@ -55,6 +55,7 @@ class Reason(StrEnum):
     NOT_DURABLE = "not-durable"
     NEEDS_NEWER_RELEASE = "needs-newer-release"
     NO_PROGRESS = "no-progress"
+    OTHER_BUILD = "other-build"
 
 
 _INVALID = {Code.INVALID_INPUT, Code.TOO_LARGE}

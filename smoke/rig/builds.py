@@ -22,7 +22,6 @@ class Build:
         (self._packages,) = folder.glob("lib/python*/site-packages")
         for package in _PACKAGES:
             shutil.copytree(Path(find_spec(package).origin).parent, self._packages / package)
-        shutil.copy(Path(__file__).with_name("step_signals.py"), self._packages)
         (self._packages / "dependencies.pth").write_text(sysconfig.get_path("purelib") + "\n")
         self._armed = folder / "armed"
         self.interpreter = str(folder / "bin/python")
@@ -51,8 +50,12 @@ class Build:
 
     def wire(self, file, function, when, number=signal.SIGKILL):
         """Once armed, a process signals itself at a call of `function`: see `step_signals.wire`."""
+        # A restarted keeper can import only the product's own modules.
+        shutil.copy(Path(__file__).with_name("step_signals.py"), self._packages / "cotal")
         settings = repr((function, when, int(number), str(self._armed)))
-        return self.append(file, f"__import__('step_signals').wire(__name__, *{settings})")
+        return self.append(
+            file, f"from cotal.step_signals import wire\nwire(__name__, *{settings})"
+        )
 
     def arm(self):
         self._armed.touch()
@@ -65,7 +68,7 @@ class Build:
         """Start this build's `cotal`, and do not wait for it."""
         argv = [*self.python, "-m", "cotal_cli", *arguments]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        return subprocess.Popen(argv, env=site.env, cwd=site.folder, **pipes)
+        return subprocess.Popen(argv, env=site.env, cwd=site.folder, process_group=0, **pipes)
 
     def cotal(self, site, *arguments, code=0):
         return finish(self.begin(site, *arguments), code)

@@ -7,7 +7,6 @@ import contextlib
 import functools
 import inspect
 import os
-import signal
 import sys
 
 
@@ -24,7 +23,8 @@ def wire(module, function, when, number, armed):
         if moment == when and "--check" not in sys.argv:
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(armed)
-                signal.raise_signal(number)
+                # As from a terminal, the signal for a group's leader goes to its whole group.
+                os.kill(0 if os.getpgrp() == os.getpid() else os.getpid(), number)
 
     def plain(*arguments, **options):
         trip("before")

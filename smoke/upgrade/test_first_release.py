@@ -22,6 +22,7 @@ def test_its_manager_is_restarted_as_it_was_and_its_keeper_is_kept(site, release
     options, folder, keeper = old.cmdline()[1:], old.cwd(), site.pid("keeper")
     counters = Counters(site)
 
+    assert "the manager runs the first release" in site.cotal("status").stdout
     printed = site.cotal("upgrade").stdout
     manager = psutil.Process(site.pid("manager"))
     assert f"manager: moved from 0.1.0 to {build.installed()} (pid {manager.pid})" in printed
@@ -32,6 +33,9 @@ def test_its_manager_is_restarted_as_it_was_and_its_keeper_is_kept(site, release
     for command in (["ps"], ["up"], ["spawn", "third", "--", "sleep", "1h"]):
         done = site.cotal(*command)
         assert "keeper" not in done.stdout + done.stderr
+
+    row = site.json("status", "--components")["components"][2]
+    assert "standbyPid" not in row and "has no standby" in row["facts"][-1]
 
     answer = site.json("upgrade")
     assert outcomes(answer) == {"keeper": "kept", "manager": "current"}
@@ -47,7 +51,7 @@ def test_its_manager_goes_on_if_the_new_one_could_not_start(site, release, new):
     old = release.json(site, "up")["pid"]
     new.append("cotal_manager/app/daemon.py", "import a_missing_dependency")
     assert "a_missing_dependency" in new.json(site, "upgrade", code=1)["error"]["message"]
-    assert site.call("status")["pid"] == old
+    assert site.pid("manager") == old and site.call("status")["pid"] == old
 
 
 def test_its_manager_in_the_foreground_is_left_to_the_printed_commands(site, release):

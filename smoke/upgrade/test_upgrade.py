@@ -11,7 +11,7 @@ import pytest
 
 from cotal import build
 from cotal_keeper.protocol import short_address
-from smoke.rig import hosts
+from smoke.rig import hosts, keepers
 from smoke.rig.builds import Build, finish
 from smoke.rig.disks import small_disk
 from smoke.rig.processes import frozen, kill, until
@@ -33,16 +33,22 @@ def test_a_fleet_moves_to_another_build_and_ends_no_agent(site, new):
     del site.env["API_TOKEN"]
     counters, old, name = Counters(site), build.installed(), new.name
 
-    printed = new.cotal(site, "upgrade")
-    assert f"manager: moved from {old} to {name} (pid {manager})" in printed.splitlines()
-    assert identity(site) == (manager, 2, name) and new.runs(manager)
+    pids = keepers.pair(site.home) | {"manager": manager}
+    warnings = [f"the {role} runs {old}, but {name} is installed" for role in pids]
+    for printed in (new.cotal(site, "status"), new.cotal(site, "status", "--components")):
+        assert all(f"{warning}; run `cotal upgrade`" in printed for warning in warnings)
+
+    moves = [f"{role}: moved from {old} to {name} (pid {pid})" for role, pid in pids.items()]
+    assert new.cotal(site, "upgrade").splitlines() == moves
+    assert identity(site) == (manager, 2, name) and all(map(new.runs, pids.values()))
     assert psutil.Process(manager).environ()["API_TOKEN"] == SECRET
     assert SECRET not in site.home.own_log("manager").read_text()
     assert urllib.request.urlopen(f"http://127.0.0.1:{port}/readyz").status == 200
     counters.check()
 
-    assert outcomes(new.json(site, "upgrade"))["manager"] == "current"
+    assert outcomes(new.json(site, "upgrade")) == dict.fromkeys(pids, "current")
     assert identity(site) == (manager, 2, name)
+    assert "is installed" not in new.cotal(site, "status", "--components")
 
 
 @pytest.mark.slow
@@ -68,8 +74,8 @@ def test_a_release_that_is_installed_in_the_same_place_is_moved_to_each_time(sit
 @pytest.mark.slow
 def test_the_same_build_in_another_venv_is_moved_to_so_that_the_old_one_can_go(fleet, tmp_path):
     twin = Build(tmp_path / "twin")
-    assert outcomes(twin.json(fleet, "upgrade"))["manager"] == "moved"
-    assert twin.runs(fleet.manager.pid)
+    assert list(outcomes(twin.json(fleet, "upgrade")).values()) == ["moved"] * 3
+    assert all(map(twin.runs, [fleet.manager.pid, *keepers.pair(fleet.home).values()]))
 
 
 @pytest.mark.slow
@@ -79,6 +85,17 @@ def test_a_build_on_pythonpath_is_moved_to_and_away_from(fleet, new):
     assert fleet.json("upgrade")["build"] == fleet.call("status")["build"] == new.name
     fleet.env = today
     assert fleet.json("upgrade")["build"] == fleet.call("status")["build"] == build.installed()
+
+
+@pytest.mark.slow
+def test_a_host_that_has_joined_moves_alone(sites, new):
+    founder = sites("a")
+    founder.configure(host_name="a")
+    joined = hosts.invite(founder.start(), sites("b")).start()
+    agent, before = founder.spawn("there", on="b"), identity(founder)
+    assert list(outcomes(new.json(joined, "upgrade")).values()) == ["moved"] * 3
+    founder.await_agent("there", state="running", pid=agent["pid"])
+    assert identity(founder) == before and joined.pid("broker") is None
 
 
 def cannot_import(site, new):
@@ -94,6 +111,16 @@ def drops_a_flag(site, new):
 def reads_no_such_store(site, new):
     new.append("cotal_manager/store/rows.py", "STORE_FORMAT = 0")
     return "the store has format 1"
+
+
+def cannot_import_its_keeper(site, new):
+    new.append("cotal_keeper/keeper.py", "import a_missing_dependency")
+    return "cannot load the keeper's state: ModuleNotFoundError"
+
+
+def cannot_load_the_keepers_state(site, new):
+    new.append("cotal_keeper/state.py", "FORMAT = 0")
+    return "cannot load the keeper's state: ValueError: the state has format"
 
 
 def loads_other_code(site, new):
@@ -123,20 +150,22 @@ def wants_a_port_that_is_taken(site, new):
         cannot_import,
         drops_a_flag,
         reads_no_such_store,
+        cannot_import_its_keeper,
+        cannot_load_the_keepers_state,
         loads_other_code,
         has_a_bad_setting,
         would_move_the_broker,
         wants_a_port_that_is_taken,
     ],
 )
-def test_a_manager_that_could_not_start_moves_nothing(site, new, fault):
+def test_a_release_that_could_not_take_over_moves_nothing(site, new, fault):
     site.env["ONLY_THE_MANAGERS"] = "1"
     site.start("--retention", "2h")
     del site.env["ONLY_THE_MANAGERS"]
     counters, before = Counters(site), identity(site)
     reason = fault(site, new)
     assert reason in new.json(site, "upgrade", code=1)["error"]["message"]
-    assert identity(site) == before and not new.runs(site.pid("keeper"))
+    assert identity(site) == before and not any(map(new.runs, keepers.pair(site.home).values()))
     counters.check()
 
 
@@ -158,7 +187,8 @@ def test_the_manager_checks_again_before_it_moves(fleet, new):
     until(lambda: psutil.Process(command.pid).status() == psutil.STATUS_STOPPED)
     reason = has_a_bad_setting(fleet, new)
     command.send_signal(signal.SIGCONT)
-    assert reason in json.loads(finish(command, code=1))["error"]["message"]
+    message = json.loads(finish(command, code=1))["error"]["message"]
+    assert reason in message and "the keeper has moved" in message
     assert identity(fleet) == before
 
 
@@ -179,9 +209,32 @@ def test_two_commands_at_once_move_each_process_once(fleet, new):
     counters = Counters(fleet)
     commands = [new.begin(fleet, "upgrade", "--json") for _ in range(2)]
     results = [outcomes(json.loads(finish(command))) for command in commands]
-    assert sorted(result["manager"] for result in results) == ["current", "moved"]
+    assert sorted(list(result.values()) for result in results) == [["current"] * 3, ["moved"] * 3]
     assert identity(fleet) == (fleet.manager.pid, 2, new.name)
     counters.check()
+
+
+@pytest.mark.slow
+def test_the_keeper_moves_with_no_manager(site, new):
+    site.cotal("up")
+    counters = Counters(site)
+    site.cotal("down")
+    wanted = {"keeper": "moved", "standby": "moved", "manager": "absent"}
+    assert outcomes(new.json(site, "upgrade")) == wanted
+    assert (site.pid("manager"), site.pid("broker")) == (None, None)
+    new.cotal(site, "up")
+    counters.check()
+
+
+@pytest.mark.slow
+def test_status_warns_of_other_code_only_on_the_host_itself(fleet, new):
+    assert "warnings" not in fleet.json("status")
+    assert [warning["reason"] for warning in new.json(fleet, "status")["warnings"]] == [
+        "other-build"
+    ] * 3
+    issued = fleet.call("issue-creds", name="ada", role="admin")
+    fleet.flag("ada.creds").write_text(issued["text"])
+    assert "warnings" not in new.json(fleet, "status", "--creds", "ada.creds")
 
 
 @pytest.mark.slow

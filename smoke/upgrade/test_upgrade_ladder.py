@@ -5,6 +5,7 @@ import signal
 import psutil
 import pytest
 
+from cotal_keeper import client
 from smoke.rig.builds import finish
 from smoke.rig.ladder import Row
 from smoke.rig.processes import until
@@ -17,6 +18,7 @@ DAEMON = "cotal_manager/app/daemon.py"
 
 COMMAND_STEPS = {
     "checked": (COMMAND, "ManagerUpgrade.check", "after"),
+    "keeper-asked": ("cotal_keeper/client.py", "upgrade", "after"),
     "keeper-moved": (COMMAND, "ManagerUpgrade.move", "before"),
     "manager-asked": (COMMAND, "ManagerUpgrade._begin", "after"),
     "manager-moved": (COMMAND, "ManagerUpgrade.move", "after"),
@@ -46,7 +48,9 @@ def wired_fleet(site, new, *step):
 def test_the_command_is_killed(site, new, step):
     row = wired_fleet(site, new, *COMMAND_STEPS[step])
     new.cotal(site, "upgrade", code=-signal.SIGKILL)
-    assert outcomes(new.json(site, "upgrade"))["manager"] in ("moved", "current")
+    new.cotal(site, "upgrade")
+    hello = client.hello(site.home, 30)
+    assert hello.build == hello.standby_build == new.name
     status = site.call("status")
     assert (status["pid"], status["epoch"], status["build"]) == (site.manager.pid, 2, new.name)
     row.check_promises(subject="running")
@@ -60,6 +64,12 @@ def test_the_manager_is_killed(site, new, step):
     row.check_outage()
     row.start(new.manager)
     assert outcomes(new.json(site, "upgrade"))["manager"] == "current"
+    row.check_promises(subject="running")
+
+
+def test_a_keeper_that_is_killed_after_it_has_agreed_is_asked_again(site, new):
+    row = wired_fleet(site, new, "cotal_keeper/standby_link.py", "StandbyLink.move_to", "before")
+    assert list(outcomes(new.json(site, "upgrade")).values()) == ["moved"] * 3 and not new.armed
     row.check_promises(subject="running")
 
 

@@ -1,15 +1,25 @@
 """The lines that describe a manager's problems and the state of its reconciliation."""
 
-from cotal.models.status import Controller, Failure, Reconciliation, ReconciliationState, Status
+from cotal.models.status import (
+    Controller,
+    Failure,
+    Problem,
+    Reconciliation,
+    ReconciliationState,
+    Status,
+)
 from cotal_cli.display import phrases
 
 
 def of_problems(status: Status) -> list[str]:
-    found = (*(status.problems or ()), *(status.warnings or ()))
-    facts = [f"{problem.message}; {problem.remedy}" for problem in found]
+    facts = of_each([*(status.problems or ()), *(status.warnings or ())])
     if status.unconfirmed_servers:
         facts.append(phrases.unconfirmed(status.unconfirmed_servers))
     return facts
+
+
+def of_each(problems: list[Problem]) -> list[str]:
+    return [f"{problem.message}; {problem.remedy}" for problem in problems]
 
 
 def of_controllers(controllers: list[Controller] | None) -> list[str]:

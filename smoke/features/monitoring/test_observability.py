@@ -12,6 +12,8 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from cotal_manager.trust.broker import find_server
+from smoke.rig import keepers
+from smoke.rig.builds import Build
 from smoke.rig.processes import frozen, kill, until
 from smoke.rig.site import CLEANUP
 
@@ -49,6 +51,35 @@ def test_components_tells_frozen_from_absent(fleet, component, expected):
         assert verdicts(fleet, 2) == expected
         if component == "keeper":
             assert [agent["state"] for agent in fleet.json("ps", code=4)["agents"]] == ["unknown"]
+
+
+def test_components_names_the_standby(fleet):
+    standby = keepers.pair(fleet.home)["standby"]
+    assert fleet.json("status", "--components")["components"][2]["standbyPid"] == standby
+    assert f"standbyPid={standby} " in fleet.cotal("status", "--components").stdout
+
+
+@pytest.mark.slow
+def test_components_says_that_a_keeper_has_no_standby(site, tmp_path):
+    broken = Build(tmp_path / "broken").append("cotal_keeper/standby.py", "main = sys.exit")
+    site.start(command=broken.manager)
+    row = site.json("status", "--components")["components"][2]
+    assert "standbyPid" not in row and any("has no standby" in fact for fact in row["facts"])
+
+
+@pytest.mark.slow
+def test_components_says_why_a_keeper_keeps_crashing(site, tmp_path):
+    crash = f"if os.path.exists({str(site.flag('crash'))!r}): sys.exit('the state is too odd')"
+    broken = Build(tmp_path / "broken").append(
+        "cotal_keeper/standby_link.py", f"import sys\n{crash}"
+    )
+    site.start(command=broken.manager)
+    keeper = keepers.pair(site.home)["keeper"]
+    site.flag("crash").touch()
+    kill(keeper)
+    until(lambda: "too odd" in site.home.own_log("keeper").read_text())
+    row = site.json("status", "--components", code=2)["components"][2]
+    assert row["facts"][-1] == "its log ends with: the state is too odd"
 
 
 def test_components_says_refused_when_the_probe_itself_fails(sites):

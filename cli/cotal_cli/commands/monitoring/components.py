@@ -17,12 +17,14 @@ from nats.errors import Error as NatsError
 
 from cotal import commands, files
 from cotal.client import Client
+from cotal.detach import last_words
 from cotal.errors import Code, CotalError
 from cotal.home import Component
 from cotal.models.messages import Empty
 from cotal.models.status import ReconciliationState
 from cotal.text import format_duration
 from cotal_cli import offline
+from cotal_cli.commands.monitoring import builds
 from cotal_cli.display import phrases, render, status_lines
 from cotal_cli.invocation import Invocation
 from cotal_keeper import client as keeper
@@ -48,6 +50,7 @@ class ComponentReport:
     facts: list[str]
     pid: int | None = None
     reconciliation_failed: bool = False
+    standby_pid: int | None = None
 
 
 async def report(cli: Invocation) -> int:
@@ -67,14 +70,17 @@ async def report(cli: Invocation) -> int:
 
 
 def _document(name: str, result: ComponentReport) -> dict[str, Any]:
-    pid = {"pid": result.pid} if result.pid else {}
-    return {"name": name, "verdict": result.verdict, **pid, "facts": result.facts}
+    pids = {"pid": result.pid, "standbyPid": result.standby_pid}
+    known = {key: pid for key, pid in pids.items() if pid}
+    return {"name": name, "verdict": result.verdict, **known, "facts": result.facts}
 
 
 def _print(reports: dict[Component, ComponentReport]) -> None:
     lines: list[tuple[str, str, str]] = []
     for name, result in reports.items():
         first, *rest = result.facts
+        if result.standby_pid:
+            first = f"standbyPid={result.standby_pid} {first}"
         lines.append((name, result.verdict, f"pid={result.pid} {first}" if result.pid else first))
         lines.extend(("", "", fact) for fact in rest)
     render.table(lines, 1)
@@ -95,11 +101,9 @@ async def _probe(
         where = "alive" if identity is None else f"expected at {identity.url}"
         result = await probe(cli, timeout_s)
     except TimeoutError:
-        result = ComponentReport(
-            Health.NOT_SERVING, [f"{where}, but no answer in {format_duration(timeout_s)}"]
-        )
+        result = _silent(cli, name, f"{where}, but no answer in {format_duration(timeout_s)}")
     except (ConnectionError, FileNotFoundError):
-        result = ComponentReport(Health.NOT_SERVING, [f"{where}, but not listening"])
+        result = _silent(cli, name, f"{where}, but not listening")
     except CotalError as error:
         silent = error.code in (Code.UNREACHABLE, Code.TIMEOUT, Code.EXPIRED_CREDENTIAL)
         verdict = Health.NOT_SERVING if silent else Health.REFUSED
@@ -110,6 +114,14 @@ async def _probe(
         result = ComponentReport(Health.REFUSED, [f"cannot probe it: {error}"])
     result.pid = pid
     return result
+
+
+def _silent(cli: Invocation, name: Component, fact: str) -> ComponentReport:
+    facts, log = [fact], cli.home.own_log(name)
+    # A keeper that keeps crashing looks alive, because its standby starts it again.
+    if name == "keeper" and log.exists():
+        facts.append(f"its log ends with: {last_words(log)}")
+    return ComponentReport(Health.NOT_SERVING, facts)
 
 
 async def _broker(cli: Invocation, timeout_s: float) -> ComponentReport:
@@ -155,6 +167,7 @@ async def _manager(cli: Invocation, timeout_s: float) -> ComponentReport:
         *filter(None, [status.keeper_problem and f"no keeper: {status.keeper_problem}"]),
         *([phrases.store_loss(status.store_loss)] if status.store_loss else []),
         *status_lines.of_problems(status),
+        *status_lines.of_each(builds.of_manager(status)),
         *status_lines.of_reconciliation(status.static_reconciliation),
         *status_lines.of_controllers(status.controllers),
     ]
@@ -178,4 +191,8 @@ async def _keeper(cli: Invocation, timeout_s: float) -> ComponentReport:
     facts += [f"damaged seat record: {name}" for name in hello.damaged]
     if hello.halting:
         facts.append("it is shutting down; launches wait for the next keeper")
-    return ComponentReport(Health.NOT_SERVING if hello.halting else Health.SERVING, facts)
+    if hello.build is not None and hello.standby_pid is None:
+        facts.append("it has no standby, so its death would restart every agent; see its log")
+    facts += status_lines.of_each(builds.of_keeper(hello))
+    verdict = Health.NOT_SERVING if hello.halting else Health.SERVING
+    return ComponentReport(verdict, facts, standby_pid=hello.standby_pid)

@@ -1,5 +1,6 @@
 """`cotal status` and `cotal reconcile`."""
 
+import contextlib
 from typing import Annotated
 
 from cotal import commands
@@ -8,10 +9,14 @@ from cotal.models import messages
 from cotal.models.hosts import Host
 from cotal.models.status import Status
 from cotal.text import format_duration, printable
+from cotal_cli import offline
 from cotal_cli.agent_names import OptionalAgentName
-from cotal_cli.commands.monitoring import components
+from cotal_cli.commands.monitoring import builds, components
 from cotal_cli.display import phrases, render, status_lines
 from cotal_cli.invocation import Invocation, invalid_flag, option
+from cotal_keeper import client as keeper
+
+_KEEPER_PATIENCE_S = 0.5
 
 
 async def status(
@@ -44,8 +49,18 @@ async def status(
         cli.show(found.document(), lambda: _print_fleet(found.hosts))
         return ExitCode.DONE if found.complete else ExitCode.PARTIAL
     answer = await cli.call(commands.STATUS, messages.Empty())
+    if not cli.remote:
+        answer = _with_other_builds(cli, answer)
     cli.show(answer.document(), lambda: _print_status(answer))
     return 0
+
+
+def _with_other_builds(cli: Invocation, answer: Status) -> Status:
+    """Add a warning for each process of this host that does not run the installed code."""
+    warnings = [*(answer.warnings or ()), *builds.of_manager(answer)]
+    with contextlib.suppress(*offline.KEEPER_ERRORS):
+        warnings += builds.of_keeper(keeper.hello(cli.home, _KEEPER_PATIENCE_S))
+    return answer.model_copy(update={"warnings": warnings or None})
 
 
 def _print_status(answer: Status) -> None:

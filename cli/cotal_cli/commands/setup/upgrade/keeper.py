@@ -1,21 +1,83 @@
 """Moving the keeper and its standby."""
 
+import contextlib
+
 from cotal import files
 from cotal.detach import last_words
+from cotal.errors import Code, CotalError, Reason
 from cotal.home import Home
 from cotal.successor import Installation
 from cotal_cli import offline
 from cotal_cli.commands.setup import units
-from cotal_cli.commands.setup.upgrade.steps import Deadline, Move, Outcome, is_running, options_of
+from cotal_cli.commands.setup.upgrade.steps import (
+    Deadline,
+    Move,
+    Outcome,
+    is_running,
+    options_of,
+    runs,
+)
 from cotal_cli.commands.setup.upgrade.systemd import cotal_command
 from cotal_keeper import client
+from cotal_keeper.protocol import BadFrame, Refused
+
+_MAX_REQUESTS = 5
 
 
 async def move(home: Home, wanted: Installation, deadline: Deadline) -> list[Move]:
     before = await _hello(home, deadline)
     if before is None:
         return [Move("keeper", Outcome.ABSENT)]
-    return [_kept(home, before)]
+    if before.build is None:
+        return [_kept(home, before)]
+    if before.standby_pid is None:  # It is being replaced, which takes some milliseconds.
+        await deadline.pause("the keeper's standby")
+        before = await _hello(home, deadline) or before
+    stale = [name for name, process in _pair(before).items() if not runs(wanted, *process)]
+    after = await _move_both(home, wanted, deadline) if stale else before
+    moves = []
+    for name, (pid, build) in _pair(after).items():
+        if name in stale:
+            _, earlier = _pair(before)[name]
+            moves.append(Move(name, Outcome.MOVED, pid, earlier or before.build, build))
+        else:
+            moves.append(Move(name, Outcome.CURRENT, pid, after=build))
+    return moves
+
+
+def _pair(hello: client.Hello) -> dict[str, tuple[int | None, str | None]]:
+    """Return the pid and the build of the keeper, and of its standby."""
+    return {"keeper": (hello.pid, hello.build), "standby": (hello.standby_pid, hello.standby_build)}
+
+
+async def _move_both(home: Home, wanted: Installation, deadline: Deadline) -> client.Hello:
+    # A keeper that is killed between its answer and its move comes back as the old code.
+    for _ in range(_MAX_REQUESTS):
+        _ask(home, deadline)
+        while True:
+            await deadline.pause("the keeper and its standby to move")
+            hello = await _hello(home, deadline)
+            if hello is None:
+                what = f"the keeper exited during the upgrade: {last_words(home.own_log('keeper'))}"
+                raise CotalError(Code.FAILED, what, "see `cotal status --components`")
+            if not runs(wanted, hello.pid, hello.build):
+                break
+            if runs(wanted, hello.standby_pid, hello.standby_build):
+                return hello
+    what = f"the keeper does not run {wanted.build}, though it was asked {_MAX_REQUESTS} times"
+    raise CotalError(Code.FAILED, what, "let the installation finish, and repeat this command")
+
+
+def _ask(home: Home, deadline: Deadline) -> None:
+    try:
+        # Whether a request that got no answer has had its effect is seen in the next `hello`.
+        with contextlib.suppress(TimeoutError, ConnectionError, FileNotFoundError):
+            client.upgrade(home, deadline.left_s)
+    except Refused as refusal:
+        remedy = "correct that, or install another release, and repeat `cotal upgrade`"
+        raise CotalError(
+            Code.REFUSED, f"nothing was moved: {refusal}", remedy, Reason.KEEPER_REFUSED
+        ) from None
 
 
 async def _hello(home: Home, deadline: Deadline) -> client.Hello | None:
@@ -26,6 +88,9 @@ async def _hello(home: Home, deadline: Deadline) -> client.Hello | None:
         except (TimeoutError, ConnectionError, FileNotFoundError):
             said = last_words(home.own_log("keeper"))
             await deadline.pause(f"the keeper to answer (its log ends with: {said})")
+        except (BadFrame, Refused, client.Incompatible) as error:
+            remedy = "see `cotal status --components`"
+            raise CotalError(Code.FAILED, f"cannot ask the keeper: {error}", remedy) from None
     return None
 
 
