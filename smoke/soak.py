@@ -10,6 +10,7 @@ import time
 import psutil
 import pytest
 
+from smoke.rig.keepers import pair
 from smoke.rig.processes import until
 
 # A forked manager would start with its server's memory.
@@ -27,6 +28,8 @@ ALLOWANCES = {
     "descriptors": (1, 4),
     "consumers": (1, 1),  # A sweep's own, for a moment.
     "revocations": (1.5, 0),  # It follows the rate of cycles, which follows the machine's load.
+    "standby memory": (1.05, 0),
+    "standby descriptors": (1.5, 0),
     "rows": (1.5, 0),
     "files": (1.5, 0),
     "disk": (1.25, 4 * MIB),  # The store frees its blocks whole.
@@ -35,8 +38,9 @@ ALLOWANCES = {
 
 def gauges(site, rows):
     found = {}
-    for name in ("manager", "keeper", "broker"):
-        process = psutil.Process(site.pid(name))
+    pids = {name: site.pid(name) for name in ("manager", "broker")} | pair(site.home)
+    for name, pid in pids.items():
+        process = psutil.Process(pid)
         found[f"{name} memory"] = process.memory_info().rss
         found[f"{name} descriptors"] = process.num_fds()
     stream = site.run(rows.bucket.status()).stream_info.state

@@ -118,7 +118,7 @@ def test_a_viewer_a_stop_and_a_follower_carry_on(fleet):
 
     assert stop.result(60)["agents"][0]["state"] == "stopped"
     assert (fleet.cleanups("slow"), alive(slow["pid"])) == ([slow["lifecycleUid"]], False)
-    assert not fleet.reconciliation()["failures"] and not fleet.events("reconcile", attempts="2")
+    assert not [event for event in fleet.events("reconcile") if "error" in event]
     expected = ["ready", "line 0", "line 1", "line 2"]
     assert user.text().split("\n")[:4] == follower.sees("line 2").split("\n")[:4] == expected
 

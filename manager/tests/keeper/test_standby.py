@@ -57,7 +57,7 @@ def test_the_standby_passes_on_a_status_that_the_kernel_does_not_keep(start_copy
     manager = start_copy(libc=OLD_KERNEL)
     manager.start(f"{AWAIT_GO}; kill -USR1 $$")
     kill_one(manager.home, "keeper")
-    assert exit_unseen(manager, reap=False)["signal"] == "SIGUSR1"
+    assert exit_unseen(manager, reap=False).get("signal") == "SIGUSR1"
 
 
 @pytest.mark.parametrize("old_kernel", [False, True])
@@ -307,8 +307,12 @@ def test_code_that_cannot_load_the_state_is_not_moved_to(
     manager.start(["sleep", "3600"])
     before = manager.ask("hello")["build"], manager.seat()
     monkeypatch.setenv("PYTHONPATH", copy_of_the_keeper(tmp_path / "new", state=ending))
-    with pytest.raises(Refused, match=reason):
+    refusal = None
+    try:
         client.upgrade(manager.home, 30)
+    except Refused as error:
+        refusal = error
+    assert reason in str(refusal)
     kill_one(manager.home, "keeper")
     assert (manager.ask("hello")["build"], manager.seat()) == before
 

@@ -1,0 +1,171 @@
+"""Faults in the hand-over between a keeper, its standby and the next keeper."""
+
+from smoke.mutants.mutant import KEEPER, Mutant
+
+LADDER = "manager/tests/keeper/test_handover_ladder.py::test_"
+STANDBY = "manager/tests/keeper/test_standby.py::test_"
+ONCE = LADDER + "a_process_that_exits_as_soon_as_it_has_started_runs_once[job-after]"
+
+MUTANTS = [
+    Mutant(
+        "an-interrupted-start-is-repeated",
+        f"{KEEPER}/spawn.py",
+        "        if self.was_starting(name):",
+        "        if False:",
+        ONCE,
+    ),
+    Mutant(
+        "the-standby-reaps-what-no-keeper-has-seen",
+        f"{KEEPER}/standby.py",
+        "elif self._serving:",
+        "elif True:",
+        ONCE,
+    ),
+    Mutant(
+        "staged-output-is-dropped",
+        f"{KEEPER}/streams.py",
+        "if name in sinks and len(self._stage):",
+        "if False:",
+        LADDER + "input_and_output[stage-output-after-True]",
+    ),
+    Mutant(
+        "staged-output-is-logged-twice",
+        f"{KEEPER}/streams.py",
+        "data[logged:]",
+        "data",
+        LADDER + "input_and_output[log-output-after-False]",
+    ),
+    Mutant(
+        "a-rotation-hides-what-was-logged",
+        f"{KEEPER}/logs.py",
+        "generations(self._path)[:2]",
+        "generations(self._path)[:1]",
+        LADDER + "a_flood[rotate-log-after]",
+    ),
+    Mutant(
+        "staged-input-is-typed-twice",
+        f"{KEEPER}/input_writer.py",
+        "len(first.staged) - len(stage)",
+        "0",
+        LADDER + "input_and_output[write-input-after-True]",
+    ),
+    Mutant(
+        "staged-input-is-taken-for-typed",
+        f"{KEEPER}/input_writer.py",
+        "len(first.staged) - len(stage)",
+        "len(first.staged)",
+        LADDER + "input_and_output[write-input-before-True]",
+    ),
+    Mutant(
+        "an-unwritten-event-is-lost",
+        f"{KEEPER}/event_recorder.py",
+        " and self._outbox.holds(fields)",
+        "",
+        LADDER + "a_seats_life[record-event-before-itself]",
+    ),
+    Mutant(
+        "a-written-event-is-repeated",
+        f"{KEEPER}/event_recorder.py",
+        "self._outbox.holds(fields)",
+        "False",
+        LADDER + "a_seats_life[record-event-after-itself]",
+    ),
+    Mutant(
+        "the-standby-keeps-a-status-to-itself",
+        f"{KEEPER}/standby.py",
+        "                self._note_exit(child)\n",
+        "",
+        STANDBY + "the_standby_passes_on_a_status_that_the_kernel_does_not_keep",
+    ),
+    Mutant(
+        "an-unknown-status-is-guessed",
+        f"{KEEPER}/leaders.py",
+        "int(status) if newline else None",
+        "int(status) if newline else 0",
+        STANDBY + "an_agent_that_init_has_reaped_has_its_true_status_or_none[True]",
+    ),
+    Mutant(
+        "a-hidden-status-passes-for-success",
+        f"{KEEPER}/procfs.py",
+        "    except FileNotFoundError:\n        if (stat",
+        "    except OSError:\n        if (stat",
+        STANDBY + "a_status_that_is_hidden_is_not_taken_for_success",
+    ),
+    Mutant(
+        "a-hand-over-repeats-the-stop-signal",
+        f"{KEEPER}/trees.py",
+        "            new.save()\n",
+        "            new.discard()\n",
+        STANDBY + "a_stop_that_is_under_way_finishes_with_no_second_signal",
+    ),
+    Mutant(
+        "a-cleanup-that-succeeded-runs-again",
+        f"{KEEPER}/keeper.py",
+        "if self._ended.is_cleaned(uid):",
+        "if False:",
+        STANDBY + "a_cleanup_carries_on_and_is_not_run_again_once_it_has_succeeded",
+    ),
+    Mutant(
+        "a-fork-forgets-whose-children-the-agents-are",
+        f"{KEEPER}/keeper.py",
+        "        link.on_forked = trees.inherit_all\n",
+        "",
+        LADDER + "a_hand_over[standby-greet-before-itself]",
+    ),
+    Mutant(
+        "the-standby-does-not-hold-the-home",
+        f"{KEEPER}/standby.py",
+        "    fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, os.getpid())\n",
+        "",
+        STANDBY + "no_keeper_starts_afresh_while_only_the_standby_is_there",
+    ),
+    Mutant(
+        "stale-state-is-handed-over",
+        f"{KEEPER}/state.py",
+        '        self._link.release("state")\n',
+        "",
+        STANDBY + "a_keeper_that_cannot_save_its_state_is_not_resumed_from_an_older_one",
+    ),
+    Mutant(
+        "a-crashing-keeper-is-restarted-in-a-tight-loop",
+        f"{KEEPER}/standby.py",
+        "if crashed and self._crashes > 1:",
+        "if False:",
+        STANDBY + "a_keeper_that_keeps_crashing_waits_ever_longer_and_takes_up_a_fix",
+    ),
+    Mutant(
+        "a-kill-brings-in-untried-code",
+        f"{KEEPER}/standby.py",
+        "installed = self._crashes > 0 and self._crashes % 2 == 0",
+        "installed = True",
+        STANDBY + "a_killed_keeper_comes_back_as_the_same_code_whatever_is_on_disk",
+    ),
+    Mutant(
+        "an-upgrades-trial-loads-no-state",
+        f"{KEEPER}/__main__.py",
+        "    keeper = Keeper(home, loop, link)\n",
+        "    keeper = None if is_trial else Keeper(home, loop, link)\n",
+        STANDBY + "code_that_cannot_load_the_state_is_not_moved_to[FORMAT = 0-has format 1]",
+    ),
+    Mutant(
+        "a-job-starts-before-its-record-is-durable",
+        f"{KEEPER}/starts.py",
+        'if config.restart == "never":',
+        "if False:",
+        STANDBY + "a_job_starts_only_once_its_record_is_on_disk_and_one_sync_serves_many",
+    ),
+    Mutant(
+        "an-emptied-record-passes-for-a-power-cuts",
+        f"{KEEPER}/records.py",
+        "path.stat().st_mtime < booted_at and ",
+        "",
+        STANDBY + "a_record_that_a_power_cut_left_empty_is_no_damage[False]",
+    ),
+    Mutant(
+        "a-request-is-not-repeated-after-a-hand-over",
+        "manager/cotal_manager/seats/link.py",
+        "                if line is None:\n",
+        "                if True:\n",
+        "smoke/reconcile/test_random_kills.py::test_a_viewer_a_stop_and_a_follower_carry_on",
+    ),
+]
