@@ -29,7 +29,6 @@ ALLOWANCES = {
     "consumers": (1, 1),  # A sweep's own, for a moment.
     "revocations": (1.5, 0),  # It follows the rate of cycles, which follows the machine's load.
     "standby memory": (1.05, 0),
-    "standby descriptors": (1.5, 0),
     "rows": (1.5, 0),
     "files": (1.5, 0),
     "disk": (1.25, 4 * MIB),  # The store frees its blocks whole.

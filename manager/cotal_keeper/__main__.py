@@ -40,11 +40,12 @@ def main() -> None:
     if is_trial:
         code_image.write(sys.stdout.fileno(), home)
         return
+    keeper.recover()
     if not code_image.IN_USE:
         image = libc.memory_file("code")
         code_image.write(image, home)
         link.hold("code", image)
-    keeper.run()
+    keeper.serve()
     with contextlib.suppress(OSError):
         home.keeper_halted.touch()
 

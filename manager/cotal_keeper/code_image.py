@@ -1,7 +1,8 @@
 """Pack the keeper's own code into memory, for the standby to start the next keeper from.
 
 So a keeper that is killed comes back as the same code, even if the installation on disk has since
-been changed, broken or deleted. Only an upgrade, which tries the new code first, replaces it.
+been changed, broken or deleted. An upgrade replaces it, after it has tried the new code. So does
+installed code that starts where the held code keeps crashing.
 
 An image is a header, which `standby.about` reads, followed by a zip file of compiled modules.
 """

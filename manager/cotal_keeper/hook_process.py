@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from cotal.text import format_duration, printable
-from cotal_keeper.loop import Timer
+from cotal_keeper.loop import FIRST, Timer
 from cotal_keeper.protocol import ProcessConfig, ProcessExit, Refused
 from cotal_keeper.services import SeatServices
 from cotal_keeper.state import Kept, Key
@@ -37,7 +37,7 @@ class HookProcess:
     def __init__(
         self, services: SeatServices, uid: str, sink: Sink | None = None, key: Key | None = None
     ) -> None:
-        """With a `key`, the next keeper carries on with the command. Without, it is ended."""
+        """With a `key`, the next keeper carries on with the command. Without, it runs it anew."""
         self._services = services
         self._outer = sink or Sink(None, lambda data: None)
         self._sink = Sink(self._outer.log, self._feed)
@@ -67,7 +67,7 @@ class HookProcess:
             # A dead keeper may have left a hook running, so end that tree first.
             services.trees.end(self._mark, 0, partial(self._spawn, program), inherited=True)
         elif not progress.spawned:
-            services.loop.at(0, partial(self._spawn, program))
+            services.loop.at(FIRST, partial(self._spawn, program))
 
     def finish(self, failure: str | None) -> None:
         if not self._progress.finished:

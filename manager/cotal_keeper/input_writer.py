@@ -22,6 +22,7 @@ _RETRY_S = 0.01
 _NEARLY_FULL_BYTES = 48 * 1024
 """An ordinary pipe holds 64 KiB."""
 _CHUNK_BYTES = 1024
+_PAGE_BYTES = 4096
 _LINE_BYTES = 4000
 _PASTE_END = b"\x1b[201~"
 _STARTING_UP_S = 10.0
@@ -177,6 +178,11 @@ class InputWriter:
 
     def _write(self, data: bytes, progress: InputProgress) -> None:
         """Write as much as possible, and raise `BlockingIOError` if some must wait."""
+        if self._terminal is None:
+            whole = data + b"\n" * progress.enter
+            while page := whole[progress.written : progress.written + _PAGE_BYTES]:
+                self._send(progress, page)
+            return
         now, typing = time.monotonic(), self._typing
         if progress.wait_for_startup and not progress.written and now < typing.starting_until:
             if self._line_mode_end_of_file() is None:
@@ -187,7 +193,7 @@ class InputWriter:
         if progress.enter and progress.written == len(data):
             if data and self._must_pause(progress.deadline):
                 raise BlockingIOError
-            self._put(progress, b"\n" if self._terminal is None else b"\r")
+            self._put(progress, b"\r")
 
     def _put(self, progress: InputProgress, chunk: bytes) -> None:
         # In line mode the kernel drops what passes 4,095 bytes. End-of-file in the middle of a line
@@ -236,8 +242,6 @@ class InputWriter:
             typing.wrote_at = typing.unread_at = time.monotonic()
 
     def _line_mode_end_of_file(self) -> bytes | None:
-        if self._terminal is None:
-            return None
         *_, local_modes, _, _, characters = termios.tcgetattr(self._fd)
         return characters[termios.VEOF].strip(b"\0") if local_modes & termios.ICANON else None
 

@@ -15,7 +15,7 @@ The keeper applies the restart policy, probes and limits in the config. All else
 
 The keeper can be killed too. It saves all that it knows (`state`), and its parent (`standby`) holds
 that state and every descriptor. The next keeper builds the same objects from them, which changes
-nothing, and then `run` finishes whatever the kill interrupted. An upgrade takes the same path.
+nothing, and then `recover` finishes whatever the kill interrupted. An upgrade takes the same path.
 
 Why it is safe:
 
@@ -42,7 +42,7 @@ from cotal_keeper import logs, protocol, standby, upgrade
 from cotal_keeper.cleanups import Cleanups
 from cotal_keeper.ended import EndedLifecycles
 from cotal_keeper.event_recorder import EventRecorder
-from cotal_keeper.loop import Loop
+from cotal_keeper.loop import FIRST, Loop
 from cotal_keeper.protocol import Activity, EndReason, Frame, Refusal, Refused, Seat
 from cotal_keeper.records import SeatRecord, SeatRecords
 from cotal_keeper.request import Request
@@ -98,6 +98,7 @@ class Keeper:
             on_output=self._note_output,
             on_render_due=self._ask_for_render,
             on_closed=terminals.keep_ended,
+            on_withdrawn=self._seats.pop,
         )
         self._ended = EndedLifecycles(state)
         self._starter = SeatStarter(self._services, self._seats)
@@ -130,8 +131,8 @@ class Keeper:
         loop.on_signal(signal.SIGTERM, self._halt)
         loop.on_signal(signal.SIGINT, self._halt)
 
-    def run(self) -> None:
-        """Finish what the last keeper was doing, and then serve until the keeper has halted."""
+    def recover(self) -> None:
+        """Finish what the last keeper was doing or, without its state, end its seats."""
         services = self._services
         services.spawner.finish_interrupted_read()
         if self._state.resumed:
@@ -139,11 +140,15 @@ class Keeper:
         else:
             self._end_lost_seats()
         self._state.commit()
-        # A start that was interrupted is due, and must find its process before anything is reaped.
-        self.loop.run_due_timers()
+        # An interrupted start must find its process before anything is reaped. Deadlines must wait
+        # for the loop, which first sees the processes that have exited in time.
+        self.loop.run_timers(until=FIRST)
         if self._standing.halting:
             self._halt()
         self._server.listen(self._home.keeper_socket)
+
+    def serve(self) -> None:
+        """Return when the keeper has halted."""
         self._link.serve()
         self.loop.block_signals(())
         self.loop.run()

@@ -86,7 +86,11 @@ class Leaders:
         if leader not in self._adopted or leader.holds_its_pid():
             return
         self._loop.unwatch(leader.handle)
-        status = procfs.status_of_zombie(leader.pid)
+        try:
+            status = procfs.status_of_zombie(leader.pid)
+        except OSError:  # We are out of descriptors for now.
+            self._loop.after(_RETRY_S, partial(self._look_up_status, leader, retries))
+            return
         if not _is_unreaped(leader):
             status = libc.pidfd_exit_status(leader.handle)
             status = self._noted_status(leader) if status is None else status

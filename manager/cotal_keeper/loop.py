@@ -14,6 +14,9 @@ from cotal_keeper.standby import report
 
 Callback = Callable[[], None]
 
+FIRST = 0.0
+"""A timer for this moment runs before a new keeper looks at anything else."""
+
 _MAX_WAIT_S = 3600
 """epoll rejects a time-out of more than 24 days."""
 
@@ -78,11 +81,10 @@ class Loop:
             wait_s = self._timers[0][0] - time.monotonic() if self._timers else _MAX_WAIT_S
             for fd, _ in self._epoll.poll(min(max(0, wait_s), _MAX_WAIT_S)):
                 self._call(self._watched.get(fd))
-            self.run_due_timers()
+            self.run_timers(until=time.monotonic())
 
-    def run_due_timers(self) -> None:
-        now = time.monotonic()
-        while self._timers and self._timers[0][0] <= now:
+    def run_timers(self, until: float) -> None:
+        while self._timers and self._timers[0][0] <= until:
             self._call(heapq.heappop(self._timers)[2].callback)
 
     def _call(self, callback: Callback | None) -> None:

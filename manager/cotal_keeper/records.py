@@ -76,7 +76,8 @@ class SeatRecords:
             self._sync_if_finished(seat)
         for path in self._folder.glob("*.json"):
             if path.name not in names and _NAME.fullmatch(path.name):
-                files.remove(path)
+                with contextlib.suppress(OSError):
+                    files.remove(path)
 
     def _sync_if_finished(self, seat: Seat) -> None:
         if seat.fate is EndReason.FINISHED:

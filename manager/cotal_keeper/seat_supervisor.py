@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from cotal.text import format_duration
 from cotal_keeper import protocol
-from cotal_keeper.loop import Callback, Timer, guarded
+from cotal_keeper.loop import FIRST, Callback, Timer, guarded
 from cotal_keeper.process_io import ProcessIO
 from cotal_keeper.process_monitor import ProcessMonitor
 from cotal_keeper.protocol import Activity, EndReason, ProcessExit, Refused, Seat, SeatConfig
@@ -119,7 +119,9 @@ class SeatSupervisor:
             if not progress.ending_tree:
                 monitor.start(ready=seat.ready)
         elif seat.activity is Activity.BACKOFF and not progress.ending_tree:
-            self._restart = services.loop.at(progress.restart_at, partial(self._respawn, config))
+            interrupted = progress.is_new or services.spawner.was_starting(self._next_process()[0])
+            moment = FIRST if interrupted else progress.restart_at
+            self._restart = services.loop.at(moment, partial(self._respawn, config))
 
     @classmethod
     def inherit(cls, services: SeatServices, record: SeatRecord) -> Self:
@@ -187,8 +189,8 @@ class SeatSupervisor:
     def _spawn(self, config: SeatConfig) -> None:
         """Start the next process. Nothing is counted until it has started, or failed to."""
         spawner, progress = self._services.spawner, self._progress
-        restarts = 0 if progress.is_new else self._record.seat.restarts + 1
-        process, program = f"{self._uid}.{restarts}", self._program(config, restarts)
+        process, restarts = self._next_process()
+        program = self._program(config, restarts)
         if not spawner.was_starting(process):
             progress.spawned_at = time.monotonic()
         try:
@@ -218,6 +220,11 @@ class SeatSupervisor:
             self._exited(config, ProcessExit(time.time()))
         else:
             monitor.start(ready=False)
+
+    def _next_process(self) -> tuple[str, int]:
+        """Return its key, and the number of restarts that it makes."""
+        restarts = 0 if self._progress.is_new else self._record.seat.restarts + 1
+        return f"{self._uid}.{restarts}", restarts
 
     def _watch(self, config: SeatConfig, process: str, streams: ProcessStreams) -> ProcessMonitor:
         self._streams = streams
@@ -249,9 +256,14 @@ class SeatSupervisor:
 
     def _respawn(self, config: SeatConfig) -> None:
         self._restart = None
+        must_start = config.must_start and self._progress.is_new
         try:
             self._spawn(config)
         except Refused as refusal:
+            if must_start:  # The last keeper died before it could refuse. The request is repeated.
+                self.forget()
+                self._services.on_withdrawn(config.alias)
+                return
             self._could_not_spawn(config, refusal)
         self._save()
 

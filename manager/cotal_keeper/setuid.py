@@ -53,6 +53,7 @@ def _set_up_child(streams: tuple[int, int] | str, uid: int) -> None:
     for number in signal.valid_signals():
         with contextlib.suppress(OSError, ValueError):
             signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
     if isinstance(streams, str):
         os.chown(streams, uid, -1)
         terminal = os.open(streams, os.O_RDWR)

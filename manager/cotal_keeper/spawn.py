@@ -93,14 +93,21 @@ class Spawner:
             self._state.commit()
         try:
             pid = self._start(name, program, mark, size)
+            self._watch(pid, mark, name, on_exit)
         except Refused:
             self._state.drop(_STARTING)
             self._state.commit()
             self._link.release(f"streams {name}")
             raise
         self._state.drop(_STARTING)
-        self._trees.leaders.watch(pid, mark, name, lambda status: on_exit(_exit_of(status)))
         return pid, self._streams(name, sink)
+
+    def _watch(self, pid: int, mark: int, name: str, on_exit: OnExit) -> None:
+        try:
+            self._trees.leaders.watch(pid, mark, name, lambda status: on_exit(_exit_of(status)))
+        except OSError as error:
+            os.killpg(pid, signal.SIGKILL)
+            raise Refused(Refusal.CANNOT_START, f"cannot watch it: {error.strerror}") from None
 
     def was_starting(self, name: str) -> bool:
         return bool(self._state.get(_STARTING, (None,))[0] == name)

@@ -18,8 +18,7 @@ MAX_BYTES = 65536
 
 class StagingPipe:
     def __init__(self, link: StandbyLink, name: str) -> None:
-        self._out, self._in = link.keep(name, _pipe)
-        self._copy_out, self._copy_in = _pipe()
+        self._out, self._in, self._copy_out, self._copy_in = link.keep(name, _two_pipes)
 
     def __len__(self) -> int:
         return unread_bytes(self._out)
@@ -38,15 +37,31 @@ class StagingPipe:
         return os.splice(self._out, target, MAX_BYTES, flags=os.SPLICE_F_NONBLOCK)
 
     def clear(self) -> None:
-        try:
-            os.read(self._out, MAX_BYTES)
-        except BlockingIOError:
-            return
+        _discard(self._out)
+
+    def clear_copy(self) -> None:
+        """Drop what a keeper that was killed in `peek` has left."""
+        _discard(self._copy_out)
 
 
 def unread_bytes(fd: int) -> int:
     return int.from_bytes(fcntl.ioctl(fd, termios.FIONREAD, bytes(4)), sys.byteorder)
 
 
-def _pipe() -> tuple[int, int]:
-    return os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+def _discard(pipe: int) -> None:
+    try:
+        os.read(pipe, MAX_BYTES)
+    except BlockingIOError:
+        return
+
+
+def _two_pipes() -> list[int]:
+    """Return pipes of one size, so that the second can hold a copy of the first.
+
+    Linux makes new pipes small for a user who has many, so each keeper must not make its own.
+    """
+    ends = [*os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC), *os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)]
+    size = min(MAX_BYTES, *(fcntl.fcntl(end, fcntl.F_GETPIPE_SZ) for end in ends))
+    for end in ends:
+        fcntl.fcntl(end, fcntl.F_SETPIPE_SZ, size)
+    return ends

@@ -43,6 +43,7 @@ _ARGUMENTS = {
     "keeper": ["-m", "cotal_keeper"],
     "standby": ["-c", "import cotal_keeper.standby as standby; standby.main()"],
 }
+_GATHER_S = 0.01
 _STEADY_S = 10.0
 _FREE_KILLS = 10
 _FIRST_PAUSE_S = 0.25
@@ -51,7 +52,8 @@ _MAX_MESSAGE_BYTES = 8192
 
 
 class Standby:
-    def __init__(self, held: Descriptors, link: int, keeper: int, serving: int, halting: int):
+    def __init__(self, held: Descriptors, numbers: list[int]) -> None:
+        link, keeper, serving, halting, self._deaths, self._crashes, *_ = numbers
         self._held = held
         self._link = _socket.socket(fileno=link)
         self._pid = os.getpid()
@@ -61,7 +63,6 @@ class Standby:
         self._code_changed = False
         self._build = about(held)["build"]
         self._started_at = time.monotonic()
-        self._deaths = self._crashes = 0
         os.set_inheritable(link, False)
         fcntl.fcntl(link, fcntl.F_SETOWN, self._pid)
         fcntl.fcntl(link, fcntl.F_SETFL, os.O_ASYNC | os.O_NONBLOCK)
@@ -73,7 +74,10 @@ class Standby:
             self._reap()
             if self._code_changed:
                 self._move_to_new_code()
-            if signal.sigwait(SIGNALS) in (signal.SIGTERM, signal.SIGINT):
+            # Messages gather for a moment, so that a busy keeper does not wake us for each.
+            urgent = signal.sigtimedwait(SIGNALS - {signal.SIGIO}, _GATHER_S)
+            number = urgent.si_signo if urgent else signal.sigwait(SIGNALS)
+            if number in (signal.SIGTERM, signal.SIGINT):
                 self._halting = True
                 os.kill(self._keeper, signal.SIGTERM)
 
@@ -132,7 +136,7 @@ class Standby:
         if status < 0:
             report(f"the keeper (pid {self._keeper}) died of signal {-status}; starting another")
         # The child pauses, not the standby, so that two processes hold everything meanwhile.
-        if (keeper := os.fork()) == 0:
+        if (keeper := _fork_when_possible()) == 0:
             try:
                 self._become_keeper(pause_s)
             except OSError as error:
@@ -170,7 +174,20 @@ class Standby:
     def _move_to_new_code(self) -> None:
         os.set_inheritable(self._link.fileno(), True)
         numbers = [self._link.fileno(), self._keeper, self._serving, self._halting]
-        become("standby", self._held, numbers)
+        become("standby", self._held, [*numbers, self._deaths, self._crashes])
+
+
+def _fork_when_possible() -> int:
+    """Wait out a lack of memory or of processes, because every agent would die with us."""
+    reported = False
+    while True:
+        try:
+            return os.fork()
+        except OSError as error:
+            if not reported:
+                report(f"cannot start a keeper yet: {error.strerror}")
+            reported = True
+            time.sleep(_FIRST_PAUSE_S)
 
 
 def status_of(child: os.waitid_result) -> int:
@@ -220,13 +237,14 @@ def become(
         for fd in descriptors:
             os.set_inheritable(fd, True)
     options = ["-P" if installed else "-SP", "-X", "utf8", *_ARGUMENTS[role], header["home"]]
-    python = interpreter(header)
+    python = header["python"] if installed else interpreter(header)
     os.execve(python, [python, *options], variables)
 
 
 def interpreter(header: dict[str, str]) -> str:
-    """Return the installation's Python or, if its venv has been deleted, the one behind that."""
-    return header["python"] if os.path.exists(header["python"]) else header["real python"]
+    """Return the Python that compiled the code, through its venv if that is unchanged."""
+    python, real = header["python"], header["real python"]
+    return python if os.path.realpath(python) == real else real
 
 
 def report(message: str) -> None:
@@ -238,4 +256,4 @@ def report(message: str) -> None:
 
 def main() -> None:
     held, numbers = take_over()
-    Standby(held, *numbers).run()
+    Standby(held, numbers).run()

@@ -159,7 +159,7 @@ class StandbyLink:
         try:
             fcntl.lockf(self.held["lock"][0], fcntl.LOCK_UN, 1, 0)
             os.set_inheritable(link, True)
-            standby.become("standby", self.held, [link, keeper, True, False])
+            standby.become("standby", self.held, [link, keeper, True, False, 0, 0])
         finally:
             os._exit(1)
 

@@ -15,7 +15,7 @@ import marshal
 import os
 import struct
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from cotal_keeper import libc
 from cotal_keeper.loop import Callback, Loop, guarded
@@ -32,6 +32,8 @@ _MARSHAL_VERSION = 4
 _SLACK_BYTES = 2 * 1024 * 1024
 _RETRY_S = 1.0
 
+_set = object.__setattr__
+
 
 class Kept:
     """A dataclass that inherits from this is saved whenever a field is assigned a new value.
@@ -39,24 +41,30 @@ class Kept:
     Its fields hold plain, immutable values. `State.keep` ties it to a key.
     """
 
-    __slots__ = ("__dict__", "_key", "_state")
-    _key: Key
-    _state: "State"
+    __slots__ = ("__dict__", "_place")
+    _place: "tuple[State, Key] | None"
+
+    def __new__(cls, *_: object) -> Self:
+        kept = super().__new__(cls)
+        _set(kept, "_place", None)
+        return kept
 
     def __setattr__(self, name: str, value: object) -> None:
-        changed = name in vars(self) and vars(self)[name] != value
-        object.__setattr__(self, name, value)
-        if changed and hasattr(self, "_state"):
+        if self._place is not None and self.__dict__[name] != value:
             self.save()
+        self.__dict__[name] = value
 
     def save(self) -> None:
-        self._state.put(self._key, vars(self))
+        if self._place is not None:
+            state, key = self._place
+            state.put(key, self.__dict__)
 
     def discard(self) -> None:
         """Drop it from the state, and save no later change."""
-        if hasattr(self, "_state"):
-            self._state.drop(self._key)
-            del self._state
+        if self._place is not None:
+            state, key = self._place
+            state.drop(key)
+            _set(self, "_place", None)
 
 
 _K = TypeVar("_K", bound=Kept)
@@ -100,7 +108,7 @@ class State:
         if saved := self._entries.get(key):
             vars(kept).update(saved)
             self._entries[key] = vars(kept)
-        kept._key, kept._state = key, self
+        _set(kept, "_place", (self, key))
         return kept
 
     def put(self, key: Key, value: object) -> None:

@@ -1,5 +1,6 @@
 """The keeper's ends of one process's streams, from which it reads each byte exactly once."""
 
+import errno
 import fcntl
 import os
 import struct
@@ -11,6 +12,7 @@ from typing import NamedTuple
 from cotal_keeper import logs, staging
 from cotal_keeper.loop import Loop
 from cotal_keeper.staging import StagingPipe
+from cotal_keeper.standby import report
 from cotal_keeper.standby_link import StandbyLink
 from cotal_keeper.state import State
 
@@ -50,6 +52,7 @@ class OutputReader:
 
     def finish_interrupted(self, sinks: dict[str, Sink]) -> None:
         name, log_end = self._state.get(_STAGED, (None, None))
+        self._stage.clear_copy()
         if name in sinks and len(self._stage):
             log = sinks[name].log
             self._deliver(sinks[name], logged=log.bytes_after(log_end) if log else 0)
@@ -81,6 +84,7 @@ class ProcessStreams:
     ) -> None:
         self._loop = loop
         self._state = state
+        self._name = name
         self._release = partial(link.release, f"streams {name}")
         self._source, self._held = link.claim(f"streams {name}")
         self._is_terminal = os.isatty(self._source)
@@ -109,8 +113,9 @@ class ProcessStreams:
                 return True
         except BlockingIOError:
             return False
-        except OSError:
-            pass
+        except OSError as error:
+            if error.errno != errno.EIO:  # That is how a terminal hangs up.
+                report(f"cannot read the output of {self._name}: {error}")
         self._loop.unwatch(self._source)
         return False
 

@@ -41,6 +41,7 @@ class TerminalBuffer:
         self._skipped_bytes = 0
 
     def snapshot(self) -> dict[str, Any]:
+        """Return the attributes for the keeper's state, which makes their names a format."""
         return vars(self) | {"_sizes": list(self._sizes)}
 
     def restore(self, snapshot: dict[str, Any]) -> None:

@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 from cotal_keeper import client, logs
+from cotal_keeper.protocol import ProcessConfig, Refused
 from smoke.rig import keepers
 from smoke.rig.keepers import UID, Manager, kill_one, pair
 from smoke.rig.outcomes import NotMeasured
@@ -30,7 +31,7 @@ WORK = [
     "finish-cleanup",
     "remove-record",
 ]
-STREAMS = ["stage-output", "log-output", "stage-input", "write-input", "clear-stage"]
+STREAMS = ["stage-output", "copy-output", "log-output", "stage-input", "write-input", "clear-stage"]
 TYPED = b"".join(b"%d\n" % number for number in range(1200))
 # It notes each start, echoes its input, and notes each SIGTERM. It exits once told to.
 SUBJECT = """
@@ -83,6 +84,7 @@ class Row:
         ended = manager.end()
         until((root / "terms").exists)
         (root / "go").touch()
+        manager.finished()
         assert ended()["seat"]["last_exit"]["code"] == 5
         manager.clean("echo cleanup >> cleanups")()
         manager.ask("forget", alias="a", uid=UID)
@@ -125,24 +127,47 @@ def test_a_seats_life(row, step, when, victim):
 @pytest.mark.parametrize("when", BOTH)
 @pytest.mark.parametrize("what", ["job", "restart", "cleanup"])
 def test_a_process_that_exits_as_soon_as_it_has_started_runs_once(row, what, when):
-    manager = row.manager
+    manager, run = row.manager, "echo ran >> runs; echo ran"
     if what == "restart":
         first = "[ -e go ] || { until [ -e go ]; do sleep 0.01; done; exit 1; }"
-        manager.start(f"{first}; echo ran", restart="on-failure")
+        manager.start(f"{first}; {run}", restart="on-failure")
         until(lambda: psutil.Process(manager.seat()["pid"]).children())
     row.arm("spawn", when)
     if what == "job":
-        manager.start("echo ran; exit 7")
+        manager.start(f"{run}; exit 7")
         assert (manager.finished(), manager.seat()["last_exit"]["code"]) == ("ran\n", 7)
     elif what == "restart":
         (row.home.root / "go").touch()
         assert (manager.finished(), manager.seat()["restarts"]) == ("ran\n", 1)
         assert [code for _, code in manager.events("a")] == [None, 1, None, 0]
     else:
-        manager.clean("echo ran")()
+        manager.clean(run)()
         assert manager.output() == "ran\n"
+    assert (row.home.root / "runs").read_text() == "ran\n"
     row.await_kill()
     row.check_that_nothing_is_left()
+
+
+@pytest.mark.slow
+def test_a_start_that_must_succeed_is_still_refused(row):
+    (row.home.root / "broken").write_text("neither a binary nor a script")
+    (row.home.root / "broken").chmod(0o700)
+    row.arm("spawn", "before")
+    with pytest.raises(Refused, match="neither a binary"):
+        row.manager.start(["./broken"], restart="always")
+    assert (row.manager.seat(), list(row.home.seats.iterdir())) == (None, [])
+    row.await_kill()
+
+
+@pytest.mark.slow
+def test_a_process_of_another_account_inherits_no_blocked_signal(row):
+    if os.getuid() != 0:
+        pytest.skip("this needs a second account")
+    program = ProcessConfig(["/bin/grep", "SigBlk", "/proc/self/status"], "/", {}, ids=[65534] * 2)
+    row.arm("spawn-as", "before")
+    row.manager.ask("clean", alias="a", uid=UID, program=program.frame(), timeout_s=60)
+    assert int(row.manager.output().split()[1], 16) == 0
+    row.await_kill()
 
 
 @pytest.mark.slow_except(when="after", tty=True)

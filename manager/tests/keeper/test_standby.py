@@ -208,8 +208,73 @@ def test_a_screen_keeps_its_size_its_keyframe_and_its_last_output(manager):
 
 def test_a_pipe_that_is_not_being_read_still_takes_many_small_inputs(manager):
     manager.start(f"{AWAIT_GO}; exec cat")
-    results = [manager.type(b"x", f"i{number}")() for number in range(200)]
+    results = [manager.type(b"x", f"i{number}", enter=True)() for number in range(256)]
     assert {result["problem"] for result in results} == {None}
+
+
+SMALL_NEW_PIPES = """
+def pipe2(flags, real=os.pipe2):
+    ends = real(flags)
+    if __file__.startswith("/proc/"):
+        fcntl.fcntl(ends[0], fcntl.F_SETPIPE_SZ, 4096)
+    return ends
+os.pipe2 = pipe2
+"""
+
+
+def test_output_is_whole_when_a_later_keeper_gets_only_small_pipes(start_copy):
+    """That is what Linux gives an account that has many pipes, unless it is root."""
+    manager = start_copy(staging=SMALL_NEW_PIPES)
+    manager.start(f"{AWAIT_GO}; head -c 1000000 /dev/zero")
+    kill_one(manager.home, "keeper")
+    go(manager.home)
+    assert len(manager.finished()) == 1_000_000
+
+
+FORK_FAILS_AT_FIRST = """
+def fork(real=os.fork, failures=[1, 2]):
+    if sys.argv[0] == "-c" and failures and failures.pop():
+        raise BlockingIOError(11, "Resource temporarily unavailable")
+    return real()
+os.fork = fork
+"""
+
+
+def test_a_standby_that_cannot_fork_waits_until_it_can(start_copy):
+    manager = start_copy(standby=FORK_FAILS_AT_FIRST)
+    manager.start(["sleep", "3600"], tty=True)
+    pid = manager.seat()["pid"]
+    kill_one(manager.home, "keeper")
+    assert manager.seat()["pid"] == pid and alive(pid)
+    assert "cannot start a keeper yet" in manager.home.own_log("keeper").read_text()
+
+
+def test_what_exited_in_time_while_no_keeper_served_has_not_missed_its_deadline(manager):
+    pids, began = pair(manager.home), time.monotonic()
+    manager.start(AWAIT_GO, deadline_s=3)
+    pid = manager.seat()["pid"]
+    with frozen(pids["standby"]):
+        kill(pids["keeper"])
+        go(manager.home)
+        until(lambda: not alive(pid) and time.monotonic() > began + 3.5)
+    manager.finished()
+    assert manager.seat()["last_exit"].keys() == {"at", "code"}
+
+
+def test_an_exit_is_seen_once_the_keeper_has_descriptors_again(manager):
+    manager.start(f"{AWAIT_GO}; exit 3")
+    for role in ("keeper", "standby"):
+        kill_one(manager.home, role)
+    keeper, pid = pair(manager.home)["keeper"], manager.seat()["pid"]
+    limits = resource.prlimit(keeper, resource.RLIMIT_NOFILE)
+    resource.prlimit(keeper, resource.RLIMIT_NOFILE, (3, limits[1]))
+    go(manager.home)
+    until(lambda: not alive(pid))
+    manager.ask("ping")
+    manager.ask("ping")
+    resource.prlimit(keeper, resource.RLIMIT_NOFILE, limits)
+    manager.finished()
+    assert manager.seat()["last_exit"]["code"] == 3
 
 
 def test_no_keeper_starts_afresh_while_only_the_standby_is_there(manager):
@@ -266,9 +331,13 @@ def test_a_killed_keeper_comes_back_as_the_same_code_whatever_is_on_disk(start_c
 
 
 CRASH_ON_RESUME = """
-if "COTAL_HANDOVER" in __import__("os").environ:
-    print(__import__("time").monotonic(), file=open(__import__("sys").argv[1] + "/tries", "a"))
+def crash(*_):
+    import sys, time
+    with open(sys.argv[1] + "/tries", "a") as file:
+        print(time.monotonic(), file=file)
     raise SystemExit("this state is beyond me")
+if "COTAL_HANDOVER" in os.environ:
+    Keeper.serve = crash
 """
 
 
@@ -278,7 +347,7 @@ def tries(home):
 
 
 def test_a_keeper_that_keeps_crashing_waits_ever_longer_and_takes_up_a_fix(start_copy):
-    manager = start_copy(state=CRASH_ON_RESUME)
+    manager = start_copy(keeper=CRASH_ON_RESUME)
     manager.start(["sleep", "3600"])
     pid = manager.seat()["pid"]
     kill(pair(manager.home)["keeper"])
@@ -289,7 +358,7 @@ def test_a_keeper_that_keeps_crashing_waits_ever_longer_and_takes_up_a_fix(start
 
 
 def test_the_standby_of_a_keeper_that_keeps_crashing_can_be_stopped(start_copy):
-    manager = start_copy(state=CRASH_ON_RESUME)
+    manager = start_copy(keeper=CRASH_ON_RESUME)
     manager.start(["sleep", "3600"])
     pids = pair(manager.home)
     kill(pids["keeper"])
