@@ -1,7 +1,8 @@
 """The few primitives that the manager's tasks are started and woken with."""
 
 import math
-from collections.abc import Awaitable, Callable, Hashable, Iterable
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Generic, TypeVar, TypeVarTuple
 
 import anyio
@@ -13,6 +14,18 @@ from cotal_manager.log import log
 K = TypeVar("K", bound=Hashable)
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
+
+
+@contextmanager
+def move_on_early(seconds: float) -> Iterator[None]:
+    """Give up this long before the enclosing deadline, or after a stall that passes both."""
+    deadline = anyio.current_effective_deadline()
+    try:
+        with anyio.move_on_at(deadline - seconds):
+            yield
+    except anyio.get_cancelled_exc_class():
+        if not -math.inf < deadline <= anyio.current_time():
+            raise
 
 
 def start_task(

@@ -9,9 +9,21 @@ from structlog.testing import capture_logs
 
 import cotal_manager
 from cotal_manager import retries
-from cotal_manager.concurrency import Broadcast, Wakeup, start_task
+from cotal_manager.concurrency import Broadcast, Wakeup, move_on_early, start_task
 
 pytestmark = pytest.mark.anyio
+
+
+@pytest.mark.parametrize("cancelled", [False, True])
+async def test_moving_on_early_survives_a_stall_but_not_a_cancellation(cancelled):
+    went_on = False
+    with anyio.move_on_after(60) as request:
+        if cancelled:
+            request.cancel()
+        with move_on_early(0):  # Both deadlines come at once, as they do after a stall.
+            await anyio.sleep_forever()
+        went_on = True
+    assert went_on is not cancelled
 
 
 async def test_a_task_that_dies_is_reported_by_its_name_and_ends_its_group():

@@ -13,6 +13,7 @@ from cotal.models.peers import DriveInput
 from cotal_keeper.protocol import Activity
 from cotal_keeper.view import readiness_note
 from cotal_manager import retries
+from cotal_manager.concurrency import move_on_early
 from cotal_manager.bus import Unreachable
 from cotal_manager.hosts.peers import PeerSilent
 from cotal_manager.lifecycle import planner, plans
@@ -209,7 +210,7 @@ class Changes:
                 errors[alias] = error
 
         # Give up just before the request's own time-out, which could not say what is in the way.
-        with anyio.move_on_at(anyio.current_effective_deadline() - _TIME_TO_EXPLAIN_S):
+        with move_on_early(_TIME_TO_EXPLAIN_S):
             async with anyio.create_task_group() as tasks:
                 for alias in aliases:
                     tasks.start_soon(one, alias, name=alias)
