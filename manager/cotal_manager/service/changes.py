@@ -13,8 +13,8 @@ from cotal.models.peers import DriveInput
 from cotal_keeper.protocol import Activity
 from cotal_keeper.view import readiness_note
 from cotal_manager import retries
-from cotal_manager.concurrency import move_on_early
 from cotal_manager.bus import Unreachable
+from cotal_manager.concurrency import move_on_early
 from cotal_manager.hosts.peers import PeerSilent
 from cotal_manager.lifecycle import planner, plans
 from cotal_manager.lifecycle.planner import Observation
