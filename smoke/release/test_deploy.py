@@ -13,7 +13,8 @@ import psutil
 import pytest
 import yaml
 
-from smoke.rig.processes import alive, descendants, kill, until
+from smoke.rig.keepers import kill_one
+from smoke.rig.processes import descendants, kill, until
 from smoke.rig.site import BIN
 from smoke.rig.tools import ROOT, tool
 
@@ -83,7 +84,7 @@ def enter(site, *flags):
 
 
 @pytest.mark.slow
-def test_the_entry_point_outlives_a_manager_and_gives_agents_their_grace(site):
+def test_the_entry_point_outlives_any_one_process_and_gives_agents_their_grace(site):
     def health():
         return subprocess.run([CONTAINER / "healthcheck"], env=site.env).returncode
 
@@ -94,7 +95,10 @@ def test_the_entry_point_outlives_a_manager_and_gives_agents_their_grace(site):
     assert health() == 0
     kill(site.pid("manager"))
     until(lambda: len(site.events("serving")) == 2 and site.flag("trapped").exists())
-    assert alive(agent["pid"])
+    for role in ("keeper", "standby"):
+        kill_one(site.home, role)
+    site.await_agent("a", pid=agent["pid"], state="running")
+    assert (health(), entry.poll()) == (0, None)
     entry.terminate()
     assert entry.wait(30) == 0
     assert site.flag("graceful").exists() and descendants() == []

@@ -144,6 +144,7 @@ def test_liveness_failures_are_counted_across_keepers(manager):
     assert manager.seat()["last_exit"]["cause"] == "liveness"
 
 
+@pytest.mark.slow
 def test_a_stall_and_an_overdue_probe_are_noticed_across_keepers(manager):
     probe = ProbeConfig("command", 1, argv=["test", "-e", "go"])
     manager.start(["sleep", "3600"], probe=probe, stalled_after_s=1)
@@ -249,6 +250,7 @@ def test_a_standby_that_cannot_fork_waits_until_it_can(start_copy):
     assert "cannot start a keeper yet" in manager.home.own_log("keeper").read_text()
 
 
+@pytest.mark.slow
 def test_what_exited_in_time_while_no_keeper_served_has_not_missed_its_deadline(manager):
     pids, began = pair(manager.home), time.monotonic()
     manager.start(AWAIT_GO, deadline_s=3)
@@ -288,6 +290,7 @@ def test_no_keeper_starts_afresh_while_only_the_standby_is_there(manager):
     assert manager.seat()["pid"] == pid and alive(pid)
 
 
+@pytest.mark.slow
 def test_a_frozen_standby_is_replaced_before_it_misses_anything(manager):
     standby = pair(manager.home)["standby"]
     with frozen(standby):
@@ -346,6 +349,7 @@ def tries(home):
     return [float(line) for line in path.read_text().split()] if path.exists() else []
 
 
+@pytest.mark.slow
 def test_a_keeper_that_keeps_crashing_waits_ever_longer_and_takes_up_a_fix(start_copy):
     manager = start_copy(keeper=CRASH_ON_RESUME)
     manager.start(["sleep", "3600"])

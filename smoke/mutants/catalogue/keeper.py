@@ -85,8 +85,8 @@ MUTANTS = [
     Mutant(
         "a-repeated-input-is-typed-again",
         f"{KEEPER}/terminals.py",
-        "if key not in self._inputs:",
-        "if True:",
+        "{request.frame['input_id']}",
+        "{time.monotonic()}",
         "smoke/features/terminals/test_terminals.py::test_input_is_delivered_once_across_a_manager_crash[after]",
     ),
     Mutant(
