@@ -15,9 +15,9 @@ Why it is safe.
 """
 
 import contextlib
+import os
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,6 +29,8 @@ from cotal.errors import CotalError
 from cotal_manager.lifecycle.rows import Unreadable
 from cotal_manager.store.rows import Mark
 from cotal_manager.store.table import Table
+
+_FILE_BYTES = 64
 
 
 class FoundLoss(NamedTuple):
@@ -72,13 +74,22 @@ class SyncMarks:
         return last.model_copy(update={"count": last.count + 1})
 
     async def _save(self, mark: Mark) -> None:
-        write = partial(files.replace, self.file, mark.encode(), durable=True)
         try:
-            await anyio.to_thread.run_sync(write)
+            await anyio.to_thread.run_sync(self._write, Mark(count=mark.count).encode())
         except OSError:
             self.forget()
         else:
             self.saved = mark.count
+
+    def _write(self, text: bytes) -> None:
+        """Overwrite the file in place, at one size, which spares the file system a commit."""
+        padded = text.ljust(_FILE_BYTES)
+        if self.saved is None:
+            files.replace(self.file, padded, durable=True)
+            return
+        with self.file.open("r+b", buffering=0) as file:
+            file.write(padded)
+            os.fdatasync(file.fileno())
 
     def forget(self) -> None:
         self.saved = None

@@ -12,7 +12,6 @@ import sys
 import time
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import NoReturn
 
 import anyio
@@ -29,6 +28,7 @@ from cotal_manager.store import repair
 from cotal_manager.store.mirror import Mirror
 from cotal_manager.store.rows import Revocations
 from cotal_manager.trust import jwts, room, server_program
+from cotal_manager.trust.folder_sync import FolderSync
 from cotal_manager.trust.keys import Keyring
 
 _SBIN = "/usr/local/sbin:/usr/sbin:/sbin"
@@ -98,6 +98,7 @@ class LocalBroker:
         self._network = self.identity.broker
         self._started_at = float("-inf")
         self.child: subprocess.Popen[bytes] | None = None
+        self._folder_sync = FolderSync(self.home.broker)
         self.flush = SharedCall(self._flush)
         """Puts what the server has acknowledged on the disk. Left alone, it waits two minutes."""
 
@@ -146,13 +147,7 @@ class LocalBroker:
             raise CotalError(Code.FAILED, what, remedy) from None
 
     async def _flush(self) -> None:
-        await anyio.to_thread.run_sync(self._sync_files, abandon_on_cancel=True)
-
-    def _sync_files(self) -> None:
-        for folder, _, names in os.walk(self.home.broker):
-            for name in (*names, ""):
-                with contextlib.suppress(FileNotFoundError):
-                    files.sync(Path(folder, name))
+        await anyio.to_thread.run_sync(self._folder_sync.run, abandon_on_cancel=True)
 
     def _prepare(self) -> None:
         """Mend and configure the server's files. The caller's lock keeps any server off them."""

@@ -36,6 +36,13 @@ MUTANTS = [
         + "a_job_that_a_cut_has_ended_is_lost_and_a_second_cut_does_not_start_it_again[whole]",
     ),
     Mutant(
+        "a-file-that-was-just-written-counts-as-synced",
+        f"{MANAGER}/trust/folder_sync.py",
+        "if now_ns - found.st_ctime_ns > _SETTLED_NS:",
+        "if True:",
+        "manager/tests/trust/test_folder_sync.py::test_a_file_that_could_change_unseen_is_synced_each_time",
+    ),
+    Mutant(
         "every-cut-raises-the-alarm",
         f"{MANAGER}/store/losses.py",
         "return suspected and UNSYNCED",
