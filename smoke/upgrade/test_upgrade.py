@@ -1,5 +1,6 @@
 """`cotal upgrade` between two builds of today's code."""
 
+import fcntl
 import json
 import os
 import signal
@@ -267,3 +268,13 @@ def test_a_malformed_request_does_not_harm_the_manager(fleet, new):
             connection.sendall(request)
     assert outcomes(new.json(fleet, "upgrade"))["manager"] == "moved"
     assert len(fleet.events("ignored a request to upgrade")) == 4
+
+
+def test_down_waits_for_an_upgrade_that_is_under_way(fleet):
+    turn = os.open(fleet.home.run, os.O_RDONLY)
+    fcntl.flock(turn, fcntl.LOCK_EX)
+    try:
+        assert "`cotal upgrade` to finish" in fleet.cotal("down", "--timeout", "0.2", code=3).stderr
+        assert fleet.manager.poll() is None
+    finally:
+        os.close(turn)

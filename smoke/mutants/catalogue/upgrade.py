@@ -141,7 +141,7 @@ MUTANTS = [
     ),
     Mutant(
         "two-upgrades-run-at-once",
-        f"{COMMAND}/command.py",
+        f"{COMMAND}/steps.py",
         "fcntl.LOCK_EX",
         "fcntl.LOCK_SH",
         UPGRADE + "two_commands_at_once_move_each_process_once",

@@ -24,6 +24,7 @@ from cotal.text import printable
 from cotal_cli import offline
 from cotal_cli.commands.apply import fleet
 from cotal_cli.commands.setup import logout, units
+from cotal_cli.commands.setup.upgrade.steps import Deadline, take_turn
 from cotal_cli.invocation import Invocation, option, warn
 from cotal_keeper import client as keeper
 from cotal_keeper.holder import holder_of
@@ -205,6 +206,10 @@ async def down(
         ["manager", "keeper", "broker"] if with_agents else ["manager", "broker"]
     )
     _refuse_if_systemd_runs(home, order)
+    if home.run.is_dir():
+        # An upgrade that is under way could start a manager after this command has found none.
+        async with take_turn(home, Deadline(cli.timeout_s)):
+            pass
     stopped = []
     others = _other_hosts(home) if _is_running(home, "broker") else ""
     if others:

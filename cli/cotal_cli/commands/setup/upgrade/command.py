@@ -9,16 +9,12 @@ repeat does only what is left. No step needs the command once it has begun, so a
 leaves every process running. Two commands on one home take turns.
 """
 
-import contextlib
-import fcntl
-import os
-
 from cotal.errors import CotalError
 from cotal.successor import Installation
 from cotal.text import printable
 from cotal_cli.commands.setup.upgrade import keeper, systemd
 from cotal_cli.commands.setup.upgrade.manager import ManagerUpgrade
-from cotal_cli.commands.setup.upgrade.steps import Deadline, Move, Outcome
+from cotal_cli.commands.setup.upgrade.steps import Deadline, Move, Outcome, take_turn
 from cotal_cli.invocation import Invocation
 
 
@@ -38,14 +34,8 @@ async def upgrade(cli: Invocation) -> None:
     systemd.refuse_other_installation(cli.home)
     moves = [Move("keeper", Outcome.ABSENT), Move("manager", Outcome.ABSENT)]
     if cli.home.run.is_dir():
-        # The folder itself is locked, because a file that root had made would shut the owner out.
-        turn = os.open(cli.home.run, os.O_RDONLY)
-        try:
-            while not _try_lock(turn):
-                await deadline.pause("another `cotal upgrade` to finish")
+        async with take_turn(cli.home, deadline) as turn:
             moves = await _move_all(cli, wanted, deadline, turn)
-        finally:
-            os.close(turn)
     document = {"build": wanted.build, "components": [move.document() for move in moves]}
     cli.show(document, lambda: _print(moves))
 
@@ -62,13 +52,6 @@ async def _move_all(
         if moves[0].outcome is Outcome.MOVED:
             error.message += f" (the keeper has moved to {wanted.build})"
         raise
-
-
-def _try_lock(descriptor: int) -> bool:
-    with contextlib.suppress(BlockingIOError):
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        return True
-    return False
 
 
 def _print(moves: list[Move]) -> None:

@@ -1,8 +1,11 @@
 """What the keeper's and the manager's steps share: the deadline, a look at a process, a result."""
 
 import asyncio
+import contextlib
+import fcntl
 import os
 import time
+from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
@@ -33,6 +36,26 @@ class Deadline:
     def expired(self, waiting_for: str) -> CotalError:
         remedy = "what has begun carries on; see `cotal status --components`, and repeat this"
         return CotalError(Code.TIMEOUT, f"timed out waiting for {waiting_for}", remedy)
+
+
+@contextlib.asynccontextmanager
+async def take_turn(home: Home, deadline: Deadline) -> AsyncIterator[int]:
+    """Wait until no other `cotal upgrade` is under way. Yield the lock's descriptor."""
+    # The folder itself is locked, because a file that root had made would shut the owner out.
+    turn = os.open(home.run, os.O_RDONLY)
+    try:
+        while not _try_lock(turn):
+            await deadline.pause("a running `cotal upgrade` to finish")
+        yield turn
+    finally:
+        os.close(turn)
+
+
+def _try_lock(descriptor: int) -> bool:
+    with contextlib.suppress(BlockingIOError):
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        return True
+    return False
 
 
 class Outcome(StrEnum):
