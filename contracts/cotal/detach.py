@@ -47,4 +47,6 @@ def last_words(log: Path) -> str:
         )
     except OSError:
         lines = []
+    # The traceback of an exception group is drawn in a frame.
+    lines = [text for line in lines if (text := line.lstrip(" |+-"))]
     return printable(lines[-1][:300]) if lines else "it wrote nothing"

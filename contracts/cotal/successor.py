@@ -24,7 +24,7 @@ from cotal.text import format_duration
 LOCK_VARIABLE = "COTAL_MANAGER_LOCK"
 
 _CHECK_S = 60
-_TRY_AGAIN = "correct that, or install another release, and repeat `cotal upgrade`"
+TRY_AGAIN = "correct that, or install another release, and repeat `cotal upgrade`"
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ class Successor:
             return dict(json.loads(_last_line(stdout)))
         raise self._unfit(_last_line(stderr) or f"its check exited with code {child.returncode}")
 
-    def _unfit(self, why: str, remedy: str = _TRY_AGAIN) -> CotalError:
+    def _unfit(self, why: str, remedy: str = TRY_AGAIN) -> CotalError:
         what = f"the manager stays as it is, because {self.installation.build} cannot start: {why}"
         return CotalError(Code.REFUSED, what, remedy)
 

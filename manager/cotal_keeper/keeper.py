@@ -346,6 +346,7 @@ class Keeper:
 
     def _halt(self) -> None:
         """End every seat as `HALTED`, so that the next manager brings it back, then exit."""
+        report("told to stop; ending every agent")
         self._starter.finish()
         self._standing.halting = True
         self._tell_manager({"event": "halting"})

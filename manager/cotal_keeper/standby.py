@@ -60,20 +60,23 @@ class Standby:
         self._keeper = keeper
         self._serving = bool(serving)
         self._halting = bool(halting)
-        self._code_changed = False
-        self._build = about(held)["build"]
+        self._own_code = about(held)
+        self._keeper_is_new = True
         self._started_at = time.monotonic()
         os.set_inheritable(link, False)
         fcntl.fcntl(link, fcntl.F_SETOWN, self._pid)
         fcntl.fcntl(link, fcntl.F_SETFL, os.O_ASYNC | os.O_NONBLOCK)
 
     def run(self) -> None:
-        self._greet()
         while True:
             self._receive()
             self._reap()
-            if self._code_changed:
-                self._move_to_new_code()
+            if self._keeper_is_new and self._serving and "old code" not in self._held:
+                self._keeper_is_new = False
+                # Only now, so that code which cannot run never takes both processes with it.
+                if about(self._held) != self._own_code:
+                    self._move_to_new_code()
+                self._greet()
             # Messages gather for a moment, so that a busy keeper does not wake us for each.
             urgent = signal.sigtimedwait(SIGNALS - {signal.SIGIO}, _GATHER_S)
             number = urgent.si_signo if urgent else signal.sigwait(SIGNALS)
@@ -83,7 +86,7 @@ class Standby:
 
     def _greet(self) -> None:
         try:
-            self._link.send(self._build.encode())
+            self._link.send(self._own_code["build"].encode())
         except BlockingIOError:
             return  # Earlier greetings are still unread.
 
@@ -96,7 +99,7 @@ class Standby:
                 return
             name = message.decode()
             self._serving |= name == SERVING
-            self._code_changed |= name == "code"
+            self._keeper_is_new |= name == SERVING
             for fd in self._held.pop(name, ()):
                 os.close(fd)
             if attached:
@@ -132,6 +135,9 @@ class Standby:
             sys.exit(bool(status))
         self._halting |= told_to_stop
         self._serving = False
+        if crashed and "old code" in self._held:  # An upgrade's keeper has crashed as it started.
+            os.close(self._held["code"][0])
+            self._held["code"] = self._held.pop("old code")
         pause_s = self._count_death(crashed)
         if status < 0:
             report(f"the keeper (pid {self._keeper}) died of signal {-status}; starting another")
@@ -144,7 +150,6 @@ class Standby:
             finally:
                 os._exit(1)
         self._keeper, self._started_at = keeper, time.monotonic() + pause_s
-        self._greet()
         if self._halting:
             os.kill(keeper, signal.SIGTERM)
 

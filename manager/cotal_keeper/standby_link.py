@@ -77,8 +77,10 @@ class StandbyLink:
             self._send(standby.SERVING, ())
 
     def move_to(self, code: int) -> NoReturn:
-        """Replace both programs with this code. Each keeps its pid, and so its children."""
+        """Replace this program, and then the standby. Each keeps its pid, and so its children."""
         self._loop.block_signals(standby.SIGNALS)
+        # The standby falls back on this, until the new keeper serves and releases it as unclaimed.
+        self.hold("old code", os.dup(self.held["code"][0]))
         self.hold("code", code)
         try:
             standby.become("keeper", self.held, [self.pid])

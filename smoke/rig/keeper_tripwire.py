@@ -44,6 +44,7 @@ STEPS = {
     "take-lock": ("standby_link", "take_keepers_lock"),
     "greet": ("standby", "Standby._greet"),
     "try-new-code": ("upgrade", "try_out"),
+    "hold-old-code": ("standby_link", "StandbyLink.hold", "old code"),
     "hold-code": ("standby_link", "StandbyLink.hold", "code"),
     "move-standby": ("standby", "Standby._move_to_new_code"),
 }

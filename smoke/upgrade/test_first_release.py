@@ -84,3 +84,9 @@ def test_a_manager_that_an_agent_has_upgraded_outlives_that_agent(site, release)
     until(lambda: "manager: moved" in site.output("upgrader"))
     until(lambda: site.json("inspect", "upgrader", code=None).get("state") == "exited")
     assert site.pid("manager") is not None
+
+
+def test_replacing_its_keeper_is_not_advised_if_the_new_one_could_not_start(site, release, new):
+    release.json(site, "up")
+    new.append("cotal_keeper/liveness.py", "def (")
+    assert "SyntaxError" in new.json(site, "upgrade", code=1)["error"]["message"]

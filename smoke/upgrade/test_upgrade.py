@@ -278,3 +278,33 @@ def test_down_waits_for_an_upgrade_that_is_under_way(fleet):
         assert fleet.manager.poll() is None
     finally:
         os.close(turn)
+
+
+@pytest.mark.slow
+def test_a_keeper_that_crashes_after_its_trial_is_replaced_by_the_old_one(fleet, new):
+    counters = Counters(fleet)
+    new.append("cotal_keeper/keeper.py", "import sys\nKeeper.recover = lambda _: sys.exit('late')")
+    new.append("cotal_keeper/standby.py", "main = None")
+    error = new.json(fleet, "upgrade", "--timeout", "60", code=1)["error"]
+    assert "the old keeper goes on" in error["message"] and "late" in error["message"]
+    assert set(outcomes(fleet.json("upgrade")).values()) == {"current"}
+    counters.check()
+
+
+@pytest.mark.slow
+def test_a_broken_manager_is_refused_even_if_none_runs(fleet, new):
+    fleet.kill_manager()
+    new.append("cotal_manager/app/daemon.py", "import a_missing_dependency")
+    assert "a_missing_dependency" in new.json(fleet, "upgrade", code=1)["error"]["message"]
+
+
+@pytest.mark.slow
+def test_down_says_why_a_broken_release_cannot_end_the_agents(fleet, new):
+    fleet.spawn("a")
+    fleet.kill_manager()
+    fleet.lose_keeper()
+    new.append("cotal_keeper/keeper.py", "import sys\nKeeper.recover = lambda _: sys.exit('late')")
+    error = new.json(fleet, "down", "--with-agents", code=1)["error"]
+    assert error["message"] == "agents may remain, because no keeper can run: late"
+    fleet.cotal("down", "--with-agents")
+    assert fleet.agent_pids() == []

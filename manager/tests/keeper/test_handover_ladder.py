@@ -214,17 +214,20 @@ HANDOVERS = [
         for when in BOTH
         for victim in ("itself", "parent")
     ),
+    ("upgrade", "hold-old-code", "after", "itself"),
     ("upgrade", "move-standby", "before", "itself"),
 ]
 
 
 @pytest.mark.slow_except(step="hold-code", when="after", victim="itself")
 @pytest.mark.parametrize(("cause", "step", "when", "victim"), HANDOVERS)
-def test_a_hand_over(row, cause, step, when, victim):
+def test_a_hand_over(row, monkeypatch, cause, step, when, victim):
     """A second kill comes while the keeper or the standby is being replaced."""
     pid = row.start_subject(tty=True)
     row.arm(step, when, victim)
     if cause == "upgrade":
+        # The same code under another path, so that the standby has to move too.
+        monkeypatch.setenv("PYTHONPATH", f"{os.environ['PYTHONPATH']}:{row.home.root}")
         client.upgrade(row.home, 30)
     else:
         kill_one(row.home, cause)

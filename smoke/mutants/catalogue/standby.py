@@ -176,6 +176,14 @@ MUTANTS = [
         LADDER + "a_process_of_another_account_inherits_no_blocked_signal",
     ),
     Mutant(
+        "new-code-that-crashes-is-not-taken-back",
+        f"{KEEPER}/standby.py",
+        'if crashed and "old code" in self._held:',
+        "if False:",
+        "smoke/upgrade/test_upgrade.py::"
+        "test_a_keeper_that_crashes_after_its_trial_is_replaced_by_the_old_one",
+    ),
+    Mutant(
         "a-job-starts-before-its-record-is-durable",
         f"{KEEPER}/starts.py",
         'if config.restart == "never":',

@@ -72,7 +72,7 @@ MUTANTS = [
     Mutant(
         "the-keeper-is-asked-to-move-only-once",
         f"{COMMAND}/keeper.py",
-        "_MAX_REQUESTS = 5",
+        "_MAX_REQUESTS = 3",
         "_MAX_REQUESTS = 1",
         LADDER + "a_keeper_that_is_killed_after_it_has_agreed_is_asked_again",
     ),

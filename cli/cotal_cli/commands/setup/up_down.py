@@ -271,10 +271,22 @@ def _refuse_if_systemd_runs(home: Home, order: list[Component]) -> None:
 def _terminate_keeper(home: Home, deadline: float) -> bool:
     """Stop the keeper, any keeper that replaces it, and the standby. Leave no agent."""
     was_running = _terminate_each_holder(home, deadline)
+    if not keeper.may_have_left_strays(home):
+        return was_running
+    # Only a keeper can find what a killed one has left.
+    child = keeper.start(home)
+    while not _is_running(home, "keeper") and child.poll() is None:
+        if time.monotonic() > deadline:
+            raise _timed_out("a keeper to start", "repeat this command")
+        time.sleep(0.01)
+    _terminate_each_holder(home, deadline)
     if keeper.may_have_left_strays(home):
-        _start_keeper(home, deadline)  # Only a keeper can find what a killed one has left.
-        return _terminate_each_holder(home, deadline)
-    return was_running
+        raise CotalError(
+            Code.FAILED,
+            f"agents may remain, because no keeper can run: {last_words(home.own_log('keeper'))}",
+            "correct that, or install a release that works, and repeat this command",
+        )
+    return True
 
 
 def _terminate_each_holder(home: Home, deadline: float) -> bool:
@@ -282,15 +294,6 @@ def _terminate_each_holder(home: Home, deadline: float) -> bool:
     while _terminate(home, "keeper", deadline):
         was_running = True
     return was_running
-
-
-def _start_keeper(home: Home, deadline: float) -> None:
-    child = keeper.start(home)
-    while not _is_running(home, "keeper"):
-        if child.poll() is not None or time.monotonic() > deadline:
-            why = last_words(home.own_log("keeper"))
-            raise CotalError(Code.FAILED, f"cannot start a keeper: {why}", "try again")
-        time.sleep(0.01)
 
 
 def _readable_by(fd: int, deadline: float) -> bool:

@@ -6,13 +6,14 @@ from cotal import files
 from cotal.detach import last_words
 from cotal.errors import Code, CotalError, Reason
 from cotal.home import Home
-from cotal.successor import Installation
+from cotal.successor import TRY_AGAIN, Installation
 from cotal_cli import offline
 from cotal_cli.commands.setup import units
 from cotal_cli.commands.setup.upgrade.steps import (
     Deadline,
     Move,
     Outcome,
+    check_imports,
     is_running,
     options_of,
     runs,
@@ -21,7 +22,7 @@ from cotal_cli.commands.setup.upgrade.systemd import cotal_command
 from cotal_keeper import client
 from cotal_keeper.protocol import BadFrame, Refused
 
-_MAX_REQUESTS = 5
+_MAX_REQUESTS = 3
 
 
 async def move(home: Home, wanted: Installation, deadline: Deadline) -> list[Move]:
@@ -29,6 +30,7 @@ async def move(home: Home, wanted: Installation, deadline: Deadline) -> list[Mov
     if before is None:
         return [Move("keeper", Outcome.ABSENT)]
     if before.build is None:
+        check_imports("cotal_keeper.__main__", deadline)
         return [_kept(home, before)]
     if before.standby_pid is None:  # It is being replaced, which takes some milliseconds.
         await deadline.pause("the keeper's standby")
@@ -51,7 +53,7 @@ def _pair(hello: client.Hello) -> dict[str, tuple[int | None, str | None]]:
 
 
 async def _move_both(home: Home, wanted: Installation, deadline: Deadline) -> client.Hello:
-    # A keeper that is killed between its answer and its move comes back as the old code.
+    # A keeper that is killed before it has moved, or crashes as it starts, comes back as old code.
     for _ in range(_MAX_REQUESTS):
         _ask(home, deadline)
         while True:
@@ -64,8 +66,9 @@ async def _move_both(home: Home, wanted: Installation, deadline: Deadline) -> cl
                 break
             if runs(wanted, hello.standby_pid, hello.standby_build):
                 return hello
-    what = f"the keeper does not run {wanted.build}, though it was asked {_MAX_REQUESTS} times"
-    raise CotalError(Code.FAILED, what, "let the installation finish, and repeat this command")
+    said = last_words(home.own_log("keeper"))
+    what = f"the old keeper goes on, because {wanted.build} did not start; the log says: {said}"
+    raise CotalError(Code.REFUSED, what, TRY_AGAIN, Reason.KEEPER_REFUSED)
 
 
 def _ask(home: Home, deadline: Deadline) -> None:
@@ -74,9 +77,8 @@ def _ask(home: Home, deadline: Deadline) -> None:
         with contextlib.suppress(TimeoutError, ConnectionError, FileNotFoundError):
             client.upgrade(home, deadline.left_s)
     except Refused as refusal:
-        remedy = "correct that, or install another release, and repeat `cotal upgrade`"
         raise CotalError(
-            Code.REFUSED, f"nothing was moved: {refusal}", remedy, Reason.KEEPER_REFUSED
+            Code.REFUSED, f"nothing was moved: {refusal}", TRY_AGAIN, Reason.KEEPER_REFUSED
         ) from None
 
 

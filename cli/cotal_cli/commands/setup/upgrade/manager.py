@@ -16,7 +16,14 @@ from cotal.successor import Installation
 from cotal_cli import offline
 from cotal_cli.commands.setup import units
 from cotal_cli.commands.setup.upgrade import first_release
-from cotal_cli.commands.setup.upgrade.steps import Deadline, Move, Outcome, is_running, runs
+from cotal_cli.commands.setup.upgrade.steps import (
+    Deadline,
+    Move,
+    Outcome,
+    check_imports,
+    is_running,
+    runs,
+)
 from cotal_cli.invocation import Invocation
 from cotal_keeper.protocol import short_address
 
@@ -40,6 +47,8 @@ class ManagerUpgrade:
             if await self._ask("check"):
                 return None
             await self._deadline.pause("the manager to check the new code")
+        if status is None and is_running(self._home, "keeper"):
+            check_imports("cotal_manager.app.commands", self._deadline)
         return None
 
     async def move(self) -> Move:
@@ -129,5 +138,5 @@ class ManagerUpgrade:
     def _exited(self) -> CotalError:
         log = self._home.own_log("manager")
         said = f" ({log} ends with: {last_words(log)})" if log.exists() else ""
-        remedy = "its agents keep running; start it again, for example with `cotal up`"
+        remedy = "its agents keep running; run `cotal up`, from the old release if this one fails"
         return CotalError(Code.FAILED, f"the manager exited during the upgrade{said}", remedy)

@@ -4,6 +4,8 @@ import asyncio
 import contextlib
 import fcntl
 import os
+import subprocess
+import sys
 import time
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
@@ -14,7 +16,7 @@ from typing import Any, Literal, assert_never
 from cotal import files
 from cotal.errors import Code, CotalError
 from cotal.home import Component, Home
-from cotal.successor import Installation
+from cotal.successor import TRY_AGAIN, Installation
 
 _POLL_S = 0.05
 
@@ -91,6 +93,8 @@ class Move:
 
     def lines(self) -> list[str]:
         match self.outcome:
+            case Outcome.MOVED if self.before == self.after:
+                return [f"{self.name}: moved to {self.after} in {sys.prefix} (pid {self.pid})"]
             case Outcome.MOVED:
                 return [f"{self.name}: moved from {self.before} to {self.after} (pid {self.pid})"]
             case Outcome.CURRENT:
@@ -108,6 +112,19 @@ class Move:
                 ]
             case _:
                 assert_never(self.outcome)
+
+
+def check_imports(module: str, deadline: Deadline) -> None:
+    """Refuse a broken installation, even though this part of it will only be started later."""
+    argv = [sys.executable, "-P", "-c", f"import {module}"]
+    try:
+        done = subprocess.run(argv, capture_output=True, errors="replace", timeout=deadline.left_s)
+    except subprocess.TimeoutExpired:
+        raise deadline.expired("the check of the new code") from None
+    if done.returncode != 0:
+        why = done.stderr.strip().rpartition("\n")[2]
+        what = f"nothing was moved, because {module} cannot be imported: {why}"
+        raise CotalError(Code.REFUSED, what, TRY_AGAIN)
 
 
 def is_running(home: Home, component: Component) -> bool:
