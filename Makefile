@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test test-all test-servers simulate mutants soak bench lint format revision lock server tools units compiled
+.PHONY: demo test test-all test-servers test-vm simulate mutants soak bench lint format revision lock server tools units compiled
 
 demo: compiled server  ## A real fleet in a scratch home, crashed and recovered
 	@$(BIN)/python scripts/demo.py
@@ -15,6 +15,10 @@ test-all: compiled server tools  ## Every test; ARGS='-m slow' runs only those t
 
 test-servers: compiled tools  ## The broker's suites on nats-server 2.9, 2.10 and the newest
 	@scripts/test-servers $(ARGS)
+
+test-vm: $(READY)  ## The systemd units and power cuts, in a Debian guest; not part of CI
+	@scripts/setup vm
+	$(BIN)/pytest -v --timeout 3600 --durations 0 --durations-min 1 -rP smoke/vm $(ARGS)
 
 simulate: $(READY)  ## 10,000 seeds; ARGS='--replay SEED' shows one
 	$(BIN)/python -m smoke.simulation $(ARGS)

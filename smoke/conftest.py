@@ -10,6 +10,9 @@ from smoke.rig.proxy import Proxy
 from smoke.rig.release import Release
 from smoke.rig.site import Site
 
+# Only `make test-vm`, which names that folder, runs these.
+collect_ignore = ["vm"]
+
 
 @pytest.fixture
 def sites(request, tmp_path, reaper):

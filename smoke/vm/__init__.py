@@ -1,0 +1,1 @@
+"""Tests in a Debian guest, with a real systemd and real power cuts. `make test-vm` runs them."""
