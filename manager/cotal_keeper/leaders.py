@@ -51,6 +51,7 @@ class Leaders:
         self._on_change = on_change
         (self._notes,) = link.keep("exits", lambda: [libc.memory_file("exits", append=True)])
         self.by_pid: dict[int, Leader] = {}
+        self.by_mark: dict[int, Leader] = {}
         self._adopted: set[Leader] = set()
         loop.on_signal(signal.SIGCHLD, self.reap)
 
@@ -58,7 +59,7 @@ class Leaders:
         """Watch a process that cannot have been reaped yet, or whose pidfd is already held."""
         name = f"leader {pid} {name}"
         (handle,) = self._link.keep(name, lambda: [libc.pidfd_open(pid)])
-        self.by_pid[pid] = Leader(pid, mark, name, handle, on_exit)
+        self.by_pid[pid] = self.by_mark[mark] = Leader(pid, mark, name, handle, on_exit)
         return self.by_pid[pid]
 
     def adopt(self, leader: Leader) -> None:
@@ -66,6 +67,15 @@ class Leaders:
             leader.adopted = True
             self._adopted.add(leader)
             self._loop.watch(leader.handle, partial(self._look_up_status, leader, 0))
+
+    def account_for_all_children(self) -> bool:
+        """True if the keeper is known to have no child but leaders."""
+        children = procfs.children_listing()
+        if children is None:
+            return False
+        # Each leader that is not adopted is a child, so counting is usually enough.
+        started_here = len(self.by_pid) - len(self._adopted)
+        return len(children) == started_here or self.by_pid.keys() >= set(map(int, children))
 
     def reap(self) -> None:
         while True:
@@ -110,6 +120,7 @@ class Leaders:
         self._loop.unwatch(leader.handle)
         if self.by_pid.get(leader.pid) is leader:
             del self.by_pid[leader.pid]
+        self.by_mark.pop(leader.mark, None)
         guarded(partial(leader.on_exit, status))
         self._state.commit()
         self._link.release(leader.name)

@@ -43,9 +43,14 @@ def marks(excluding: Collection[int] = ()) -> dict[int, int | None]:
 
 def own_children() -> set[int] | None:
     """Return our children's pids, or None if unknown. The set is exact while we reap none."""
+    listing = children_listing()
+    return None if listing is None else set(map(int, listing))
+
+
+def children_listing() -> list[bytes] | None:
     try:
         with open(f"/proc/self/task/{os.getpid()}/children", "rb") as file:
-            return set(map(int, file.read().split()))
+            return file.read().split()
     except FileNotFoundError:
         return None
 

@@ -85,6 +85,7 @@ class ProcessStreams:
         self._loop = loop
         self._state = state
         self._name = name
+        self._at_end = False
         self._release = partial(link.release, f"streams {name}")
         self._source, self._held = link.claim(f"streams {name}")
         self._is_terminal = os.isatty(self._source)
@@ -116,12 +117,13 @@ class ProcessStreams:
         except OSError as error:
             if error.errno != errno.EIO:  # That is how a terminal hangs up.
                 report(f"cannot read the output of {self._name}: {error}")
+        self._at_end = True
         self._loop.unwatch(self._source)
         return False
 
     def close(self) -> None:
         for _ in range(_MAX_FINAL_READS):
-            if not self._read():
+            if self._at_end or not self._read():
                 break
         self._loop.unwatch(self._source)
         self._state.after_commit(self._release)

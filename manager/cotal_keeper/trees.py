@@ -109,10 +109,9 @@ class ProcessTrees:
         started = time.monotonic()
         waiters: list[Callback | None] = []
         try:
-            led = {leader.mark for leader in self.leaders.by_pid.values()}
             for mark, members in self._members().items():
                 # A tree is not over until its leader's exit has been reported.
-                if self._advance(mark, members, started) and mark not in led:
+                if self._advance(mark, members, started) and mark not in self.leaders.by_mark:
                     self._endings.pop(mark).discard()
                     self._inherited.discard(mark)
                     waiters += self._waiters.pop(mark, ())
@@ -160,21 +159,19 @@ class ProcessTrees:
 
     def _holds_no_orphan(self) -> bool:
         """True if all our children are leaders, so nothing of a leaderless tree can be left."""
-        if not self._inherited.isdisjoint(self._endings):
-            return False
-        children = procfs.own_children()
-        return children is not None and children <= self.leaders.by_pid.keys()
+        inherited = not self._inherited.isdisjoint(self._endings)
+        return not inherited and self.leaders.account_for_all_children()
 
     def _members(self) -> dict[int, list[ProcessInfo]]:
-        everyone = self.leaders.by_pid
-        leaders = {pid: each.mark for pid, each in everyone.items() if each.mark in self._endings}
+        everyone, by_mark = self.leaders.by_pid, self.leaders.by_mark
+        leaders = {by_mark[mark].pid: mark for mark in self._endings if mark in by_mark}
         trees: dict[int, list[ProcessInfo]] = {mark: [] for mark in self._endings}
         if not leaders and self._holds_no_orphan():
             return trees
         # We and the standby carry a mark if an agent's command started us.
         marks = procfs.marks(excluding={*everyone, os.getpid(), os.getppid()})
         births = {pid: (m, b) for m, e in self._endings.items() for pid, b in e.births.items()}
-        ours = {leader.mark for leader in everyone.values()}.union(self._endings)
+        ours = by_mark.keys() | self._endings
         unmarked = []
         for pid, mark in (leaders | marks).items():
             if mark in trees and (process := procfs.look_up(pid)):

@@ -8,7 +8,7 @@ MUTANTS = [
     Mutant(
         "an-orphan-passes-for-a-leader",
         f"{KEEPER}/trees.py",
-        " and children <= self.leaders.by_pid.keys()",
+        " and self.leaders.account_for_all_children()",
         "",
         KEEPERS + "a_restart_waits_until_the_last_runs_leftovers_are_gone",
     ),
