@@ -5,6 +5,7 @@ points, and so could otherwise be made to overwrite a row.
 """
 
 import contextlib
+import re
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
@@ -66,7 +67,7 @@ class OperatorEndpoints:
         me = self._responder.identity
         config = micro.service.ServiceConfig(
             name=subjects.SERVICE_NAME,
-            version=__version__,
+            version=semantic(__version__),
             description="Keeps a fleet of agents alive",
             metadata={
                 "instanceId": me.instance,
@@ -120,3 +121,9 @@ class OperatorEndpoints:
             finish(await self._responder.serve(endpoint, message, who))
         finally:
             endpoint.in_progress -= 1
+
+
+def semantic(version: str) -> str:
+    """Return the three numbers that a NATS service needs, also for a version such as 1.0rc1."""
+    numbers = re.split(r"\.?[^\d.]", version)[0].split(".")
+    return ".".join([*numbers, "0", "0"][:3])
