@@ -142,12 +142,16 @@ def uid_of(alias):
     return UID if alias == "a" else hashlib.md5(alias.encode()).hexdigest()
 
 
+def _hello(home):
+    with contextlib.suppress(ConnectionError, FileNotFoundError):
+        return client.hello(home, PATIENCE_S)
+
+
 def pair(home):
     """Wait until the keeper serves and has a standby. Return the pid of each, by its role."""
 
     def covered():
-        with contextlib.suppress(ConnectionError, FileNotFoundError):
-            hello = client.hello(home, PATIENCE_S)
+        if hello := _hello(home):
             return hello.standby_pid and {"keeper": hello.pid, "standby": hello.standby_pid}
 
     return until(covered, "the keeper has a standby")
@@ -162,6 +166,10 @@ def kill_one(home, role):
 
 def kill_both(home):
     """Kill the keeper and its standby at once, so that the seats are lost."""
+    hello = until(lambda: _hello(home), "the keeper answers")
+    if hello.build is None:  # The first release has no standby.
+        kill(hello.pid)
+        return
     pids = pair(home)
     with frozen(pids["standby"]):
         kill(pids["keeper"])
