@@ -151,8 +151,8 @@ def pair(home):
     """Wait until the keeper serves and has a standby. Return the pid of each, by its role."""
 
     def covered():
-        if hello := _hello(home):
-            return hello.standby_pid and {"keeper": hello.pid, "standby": hello.standby_pid}
+        hello = _hello(home)
+        return hello and hello.standby_pid and {"keeper": hello.pid, "standby": hello.standby_pid}
 
     return until(covered, "the keeper has a standby")
 
