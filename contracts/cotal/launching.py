@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from typing import Any, Literal, TypedDict
 
+from cotal.addresses import is_path
 from cotal.models import launch
 
 
@@ -39,16 +40,26 @@ class LaunchOptions(TypedDict, total=False):
     capabilities: list[str] | None
     description: str | None
     resumes: Literal[True] | None
+    stop_scope: launch.StopScope | str | None
+    sockets: list[str] | None
+    port: int | None
+    one_shot: Literal[True] | None
+    schedule: str | None
+    time_zone: str | None
 
 
 def launch_fields(
     command: Sequence[str], search_path: str | None, options: LaunchOptions
 ) -> dict[str, Any]:
     """Return the fields of a `Launch`. A `command` that is one string runs under `sh -c`."""
+    runs_to_its_end = options.get("one_shot") or options.get("schedule") is not None
+    sockets = [os.path.abspath(s) if is_path(s) else s for s in options.get("sockets") or ()]
     return {
         "command": ["/bin/sh", "-c", command] if isinstance(command, str) else command,
         "inherited_path": search_path,
         "tty": options.get("connector") is not None,
+        "restart": launch.Restart.NEVER if runs_to_its_end else launch.Restart.ALWAYS,
         **options,
+        "sockets": sockets or None,
         "cwd": os.path.abspath(options.get("cwd", ".")),
     }

@@ -15,6 +15,7 @@ from pydantic import (
 )
 from pydantic.alias_generators import to_camel
 
+from cotal.addresses import PORT_VARIABLE
 from cotal.manifest.tree import Null
 from cotal.models import fleet, launch
 from cotal.models.base import Alias
@@ -27,6 +28,8 @@ from cotal.text import (
     parse_size,
     quoted,
 )
+
+OWN_PORT = "$PORT"
 
 # An editor reads `7000` as a number and `no` as a switch. Here, each is the text that was typed.
 _ANY_SCALAR = {"type": ["string", "number", "boolean", "null"]}
@@ -77,6 +80,13 @@ def _variables(value: Any) -> Any:
     return value
 
 
+def _probed_port(value: Any) -> Any:
+    is_own = isinstance(value, str) and PORT_VARIABLE.fullmatch(value)
+    if not is_own and not 1 <= (value := _whole_number(value)) <= 65535:
+        raise ValueError("must be a port from 1 to 65535, or $PORT")
+    return OWN_PORT if is_own else value
+
+
 def _api_version(value: Any) -> Any:
     if value != "cotal/v1":
         raise ValueError(f"this release reads cotal/v1, not {quoted(str(value))}")
@@ -93,7 +103,10 @@ Pause = Annotated[int, _milliseconds(0, launch.MAX_GRACE_MS), _DURATION]
 Wait = Annotated[int, _milliseconds(1, launch.MAX_WAIT_MS), _DURATION]
 Period = Annotated[int, _milliseconds(launch.MIN_PERIOD_MS, launch.MAX_WAIT_MS), _DURATION]
 Size = Annotated[int, BeforeValidator(_bytes), WithJsonSchema({"type": ["string", "number"]})]
-Port = Annotated[int, Field(ge=1, le=65535), Number]
+Port = Annotated[launch.Port, Number]
+ProbedPort = Annotated[
+    int | str, BeforeValidator(_probed_port), WithJsonSchema({"type": ["integer", "string"]})
+]
 Words = Annotated[
     list[Text], BeforeValidator(lambda v: shlex.split(v) if isinstance(v, str) else v), _LIST[1]
 ]
@@ -124,14 +137,16 @@ class Section(BaseModel):
 
 
 class Ready(Section):
-    """Give exactly one of `log`, `command`, `tcp`, `broker` and `reported`."""
+    """Give exactly one of `log`, `command`, `tcp`, `http`, `broker` and `reported`."""
 
     log: Text | None = None
     """The agent is ready once its output holds this text, or matches it as a regular expression."""
     command: Argv | None = None
     """The agent is ready once this exits 0. It runs with the agent's directory and variables."""
-    tcp: Port | None = None
-    """The agent is ready once this port on loopback takes a connection."""
+    tcp: ProbedPort | None = None
+    """The agent is ready once this port on loopback, or $PORT, takes a connection."""
+    http: launch.Url | None = None
+    """The agent is ready once a GET of this URL gives 200 to 399. It may have $PORT in it."""
     broker: bool | None = None
     """The agent is ready once it is connected to the broker."""
     reported: bool | None = None
@@ -141,12 +156,14 @@ class Ready(Section):
 
 
 class Liveness(Section):
-    """Give exactly one of `command` and `tcp`. Probing starts when the process is ready."""
+    """Give exactly one of `command`, `tcp` and `http`. Probing starts when the process is ready."""
 
     command: Argv | None = None
     """The agent is alive while this exits 0. It runs with the agent's directory and variables."""
-    tcp: Port | None = None
-    """The agent is alive while this port on loopback takes a connection."""
+    tcp: ProbedPort | None = None
+    """The agent is alive while this port on loopback, or $PORT, takes a connection."""
+    http: launch.Url | None = None
+    """The agent is alive while a GET of this URL gives 200 to 399. It may have $PORT in it."""
     every: Period | None = None
     """Default: 10s."""
     timeout: Period | None = None
@@ -184,6 +201,16 @@ class Agent(Section):
     """These arguments are added to the connector's own."""
     replicas: Annotated[int, Field(le=fleet.MAX_AGENTS), Number] | None = None
     """Run this many copies, named NAME-1 to NAME-N, instead of one named NAME."""
+    port: Port | None = None
+    """The first replica gets this as PORT, and each later one the next number."""
+    sockets: Annotated[list[Text], Field(max_length=launch.MAX_SOCKETS), *_LIST] | None = None
+    """Each is HOST:PORT or a path. They stay open across restarts, and come as LISTEN_FDS."""
+    one_shot: bool | None = None
+    """If true, the agent runs to its end, and is ready once it has exited 0."""
+    schedule: launch.Schedule | None = None
+    """With this cron expression, the agent is not kept running: each tick runs as a job."""
+    time_zone: launch.TimeZone | None = None
+    """This is the time zone of `schedule`, such as Europe/Paris. Default: UTC."""
     after: Annotated[list[Alias], Field(max_length=fleet.MAX_AFTER), *_LIST] | None = None
     """The agent is launched once these agents are ready, and is stopped before them."""
     stagger: Pause | None = None
@@ -233,7 +260,7 @@ class Agent(Section):
     tty: bool | None = None
     """Give the agent a terminal instead of pipes."""
     restart: launch.Restart | None = None
-    """Default: always."""
+    """Default: always, or never with `oneShot` or `schedule`."""
     restart_limit: RestartLimit | None = None
     """An exit after `count` restarts within `window` is final, and the state is `failed`."""
     stop_signal: (
@@ -241,6 +268,8 @@ class Agent(Section):
         | None
     ) = None
     """Default: SIGTERM."""
+    stop_scope: launch.StopScope | None = None
+    """`main` sends the stop signal to the main process alone. Default: `tree`, to every process."""
     grace: Pause | None = None
     """Wait this long between the stop signal and SIGKILL. Default: 10s."""
     cleanup: Text | None = None

@@ -8,10 +8,11 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from cotal.addresses import MAX_PORT, is_path
 from cotal.errors import Code, CotalError
 from cotal.manifest import format, tree
 from cotal.models import fleet
-from cotal.models.launch import Launch, Liveness, Probe, Recipe, RestartLimit
+from cotal.models.launch import Launch, Liveness, Probe, Recipe, Restart, RestartLimit
 from cotal.text import check_alias, printable, quoted, read_text
 
 MAX_FILE_BYTES = 1024 * 1024
@@ -171,24 +172,33 @@ class _Reader:
 
     def _group(self, name: str, agent: format.Agent) -> fleet.Group | None:
         where = ("agents", name)
-        if problem := _program_problem(agent):
+        if problem := _program_problem(agent) or _port_problem(agent):
             self._add(where, problem)
             return None
         probe = limit = liveness = None
         if (ready := agent.ready) is not None:
             asked = {key: None if value is False else value for key, value in ready}
             asked["timeout_ms"] = asked.pop("timeout")
+            asked["tcp"] = agent.port if ready.tcp == format.OWN_PORT else ready.tcp
             probe = self._check(Probe, _present(asked), (*where, "ready"))
         if agent.liveness is not None:
             asked = dict(agent.liveness)
             asked["every_ms"], asked["timeout_ms"] = asked.pop("every"), asked.pop("timeout")
+            asked["tcp"] = agent.port if asked["tcp"] == format.OWN_PORT else asked["tcp"]
             liveness = self._check(Liveness, _present(asked), (*where, "liveness"))
         if agent.restart_limit is not None:
             limit = RestartLimit(
                 count=agent.restart_limit.count, window_ms=agent.restart_limit.window
             )
-        same = ("env", "restart", "stop_signal", "cleanup", "publish", "subscribe", "connector")
+        same = (
+            "env", "stop_signal", "stop_scope", "cleanup", "publish", "subscribe", "connector",
+            "port", "schedule", "time_zone",
+        )  # fmt: skip
+        sockets = [self._resolve(each) if is_path(each) else each for each in agent.sockets or ()]
         fields = {field: getattr(agent, field) for field in same} | {
+            "restart": agent.restart or (Restart.NEVER if _runs_to_its_end(agent) else None),
+            "sockets": sockets or None,
+            "one_shot": agent.one_shot or None,
             "cwd": self._resolve(agent.cwd or "."),
             "env_files": [self._resolve(file) for file in agent.env_file or ()],
             "inherited_path": self._inherited_path,
@@ -266,6 +276,19 @@ def _program_problem(agent: format.Agent) -> str | None:
     return None
 
 
+def _port_problem(agent: format.Agent) -> str | None:
+    probed = [probe.tcp for probe in (agent.ready, agent.liveness) if probe is not None]
+    if agent.port is None and format.OWN_PORT in probed:
+        return "has a probe on $PORT, but no `port`"
+    if agent.port is not None and agent.port + (agent.replicas or 1) - 1 > MAX_PORT:
+        return f"has more replicas than there are ports from {agent.port} to {MAX_PORT}"
+    return None
+
+
+def _runs_to_its_end(agent: format.Agent) -> bool:
+    return bool(agent.one_shot) or agent.schedule is not None
+
+
 def _is_sound(key: str, value: Any) -> bool:
     try:
         format.Agent.model_validate({key: value})
@@ -282,6 +305,11 @@ def _with_defaults(name: str, agent: format.Agent, defaults: format.Agent) -> fo
     if agent.command is not None or agent.connector is not None:
         for key in ("command", "connector", *["args"] * (agent.command is not None)):
             inherited.pop(key, None)
+    if _runs_to_its_end(agent):  # These defaults are meant for the agents that keep running.
+        for key in ("restart", "ready", "liveness", "sockets", "replicas"):
+            inherited.pop(key, None)
+    if agent.schedule is None:
+        inherited.pop("time_zone", None)
     if inherited.get("after"):
         inherited["after"] = [other for other in inherited["after"] if other != name]
     if agent.env and defaults.env:

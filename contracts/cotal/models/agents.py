@@ -4,7 +4,7 @@ from enum import StrEnum
 
 from cotal.models.base import Count, Time, Wire
 from cotal.models.history import Event
-from cotal.models.launch import Liveness, Probe, Restart, RestartLimit, StopSignal
+from cotal.models.launch import Liveness, Probe, Restart, RestartLimit, StopScope, StopSignal
 
 
 class Phase(StrEnum):
@@ -128,6 +128,12 @@ class SpecSummary(Wire):
     capabilities: list[str] | None = None
     description: str | None = None
     resumes: bool | None = None
+    stop_scope: StopScope | None = None
+    sockets: list[str] | None = None
+    port: int | None = None
+    one_shot: bool | None = None
+    schedule: str | None = None
+    time_zone: str | None = None
 
 
 class Operation(Wire):

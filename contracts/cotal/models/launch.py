@@ -7,7 +7,9 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 from pydantic.alias_generators import to_camel
 
+from cotal import addresses
 from cotal.models.base import Alias, Wire
+from cotal.schedule import check_expression, check_time_zone
 from cotal.subjects import check_grant
 from cotal.text import quoted
 
@@ -19,6 +21,7 @@ MAX_COUNTED_RESTARTS = 1000
 MAX_ENV_FILES = 8
 MAX_PATTERNS = 16
 MAX_LABELS = 32
+MAX_SOCKETS = 16
 MIN_PERIOD_MS = 100
 MIN_MEMORY_BYTES = 1024 * 1024
 MAX_MEMORY_BYTES = 2**50
@@ -70,6 +73,20 @@ Grants = Annotated[
     Field(max_length=MAX_GRANTS),
     AfterValidator(lambda subjects: sorted(set(subjects))),
 ]
+Port = Annotated[int, Field(ge=1, le=addresses.MAX_PORT)]
+Socket = Annotated[Text, AfterValidator(addresses.check_socket)]
+Url = Annotated[Text, Field(min_length=1, max_length=1000)]
+"""In a probe's URL, `$PORT` stands for the agent's own port. A bare path is on that port too."""
+Schedule = Annotated[Word, AfterValidator(check_expression)]
+TimeZone = Annotated[Word, AfterValidator(check_time_zone)]
+
+_CHANGED_IN_PLACE = frozenset(
+    {
+        "restart", "restartLimit", "grace", "stopSignal", "stopScope", "cleanup",
+        "ready", "liveness", "maxMemory", "stalledAfter", "waitingWhen", "blockedWhen",
+        "minFreeMemory", "rescheduleAfter", "capabilities", "description", "resumes",
+    }
+)  # fmt: skip
 
 
 class Restart(StrEnum):
@@ -89,6 +106,11 @@ class StopSignal(StrEnum):
     KILL = "SIGKILL"
 
 
+class StopScope(StrEnum):
+    TREE = "tree"
+    MAIN = "main"
+
+
 class RestartLimit(Wire):
     """An exit after `count` restarts within the window is final."""
 
@@ -101,15 +123,18 @@ class Probe(Wire):
 
     log: Pattern | None = None
     command: Annotated[list[Text], Field(min_length=1)] | None = None
-    tcp: Annotated[int, Field(ge=1, le=65535)] | None = None
+    tcp: Port | None = None
+    """If this is the launch's `port`, each replica is probed on its own."""
+    http: Url | None = None
     broker: Literal[True] | None = None
     reported: Literal[True] | None = None
     timeout_ms: Annotated[int, Field(gt=0, le=MAX_WAIT_MS)] = 30_000
 
     @model_validator(mode="after")
     def _check_one(self) -> Self:
-        if [self.log, self.command, self.tcp, self.broker, self.reported].count(None) != 4:
-            raise ValueError("give exactly one of log, command, tcp, broker and reported")
+        kinds = [self.log, self.command, self.tcp, self.http, self.broker, self.reported]
+        if sum(kind is not None for kind in kinds) != 1:
+            raise ValueError("give exactly one of log, command, tcp, http, broker and reported")
         return self
 
 
@@ -117,7 +142,8 @@ class Liveness(Wire):
     """How to tell that a process which was ready still works."""
 
     command: Annotated[list[Text], Field(min_length=1)] | None = None
-    tcp: Annotated[int, Field(ge=1, le=65535)] | None = None
+    tcp: Port | None = None
+    http: Url | None = None
     every_ms: Period = 10_000
     timeout_ms: Period = 5_000
     failures: Annotated[int, Field(ge=1, le=MAX_COUNTED_RESTARTS)] = 3
@@ -125,8 +151,8 @@ class Liveness(Wire):
 
     @model_validator(mode="after")
     def _check_one(self) -> Self:
-        if (self.command is None) == (self.tcp is None):
-            raise ValueError("give exactly one of command and tcp")
+        if sum(kind is not None for kind in (self.command, self.tcp, self.http)) != 1:
+            raise ValueError("give exactly one of command, tcp and http")
         return self
 
 
@@ -140,6 +166,10 @@ class Recipe(Wire):
     """After a crash, these arguments are used instead of `start`."""
     pass_env: Annotated[list[Variable], Field(max_length=MAX_GRANTS)] = Field(default_factory=list)
     """These variables come from the manager's environment at each launch, and are never stored."""
+
+
+def _unless_tree(scope: StopScope | None) -> StopScope | None:
+    return None if scope is StopScope.TREE else scope
 
 
 class Launch(Wire):
@@ -184,6 +214,17 @@ class Launch(Wire):
     """This text is for people to read, and affects nothing."""
     resumes: Literal[True] | None = None
     """If true, the agent keeps its claimed tasks when it is restarted after a crash."""
+    stop_scope: Annotated[StopScope | None, AfterValidator(_unless_tree)] = None
+    """`tree` is the default, and is kept as None, because the first release lacks this key."""
+    sockets: Annotated[list[Socket], Field(min_length=1, max_length=MAX_SOCKETS)] | None = None
+    """The keeper listens on these, and passes them to the process from descriptor 3 on."""
+    port: Port | None = None
+    """The first replica gets this as `PORT`, and each later one the next number."""
+    one_shot: Literal[True] | None = None
+    """If true, the agent runs to its end, and is ready once it has exited 0."""
+    schedule: Schedule | None = None
+    """With this cron expression, the agent is not kept running: each tick runs as a job."""
+    time_zone: TimeZone | None = None
 
     @model_validator(mode="after")
     def _check_whole(self) -> Self:
@@ -201,6 +242,42 @@ class Launch(Wire):
                 f"the command and its variables exceed the limit of {MAX_LAUNCH_BYTES // 1024} KiB"
             )
         return self
+
+    @model_validator(mode="after")
+    def _check_addresses(self) -> Self:
+        for probe in (self.ready, self.liveness):
+            if probe is not None and probe.http is not None:
+                addresses.http_target(probe.http, self.probed_port)
+        if self.sockets and len(set(self.sockets)) < len(self.sockets):
+            raise ValueError("`sockets` has the same address twice")
+        if self.port is not None and "PORT" in self.env:
+            raise ValueError("`port` sets PORT, so `env` cannot")
+        return self
+
+    @model_validator(mode="after")
+    def _check_runs_to_its_end(self) -> Self:
+        if self.time_zone is not None and self.schedule is None:
+            raise ValueError("`timeZone` is for a `schedule`")
+        if self.one_shot and self.schedule is not None:
+            raise ValueError("give `oneShot` or `schedule`, not both")
+        if self.one_shot or self.schedule is not None:
+            key = "oneShot" if self.one_shot else "schedule"
+            if self.restart is Restart.ALWAYS:
+                raise ValueError(f"with `{key}` it runs to its end, so `restart` cannot be always")
+            if self.ready is not None or self.sockets is not None:
+                what = "sockets" if self.sockets else "ready"
+                raise ValueError(f"with `{key}` it runs to its end, so it cannot have `{what}`")
+        return self
+
+    @property
+    def probed_port(self) -> int | None:
+        """Return the port that `$PORT` means in a probe: `port`, or else the first socket's."""
+        listening = (each for each in self.sockets or () if not addresses.is_path(each))
+        return self.port or next((addresses.endpoint_of(each).port for each in listening), None)
+
+    def needs_new_process(self, other: "Launch") -> bool:
+        """True if a difference is one that a process can see, or that decides where it runs."""
+        return not _CHANGED_IN_PLACE.issuperset(self.differences(other))
 
     def differences(self, other: "Launch") -> list[str]:
         """Return the names of the fields that differ, other than `inherited_path`."""

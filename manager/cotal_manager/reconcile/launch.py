@@ -7,12 +7,12 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 
 from cotal.errors import Code, CotalError, Reason, reason_of
-from cotal.models.agents import ConditionKind, Phase
+from cotal.models.agents import Phase
 from cotal.models.launch import Launch
-from cotal_keeper.protocol import ProbeConfig, SeatConfig
 from cotal_manager.lifecycle import plans
 from cotal_manager.lifecycle.rows import Cause, Slot
 from cotal_manager.log import log
+from cotal_manager.reconcile.launching.seat_config import keeper_features, seat_config
 from cotal_manager.reconcile.ports import Ports
 from cotal_manager.reconcile.snapshot import Snapshot
 from cotal_manager.seats.link import KeeperRefused, outdated
@@ -62,16 +62,9 @@ class Launcher:
 
     def check_keeper(self, launch: Launch, *, for_job: bool = False) -> None:
         """Raise if the keeper is too old: it would silently ignore a limit that is new to it."""
-        watched = (
-            launch.liveness, launch.max_memory_bytes, launch.stalled_after_ms, launch.waiting_when,
-            launch.blocked_when, launch.connector, launch.ready and launch.ready.reported,
-        )  # fmt: skip
-        if any(watched) and self._ports.seats.lacks("health"):
-            raise outdated(Code.CANNOT_START, "health checks and connectors")
-        if launch.user is not None and self._ports.seats.lacks("accounts"):
-            raise outdated(Code.CANNOT_START, "other accounts")
-        if for_job and self._ports.seats.lacks("jobs"):
-            raise outdated(Code.CANNOT_START, "jobs")
+        for feature, words in keeper_features(launch, for_job=for_job).items():
+            if self._ports.seats.lacks(feature):
+                raise outdated(Code.CANNOT_START, words)
 
     def check_revocable(self, more: int) -> None:
         """Raise if `more` credentials could not be revoked. Call it before changing anything."""
@@ -137,7 +130,8 @@ class Launcher:
                 if slot.has_credential:
                     self._issue(slot, key)
                 must_start = plan.first_of_run or slot.job is not None
-                await ports.seats.start(await self._seat_config(slot, must_start=must_start))
+                programs = await ports.environment.agent(slot)
+                await ports.seats.start(seat_config(slot, programs, must_start=must_start))
         except (CotalError, OSError) as error:
             if isinstance(error, CotalError) and error.code != Code.CANNOT_START:
                 raise
@@ -181,58 +175,3 @@ class Launcher:
             yield
         finally:
             self._starting.discard(alias)
-
-    async def _seat_config(self, slot: Slot, *, must_start: bool) -> SeatConfig:
-        launch, limit = slot.launch, slot.launch.restart_limit
-        program, resume_argv = await self._ports.environment.agent(slot)
-        patterns = {
-            ConditionKind.WAITING: launch.waiting_when,
-            ConditionKind.BLOCKED: launch.blocked_when,
-        }
-        return SeatConfig(
-            alias=slot.alias,
-            uid=slot.lifecycle_uid,
-            actor=slot.actor,
-            program=program,
-            restart=launch.restart,
-            grace_s=launch.grace_ms / 1000,
-            must_start=must_start,
-            origin=slot.encode().decode(),
-            stop_signal=launch.stop_signal,
-            max_restarts=limit.count if limit else None,
-            restart_window_s=limit.window_ms / 1000 if limit else 0,
-            probe=_probe(launch),
-            depth=slot.member.depth if slot.member else 0,
-            liveness=_liveness(launch),
-            max_memory_bytes=launch.max_memory_bytes,
-            stalled_after_s=launch.stalled_after_ms and launch.stalled_after_ms / 1000,
-            patterns={kind: texts for kind, texts in patterns.items() if texts} or None,
-            resume_argv=resume_argv,
-            resumes=not must_start,
-            named_session=slot.session is not None and slot.session in " ".join(program.argv),
-            full_screen=launch.connector is not None,
-            deadline_s=slot.job.deadline_ms / 1000 if slot.job and slot.job.deadline_ms else None,
-        )
-
-
-def _probe(launch: Launch) -> ProbeConfig | None:
-    if (ready := launch.ready) is None:
-        return None
-    kinds = {"log": ready.log, "command": ready.command, "tcp": ready.tcp, "broker": ready.broker}
-    kind = next((kind for kind, given in kinds.items() if given), "report")
-    return ProbeConfig(
-        kind, ready.timeout_ms / 1000, ready.log or "", ready.command or [], ready.tcp or 0
-    )
-
-
-def _liveness(launch: Launch) -> ProbeConfig | None:
-    if (liveness := launch.liveness) is None:
-        return None
-    return ProbeConfig(
-        "command" if liveness.command else "tcp",
-        liveness.timeout_ms / 1000,
-        argv=liveness.command or [],
-        port=liveness.tcp or 0,
-        every_s=liveness.every_ms / 1000,
-        failures=liveness.failures,
-    )

@@ -43,15 +43,15 @@ MUTANTS = [
     ),
     Mutant(
         "an-env-files-secrets-are-stored",
-        f"{MANAGER}/reconcile/launch.py",
+        f"{MANAGER}/reconcile/launching/seat_config.py",
         "origin=slot.encode().decode(),",
-        "origin=str(await self._ports.environment.agent(slot)),",
+        "origin=str(programs),",
         APPLY + "an_env_files_secrets_reach_the_agent_and_nothing_else",
     ),
     Mutant(
         "an-earlier-keeper-ignores-a-ceiling",
         f"{MANAGER}/reconcile/launch.py",
-        'if any(watched) and self._ports.seats.lacks("health"):',
+        "if self._ports.seats.lacks(feature):",
         "if False:",
         HEALTH + "an_earlier_keeper_is_not_handed_what_it_would_ignore",
     ),

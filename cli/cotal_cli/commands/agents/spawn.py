@@ -3,7 +3,7 @@
 from typing import Annotated
 
 from cotal.launching import LaunchOptions
-from cotal.models.launch import Liveness, Restart
+from cotal.models.launch import Liveness, Restart, StopScope
 from cotal_cli import launch_flags as flags
 from cotal_cli.commands.setup import stop_time
 from cotal_cli.display import render
@@ -24,13 +24,38 @@ async def spawn(
     ] = None,
     tty: flags.Tty = False,
     restart: Annotated[
-        Restart, option("--restart", "When to start it again after it exits.")
-    ] = Restart.ALWAYS,
+        Restart | None,
+        option(
+            "--restart",
+            "When to start it again after it exits. The default is always, or never with "
+            "--one-shot or --schedule.",
+        ),
+    ] = None,
+    one_shot: Annotated[bool, option("--one-shot", "Run it once, to its end.")] = False,
+    schedule: Annotated[
+        str | None,
+        option("--schedule CRON", "Run it as a job at these times, such as '0 3 * * *'."),
+    ] = None,
+    time_zone: Annotated[
+        str | None, option("--time-zone ZONE", "The time zone of --schedule. The default is UTC.")
+    ] = None,
+    port: Annotated[int | None, option("--port N", "Give it this number as PORT.")] = None,
+    socket: Annotated[
+        list[str] | None,
+        option(
+            "--socket --sockets ADDRESS",
+            "Listen on HOST:PORT or a path for it, across restarts. It gets that as LISTEN_FDS.",
+        ),
+    ] = None,
     cwd: flags.Cwd = ".",
     env: flags.Env = None,
     publish: flags.Publish = None,
     subscribe: flags.Subscribe = None,
     grace: flags.Grace = "10s",
+    stop_scope: Annotated[
+        StopScope,
+        option("--stop-scope", "Send the stop signal to all its processes, or to the main one."),
+    ] = StopScope.TREE,
     cleanup: flags.Cleanup = None,
     stalled_after: Annotated[
         str | None,
@@ -83,7 +108,12 @@ async def spawn(
     options = LaunchOptions(
         connector=connector,
         tty=tty or connector is not None,
-        restart=restart,
+        one_shot=one_shot or None,
+        schedule=schedule,
+        time_zone=time_zone,
+        port=port,
+        sockets=socket,
+        stop_scope=stop_scope,
         stalled_after_ms=flags.period_ms("--stalled-after", stalled_after),
         waiting_when=waiting_when,
         blocked_when=blocked_when,
@@ -93,6 +123,8 @@ async def spawn(
         description=description,
         resumes=resumes or None,
     )
+    if restart is not None:
+        options["restart"] = restart
     options |= flags.environment(cwd, env, publish, subscribe, grace, cleanup, max_memory, user)
     options |= flags.placement(on, label, min_free_memory, reschedule_after)
     agent = await cli.client.spawn(name, command or (), timeout_s=cli.timeout_s, **options)
