@@ -15,7 +15,7 @@ _COMMANDS = {
     "setup.upgrade.command": "upgrade",
     "setup.completion": "completion",
     "agents.spawn": "spawn",
-    "agents.control": "stop start restart rm ps inspect hold release",
+    "agents.control": "stop start restart rm signal ps inspect hold release",
     "agents.logs": "logs",
     "apply.fleet": "apply scale",
     "apply.importers.command": "import_",
@@ -125,7 +125,7 @@ _GROUPS = {
 
 _SECTIONS = {
     "Start here": "up spawn ps logs stop down",
-    "Agents": "apply scale start restart rm inspect history top attach input screen",
+    "Agents": "apply scale start restart rm signal inspect history top attach input screen",
     "Jobs, tasks and git branches": "run runs gate cancel queue task lane window",
     "Hosts and access": "hosts host creds backup restore service upgrade",
     "When something is stuck": "status reconcile hold release journal",

@@ -84,9 +84,15 @@ class Client(Administration, Chronicle, Jobs, Tasks, Lanes):
         return await self._send(commands.SPAWN, timeout_s, name=name, launch=fields)
 
     async def stop(
-        self, *names: str, all: bool = False, timeout_s: float = DEFAULT_TIMEOUT_S
+        self,
+        *names: str,
+        all: bool = False,
+        lifecycle: str | None = None,
+        timeout_s: float = DEFAULT_TIMEOUT_S,
     ) -> list[Agent]:
-        return (await self._send(commands.STOP, timeout_s, names=names, all=all)).agents
+        """With `lifecycle`, refuse unless the one name still stands for that lifecycle."""
+        selection = {"names": names, "all": all, "lifecycle": lifecycle}
+        return (await self._send(commands.STOP, timeout_s, **selection)).agents
 
     async def start(
         self, *names: str, all: bool = False, timeout_s: float = DEFAULT_TIMEOUT_S
@@ -94,12 +100,32 @@ class Client(Administration, Chronicle, Jobs, Tasks, Lanes):
         return (await self._send(commands.START, timeout_s, names=names, all=all)).agents
 
     async def restart(
-        self, *names: str, all: bool = False, timeout_s: float = DEFAULT_TIMEOUT_S
+        self,
+        *names: str,
+        all: bool = False,
+        lifecycle: str | None = None,
+        timeout_s: float = DEFAULT_TIMEOUT_S,
     ) -> list[Agent]:
-        return (await self._send(commands.RESTART, timeout_s, names=names, all=all)).agents
+        """With `lifecycle`, refuse unless the one name still stands for that lifecycle."""
+        selection = {"names": names, "all": all, "lifecycle": lifecycle}
+        return (await self._send(commands.RESTART, timeout_s, **selection)).agents
 
-    async def rm(self, *names: str, timeout_s: float = DEFAULT_TIMEOUT_S) -> list[Agent]:
-        return (await self._send(commands.RM, timeout_s, names=names)).agents
+    async def rm(
+        self, *names: str, lifecycle: str | None = None, timeout_s: float = DEFAULT_TIMEOUT_S
+    ) -> list[Agent]:
+        return (await self._send(commands.RM, timeout_s, names=names, lifecycle=lifecycle)).agents
+
+    async def signal(
+        self,
+        name: str,
+        signal: str | int,
+        *,
+        lifecycle: str | None = None,
+        timeout_s: float = DEFAULT_TIMEOUT_S,
+    ) -> Agent:
+        """Send a signal to one agent's main process. `resolve` gives the agents of a set."""
+        fields = {"name": name, "signal": str(signal), "lifecycle": lifecycle}
+        return await self._send(commands.SIGNAL, timeout_s, **fields)
 
     async def hold(
         self, name: str, reason: str | None = None, *, timeout_s: float = DEFAULT_TIMEOUT_S

@@ -54,7 +54,8 @@ SPAWN = Command("spawn", m.SpawnInput, m.Spawned, mutates=True)
 STOP = Command("stop", m.Selection, m.Agents, mutates=True)
 START = Command("start", m.Selection, m.Agents, mutates=True)
 RESTART = Command("restart", m.Selection, m.Agents, mutates=True)
-RM = Command("rm", m.Names, m.Agents, mutates=True)
+RM = Command("rm", m.RemoveInput, m.Agents, mutates=True)
+SIGNAL = Command("signal", m.SignalInput, Agent, mutates=True)
 HOLD = Command("hold", m.HoldInput, Agent, mutates=True)
 RELEASE = Command("release", m.Name, Agent, mutates=True)
 RECONCILE = Command("reconcile", m.ReconcileInput, m.Reconciled, mutates=True)
@@ -103,7 +104,7 @@ DOCTOR = Command("doctor", lanes.DoctorInput, lanes.Examination, mutates=True)
 
 ALL: tuple[Command[Any, Any], ...] = (
     STATUS, PS, INSPECT, LOGS, RESOLVE, APPLY, SCALE,
-    SPAWN, STOP, START, RESTART, RM, HOLD, RELEASE, RECONCILE,
+    SPAWN, STOP, START, RESTART, RM, SIGNAL, HOLD, RELEASE, RECONCILE,
     SCREEN, WATCH, INPUT, RESIZE,
     HOSTS, CORDON, UNCORDON, DRAIN, EVICT, REMOVE_HOST, INVITE,
     ISSUE_CREDS, LIST_CREDS, REVOKE_CREDS, BACKUP, RESTORE,

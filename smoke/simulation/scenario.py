@@ -97,7 +97,7 @@ class Scenario:
         if self._random.random() < 0.7:
             self._command(host, commands.STOP, messages.Selection(names=[alias]), succeeded)
         else:
-            self._command(host, commands.RM, messages.Names(names=[alias]), succeeded)
+            self._command(host, commands.RM, messages.RemoveInput(names=[alias]), succeeded)
 
     async def _other_command(self, host, alias):
         command, request = self._random.choice(

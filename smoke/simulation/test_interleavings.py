@@ -68,7 +68,7 @@ def test_a_prune_deletes_nothing_from_a_store_that_has_gone_back():
         host.manager.command(commands.SPAWN, spawn, lambda: None)
         await anyio.sleep(20)
         older, get = world.broker.snapshot(), world.broker.get
-        host.manager.command(commands.RM, messages.Names(names=["a"]), lambda: None)
+        host.manager.command(commands.RM, messages.RemoveInput(names=["a"]), lambda: None)
 
         def read(key):
             if key == "slot.a" and get(key).data is None:  # The read that follows its delete.

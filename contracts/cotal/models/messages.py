@@ -1,16 +1,40 @@
 """Each command's input, and the outputs that are not an agent or the status."""
 
+import signal
 from typing import Annotated, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from cotal.models.agents import Agent
 from cotal.models.base import Alias, Count, Wire
 from cotal.models.launch import Launch, Text
 from cotal.models.status import Reconciliation
-from cotal.text import MAX_DURATION_S, MAX_PROGRESS_CHARACTERS
+from cotal.text import MAX_DURATION_S, MAX_PROGRESS_CHARACTERS, quoted
 
 MAX_NAMES = 4096
+
+
+def _check_lifecycle(uid: str) -> str:
+    if len(uid) != 32 or uid.strip("0123456789abcdef"):
+        raise ValueError(f"{quoted(uid)} is not a lifecycleUid, as `cotal ps --json` gives it")
+    return uid
+
+
+def _signal_name(text: str) -> str:
+    name = f"SIG{text.upper().removeprefix('SIG')}"
+    try:
+        return (signal.Signals(int(text)) if text.isdecimal() else signal.Signals[name]).name
+    except (KeyError, ValueError):
+        raise ValueError(f"{quoted(text)} is not a signal, such as HUP or USR1") from None
+
+
+Lifecycle = Annotated[str, AfterValidator(_check_lifecycle)]
+"""A command that has this is refused unless the name still stands for that lifecycle."""
+
+
+def _check_tie(names: list[str], lifecycle: str | None) -> None:
+    if lifecycle is not None and len(names) != 1:
+        raise ValueError("--lifecycle goes with exactly one name")
 
 
 class Empty(Wire):
@@ -23,6 +47,21 @@ class Name(Wire):
 
 class Names(Wire):
     names: Annotated[list[Alias], Field(min_length=1, max_length=MAX_NAMES)]
+
+
+class RemoveInput(Names):
+    lifecycle: Lifecycle | None = None
+
+    @model_validator(mode="after")
+    def _one_name_if_tied(self) -> Self:
+        _check_tie(self.names, self.lifecycle)
+        return self
+
+
+class SignalInput(Name):
+    signal: Annotated[str, Field(max_length=20), AfterValidator(_signal_name)]
+    """This is a name, with or without `SIG`, or a number."""
+    lifecycle: Lifecycle | None = None
 
 
 class Resolved(Wire):
@@ -42,11 +81,13 @@ class Spawned(Agent):
 class Selection(Wire):
     names: Annotated[list[Alias], Field(max_length=MAX_NAMES)] = Field(default_factory=list)
     all: bool = False
+    lifecycle: Lifecycle | None = None
 
     @model_validator(mode="after")
     def _names_or_all(self) -> Self:
         if self.all == bool(self.names):
             raise ValueError("give either names or --all")
+        _check_tie(self.names, self.lifecycle)
         return self
 
 

@@ -123,6 +123,16 @@ def skip_cleanup(seen: Observation) -> Slot | None:
     return None if slot.skip_cleanup else slot.model_copy(update={"skip_cleanup": True})
 
 
+def check_lifecycle(seen: Observation, uid: str | None) -> None:
+    """Raise if a command is tied to a lifecycle that has, or is about to get, a successor."""
+    if uid is None:
+        return
+    slot, spec = existing(seen, even_if_removed=True)
+    if slot is None or slot.lifecycle_uid != uid or spec.run > slot.run:
+        what = f"{seen.alias} is not, or no longer, the lifecycle {uid}; nothing was done"
+        raise CotalError(Code.CONFLICT, what, f"see `cotal ps {seen.alias} --json`")
+
+
 def readable(seen: Observation) -> tuple[Slot | None, Spec | None]:
     if isinstance(seen.slot, Unreadable) or isinstance(seen.spec, Unreadable):
         row = next(row for row in (seen.slot, seen.spec) if isinstance(row, Unreadable))

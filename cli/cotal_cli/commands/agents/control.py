@@ -5,22 +5,31 @@ from collections.abc import Sequence
 from typing import Annotated, Any
 
 from cotal import commands
-from cotal.errors import CotalError, ExitCode
+from cotal.errors import Code, CotalError, ExitCode
 from cotal.models import messages
-from cotal.models.agents import Agent
+from cotal.models.agents import Agent, State
 from cotal_cli import offline, progress
 from cotal_cli.agent_names import AgentName, AgentNames, OptionalAgentNames
 from cotal_cli.display import phrases, render
-from cotal_cli.invocation import Invocation, option, warn
+from cotal_cli.invocation import Invocation, argument, option, warn
 
 Every = Annotated[bool, option("--all", "Do this to every agent.")]
+Lifecycle = Annotated[
+    str | None,
+    option("--lifecycle UID", "Refuse unless the agent's lifecycleUid is still this one."),
+]
 
 _MEASURED_FIELDS = ("connected", "connected_at", "usage")
 _RECENT_EVENTS = 10
 _HISTORY_TIMEOUT_S = 2.0
 
 
-async def stop(cli: Invocation, names: OptionalAgentNames = None, every: Every = False) -> ExitCode:
+async def stop(
+    cli: Invocation,
+    names: OptionalAgentNames = None,
+    every: Every = False,
+    lifecycle: Lifecycle = None,
+) -> ExitCode:
     """Stop agents, and keep them stopped until `cotal start`.
 
     Each gets its stop signal, and SIGKILL after its grace period. Its credential is then revoked
@@ -30,7 +39,7 @@ async def stop(cli: Invocation, names: OptionalAgentNames = None, every: Every =
     Example:
       cotal stop web worker
     """
-    return _exit_code(await _change(cli, commands.STOP, names, every))
+    return _exit_code(await _change(cli, commands.STOP, names, every, lifecycle))
 
 
 async def start(cli: Invocation, names: OptionalAgentNames = None, every: Every = False) -> None:
@@ -42,7 +51,12 @@ async def start(cli: Invocation, names: OptionalAgentNames = None, every: Every 
     await _change(cli, commands.START, names, every)
 
 
-async def restart(cli: Invocation, names: OptionalAgentNames = None, every: Every = False) -> None:
+async def restart(
+    cli: Invocation,
+    names: OptionalAgentNames = None,
+    every: Every = False,
+    lifecycle: Lifecycle = None,
+) -> None:
     """Stop agents and start them again.
 
     Each comes back with a new credential. --all and a replica set's name leave stopped agents as
@@ -51,10 +65,10 @@ async def restart(cli: Invocation, names: OptionalAgentNames = None, every: Ever
     Example:
       cotal restart web
     """
-    await _change(cli, commands.RESTART, names, every)
+    await _change(cli, commands.RESTART, names, every, lifecycle)
 
 
-async def rm(cli: Invocation, names: AgentNames) -> ExitCode:
+async def rm(cli: Invocation, names: AgentNames, lifecycle: Lifecycle = None) -> ExitCode:
     """Stop agents and remove them from the fleet.
 
     Exits 4 if a NATS server has yet to confirm that an agent's credential is revoked.
@@ -63,10 +77,39 @@ async def rm(cli: Invocation, names: AgentNames) -> ExitCode:
       cotal rm web
     """
     async with progress.reporting_blockers(cli, names):
-        removed = await cli.call(commands.RM, messages.Names(names=names))
+        removed = await cli.call(
+            commands.RM, messages.RemoveInput(names=names, lifecycle=lifecycle)
+        )
     lines = (f"{agent.name}: removed" for agent in removed.agents)
     cli.show(removed.document(), lambda: print(*lines, sep="\n"))
     return _exit_code(removed)
+
+
+async def signal(
+    cli: Invocation,
+    name: AgentName,
+    signal: Annotated[str, argument("SIGNAL", "A name such as HUP or SIGUSR1, or a number.")],
+    lifecycle: Lifecycle = None,
+) -> None:
+    """Send a signal to an agent's main process.
+
+    A replica set's name stands for its replicas that run. If the signal ends the process, that
+    counts as a crash.
+
+    Example:
+      cotal signal nginx HUP
+    """
+    request = messages.SignalInput(name=name, signal=signal, lifecycle=lifecycle)
+    names = await cli.resolve([name])
+    if names != [name]:
+        if lifecycle is not None:
+            raise CotalError(Code.INVALID_INPUT, f"{name} is not one agent", "name one of them")
+        listing = await cli.client.ps(*names, timeout_s=cli.timeout_s)
+        names = [a.name for a in listing.agents if a.pid or a.state is State.UNKNOWN] or names
+    requests = [request.model_copy(update={"name": each}) for each in names]
+    agents = await cli.call_each(commands.SIGNAL, requests)
+    lines = (f"{agent.name}: sent {request.signal}" for agent in agents)
+    cli.show(_one_or_set(name, agents), lambda: print(*lines, sep="\n"))
 
 
 def _exit_code(retired: messages.Agents) -> ExitCode:
@@ -82,8 +125,9 @@ async def _change(
     command: commands.Command[messages.Selection, messages.Agents],
     names: list[str] | None,
     every: bool,
+    lifecycle: str | None = None,
 ) -> messages.Agents:
-    request = messages.Selection(names=names or [], all=every)
+    request = messages.Selection(names=names or [], all=every, lifecycle=lifecycle)
     async with progress.reporting_blockers(cli, request.names):
         result = await cli.call(command, request)
     cli.show(result.document(), lambda: render.outcome(result.agents))

@@ -7,6 +7,7 @@ from cotal_manager.feature import Core, Feature
 from cotal_manager.features.agents.commands import AgentCommands
 from cotal_manager.features.agents.meter import UsageMeter
 from cotal_manager.features.agents.queries import AgentQueries
+from cotal_manager.features.agents.signals import SignalCommand
 from cotal_manager.features.agents.status import StatusCommand
 from cotal_manager.service.forwarding import host_of_agent
 from cotal_manager.service.responder import Endpoint
@@ -30,6 +31,9 @@ def install(core: Core) -> Feature:
             Endpoint(contract.START, agents.start),
             Endpoint(contract.RESTART, agents.restart),
             Endpoint(contract.RM, agents.remove),
+            Endpoint(
+                contract.SIGNAL, SignalCommand(queries, core.keeper).signal, elsewhere=its_host
+            ),
             Endpoint(contract.HOLD, agents.hold),
             Endpoint(contract.RELEASE, agents.release),
             Endpoint(contract.RECONCILE, agents.reconcile),

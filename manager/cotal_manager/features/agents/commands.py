@@ -46,10 +46,11 @@ class AgentCommands:
         return spawned
 
     async def start(self, request: messages.Selection) -> messages.Agents:
-        return await self._start_all(request, selection.is_surplus_or_gone, intents.start)
+        intent = _tied(intents.start, request)
+        return await self._start_all(request, selection.is_surplus_or_gone, intent)
 
     async def restart(self, request: messages.Selection) -> messages.Agents:
-        return await self._start_all(request, views.is_stopped, intents.restart)
+        return await self._start_all(request, views.is_stopped, _tied(intents.restart, request))
 
     async def stop(self, request: messages.Selection) -> messages.Agents:
         for feature in self._features if request.all else ():
@@ -57,15 +58,15 @@ class AgentCommands:
                 await feature.before_stop_all()
         names = await selection.select(self._ports.store, request, views.is_stopped)
         if not request.all:
-            return await self._stop_all(names, intents.stop)
+            return await self._stop_all(names, _tied(intents.stop, request))
         # Not checked first: one name that cannot be stopped must not keep the rest running.
         snapshots = await self._changes.each(names, self._reconciler.reader.one)
         return await self._stop_and_report(snapshots, _stop_unless_gone)
 
-    async def remove(self, request: messages.Names) -> messages.Agents:
+    async def remove(self, request: messages.RemoveInput) -> messages.Agents:
         store = self._ports.store
         names = await selection.expand(store, request.names, views.is_gone)
-        removed = await self._stop_all(names, intents.remove)
+        removed = await self._stop_all(names, _tied(intents.remove, request))
         for name in await selection.sets_among(store, request.names):
             await store.sets.delete(name, (await store.sets.read(name)).revision)
         return removed
@@ -245,6 +246,16 @@ class AgentCommands:
         if isinstance(seen.spec, Unreadable):
             await self._ports.store.specs.delete(seen.alias, snapshot.spec_revision)
             log.warning("discarded an unreadable row", alias=seen.alias, row="spec")
+
+
+def _tied(intent: SpecIntent, request: messages.Selection | messages.RemoveInput) -> SpecIntent:
+    """Add the request's tie to the intent, so that it is checked on the read that is written to."""
+
+    def checked(seen: Observation) -> Spec | None:
+        intents.check_lifecycle(seen, request.lifecycle)
+        return intent(seen)
+
+    return checked
 
 
 def _stop_unless_gone(seen: Observation) -> Spec | None:
