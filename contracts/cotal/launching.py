@@ -14,6 +14,7 @@ class LaunchOptions(TypedDict, total=False):
     cwd: str | os.PathLike[str]
     env: dict[str, str]
     env_files: list[str]
+    expand_env: Literal[True] | None
     inherited_path: str | None
     tty: bool
     restart: launch.Restart | str

@@ -257,6 +257,8 @@ class Agent(Section):
     """These variables are stored with the spec. Keep secrets in `envFile`."""
     env_file: Annotated[list[Text], Field(max_length=launch.MAX_ENV_FILES), *_LIST] | None = None
     """These files, relative to this one, are read on the host at each launch, and never stored."""
+    expand_env: bool | None = None
+    """If true, $NAME and ${NAME} in the values of `env` and `envFile` are expanded at launch."""
     tty: bool | None = None
     """Give the agent a terminal instead of pipes."""
     restart: launch.Restart | None = None

@@ -10,7 +10,7 @@ from pydantic_core import ErrorDetails
 
 from cotal.addresses import MAX_PORT, is_path
 from cotal.errors import Code, CotalError
-from cotal.manifest import format, tree
+from cotal.manifest import format, other_tools, tree
 from cotal.models import fleet
 from cotal.models.launch import Launch, Liveness, Probe, Recipe, Restart, RestartLimit
 from cotal.text import check_alias, printable, quoted, read_text
@@ -71,11 +71,23 @@ def parse(text: str, path: Path, inherited_path: str | None = None) -> fleet.Fle
         root, problems = tree.parse(text)
     except tree.Unparsable as error:
         raise _refusal(path, [error.problem]) from None
+    _refuse_another_tools_file(path, root)
     reader = _Reader(root, problems, Path(os.path.realpath(path.parent), path.name), inherited_path)
     found = reader.read()
     if found is None or problems:
         raise _refusal(path, problems)
     return found
+
+
+def _refuse_another_tools_file(path: Path, root: tree.Node) -> None:
+    tool = other_tools.tool_of(path, root.key_lines)
+    if tool is None:
+        return
+    what = f"this is a {tool} file, not a fleet file"
+    remedy = "`cotal import` converts it"
+    if tool is other_tools.Tool.DOCKER_COMPOSE:
+        remedy = other_tools.FOR_DOCKER_COMPOSE
+    raise InvalidFile(printable(f"{path}:1: {what}"), remedy, [(1, what)])
 
 
 def _refusal(path: Path, problems: list[tree.Problem]) -> CotalError:
@@ -201,6 +213,7 @@ class _Reader:
             "one_shot": agent.one_shot or None,
             "cwd": self._resolve(agent.cwd or "."),
             "env_files": [self._resolve(file) for file in agent.env_file or ()],
+            "expand_env": agent.expand_env or None,
             "inherited_path": self._inherited_path,
             "grace_ms": agent.grace,
             "restart_limit": limit,

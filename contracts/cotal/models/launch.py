@@ -187,6 +187,8 @@ class Launch(Wire):
     cleanup: Text | None = None
     env_files: Annotated[list[Text], Field(max_length=MAX_ENV_FILES)] = Field(default_factory=list)
     """These files are read on the host at each launch, so their values are never stored."""
+    expand_env: Literal[True] | None = None
+    """If true, `$NAME` in the values of `env` and of those files is expanded at each launch."""
     stop_signal: StopSignal = StopSignal.TERM
     restart_limit: RestartLimit | None = None
     ready: Probe | None = None

@@ -31,6 +31,9 @@ async def spawn(
             "--one-shot or --schedule.",
         ),
     ] = None,
+    expand_env: Annotated[
+        bool, option("--expand-env", "Expand $NAME in the values of --env, at each launch.")
+    ] = False,
     one_shot: Annotated[bool, option("--one-shot", "Run it once, to its end.")] = False,
     schedule: Annotated[
         str | None,
@@ -108,6 +111,7 @@ async def spawn(
     options = LaunchOptions(
         connector=connector,
         tty=tty or connector is not None,
+        expand_env=expand_env or None,
         one_shot=one_shot or None,
         schedule=schedule,
         time_zone=time_zone,

@@ -60,6 +60,7 @@ class CheckRunner:
             cwd=cwd,
             env=own.env | {"COTAL_LANE": lane.spec.name},
             env_files=own.env_files,
+            expand_env=own.expand_env,
             inherited_path=own.inherited_path,
             restart=Restart.NEVER,
             on=lane.host,

@@ -14,7 +14,7 @@ from cotal.models.launch import Launch, Recipe
 from cotal.models.status import Connector
 from cotal_keeper.protocol import ProcessConfig
 from cotal_manager.lifecycle.rows import Slot
-from cotal_manager.reconcile.launching import connectors, envfile
+from cotal_manager.reconcile.launching import connectors, envfile, expanded_env
 from cotal_manager.trust import accounts
 
 _INHERITED = frozenset({"PATH", "HOME", "USER", "TERM", "TZ", "LANG", "LANGUAGE"})
@@ -93,9 +93,11 @@ class Environment:
         if launch.user and (account := await _in_thread(accounts.other_account, launch)):
             variables |= {"HOME": account.pw_dir, "USER": account.pw_name}
             ids = await _in_thread(accounts.ids_of, account)
-        return ProcessConfig(
-            argv, launch.cwd, variables | await _secrets(launch) | launch.env, ids=ids
-        )
+        if launch.expand_env:
+            variables |= await _in_thread(expanded_env.read, launch, variables)
+        else:
+            variables |= await _secrets(launch) | launch.env
+        return ProcessConfig(argv, launch.cwd, variables, ids=ids)
 
     def _identity_env(self, slot: Slot) -> dict[str, str]:
         return {
