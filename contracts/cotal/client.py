@@ -25,6 +25,7 @@ from cotal.exchange import SILENCE_S
 from cotal.jobs import Jobs
 from cotal.lanes import Lanes
 from cotal.launching import LaunchOptions, launch_fields
+from cotal.logs import Logs
 from cotal.models import messages, terminals
 from cotal.models.agents import Agent, AgentDetail
 from cotal.models.fleet import Applied, Fleet, Progress
@@ -36,7 +37,7 @@ __all__ = ["SILENCE_S", "Client", "LaunchOptions"]
 _REPEAT_AFTER_S = 0.2
 
 
-class Client(Administration, Chronicle, Jobs, Tasks, Lanes):
+class Client(Administration, Chronicle, Jobs, Tasks, Lanes, Logs):
     """Controls a fleet. It connects on first use, and every failure is a `CotalError`."""
 
     async def status(self, *, timeout_s: float = DEFAULT_TIMEOUT_S) -> Status:
@@ -58,18 +59,6 @@ class Client(Administration, Chronicle, Jobs, Tasks, Lanes):
     async def resolve(self, *names: str, timeout_s: float = DEFAULT_TIMEOUT_S) -> list[str]:
         """Return the names, with each replica set replaced by its replicas."""
         return (await self._send(commands.RESOLVE, timeout_s, names=names)).names
-
-    async def logs(
-        self, name: str, lines: int = 100, *, timeout_s: float = DEFAULT_TIMEOUT_S
-    ) -> str:
-        """Return the last lines of an agent's log as it wrote them, with escape sequences."""
-        chunk = await self._send(commands.LOGS, timeout_s, name=name, lines=lines)
-        data = bytearray(base64.b64decode(chunk.base64))
-        wanted = len(data) + chunk.remaining_bytes
-        while chunk.remaining_bytes and len(data) < wanted:
-            chunk = await self._send(commands.LOGS, timeout_s, name=name, cursor=chunk.cursor)
-            data += base64.b64decode(chunk.base64)
-        return data.decode(errors="replace")
 
     async def spawn(
         self,

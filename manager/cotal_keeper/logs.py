@@ -2,23 +2,29 @@
 
 A cursor is `identity:offset`. The identity is the inode, so it follows a file through rotations.
 Inodes are reused at once, so the bits above the 40th hold the file's generation number, if any.
+The times of a log's output are kept beside it, by `log_times`.
 """
 
 import contextlib
 import fcntl
 import os
+import time
 from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from cotal.files import open_private
+from cotal_keeper import log_times
 
 MAX_FILE_BYTES = 10 * 1024 * 1024
 OLD_FILES = 2
 CHUNK_BYTES = 256 * 1024
 
 _BEGINNING = "0:0"
+_LONGEST_LINE = 64 * 1024
+_MTIME_LAG_MS = 2000
+"""A file's modification time is coarse, and can be this much before its last write."""
 _INODES = 1 << 40
 _TAGGED = 1 << 62
 _FS_IOC_GETVERSION = 0x80087601
@@ -38,6 +44,7 @@ class Writer:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._size = 0
+        self._times = log_times.TimeRecorder(path)
         self.dropped_bytes = 0
 
     def write(self, data: bytes) -> None:
@@ -45,8 +52,10 @@ class Writer:
         with contextlib.suppress(OSError):
             fd = self._open()
             try:
+                before = os.fstat(fd)
+                self._times.record(_identify(fd, before.st_ino), before.st_size, data)
                 written = os.write(fd, data)
-                self._size = os.fstat(fd).st_size
+                self._size = before.st_size + written
             finally:
                 os.close(fd)
             if self._size >= MAX_FILE_BYTES:
@@ -93,6 +102,7 @@ class Chunk(NamedTuple):
     cursor: str
     remaining_bytes: int
     skipped: bool = False
+    times: list[log_times.Mark] | None = None
 
 
 class _File(NamedTuple):
@@ -100,24 +110,43 @@ class _File(NamedTuple):
     inode: int
     identity: int
     size: int
+    modified_ms: int
 
 
-def read(path: Path, cursor: str | None, lines: int = 0, limit: int = CHUNK_BYTES) -> Chunk:
-    """Read the bytes after `cursor`. Without a cursor, start `lines` lines before the end."""
-    with _opened(path) as files:
+def read(
+    path: Path,
+    cursor: str | None,
+    lines: int = 0,
+    limit: int = CHUNK_BYTES,
+    *,
+    timed: bool = False,
+    since_ms: int | None = None,
+) -> Chunk:
+    """Read the bytes after `cursor`. Without a cursor, start `lines` lines before the end.
+
+    `since_ms` skips what is proved to be more than that old, and `timed` adds the times.
+    """
+    with _opened(path) as files, contextlib.ExitStack() as stack:
         if not files:
             return Chunk(b"", _BEGINNING, 0)
+        needs_times = timed or since_ms is not None
+        indexes = stack.enter_context(log_times.opened(path)) if needs_times else []
+        times = [log_times.FileTimes(f.stream.fileno(), f.identity, indexes) for f in files]
         found = _tail(files, lines) if cursor is None else _seek(files, cursor)
         # If the cursor's file was rotated away, every remaining file is newer.
         index, offset = found or (0, 0)
         skipped = found is None and (cursor != _BEGINNING or len(files) > OLD_FILES)
+        if since_ms is not None:
+            moment_ms = time.time_ns() // 1_000_000 - since_ms
+            index, offset = max((index, offset), _since(files, times, moment_ms))
         while offset >= files[index].size and index + 1 < len(files):
             index, offset = index + 1, 0
         file = files[index]
         data = os.pread(file.stream.fileno(), min(limit, file.size - offset), offset)
+        marks = times[index].marks(offset, len(data)) if timed else None
         offset += len(data)
         left = sum(f.size for f in files[index:]) - offset
-        return Chunk(data, f"{file.identity}:{offset}", left, skipped)
+        return Chunk(data, f"{file.identity}:{offset}", left, skipped, marks)
 
 
 def plain(cursor: str) -> str:
@@ -135,7 +164,7 @@ def _identify(fd: int, inode: int) -> int:
 
 
 def remove(path: Path) -> None:
-    for file in generations(path):
+    for file in (*log_times.paths(path), *generations(path)):
         file.unlink(missing_ok=True)
 
 
@@ -149,7 +178,8 @@ def _opened(path: Path) -> Iterator[list[_File]]:
                 fd = os.open(candidate, os.O_RDONLY | os.O_NONBLOCK)
                 stream = stack.enter_context(open(fd, "rb", buffering=0))
                 stat = os.fstat(fd)
-                file = _File(stream, stat.st_ino, _identify(fd, stat.st_ino), stat.st_size)
+                identity, modified_ms = _identify(fd, stat.st_ino), stat.st_mtime_ns // 1_000_000
+                file = _File(stream, stat.st_ino, identity, stat.st_size, modified_ms)
                 files.setdefault(stat.st_ino, file)
         yield list(reversed(files.values()))
 
@@ -160,6 +190,26 @@ def _seek(files: list[_File], cursor: str) -> tuple[int, int] | None:
         if identity in (file.identity, file.inode):
             return index, offset if offset <= file.size else 0
     return None
+
+
+def _since(files: list[_File], times: list[log_times.FileTimes], moment_ms: int) -> tuple[int, int]:
+    """Return the start of the first line that may have been written to since the moment."""
+    index, offset = 0, 0
+    for number, file in enumerate(files):
+        older, has_newer = times[number].older_than(moment_ms)
+        is_rotated = number + 1 < len(files)
+        if is_rotated and not has_newer and file.modified_ms + _MTIME_LAG_MS < moment_ms:
+            older = file.size
+        if older:
+            index, offset = number, min(older, file.size)
+        if has_newer:
+            break
+    if (index, offset) == (len(files) - 1, files[-1].size):
+        return index, offset
+    start = max(0, offset - _LONGEST_LINE)
+    before = os.pread(files[index].stream.fileno(), offset - start, start)
+    line_end = max(before.rfind(b"\n"), before.rfind(b"\r"))
+    return index, offset if line_end < 0 and start else start + line_end + 1
 
 
 def _tail(files: list[_File], lines: int) -> tuple[int, int]:

@@ -23,6 +23,8 @@ STEPS = {
     "stage-output": ("staging", "StagingPipe.take_from"),
     "copy-output": ("libc", "tee"),
     "log-output": ("logs", "Writer.write"),
+    "record-time": ("log_times", "TimeRecorder.record"),
+    "rotate-times": ("log_times", "TimeRecorder._rotate"),
     "rotate-log": ("logs", "Writer._rotate"),
     "feed-screen": ("process_io", "ProcessIO.feed"),
     "stage-input": ("staging", "StagingPipe.fill"),

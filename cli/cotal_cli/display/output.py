@@ -1,10 +1,15 @@
 """Printing what agents wrote."""
 
+from collections.abc import Mapping
+from datetime import datetime
+from functools import lru_cache
 from typing import TextIO
 
+from cotal.log_lines import LogLine
 from cotal_cli.display import plain
 
 _MAX_UNFINISHED_LINE = 64 * 1024
+_NO_TIME = "time-unknown".ljust(len("2000-01-01T00:00:00.000+00:00"))
 
 
 class OutputPrinter:
@@ -35,3 +40,20 @@ class OutputPrinter:
         """Print a line that was held back because it has no line end yet."""
         if self._unfinished:
             self.write(b"\n")
+
+
+def print_lines(
+    lines: list[LogLine], labels: Mapping[str, str], to: TextIO, *, timestamps: bool
+) -> None:
+    """Print lines behind their agents' labels. Control sequences are removed, as for any prefix."""
+    shown = (
+        f"{_timestamp(line.at) if timestamps else ''}{labels[line.name]}{plain.plain(line.text)}\n"
+        for line in lines
+    )
+    to.buffer.write("".join(shown).encode())
+    to.buffer.flush()
+
+
+@lru_cache(maxsize=1)
+def _timestamp(at: datetime | None) -> str:
+    return f"{at.astimezone().isoformat(timespec='milliseconds') if at else _NO_TIME} "

@@ -1,6 +1,7 @@
 """Each command's input, and the outputs that are not an agent or the status."""
 
 import signal
+from base64 import b64decode, b64encode
 from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
@@ -138,6 +139,18 @@ class LogsInput(Name):
     cursor: Annotated[str, Field(pattern=r"^[0-9]{1,20}:[0-9]{1,15}$")] | None = None
     wait: bool = False
     """If true, the answer waits some seconds for new output."""
+    since_ms: Annotated[int, Field(ge=0, le=MAX_DURATION_S * 1000)] | None = None
+    """Also skip what is known to be older than this. The cursor `0:0` is the log's beginning."""
+    timed: bool | None = None
+    """If true, the answer has `times`."""
+
+
+class LogTime(Wire):
+    """When the bytes from `offset` to the next offset were written."""
+
+    offset: Count
+    at_ms: int | None = None
+    """This counts from 1970, in UTC. It is absent if no time was recorded."""
 
 
 class LogChunk(Wire):
@@ -146,6 +159,27 @@ class LogChunk(Wire):
     remaining_bytes: Count
     skipped: bool | None = None
     """True if some output after the cursor may have been rotated away."""
+    times: list[LogTime] | None = None
+
+    @classmethod
+    def of(
+        cls,
+        data: bytes,
+        cursor: str,
+        remaining_bytes: int,
+        skipped: bool,
+        times: list[tuple[int, int | None]] | None,
+    ) -> Self:
+        return cls(
+            base64=b64encode(data).decode(),
+            cursor=cursor,
+            remaining_bytes=remaining_bytes,
+            skipped=skipped or None,
+            times=[LogTime(offset=offset, at_ms=at) for offset, at in times] if times else None,
+        )
+
+    def data(self) -> bytes:
+        return b64decode(self.base64)
 
 
 class ProgressInput(Wire):

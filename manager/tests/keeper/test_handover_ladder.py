@@ -77,6 +77,14 @@ class Row:
         until(lambda: manager.output().endswith("end"))
         assert manager.output().encode() == expected
         assert not tty or manager.terminal_output() == expected
+        self.check_that_all_output_has_times()
+
+    def check_that_all_output_has_times(self):
+        chunk, times = logs.Chunk(b"", "0:0", 1), []
+        while chunk.remaining_bytes:
+            chunk = logs.read(self.home.agent_log("a"), chunk.cursor, timed=True)
+            times += [at_ms for _, at_ms in chunk.times]
+        assert times and None not in times and times == sorted(times)
 
     def check_the_rest_of_its_life(self, pid):
         manager, root = self.manager, self.home.root
@@ -173,7 +181,7 @@ def test_a_process_of_another_account_inherits_no_blocked_signal(row):
 @pytest.mark.slow_except(when="after", tty=True)
 @pytest.mark.parametrize("tty", [False, True])
 @pytest.mark.parametrize("when", BOTH)
-@pytest.mark.parametrize("step", [*STREAMS, "feed-screen"])
+@pytest.mark.parametrize("step", [*STREAMS, "record-time", "feed-screen"])
 def test_input_and_output(row, step, when, tty):
     row.start_subject(tty)
     row.arm(step, when)
@@ -183,7 +191,7 @@ def test_input_and_output(row, step, when, tty):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("when", BOTH)
-@pytest.mark.parametrize("step", ["rotate-log", "replace-state"])
+@pytest.mark.parametrize("step", ["rotate-log", "rotate-times", "replace-state"])
 def test_a_flood(row, step, when):
     row.arm(step, when)
     row.manager.start("stty raw; seq 1600000", tty=True)
@@ -192,6 +200,7 @@ def test_a_flood(row, step, when):
     logged = b"".join(file.read_bytes() for file in reversed(files))
     is_whole = logged == b"".join(b"%d\n" % number for number in range(1, 1600001))
     assert is_whole and logged.endswith(row.manager.terminal_output())
+    row.check_that_all_output_has_times()
     row.await_kill()
 
 

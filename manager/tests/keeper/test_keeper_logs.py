@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 
 from cotal_keeper import logs
@@ -27,7 +29,7 @@ def test_a_follower_misses_and_repeats_nothing_across_rotations(path):
             data, cursor = read_all(path, cursor)
             seen += data
     assert (seen, writer.dropped_bytes) == (b"".join(lines), 0)
-    assert sum(file.stat().st_size for file in path.parent.iterdir()) < 330
+    assert sum(file.stat().st_size for file in path.parent.glob("a.log*")) < 330
 
 
 @pytest.mark.parametrize("ending", [b"\n", b""])
@@ -53,8 +55,7 @@ def test_a_full_disk_drops_and_counts(path):
 def test_a_deleted_file_is_counted_and_created_again(path):
     writer = logs.Writer(path)
     writer.write(b"12345")
-    path.unlink()
-    path.parent.rmdir()
+    shutil.rmtree(path.parent)
     writer.write(b"back")
     assert (writer.dropped_bytes, path.read_bytes()) == (5, b"back")
 

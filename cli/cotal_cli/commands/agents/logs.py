@@ -1,28 +1,29 @@
 """`cotal logs`. It reads through the manager, or from this host's files while none answers."""
 
 import asyncio
-import base64
 import os
 import sys
 import time
 from collections.abc import AsyncIterator
-from typing import Annotated
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Annotated, Any
 
-from cotal import commands
-from cotal.errors import Code, CotalError, ExitCode, is_about_a_silent_host
-from cotal.models.messages import LogsInput
+from cotal import commands, log_lines
+from cotal.errors import CotalError, ExitCode, is_about_a_silent_host
+from cotal.models.messages import LogChunk, LogsInput
+from cotal.text import MAX_DURATION_S
 from cotal_cli import offline
 from cotal_cli.agent_names import AgentNames
-from cotal_cli.display.output import OutputPrinter
-from cotal_cli.invocation import Invocation, option, warn
+from cotal_cli.display.output import OutputPrinter, print_lines
+from cotal_cli.invocation import Invocation, duration, option, warn
 from cotal_keeper import client
 from cotal_keeper import logs as log_files
 
-MAX_NAMES = 256
-
 _ASK_AGAIN_S = 5.0
 _LOCAL_WAIT_S = 1.0
-_UNFINISHED_LINE_S = 1.0
+
+_Source = AsyncIterator[LogChunk | None]
 
 
 class _LogReader:
@@ -32,8 +33,12 @@ class _LogReader:
     may be incomplete.
     """
 
-    def __init__(self, cli: Invocation) -> None:
+    def __init__(self, cli: Invocation, *, warns_of_untimed: bool) -> None:
         self._cli = cli
+        self._warns_of_untimed = warns_of_untimed
+        self._untimed: set[str] = set()
+        # Each log needs a thread to wait in, or its lines would come late and out of order.
+        self._threads = ThreadPoolExecutor(log_lines.MAX_NAMES)
         self._ask_manager_at = 0.0
         self._manager_error: CotalError | None = None
         self._unreachable: set[str] = set()
@@ -61,14 +66,22 @@ class _LogReader:
             found += replicas if replicas and not home.agent_log(name).exists() else [name]
         return list(dict.fromkeys(found))
 
-    async def read(self, request: LogsInput) -> log_files.Chunk:
+    async def read(self, request: LogsInput) -> LogChunk:
+        chunk = await self._read(request)
+        is_timed = chunk.times and all(mark.at_ms is not None for mark in chunk.times)
+        is_news = chunk.base64 and not is_timed and request.name not in self._untimed
+        if self._warns_of_untimed and is_news:
+            self._untimed.add(request.name)
+            warn(f"{request.name}: some output has no recorded time, and may be older than --since")
+        return chunk
+
+    async def _read(self, request: LogsInput) -> LogChunk:
         if time.monotonic() >= self._ask_manager_at:
             try:
                 # The manager holds a waiting request, so --timeout does not apply to that one.
                 timeout_s = commands.DEFAULT_TIMEOUT_S if request.wait else self._cli.timeout_s
-                chunk = await self._cli.client.call(commands.LOGS, request, timeout_s=timeout_s)
-                data = base64.b64decode(chunk.base64)
-                return log_files.Chunk(data, chunk.cursor, chunk.remaining_bytes)
+                call = partial(self._cli.client.call, commands.LOGS, timeout_s=timeout_s)
+                return await log_lines.ask(call, request)
             except CotalError as error:
                 if self._cli.remote or not offline.manager_is_silent(error):
                     raise
@@ -81,8 +94,13 @@ class _LogReader:
             warn(f"{self._manager_error}; reading this host's log files")
             self._warned_offline = self.partial = True
         if request.wait:
-            await asyncio.to_thread(self._await_output, request)
-        return log_files.read(self._cli.home.agent_log(request.name), request.cursor, request.lines)
+            loop = asyncio.get_running_loop()
+            await loop.run_in_executor(self._threads, self._await_output, request)
+        path, timed = self._cli.home.agent_log(request.name), bool(request.timed)
+        found = log_files.read(
+            path, request.cursor, request.lines, timed=timed, since_ms=request.since_ms
+        )
+        return LogChunk.of(*found)
 
     def _is_local(self, request: LogsInput) -> bool:
         files = log_files.generations(self._cli.home.agent_log(request.name))
@@ -98,7 +116,7 @@ class _LogReader:
         except offline.KEEPER_ERRORS:
             time.sleep(_LOCAL_WAIT_S)
 
-    async def read_or_skip(self, request: LogsInput) -> log_files.Chunk | None:
+    async def read_or_skip(self, request: LogsInput) -> LogChunk | None:
         """Read a chunk, or return None if the agent is unreachable, so that the others go on.
 
         The user is warned once for each outage.
@@ -116,68 +134,85 @@ class _LogReader:
         self._unreachable.discard(request.name)
         return chunk
 
-    async def stream(
-        self, request: LogsInput, chunk: log_files.Chunk | None, *, follow: bool
-    ) -> AsyncIterator[bytes]:
-        """Yield `chunk`, the answer to `request`, and then the rest of the log.
-
-        Unless `follow` is set, it stops once it has the bytes that the log held at that answer.
-        """
-        left = len(chunk.data) + chunk.remaining_bytes if chunk else 0
-        while True:
-            if chunk is not None:
-                yield chunk.data
-                left -= len(chunk.data)
-                caught_up = follow and not chunk.remaining_bytes
-                request = LogsInput(name=request.name, cursor=chunk.cursor, wait=caught_up)
-            if not follow and (chunk is None or left <= 0 or not chunk.remaining_bytes):
-                return
-            if chunk is None:
-                await asyncio.sleep(_LOCAL_WAIT_S)
-            chunk = await self.read_or_skip(request)
-
 
 async def logs(
     cli: Invocation,
     names: AgentNames,
     follow: Annotated[bool, option("--follow -f", "Keep printing new output.")] = False,
-    lines: Annotated[int, option("--lines -n N", "How many lines to print for each agent.")] = 100,
+    lines: Annotated[
+        int | None,
+        option("--lines -n N", "How many lines of each agent.  [default: 100, or all in --since]"),
+    ] = None,
+    timestamps: Annotated[
+        bool, option("--timestamps -t", "Put the time at which it was written before each line.")
+    ] = False,
+    since: Annotated[
+        str | None, option("--since DURATION", "Show only this far back, such as 10m or 2h.")
+    ] = None,
 ) -> ExitCode:
     """Print the last lines of agents' output.
 
-    Example:
-      cotal logs web worker -n 20 --follow
-    """
-    LogsInput(name=names[0], lines=lines)  # This refuses bad input before any request.
-    reader = _LogReader(cli)
-    requests = [LogsInput(name=name, lines=lines) for name in await reader.resolve(names)]
-    if len(requests) > MAX_NAMES:
-        raise CotalError(Code.TOO_LARGE, f"the limit is {MAX_NAMES} names", "name fewer agents")
-    cli.check_follow(follow)
-    read = reader.read_or_skip if len(requests) > 1 and reader.manager_answered else reader.read
-    streams = {r.name: reader.stream(r, await read(r), follow=follow) for r in requests}
-    width = max(map(len, streams), default=0)
+    With --timestamps or --since, the lines of several agents are merged by time.
 
-    async def print_log(name: str) -> None:
-        printer = OutputPrinter(f"{name:{width}} | " if len(streams) > 1 else "", sys.stdout)
-        idle = None
-        async for data in streams[name]:
-            printer.write(data)
-            # A prompt has no line end, so an unfinished line is printed after a pause.
+    Example:
+      cotal logs web worker --since 10m --timestamps --follow
+    """
+    since_ms = None if since is None else round(duration("--since", since, MAX_DURATION_S) * 1e3)
+    timed = timestamps or since is not None
+    request_for = partial(log_lines.first_request, lines=lines, since_ms=since_ms, timed=timed)
+    request_for(names[0])  # This refuses bad input before any request.
+    reader = _LogReader(cli, warns_of_untimed=since is not None)
+    agents = await reader.resolve(names)
+    log_lines.check_count(agents)
+    cli.check_follow(follow)
+    read = reader.read_or_skip if len(agents) > 1 and reader.manager_answered else reader.read
+    sources = {
+        first.name: log_lines.chunks(reader.read_or_skip, first, await read(first), follow=follow)
+        for first in map(request_for, agents)
+    }
+    width = max(map(len, agents), default=0)
+    labels = {name: f"{name:{width}} | " if len(agents) > 1 else "" for name in agents}
+    if cli.as_json:
+        document = await _document(sources, timed=timed)
+        cli.show({"complete": not reader.partial} | document, lambda: None)
+    elif timestamps or (timed and len(agents) > 1):
+        async for batch in log_lines.merged(sources, follow=follow):
+            print_lines(batch, labels, sys.stdout, timestamps=timestamps)
+    elif follow:
+        await asyncio.gather(*(_print_log(sources[name], labels[name]) for name in agents))
+    else:
+        for name in agents:
+            await _print_log(sources[name], labels[name])
+    return ExitCode.PARTIAL if reader.partial else ExitCode.DONE
+
+
+async def _print_log(source: _Source, label: str) -> None:
+    printer, idle = OutputPrinter(label, sys.stdout), None
+    async for chunk in source:
+        if chunk is not None:
+            printer.write(chunk.data())
             if idle is not None:
                 idle.cancel()
-            idle = asyncio.get_running_loop().call_later(_UNFINISHED_LINE_S, printer.finish)
-        printer.finish()
+            loop = asyncio.get_running_loop()
+            idle = loop.call_later(log_lines.UNFINISHED_LINE_S, printer.finish)
+    printer.finish()
 
-    if cli.as_json:
-        found = []
-        for name, stream in streams.items():
-            text = b"".join([data async for data in stream]).decode(errors="replace")
-            found.append({"name": name, "text": text})
-        cli.show({"complete": not reader.partial, "logs": found}, lambda: None)
-    elif follow:
-        await asyncio.gather(*map(print_log, streams))
+
+async def _document(sources: dict[str, _Source], *, timed: bool) -> dict[str, Any]:
+    texts = {name: bytearray() for name in sources}
+
+    async def keeping_text(name: str) -> _Source:
+        async for chunk in sources[name]:
+            texts[name] += chunk.data() if chunk else b""
+            yield chunk
+
+    kept, document = {name: keeping_text(name) for name in sources}, {}
+    if timed:
+        batches = log_lines.merged(kept, follow=False)
+        document["lines"] = [line.document() async for batch in batches for line in batch]
     else:
-        for name in streams:
-            await print_log(name)
-    return ExitCode.PARTIAL if reader.partial else ExitCode.DONE
+        for source in kept.values():
+            async for _ in source:
+                pass
+    logs = [{"name": name, "text": text.decode(errors="replace")} for name, text in texts.items()]
+    return {"logs": logs} | document

@@ -1,10 +1,10 @@
 """The commands that change nothing: `ps`, `inspect` and `logs`."""
 
-import base64
 import contextlib
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import anyio
 
@@ -141,22 +141,18 @@ class AgentQueries:
 
     async def logs(self, request: messages.LogsInput) -> messages.LogChunk:
         path = self.home.agent_log(request.name)
-        unwritten = request.cursor is None and not any(map(os.path.exists, logs.generations(path)))
-        if unwritten:
+        is_first = request.cursor is None or request.since_ms is not None
+        if is_first and not any(map(os.path.exists, logs.generations(path))):
             seen = (await Snapshot.read(self._ports, request.name)).seen
             if views.is_gone(seen) and not (isinstance(seen.slot, Slot) and seen.slot.job):
                 raise not_found(request.name)
-        chunk = await anyio.to_thread.run_sync(logs.read, path, request.cursor, request.lines)
+        read = partial(logs.read, path, timed=bool(request.timed), since_ms=request.since_ms)
+        chunk = await anyio.to_thread.run_sync(read, request.cursor, request.lines)
         if request.wait and not chunk.data:
             with contextlib.suppress(KeeperSilent):
                 await self.keeper.await_output(request.name, logs.plain(chunk.cursor), _LOG_WAIT_S)
-            chunk = await anyio.to_thread.run_sync(logs.read, path, chunk.cursor)
-        return messages.LogChunk(
-            base64=base64.b64encode(chunk.data).decode(),
-            cursor=chunk.cursor,
-            remaining_bytes=chunk.remaining_bytes,
-            skipped=chunk.skipped or None,
-        )
+            chunk = await anyio.to_thread.run_sync(read, chunk.cursor)
+        return messages.LogChunk.of(*chunk)
 
 
 def _named(agents: list[Agent], names: list[str]) -> list[Agent]:
