@@ -20,7 +20,8 @@ class Endpoint(NamedTuple):
 
 class HttpTarget(NamedTuple):
     endpoint: Endpoint
-    host_header: str
+    name: str
+    """This is the host as the URL has it."""
     path: str
 
 
@@ -37,6 +38,14 @@ def check_socket(address: str) -> str:
         limit = f"Linux allows a socket's path {MAX_SOCKET_PATH_BYTES} bytes"
         raise ValueError(f"{quoted(address)} is too long: {limit}")
     return address
+
+
+def canonical(address: str) -> str:
+    """Return the one spelling by which the keeper knows a socket."""
+    if is_path(address):
+        return address
+    host, port = endpoint_of(address)
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 def endpoint_of(address: str) -> Endpoint:
@@ -62,8 +71,9 @@ def http_target(url: str, port: int | None) -> HttpTarget:
             "an http probe takes a URL such as http://127.0.0.1:8000/health; "
             "for https or a password, use a `command` probe with curl"
         )
+    name = f"[{parts.hostname}]" if ":" in parts.hostname else parts.hostname
     path = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
-    return HttpTarget(Endpoint(_ip_of(parts.hostname), parts.port or 80), parts.netloc, path)
+    return HttpTarget(Endpoint(_ip_of(parts.hostname), parts.port or 80), name, path)
 
 
 def _ip_of(host: str) -> str:

@@ -59,6 +59,13 @@ class ConditionTracker:
         shown = {kind: (before.get(kind, [now])[0], line) for kind, line in matches.items()}
         self._set(stall | shown)
 
+    def change_limit(self, stalled_after_s: float | None) -> None:
+        if self._stall_timer is not None:
+            self._stall_timer.cancel()
+        self._stalled_after_s = stalled_after_s
+        self._set({kind: fact for kind, fact in self._kept.conditions.items() if kind != STALLED})
+        self._await_stall()
+
     def cancel(self) -> None:
         self._kept.discard()
         if self._stall_timer is not None:

@@ -31,6 +31,10 @@ class EventRecorder:
         facts = {"code": how.code, "signal": how.signal, "cause": how.cause, "detail": problem}
         self._record(event("exited", **_about(seat), pid=seat.pid, **facts))
 
+    def signalled(self, seat: Seat, name: str, requester: str | None) -> None:
+        facts = {"detail": name, "requester": requester, "command": "signal"}
+        self._record(event("signalled", **_about(seat), pid=seat.pid, **facts))
+
     def lost(self, seats: int) -> None:
         what = f"the keeper or the machine died, so {seats} of its seats ended unseen"
         self._record(event("gap", cause="keeper-lost", detail=what))

@@ -33,7 +33,7 @@ Why it is safe:
 
 import os
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -42,6 +42,7 @@ from cotal_keeper import logs, protocol, standby, upgrade
 from cotal_keeper.cleanups import Cleanups
 from cotal_keeper.ended import EndedLifecycles
 from cotal_keeper.event_recorder import EventRecorder
+from cotal_keeper.listeners import RESERVED, Listeners
 from cotal_keeper.loop import FIRST, Loop
 from cotal_keeper.protocol import Activity, EndReason, Frame, Refusal, Refused, Seat
 from cotal_keeper.records import SeatRecord, SeatRecords
@@ -84,12 +85,14 @@ class Keeper:
         link.on_forked = trees.inherit_all
         self._seats: dict[str, SeatSupervisor] = {}
         terminals = TerminalOperations(loop, state, self._seats)
+        listeners = Listeners(state, link, self._announce_sockets)
         self._services = SeatServices(
             loop,
             state,
             StagingPipe(link, "input stage"),
             trees,
-            Spawner(loop, state, link, trees),
+            listeners,
+            Spawner(loop, state, link, trees, listeners),
             SeatRecords(home.seats, loop),
             MemoryLimits(loop),
             EventRecorder(home.outbox, loop, state),
@@ -119,6 +122,10 @@ class Keeper:
             "start": self._start,
             "connected": self._connected,
             "report": self._report,
+            "update": self._update,
+            "signal": self._signal,
+            "check-sockets": self._check_sockets,
+            "keep-sockets": self._keep_sockets,
             "end": self._end,
             "clean": self._clean,
             "forget": self._forget,
@@ -189,6 +196,8 @@ class Keeper:
         if "epoch" in request.frame:
             epoch = int(request.frame["epoch"])
             self._check_epoch(epoch)
+            if epoch > self._standing.epoch:
+                self._services.listeners.assign(RESERVED, ())
             self._standing.epoch = request.client.epoch = epoch
         # A standby without the state could not carry on, so it does not count.
         covered = self._link.build is not None and self._state.problem is None
@@ -197,6 +206,9 @@ class Keeper:
             features=protocol.FEATURES,
             pid=os.getpid(),
             seats=[supervisor.seat.frame() for supervisor in self._seats.values()],
+            sockets={
+                a: held for a, held in self._services.listeners.by_alias.items() if a != RESERVED
+            },
             damaged=self._standing.damaged,
             halting=self._standing.halting,
             line=self._standing.line,
@@ -256,6 +268,32 @@ class Keeper:
             supervisor.pass_probe("report")
         request.answer()
 
+    def _update(self, request: Request) -> None:
+        if (supervisor := self._supervisor(request)) is not None:
+            supervisor.update(request.frame["settings"], str(request.frame["cwd"]))
+        request.answer()
+
+    def _signal(self, request: Request) -> None:
+        supervisor, frame = self._supervisor(request), request.frame
+        if supervisor is None:
+            raise Refused(Refusal.NOT_RUNNING, "no process of it runs")
+        supervisor.signal(frame["signal"], str(frame["signal_id"]), frame.get("requester"))
+        request.answer()
+
+    def _check_sockets(self, request: Request) -> None:
+        seats = {alias: self._seats.get(alias) for alias in request.frame["ending"]}
+        mark = self._services.trees.mark
+        ending = {alias: mark(each.seat.uid) if each else None for alias, each in seats.items()}
+        self._services.listeners.check(request.frame["addresses"], ending)
+        request.answer()
+
+    def _keep_sockets(self, request: Request) -> None:
+        alias = request.alias if "alias" in request.frame else RESERVED
+        # A request that comes late must not close the sockets of a later seat.
+        if alias not in self._seats:
+            self._services.listeners.assign(alias, request.frame["addresses"])
+        request.answer()
+
     def _end(self, request: Request) -> None:
         self._ended.add(request.uid)
         supervisor = self._supervisor(request)
@@ -265,7 +303,11 @@ class Keeper:
             # The seat's record may have been deleted, but the mark still finds its processes.
             mark = self._services.trees.mark(request.uid)
             gone = partial(request.answer, seat=None)
-            self._services.trees.end(mark, float(request.frame["grace_s"]), gone, inherited=True)
+            grace_s, main_only = (
+                float(request.frame["grace_s"]),
+                bool(request.frame.get("main_only")),
+            )
+            self._services.trees.end(mark, grace_s, gone, inherited=True, main_only=main_only)
 
     def _clean(self, request: Request) -> None:
         uid = request.uid
@@ -334,6 +376,10 @@ class Keeper:
 
     def _announce(self, seat: Seat) -> None:
         self._tell_manager({"event": "seat", "seat": seat.frame()})
+
+    def _announce_sockets(self, alias: str, addresses: Sequence[str]) -> None:
+        if alias != RESERVED:
+            self._tell_manager({"event": "sockets", "alias": alias, "addresses": addresses})
 
     def _tell_manager(self, event: Frame) -> None:
         for client in list(self._server.clients):

@@ -1,14 +1,20 @@
-"""Run the `command` and `tcp` probes, for both readiness and liveness."""
+"""Run the `command`, `tcp` and `http` probes, for both readiness and liveness."""
 
 import contextlib
 import socket
 import time
 from dataclasses import replace
+from functools import partial
 
+from cotal.addresses import Endpoint, endpoint_of, is_path
+from cotal_keeper import peer_sockets
+from cotal_keeper.connection_probe import ConnectionProbe
 from cotal_keeper.hook_process import HookProcess, OnResult
 from cotal_keeper.loop import Timer
 from cotal_keeper.protocol import ProbeConfig, SeatConfig
 from cotal_keeper.services import SeatServices
+
+_LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
 class ProbeRunner:
@@ -20,7 +26,10 @@ class ProbeRunner:
         self._services = services
         self._uid = config.uid
         self._probe = probe
-        self._program = replace(config.program, argv=probe.argv, tty=False)
+        self._program = replace(config.program, argv=probe.argv, tty=False, sockets=None)
+        ports = (each for each in config.program.sockets or () if not is_path(each))
+        self._own_socket = next((each for each in ports if _is_probed(each, probe)), None)
+        self._connection: ConnectionProbe | None = None
         self._on_result = on_result
         self._next: Timer | None = None
         self._hook: HookProcess | None = None
@@ -38,20 +47,44 @@ class ProbeRunner:
             self._next.cancel()
         if self._hook is not None:
             self._hook.finish("was cancelled")
+        if self._connection is not None:
+            self._connection.cancel()
 
     def _try(self) -> None:
         if self._probe.kind == "command":
             self._hook = HookProcess(self._services, self._uid)
             self._hook.waiters.append(self._tried)
             self._hook.start(self._program, self._probe.timeout_s)
+        elif self._probe.kind == "http" or self._own_socket is not None:
+            self._connect()
         else:
             port = self._probe.port
             self._tried(None if _is_listening(port) else f"found port {port} closed")
 
+    def _connect(self) -> None:
+        probe, address = self._probe, self._own_socket
+        host = probe.host or endpoint_of(address or "").host
+        endpoint = Endpoint(_LOOPBACK_OF.get(host, host), probe.port)
+        is_own = None if address is None else partial(self._is_own, address)
+        self._connection = ConnectionProbe(
+            self._services.loop, endpoint, probe.text.encode(), is_own, self._tried
+        )
+        self._connection.start(probe.timeout_s)
+
+    def _is_own(self, address: str, inode: int) -> bool:
+        if not self._services.listeners.is_shared(address):
+            return True
+        return inode in peer_sockets.held_by({self._services.trees.mark(self._uid)})
+
     def _tried(self, failure: str | None) -> None:
-        self._hook = None
+        self._hook = self._connection = None
         if not self._cancelled:
             self._on_result(failure)
+
+
+def _is_probed(address: str, probe: ProbeConfig) -> bool:
+    host, port = endpoint_of(address)
+    return port == probe.port and (probe.host in ("", host) or host in _LOOPBACK_OF)
 
 
 def _is_listening(port: int) -> bool:

@@ -3,6 +3,8 @@
 import time
 from collections.abc import Callable
 from functools import partial
+from operator import attrgetter
+from typing import Any
 
 from cotal.text import format_duration, format_size
 from cotal_keeper.conditions import Activeness, ConditionTracker
@@ -11,7 +13,7 @@ from cotal_keeper.liveness import LivenessCheck
 from cotal_keeper.loop import Timer
 from cotal_keeper.process_io import ProcessIO
 from cotal_keeper.protocol import SeatConfig
-from cotal_keeper.readiness import ReadinessCheck
+from cotal_keeper.readiness import POLLED_EVERY_S, ReadinessCheck
 from cotal_keeper.services import SeatServices
 from cotal_keeper.streams import ProcessStreams
 from cotal_keeper.terminal_buffer import Size
@@ -39,6 +41,7 @@ class ProcessMonitor:
         self._readiness: ReadinessCheck | None = None
         self._liveness: LivenessCheck | None = None
         self._deadline: Timer | None = None
+        self._checking = False
         loop, state = services.loop, services.state
         activeness = state.keep(("activeness", config.uid), Activeness(spawned_at))
         self.tracker = ConditionTracker(loop, activeness, config.stalled_after_s, report)
@@ -58,8 +61,8 @@ class ProcessMonitor:
     def full_screen(self) -> bool:
         return self._config.full_screen and self._config.program.tty
 
-    def start(self, *, ready: bool) -> None:
-        config = self._config
+    def start(self, *, ready: bool, probed_from: float = 0) -> None:
+        config, self._checking = self._config, True
         if config.max_memory_bytes is not None:
             exceeded = partial(self._exceeded, config.max_memory_bytes)
             self._services.memory_limits.enforce(self._mark, config.max_memory_bytes, exceeded)
@@ -71,9 +74,33 @@ class ProcessMonitor:
         if ready or config.probe is None:
             self._start_liveness()
         else:
+            since = max(self._spawned_at, probed_from)
             self._readiness = ReadinessCheck(
-                self._services, config, config.probe, self._spawned_at, self._report, self._ready
+                self._services, config, config.probe, since, self._report, self._ready
             )
+
+    def update(self, config: SeatConfig, *, ready: bool) -> None:
+        """Check the process by new settings. If its probe is new and can be tried now, it is."""
+        old, self._config = self._config, config
+        if config.stalled_after_s != old.stalled_after_s:
+            self.tracker.change_limit(config.stalled_after_s)
+        if config.patterns != old.patterns:
+            self.tracker.note_screen({})
+            self.io.patterns = config.patterns
+            self.io.notify_new_manager()
+        checks = attrgetter("probe", "liveness", "max_memory_bytes")
+        if not self._checking or checks(config) == checks(old):
+            return
+        self.stop_checks()
+        probe, probed_from = config.probe, 0.0
+        if probe is None and not ready:
+            self._report(**_passed())
+        elif probe and probe != old.probe and (not ready or probe.kind in POLLED_EVERY_S):
+            ready, probed_from = False, time.monotonic()
+            self._report(ready=False, ready_at=None, awaits=probe.kind, overdue=False, problem=None)
+        elif ready:
+            self._report(problem=None)
+        self.start(ready=ready, probed_from=probed_from)
 
     def feed(self, data: bytes) -> None:
         self.tracker.note_output()
@@ -87,10 +114,12 @@ class ProcessMonitor:
 
     def stop_checks(self) -> None:
         """Stop the probes and limits while the tree is ended. Input and output still work."""
+        self._checking = False
         self._services.memory_limits.release(self._mark)
         for check in (self._readiness, self._liveness, self._deadline):
             if check is not None:
                 check.cancel()
+        self._readiness = self._liveness = self._deadline = None
 
     def close(self) -> None:
         self.tracker.cancel()
@@ -98,7 +127,7 @@ class ProcessMonitor:
         self._services.on_closed(self._config.alias, self.io)
 
     def _ready(self) -> None:
-        self._report(ready=True, ready_at=time.time(), awaits=None, overdue=False, problem=None)
+        self._report(**_passed())
         self._start_liveness()
 
     def _start_liveness(self) -> None:
@@ -111,3 +140,13 @@ class ProcessMonitor:
     def _exceeded(self, limit: int, used: int) -> None:
         what = f"it used {format_size(used)}, over its ceiling of {format_size(limit)}"
         self._terminate("memory", what)
+
+
+def _passed() -> dict[str, Any]:
+    return {
+        "ready": True,
+        "ready_at": time.time(),
+        "awaits": None,
+        "overdue": False,
+        "problem": None,
+    }

@@ -71,6 +71,10 @@ def stat_of(pid: int) -> list[bytes]:
     return _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
 
 
+def arguments_of(pid: int) -> list[str]:
+    return [os.fsdecode(word) for word in _read(f"/proc/{pid}/cmdline", 1 << 18).split(b"\0")[:-1]]
+
+
 def proportional_bytes(pid: int) -> int | None:
     kibibytes = _read(f"/proc/{pid}/smaps_rollup").partition(b"\nPss:")[2].split(None, 1)[:1]
     return int(kibibytes[0]) * 1024 if kibibytes else None
@@ -124,10 +128,10 @@ def send(process: ProcessInfo, *numbers: int) -> None:
             os.close(handle)
 
 
-def _read(path: str) -> bytes:
+def _read(path: str, most: int = 4096) -> bytes:
     """Return no bytes if the process is gone or hidden. Other errors must not look like that."""
     try:
         with open(path, "rb", buffering=0) as file:
-            return file.read(4096)
+            return file.read(most)
     except (FileNotFoundError, ProcessLookupError, PermissionError):
         return b""

@@ -14,12 +14,18 @@ from pathlib import Path
 from typing import Any, Self
 
 VERSION = 1
-FEATURES = ("terminals", "health", "accounts", "outbox", "jobs")
+FEATURES = ("terminals", "health", "accounts", "outbox", "jobs", "services")
 """A manager learns from these names what a keeper can do beyond the first release."""
 MAX_REQUEST_BYTES = 1024 * 1024
 MAX_REPLY_BYTES = 64 * 1024 * 1024
 
 Frame = dict[str, Any]
+
+UPDATABLE = (
+    "restart", "grace_s", "stop_signal", "main_only", "max_restarts", "restart_window_s", "probe",
+    "liveness", "max_memory_bytes", "stalled_after_s", "patterns", "origin",
+)  # fmt: skip
+"""An `update` replaces these fields of a seat's `SeatConfig`, and its program's `cwd`."""
 
 _to_json = json.JSONEncoder(separators=(",", ":")).encode
 
@@ -147,6 +153,8 @@ class ProcessConfig(_Value):
     """To run as another account, give its uid, its gid and then all of its groups."""
     no_input: bool = False
     """If true, a process without a terminal reads from /dev/null."""
+    sockets: list[str] | None = None
+    """The process gets a listening socket for each of these addresses, as from systemd."""
 
 
 @dataclass(frozen=True)
@@ -202,7 +210,9 @@ class Seat(_Value):
 @dataclass(frozen=True)
 class ProbeConfig(_Value):
     kind: str
-    """The kind is `log` (with `text`), `command` (`argv`), `tcp` (`port`), `broker` or `report`."""
+    """The kind is `log` (with `text`), `command` (`argv`), `tcp` (`port`), `broker`, `report`, or
+    `http` (`host`, `port`, and the request as `text`).
+    """
     timeout_s: float
     text: str = ""
     argv: list[str] = field(default_factory=list)
@@ -210,6 +220,7 @@ class ProbeConfig(_Value):
     every_s: float = 0
     failures: int = 0
     """Only a liveness probe uses `every_s` and `failures`."""
+    host: str = ""
 
 
 @dataclass(frozen=True)
@@ -246,6 +257,8 @@ class SeatConfig(_Value):
     full_screen: bool = False
     deadline_s: float | None = None
     """A process that has run for this long is ended."""
+    main_only: bool = False
+    """If true, the stop signal goes to the main process, and to others only once that is gone."""
 
     @classmethod
     def parse(cls, frame: Frame) -> Self:

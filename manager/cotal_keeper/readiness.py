@@ -10,7 +10,7 @@ from cotal_keeper.protocol import ProbeConfig, SeatConfig
 from cotal_keeper.services import SeatServices
 from cotal_keeper.state import Kept
 
-_EVERY_S = {"tcp": 0.1, "command": 0.25}
+POLLED_EVERY_S = {"tcp": 0.1, "http": 0.1, "command": 0.25}
 _EVERY_OVERDUE_S = 2.0
 _CARRIED_BYTES = 4096
 """This much of an unfinished line is kept, in case a match is split over two reads."""
@@ -38,12 +38,13 @@ class ReadinessCheck:
         self._report = report
         self._on_ready = on_ready
         self._finished = self._overdue = False
+        self._failure: str | None = None
         self._progress = services.state.keep(("readiness", config.uid), _Progress())
         self._pattern = OutputPattern(probe.text)
         self._runner = ProbeRunner(services, config, probe, self._tried)
         self._deadline = services.loop.at(spawned_at + probe.timeout_s, self._time_out)
-        if probe.kind in _EVERY_S:
-            self._runner.try_at(spawned_at + _EVERY_S[probe.kind])
+        if probe.kind in POLLED_EVERY_S:
+            self._runner.try_at(spawned_at + POLLED_EVERY_S[probe.kind])
 
     def succeed(self) -> None:
         if not self._finished:
@@ -74,6 +75,8 @@ class ReadinessCheck:
         if failure is None:
             self.succeed()
             return
-        if self._kind == "command":
-            self._report(problem=f"the readiness command {failure}")
-        self._runner.try_after(_EVERY_OVERDUE_S if self._overdue else _EVERY_S[self._kind])
+        if self._kind != "tcp" and failure != self._failure:
+            what = "command" if self._kind == "command" else "probe"
+            self._report(problem=f"the readiness {what} {failure}")
+        self._failure = failure
+        self._runner.try_after(_EVERY_OVERDUE_S if self._overdue else POLLED_EVERY_S[self._kind])

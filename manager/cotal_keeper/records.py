@@ -18,7 +18,7 @@ from typing import Self
 from cotal import files
 from cotal.text import ALIAS_PATTERN
 from cotal_keeper.loop import Loop
-from cotal_keeper.protocol import Activity, EndReason, Frame, ProcessExit, Seat, encode
+from cotal_keeper.protocol import Activity, EndReason, Frame, ProcessExit, Seat, SeatConfig, encode
 
 UID_PATTERN = "[0-9a-f]{32}"
 
@@ -31,6 +31,12 @@ class SeatRecord:
     grace_s: float
     origin: str | None
     stop_signal: int = signal.SIGTERM
+    main_only: bool = False
+
+    @classmethod
+    def of(cls, seat: Seat, config: SeatConfig) -> Self:
+        stop_signal = signal.Signals[config.stop_signal]
+        return cls(seat, config.grace_s, config.origin, stop_signal, config.main_only)
 
     def frame(self) -> Frame:
         """Return the record as plain values, with no enums."""
@@ -41,7 +47,8 @@ class SeatRecord:
     @classmethod
     def parse(cls, frame: Frame) -> Self:
         seat = Seat.parse(frame["seat"])
-        return cls(seat, frame["grace_s"], frame["origin"], frame["stop_signal"])
+        main_only = frame.get("main_only", False)
+        return cls(seat, frame["grace_s"], frame["origin"], frame["stop_signal"], main_only)
 
 
 class SeatRecords:
@@ -150,4 +157,5 @@ def _parse(frame: Frame, alias: str, uid: str) -> SeatRecord:
         problem=str(stored.problem) if stored.problem and finished else None,
     )
     origin = frame["origin"] and str(frame["origin"])
-    return SeatRecord(seat, float(frame["grace_s"]), origin, signal.Signals(frame["stop_signal"]))
+    stop_signal, main_only = signal.Signals(frame["stop_signal"]), bool(frame.get("main_only"))
+    return SeatRecord(seat, float(frame["grace_s"]), origin, stop_signal, main_only)

@@ -1,9 +1,9 @@
 """Supervise one seat: start its process, restart it by its policy, and end it."""
 
 import random
+import signal
 import time
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, Self
 
 from cotal.text import format_duration
@@ -11,7 +11,15 @@ from cotal_keeper import protocol
 from cotal_keeper.loop import FIRST, Callback, Timer, guarded
 from cotal_keeper.process_io import ProcessIO
 from cotal_keeper.process_monitor import ProcessMonitor
-from cotal_keeper.protocol import Activity, EndReason, ProcessExit, Refused, Seat, SeatConfig
+from cotal_keeper.protocol import (
+    Activity,
+    EndReason,
+    ProcessExit,
+    Refusal,
+    Refused,
+    Seat,
+    SeatConfig,
+)
 from cotal_keeper.records import SeatRecord
 from cotal_keeper.services import SeatServices
 from cotal_keeper.spawn import FIRST_SIZE
@@ -26,6 +34,7 @@ MAX_BACKOFF_S = 30.0
 
 _CANNOT_EXECUTE = 127
 _MAX_FAILED_RESUMES = 3
+_REMEMBERED_SIGNALS = 16
 _UNKNOWN_STATUS = "its exit status is unknown: it had outlived both a keeper and a standby"
 _NOT_READY = {"ready": False, "ready_at": None, "awaits": None, "overdue": False}
 
@@ -55,6 +64,8 @@ class _Progress(Kept):
     size: Size = FIRST_SIZE
     """The terminal keeps its size across restarts."""
     dropped_bytes: int = 0
+    signal_ids: tuple[str, ...] = ()
+    """The next keeper knows a repeated request for a signal by these."""
 
 
 class SeatSupervisor:
@@ -85,12 +96,12 @@ class SeatSupervisor:
         supervisor = cls(services, record, config)
         services.state.put(("config", config.uid), config.frame)
         try:
-            supervisor._spawn(config)
+            supervisor._spawn()
         except Refused as refusal:
             if config.must_start:
                 supervisor.forget()
                 raise
-            supervisor._could_not_spawn(config, refusal)
+            supervisor._could_not_spawn(refusal)
         return supervisor
 
     @classmethod
@@ -111,9 +122,8 @@ class SeatSupervisor:
     def _resume_process(self, config: SeatConfig) -> None:
         services, progress, seat = self._services, self._progress, self._record.seat
         if progress.process is not None:
-            on_exit = partial(self._exited, config)
             streams = services.spawner.resume(
-                progress.process, seat.pid, self._mark, self._sink, on_exit
+                progress.process, seat.pid, self._mark, self._sink, self._exited
             )
             monitor = self._watch(config, progress.process, streams)
             if not progress.ending_tree:
@@ -121,7 +131,7 @@ class SeatSupervisor:
         elif seat.activity is Activity.BACKOFF and not progress.ending_tree:
             interrupted = progress.is_new or services.spawner.was_starting(self._next_process()[0])
             moment = FIRST if interrupted else progress.restart_at
-            self._restart = services.loop.at(moment, partial(self._respawn, config))
+            self._restart = services.loop.at(moment, self._respawn)
 
     @classmethod
     def inherit(cls, services: SeatServices, record: SeatRecord) -> Self:
@@ -186,17 +196,47 @@ class SeatSupervisor:
         if self._monitor is not None and self._record.seat.awaits == kind:
             self._monitor.pass_probe()
 
-    def _spawn(self, config: SeatConfig) -> None:
+    def signal(self, name: str, signal_id: str, requester: str | None) -> None:
+        progress = self._progress
+        if signal_id in progress.signal_ids:
+            return
+        if not self._services.trees.signal_main(self._mark, signal.Signals[name]):
+            raise Refused(Refusal.NOT_RUNNING, "no process of it runs")
+        progress.signal_ids = (*progress.signal_ids, signal_id)[-_REMEMBERED_SIGNALS:]
+        self._services.events.signalled(self._record.seat, name, requester)
+
+    def update(self, settings: protocol.Frame, cwd: str) -> None:
+        """Take new values for all of `protocol.UPDATABLE`, and leave the process running."""
+        if self._config is None or self._record.seat.fate is not None:
+            return
+        kept = {k: v for k, v in self._config.frame().items() if k not in protocol.UPDATABLE}
+        kept["program"] |= {"cwd": cwd}
+        config = SeatConfig.parse(settings | kept)
+        record = SeatRecord.of(self._record.seat, config)
+        self._services.records.save(record)
+        self._config, self._record = config, record
+        self._services.state.put(("config", config.uid), config.frame)
+        self._services.state.touch(("seat", self._uid))
+        if self._monitor is not None:
+            self._monitor.update(config, ready=record.seat.ready)
+
+    @property
+    def _settings(self) -> SeatConfig:
+        if self._config is None:
+            raise RuntimeError("a seat that only its record tells of has no process of ours")
+        return self._config
+
+    def _spawn(self) -> None:
         """Start the next process. Nothing is counted until it has started, or failed to."""
-        spawner, progress = self._services.spawner, self._progress
+        spawner, progress, config = self._services.spawner, self._progress, self._settings
+        self._services.listeners.assign(config.alias, config.program.sockets or ())
         process, restarts = self._next_process()
         program = self._program(config, restarts)
         if not spawner.was_starting(process):
             progress.spawned_at = time.monotonic()
         try:
-            on_exit = partial(self._exited, config)
             pid, streams = spawner.spawn(
-                process, program, self._mark, self._sink, on_exit, progress.size
+                process, program, self._mark, self._sink, self._exited, progress.size
             )
         finally:
             if not progress.is_new and config.max_restarts is not None:
@@ -217,7 +257,7 @@ class SeatSupervisor:
         )
         self._services.events.started(self._record.seat)
         if pid is None:
-            self._exited(config, ProcessExit(time.time()))
+            self._exited(ProcessExit(time.time()))
         else:
             monitor.start(ready=False)
 
@@ -254,26 +294,24 @@ class SeatSupervisor:
         self._change(problem=f"being ended: {detail}", **_NOT_READY)
         self._end_tree()
 
-    def _respawn(self, config: SeatConfig) -> None:
-        self._restart = None
+    def _respawn(self) -> None:
+        self._restart, config = None, self._settings
         must_start = config.must_start and self._progress.is_new
         try:
-            self._spawn(config)
+            self._spawn()
         except Refused as refusal:
             if must_start:  # The last keeper died before it could refuse. The request is repeated.
                 self.forget()
                 self._services.on_withdrawn(config.alias)
                 return
-            self._could_not_spawn(config, refusal)
+            self._could_not_spawn(refusal)
         self._save()
 
-    def _could_not_spawn(self, config: SeatConfig, refusal: Refused) -> None:
-        self._exited(config, ProcessExit(time.time(), code=_CANNOT_EXECUTE), str(refusal))
+    def _could_not_spawn(self, refusal: Refused) -> None:
+        self._exited(ProcessExit(time.time(), code=_CANNOT_EXECUTE), str(refusal))
 
-    def _exited(
-        self, config: SeatConfig, last_exit: ProcessExit, problem: str | None = None
-    ) -> None:
-        fate, progress = self._record.seat.fate, self._progress
+    def _exited(self, last_exit: ProcessExit, problem: str | None = None) -> None:
+        fate, progress, config = self._record.seat.fate, self._progress, self._settings
         if last_exit.code is None and last_exit.signal is None:
             problem = _UNKNOWN_STATUS
             last_exit = replace(last_exit, detail=problem)
@@ -318,9 +356,14 @@ class SeatSupervisor:
             self._monitor.stop_checks()
         if not self._progress.ending_tree:
             self._progress.ending_tree = True
-            grace_s, stop_signal = self._record.grace_s, self._record.stop_signal
+            record = self._record
             self._services.trees.end(
-                self._mark, grace_s, self._tree_ended, inherited=inherited, stop_signal=stop_signal
+                self._mark,
+                record.grace_s,
+                self._tree_ended,
+                inherited=inherited,
+                stop_signal=record.stop_signal,
+                main_only=record.main_only,
             )
 
     def _tree_ended(self) -> None:
@@ -332,18 +375,18 @@ class SeatSupervisor:
             self._monitor.close()
             self._monitor = None
         if self._config is not None and self._record.seat.fate is None:
-            self._plan_restart(self._config)
+            self._plan_restart()
             return
         self._change(activity=Activity.GONE)
         while self._waiters:
             guarded(self._waiters.pop())
 
-    def _plan_restart(self, config: SeatConfig) -> None:
+    def _plan_restart(self) -> None:
         progress = self._progress
         delay_s = backoff_s(progress.short_runs, random.random())
         progress.short_runs += 1
         progress.restart_at = time.monotonic() + delay_s
-        self._restart = self._services.loop.at(progress.restart_at, partial(self._respawn, config))
+        self._restart = self._services.loop.at(progress.restart_at, self._respawn)
         if delay_s:
             self._change(next_start_at=time.time() + delay_s)
             self._save()

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from cotal_keeper import logs
 from cotal_keeper.event_recorder import EventRecorder
+from cotal_keeper.listeners import Listeners
 from cotal_keeper.loop import Loop
 from cotal_keeper.process_io import ProcessIO
 from cotal_keeper.protocol import Seat
@@ -22,6 +23,7 @@ class SeatServices:
     state: State
     input_stage: StagingPipe
     trees: ProcessTrees
+    listeners: Listeners
     spawner: Spawner
     records: SeatRecords
     memory_limits: MemoryLimits

@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, chdir, contextmanager, suppress
 
 from cotal.text import quoted
-from cotal_keeper import libc, procfs, setuid, streams
+from cotal_keeper import forking, libc, procfs, streams
+from cotal_keeper.listeners import Listeners
 from cotal_keeper.loop import Loop
 from cotal_keeper.procfs import RLIMIT_LOCKS
 from cotal_keeper.protocol import ProcessConfig, ProcessExit, Refusal, Refused
@@ -56,11 +57,14 @@ class Spawner:
     did start. The standby has reaped nothing meanwhile, so even one that has exited is found.
     """
 
-    def __init__(self, loop: Loop, state: State, link: StandbyLink, trees: ProcessTrees) -> None:
+    def __init__(
+        self, loop: Loop, state: State, link: StandbyLink, trees: ProcessTrees, listeners: Listeners
+    ) -> None:
         self._loop = loop
         self._state = state
         self._link = link
         self._trees = trees
+        self._listeners = listeners
         self._reader = OutputReader(state, link)
         self._resumed: dict[str, Sink] = {}
         soft, self._own_nofile = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -132,6 +136,7 @@ class Spawner:
 
     def _start(self, name: str, program: ProcessConfig, mark: int, size: tuple[int, int]) -> int:
         path = find_program(program)
+        sockets = self._listeners.descriptors(program.sockets or ())
         try:
             with ExitStack() as on_failure, ExitStack() as always:
                 create = self._terminal if program.tty else self._pipes
@@ -147,8 +152,8 @@ class Spawner:
                 self._state.put(_STARTING, (name, procfs.ticks_since_boot()))
                 self._state.commit()
                 always.enter_context(_soft_limit(RLIMIT_LOCKS, mark))
-                if program.ids is not None:
-                    return setuid.spawn_as(program.ids, path, program, theirs, self._agent_nofile)
+                if program.ids is not None or sockets:
+                    return forking.spawn(path, program, theirs, sockets, self._agent_nofile)
                 always.enter_context(_soft_limit(resource.RLIMIT_NOFILE, self._agent_nofile))
                 always.enter_context(chdir(program.cwd))
                 return libc.spawn_session(path, program.argv, program.env, theirs)

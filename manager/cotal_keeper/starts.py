@@ -5,7 +5,6 @@ only the record can say that it ran. One sync serves all that arrive in one turn
 """
 
 import contextlib
-import signal
 from functools import partial
 
 from cotal_keeper.protocol import Activity, Refusal, Refused, Seat, SeatConfig
@@ -24,7 +23,7 @@ class SeatStarter:
     def start(self, request: Request) -> None:
         config = SeatConfig.parse(request.frame)
         seat = Seat(config.alias, config.uid, Activity.BACKOFF, actor=config.actor)
-        record = SeatRecord(seat, config.grace_s, config.origin, signal.Signals[config.stop_signal])
+        record = SeatRecord.of(seat, config)
         try:
             # The record comes first: a process without one could never be found again.
             self._services.records.save(record)

@@ -6,6 +6,10 @@ a scan, so a tree that keeps forking shows at least a zombie. An empty scan prov
 
 A tree that an earlier keeper started is reaped by someone else, and sends no SIGCHLD. It is scanned
 at intervals, and needs two empty scans in a row.
+
+With `main_only`, the stop signal goes to the main process alone, which stops its children in its
+own way. Each process that it leaves behind is then a main process in turn. So a wrapper script that
+dies of the signal passes it on to its program, and not to that program's workers.
 """
 
 import math
@@ -16,7 +20,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from cotal_keeper import libc, procfs
+from cotal_keeper import libc, procfs, shell_line
 from cotal_keeper.leaders import Leaders
 from cotal_keeper.loop import Callback, Loop, Timer, guarded
 from cotal_keeper.procfs import ProcessInfo
@@ -24,6 +28,8 @@ from cotal_keeper.standby_link import StandbyLink
 from cotal_keeper.state import Kept, State
 
 _RESCAN_S = 0.1
+_NEXT_MAIN_S = 1.0
+"""A shell may go on to its next command, of which no SIGCHLD tells."""
 _REST_PER_SCAN = 2
 """Scans take at most a third of the time, so that a thousand exits cost a few scans."""
 
@@ -36,6 +42,7 @@ class _EndingTree(Kept):
     """The last scan's members stay members even if they lose both their mark and their parent."""
     signalled: frozenset[tuple[int, int]] = frozenset()
     empty_scans: int = 0
+    main_only: bool = False
 
 
 class ProcessTrees:
@@ -76,16 +83,29 @@ class ProcessTrees:
         *,
         inherited: bool = False,
         stop_signal: int = signal.SIGTERM,
+        main_only: bool = False,
     ) -> None:
         """End a tree, then call `on_gone`. A second call keeps the first call's deadline."""
         if mark not in self._endings:
             new = _EndingTree(time.monotonic() + grace_s, int(stop_signal))
+            new.main_only = main_only
             self._endings[mark] = self._state.keep(("tree", mark), new)
             new.save()
         if inherited:
             self.inherit(mark)
         self._waiters[mark].append(on_gone)
         self._scan_by(0)
+
+    def signal_main(self, mark: int, number: int) -> bool:
+        """Send a signal to the tree's main process. Return False if that has exited."""
+        leader = self.leaders.by_mark.get(mark)
+        root = procfs.look_up(leader.pid) if leader else None
+        if leader is None or root is None or root.zombie or not leader.holds_its_pid():
+            return False
+        marks = procfs.marks(self.leaders.by_pid) if shell_line.is_plain_shell(root.pid) else {}
+        others = filter(None, map(procfs.look_up, marks))
+        procfs.send(shell_line.main_process(root, others), number)
+        return True
 
     def when_idle(self, callback: Callback) -> None:
         """Call `callback` after each scan that leaves no tree being ended."""
@@ -131,13 +151,10 @@ class ProcessTrees:
         alive = [process for process in members if not process.zombie or process.parent == keeper]
         ending.births = {process.pid: process.birth for process in alive}
         signalled = set()
-        for process in alive:
+        for process in alive if now >= ending.kill_at else self._to_signal(mark, alive):
             if now >= ending.kill_at:
                 procfs.send(process, signal.SIGKILL)
-            elif (process.pid, process.birth) not in ending.signalled and (
-                # Spare a live process's later children, which may be how it shuts down.
-                not ending.signalled or process.parent not in ending.births
-            ):
+            elif (process.pid, process.birth) not in ending.signalled:
                 signalled.add((process.pid, process.birth))
                 procfs.send(process, ending.stop_signal, signal.SIGCONT)
         ending.empty_scans = 0 if alive else ending.empty_scans + 1
@@ -148,12 +165,25 @@ class ProcessTrees:
         # Someone else reaps an inherited tree, so one scan can fall between a fork and an exit.
         return ending.empty_scans >= (2 if mark in self._inherited else 1)
 
+    def _to_signal(self, mark: int, alive: list[ProcessInfo]) -> list[ProcessInfo]:
+        """Return the processes that should have had the stop signal by now."""
+        ending, leader = self._endings[mark], self.leaders.by_mark.get(mark)
+        roots = [process for process in alive if process.parent not in ending.births]
+        if not ending.main_only:
+            # Spare a live process's later children, which may be how it shuts down.
+            return roots if ending.signalled else alive
+        first = [root for root in roots if leader and root.pid == leader.pid and not root.zombie]
+        return [shell_line.main_process(root, alive) for root in first or roots]
+
     def _next_scan_at(self, mark: int, now: float) -> float:
         ending = self._endings[mark]
         if ending.empty_scans:
             return now if ending.empty_scans == 1 else now + _RESCAN_S
         if now < ending.kill_at:
-            return min(ending.kill_at, now + _RESCAN_S if mark in self._inherited else math.inf)
+            own_pause_s = _NEXT_MAIN_S if ending.main_only else math.inf
+            return min(
+                ending.kill_at, now + (_RESCAN_S if mark in self._inherited else own_pause_s)
+            )
         # What survives SIGKILL is stuck in the kernel or is another user's: look ever less often.
         return now + min(max(_RESCAN_S, now - ending.kill_at), 10)
 

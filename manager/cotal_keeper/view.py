@@ -8,6 +8,7 @@ _AWAITED = {
     "log": "its log pattern",
     "command": "its readiness command",
     "tcp": "its port",
+    "http": "an answer to its probe",
     "broker": "its connection to the broker",
     "report": "it to report that it is ready",
 }

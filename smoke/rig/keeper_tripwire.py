@@ -17,7 +17,7 @@ STEPS = {
     "sync-records": ("records", "SeatRecords.sync"),
     "hold-streams": ("standby_link", "StandbyLink.hold", "streams"),
     "spawn": ("libc", "spawn_session"),
-    "spawn-as": ("setuid", "spawn_as"),
+    "spawn-as": ("forking", "spawn"),
     "hold-pidfd": ("standby_link", "StandbyLink.hold", "leader"),
     "record-event": ("outbox", "Outbox.append"),
     "stage-output": ("staging", "StagingPipe.take_from"),

@@ -74,6 +74,11 @@ class Keeper:
         self.orders[order.alias], self._gone[order.uid] = order, anyio.Event()
         self._put(Seat(order.alias, order.uid, Activity.RUNNING, actor=order.actor, pid=1))
 
+    def update(self, alias, uid, settings):
+        if self.find(alias, uid) is not None:
+            taken = {name: settings[name] for name in ("restart", "grace_s", "origin")}
+            self.orders[alias] = replace(self.orders[alias], **taken)
+
     def end(self, alias, uid):
         """An event that is set once the seat is gone; None if there is no such seat."""
         self.observer.ending(uid)
@@ -179,6 +184,7 @@ class MemoryLink:
         self._adoption_takes_s = adoption_takes_s
         self._adopted, self._lost = anyio.Event(), anyio.Event()
         self.known, self.listener, self.calls = {}, None, 0
+        self.sockets = {}
         self.halting = False
 
     @property
@@ -246,7 +252,13 @@ class MemoryLink:
             self._keeper.observer.asked_while_halting(order)
         await self._ask(lambda: self._keeper.start(order))
 
-    async def end(self, alias, uid, grace_s):
+    async def update(self, alias, uid, settings, cwd):
+        await self._ask(lambda: self._keeper.update(alias, uid, settings))
+
+    async def cannot_listen(self, addresses, ending):
+        return None
+
+    async def end(self, alias, uid, grace_s, *, main_only=False):
         gone = await self._ask(lambda: self._keeper.end(alias, uid))
         if gone is None:
             return None

@@ -18,6 +18,7 @@ class Kind(StrEnum):
     RETIRED = "retired"
     HELD = "held"
     RELEASED = "released"
+    UPDATED = "updated"
     PROGRESSED = "progressed"
     TAKEN_OVER = "taken-over"
     REBUILT = "rebuilt"
@@ -25,6 +26,7 @@ class Kind(StrEnum):
     FOUND = "found"
     STARTED = "started"
     EXITED = "exited"
+    SIGNALLED = "signalled"
     GAP = "gap"
 
 

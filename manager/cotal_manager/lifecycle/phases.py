@@ -8,7 +8,7 @@ TRANSITIONS: dict[tuple[Phase | None, Phase], str] = {
     (Phase.RETIRED, Phase.PROVISIONING): "launch",
     (Phase.PROVISIONING, Phase.ACTIVE): "seat started",
     (Phase.PROVISIONING, Phase.TERMINALIZING): "launch cut short",
-    (Phase.ACTIVE, Phase.ACTIVE): "hold, release",
+    (Phase.ACTIVE, Phase.ACTIVE): "hold, release, update",
     (Phase.ACTIVE, Phase.TERMINALIZING): "retirement begins, takeover",
     (Phase.TERMINALIZING, Phase.TERMINALIZING): "step finished",
     (Phase.TERMINALIZING, Phase.RETIRED): "proven gone",

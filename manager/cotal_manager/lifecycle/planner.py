@@ -9,7 +9,7 @@ restart is two plans, a retirement and then a launch. The first of these cases d
 2. The seat here belongs to a lifecycle that was ended elsewhere: end it (`_plan_left_over`).
 3. Another host has the slot: leave it to that host, or take it over (`_plan_foreign`).
 4. A launch or a retirement was cut short: retire, or confirm the launch (`_plan_halfway`).
-5. The slot is active: leave it if spec and seat agree with it, or else retire (`_plan_active`).
+5. The slot is active: leave or update it while its run goes on, or else retire (`_plan_active`).
 6. The name is free, but has a seat: release the seat, or rebuild its slot.
 7. The name is free: launch, back off, prune or leave it (`_plan_free`), on its driver's host.
 
@@ -203,7 +203,7 @@ def _plan_active(slot: Slot, spec: Spec | None, seat: Seat | NoAnswer | None) ->
     if isinstance(seat, NoAnswer):
         return plans.CannotTell()
     if seat is not None and seat.fate is None:
-        return plans.Leave()
+        return plans.Leave() if slot.launch == spec.launch else plans.Update(slot, spec.launch)
     return _retire(slot, cause_of(seat.fate if seat else None))
 
 

@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Literal
 
 from cotal.models.agents import Operation
+from cotal.models.launch import Launch
 from cotal_keeper.protocol import Seat
 from cotal_manager.lifecycle.rows import Cause, Slot, Spec, Unreadable
 
@@ -40,6 +41,19 @@ class LaunchHere:
 class Retire:
     slot: Slot
     cause: Cause
+
+
+@dataclass(frozen=True)
+class Update:
+    """The spec has changed within its run, so the lifecycle goes on with the new settings."""
+
+    slot: Slot
+    launch: Launch
+
+
+@dataclass(frozen=True)
+class CloseSockets:
+    """The keeper still listens for the alias, though no lifecycle of it is coming here."""
 
 
 @dataclass(frozen=True)
@@ -121,5 +135,6 @@ class ConfirmLaunch:
 NoLaunch = (
     Leave | Defer | CannotTell | BackOff | Refer | Frozen | Corrupt | Duplicate | Retire
     | TakeOver | EndOldCopy | RebuildSlot | RebuildSpec | ConfirmLaunch | ReleaseSeat | Prune
+    | Update | CloseSockets
 )  # fmt: skip
 Plan = LaunchHere | FindHost | NoLaunch

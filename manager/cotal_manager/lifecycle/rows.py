@@ -210,6 +210,17 @@ class Slot(Row):
         return self.job is not None or self.launch.restart is Restart.NEVER
 
     @property
+    def replica(self) -> int | None:
+        """The number of the replica, from 1, or None if the agent is not one of a set."""
+        if self.member is None or self.member.group == self.alias:
+            return None
+        return int(self.alias.rpartition("-")[2])
+
+    def own_port(self, port: int) -> int:
+        """Return `port`, or this replica's own if that is the launch's `port`."""
+        return port + (self.replica or 1) - 1 if port == self.launch.port else port
+
+    @property
     def incarnation(self) -> Incarnation:
         return Incarnation(self.lifecycle_uid, self.actor, self.instance)
 

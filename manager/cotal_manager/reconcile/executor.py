@@ -19,8 +19,11 @@ from cotal_manager.reconcile.multihost import takeover
 from cotal_manager.reconcile.ports import Ports
 from cotal_manager.reconcile.retire import retire
 from cotal_manager.reconcile.snapshot import Snapshot
+from cotal_manager.reconcile.update import can_update, update
 from cotal_manager.redrive.findings import Act, Finding, Later, Refuse, Rest, Trouble
 from cotal_manager.seats.channel import KeeperSilent
+
+_SOCKETS_RECHECK_S = 1.0
 
 
 @dataclass
@@ -51,6 +54,8 @@ class PlanExecutor:
             is_old_copy = await takeover.runs_there(snapshot, plan.slot, self.peers)
             if is_old_copy:
                 plan = plans.EndOldCopy(plan.seat)
+        if isinstance(plan, plans.Leave | plans.Prune) and self._has_idle_sockets(snapshot.seen):
+            plan = plans.CloseSockets()
         if isinstance(plan, plans.LaunchHere | plans.FindHost):
             verdict: Rest | Later | Refuse | Act = await self.scheduler.verdict(snapshot, plan)
         else:
@@ -67,6 +72,9 @@ class PlanExecutor:
             # The store may just have lost a write, so this one must be read back.
             return finding
         return replace(finding, if_at_rest=partial(self._if_at_rest, snapshot))
+
+    def _has_idle_sockets(self, seen: Observation) -> bool:
+        return seen.seat is None and seen.alias in self.ports.seats.sockets
 
     def _state(self, snapshot: Snapshot, plan: plans.Plan) -> object:
         """Return all that an action may change.
@@ -89,6 +97,8 @@ class PlanExecutor:
         seen = Observation(read.alias, snapshot.slot, read.spec, ports.seats.known.get(read.alias))
         hosts = ports.directory.hosts
         alone = hosts.alone and not hosts.rebuilding
+        if self._has_idle_sockets(seen):
+            return None
         if not alone or self.planner.plan(seen, ports.now(), hosts) != plans.Leave():
             return None
         self.readiness.note(seen, self.tick())
@@ -102,7 +112,19 @@ class PlanExecutor:
                 return Rest()
             case plans.Refer(instance):
                 self.peers.nudge(instance, alias)
-                return Rest()
+                # Nobody would tell this host if the steward chose another.
+                return (
+                    Later(_SOCKETS_RECHECK_S) if self._has_idle_sockets(snapshot.seen) else Rest()
+                )
+            case plans.Update(slot, launch) if not can_update(
+                self.ports.seats, slot.launch, launch
+            ):
+                why = "the keeper is of an earlier release, and cannot change its settings"
+                return Refuse(why, f"run `cotal restart {alias}`")
+            case plans.Update():
+                return Act(partial(update, snapshot, plan), bound=False)
+            case plans.CloseSockets():
+                return Act(partial(self.ports.seats.close_sockets, alias), bound=False)
             case plans.TakeOver(slot):
                 return Act(partial(takeover.take_over, snapshot, slot), bound=False)
             case plans.EndOldCopy(seat):

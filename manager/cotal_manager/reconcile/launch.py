@@ -12,9 +12,10 @@ from cotal.models.launch import Launch
 from cotal_manager.lifecycle import plans
 from cotal_manager.lifecycle.rows import Cause, Slot
 from cotal_manager.log import log
-from cotal_manager.reconcile.launching.seat_config import keeper_features, seat_config
+from cotal_manager.reconcile.launching.seat_config import keeper_features, seat_config, sockets_of
 from cotal_manager.reconcile.ports import Ports
 from cotal_manager.reconcile.snapshot import Snapshot
+from cotal_manager.reconcile.update import can_update
 from cotal_manager.seats.link import KeeperRefused, outdated
 from cotal_manager.store.bucket import Conflict
 from cotal_manager.trust.keys import Key
@@ -42,14 +43,22 @@ class Launcher:
                 "stop some, or restart the manager with a higher --max-agents",
             )
 
-    async def obstacle(self, launch: Launch, *, for_job: bool = False) -> str | None:
-        """Return what is sure to keep this host from starting the launch, if anything."""
+    async def obstacle(
+        self, launch: Launch, ending: Collection[str] = (), *, for_job: bool = False
+    ) -> str | None:
+        """Return what is sure to keep this host from starting the launch, if anything.
+
+        `ending` has the aliases to be launched, and those that end first and so free their ports.
+        """
         try:
             self.check_keeper(launch, for_job=for_job)
             for check in self._ports.checks:
                 await check(launch)
             program = await self._ports.environment.program(launch)
-            return await self._ports.seats.cannot_start(program)
+            seats = self._ports.seats
+            return await seats.cannot_start(program) or await seats.cannot_listen(
+                sockets_of(launch), ending
+            )
         except CotalError as error:
             return error.message
 
@@ -65,6 +74,9 @@ class Launcher:
         for feature, words in keeper_features(launch, for_job=for_job).items():
             if self._ports.seats.lacks(feature):
                 raise outdated(Code.CANNOT_START, words)
+
+    def can_update(self, old: Launch, new: Launch) -> bool:
+        return can_update(self._ports.seats, old, new)
 
     def check_revocable(self, more: int) -> None:
         """Raise if `more` credentials could not be revoked. Call it before changing anything."""

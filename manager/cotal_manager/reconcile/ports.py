@@ -1,13 +1,13 @@
 """What reconciliation needs from outside. The simulation passes stand-ins for some of it."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Protocol
 
 from cotal.models.launch import Launch
 from cotal.models.status import Controller as ControllerStatus
-from cotal_keeper.protocol import ProcessConfig, Seat, SeatConfig
+from cotal_keeper.protocol import Frame, ProcessConfig, Seat, SeatConfig
 from cotal_manager.hosts.directory import HostDirectory
 from cotal_manager.hosts.peers import PeerTransport
 from cotal_manager.lifecycle.planner import NoAnswer
@@ -31,6 +31,9 @@ class Seats(Protocol):
     def known(self) -> Mapping[str, Seat]: ...
 
     @property
+    def sockets(self) -> Mapping[str, list[str]]: ...
+
+    @property
     def problem(self) -> str | None: ...
 
     def lacks(self, feature: str) -> bool: ...
@@ -49,7 +52,15 @@ class Seats(Protocol):
 
     async def start(self, order: SeatConfig) -> None: ...
 
-    async def end(self, alias: str, uid: str, grace_s: float) -> Seat | None: ...
+    async def update(self, alias: str, uid: str, settings: Frame, cwd: str) -> None: ...
+
+    async def cannot_listen(self, addresses: list[str], ending: Collection[str]) -> str | None: ...
+
+    async def close_sockets(self, alias: str) -> None: ...
+
+    async def end(
+        self, alias: str, uid: str, grace_s: float, *, main_only: bool = False
+    ) -> Seat | None: ...
 
     async def clean(
         self, alias: str, uid: str, program: ProcessConfig, timeout_s: float

@@ -7,6 +7,7 @@ import anyio
 
 from cotal.errors import CotalError
 from cotal.models.agents import Exit, Phase
+from cotal.models.launch import StopScope
 from cotal_keeper.protocol import Seat
 from cotal_manager.lifecycle import planner, plans
 from cotal_manager.lifecycle.rows import Cause, Slot, Spec, Step
@@ -73,7 +74,10 @@ async def _end_and_revoke(snapshot: Snapshot, slot: Slot) -> Slot:
     async def end_seat() -> None:
         nonlocal slot, end_error
         try:
-            seat = await ports.seats.end(slot.alias, slot.lifecycle_uid, grace_s)
+            main_only = slot.launch.stop_scope is StopScope.MAIN
+            seat = await ports.seats.end(
+                slot.alias, slot.lifecycle_uid, grace_s, main_only=main_only
+            )
             facts = _last_facts(slot, seat)
             slot = slot.model_copy(update={"finished_step": Step.END_SEAT, **facts})
         except CotalError as error:

@@ -176,6 +176,7 @@ class Sweeper:
             for seen in everything
             if not isinstance(self.planner.plan(seen, now, hosts), Leave | Defer | Refer)
         }
+        wanted |= seats.sockets.keys() - seats.known.keys()
         for trouble in self.engine.ledger.snapshot():
             # An alias that is spending or has spent its budget is no work of this sweep's. A read
             # may still show that it has been resolved.

@@ -2,7 +2,8 @@
 
 import contextlib
 import subprocess
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Collection
 from dataclasses import dataclass
 
 import anyio
@@ -81,6 +82,9 @@ class KeeperLink:
         """True if the adopted keeper is ending its seats, and will exit."""
         self.known: dict[str, Seat] = {}
         """The seats by alias, as last heard: a hint, unless `confirm` has just returned True."""
+        self.sockets: dict[str, list[str]] = {}
+        """The addresses that the keeper listens on, by alias. They outlast the alias's seat."""
+        self._reserved: Counter[str] = Counter()
 
     @property
     def adopted(self) -> bool:
@@ -143,9 +147,43 @@ class KeeperLink:
     async def connected(self, seat: Seat) -> None:
         await self.ask("connected", alias=seat.alias, uid=seat.uid, pid=seat.pid)
 
-    async def end(self, alias: str, uid: str, grace_s: float) -> Seat | None:
+    async def update(self, alias: str, uid: str, settings: Frame, cwd: str) -> None:
+        await self.ask("update", alias=alias, uid=uid, settings=settings, cwd=cwd)
+
+    async def cannot_listen(self, addresses: list[str], ending: Collection[str]) -> str | None:
+        """Return why the sockets could not be had, even once the aliases in `ending` have ended."""
+        try:
+            if addresses:
+                await self.ask("check-sockets", addresses=addresses, ending=list(ending))
+        except KeeperRefused as error:
+            return error.message
+        return None
+
+    async def close_sockets(self, alias: str) -> None:
+        await self.ask("keep-sockets", alias=alias, addresses=[])
+
+    @contextlib.asynccontextmanager
+    async def keeping_open(self, addresses: Collection[str]) -> AsyncIterator[None]:
+        """Keep those of the sockets that are open so during the block, whichever aliases end."""
+        held = {address for each in self.sockets.values() for address in each}
+        reserved = Counter(held.intersection(addresses))
+        self._reserved += reserved
+        try:
+            if reserved:
+                await self.ask("keep-sockets", addresses=sorted(self._reserved))
+            yield
+        finally:
+            self._reserved -= reserved
+            if reserved:
+                with anyio.CancelScope(shield=True), contextlib.suppress(CotalError):
+                    await self.ask("keep-sockets", addresses=sorted(self._reserved))
+
+    async def end(
+        self, alias: str, uid: str, grace_s: float, *, main_only: bool = False
+    ) -> Seat | None:
         """End the seat's processes, and return its last state, or None if there was no seat."""
-        return _seat_in(await self.ask("end", grace_s, alias=alias, uid=uid, grace_s=grace_s))
+        how = {"grace_s": grace_s, "main_only": main_only}
+        return _seat_in(await self.ask("end", grace_s, alias=alias, uid=uid, **how))
 
     async def clean(self, alias: str, uid: str, program: ProcessConfig, timeout_s: float) -> None:
         frame = program.frame()
@@ -243,6 +281,7 @@ class KeeperLink:
                 self._not_adopted(f"{error}; `cotal down --with-agents` ends it")
                 return
             self.known = {seat.alias: seat for seat in hello.seats}
+            self.sockets = result.get("sockets", {})
             self._channel, self._features = channel, result.get("features", [])
             self.halting, self._line = hello.halting, hello.line
             self._adoptions += 1
@@ -269,6 +308,10 @@ class KeeperLink:
         if event["event"] == "forgotten":
             self.known.pop(event["alias"], None)
             listener.on_seat(event["alias"])
+        elif event["event"] == "sockets":
+            self.sockets.pop(event["alias"], None)
+            if event["addresses"]:
+                self.sockets[event["alias"]] = event["addresses"]
         elif event["event"] == "halting":
             self.halting = True
         elif event["event"] == "tape":

@@ -170,7 +170,7 @@ MUTANTS = [
     ),
     Mutant(
         "an-agent-inherits-a-new-keepers-blocked-signals",
-        f"{KEEPER}/setuid.py",
+        f"{KEEPER}/forking.py",
         "    signal.pthread_sigmask(signal.SIG_SETMASK, ())\n",
         "",
         LADDER + "a_process_of_another_account_inherits_no_blocked_signal",

@@ -43,11 +43,11 @@ async def check_startable(
         return
 
     async def check(name: str) -> None:
-        launch = wanted[name][0]
+        launch, aliases = wanted[name]
         launcher.check_keeper(launch)
         if objection := placer.objection(launch) or ports.disk_problem():
             raise cannot_start(name, placer.explain({ports.instance: objection}))
-        if obstacle := await launcher.obstacle(launch):
+        if obstacle := await launcher.obstacle(launch, [*aliases, *leaving]):
             raise cannot_start(name, obstacle)
 
     await Changes(reconciler).each(wanted, check)

@@ -18,14 +18,15 @@ _DETAIL_CHARACTERS = 120
 
 
 class Rendering:
-    def __init__(self, process: str, size: Size, patterns: Mapping[str, list[str]]) -> None:
+    def __init__(self, process: str, size: Size) -> None:
         self.emulator = Emulator(*size)
         self.position = Position(process, 0)
         self.skipped_bytes = 0
         self.closed = False
         self.reported: dict[str, str] | None = None
         """The matches that were last reported to the keeper."""
-        self._patterns = {kind: [*map(_pattern, texts)] for kind, texts in patterns.items()}
+        self._texts: Mapping[str, list[str]] = {}
+        self._patterns: dict[str, list[OutputPattern]] = {}
 
     @property
     def size(self) -> Size:
@@ -33,6 +34,9 @@ class Rendering:
 
     async def play(self, excerpt: Excerpt) -> list[tuple[int, str]]:
         """Render the output. Return the answer to each query in it, with the query's end offset."""
+        if excerpt.patterns != self._texts:
+            self._texts, self.reported = excerpt.patterns, None
+            self._patterns = {kind: [*map(_pattern, texts)] for kind, texts in self._texts.items()}
         if excerpt.prelude is not None:
             self.emulator = Emulator(*excerpt.prelude.size)
             await self._play(excerpt.prelude, 0)

@@ -74,7 +74,7 @@ class Screens:
         excerpt = await self._keeper.read(alias, since, renders=True)
         process = excerpt.start.process
         if rendering is None or rendering.position.process != process:
-            rendering = Rendering(process, excerpt.pieces[0].size, excerpt.patterns)
+            rendering = Rendering(process, excerpt.pieces[0].size)
         answers = await rendering.play(excerpt)
         matches = rendering.matches()
         keyframe = None

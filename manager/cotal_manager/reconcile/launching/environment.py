@@ -100,7 +100,12 @@ class Environment:
         return ProcessConfig(argv, launch.cwd, variables, ids=ids)
 
     def _identity_env(self, slot: Slot) -> dict[str, str]:
+        replica = {} if slot.replica is None else {"COTAL_REPLICA": str(slot.replica)}
+        port = {} if slot.launch.port is None else {"PORT": str(slot.own_port(slot.launch.port))}
         return {
+            # A released fleet file may set this name itself.
+            **({} if "COTAL_REPLICA" in slot.launch.env else replica),
+            **port,
             "COTAL_SPACE": self._identity.space,
             "COTAL_NAME": slot.alias,
             "COTAL_LIFECYCLE_UID": slot.lifecycle_uid,

@@ -68,7 +68,9 @@ class Placer:
 
     async def offer(self, request: OfferInput) -> Offer:
         seats, launch, for_job = self._ports.seats, request.launch, request.for_job
-        objection = self.objection(launch) or await self._launcher.obstacle(launch, for_job=for_job)
+        objection = self.objection(launch) or await self._launcher.obstacle(
+            launch, request.aliases, for_job=for_job
+        )
         if objection is None and for_job and needs_credential(launch, for_job=True):
             objection = self._launcher.no_more_credentials()
         fault = None if objection else self.fault()

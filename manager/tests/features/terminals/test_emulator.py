@@ -85,7 +85,7 @@ noise = st.lists(
 
 @given(st.lists(noise | pieces.map(str.encode), max_size=5), st.integers(2, 30), st.integers(2, 30))
 def test_no_output_breaks_it_or_makes_a_viewer_answer(outputs, rows, columns):
-    rendering = Rendering("p", SIZE, {})
+    rendering = Rendering("p", SIZE)
     sized = [Piece(output, (rows, columns) if n % 2 else SIZE) for n, output in enumerate(outputs)]
     anyio.run(rendering.play, Excerpt(Position("p", 0), sized, None, 0, 0, False, {}))
     drawn = painter.keyframe(rendering.emulator) + painter.picture(
