@@ -128,6 +128,7 @@ class SpecSummary(Wire):
     capabilities: list[str] | None = None
     description: str | None = None
     resumes: bool | None = None
+    expand_env: bool | None = None
     stop_scope: StopScope | None = None
     sockets: list[str] | None = None
     port: int | None = None
