@@ -3,13 +3,14 @@
 import asyncio
 import contextlib
 import sys
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 
 from cotal import commands
 from cotal.errors import CotalError
+from cotal.models.fleet import Progress
 from cotal.models.messages import Name
 from cotal.text import printable
-from cotal_cli.invocation import Invocation, warn
+from cotal_cli.invocation import Invocation, warn, without_repeats
 
 _EVERY_S = 2
 _MAX_NAMES = 10
@@ -34,6 +35,33 @@ def warn_if_interrupted() -> Iterator[None]:
     except asyncio.CancelledError:
         warn("no longer waiting; the manager carries on with the request")
         raise
+
+
+@contextlib.contextmanager
+def showing_readiness() -> Iterator[Callable[[Progress], None]]:
+    """Yield a callback that draws a bar on a terminal, and elsewhere prints each change."""
+    if not sys.stderr.isatty():
+        say = without_repeats(lambda line: print(printable(line), file=sys.stderr))
+        yield lambda p: say(f"{p.done}/{p.total} ready" + (f"; {p.waiting}" if p.waiting else ""))
+        return
+    from rich import progress as bars
+    from rich.console import Console
+
+    label = bars.TextColumn("{task.description}", markup=False)
+    columns = (bars.BarColumn(24), bars.MofNCompleteColumn(), bars.TimeElapsedColumn(), label)
+    bar = bars.Progress(*columns, console=Console(stderr=True), transient=True)
+    task = bar.add_task("", total=None)
+
+    def draw(now: Progress) -> None:
+        waiting = printable(now.waiting or "")
+        bar.update(task, completed=now.done, total=now.total, description=waiting)
+        bar.start()  # Not sooner, since a command that does not roll sends no progress.
+
+    try:
+        yield draw
+    finally:
+        if bar.live.is_started:
+            bar.stop()
 
 
 async def _report(cli: Invocation, names: list[str]) -> None:

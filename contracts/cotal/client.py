@@ -92,12 +92,24 @@ class Client(Administration, Chronicle, Jobs, Tasks, Lanes, Logs):
         self,
         *names: str,
         all: bool = False,
+        at_once: bool = False,
         lifecycle: str | None = None,
-        timeout_s: float = DEFAULT_TIMEOUT_S,
+        timeout_s: float | None = None,
+        on_progress: Callable[[Progress], None] = lambda progress: None,
     ) -> list[Agent]:
-        """With `lifecycle`, refuse unless the one name still stands for that lifecycle."""
-        selection = {"names": names, "all": all, "lifecycle": lifecycle}
-        return (await self._send(commands.RESTART, timeout_s, **selection)).agents
+        """Restart agents. A replica set rolls, unless `at_once`, by default for up to an hour.
+
+        With `lifecycle`, refuse unless the one name still stands for that lifecycle.
+        """
+        options = {"all": all, "at_once": at_once or None, "lifecycle": lifecycle}
+        request = checked(commands.RESTART, names=names, **options)
+        if timeout_s is None:
+            rolls = not (all or at_once) and set(await self.resolve(*names)) != set(names)
+            timeout_s = ROLLOUT_TIMEOUT_S if rolls else DEFAULT_TIMEOUT_S
+        restarted = await self.call(
+            commands.RESTART, request, timeout_s=timeout_s, on_progress=on_progress
+        )
+        return restarted.agents
 
     async def rm(
         self, *names: str, lifecycle: str | None = None, timeout_s: float = DEFAULT_TIMEOUT_S

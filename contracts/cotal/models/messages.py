@@ -92,6 +92,11 @@ class Selection(Wire):
         return self
 
 
+class RestartInput(Selection):
+    at_once: bool | None = None
+    """If true, a replica set is not rolled: all of its replicas are restarted together."""
+
+
 class Agents(Wire):
     agents: list[Agent]
     unconfirmed_servers: list[str] | None = None

@@ -55,17 +55,32 @@ async def restart(
     cli: Invocation,
     names: OptionalAgentNames = None,
     every: Every = False,
+    at_once: Annotated[
+        bool, option("--at-once", "Restart all of a set's replicas together, instead of rolling.")
+    ] = False,
     lifecycle: Lifecycle = None,
 ) -> None:
     """Stop agents and start them again.
 
-    Each comes back with a new credential. --all and a replica set's name leave stopped agents as
-    they are.
+    A replica set rolls: each replica must be ready again before the next goes, and a failure halts
+    the roll. Each agent comes back with a new credential. --all and a replica set's name leave
+    stopped agents as they are.
 
-    Example:
+    Examples:
       cotal restart web
+      cotal restart web --at-once
     """
-    await _change(cli, commands.RESTART, names, every, lifecycle)
+    async with progress.reporting_blockers(cli, names or []):
+        with progress.showing_readiness() as show:
+            agents = await cli.client.restart(
+                *names or (),
+                all=every,
+                at_once=at_once,
+                lifecycle=lifecycle,
+                timeout_s=cli.given_timeout_s,
+                on_progress=show,
+            )
+    cli.show(messages.Agents(agents=agents).document(), lambda: render.outcome(agents))
 
 
 async def rm(cli: Invocation, names: AgentNames, lifecycle: Lifecycle = None) -> ExitCode:

@@ -1,10 +1,8 @@
 """Commands about a fleet file: apply, scale and its schema."""
 
-import contextlib
 import itertools
 import json
 import sys
-from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Annotated
 
@@ -17,15 +15,13 @@ from cotal.models.fleet import (
     ApplyInput,
     Change,
     Fleet,
-    Progress,
     ScaleInput,
 )
-from cotal.text import printable
 from cotal_cli import agent_names
 from cotal_cli.commands.setup import stop_time
 from cotal_cli.display import render
-from cotal_cli.invocation import Invocation, argument, option, without_repeats
-from cotal_cli.progress import warn_if_interrupted
+from cotal_cli.invocation import Invocation, argument, option
+from cotal_cli.progress import showing_readiness, warn_if_interrupted
 
 Prune = Annotated[
     bool, option("--prune", "Remove this fleet file's agents that it no longer lists.")
@@ -125,7 +121,7 @@ async def schema(cli: Invocation) -> None:
 
 async def _roll_out(cli: Invocation, command: Command[In, Applied], request: In) -> Applied:
     timeout_s = cli.given_timeout_s or ROLLOUT_TIMEOUT_S
-    with warn_if_interrupted(), _progress_shown() as show:
+    with warn_if_interrupted(), showing_readiness() as show:
         return await cli.client.call(command, request, timeout_s=timeout_s, on_progress=show)
 
 
@@ -147,22 +143,3 @@ def _print_changes(changes: list[Change]) -> None:
         )
     render.table(rows or [("nothing to change",)])
     sys.stdout.flush()
-
-
-@contextlib.contextmanager
-def _progress_shown() -> Iterator[Callable[[Progress], None]]:
-    """Yield a callback that draws a bar on a terminal, and elsewhere prints each change."""
-    if not sys.stderr.isatty():
-        say = without_repeats(lambda line: print(printable(line), file=sys.stderr))
-        yield lambda p: say(f"{p.done}/{p.total} ready" + (f"; {p.waiting}" if p.waiting else ""))
-        return
-    from rich import progress as bars
-    from rich.console import Console
-
-    label = bars.TextColumn("{task.description}", markup=False)
-    columns = (bars.BarColumn(24), bars.MofNCompleteColumn(), bars.TimeElapsedColumn(), label)
-    with bars.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
-        task = bar.add_task("", total=None)
-        yield lambda p: bar.update(
-            task, completed=p.done, total=p.total, description=printable(p.waiting or "")
-        )

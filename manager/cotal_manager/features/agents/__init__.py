@@ -7,6 +7,8 @@ from cotal_manager.feature import Core, Feature
 from cotal_manager.features.agents.commands import AgentCommands
 from cotal_manager.features.agents.meter import UsageMeter
 from cotal_manager.features.agents.queries import AgentQueries
+from cotal_manager.features.agents.restart import RestartCommand
+from cotal_manager.features.agents.roll import RollTurns
 from cotal_manager.features.agents.signals import SignalCommand
 from cotal_manager.features.agents.status import StatusCommand
 from cotal_manager.service.forwarding import host_of_agent
@@ -17,6 +19,8 @@ def install(core: Core) -> Feature:
     meter = UsageMeter(core.home, core.connected)
     queries = AgentQueries(core.home, core.reconciler, core.keeper, meter, core.features)
     agents = AgentCommands(core.reconciler, queries.view, core.features)
+    turns = RollTurns()
+    restarts = RestartCommand(core.reconciler, agents, queries.view, turns)
     status = StatusCommand(core)
     its_host = partial(host_of_agent, core.reconciler)
     return Feature(
@@ -29,7 +33,7 @@ def install(core: Core) -> Feature:
             Endpoint(contract.SPAWN, agents.spawn),
             Endpoint(contract.STOP, agents.stop),
             Endpoint(contract.START, agents.start),
-            Endpoint(contract.RESTART, agents.restart),
+            Endpoint(contract.RESTART, restarts.restart, restarts.progress),
             Endpoint(contract.RM, agents.remove),
             Endpoint(
                 contract.SIGNAL, SignalCommand(queries, core.keeper).signal, elsewhere=its_host
@@ -38,5 +42,5 @@ def install(core: Core) -> Feature:
             Endpoint(contract.RELEASE, agents.release),
             Endpoint(contract.RECONCILE, agents.reconcile),
         ],
-        shares=[agents, queries, status],
+        shares=[agents, queries, status, turns],
     )

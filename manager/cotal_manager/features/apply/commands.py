@@ -20,6 +20,7 @@ from cotal.models.fleet import (
 from cotal.models.launch import Launch
 from cotal_manager.features.agents import selection
 from cotal_manager.features.agents.preflight import check_startable
+from cotal_manager.features.agents.roll import RollTurns
 from cotal_manager.features.agents.stopping import stop_in_reverse
 from cotal_manager.features.apply import membership
 from cotal_manager.features.apply.membership import Target
@@ -41,7 +42,8 @@ class _RunningApply:
 
 
 class ApplyCommands:
-    def __init__(self, reconciler: Reconciler) -> None:
+    def __init__(self, reconciler: Reconciler, turns: RollTurns) -> None:
+        self._turns = turns
         self._reconciler = reconciler
         self._store = reconciler.ports.store
         self._changes = Changes(reconciler)
@@ -52,7 +54,7 @@ class ApplyCommands:
             running = None if request.dry_run else self._running.get(request.fleet.id)
         else:
             running = next((r for r in self._running.values() if request.name in r.sets), None)
-        return running.rollout.progress() if running and running.rollout else None
+        return running.rollout.roller.progress() if running and running.rollout else None
 
     async def apply(self, request: ApplyInput) -> Applied:
         fleet, targets = request.fleet.id, membership.targets_of(request.fleet)
@@ -68,7 +70,9 @@ class ApplyCommands:
             named, dismissed = await plan()
             await self._dismiss(fleet, targets, dismissed, prune=request.prune)
             await self._write_sets(fleet, targets, prune=request.prune)
-            running.rollout = Rollout(self._reconciler, targets, named, adopt=request.adopt)
+            running.rollout = Rollout(
+                self._reconciler, self._turns, targets, named, adopt=request.adopt
+            )
             await running.rollout.run()
         return Applied(fleet=fleet, dry_run=False, changes=named + dismissed)
 
@@ -87,7 +91,7 @@ class ApplyCommands:
         with self._exclusively(fleet, {name}) as running:
             named, dismissed = await self._plan(fleet, targets, scaling=True)
             await self._dismiss(fleet, targets, dismissed, prune=False)
-            running.rollout = Rollout(self._reconciler, targets, named, adopt=False)
+            running.rollout = Rollout(self._reconciler, self._turns, targets, named, adopt=False)
             await running.rollout.run()
         return Applied(fleet=fleet, dry_run=False, changes=named + dismissed)
 

@@ -17,9 +17,8 @@ from cotal.text import format_duration, quoted
 from cotal_manager.features.agents import selection
 from cotal_manager.features.agents.commands import AgentCommands
 from cotal_manager.features.agents.queries import AgentQueries
+from cotal_manager.features.agents.ready_waiter import ReadyWaiter
 from cotal_manager.features.agents.status import StatusCommand
-from cotal_manager.features.apply.membership import Target
-from cotal_manager.features.apply.ready_waiter import ReadyWaiter
 from cotal_manager.lifecycle.rows import Slot
 from cotal_manager.reconcile.reconciler import Reconciler
 from cotal_manager.service.changes import Changes
@@ -136,9 +135,9 @@ class HostCommands:
                         continue
                 moved.append(agent)
                 if slot.member is not None:
-                    target = Target(slot.launch, slot.member, None)
-                    waiter = ReadyWaiter(self.reconciler, slot.alias, target, rolling=False)
-                    await waiter.until_ready()
+                    await ReadyWaiter(
+                        self.reconciler, slot.alias, slot.launch, slot.member, False, "drain"
+                    ).until_ready()
 
         with self.reconciler.reader.watching():
             await self._changes.each(groups, move)

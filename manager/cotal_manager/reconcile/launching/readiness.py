@@ -23,7 +23,9 @@ class _Wanted(NamedTuple):
     member: Member
     uid: str | None
     """The uid of the present run's lifecycle, if it has one yet."""
-    succeeded: bool
+    settled: bool
+    """True if it is ready whatever its seat says: it has succeeded, or it only has a schedule."""
+    one_shot: bool
 
 
 class Readiness:
@@ -74,9 +76,10 @@ class Readiness:
             self._sizes[before.member.group] -= 1
             self._unready[before.member.group].discard(alias)
         if isinstance(spec, Spec) and spec.member is not None and spec.desired is Desired.RUNNING:
-            self._wanted[alias] = _Wanted(spec.member, None, False)
+            uid, settled = None, spec.launch.schedule is not None
             if isinstance(slot, Slot) and slot.run == spec.run:
-                self._wanted[alias] = _Wanted(spec.member, slot.lifecycle_uid, slot.succeeded)
+                uid, settled = slot.lifecycle_uid, settled or slot.succeeded
+            self._wanted[alias] = _Wanted(spec.member, uid, settled, bool(spec.launch.one_shot))
             self._sizes[spec.member.group] += 1
         else:
             self.stagger.leave(alias)
@@ -90,7 +93,8 @@ class Readiness:
         if (wanted := self._wanted.get(alias)) is None:
             return
         seat = self.seat(alias)
-        if wanted.succeeded or (seat is not None and seat.ready and seat.fate is None):
+        serves = seat is not None and seat.ready and seat.fate is None
+        if wanted.settled or (serves and not wanted.one_shot):
             self._unready[wanted.member.group].discard(alias)
             self._wake(wanted.member.group)
         else:

@@ -7,14 +7,14 @@ import anyio
 
 from cotal.errors import Code, CotalError
 from cotal.models.agents import Exit, Phase
+from cotal.models.launch import Launch
 from cotal.text import format_exit
 from cotal_keeper import protocol
 from cotal_keeper.protocol import Seat
 from cotal_keeper.view import readiness_note
 from cotal_manager.concurrency import start_task
-from cotal_manager.features.apply.membership import Target
 from cotal_manager.lifecycle import intents
-from cotal_manager.lifecycle.rows import Desired, Slot
+from cotal_manager.lifecycle.rows import Desired, Member, Slot
 from cotal_manager.reconcile.reconciler import Reconciler
 from cotal_manager.service.changes import Changes
 
@@ -30,20 +30,39 @@ _DEPENDENCY_PATIENCE_S = 2
 class ReadyWaiter:
     reconciler: Reconciler
     alias: str
-    target: Target
+    launch: Launch
+    member: Member
     rolling: bool
+    command: str
+    """The command that waits, which an error tells the user to repeat."""
 
     def __post_init__(self) -> None:
         self._changes = Changes(self.reconciler)
 
     async def until_ready(self) -> None:
-        while not await self._watch_seat() and not await self._has_succeeded():
+        if self.launch.schedule is not None:
+            await self._changes.settle(self.alias)  # It has no process, but it may have had one.
+            return
+        watch = self._watch_one_shot if self.launch.one_shot else self._watch_seat
+        while not await watch() and not await self._has_succeeded():
             pass
+
+    async def _watch_one_shot(self) -> bool:
+        """Wait, for however long, until it has no live seat. Only its slot can say it is ready."""
+        alias, readiness = self.alias, self.reconciler.readiness
+        while (seat := readiness.seat(alias)) is not None and seat.fate is None:
+            if self.reconciler.failure(alias) is not None:
+                raise self._changes.stuck(alias, "been updated")
+            retries_for_ever = self.launch.restart_limit is None
+            if retries_for_ever and seat.last_exit and seat.restarts >= _MAX_FALSE_STARTS:
+                raise self._failed(f"keeps failing ({_how(seat.last_exit)})")
+            await self._changes.wait(readiness.next_change(alias).wait)
+        return False
 
     async def _watch_seat(self) -> bool:
         """Return True once the agent is ready, or False if it has no seat or loses it."""
         alias, readiness = self.alias, self.reconciler.readiness
-        probe = self.target.launch.ready
+        probe = self.launch.ready
         patience_s = probe.timeout_ms / 1000 if probe else _UNPROBED_PATIENCE_S
         # One deadline spans all restarts, since each gives the keeper's own probe a new time-out.
         deadline = anyio.current_time() + patience_s
@@ -56,13 +75,13 @@ class ReadyWaiter:
                 if now >= steady_at.setdefault(seat.restarts, now + self._steady_in_s(seat)):
                     return True
             elif seat.overdue or now >= deadline or len(steady_at) >= _MAX_FALSE_STARTS:
-                raise _failed(alias, _why_not_ready(seat))
+                raise self._failed(_why_not_ready(seat))
             with anyio.move_on_at(steady_at[seat.restarts] if seat.ready else deadline):
                 await self._changes.wait(readiness.next_change(alias).wait)
         return False
 
     def _steady_in_s(self, seat: Seat) -> float:
-        if self.target.launch.ready is not None:
+        if self.launch.ready is not None:
             if self.rolling:
                 return STEADY_S
             if not seat.restarts:
@@ -75,23 +94,23 @@ class ReadyWaiter:
         await self._await_engine()
         slot, spec = intents.readable((await self._changes.read(alias)).seen)
         if spec is None or spec.desired is not Desired.RUNNING:
-            raise overtaken(alias)
+            raise overtaken(alias, self.command)
         if slot is None or slot.run < spec.run or self.reconciler.failure(alias) is not None:
             raise self._changes.stuck(alias, "started")
         if slot.phase is Phase.RETIRED and not slot.succeeded:
-            raise _failed(alias, f"has failed: {_why_failed(slot)}")
+            raise self._failed(f"has failed: {_why_failed(slot)}")
         return slot.succeeded
 
     async def _await_engine(self) -> None:
         """Wait for the engine, but not for a dependency, which may have failed or been stopped."""
         await self._changes.wait(self.reconciler.ports.seats.wait_until_adopted)
-        waiting = self.reconciler.readiness.waits_for(self.target.member)
+        waiting = self.reconciler.readiness.waits_for(self.member)
 
         async def give_up_if_held_back() -> None:
             nonlocal waiting
             while True:
                 await anyio.sleep(_DEPENDENCY_PATIENCE_S)
-                before, waiting = waiting, self.reconciler.readiness.waits_for(self.target.member)
+                before, waiting = waiting, self.reconciler.readiness.waits_for(self.member)
                 if before and waiting:
                     tasks.cancel_scope.cancel()
 
@@ -107,21 +126,25 @@ class ReadyWaiter:
         if failure is not None:
             raise failure
         if waiting:
-            raise not_launched(self.alias, waiting)
+            raise not_launched(self.alias, waiting, self.command)
+
+    def _failed(self, what: str) -> CotalError:
+        alias = self.alias
+        remedy = f"see `cotal logs {alias}`; correct the cause, and {self.command} again"
+        if self.command == "apply" and not self.launch.one_shot:
+            correction = f"correct the file, or `cotal restart {alias}`"
+            remedy = f"see `cotal logs {alias}`; {correction}; apply again"
+        return CotalError(Code.FAILED, f"{alias} {what}", remedy)
 
 
-def not_launched(name: str, waiting: str) -> CotalError:
-    remedy = "start or repair what it waits for (see `cotal ps --all`), then apply again"
+def not_launched(name: str, waiting: str, command: str) -> CotalError:
+    remedy = f"start or repair what it waits for (see `cotal ps --all`), then {command} again"
     return CotalError(Code.FAILED, f"{name} is {waiting}", remedy)
 
 
-def overtaken(alias: str) -> CotalError:
-    return CotalError(Code.CONFLICT, f"{alias} was stopped or removed meanwhile", "apply again")
-
-
-def _failed(alias: str, what: str) -> CotalError:
-    remedy = f"see `cotal logs {alias}`; correct the file, or `cotal restart {alias}`; apply again"
-    return CotalError(Code.FAILED, f"{alias} {what}", remedy)
+def overtaken(alias: str, command: str) -> CotalError:
+    what = f"{alias} was stopped or removed meanwhile"
+    return CotalError(Code.CONFLICT, what, f"{command} again")
 
 
 def _why_not_ready(seat: Seat) -> str:

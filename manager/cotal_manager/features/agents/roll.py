@@ -1,0 +1,156 @@
+"""Replacing a set's replicas while the rest keep serving. `apply` and `restart` both do it.
+
+One replica goes first, so that a change which cannot work costs only that one. The rest follow in
+batches of a tenth of the set, which is one at a time for up to ten replicas. A batch begins once
+the one before has stayed ready for a second, and the first failure halts the roll.
+"""
+
+import math
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Literal
+
+import anyio
+
+from cotal.errors import Code, CotalError
+from cotal.models.fleet import Progress
+from cotal.models.launch import Launch
+from cotal_keeper.view import readiness_note
+from cotal_manager.features.agents.ready_waiter import ReadyWaiter, not_launched
+from cotal_manager.lifecycle.rows import Member
+from cotal_manager.reconcile.reconciler import Reconciler
+from cotal_manager.service.changes import WRITES_AT_ONCE, Changes
+
+_BATCHES = 10
+"""Each batch takes over a second, and a roll of any size should fit in a time-out of a minute."""
+
+
+def batches(aliases: list[str], set_size: int, *, staggered: bool) -> list[list[str]]:
+    """Split the aliases that are to be replaced. A staggered batch would wait without serving."""
+    size = 1 if staggered else max(1, math.ceil(set_size / _BATCHES))
+    later = [aliases[start : start + size] for start in range(1, len(aliases), size)]
+    return [aliases[:1], *later] if aliases else []
+
+
+class Roller:
+    """Rolls the groups of one command, and says how far they have come."""
+
+    def __init__(
+        self, reconciler: Reconciler, command: Literal["apply", "restart"], total: int
+    ) -> None:
+        self._reconciler = reconciler
+        self._changes = Changes(reconciler)
+        self._command = command
+        self._total = total
+        self._done = 0
+        self._waiting: dict[str, None] = {}
+        self.write_limit = anyio.Semaphore(WRITES_AT_ONCE, fast_acquire=True)
+
+    def progress(self) -> Progress:
+        alias = next(iter(self._waiting), None)
+        seat = self._reconciler.readiness.seat(alias) if alias else None
+        note = readiness_note(seat) if seat else None
+        return Progress(
+            done=self._done, total=self._total, waiting=f"{alias}: {note}" if note else alias
+        )
+
+    @asynccontextmanager
+    async def watching(self) -> AsyncIterator[None]:
+        """Keep track of readiness on the other hosts. Every roll belongs inside this block."""
+        with self._reconciler.reader.watching():
+            if not self._reconciler.ports.directory.hosts.alone:
+                await self._reconciler.reader.refresh()
+            yield
+
+    async def roll(
+        self,
+        member: Member,
+        launches: Mapping[str, Launch],
+        stale: list[str],
+        replace: Callable[[str], Awaitable[None]],
+    ) -> None:
+        """Call `replace` for each stale alias, and wait until all of `launches` are ready."""
+        readiness, untouched = self._reconciler.readiness, set(stale)
+        current = [alias for alias in launches if alias not in untouched]
+        await_ready = partial(self._await_ready, member, launches, rolling=bool(stale))
+
+        async def replace_and_await(alias: str) -> None:
+            async with self.write_limit:
+                await replace(alias)
+            untouched.discard(alias)
+            # Until its flight has read the new row, the old seat would pass for the new one.
+            await self._changes.await_engine(alias, until="paused")
+            await await_ready(alias)
+
+        try:
+            # A replica that an earlier roll left failing halts this one too.
+            await self._changes.each(current, await_ready)
+            # Replicas that are not ready go first, since they serve nobody.
+            in_turn = sorted(stale, key=self._is_ready)
+            for batch in batches(in_turn, len(launches), staggered=member.stagger_ms > 0):
+                # The stagger is waited out now, while the old process still serves.
+                await self._changes.sleep(readiness.stagger.pause_left_s(member))
+                if waiting := readiness.waits_for(member):
+                    raise not_launched(member.group, waiting, self._command)
+                await self._changes.each(batch, replace_and_await)
+        except CotalError as error:
+            if not untouched:
+                raise
+            raise self._halted(member.group, len(untouched), error) from None
+
+    def _halted(self, group: str, untouched: int, error: CotalError) -> CotalError:
+        left, if_timed_out = "on the old spec", "apply again to carry on"
+        if self._command == "restart":
+            left, if_timed_out = "not restarted", "restart again, with a longer --timeout"
+        what = f"{error.message}; the roll of {group} halted, with {untouched} {left}"
+        remedy = if_timed_out if error.code == Code.TIMEOUT else error.remedy
+        return CotalError(error.code, what, remedy, error.reason)
+
+    def _is_ready(self, alias: str) -> bool:
+        seat = self._reconciler.readiness.seat(alias)
+        return seat is not None and seat.ready
+
+    async def _await_ready(
+        self, member: Member, launches: Mapping[str, Launch], alias: str, *, rolling: bool
+    ) -> None:
+        self._waiting[alias] = None
+        try:
+            launch = launches[alias]
+            waiter = ReadyWaiter(self._reconciler, alias, launch, member, rolling, self._command)
+            await waiter.until_ready()
+        finally:
+            del self._waiting[alias]
+        self._done += 1
+
+
+@dataclass
+class _Turn:
+    gives_way: bool
+    scope: anyio.CancelScope = field(default_factory=anyio.CancelScope)
+    over: anyio.Event = field(default_factory=anyio.Event)
+
+
+class RollTurns:
+    """Lets one roll at a time work on a group. Two at once could end all of its replicas."""
+
+    def __init__(self) -> None:
+        self._turns: dict[str, _Turn] = {}
+
+    @asynccontextmanager
+    async def take(self, group: str, *, gives_way: bool) -> AsyncIterator[None]:
+        """Wait for the group. A turn that does not give way ends one that does."""
+        while (earlier := self._turns.get(group)) is not None:
+            if earlier.gives_way and not gives_way:
+                earlier.scope.cancel()
+            await earlier.over.wait()
+        turn = self._turns[group] = _Turn(gives_way)
+        try:
+            with turn.scope:
+                yield
+        finally:
+            del self._turns[group]
+            turn.over.set()
+        if turn.scope.cancelled_caught:
+            raise CotalError(Code.CONFLICT, f"an apply took over {group}", "see `cotal ps`")

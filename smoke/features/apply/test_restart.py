@@ -1,0 +1,92 @@
+"""`restart` of a replica set, which rolls."""
+
+from cotal_manager.features.agents.roll import batches
+from smoke.rig import hosts
+from smoke.rig.fleets import apply, events, pids, versions
+from smoke.rig.processes import until
+
+
+def workers(replicas=3, version="v1", timeout="30s"):
+    ready = f"ready: {{log: serving, timeout: {timeout}}}"
+    return f"worker: {{SERVER({version}), {ready}, replicas: {replicas}}}\n"
+
+
+def one_by_one(*names):
+    return [step.format(n) for n in names for step in ("stop {}", "start {} v1", "ready {}")]
+
+
+def changed(site, before):
+    return {name for name, _ in pids(site).items() - before.items()}
+
+
+def test_a_large_set_goes_in_tenths_after_one_replica_unless_it_is_staggered():
+    def sizes(count, **options):
+        aliases = [str(number) for number in range(count)]
+        found = batches(aliases, count, **{"staggered": False} | options)
+        assert [alias for batch in found for alias in batch] == aliases
+        return list(map(len, found))
+
+    assert (sizes(0), sizes(10), sizes(12)) == ([], [1] * 10, [1, 2, 2, 2, 2, 2, 1])
+    assert (sizes(1000), sizes(50, staggered=True)) == ([1, *[100] * 9, 99], [1] * 50)
+
+
+def test_restart_rolls_a_set_after_what_it_depends_on_and_on_any_host(sites):
+    a, b = hosts.fleet_of(sites, "a", "b")
+    worker = "worker: {SERVER(v1), ready: {log: serving}, replicas: 3, after: db, on: b}"
+    apply(a, "db: {SERVER(v1), ready: {log: serving}}\n" + worker)
+    a.call("stop", names=["worker-3"])
+    a.flag("events").unlink()
+    done = a.cotal("restart", "worker", "db")
+    assert events(a) == one_by_one("db", "worker-1", "worker-2")
+    assert [line.split(":")[0] for line in done.stdout.splitlines()] == [
+        "worker-1",
+        "worker-2",
+        "db",
+    ]
+    assert "/3 ready; worker-" in done.stderr and len(b.agent_pids("worker-1")) > 0
+
+
+def test_a_rolling_restart_halts_at_a_failure_and_a_hold_refuses_it(fleet):
+    apply(fleet, workers(timeout="2s"))
+    before = pids(fleet)
+    fleet.call("hold", name="worker-3")
+    assert "worker-3 is held" in fleet.refusal("restart", names=["worker"]).message
+    fleet.call("release", name="worker-3")
+    assert pids(fleet) == before
+
+    fleet.flag("unready.v1").touch()
+    said = fleet.cotal("restart", "worker", code=1).stderr
+    assert "worker-1 was not ready in time" in said and "halted, with 2 not restarted" in said
+    assert changed(fleet, before) == {"worker-1"}
+
+    # Neither of these waits for readiness, which nothing can reach now.
+    for arguments in (["worker", "--at-once"], ["--all"]):
+        before = pids(fleet)
+        fleet.cotal("restart", *arguments)
+        assert len(changed(fleet, before)) == 3
+
+
+def test_two_restarts_of_one_set_take_turns(fleet):
+    apply(fleet, workers(2))
+    fleet.flag("events").unlink()
+    for restarting in [fleet.send("restart", names=["worker"]) for _ in range(2)]:
+        restarting.result()
+    assert events(fleet) == one_by_one("worker-1", "worker-2") * 2
+
+
+def test_a_restart_that_hangs_gives_way_to_an_apply_and_starts_nothing_that_was_stopped(fleet):
+    apply(fleet, workers(2, timeout="1h"))
+    fleet.flag("unready.v1").touch()
+    hanging = fleet.send("restart", names=["worker"])
+    until(lambda: events(fleet).count("start worker-1 v1") == 2)
+    apply(fleet, workers(2, "v2"))
+    assert "an apply took over worker" in str(hanging.exception())
+    assert set(versions(fleet).values()) == {"v2"}
+
+    fleet.flag("unready.v2").touch()
+    rolling = fleet.send("restart", names=["worker"])
+    until(lambda: events(fleet).count("start worker-1 v2") == 2)
+    fleet.call("stop", names=["worker-2"])
+    fleet.flag("unready.v2").unlink()
+    assert "worker-2 was stopped or removed meanwhile" in str(rolling.exception())
+    assert list(pids(fleet)) == ["worker-1"]
