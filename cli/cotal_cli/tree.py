@@ -20,6 +20,7 @@ _COMMANDS = {
     "apply.fleet": "apply scale",
     "apply.importers.command": "import_",
     "terminals.terminal": "attach input_ screen",
+    "terminals.exec": "exec_",
     "cluster": "hosts",
     "backup": "backup restore",
     "history": "history",
@@ -125,7 +126,7 @@ _GROUPS = {
 
 _SECTIONS = {
     "Start here": "up spawn ps logs stop down",
-    "Agents": "apply scale start restart rm signal inspect history top attach input screen",
+    "Agents": "apply scale start restart rm signal inspect history top attach input screen exec",
     "Jobs, tasks and git branches": "run runs gate cancel queue task lane window",
     "Hosts and access": "hosts host creds backup restore service upgrade",
     "When something is stuck": "status reconcile hold release journal",

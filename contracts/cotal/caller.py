@@ -98,8 +98,12 @@ class Caller:
         *,
         timeout_s: float = DEFAULT_TIMEOUT_S,
         on_progress: Callable[[Progress], None] = lambda progress: None,
+        instance: str | None = None,
     ) -> Out:
-        """Send a command, or raise `CotalError`. After exit code 3 it may still take effect."""
+        """Send a command, or raise `CotalError`. After exit code 3 it may still take effect.
+
+        With `instance`, only the manager that has this id is asked.
+        """
         command.check_size(request.encode())
         if self.is_agent and command not in (*commands.FOR_AGENTS, *commands.ALSO_FOR_AGENTS):
             what = f"an agent may not call `{command.name}`"
@@ -130,9 +134,11 @@ class Caller:
         try:
             if self.is_agent:
                 return await ask("")
-            if instance := access.instance or self._found:
+            if instance is not None:
+                return await ask(instance)
+            if usual := access.instance or self._found:
                 try:
-                    return await ask(instance)
+                    return await ask(usual)
                 except nats_errors.NoRespondersError:
                     if command is commands.STATUS and access.instance:
                         raise  # Only this host's manager can give this host's status.
@@ -140,7 +146,8 @@ class Caller:
             return await ask(self._found)
         except nats_errors.NoRespondersError:
             where = access.urls[0] if self.creds_file or self.is_agent else self.home.root
-            raise CotalError(Code.UNREACHABLE, f"no manager serves {where}", LOOK) from None
+            what = "the manager is not running" if instance else f"no manager serves {where}"
+            raise CotalError(Code.UNREACHABLE, what, LOOK) from None
         except (nats_errors.Error, OSError) as error:
             self._found, self._unanswered, what = None, True, "the manager does not answer"
             if not isinstance(error, TimeoutError):

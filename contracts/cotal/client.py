@@ -22,6 +22,7 @@ from cotal.chronicle import Chronicle
 from cotal.commands import DEFAULT_TIMEOUT_S, ROLLOUT_TIMEOUT_S
 from cotal.errors import Code, CotalError
 from cotal.exchange import SILENCE_S
+from cotal.execs import Execs
 from cotal.jobs import Jobs
 from cotal.lanes import Lanes
 from cotal.launching import LaunchOptions, launch_fields
@@ -37,7 +38,7 @@ __all__ = ["SILENCE_S", "Client", "LaunchOptions"]
 _REPEAT_AFTER_S = 0.2
 
 
-class Client(Administration, Chronicle, Jobs, Tasks, Lanes, Logs):
+class Client(Administration, Chronicle, Execs, Jobs, Tasks, Lanes, Logs):
     """Controls a fleet. It connects on first use, and every failure is a `CotalError`."""
 
     async def status(self, *, timeout_s: float = DEFAULT_TIMEOUT_S) -> Status:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from cotal.errors import Code, CotalError
-from cotal.models import fleet, history, hosts, jobs, lanes, peers, tasks, terminals
+from cotal.models import execs, fleet, history, hosts, jobs, lanes, peers, tasks, terminals
 from cotal.models import messages as m
 from cotal.models.agents import Agent, AgentDetail
 from cotal.models.base import Wire
@@ -27,7 +27,7 @@ class Command(Generic[In, Out]):
     mutates: bool
     max_bytes: int = 512 * 1024
     secret: bool = False
-    """True if the answer contains secret keys."""
+    """True if the answer can contain secrets, such as keys."""
 
     @property
     def harmless(self) -> bool:
@@ -63,6 +63,12 @@ SCREEN = Command("screen", terminals.ScreenInput, terminals.Screen, mutates=Fals
 WATCH = Command("watch", terminals.WatchInput, terminals.Frame, mutates=False)
 INPUT = Command("input", terminals.KeysInput, terminals.Typed, mutates=True)
 RESIZE = Command("resize", terminals.ResizeInput, m.Empty, mutates=True)
+EXEC_OPEN = Command("exec-open", execs.OpenInput, execs.Opened, mutates=True, secret=True)
+EXEC_START = Command("exec-start", execs.SessionInput, m.Empty, mutates=True)
+EXEC_READ = Command("exec-read", execs.ReadInput, execs.Output, mutates=False, secret=True)
+"""This does not count as mutating, so that a stopping manager can still say how a command ended."""
+EXEC_WRITE = Command("exec-write", execs.WriteInput, execs.Written, mutates=True)
+EXEC_CONTROL = Command("exec-control", execs.ControlInput, m.Empty, mutates=True)
 HOSTS = Command("hosts", m.Empty, hosts.Hosts, mutates=False)
 CORDON = Command("cordon", hosts.HostName, m.Empty, mutates=True)
 UNCORDON = Command("uncordon", hosts.HostName, m.Empty, mutates=True)
@@ -106,6 +112,7 @@ ALL: tuple[Command[Any, Any], ...] = (
     STATUS, PS, INSPECT, LOGS, RESOLVE, APPLY, SCALE,
     SPAWN, STOP, START, RESTART, RM, SIGNAL, HOLD, RELEASE, RECONCILE,
     SCREEN, WATCH, INPUT, RESIZE,
+    EXEC_OPEN, EXEC_START, EXEC_READ, EXEC_WRITE, EXEC_CONTROL,
     HOSTS, CORDON, UNCORDON, DRAIN, EVICT, REMOVE_HOST, INVITE,
     ISSUE_CREDS, LIST_CREDS, REVOKE_CREDS, BACKUP, RESTORE,
     HISTORY, JOURNAL_STATUS, JOURNAL_VERIFY, JOURNAL_DRAIN, JOURNAL_ROLLBACK, JOURNAL_BOOTSTRAP,

@@ -34,7 +34,7 @@ def run(app: typer.Typer, program: str) -> NoReturn:
         usage = f"see `{context.command_path if context else program} --help`"
         if (
             context
-            and context.info_name in ("spawn", "run")
+            and context.info_name in ("spawn", "run", "exec")
             and program == "cotal"
             and own == arguments
         ):

@@ -27,6 +27,8 @@ class Kind(StrEnum):
     STARTED = "started"
     EXITED = "exited"
     SIGNALLED = "signalled"
+    EXEC_STARTED = "exec-started"
+    EXEC_ENDED = "exec-ended"
     GAP = "gap"
 
 

@@ -23,10 +23,16 @@ async def host_of_agent(reconciler: Reconciler, request: Name) -> str | None:
     owner = (slot.left_on or slot.instance) if isinstance(slot, Slot) else None
     if owner is None or owner not in hosts.peers:
         return None
-    if owner not in reconciler.peers.worth_asking():
-        raise PeerSilent(hosts.peers[owner].name)
-    # A request that is passed to a dead host is never answered. Keystrokes cannot spare the time
-    # to check the host first, but a caller who wants logs must be told which host is silent.
-    if isinstance(request, LogsInput) or not hosts.peers[owner].answers:
-        await reconciler.peers.call(owner, commands.GLANCE, GlanceInput(aliases=[]))
+    # Keystrokes cannot spare the time to check the host first, but a caller who wants logs must be
+    # told which host is silent.
+    is_asked = owner in reconciler.peers.worth_asking()
+    if isinstance(request, LogsInput) or not (is_asked and hosts.peers[owner].answers):
+        await check_answers(reconciler, owner)
     return owner
+
+
+async def check_answers(reconciler: Reconciler, instance: str) -> None:
+    """Raise if the host is silent, since a request that is passed to it would never be answered."""
+    if instance not in reconciler.peers.worth_asking():
+        raise PeerSilent(reconciler.ports.directory.name_of(instance))
+    await reconciler.peers.call(instance, commands.GLANCE, GlanceInput(aliases=[]))

@@ -43,6 +43,7 @@ def install(core: Core) -> Feature:
         ],
         background={"deliver the journal": journal.run},
         before_serving=journal.begin,
+        shares=[journal],
         slot_writer=writer,
         on_keeper_adopted=journal.wake,
         on_seat_changed=lambda alias: journal.wake(),

@@ -183,15 +183,16 @@ class Journal:
         """Begin a lineage after a loss. Every other live host does this for its own rows."""
         others = set(self._ports.directory.hosts.live) - {self._ports.instance}
         self._record_gap(cause, what)
-        self._record(event(entries.BOOTSTRAPPED))
+        self.record(event(entries.BOOTSTRAPPED))
         why = f"as {what}"
         await self._record_slots(why, lambda instance: instance not in others)
         self._begin_lineage(extent, why)
 
     def _record_gap(self, cause: str, detail: str) -> None:
-        self._record(event(Kind.GAP, cause=cause, detail=detail))
+        self.record(event(Kind.GAP, cause=cause, detail=detail))
 
-    def _record(self, fields: Fields) -> None:
+    def record(self, fields: Fields) -> None:
+        """Add an event that no write of a slot stands behind."""
         self._outbox.append(fields)
         self.wake()
 
@@ -204,7 +205,7 @@ class Journal:
                 if archived := self._bookmark.position.archived:
                     what = f"a rollback archived {archived} pending entries"
                     self._record_gap("rolled-back", what)
-                self._record(event(entries.BOOTSTRAPPED))
+                self.record(event(entries.BOOTSTRAPPED))
                 count = await self._record_slots(why, lambda instance: True, asked)
                 if self._outbox.problem is not None:
                     what = f"the new lineage could not be recorded: {self._outbox.problem}"
@@ -219,7 +220,7 @@ class Journal:
         count = 0
         async for _, (row, revision) in every_slot(self._ports.store.slots):
             if isinstance(row, Slot) and covers(row.instance):
-                self._record(entries.finding(row, revision, why, asked))
+                self.record(entries.finding(row, revision, why, asked))
                 count += 1
         return count
 
