@@ -13,8 +13,10 @@ from typing import Any, Generic, TypeVar
 from cotal.commands import Command
 from cotal.errors import CotalError
 from cotal.home import Home, Identity
+from cotal.models.messages import LogChunk, LogsInput
 from cotal.models.status import Controller as ControllerStatus
-from cotal_manager.lifecycle.rows import Slot
+from cotal_manager.lifecycle.planner import Observation
+from cotal_manager.lifecycle.rows import Slot, Spec, Unreadable
 from cotal_manager.reconcile.ports import Ports, SlotWriter
 from cotal_manager.reconcile.reconciler import Reconciler
 from cotal_manager.seats.link import KeeperLink
@@ -68,6 +70,10 @@ class Feature:
     """Gives back what a lifecycle held, before its name is freed. It must be safe to repeat."""
     on_retired: Callable[[Slot], None] = lambda slot: None
     """Told of each slot that this manager has written as retired."""
+    on_spec_written: Callable[[Spec | Unreadable | None, Spec], None] = lambda before, after: None
+    """Told of each spec that a command here has, or may have, written, and of the one before."""
+    settle_name: Callable[[Observation], Awaitable[None]] | None = None
+    """Awaited by a command once the engine is done with a name, for the feature's part in it."""
     slot_writer: SlotWriter | None = None
     """Makes every write of a slot. Only one feature can have one."""
 
@@ -77,6 +83,12 @@ class Feature:
 
     before_stop_all: Callable[[], Awaitable[None]] | None = None
     """Awaited by `cotal stop --all`, so that the feature starts nothing in the agents' place."""
+    after_start: Callable[[str, bool], Awaitable[None]] | None = None
+    """Awaited for each schedule that `start` names, or with True for each that `restart` does."""
+    describe: Callable[[list[Any]], Awaitable[list[Any]]] | None = None
+    """Given agents as a command is about to show them, it returns them with what it can add."""
+    read_log: Callable[[LogsInput], Awaitable[LogChunk | None]] | None = None
+    """Answers `logs` for a name whose output the feature knows better, and is otherwise None."""
     expand_name: Callable[[str], Awaitable[Sequence[str]]] | None = None
     """Returns the agents that a name of the feature's own stands for, as in `cotal logs RUN`."""
     backed_up: Sequence[BackedUp[Any]] = ()

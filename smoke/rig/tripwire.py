@@ -91,6 +91,10 @@ STEPS = {
     "write-ending": _write("queue.", '"ending"'),
     "write-result": _write("run.", '"outcome"'),
     "write-removal": _write("spec.", '"desired":"removed"'),
+    "write-schedule": _write("schedule."),
+    "write-tick": _write("schedule.", '"submittedAt"'),
+    "write-retention": _write("spec.", '"retainedFrom"'),
+    "write-outcome": _write("schedule.", '"outcome"'),
     "write-reservation": _write("board.", '"claim"'),
     "write-claim": _write("task.", '"claim"'),
     "write-unclaimed": (

@@ -8,11 +8,11 @@ from collections.abc import Iterable, Sequence
 from cotal.models.agents import Agent, AgentDetail
 from cotal.models.launch import Liveness, Probe, RestartLimit
 from cotal.text import format_duration, format_size, printable
-from cotal_cli.display import phrases
+from cotal_cli.display import phrases, schedules
 
 _GREEN, _YELLOW, _RED = "32", "33", "31"
 _COLOURS = (
-    dict.fromkeys(("running", "serving", "live", "succeeded", "passed", "met"), _GREEN)
+    dict.fromkeys(("running", "serving", "live", "succeeded", "passed", "met", "scheduled"), _GREEN)
     | dict.fromkeys(("starting", "backoff", "stopping", "unknown", "absent", "silent"), _YELLOW)
     | dict.fromkeys(
         (
@@ -47,7 +47,9 @@ def table(rows: Sequence[Sequence[str]], coloured_column: int | None = None) -> 
 
 def agents(listed: Sequence[Agent], *, wide: bool = False, with_hosts: bool = False) -> None:
     """Print the table of `ps`. CONDITION and NOTE are left out if no agent has one."""
-    columns = phrases.COLUMNS | (phrases.WIDE_COLUMNS if wide else {})
+    columns = phrases.COLUMNS | {"STATE": schedules.state} | (phrases.WIDE_COLUMNS if wide else {})
+    if any(agent.schedule for agent in listed):
+        columns |= schedules.COLUMNS
     if with_hosts:
         columns |= {"HOST": lambda agent: agent.host or ""}
     if any(agent.conditions for agent in listed):
@@ -68,10 +70,11 @@ def outcome(listed: Iterable[Agent], *, with_hosts: bool = False) -> None:
             with_hosts and agent.pid and f"on {agent.host}",
             agent.pid and f"pid {agent.pid}",
             not agent.pid and phrases.last_exit(agent),
-            phrases.note(agent),
+            schedules.summary(agent) or phrases.note(agent),
         )
         extra = ", ".join(fact for fact in facts if fact)
-        print(printable(f"{agent.name}: {agent.state}" + (f" ({extra})" if extra else "")))
+        state = schedules.state(agent)
+        print(printable(f"{agent.name}: {state}" + (f" ({extra})" if extra else "")))
 
 
 def details(listed: Sequence[AgentDetail]) -> None:
@@ -85,10 +88,10 @@ def _detail(agent: AgentDetail) -> None:
     load = f"{phrases.cpu(agent)} of a core, {phrases.memory(agent)}"
     rows = {
         "name": agent.name,
-        "state": agent.state,
+        "state": schedules.state(agent),
         **{c.kind.value: f"for {phrases.age(c.since)}: {c.detail}" for c in agent.conditions or ()},
         "note": None
-        if agent.disposition
+        if agent.disposition or (agent.schedule and agent.state != "unknown")
         else phrases.note(agent.model_copy(update={"progress": None})),
         "phase": agent.phase,
         "cause": agent.cause,
@@ -151,7 +154,9 @@ def _detail(agent: AgentDetail) -> None:
     events = [
         ("" if n else "events", phrases.event_line(e)) for n, e in enumerate(agent.events or ())
     ]
-    table([(label, str(value)) for label, value in rows.items() if value] + events, 1)
+    shown = [(label, str(value)) for label, value in rows.items() if value]
+    shown[2:2] = schedules.details(agent.schedule) if agent.schedule else ()
+    table(shown + events, 1)
 
 
 def _probe(probe: Probe) -> str:

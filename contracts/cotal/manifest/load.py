@@ -323,6 +323,9 @@ def _with_defaults(name: str, agent: format.Agent, defaults: format.Agent) -> fo
             inherited.pop(key, None)
     if agent.schedule is None:
         inherited.pop("time_zone", None)
+    else:
+        for key in ("stagger", "queues", "capabilities", "resumes"):
+            inherited.pop(key, None)
     if inherited.get("after"):
         inherited["after"] = [other for other in inherited["after"] if other != name]
     if agent.env and defaults.env:

@@ -5,6 +5,7 @@ from enum import StrEnum
 from cotal.models.base import Count, Time, Wire
 from cotal.models.history import Event
 from cotal.models.launch import Liveness, Probe, Restart, RestartLimit, StopScope, StopSignal
+from cotal.models.schedules import ScheduleStatus
 
 
 class Phase(StrEnum):
@@ -82,6 +83,8 @@ class Agent(Wire):
     restarts: Count = 0
     last_exit: Exit | None = None
     next_start_at: Time | None = None
+    schedule: ScheduleStatus | None = None
+    """A schedule has no process. It is `exited`, or `failed` if its last run was, or `stopped`."""
     note: str | None = None
     """The note tells people what the state alone does not. Its wording may change."""
     ready_at: Time | None = None

@@ -32,6 +32,13 @@ class Group(Wire):
     after: Annotated[list[Alias], Field(max_length=MAX_AFTER)] = Field(default_factory=list)
     stagger_ms: Annotated[int, Field(ge=0, le=MAX_GRACE_MS)] = 0
 
+    @model_validator(mode="after")
+    def _check_schedule(self) -> Self:
+        if self.launch.schedule is not None and (self.replicas is not None or self.stagger_ms):
+            key = "stagger" if self.replicas is None else "replicas"
+            raise ValueError(f"each tick of a `schedule` runs one job, so leave out `{key}`")
+        return self
+
     @property
     def aliases(self) -> list[str]:
         return aliases_of(self.name, self.replicas)

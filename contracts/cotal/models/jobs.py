@@ -71,6 +71,8 @@ class Run(Wire):
     outcome: Outcome | None = None
     """A finished run has the outcome of its first shard that did not succeed, or `succeeded`."""
     queue: str | None = None
+    schedule: str | None = None
+    """This is the name of the schedule that the run belongs to."""
     key: str | None = None
     head: str | None = None
     command: list[str]
@@ -100,6 +102,8 @@ class RunInput(Wire):
             raise ValueError("--key and --head go together")
         if self.launch.restart is not Restart.NEVER or self.launch.queues:
             raise ValueError("a job is never restarted, and submits no jobs itself")
+        if self.launch.schedule is not None:
+            raise ValueError("a job runs once; give a `schedule` to `spawn`")
         if taken := self.launch.env.keys() & SHARD_VARIABLES:
             raise ValueError(f"{min(taken)} is set by the manager and cannot be overridden")
         return self

@@ -271,6 +271,19 @@ class Launch(Wire):
                 raise ValueError(f"with `{key}` it runs to its end, so it cannot have `{what}`")
         return self
 
+    @model_validator(mode="after")
+    def _check_schedule(self) -> Self:
+        senseless = {
+            "is never restarted": ("restart", self.restart is Restart.ON_FAILURE),
+            "submits no jobs": ("queues", self.queues),
+            "claims no tasks": ("capabilities", self.capabilities),
+            "holds no tasks": ("resumes", self.resumes),
+        }
+        for why, (key, is_given) in senseless.items() if self.schedule is not None else ():
+            if is_given:
+                raise ValueError(f"a `schedule` runs as a job, which {why}, so leave out `{key}`")
+        return self
+
     @property
     def probed_port(self) -> int | None:
         """Return the port that `$PORT` means in a probe: `port`, or else the first socket's."""

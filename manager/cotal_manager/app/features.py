@@ -11,6 +11,7 @@ from cotal_manager.features import (
     jobs,
     lanes,
     monitoring,
+    schedules,
     tasks,
     terminals,
 )
@@ -26,6 +27,7 @@ FEATURES = (
     history.install,
     exec.install,
     jobs.install,
+    schedules.install,
     tasks.install,
     lanes.install,
     monitoring.install,

@@ -61,6 +61,8 @@ def start(seen: Observation) -> Spec | None:
 def restart(seen: Observation) -> Spec:
     slot, spec = existing(seen)
     _refuse_while_retiring(slot)
+    if spec.launch.schedule is not None and spec.desired is Desired.RUNNING:
+        return spec  # It has no process, and a new run number could cost it a tick.
     return next_run(seen.alias, slot, spec, spec.launch, spec.member)
 
 

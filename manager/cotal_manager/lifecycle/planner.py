@@ -151,9 +151,13 @@ class Planner:
             return next_launch(slot, spec, now)
         if (spec is None and slot is not None) or (spec and spec.desired is Desired.REMOVED):
             retired_at = None if slot is None else slot.retired_at
-            if retired_at is None or now - retired_at >= self.retention:
+            if retired_at is None or now - retained_from(spec, retired_at) >= self.retention:
                 return plans.Prune()
         return plans.Leave()
+
+
+def retained_from(spec: Spec | None, retired_at: datetime) -> datetime:
+    return retired_at if spec is None or spec.retained_from is None else spec.retained_from
 
 
 def _is_held_by(slot: Slot | None, instance: str) -> bool:
@@ -200,6 +204,8 @@ def _plan_active(slot: Slot, spec: Spec | None, seat: Seat | NoAnswer | None) ->
         return _retire(slot, Cause.STOPPED)
     if spec.run != slot.run:
         return _retire(slot, Cause.REPLACED)
+    if spec.launch.schedule is not None:
+        return _retire(slot, Cause.REPLACED)  # It was a service, and now only its ticks may run.
     if isinstance(seat, NoAnswer):
         return plans.CannotTell()
     if seat is not None and seat.fate is None:
@@ -217,6 +223,8 @@ def next_launch(
     slot: Slot | None, spec: Spec, now: datetime
 ) -> plans.LaunchHere | plans.BackOff | plans.Leave:
     """Plan for a spec that is wanted, and whose name is free."""
+    if spec.launch.schedule is not None:
+        return plans.Leave()  # Each tick runs as a job, under a name of its own.
     if slot is None or slot.retired_at is None or spec.run > slot.run:
         return plans.LaunchHere(spec, relaunches=0, first_of_run=True)
     if not _returns(slot):

@@ -105,6 +105,10 @@ class Job(Wire):
     queue: str
     index: Count
     deadline_ms: Count | None = None
+    schedule: Alias | None = None
+    """The schedule that this is a run of."""
+    after: list[Alias] | None = None
+    """The groups that must be ready before the job is launched."""
 
 
 def needs_credential(launch: Launch, *, for_job: bool) -> bool:
@@ -127,6 +131,8 @@ class Spec(Row):
     asked: Asked | None = None
     """The command that last changed `desired` or `run`."""
     job: Job | None = None
+    retained_from: Time | None = None
+    """If set, a removed name's `retention` counts from this time, and not from its retirement."""
 
 
 class Cause(StrEnum):

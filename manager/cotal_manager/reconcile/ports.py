@@ -10,8 +10,8 @@ from cotal.models.status import Controller as ControllerStatus
 from cotal_keeper.protocol import Frame, ProcessConfig, Seat, SeatConfig
 from cotal_manager.hosts.directory import HostDirectory
 from cotal_manager.hosts.peers import PeerTransport
-from cotal_manager.lifecycle.planner import NoAnswer
-from cotal_manager.lifecycle.rows import Asked, Slot, Unreadable
+from cotal_manager.lifecycle.planner import NoAnswer, Observation
+from cotal_manager.lifecycle.rows import Asked, Slot, Spec, Unreadable
 from cotal_manager.reconcile.launching.environment import Environment
 from cotal_manager.reconcile.metrics import Metrics
 from cotal_manager.store.lease import LeaseHolder
@@ -107,6 +107,12 @@ class FeatureHooks(Protocol):
 
     @property
     def on_retired(self) -> Callable[[Slot], None]: ...
+
+    @property
+    def on_spec_written(self) -> Callable[[Spec | Unreadable | None, Spec], None]: ...
+
+    @property
+    def settle_name(self) -> Callable[[Observation], Awaitable[None]] | None: ...
 
     @property
     def slot_writer(self) -> SlotWriter | None: ...

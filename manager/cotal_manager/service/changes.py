@@ -76,7 +76,7 @@ class Changes:
                 return None
             try:
                 if isinstance(row, Spec):
-                    await snapshot.write_spec(_with_requester(row, snapshot.seen.spec))
+                    await self._write_spec(snapshot, row)
                 else:
                     await snapshot.write_slot(row, asked.get())
             except Conflict:
@@ -93,6 +93,13 @@ class Changes:
         written = await retry_on_conflict(alias, attempt)
         return snapshot, written
 
+    async def _write_spec(self, snapshot: Snapshot, spec: Spec) -> None:
+        try:
+            await snapshot.write_spec(_with_requester(spec, snapshot.seen.spec))
+        finally:
+            for feature in self._ports.features:
+                feature.on_spec_written(snapshot.seen.spec, spec)
+
     async def await_engine(self, alias: str, *, until: Until) -> None:
         """Wait as `settle` does, for a caller who has no use for the read."""
         if self._ports.directory.hosts.peers:
@@ -104,6 +111,13 @@ class Changes:
         self, alias: str, *, until: Until = "settled", rearm: Rearm = "if-unbound"
     ) -> Snapshot:
         """Return a fresh read once the engine, on whichever hosts, has done all that it can."""
+        snapshot = await self._settle_engines(alias, until, rearm)
+        for feature in self._ports.features if until == "settled" else ():
+            if feature.settle_name is not None:
+                await feature.settle_name(snapshot.seen)
+        return snapshot
+
+    async def _settle_engines(self, alias: str, until: Until, rearm: Rearm) -> Snapshot:
         if not self._ports.directory.hosts.peers:
             at_rest = await self.drive_here(alias, until, rearm if rearm == "always" else None)
             return replace(at_rest) if at_rest else await Snapshot.read(self._ports, alias)

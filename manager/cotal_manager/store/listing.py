@@ -13,7 +13,7 @@ from anyio.lowlevel import checkpoint
 from cotal.text import is_alias
 from cotal_keeper.protocol import Seat
 from cotal_manager.concurrency import SharedCall
-from cotal_manager.lifecycle.planner import NoAnswer, Observation
+from cotal_manager.lifecycle.planner import NoAnswer, Observation, retained_from
 from cotal_manager.lifecycle.rows import Desired, Slot, Spec, Unreadable
 from cotal_manager.store.table import Table
 
@@ -44,7 +44,7 @@ class AliasListing:
     stopped: dict[str, None]
     """The names that are retired, and kept until `start`."""
     removed: dict[str, datetime]
-    """The names that are removed, each with the time of its retirement."""
+    """The names that are removed, each with the time from which its retention counts."""
 
     def observe(
         self, seats: Mapping[str, Seat], unknown: NoAnswer | None, also: Collection[str] = ()
@@ -82,8 +82,10 @@ class Lister:
                     pass
                 case Slot(taken=False), Spec(desired=Desired.STOPPED):
                     stopped[alias] = None
-                case Slot(taken=False, retired_at=datetime() as at), Spec(desired=Desired.REMOVED):
-                    removed[alias] = at
+                case Slot(taken=False, retired_at=datetime() as at), Spec(
+                    desired=Desired.REMOVED
+                ) as spec:
+                    removed[alias] = retained_from(spec, at)
                 case _:
                     live[alias] = rows
             if count % _DECODES_PER_TURN == 0:

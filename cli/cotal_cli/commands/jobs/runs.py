@@ -195,7 +195,11 @@ async def runs(
     """
     found = await cli.client.runs(queue, limit=lines, timeout_s=cli.timeout_s)
     header = ("RUN", "STATE", "QUEUE", "KEY", "SHARDS", "SUBMITTED", "WAITED", "RAN", "COMMAND")
-    cli.show(found.document(), lambda: render.table([header, *map(_row, found.runs)], 1))
+    rows = [header, *map(_row, found.runs)]
+    if any(run.schedule for run in found.runs):
+        names = ["SCHEDULE", *(run.schedule or "-" for run in found.runs)]
+        rows = [(*row[:2], name, *row[2:]) for row, name in zip(rows, names, strict=True)]
+    cli.show(found.document(), lambda: render.table(rows, 1))
     if found.more and not cli.as_json:
         warn(f"only the last {lines} runs are listed; -n shows more")
 

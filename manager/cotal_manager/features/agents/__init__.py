@@ -9,8 +9,10 @@ from cotal_manager.features.agents.meter import UsageMeter
 from cotal_manager.features.agents.queries import AgentQueries
 from cotal_manager.features.agents.restart import RestartCommand
 from cotal_manager.features.agents.roll import RollTurns
+from cotal_manager.features.agents.scheduled import WithSchedules
 from cotal_manager.features.agents.signals import SignalCommand
 from cotal_manager.features.agents.status import StatusCommand
+from cotal_manager.service.changes import Changes
 from cotal_manager.service.forwarding import host_of_agent
 from cotal_manager.service.responder import Endpoint
 
@@ -23,17 +25,22 @@ def install(core: Core) -> Feature:
     restarts = RestartCommand(core.reconciler, agents, queries.view, turns)
     status = StatusCommand(core)
     its_host = partial(host_of_agent, core.reconciler)
+    scheduled = WithSchedules(core.features, Changes(core.reconciler))
     return Feature(
         endpoints=[
             Endpoint(contract.STATUS, status.status),
             Endpoint(contract.PS, queries.ps),
-            Endpoint(contract.INSPECT, queries.inspect),
-            Endpoint(contract.LOGS, queries.logs, elsewhere=its_host),
+            Endpoint(contract.INSPECT, scheduled.one(queries.inspect)),
+            Endpoint(contract.LOGS, scheduled.logs(queries.logs), elsewhere=its_host),
             Endpoint(contract.RESOLVE, queries.resolve),
-            Endpoint(contract.SPAWN, agents.spawn),
+            Endpoint(contract.SPAWN, scheduled.one(agents.spawn)),
             Endpoint(contract.STOP, agents.stop),
-            Endpoint(contract.START, agents.start),
-            Endpoint(contract.RESTART, restarts.restart, restarts.progress),
+            Endpoint(contract.START, scheduled.starting(agents.start, restarts=False)),
+            Endpoint(
+                contract.RESTART,
+                scheduled.starting(restarts.restart, restarts=True),
+                restarts.progress,
+            ),
             Endpoint(contract.RM, agents.remove),
             Endpoint(
                 contract.SIGNAL, SignalCommand(queries, core.keeper).signal, elsewhere=its_host

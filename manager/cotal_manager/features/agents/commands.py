@@ -179,6 +179,8 @@ class AgentCommands:
         spec = written if isinstance(written, Spec) else intents.existing(before.seen)[1]
         snapshot = await self._changes.settle(alias)
         slot = snapshot.slot
+        if spec.launch.schedule is not None and not intents.is_taken(slot):
+            return self._view(snapshot.seen)
         if slot is None or slot.run < spec.run:
             failure = self._reconciler.failure(alias)
             if failure is not None and failure.reason == Reason.FITS_NOWHERE:

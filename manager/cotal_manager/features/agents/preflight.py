@@ -8,6 +8,8 @@ from cotal_manager.reconcile.reconciler import Reconciler
 from cotal_manager.redrive.gate import Fenced
 from cotal_manager.service.changes import Changes, cannot_start, combined
 
+_FIRST_REVISION_WITH_SCHEDULES = 5
+
 
 async def check_startable(
     reconciler: Reconciler,
@@ -25,7 +27,11 @@ async def check_startable(
     launcher, placer = reconciler.scheduler.launcher, reconciler.scheduler.placer
     if replaces:
         await _check_retirable(reconciler)
-    all_aliases = [alias for _, aliases in wanted.values() for alias in aliases]
+    if any(launch.schedule is not None for launch, _ in wanted.values()):
+        await _check_hosts_know_schedules(reconciler)
+    # A schedule takes no room until it ticks, and its job then waits for some.
+    services = [aliases for launch, aliases in wanted.values() if launch.schedule is None]
+    all_aliases = [alias for aliases in services for alias in aliases]
     launcher.check_revocable(len(all_aliases))
     if directory.hosts.alone and any(placer.objection(launch) for launch, _ in wanted.values()):
         await directory.refresh()  # A host may have joined unannounced.
@@ -52,6 +58,15 @@ async def check_startable(
 
     await Changes(reconciler).each(wanted, check)
     launcher.check_room(all_aliases, leaving)
+
+
+async def _check_hosts_know_schedules(reconciler: Reconciler) -> None:
+    directory = reconciler.ports.directory
+    await directory.refresh()
+    for name, host in sorted(directory.registry.last.hosts.items()):
+        if host.revision < _FIRST_REVISION_WITH_SCHEDULES and not host.removed:
+            what = f"{name} runs a release that has no schedules"
+            raise CotalError(Code.REFUSED, what, "run `cotal upgrade` there, or remove that host")
 
 
 async def _check_retirable(reconciler: Reconciler) -> None:

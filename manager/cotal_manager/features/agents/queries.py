@@ -16,6 +16,7 @@ from cotal_keeper import logs
 from cotal_manager.feature import Feature
 from cotal_manager.features.agents import selection, views
 from cotal_manager.features.agents.meter import UsageMeter
+from cotal_manager.features.agents.scheduled import described
 from cotal_manager.hosts import machine
 from cotal_manager.lifecycle.intents import not_found
 from cotal_manager.lifecycle.planner import NoAnswer, Observation
@@ -50,6 +51,7 @@ class AgentQueries:
         )
         shown = {seen.alias: seen for seen in reading.seen if not views.is_gone(seen)}
         agents = [self.view(shown[alias]) for alias in selection.in_order(shown)]
+        agents = await described(self.features, agents)
         if request.names is not None:
             agents = _named(agents, request.names)
         elif not request.all:
@@ -78,7 +80,8 @@ class AgentQueries:
         silence = None if await self.keeper.confirm(_KEEPER_PATIENCE_S) else NoAnswer.SILENT
         everything = listing.observe(self.keeper.known, silence, listing.stopped)
         ours = (s for s in everything if self.reconciler.reader.driver(s) == self._ports.instance)
-        return [self.view(seen) for seen in ours if not views.is_gone(seen)]
+        agents = [self.view(seen) for seen in ours if not views.is_gone(seen)]
+        return await described(self.features, agents)
 
     async def glance(self, request: GlanceInput) -> Glance:
         """Return what only this host knows, for another manager's `ps`, `inspect` or `hosts`."""

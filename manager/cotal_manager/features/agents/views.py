@@ -4,7 +4,9 @@ from datetime import datetime
 from typing import Any
 
 from cotal.models.agents import Agent, AgentDetail, Phase, SpecSummary, State
+from cotal.models.schedules import ScheduleStatus
 from cotal.models.status import Failure
+from cotal.schedule import DEFAULT_ZONE
 from cotal_keeper.protocol import Seat
 from cotal_keeper.view import facts_of
 from cotal_manager.lifecycle import planner, plans
@@ -105,9 +107,24 @@ def _facts(
         facts |= _facts_if_free(slot, seen.spec, now)
     elif stray is None and slot is not None:
         facts |= _facts_if_taken(slot, seen.seat, instance)
+    if isinstance(seen.spec, Spec):
+        facts |= _facts_of_schedule(seen.spec, facts)
     if failure is not None:
         facts["note"] = f"{failure.disposition}: {failure.last_error}"
     return facts
+
+
+def _facts_of_schedule(spec: Spec, facts: dict[str, Any]) -> dict[str, Any]:
+    """Return what the spec says of a schedule, or of its job. Its feature adds the rest."""
+    if spec.job is not None and spec.job.schedule is not None:
+        return {"note": facts.get("note") or f"a run of {spec.job.schedule}"}
+    if (expression := spec.launch.schedule) is None:
+        return {}
+    zone = spec.launch.time_zone or DEFAULT_ZONE
+    return {
+        "schedule": ScheduleStatus(expression=expression, time_zone=zone),
+        "note": facts.get("note") or f"runs at {expression} ({zone})",
+    }
 
 
 def _stray(seen: Observation) -> Seat | None:
@@ -141,6 +158,9 @@ def _facts_if_free(slot: Slot | None, spec: Spec | None, now: datetime) -> dict[
         surplus = spec is not None and spec.member is not None and spec.member.surplus
         note = "left over from another replica count" if surplus else None
         return {"state": State.STOPPED, "note": note}
+    if spec.launch.schedule is not None:
+        # No other state is both quiet and listed, and earlier releases could not read a new one.
+        return {"state": State.EXITED, "last_exit": None, "restarts": 0}
     plan = planner.next_launch(slot, spec, now)
     if isinstance(plan, plans.BackOff):
         why = _HOW_IT_ENDED.get(slot.cause if slot else None, "its launch was cut short")

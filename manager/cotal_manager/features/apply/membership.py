@@ -66,7 +66,8 @@ def converge(seen: Observation, target: Target, *, adopt: bool) -> tuple[Change,
         return change(Action.CREATE), next_run
     relaunch = present.launch.differences(target.launch)
     fields = relaunch + member.differences(old)
-    if relaunch and not stopped:
+    stays_a_schedule = present.launch.schedule is not None and target.launch.schedule is not None
+    if relaunch and not stopped and not stays_a_schedule:
         return change(Action.REPLACE, fields), next_run
     launch = target.launch if relaunch else present.launch
     updated = present.model_copy(update={"member": member, "launch": launch})

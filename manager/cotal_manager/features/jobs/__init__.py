@@ -23,7 +23,7 @@ from cotal_manager.features.jobs.commands import JobCommands
 from cotal_manager.features.jobs.controller import JobController
 from cotal_manager.features.jobs.metrics import JobMetrics
 from cotal_manager.features.jobs.queue_commands import QueueCommands
-from cotal_manager.features.jobs.rows import NO_QUEUE, QUEUES, QueueRow
+from cotal_manager.features.jobs.rows import QUEUES, QueueRow, is_named
 from cotal_manager.service.responder import Endpoint
 
 
@@ -61,4 +61,4 @@ def install(core: Core) -> Feature:
 
 def _without_tickets(name: str, queue: QueueRow) -> QueueRow | None:
     """Only a queue's limits are saved, since a job that came back from a backup would run again."""
-    return None if name == NO_QUEUE else queue.model_copy(update={"tickets": []})
+    return queue.model_copy(update={"tickets": []}) if is_named(name) else None

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from datetime import datetime, timedelta
 from functools import partial
 
@@ -40,6 +40,9 @@ class JobController:
         """When each finished run ended. It saves decoding a day's runs at each sweep."""
         self._watchers = defaultdict[str, set[anyio.Event]](set)
         self.queues = QueueTable(reconciler.ports, self.trigger)
+        self.on_scheduled_run_finished: Callable[[str], None] = lambda schedule: None
+        self.is_awaited_by_its_schedule: Callable[[RunRow], Awaitable[bool]] | None = None
+        """A run for which this returns True is kept past its retention."""
 
     def trigger(self, queue: str, run: str) -> None:
         self.runner.engine.trigger(f"{queue} {run}")
@@ -64,6 +67,12 @@ class JobController:
         ending = Ending(outcome=Outcome.CANCELLED, asked=asked)
         if await self.queues.read(queue) is not None:
             await self.queues.change(queue, lambda row: queue_rules.end_runs(row, runs, ending))
+
+    async def cancel_scheduled(self, run: RunRow, asked: Asked | None) -> None:
+        """Cancel a schedule's run. It joins its queue in the same write, if it has not yet."""
+        ending = Ending(outcome=Outcome.CANCELLED, asked=asked)
+        end = partial(queue_rules.end_runs, runs=[run.id], ending=ending)
+        await self.queues.change(run.queue, lambda row: end(queue_rules.join(row, run)))
 
     def problem(self, queue: str, run: str) -> str | None:
         trouble = self.runner.engine.ledger.unresolved(f"{queue} {run}")
@@ -94,7 +103,15 @@ class JobController:
         snapshot = await RunSnapshot.read(self._reconciler, self.queues, queue, run, also)
         if snapshot.needs() or snapshot.leaving_the_line:
             return Do(partial(self._carry_out, snapshot), snapshot.state)
+        if (row := snapshot.run) is not None and row.schedule is not None:
+            if snapshot.joining:  # No submitter waits to hear of a failure, so any manager goes on.
+                return Do(partial(self._join, row), snapshot.state)
+            if snapshot.ticket is None:
+                self.on_scheduled_run_finished(row.schedule)
         return Later(JOINING.total_seconds() / 6) if snapshot.joining else Rest()
+
+    async def _join(self, run: RunRow) -> None:
+        await self.queues.change(run.queue, partial(queue_rules.join, run=run))
 
     async def _carry_out(self, snapshot: RunSnapshot) -> None:
         await snapshot.carry_out(self._on_result)
@@ -133,5 +150,8 @@ class JobController:
     async def _prune(self, run: str) -> None:
         """Delete a finished run's row. Its slots and logs go as those of any removed name do."""
         row, revision = await self._runs.read(run)
-        if isinstance(row, RunRow) and row.finished_at is not None:
+        if not isinstance(row, RunRow) or row.finished_at is None:
+            return
+        is_awaited = self.is_awaited_by_its_schedule
+        if not (row.schedule and is_awaited and await is_awaited(row)):
             await self._runs.delete(run, revision)

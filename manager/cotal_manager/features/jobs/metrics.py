@@ -5,7 +5,7 @@ from functools import partial
 from prometheus_client import CollectorRegistry, Counter, Histogram
 
 from cotal.models.jobs import Result
-from cotal_manager.features.jobs.rows import NO_QUEUE
+from cotal_manager.features.jobs.rows import is_named
 
 _SECONDS = (0.1, 1, 5, 15, 60, 300, 900, 3600, 14400)
 
@@ -20,7 +20,7 @@ class JobMetrics:
         )
 
     def note_result(self, queue: str, result: Result) -> None:
-        queue = "" if queue == NO_QUEUE else queue
+        queue = queue if is_named(queue) else ""
         self._ended.labels(queue, result.outcome).inc()
         for histogram, ms in ((self._waited, result.waited_ms), (self._ran, result.ran_ms)):
             if ms is not None:

@@ -10,7 +10,7 @@ from cotal_manager.features.agents import views as agent_views
 from cotal_manager.features.jobs import queue_rules, views
 from cotal_manager.features.jobs.controller import JobController
 from cotal_manager.features.jobs.queue_table import no_such_queue
-from cotal_manager.features.jobs.rows import NO_QUEUE, QUEUES, QueueRow, shard_name
+from cotal_manager.features.jobs.rows import QUEUES, QueueRow, is_named, shard_name
 from cotal_manager.hosts.peers import PeerSilent
 from cotal_manager.lifecycle.planner import Observation
 from cotal_manager.lifecycle.rows import Slot
@@ -29,7 +29,7 @@ class QueueCommands:
 
     async def set(self, request: jobs.QueueInput) -> jobs.Queue:
         await Changes(self._reconciler).wait(self._ports.lease.wait_until_held)
-        if len({*await self._table.scan_bytes(), request.name} - {NO_QUEUE}) > MAX_QUEUES:
+        if len({*filter(is_named, await self._table.scan_bytes()), request.name}) > MAX_QUEUES:
             what = f"the limit is {MAX_QUEUES} queues"
             raise CotalError(Code.REFUSED, what, "remove some with `cotal queue rm`")
         bounds = request.model_dump(by_alias=False, exclude={"name"})
@@ -40,7 +40,7 @@ class QueueCommands:
 
     async def list(self, _: Empty) -> jobs.Queues:
         rows = sorted((await self._table.scan()).items())
-        named = ((n, row) for n, row in rows if n != NO_QUEUE and isinstance(row, QueueRow))
+        named = ((n, row) for n, row in rows if is_named(n) and isinstance(row, QueueRow))
         return jobs.Queues(queues=[views.queue(name, row) for name, row in named])
 
     async def show(self, request: Name) -> jobs.QueueDetail:

@@ -6,7 +6,7 @@ from weakref import WeakValueDictionary
 import anyio
 
 from cotal.errors import Code, CotalError
-from cotal_manager.features.jobs.rows import NO_QUEUE, QUEUES, QueueRow
+from cotal_manager.features.jobs.rows import QUEUES, QueueRow, is_named
 from cotal_manager.lifecycle.rows import Unreadable
 from cotal_manager.reconcile.ports import Ports
 
@@ -63,4 +63,4 @@ def _readable(name: str, row: QueueRow | Unreadable | None) -> QueueRow | None:
         what = row.describe(f"the row of the queue {name}")
         remedy = row.remedy(f"run `cotal queue rm {name}`, and set it anew")
         raise CotalError(Code.FAILED, what, remedy, row.reason)
-    return row or (QueueRow() if name == NO_QUEUE else None)
+    return row or (None if is_named(name) else QueueRow())

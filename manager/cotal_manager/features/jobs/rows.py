@@ -11,6 +11,19 @@ from cotal_manager.store.table import TableKind
 NO_QUEUE = "_"
 """The key of the queue row for runs that name no queue. It is not a valid name for a queue."""
 
+NO_LAUNCH = Launch(command=["false"], cwd="/")
+"""It stands in for a launch that is not known, in a row from which nothing is started."""
+
+
+def queue_of(schedule: str) -> str:
+    """Return the key of a schedule's own queue row. One row for all would make a tick quadratic."""
+    return NO_QUEUE + schedule
+
+
+def is_named(queue: str) -> bool:
+    """True if an operator has made the queue. The others have no limit, and are never shown."""
+    return not queue.startswith(NO_QUEUE)
+
 
 def shard_name(run: str, index: int) -> str:
     return f"{run}-{index}"
@@ -26,6 +39,9 @@ class RunRow(Row):
     asked: Asked | None = None
     agent: str | None = None
     """The alias that submitted it, if no operator did."""
+    schedule: str | None = None
+    """The schedule that this is a run of."""
+    after: list[str] | None = None
     submitted_at: Time
     results: list[Result | None]
     """One entry for each shard, which is None until the shard has ended."""
@@ -37,13 +53,21 @@ class RunRow(Row):
 
     def spec_of(self, index: int) -> Spec:
         own = dict(zip(SHARD_VARIABLES, (self.id, str(index), str(len(self.results))), strict=True))
+        job = Job(
+            run=self.id,
+            queue=self.queue,
+            index=index,
+            deadline_ms=self.deadline_ms,
+            schedule=self.schedule,
+            after=self.after,
+        )
         return Spec(
             alias=shard_name(self.id, index),
             desired=Desired.RUNNING,
             run=1,
             launch=self.launch.model_copy(update={"env": self.launch.env | own}),
             asked=self.asked,
-            job=Job(run=self.id, queue=self.queue, index=index, deadline_ms=self.deadline_ms),
+            job=job,
         )
 
 

@@ -16,11 +16,10 @@ from typing import Self
 from cotal.errors import Code, CotalError
 from cotal.models.agents import Phase
 from cotal.models.jobs import Result
-from cotal.models.launch import Launch
 from cotal_manager.concurrency import side_by_side
 from cotal_manager.features.jobs import queue_rules, shards
 from cotal_manager.features.jobs.queue_table import QueueTable
-from cotal_manager.features.jobs.rows import RUNS, Ending, RunRow, Ticket, shard_name
+from cotal_manager.features.jobs.rows import NO_LAUNCH, RUNS, Ending, RunRow, Ticket, shard_name
 from cotal_manager.features.jobs.shards import ShardNeed
 from cotal_manager.lifecycle.intents import spec_of
 from cotal_manager.lifecycle.rows import Cause, Desired, Job, Slot, Spec, Unreadable
@@ -30,8 +29,6 @@ from cotal_manager.store.bucket import Conflict
 
 JOINING = timedelta(seconds=30)
 """How long a run's row may be without a ticket before its submission counts as cut short."""
-
-_NOTHING = Launch(command=["false"], cwd="/")
 
 
 async def read_run(reconciler: Reconciler, run_id: str) -> tuple[RunRow | None, int]:
@@ -100,10 +97,11 @@ class RunSnapshot:
 
     @property
     def joining(self) -> bool:
-        """True if the run is so new that its submitter may still be adding it to its queue."""
+        """True if the run is a schedule's, or so new that its submitter may still be queuing it."""
         if self.run is None or self.ticket is not None or any(self.run.results):
             return False
-        return abs(self.reconciler.ports.now() - self.run.submitted_at) < JOINING
+        is_new = abs(self.reconciler.ports.now() - self.run.submitted_at) < JOINING
+        return is_new or self.run.schedule is not None
 
     @property
     def leaving_the_line(self) -> list[int]:
@@ -128,7 +126,7 @@ class RunSnapshot:
         # With every row lost, its place is still freed only by a retired slot.
         job = Job(run=self.id, queue=self.queue, index=index)
         blank = Spec(
-            alias=snapshot.seen.alias, desired=Desired.REMOVED, run=1, launch=_NOTHING, job=job
+            alias=snapshot.seen.alias, desired=Desired.REMOVED, run=1, launch=NO_LAUNCH, job=job
         )
         return spec_of(snapshot.slot) if snapshot.slot else blank
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from datetime import datetime
 
 from cotal.models.jobs import Queue, Run, Shard, Stage
-from cotal_manager.features.jobs.rows import NO_QUEUE, QueueRow, RunRow, Ticket, shard_name
+from cotal_manager.features.jobs.rows import QueueRow, RunRow, Ticket, is_named, shard_name
 from cotal_manager.features.jobs.shards import milliseconds, verdict
 from cotal_manager.lifecycle.rows import Slot
 
@@ -24,7 +24,8 @@ def run(row: RunRow, queue: QueueRow | None, slots: Mapping[str, Slot], now: dat
         id=row.id,
         state=state,
         outcome=verdict(row.results) if state is Stage.FINISHED else None,
-        queue=None if row.queue == NO_QUEUE else row.queue,
+        queue=row.queue if is_named(row.queue) else None,
+        schedule=row.schedule,
         key=row.key,
         head=row.head,
         command=row.launch.command,

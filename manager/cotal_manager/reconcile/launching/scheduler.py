@@ -14,7 +14,7 @@ from cotal.errors import Code, CotalError, Reason
 from cotal_manager.hosts.peers import Peers
 from cotal_manager.lifecycle import plans
 from cotal_manager.lifecycle.placement import NoHostFits
-from cotal_manager.lifecycle.rows import Spec
+from cotal_manager.lifecycle.rows import Member, Spec
 from cotal_manager.reconcile.launch import Launcher
 from cotal_manager.reconcile.launching.readiness import Readiness
 from cotal_manager.reconcile.multihost.placer import Placer
@@ -82,7 +82,7 @@ class LaunchScheduler:
         here = Act(partial(self.launcher.launch, snapshot, launch), bound=False)
         self._waiting.pop(spec.alias, None)
         if isinstance(plan, plans.FindHost):
-            if spec.member is not None and spec.member.after:
+            if (member := _place_in_order(spec)) is not None and member.after:
                 await self.reader.refresh_if_stale()
             return self._wait_for_turn(spec) or await self._place(snapshot, plan, here)
         if self.grants.get(spec.alias) == spec.run:
@@ -98,7 +98,10 @@ class LaunchScheduler:
 
     def _wait_for_turn(self, spec: Spec) -> Later | None:
         """Wait for what the agent comes `after`, and then for its staggered turn."""
-        if delay_s := self.readiness.delay_s(spec.alias, spec.member):
+        member = _place_in_order(spec)
+        if delay_s := self.readiness.delay_s(spec.alias, member):
+            if spec.job is not None and (why := self.readiness.waits_for(member)):
+                self._waiting[spec.alias] = why
             self.reader.wake()
             return Later(min(delay_s, _RECHECK_S))
         return None
@@ -168,3 +171,10 @@ class LaunchScheduler:
             return Refuse(why, remedy, reason=Reason.FITS_NOWHERE)
         self._waiting[spec.alias] = f"waiting, as {why}"
         return Later(_FAULT_RECHECK_S if nowhere.passing else _JOB_RECHECK_S)
+
+
+def _place_in_order(spec: Spec) -> Member | None:
+    """A schedule's job belongs to no fleet file, but waits for what the schedule comes after."""
+    if spec.job is not None and spec.job.after:
+        return Member(fleet="", group=spec.alias, after=spec.job.after)
+    return spec.member

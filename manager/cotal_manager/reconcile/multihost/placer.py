@@ -139,7 +139,7 @@ class Placer:
     ) -> dict[str, str]:
         """Return why each alias would fit nowhere, if `leaving` ended and all were launched."""
         promised: Counter[str] | None = None
-        found = {}
+        found: dict[str, str] = {}
         alike: dict[bytes, tuple[Launch, list[str]]] = {}
         for launch, names in wanted:
             alike.setdefault(launch.encode(), (launch, []))[1].extend(names)
@@ -149,6 +149,11 @@ class Placer:
                 promised = Counter(
                     {i: -len(set(o.holds) & set(leaving)) for i, o in offers.items()}
                 )
+            if launch.schedule is not None:  # It needs a host that could run it, and no room yet.
+                reasons = {i: offer.objection for i, offer in offers.items() if offer.objection}
+                if len(reasons) == len(offers):
+                    found |= dict.fromkeys(aliases, self.explain(reasons))
+                continue
             holder = {alias: i for i, offer in offers.items() for alias in offer.holds}
             for alias in aliases:
                 chosen = placement.choose(alias, offers, promised, holder.get(alias))

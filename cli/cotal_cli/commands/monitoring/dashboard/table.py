@@ -14,7 +14,7 @@ from textual.strip import Strip
 
 from cotal.models.agents import Agent, ConditionKind, State
 from cotal.text import printable
-from cotal_cli.display import phrases
+from cotal_cli.display import phrases, schedules
 
 RED, YELLOW, GREEN, GREY = "#ff7b86", "#f2c464", "#8fd694", "#9aa0aa"
 COLOURS: dict[str, str] = {
@@ -27,6 +27,7 @@ COLOURS: dict[str, str] = {
     State.STARTING: GREY,
     State.STOPPING: GREY,
     State.RUNNING: GREEN,
+    schedules.SCHEDULED: GREEN,
     State.EXITED: GREY,
     State.STOPPED: GREY,
 }
@@ -38,14 +39,14 @@ _SELECTED = Style(bgcolor="#2b4a6f", bold=True)
 
 def _remark(agent: Agent) -> str:
     shown = agent.conditions[0].detail if agent.conditions else ""
-    return shown or phrases.note(agent) or phrases.last_exit(agent)
+    return shown or schedules.summary(agent) or phrases.note(agent) or phrases.last_exit(agent)
 
 
 _Column = tuple[str, int, int, phrases.Cell]
 """A column's label, its width, the narrowest window that shows it, and its content."""
 
 _COLUMNS: list[_Column] = [
-    ("STATE", 9, 0, lambda agent: agent.state),
+    ("STATE", 10, 0, schedules.state),
     ("CONDITION", 25, 0, lambda a: phrases.conditions(a).partition(",")[0]),
     ("UPTIME", 7, 100, lambda agent: phrases.age(agent.started_at)),
     ("RESTARTS", 9, 100, lambda agent: str(agent.restarts)),
@@ -59,7 +60,7 @@ _COLUMNS: list[_Column] = [
 
 def headline(agent: Agent) -> str:
     """Return the agent's first condition, or its state if it has none."""
-    return agent.conditions[0].kind if agent.conditions else agent.state
+    return agent.conditions[0].kind if agent.conditions else schedules.state(agent)
 
 
 class AgentTable(ScrollView, can_focus=True):
