@@ -10,6 +10,7 @@ import fcntl
 import os
 import resource
 import signal
+import stat
 
 from cotal_keeper import shell_line
 from cotal_keeper.protocol import ProcessConfig
@@ -68,15 +69,21 @@ def _pass_sockets(sockets: list[int], report: int) -> int:
     return report
 
 
+def _is_pipe(fd: int) -> bool:
+    return stat.S_ISFIFO(os.fstat(fd).st_mode)
+
+
 def _set_up_child(streams: tuple[int, int] | str, ids: list[int] | None) -> None:
     os.setsid()
     for number in signal.valid_signals():
         with contextlib.suppress(OSError, ValueError):
             signal.signal(number, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
-    if isinstance(streams, str):
+    # Programs such as nginx open /dev/stdout by name, which takes the right to open its file.
+    for stream in [streams] if isinstance(streams, str) else filter(_is_pipe, streams):
         if ids is not None:
-            os.chown(streams, ids[0], -1)
+            os.chown(stream, ids[0], -1)
+    if isinstance(streams, str):
         terminal = os.open(streams, os.O_RDWR)
         streams = (terminal, terminal)
     for target, source in enumerate((*streams, streams[1])):

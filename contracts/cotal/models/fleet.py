@@ -8,6 +8,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
+from cotal.addresses import canonical
 from cotal.models.base import Alias, Count, Wire
 from cotal.models.launch import MAX_GRACE_MS, Launch, Text
 from cotal.text import is_alias
@@ -55,7 +56,11 @@ class Fleet(Wire):
         if len(replicas) < len(self.groups):
             raise ValueError("two agents have the same name")
         after = {group.name: group.after for group in self.groups}
-        if found := [*name_problems(replicas), *order_problems(after)]:
+        if found := [
+            *name_problems(replicas),
+            *order_problems(after),
+            *socket_problems(self.groups),
+        ]:
             raise ValueError("; ".join(f"{name}: {problem}" for name, problem in found))
         return self
 
@@ -72,6 +77,17 @@ def name_problems(replicas: Mapping[str, int | None]) -> Iterable[tuple[str, str
         owner, _, number = name.rpartition("-")
         if replicas.get(owner) is not None and number.isdigit():
             yield name, f"that is the name of a replica of {owner}"
+
+
+def socket_problems(groups: Iterable[Group]) -> Iterable[tuple[str, str]]:
+    """Find two agents on one address. They would each get some of its connections."""
+    owners: dict[object, str] = {}
+    for group in groups:
+        placement = group.launch.on, frozenset((group.launch.labels or {}).items())
+        for address in group.launch.sockets or ():
+            owner = owners.setdefault((canonical(address), placement), group.name)
+            if owner != group.name:
+                yield group.name, f"{owner} has the socket {address} too"
 
 
 def order_problems(after: Mapping[str, list[str]]) -> Iterable[tuple[str, str]]:

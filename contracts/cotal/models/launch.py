@@ -250,7 +250,7 @@ class Launch(Wire):
         for probe in (self.ready, self.liveness):
             if probe is not None and probe.http is not None:
                 addresses.http_target(probe.http, self.probed_port)
-        if self.sockets and len(set(self.sockets)) < len(self.sockets):
+        if self.sockets and len(set(map(addresses.canonical, self.sockets))) < len(self.sockets):
             raise ValueError("`sockets` has the same address twice")
         if self.port is not None and "PORT" in self.env:
             raise ValueError("`port` sets PORT, so `env` cannot")

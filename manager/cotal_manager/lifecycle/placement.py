@@ -18,11 +18,16 @@ class NoHostFits:
 
 
 def choose(
-    alias: str, offers: Mapping[str, Offer], promised: Mapping[str, int], last: str | None = None
+    alias: str,
+    offers: Mapping[str, Offer],
+    promised: Mapping[str, int],
+    last: str | None = None,
+    siblings: Mapping[str, int] | None = None,
 ) -> str | NoHostFits:
-    """Return the instance `last` if the alias fits there, or else the least loaded that fits.
+    """Return the instance `last` if the alias fits there, or else the best one that fits.
 
-    `promised` counts the launches that the offers do not show yet.
+    The best has the fewest `siblings`, which are replicas of the same set, and then the fewest
+    agents. `promised` counts the launches that the offers do not show yet.
     """
     loads = {
         instance: offer.agents + promised.get(instance, 0) for instance, offer in offers.items()
@@ -36,7 +41,8 @@ def choose(
     fitting = offers.keys() - reasons.keys()
     if last in fitting:
         return last
-    best = min(fitting, key=lambda instance: (loads[instance], rank(alias, instance)), default=None)
+    counts = siblings or {}
+    best = min(fitting, key=lambda i: (counts.get(i, 0), loads[i], rank(alias, i)), default=None)
     return best or NoHostFits(reasons, any(offer.passing for offer in offers.values()))
 
 

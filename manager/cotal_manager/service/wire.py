@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from cotal import revisions, schema, subjects
 from cotal.commands import DEFAULT_TIMEOUT_S, MAX_TIMEOUT_S, Command, In
 from cotal.errors import UNKNOWN_DIGEST, Code, CotalError, Reason
+from cotal.models.agents import AgentDetail
 from cotal.models.base import Wire, invalid_input
 from cotal.models.messages import Agents
 from cotal.text import quoted
@@ -58,9 +59,18 @@ def encode(command: str, output: Wire, pin: str | None) -> bytes:
             Reason.REVOCATION_UNVERIFIED,
         )
     reply = schema.cut_down(output.document(), pinned)
+    if isinstance(output, AgentDetail):
+        _drop_unknown_probes(reply.get("spec", {}))
     if problem := schema.misfit(reply, pinned):
         raise _mismatch(command, pin, f"the command ran, but its reply does not fit ({problem})")
     return json.dumps(reply, separators=(",", ":")).encode()
+
+
+def _drop_unknown_probes(spec: dict[str, Any]) -> None:
+    """Drop a probe whose kind has been cut away, because an older client would refuse the rest."""
+    for key in spec.keys() & {"ready", "liveness"}:
+        if spec[key].keys() <= {"timeoutMs", "everyMs", "failures"}:
+            del spec[key]
 
 
 def _mismatch(command: str, pin: str, why: str, reason: Reason | None = None) -> CotalError:

@@ -52,7 +52,7 @@ class Environment:
             resume = None if recipe.resume is None else _argv(recipe, recipe.resume, slot)
             environ = self._environ
             passed = {name: environ[name] for name in recipe.pass_env if name in environ}
-        program = await self._program(launch, first, passed)
+        program = await self._program(launch, first, passed | self._identity_env(slot))
         program = replace(program, tty=launch.tty, no_input=slot.job is not None)
         if not slot.has_credential:
             return Programs(replace(program, env=program.env | self._identity_env(slot)), resume)
@@ -79,7 +79,9 @@ class Environment:
 
         With a variable missing, `rm -r "$WORK/"*` would do harm.
         """
-        program = await self._program(slot.launch, ["/bin/sh", "-c", shell_line], {})
+        program = await self._program(
+            slot.launch, ["/bin/sh", "-c", shell_line], self._identity_env(slot)
+        )
         return replace(program, env=program.env | self._identity_env(slot))
 
     async def _program(
@@ -92,6 +94,7 @@ class Environment:
             variables["PATH"] = launch.inherited_path
         if launch.user and (account := await _in_thread(accounts.other_account, launch)):
             variables |= {"HOME": account.pw_dir, "USER": account.pw_name}
+            variables["LOGNAME"] = account.pw_name
             ids = await _in_thread(accounts.ids_of, account)
         if launch.expand_env:
             variables |= await _in_thread(expanded_env.read, launch, variables)

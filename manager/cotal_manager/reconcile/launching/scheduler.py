@@ -112,7 +112,9 @@ class LaunchScheduler:
         """Ask every host for an offer, and return the launch on the best one."""
         spec, slot = plan.launch.spec, snapshot.slot
         me, directory = self.ports.instance, self.ports.directory
-        offers = await self.placer.offers(spec.launch, [spec.alias], for_job=spec.job is not None)
+        offers = await self.placer.offers(
+            spec.launch, [spec.alias], for_job=spec.job is not None, of_set=spec.replica_set
+        )
         if directory.hosts.driver(spec.alias, slot, spec) != me:
             # Asking has changed who counts as live. Two stewards could each wait for the other.
             return Later(_AT_ONCE_S)
@@ -127,12 +129,12 @@ class LaunchScheduler:
         if plan.stays:
             return self._wait_for_disk(spec) or here
         last = slot.instance if slot is not None and slot.left_on is None else None
-        chosen = self.placer.choose(spec.alias, offers, last)
+        chosen = self.placer.choose(spec, offers, last)
         if isinstance(chosen, NoHostFits):
             return self._wait_or_refuse(spec, chosen)
 
         async def launch() -> None:
-            with self.placer.promise(spec.alias, chosen):
+            with self.placer.promise(spec, chosen):
                 if chosen != me:
                     await self.placer.hand_over(snapshot, spec, chosen)
                 else:

@@ -15,7 +15,7 @@ from cotal_manager.hosts.peers import Peers, PeerSilent
 from cotal_manager.lifecycle import placement
 from cotal_manager.lifecycle.hosts import PeerHost
 from cotal_manager.lifecycle.placement import NoHostFits
-from cotal_manager.lifecycle.rows import Spec, needs_credential
+from cotal_manager.lifecycle.rows import Slot, Spec, needs_credential
 from cotal_manager.reconcile.launch import Launcher
 from cotal_manager.reconcile.multihost.remote_status import FITS_NOWHERE
 from cotal_manager.reconcile.ports import Ports
@@ -26,6 +26,8 @@ class Offers(dict[str, Offer]):
     """The hosts' offers, by instance. They include the launches under way when they were asked."""
 
     promised_by_then: Counter[str]
+    replicas: Counter[tuple[str, str]]
+    """This counts each set's replicas on each instance, less those ever promised by then."""
 
 
 @dataclass
@@ -33,6 +35,7 @@ class _OfferRound:
     """One request for offers, shared by the replicas that are placed at the same moment."""
 
     aliases: set[str] = field(default_factory=set)
+    sets: set[str] = field(default_factory=set)
     ask: "SharedCall[Offers]" = field(init=False)
 
 
@@ -45,6 +48,8 @@ class Placer:
         self._rounds: dict[tuple[bytes, bool], _OfferRound] = {}
         self._promised: Counter[str] = Counter()
         """How many launches each instance has ever been chosen for."""
+        self._promised_replicas: Counter[tuple[str, str]] = Counter()
+        """The same, by replica set and instance."""
         self._under_way: dict[str, str] = {}
         """The chosen instance of each alias whose launch is under way."""
 
@@ -86,7 +91,12 @@ class Placer:
         )
 
     async def offers(
-        self, launch: Launch, aliases: Collection[str], *, for_job: bool = False
+        self,
+        launch: Launch,
+        aliases: Collection[str],
+        *,
+        for_job: bool = False,
+        of_set: str | None = None,
     ) -> Offers:
         """Return an offer from every host. Each was asked for after this call began."""
         key = launch.encode(), for_job
@@ -94,6 +104,7 @@ class Placer:
             shared = self._rounds[key] = _OfferRound()
             shared.ask = SharedCall(partial(self._ask, launch, for_job, shared))
         shared.aliases.update(aliases)
+        shared.sets.update([of_set] if of_set else [])
         try:
             return await shared.ask()
         finally:
@@ -107,6 +118,7 @@ class Placer:
         offers = Offers()
         offers.promised_by_then = self._promised.copy()
         aliases = sorted({*shared.aliases, *under_way})
+        offers.replicas = await self._count_replicas(set(shared.sets), under_way)
         request = OfferInput(launch=launch, aliases=aliases, for_job=for_job)
 
         async def ask(instance: str) -> Offer:
@@ -128,11 +140,28 @@ class Placer:
                 offers[instance] = Offer(objection=answer.message)
         return offers
 
+    async def _count_replicas(
+        self, sets: set[str], under_way: Mapping[str, str]
+    ) -> Counter[tuple[str, str]]:
+        counts = Counter({key: -n for key, n in self._promised_replicas.items() if key[0] in sets})
+        for seen in (await self._ports.store.listing()).observe({}, None) if sets else ():
+            slot, spec = seen.slot, seen.spec
+            running_on = slot.instance if isinstance(slot, Slot) and slot.taken else None
+            instance = under_way.get(seen.alias, running_on)
+            if instance and isinstance(spec, Spec) and (name := spec.replica_set) in sets:
+                counts[name, instance] += 1
+        return counts
+
     def _may_return(self, peer: PeerHost, launch: Launch) -> bool:
         return not (peer.expired or peer.evicted) and launch.on in (None, peer.name)
 
-    def choose(self, alias: str, offers: Offers, last: str | None) -> str | NoHostFits:
-        return placement.choose(alias, offers, self._promised - offers.promised_by_then, last)
+    def choose(self, spec: Spec, offers: Offers, last: str | None) -> str | NoHostFits:
+        keys = {instance: (spec.replica_set or "", instance) for instance in offers}
+        siblings = {
+            i: offers.replicas[key] + self._promised_replicas[key] for i, key in keys.items()
+        }
+        promised = self._promised - offers.promised_by_then
+        return placement.choose(spec.alias, offers, promised, last, siblings)
 
     async def misfits(
         self, wanted: Collection[tuple[Launch, Collection[str]]], leaving: Collection[str]
@@ -175,7 +204,10 @@ class Placer:
         return f"{loss.what}; waiting for {', '.join(loss.awaiting)} to say what runs there"
 
     @contextlib.contextmanager
-    def promise(self, alias: str, instance: str) -> Iterator[None]:
+    def promise(self, spec: Spec, instance: str) -> Iterator[None]:
+        alias = spec.alias
+        if spec.replica_set is not None:
+            self._promised_replicas[spec.replica_set, instance] += 1
         self._promised[instance] += 1
         self._under_way[alias] = instance
         try:
