@@ -16,7 +16,9 @@ from cotal_keeper.streams import ProcessStreams, Sink
 _TAIL_BYTES = 8192
 _SHOWN_CHARACTERS = 300
 _SHORTEST_SECRET = 4
-_PUBLIC = re.compile("PATH|HOME|USER|TERM|TZ|LANG|LC_.*|COTAL_(SPACE|NAME|LIFECYCLE_UID)|NATS_URL")
+_PUBLIC = re.compile(
+    "PATH|HOME|USER|LOGNAME|TERM|TZ|LANG|LC_.*|PORT|COTAL_(SPACE|NAME|LIFECYCLE_UID)|NATS_URL"
+)
 
 OnResult = Callable[[str | None], None]
 

@@ -166,6 +166,8 @@ class _Reader:
                     return []
         for name, problem in fleet.name_problems(replicas):
             self._add(("agents", name), problem)
+        for name, problem in fleet.socket_problems(groups):
+            self._add(("agents", name, "sockets"), problem)
         for name, problem in fleet.order_problems(after):
             self._problems.append(
                 (self._root.line_of(("agents", name, "after")), f"{name}: {problem}")

@@ -134,6 +134,10 @@ class Spec(Row):
     retained_from: Time | None = None
     """If set, a removed name's `retention` counts from this time, and not from its retirement."""
 
+    @property
+    def replica_set(self) -> str | None:
+        return self.member.group if self.member and self.member.group != self.alias else None
+
 
 class Cause(StrEnum):
     """Why a lifecycle ends."""
