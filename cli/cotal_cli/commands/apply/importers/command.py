@@ -20,7 +20,7 @@ async def import_(
         str | None, option("--env NAME", "For pm2: also use the variables under env_NAME.")
     ] = None,
 ) -> None:
-    """Convert a Procfile, supervisord or pm2 file to a fleet file.
+    """Convert a Procfile, supervisord, pm2 or process-compose file to a fleet file.
 
     It prints the fleet file and starts nothing. Each setting that is not carried over is listed on
     stderr.
@@ -28,11 +28,12 @@ async def import_(
     Examples:
       cotal import supervisord.conf > fleet.yaml
       cotal import ecosystem.json --env production > fleet.yaml
+      cotal import process-compose.yaml > fleet.yaml
     """
     # Imported here, so that no other command waits for the parsers to load.
     from cotal_cli.commands.apply.importers.convert import convert
 
-    text, notes = convert(file, format, env, os.environ)
+    text, notes = convert(file, format, env, os.environ, cli.home.root)
 
     def as_text() -> None:
         # A fleet file is UTF-8, whatever the locale is.

@@ -7,13 +7,21 @@ from typing import assert_never
 from cotal.errors import Code, CotalError
 from cotal.manifest.load import MAX_FILE_BYTES
 from cotal.text import read_text
-from cotal_cli.commands.apply.importers import fleet_text, names, pm2, procfile, supervisord
+from cotal_cli.commands.apply.importers import (
+    compose,
+    fleet_text,
+    names,
+    order,
+    pm2,
+    procfile,
+    supervisord,
+)
 from cotal_cli.commands.apply.importers.detect import Format, detect
 from cotal_cli.commands.apply.importers.result import ImportResult, Location, Note
 
 
 def convert(
-    path: Path, asked: Format | None, pm2_env: str | None, environ: Mapping[str, str]
+    path: Path, asked: Format | None, pm2_env: str | None, environ: Mapping[str, str], home: Path
 ) -> tuple[str, list[Note]]:
     text = read_text(path, MAX_FILE_BYTES)
     found = detect(path, text, asked)
@@ -27,7 +35,9 @@ def convert(
         case Format.SUPERVISORD:
             supervisord.read(path, text, environ, result)
         case Format.PM2:
-            pm2.read(path, text, pm2_env, result)
+            pm2.read(path, text, pm2.Options(pm2_env, environ, home), result)
+        case Format.PROCESS_COMPOSE:
+            compose.read(path, text, environ, result)
         case _:
             assert_never(found)
     if not result.agents:
@@ -36,4 +46,5 @@ def convert(
             f"read as {found}, it has no process to carry over{why}",
             "check that this is the right file, or give --format",
         )
-    return fleet_text.fleet_file(names.assign(result)), result.notes
+    agents = order.resolve(names.assign(result), result)
+    return fleet_text.fleet_file(agents), result.notes

@@ -1,16 +1,20 @@
 """Works out which tool a file belongs to."""
 
+import json
 import re
 from enum import StrEnum
 from pathlib import Path
 
 from cotal.errors import Code, CotalError
+from cotal.manifest import other_tools
+from cotal.manifest.other_tools import Tool
 
 
 class Format(StrEnum):
     PROCFILE = "procfile"
     SUPERVISORD = "supervisord"
     PM2 = "pm2"
+    PROCESS_COMPOSE = "process-compose"
 
 
 _SUFFIXES = {
@@ -18,36 +22,49 @@ _SUFFIXES = {
     **dict.fromkeys((".conf", ".ini"), Format.SUPERVISORD),
 }
 _SCRIPT_SUFFIXES = (".js", ".cjs", ".mjs", ".ts")
-_SCRIPT = re.compile(r"^(module\.exports *=|exports\.apps *=|export default )", re.MULTILINE)
+EXPORT = re.compile(r"^ *(module\.exports *=|exports\.apps *=|export default )", re.MULTILINE)
+_NESTING_KEY = re.compile(r"""^( *)["']?([\w-]+)["']?: *(?:$|[#&\[{])""", re.MULTILINE)
 _SECTION = re.compile(r"\[(supervisord\]|include\]|(program|group|eventlistener|fcgi-program):)")
 _PM2_KEY = re.compile(r"(apps|pm2) *:\s*($|[\[{&#])|(- +)?script *:")
 
 
 def detect(path: Path, text: str, asked: Format | None) -> Format:
+    if asked is not None:
+        return asked
     named = _SUFFIXES.get(path.suffix.lower())
     if named is None and "procfile" in path.name.lower():
         named = Format.PROCFILE
-    if asked in (None, Format.PM2) and named is None:
-        _refuse_javascript(path, text)
-    found = asked or named or _by_content(text)
+    if named in (None, Format.PM2) and not is_javascript(path, text):
+        tool = other_tools.tool_of(path, _top_level_keys(text))
+        if tool is Tool.DOCKER_COMPOSE:
+            what = f"{path}:1: this is a docker-compose file, which `cotal import` does not convert"
+            raise CotalError(Code.INVALID_INPUT, what, other_tools.FOR_DOCKER_COMPOSE)
+        if tool is Tool.PROCESS_COMPOSE:
+            return Format.PROCESS_COMPOSE
+    found = named or (Format.PM2 if is_javascript(path, text) else _by_content(text))
     if found:
         return found
     raise CotalError(
         Code.INVALID_INPUT,
-        f"{path}:1: this does not look like a Procfile, supervisord.conf or pm2 file",
-        "say which it is with --format procfile, supervisord or pm2",
+        f"{path}:1: this does not look like a file of any tool that `cotal import` knows",
+        f"say which it is with --format {', '.join(Format)}",
     )
 
 
-def _refuse_javascript(path: Path, text: str) -> None:
-    if path.suffix.lower() in _SCRIPT_SUFFIXES or _SCRIPT.search(text):
-        raise CotalError(
-            Code.INVALID_INPUT,
-            f"{path}:1: this is JavaScript, which `cotal import` does not run",
-            'in its folder, run `node -e "import(process.argv[1]).then(m => console.log('
-            f"JSON.stringify(m.default ?? m)))\" './{path.name}' > ecosystem.json`, "
-            "then import ecosystem.json",
-        )
+def is_javascript(path: Path, text: str) -> bool:
+    suffix = path.suffix.lower()
+    return suffix in _SCRIPT_SUFFIXES or (suffix not in _SUFFIXES and bool(EXPORT.search(text)))
+
+
+def _top_level_keys(text: str) -> list[str]:
+    """Return the keys that hold a mapping or a list. The YAML need not be valid yet."""
+    try:
+        document = json.loads(text)
+    except (ValueError, RecursionError):
+        keys = _NESTING_KEY.findall(text)
+        outermost = min((len(indent) for indent, _ in keys), default=0)
+        return [key for indent, key in keys if len(indent) == outermost]
+    return list(document) if isinstance(document, dict) else []
 
 
 def _by_content(text: str) -> Format | None:

@@ -4,12 +4,15 @@ import json
 import re
 from pathlib import Path
 
+from cotal.errors import CotalError
 from cotal.manifest import tree
+from cotal_cli.commands.apply.importers import detect, settings
 from cotal_cli.commands.apply.importers.result import ImportResult, Location
 
 _TOKEN = re.compile(
-    r"""(?P<gap>\s+|//[^\n]*|/\*.*?\*/)|(?P<mark>[\[\]{}:,])|(?P<word>[\w$.+-]+)"""
-    r"""|(?P<text>"(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+')|.""",
+    r"""(?P<gap>\s+|//[^\n]*|/\*.*?\*/)|(?P<mark>[\[\]{}:,;])|(?P<word>[\w$.+-]+)"""
+    r"""|(?P<text>"(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'"""
+    r"""|`(?:[^`\\$]|\$(?!\{)|\\.)*+`)|.""",
     re.DOTALL,
 )
 _LITERAL = re.compile(r"true|false|null|[+-]?\.?[0-9][\w.+-]*")
@@ -17,7 +20,10 @@ _ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|.)", re.DOTALL)
 _ESCAPED = {"n": "\n", "t": "\t", "r": "\r", "b": "\b", "f": "\f", "v": "\v", "0": "\0", "\n": ""}
 # pm2 keeps the quotes of `--name="a b"`, and drops them only around a whole word.
 _WORD = re.compile(r"""[^\s"'=]++=(?:"[^"]*"|'[^']*')|"([^"]*)"|'([^']*)'|\S+""")
+_JSON_STARTS = ("{", "[", "//", "/*")
 _SPELLINGS = {
+    "cron_restart": ("cron",),
+    "uid": ("user",),
     "script": ("exec", "cmd", "command"),
     "interpreter": ("exec_interpreter",),
     "node_args": ("interpreter_args", "interpreterArgs"),
@@ -25,17 +31,27 @@ _SPELLINGS = {
 
 
 def parse(path: Path, text: str) -> tree.Node:
-    suffix = path.suffix.lower()
-    if suffix not in (".yml", ".yaml") and text.lstrip().startswith(("{", "[", "//", "/*")):
+    if detect.is_javascript(path, text):
+        text = _exported_json(path, text)
+    elif path.suffix.lower() not in (".yml", ".yaml") and text.lstrip().startswith(_JSON_STARTS):
         text = _strict_json(path, text)
+    return settings.parse_tree(path, text)
+
+
+def _exported_json(path: Path, text: str) -> str:
+    """Return what a JavaScript file exports, if that is a literal and nothing else is there."""
+    literal = detect.EXPORT.sub(" ", re.sub(r"""^['"]use strict['"];?""", "", text, flags=re.M), 1)
     try:
-        root, problems = tree.parse(text)
-    except tree.Unparsable as error:
-        problems = [error.problem]
-    if problems:
-        line, what = min(problems)
-        raise Location(path, line).error(what)
-    return root
+        return _strict_json(path, literal)
+    except CotalError as error:
+        place = error.message.partition(": not JSON")[0]
+        raise CotalError(
+            error.code,
+            f"{place}: this is JavaScript, which `cotal import` does not run",
+            'in its folder, run `node -e "import(process.argv[1]).then(m => console.log('
+            f"JSON.stringify(m.default ?? m)))\" './{path.name}' > ecosystem.json`, "
+            "then import ecosystem.json",
+        ) from None
 
 
 def _strict_json(path: Path, text: str) -> str:
@@ -63,7 +79,7 @@ def _strict_json(path: Path, text: str) -> str:
             raise Location(path, at).error("not JSON: a value without quotes, or an expression")
         elif kind == "word" and token != "null":
             token = json.dumps(token)
-        elif token == "," and after in ("]", "}"):
+        elif (token == "," and after in ("]", "}")) or (token == ";" and not after):
             continue
         # YAML wants a key's colon on the key's line.
         at = line if token == ":" else at

@@ -1,9 +1,11 @@
 """What every format is read into: agents, and notes on the settings that were not carried over."""
 
+import getpass
 import os
 import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Literal
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -13,9 +15,10 @@ from cotal.models import launch
 from cotal.models.fleet import MAX_AGENTS
 from cotal.text import quoted
 
-NO_EQUIVALENT = "a fleet file has no such setting"
-OWN_LOGS = "output is kept by the manager; read it with `cotal logs`"
-OWN_USER = "agents run as the manager's user"
+NO_EQUIVALENT = "a fleet file has no such setting, so it has no effect"
+NO_WATCH = "it is not restarted when files change; run `cotal restart`"
+OWN_PAUSE = "it is restarted at once, or after up to 30s if it keeps exiting within 5s"
+OWN_LOGS = "output goes only to the manager's log; read it with `cotal logs`"
 NOT_STARTED = "written as `replicas: 0`; raise that to run it"
 
 _VARIABLE: TypeAdapter[str] = TypeAdapter(launch.Variable)
@@ -71,19 +74,47 @@ class Note:
 
 
 @dataclass(frozen=True)
+class ImportedProbe:
+    kind: Literal["command", "http", "log", "tcp"]
+    target: str | list[str]
+    timeout_ms: int | None = None
+    every_ms: int | None = None
+    failures: int | None = None
+
+
+@dataclass(frozen=True)
 class ImportedAgent:
     name: str
     """The name in the other tool's file, which need not be valid here."""
     location: Location
     command: str | list[str]
     cwd: str
-    """This and `env_file` are absolute, because the fleet file may be saved anywhere."""
+    """This and `env_files` are absolute, because the fleet file may be saved anywhere."""
     env: dict[str, str] = field(default_factory=dict)
-    env_file: str | None = None
+    """A value may hold the marks of `late_values`."""
+    env_files: list[str] = field(default_factory=list)
+    expand_env: bool = False
     replicas: int | None = None
+    port: int | None = None
+    sockets: list[str] = field(default_factory=list)
+    user: str | None = None
+    tty: bool = False
+    description: str | None = None
+    program: str = ""
+    """Other agents refer to it by this. If one program has become several agents, all have it."""
+    after: list[str] = field(default_factory=list)
+    """This and `restarts` hold the `program` of other agents."""
+    restarts: str | None = None
+    """The final names of this program's agents are added to the command."""
+    one_shot: bool = False
+    schedule: str | None = None
+    time_zone: str | None = None
+    ready: ImportedProbe | None = None
+    liveness: ImportedProbe | None = None
     restart: launch.Restart = launch.Restart.ALWAYS
     restart_limit: launch.RestartLimit | None = None
     stop_signal: launch.StopSignal = launch.StopSignal.TERM
+    stop_scope: launch.StopScope = launch.StopScope.TREE
     grace_ms: int | None = None
     max_memory: str | None = None
 
@@ -128,6 +159,22 @@ class ImportResult:
         if asked_ms > launch.MAX_GRACE_MS:
             self.note(location, setting, "cut to the longest `grace`, 1h")
         return min(asked_ms, launch.MAX_GRACE_MS)
+
+    def account(self, location: Location, setting: str, user: str | None) -> str | None:
+        """Return `user`. Warn if whoever imports the file could not run an agent as that user."""
+        own = os.geteuid()
+        if user is not None and own != 0 and user not in (str(own), getpass.getuser()):
+            self.note(location, setting, "only a manager that is root can switch to this user")
+        return user
+
+    def run_to_its_end(self, agent: ImportedAgent) -> ImportedAgent:
+        """Return the agent without the settings that a one-shot or a schedule cannot have."""
+        if agent.ready is not None or agent.liveness is not None:
+            self.note(agent.location, agent.name, "it runs to its end, so its probes are left out")
+        if agent.restart is launch.Restart.ALWAYS:
+            self.note(agent.location, agent.name, "it is restarted only if it fails")
+            agent = replace(agent, restart=launch.Restart.ON_FAILURE)
+        return replace(agent, ready=None, liveness=None)
 
     def _may_set(self, agent: ImportedAgent, name: str) -> bool:
         try:

@@ -5,12 +5,18 @@ import re
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
+from cotal.errors import CotalError
+from cotal.expansion import NAME
 from cotal.models.launch import MAX_LAUNCH_BYTES
 from cotal.text import quoted
+from cotal_cli.commands.apply.importers import late_values
 from cotal_cli.commands.apply.importers.result import ImportResult, Location
 
 MAX_EXPANDED = 2 * 1024 * 1024
+ENV_FILE = "supervisord.env"
+"""Variables that are not set at the import are read from this file at each launch."""
 
 Expansions = Mapping[str, str | int]
 
@@ -40,7 +46,8 @@ class IniValue:
 class Expander:
     """Replaces `%(name)s` expansions, and limits how much text they may produce."""
 
-    def __init__(self, environ: Mapping[str, str], result: ImportResult) -> None:
+    def __init__(self, environ: Mapping[str, str], env_file: Path, result: ImportResult) -> None:
+        self.env_file = env_file
         self._environ = environ
         self._result = result
         self._total = 0
@@ -91,6 +98,9 @@ class Expander:
                 "write a percent sign as %%",
             )
         found = names[name] if name in names else self._built_in(value, name)
+        is_late = isinstance(found, str) and late_values.names_in([found])
+        if is_late and (value.key not in ("command", "environment") or match[2] != "s"):
+            raise _not_set(value, late_values.names_in([str(found)])[0])
         try:
             return f"%{match[2]}" % found
         except TypeError:
@@ -108,13 +118,21 @@ class Expander:
             raise value.location.error(f"{value.key}: there is no expansion {quoted(name)} here")
         variable = name.removeprefix("ENV_")
         if variable not in self._environ:
-            raise value.location.error(
-                f"{value.key}: needs the variable {quoted(variable)}, which is not set",
-                "set it as it is for supervisord, and try again",
-            )
-        fixed = "its value in this shell is now in the fleet file; keep secrets in an `envFile`"
+            if not re.fullmatch(NAME, variable):
+                raise _not_set(value, variable)
+            late = f"not set, so it is read at each launch: put {variable}=... in {self.env_file}"
+            self._result.note(value.location, f"%({name})s", late)
+            return late_values.mark(variable)
+        fixed = "its value in this shell is now in the fleet file; if that is a secret, unset it"
         self._result.note(value.location, f"%({name})s", fixed)
         return self._environ[variable]
+
+
+def _not_set(value: IniValue, variable: str) -> CotalError:
+    return value.location.error(
+        f"{value.key}: needs the variable {quoted(variable)}, which is not set",
+        "set it as it is for supervisord, and try again",
+    )
 
 
 def variables(location: Location, expanded: str) -> dict[str, str]:
