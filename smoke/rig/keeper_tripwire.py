@@ -18,6 +18,8 @@ STEPS = {
     "hold-streams": ("standby_link", "StandbyLink.hold", "streams"),
     "spawn": ("libc", "spawn_session"),
     "spawn-as": ("forking", "spawn"),
+    "hold-socket": ("standby_link", "StandbyLink.hold", "listener"),
+    "close-socket": ("listeners", "Listeners._close"),
     "hold-pidfd": ("standby_link", "StandbyLink.hold", "leader"),
     "record-event": ("outbox", "Outbox.append"),
     "stage-output": ("staging", "StagingPipe.take_from"),

@@ -72,6 +72,8 @@ STEPS = {
     "write-active": _write("slot.", '"phase":"active"'),
     "write-terminalizing": _write("slot.", '"finishedStep":"freeze"'),
     "write-takeover": _write("slot.", '"leftOn"'),
+    "update-seat": _keeper("update"),
+    "close-sockets": _keeper("keep-sockets"),
     "end-seat": _keeper("end"),
     "withdraw-credential": _any(Credentials, "withdraw"),
     "write-revocation": _write("revocations.", '"U'),

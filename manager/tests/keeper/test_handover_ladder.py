@@ -5,13 +5,14 @@ Every row takes agents through their whole lives, a hand-over in each direction 
 
 import os
 import re
+from dataclasses import replace
 
 import psutil
 import pytest
 
 from cotal_keeper import client, logs
-from cotal_keeper.protocol import ProcessConfig, Refused
-from smoke.rig import keepers
+from cotal_keeper.protocol import ProcessConfig, Refused, SeatConfig
+from smoke.rig import keepers, services
 from smoke.rig.keepers import UID, Manager, kill_one, pair
 from smoke.rig.outcomes import NotMeasured
 from smoke.rig.processes import until
@@ -153,6 +154,29 @@ def test_a_process_that_exits_as_soon_as_it_has_started_runs_once(row, what, whe
         assert manager.output() == "ran\n"
     assert (row.home.root / "runs").read_text() == "ran\n"
     row.await_kill()
+    row.check_that_nothing_is_left()
+
+
+@pytest.mark.slow_except(step="hold-socket", when="after")
+@pytest.mark.parametrize("when", BOTH)
+@pytest.mark.parametrize("step", ["hold-socket", "spawn-as", "close-socket"])
+def test_a_sockets_life(row, step, when):
+    manager = row.manager
+    services.write_programs(row.home.root)
+    with services.reserved_ports(1) as port:
+        program = manager.program([services.PYTHON, "web.py", "v1"])
+        program = replace(program, sockets=[f"127.0.0.1:{port}"])
+        row.arm(step, when)
+        manager.ask(
+            "start", **SeatConfig("a", UID, "actor", program, "always", 60, True, "").frame()
+        )
+        assert services.ask(port) == ["a", "v1", str(manager.seat()["pid"])]
+        manager.end()()
+        manager.ask("forget", alias="a", uid=UID)
+        assert services.is_open(port)
+        manager.ask("keep-sockets", alias="a", addresses=[])
+        row.await_kill()
+        until(lambda: not services.is_open(port))
     row.check_that_nothing_is_left()
 
 
