@@ -164,10 +164,20 @@ class Client(Administration, Chronicle, Execs, Jobs, Tasks, Lanes, Logs):
             from cotal.manifest.load import load  # Only this pays for importing the YAML parser.
 
             fleet = load(Path(fleet), self.search_path)
-        request = checked(commands.APPLY, fleet=fleet, dry_run=dry_run, prune=prune, adopt=adopt)
-        return await self.call(
-            commands.APPLY, request, timeout_s=timeout_s, on_progress=on_progress
-        )
+
+        async def send(fleet: Fleet) -> Applied:
+            options = {"dry_run": dry_run, "prune": prune, "adopt": adopt}
+            request = checked(commands.APPLY, fleet=fleet, **options)
+            return await self.call(
+                commands.APPLY, request, timeout_s=timeout_s, on_progress=on_progress
+            )
+
+        try:
+            return await send(fleet)
+        except CotalError as error:
+            if error.code != Code.INVALID_INPUT or not fleet.has_links:
+                raise
+        return await send(fleet.with_real_paths())  # The manager may be of the first release.
 
     async def scale(
         self, name: str, replicas: int, *, timeout_s: float = ROLLOUT_TIMEOUT_S

@@ -142,6 +142,7 @@ ALSO_FOR_AGENTS: tuple[Command[Any, Any], ...] = (
 
 GLANCE = Command("peer-glance", peers.GlanceInput, peers.Glance, mutates=False)
 OFFER = Command("peer-offer", peers.OfferInput, peers.Offer, mutates=False)
+COMPARE = Command("peer-compare", peers.CompareInput, peers.Compared, False, fleet.MAX_FLEET_BYTES)
 DRIVE = Command("peer-drive", peers.DriveInput, m.Empty, mutates=True)
 SWEEP = Command("peer-sweep", m.Empty, m.Reconciled, mutates=True)
 RECOUNT = Command("peer-recount", m.Empty, m.Empty, mutates=False)
@@ -152,5 +153,5 @@ PROBE = Command("peer-probe", lanes.ProbeInput, lanes.Probes, mutates=True)
 TEND = Command("peer-tend", m.Name, m.Empty, mutates=True)
 
 BETWEEN_HOSTS: tuple[Command[Any, Any], ...] = (
-    GLANCE, OFFER, DRIVE, SWEEP, RECOUNT, SYNC, FLUSH, PROBE, TEND,
+    GLANCE, OFFER, COMPARE, DRIVE, SWEEP, RECOUNT, SYNC, FLUSH, PROBE, TEND,
 )  # fmt: skip

@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from typing import Any, Literal, TypedDict
 
+from cotal import paths
 from cotal.addresses import is_path
 from cotal.models import launch
 
@@ -62,5 +63,5 @@ def launch_fields(
         "restart": launch.Restart.NEVER if runs_to_its_end else launch.Restart.ALWAYS,
         **options,
         "sockets": sockets or None,
-        "cwd": os.path.abspath(options.get("cwd", ".")),
+        "cwd": str(paths.absolute(os.path.normpath(options.get("cwd", ".")))),
     }

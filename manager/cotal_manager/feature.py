@@ -66,6 +66,8 @@ class Feature:
     """Run beside each sweep of the agents, with that sweep's listing."""
     status: Callable[[], ControllerStatus] | None = None
     """Returns the feature's failures, for `cotal status`."""
+    before_start: Callable[[Slot], Awaitable[None]] | None = None
+    """Awaited once a new lifecycle has its slot, and before its program and variables are read."""
     retirement_step: Callable[[Slot], Awaitable[None]] | None = None
     """Gives back what a lifecycle held, before its name is freed. It must be safe to repeat."""
     on_retired: Callable[[Slot], None] = lambda slot: None
@@ -74,6 +76,8 @@ class Feature:
     """Told of each spec that a command here has, or may have, written, and of the one before."""
     settle_name: Callable[[Observation], Awaitable[None]] | None = None
     """Awaited by a command once the engine is done with a name, for the feature's part in it."""
+    on_pruned: Callable[[str], None] = lambda alias: None
+    """Told of each removed name whose logs and rows this manager is about to delete."""
     slot_writer: SlotWriter | None = None
     """Makes every write of a slot. Only one feature can have one."""
 

@@ -37,6 +37,12 @@ def apply(site, agents, **options):
     return {change["name"]: change["action"] for change in changes}
 
 
+def changes(site, agents, **options):
+    """Apply as `apply` does, but return each agent's changed fields beside its action."""
+    found = site.call("apply", **request(site, agents, **options))["changes"]
+    return {change["name"]: (change["action"], change["fields"]) for change in found}
+
+
 def pids(site):
     return {agent["name"]: agent.get("pid") for agent in site.call("ps")["agents"]}
 

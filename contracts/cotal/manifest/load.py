@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from cotal import paths
 from cotal.addresses import MAX_PORT, is_path
 from cotal.errors import Code, CotalError
 from cotal.manifest import format, other_tools, tree
@@ -72,7 +73,7 @@ def parse(text: str, path: Path, inherited_path: str | None = None) -> fleet.Fle
     except tree.Unparsable as error:
         raise _refusal(path, [error.problem]) from None
     _refuse_another_tools_file(path, root)
-    reader = _Reader(root, problems, Path(os.path.realpath(path.parent), path.name), inherited_path)
+    reader = _Reader(root, problems, paths.absolute(path), inherited_path)
     found = reader.read()
     if found is None or problems:
         raise _refusal(path, problems)
@@ -108,6 +109,7 @@ class _Reader:
         self._root = root
         self._problems = problems
         self._path = path
+        self._real_path = Path(paths.in_real_folder(path))
         self._inherited_path = inherited_path
         self._recipes: dict[str | None, Recipe] = {}
 
@@ -134,9 +136,10 @@ class _Reader:
         groups = self._groups(entries, defaults)
         if header is None or self._problems:
             return None
-        return self._check(
-            fleet.Fleet, {"id": header.name or str(self._path), "groups": groups}, ()
-        )
+        is_linked = header.name is None and self._real_path != self._path
+        real_id = str(self._real_path) if is_linked else None
+        fields = {"id": header.name or str(self._path), "real_id": real_id, "groups": groups}
+        return self._check(fleet.Fleet, fields, ())
 
     def _connectors(self, entries: Any) -> None:
         if not isinstance(entries, dict | tree.Null):
@@ -208,7 +211,9 @@ class _Reader:
             "env", "stop_signal", "stop_scope", "cleanup", "publish", "subscribe", "connector",
             "port", "schedule", "time_zone",
         )  # fmt: skip
-        sockets = [self._resolve(each) if is_path(each) else each for each in agent.sockets or ()]
+        sockets = [
+            self._socket_path(each) if is_path(each) else each for each in agent.sockets or ()
+        ]
         fields = {field: getattr(agent, field) for field in same} | {
             "restart": agent.restart or (Restart.NEVER if _runs_to_its_end(agent) else None),
             "sockets": sockets or None,
@@ -241,16 +246,29 @@ class _Reader:
         launch = self._check(Launch, _present(fields), where)
         if launch is None or self._problems:
             return None
+        real = fleet.RealPaths(
+            cwd=self._in_real_folder(agent.cwd or "."),
+            env_files=[self._in_real_folder(file) for file in agent.env_file or ()],
+        )
         return fleet.Group(
             name=name,
             launch=launch,
             replicas=agent.replicas,
             after=sorted(set(agent.after or ())),
             stagger_ms=agent.stagger or 0,
+            real=None if (real.cwd, real.env_files) == (launch.cwd, launch.env_files) else real,
         )
 
     def _resolve(self, path: str) -> str:
-        return os.path.normpath(self._path.parent / os.path.expanduser(path))
+        return str(paths.absolute(os.path.normpath(os.path.expanduser(path)), self._path.parent))
+
+    def _in_real_folder(self, path: str) -> str:
+        return os.path.normpath(self._real_path.parent / os.path.expanduser(path))
+
+    def _socket_path(self, path: str) -> str:
+        """Follow a relative path's links now, since a socket stays where it was first bound."""
+        found = self._resolve(path)
+        return found if os.path.isabs(os.path.expanduser(path)) else paths.in_real_folder(found)
 
     def _check(self, model: type[M], value: Any, where: Where) -> M | None:
         try:

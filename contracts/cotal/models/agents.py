@@ -76,7 +76,7 @@ class Agent(Wire):
     group: str | None = None
     """This is the agent's key in its fleet file."""
     ready: bool | None = None
-    """This is set only while a process runs."""
+    """This is set only while a process runs, and for a one-shot that has succeeded."""
     pid: int | None = None
     started_at: Time | None = None
     """This is when the current process started."""

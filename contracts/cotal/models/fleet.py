@@ -10,7 +10,7 @@ from pydantic import Field, model_validator
 
 from cotal.addresses import canonical
 from cotal.models.base import Alias, Count, Wire
-from cotal.models.launch import MAX_GRACE_MS, Launch, Text
+from cotal.models.launch import MAX_ENV_FILES, MAX_GRACE_MS, Launch, Text
 from cotal.text import is_alias
 
 MAX_AGENTS = 4096
@@ -24,6 +24,13 @@ def aliases_of(name: str, replicas: int | None) -> list[str]:
     return [name] if replicas is None else [f"{name}-{n}" for n in range(1, replicas + 1)]
 
 
+class RealPaths(Wire):
+    """A launch's paths, with the links that lead to its fleet file followed by the caller."""
+
+    cwd: Text
+    env_files: Annotated[list[Text], Field(max_length=MAX_ENV_FILES)]
+
+
 class Group(Wire):
     """One entry under a file's `agents`: a single agent or, with `replicas`, a replica set."""
 
@@ -32,6 +39,8 @@ class Group(Wire):
     replicas: Replicas | None = None
     after: Annotated[list[Alias], Field(max_length=MAX_AFTER)] = Field(default_factory=list)
     stagger_ms: Annotated[int, Field(ge=0, le=MAX_GRACE_MS)] = 0
+    real: RealPaths | None = None
+    """This is set if the launch's paths are relative to a file that was reached through a link."""
 
     @model_validator(mode="after")
     def _check_schedule(self) -> Self:
@@ -49,6 +58,20 @@ class Fleet(Wire):
     id: Annotated[Text, Field(min_length=1, max_length=4096)]
     """The id is the file's `name`, or its path. A fleet touches only the agents with its id."""
     groups: Annotated[list[Group], Field(max_length=MAX_AGENTS)]
+    real_id: Annotated[Text, Field(min_length=1, max_length=4096)] | None = None
+    """If the id is a path through a link, this is where it leads on the caller's machine."""
+
+    @property
+    def has_links(self) -> bool:
+        return self.real_id is not None or any(group.real for group in self.groups)
+
+    def with_real_paths(self) -> "Fleet":
+        """Return the fleet as the first release read it, for a manager that cannot follow links."""
+        groups = []
+        for group in self.groups:
+            launch = Launch.model_validate(dict(group.launch) | dict(group.real or ()))
+            groups.append(group.model_copy(update={"launch": launch, "real": None}))
+        return Fleet(id=self.real_id or self.id, groups=groups)
 
     @model_validator(mode="after")
     def _check_whole(self) -> Self:

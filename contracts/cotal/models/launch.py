@@ -84,7 +84,7 @@ _CHANGED_IN_PLACE = frozenset(
     {
         "restart", "restartLimit", "grace", "stopSignal", "stopScope", "cleanup",
         "ready", "liveness", "maxMemory", "stalledAfter", "waitingWhen", "blockedWhen",
-        "minFreeMemory", "rescheduleAfter", "capabilities", "description", "resumes",
+        "minFreeMemory", "rescheduleAfter", "capabilities", "description", "resumes", "queues",
     }
 )  # fmt: skip
 

@@ -57,3 +57,23 @@ class DriveInput(Wire):
     rearm: Literal["always", "if-unbound"] | None = None
     grant: Count | None = None
     """This host has been chosen to launch this run number of the spec."""
+
+
+class Wanted(Wire):
+    launch: Launch
+    aliases: list[Alias]
+
+
+class CompareInput(Wire):
+    wanted: list[Wanted]
+
+
+class Comparison(Wire):
+    fields: list[str]
+    """This has `cwd` and `envFile`, if they now lead to something else than the process got."""
+    can_update: bool
+    """False if the running process could not be given the new settings."""
+
+
+class Compared(Wire):
+    agents: dict[str, Comparison]

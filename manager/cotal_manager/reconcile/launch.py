@@ -142,6 +142,9 @@ class Launcher:
                 if slot.has_credential:
                     self._issue(slot, key)
                 must_start = plan.first_of_run or slot.job is not None
+                for feature in ports.features:
+                    if feature.before_start is not None:
+                        await feature.before_start(slot)
                 programs = await ports.environment.agent(slot)
                 await ports.seats.start(seat_config(slot, programs, must_start=must_start))
         except (CotalError, OSError) as error:

@@ -103,6 +103,9 @@ class FeatureHooks(Protocol):
     def status(self) -> Callable[[], ControllerStatus] | None: ...
 
     @property
+    def before_start(self) -> Callable[[Slot], Awaitable[None]] | None: ...
+
+    @property
     def retirement_step(self) -> Callable[[Slot], Awaitable[None]] | None: ...
 
     @property
@@ -113,6 +116,9 @@ class FeatureHooks(Protocol):
 
     @property
     def settle_name(self) -> Callable[[Observation], Awaitable[None]] | None: ...
+
+    @property
+    def on_pruned(self) -> Callable[[str], None]: ...
 
     @property
     def slot_writer(self) -> SlotWriter | None: ...

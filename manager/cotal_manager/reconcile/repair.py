@@ -59,5 +59,7 @@ async def release_seat(snapshot: Snapshot, seat: Seat) -> None:
 async def prune(snapshot: Snapshot) -> None:
     """Delete the logs and rows. The spec goes last, so that a later sweep can finish this."""
     snapshot.ports.remove_logs(snapshot.seen.alias)
+    for feature in snapshot.ports.features:
+        feature.on_pruned(snapshot.seen.alias)
     await snapshot.delete_slot()
     await snapshot.delete_spec()

@@ -10,7 +10,7 @@ MUTANTS = [
     Mutant(
         "prune-removes-another-files-agents",
         f"{MANAGER}/features/apply/membership.py",
-        " or spec.member.fleet != fleet:\n        return None",
+        " or not goal.owner.owns(spec.member.fleet):\n        return None",
         ":\n        return None",
         APPLY + "only_prune_removes_and_never_what_another_file_or_spawn_made",
     ),

@@ -3,11 +3,13 @@
 import itertools
 import json
 import sys
+from collections.abc import Awaitable, Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 from cotal import commands
-from cotal.commands import ROLLOUT_TIMEOUT_S, Command, In
+from cotal.commands import ROLLOUT_TIMEOUT_S
 from cotal.models.fleet import (
     MAX_AGENTS,
     Action,
@@ -72,13 +74,14 @@ async def apply_and_report(cli: Invocation, request: ApplyInput) -> Applied:
     groups = [group for group in request.fleet.groups if group.aliases]
     stops = {group.name: stop_time.Stop(group.launch.grace_ms, group.after) for group in groups}
     stop_time.warn_if_too_long(cli, stops)
+    send = partial(cli.client.apply, request.fleet, prune=request.prune, adopt=request.adopt)
     if request.dry_run or not cli.as_json:
-        planned = await cli.call(commands.APPLY, request.model_copy(update={"dry_run": True}))
+        planned = await send(dry_run=True, timeout_s=cli.timeout_s)
         if not cli.as_json:
             _print_changes(planned.changes)
         if request.dry_run:
             return planned
-    applied = await _roll_out(cli, commands.APPLY, request)
+    applied = await _roll_out(cli, send)
     if not cli.as_json:
         named = [
             c for c in applied.changes if c.action not in (Action.STOP, Action.REMOVE, Action.KEEP)
@@ -108,7 +111,7 @@ async def scale(
       cotal scale worker 4
     """
     request = ScaleInput(name=name, replicas=replicas)
-    scaled = await _roll_out(cli, commands.SCALE, request)
+    scaled = await _roll_out(cli, partial(cli.client.call, commands.SCALE, request))
     cli.show(scaled.document(), lambda: _print_changes(scaled.changes))
 
 
@@ -119,10 +122,10 @@ async def schema(cli: Invocation) -> None:
     print(json.dumps(json_schema(), indent=2))
 
 
-async def _roll_out(cli: Invocation, command: Command[In, Applied], request: In) -> Applied:
+async def _roll_out(cli: Invocation, send: Callable[..., Awaitable[Applied]]) -> Applied:
     timeout_s = cli.given_timeout_s or ROLLOUT_TIMEOUT_S
     with warn_if_interrupted(), showing_readiness() as show:
-        return await cli.client.call(command, request, timeout_s=timeout_s, on_progress=show)
+        return await send(timeout_s=timeout_s, on_progress=show)
 
 
 def _print_changes(changes: list[Change]) -> None:
@@ -135,6 +138,7 @@ def _print_changes(changes: list[Change]) -> None:
             names = f"{first.name} ... {rest[-1].name} ({len(rest) + 1})"
         remarks = [
             ", ".join(first.fields),
+            "it had failed" if first.action is Action.REPLACE and not first.fields else "",
             "stays stopped" if first.stopped and first.action is not Action.REMOVE else "",
             "not in the file; --prune removes it" if first.action is Action.KEEP else "",
         ]

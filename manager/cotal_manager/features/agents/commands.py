@@ -4,6 +4,8 @@ import contextlib
 from collections.abc import Callable, Sequence
 from functools import partial
 
+import anyio
+
 from cotal import commands
 from cotal.errors import Code, CotalError, Reason
 from cotal.models import messages
@@ -129,7 +131,7 @@ class AgentCommands:
         lacks_a_row = snapshot.slot is None or snapshot.seen.spec is None
         if isinstance(snapshot.seen.seat, Seat) and lacks_a_row:
             snapshot = await self._changes.settle(alias)  # Rebuilds the rows that the store lost.
-        intent = partial(intents.spawn, launch=launch)
+        intent = partial(intents.spawn, launch=await _in_same_directory(launch, snapshot.slot))
         await self._check_startable([snapshot], intent)
         snapshot, written = await self._changes.write(snapshot, intent)
         try:
@@ -248,6 +250,15 @@ class AgentCommands:
         if isinstance(seen.spec, Unreadable):
             await self._ports.store.specs.delete(seen.alias, snapshot.spec_revision)
             log.warning("discarded an unreadable row", alias=seen.alias, row="spec")
+
+
+async def _in_same_directory(launch: Launch, slot: Slot | None) -> Launch:
+    """Take the running agent's path if it leads to the same place, so a repeat changes nothing."""
+    if slot is None or not slot.taken or slot.launch.cwd == launch.cwd:
+        return launch
+    if await anyio.Path(slot.launch.cwd).resolve() != await anyio.Path(launch.cwd).resolve():
+        return launch
+    return launch.model_copy(update={"cwd": slot.launch.cwd})
 
 
 def _tied(intent: SpecIntent, request: messages.Selection | messages.RemoveInput) -> SpecIntent:

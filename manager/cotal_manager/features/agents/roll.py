@@ -45,13 +45,14 @@ class Roller:
         self._command = command
         self._total = total
         self._done = 0
-        self._waiting: dict[str, None] = {}
+        self._waiting: dict[str, str | None] = {}
+        """Each alias that is waited for, with the reason unless its seat gives that."""
         self.write_limit = anyio.Semaphore(WRITES_AT_ONCE, fast_acquire=True)
 
     def progress(self) -> Progress:
         alias = next(iter(self._waiting), None)
         seat = self._reconciler.readiness.seat(alias) if alias else None
-        note = readiness_note(seat) if seat else None
+        note = self._waiting.get(alias or "") or (readiness_note(seat) if seat else None)
         return Progress(
             done=self._done, total=self._total, waiting=f"{alias}: {note}" if note else alias
         )
@@ -63,6 +64,16 @@ class Roller:
             if not self._reconciler.ports.directory.hosts.alone:
                 await self._reconciler.reader.refresh()
             yield
+
+    async def let_finish(self, alias: str) -> None:
+        """Wait for a one-shot's first process to end, since half a migration is worse than none."""
+        readiness = self._reconciler.readiness
+        self._waiting[alias] = "waiting for its earlier run to end"
+        try:
+            while (seat := readiness.seat(alias)) and seat.pid and not seat.restarts:
+                await self._changes.wait(readiness.next_change(alias).wait)
+        finally:
+            del self._waiting[alias]
 
     async def roll(
         self,

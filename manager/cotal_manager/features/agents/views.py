@@ -148,6 +148,8 @@ def _facts_if_taken(slot: Slot, seat: Seat | NoAnswer | None, instance: str) -> 
     elif seat is None or seat.fate is not None:
         # Not `exited` yet: a script that sees that may count on the name being free.
         facts["state"] = State.STOPPING
+    if slot.launch.one_shot and facts.get("ready"):
+        facts |= {"ready": False, "ready_at": None, "note": "not ready: waiting for it to exit 0"}
     if slot.frozen_by is not None and slot.frozen_by.kind == HOLD:
         facts["note"] = f"held: {slot.frozen_by.reason}" if slot.frozen_by.reason else "held"
     return facts
@@ -167,6 +169,8 @@ def _facts_if_free(slot: Slot | None, spec: Spec | None, now: datetime) -> dict[
         return {"state": State.BACKOFF, "next_start_at": plan.until, "note": why}
     if slot is None or isinstance(plan, plans.LaunchHere):
         return {"state": State.STARTING}
+    if slot.succeeded and slot.launch.one_shot:
+        return {"state": State.EXITED, "ready": True, "ready_at": slot.retired_at}
     if slot.succeeded:
         return {"state": State.EXITED}
     how = _HOW_IT_ENDED.get(slot.cause)

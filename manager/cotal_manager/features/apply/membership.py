@@ -1,15 +1,18 @@
 """The difference between a fleet file and the rows, and the row that closes it for each alias."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from graphlib import TopologicalSorter
 
 from cotal.errors import Code, CotalError
+from cotal.models.agents import Phase
 from cotal.models.fleet import Action, Change, Fleet, aliases_of
 from cotal.models.launch import Launch
-from cotal_manager.lifecycle import intents
+from cotal.models.peers import Comparison
+from cotal_manager.features.apply.ownership import Owner
+from cotal_manager.lifecycle import intents, planner, plans
 from cotal_manager.lifecycle.planner import Observation
-from cotal_manager.lifecycle.rows import Desired, Member, ReplicaSet, Slot, Spec, Unreadable
+from cotal_manager.lifecycle.rows import Cause, Desired, Member, ReplicaSet, Slot, Spec, Unreadable
 
 _MAX_NAMED = 10
 
@@ -31,7 +34,18 @@ class Target:
         return ReplicaSet(alias=self.member.group, launch=self.launch, member=self.member)
 
 
-def targets_of(fleet: Fleet) -> dict[str, Target]:
+@dataclass(frozen=True)
+class Goal:
+    """What one `apply` or `scale` asks for, and what the hosts said about it."""
+
+    owner: Owner
+    targets: Mapping[str, Target]
+    comparisons: Mapping[str, Comparison] = field(default_factory=dict)
+    adopt: bool = False
+    prune: bool = False
+
+
+def targets_of(fleet: Fleet, owner: Owner) -> dict[str, Target]:
     """Return the targets by group, each after the groups that it waits for."""
     groups = {group.name: group for group in fleet.groups}
     targets: dict[str, Target] = {}
@@ -39,13 +53,13 @@ def targets_of(fleet: Fleet) -> dict[str, Target]:
         group = groups[name]
         depth = max((targets[other].member.depth + 1 for other in group.after), default=0)
         member = Member(
-            fleet=fleet.id, group=name, after=group.after, depth=depth, stagger_ms=group.stagger_ms
+            fleet=owner.id, group=name, after=group.after, depth=depth, stagger_ms=group.stagger_ms
         )
         targets[name] = Target(group.launch, member, group.replicas)
     return targets
 
 
-def converge(seen: Observation, target: Target, *, adopt: bool) -> tuple[Change, Spec | None]:
+def converge(seen: Observation, target: Target, goal: Goal) -> tuple[Change, Spec | None]:
     """Return the change for an alias that the file names, and the spec to write, if any."""
     slot, spec = intents.readable(seen)
     present, member = intents.present(seen), target.member
@@ -59,39 +73,71 @@ def converge(seen: Observation, target: Target, *, adopt: bool) -> tuple[Change,
     if present is None:
         return change(Action.CREATE), next_run
     old = present.member
-    if (old is None or old.fleet != member.fleet) and not adopt:
+    if (old is None or not goal.owner.owns(old.fleet)) and not goal.adopt:
         raise _names_taken([f"{seen.alias} {_made_by(old)}"])
     stopped = present.desired is Desired.STOPPED
     if stopped and old is not None and old.resumes:
         return change(Action.CREATE), next_run
-    relaunch = present.launch.differences(target.launch)
-    fields = relaunch + member.differences(old)
-    stays_a_schedule = present.launch.schedule is not None and target.launch.schedule is not None
-    if relaunch and not stopped and not stays_a_schedule:
+    edited, replaces = present.launch.differences(target.launch), False
+    launch = target.launch if edited else present.launch
+    if not stopped:
+        edited, replaces = _effect(slot, present, target.launch, goal.comparisons.get(seen.alias))
+    fields = edited + member.differences(old)
+    if replaces:
         return change(Action.REPLACE, fields), next_run
-    launch = target.launch if relaunch else present.launch
     updated = present.model_copy(update={"member": member, "launch": launch})
     action = Action.UPDATE if fields else Action.UNCHANGED
     return change(action, fields, stopped), None if updated == present else updated
 
 
-def dismiss(
-    seen: Observation, fleet: str, groups: Mapping[str, Target], *, prune: bool
-) -> tuple[Change, Spec | None] | None:
+def _effect(
+    slot: Slot | None, spec: Spec, wanted: Launch, comparison: Comparison | None
+) -> tuple[list[str], bool]:
+    """Return the keys that differ for an agent that is not stopped, and if that takes a new run."""
+    if spec.launch.schedule is not None and wanted.schedule is not None:
+        return spec.launch.differences(wanted), False
+    if slot is None or slot.run != spec.run or not (slot.cause is None or _is_over(slot, spec)):
+        # Its launch is still to come, and will follow the paths as they are then.
+        return spec.launch.differences(wanted), spec.launch.needs_new_process(wanted)
+    # A live slot has what the keeper goes by. The spec is ahead of it if an update was cut short.
+    running = spec.launch if slot.cause else slot.launch
+    edited = list(dict.fromkeys(spec.launch.differences(wanted) + running.differences(wanted)))
+    moved = [] if comparison is None else comparison.fields
+    if comparison is not None:  # Then what counts is where the paths lead, and not their text.
+        running = running.model_copy(update={"cwd": wanted.cwd, "env_files": wanted.env_files})
+    if slot.cause:
+        has_failed = wanted.one_shot and slot.phase is Phase.RETIRED and not slot.succeeded
+        replaces = bool(running.differences(wanted) or has_failed)
+    else:
+        can_update = comparison is not None and comparison.can_update
+        replaces = running.needs_new_process(wanted) or bool(edited and not can_update)
+    named = {*edited, *["envFile"] * ("envFiles" in edited)}
+    return edited + [key for key in moved if key not in named], replaces or bool(moved)
+
+
+def _is_over(slot: Slot, spec: Spec) -> bool:
+    """Return True if the run has exited or failed, and no lifecycle of it will follow."""
+    if slot.cause in (Cause.FINISHED, Cause.CANNOT_START):
+        return True
+    return not slot.taken and planner.next_launch(slot, spec, slot.created_at) == plans.Leave()
+
+
+def dismiss(seen: Observation, goal: Goal) -> tuple[Change, Spec | None] | None:
     """Return the change and spec for an alias not in the file, or None if not this fleet's."""
     spec = seen.spec
-    if not isinstance(spec, Spec) or spec.member is None or spec.member.fleet != fleet:
+    if not isinstance(spec, Spec) or spec.member is None or not goal.owner.owns(spec.member.fleet):
         return None
     if spec.desired is Desired.REMOVED and not intents.is_taken(seen.slot):
         return None
-    action, row = Action.KEEP, None
-    if prune:
-        action, row = Action.REMOVE, spec.model_copy(update={"desired": Desired.REMOVED})
-    elif spec.member.group in groups and spec.desired is not Desired.REMOVED:
-        resumes = spec.member.resumes or spec.desired is Desired.RUNNING
-        surplus = spec.member.model_copy(update={"surplus": True, "resumes": resumes})
-        row = spec.model_copy(update={"desired": Desired.STOPPED, "member": surplus})
-        action = Action.STOP if row != spec or intents.is_taken(seen.slot) else Action.KEEP
+    member = spec.member.model_copy(update={"fleet": goal.owner.id})
+    action, row = Action.KEEP, spec.model_copy(update={"member": member})
+    if goal.prune:
+        action, row = Action.REMOVE, row.model_copy(update={"desired": Desired.REMOVED})
+    elif member.group in goal.targets and spec.desired is not Desired.REMOVED:
+        resumes = member.resumes or spec.desired is Desired.RUNNING
+        surplus = member.model_copy(update={"surplus": True, "resumes": resumes})
+        kept, row = row, spec.model_copy(update={"desired": Desired.STOPPED, "member": surplus})
+        action = Action.STOP if row != kept or intents.is_taken(seen.slot) else Action.KEEP
     change = Change(
         name=seen.alias,
         group=spec.member.group,
@@ -102,24 +148,19 @@ def dismiss(
 
 
 def check_names(
-    fleet: str,
-    targets: Mapping[str, Target],
-    seen: Mapping[str, Observation],
-    sets: Mapping[str, ReplicaSet | Unreadable],
-    *,
-    adopt: bool,
+    goal: Goal, seen: Mapping[str, Observation], sets: Mapping[str, ReplicaSet | Unreadable]
 ) -> None:
     """Refuse the names that another file or `spawn` made, listing them in one error."""
-    conflicts = []
-    for name, target in targets.items():
+    conflicts, owns = [], goal.owner.owns
+    for name, target in goal.targets.items():
         for alias in dict.fromkeys([name, *target.aliases]):
             other = sets.get(alias)
             spec = intents.present(seen[alias]) if alias in seen else None
-            if isinstance(other, ReplicaSet) and other.member.fleet != fleet:
+            if isinstance(other, ReplicaSet) and not owns(other.member.fleet):
                 conflicts.append(f"the replica set {alias} {_made_by(other.member)}")
-            elif spec is not None and (spec.member is None or spec.member.fleet != fleet):
+            elif spec is not None and (spec.member is None or not owns(spec.member.fleet)):
                 conflicts.append(f"{alias} {_made_by(spec.member)}")
-    if conflicts and not adopt:
+    if conflicts and not goal.adopt:
         raise _names_taken(conflicts)
 
 

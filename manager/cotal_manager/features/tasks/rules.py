@@ -52,8 +52,10 @@ class Claimant(NamedTuple):
         return cls.of(slot, seat.restarts) if runs and (seat.pid or slot.launch.resumes) else None
 
     def made(self, claim: Claim | None) -> bool:
-        own = (self.uid, self.process)
-        return claim is not None and (claim.lifecycle_uid, claim.process) == own
+        """A claim keeps the terms that it was made on, though `resumes` may change in place."""
+        if claim is None or claim.lifecycle_uid != self.uid:
+            return False
+        return claim.process in (None, self.restarts)
 
     def claim(self, task: TaskRow, lease_ms: int | None, now: datetime) -> Claim:
         return Claim(

@@ -1,0 +1,171 @@
+"""Compares a fleet file with what its agents were launched with. Each host answers for its own."""
+
+import contextlib
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from pathlib import Path
+
+import anyio
+
+from cotal import commands, revisions
+from cotal.errors import Code, CotalError
+from cotal.models.launch import Launch, Probe
+from cotal.models.peers import Compared, CompareInput, Comparison, Wanted
+from cotal_keeper.protocol import Seat
+from cotal_manager.concurrency import side_by_side
+from cotal_manager.features.agents import selection
+from cotal_manager.features.apply.launch_records import UNREADABLE, LaunchRecords, Resolved
+from cotal_manager.hosts.peers import PeerSilent
+from cotal_manager.lifecycle.planner import Observation
+from cotal_manager.lifecycle.rows import Slot
+from cotal_manager.reconcile.reconciler import Reconciler
+from cotal_manager.service.changes import Changes
+
+_ASK_AGAIN_S = 0.25
+_FIRST_RECORDS_S = 5.0
+
+
+class Comparer:
+    def __init__(self, reconciler: Reconciler, records: LaunchRecords) -> None:
+        self._reconciler = reconciler
+        self._ports = reconciler.ports
+        self._changes = Changes(reconciler)
+        self._records = records
+
+    async def note_launch(self, slot: Slot) -> None:
+        if slot.member is not None and slot.job is None:
+            await anyio.to_thread.run_sync(self._records.note_launch, slot, abandon_on_cancel=True)
+
+    async def note_earlier_launches(self) -> None:
+        """At the first start after an upgrade, record the agents that an earlier release launched.
+
+        So an edit from now on is seen. Whatever this misses, the first `apply` records.
+        """
+
+        def note(slots: list[Slot]) -> None:
+            self._records.folder.mkdir(mode=0o700, exist_ok=True)
+            for slot in slots:
+                self._records.of(slot)
+
+        if not self._records.folder.exists():
+            with anyio.move_on_after(_FIRST_RECORDS_S), contextlib.suppress(CotalError, OSError):
+                slots = [slot for slot in (await self._own_slots()).values() if slot.member]
+                await anyio.to_thread.run_sync(note, slots, abandon_on_cancel=True)
+
+    async def older_hosts(self) -> set[str]:
+        """Return the instances whose managers are of a release that cannot compare."""
+        directory = self._ports.directory
+        if not directory.hosts.alone:
+            await directory.refresh()
+        return {
+            host.instance
+            for host in directory.registry.last.hosts.values()
+            if not host.removed
+            and host.revision < revisions.newest()
+            and commands.COMPARE.name not in revisions.load(host.revision)
+        }
+
+    async def across_hosts(
+        self, wanted: Iterable[Wanted], seen: Mapping[str, Observation], older: set[str]
+    ) -> dict[str, Comparison]:
+        """Leave out each alias that was never launched, or whose host is older or has gone."""
+        requests: dict[str, list[Wanted]] = {}
+        for each in wanted:
+            by_host: defaultdict[str, list[str]] = defaultdict(list)
+            for alias in each.aliases:
+                if alias in seen and isinstance(slot := seen[alias].slot, Slot):
+                    by_host[slot.instance].append(alias)
+            for instance, aliases in by_host.items():
+                part = each.model_copy(update={"aliases": aliases})
+                requests.setdefault(instance, []).append(part)
+        answers = await side_by_side(
+            requests.keys() - older, lambda i: self._ask(i, CompareInput(wanted=requests[i]))
+        )
+        return {alias: found for each in answers.values() for alias, found in each.agents.items()}
+
+    async def _ask(self, instance: str, request: CompareInput) -> Compared:
+        """Ask a silent host until its lease expires, since its manager may only be restarting."""
+        peers = self._reconciler.peers
+        if instance == self._ports.instance:
+            return await self.here(request)
+        while instance in peers.worth_asking():
+            with contextlib.suppress(PeerSilent):
+                return await peers.call(instance, commands.COMPARE, request)
+            await self._changes.sleep(_ASK_AGAIN_S)
+        return Compared(agents={})
+
+    async def here(self, request: CompareInput) -> Compared:
+        slots = await self._own_slots()
+        launches = {a: each.launch for each in request.wanted for a in each.aliases if a in slots}
+        if any(slots[a].taken and slots[a].launch.differences(launches[a]) for a in launches):
+            await self._changes.wait(self._ports.seats.wait_until_adopted)
+        seats = dict(self._ports.seats.known)
+
+        def look() -> dict[str, list[str]]:
+            found = {}
+            for each in request.wanted:
+                resolved = self._records.resolve(each.launch)
+                for alias in launches.keys() & each.aliases:
+                    found[alias] = self._moved(
+                        slots[alias], seats.get(alias), each.launch, resolved
+                    )
+            return found
+
+        try:
+            moved = await anyio.to_thread.run_sync(look, abandon_on_cancel=True)
+        except OSError as error:
+            what = f"{self._ports.host} cannot use {error.filename}: {error.strerror}"
+            raise CotalError(Code.FAILED, what, "correct that and try again") from None
+        return Compared(
+            agents={
+                alias: Comparison(
+                    fields=moved[alias],
+                    can_update=self._can_update(slots[alias], seats.get(alias), launch),
+                )
+                for alias, launch in launches.items()
+            }
+        )
+
+    async def _own_slots(self) -> dict[str, Slot]:
+        slots = (seen.slot for seen in await selection.every_name(self._ports.store))
+        me = self._ports.instance
+        return {s.alias: s for s in slots if isinstance(s, Slot) and s.instance == me}
+
+    def _moved(self, slot: Slot, seat: Seat | None, launch: Launch, wanted: Resolved) -> list[str]:
+        """Return the keys whose paths lead to something else than the process has."""
+        had = self._records.of(slot)
+        moved = had.directory != wanted.directory
+        if seat is not None and seat.restarts and seat.pid:
+            # A restart after a crash follows the links again, and only /proc knows where they led.
+            may_have_moved = moved or _relinked_since(slot.launch.cwd, slot.created_at)
+            moved = may_have_moved and _directory_of(seat.pid) != wanted.directory
+        is_missing = wanted.variables == UNREADABLE and launch.env_files != slot.launch.env_files
+        edited = had.variables != wanted.variables or is_missing
+        return ["cwd"] * moved + ["envFile"] * edited
+
+    def _can_update(self, slot: Slot, seat: Seat | None, launch: Launch) -> bool:
+        is_ready = seat is not None and seat.ready
+        needs_a_start = launch.ready != slot.launch.ready and _passes_only_at_a_start(launch.ready)
+        if needs_a_start and not is_ready:
+            return False
+        return self._reconciler.scheduler.launcher.can_update(slot.launch, launch)
+
+
+def _passes_only_at_a_start(probe: Probe | None) -> bool:
+    """Return True for a probe that waits for a line or a report, which may be past already."""
+    return probe is not None and bool(probe.log or probe.reported)
+
+
+def _relinked_since(path: str, moment: datetime) -> bool:
+    with contextlib.suppress(OSError):
+        links = filter(Path.is_symlink, (Path(path), *Path(path).parents))
+        return any(link.lstat().st_ctime > moment.timestamp() for link in links)
+    return False
+
+
+def _directory_of(pid: int) -> str | None:
+    with contextlib.suppress(OSError):
+        return os.readlink(f"/proc/{pid}/cwd")
+    return None

@@ -1,0 +1,118 @@
+"""Works out what an `apply` or `scale` would change, and refuses what cannot work."""
+
+import contextlib
+from collections import defaultdict
+from dataclasses import dataclass, replace
+
+import anyio
+
+from cotal.errors import CotalError
+from cotal.models.fleet import Action, ApplyInput, Change, Fleet
+from cotal.models.launch import Launch
+from cotal.models.peers import Wanted
+from cotal_manager.features.agents import selection
+from cotal_manager.features.agents.preflight import check_startable
+from cotal_manager.features.apply import guesses, membership, ownership
+from cotal_manager.features.apply.comparison import Comparer
+from cotal_manager.features.apply.membership import Goal
+from cotal_manager.features.apply.ownership import Owner
+from cotal_manager.lifecycle import intents
+from cotal_manager.lifecycle.planner import Observation
+from cotal_manager.lifecycle.rows import ReplicaSet
+from cotal_manager.reconcile.reconciler import Reconciler
+from cotal_manager.service.changes import Changes
+
+
+@dataclass(frozen=True)
+class FleetPlan:
+    goal: Goal
+    seen: dict[str, Observation]
+    named: list[Change]
+    """The changes to the aliases that the file names."""
+    dismissed: list[Change]
+    """The changes to the fleet's other aliases."""
+    only_scales: bool = False
+
+
+class FleetPlanner:
+    """It writes no row."""
+
+    def __init__(self, reconciler: Reconciler, comparer: Comparer) -> None:
+        self._reconciler = reconciler
+        self._store = reconciler.ports.store
+        self._changes = Changes(reconciler)
+        self._comparer = comparer
+
+    async def identify(self, fleet: Fleet) -> Owner:
+        members = [selection.member_of(seen) for seen in await selection.every_name(self._store)]
+        sets = (await self._store.sets.scan()).values()
+        members += [row.member for row in sets if isinstance(row, ReplicaSet)]
+        known: defaultdict[str, set[str]] = defaultdict(set)
+        for member in filter(None, members):
+            known[member.fleet].add(member.group)
+        return await anyio.to_thread.run_sync(
+            ownership.identify, fleet, known, abandon_on_cancel=True
+        )
+
+    async def plan_apply(self, request: ApplyInput, owner: Owner) -> FleetPlan:
+        fleet, older = request.fleet, await self._comparer.older_hosts()
+        resolved = fleet.with_real_paths() if fleet.has_links else fleet
+        if older:  # They cannot say where a link leads, so a switch must show in the paths' text.
+            fleet = resolved
+        targets = membership.targets_of(fleet, owner)
+        goal = Goal(owner, targets, adopt=request.adopt, prune=request.prune)
+        seen = await self._read(goal)
+        wanted = [Wanted(launch=t.launch, aliases=t.aliases) for t in targets.values()]
+        compared = await self._comparer.across_hosts(wanted, seen, older)
+        guessed = guesses.for_silent_hosts(fleet, resolved, seen, compared)
+        goal = replace(goal, comparisons=guessed | compared)
+        return await self._checked(_difference(goal, seen))
+
+    async def plan_scale(self, goal: Goal) -> FleetPlan:
+        """Change only the count. Replicas that a halted roll left on the old spec stay there."""
+        plan = _difference(goal, await self._read(goal))
+        named = [c for c in plan.named if c.action is Action.CREATE or (c.stopped and c.fields)]
+        dismissed = [change for change in plan.dismissed if change.action is Action.STOP]
+        return await self._checked(
+            replace(plan, named=named, dismissed=dismissed, only_scales=True)
+        )
+
+    async def _read(self, goal: Goal) -> dict[str, Observation]:
+        seen = {found.alias: found for found in await selection.every_name(self._store)}
+        membership.check_names(goal, seen, await self._store.sets.scan())
+
+        async def catch_up(alias: str) -> None:
+            """Let the engine retire a one-shot that is over, as after a reboot, to learn how."""
+            with contextlib.suppress(CotalError):
+                seen[alias] = (await self._changes.settle(alias, until="paused")).seen
+
+        one_shots = (a for t in goal.targets.values() if t.launch.one_shot for a in t.aliases)
+        taken = [a for a in one_shots if a in seen and intents.is_taken(seen[a].slot)]
+        await self._changes.each(taken, catch_up)
+        return seen
+
+    async def _checked(self, plan: FleetPlan) -> FleetPlan:
+        slots = {alias: found.slot for alias, found in plan.seen.items()}
+        membership.check_holds(plan.named + plan.dismissed, slots)
+        launching = [c for c in plan.named if c.action in (Action.CREATE, Action.REPLACE)]
+        wanted: dict[str, tuple[Launch, list[str]]] = {}
+        # A schedule's next tick is a launch, whatever has changed.
+        updated = (c for c in plan.named if c.action is Action.UPDATE and not c.stopped)
+        launching += [c for c in updated if plan.goal.targets[c.group].launch.schedule is not None]
+        for change in launching:
+            launch = plan.goal.targets[change.group].launch
+            wanted.setdefault(change.group, (launch, []))[1].append(change.name)
+        leaving = [c.name for c in plan.dismissed if c.action is not Action.KEEP]
+        replaces = any(c.action is Action.REPLACE for c in launching)
+        await check_startable(self._reconciler, wanted, leaving, replaces=replaces)
+        return plan
+
+
+def _difference(goal: Goal, seen: dict[str, Observation]) -> FleetPlan:
+    others, named = dict(seen), []
+    for target in goal.targets.values():
+        for alias in target.aliases:
+            found = others.pop(alias, Observation(alias, None, None, None))
+            named.append(membership.converge(found, target, goal)[0])
+    dismissals = (membership.dismiss(others[alias], goal) for alias in selection.in_order(others))
+    return FleetPlan(goal, seen, named, [dismissal[0] for dismissal in dismissals if dismissal])
