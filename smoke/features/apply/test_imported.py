@@ -89,9 +89,9 @@ def test_pm2s_instances_count_from_where_they_did(fleet):
 
 @pytest.mark.slow
 def test_pm2s_cron_restart_restarts_a_running_service(fleet):
-    app = "name: a\nscript: echo up; sleep 3600\ncron_restart: '*/4 * * * * *'"
+    app = "name: a\nscript: echo up; sleep 3600\ncron_restart: '*/3 * * * * *'"
     import_and_apply(fleet, "a.yml", {"a.yml": app})
-    until(lambda: fleet.output("a").startswith("up\nup\n"))
+    until(lambda: fleet.output("a").count("up\n") >= 3)
 
 
 def test_a_process_compose_project_starts_in_order_and_stops_by_its_own_commands(fleet):

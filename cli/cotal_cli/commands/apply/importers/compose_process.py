@@ -89,6 +89,8 @@ class ProcessConverter:
     def _expand(self, setting: Setting, text: str) -> str:
         text = self._project.variables.expand(setting, text)
         self._mentioned.update(name for name in (REPLICA_NUMBER, _OWN_NAME) if name in text)
+        if setting.key == "command" and "\xa0" in text:
+            self._warn(setting, "a no-break space does not separate words")
         is_template = setting.key in (*_TEMPLATES, *_TEMPLATES_IN_PROBES)
         if setting is self.settings.children.get("command"):
             is_template = not self.settings.switch("is_template_disabled")
