@@ -60,7 +60,7 @@ def launch_fields(
         "command": ["/bin/sh", "-c", command] if isinstance(command, str) else command,
         "inherited_path": search_path,
         "tty": options.get("connector") is not None,
-        "restart": launch.Restart.NEVER if runs_to_its_end else launch.Restart.ALWAYS,
+        **({"restart": launch.Restart.NEVER} if runs_to_its_end else {}),
         **options,
         "sockets": sockets or None,
         "cwd": str(paths.absolute(os.path.normpath(options.get("cwd", ".")))),

@@ -68,6 +68,7 @@ STEPS = {
     "write-provisioning": _write("slot.", '"phase":"provisioning"'),
     "write-credential": _file("/creds/"),
     "rename-credential": (Path, "replace", lambda _, target: Path(target).parent.name == "creds"),
+    "write-launch-record": _file("/launched/"),
     "start-seat": _keeper("start"),
     "write-active": _write("slot.", '"phase":"active"'),
     "write-terminalizing": _write("slot.", '"finishedStep":"freeze"'),

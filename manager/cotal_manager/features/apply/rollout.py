@@ -7,6 +7,7 @@ succeeded, nothing that comes after it is written or stopped.
 It keeps no durable state. The rows say how far it came, so the next apply carries on from there.
 """
 
+from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
@@ -177,7 +178,7 @@ class Rollout:
         async with turn:
             await self.roller.roll(target.member, launches, stale, replace)
 
-    async def _edit(self, planned: dict[str, Action], target: Target, alias: str) -> None:
+    async def _edit(self, planned: Mapping[str, Action], target: Target, alias: str) -> None:
         async with self.roller.write_limit:
             await self._write(alias, planned[alias], target)
             # Until its flight has read the new row, the old seat would pass for the new one.
