@@ -13,7 +13,7 @@ Why no time is invented:
 - A span is written before its bytes, so a reader never finds bytes whose time is still to come. If
   the bytes then fail to arrive, through a kill or a full disk, the next write cuts the span back.
 
-Nothing is kept in memory or held open, so a new keeper has nothing to take over.
+No file is held open, and a new keeper has nothing to take over: it begins a new span.
 """
 
 import binascii
@@ -37,6 +37,7 @@ RESOLUTION_MS = 5
 _MAGIC = b"cotal times1"
 _HEADER = struct.Struct("<12sQ")
 _SPAN = struct.Struct("<IIqI")
+_OFFSET = struct.Struct("<I")
 _MAX_OFFSET = 2**32 - 1
 _SAMPLE_BYTES = 64
 _SPANS_PER_READ = 4096
@@ -94,10 +95,29 @@ def _position(number: int) -> int:
 class TimeRecorder:
     def __init__(self, log: Path) -> None:
         self._log = log
+        self._number = self._began_ms = 0
+        self._end: int | None = None
+        """These three describe the span that was last written, which `extend` can lengthen."""
+
+    def extend(self, offset: int, length: int) -> bool:
+        """Lengthen the last span, if it is recent and ends at `offset`. A flood goes this way."""
+        age_ms, end = time.time_ns() // 1_000_000 - self._began_ms, offset + length
+        if offset != self._end or not 0 <= age_ms < RESOLUTION_MS or end > _MAX_OFFSET:
+            return False
+        try:
+            fd = os.open(self._paths[0], os.O_WRONLY | os.O_NONBLOCK)
+            try:
+                os.pwrite(fd, _OFFSET.pack(end), _position(self._number) + _OFFSET.size)
+            finally:
+                os.close(fd)
+        except OSError:
+            return False
+        self._end = end
+        return True
 
     def record(self, identity: int, offset: int, data: bytes) -> None:
         """Note that `data` is about to be written at `offset`. A failure costs only the time."""
-        end = offset + len(data)
+        self._end, end = None, offset + len(data)
         if not data or end > _MAX_OFFSET:
             return
         span = _Span(offset, end, time.time_ns() // 1_000_000, _check_of(data[:_SAMPLE_BYTES]))
@@ -115,22 +135,19 @@ class TimeRecorder:
         fd = os.open(self._paths[0], os.O_RDWR | os.O_CREAT | os.O_NONBLOCK, 0o600)
         try:
             index = _Index(fd)
-            if not index:
-                os.pwrite(fd, _HEADER.pack(_MAGIC, identity) + _SPAN.pack(*span), 0)
-                return True
-            last, number = index[-1], len(index) - 1
-            if index.identity != identity or span.start < last.start:
+            number, last = len(index), index[-1] if index else None
+            if last is None:
+                os.pwrite(fd, _HEADER.pack(_MAGIC, identity), 0)
+            elif index.identity != identity or span.start < last.start:
                 return False
-            if span.start == last.start:
-                _put(fd, number, span)
-            elif span.start == last.end and 0 <= span.at_ms - last.at_ms < RESOLUTION_MS:
-                _put(fd, number, last._replace(end=span.end))
-            else:
-                if span.start < last.end:
-                    _put(fd, number, last._replace(end=span.start))
-                if len(index) >= MAX_SPANS:
-                    return False
-                _put(fd, number + 1, span)
+            elif span.start == last.start:
+                number -= 1
+            elif span.start < last.end:
+                _put(fd, number - 1, last._replace(end=span.start))
+            if number >= MAX_SPANS:
+                return False
+            _put(fd, number, span)
+            self._number, self._began_ms, self._end = number, span.at_ms, span.end
             return True
         finally:
             os.close(fd)

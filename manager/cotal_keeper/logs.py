@@ -53,7 +53,8 @@ class Writer:
             fd = self._open()
             try:
                 before = os.fstat(fd)
-                self._times.record(_identify(fd, before.st_ino), before.st_size, data)
+                if not self._times.extend(before.st_size, len(data)):
+                    self._times.record(_identify(fd, before.st_ino), before.st_size, data)
                 written = os.write(fd, data)
                 self._size = before.st_size + written
             finally:

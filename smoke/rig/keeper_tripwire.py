@@ -26,6 +26,7 @@ STEPS = {
     "copy-output": ("libc", "tee"),
     "log-output": ("logs", "Writer.write"),
     "record-time": ("log_times", "TimeRecorder.record"),
+    "extend-time": ("log_times", "TimeRecorder.extend"),
     "rotate-times": ("log_times", "TimeRecorder._rotate"),
     "rotate-log": ("logs", "Writer._rotate"),
     "feed-screen": ("process_io", "ProcessIO.feed"),

@@ -205,7 +205,7 @@ def test_a_process_of_another_account_inherits_no_blocked_signal(row):
 @pytest.mark.slow_except(when="after", tty=True)
 @pytest.mark.parametrize("tty", [False, True])
 @pytest.mark.parametrize("when", BOTH)
-@pytest.mark.parametrize("step", [*STREAMS, "record-time", "feed-screen"])
+@pytest.mark.parametrize("step", [*STREAMS, "record-time", "extend-time", "feed-screen"])
 def test_input_and_output(row, step, when, tty):
     row.start_subject(tty)
     row.arm(step, when)

@@ -9,8 +9,8 @@ MUTANTS = [
     Mutant(
         "a-span-covers-what-another-writer-appended",
         f"{KEEPER}/log_times.py",
-        "span.start == last.end and 0 <=",
-        "0 <=",
+        "offset != self._end or not",
+        "self._end is None or not",
         INDEX + "what_another_writer_appended_has_no_time_and_is_not_dropped",
     ),
     Mutant(
@@ -37,14 +37,14 @@ MUTANTS = [
     Mutant(
         "a-span-without-bytes-is-not-cut-back",
         f"{KEEPER}/log_times.py",
-        "if span.start < last.end:",
-        "if False:",
+        "elif span.start < last.end:",
+        "elif False:",
         INDEX + "a_span_whose_bytes_never_arrived_lends_no_time",
     ),
     Mutant(
         "an-index-grows-without-bound",
         f"{KEEPER}/log_times.py",
-        "if len(index) >= MAX_SPANS:",
+        "if number >= MAX_SPANS:",
         "if False:",
         INDEX + "a_flood_shares_spans_and_a_full_index_forgets_the_oldest_times",
     ),
