@@ -21,6 +21,7 @@ from nats.aio.client import Client as Nats
 
 from cotal import subjects
 from cotal.access import AGENT_VARIABLES, Access
+from cotal.caller import CONNECTION_NAME
 from cotal.client import Client
 from cotal.denials import Denial, denial_in
 from cotal.errors import Code, CotalError
@@ -152,7 +153,7 @@ async def _open(timeout_s: float | None, options: dict[str, Any]) -> Connection:
         last_error = str(error)
 
     defaults: dict[str, Any] = {
-        "name": name,
+        "name": f"agent {name}" if name == CONNECTION_NAME else name,
         "user_credentials": str(access.file),  # Each reconnection reads the renewed file.
         "inbox_prefix": access.inbox,
         "max_reconnect_attempts": -1,

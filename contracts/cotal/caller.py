@@ -33,6 +33,9 @@ from cotal.tls import tls_for
 
 Place = str | os.PathLike[str]
 
+CONNECTION_NAME = "cotal"
+"""The broker lists a caller's connection under this name."""
+
 
 class OutcomeUnknown(CotalError):
     """A mutating command was sent, and no answer came. `why` says what happened instead."""
@@ -213,7 +216,7 @@ async def _dial(access: Access, timeout_s: float) -> Nats:
         try:
             await nats.connect(
                 url,
-                name="cotal",
+                name=CONNECTION_NAME,
                 user_credentials=RawCredentials(access.creds.render()),
                 inbox_prefix=access.inbox,
                 tls=tls_for(url, access.authority),

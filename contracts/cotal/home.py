@@ -96,6 +96,7 @@ class Home:
         self.manager_socket = self.run / "manager.sock"
         self.keeper_socket = self.run / "keeper.sock"
         self.keeper_halted = self.run / "keeper.halted"
+        self.broker_stopped = self.run / "broker.stopped"
 
     @classmethod
     def locate(cls, explicit: str | os.PathLike[str] | None = None) -> Self:

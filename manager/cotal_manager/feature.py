@@ -26,6 +26,7 @@ from cotal_manager.settings import Settings
 from cotal_manager.store.jetstream import JetStreamBucket
 from cotal_manager.store.listing import AliasListing
 from cotal_manager.store.table import R, TableKind
+from cotal_manager.trust.connection_reports import ConnectionReports
 from cotal_manager.trust.credentials import Credentials
 from cotal_manager.trust.keys import Keyring
 from cotal_manager.trust.links import Links
@@ -120,6 +121,7 @@ class Core:
     revokers: Mapping[str, Revoker]
     connected: Callable[[], Awaitable[Mapping[str, datetime]]]
     """Returns the agents' identities that are connected to the broker, and since when."""
+    connection_reports: ConnectionReports
     http: socket.socket | None
     """The socket that listens on `metrics_port`, if that is set."""
     problems: Callable[[], Iterable[CotalError]]

@@ -98,7 +98,17 @@ def memory(agent: Agent) -> str:
 
 
 def conditions(agent: Agent) -> str:
-    return ", ".join(f"{c.kind} {age(c.since)}" for c in agent.conditions or ())
+    shown = [f"{c.kind} {age(c.since)}" for c in agent.conditions or ()]
+    if agent.disconnected_at:
+        or_longer = "+" if agent.disconnected_earliest_at else ""
+        shown.append(f"disconnected {age(agent.disconnected_at)}{or_longer}")
+    return ", ".join(shown)
+
+
+def disconnection(agent: Agent) -> str:
+    if agent.disconnected_earliest_at:
+        return f"for between {age(agent.disconnected_at)} and {age(agent.disconnected_earliest_at)}"
+    return f"for {age(agent.disconnected_at)}" if agent.disconnected_at else ""
 
 
 def note(agent: Agent) -> str:

@@ -52,7 +52,7 @@ def agents(listed: Sequence[Agent], *, wide: bool = False, with_hosts: bool = Fa
         columns |= schedules.COLUMNS
     if with_hosts:
         columns |= {"HOST": lambda agent: agent.host or ""}
-    if any(agent.conditions for agent in listed):
+    if any(map(phrases.conditions, listed)):
         columns |= {"CONDITION": phrases.conditions}
     if any(map(phrases.note, listed)):
         columns |= {"NOTE": phrases.note}
@@ -105,6 +105,7 @@ def _detail(agent: AgentDetail) -> None:
         "started": agent.started_at and phrases.ago(agent.started_at),
         "ready": phrases.ready(agent).replace("yes ", "for "),
         "connected": phrases.connected(agent).replace("yes ", "for "),
+        "disconnected": phrases.disconnection(agent),
         "last output": agent.last_output_at and phrases.ago(agent.last_output_at),
         "progress": progress and f"{phrases.ago(progress.at)}: {progress.text}".removesuffix(": "),
         "usage": usage and f"{load}, processes: {usage.processes}",

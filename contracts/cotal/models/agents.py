@@ -95,6 +95,10 @@ class Agent(Wire):
     """True if connected to the broker. Only a wide `ps` sets this and the next two fields."""
     connected_at: Time | None = None
     usage: Usage | None = None
+    disconnected_at: Time | None = None
+    """An agent that uses the bus has had no connection since then. It is set only while it runs."""
+    disconnected_earliest_at: Time | None = None
+    """If the loss was not observed, it came between this moment and `disconnected_at`."""
 
 
 class SpecSummary(Wire):

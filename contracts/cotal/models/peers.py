@@ -21,6 +21,20 @@ class Measured(Wire):
     usage: Usage | None = None
 
 
+class Disconnection(Wire):
+    at: Time
+    earliest_at: Time | None = None
+    """If the loss was not observed, it came between this moment and `at`."""
+
+
+class Connections(Wire):
+    """What a host knows of its agents' connections to the broker, by their actors."""
+
+    watched_since: Time
+    connected: frozenset[str]
+    lost: dict[str, Disconnection]
+
+
 class Glance(Wire):
     seats: list[dict[str, Any]] | None = None
     """The seats are in the keeper's protocol. They are absent if the keeper does not answer."""
@@ -29,6 +43,7 @@ class Glance(Wire):
     """Each alias whose launch is delayed maps to what it is waiting for."""
     measured: dict[str, Measured] = Field(default_factory=dict)
     """The keys are lifecycle uids."""
+    connections: Connections | None = None
     log_folder: str = ""
     free_memory_bytes: Count | None = None
     load_average: float | None = None

@@ -36,6 +36,7 @@ from cotal_manager.store.mirror import Mirror
 from cotal_manager.store.rows import HostEntry, Lease, Registry, Store
 from cotal_manager.trust import jwts
 from cotal_manager.trust.broker import LocalBroker, revocations_mirror
+from cotal_manager.trust.connection_reports import ConnectionReports
 from cotal_manager.trust.control_line import ControlLine
 from cotal_manager.trust.credentials import Credentials
 from cotal_manager.trust.expiries import Expiries
@@ -114,6 +115,9 @@ class Parts:
             lambda: store.names_in_use,
         )
         self.connected = lambda: servers_of["agents"].connected(given_up())
+        self.connection_reports = ConnectionReports(
+            servers_of["agents"], len(self.servers), links.system, keys.agents.public, given_up
+        )
         self.connections = ConnectionProbe(self.keeper, self.connected)
         marks = SyncMarks(store.marks, me.instance, home.root / "mark.json")
         lease = LeaseHolder(

@@ -55,6 +55,7 @@ def install_features(
         credentials=parts.credentials,
         revokers=parts.revokers,
         connected=parts.connected,
+        connection_reports=parts.connection_reports,
         http=http,
         problems=parts.problems,
         warnings=parts.warnings,

@@ -23,16 +23,17 @@ class Links:
     ) -> None:
         users = {name: Key(KeyKind.USER) for name in ("store", "service", "system", "agents")}
 
-        def link(name: str, account: Key, publish: str, subscribe: str) -> Link:
+        def link(name: str, account: Key, publish: str, *subscribe: str) -> Link:
             issuer = system_account if name == "system" else None
-            grants = [publish], [subscribe]
+            grants = [publish], subscribe
             mint = partial(jwts.user_creds, account, users[name], name, ttl_s, *grants, issuer)
             return Link(name, route, mint, timeout_s)
 
         inboxes = subjects.ANY_INBOX
         self.store = link("store", keys.control, ">", inboxes)
         self.service = link("service", keys.control, inboxes, ">")
-        self.system = link("system", keys.system, "$SYS.REQ.>", inboxes)
+        agents_events = f"$SYS.ACCOUNT.{keys.agents.public}.*"
+        self.system = link("system", keys.system, "$SYS.REQ.>", inboxes, agents_events)
         self.agents = link("agents", keys.agents, inboxes, "cotal.>")
         self.store_user, self.agents_user = users["store"].public, users["agents"].public
 

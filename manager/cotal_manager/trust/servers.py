@@ -81,6 +81,13 @@ class AccountServers:
         """Return each connected user, and since when."""
         return await self._connected(excused, self._enough)
 
+    async def ask_each(
+        self, topic: str, query: dict[str, Any], excused: Collection[str]
+    ) -> dict[str, dict[str, Any]]:
+        """Return a monitoring report, such as `VARZ`, of each server that answers, by its id."""
+        replies = await self._ask(f"$SYS.REQ.SERVER.PING.{topic}", query, excused, self._enough, 0)
+        return {reply["server"]["id"]: reply["data"] for reply in replies.values()}
+
     async def _connected(self, excused: Collection[str], enough: int) -> dict[str, datetime]:
         # The `user` filter finds no JWT user on 2.9, so the whole account is scanned.
         query = {"auth": True, "acc": self._account.public, "limit": _ALL_CONNECTIONS}

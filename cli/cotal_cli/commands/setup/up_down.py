@@ -221,6 +221,9 @@ async def down(
             was_running = _terminate(home, component, deadline)
         if was_running:
             stopped.append(component)
+    if "broker" in stopped:
+        with contextlib.suppress(OSError):
+            home.broker_stopped.touch(0o600)  # The next manager learns when agents were cut off.
     local = (
         offline.agents(cli)
         if _is_running(home, "keeper") or keeper.may_have_left_strays(home)

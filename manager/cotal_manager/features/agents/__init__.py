@@ -5,6 +5,7 @@ from functools import partial
 from cotal import commands as contract
 from cotal_manager.feature import Core, Feature
 from cotal_manager.features.agents.commands import AgentCommands
+from cotal_manager.features.agents.connection_watcher import ConnectionWatcher
 from cotal_manager.features.agents.meter import UsageMeter
 from cotal_manager.features.agents.queries import AgentQueries
 from cotal_manager.features.agents.restart import RestartCommand
@@ -19,7 +20,8 @@ from cotal_manager.service.responder import Endpoint
 
 def install(core: Core) -> Feature:
     meter = UsageMeter(core.home, core.connected)
-    queries = AgentQueries(core.home, core.reconciler, core.keeper, meter, core.features)
+    watcher = ConnectionWatcher(core.home, core.connection_reports, core.keeper)
+    queries = AgentQueries(core.home, core.reconciler, core.keeper, meter, watcher, core.features)
     agents = AgentCommands(core.reconciler, queries.view, core.features)
     turns = RollTurns()
     restarts = RestartCommand(core.reconciler, agents, queries.view, turns)
@@ -49,5 +51,9 @@ def install(core: Core) -> Feature:
             Endpoint(contract.RELEASE, agents.release),
             Endpoint(contract.RECONCILE, agents.reconcile),
         ],
+        background={
+            "watch agents' connections": watcher.run,
+            "save agents' connections": watcher.keep_saved,
+        },
         shares=[agents, queries, status, turns],
     )

@@ -15,6 +15,8 @@ from cotal.models.peers import Glance, GlanceInput
 from cotal_keeper import logs
 from cotal_manager.feature import Feature
 from cotal_manager.features.agents import selection, views
+from cotal_manager.features.agents.connection_watcher import ConnectionWatcher
+from cotal_manager.features.agents.disconnections import with_disconnection
 from cotal_manager.features.agents.meter import UsageMeter
 from cotal_manager.features.agents.scheduled import described
 from cotal_manager.hosts import machine
@@ -37,6 +39,7 @@ class AgentQueries:
     reconciler: Reconciler
     keeper: KeeperLink
     meter: UsageMeter
+    watcher: ConnectionWatcher
     features: Sequence[Feature]
 
     def __post_init__(self) -> None:
@@ -56,6 +59,9 @@ class AgentQueries:
             agents = _named(agents, request.names)
         elif not request.all:
             agents = [agent for agent in agents if agent.state is not State.STOPPED]
+        connections = {i: report.glance.connections for i, report in reading.reports.items()}
+        connections[self._ports.instance] = await self.watcher.about(self.keeper.known.values())
+        agents = [with_disconnection(a, shown[a.name].slot, connections) for a in agents]
         if request.wide:
             agents = await self._with_usage(agents, reading)
         # After a loss, a host that has not been heard may have agents that no row shows.
@@ -100,6 +106,7 @@ class AgentQueries:
             failures=list(filter(None, map(reconciler.own_failure, aliases))),
             waiting=waiting,
             measured=await self.meter.measure(seats) if request.wide else {},
+            connections=await self.watcher.about(seats),
             log_folder=str(self.home.logs),
             free_memory_bytes=machine.free_memory_bytes(),
             load_average=machine.load_average(),
@@ -135,10 +142,14 @@ class AgentQueries:
         if views.is_gone(seen) and failure is None:
             raise not_found(alias)
         log_file: str | None = str(self.home.agent_log(alias))
+        own_seat = filter(None, [self.keeper.known.get(alias)])
+        connections = {self._ports.instance: await self.watcher.about(own_seat)}
         if isinstance(seen.slot, Slot) and seen.slot.instance != self._ports.instance:
             report = self.reconciler.remote.report(alias) if seen.slot.taken else None
             log_file = f"{report.glance.log_folder}/{alias}.log" if report else None
+            connections[seen.slot.instance] = report.glance.connections if report else None
         agent = views.detail(seen, failure, self._ports.instance, self._ports.now(), log_file)
+        agent = with_disconnection(agent, seen.slot, connections)
         waiting = self._why_waiting(seen, agent)
         return agent.model_copy(update={"blocker": waiting}) if waiting else agent
 

@@ -17,11 +17,13 @@ from cotal.text import printable
 from cotal_cli.display import phrases, schedules
 
 RED, YELLOW, GREEN, GREY = "#ff7b86", "#f2c464", "#8fd694", "#9aa0aa"
+_DISCONNECTED = "disconnected"
 COLOURS: dict[str, str] = {
     ConditionKind.BLOCKED: RED,
     ConditionKind.WAITING: YELLOW,
     State.FAILED: RED,
     ConditionKind.STALLED: YELLOW,
+    _DISCONNECTED: YELLOW,
     State.BACKOFF: YELLOW,
     State.UNKNOWN: YELLOW,
     State.STARTING: GREY,
@@ -60,7 +62,9 @@ _COLUMNS: list[_Column] = [
 
 def headline(agent: Agent) -> str:
     """Return the agent's first condition, or its state if it has none."""
-    return agent.conditions[0].kind if agent.conditions else schedules.state(agent)
+    if agent.conditions:
+        return agent.conditions[0].kind
+    return _DISCONNECTED if agent.disconnected_at else schedules.state(agent)
 
 
 class AgentTable(ScrollView, can_focus=True):
