@@ -11,20 +11,29 @@ import os
 import random
 import re
 import socket
+import time
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 from cotal.addresses import Endpoint
 from cotal.text import format_duration
-from cotal_keeper import peer_sockets
+from cotal_keeper import peer_sockets, procfs
 from cotal_keeper.hook_process import OnResult
 from cotal_keeper.loop import Loop, Timer
 
 _FIRST_LOOK_S = 0.002
 _MAX_PAUSE_S = 0.1
+_RESCAN_S = 0.5
 _MAX_HEAD_BYTES = 16384
 _STATUS = re.compile(rb"(?:HTTP/1\.\d 1\d\d.*?\r?\n\r?\n)*HTTP/1\.\d ([2-9]\d\d)", re.DOTALL)
 """This skips interim responses, such as 103 Early Hints."""
+
+
+class OwnSocket(NamedTuple):
+    mark: int
+    """The agent's processes have this mark."""
+    count_replicas: Callable[[], int]
 
 
 class ConnectionProbe:
@@ -33,30 +42,36 @@ class ConnectionProbe:
         loop: Loop,
         endpoint: Endpoint,
         request: bytes,
-        is_own: Callable[[int], bool] | None,
+        own: OwnSocket | None,
         on_result: OnResult,
     ) -> None:
-        """`is_own` says whether the agent holds a socket. It is None if any listener will do."""
+        """`own` is None unless the endpoint is one of the agent's `sockets`."""
         self._loop = loop
         self._endpoint = endpoint
         self._request = request
-        self._is_own = is_own
+        self._own = own
+        self._pids: list[int] = []
+        self._rescan_at = 0.0
         self._on_result = on_result
         self._socket: socket.socket | None = None
         self._next: Timer | None = None
         self._deadline: Timer | None = None
         self._head = b""
-        self._lacks = "got no answer"
+        self.outrun = False
+        """True while every connection has gone to another replica, which proves nothing."""
 
     def start(self, timeout_s: float) -> None:
-        within = f"in {format_duration(timeout_s)}"
-        self._deadline = self._loop.after(timeout_s, lambda: self._end(f"{self._lacks} {within}"))
+        self._deadline = self._loop.after(timeout_s, partial(self._time_out, timeout_s))
         self._step(self._connect)
 
     def cancel(self) -> None:
         self._hang_up()
         for timer in filter(None, (self._next, self._deadline)):
             timer.cancel()
+
+    def _time_out(self, timeout_s: float) -> None:
+        what = "reached only other replicas" if self.outrun else "got no answer"
+        self._end(f"{what} in {format_duration(timeout_s)}")
 
     def _step(self, step: Callable[[], None]) -> None:
         try:
@@ -90,22 +105,34 @@ class ConnectionProbe:
         self._await_accept(client, _FIRST_LOOK_S)
 
     def _await_accept(self, client: socket.socket, pause_s: float) -> None:
-        inode = self._is_own and peer_sockets.server_end(client)
-        if self._is_own is None or inode is None or (inode and self._is_own(inode)):
-            self._ask(client)
-        elif inode:
-            self._lacks = "reached only other replicas"
-            self._hang_up()
-            self._step_after(random.uniform(0, _MAX_PAUSE_S), self._connect)
-        else:
+        own = self._own
+        inode = None if own is None else peer_sockets.server_end(client)
+        if inode == 0:
             again = partial(self._await_accept, client, min(2 * pause_s, _MAX_PAUSE_S))
             self._step_after(pause_s, again)
+        elif own is None or inode is None or self._is_own(own, inode):
+            self._ask(client)
+        else:
+            self.outrun = True
+            self._hang_up()
+            # At this pace, each of the others is disturbed about ten times a second.
+            self._step_after(
+                random.uniform(0, 2 * _MAX_PAUSE_S / own.count_replicas()), self._connect
+            )
+
+    def _is_own(self, own: OwnSocket, inode: int) -> bool:
+        if own.count_replicas() <= 1:
+            return True
+        if time.monotonic() >= self._rescan_at:
+            self._pids = procfs.pids_with({own.mark})
+            self._rescan_at = time.monotonic() + _RESCAN_S
+        return inode in peer_sockets.held_by(self._pids)
 
     def _ask(self, client: socket.socket) -> None:
+        self.outrun = False
         if not self._request:
             self._end(None)
             return
-        self._lacks = "got no answer"
         client.sendall(self._request)
         self._loop.watch(client.fileno(), partial(self._step, partial(self._read, client)))
 

@@ -17,7 +17,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 
 from cotal.addresses import endpoint_of, is_path
 from cotal.text import quoted
-from cotal_keeper import peer_sockets
+from cotal_keeper import peer_sockets, procfs
 from cotal_keeper.protocol import Refusal, Refused
 from cotal_keeper.standby_link import StandbyLink
 from cotal_keeper.state import State
@@ -68,8 +68,9 @@ class Listeners:
         for address in addresses:
             self._aliases.setdefault(address, set()).add(alias)
 
-    def is_shared(self, address: str) -> bool:
-        return len(self._aliases.get(address, set()) - {RESERVED}) > 1
+    def count_aliases(self, address: str) -> int:
+        aliases = self._aliases.get(address, set())
+        return len(aliases) - (RESERVED in aliases)
 
     def descriptors(self, addresses: Sequence[str]) -> list[int]:
         """Return the listening sockets. Open any that is missing, or that a program has spoilt."""
@@ -167,7 +168,7 @@ def _check_free(address: str, beside: Collection[str], ending_marks: set[int]) -
                 os.unlink(address)
     except OSError as error:
         inodes = peer_sockets.listening_on(address) if error.errno == errno.EADDRINUSE else set()
-        if not inodes or not inodes <= peer_sockets.held_by(ending_marks):
+        if not inodes or not inodes <= peer_sockets.held_by(procfs.pids_with(ending_marks)):
             raise _cannot_listen(address, _explain(error)) from None
 
 

@@ -14,6 +14,7 @@ from cotal_keeper.state import Kept
 class _Progress(Kept):
     failures: int = 0
     next_try_at: float = 0
+    outrun: bool = False
 
 
 class LivenessCheck:
@@ -41,12 +42,19 @@ class LivenessCheck:
         self._runner.try_at(moment)
 
     def _tried(self, failure: str | None) -> None:
-        before = self._progress.failures
+        if failure and self._runner.outrun:
+            # The kernel may favour the others for as long as they keep up, so this ends nothing.
+            self._report(problem=f"its liveness probe {failure}")
+            self._progress.outrun = True
+            self._try_at(time.monotonic() + self._probe.every_s)
+            return
+        before, was_outrun = self._progress.failures, self._progress.outrun
+        self._progress.outrun = False
         self._progress.failures = failures = before + 1 if failure else 0
         what = f"its liveness probe {failure} ({failures} of {self._probe.failures} in a row)"
         if failures >= self._probe.failures:
             self._on_dead(what)
             return
-        if failure or before:
+        if failure or before or was_outrun:
             self._report(problem=what if failure else None)
         self._try_at(time.monotonic() + self._probe.every_s)

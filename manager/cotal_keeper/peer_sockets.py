@@ -7,11 +7,10 @@ import contextlib
 import os
 import socket
 import struct
-from collections.abc import Collection
+from collections.abc import Iterable
 from pathlib import Path
 
 from cotal.addresses import endpoint_of, is_path
-from cotal_keeper import procfs
 
 _NETLINK_SOCK_DIAG, _SOCK_DIAG_BY_FAMILY, _NLM_F_REQUEST = 4, 20, 1
 _ESTABLISHED, _SYN_RECEIVED, _LISTEN = 1, 3, 10
@@ -56,12 +55,12 @@ def listening_on(address: str) -> set[int]:
     return {int(row[9]) for row in rows if row[1].endswith(port) and int(row[3], 16) == _LISTEN}
 
 
-def held_by(marks: Collection[int]) -> set[int]:
-    """Return the sockets that the processes with these marks have open."""
+def held_by(pids: Iterable[int]) -> set[int]:
+    """Return the sockets that these processes have open."""
     inodes = set()
-    for pid, mark in procfs.marks().items():
+    for pid in pids:
         with contextlib.suppress(OSError):
-            for fd in os.listdir(f"/proc/{pid}/fd") if mark in marks else ():
+            for fd in os.listdir(f"/proc/{pid}/fd"):
                 with contextlib.suppress(OSError):
                     kind, _, inode = os.readlink(f"/proc/{pid}/fd/{fd}").partition(":[")
                     if kind == "socket":

@@ -7,8 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from cotal.addresses import Endpoint, endpoint_of, is_path
-from cotal_keeper import peer_sockets
-from cotal_keeper.connection_probe import ConnectionProbe
+from cotal_keeper.connection_probe import ConnectionProbe, OwnSocket
 from cotal_keeper.hook_process import HookProcess, OnResult
 from cotal_keeper.loop import Timer
 from cotal_keeper.protocol import ProbeConfig, SeatConfig
@@ -34,6 +33,11 @@ class ProbeRunner:
         self._next: Timer | None = None
         self._hook: HookProcess | None = None
         self._cancelled = False
+
+    @property
+    def outrun(self) -> bool:
+        """True if the last try failed only because other replicas took all its connections."""
+        return self._connection is not None and self._connection.outrun
 
     def try_after(self, delay_s: float) -> None:
         self.try_at(time.monotonic() + delay_s)
@@ -65,19 +69,17 @@ class ProbeRunner:
         probe, address = self._probe, self._own_socket
         host = probe.host or endpoint_of(address or "").host
         endpoint = Endpoint(_LOOPBACK_OF.get(host, host), probe.port)
-        is_own = None if address is None else partial(self._is_own, address)
+        own = None
+        if address is not None:
+            count_replicas = partial(self._services.listeners.count_aliases, address)
+            own = OwnSocket(self._services.trees.mark(self._uid), count_replicas)
         self._connection = ConnectionProbe(
-            self._services.loop, endpoint, probe.text.encode(), is_own, self._tried
+            self._services.loop, endpoint, probe.text.encode(), own, self._tried
         )
         self._connection.start(probe.timeout_s)
 
-    def _is_own(self, address: str, inode: int) -> bool:
-        if not self._services.listeners.is_shared(address):
-            return True
-        return inode in peer_sockets.held_by({self._services.trees.mark(self._uid)})
-
     def _tried(self, failure: str | None) -> None:
-        self._hook = self._connection = None
+        self._hook = None
         if not self._cancelled:
             self._on_result(failure)
 

@@ -41,6 +41,10 @@ def marks(excluding: Collection[int] = ()) -> dict[int, int | None]:
     return {pid: mark_of(pid) for pid in sorted(pids.difference(excluding))}
 
 
+def pids_with(wanted: Collection[int]) -> list[int]:
+    return [pid for pid, mark in marks().items() if mark in wanted]
+
+
 def own_children() -> set[int] | None:
     """Return our children's pids, or None if unknown. The set is exact while we reap none."""
     listing = children_listing()

@@ -1,0 +1,153 @@
+"""The sockets that the keeper holds, ports for replicas, and the probes on both."""
+
+import os
+import socket
+
+import pytest
+
+from smoke.rig import fleets, hosts, keepers
+from smoke.rig.fleets import apply, pids
+from smoke.rig.processes import kill, until
+from smoke.rig.services import PYTHON, answer, ask, connect, is_open, web
+
+
+def on_socket(port, version="v1", more="", name="web"):
+    return f"{name}: {{{web(version)}, sockets: ['127.0.0.1:{port}', ./web.sock]{more}}}\n"
+
+
+def test_a_connection_waits_through_every_kind_of_restart_and_a_stop_closes_the_port(fleet, port):
+    path, asleep = fleet.folder / "web.sock", fleet.flag("asleep.v1")
+    apply(fleet, on_socket(port))
+    assert ask(port) == ask(path) == ["web", "v1", str(pids(fleet)["web"])]
+
+    asleep.touch()
+    kill(pids(fleet)["web"])
+    waiting = [connect(port), connect(path)]
+    fleet.call("restart", names=["web"])
+    keepers.kill_one(fleet.home, "keeper")
+    keepers.kill_one(fleet.home, "standby")
+    fleet.kill_manager()
+    fleet.start()
+    apply(fleet, on_socket(port, "v2"))
+    assert [answer(client)[:2] for client in waiting] == [["web", "v2"]] * 2
+
+    fleet.call("stop", names=["web"])
+    assert (is_open(port), path.exists()) == (False, False)
+    fleet.call("start", names=["web"])
+    assert ask(port)[:2] == ["web", "v2"]
+
+
+def test_a_socket_stays_open_while_an_apply_passes_it_to_other_names(fleet, port):
+    fleet.flag("asleep.v1").touch()
+    apply(fleet, on_socket(port))
+    waiting = connect(port)
+    apply(fleet, on_socket(port, "v2", ", replicas: 2"))
+    assert answer(waiting)[1] == "v2"
+    until(lambda: len({ask(port)[0] for _ in range(50)}) == 2, "both replicas answer")
+    fleet.call("stop", names=["web-1"])
+    assert ask(port)[0] == "web-2"
+    fleet.call("rm", names=["web"])
+    assert not is_open(port)
+
+
+def test_the_port_of_an_agent_that_has_failed_for_good_is_closed(fleet, port):
+    fleet.spawn("a", ["sh", "-c", "exit 3"], restart="never", sockets=[f"localhost:{port}"])
+    fleet.await_agent("a", state="failed")
+    until(lambda: not is_open(port))
+
+
+def test_an_address_that_is_taken_refuses_the_apply_before_anything_changes(fleet, port):
+    other = "other: {command: [sleep, '%d']}\n"
+    apply(fleet, other % 3600)
+    fleet.spawn("owner", sockets=[f"127.0.0.1:{port + 1}"])
+    (fleet.folder / "file").write_text("precious")
+    before = pids(fleet)
+    with socket.create_server(("127.0.0.1", port)):
+        for address, why in {
+            f"127.0.0.1:{port}": "it is taken",
+            f"localhost:{port + 1}": "the agent owner has it",
+            "./file": "it is taken",
+            "./missing/web.sock": "its folder does not exist",
+        }.items():
+            agents = other % 3601 + f"web: {{{web('v1')}, sockets: '{address}'}}"
+            assert why in fleet.refusal("apply", **fleets.request(fleet, agents)).message
+    assert (pids(fleet), (fleet.folder / "file").read_text()) == (before, "precious")
+
+    fleets.write(fleet, on_socket(port) + on_socket(port, name="twin"))
+    assert "web has the socket" in fleet.cotal("apply", "-f", "fleet.yaml", code=2).stderr
+
+
+def test_a_program_that_listens_by_itself_can_move_to_the_keepers_socket_and_back(fleet, port):
+    by_itself = f"web: {{{web('v1')}, port: {port}, stopScope: main, ready: {{tcp: $PORT}}}}"
+    apply(fleet, by_itself)
+    apply(fleet, on_socket(port, "v2"))
+    assert ask(port)[1] == "v2"
+    apply(fleet, by_itself)
+    assert (ask(port)[1], fleet.agent("web")["restarts"]) == ("v1", 0)
+
+
+@pytest.mark.parametrize("probe", ["http: /", "tcp: PORT"])
+def test_an_old_replica_does_not_vouch_for_a_new_one_on_the_socket_they_share(fleet, port, probe):
+    more = ", replicas: 2, ready: {%s, timeout: %s}"
+    probe = probe.replace("PORT", str(port))
+    apply(fleet, on_socket(port, "v1", more % (probe, "60s")))
+    fleet.flag("asleep.v2").touch()
+    broken = fleets.request(fleet, on_socket(port, "v2", more % (probe, "1s")))
+    assert "halted" in fleet.refusal("apply", **broken).message
+    assert ask(port)[:2] == ["web-2", "v1"]
+    fleet.flag("asleep.v2").unlink()
+    fleet.await_agent("web-1", ready=True)
+
+
+def test_a_replica_is_not_ended_because_another_takes_the_connections(fleet, port):
+    liveness = ", liveness: {http: /, every: 100ms, timeout: 2s, failures: 1}"
+    agents = (
+        f"web: {{command: '{PYTHON} web.py $COTAL_NAME', sockets: '127.0.0.1:{port}', replicas: 2"
+    )
+    apply(fleet, agents + ", ready: {http: /}" + liveness + "}")
+    fleet.flag("asleep.web-1").touch()
+    until(lambda: "only other replicas" in fleet.agent("web-1").get("note", ""))
+    assert (fleet.agent("web-1")["ready"], fleet.agent("web-1")["restarts"]) == (True, 0)
+
+
+def test_each_replica_has_its_own_port_and_is_probed_there(fleet, port):
+    line = f"echo $COTAL_REPLICA $PORT; {PYTHON} web.py v1"
+    probes = "ready: {http: 'http://localhost:${PORT}/up'}, "
+    probes += "liveness: {http: /up, every: 100ms, failures: 2}"
+    agents = f"web: {{command: '{line}', port: {port}, replicas: 2, {probes}}}"
+    apply(fleet, agents)
+    fleet.call("scale", name="web", replicas=3)
+    for number in (1, 2, 3):
+        assert ask(port + number - 1)[0] == f"web-{number}"
+        assert fleet.output(f"web-{number}") == f"{number} {port + number - 1}\n"
+
+    fleet.flag("sick.web-2").touch()
+    until(lambda: "got HTTP status 503" in fleet.agent("web-2").get("note", ""))
+    ended = until(lambda: fleet.agent("web-2").get("lastExit"))
+    assert (ended["cause"], "503" in ended["detail"]) == ("liveness", True)
+    assert [fleet.agent(name)["restarts"] for name in ("web-1", "web-3")] == [0, 0]
+
+
+def test_another_account_gets_its_sockets_and_can_open_its_own_streams(fleet, port):
+    if os.geteuid() != 0:
+        pytest.skip("this needs a second account")
+    line = "readlink /proc/$$/fd/3 | cut -d: -f1 > /dev/stdout; echo $LOGNAME > /dev/stderr"
+    options = {"cwd": "/", "user": "nobody", "restart": "never", "inherited_path": os.defpath}
+    fleet.spawn("a", ["sh", "-c", line], sockets=[f"127.0.0.1:{port}"], **options)
+    assert until(lambda: fleet.agent("a").get("lastExit"))["code"] == 0
+    assert fleet.output("a") == "socket\nnobody\n"
+
+
+def test_a_client_of_the_first_release_can_inspect_an_agent_with_an_http_probe(fleet, release):
+    fleet.spawn("a", port=1, ready={"http": "/"}, liveness={"http": "/"}, stop_scope="main")
+    assert release.json(fleet, "inspect", "a")["state"] == "running"
+
+
+@pytest.mark.slow
+def test_a_socket_is_closed_when_its_agent_moves_to_another_host(sites, port):
+    a, _ = hosts.fleet_of(sites, "a", "b")
+    agents = f"web: {{{web('v1')}, on: %s, sockets: '127.0.0.1:%d'}}"
+    apply(a, agents % ("b", port))
+    apply(a, agents % ("a", port + 1))
+    assert ask(port + 1)[2] == str(*a.agent_pids("web"))
+    until(lambda: not is_open(port))
