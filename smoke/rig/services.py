@@ -110,8 +110,9 @@ def connect(address):
 
 def answer(client):
     """Return the name, version and pid that `WEB` answers with."""
-    with client:
+    with client, contextlib.suppress(ConnectionResetError):
         return client.recv(4096).decode().rpartition("\n")[2].split()
+    raise AssertionError("the connection was reset")
 
 
 def ask(address):

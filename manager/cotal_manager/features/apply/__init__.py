@@ -14,7 +14,7 @@ def install(core: Core) -> Feature:
     records = LaunchRecords(core.home.root / "launched")
     comparer = Comparer(core.reconciler, records)
     planner = FleetPlanner(core.reconciler, comparer)
-    fleets = ApplyCommands(core.reconciler, planner, core.use(RollTurns))
+    fleets = ApplyCommands(core.reconciler, planner, core.use(RollTurns), core.keeper)
     return Feature(
         endpoints=[
             Endpoint(contract.APPLY, fleets.apply, fleets.progress),

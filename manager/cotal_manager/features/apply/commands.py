@@ -14,7 +14,9 @@ from cotal_manager.features.apply.ownership import Owner
 from cotal_manager.features.apply.planning import FleetPlan, FleetPlanner
 from cotal_manager.features.apply.rollout import Rollout
 from cotal_manager.lifecycle.rows import ReplicaSet
+from cotal_manager.reconcile.launching.seat_config import sockets_of
 from cotal_manager.reconcile.reconciler import Reconciler
+from cotal_manager.seats.link import KeeperLink
 
 
 @dataclass
@@ -28,7 +30,10 @@ class _RunningApply:
 
 
 class ApplyCommands:
-    def __init__(self, reconciler: Reconciler, planner: FleetPlanner, turns: RollTurns) -> None:
+    def __init__(
+        self, reconciler: Reconciler, planner: FleetPlanner, turns: RollTurns, keeper: KeeperLink
+    ) -> None:
+        self._keeper = keeper
         self._reconciler = reconciler
         self._store = reconciler.ports.store
         self._planner = planner
@@ -50,7 +55,10 @@ class ApplyCommands:
         with self._exclusively(owner.id, request) as running:
             plan = await self._planner.plan_apply(request, owner)
             running.rollout = Rollout(self._reconciler, self._turns, plan)
-            await running.rollout.run()
+            # A socket may pass to other names, as when an agent gets `replicas`.
+            sockets = {each for group in request.fleet.groups for each in sockets_of(group.launch)}
+            async with self._keeper.keeping_open(sockets):
+                await running.rollout.run()
         return _answer(plan, dry_run=False)
 
     async def scale(self, request: ScaleInput) -> Applied:

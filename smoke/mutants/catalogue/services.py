@@ -1,0 +1,109 @@
+"""Faults in stop scopes, signals, sockets, probes, updates in place and spreading."""
+
+from smoke.mutants.mutant import KEEPER, MANAGER, Mutant
+
+MAIN = "manager/tests/keeper/test_main_process.py::test_"
+SOCKETS = "smoke/features/services/test_sockets.py::test_"
+OPERATING = "smoke/features/services/test_operating.py::test_"
+STARTED = MAIN + "only_the_main_process_is_signalled_however_it_was_started"
+
+MUTANTS = [
+    Mutant(
+        "the-stop-scope-is-ignored",
+        f"{KEEPER}/trees.py",
+        "        if not ending.main_only:",
+        "        if True:",
+        STARTED + "[list]",
+    ),
+    Mutant(
+        "a-lost-seat-forgets-its-stop-scope",
+        f"{KEEPER}/records.py",
+        'bool(frame.get("main_only"))',
+        "False",
+        MAIN + "it_holds_for_every_way_of_ending[lost]",
+    ),
+    Mutant(
+        "the-shell-takes-the-programs-signal",
+        f"{KEEPER}/shell_line.py",
+        "    if not is_plain_shell(root.pid):",
+        "    if True:",
+        MAIN + "a_signal_that_a_shell_would_sit_on_reaches_its_program",
+    ),
+    Mutant(
+        "a-repeated-request-signals-twice",
+        f"{KEEPER}/seat_supervisor.py",
+        "        if signal_id in progress.signal_ids:",
+        "        if False:",
+        MAIN + "a_signal_reaches_the_main_process_once_though_the_request_is_repeated",
+    ),
+    Mutant(
+        "a-late-command-hits-the-successor",
+        f"{MANAGER}/lifecycle/intents.py",
+        "slot.lifecycle_uid != uid or ",
+        "",
+        OPERATING + "a_command_that_is_tied_to_a_lifecycle_spares_its_successor",
+    ),
+    Mutant(
+        "a-late-command-hits-a-successor-that-is-due",
+        f"{MANAGER}/lifecycle/intents.py",
+        " != uid or spec.run > slot.run:",
+        " != uid:",
+        OPERATING + "a_command_that_is_tied_to_a_lifecycle_spares_its_successor",
+    ),
+    Mutant(
+        "a-hand-over-closes-the-sockets",
+        f"{KEEPER}/listeners.py",
+        "                link.claim(name)",
+        "                pass",
+        SOCKETS + "a_connection_waits_through_every_kind_of_restart_and_a_stop_closes_the_port",
+    ),
+    Mutant(
+        "a-stopped-agents-port-stays-open",
+        f"{MANAGER}/reconcile/executor.py",
+        "return seen.seat is None and seen.alias in self.ports.seats.sockets",
+        "return False",
+        SOCKETS + "a_connection_waits_through_every_kind_of_restart_and_a_stop_closes_the_port",
+    ),
+    Mutant(
+        "a-taken-port-is-found-too-late",
+        f"{KEEPER}/listeners.py",
+        "            elif not self._is_listening(address):",
+        "            elif False:",
+        SOCKETS + "an_address_that_is_taken_refuses_the_apply_before_anything_changes",
+    ),
+    Mutant(
+        "an-old-replica-vouches-for-a-new-one",
+        f"{KEEPER}/connection_probe.py",
+        "        if own.count_replicas() <= 1:",
+        "        if True:",
+        SOCKETS + "an_old_replica_does_not_vouch_for_a_new_one_on_the_socket_they_share[http: /]",
+    ),
+    Mutant(
+        "a-replica-is-ended-for-being-outrun",
+        f"{KEEPER}/liveness.py",
+        "        if failure and self._runner.outrun:",
+        "        if False:",
+        SOCKETS + "a_replica_is_not_ended_because_another_takes_the_connections",
+    ),
+    Mutant(
+        "the-slot-is-updated-before-the-keeper",
+        f"{MANAGER}/reconcile/update.py",
+        '    if not seats.lacks("services"):\n',
+        '    await snapshot.write_slot(slot)\n    if not seats.lacks("services"):\n',
+        OPERATING + "an_update_is_finished_after_a_kill_at_each_step[update-seat-before]",
+    ),
+    Mutant(
+        "another-account-cannot-open-its-streams",
+        f"{KEEPER}/forking.py",
+        "filter(_is_pipe, streams)",
+        "()",
+        SOCKETS + "another_account_gets_its_sockets_and_can_open_its_own_streams",
+    ),
+    Mutant(
+        "a-sets-replicas-all-go-to-the-emptiest-host",
+        f"{MANAGER}/lifecycle/placement.py",
+        "counts = siblings or {}",
+        "counts = {}",
+        OPERATING + "a_sets_replicas_are_spread_over_the_hosts_whatever_else_runs_there",
+    ),
+]
