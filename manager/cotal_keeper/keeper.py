@@ -34,7 +34,7 @@ Why it is safe:
 import os
 import signal
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from cotal.home import Home
@@ -322,6 +322,10 @@ class Keeper:
         if uid not in self._cleanups:
             self._check_not_halting()
             program = protocol.ProcessConfig.parse(request.frame["program"])
+            supervisor = self._supervisor(request)
+            if supervisor is not None and supervisor.seat.directory is not None:
+                # A link in `cwd` may lead to the next release by now, which is not to be cleaned.
+                program = replace(program, cwd=supervisor.seat.directory)
             self._cleanups.start(request.alias, uid, program, float(request.frame["timeout_s"]))
 
         def answer(failure: str | None) -> None:

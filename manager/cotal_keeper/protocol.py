@@ -180,6 +180,8 @@ class Seat(_Value):
     fate: EndReason | None = None
     pid: int | None = None
     started_at: float | None = None
+    directory: str | None = None
+    """The last process was started here, wherever the links in its `cwd` may lead by now."""
     restarts: int = 0
     last_exit: ProcessExit | None = None
     next_start_at: float | None = None

@@ -152,6 +152,7 @@ def _parse(frame: Frame, alias: str, uid: str) -> SeatRecord:
         Activity.ENDING,
         actor=stored.actor and str(stored.actor),
         fate=stored.fate or EndReason.LOST,
+        directory=stored.directory and str(stored.directory),
         restarts=abs(int(stored.restarts)),
         last_exit=last_exit,
         problem=str(stored.problem) if stored.problem and finished else None,

@@ -1,5 +1,6 @@
 """Supervise one seat: start its process, restart it by its policy, and end it."""
 
+import os
 import random
 import signal
 import time
@@ -44,6 +45,11 @@ def backoff_s(short_runs: int, jitter: float) -> float:
     if short_runs == 0:
         return 0
     return min(MAX_BACKOFF_S, FIRST_BACKOFF_S * 2.0 ** min(short_runs - 1, 32)) * (1 - jitter / 2)
+
+
+def _probed_in(directory: str | None, config: SeatConfig) -> SeatConfig:
+    """Keep the probes where the process is. A link in `cwd` may be moved while it runs."""
+    return replace(config, program=replace(config.program, cwd=directory or config.program.cwd))
 
 
 @dataclass
@@ -125,7 +131,7 @@ class SeatSupervisor:
             streams = services.spawner.resume(
                 progress.process, seat.pid, self._mark, self._sink, self._exited
             )
-            monitor = self._watch(config, progress.process, streams)
+            monitor = self._watch(config, progress.process, streams, seat.directory)
             if not progress.ending_tree:
                 monitor.start(ready=seat.ready)
         elif seat.activity is Activity.BACKOFF and not progress.ending_tree:
@@ -218,7 +224,7 @@ class SeatSupervisor:
         self._services.state.put(("config", config.uid), config.frame)
         self._services.state.touch(("seat", self._uid))
         if self._monitor is not None:
-            self._monitor.update(config, ready=record.seat.ready)
+            self._monitor.update(_probed_in(record.seat.directory, config), ready=record.seat.ready)
 
     @property
     def _settings(self) -> SeatConfig:
@@ -243,11 +249,12 @@ class SeatSupervisor:
                 progress.restarted_at += (progress.spawned_at,)
             progress.is_new = False
         progress.process = process
-        monitor = self._watch(config, process, streams)
+        monitor = self._watch(config, process, streams, program.cwd)
         self._change(
             activity=Activity.RUNNING,
             pid=pid,
             started_at=time.time(),
+            directory=program.cwd,
             restarts=restarts,
             next_start_at=None,
             problem=None,
@@ -266,11 +273,13 @@ class SeatSupervisor:
         restarts = 0 if self._progress.is_new else self._record.seat.restarts + 1
         return f"{self._uid}.{restarts}", restarts
 
-    def _watch(self, config: SeatConfig, process: str, streams: ProcessStreams) -> ProcessMonitor:
+    def _watch(
+        self, config: SeatConfig, process: str, streams: ProcessStreams, directory: str | None
+    ) -> ProcessMonitor:
         self._streams = streams
         self._monitor = ProcessMonitor(
             self._services,
-            config,
+            _probed_in(directory, config),
             process,
             self._progress.spawned_at,
             streams,
@@ -287,7 +296,7 @@ class SeatSupervisor:
         progress.resuming = (restarts > 0 or config.resumes) and not gives_up
         argv = (progress.resuming and config.resume_argv) or config.program.argv
         env = config.program.env | {"COTAL_RESTARTS": str(restarts)}
-        return replace(config.program, argv=argv, env=env)
+        return replace(config.program, argv=argv, cwd=os.path.realpath(config.program.cwd), env=env)
 
     def _terminate(self, cause: str, detail: str) -> None:
         self._progress.termination = (cause, detail)

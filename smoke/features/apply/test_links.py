@@ -11,7 +11,7 @@ from cotal.manifest import load
 from cotal_manager.features.apply.ownership import is_another_release
 from smoke.rig import fleets, hosts
 from smoke.rig.fleets import pids
-from smoke.rig.processes import kill
+from smoke.rig.processes import kill, until
 from smoke.rig.site import BIN
 
 AGENTS = """\
@@ -38,6 +38,10 @@ def applied(site, file=FILE, *flags):
 
 def running_in(site):
     return {Path(f"/proc/{pid}/cwd").resolve().name for pid in pids(site).values() if pid}
+
+
+def releases_in(site, name):
+    return [Path(line).name for line in site.flag(name).read_text().splitlines()]
 
 
 def test_paths_stay_as_typed_and_keep_their_meaning(tmp_path, monkeypatch):
@@ -95,7 +99,7 @@ def test_restart_and_apply_follow_the_link_on_any_host(sites, header):
 
     deploy(a, 1)
     assert (set(applied(a).values()), running_in(a)) == ({"replace"}, {"1"})
-    assert [Path(line).name for line in a.flag("ran").read_text().split()] == ["1", "2", "1"]
+    assert releases_in(a, "ran") == ["1", "2", "1"]
 
 
 def test_a_crash_follows_the_link_and_apply_knows_where_it_led(fleet):
@@ -108,6 +112,17 @@ def test_a_crash_follows_the_link_and_apply_knows_where_it_led(fleet):
     deploy(fleet, 1)
     assert applied(fleet) == {"web-1": "replace", "web-2": "unchanged", "once": "unchanged"}
     assert running_in(fleet) == {"1"}
+
+
+def test_probes_and_the_cleanup_stay_in_the_release_that_the_process_runs_in(fleet):
+    probe = "{command: pwd -P >> ../../probed, every: 100ms}"
+    deploy(fleet, 1, more=f", liveness: {probe}, cleanup: pwd -P >> ../../cleaned")
+    applied(fleet)
+    deploy(fleet, 2)
+    fleet.flag("probed").write_text("")
+    until(lambda: len(releases_in(fleet, "probed")) > 4)
+    fleet.call("stop", names=["web"])
+    assert (set(releases_in(fleet, "probed")), releases_in(fleet, "cleaned")) == ({"1"}, ["1", "1"])
 
 
 def test_another_fleet_beside_the_releases_is_left_alone(fleet):

@@ -56,11 +56,12 @@ def test_an_agents_rights_change_in_place_and_it_keeps_its_tasks(fleet):
     needy = add(fleet, "needy", needs=["gpu"])
     peer.do("claim", first)
     peer.refusal("claim", needy)
-    rights = "capabilities: gpu, queues: default, resumes: true"
+    rights = "capabilities: gpu, queues: q, resumes: true"
     assert apply(fleet, f'a: {{command: [sleep, "3600"], {rights}}}', adopt=True) == {"a": "update"}
     assert peer.do("finish", first).state == "done"
     assert peer.do("claim", needy).holder == "a"
-    assert fleet.run(peer.client.run(["true"], cwd=fleet.folder)).queue == "default"
+    fleet.call("set-queue", name="q", limit=1)
+    assert fleet.run(peer.client.run(["true"], queue="q", cwd=fleet.folder)).queue == "q"
     assert pids(fleet)["a"] == peer.agent["pid"]
 
 

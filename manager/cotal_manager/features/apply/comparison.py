@@ -1,11 +1,8 @@
 """Compares a fleet file with what its agents were launched with. Each host answers for its own."""
 
 import contextlib
-import os
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from datetime import datetime
-from pathlib import Path
 
 import anyio
 
@@ -136,11 +133,9 @@ class Comparer:
     def _moved(self, slot: Slot, seat: Seat | None, launch: Launch, wanted: Resolved) -> list[str]:
         """Return the keys whose paths lead to something else than the process has."""
         had = self._records.of(slot)
-        moved = had.directory != wanted.directory
-        if seat is not None and seat.restarts and seat.pid:
-            # A restart after a crash follows the links again, and only /proc knows where they led.
-            may_have_moved = moved or _relinked_since(slot.launch.cwd, slot.created_at)
-            moved = may_have_moved and _directory_of(seat.pid) != wanted.directory
+        # A restart after a crash follows the links again, so the keeper knows better, if it says.
+        directory = seat.directory if seat and seat.uid == slot.lifecycle_uid else None
+        moved = (directory or had.directory) != wanted.directory
         is_missing = wanted.variables == UNREADABLE and launch.env_files != slot.launch.env_files
         edited = had.variables != wanted.variables or is_missing
         return ["cwd"] * moved + ["envFile"] * edited
@@ -156,16 +151,3 @@ class Comparer:
 def _passes_only_at_a_start(probe: Probe | None) -> bool:
     """Return True for a probe that waits for a line or a report, which may be past already."""
     return probe is not None and bool(probe.log or probe.reported)
-
-
-def _relinked_since(path: str, moment: datetime) -> bool:
-    with contextlib.suppress(OSError):
-        links = filter(Path.is_symlink, (Path(path), *Path(path).parents))
-        return any(link.lstat().st_ctime > moment.timestamp() for link in links)
-    return False
-
-
-def _directory_of(pid: int) -> str | None:
-    with contextlib.suppress(OSError):
-        return os.readlink(f"/proc/{pid}/cwd")
-    return None
