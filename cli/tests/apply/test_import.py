@@ -295,7 +295,7 @@ def test_supervisord_signals_the_main_process_unless_it_stops_the_group(imported
     assert (b.stop_scope, b.user, b.ready) == (None, "bob", None)
 
 
-def test_priority_orders_programs_but_none_waits_for_one_that_may_stay_down(imported):
+def test_priority_orders_programs_and_groups_past_those_that_are_not_started(imported):
     text = programs(
         web="",
         off="priority=2 autostart=false",
@@ -307,7 +307,8 @@ def test_priority_orders_programs_but_none_waits_for_one_that_may_stay_down(impo
     agents, _ = imported("s.conf", text + "\n[group:g]\nprograms=first,second\npriority=1000")
     assert {name: group.after for name, group in agents.items()} == {
         **{name: [] for name in ("db0", "db1")},
-        **{name: ["db0", "db1"] for name in ("off", "once", "web")},
+        **{name: ["db0", "db1"] for name in ("off", "once")},
+        "web": ["once"],
         "first": ["web"],
         "second": ["first"],
     }
@@ -358,6 +359,7 @@ processes:
     command: shard {{ .PC_REPLICA_NUM }}
     replicas: 2
     depends_on: {web: {condition: process_log_ready}}
+  tail: {command: tail, depends_on: {db: {condition: process_started}}}
   tool: {command: tool, disabled: true}
   report: {command: report, schedule: {cron: 0 3 * * *, timezone: Asia/Tokyo}}
   sweep: {command: sweep, schedule: {interval: 15m}}
@@ -381,8 +383,10 @@ def test_process_compose_keeps_its_order_probes_policies_and_schedules(imported,
         **dict.fromkeys(("shard-0", "shard-1"), (None, ["web"])),
         "migrate": (None, ["db"]),
         "web": (2, ["migrate"]),
+        "tail": (None, ["db"]),
         "tool": (0, []),
     }
+    assert [name for name, group in agents.items() if group.order_only] == ["tail"]
     assert agents["shard-1"].launch.command[-1] == "shard 1"
     assert agents["report"].launch.time_zone == "Asia/Tokyo"
     assert agents["sweep"].launch.schedule == "*/15 * * * *"

@@ -213,6 +213,8 @@ class Agent(Section):
     """This is the time zone of `schedule`, such as Europe/Paris. Default: UTC."""
     after: Annotated[list[Alias], Field(max_length=fleet.MAX_AFTER), *_LIST] | None = None
     """The agent is launched once these agents are ready, and is stopped before them."""
+    order_only: bool | None = None
+    """If true, `after` waits only until those agents have been launched, even if they then fail."""
     stagger: Pause | None = None
     """Before each start of this agent, wait until this long after the last staggered start."""
     ready: Ready | None = None

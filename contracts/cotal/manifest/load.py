@@ -255,6 +255,7 @@ class _Reader:
             launch=launch,
             replicas=agent.replicas,
             after=sorted(set(agent.after or ())),
+            order_only=agent.order_only or None,
             stagger_ms=agent.stagger or 0,
             real=None if (real.cwd, real.env_files) == (launch.cwd, launch.env_files) else real,
         )

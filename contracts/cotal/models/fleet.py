@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Iterable, Mapping
 from enum import StrEnum
 from graphlib import CycleError, TopologicalSorter
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -38,6 +38,7 @@ class Group(Wire):
     launch: Launch
     replicas: Replicas | None = None
     after: Annotated[list[Alias], Field(max_length=MAX_AFTER)] = Field(default_factory=list)
+    order_only: Literal[True] | None = None
     stagger_ms: Annotated[int, Field(ge=0, le=MAX_GRACE_MS)] = 0
     real: RealPaths | None = None
     """This is set if the launch's paths are relative to a file that was reached through a link."""
@@ -47,6 +48,10 @@ class Group(Wire):
         if self.launch.schedule is not None and (self.replicas is not None or self.stagger_ms):
             key = "stagger" if self.replicas is None else "replicas"
             raise ValueError(f"each tick of a `schedule` runs one job, so leave out `{key}`")
+        if self.launch.schedule is not None and self.order_only:
+            raise ValueError(
+                "a `schedule` has no place in the order of starts; leave out `orderOnly`"
+            )
         return self
 
     @property

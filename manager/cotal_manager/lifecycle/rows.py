@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Annotated, NamedTuple, Self
+from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import ConfigDict, Field, model_validator
 
@@ -58,6 +58,8 @@ class Member(Wire):
     fleet: str
     group: Alias
     after: list[Alias] = Field(default_factory=list)
+    order_only: Literal[True] | None = None
+    """If true, it waits only until those in `after` have been launched, whatever became of them."""
     depth: Count = 0
     """The length of the longest chain of `after` below it. Deeper agents stop first."""
     stagger_ms: Count = 0
@@ -72,6 +74,7 @@ class Member(Wire):
         same = {
             "fleet": (self.fleet, self.group) == (old.fleet, old.group),
             "after": (self.after, self.depth) == (old.after, old.depth),
+            "orderOnly": self.order_only == old.order_only,
             "stagger": self.stagger_ms == old.stagger_ms,
             "replicas": self.surplus == old.surplus,
         }

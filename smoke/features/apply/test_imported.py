@@ -51,6 +51,37 @@ umask=027
     assert fleet.output("worker") == "working\nfinished\n"
 
 
+def test_priority_keeps_the_order_and_no_program_holds_the_later_ones_back(fleet):
+    (fleet.folder / "s.conf").write_text(
+        "[program:last]\ncommand=sleep 3600\n"
+        "[program:failed]\ncommand=false\nautorestart=false\npriority=1\n"
+        "[program:first]\ncommand=sleep 3600\npriority=2\n"
+        "[program:looping]\ncommand=false\npriority=3\n"
+    )
+    (fleet.folder / "fleet.yaml").write_text(fleet.json("import", "s.conf")["fleet"])
+    assert "last" not in fleet.cotal("apply", "-f", "fleet.yaml", code=1).stderr.split("error:")[1]
+    assert fleet.agent("first")["startedAt"] <= fleet.agent("last")["startedAt"]
+    fleet.cotal("stop", "looping", "last")
+    fleet.cotal("start", "last")
+    assert fleet.agent("last")["state"] == "running"
+
+
+def test_order_only_waits_until_the_other_has_been_launched(fleet):
+    (fleet.folder / "unready.a").touch()
+    agents = """
+    a: {SERVER(v1), ready: {log: serving}}
+    b: {SERVER(v1), after: a}
+    c: {SERVER(v1), after: b, orderOnly: true}
+    d: {SERVER(v1), after: a, orderOnly: true}
+    """
+    fleet.send("apply", **fleets.request(fleet, agents))
+    until(lambda: "ready d" in fleets.events(fleet))
+    until(lambda: "waiting for b" in str(fleet.call("ps")))
+    assert "start c v1" not in fleets.events(fleet)
+    (fleet.folder / "unready.a").unlink()
+    until(lambda: "ready c" in fleets.events(fleet))
+
+
 def test_a_fastcgi_program_gets_its_socket_as_its_input(fleet, tmp_path_factory):
     path = tmp_path_factory.mktemp("f") / "s"
     config = f"[fcgi-program:f]\ncommand={sys.executable} f.py\nsocket=unix://{path}\n"

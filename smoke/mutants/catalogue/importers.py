@@ -15,11 +15,18 @@ MUTANTS = [
         APPLIED + "a_supervisord_worker_finishes_its_task_and_reads_unset_variables_at_launch",
     ),
     Mutant(
-        "priority-waits-for-a-program-that-is-not-started",
-        f"{IMPORTERS}/supervisord_order.py",
-        "if agent.replicas == 0:",
+        "order-only-waits-for-a-failing-program",
+        f"{MANAGER}/reconcile/launching/readiness.py",
+        "if wait.order_only:",
         "if False:",
-        CONVERTED + "priority_orders_programs_but_none_waits_for_one_that_may_stay_down",
+        APPLIED + "priority_keeps_the_order_and_no_program_holds_the_later_ones_back",
+    ),
+    Mutant(
+        "order-only-keeps-no-order",
+        f"{MANAGER}/reconcile/launching/readiness.py",
+        " and not self._unlaunched[wait.group]",
+        "",
+        APPLIED + "order_only_waits_until_the_other_has_been_launched",
     ),
     Mutant(
         "a-private-fastcgi-socket-is-opened-to-all",

@@ -53,7 +53,12 @@ def targets_of(fleet: Fleet, owner: Owner) -> dict[str, Target]:
         group = groups[name]
         depth = max((targets[other].member.depth + 1 for other in group.after), default=0)
         member = Member(
-            fleet=owner.id, group=name, after=group.after, depth=depth, stagger_ms=group.stagger_ms
+            fleet=owner.id,
+            group=name,
+            after=group.after,
+            order_only=group.order_only,
+            depth=depth,
+            stagger_ms=group.stagger_ms,
         )
         targets[name] = Target(group.launch, member, group.replicas)
     return targets

@@ -135,7 +135,7 @@ class Rollout:
         try:
             for other in before:
                 await other.written.wait()
-                if other.halted:
+                if other.halted and not group.target.member.order_only:
                     unfinished = other.target.member.group
                     why = f"{name} was not touched, because {unfinished} is unfinished"
                     raise CotalError(Code.FAILED, why, "apply again once it is finished")

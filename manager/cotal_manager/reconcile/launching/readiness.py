@@ -6,14 +6,15 @@ however many replicas there are and however many wait for them.
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
 
 import anyio
 
+from cotal.models.launch import Restart
 from cotal_keeper.protocol import Seat
 from cotal_manager.lifecycle.planner import Observation
-from cotal_manager.lifecycle.rows import Desired, Member, Slot, Spec
+from cotal_manager.lifecycle.rows import Cause, Desired, Member, Slot, Spec
 from cotal_manager.reconcile.launching.stagger import Stagger
 from cotal_manager.reconcile.multihost.remote_status import RemoteStatusCache
 from cotal_manager.reconcile.ports import Seats
@@ -26,6 +27,15 @@ class _Wanted(NamedTuple):
     settled: bool
     """True if it is ready whatever its seat says: it has succeeded, or it only has a schedule."""
     one_shot: bool
+    stays_down: bool
+    """True if its run has ended or could not start, and no launch will follow."""
+
+
+class _Wait(NamedTuple):
+    """What a member waits for: that a group is ready or, with `order_only`, only launched."""
+
+    group: str
+    order_only: bool
 
 
 class Readiness:
@@ -38,8 +48,9 @@ class Readiness:
         self._wanted: dict[str, _Wanted] = {}
         self._sizes: Counter[str] = Counter()
         self._unready: defaultdict[str, set[str]] = defaultdict(set)
-        self._waiters: defaultdict[str, set[str]] = defaultdict(set)
-        self._blockers: dict[str, str] = {}
+        self._unlaunched: defaultdict[str, set[str]] = defaultdict(set)
+        self._waiters: defaultdict[_Wait, set[str]] = defaultdict(set)
+        self._blockers: dict[str, _Wait] = {}
         self._changed: dict[str, anyio.Event] = {}
         self._listed_at = 0
         """The tick of the last listing. Until there is one, no group is ready."""
@@ -63,8 +74,8 @@ class Readiness:
             self.note(seen, tick)
         self._listed_at, self._waiters = tick, waiters
         self._noted_at = {alias: at for alias, at in self._noted_at.items() if at > tick}
-        for group in list(self._waiters):
-            self._wake(group)
+        for wait in list(self._waiters):
+            self._wake(wait.group)
 
     def note(self, seen: Observation, tick: int) -> None:
         alias, slot, spec = seen.alias, seen.slot, seen.spec
@@ -75,11 +86,14 @@ class Readiness:
         if before is not None:
             self._sizes[before.member.group] -= 1
             self._unready[before.member.group].discard(alias)
+            self._unlaunched[before.member.group].discard(alias)
         if isinstance(spec, Spec) and spec.member is not None and spec.desired is Desired.RUNNING:
-            uid, settled = None, spec.launch.schedule is not None
+            uid, settled, stays_down = None, spec.launch.schedule is not None, False
             if isinstance(slot, Slot) and slot.run == spec.run:
                 uid, settled = slot.lifecycle_uid, settled or slot.succeeded
-            self._wanted[alias] = _Wanted(spec.member, uid, settled, bool(spec.launch.one_shot))
+                stays_down = _stays_down(slot)
+            one_shot = bool(spec.launch.one_shot)
+            self._wanted[alias] = _Wanted(spec.member, uid, settled, one_shot, stays_down)
             self._sizes[spec.member.group] += 1
         else:
             self.stagger.leave(alias)
@@ -96,14 +110,19 @@ class Readiness:
         serves = seat is not None and seat.ready and seat.fate is None
         if wanted.settled or (serves and not wanted.one_shot):
             self._unready[wanted.member.group].discard(alias)
-            self._wake(wanted.member.group)
         else:
             self._unready[wanted.member.group].add(alias)
+        if seat is not None or wanted.settled or wanted.stays_down:
+            self._unlaunched[wanted.member.group].discard(alias)
+            self._wake(wanted.member.group)
+        else:
+            self._unlaunched[wanted.member.group].add(alias)
 
     def keeper_changed(self) -> None:
         # All are marked first, so that no waiter is woken by what the last keeper said.
         for alias, wanted in self._wanted.items():
             self._unready[wanted.member.group].add(alias)
+            self._unlaunched[wanted.member.group].add(alias)
         for alias in list(self._wanted):
             self.seat_changed(alias)
 
@@ -119,7 +138,7 @@ class Readiness:
 
     def waits_for(self, member: Member | None) -> str | None:
         """Return a note that names the unready groups which the member comes after, if any."""
-        groups = [group for group in (member.after if member else ()) if not self._is_ready(group)]
+        groups = [wait.group for wait in self._unmet(member)] if member else []
         listed = self._listed_at > 0
         words = (f"{g} (stopped)" if listed and not self._sizes[g] else g for g in groups)
         return f"waiting for {', '.join(words)}" if groups else None
@@ -139,7 +158,7 @@ class Readiness:
         """Return how long a launch must wait: infinity if others must act, and will trigger it."""
         if member is None:
             return 0
-        if blocker := next((group for group in member.after if not self._is_ready(group)), None):
+        if blocker := next(self._unmet(member), None):
             self.stop_waiting(alias)
             self._waiters[blocker].add(alias)
             self._blockers[alias] = blocker
@@ -148,14 +167,29 @@ class Readiness:
 
     def stop_waiting(self, alias: str) -> None:
         self.stagger.leave(alias)
-        if (blocker := self._blockers.pop(alias, "")) in self._waiters:
+        if (blocker := self._blockers.pop(alias, None)) and blocker in self._waiters:
             self._waiters[blocker].discard(alias)
 
     def _is_ready(self, group: str) -> bool:
         """Return True if the group has replicas that are wanted, and all of those are ready."""
         return self._listed_at > 0 and self._sizes[group] > 0 and not self._unready[group]
 
+    def _is_over(self, wait: _Wait) -> bool:
+        if wait.order_only:
+            return self._listed_at > 0 and not self._unlaunched[wait.group]
+        return self._is_ready(wait.group)
+
+    def _unmet(self, member: Member) -> Iterator[_Wait]:
+        waits = (_Wait(group, bool(member.order_only)) for group in member.after)
+        return (wait for wait in waits if not self._is_over(wait))
+
     def _wake(self, group: str) -> None:
-        if group in self._waiters and self._is_ready(group):
-            for alias in sorted(self._waiters.pop(group)):
-                self._trigger(alias)
+        for wait in (_Wait(group, False), _Wait(group, True)):
+            if wait in self._waiters and self._is_over(wait):
+                for alias in sorted(self._waiters.pop(wait)):
+                    self._trigger(alias)
+
+
+def _stays_down(slot: Slot) -> bool:
+    is_lost_for_good = slot.cause is Cause.LOST and slot.launch.restart is Restart.NEVER
+    return is_lost_for_good or slot.cause in (Cause.FINISHED, Cause.CANNOT_START)

@@ -148,18 +148,27 @@ def _put_in_order(needs: dict[str, dict[str, Setting]], result: ImportResult) ->
         if agent.program in finish_first and agent.schedule is None:
             result.agents[index] = replace(result.run_to_its_end(agent), one_shot=True)
     agents = {agent.program: agent for agent in result.agents}
+    order_only = {
+        name: agents[name].schedule is None and all(_condition(n) == _STARTED for n in own.values())
+        for name, own in needs.items()
+    }
     after = {
         name: [
             program_of(need)
             for need in own.values()
-            if _waits(name, need, agents.get(program_of(need)), result)
+            if _waits(name, need, agents.get(program_of(need)), order_only[name], result)
         ]
         for name, own in needs.items()
     }
-    result.agents = [replace(agent, after=after[agent.program]) for agent in result.agents]
+    result.agents = [
+        replace(agent, after=after[agent.program], order_only=order_only[agent.program])
+        for agent in result.agents
+    ]
 
 
-def _waits(name: str, need: Setting, other: ImportedAgent | None, result: ImportResult) -> bool:
+def _waits(
+    name: str, need: Setting, other: ImportedAgent | None, order_only: bool, result: ImportResult
+) -> bool:
     """True if a dependency can be kept in `after`. Warn if the wait changes its meaning."""
 
     def warn(reason: str) -> None:
@@ -172,6 +181,8 @@ def _waits(name: str, need: Setting, other: ImportedAgent | None, result: Import
     if other.replicas == 0 or other.schedule is not None:
         warn("it does not wait, because that agent is not kept running")
         return False
+    if order_only:
+        return True
     if other.one_shot and condition == "process_completed":
         warn("it is not started if that agent fails")
     elif other.one_shot and condition not in _COMPLETED:

@@ -93,6 +93,7 @@ def _settings(agent: ImportedAgent) -> Iterator[str]:
         "schedule": agent.schedule and scalar(agent.schedule),
         "timeZone": agent.time_zone and scalar(agent.time_zone),
         "after": agent.after and _value(agent.after),
+        "orderOnly": agent.after and agent.order_only and "true",
         "ready": agent.ready and _probe(agent.ready),
         "liveness": agent.liveness and _probe(agent.liveness),
         "restart": agent.restart is not usual_restart and agent.restart,

@@ -104,6 +104,7 @@ class ImportedAgent:
     """Other agents refer to it by this. If one program has become several agents, all have it."""
     after: list[str] = field(default_factory=list)
     """This and `restarts` hold the `program` of other agents."""
+    order_only: bool = False
     restarts: str | None = None
     """The final names of this program's agents are added to the command."""
     one_shot: bool = False

@@ -11,7 +11,7 @@ from cotal.text import quoted
 from cotal_cli.commands.apply.importers import result as shared
 from cotal_cli.commands.apply.importers.result import ImportResult, Location
 from cotal_cli.commands.apply.importers.supervisord_file import IniSection, sections
-from cotal_cli.commands.apply.importers.supervisord_order import Program, put_in_order
+from cotal_cli.commands.apply.importers.supervisord_order import Priority, put_in_order
 from cotal_cli.commands.apply.importers.supervisord_program import (
     CARRIED,
     FASTCGI,
@@ -62,7 +62,7 @@ def read(path: Path, text: str, environ: Mapping[str, str], result: ImportResult
     kept = {key: own[key] for key in ("user", "umask") if key in own}
     inherited = Inherited(cwd, env, kept | defaults, expander, result)
     groups = _groups(found, inherited)
-    programs: list[Program] = []
+    priorities: dict[str, Priority] = {}
     for title, section in found.items():
         kind, _, name = (part.strip() for part in title.partition(":"))
         if kind in ("program", "fcgi-program"):
@@ -71,18 +71,15 @@ def read(path: Path, text: str, environ: Mapping[str, str], result: ImportResult
                 name, section.values, CARRIED | FASTCGI if is_fastcgi else CARRIED, result
             )
             own_priority = _priority(defaults | section.values, expander)
-            location = section.values["priority"].location if "priority" in section.values else None
             for group, priority in groups.get(name, [(name, own_priority)]):
-                first = len(result.agents)
-                ProgramConverter(name, group, section, inherited).add(is_fastcgi)
-                if len(result.agents) > first:
-                    agent, order = result.agents[first], (priority, own_priority)
-                    programs.append(Program(agent, order, location or section.location))
+                converter = ProgramConverter(name, group, section, inherited)
+                converter.add(is_fastcgi)
+                priorities[converter.program] = (priority, own_priority)
         elif kind in _OTHER_SECTIONS:
             result.note(section.location, title, _OTHER_SECTIONS[kind])
         else:
             _note_dropped(title, section.values, _CARRIED_ELSEWHERE.get(kind, set()), result)
-    put_in_order(programs, result)
+    put_in_order(priorities, result)
 
 
 def _priority(values: dict[str, IniValue], expander: Expander) -> int:

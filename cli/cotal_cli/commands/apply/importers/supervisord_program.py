@@ -52,6 +52,7 @@ class Inherited:
 
 class ProgramConverter:
     def __init__(self, name: str, group: str, section: IniSection, inherited: Inherited) -> None:
+        self.program = f"{group}:{name}"
         self._name = name
         self._location = section.location
         self._values = ChainMap(section.values, inherited.defaults)
@@ -128,7 +129,7 @@ class ProgramConverter:
             env_files=[str(self._inherited.expander.env_file)] if needed else [],
             sockets=[self._socket] if self._socket else [],
             user=self._result.account(self._location_of("user"), f"{self._name}.user", user),
-            program=f"{self._names['group_name']}: {self._name}",
+            program=self.program,
             ready=self._ready(),
             restart=self._restart(),
             stop_signal=self._stop_signal(),
