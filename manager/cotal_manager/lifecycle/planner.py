@@ -227,7 +227,7 @@ def next_launch(
         return plans.Leave()  # Each tick runs as a job, under a name of its own.
     if slot is None or slot.retired_at is None or spec.run > slot.run:
         return plans.LaunchHere(spec, relaunches=0, first_of_run=True)
-    if not _returns(slot):
+    if not run_goes_on(slot):
         return plans.Leave()
     if slot.cause is Cause.HALTED or slot.retired_at - slot.created_at >= SHORT_LIFE:
         return plans.LaunchHere(spec, relaunches=0, first_of_run=False)
@@ -239,7 +239,7 @@ def next_launch(
     return plans.LaunchHere(spec, slot.relaunches + 1, first_of_run=False)
 
 
-def _returns(slot: Slot) -> bool:
+def run_goes_on(slot: Slot) -> bool:
     """Return True if the run goes on, with a new lifecycle, after this retired one."""
     if slot.job is not None:
         return slot.cause is Cause.INTERRUPTED

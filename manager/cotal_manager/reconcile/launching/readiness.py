@@ -11,10 +11,9 @@ from typing import NamedTuple
 
 import anyio
 
-from cotal.models.launch import Restart
 from cotal_keeper.protocol import Seat
-from cotal_manager.lifecycle.planner import Observation
-from cotal_manager.lifecycle.rows import Cause, Desired, Member, Slot, Spec
+from cotal_manager.lifecycle.planner import Observation, run_goes_on
+from cotal_manager.lifecycle.rows import Desired, Member, Slot, Spec
 from cotal_manager.reconcile.launching.stagger import Stagger
 from cotal_manager.reconcile.multihost.remote_status import RemoteStatusCache
 from cotal_manager.reconcile.ports import Seats
@@ -91,7 +90,7 @@ class Readiness:
             uid, settled, stays_down = None, spec.launch.schedule is not None, False
             if isinstance(slot, Slot) and slot.run == spec.run:
                 uid, settled = slot.lifecycle_uid, settled or slot.succeeded
-                stays_down = _stays_down(slot)
+                stays_down = not slot.taken and not run_goes_on(slot)
             one_shot = bool(spec.launch.one_shot)
             self._wanted[alias] = _Wanted(spec.member, uid, settled, one_shot, stays_down)
             self._sizes[spec.member.group] += 1
@@ -188,8 +187,3 @@ class Readiness:
             if wait in self._waiters and self._is_over(wait):
                 for alias in sorted(self._waiters.pop(wait)):
                     self._trigger(alias)
-
-
-def _stays_down(slot: Slot) -> bool:
-    is_lost_for_good = slot.cause is Cause.LOST and slot.launch.restart is Restart.NEVER
-    return is_lost_for_good or slot.cause in (Cause.FINISHED, Cause.CANNOT_START)
