@@ -4,6 +4,7 @@ import pytest
 
 from smoke.rig import fleets, hosts
 from smoke.rig.fleets import apply, pids, versions
+from smoke.rig.ladder import Row
 from smoke.rig.processes import until
 
 # It notes its version as it begins and ends. It waits while `block` exists, and fails with `fail`.
@@ -129,3 +130,20 @@ def test_a_step_whose_host_has_gone_runs_again_only_if_its_paths_changed_for_oth
     a.flag(".env").write_text("TOKEN=2")
     assert apply(a, agents)["migrate"] == "replace"
     assert lines(a, "ended") == ["v1", "v1"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("when", ["before", "after"])
+@pytest.mark.parametrize("step", ["write-launch-key", "write-launch-record"])
+def test_a_death_at_the_launch_record_loses_neither_the_run_nor_an_edit(site, step, when):
+    row, agents = Row(site), stack("v1", "v1", replicas=0, more=", envFile: .env")
+    site.flag(".env").write_text("TOKEN=1")
+    row.start(row.wired(step, when))
+    row.arm()
+    site.send("apply", **fleets.request(site, agents))
+    row.await_kill()
+    row.check_outage()
+    row.start()
+    row.check_fleet(migrate="exited")
+    site.flag(".env").write_text("TOKEN=2")
+    assert (lines(site, "ended"), apply(site, agents)) == (["v1"], {"migrate": "replace"})

@@ -1,10 +1,13 @@
 """Faults in `features/apply/`."""
 
-from smoke.mutants.mutant import MANAGER, Mutant
+from smoke.mutants.mutant import KEEPER, MANAGER, Mutant
 
 APPLY = "smoke/features/apply/test_apply.py::test_"
 ORDERING = "smoke/features/apply/test_ordering.py::test_"
 RESTART = "smoke/features/apply/test_restart.py::test_"
+UPDATES = "smoke/features/apply/test_updates.py::test_"
+LINKS = "smoke/features/apply/test_links.py::test_"
+ONE_SHOTS = "smoke/features/apply/test_one_shots.py::test_"
 
 MUTANTS = [
     Mutant(
@@ -55,5 +58,82 @@ MUTANTS = [
         " or spec.desired not in (Desired.RUNNING, checked[alias].desired):",
         ":",
         RESTART + "a_restart_that_hangs_gives_way_to_an_apply_and_starts_nothing_that_was_stopped",
+    ),
+    Mutant(
+        "an-env-files-digest-has-no-key",
+        f"{MANAGER}/features/apply/launch_records.py",
+        'hmac.digest(self._own_key(), given, "sha256")',
+        '__import__("hashlib").sha256(given).digest()',
+        UPDATES + "an_edited_env_file_rolls_on_any_host_and_leaves_no_trace_of_its_values",
+    ),
+    Mutant(
+        "a-launch-is-not-recorded",
+        f"{MANAGER}/features/apply/comparison.py",
+        "if slot.member is not None and slot.job is None:",
+        "if False:",
+        LINKS + "a_crash_follows_the_link_and_apply_knows_where_it_led",
+    ),
+    Mutant(
+        "an-unrecorded-agent-is-replaced",
+        f"{MANAGER}/features/apply/launch_records.py",
+        "        return resolved\n",
+        '        return Resolved(directory="")\n',
+        UPDATES + "a_record_that_is_damaged_ends_no_process_and_goes_with_its_name",
+    ),
+    Mutant(
+        "an-unready-agent-is-given-a-log-probe-in-place",
+        f"{MANAGER}/features/apply/comparison.py",
+        "if needs_a_start and not is_ready:",
+        "if False:",
+        UPDATES + "a_changed_probe_is_passed_anew_and_only_a_start_can_pass_a_log_probe",
+    ),
+    Mutant(
+        "a-link-takes-over-a-fleet-with-other-agents",
+        f"{MANAGER}/features/apply/ownership.py",
+        " and names & known[other]",
+        "",
+        LINKS + "another_fleet_beside_the_releases_is_left_alone",
+    ),
+    Mutant(
+        "a-probe-follows-a-moved-link",
+        f"{KEEPER}/seat_supervisor.py",
+        "cwd=directory or config.program.cwd",
+        "cwd=config.program.cwd",
+        LINKS + "probes_and_the_cleanup_stay_in_the_release_that_the_process_runs_in",
+    ),
+    Mutant(
+        "a-cleanup-follows-a-moved-link",
+        f"{KEEPER}/keeper.py",
+        "replace(program, cwd=supervisor.seat.directory)",
+        "program",
+        LINKS + "probes_and_the_cleanup_stay_in_the_release_that_the_process_runs_in",
+    ),
+    Mutant(
+        "a-running-one-shot-counts-as-ready",
+        f"{MANAGER}/reconcile/launching/readiness.py",
+        "(serves and not wanted.one_shot)",
+        "serves",
+        ONE_SHOTS + "it_is_ready_only_once_it_has_exited_0_also_to_another_host",
+    ),
+    Mutant(
+        "rows-are-written-behind-an-unfinished-one-shot",
+        f"{MANAGER}/features/apply/rollout.py",
+        " and not group.target.launch.one_shot:",
+        ":",
+        ONE_SHOTS + "a_new_step_that_fails_keeps_even_new_agents_from_being_written",
+    ),
+    Mutant(
+        "agents-are-pruned-behind-a-failed-one-shot",
+        f"{MANAGER}/features/apply/rollout.py",
+        "gate.leavers if gate else at_once",
+        "at_once",
+        ONE_SHOTS + "a_failure_leaves_what_comes_after_it_alone_and_the_next_apply_tries_again",
+    ),
+    Mutant(
+        "apply-ends-a-running-one-shot",
+        f"{MANAGER}/features/apply/rollout.py",
+        "await self.roller.let_finish(alias)",
+        "pass",
+        ONE_SHOTS + "a_changed_step_lets_the_running_one_finish",
     ),
 ]
