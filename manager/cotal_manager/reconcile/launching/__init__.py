@@ -23,7 +23,7 @@ The planner plans no launch (`Planner.plan`):
     `stopping`, and `inspect` shows the step. Or it is held (`_retire`): it stays `running`, with
     "refused-foreign: its slot is held". Or its host is silent (`_plan_foreign`): `unknown`, "no
     word from its host".
- 6. The run is over (`_returns`): `exited` or `failed`. Or its last lifecycle was short-lived and
+ 6. The run is over (`run_goes_on`): `exited` or `failed`. Or its last lifecycle was short-lived and
     ended with its keeper or host (`next_launch`): `backoff`.
  7. It is another host's turn (`HostsView.driver`). The note is that host's.
  8. No keeper answers: `inspect` says so. If one had been adopted, the attempt also fails, as in 3.
