@@ -39,8 +39,8 @@ def read(path: Path, text: str, result: ImportResult) -> None:
         if not has_port:
             result.note(location, f"{name}.PORT", f"not set: it would pass {MAX_PORT}")
         if is_release:
-            why = "the others wait for it, but it runs again only when its own settings change"
-            result.note(location, name, f"{why}; for new code, run `cotal restart release`")
+            why = "the others wait for it, but new code in the same folder does not rerun it"
+            result.note(location, name, f"{why}; run `cotal restart release` for that")
         result.add(
             ImportedAgent(
                 name,
