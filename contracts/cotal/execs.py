@@ -176,10 +176,12 @@ class ExecSession:
         """Send a request until it is answered, or the manager has been silent for too long."""
         while True:
             _raise_if_cancelled()
+            # Judged before the request, so that a caller who was suspended gets one more answer.
+            is_last_try = time.monotonic() - self._heard_at > PATIENCE_S
             try:
                 answer = await self._caller.call(command, request, instance=self._opened.instance)
             except CotalError as error:
-                if not is_passing(error) or time.monotonic() - self._heard_at > PATIENCE_S:
+                if is_last_try or not is_passing(error):
                     raise self._explain(error) from None
                 await asyncio.sleep(_REPEAT_AFTER_S)
             else:

@@ -153,7 +153,7 @@ def test_bash_python_and_vim_work_on_a_terminal_which_is_then_restored(fleet):
     until(lambda: user.text().rstrip().endswith("ready>"))
 
     fleet.flag("notes").write_text("".join(f"line {n}\n" for n in range(1, 100)))
-    user.press(f"{tools.tool('vim')} -u NONE -N notes; exit 5\r")
+    user.press(f"TERM=vt100 {tools.tool('vim')} -u NONE -N notes; exit 5\r")
     user.sees("line 29")
     user.resize(40, 90)
     user.sees("line 39")
@@ -181,6 +181,7 @@ def test_only_an_admin_reaches_a_replica_on_another_host(sites):
     a.flag("fleet.yaml").write_text(
         "apiVersion: cotal/v1\nkind: Fleet\n"
         "agents:\n  web: {command: sleep 600, replicas: 2, on: b, port: 4000}\n"
+        "  nightly: {command: 'true', schedule: 0 3 29 2 *, on: b, env: {MODE: full}}\n"
     )
     a.cotal("apply", "-f", "fleet.yaml")
     a.call("stop", names=["web-1"])
@@ -193,6 +194,9 @@ def test_only_an_admin_reaches_a_replica_on_another_host(sites):
     assert done["stdout"].split() == ["web-2", "2", "4001", str(b.manager.pid)]
     assert run(a, "web-1", show).stdout.split() == [b"web-1", b"1", b"4000", b"%d" % b.manager.pid]
     assert a.history("web-2")[-1].items() >= {"requester": "ada", "host": "b"}.items()
+
+    scheduled = run(a, "nightly", "echo $COTAL_NAME $MODE")
+    assert (scheduled.host, scheduled.stdout) == ("b", b"nightly full\n")
 
     refused = laptop.cotal("exec", "--creds", "eve", "web", "--", "touch", "x", code=1)
     assert "is read-only" in refused.stderr

@@ -24,7 +24,8 @@ class Caller:
         self.pids = list(map(int, site.flag("pids").read_text().split()))
 
     def outcome(self):
-        out, err = self.process.communicate(timeout=60)
+        until(lambda: self.process.poll() is not None, "`cotal exec` exits")
+        out, err = self.process.communicate()
         assert "Traceback" not in err, err
         return self.process.returncode, out, err
 
@@ -64,7 +65,8 @@ def test_a_time_out_ends_even_a_command_that_ignores_signals(fleet):
 
 
 def test_a_stopping_manager_ends_the_command_and_says_so(fleet):
-    caller = Caller(fleet)
+    caller = Caller(fleet, "echo up; exec sleep 600")
+    assert caller.process.stdout.readline() == "up\n"
     fleet.manager.terminate()
     code, _, err = caller.outcome()
     assert (code, "is stopping" in err, caller.is_gone()) == (3, True, True)

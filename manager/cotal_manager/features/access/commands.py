@@ -1,7 +1,10 @@
 """The commands that hand out trust: invitations, and operators' credentials."""
 
+import contextlib
 from datetime import UTC, datetime
 from pathlib import Path
+
+import anyio
 
 from cotal import commands, subjects
 from cotal.access import Access, authority_of
@@ -16,6 +19,7 @@ from cotal_manager.trust import jwts
 from cotal_manager.trust.keys import Key, KeyKind
 
 _CLOCK_MARGIN_S = 300
+_ANNOUNCE_S = 3.0
 
 
 class AccessCommands:
@@ -25,6 +29,7 @@ class AccessCommands:
         self._keys = core.keys
         self._registry = core.ports.directory.registry
         self._revoker = core.revokers["operators"]
+        self._peers = core.reconciler.peers
 
     async def invite(self, request: InviteInput) -> Secret:
         entry = (await self._registry.read()).hosts.get(request.name)
@@ -71,6 +76,9 @@ class AccessCommands:
 
         # The row is written first, so that no credential exists which could not be revoked.
         await self._registry.update(add)
+        # Otherwise another host's history could miss the name behind the first commands.
+        with anyio.move_on_after(_ANNOUNCE_S), contextlib.suppress(CotalError):
+            await self._peers.announce()
         urls = self._identity.broker.urls
         access = Access(urls, space, authority_of(self._home), creds, Path())
         return Secret(text=access.render(), urls=urls)
