@@ -8,7 +8,6 @@ from functools import partial
 from typing import Any, Generic
 
 import anyio
-from anyio.abc import TaskGroup
 from nats.aio.msg import Msg
 from nats.micro.request import ERROR_CODE_HEADER, ERROR_HEADER
 
@@ -27,6 +26,9 @@ from cotal_manager.service import requester, wire
 from cotal_manager.service.replies import Replies
 
 _SYNC_S = 0.5
+
+_Progress = Callable[[], Wire | None]
+_StartPulses = Callable[[_Progress], None]
 
 
 @dataclass
@@ -69,15 +71,22 @@ class Responder:
             return error
 
     async def _answer(self, endpoint: Endpoint[Any, Any], message: Msg) -> CotalError | None:
-        async with anyio.create_task_group() as pulse:
+        # A task that ends as cancelled leaves a cycle, which would keep the request's body in
+        # memory until the next collection. One that leaves a scope of its own does not.
+        pulsing = anyio.CancelScope()
+
+        def pulse(progress: _Progress) -> None:
+            start_task(tasks, "send pulses", self._pulse, pulsing, message, progress)
+
+        async with anyio.create_task_group() as tasks:
             failure = await self._attempt(endpoint, message, pulse)
             if failure is not None:
                 await self.reply_error(message, failure)
-            pulse.cancel_scope.cancel()
+            pulsing.cancel()
         return failure
 
     async def _attempt(
-        self, endpoint: Endpoint[Any, Any], message: Msg, pulse: TaskGroup
+        self, endpoint: Endpoint[Any, Any], message: Msg, pulse: _StartPulses
     ) -> CotalError | None:
         try:
             if not await self._forwarded(endpoint, message):
@@ -105,7 +114,7 @@ class Responder:
         return owner is not None
 
     async def _execute(
-        self, endpoint: Endpoint[Any, Any], message: Msg, pulse: TaskGroup
+        self, endpoint: Endpoint[Any, Any], message: Msg, pulse: _StartPulses
     ) -> tuple[bytes, dict[str, str] | None]:
         """Return the reply's body and headers."""
         command, headers = endpoint.command, message.headers or {}
@@ -113,8 +122,7 @@ class Responder:
         wire.check_pin(command.name, pin)
         request = wire.decode(command, message.data)
         if subjects.PULSE_HEADER in headers:
-            progress = partial(endpoint.progress, request)
-            start_task(pulse, "send pulses", self._pulse, message, progress)
+            pulse(partial(endpoint.progress, request))
         durable = command.mutates and endpoint.writes_rows
         with anyio.move_on_after(timeout_s):
             try:
@@ -134,13 +142,14 @@ class Responder:
             "see `cotal status --components`, or give a longer --timeout",
         )
 
-    async def _pulse(self, message: Msg, progress: Callable[[], Wire | None]) -> None:
-        while True:
-            await anyio.sleep(subjects.PULSE_S)
-            body = progress()
-            with contextlib.suppress(CotalError):
-                data = body.encode() if body else b""
-                await self.replies.send(message, data, {subjects.PULSE_HEADER: "1"})
+    async def _pulse(self, pulsing: anyio.CancelScope, message: Msg, progress: _Progress) -> None:
+        with pulsing:
+            while True:
+                await anyio.sleep(subjects.PULSE_S)
+                body = progress()
+                with contextlib.suppress(CotalError):
+                    data = body.encode() if body else b""
+                    await self.replies.send(message, data, {subjects.PULSE_HEADER: "1"})
 
     async def reply_error(self, message: Msg, error: CotalError) -> None:
         headers = {ERROR_HEADER: str(error.code), ERROR_CODE_HEADER: str(error.exit_code.value)}

@@ -91,9 +91,12 @@ def test_streams_stay_apart_and_exact_and_a_closed_pipe_ends_the_command(fleet, 
     fleet.spawn("a")
     data = random.Random(1).randbytes(megabytes * 1_000_000)
     fleet.flag("in").write_bytes(data)
+    manager = psutil.Process(fleet.manager.pid)
+    before = manager.memory_info().rss
     done = shell(fleet, "cotal exec a -- tee /dev/stderr <in 2>err | sha256sum")
     assert done.stdout.split()[0].decode() == hashlib.sha256(data).hexdigest()
     assert fleet.flag("err").read_bytes() == data
+    assert manager.memory_info().rss - before < 30_000_000
 
     line = "yes | cotal exec a -- sh -c 'echo $$; exec cat' | head -1; exit ${PIPESTATUS[1]}"
     done = shell(fleet, line)
@@ -149,6 +152,7 @@ def test_bash_python_and_vim_work_on_a_terminal_which_is_then_restored(fleet):
     user.sees("\n42")
     user.press("\x03")
     user.sees("KeyboardInterrupt\n>>>")
+    user.received = b""  # That traceback was Python's, and no fault of cotal's.
     user.press("\x04")
     until(lambda: user.text().rstrip().endswith("ready>"))
 
@@ -160,6 +164,16 @@ def test_bash_python_and_vim_work_on_a_terminal_which_is_then_restored(fleet):
     user.press("iA-\x1b:wq\r")
     assert (user.exit_code(), user.modes()) == (5, user.modes_at_start)
     assert fleet.flag("notes").read_text().startswith("A-line 1\n")
+
+
+def test_a_terminal_is_reset_if_its_program_is_cut_short(fleet):
+    fleet.spawn("a")
+    user = Terminal.cotal(fleet, "exec", "a", "--", "sh", "-c", r"echo '\033[?25lup'; sleep 600")
+    user.sees("up")
+    assert user.screen.cursor.hidden and user.modes() != user.modes_at_start
+    user.process.terminate()
+    assert (user.exit_code(), user.modes()) == (143, user.modes_at_start)
+    assert not user.screen.cursor.hidden
 
 
 def test_flags_force_or_refuse_a_terminal(fleet):

@@ -100,15 +100,15 @@ def test_a_command_is_killed_if_its_supervisor_is(fleet):
 def test_a_caller_that_vanishes_loses_its_command_but_one_that_only_waits_does_not(fleet):
     fleet.spawn("b")
     argv = [BIN / "cotal", "exec", "b", "-n", "--", "head", "-c", "5000000", "/dev/zero"]
-    unread = subprocess.Popen(argv, env=fleet.env, stdout=subprocess.PIPE)
-    assert unread.stdout.peek(1)
+    unread = subprocess.Popen(argv, env=fleet.env, stdout=subprocess.PIPE, bufsize=0)
+    assert unread.stdout.read(1)
     caller = Caller(fleet)
     with frozen(caller.process.pid):
         until(caller.is_gone)
         assert caller.recorded() == ("SIGTERM", "caller-lost")
     code, _, err = caller.outcome()
     assert (code, "heard nothing from this caller" in err) == (3, True)
-    assert (len(unread.communicate(timeout=60)[0]), unread.returncode) == (5_000_000, 0)
+    assert (len(unread.communicate(timeout=60)[0]), unread.returncode) == (4_999_999, 0)
 
 
 @pytest.mark.slow

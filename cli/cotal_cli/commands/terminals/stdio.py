@@ -15,6 +15,7 @@ from collections.abc import AsyncIterator, Callable
 from functools import partial
 from typing import TypeVar
 
+from cotal.errors import Code, CotalError
 from cotal.execs import Sink
 from cotal.models.execs import MAX_CHUNK_BYTES
 
@@ -31,7 +32,7 @@ def is_in_background() -> bool:
 
 async def read_input() -> AsyncIterator[bytes]:
     # If it was closed at the start, the descriptor is something else by now.
-    while sys.__stdin__ is not None and (data := await _in_thread(_read)):
+    while sys.__stdin__ is not None and (data := await _in_thread(_read, "read the input")):
         yield data
 
 
@@ -40,7 +41,7 @@ def writer(fd: int) -> Sink:
 
     async def write(data: bytes) -> None:
         if is_open:
-            await _in_thread(partial(_write, fd, data))
+            await _in_thread(partial(_write, fd, data), "write the output")
 
     return write
 
@@ -72,15 +73,19 @@ def _write(fd: int, data: bytes) -> None:
             select.select([], [fd], [])
 
 
-async def _in_thread(call: Callable[[], T]) -> T:
+async def _in_thread(call: Callable[[], T], purpose: str) -> T:
+    """Return what `call` returns. Raise `BrokenPipeError`, or else a `CotalError`."""
     result = concurrent.futures.Future[T]()
     result.set_running_or_notify_cancel()
 
     def run() -> None:
         try:
             result.set_result(call())
-        except OSError as error:
+        except BrokenPipeError as error:
             result.set_exception(error)
+        except OSError as error:
+            what = f"the command was ended, because cotal cannot {purpose}: {error.strerror}"
+            result.set_exception(CotalError(Code.FAILED, what, "correct that and try again"))
 
     threading.Thread(target=run, daemon=True).start()
     return await asyncio.wrap_future(result)

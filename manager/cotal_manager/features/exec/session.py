@@ -69,7 +69,7 @@ class Session:
         """This is set once the processes are gone, and all their output is in the buffers."""
         self.is_over = False
         self._may_start = False
-        self._is_closed = False
+        self._closed_for: EndCause | None = None
         self._end_request: dict[str, str | None] | None = None
         self._terminal: FileIO | None = None
 
@@ -89,7 +89,7 @@ class Session:
 
     def close(self, cause: EndCause) -> None:
         """End the command if it runs, and then the session: nobody will read any more."""
-        self._is_closed = True
+        self._closed_for = self._closed_for or cause
         self.stdout.discard()
         self.stderr.discard()
         self.end(cause)
@@ -104,10 +104,10 @@ class Session:
                 async with anyio.create_task_group() as tasks:
                     tasks.start_soon(self._close_if_caller_is_lost, name="watch the caller")
                     tasks.start_soon(self._end_at_stop, gate, name="await the manager's stop")
-                    await self._changed.wait_until(lambda: self._may_start or self._end_request)
-                    if self._may_start:
+                    await self._changed.wait_until(lambda: self._may_start or self._closed_for)
+                    if self._closed_for is None:
                         await self._run_command()
-                    await self._changed.wait_until(lambda: self._is_closed)
+                    await self._changed.wait_until(lambda: self._closed_for)
                     tasks.cancel_scope.cancel()
         finally:
             self.is_over = True
@@ -145,6 +145,9 @@ class Session:
                 self._journal.wake()
                 self.stdout.finish()
                 self.stderr.finish()
+        if ending is not None and ending.cause is None:
+            # Output may have been discarded, so this must not pass for the command's own end.
+            ending = ending.model_copy(update={"cause": self._closed_for})
         self.ending = ending
         self._changed.notify()
 
