@@ -27,6 +27,10 @@ Subscribe = Annotated[
 Grace = Annotated[
     str, option("--grace DURATION", "How long it has to exit after SIGTERM, before SIGKILL.")
 ]
+StopScope = Annotated[
+    launch.StopScope,
+    option("--stop-scope", "Send the stop signal to all its processes, or to the main one."),
+]
 Cleanup = Annotated[
     str | None,
     option(

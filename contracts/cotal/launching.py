@@ -50,12 +50,16 @@ class LaunchOptions(TypedDict, total=False):
     time_zone: str | None
 
 
+def _absolute(path: str | os.PathLike[str]) -> str:
+    return str(paths.absolute(os.path.normpath(path)))
+
+
 def launch_fields(
     command: Sequence[str], search_path: str | None, options: LaunchOptions
 ) -> dict[str, Any]:
     """Return the fields of a `Launch`. A `command` that is one string runs under `sh -c`."""
     runs_to_its_end = options.get("one_shot") or options.get("schedule") is not None
-    sockets = [os.path.abspath(s) if is_path(s) else s for s in options.get("sockets") or ()]
+    sockets = [_absolute(s) if is_path(s) else s for s in options.get("sockets") or ()]
     return {
         "command": ["/bin/sh", "-c", command] if isinstance(command, str) else command,
         "inherited_path": search_path,
@@ -63,5 +67,5 @@ def launch_fields(
         **({"restart": launch.Restart.NEVER} if runs_to_its_end else {}),
         **options,
         "sockets": sockets or None,
-        "cwd": str(paths.absolute(os.path.normpath(options.get("cwd", ".")))),
+        "cwd": _absolute(options.get("cwd", ".")),
     }

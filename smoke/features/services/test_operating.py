@@ -29,6 +29,17 @@ def test_a_signal_reaches_the_main_process_on_any_host_and_is_in_the_history(sit
     assert "is held" in a.cotal("signal", "worker-1", "KILL", code=1).stderr
 
 
+def test_a_cancelled_job_is_stopped_by_its_scope(fleet, port):
+    line = f"{PYTHON} worker.py"
+    run = fleet.cotal("run", "-d", "--stop-scope", "main", "--grace", "1h", "--", "sh", "-c", line)
+    until(fleet.flag("working").exists)
+    cancelled = fleet.send("cancel", run=run.stdout.strip())
+    until(lambda: signals(fleet.folder))
+    fleet.flag("finish").touch()
+    cancelled.result(60)
+    assert signals(fleet.folder) == ["main SIGTERM"]
+
+
 def test_a_command_that_is_tied_to_a_lifecycle_spares_its_successor(fleet):
     first = fleet.spawn("a")["lifecycleUid"]
     (second,) = fleet.json("restart", "a", "--lifecycle", first)["agents"]

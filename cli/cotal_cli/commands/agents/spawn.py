@@ -55,10 +55,7 @@ async def spawn(
     publish: flags.Publish = None,
     subscribe: flags.Subscribe = None,
     grace: flags.Grace = "10s",
-    stop_scope: Annotated[
-        StopScope,
-        option("--stop-scope", "Send the stop signal to all its processes, or to the main one."),
-    ] = StopScope.TREE,
+    stop_scope: flags.StopScope = StopScope.TREE,
     cleanup: flags.Cleanup = None,
     stalled_after: Annotated[
         str | None,

@@ -12,6 +12,7 @@ from cotal.errors import Code, CotalError, ExitCode
 from cotal.launching import LaunchOptions
 from cotal.models import jobs
 from cotal.models.jobs import Outcome, Run, Shard, Stage
+from cotal.models.launch import StopScope
 from cotal.text import format_duration, printable
 from cotal_cli import launch_flags as flags
 from cotal_cli.display import phrases, render
@@ -54,6 +55,7 @@ async def run(
     publish: flags.Publish = None,
     subscribe: flags.Subscribe = None,
     grace: flags.Grace = "10s",
+    stop_scope: flags.StopScope = StopScope.TREE,
     cleanup: flags.Cleanup = None,
     max_memory: flags.MaxMemory = None,
     on: flags.On = None,
@@ -72,7 +74,7 @@ async def run(
     """
     if not command:
         raise CotalError(Code.INVALID_INPUT, "no COMMAND is given", "put the command after `--`")
-    options = LaunchOptions(tty=tty)
+    options = LaunchOptions(tty=tty, stop_scope=stop_scope)
     options |= flags.environment(cwd, env, publish, subscribe, grace, cleanup, max_memory, user)
     options |= flags.placement(on, label, min_free_memory, reschedule_after)
     submitted = await cli.client.run(
