@@ -94,6 +94,8 @@ class Feature:
     """Given agents as a command is about to show them, it returns them with what it can add."""
     read_log: Callable[[LogsInput], Awaitable[LogChunk | None]] | None = None
     """Answers `logs` for a name whose output the feature knows better, and is otherwise None."""
+    jobs_of: Callable[[str], Awaitable[Sequence[str]]] | None = None
+    """Returns the jobs that have run for a name, whose events `cotal history NAME` includes."""
     expand_name: Callable[[str], Awaitable[Sequence[str]]] | None = None
     """Returns the agents that a name of the feature's own stands for, as in `cotal logs RUN`."""
     backed_up: Sequence[BackedUp[Any]] = ()

@@ -31,7 +31,7 @@ def last_run(agent: Agent) -> str:
         return ""
     last, current = schedule.last_run, schedule.current_run
     facts = (
-        f"{_outcome(last)}, {phrases.ago(last.submitted_at)}" if last else "",
+        f"{_outcome(last)}, {phrases.ago(last.finished_at or last.submitted_at)}" if last else "",
         f"in progress for {phrases.age(current.submitted_at)}" if current else "",
         _skipped(current) or _skipped(last),
     )

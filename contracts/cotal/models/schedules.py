@@ -8,6 +8,7 @@ class ScheduledRun(Wire):
     id: str
     """Use this with `gate`, `cancel`, `logs` and `history`."""
     submitted_at: Time
+    finished_at: Time | None = None
     outcome: Outcome | None = None
     """This is None while the run is in progress."""
     code: int | None = None

@@ -20,7 +20,7 @@ def test_each_tick_runs_as_a_job_with_the_agents_settings(fleet):
     assert (agent["state"], run["outcome"], "pid" in agent) == ("exited", "succeeded", False)
     assert fleet.output(f"{run['id']}-0") == f"s fast {fleet.folder}\n"
     assert jobs.look(fleet, run["id"])["schedule"] == "s"
-    assert "`run` by schedule s" in fleet.cotal("history", run["id"]).stdout
+    assert "`run` by schedule s" in fleet.cotal("history", "s").stdout
     assert fleet.cotal("status", "--components").returncode == 0
 
     fleet.flag("fail").touch()

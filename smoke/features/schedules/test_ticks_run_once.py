@@ -104,6 +104,15 @@ def test_on_three_hosts_no_tick_runs_twice_and_the_survivors_carry_on(sites):
     assert a.cotal("logs", "s").stdout.split()[:6] == jobs.begun(a)[:6]
 
 
+@pytest.mark.slow
+def test_a_schedule_is_refused_while_a_host_runs_the_last_release(sites, release):
+    new, old = sites("new").start(), sites("old")
+    old.manager_command = release.manager
+    hosts.invite(new, old).start()
+    launch = new.launch(restart="never", schedule="@daily")
+    assert "old runs a release that has no" in new.refusal("spawn", name="s", launch=launch).message
+
+
 def test_a_restored_schedule_catches_nothing_up(sites):
     old, new = sites("old").start(), sites("new").start()
     schedules.add(old)

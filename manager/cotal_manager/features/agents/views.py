@@ -123,7 +123,7 @@ def _facts_of_schedule(spec: Spec, facts: dict[str, Any]) -> dict[str, Any]:
     zone = spec.launch.time_zone or DEFAULT_ZONE
     return {
         "schedule": ScheduleStatus(expression=expression, time_zone=zone),
-        "note": facts.get("note") or f"runs at {expression} ({zone})",
+        "note": facts.get("note") or f"schedule: {expression} ({zone})",
     }
 
 

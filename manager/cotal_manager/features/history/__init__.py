@@ -29,7 +29,7 @@ def install(core: Core) -> Feature:
     stream = HistoryStream(core.links.store, me.space, me.broker.replicas, *bounds)
     journal = Journal(core, outbox, writer, stream)
     audit = HistoryAudit(slots, stream, HistoryReader(stream), core.bucket.written_at)
-    history = HistoryCommands(core.ports, core.reconciler.peers, journal, audit)
+    history = HistoryCommands(core.ports, core.reconciler.peers, journal, audit, core.features)
     at_its_host = partial(Endpoint[Any, Any], writes_rows=False, elsewhere=history.host_of)
     return Feature(
         endpoints=[

@@ -1,6 +1,7 @@
 """The commands about the history, and about each host's journal."""
 
 import contextlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -11,6 +12,7 @@ from cotal.errors import Code, CotalError
 from cotal.models import history as models
 from cotal.models.messages import Empty
 from cotal_manager import retries
+from cotal_manager.feature import Feature
 from cotal_manager.features.history.audit import HistoryAudit
 from cotal_manager.features.history.journal import Journal
 from cotal_manager.features.history.reader import MAX_PAGE_EVENTS
@@ -30,6 +32,7 @@ class HistoryCommands:
     peers: Peers
     journal: Journal
     audit: HistoryAudit
+    features: Sequence[Feature]
 
     async def history(self, request: models.HistoryInput) -> models.History:
         if request.after is not None:
@@ -48,7 +51,7 @@ class HistoryCommands:
         events, stopped_at = await self.audit.reader.page(
             extent,
             range(newest, extent.first - 1, -1),
-            request.name,
+            await self._names(request),
             None if ago is None else self.ports.now() - timedelta(milliseconds=ago),
             request.limit or MAX_PAGE_EVENTS,
         )
@@ -73,9 +76,15 @@ class HistoryCommands:
 
         await retries.every(_POLL_S).within(_MAX_WAIT_S).until(has_news)
         fresh = range(max(seen + 1, extent.first), extent.last + 1)
-        events, stopped_at = await self.audit.reader.page(extent, fresh, request.name)
+        events, stopped_at = await self.audit.reader.page(extent, fresh, await self._names(request))
         cursor = f"{extent.id}:{stopped_at or extent.last}"
         return models.History(events=events, complete=True, cursor=cursor)
+
+    async def _names(self, request: models.HistoryInput) -> set[str] | None:
+        if request.name is None:
+            return None
+        lookups = filter(None, (feature.jobs_of for feature in self.features))
+        return {request.name}.union(*[await jobs_of(request.name) for jobs_of in lookups])
 
     async def _flush_all(self) -> bool:
         hosts = self.ports.directory.hosts

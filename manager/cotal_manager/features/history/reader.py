@@ -92,20 +92,20 @@ class HistoryReader:
         self,
         extent: Extent,
         sequences: range,
-        name: str | None,
+        names: set[str] | None,
         since: datetime | None = None,
         limit: int = MAX_PAGE_EVENTS,
     ) -> tuple[list[Event], int | None]:
         """Return whole batches' events in stream order, and the last sequence read if cut short."""
         batches, times, stopped_at = list[list[Event]](), list[datetime](), None
-        async for delivery in self.deliveries(extent, sequences, None if name is None else [name]):
+        async for delivery in self.deliveries(extent, sequences, names):
             if since and sequences.step < 0 and delivery.stored_at < since - _CLOCK_MARGIN:
                 break
             # A host that catches up delivers old events last, so the newest may be further back.
             if len(times) >= limit and sum(at > delivery.stored_at for at in times) >= limit:
                 stopped_at = delivery.sequence - sequences.step
                 break
-            batches.append([e for e in _events(delivery, name) if not since or e.at >= since])
+            batches.append([e for e in _events(delivery, names) if not since or e.at >= since])
             times += [event.at for event in batches[-1]]
             if len(times) >= MAX_PAGE_EVENTS:
                 stopped_at = delivery.sequence
@@ -113,15 +113,19 @@ class HistoryReader:
         return [event for batch in batches[:: sequences.step] for event in batch], stopped_at
 
 
-def _events(delivery: Delivery, name: str | None) -> list[Event]:
+def _events(delivery: Delivery, names: set[str] | None) -> list[Event]:
     if (batch := delivery.batch) is None:
         return [_unreadable(delivery)]
     return [
         _event(delivery, batch.host, fields)
         for fields in batch.events
         if fields.get("kind") != entries.BOOTSTRAPPED
-        and (name is None or "alias" not in fields or name in names_of(str(fields["alias"])))
+        and (names is None or _is_about(fields, names))
     ]
+
+
+def _is_about(fields: Fields, names: set[str]) -> bool:
+    return "alias" not in fields or not names.isdisjoint(names_of(str(fields["alias"])))
 
 
 def _event(delivery: Delivery, host: str, fields: Fields) -> Event:

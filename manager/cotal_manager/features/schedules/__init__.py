@@ -40,5 +40,6 @@ def install(core: Core) -> Feature:
         describe=schedules.describe,
         after_start=schedules.after_start,
         read_log=ScheduleLogs(core.reconciler, core.use(AgentQueries)).read,
+        jobs_of=schedules.jobs_of,
         after_restore=controller.after_restore,
     )

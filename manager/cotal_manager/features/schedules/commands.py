@@ -4,7 +4,7 @@ from functools import partial
 
 from cotal.errors import Code, CotalError
 from cotal.models.agents import Agent
-from cotal_manager.features.jobs.rows import queue_of
+from cotal_manager.features.jobs.rows import queue_of, shard_name
 from cotal_manager.features.schedules import rules, views
 from cotal_manager.features.schedules.controller import ScheduleController
 from cotal_manager.features.schedules.rows import SCHEDULES, ScheduleRow
@@ -39,6 +39,11 @@ class ScheduleCommands:
             return views.described(agent, agent.schedule, row, now)
 
         return list(map(described, agents))
+
+    async def jobs_of(self, name: str) -> list[str]:
+        """Return the names of the jobs of a schedule's kept runs, or none for any other name."""
+        row = (await self._table.read(name)).row
+        return [shard_name(run.id, 0) for run in row.runs] if isinstance(row, ScheduleRow) else []
 
     async def settle(self, seen: Observation) -> None:
         """Return once the schedule counts its ticks or, if it is not to, has no run in progress."""

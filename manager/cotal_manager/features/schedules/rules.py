@@ -3,12 +3,16 @@
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+from cotal.models.agents import Phase
 from cotal.models.jobs import Outcome, Result
 from cotal.schedule import next_tick
+from cotal_keeper.protocol import Seat
+from cotal_manager.features.jobs.shards import is_over
 from cotal_manager.features.schedules.rows import RunNote, ScheduleRow, Timing
 from cotal_manager.lifecycle.hosts import HostsView
 from cotal_manager.lifecycle.ids import new_id
-from cotal_manager.lifecycle.rows import Asked, Desired, Spec, Unreadable
+from cotal_manager.lifecycle.planner import NoAnswer, Observation
+from cotal_manager.lifecycle.rows import Asked, Desired, Slot, Spec, Unreadable
 from cotal_manager.store.rows import Loss
 
 KEPT_RUNS = 20
@@ -82,13 +86,25 @@ def with_run(row: ScheduleRow, run: str, at: datetime, asked: Asked | None = Non
     return row.model_copy(update={"runs": [*row.runs, note]})
 
 
-def with_result(row: ScheduleRow, current: RunNote, result: Result) -> ScheduleRow:
+def with_result(row: ScheduleRow, current: RunNote, result: Result, at: datetime) -> ScheduleRow:
     """Record how the current run has ended, and leave out the runs that are no longer kept."""
     facts = {name: value for name, value in result if name in RunNote.model_fields}
-    runs = _with_current(row, current, **facts).runs
+    runs = _with_current(row, current, finished_at=at, **facts).runs
     failures = [run for run in runs if has_failed(run)]
     kept = {run.id for run in (*runs[-KEPT_RUNS:], *failures[-KEPT_FAILURES:])}
     return row.model_copy(update={"runs": [run for run in runs if run.id in kept]})
+
+
+def may_have_ended(job: Observation) -> bool:
+    """True if a job that has no result yet is over or ending, or its keeper has yet to be asked."""
+    slot, seat = job.slot, job.seat
+    if not isinstance(slot, Slot) or not slot.taken:
+        return is_over(slot)
+    if slot.phase is Phase.TERMINALIZING or seat is NoAnswer.NOT_YET:
+        return True
+    if isinstance(seat, Seat):
+        return seat.fate is not None
+    return seat is None and slot.phase is Phase.ACTIVE
 
 
 def has_failed(run: RunNote) -> bool:

@@ -3,16 +3,13 @@
 import contextlib
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import partial
 
-from cotal.models.agents import Phase
 from cotal.models.jobs import Outcome, Result
 from cotal.models.launch import Launch
-from cotal_keeper.protocol import Seat
 from cotal_manager.features.jobs.controller import JobController
 from cotal_manager.features.jobs.rows import NO_LAUNCH, QUEUES, RUNS, RunRow, queue_of, shard_name
-from cotal_manager.features.jobs.shards import is_over
 from cotal_manager.features.schedules import rules
 from cotal_manager.features.schedules.rows import SCHEDULES, RunNote, ScheduleRow
 from cotal_manager.lifecycle.intents import is_taken
@@ -84,10 +81,7 @@ class ScheduleSteps:
             return is_taken((await self._store.slots.read(self.name)).row)
         # A run that ended while no manager was there must not count as an overlap.
         seen = (await self.reconciler.reader.one(shard_name(row.current.id, 0))).seen
-        if isinstance(seen.slot, Slot) and seen.slot.phase is Phase.ACTIVE:
-            return seen.seat is None or (isinstance(seen.seat, Seat) and seen.seat.fate is not None)
-        retiring = isinstance(seen.slot, Slot) and seen.slot.phase is Phase.TERMINALIZING
-        return retiring or is_over(seen.slot)
+        return rules.may_have_ended(seen)
 
     def _do(self, step: Callable[[], Awaitable[None]], also_changes: object = None) -> Do:
         async def unless_overtaken() -> None:
@@ -118,7 +112,7 @@ class ScheduleSteps:
             id=note.id,
             queue=queue_of(self.name),
             schedule=self.name,
-            after=member.after or None if member else None,
+            after=member.after if member else None,
             launch=_launch_of_job(self.name, launch),
             asked=note.asked or Asked(requester=f"schedule {self.name}", command="run"),
             submitted_at=note.submitted_at,
@@ -138,17 +132,19 @@ class ScheduleSteps:
 
     async def _record(self, row: ScheduleRow, current: RunNote, result: Result) -> None:
         """Note the outcome. That comes last, so that a crash leaves no old run behind."""
-        after = rules.with_result(row, current, result)
+        took = timedelta(milliseconds=result.waited_ms + (result.ran_ms or 0))
+        after = rules.with_result(row, current, result, current.submitted_at + took)
         if rules.is_schedule(self.spec):
             # The output of a weekly run must still be there six days later.
-            await self._retain_job(current.id, rules.next_due(row))
+            now = self.moment.now
+            await self._retain_job(current.id, max(now, rules.next_due(row) or now))
         runs = self._store.table(RUNS)
         for dropped in {run.id for run in row.runs} - {run.id for run in after.runs}:
             await self._retain_job(dropped, _LONG_AGO)
             await runs.delete(dropped, (await runs.read(dropped)).revision)
         await self._write(after)
 
-    async def _retain_job(self, run: str, since: datetime | None) -> None:
+    async def _retain_job(self, run: str, since: datetime) -> None:
         """Have the retention of the job's rows and log count from this time."""
 
         def change(spec: Spec | Unreadable | None) -> Spec | None:

@@ -31,7 +31,10 @@ def described(
         "last_run": _shown(finished[-1]) if finished else None,
         "earlier_runs": earlier or None,
     }
-    return agent.model_copy(update={"state": state, "schedule": status.model_copy(update=facts)})
+    changes: dict[str, object] = {"state": state, "schedule": status.model_copy(update=facts)}
+    if isinstance(agent, AgentDetail):
+        changes["log_file"] = None  # Each run has its own.
+    return agent.model_copy(update=changes)
 
 
 def _next_run(status: ScheduleStatus, row: ScheduleRow | None, now: datetime) -> datetime | None:

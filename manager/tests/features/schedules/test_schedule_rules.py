@@ -7,17 +7,22 @@ import pytest
 
 from cotal.models.launch import Launch
 from cotal.schedule import check_expression, check_time_zone, next_tick
-from cotal_keeper.protocol import Activity, Seat
+from cotal_keeper.protocol import Activity, EndReason, Seat
 from cotal_manager.features.schedules import rules
 from cotal_manager.features.schedules.rows import Timing
 from cotal_manager.lifecycle import plans
 from cotal_manager.lifecycle.hosts import HostsView, PeerHost
-from cotal_manager.lifecycle.planner import Observation, Planner
+from cotal_manager.lifecycle.planner import NoAnswer, Observation, Planner
 from cotal_manager.lifecycle.rows import Slot, Spec
 
 NOON = datetime(2030, 1, 1, 12, tzinfo=UTC)
 HOURLY = Timing(expression="@hourly", spec_run=1)
 SPRING, AUTUMN = "2030-03-31T00:45+01:00", "2030-10-27T01:45+02:00"
+SLOT = Slot(
+    alias="a", lifecycle_uid="a" * 32, actor="U" + "A" * 55, instance="me", host="host",
+    phase="active", launch=Launch(command=["x"], cwd="/"), run=1, created_at=NOON,
+)  # fmt: skip
+SEAT = Seat("a", SLOT.lifecycle_uid, Activity.RUNNING, actor="U")
 
 
 def at(minutes, me="me"):
@@ -85,11 +90,14 @@ def test_a_clock_that_is_set_back_repeats_no_tick_unless_it_was_far_out():
 def test_the_planner_never_keeps_a_schedule_running():
     launch = Launch(command=["x"], cwd="/", restart="never", schedule="@daily")
     spec = Spec(alias="a", desired="running", run=1, launch=launch)
-    slot = Slot(
-        alias="a", lifecycle_uid="a" * 32, actor="U" + "A" * 55, instance="me", host="host",
-        phase="active", launch=Launch(command=["x"], cwd="/"), run=1, created_at=NOON,
-    )  # fmt: skip
-    seat = Seat("a", slot.lifecycle_uid, Activity.RUNNING, actor="U")
     planner = Planner("me", timedelta(hours=1))
     assert planner.plan(Observation("a", None, spec, None), NOON) == plans.Leave()
-    assert isinstance(planner.plan(Observation("a", slot, spec, seat), NOON), plans.Retire)
+    assert isinstance(planner.plan(Observation("a", SLOT, spec, SEAT), NOON), plans.Retire)
+
+
+def test_only_a_job_that_may_still_run_makes_a_tick_an_overlap():
+    finished = Seat("a", SEAT.uid, Activity.GONE, actor="U", fate=EndReason.FINISHED)
+    for seat in (finished, None, NoAnswer.NOT_YET):
+        assert rules.may_have_ended(Observation("a", SLOT, None, seat))
+    for slot, seat in ((SLOT, SEAT), (SLOT, NoAnswer.SILENT), (None, None)):
+        assert not rules.may_have_ended(Observation("a", slot, None, seat))
