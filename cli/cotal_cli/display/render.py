@@ -5,8 +5,8 @@ import shlex
 import sys
 from collections.abc import Iterable, Sequence
 
-from cotal.models.agents import Agent, AgentDetail
-from cotal.models.launch import Liveness, Probe, RestartLimit
+from cotal.models.agents import Agent, AgentDetail, SpecSummary
+from cotal.models.launch import Liveness, Probe, RestartLimit, StopScope
 from cotal.text import format_duration, format_size, printable
 from cotal_cli.display import phrases, schedules
 
@@ -139,10 +139,14 @@ def _detail(agent: AgentDetail) -> None:
             and format_duration(spec.reschedule_after_ms / 1000),
             "env files": " ".join(spec.env_files),
             "variables": " ".join(spec.env_names),
+            "expands": spec.expand_env and "$NAME in the values of its variables",
+            "sockets": shlex.join(spec.sockets or ()),
+            "port": spec.port and f"{spec.port}, plus one for each earlier replica",
+            "one-shot": spec.one_shot and "ready once it has exited 0",
             "streams": "terminal" if spec.tty else "pipes",
             "restart": spec.restart,
             "restart limit": _limit(spec.restart_limit) if spec.restart_limit else None,
-            "stop": f"{spec.stop_signal}, then {format_duration(spec.grace_ms / 1000)} of grace",
+            "stop": _stop(spec),
             "publish": " ".join(spec.publish),
             "subscribe": " ".join(spec.subscribe),
             "queues": " ".join(spec.queues or ()),
@@ -160,21 +164,34 @@ def _detail(agent: AgentDetail) -> None:
     table(shown + events, 1)
 
 
+def _stop(spec: SpecSummary) -> str:
+    whom = " to the main process" if spec.stop_scope is StopScope.MAIN else ""
+    return f"{spec.stop_signal}{whom}, then {format_duration(spec.grace_ms / 1000)} of grace"
+
+
+def _check(probe: Probe | Liveness) -> str | None:
+    """Describe the kinds of probe that readiness and liveness share."""
+    if probe.command is not None:
+        return f"{shlex.join(probe.command)} succeeds"
+    if probe.tcp is not None:
+        return f"port {probe.tcp} is open"
+    return probe.http and f"GET {probe.http} succeeds"
+
+
 def _probe(probe: Probe) -> str:
-    what = "it reports so" if probe.reported else "it is connected to the broker"
+    what = _check(probe)
     if probe.log is not None:
         what = f"its output has {shlex.quote(probe.log)}"
-    elif probe.command is not None:
-        what = f"{shlex.join(probe.command)} succeeds"
-    elif probe.tcp is not None:
-        what = f"port {probe.tcp} is open"
+    elif probe.reported:
+        what = "it reports so"
+    elif probe.broker:
+        what = "it is connected to the broker"
     return f"{what}, within {format_duration(probe.timeout_ms / 1000)}"
 
 
 def _liveness(probe: Liveness) -> str:
-    what = f"{shlex.join(probe.command)} succeeds" if probe.command else f"port {probe.tcp} is open"
     every = format_duration(probe.every_ms / 1000)
-    return f"{what}; asked every {every}, ended at failure {probe.failures}"
+    return f"{_check(probe)}; asked every {every}, ended at failure {probe.failures}"
 
 
 def _limit(limit: RestartLimit) -> str:
