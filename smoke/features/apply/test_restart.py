@@ -1,6 +1,11 @@
 """`restart` of a replica set, which rolls."""
 
-from cotal_manager.features.agents.roll import batches
+import itertools
+import math
+
+import pytest
+
+from cotal_manager.features.agents.roll import batch_size
 from smoke.rig import hosts
 from smoke.rig.fleets import apply, events, pids, versions
 from smoke.rig.processes import until
@@ -19,15 +24,25 @@ def changed(site, before):
     return {name for name, _ in pids(site).items() - before.items()}
 
 
-def test_a_large_set_goes_in_tenths_after_one_replica_unless_it_is_staggered():
-    def sizes(count, **options):
-        aliases = [str(number) for number in range(count)]
-        found = batches(aliases, count, **{"staggered": False} | options)
-        assert [alias for batch in found for alias in batch] == aliases
-        return list(map(len, found))
+def test_a_batch_is_a_tenth_and_a_large_set_that_is_late_goes_in_up_to_quarters():
+    assert [batch_size(count, count, math.inf) for count in (1, 10, 11, 1000)] == [1, 1, 2, 100]
+    assert [batch_size(1000, 700, fit) for fit in (20, 5, 1, -1)] == [100, 200, 250, 250]
+    assert batch_size(10, 9, 0) == 1
 
-    assert (sizes(0), sizes(10), sizes(12)) == ([], [1] * 10, [1, 2, 2, 2, 2, 2, 1])
-    assert (sizes(1000), sizes(50, staggered=True)) == ([1, *[100] * 9, 99], [1] * 50)
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("more", "most"), [("", 2), (", stagger: 1ms", 1)])
+def test_one_replica_goes_first_and_then_batches_unless_they_are_staggered(fleet, more, most):
+    apply(fleet, f"w: {{SERVER(v1), ready: {{log: serving}}, replicas: 11{more}}}")
+    fleet.flag("events").unlink()
+    fleet.flag("unready.w-2").touch()
+    rolling = fleet.send("restart", names=["w"], timeout_s=3600)
+    until(lambda: {"start w-2 v1", f"start w-{1 + most} v1"} <= set(events(fleet)))
+    assert events(fleet)[:3] == one_by_one("w-1")
+    fleet.flag("unready.w-2").unlink()
+    rolling.result()
+    steps = ({"stop": 1, "ready": -1}.get(line.split()[0], 0) for line in events(fleet))
+    assert max(itertools.accumulate(steps)) == most
 
 
 def test_restart_rolls_a_set_after_what_it_depends_on_and_on_any_host(sites):

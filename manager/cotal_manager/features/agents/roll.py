@@ -2,7 +2,8 @@
 
 One replica goes first, so that a change which cannot work costs only that one. The rest follow in
 batches of a tenth of the set, which is one at a time for up to ten replicas. A batch begins once
-the one before has stayed ready for a second, and the first failure halts the roll.
+the one before has stayed ready for a second, and the first failure halts the roll. If a larger set
+would miss the command's time-out at that pace, its batches grow to a quarter.
 """
 
 import math
@@ -25,13 +26,18 @@ from cotal_manager.service.changes import WRITES_AT_ONCE, Changes
 
 _BATCHES = 10
 """Each batch takes over a second, and a roll of any size should fit in a time-out of a minute."""
+_FEWEST_BATCHES = 4
+_SHARE_OF_TIME = 0.7
+"""Only this much of the time that is left is planned for, since a larger batch takes longer."""
 
 
-def batches(aliases: list[str], set_size: int, *, staggered: bool) -> list[list[str]]:
-    """Split the aliases that are to be replaced. A staggered batch would wait without serving."""
-    size = 1 if staggered else max(1, math.ceil(set_size / _BATCHES))
-    later = [aliases[start : start + size] for start in range(1, len(aliases), size)]
-    return [aliases[:1], *later] if aliases else []
+def batch_size(set_size: int, left: int, time_for_batches: float) -> int:
+    """Return how many go next. `time_for_batches` is how many like the last fit in the time-out."""
+    usual = math.ceil(set_size / _BATCHES)
+    if usual == 1:
+        return 1
+    needed = math.ceil(left / max(1, time_for_batches * _SHARE_OF_TIME))
+    return max(usual, min(needed, set_size // _FEWEST_BATCHES))
 
 
 class Roller:
@@ -99,13 +105,18 @@ class Roller:
             # A replica that an earlier roll left failing halts this one too.
             await self._changes.each(current, await_ready)
             # Replicas that are not ready go first, since they serve nobody.
-            in_turn = sorted(stale, key=self._is_ready)
-            for batch in batches(in_turn, len(launches), staggered=member.stagger_ms > 0):
+            left, size = sorted(stale, key=self._is_ready), 1
+            while left:
+                began = anyio.current_time()
                 # The stagger is waited out now, while the old process still serves.
                 await self._changes.sleep(readiness.stagger.pause_left_s(member))
                 if waiting := readiness.waits_for(member):
                     raise not_launched(member.group, waiting, self._command)
+                batch, left = left[:size], left[size:]
                 await self._changes.each(batch, replace_and_await)
+                if not member.stagger_ms:  # A staggered batch would wait without serving.
+                    now, deadline = anyio.current_time(), anyio.current_effective_deadline()
+                    size = batch_size(len(launches), len(left), (deadline - now) / (now - began))
         except CotalError as error:
             if not untouched:
                 raise
