@@ -58,7 +58,7 @@ def test_a_signal_reaches_the_command_and_a_second_one_kills_it(fleet):
 
 @pytest.mark.slow
 def test_a_time_out_ends_even_a_command_that_ignores_signals(fleet):
-    caller = Caller(fleet, "trap '' TERM; exec sleep 600", "--timeout", "3")
+    caller = Caller(fleet, "trap '' TERM; exec sleep 600", "--timeout", "5")
     code, _, err = caller.outcome()
     assert (code, "has been ended" in err, caller.is_gone()) == (3, True, True)
     assert caller.recorded() == ("SIGKILL", "interrupted")
