@@ -109,9 +109,21 @@ def test_a_loss_that_nobody_saw_has_bounds_unless_down_caused_it(fleet, how):
     if how == "down":
         assert began <= at <= ended
     else:
-        assert earliest[0] <= ended < at and len(earliest) == 1
+        assert len(earliest) == 1 and earliest[0] <= ended < at
         assert re.search(r"disconnected \d+s\+", fleet.cotal("ps").stdout)
         assert "for between" in fleet.cotal("inspect", "a").stdout
+
+
+@pytest.mark.slow
+def test_a_loss_is_found_behind_more_than_a_page_of_closed_calls(fleet):
+    lost, busy = (fleet.creds(fleet.spawn(name)) for name in ("lost", "busy"))
+    fleet.kill_manager()
+    closed = during(lambda: fleet.run(fleet.connect(lost).close()))
+    for _ in range(1100):
+        fleet.run(fleet.connect(busy, name="cotal").close())
+    restarted = during(fleet.start)
+    (at,) = until(lambda: losses(fleet))["lost"]
+    assert closed <= at < restarted and list(losses(fleet)) == ["lost"]
 
 
 def test_every_host_gives_the_same_answer(sites):
