@@ -35,7 +35,7 @@ def start_without(site, features):
 
 @pytest.mark.parametrize(
     "deleted",
-    [["jobs", "tasks", "lanes"], sorted(FEATURES - {"agents"})],
+    [["jobs", "schedules", "tasks", "lanes"], sorted(FEATURES - {"agents"})],
     ids=["jobs-tasks-lanes", "all-but-agents"],
 )
 def test_a_manager_without_some_features_runs_an_agent(site, deleted):
@@ -57,7 +57,7 @@ def test_a_backup_with_the_rows_of_a_missing_feature_is_refused_whole(sites):
     full, reduced = sites("full").start(), sites("reduced")
     full.spawn("alpha")
     full.cotal("task", "add", "Port the parser")
-    start_without(reduced, ["jobs", "tasks", "lanes"])
+    start_without(reduced, ["jobs", "schedules", "tasks", "lanes"])
     refusal = reduced.refusal("restore", rows=full.call("backup")["rows"])
     assert refusal.code == "invalid-input"
     assert "spec.alpha" not in reduced.rows().names()

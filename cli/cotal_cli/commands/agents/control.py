@@ -16,7 +16,7 @@ from cotal_cli.invocation import Invocation, argument, option, warn
 Every = Annotated[bool, option("--all", "Do this to every agent.")]
 Lifecycle = Annotated[
     str | None,
-    option("--lifecycle UID", "Refuse unless the agent's lifecycleUid is still this one."),
+    option("--lifecycle UID", "Refuse unless `ps --json` still gives this lifecycleUid for it."),
 ]
 
 _MEASURED_FIELDS = ("connected", "connected_at", "usage")

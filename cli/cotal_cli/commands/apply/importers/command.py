@@ -20,7 +20,9 @@ async def import_(
         str | None, option("--env NAME", "For pm2: also use the variables under env_NAME.")
     ] = None,
 ) -> None:
-    """Convert a Procfile, supervisord, pm2 or process-compose file to a fleet file.
+    """Convert another tool's file to a fleet file.
+
+    It reads a Procfile, and the files of supervisord, pm2 and process-compose.
 
     It prints the fleet file and starts nothing. Each setting that is not carried over is listed on
     stderr.
