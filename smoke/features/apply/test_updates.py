@@ -43,7 +43,8 @@ def test_a_changed_probe_is_passed_anew_and_only_a_start_can_pass_a_log_probe(fl
     probed = "a: {SERVER(v1), ready: {command: test -e go, timeout: %s}}"
     error = fleet.refusal("apply", **fleets.request(fleet, probed % "300ms"))
     assert ("a was not ready in time" in error.message, pids(fleet)) == (True, before)
-    assert changes(fleet, f"a: {{{READY}}}") == {"a": ("replace", ["ready"])}
+    assert changes(fleet, f"a: {{{READY}}}", dry_run=True) == {"a": ("replace", ["ready"])}
+    apply(fleet, f"a: {{{READY}}}")
 
     before = pids(fleet)
     fleet.flag("go").touch()
