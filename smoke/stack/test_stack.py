@@ -43,6 +43,7 @@ def roll(load, replaced, *command, kill_keeper=False):
 
     with ThreadPoolExecutor() as pool, contextlib.ExitStack() as tasks:
         gates = tasks.enter_context(load.tasks_held()) if WORKERS[0] in replaced else {}
+        under_way = set(load.shop.unpacked())
         with load.requests_held():
             running = pool.submit(site.cotal, *command)
             for replicas in (WEB, WORKERS):
@@ -55,6 +56,7 @@ def roll(load, replaced, *command, kill_keeper=False):
     running.result()
     assert not old & pids(site, *replaced)
     assert pids(site, *others) == kept
+    until(lambda: under_way.isdisjoint(load.shop.unpacked()), "no task was lost")
     assert load.failures == []
 
 

@@ -14,9 +14,9 @@ MUTANTS = [
     ),
     Mutant(
         "gunicorn-drops-its-requests-at-a-stop",
-        "deploy/stack/fleet.yaml",
-        "--workers 2",
-        "--workers 2 --graceful-timeout 0",
+        "deploy/stack/shop.py",
+        "import time\n",
+        "import signal, time\nsignal.signal(signal.SIGTERM, signal.SIG_DFL)\n",
         DEPLOYS,
     ),
     Mutant(
