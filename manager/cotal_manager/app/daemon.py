@@ -332,9 +332,10 @@ class Daemon:
 
     def _end_process(self, component: Component, *, ours: bool) -> None:
         """End the keeper or broker, whichever manager started it. One with a unit would return."""
-        with holder_of(self._home.lock(component)) as holder:
-            if ours and holder is not None:
-                holder.send(signal.SIGTERM, signal.SIGCONT)
-                if not holder.exits_within(_EXIT_S):
-                    holder.send(signal.SIGKILL)
-                    holder.exits_within(_EXIT_S)
+        for _ in range(2):  # Once the keeper has gone, its standby is the holder, until it follows.
+            with holder_of(self._home.lock(component)) as holder:
+                if ours and holder is not None:
+                    holder.send(signal.SIGTERM, signal.SIGCONT)
+                    if not holder.exits_within(_EXIT_S):
+                        holder.send(signal.SIGKILL)
+                        holder.exits_within(_EXIT_S)
