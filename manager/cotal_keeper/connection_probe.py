@@ -26,8 +26,8 @@ _FIRST_LOOK_S = 0.002
 _MAX_PAUSE_S = 0.1
 _RESCAN_S = 0.5
 _MAX_HEAD_BYTES = 16384
-_STATUS = re.compile(rb"(?:HTTP/1\.\d 1\d\d.*?\r?\n\r?\n)*HTTP/1\.\d ([2-9]\d\d)", re.DOTALL)
-"""This skips interim responses, such as 103 Early Hints."""
+_STATUS = re.compile(rb"(?>HTTP/1\.\d 1\d\d.*?\r?\n\r?\n)*HTTP/1\.\d ([2-9]\d\d)", re.DOTALL)
+"""This skips interim responses, such as 103 Early Hints. It must not backtrack into them."""
 
 
 class OwnSocket(NamedTuple):
@@ -70,6 +70,9 @@ class ConnectionProbe:
             timer.cancel()
 
     def _time_out(self, timeout_s: float) -> None:
+        if self.outrun and any(map(peer_sockets.is_hidden, self._pids)):
+            self._end("cannot tell which replica answers, unless the keeper has CAP_SYS_PTRACE")
+            return
         what = "reached only other replicas" if self.outrun else "got no answer"
         self._end(f"{what} in {format_duration(timeout_s)}")
 

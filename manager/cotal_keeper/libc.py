@@ -4,14 +4,15 @@ A Python that was built for old systems, as conda's are, has no pidfds, no files
 `setsid` in its `posix_spawn`, whatever the system that it runs on has.
 """
 
+import contextlib
 import ctypes
 import fcntl
 import os
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 _LIBC = ctypes.CDLL(None, use_errno=True)
-_PR_SET_CHILD_SUBREAPER = 36
+_PR_GET_DUMPABLE, _PR_SET_DUMPABLE, _PR_SET_CHILD_SUBREAPER = 3, 4, 36
 _SYS_PIDFD_SEND_SIGNAL, _SYS_PIDFD_OPEN = 424, 434
 _SETSIGDEF, _SETSIGMASK, _SETSID = 0x04, 0x08, 0x80
 _MFD_CLOEXEC = 1
@@ -24,6 +25,19 @@ _Opaque = ctypes.c_uint64 * 128
 def become_subreaper() -> None:
     if _LIBC.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) != 0:
         raise OSError("the kernel does not let the keeper become a subreaper")
+
+
+@contextlib.contextmanager
+def file_access_as(uid: int, gid: int) -> Iterator[None]:
+    """Reach files as this account. Unlike `seteuid`, that gives it no power over the keeper."""
+    dumpable = _LIBC.prctl(_PR_GET_DUMPABLE, 0, 0, 0, 0)
+    own_gid, own_uid = _LIBC.setfsgid(gid), _LIBC.setfsuid(uid)
+    try:
+        yield
+    finally:
+        _LIBC.setfsuid(own_uid)
+        _LIBC.setfsgid(own_gid)
+        _LIBC.prctl(_PR_SET_DUMPABLE, dumpable, 0, 0, 0)  # The change of ids has cleared it.
 
 
 def pidfd_open(pid: int) -> int:

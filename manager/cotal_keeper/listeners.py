@@ -63,6 +63,13 @@ class Listeners:
                 self._close(address)
         self._on_change(alias, addresses)
 
+    def take(self, alias: str, addresses: Sequence[str]) -> None:
+        """Assign the addresses, unless another agent has taken one since they were checked."""
+        for address in set(addresses).difference(self.by_alias.get(alias, ())):
+            if RESERVED not in self._aliases.get(address, ()):
+                self._check_no_stranger(address, {_set_of(alias)})
+        self.assign(alias, addresses)
+
     def _note(self, alias: str, addresses: tuple[str, ...]) -> None:
         self.by_alias[alias] = addresses
         for address in addresses:
@@ -89,11 +96,49 @@ class Listeners:
         """
         sets = set(map(_set_of, ending))
         for address in addresses:
-            if aliases := self._aliases.get(address, set()) - {RESERVED}:
-                if strangers := sorted(a for a in aliases if _set_of(a) not in sets):
-                    raise _cannot_listen(address, f"the agent {strangers[0]} has it")
-            elif not self._is_listening(address):
-                _check_free(address, addresses, set(filter(None, ending.values())))
+            self._check_no_stranger(address, sets)
+            if not self.count_aliases(address) and not self._is_listening(address):
+                self._check_free(address, addresses, ending)
+
+    def _check_no_stranger(self, address: str, sets: Collection[str]) -> None:
+        aliases = self._aliases.get(address, set()) - {RESERVED}
+        if strangers := sorted(alias for alias in aliases if _set_of(alias) not in sets):
+            raise _cannot_listen(address, f"the agent {strangers[0]} has it")
+
+    def _check_free(
+        self, address: str, beside: Collection[str], ending: dict[str, int | None]
+    ) -> None:
+        """Raise if the address is taken, unless the end of one alias in `ending` frees it."""
+        try:
+            with _bound(address, beside):
+                if is_path(address):
+                    os.unlink(address)
+            return
+        except OSError as error:
+            if error.errno != errno.EADDRINUSE:
+                raise _cannot_listen(address, _explain(error)) from None
+        inodes = peer_sockets.listening_on(address)
+        held = self._sockets_of(ending)
+        if not inodes or inodes.difference(*held.values()):
+            raise _cannot_listen(address, "it is taken")
+        holders = sorted(alias for alias in held if held[alias] & inodes)
+        # Replicas are replaced in turn, and a socket that is still wanted is never closed.
+        if len(holders) > 1 or inodes & self._inodes_of(beside):
+            why = f"it is not freed by replacing {holders[0]}, so stop that agent or its set first"
+            raise _cannot_listen(address, why)
+
+    def _sockets_of(self, marks: dict[str, int | None]) -> dict[str, set[int]]:
+        """Return the sockets that we hold for each alias, and those that its processes hold."""
+        held = {alias: self._inodes_of(self.by_alias.get(alias, ())) for alias in marks}
+        alias_of = {mark: alias for alias, mark in marks.items() if mark is not None}
+        for pid, mark in procfs.marks().items():
+            if mark is not None and mark in alias_of:
+                held[alias_of[mark]] |= peer_sockets.held_by([pid])
+        return held
+
+    def _inodes_of(self, addresses: Collection[str]) -> set[int]:
+        held = filter(None, (self._link.held.get(_name(address)) for address in addresses))
+        return {os.fstat(descriptors[0]).st_ino for descriptors in held}
 
     @contextlib.contextmanager
     def _held(self, address: str) -> Iterator[socket.socket]:
@@ -158,18 +203,6 @@ def _bound(address: str, beside: Collection[str]) -> Iterator[socket.socket]:
 
 def _port(address: str) -> int | None:
     return None if is_path(address) else endpoint_of(address).port
-
-
-def _check_free(address: str, beside: Collection[str], ending_marks: set[int]) -> None:
-    """Raise if the address is taken, unless that is by a process which is about to be ended."""
-    try:
-        with _bound(address, beside):
-            if is_path(address):
-                os.unlink(address)
-    except OSError as error:
-        inodes = peer_sockets.listening_on(address) if error.errno == errno.EADDRINUSE else set()
-        if not inodes or not inodes <= peer_sockets.held_by(procfs.pids_with(ending_marks)):
-            raise _cannot_listen(address, _explain(error)) from None
 
 
 def _is_socket(path: str) -> bool:

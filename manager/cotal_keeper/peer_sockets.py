@@ -11,6 +11,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from cotal.addresses import endpoint_of, is_path
+from cotal_keeper import libc
 
 _NETLINK_SOCK_DIAG, _SOCK_DIAG_BY_FAMILY, _NLM_F_REQUEST = 4, 20, 1
 _ESTABLISHED, _SYN_RECEIVED, _LISTEN = 1, 3, 10
@@ -59,13 +60,31 @@ def held_by(pids: Iterable[int]) -> set[int]:
     """Return the sockets that these processes have open."""
     inodes = set()
     for pid in pids:
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError), _as_owner_of(pid):
             for fd in os.listdir(f"/proc/{pid}/fd"):
                 with contextlib.suppress(OSError):
                     kind, _, inode = os.readlink(f"/proc/{pid}/fd/{fd}").partition(":[")
                     if kind == "socket":
                         inodes.add(int(inode[:-1]))
     return inodes
+
+
+def is_hidden(pid: int) -> bool:
+    """True if `held_by` cannot see the process's sockets, as when it has changed its own ids."""
+    try:
+        with _as_owner_of(pid):
+            os.readlink(f"/proc/{pid}/cwd")
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return False
+
+
+def _as_owner_of(pid: int) -> contextlib.AbstractContextManager[None]:
+    """In a container, root mostly lacks the right to look into another account's processes."""
+    owner = os.stat(f"/proc/{pid}/fd")
+    if os.geteuid() == 0 and owner.st_uid != 0:
+        return libc.file_access_as(owner.st_uid, owner.st_gid)
+    return contextlib.nullcontext()
 
 
 def _table(name: str, columns: int) -> list[list[bytes]]:

@@ -92,15 +92,15 @@ class ProcessMonitor:
         if not self._checking or checks(config) == checks(old):
             return
         self.stop_checks()
-        probe, probed_from = config.probe, 0.0
+        probe = config.probe
         if probe is None and not ready:
             self._report(**_passed())
         elif probe and probe != old.probe and (not ready or probe.kind in POLLED_EVERY_S):
-            ready, probed_from = False, time.monotonic()
+            ready = False
             self._report(ready=False, ready_at=None, awaits=probe.kind, overdue=False, problem=None)
         elif ready:
             self._report(problem=None)
-        self.start(ready=ready, probed_from=probed_from)
+        self.start(ready=ready, probed_from=time.monotonic())
 
     def feed(self, data: bytes) -> None:
         self.tracker.note_output()

@@ -51,11 +51,13 @@ def own_children() -> set[int] | None:
     return None if listing is None else set(map(int, listing))
 
 
-def children_listing() -> list[bytes] | None:
+def children_listing(pid: int | None = None) -> list[bytes] | None:
+    """Return the children of a process with one thread, by default ours, or None if unknown."""
+    folder = f"self/task/{os.getpid()}" if pid is None else f"{pid}/task/{pid}"
     try:
-        with open(f"/proc/self/task/{os.getpid()}/children", "rb") as file:
+        with open(f"/proc/{folder}/children", "rb") as file:
             return file.read().split()
-    except FileNotFoundError:
+    except (FileNotFoundError, ProcessLookupError, PermissionError):
         return None
 
 

@@ -20,6 +20,8 @@ _COLOURS = re.compile(rb"\x1b\[[0-9;]*m|\r(?=\n)")
 @dataclass
 class _Progress(Kept):
     carried: bytes = b""
+    since: float = 0
+    """The time-out counts from here: the process's start, or an update of its checks."""
 
 
 class ReadinessCheck:
@@ -30,7 +32,7 @@ class ReadinessCheck:
         services: SeatServices,
         config: SeatConfig,
         probe: ProbeConfig,
-        spawned_at: float,
+        since: float,
         report: Callable[..., None],
         on_ready: Callable[[], None],
     ) -> None:
@@ -40,11 +42,12 @@ class ReadinessCheck:
         self._finished = self._overdue = False
         self._failure: str | None = None
         self._progress = services.state.keep(("readiness", config.uid), _Progress())
+        self._progress.since = since = self._progress.since or since
         self._pattern = OutputPattern(probe.text)
         self._runner = ProbeRunner(services, config, probe, self._tried)
-        self._deadline = services.loop.at(spawned_at + probe.timeout_s, self._time_out)
+        self._deadline = services.loop.at(since + probe.timeout_s, self._time_out)
         if probe.kind in POLLED_EVERY_S:
-            self._runner.try_at(spawned_at + POLLED_EVERY_S[probe.kind])
+            self._runner.try_at(since + POLLED_EVERY_S[probe.kind])
 
     def succeed(self) -> None:
         if not self._finished:
@@ -75,7 +78,8 @@ class ReadinessCheck:
         if failure is None:
             self.succeed()
             return
-        if self._kind != "tcp" and failure != self._failure:
+        is_plain = self._kind == "tcp" and not self._runner.outrun
+        if not is_plain and failure != self._failure:
             what = "command" if self._kind == "command" else "probe"
             self._report(problem=f"the readiness {what} {failure}")
         self._failure = failure

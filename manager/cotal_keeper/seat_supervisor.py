@@ -235,12 +235,12 @@ class SeatSupervisor:
     def _spawn(self) -> None:
         """Start the next process. Nothing is counted until it has started, or failed to."""
         spawner, progress, config = self._services.spawner, self._progress, self._settings
-        self._services.listeners.assign(config.alias, config.program.sockets or ())
         process, restarts = self._next_process()
         program = self._program(config, restarts)
         if not spawner.was_starting(process):
             progress.spawned_at = time.monotonic()
         try:
+            self._services.listeners.take(config.alias, program.sockets or ())
             pid, streams = spawner.spawn(
                 process, program, self._mark, self._sink, self._exited, progress.size
             )

@@ -102,8 +102,10 @@ class ProcessTrees:
         root = procfs.look_up(leader.pid) if leader else None
         if leader is None or root is None or root.zombie or not leader.holds_its_pid():
             return False
-        marks = procfs.marks(self.leaders.by_pid) if shell_line.is_plain_shell(root.pid) else {}
-        others = filter(None, map(procfs.look_up, marks))
+        # A scan of all processes for each replica of a large set would stall the keeper.
+        children = procfs.children_listing(root.pid)
+        pids = procfs.marks(self.leaders.by_pid) if children is None else map(int, children)
+        others = filter(None, map(procfs.look_up, pids))
         procfs.send(shell_line.main_process(root, others), number)
         return True
 

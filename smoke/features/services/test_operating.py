@@ -1,7 +1,9 @@
 """Signals, ties to a lifecycle, settings that change under a running process, and spreading."""
 
+import time
 from collections import Counter
 
+import psutil
 import pytest
 
 from smoke.rig import fleets, hosts, keepers, services
@@ -97,6 +99,29 @@ def test_probes_patterns_and_the_restart_policy_change_in_place(fleet):
     assert pids(fleet) == {"a": pid}
     fleet.flag("up").unlink()
     assert fleet.await_agent("a", state="failed")["lastExit"]["cause"] == "liveness"
+
+
+@pytest.mark.slow
+def test_a_new_probe_keeps_its_time_through_a_hand_over(fleet):
+    agents = "a: {command: [sleep, '3600'], %s}"
+    apply(fleet, agents % "")
+    process = psutil.Process(pids(fleet)["a"])
+    until(lambda: time.time() > process.create_time() + 11, "it is older than the time-out")
+    probe = "ready: {command: 'echo >> tries; test -e up', timeout: 10s}"
+    applying = fleet.send("apply", **fleets.request(fleet, agents % probe))
+    until(fleet.flag("tries").exists)
+    keepers.kill_one(fleet.home, "keeper")
+    before = fleet.flag("tries").stat().st_size
+    until(lambda: fleet.flag("tries").stat().st_size > before + 1)
+    fleet.flag("up").touch()
+    assert applying.result(60)["changes"][0]["action"] == "update"
+
+
+@pytest.mark.slow
+def test_a_signal_to_a_large_set_does_not_stall_the_keeper(site):
+    site.start("--max-agents", "400")
+    apply(site, "w: {command: 'cd . && sleep 3600', replicas: 400, grace: 0s}")
+    assert site.cotal("signal", "w", "CONT").stdout.count("sent SIGCONT") == 400
 
 
 @pytest.mark.slow_except(step="update-seat", when="before")

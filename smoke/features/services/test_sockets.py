@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-from smoke.rig import fleets, hosts, keepers
+from smoke.rig import fleets, hosts, keepers, tools
 from smoke.rig.fleets import apply, pids
 from smoke.rig.processes import kill, until
 from smoke.rig.services import PYTHON, answer, ask, connect, is_open, web
@@ -77,6 +77,26 @@ def test_an_address_that_is_taken_refuses_the_apply_before_anything_changes(flee
     assert "web has the socket" in fleet.cotal("apply", "-f", "fleet.yaml", code=2).stderr
 
 
+def test_a_move_to_an_overlapping_address_is_refused_unless_one_replacement_frees_it(fleet, port):
+    agents = f"web: {{{web('v1')}, replicas: %d, sockets: %s}}"
+    new, old = f"127.0.0.1:{port}", f"[::ffff:127.0.0.1]:{port}"
+    for replicas, wanted in ((2, [new]), (1, [old, new])):
+        apply(fleet, agents % (replicas, [old]))
+        before = pids(fleet)
+        refusal = fleet.refusal("apply", **fleets.request(fleet, agents % (replicas, wanted)))
+        assert "its set first" in refusal.message
+        assert pids(fleet) == before
+    apply(fleet, agents % (1, [new]))
+    assert ask(port)[2] == str(pids(fleet)["web-1"])
+
+
+def test_of_two_agents_that_ask_for_an_address_at_once_only_one_gets_it(fleet, port):
+    launch = fleet.launch(sockets=[f"127.0.0.1:{port}"])
+    spawns = [fleet.send("spawn", name=name, launch=launch) for name in "abcd"]
+    errors = [str(error) for spawn in spawns if (error := spawn.exception(60))]
+    assert (["has it" in error for error in errors], len(fleet.agent_pids())) == ([True] * 3, 1)
+
+
 def test_a_program_that_listens_by_itself_can_move_to_the_keepers_socket_and_back(fleet, port):
     by_itself = f"web: {{{web('v1')}, port: {port}, stopScope: main, ready: {{tcp: $PORT}}}}"
     apply(fleet, by_itself)
@@ -108,6 +128,31 @@ def test_a_replica_is_not_ended_because_another_takes_the_connections(fleet, por
     fleet.flag("asleep.web-1").touch()
     until(lambda: "only other replicas" in fleet.agent("web-1").get("note", ""))
     assert (fleet.agent("web-1")["ready"], fleet.agent("web-1")["restarts"]) == (True, 0)
+
+
+def test_replicas_of_another_account_are_told_apart_with_the_rights_of_a_container(site, port):
+    if os.geteuid() != 0:
+        pytest.skip("this needs a second account")
+    site.start(command=[tools.tool("setpriv"), "--bounding-set=-sys_ptrace", *site.manager_command])
+    serve = "open S, q(<&=3); %s push @clients, $c while undef $c, accept $c, S"
+    agents = (
+        f"web: {{command: [{tools.tool('perl')}, -e, '{serve}'], cwd: /, replicas: 2, "
+        f"sockets: '127.0.0.1:{port}', %s}}"
+    )
+    apply(site, agents % ("", f"user: nobody, ready: {{tcp: {port}, timeout: 10s}}"))
+    changes_its_ids = agents % ("$> = 65534;", f"ready: {{tcp: {port}, timeout: 1s}}")
+    site.refusal("apply", **fleets.request(site, changes_its_ids))
+    until(lambda: "CAP_SYS_PTRACE" in site.agent("web-1").get("note", ""))
+
+
+def test_many_interim_responses_do_not_stall_the_keeper(fleet, port):
+    with socket.create_server(("127.0.0.1", port)) as server:
+        server.settimeout(60)
+        fleet.spawn("a", ready={"http": f"http://127.0.0.1:{port}/"})
+        with server.accept()[0] as probe:
+            probe.recv(4096)
+            probe.sendall(b"HTTP/1.1 102 Processing\r\n\r\n" * 40)
+        until(lambda: "not HTTP" in fleet.agent("a").get("note", ""))
 
 
 def test_each_replica_has_its_own_port_and_is_probed_there(fleet, port):

@@ -67,8 +67,8 @@ MUTANTS = [
     Mutant(
         "a-taken-port-is-found-too-late",
         f"{KEEPER}/listeners.py",
-        "            elif not self._is_listening(address):",
-        "            elif False:",
+        "self._check_free(address, addresses, ending)",
+        "pass",
         SOCKETS + "an_address_that_is_taken_refuses_the_apply_before_anything_changes",
     ),
     Mutant(
@@ -105,5 +105,33 @@ MUTANTS = [
         "counts = siblings or {}",
         "counts = {}",
         OPERATING + "a_sets_replicas_are_spread_over_the_hosts_whatever_else_runs_there",
+    ),
+    Mutant(
+        "a-roll-waits-for-a-port-that-its-replicas-hold",
+        f"{KEEPER}/listeners.py",
+        "len(holders) > 1 or ",
+        "",
+        SOCKETS + "a_move_to_an_overlapping_address_is_refused_unless_one_replacement_frees_it",
+    ),
+    Mutant(
+        "two-agents-share-a-socket",
+        f"{KEEPER}/listeners.py",
+        "self._check_no_stranger(address, {_set_of(alias)})",
+        "pass",
+        SOCKETS + "of_two_agents_that_ask_for_an_address_at_once_only_one_gets_it",
+    ),
+    Mutant(
+        "a-probes-pattern-backtracks",
+        f"{KEEPER}/connection_probe.py",
+        "(?>HTTP",
+        "(?:HTTP",
+        SOCKETS + "many_interim_responses_do_not_stall_the_keeper",
+    ),
+    Mutant(
+        "a-hand-over-shortens-a-new-probes-time",
+        f"{KEEPER}/readiness.py",
+        "self._progress.since or since",
+        "since",
+        OPERATING + "a_new_probe_keeps_its_time_through_a_hand_over",
     ),
 ]
