@@ -1,5 +1,6 @@
 """`cotal exec`: what the command gets, its streams and terminal, and who may run one."""
 
+import asyncio
 import base64
 import hashlib
 import json
@@ -102,6 +103,19 @@ def test_streams_stay_apart_and_exact_and_a_closed_pipe_ends_the_command(fleet, 
     done = shell(fleet, line)
     assert (done.returncode, done.stderr, alive(int(done.stdout))) == (141, b"", False)
     assert run(fleet, "a", ["head", "-c2"], stdin=data).stdout == data[:2]
+
+
+def test_a_slow_caller_gets_all_that_a_commands_last_process_writes(fleet):
+    fleet.spawn("a")
+    sizes = []
+
+    async def slowly(data):
+        if not sizes:
+            await asyncio.sleep(2)  # This is longer than a process may linger.
+        sizes.append(len(data))
+
+    done = run(fleet, "a", "head -c 3000000 /dev/zero &", stdout=slowly)
+    assert (done.code, sum(sizes)) == (0, 3_000_000)
 
 
 def test_a_repeated_request_runs_nothing_twice_and_a_full_buffer_takes_no_more(fleet):

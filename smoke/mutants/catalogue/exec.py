@@ -71,4 +71,11 @@ MUTANTS = [
         "execs.Output, mutates=False",
         "smoke/features/access/test_access.py::test_the_broker_keeps_a_read_only_operator_from_changing_or_reading_secrets",
     ),
+    Mutant(
+        "exec-cuts-a-slow-callers-output-short",
+        f"{EXEC}/supervisor.py",
+        "self._status is not None and self._output_is_full()",
+        "False",
+        USE + "a_slow_caller_gets_all_that_a_commands_last_process_writes",
+    ),
 ]

@@ -35,7 +35,9 @@ from cotal_keeper import libc, procfs
 from cotal_keeper.outbox import Outbox, event
 
 _LINGER_S = 1.0
-"""What a finished command leaves behind has this long to finish too, as a `tee` in it would."""
+"""What a finished command leaves behind has this long to finish too, as a `tee` in it would.
+The time begins anew whenever the output is full, or a slow caller would lose the end of it.
+"""
 _RESCAN_S = 0.05
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
@@ -106,8 +108,8 @@ class _Supervisor:
         self._record("exec-started", detail=os.path.basename(self._order["argv"][0]))
         self._manager.send(pid=process.pid)
         # A terminal stays open here, so that the command can close it and open it again.
-        for fd in () if self._order["tty"] else self._order["streams"]:
-            os.close(fd)
+        if not self._order["tty"]:
+            os.close(self._order["streams"][0])
         while self._reap():
             self._send_due_signals()
             self._wait(signals)
@@ -169,8 +171,7 @@ class _Supervisor:
                 self._end_at = time.monotonic() + _LINGER_S
 
     def _wait(self, signals: int) -> None:
-        due_at = self._end_at if self._kill_at == math.inf else self._kill_at
-        left_s = None if due_at == math.inf else max(due_at - time.monotonic(), _RESCAN_S)
+        left_s = None if self._end_at == self._kill_at == math.inf else _RESCAN_S
         watched: list[Any] = [signals, self._manager.socket] if self._manager.is_open else [signals]
         ready = select.select(watched, [], [], left_s)[0]
         if signals in ready and set(os.read(signals, 4096)) & set(_STOP_SIGNALS):
@@ -194,11 +195,19 @@ class _Supervisor:
             self._kill_at = 0
 
     def _send_due_signals(self) -> None:
+        if self._status is not None and self._output_is_full():
+            self._end_at = time.monotonic() + _LINGER_S
         if time.monotonic() >= self._end_at:
             self._end(self._usual_signal, None)
         if time.monotonic() >= self._kill_at:
             for process in _descendants():
                 procfs.send(process, signal.SIGKILL)
+
+    def _output_is_full(self) -> bool:
+        outputs, poll = set(self._order["streams"][1:]), select.poll()
+        for fd in outputs:
+            poll.register(fd, select.POLLOUT)
+        return len(poll.poll(0)) < len(outputs)
 
     def _report_ending(self) -> None:
         status = self._status or 0
