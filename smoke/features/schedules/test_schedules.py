@@ -188,3 +188,7 @@ def test_the_last_runs_output_outlasts_the_retention_until_the_next_tick(site):
     run = last_run(site)["id"]
     site.call("reconcile")
     assert (site.call("runs")["runs"], site.output(f"{run}-0")) == ([], "ran\n")
+    site.call("rm", names=["s"])
+    until(lambda: "schedule.s" not in site.rows().names())
+    site.call("reconcile")
+    assert [key for key in site.rows().names() if run in key] == []

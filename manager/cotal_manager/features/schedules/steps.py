@@ -46,8 +46,8 @@ class ScheduleSteps:
         if row and row.current and (step := await self._next_for_run(row, row.current)):
             return step
         if self._timing is None:
-            is_left_over = row is not None and not rules.is_schedule(self.spec)
-            return self._do(self._delete) if is_left_over else Rest()
+            is_left_over = not rules.is_schedule(self.spec)
+            return self._do(partial(self._delete, row)) if row and is_left_over else Rest()
         aligned = rules.aligned(row, self._timing, self.moment)
         if row is None or aligned != row:
             return self._do(partial(self._align, aligned))
@@ -144,8 +144,8 @@ class ScheduleSteps:
             await runs.delete(dropped, (await runs.read(dropped)).revision)
         await self._write(after)
 
-    async def _retain_job(self, run: str, since: datetime) -> None:
-        """Have the retention of the job's rows and log count from this time."""
+    async def _retain_job(self, run: str, since: datetime | None) -> None:
+        """Have the retention of the job's rows and log count from this time, or from its end."""
 
         def change(spec: Spec | Unreadable | None) -> Spec | None:
             if not isinstance(spec, Spec) or spec.retained_from == since:
@@ -156,7 +156,9 @@ class ScheduleSteps:
         if since is _LONG_AGO:
             self.reconciler.engine.trigger(shard_name(run, 0))
 
-    async def _delete(self) -> None:
+    async def _delete(self, row: ScheduleRow) -> None:
+        for run in row.runs:  # The next tick, for which their output was kept, will not come.
+            await self._retain_job(run.id, None)
         queues, queue = self._store.table(QUEUES), queue_of(self.name)
         await queues.delete(queue, (await queues.read(queue)).revision)
         await self._store.table(SCHEDULES).delete(self.name, self.revision)
