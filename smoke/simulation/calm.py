@@ -82,6 +82,9 @@ class Calm:
                 f"{alias} is active, and alive exactly once",
             )
             self._require(slot.launch.on in (None, slot.host), f"{alias} runs where it is pinned")
+            order = world.hosts[slot.instance].keeper.orders[alias]
+            graces = {order.grace_s * 1000, slot.launch.grace_ms, spec.launch.grace_ms}
+            self._require(len(graces) == 1, f"{alias} has the settings that are wanted")
             return slot
         self._require(slot is None or slot.phase is Phase.RETIRED, f"{alias} is not halfway")
         self._require(not seats, f"{alias} has leaked no seat")

@@ -20,6 +20,7 @@ from cotal_manager.features.cluster.peer_commands import PeerCommands
 from cotal_manager.features.history.slot_writer import RecordingSlotWriter
 from cotal_manager.hosts.directory import HostDirectory, OwnHost
 from cotal_manager.hosts.registry import RegistryTable
+from cotal_manager.lifecycle import intents
 from cotal_manager.reconcile.launching.environment import Environment
 from cotal_manager.reconcile.ports import Ports
 from cotal_manager.reconcile.reconciler import Reconciler
@@ -27,6 +28,7 @@ from cotal_manager.redrive.gate import Gate
 from cotal_manager.redrive.policy import RetryBudget
 from cotal_manager.seats.channel import KeeperSilent
 from cotal_manager.seats.link import Listener
+from cotal_manager.service.changes import Changes
 from cotal_manager.store.lease import LeaseHolder
 from cotal_manager.store.losses import LossCheck, SyncMarks
 from cotal_manager.store.rows import HostEntry, Lease, Registry, Revocations, Store
@@ -191,7 +193,7 @@ class Process:
             await anyio.sleep(self._world.random.choice((1, 30)))
 
     def _route(self, fleet):
-        queries = AgentQueries(_HOME, fleet, self._link, meter=None, features=())
+        queries = AgentQueries(_HOME, fleet, self._link, None, _NoConnections(), features=())
         actions, siblings = AgentCommands(fleet, queries.view, ()), PeerCommands(fleet)
         hosts = HostCommands(fleet, actions, queries, status=None, servers=[])
         return {
@@ -200,6 +202,7 @@ class Process:
             commands.START: actions.start,
             commands.RESTART: actions.restart,
             commands.RM: actions.remove,
+            commands.APPLY: partial(_change_grace, Changes(fleet)),
             commands.HOLD: actions.hold,
             commands.RELEASE: actions.release,
             commands.RECONCILE: actions.reconcile,
@@ -262,3 +265,20 @@ class Process:
         await self.crash()
         with anyio.move_on_after(1), contextlib.suppress(CotalError):
             await self.ports.lease.release()
+
+
+class _NoConnections:
+    async def about(self, seats):
+        return None
+
+
+async def _change_grace(changes, request):
+    """Do as an `apply` that changes only `grace`: write a new launch for the same run."""
+    alias, grace_ms = request
+
+    def intent(seen):
+        spec = intents.existing(seen)[1]
+        launch = spec.launch.model_copy(update={"grace_ms": grace_ms})
+        return spec.model_copy(update={"launch": launch})
+
+    await changes.write(await changes.read(alias), intent)

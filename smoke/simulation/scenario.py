@@ -29,6 +29,7 @@ class Scenario:
             self._spawn: 6,
             self._stop: 4,
             self._other_command: 7,
+            self._update: 4,
             self._agent_exits: 3,
             self._toggle_cleanup: 3,
             self._change_weather: 3,
@@ -115,6 +116,9 @@ class Scenario:
         if command is commands.RECONCILE and request.name:
             self.world.refills[alias] += 1
         self._command(host, command, request)
+
+    async def _update(self, host, alias):
+        self._command(host, commands.APPLY, (alias, self._random.choice((0, 10_000))))
 
     async def _agent_exits(self, _, alias):
         for name in self.world.seats(alias):

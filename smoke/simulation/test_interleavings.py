@@ -302,7 +302,7 @@ def test_a_retirement_that_the_store_has_lost_leaves_no_agent_with_a_revoked_cre
         await anyio.sleep(LEASE_S)
         end = seats.end
 
-        async def unheard(*_):
+        async def unheard(*_, **__):
             seats.end = end
             raise KeeperSilent("no answer")
 

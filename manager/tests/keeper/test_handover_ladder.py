@@ -138,9 +138,9 @@ def test_a_seats_life(row, step, when, victim):
 def test_a_process_that_exits_as_soon_as_it_has_started_runs_once(row, what, when):
     manager, run = row.manager, "echo ran >> runs; echo ran"
     if what == "restart":
-        first = "[ -e go ] || { until [ -e go ]; do sleep 0.01; done; exit 1; }"
+        first = "[ -e go ] || { touch waiting; until [ -e go ]; do sleep 0.01; done; exit 1; }"
         manager.start(f"{first}; {run}", restart="on-failure")
-        until(lambda: psutil.Process(manager.seat()["pid"]).children())
+        until((row.home.root / "waiting").exists)
     row.arm("spawn", when)
     if what == "job":
         manager.start(f"{run}; exit 7")

@@ -20,7 +20,7 @@ pytestmark = pytest.mark.anyio
 
 @pytest.mark.parametrize("adopted_at", [0.5, 1.5, 2.5], ids=["listing", "other-rows", "after"])
 async def test_one_sweep_sees_the_seats_whenever_the_keeper_is_adopted(adopted_at):
-    seats, gate, saw_seats = Stub(adopted=False, known={}), Gate(), []
+    seats, gate, saw_seats = Stub(adopted=False, known={}, sockets={}), Gate(), []
 
     def now():
         return datetime.now(UTC)
@@ -56,7 +56,7 @@ async def test_a_slow_feature_delays_no_agent():
         driven_at.append(anyio.current_time() - began)
 
     ports = Stub(
-        seats=Stub(adopted=True, known={}),
+        seats=Stub(adopted=True, known={}, sockets={}),
         now=lambda: datetime.now(UTC),
         store=Stub(listing=listing),
         directory=Stub(hosts=None),
