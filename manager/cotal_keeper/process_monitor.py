@@ -12,7 +12,7 @@ from cotal_keeper.input_writer import InputWriter
 from cotal_keeper.liveness import LivenessCheck
 from cotal_keeper.loop import Timer
 from cotal_keeper.process_io import ProcessIO
-from cotal_keeper.protocol import SeatConfig
+from cotal_keeper.protocol import TRIAL_PENDING, SeatConfig
 from cotal_keeper.readiness import POLLED_EVERY_S, ReadinessCheck
 from cotal_keeper.services import SeatServices
 from cotal_keeper.streams import ProcessStreams
@@ -42,6 +42,7 @@ class ProcessMonitor:
         self._liveness: LivenessCheck | None = None
         self._deadline: Timer | None = None
         self._checking = False
+        self._on_trial = False
         loop, state = services.loop, services.state
         activeness = state.keep(("activeness", config.uid), Activeness(spawned_at))
         self.tracker = ConditionTracker(loop, activeness, config.stalled_after_s, report)
@@ -61,8 +62,9 @@ class ProcessMonitor:
     def full_screen(self) -> bool:
         return self._config.full_screen and self._config.program.tty
 
-    def start(self, *, ready: bool, probed_from: float = 0) -> None:
+    def start(self, *, ready: bool, on_trial: bool = False, probed_from: float = 0) -> None:
         config, self._checking = self._config, True
+        self._on_trial = on_trial
         if config.max_memory_bytes is not None:
             exceeded = partial(self._exceeded, config.max_memory_bytes)
             self._services.memory_limits.enforce(self._mark, config.max_memory_bytes, exceeded)
@@ -79,7 +81,7 @@ class ProcessMonitor:
                 self._services, config, config.probe, since, self._report, self._ready
             )
 
-    def update(self, config: SeatConfig, *, ready: bool) -> None:
+    def update(self, config: SeatConfig, *, ready: bool, on_trial: bool) -> None:
         """Check the process by new settings. If its probe is new and can be tried now, it is."""
         old, self._config = self._config, config
         if config.stalled_after_s != old.stalled_after_s:
@@ -92,6 +94,8 @@ class ProcessMonitor:
         if not self._checking or checks(config) == checks(old):
             return
         self.stop_checks()
+        on_trial = config.liveness is not None and (on_trial or config.liveness != old.liveness)
+        self._report(trial=TRIAL_PENDING if on_trial else None)
         probe = config.probe
         if probe is None and not ready:
             self._report(**_passed())
@@ -100,7 +104,7 @@ class ProcessMonitor:
             self._report(ready=False, ready_at=None, awaits=probe.kind, overdue=False, problem=None)
         elif ready:
             self._report(problem=None)
-        self.start(ready=ready, probed_from=time.monotonic())
+        self.start(ready=ready, on_trial=on_trial, probed_from=time.monotonic())
 
     def feed(self, data: bytes) -> None:
         self.tracker.note_output()
@@ -134,7 +138,7 @@ class ProcessMonitor:
         config, on_dead = self._config, partial(self._terminate, "liveness")
         if config.liveness is not None:
             self._liveness = LivenessCheck(
-                self._services, config, config.liveness, self._report, on_dead
+                self._services, config, config.liveness, self._report, on_dead, self._on_trial
             )
 
     def _exceeded(self, limit: int, used: int) -> None:

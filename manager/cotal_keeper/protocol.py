@@ -168,6 +168,10 @@ class ProcessExit(_Value):
     detail: str | None = None
 
 
+TRIAL_PENDING = "pending"
+TRIAL_FAILED = "failed"
+
+
 @dataclass(frozen=True)
 class Seat(_Value):
     """The state of one seat, as the keeper reports it. Times are Unix timestamps."""
@@ -192,6 +196,10 @@ class Seat(_Value):
     """This is the kind of readiness probe that the running process has yet to pass."""
     overdue: bool = False
     ready_at: float | None = None
+    one_shot: bool | None = None
+    """If true, people are shown the process as not ready, whatever `ready` says."""
+    trial: str | None = None
+    """`TRIAL_PENDING` or `TRIAL_FAILED` until the process passes a liveness probe that is new."""
     conditions: dict[str, tuple[float, str]] | None = None
     """Each kind of condition maps to the time when it began, and a detail."""
     output_at: float | None = None
@@ -261,6 +269,7 @@ class SeatConfig(_Value):
     """A process that has run for this long is ended."""
     main_only: bool = False
     """If true, the stop signal goes to the main process, and to others only once that is gone."""
+    one_shot: bool | None = None
 
     @classmethod
     def parse(cls, frame: Frame) -> Self:

@@ -37,7 +37,7 @@ _CANNOT_EXECUTE = 127
 _MAX_FAILED_RESUMES = 3
 _REMEMBERED_SIGNALS = 16
 _UNKNOWN_STATUS = "its exit status is unknown: it had outlived both a keeper and a standby"
-_NOT_READY = {"ready": False, "ready_at": None, "awaits": None, "overdue": False}
+_NOT_READY = {"ready": False, "ready_at": None, "awaits": None, "overdue": False, "trial": None}
 
 
 def backoff_s(short_runs: int, jitter: float) -> float:
@@ -133,7 +133,7 @@ class SeatSupervisor:
             )
             monitor = self._watch(config, progress.process, streams, seat.directory)
             if not progress.ending_tree:
-                monitor.start(ready=seat.ready)
+                monitor.start(ready=seat.ready, on_trial=seat.trial is not None)
         elif seat.activity is Activity.BACKOFF and not progress.ending_tree:
             interrupted = progress.is_new or services.spawner.was_starting(self._next_process()[0])
             moment = FIRST if interrupted else progress.restart_at
@@ -224,7 +224,9 @@ class SeatSupervisor:
         self._services.state.put(("config", config.uid), config.frame)
         self._services.state.touch(("seat", self._uid))
         if self._monitor is not None:
-            self._monitor.update(_probed_in(record.seat.directory, config), ready=record.seat.ready)
+            seat = record.seat
+            probed = _probed_in(seat.directory, config)
+            self._monitor.update(probed, ready=seat.ready, on_trial=seat.trial is not None)
 
     @property
     def _settings(self) -> SeatConfig:

@@ -22,7 +22,9 @@ class SeatStarter:
 
     def start(self, request: Request) -> None:
         config = SeatConfig.parse(request.frame)
-        seat = Seat(config.alias, config.uid, Activity.BACKOFF, actor=config.actor)
+        seat = Seat(
+            config.alias, config.uid, Activity.BACKOFF, actor=config.actor, one_shot=config.one_shot
+        )
         record = SeatRecord.of(seat, config)
         try:
             # The record comes first: a process without one could never be found again.

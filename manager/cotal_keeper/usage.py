@@ -9,7 +9,7 @@ from cotal_keeper import procfs
 from cotal_keeper.loop import Loop
 
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
-_EVERY_S = 1.0
+CHECKED_EVERY_S = 1.0
 _REST_PER_CHECK = 20
 
 
@@ -46,7 +46,7 @@ class MemoryLimits:
 
     def enforce(self, mark: int, limit_bytes: int, on_exceeded: Callable[[int], None]) -> None:
         self._limits[mark] = (limit_bytes, on_exceeded)
-        self._check_after(_EVERY_S)
+        self._check_after(CHECKED_EVERY_S)
 
     def release(self, mark: int) -> None:
         self._limits.pop(mark, None)
@@ -64,4 +64,4 @@ class MemoryLimits:
                 if sum(tree.resident.values()) > limit and (used := tree.memory_bytes()) > limit:
                     on_exceeded(used)
         finally:
-            self._check_after(max(_EVERY_S, (time.monotonic() - began) * _REST_PER_CHECK))
+            self._check_after(max(CHECKED_EVERY_S, (time.monotonic() - began) * _REST_PER_CHECK))

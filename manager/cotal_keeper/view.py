@@ -39,6 +39,8 @@ def readiness_note(seat: Seat, *, bare: bool = False) -> str | None:
 
 def facts_of(seat: Seat) -> dict[str, Any]:
     """Return the fields of `cotal.models.agents.Agent` that a seat supplies."""
+    awaits_exit = seat.one_shot and seat.ready
+    note = "not ready: waiting for it to exit 0" if awaits_exit else readiness_note(seat)
     return {
         "name": seat.alias,
         "lifecycle_uid": seat.uid,
@@ -49,9 +51,9 @@ def facts_of(seat: Seat) -> dict[str, Any]:
         "restarts": seat.restarts,
         "last_exit": seat.last_exit and seat.last_exit.frame(),
         "next_start_at": seat.next_start_at,
-        "ready": seat.ready if seat.pid else None,
-        "note": readiness_note(seat) or seat.problem,
-        "ready_at": seat.ready_at,
+        "ready": (seat.ready and not awaits_exit) if seat.pid else None,
+        "note": note or seat.problem,
+        "ready_at": None if awaits_exit else seat.ready_at,
         "last_output_at": seat.output_at,
         "progress": seat.progress and {"at": seat.progress[0], "text": seat.progress[1]},
         "conditions": _conditions(seat.conditions) if seat.conditions else None,

@@ -123,7 +123,7 @@ def _detail(agent: AgentDetail) -> None:
             "arguments" if spec.connector else "command": shlex.join(spec.command),
             "directory": spec.cwd,
             "fleet": spec.fleet,
-            "after": " ".join(spec.after or ()),
+            "after": _after(spec),
             "ready when": _probe(spec.ready) if spec.ready else None,
             "alive while": _liveness(spec.liveness) if spec.liveness else None,
             "memory ceiling": spec.max_memory_bytes and format_size(spec.max_memory_bytes),
@@ -162,6 +162,11 @@ def _detail(agent: AgentDetail) -> None:
     shown = [(label, str(value)) for label, value in rows.items() if value]
     shown[2:2] = schedules.details(agent.schedule) if agent.schedule else ()
     table(shown + events, 1)
+
+
+def _after(spec: SpecSummary) -> str:
+    names = " ".join(spec.after or ())
+    return f"{names} (only until launched)" if names and spec.order_only else names
 
 
 def _stop(spec: SpecSummary) -> str:

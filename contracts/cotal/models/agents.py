@@ -142,6 +142,7 @@ class SpecSummary(Wire):
     one_shot: bool | None = None
     schedule: str | None = None
     time_zone: str | None = None
+    order_only: bool | None = None
 
 
 class Operation(Wire):

@@ -76,7 +76,8 @@ class Fleet(Wire):
         for group in self.groups:
             launch = Launch.model_validate(dict(group.launch) | dict(group.real or ()))
             groups.append(group.model_copy(update={"launch": launch, "real": None}))
-        return Fleet(id=self.real_id or self.id, groups=groups)
+        is_path = self.id.startswith("/")  # A program may have given a loaded fleet a name.
+        return Fleet(id=self.real_id if self.real_id and is_path else self.id, groups=groups)
 
     @model_validator(mode="after")
     def _check_whole(self) -> Self:

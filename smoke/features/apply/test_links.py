@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from cotal.manifest import load
+from cotal.models.fleet import Fleet
 from cotal_manager.features.apply.ownership import is_another_release
 from smoke.rig import fleets, hosts
 from smoke.rig.fleets import pids
@@ -68,7 +69,7 @@ def test_paths_stay_as_typed_and_keep_their_meaning(tmp_path, monkeypatch):
     [
         ("/srv/current", "/srv/releases/green", "/srv/releases/blue", True),
         ("/srv/live", "/srv/releases/9f3a1c/app", "/srv/releases/b07e22/app", True),
-        ("/srv/current", "/srv/builds/new", "/srv/builds/old", True),
+        ("/srv/current", "/srv/builds/v12", "/srv/builds/v9", True),
         ("/srv/shop", "/srv/shop-1.10", "/srv/shop-1.9", True),
         ("/srv/current", "/srv/v2", "/srv/blog", False),
         ("/home/me/shop", "/home/me/code/shop", "/home/me/code/blog", False),
@@ -131,6 +132,30 @@ def test_another_fleet_beside_the_releases_is_left_alone(fleet):
     (fleet.folder / "releases/0").mkdir()
     fleets.apply(fleet, other, name="releases/0/fleet.yaml")
     assert "other" not in applied(fleet, FILE, "--prune")
+
+
+@pytest.mark.parametrize(
+    ("link", "ours", "theirs"), [("current", "code/shop", "code/blog"), ("app", "site1", "site2")]
+)
+def test_a_neighbour_with_an_agent_of_the_same_name_is_no_release(fleet, link, ours, theirs):
+    agent = "{command: echo up; exec sleep 3600, ready: {log: up}}"
+    for folder in (ours, theirs):
+        fleet.flag(folder).mkdir(parents=True)
+    fleet.flag(link).symlink_to(ours)
+    fleets.apply(fleet, f"web: {agent}\ndb: {agent}", name=f"{theirs}/fleet.yaml")
+    request = fleets.request(fleet, f"web: {agent}", name=f"{link}/fleet.yaml", prune=True)
+    assert "web belongs to the fleet" in fleet.refusal("apply", **request).message
+
+
+def test_a_program_may_build_its_own_fleet_from_what_it_has_loaded(fleet):
+    deploy(fleet, 1)
+    applied(fleet, "releases/1/fleet.yaml")
+    before, loaded = pids(fleet), load.load(fleet.flag(FILE), os.defpath)
+    fleet.call("apply", fleet=Fleet(id=loaded.id, groups=loaded.groups))
+    assert pids(fleet) == before
+
+    renamed = loaded.model_copy(update={"id": "another", "groups": []})
+    assert renamed.with_real_paths().id == "another"
 
 
 def test_spawn_keeps_the_shells_path_and_a_repeat_by_the_real_one_changes_nothing(fleet):

@@ -1,5 +1,8 @@
 """`oneShot`: a step that is ready once it has exited 0."""
 
+import json
+from functools import partial
+
 import pytest
 
 from smoke.rig import fleets, hosts
@@ -86,6 +89,63 @@ def test_a_changed_step_lets_the_running_one_finish(fleet):
     fleet.flag("block").unlink()
     second.result()
     assert (lines(fleet, "ended"), "took over" in str(first.exception())) == (["v1", "v2"], True)
+
+
+def await_its_earlier_run(site, agents):
+    """Apply while a step is blocked, and unblock it once `apply` waits for it or has ended it."""
+    said, begun = [], len(lines(site, "begun"))
+    fleet_file = fleets.request(site, agents)["fleet"]
+    applying = site.begin(site.client.apply(fleet_file, on_progress=said.append))
+    until(lambda: "its earlier run" in str(said) or "v2" in lines(site, "begun")[begun:])
+    site.flag("block").unlink()
+    applying.result()
+
+
+def test_a_step_that_begins_during_the_apply_that_changes_it_is_not_cut_short(fleet):
+    db = "db: {SERVER(%s), ready: {log: serving, timeout: 1h}}"
+    for name in ("unready.v1", "block"):
+        fleet.flag(name).touch()
+    step = partial(stack, web="v2", replicas=0, more=", after: db")
+    fleet.send("apply", **fleets.request(fleet, step("v1") + db % "v1"))
+    until(lambda: "migrate" in pids(fleet))
+    fleet.await_agent("migrate", blocker="waiting for db")
+    await_its_earlier_run(fleet, step("v2") + db % "v2")
+    assert lines(fleet, "ended") == lines(fleet, "begun")
+
+
+def test_a_retry_of_a_step_is_not_cut_short_either(fleet):
+    def retried(version):
+        agents = stack(version, "v1", replicas=0, more=", restart: on-failure")
+        return agents.replace("echo $0 >> begun", "mkdir once && exit 1; echo $0 >> begun")
+
+    fleet.flag("block").touch()
+    fleet.send("apply", **fleets.request(fleet, retried("v1")))
+    until(lambda: lines(fleet, "begun"))
+    await_its_earlier_run(fleet, retried("v2"))
+    assert lines(fleet, "ended") == ["v1", "v2"]
+
+
+def test_order_only_waits_for_a_steps_launch_alone_also_on_another_host(sites):
+    a, _ = hosts.fleet_of(sites, "a", "b")
+    for name in ("block", "unready.db"):
+        a.flag(name).touch()
+    agents = stack("v1", "v1", more=", on: b, after: db", web_more=", on: a, orderOnly: true")
+    agents += "db: {SERVER(v1), ready: {log: serving}}"
+    applying = a.send("apply", **fleets.request(a, agents))
+    until(lambda: "web-2" in pids(a))
+    a.await_agent("web-2", blocker="waiting for migrate")
+    a.flag("unready.db").unlink()
+    assert a.await_agent("web-2", ready=True)["spec"]["orderOnly"] is True
+    assert "migrate (only until launched)" in a.cotal("inspect", "web-2").stdout
+    a.flag("block").unlink()
+    applying.result()
+
+
+def test_a_running_step_is_not_ready_to_a_ps_that_finds_no_manager(fleet):
+    fleet.spawn("step", one_shot=True, restart="never")
+    fleet.kill_manager()
+    (step,) = json.loads(fleet.cotal("ps", "--json", code=4).stdout)["agents"]
+    assert (step["state"], step["ready"]) == ("running", False)
 
 
 def test_a_reboot_repeats_no_success_and_what_it_interrupts_waits_for_an_apply(fleet):

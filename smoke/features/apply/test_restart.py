@@ -8,7 +8,7 @@ import pytest
 from cotal_manager.features.agents.roll import batch_size
 from smoke.rig import hosts
 from smoke.rig.fleets import apply, events, pids, versions
-from smoke.rig.processes import until
+from smoke.rig.processes import kill, until
 
 
 def workers(replicas=3, version="v1", timeout="30s"):
@@ -79,6 +79,20 @@ def test_a_rolling_restart_halts_at_a_failure_and_a_hold_refuses_it(fleet):
         before = pids(fleet)
         fleet.cotal("restart", *arguments)
         assert len(changed(fleet, before)) == 3
+
+
+def test_a_roll_takes_no_more_replicas_while_one_that_it_has_passed_is_down(fleet):
+    apply(fleet, workers(timeout="2s"))
+    before = pids(fleet)
+    fleet.flag("unready.worker-2").touch()
+    rolling = fleet.send("restart", names=["worker"])
+    until(lambda: events(fleet).count("start worker-2 v1") == 2)
+    fleet.flag("unready.worker-1").touch()
+    kill(pids(fleet)["worker-1"])
+    until(lambda: events(fleet).count("start worker-1 v1") == 3)
+    fleet.flag("unready.worker-2").unlink()
+    assert "worker-1 was not ready in time" in str(rolling.exception())
+    assert pids(fleet)["worker-3"] == before["worker-3"]
 
 
 def test_two_restarts_of_one_set_take_turns(fleet):

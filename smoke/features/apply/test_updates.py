@@ -2,11 +2,12 @@
 
 import hashlib
 import json
+import sys
 from pathlib import Path
 
 import pytest
 
-from smoke.rig import fleets, hosts
+from smoke.rig import fleets, hosts, keepers
 from smoke.rig.fleets import apply, changes, pids
 from smoke.rig.peers import Peer, add
 from smoke.rig.processes import kill, until
@@ -50,6 +51,40 @@ def test_a_changed_probe_is_passed_anew_and_only_a_start_can_pass_a_log_probe(fl
     fleet.flag("go").touch()
     assert apply(fleet, probed % "30s") == apply(fleet, f"a: {{{READY}}}") == {"a": "update"}
     assert pids(fleet) == before
+
+
+def test_a_new_liveness_probe_ends_nothing_until_it_has_passed_and_apply_waits_for_that(sites):
+    a, _ = hosts.fleet_of(sites, "a", "b")
+    agents = f"w: {{{READY}, replicas: 2, %s}}"
+    probed = agents % "liveness: {command: test -e alive, every: 100ms, failures: 1}"
+    apply(a, agents % "")
+    before = pids(a)
+    for _ in range(2):
+        said = a.refusal("apply", **fleets.request(a, probed)).message
+        assert all(f"{name} keeps running, but its new liveness" in said for name in before)
+        assert pids(a) == before
+    assert set(apply(a, agents % "").values()) == {"update"}
+    a.refusal("apply", **fleets.request(a, probed))
+    keepers.kill_one(a.home, "keeper")
+    probed = probed.replace("replicas", "maxMemory: 1G, replicas")
+    assert "keeps running" in a.refusal("apply", **fleets.request(a, probed)).message
+
+    a.flag("alive").touch()
+    until(lambda: not any(a.agent(name).get("note") for name in before))
+    assert (set(apply(a, probed).values()), pids(a)) == ({"unchanged"}, before)
+    a.flag("alive").unlink()
+    until(lambda: a.agent("w-1").get("lastExit", {}).get("cause") == "liveness")
+
+
+def test_a_memory_ceiling_that_a_replica_is_over_rolls_and_so_costs_only_one(fleet):
+    hog = "import time; held = b'x' * 40_000_000; print('up', flush=True); time.sleep(3600)"
+    command = f'command: [{sys.executable}, -c, "{hog}"], ready: {{log: up, timeout: 3s}}'
+    agents = f"w: {{{command}, replicas: 2, restart: never, maxMemory: %s}}"
+    apply(fleet, agents % "1G")
+    before = pids(fleet)
+    assert (set(apply(fleet, agents % "500M").values()), pids(fleet)) == ({"update"}, before)
+    error = fleet.refusal("apply", **fleets.request(fleet, agents % "20M"))
+    assert ("with 1 on the old spec" in error.message, pids(fleet)["w-2"]) == (True, before["w-2"])
 
 
 def test_an_agents_rights_change_in_place_and_it_keeps_its_tasks(fleet):

@@ -118,8 +118,8 @@ MUTANTS = [
     Mutant(
         "rows-are-written-behind-an-unfinished-one-shot",
         f"{MANAGER}/features/apply/rollout.py",
-        " and not group.target.launch.one_shot:",
-        ":",
+        "must_succeed = other.target.launch.one_shot and not order_only",
+        "must_succeed, other.halted = False, False",
         ONE_SHOTS + "a_new_step_that_fails_keeps_even_new_agents_from_being_written",
     ),
     Mutant(
@@ -135,5 +135,40 @@ MUTANTS = [
         "await self.roller.let_finish(alias)",
         "pass",
         ONE_SHOTS + "a_changed_step_lets_the_running_one_finish",
+    ),
+    Mutant(
+        "apply-ends-a-one-shot-that-it-let-start",
+        f"{MANAGER}/features/apply/rollout.py",
+        "isinstance(spec, Spec) and spec.launch.one_shot:",
+        "intents.is_taken(self._plan.seen[alias].slot) and spec.launch.one_shot:",
+        ONE_SHOTS + "a_step_that_begins_during_the_apply_that_changes_it_is_not_cut_short",
+    ),
+    Mutant(
+        "a-roll-forgets-the-replicas-that-it-has-passed",
+        f"{MANAGER}/features/agents/roll.py",
+        "filterfalse(self._is_ready, passed)",
+        "[]",
+        RESTART + "a_roll_takes_no_more_replicas_while_one_that_it_has_passed_is_down",
+    ),
+    Mutant(
+        "an-untried-liveness-probe-ends-a-whole-set",
+        f"{KEEPER}/liveness.py",
+        "if self._on_trial:",
+        "if False:",
+        UPDATES + "a_new_liveness_probe_ends_nothing_until_it_has_passed_and_apply_waits_for_that",
+    ),
+    Mutant(
+        "a-low-ceiling-ends-a-whole-set",
+        f"{MANAGER}/features/apply/comparison.py",
+        "alias not in too_large",
+        "True",
+        UPDATES + "a_memory_ceiling_that_a_replica_is_over_rolls_and_so_costs_only_one",
+    ),
+    Mutant(
+        "a-link-takes-over-a-numbered-neighbour",
+        f"{MANAGER}/features/apply/ownership.py",
+        "(numbered_alike and is_release_link)",
+        "numbered_alike",
+        LINKS + "a_neighbour_with_an_agent_of_the_same_name_is_no_release",
     ),
 ]

@@ -55,5 +55,5 @@ def install(core: Core) -> Feature:
             "watch agents' connections": watcher.run,
             "save agents' connections": watcher.keep_saved,
         },
-        shares=[agents, queries, status, turns],
+        shares=[agents, queries, status, turns, meter],
     )

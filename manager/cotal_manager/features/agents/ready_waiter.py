@@ -9,7 +9,7 @@ from cotal.errors import Code, CotalError
 from cotal.models.agents import Exit, Phase
 from cotal.models.launch import Launch
 from cotal.text import format_exit
-from cotal_keeper import protocol
+from cotal_keeper import protocol, usage
 from cotal_keeper.protocol import Seat
 from cotal_keeper.view import readiness_note
 from cotal_manager.concurrency import start_task
@@ -71,6 +71,11 @@ class ReadyWaiter:
             if self.reconciler.failure(alias) is not None:
                 raise self._changes.stuck(alias, "been updated")
             now = anyio.current_time()
+            if seat.ready and seat.trial is not None:
+                if seat.trial == protocol.TRIAL_FAILED:
+                    raise self._failed(f"keeps running, but {seat.problem}")
+                await self._changes.wait(readiness.next_change(alias).wait)
+                continue
             if seat.ready:
                 if now >= steady_at.setdefault(seat.restarts, now + self._steady_in_s(seat)):
                     return True
@@ -81,6 +86,8 @@ class ReadyWaiter:
         return False
 
     def _steady_in_s(self, seat: Seat) -> float:
+        if self.rolling and self.launch.max_memory_bytes is not None:
+            return STEADY_S + usage.CHECKED_EVERY_S
         if self.launch.ready is not None:
             if self.rolling:
                 return STEADY_S

@@ -2,8 +2,9 @@
 
 One replica goes first, so that a change which cannot work costs only that one. The rest follow in
 batches of a tenth of the set, which is one at a time for up to ten replicas. A batch begins once
-the one before has stayed ready for a second, and the first failure halts the roll. If a larger set
-would miss the command's time-out at that pace, its batches grow to a quarter.
+the one before has stayed ready for a second and the earlier ones are still ready, and the first
+failure halts the roll. If a larger set would miss the command's time-out at that pace, its batches
+grow to a quarter.
 """
 
 import math
@@ -11,6 +12,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import filterfalse
 from typing import Literal
 
 import anyio
@@ -72,11 +74,14 @@ class Roller:
             yield
 
     async def let_finish(self, alias: str) -> None:
-        """Wait for a one-shot's first process to end, since half a migration is worse than none."""
+        """Wait for a one-shot's process to end, since half a migration is worse than none."""
         readiness = self._reconciler.readiness
         self._waiting[alias] = "waiting for its earlier run to end"
         try:
-            while (seat := readiness.seat(alias)) and seat.pid and not seat.restarts:
+            # What it comes after may have just become ready, and so have let it start.
+            await self._changes.await_engine(alias, until="paused")
+            first = readiness.seat(alias)
+            while first and first.pid and (seat := readiness.seat(alias)) and seat.pid == first.pid:
                 await self._changes.wait(readiness.next_change(alias).wait)
         finally:
             del self._waiting[alias]
@@ -93,23 +98,29 @@ class Roller:
         current = [alias for alias in launches if alias not in untouched]
         await_ready = partial(self._await_ready, member, launches, rolling=bool(stale))
 
+        async def await_and_count(alias: str) -> None:
+            await await_ready(alias)
+            self._done += 1
+
         async def replace_and_await(alias: str) -> None:
             async with self.write_limit:
                 await replace(alias)
             untouched.discard(alias)
             # Until its flight has read the new row, the old seat would pass for the new one.
             await self._changes.await_engine(alias, until="paused")
-            await await_ready(alias)
+            await await_and_count(alias)
 
         try:
             # A replica that an earlier roll left failing halts this one too.
-            await self._changes.each(current, await_ready)
+            await self._changes.each(current, await_and_count)
             # Replicas that are not ready go first, since they serve nobody.
             left, size = sorted(stale, key=self._is_ready), 1
             while left:
                 began = anyio.current_time()
                 # The stagger is waited out now, while the old process still serves.
                 await self._changes.sleep(readiness.stagger.pause_left_s(member))
+                passed = (alias for alias in launches if alias not in untouched)
+                await self._changes.each(filterfalse(self._is_ready, passed), await_ready)
                 if waiting := readiness.waits_for(member):
                     raise not_launched(member.group, waiting, self._command)
                 batch, left = left[:size], left[size:]
@@ -144,7 +155,6 @@ class Roller:
             await waiter.until_ready()
         finally:
             del self._waiting[alias]
-        self._done += 1
 
 
 @dataclass

@@ -1,5 +1,6 @@
 """How `ps` and `inspect` show an alias's rows and seat. No I/O."""
 
+from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
@@ -52,7 +53,7 @@ def detail(
         launch = seen.spec.launch
         shown = launch.model_dump(by_alias=False, exclude={"env", "inherited_path", "recipe"})
         if (member := seen.spec.member) is not None:
-            shown |= {"fleet": member.fleet, "after": member.after}
+            shown |= {"fleet": member.fleet, "after": member.after, "order_only": member.order_only}
         facts["spec"] = SpecSummary(
             desired=seen.spec.desired, run=seen.spec.run, env_names=sorted(launch.env), **shown
         )
@@ -138,6 +139,8 @@ def _facts_if_taken(slot: Slot, seat: Seat | NoAnswer | None, instance: str) -> 
         return {"state": State.STOPPING, "note": f"it is being taken over from {slot.host}"}
     if slot.instance != instance and isinstance(seat, NoAnswer):
         return {"state": State.UNKNOWN, "note": f"no word from its host, {slot.host}"}
+    if isinstance(seat, Seat) and slot.launch.one_shot:
+        seat = replace(seat, one_shot=True)  # A keeper of the first release does not say so.
     facts = facts_of(seat) | {"actor": slot.actor} if isinstance(seat, Seat) else {}
     if slot.phase is Phase.PROVISIONING:
         facts["state"] = State.STARTING
@@ -148,8 +151,6 @@ def _facts_if_taken(slot: Slot, seat: Seat | NoAnswer | None, instance: str) -> 
     elif seat is None or seat.fate is not None:
         # Not `exited` yet: a script that sees that may count on the name being free.
         facts["state"] = State.STOPPING
-    if slot.launch.one_shot and facts.get("ready"):
-        facts |= {"ready": False, "ready_at": None, "note": "not ready: waiting for it to exit 0"}
     if slot.frozen_by is not None and slot.frozen_by.kind == HOLD:
         facts["note"] = f"held: {slot.frozen_by.reason}" if slot.frozen_by.reason else "held"
     return facts

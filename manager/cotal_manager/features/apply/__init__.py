@@ -2,6 +2,7 @@
 
 from cotal import commands as contract
 from cotal_manager.feature import Core, Feature
+from cotal_manager.features.agents.meter import UsageMeter
 from cotal_manager.features.agents.roll import RollTurns
 from cotal_manager.features.apply.commands import ApplyCommands
 from cotal_manager.features.apply.comparison import Comparer
@@ -12,7 +13,7 @@ from cotal_manager.service.responder import Endpoint
 
 def install(core: Core) -> Feature:
     records = LaunchRecords(core.home.root / "launched")
-    comparer = Comparer(core.reconciler, records)
+    comparer = Comparer(core.reconciler, records, core.use(UsageMeter))
     planner = FleetPlanner(core.reconciler, comparer)
     fleets = ApplyCommands(core.reconciler, planner, core.use(RollTurns), core.keeper)
     return Feature(

@@ -13,6 +13,7 @@ from cotal.models.peers import Compared, CompareInput, Comparison, Wanted
 from cotal_keeper.protocol import Seat
 from cotal_manager.concurrency import side_by_side
 from cotal_manager.features.agents import selection
+from cotal_manager.features.agents.meter import UsageMeter
 from cotal_manager.features.apply.launch_records import UNREADABLE, LaunchRecords, Resolved
 from cotal_manager.hosts.peers import PeerSilent
 from cotal_manager.lifecycle.planner import Observation
@@ -25,11 +26,12 @@ _FIRST_RECORDS_S = 5.0
 
 
 class Comparer:
-    def __init__(self, reconciler: Reconciler, records: LaunchRecords) -> None:
+    def __init__(self, reconciler: Reconciler, records: LaunchRecords, meter: UsageMeter) -> None:
         self._reconciler = reconciler
         self._ports = reconciler.ports
         self._changes = Changes(reconciler)
         self._records = records
+        self._meter = meter
 
     async def note_launch(self, slot: Slot) -> None:
         if slot.member is not None and slot.job is None:
@@ -115,15 +117,32 @@ class Comparer:
         except OSError as error:
             what = f"{self._ports.host} cannot use {error.filename}: {error.strerror}"
             raise CotalError(Code.FAILED, what, "correct that and try again") from None
+        too_large = await self._over_new_ceilings(launches, slots, seats)
         return Compared(
             agents={
                 alias: Comparison(
                     fields=moved[alias],
-                    can_update=self._can_update(slots[alias], seats.get(alias), launch),
+                    can_update=alias not in too_large
+                    and self._can_update(slots[alias], seats.get(alias), launch),
                 )
                 for alias, launch in launches.items()
             }
         )
+
+    async def _over_new_ceilings(
+        self, launches: Mapping[str, Launch], slots: Mapping[str, Slot], seats: Mapping[str, Seat]
+    ) -> set[str]:
+        """Return the aliases that their new `maxMemory` would end, all at once if set in place."""
+        ceilings = {
+            alias: launch.max_memory_bytes
+            for alias, launch in launches.items()
+            if alias in seats
+            and launch.max_memory_bytes is not None
+            and launch.max_memory_bytes != slots[alias].launch.max_memory_bytes
+        }
+        measured = await self._meter.measure([seats[alias] for alias in ceilings])
+        used = {uid: found.usage.memory_bytes for uid, found in measured.items() if found.usage}
+        return {a for a, ceiling in ceilings.items() if used.get(seats[a].uid, 0) > ceiling}
 
     async def _own_slots(self) -> dict[str, Slot]:
         slots = (seen.slot for seen in await selection.every_name(self._ports.store))

@@ -40,7 +40,9 @@ def identify(fleet: Fleet, known: Mapping[str, set[str]]) -> Owner:
     """`known` has the groups of each fleet in the store. This follows links, and so may block."""
     if not os.path.isabs(fleet.id):
         return Owner(fleet.id)
-    real, names = fleet.real_id or fleet.id, {group.name for group in fleet.groups}
+    # A program that builds its own `Fleet` gives no `real_id`.
+    real = fleet.real_id or in_real_folder(fleet.id)
+    names = {group.name for group in fleet.groups}
     others = {other: in_real_folder(other) for other in known if os.path.isabs(other)}
     same_file = sorted(other for other, its_real in others.items() if real in (other, its_real))
     releases = [
@@ -49,7 +51,7 @@ def identify(fleet: Fleet, known: Mapping[str, set[str]]) -> Owner:
         if other == its_real and names & known[other] and is_another_release(other, fleet.id, real)
     ]
     # A path through a link outlasts the real one, so applying by the real one does not replace it.
-    linked = [other for other in same_file if other != real and fleet.real_id is None]
+    linked = [other for other in same_file if other != real and fleet.id == real]
     chosen = linked[0] if linked else fleet.id
     return Owner(chosen, frozenset({*same_file, *releases} - {chosen}))
 
@@ -66,7 +68,6 @@ def is_another_release(other: str, typed: str, real: str) -> bool:
         return False
     (at,) = differing
     numbered_alike = _VERSION.sub("0", target[at]) == _VERSION.sub("0", theirs[at])
-    kept_apart = target[at - 1] == "releases" or (
-        link[-1] == "current" and link[:-1] != target[:at]
-    )
-    return numbered_alike or kept_apart
+    # Numbers alone prove nothing, since `site1` and `site2` may be two customers.
+    is_release_link = link[-1] == "current" or target[at].startswith(link[-1])
+    return target[at - 1] == "releases" or (numbered_alike and is_release_link)

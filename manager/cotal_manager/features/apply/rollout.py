@@ -131,20 +131,22 @@ class Rollout:
         before = [self._groups[n] for n in group.target.member.after if n in self._groups]
         stale = [c.name for c in group.changes if c.action is Action.REPLACE]
         rest = [c for c in group.changes if c.action is not Action.REPLACE]
+        order_only = group.target.member.order_only
         group.halted = True
         try:
             for other in before:
-                await other.written.wait()
-                if other.halted and not group.target.member.order_only:
+                must_succeed = other.target.launch.one_shot and not order_only
+                await (other.over if must_succeed else other.written).wait()
+                if other.halted and not order_only:
                     unfinished = other.target.member.group
                     why = f"{name} was not touched, because {unfinished} is unfinished"
                     raise CotalError(Code.FAILED, why, "apply again once it is finished")
             await self._write_set(name, group.target)
             edited = {c.name: c.action for c in rest if c.action is not Action.UNCHANGED}
             await self._changes.each(edited, partial(self._edit, edited, group.target))
-            if not stale and not group.target.launch.one_shot:
+            if not stale:
                 # Later groups may now be written: their own rows make them wait for this one.
-                group.halted = False
+                group.halted = bool(group.target.launch.one_shot)
                 group.written.set()
             for other in before:
                 await other.over.wait()
@@ -169,8 +171,8 @@ class Rollout:
     async def _roll(self, group: _Group, stale: list[str]) -> None:
         target = group.target
         for alias in stale:
-            slot = self._plan.seen[alias].slot
-            if isinstance(slot, Slot) and slot.taken and slot.launch.one_shot:
+            spec = self._plan.seen[alias].spec
+            if isinstance(spec, Spec) and spec.launch.one_shot:
                 await self.roller.let_finish(alias)
         launches = {change.name: target.launch for change in group.changes if not change.stopped}
         replace = partial(self._write, planned=Action.REPLACE, target=target)

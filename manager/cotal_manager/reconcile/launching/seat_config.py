@@ -48,6 +48,7 @@ def seat_config(slot: Slot, programs: Programs, *, must_start: bool) -> SeatConf
         origin=slot.encode().decode(),
         stop_signal=launch.stop_signal,
         main_only=launch.stop_scope is StopScope.MAIN,
+        one_shot=launch.one_shot,
         max_restarts=limit.count if limit else None,
         restart_window_s=limit.window_ms / 1000 if limit else 0,
         probe=_readiness(slot),
