@@ -158,6 +158,19 @@ def test_a_program_may_build_its_own_fleet_from_what_it_has_loaded(fleet):
     assert renamed.with_real_paths().id == "another"
 
 
+def test_a_link_that_only_the_caller_has_leaves_a_fleet_on_its_real_paths(fleet):
+    deploy(fleet, 1)
+    loaded = load.load(fleet.flag(FILE), os.defpath)
+    fleet.call("apply", fleet=loaded.with_real_paths())  # The first release sent this.
+    before = pids(fleet)
+    fleet.flag("current").unlink()
+    for _ in range(2):
+        fleet.call("apply", fleet=loaded)
+        assert (pids(fleet), releases_in(fleet, "ran")) == (before, ["1"])
+    fleet.call("restart", names=["web"], at_once=True)
+    assert running_in(fleet) == {"1"}
+
+
 def test_spawn_keeps_the_shells_path_and_a_repeat_by_the_real_one_changes_nothing(fleet):
     deploy(fleet, 1)
     line = 'cd current && "$0" spawn a --json -- sleep 3600'

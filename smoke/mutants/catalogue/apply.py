@@ -171,4 +171,11 @@ MUTANTS = [
         "numbered_alike",
         LINKS + "a_neighbour_with_an_agent_of_the_same_name_is_no_release",
     ),
+    Mutant(
+        "a-link-that-a-host-lacks-counts-as-a-move",
+        f"{MANAGER}/features/apply/planning.py",
+        "if _a_host_lacks_the_link(fleet, seen, compared):",
+        "if False:",
+        LINKS + "a_link_that_only_the_caller_has_leaves_a_fleet_on_its_real_paths",
+    ),
 ]

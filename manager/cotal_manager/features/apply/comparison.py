@@ -2,12 +2,13 @@
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 import anyio
 
 from cotal import commands, revisions
 from cotal.errors import Code, CotalError
+from cotal.models.fleet import Fleet
 from cotal.models.launch import Launch, Probe
 from cotal.models.peers import Compared, CompareInput, Comparison, Wanted
 from cotal_keeper.protocol import Seat
@@ -67,17 +68,17 @@ class Comparer:
         }
 
     async def across_hosts(
-        self, wanted: Iterable[Wanted], seen: Mapping[str, Observation], older: set[str]
+        self, fleet: Fleet, seen: Mapping[str, Observation], older: set[str]
     ) -> dict[str, Comparison]:
         """Leave out each alias that was never launched, or whose host is older or has gone."""
         requests: dict[str, list[Wanted]] = {}
-        for each in wanted:
+        for group in fleet.groups:
             by_host: defaultdict[str, list[str]] = defaultdict(list)
-            for alias in each.aliases:
+            for alias in group.aliases:
                 if alias in seen and isinstance(slot := seen[alias].slot, Slot):
                     by_host[slot.instance].append(alias)
             for instance, aliases in by_host.items():
-                part = each.model_copy(update={"aliases": aliases})
+                part = Wanted(launch=group.launch, aliases=aliases)
                 requests.setdefault(instance, []).append(part)
         answers = await side_by_side(
             requests.keys() - older, lambda i: self._ask(i, CompareInput(wanted=requests[i]))

@@ -9,7 +9,7 @@ import anyio
 from cotal.errors import CotalError
 from cotal.models.fleet import Action, ApplyInput, Change, Fleet
 from cotal.models.launch import Launch
-from cotal.models.peers import Wanted
+from cotal.models.peers import Comparison
 from cotal_manager.features.agents import selection
 from cotal_manager.features.agents.preflight import check_startable
 from cotal_manager.features.apply import guesses, membership, ownership
@@ -18,7 +18,7 @@ from cotal_manager.features.apply.membership import Goal
 from cotal_manager.features.apply.ownership import Owner
 from cotal_manager.lifecycle import intents
 from cotal_manager.lifecycle.planner import Observation
-from cotal_manager.lifecycle.rows import ReplicaSet
+from cotal_manager.lifecycle.rows import ReplicaSet, Slot
 from cotal_manager.reconcile.reconciler import Reconciler
 from cotal_manager.service.changes import Changes
 
@@ -62,10 +62,12 @@ class FleetPlanner:
         targets = membership.targets_of(fleet, owner)
         goal = Goal(owner, targets, adopt=request.adopt, prune=request.prune)
         seen = await self._read(goal)
-        wanted = [Wanted(launch=t.launch, aliases=t.aliases) for t in targets.values()]
-        compared = await self._comparer.across_hosts(wanted, seen, older)
+        compared = await self._comparer.across_hosts(fleet, seen, older)
+        if _a_host_lacks_the_link(fleet, seen, compared):
+            fleet, targets = resolved, membership.targets_of(resolved, owner)
+            compared = await self._comparer.across_hosts(fleet, seen, older)
         guessed = guesses.for_silent_hosts(fleet, resolved, seen, compared)
-        goal = replace(goal, comparisons=guessed | compared)
+        goal = replace(goal, targets=targets, comparisons=guessed | compared)
         return await self._checked(_difference(goal, seen))
 
     async def plan_scale(self, goal: Goal) -> FleetPlan:
@@ -106,6 +108,21 @@ class FleetPlanner:
         replaces = any(c.action is Action.REPLACE for c in launching)
         await check_startable(self._reconciler, wanted, leaving, replaces=replaces)
         return plan
+
+
+def _a_host_lacks_the_link(
+    fleet: Fleet, seen: dict[str, Observation], compared: dict[str, Comparison]
+) -> bool:
+    """True if an agent has the real path behind the caller's link, and its host sees a move."""
+    for group in fleet.groups:
+        if group.real is None or group.real.cwd == group.launch.cwd:
+            continue
+        for alias in compared.keys() & group.aliases:
+            slot = seen[alias].slot
+            has_real_path = isinstance(slot, Slot) and slot.launch.cwd == group.real.cwd
+            if has_real_path and "cwd" in compared[alias].fields:
+                return True
+    return False
 
 
 def _difference(goal: Goal, seen: dict[str, Observation]) -> FleetPlan:
