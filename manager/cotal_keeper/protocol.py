@@ -23,7 +23,7 @@ Frame = dict[str, Any]
 
 UPDATABLE = (
     "restart", "grace_s", "stop_signal", "main_only", "max_restarts", "restart_window_s", "probe",
-    "liveness", "max_memory_bytes", "stalled_after_s", "patterns", "origin",
+    "liveness", "max_memory_bytes", "stalled_after_s", "patterns", "keeps_directory", "origin",
 )  # fmt: skip
 """An `update` replaces these fields of a seat's `SeatConfig`, and its program's `cwd`."""
 
@@ -270,6 +270,8 @@ class SeatConfig(_Value):
     main_only: bool = False
     """If true, the stop signal goes to the main process, and to others only once that is gone."""
     one_shot: bool | None = None
+    keeps_directory: bool = False
+    """If true, a restart does not follow the links in `cwd` anew, unless the directory has gone."""
 
     @classmethod
     def parse(cls, frame: Frame) -> Self:

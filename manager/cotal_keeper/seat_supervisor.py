@@ -298,7 +298,9 @@ class SeatSupervisor:
         progress.resuming = (restarts > 0 or config.resumes) and not gives_up
         argv = (progress.resuming and config.resume_argv) or config.program.argv
         env = config.program.env | {"COTAL_RESTARTS": str(restarts)}
-        return replace(config.program, argv=argv, cwd=os.path.realpath(config.program.cwd), env=env)
+        last = self._record.seat.directory if config.keeps_directory else None
+        cwd = last if last and os.path.isdir(last) else os.path.realpath(config.program.cwd)
+        return replace(config.program, argv=argv, cwd=cwd, env=env)
 
     def _terminate(self, cause: str, detail: str) -> None:
         self._progress.termination = (cause, detail)

@@ -115,6 +115,23 @@ def test_a_crash_follows_the_link_and_apply_knows_where_it_led(fleet):
     assert running_in(fleet) == {"1"}
 
 
+def test_a_crash_does_not_take_an_agent_past_a_migration_that_has_failed(fleet):
+    more = ", after: migrate}\n  migrate: {command: test ! -e broken, oneShot: true"
+    deploy(fleet, 1, more=more)
+    applied(fleet)
+    deploy(fleet, 2, more=more)
+    fleet.flag("current/broken").touch()
+    fleet.cotal("apply", "-f", FILE, code=1)
+    kill(pids(fleet)["web-1"])
+    fleet.await_agent("web-1", restarts=1, ready=True)
+    assert running_in(fleet) == {"1"}
+
+    fleet.flag("releases/1").rename(fleet.flag("releases/gone"))
+    kill(pids(fleet)["web-1"])
+    fleet.await_agent("web-1", restarts=2, ready=True)
+    assert running_in(fleet) == {"2", "gone"}
+
+
 def test_probes_and_the_cleanup_stay_in_the_release_that_the_process_runs_in(fleet):
     probe = "{command: pwd -P >> ../../probed, every: 100ms}"
     deploy(fleet, 1, more=f", liveness: {probe}, cleanup: pwd -P >> ../../cleaned")

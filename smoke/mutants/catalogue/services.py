@@ -93,6 +93,14 @@ MUTANTS = [
         OPERATING + "an_update_is_finished_after_a_kill_at_each_step[update-seat-before]",
     ),
     Mutant(
+        "a-crash-overtakes-a-migration",
+        f"{KEEPER}/seat_supervisor.py",
+        "directory if config.keeps_directory else None",
+        "directory if False else None",
+        "smoke/features/apply/test_links.py::"
+        "test_a_crash_does_not_take_an_agent_past_a_migration_that_has_failed",
+    ),
+    Mutant(
         "another-account-cannot-open-its-streams",
         f"{KEEPER}/forking.py",
         "filter(_is_pipe, streams)",

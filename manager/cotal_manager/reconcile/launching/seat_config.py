@@ -53,6 +53,8 @@ def seat_config(slot: Slot, programs: Programs, *, must_start: bool) -> SeatConf
         restart_window_s=limit.window_ms / 1000 if limit else 0,
         probe=_readiness(slot),
         depth=slot.member.depth if slot.member else 0,
+        # A restart does not wait for `after`, so it must not reach a release before its migration.
+        keeps_directory=bool(slot.member and slot.member.after),
         liveness=_liveness(slot),
         max_memory_bytes=launch.max_memory_bytes,
         stalled_after_s=launch.stalled_after_ms and launch.stalled_after_ms / 1000,
