@@ -270,7 +270,8 @@ class Keeper:
 
     def _update(self, request: Request) -> None:
         if (supervisor := self._supervisor(request)) is not None:
-            supervisor.update(request.frame["settings"], str(request.frame["cwd"]))
+            frame = request.frame
+            supervisor.update(frame["settings"], str(frame["cwd"]), int(frame["checksum"]))
         request.answer()
 
     def _signal(self, request: Request) -> None:

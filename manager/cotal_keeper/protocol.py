@@ -23,7 +23,8 @@ Frame = dict[str, Any]
 
 UPDATABLE = (
     "restart", "grace_s", "stop_signal", "main_only", "max_restarts", "restart_window_s", "probe",
-    "liveness", "max_memory_bytes", "stalled_after_s", "patterns", "keeps_directory", "origin",
+    "liveness", "max_memory_bytes", "stalled_after_s", "patterns", "keeps_directory", "depth",
+    "origin",
 )  # fmt: skip
 """An `update` replaces these fields of a seat's `SeatConfig`, and its program's `cwd`."""
 
@@ -198,6 +199,8 @@ class Seat(_Value):
     ready_at: float | None = None
     one_shot: bool | None = None
     """If true, people are shown the process as not ready, whatever `ready` says."""
+    updated_to: int | None = None
+    """This is the manager's checksum of the settings that its last `update` gave the seat."""
     trial: str | None = None
     """`TRIAL_PENDING` or `TRIAL_FAILED` until the process passes a liveness probe that is new."""
     conditions: dict[str, tuple[float, str]] | None = None

@@ -211,7 +211,7 @@ class SeatSupervisor:
         progress.signal_ids = (*progress.signal_ids, signal_id)[-_REMEMBERED_SIGNALS:]
         self._services.events.signalled(self._record.seat, name, requester)
 
-    def update(self, settings: protocol.Frame, cwd: str) -> None:
+    def update(self, settings: protocol.Frame, cwd: str, checksum: int) -> None:
         """Take new values for all of `protocol.UPDATABLE`, and leave the process running."""
         if self._config is None or self._record.seat.fate is not None:
             return
@@ -222,7 +222,7 @@ class SeatSupervisor:
         self._services.records.save(record)
         self._config, self._record = config, record
         self._services.state.put(("config", config.uid), config.frame)
-        self._services.state.touch(("seat", self._uid))
+        self._change(updated_to=checksum)
         if self._monitor is not None:
             seat = record.seat
             probed = _probed_in(seat.directory, config)

@@ -74,10 +74,11 @@ class Keeper:
         self.orders[order.alias], self._gone[order.uid] = order, anyio.Event()
         self._put(Seat(order.alias, order.uid, Activity.RUNNING, actor=order.actor, pid=1))
 
-    def update(self, alias, uid, settings):
+    def update(self, alias, uid, settings, checksum):
         if self.find(alias, uid) is not None:
             taken = {name: settings[name] for name in ("restart", "grace_s", "origin")}
             self.orders[alias] = replace(self.orders[alias], **taken)
+            self._put(replace(self.seats[alias], updated_to=checksum))
 
     def end(self, alias, uid):
         """An event that is set once the seat is gone; None if there is no such seat."""
@@ -252,8 +253,8 @@ class MemoryLink:
             self._keeper.observer.asked_while_halting(order)
         await self._ask(lambda: self._keeper.start(order))
 
-    async def update(self, alias, uid, settings, cwd):
-        await self._ask(lambda: self._keeper.update(alias, uid, settings))
+    async def update(self, alias, uid, settings, cwd, checksum):
+        await self._ask(lambda: self._keeper.update(alias, uid, settings, checksum))
 
     async def cannot_listen(self, addresses, ending):
         return None

@@ -209,7 +209,10 @@ def _plan_active(slot: Slot, spec: Spec | None, seat: Seat | NoAnswer | None) ->
     if isinstance(seat, NoAnswer):
         return plans.CannotTell()
     if seat is not None and seat.fate is None:
-        return plans.Leave() if slot.launch == spec.launch else plans.Update(slot, spec.launch)
+        slot_agrees = (slot.launch, slot.member) == (spec.launch, spec.member)
+        # After an update that was cut short and then taken back, only the keeper knows of it.
+        seat_agrees = seat.updated_to is None or seat.updated_to == spec.checksum
+        return plans.Leave() if slot_agrees and seat_agrees else plans.Update(slot, spec)
     return _retire(slot, cause_of(seat.fate if seat else None))
 
 

@@ -5,7 +5,6 @@ from datetime import datetime
 from typing import Literal
 
 from cotal.models.agents import Operation
-from cotal.models.launch import Launch
 from cotal_keeper.protocol import Seat
 from cotal_manager.lifecycle.rows import Cause, Slot, Spec, Unreadable
 
@@ -48,7 +47,7 @@ class Update:
     """The spec has changed within its run, so the lifecycle goes on with the new settings."""
 
     slot: Slot
-    launch: Launch
+    spec: Spec
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The two durable rows of an alias: the spec says what is wanted, the slot who holds the name."""
 
+import zlib
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Annotated, Literal, NamedTuple, Self
@@ -136,6 +137,11 @@ class Spec(Row):
     job: Job | None = None
     retained_from: Time | None = None
     """If set, a removed name's `retention` counts from this time, and not from its retirement."""
+
+    @property
+    def checksum(self) -> int:
+        """A number that changes with the settings, by which the keeper says which ones it has."""
+        return zlib.crc32(self.model_dump_json(include={"launch", "member"}).encode())
 
     @property
     def replica_set(self) -> str | None:

@@ -116,8 +116,8 @@ class PlanExecutor:
                 return (
                     Later(_SOCKETS_RECHECK_S) if self._has_idle_sockets(snapshot.seen) else Rest()
                 )
-            case plans.Update(slot, launch) if not can_update(
-                self.ports.seats, slot.launch, launch
+            case plans.Update(slot, spec) if not can_update(
+                self.ports.seats, slot.launch, spec.launch
             ):
                 why = "the keeper is of an earlier release, and cannot change its settings"
                 return Refuse(why, f"run `cotal restart {alias}`")

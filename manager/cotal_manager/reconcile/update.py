@@ -33,10 +33,11 @@ def can_update(seats: Seats, old: Launch, new: Launch) -> bool:
 
 
 async def update(snapshot: Snapshot, plan: plans.Update) -> None:
-    seats, slot = snapshot.ports.seats, plan.slot.model_copy(update={"launch": plan.launch})
+    seats, spec = snapshot.ports.seats, plan.spec
+    slot = plan.slot.model_copy(update={"launch": spec.launch, "member": spec.member})
     if not seats.lacks("services"):
         await seats.update(
-            slot.alias, slot.lifecycle_uid, updatable_settings(slot), slot.launch.cwd
+            slot.alias, slot.lifecycle_uid, updatable_settings(slot), slot.launch.cwd, spec.checksum
         )
     await snapshot.write_slot(slot)
     fields = plan.slot.launch.differences(slot.launch)

@@ -147,8 +147,10 @@ class KeeperLink:
     async def connected(self, seat: Seat) -> None:
         await self.ask("connected", alias=seat.alias, uid=seat.uid, pid=seat.pid)
 
-    async def update(self, alias: str, uid: str, settings: Frame, cwd: str) -> None:
-        await self.ask("update", alias=alias, uid=uid, settings=settings, cwd=cwd)
+    async def update(self, alias: str, uid: str, settings: Frame, cwd: str, checksum: int) -> None:
+        await self.ask(
+            "update", alias=alias, uid=uid, settings=settings, cwd=cwd, checksum=checksum
+        )
 
     async def cannot_listen(self, addresses: list[str], ending: Collection[str]) -> str | None:
         """Return why the sockets could not be had, even once the aliases in `ending` have ended."""

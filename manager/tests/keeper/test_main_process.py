@@ -61,7 +61,7 @@ def test_it_holds_for_every_way_of_ending(manager, home, how):
     if how == "memory":
         settings = {"restart": "never", "grace_s": 3600, "origin": "", "main_only": True}
         settings["max_memory_bytes"] = 1
-        manager.ask("update", alias="a", uid=UID, settings=settings, cwd=str(root))
+        manager.ask("update", alias="a", uid=UID, settings=settings, cwd=str(root), checksum=1)
     elif how == "hand-over":
         manager.end()
         until(lambda: signals(root))

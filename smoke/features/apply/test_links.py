@@ -117,8 +117,10 @@ def test_a_crash_follows_the_link_and_apply_knows_where_it_led(fleet):
 
 def test_a_crash_does_not_take_an_agent_past_a_migration_that_has_failed(fleet):
     more = ", after: migrate}\n  migrate: {command: test ! -e broken, oneShot: true"
-    deploy(fleet, 1, more=more)
+    deploy(fleet, 1)
     applied(fleet)
+    fleet.flag(FILE).write_text(f"{fleets.HEADER}agents:\n{AGENTS % more}")
+    assert applied(fleet)["web-1"] == "update"
     deploy(fleet, 2, more=more)
     fleet.flag("current/broken").touch()
     fleet.cotal("apply", "-f", FILE, code=1)

@@ -144,6 +144,22 @@ def test_an_update_is_finished_after_a_kill_at_each_step(site, step, when):
     assert ended is True
 
 
+def test_an_update_that_reached_only_the_keeper_is_undone_if_it_is_taken_back(site):
+    row, agents = Row(site), "a: {command: [sleep, '3600'], restart: %s}"
+    row.start(row.wired("update-seat", "after"))
+    apply(site, agents % "always")
+    rows, pid = site.rows(), pids(site)["a"]
+    spec = rows.get("spec.a")
+    row.arm()
+    site.send("apply", **fleets.request(site, agents % "never"))
+    row.await_kill()
+    rows.put("spec.a", spec)  # Another host's manager could write this meanwhile.
+    row.start()
+    site.call("reconcile")
+    kill(pid)
+    site.await_agent("a", restarts=1)
+
+
 @pytest.mark.slow_except(when="after")
 @pytest.mark.parametrize("when", ["before", "after"])
 def test_a_stopped_agents_socket_is_closed_after_a_kill(site, port, when):

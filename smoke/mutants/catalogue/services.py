@@ -101,6 +101,13 @@ MUTANTS = [
         "test_a_crash_does_not_take_an_agent_past_a_migration_that_has_failed",
     ),
     Mutant(
+        "an-update-that-is-taken-back-stays-in-the-keeper",
+        f"{MANAGER}/lifecycle/planner.py",
+        "if slot_agrees and seat_agrees else",
+        "if slot_agrees else",
+        OPERATING + "an_update_that_reached_only_the_keeper_is_undone_if_it_is_taken_back",
+    ),
+    Mutant(
         "another-account-cannot-open-its-streams",
         f"{KEEPER}/forking.py",
         "filter(_is_pipe, streams)",

@@ -75,7 +75,8 @@ def _kind_of(before: Slot | None, after: Slot) -> tuple[Kind, str | None]:
         skipped = after.skip_cleanup and not before.skip_cleanup
         return Kind.PROGRESSED, "its cleanup is skipped" if skipped else f"next: {after.next_step}"
     if before.frozen_by == after.frozen_by:
-        return Kind.UPDATED, ", ".join(before.launch.differences(after.launch)) or None
+        placed = after.member.differences(before.member) if after.member else []
+        return Kind.UPDATED, ", ".join(before.launch.differences(after.launch) + placed) or None
     return (Kind.HELD, after.frozen_by.reason) if after.frozen_by else (Kind.RELEASED, None)
 
 
