@@ -184,7 +184,7 @@ def test_a_link_that_only_the_caller_has_leaves_a_fleet_on_its_real_paths(fleet)
     before = pids(fleet)
     fleet.flag("current").unlink()
     for _ in range(2):
-        fleet.call("apply", fleet=loaded)
+        assert fleet.send("apply", fleet=loaded).exception() is None
         assert (pids(fleet), releases_in(fleet, "ran")) == (before, ["1"])
     fleet.call("restart", names=["web"], at_once=True)
     assert running_in(fleet) == {"1"}

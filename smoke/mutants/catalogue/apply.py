@@ -34,8 +34,8 @@ MUTANTS = [
     Mutant(
         "a-repeated-roll-passes-a-failed-replica",
         f"{MANAGER}/features/agents/roll.py",
-        "self._changes.each(current, ",
-        "self._changes.each([] if stale else current, ",
+        "if alias not in untouched]",
+        "if not stale]",
         ORDERING + "a_roll_halts_at_the_first_failure_and_a_repeat_does_not_pass_it",
     ),
     Mutant(
@@ -118,8 +118,8 @@ MUTANTS = [
     Mutant(
         "rows-are-written-behind-an-unfinished-one-shot",
         f"{MANAGER}/features/apply/rollout.py",
-        "must_succeed = other.target.launch.one_shot and not order_only",
-        "must_succeed, other.halted = False, False",
+        "group.halted = bool(group.target.launch.one_shot)",
+        "group.halted = False",
         ONE_SHOTS + "a_new_step_that_fails_keeps_even_new_agents_from_being_written",
     ),
     Mutant(

@@ -95,7 +95,7 @@ class Roller:
     ) -> None:
         """Call `replace` for each stale alias, and wait until all of `launches` are ready."""
         readiness, untouched = self._reconciler.readiness, set(stale)
-        current = [alias for alias in launches if alias not in untouched]
+        passed = [alias for alias in launches if alias not in untouched]
         await_ready = partial(self._await_ready, member, launches, rolling=bool(stale))
 
         async def await_and_count(alias: str) -> None:
@@ -112,19 +112,19 @@ class Roller:
 
         try:
             # A replica that an earlier roll left failing halts this one too.
-            await self._changes.each(current, await_and_count)
+            await self._changes.each(passed, await_and_count)
             # Replicas that are not ready go first, since they serve nobody.
             left, size = sorted(stale, key=self._is_ready), 1
             while left:
                 began = anyio.current_time()
                 # The stagger is waited out now, while the old process still serves.
                 await self._changes.sleep(readiness.stagger.pause_left_s(member))
-                passed = (alias for alias in launches if alias not in untouched)
                 await self._changes.each(filterfalse(self._is_ready, passed), await_ready)
                 if waiting := readiness.waits_for(member):
                     raise not_launched(member.group, waiting, self._command)
                 batch, left = left[:size], left[size:]
                 await self._changes.each(batch, replace_and_await)
+                passed += batch
                 if not member.stagger_ms:  # A staggered batch would wait without serving.
                     now, deadline = anyio.current_time(), anyio.current_effective_deadline()
                     size = batch_size(len(launches), len(left), (deadline - now) / (now - began))
