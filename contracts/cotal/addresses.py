@@ -48,6 +48,16 @@ def canonical(address: str) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
+def overlap(one: str, other: str) -> bool:
+    """True if one agent cannot listen on both."""
+    if is_path(one) or is_path(other):
+        return one == other
+    (host, port), (other_host, other_port) = endpoint_of(one), endpoint_of(other)
+    ips = ip_address(host), ip_address(other_host)
+    covers = host == other_host or any(ip.is_unspecified for ip in ips)
+    return port == other_port and ips[0].version == ips[1].version and covers
+
+
 def endpoint_of(address: str) -> Endpoint:
     """Parse `HOST:PORT`."""
     found = re.fullmatch(r"(?:\[(.+)\]|([^:]+)):([0-9]{1,5})", address)

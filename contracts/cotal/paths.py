@@ -14,6 +14,17 @@ def working_directory() -> Path:
     return Path.cwd()
 
 
+def moved_link() -> str | None:
+    """Return the shell's name for the working directory, if its link has moved to a sibling."""
+    named = os.environ.get("PWD", "")
+    if not os.path.isabs(named):
+        return None
+    there, here = Path(os.path.realpath(named)).parts, Path.cwd().parts
+    if Path(named).parts == there or len(there) != len(here):
+        return None
+    return named if sum(a != b for a, b in zip(there, here, strict=True)) == 1 else None
+
+
 def absolute(path: str | os.PathLike[str], folder: Path | None = None) -> Path:
     """Return `path` as seen from `folder`, which is by default the working directory.
 

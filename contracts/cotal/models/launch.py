@@ -2,6 +2,7 @@
 
 import re
 from enum import StrEnum
+from itertools import combinations
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
@@ -250,8 +251,9 @@ class Launch(Wire):
         for probe in (self.ready, self.liveness):
             if probe is not None and probe.http is not None:
                 addresses.http_target(probe.http, self.probed_port)
-        if self.sockets and len(set(map(addresses.canonical, self.sockets))) < len(self.sockets):
-            raise ValueError("`sockets` has the same address twice")
+        for one, other in combinations(self.sockets or (), 2):
+            if addresses.overlap(one, other):
+                raise ValueError(f"`sockets` has both {one} and {other}, which overlap")
         if self.port is not None and "PORT" in self.env:
             raise ValueError("`port` sets PORT, so `env` cannot")
         return self

@@ -79,9 +79,21 @@ def move(seen: Observation, slot: Slot) -> Spec | None:
 
 def stop(seen: Observation) -> Spec | None:
     _, spec = existing(seen, even_if_removed=True)
+    if spec.desired is Desired.STOPPED and spec.member is not None and spec.member.is_set_aside:
+        return spec.model_copy(update={"member": spec.member.model_copy(update={"resumes": False})})
     if spec.desired is not Desired.RUNNING:
         return None
     return spec.model_copy(update={"desired": Desired.STOPPED})
+
+
+def set_aside(seen: Observation, uid: str) -> Spec | None:
+    """Stop a replica whose lifecycle has failed a roll, until its set's next one."""
+    check_lifecycle(seen, uid)
+    _, spec = existing(seen)
+    if spec.desired is not Desired.RUNNING or spec.member is None:
+        return None
+    member = spec.member.model_copy(update={"resumes": True})
+    return spec.model_copy(update={"desired": Desired.STOPPED, "member": member})
 
 
 def remove(seen: Observation) -> Spec | None:
@@ -192,6 +204,8 @@ def next_run(
     alias: str, slot: Slot | None, spec: Spec | None, launch: Launch, member: Member | None
 ) -> Spec:
     _refuse_a_job(spec or slot)
+    if member is not None and member.is_set_aside:
+        member = member.model_copy(update={"resumes": False})
     run = 1 + max(slot.run if slot else 0, spec.run if spec else 0)
     return Spec(alias=alias, desired=Desired.RUNNING, run=run, launch=launch, member=member)
 

@@ -67,7 +67,14 @@ class Member(Wire):
     surplus: bool = False
     """True if the replica's number is beyond its set's replica count."""
     resumes: bool = False
-    """True if a lower replica count is what stopped it, so that a higher one starts it again."""
+    """True if a lower count or a halted roll stopped it, so that the next apply that names it
+    starts it again.
+    """
+
+    @property
+    def is_set_aside(self) -> bool:
+        """True if a roll stopped it for failing."""
+        return self.resumes and not self.surplus
 
     def differences(self, old: "Member | None") -> list[str]:
         if old is None:

@@ -12,6 +12,7 @@ from cotal import files
 from cotal.detach import last_words
 from cotal.errors import Code, CotalError, Reason
 from cotal.home import Home
+from cotal.text import quoted
 from cotal_keeper import client, protocol
 from cotal_keeper.protocol import (
     EndReason,
@@ -136,10 +137,27 @@ class KeeperLink:
         """Return what is sure to stop the keeper from starting the program, if anything."""
         try:
             # A directory on a dead mount must stall neither the keeper nor this event loop.
-            await anyio.to_thread.run_sync(find_program, program, abandon_on_cancel=True)
+            path = await anyio.to_thread.run_sync(find_program, program, abandon_on_cancel=True)
         except Refused as refusal:
             return str(refusal)
-        return None
+        if program.ids is None:
+            return None
+        uid, gid, *groups = program.ids
+        # Only a process of that account can tell what it may do, whatever the modes and ACLs are.
+        trial = [
+            "/bin/sh",
+            "-c",
+            'cd "$1" || exit 1; test -x "$2" || exit 2',
+            "-",
+            program.cwd,
+            path,
+        ]
+        tried = await anyio.run_process(
+            trial, check=False, cwd="/", env={}, user=uid, group=gid, extra_groups=groups
+        )
+        problems = {1: f"enter {quoted(program.cwd)}", 2: f"run {quoted(path)}"}
+        problem = problems.get(tried.returncode)
+        return problem and f"its `user` is not permitted to {problem}"
 
     async def start(self, config: SeatConfig) -> None:
         await self.ask("start", **config.frame())

@@ -219,3 +219,13 @@ def test_what_import_prints_can_be_piped_into_apply(fleet):
         ["sh", "-c", pipeline, BIN / "cotal"], env=fleet.env, cwd=fleet.folder, check=True
     )
     assert until(lambda: fleet.output("web")) == "serving on 5000\n"
+
+
+def test_a_group_is_adopted_whole_though_its_count_differs(fleet):
+    sleeps = "%s: {command: [sleep, '3600']%s}\n"
+    apply(fleet, sleeps % ("a", "") + sleeps % ("b", ", replicas: 2"), name="old.yaml")
+    fleet.spawn("c")
+    new = sleeps % ("a", ", replicas: 1") + sleeps % ("b", "") + sleeps % ("c", ", replicas: 1")
+    apply(fleet, new, adopt=True)
+    assert pids(fleet).keys() == {"a-1", "b", "c-1"}
+    assert set(apply(fleet, new).values()) == {"unchanged", "keep"}

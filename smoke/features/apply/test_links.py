@@ -238,3 +238,13 @@ def test_a_fleet_of_the_release_is_recognised_and_recorded_in_place(site, releas
     file.write_text(text.replace("replicas: 2", "replicas: 1, grace: 1s"))
     assert applied(site)["web-1"] == "replace", "that keeper cannot change its grace"
     assert release.json(site, "ps")["complete"]
+
+
+def test_a_shell_that_is_left_in_the_old_release_is_told_so(fleet):
+    deploy(fleet, 1)
+    deploy(fleet, 2)
+    site_folder, fleet.env["PWD"] = fleet.folder, str(fleet.flag("current"))
+    for release, is_warned in (("1", True), ("2", False)):
+        fleet.folder = site_folder / "releases" / release
+        said = fleet.cotal("apply", "-f", "fleet.yaml", "--dry-run").stderr
+        assert ("now leads elsewhere" in said) is is_warned

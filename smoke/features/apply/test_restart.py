@@ -7,7 +7,7 @@ import pytest
 
 from cotal_manager.features.agents.roll import batch_size
 from smoke.rig import hosts
-from smoke.rig.fleets import apply, events, pids, versions
+from smoke.rig.fleets import apply, events, pids, request, versions
 from smoke.rig.processes import kill, until
 
 
@@ -119,3 +119,29 @@ def test_a_restart_that_hangs_gives_way_to_an_apply_and_starts_nothing_that_was_
     fleet.flag("unready.v2").unlink()
     assert "worker-2 was stopped or removed meanwhile" in str(rolling.exception())
     assert list(pids(fleet)) == ["worker-1"]
+
+
+def test_a_replica_that_crashes_after_it_was_ready_halts_the_roll(fleet):
+    apply(fleet, workers())
+    before = pids(fleet)
+    fleet.flag("unready.worker-2").touch()
+    rolling = fleet.send("restart", names=["worker"])
+    until(lambda: events(fleet).count("start worker-2 v1") == 2)
+    kill(pids(fleet)["worker-1"])
+    fleet.await_agent("worker-1", restarts=1, ready=True)
+    fleet.flag("unready.worker-2").unlink()
+    assert "worker-1 was ready, but has crashed since" in str(rolling.exception(60))
+    assert pids(fleet)["worker-3"] == before["worker-3"]
+
+
+def test_an_apply_fails_if_what_it_has_launched_keeps_crashing_by_its_end(fleet):
+    fleet.flag("unready.slow").touch()
+    agents = "a: {SERVER(v1), ready: {log: serving}}\n"
+    agents += "slow: {SERVER(v1), ready: {log: serving}, after: a}"
+    applying = fleet.send("apply", **request(fleet, agents))
+    until(lambda: "start slow v1" in events(fleet))
+    for restarts in (1, 2):
+        kill(pids(fleet)["a"])
+        fleet.await_agent("a", restarts=restarts, ready=True)
+    fleet.flag("unready.slow").unlink()
+    assert "a was ready, but has crashed since" in str(applying.exception(60))

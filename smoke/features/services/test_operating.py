@@ -27,6 +27,7 @@ def test_a_signal_reaches_the_main_process_on_any_host_and_is_in_the_history(sit
 
     assert "no process of worker-2 runs" in a.cotal("signal", "worker-2", "1", code=1).stderr
     assert "is not a signal" in a.cotal("signal", "worker-1", "RELOAD", code=2).stderr
+    assert "signal worker HUP" in a.cotal("signal", "HUP", "worker", code=2).stderr
     a.call("hold", name="worker-1")
     assert "is held" in a.cotal("signal", "worker-1", "KILL", code=1).stderr
 

@@ -75,6 +75,9 @@ def test_an_address_that_is_taken_refuses_the_apply_before_anything_changes(flee
 
     fleets.write(fleet, on_socket(port) + on_socket(port, name="twin"))
     assert "web has the socket" in fleet.cotal("apply", "-f", "fleet.yaml", code=2).stderr
+    fleets.write(fleet, "web: {command: serve, sockets: ['0.0.0.0:80', '[::]:80', localhost:80]}")
+    refused = fleet.cotal("apply", "-f", "fleet.yaml", code=2).stderr
+    assert "0.0.0.0:80 and localhost:80, which overlap" in refused
 
 
 def test_a_move_to_an_overlapping_address_is_refused_unless_one_replacement_frees_it(fleet, port):
@@ -115,8 +118,24 @@ def test_an_old_replica_does_not_vouch_for_a_new_one_on_the_socket_they_share(fl
     broken = fleets.request(fleet, on_socket(port, "v2", more % (probe, "1s")))
     assert "halted" in fleet.refusal("apply", **broken).message
     assert ask(port)[:2] == ["web-2", "v1"]
-    fleet.flag("asleep.v2").unlink()
-    fleet.await_agent("web-1", ready=True)
+
+
+def test_a_replica_that_fails_a_roll_stops_taking_connections_until_the_next_roll(fleet, port):
+    more = ", replicas: 2, ready: {http: /, timeout: %s}"
+    apply(fleet, on_socket(port, "v1", more % "60s"))
+    old, sick = pids(fleet)["web-2"], fleet.flag("sick.web-1")
+    sick.touch()
+    broken = fleets.request(fleet, on_socket(port, "v2", more % "1s"))
+    for _ in range(2):
+        assert "stopped web-1" in fleet.refusal("apply", **broken).message
+        assert pids(fleet) == {"web-2": old}
+    assert "stopped web-1" in fleet.refusal("restart", names=["web"]).message
+    assert (pids(fleet), ask(port)[0]) == ({"web-2": old}, "web-2")
+
+    sick.unlink()
+    apply(fleet, on_socket(port, "v2", more % "60s"))
+    fleet.call("stop", names=["web-1"])
+    assert apply(fleet, on_socket(port, "v2", more % "60s"))["web-1"] == "unchanged"
 
 
 def test_a_replica_is_not_ended_because_another_takes_the_connections(fleet, port):
@@ -140,8 +159,8 @@ def test_replicas_of_another_account_are_told_apart_with_the_rights_of_a_contain
         f"sockets: '127.0.0.1:{port}', %s}}"
     )
     apply(site, agents % ("", f"user: nobody, ready: {{tcp: {port}, timeout: 10s}}"))
-    changes_its_ids = agents % ("$> = 65534;", f"ready: {{tcp: {port}, timeout: 1s}}")
-    site.refusal("apply", **fleets.request(site, changes_its_ids))
+    changes_its_ids = agents % ("$> = 65534;", f"ready: {{tcp: {port}, timeout: 1h}}")
+    site.send("apply", **fleets.request(site, changes_its_ids))
     until(lambda: "CAP_SYS_PTRACE" in site.agent("web-1").get("note", ""))
 
 
@@ -181,6 +200,17 @@ def test_another_account_gets_its_sockets_and_can_open_its_own_streams(fleet, po
     fleet.spawn("a", ["sh", "-c", line], sockets=[f"127.0.0.1:{port}"], **options)
     assert until(lambda: fleet.agent("a").get("lastExit"))["code"] == 0
     assert fleet.output("a") == "socket\nnobody\n"
+
+
+def test_a_directory_that_its_user_cannot_enter_refuses_the_apply(fleet):
+    if os.geteuid() != 0:
+        pytest.skip("this needs a second account")
+    apply(fleet, "a: {command: [sleep, '3600']}")
+    before = pids(fleet)
+    fleet.flag("private").mkdir(mode=0o700)
+    request = fleets.request(fleet, "a: {command: [sleep, '3600'], user: nobody, cwd: private}")
+    assert "not permitted to enter" in fleet.refusal("apply", **request).message
+    assert pids(fleet) == before
 
 
 def test_a_client_of_the_first_release_can_inspect_an_agent_with_an_http_probe(fleet, release):

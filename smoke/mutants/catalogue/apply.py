@@ -13,8 +13,8 @@ MUTANTS = [
     Mutant(
         "prune-removes-another-files-agents",
         f"{MANAGER}/features/apply/membership.py",
-        " or not goal.owner.owns(spec.member.fleet):\n        return None",
-        ":\n        return None",
+        " and goal.owner.owns(spec.member.fleet):\n        return spec.member",
+        ":\n        return spec.member",
         APPLY + "only_prune_removes_and_never_what_another_file_or_spawn_made",
     ),
     Mutant(

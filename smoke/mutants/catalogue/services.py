@@ -108,6 +108,21 @@ MUTANTS = [
         OPERATING + "an_update_that_reached_only_the_keeper_is_undone_if_it_is_taken_back",
     ),
     Mutant(
+        "a-failed-replica-goes-on-taking-connections",
+        f"{MANAGER}/features/agents/roll.py",
+        "set_aside(self._reconciler, harmful)",
+        "set_aside(self._reconciler, [])",
+        SOCKETS + "a_replica_that_fails_a_roll_stops_taking_connections_until_the_next_roll",
+    ),
+    Mutant(
+        "a-roll-goes-on-past-a-crash",
+        f"{MANAGER}/features/agents/roll.py",
+        "crashed(passed, times=1)",
+        "crashed([], times=1)",
+        "smoke/features/apply/test_restart.py::"
+        "test_a_replica_that_crashes_after_it_was_ready_halts_the_roll",
+    ),
+    Mutant(
         "another-account-cannot-open-its-streams",
         f"{KEEPER}/forking.py",
         "filter(_is_pipe, streams)",

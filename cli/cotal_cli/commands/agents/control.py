@@ -114,6 +114,9 @@ async def signal(
     Example:
       cotal signal nginx HUP
     """
+    if name.isupper():  # supervisorctl takes them the other way round.
+        remedy = f"run `cotal signal {signal} {name}`"
+        raise CotalError(Code.INVALID_INPUT, "the agent's name comes before the signal", remedy)
     request = messages.SignalInput(name=name, signal=signal, lifecycle=lifecycle)
     names = await cli.resolve([name])
     if names != [name]:

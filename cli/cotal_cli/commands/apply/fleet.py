@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated
 
-from cotal import commands
+from cotal import commands, paths
 from cotal.commands import ROLLOUT_TIMEOUT_S
 from cotal.models.fleet import (
     MAX_AGENTS,
@@ -22,7 +22,7 @@ from cotal.models.fleet import (
 from cotal_cli import agent_names
 from cotal_cli.commands.setup import stop_time
 from cotal_cli.display import render
-from cotal_cli.invocation import Invocation, argument, option
+from cotal_cli.invocation import Invocation, argument, option, warn
 from cotal_cli.progress import showing_readiness, warn_if_interrupted
 
 Prune = Annotated[
@@ -43,6 +43,11 @@ _SIGNS = {
 def load(cli: Invocation, file: Path) -> Fleet:
     from cotal.manifest import load  # Only these commands pay for importing the YAML parser.
 
+    if not file.is_absolute() and (link := paths.moved_link()):
+        warn(
+            f"this shell is still in {Path.cwd()}, though {link} now leads elsewhere; "
+            f"to apply the release that is there, run `cd {link}` first"
+        )
     return load.load(file, cli.client.search_path)
 
 

@@ -8,7 +8,7 @@ from cotal.errors import Code, CotalError
 from cotal.models import messages
 from cotal.models.agents import Agent
 from cotal.models.fleet import Progress
-from cotal_manager.features.agents import selection, views
+from cotal_manager.features.agents import selection
 from cotal_manager.features.agents.commands import AgentCommands
 from cotal_manager.features.agents.preflight import check_startable
 from cotal_manager.features.agents.ready_waiter import overtaken
@@ -46,7 +46,7 @@ class RestartCommand:
         if not may_roll or not await selection.sets_among(self._store, request.names):
             return await self._agents.restart(request)
         names = await selection.expand(
-            self._store, request.names, views.is_stopped, refuse_empty=True
+            self._store, request.names, selection.is_stopped_on_purpose, refuse_empty=True
         )
         specs = dict(zip(names, await self._changes.each(names, self._check), strict=True))
         await self._check_startable(specs)

@@ -5,13 +5,15 @@ batches of a tenth of the set, which is one at a time for up to ten replicas. A 
 the one before has stayed ready for a second and the earlier ones are still ready, and the first
 failure halts the roll. If a larger set would miss the command's time-out at that pace, its batches
 grow to a quarter.
+
+A replica that has failed is left running, for the operator to look at, unless it has sockets. It
+would then go on taking connections from the replicas that work, so it is stopped.
 """
 
 import math
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
-from functools import partial
 from itertools import filterfalse
 from typing import Literal
 
@@ -21,10 +23,11 @@ from cotal.errors import Code, CotalError
 from cotal.models.fleet import Progress
 from cotal.models.launch import Launch
 from cotal_keeper.view import readiness_note
+from cotal_manager.features.agents.aftermath import CrashWatch, set_aside
 from cotal_manager.features.agents.ready_waiter import ReadyWaiter, not_launched
 from cotal_manager.lifecycle.rows import Member
 from cotal_manager.reconcile.reconciler import Reconciler
-from cotal_manager.service.changes import WRITES_AT_ONCE, Changes
+from cotal_manager.service.changes import WRITES_AT_ONCE, Changes, combined
 
 _BATCHES = 10
 """Each batch takes over a second, and a roll of any size should fit in a time-out of a minute."""
@@ -55,6 +58,7 @@ class Roller:
         self._done = 0
         self._waiting: dict[str, str | None] = {}
         """Each alias that is waited for, with the reason unless its seat gives that."""
+        self._crashes = CrashWatch(reconciler, command)
         self.write_limit = anyio.Semaphore(WRITES_AT_ONCE, fast_acquire=True)
 
     def progress(self) -> Progress:
@@ -72,6 +76,7 @@ class Roller:
             if not self._reconciler.ports.directory.hosts.alone:
                 await self._reconciler.reader.refresh()
             yield
+            self._crashes.raise_if_any_keeps_crashing()
 
     async def let_finish(self, alias: str) -> None:
         """Wait for a one-shot's process to end, since half a migration is worse than none."""
@@ -92,14 +97,25 @@ class Roller:
         launches: Mapping[str, Launch],
         stale: list[str],
         replace: Callable[[str], Awaitable[None]],
+        created: Collection[str] = (),
     ) -> None:
         """Call `replace` for each stale alias, and wait until all of `launches` are ready."""
         readiness, untouched = self._reconciler.readiness, set(stale)
         passed = [alias for alias in launches if alias not in untouched]
-        await_ready = partial(self._await_ready, member, launches, rolling=bool(stale))
+        launched, failed = {*stale, *created}, set[str]()
+
+        async def await_ready(alias: str) -> None:
+            try:
+                await self._await_ready(member, launches, alias, rolling=bool(stale))
+            except CotalError as error:
+                if error.code == Code.FAILED and not self._is_ready(alias):
+                    failed.add(alias)
+                raise
 
         async def await_and_count(alias: str) -> None:
             await await_ready(alias)
+            if alias in launched:
+                self._crashes.begin(alias)
             self._done += 1
 
         async def replace_and_await(alias: str) -> None:
@@ -120,6 +136,9 @@ class Roller:
                 # The stagger is waited out now, while the old process still serves.
                 await self._changes.sleep(readiness.stagger.pause_left_s(member))
                 await self._changes.each(filterfalse(self._is_ready, passed), await_ready)
+                if crashed := self._crashes.crashed(passed, times=1):
+                    failed.update(crashed)
+                    raise combined(list(crashed.values()))
                 if waiting := readiness.waits_for(member):
                     raise not_launched(member.group, waiting, self._command)
                 batch, left = left[:size], left[size:]
@@ -129,16 +148,23 @@ class Roller:
                     now, deadline = anyio.current_time(), anyio.current_effective_deadline()
                     size = batch_size(len(launches), len(left), (deadline - now) / (now - began))
         except CotalError as error:
-            if not untouched:
-                raise
-            raise self._halted(member.group, len(untouched), error) from None
+            others_work = any(self._is_ready(alias) for alias in launches.keys() - failed)
+            harmful = [a for a in failed & launched if launches[a].sockets and others_work]
+            stopped = await set_aside(self._reconciler, harmful)
+            raise self._halted(member.group, len(untouched), stopped, error) from None
 
-    def _halted(self, group: str, untouched: int, error: CotalError) -> CotalError:
+    def _halted(
+        self, group: str, untouched: int, stopped: list[str], error: CotalError
+    ) -> CotalError:
         left, if_timed_out = "on the old spec", "apply again to carry on"
         if self._command == "restart":
             left, if_timed_out = "not restarted", "restart again, with a longer --timeout"
-        what = f"{error.message}; the roll of {group} halted, with {untouched} {left}"
-        remedy = if_timed_out if error.code == Code.TIMEOUT else error.remedy
+        what, remedy = error.message, error.remedy
+        if untouched:
+            what += f"; the roll of {group} halted, with {untouched} {left}"
+            remedy = if_timed_out if error.code == Code.TIMEOUT else remedy
+        if stopped:
+            what += f"; stopped {', '.join(stopped)}, so that only the others take connections"
         return CotalError(error.code, what, remedy, error.reason)
 
     def _is_ready(self, alias: str) -> bool:

@@ -25,6 +25,13 @@ def is_surplus_or_gone(seen: Observation) -> bool:
     return views.is_gone(seen) or (member is not None and member.surplus and views.is_stopped(seen))
 
 
+def is_stopped_on_purpose(seen: Observation) -> bool:
+    """True if it is stopped, and not only set aside until its set's next roll."""
+    member = member_of(seen)
+    is_set_aside = member is not None and member.is_set_aside and not views.is_gone(seen)
+    return views.is_stopped(seen) and not is_set_aside
+
+
 def in_order(aliases: Iterable[str]) -> list[str]:
     """Sort the aliases so that `worker-2` comes before `worker-10`."""
     return sorted(aliases, key=lambda alias: re.sub("[0-9]+", lambda n: n[0].zfill(9), alias))

@@ -160,6 +160,8 @@ def _facts_if_free(slot: Slot | None, spec: Spec | None, now: datetime) -> dict[
     if spec is None or spec.desired is not Desired.RUNNING:
         surplus = spec is not None and spec.member is not None and spec.member.surplus
         note = "left over from another replica count" if surplus else None
+        if spec is not None and spec.member is not None and spec.member.is_set_aside:
+            note = "it failed a roll, and the next one starts it again"
         return {"state": State.STOPPED, "note": note}
     if spec.launch.schedule is not None:
         # No other state is both quiet and listed, and earlier releases could not read a new one.

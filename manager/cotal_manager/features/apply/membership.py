@@ -130,11 +130,11 @@ def _is_over(slot: Slot, spec: Spec) -> bool:
 def dismiss(seen: Observation, goal: Goal) -> tuple[Change, Spec | None] | None:
     """Return the change and spec for an alias not in the file, or None if not this fleet's."""
     spec = seen.spec
-    if not isinstance(spec, Spec) or spec.member is None or not goal.owner.owns(spec.member.fleet):
+    if not isinstance(spec, Spec) or (old := _own_member(spec, goal)) is None:
         return None
     if spec.desired is Desired.REMOVED and not intents.is_taken(seen.slot):
         return None
-    member = spec.member.model_copy(update={"fleet": goal.owner.id})
+    member = old.model_copy(update={"fleet": goal.owner.id})
     action, row = Action.KEEP, spec.model_copy(update={"member": member})
     if goal.prune:
         action, row = Action.REMOVE, row.model_copy(update={"desired": Desired.REMOVED})
@@ -145,11 +145,19 @@ def dismiss(seen: Observation, goal: Goal) -> tuple[Change, Spec | None] | None:
         action = Action.STOP if row != kept or intents.is_taken(seen.slot) else Action.KEEP
     change = Change(
         name=seen.alias,
-        group=spec.member.group,
+        group=old.group,
         action=action,
-        stopped=spec.desired is Desired.STOPPED and not spec.member.resumes,
+        stopped=spec.desired is Desired.STOPPED and not old.resumes,
     )
     return change, None if row == spec else row
+
+
+def _own_member(spec: Spec, goal: Goal) -> Member | None:
+    """Return the alias's place if it is this fleet's. A group is adopted with all its replicas."""
+    if spec.member is not None and goal.owner.owns(spec.member.fleet):
+        return spec.member
+    target = goal.targets.get(spec.member.group if spec.member else spec.alias)
+    return target.member if goal.adopt and target is not None else None
 
 
 def check_names(

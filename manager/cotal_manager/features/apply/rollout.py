@@ -177,8 +177,9 @@ class Rollout:
         launches = {change.name: target.launch for change in group.changes if not change.stopped}
         replace = partial(self._write, planned=Action.REPLACE, target=target)
         turn = self._turns.take(target.member.group, gives_way=False) if stale else nullcontext()
+        created = [change.name for change in group.changes if change.action is Action.CREATE]
         async with turn:
-            await self.roller.roll(target.member, launches, stale, replace)
+            await self.roller.roll(target.member, launches, stale, replace, created)
 
     async def _edit(self, planned: Mapping[str, Action], target: Target, alias: str) -> None:
         async with self.roller.write_limit:
