@@ -70,9 +70,6 @@ class ConnectionProbe:
             timer.cancel()
 
     def _time_out(self, timeout_s: float) -> None:
-        if self.outrun and any(map(peer_sockets.is_hidden, self._pids)):
-            self._end("cannot tell which replica answers, unless the keeper has CAP_SYS_PTRACE")
-            return
         what = "reached only other replicas" if self.outrun else "got no answer"
         self._end(f"{what} in {format_duration(timeout_s)}")
 
@@ -115,6 +112,9 @@ class ConnectionProbe:
             self._step_after(pause_s, again)
         elif own is None or inode is None or self._is_own(own, inode):
             self._ask(client)
+        elif any(map(peer_sockets.is_hidden, self._pids)):
+            self.outrun = True
+            self._end("cannot tell which replica answers, unless the keeper has CAP_SYS_PTRACE")
         else:
             self.outrun = True
             self._hang_up()
