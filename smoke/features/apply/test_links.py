@@ -115,6 +115,29 @@ def test_a_crash_follows_the_link_and_apply_knows_where_it_led(fleet):
     assert running_in(fleet) == {"1"}
 
 
+@pytest.mark.parametrize("agent", ["[./run]", "./run, restartLimit: {count: 0, window: 1m}"])
+def test_an_agent_that_failed_in_one_release_is_tried_in_the_next(fleet, agent):
+    def release(number, script):
+        deploy(fleet, number, more=f"}}\n  app: {{ready: {{log: up}}, command: {agent}")
+        fleet.flag("current/run").write_bytes(script)
+        fleet.flag("current/run").chmod(0o755)
+
+    release(1, b"\x7fELF for another machine")
+    fleet.cotal("apply", "-f", FILE, code=1)
+    fleet.await_agent("app", state="failed")
+    release(2, b"#!/bin/sh\necho up; exec sleep 3600\n")
+    assert applied(fleet)["app"] == "replace"
+
+
+def test_a_switch_is_seen_in_an_agent_whose_paths_need_no_record(fleet):
+    more = "}\n  plain: {command: [sleep, '3600']"
+    deploy(fleet, 1, more=more)
+    applied(fleet)
+    assert not (fleet.home.root / "launched/plain.json").exists()
+    deploy(fleet, 2, more=more)
+    assert (applied(fleet)["plain"], running_in(fleet)) == ("replace", {"2"})
+
+
 def test_a_crash_does_not_take_an_agent_past_a_migration_that_has_failed(fleet):
     more = ", after: migrate}\n  migrate: {command: test ! -e broken, oneShot: true"
     deploy(fleet, 1)

@@ -69,9 +69,16 @@ MUTANTS = [
     Mutant(
         "a-launch-is-not-recorded",
         f"{MANAGER}/features/apply/comparison.py",
-        "if slot.member is not None and slot.job is None:",
+        "if launch.env_files or may_end or",
+        "if launch.env_files or",
+        LINKS + "an_agent_that_failed_in_one_release_is_tried_in_the_next",
+    ),
+    Mutant(
+        "a-failed-launch-is-not-recorded",
+        f"{MANAGER}/features/apply/comparison.py",
+        "if slot.cause is Cause.CANNOT_START:",
         "if False:",
-        LINKS + "a_crash_follows_the_link_and_apply_knows_where_it_led",
+        LINKS + "an_agent_that_failed_in_one_release_is_tried_in_the_next",
     ),
     Mutant(
         "an-unrecorded-agent-is-replaced",

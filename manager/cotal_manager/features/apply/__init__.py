@@ -24,5 +24,6 @@ def install(core: Core) -> Feature:
         ],
         before_serving=comparer.note_earlier_launches,
         before_start=comparer.note_launch,
+        retirement_step=comparer.note_failed_launch,
         on_pruned=records.remove,
     )

@@ -9,7 +9,7 @@ import anyio
 from cotal import commands, revisions
 from cotal.errors import Code, CotalError
 from cotal.models.fleet import Fleet
-from cotal.models.launch import Launch, Probe
+from cotal.models.launch import Launch, Probe, Restart
 from cotal.models.peers import Compared, CompareInput, Comparison, Wanted
 from cotal_keeper.protocol import Seat
 from cotal_manager.concurrency import side_by_side
@@ -18,7 +18,7 @@ from cotal_manager.features.agents.meter import UsageMeter
 from cotal_manager.features.apply.launch_records import UNREADABLE, LaunchRecords, Resolved
 from cotal_manager.hosts.peers import PeerSilent
 from cotal_manager.lifecycle.planner import Observation
-from cotal_manager.lifecycle.rows import Slot
+from cotal_manager.lifecycle.rows import Cause, Slot
 from cotal_manager.reconcile.reconciler import Reconciler
 from cotal_manager.service.changes import Changes
 
@@ -35,8 +35,20 @@ class Comparer:
         self._meter = meter
 
     async def note_launch(self, slot: Slot) -> None:
+        """Record a launch, unless its seat will say as much. That speeds up a large start."""
+        launch = slot.launch
+        may_end = launch.restart is not Restart.ALWAYS or launch.restart_limit is not None
+        if launch.env_files or may_end or self._ports.seats.lacks("services"):
+            await self._note(slot)
+
+    async def note_failed_launch(self, slot: Slot) -> None:
+        """Record a launch that never got a seat, so that `apply` tries the next release."""
+        if slot.cause is Cause.CANNOT_START:
+            await self._note(slot)
+
+    async def _note(self, slot: Slot) -> None:
         if slot.member is not None and slot.job is None:
-            await anyio.to_thread.run_sync(self._records.note_launch, slot, abandon_on_cancel=True)
+            await anyio.to_thread.run_sync(self._records.note, slot, abandon_on_cancel=True)
 
     async def note_earlier_launches(self) -> None:
         """At the first start after an upgrade, record the agents that an earlier release launched.
@@ -99,7 +111,7 @@ class Comparer:
     async def here(self, request: CompareInput) -> Compared:
         slots = await self._own_slots()
         launches = {a: each.launch for each in request.wanted for a in each.aliases if a in slots}
-        if any(slots[a].taken and slots[a].launch.differences(launches[a]) for a in launches):
+        if any(slots[alias].taken for alias in launches):
             await self._changes.wait(self._ports.seats.wait_until_adopted)
         seats = dict(self._ports.seats.known)
 

@@ -56,8 +56,8 @@ class LaunchRecords:
             digest = UNREADABLE
         return Resolved(directory=os.path.realpath(launch.cwd), variables=digest)
 
-    def note_launch(self, slot: Slot) -> None:
-        """Record a lifecycle that is about to start. A failure must not keep it from starting."""
+    def note(self, slot: Slot) -> None:
+        """Record what the paths lead to now. A failure must not hold the lifecycle up."""
         try:
             self._write(slot, self.resolve(slot.launch))
         except OSError as error:
