@@ -14,6 +14,9 @@ _RUN_ID = re.compile("run-[0-9a-z]{12}")
 _TASK_ID = re.compile("task-[0-9a-z]{12}")
 _ALIAS = re.compile(ALIAS_PATTERN)
 _DURATION = re.compile(r"([0-9]{1,12}(?:\.[0-9]{1,9})?|\.[0-9]{1,9}) ?(ms|s|m|h|d)?")
+_SEVERAL_UNITS = re.compile(
+    "(?=.)" + "".join(f"(?:(?P<{u}>[0-9]{{1,12}}){u} ?)?" for u in ("d", "h", "m", "s", "ms"))
+)
 _SIZE = re.compile(r"([0-9]{1,16}(?:\.[0-9]{1,9})?) ?(?:([kmgt])i?)?b?", re.IGNORECASE)
 _SIZE_UNITS = " kmgt"
 _UNIT_S = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, None: 1}
@@ -49,11 +52,13 @@ def check_task_id(text: str) -> str:
 
 
 def parse_duration(text: str) -> float:
-    """Return the seconds in `500ms`, `30s`, `5m`, `24h`, `7d` or a bare number of seconds."""
-    match = _DURATION.fullmatch(text.strip())
-    if match is None:
+    """Return the seconds in `500ms`, `30s`, `5m`, `1h30m`, `7d` or a bare number of seconds."""
+    if match := _DURATION.fullmatch(text.strip()):
+        seconds = float(match[1]) * _UNIT_S[match[2]]
+    elif match := _SEVERAL_UNITS.fullmatch(text.strip()):
+        seconds = sum(int(n) * _UNIT_S[unit] for unit, n in match.groupdict("0").items())
+    else:
         raise ValueError(f"{quoted(text)} is not a duration such as 500ms, 30s, 5m or 24h")
-    seconds = float(match[1]) * _UNIT_S[match[2]]
     if seconds > MAX_DURATION_S:
         raise ValueError(f"{quoted(text)} is longer than the limit of 365d")
     return seconds

@@ -11,6 +11,9 @@ from cotal import subjects, text
         ("5m", 300),
         ("24h", 86400),
         ("7d", 604800),
+        ("1h30m", 5400),
+        ("3m 20s", 200),
+        ("1d1h1m1s500ms", 90061.5),
         ("0", 0),
         (" 1.5 ", 1.5),
     ],
@@ -19,7 +22,10 @@ def test_durations(typed, seconds):
     assert text.parse_duration(typed) == seconds
 
 
-@pytest.mark.parametrize("typed", ["", "-1", "1e3", "nan", "inf", "1,5s", "5M", "\u0663s", "9999d"])
+@pytest.mark.parametrize(
+    "typed",
+    ["", "-1", "1e3", "nan", "inf", "1,5s", "5M", "\u0663s", "9999d", "1h30", "5m1h", "365d1s"],
+)
 def test_what_is_no_duration(typed):
     with pytest.raises(ValueError, match=r"not a duration|limit"):
         text.parse_duration(typed)
@@ -28,6 +34,7 @@ def test_what_is_no_duration(typed):
 def test_durations_are_shown_in_their_two_largest_units():
     shown = [text.format_duration(s) for s in (0, 0.25, 59, 60, 200, 3725, 90000)]
     assert shown == ["0s", "250ms", "59s", "1m", "3m20s", "1h2m", "1d1h"]
+    assert [text.format_duration(text.parse_duration(each)) for each in shown] == shown
 
 
 def test_aliases():
