@@ -50,6 +50,18 @@ def test_a_socket_stays_open_while_an_apply_passes_it_to_other_names(fleet, port
     assert not is_open(port)
 
 
+@pytest.mark.parametrize("probe", ["ready: {http: /}", "liveness: {tcp: PORT}"])
+def test_more_replicas_than_a_probe_can_tell_apart_are_refused(fleet, port, probe):
+    probe = probe.replace("PORT", str(port))
+    request = fleets.request(fleet, on_socket(port, more=f", replicas: 101, {probe}"))
+    assert "only 100 apart" in fleet.refusal("apply", **request).message
+    apply(fleet, on_socket(port, more=f", replicas: 1, {probe}"))
+    assert "only 100 apart" in fleet.cotal("scale", "web", "101", code=2).stderr
+    assert list(pids(fleet)) == ["web-1"]
+    request = fleets.request(fleet, on_socket(port, more=", replicas: 101"), dry_run=True)
+    assert len(fleet.call("apply", **request)["changes"]) == 101
+
+
 def test_the_port_of_an_agent_that_has_failed_for_good_is_closed(fleet, port):
     fleet.spawn("a", ["sh", "-c", "exit 3"], restart="never", sockets=[f"localhost:{port}"])
     fleet.await_agent("a", state="failed")

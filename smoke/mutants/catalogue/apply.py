@@ -81,6 +81,14 @@ MUTANTS = [
         LINKS + "an_agent_that_failed_in_one_release_is_tried_in_the_next",
     ),
     Mutant(
+        "any-number-of-replicas-is-probed-on-one-socket",
+        f"{MANAGER}/features/apply/planning.py",
+        "> most and launch.probes_own_socket:",
+        "> most and False:",
+        "smoke/features/services/test_sockets.py::"
+        "test_more_replicas_than_a_probe_can_tell_apart_are_refused",
+    ),
+    Mutant(
         "an-unrecorded-agent-is-replaced",
         f"{MANAGER}/features/apply/launch_records.py",
         "        return resolved\n",

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import anyio
 
-from cotal.errors import CotalError
+from cotal.errors import Code, CotalError
 from cotal.models.fleet import Action, ApplyInput, Change, Fleet
 from cotal.models.launch import Launch
 from cotal.models.peers import Comparison
@@ -14,13 +14,15 @@ from cotal_manager.features.agents import selection
 from cotal_manager.features.agents.preflight import check_startable
 from cotal_manager.features.apply import guesses, membership, ownership
 from cotal_manager.features.apply.comparison import Comparer
-from cotal_manager.features.apply.membership import Goal
+from cotal_manager.features.apply.membership import Goal, Target
 from cotal_manager.features.apply.ownership import Owner
 from cotal_manager.lifecycle import intents
 from cotal_manager.lifecycle.planner import Observation
 from cotal_manager.lifecycle.rows import ReplicaSet, Slot
 from cotal_manager.reconcile.reconciler import Reconciler
 from cotal_manager.service.changes import Changes
+
+MAX_PROBED_SHARERS = 100
 
 
 @dataclass(frozen=True)
@@ -104,10 +106,26 @@ class FleetPlanner:
         for change in launching:
             launch = plan.goal.targets[change.group].launch
             wanted.setdefault(change.group, (launch, []))[1].append(change.name)
+        hosts = 1 + len(self._reconciler.ports.directory.hosts.peers)
+        for name in {c.group for c in plan.named if c.action is not Action.UNCHANGED}:
+            _check_probes_keep_up(plan.goal.targets[name], hosts)
         leaving = [c.name for c in plan.dismissed if c.action is not Action.KEEP]
         replaces = any(c.action is Action.REPLACE for c in launching)
         await check_startable(self._reconciler, wanted, leaving, replaces=replaces)
         return plan
+
+
+def _check_probes_keep_up(target: Target, hosts: int) -> None:
+    """A probe connects until its own replica accepts, so the work is the square of their number."""
+    launch = target.launch
+    most = MAX_PROBED_SHARERS * (1 if launch.on else hosts)
+    if (target.replicas or 0) > most and launch.probes_own_socket:
+        raise CotalError(
+            Code.TOO_LARGE,
+            f"{target.member.group} would have {target.replicas} replicas, and a probe can tell "
+            f"only {MAX_PROBED_SHARERS} apart on each host's socket",
+            "give each replica a `port`, or use a `log` probe",
+        )
 
 
 def _a_host_lacks_the_link(
