@@ -14,7 +14,7 @@ from cotal_keeper.protocol import Activity, EndReason, Seat
 from cotal_manager.features.agents import views
 from cotal_manager.lifecycle import phases, plans
 from cotal_manager.lifecycle.planner import NoAnswer, Observation, Planner, Revoked
-from cotal_manager.lifecycle.rows import Cause, Desired, Slot, Spec, Unreadable
+from cotal_manager.lifecycle.rows import Cause, Desired, Job, Slot, Spec, Unreadable
 from cotal_manager.store.rows import Store
 from cotal_manager.store.table import Table
 
@@ -231,3 +231,9 @@ def test_a_backoff_says_how_the_last_lifecycle_ended(cause, note):
     seen = Observation("a", slot("retired", cause, lived_s=1, relaunches=3), spec(), None)
     shown = views.agent(seen, None, "me", NOW)
     assert (shown.state, shown.note) == (State.BACKOFF, note)
+
+
+def test_a_job_is_launched_again_only_if_it_never_had_a_process():
+    job = Job(run="run-000000000000", queue="default", index=0)
+    planned = {cause: plan(slot("retired", cause, job=job), spec(), None) for cause in Cause}
+    assert [c for c, each in planned.items() if each != plans.Leave()] == [Cause.INTERRUPTED]

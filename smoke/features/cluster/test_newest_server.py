@@ -1,11 +1,13 @@
 """A cluster of the newest server, whichever server the other suites are run on."""
 
 import anyio
+import pytest
 
 from cotal_manager.concurrency import side_by_side
 from cotal_manager.features.history.stream import Batch, Cursor, HistoryStream
 from cotal_manager.store.bucket import Conflict
 from cotal_manager.store.jetstream import JetStreamBucket
+from cotal_manager.store.stream import ApiError
 from smoke.rig import hosts
 from smoke.rig.links import link_to
 from smoke.rig.processes import frozen
@@ -50,6 +52,8 @@ async def verdicts_behind_a_write_under_way(fleet):
                 events.append("won")
             except Conflict:
                 events.append("lost")
+            except ApiError:
+                events.append("failed")
 
         await bucket.get("contested")
         link.request = noted_request
@@ -93,6 +97,8 @@ async def race(write, read):
             return True, await write(last)
         except Conflict:
             return False, await read()
+        except ApiError as error:
+            pytest.fail(f"a racing write has neither won nor lost: {error}")
 
     for racers in [4] * 25 + [1] * 50:
         won, seen = zip(*(await side_by_side(range(racers), racer)).values(), strict=True)

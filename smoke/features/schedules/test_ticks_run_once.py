@@ -34,6 +34,14 @@ def test_a_kill_at_a_tick(site, step, when):
     row.check_fleet(s="exited")
 
 
+def test_a_new_manager_takes_up_a_schedule_that_was_at_rest(fleet):
+    schedules.add(fleet)
+    fleet.kill_manager()
+    schedules.miss_ticks(fleet)
+    fleet.start()
+    until(lambda: jobs.begun(fleet), "the missed tick is caught up")
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("when", ["before", "after"])
 def test_a_kill_as_a_schedule_is_made(site, when):
@@ -77,6 +85,7 @@ def test_a_finished_run_is_kept_until_its_schedule_has_noted_it(site):
     rows.put("spec.s", b"junk")  # The schedule now waits, while the jobs are swept.
     row.start()
     site.refusal("reconcile")
+    assert f"run.{jobs.begun(site)[0]}" in rows.names()
     rows.put("spec.s", spec)
     site.call("reconcile")
     assert jobs.begun(site) == [last_run(site)["id"]]

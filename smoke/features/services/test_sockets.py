@@ -158,7 +158,8 @@ def test_a_replica_is_not_ended_because_another_takes_the_connections(fleet, por
     apply(fleet, agents + ", ready: {http: /}" + liveness + "}")
     fleet.flag("asleep.web-1").touch()
     until(lambda: "only other replicas" in fleet.agent("web-1").get("note", ""))
-    assert (fleet.agent("web-1")["ready"], fleet.agent("web-1")["restarts"]) == (True, 0)
+    agent = fleet.agent("web-1")
+    assert (agent.get("ready"), agent["restarts"]) == (True, 0)
 
 
 def test_replicas_of_another_account_are_told_apart_with_the_rights_of_a_container(site, port):

@@ -8,7 +8,6 @@ DATA_LOSS = "smoke/features/backup/test_data_loss.py::test_"
 EXCUSES = "smoke/simulation/test_excuses.py::test_"
 HOSTS = "smoke/features/cluster/test_hosts.py::test_"
 INTERLEAVINGS = "smoke/simulation/test_interleavings.py::test_"
-JOBS = "smoke/features/jobs/test_jobs.py::test_"
 NEWER_ROWS = "smoke/store/test_newer_rows.py::test_"
 PLANNER = "manager/tests/lifecycle/test_planner.py::test_"
 QUEUES = "smoke/features/jobs/test_queues.py::test_"
@@ -126,7 +125,7 @@ MUTANTS = [
         f"{MANAGER}/lifecycle/planner.py",
         "return slot.cause is Cause.INTERRUPTED",
         "return slot.cause in (Cause.INTERRUPTED, Cause.HALTED)",
-        JOBS + "the_gate_names_each_shard_that_did_not_succeed",
+        PLANNER + "a_job_is_launched_again_only_if_it_never_had_a_process",
     ),
     Mutant(
         "a-crash-ends-a-job-that-has-begun",

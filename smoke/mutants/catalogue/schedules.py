@@ -56,7 +56,7 @@ MUTANTS = [
         f"{FEATURE}/__init__.py",
         "sweep=controller.runner.sweep,",
         "",
-        ONCE + "a_kill_at_a_tick[write-tick-after]",
+        ONCE + "a_new_manager_takes_up_a_schedule_that_was_at_rest",
     ),
     Mutant(
         "a-scheduled-run-that-is-not-queued-in-time-is-given-up",
