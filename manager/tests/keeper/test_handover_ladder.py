@@ -5,12 +5,13 @@ Every row takes agents through their whole lives, a hand-over in each direction 
 
 import os
 import re
+import time
 from dataclasses import replace
 
 import psutil
 import pytest
 
-from cotal_keeper import client, logs
+from cotal_keeper import client, log_times, logs
 from cotal_keeper.protocol import ProcessConfig, Refused, SeatConfig
 from smoke.rig import keepers, services
 from smoke.rig.keepers import UID, Manager, kill_one, pair
@@ -208,6 +209,8 @@ def test_a_process_of_another_account_inherits_no_blocked_signal(row):
 @pytest.mark.parametrize("step", [*STREAMS, "record-time", "extend-time", "feed-screen"])
 def test_input_and_output(row, step, when, tty):
     row.start_subject(tty)
+    # Output that follows `ready` at once would only extend its span, and record no time of its own.
+    time.sleep(2 * log_times.RESOLUTION_MS / 1000)
     row.arm(step, when)
     row.check_streams(tty)
     row.await_kill()
