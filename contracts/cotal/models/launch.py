@@ -289,19 +289,21 @@ class Launch(Wire):
     @property
     def probed_port(self) -> int | None:
         """Return the port that `$PORT` means in a probe: `port`, or else the first socket's."""
-        listening = (each for each in self.sockets or () if not addresses.is_path(each))
-        return self.port or next((addresses.endpoint_of(each).port for each in listening), None)
+        return self.port or next(iter(self._socket_ports()), None)
 
     @property
     def probes_own_socket(self) -> bool:
         """True if a `tcp` or `http` probe is on the port of one of `sockets`."""
-        listening = (each for each in self.sockets or () if not addresses.is_path(each))
         probed = {
             addresses.http_target(p.http, self.probed_port).endpoint.port if p.http else p.tcp
             for p in (self.ready, self.liveness)
             if p is not None
         }
-        return any(addresses.endpoint_of(each).port in probed for each in listening)
+        return not probed.isdisjoint(self._socket_ports())
+
+    def _socket_ports(self) -> list[int]:
+        listening = (each for each in self.sockets or () if not addresses.is_path(each))
+        return [addresses.endpoint_of(each).port for each in listening]
 
     def needs_new_process(self, other: "Launch") -> bool:
         """True if a difference is one that a process can see, or that decides where it runs."""
