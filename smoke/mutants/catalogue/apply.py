@@ -69,15 +69,15 @@ MUTANTS = [
     Mutant(
         "a-launch-is-not-recorded",
         f"{MANAGER}/features/apply/comparison.py",
-        "if launch.env_files or may_end or",
-        "if launch.env_files or",
+        "bool(launch.env_files) or may_end or",
+        "bool(launch.env_files) or",
         LINKS + "an_agent_that_failed_in_one_release_is_tried_in_the_next",
     ),
     Mutant(
         "a-failed-launch-is-not-recorded",
         f"{MANAGER}/features/apply/comparison.py",
-        "if slot.cause is Cause.CANNOT_START:",
-        "if False:",
+        "if slot.cause is Cause.CANNOT_START and",
+        "if False and",
         LINKS + "an_agent_that_failed_in_one_release_is_tried_in_the_next",
     ),
     Mutant(

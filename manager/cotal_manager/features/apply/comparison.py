@@ -35,16 +35,18 @@ class Comparer:
         self._meter = meter
 
     async def note_launch(self, slot: Slot) -> None:
-        """Record a launch, unless its seat will say as much. That speeds up a large start."""
-        launch = slot.launch
-        may_end = launch.restart is not Restart.ALWAYS or launch.restart_limit is not None
-        if launch.env_files or may_end or self._ports.seats.lacks("services"):
+        if self._needs_a_record(slot.launch):
             await self._note(slot)
 
     async def note_failed_launch(self, slot: Slot) -> None:
         """Record a launch that never got a seat, so that `apply` tries the next release."""
-        if slot.cause is Cause.CANNOT_START:
+        if slot.cause is Cause.CANNOT_START and not self._needs_a_record(slot.launch):
             await self._note(slot)
+
+    def _needs_a_record(self, launch: Launch) -> bool:
+        """False if the seat will say all that a record would. Records slow a large start down."""
+        may_end = launch.restart is not Restart.ALWAYS or launch.restart_limit is not None
+        return bool(launch.env_files) or may_end or self._ports.seats.lacks("services")
 
     async def _note(self, slot: Slot) -> None:
         if slot.member is not None and slot.job is None:
