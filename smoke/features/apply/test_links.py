@@ -49,14 +49,14 @@ def test_paths_stay_as_typed_and_keep_their_meaning(tmp_path, monkeypatch):
     (tmp_path / "releases/1/sub").mkdir(parents=True)
     current, real = tmp_path / "current", tmp_path / "releases/1"
     current.symlink_to(real)
-    agents = "a: {command: x, cwd: ../shared, envFile: sub/../.env, sockets: ./s.sock}"
+    agents = "a: {command: x, cwd: ../common, envFile: sub/../.env, sockets: ./s.sock}"
     (real / "f.yaml").write_text(f"{fleets.HEADER}agents: {{{agents}}}")
     monkeypatch.chdir(current / "sub")
     monkeypatch.setenv("PWD", str(current / "sub"))
     fleet = load.load(Path("../f.yaml"))
     launch, resolved = fleet.groups[0].launch, fleet.with_real_paths()
     assert (fleet.id, resolved.id) == (f"{current}/f.yaml", f"{real}/f.yaml")
-    assert (launch.cwd, launch.env_files) == (f"{current}/../shared", [f"{current}/.env"])
+    assert (launch.cwd, launch.env_files) == (f"{current}/../common", [f"{current}/.env"])
     assert resolved.groups[0].launch.cwd == os.path.realpath(launch.cwd)
     assert launch.sockets == [f"{real}/s.sock"]
 

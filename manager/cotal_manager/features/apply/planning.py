@@ -23,6 +23,7 @@ from cotal_manager.reconcile.reconciler import Reconciler
 from cotal_manager.service.changes import Changes
 
 MAX_PROBED_SHARERS = 100
+"""The most replicas on one host that may share a socket which their probes connect to."""
 
 
 @dataclass(frozen=True)
