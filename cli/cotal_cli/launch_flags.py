@@ -13,6 +13,9 @@ Command = Annotated[
     list[str] | None, argument("-- COMMAND...", "The program to run, and its arguments.")
 ]
 Tty = Annotated[bool, option("--tty", "Run it on a terminal instead of on pipes.")]
+TrustFolder = Annotated[
+    bool, option("--trust-folder", "Have the coding tool trust its directory without asking.")
+]
 Cwd = Annotated[str, option("--cwd DIR", "The directory to run it in.")]
 Env = Annotated[
     list[str] | None,

@@ -48,6 +48,11 @@ class LaunchOptions(TypedDict, total=False):
     one_shot: Literal[True] | None
     schedule: str | None
     time_zone: str | None
+    prompt: str | None
+    trust_folder: Literal[True] | None
+    keep_session: Literal[True] | None
+    clipboard: Literal[True] | None
+    empty_input: Literal[True] | None
 
 
 def _absolute(path: str | os.PathLike[str]) -> str:

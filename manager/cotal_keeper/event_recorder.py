@@ -1,4 +1,4 @@
-"""Record every start and exit in the history's outbox, whether or not a manager runs.
+"""Record starts, exits and statuses in the history's outbox, whether or not a manager runs.
 
 An entry goes into the state with the change that it describes, and from there into the outbox. So
 the next keeper can write what the last one had not.
@@ -8,7 +8,7 @@ from pathlib import Path
 
 from cotal_keeper.loop import Loop
 from cotal_keeper.outbox import Fields, Outbox, event
-from cotal_keeper.protocol import ProcessExit, Seat
+from cotal_keeper.protocol import ProcessExit, ProgramStatus, Seat, SeatConfig
 from cotal_keeper.state import State
 
 _RETRY_S = 1.0
@@ -34,6 +34,10 @@ class EventRecorder:
     def signalled(self, seat: Seat, name: str, requester: str | None) -> None:
         facts = {"detail": name, "requester": requester, "command": "signal"}
         self._record(event("signalled", **_about(seat), pid=seat.pid, **facts))
+
+    def reported(self, config: SeatConfig, status: ProgramStatus) -> None:
+        about = {"alias": config.alias, "lifecycleUid": config.uid}
+        self._record(event(status.state, **about, cause=status.kind, detail=status.detail))
 
     def lost(self, seats: int) -> None:
         what = f"the keeper or the machine died, so {seats} of its seats ended unseen"

@@ -121,13 +121,19 @@ class InputWriter:
         *,
         enter: bool = False,
         wait_for_startup: bool = False,
+        ahead: bool = False,
     ) -> QueuedInput:
-        """Queue an input, and write what can be written. With a name, its result is remembered."""
+        """Queue an input, and write what can be written. With a name, its result is remembered.
+
+        With `ahead`, it passes the inputs that still wait for the program to start.
+        """
         if len(self.queue) >= MAX_QUEUED:
             raise Refused(Refusal.BUSY, f"{MAX_QUEUED} earlier inputs are still unread")
         queued = self._create(data, deadline, name)
         queued.progress.enter, queued.progress.wait_for_startup = enter, wait_for_startup
-        self._set_queue([*self.queue, queued])
+        first = self.queue[0].progress if self.queue else None
+        passes = ahead and first is not None and first.wait_for_startup and not first.written
+        self._set_queue([queued, *self.queue] if passes else [*self.queue, queued])
         if self._next is None:
             self._drain()
         return queued

@@ -1,22 +1,27 @@
-"""Watch one process of a seat: its readiness, liveness, memory, deadline and conditions."""
+"""Watch one process of a seat: its readiness, liveness, memory, deadline, conditions and status."""
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from operator import attrgetter
 from typing import Any
 
 from cotal.text import format_duration, format_size
+from cotal_keeper import status_reports
 from cotal_keeper.conditions import Activeness, ConditionTracker
 from cotal_keeper.input_writer import InputWriter
 from cotal_keeper.liveness import LivenessCheck
 from cotal_keeper.loop import Timer
 from cotal_keeper.process_io import ProcessIO
-from cotal_keeper.protocol import TRIAL_PENDING, SeatConfig
+from cotal_keeper.protocol import TRIAL_PENDING, Refused, SeatConfig
 from cotal_keeper.readiness import POLLED_EVERY_S, ReadinessCheck
 from cotal_keeper.services import SeatServices
+from cotal_keeper.status_tracker import StatusListener, StatusTracker
 from cotal_keeper.streams import ProcessStreams
 from cotal_keeper.terminal_buffer import Size
+
+_ANSWER_WITHIN_S = 3.0
 
 
 class ProcessMonitor:
@@ -57,6 +62,12 @@ class ProcessMonitor:
             config.patterns,
             partial(services.on_render_due, config.alias),
         )
+        listener = StatusListener(self._note_status, self._note_session, self._accept_reports)
+        self.reports = StatusTracker(loop, state, process_key, config.titles or (), listener)
+
+    def facts(self) -> dict[str, Any]:
+        """Return the fields of `Seat` that hold only while this process runs."""
+        return self.tracker.facts() | {"status": self.reports.status}
 
     @property
     def full_screen(self) -> bool:
@@ -109,6 +120,7 @@ class ProcessMonitor:
     def feed(self, data: bytes) -> None:
         self.tracker.note_output()
         self.io.feed(data)
+        self.reports.feed(data)
         if self._readiness is not None:
             self._readiness.feed(data)
 
@@ -127,8 +139,23 @@ class ProcessMonitor:
 
     def close(self) -> None:
         self.tracker.cancel()
+        self.reports.cancel()
         self.io.close()
         self._services.on_closed(self._config.alias, self.io)
+
+    def _note_status(self) -> None:
+        if (status := self.reports.status) is not None:
+            self._services.events.reported(self._config, status)
+        self._report()
+
+    def _note_session(self, session: str) -> None:
+        self._report(session=session)
+
+    def _accept_reports(self) -> None:
+        if self.io.has_terminal:
+            deadline = time.monotonic() + _ANSWER_WITHIN_S
+            with suppress(Refused):
+                self.io.writer.add(status_reports.SUPPORTED, deadline, ahead=True)
 
     def _ready(self) -> None:
         self._report(**_passed())

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, Self
 
 VERSION = 1
-FEATURES = ("terminals", "health", "accounts", "outbox", "jobs", "services")
+FEATURES = ("terminals", "health", "accounts", "outbox", "jobs", "services", "activity")
 """A manager learns from these names what a keeper can do beyond the first release."""
 MAX_REQUEST_BYTES = 1024 * 1024
 MAX_REPLY_BYTES = 64 * 1024 * 1024
@@ -169,6 +169,21 @@ class ProcessExit(_Value):
     detail: str | None = None
 
 
+@dataclass(frozen=True)
+class ProgramStatus(_Value):
+    """What the running process has said that it is doing. People know it as its activity."""
+
+    state: str
+    """The state is `idle`, `working`, `blocked` or `error`."""
+    since: float
+    id: str
+    """This changes with the state, and with each new question or error."""
+    turns: int
+    """This counts how often the process has begun to work, other than to go on after a question."""
+    kind: str | None = None
+    detail: str | None = None
+
+
 TRIAL_PENDING = "pending"
 TRIAL_FAILED = "failed"
 
@@ -208,6 +223,9 @@ class Seat(_Value):
     output_at: float | None = None
     progress: tuple[float, str] | None = None
     """This and `output_at` change too often to send an event each time. A `ping` sends them."""
+    status: ProgramStatus | None = None
+    session: str | None = None
+    """This is the id of the session that a process of the seat last reported."""
 
     @classmethod
     def parse(cls, frame: Frame) -> Self:
@@ -217,6 +235,8 @@ class Seat(_Value):
             known["fate"] = EndReason(known["fate"])
         if "last_exit" in known:
             known["last_exit"] = ProcessExit.parse(known["last_exit"])
+        if "status" in known:
+            known["status"] = ProgramStatus.parse(known["status"])
         return cls(**known)
 
 
@@ -275,6 +295,8 @@ class SeatConfig(_Value):
     one_shot: bool | None = None
     keeps_directory: bool = False
     """If true, a restart does not follow the links in `cwd` anew, unless the directory has gone."""
+    titles: list[list[str]] | None = None
+    """Each is a regular expression, and the state and kind that a title which matches reports."""
 
     @classmethod
     def parse(cls, frame: Frame) -> Self:

@@ -158,7 +158,7 @@ class SeatSupervisor:
 
     @property
     def seat(self) -> Seat:
-        facts = self.monitor.tracker.facts() if self.monitor else {}
+        facts = self.monitor.facts() if self.monitor else {}
         if not self._log.dropped_bytes and not any(facts.values()):
             return self._record.seat
         return replace(self._record.seat, dropped_bytes=self._log.dropped_bytes, **facts)

@@ -7,6 +7,7 @@ import signal
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, chdir, contextmanager, suppress
+from dataclasses import replace
 
 from cotal.text import quoted
 from cotal_keeper import forking, libc, procfs, streams
@@ -145,6 +146,8 @@ class Spawner:
                     theirs = self._null, theirs[1]
                 if program.tty:
                     streams.resize(source, size)
+                    # A tool's hooks have no controlling terminal, and report to this path.
+                    program = replace(program, env=program.env | {"COTAL_TTY": str(theirs)})
                 if max(source, held) >= self._own_nofile - _SPARE_DESCRIPTORS:
                     raise OSError(errno.EMFILE, "the keeper is out of descriptors (ulimit -Hn)")
                 on_failure.pop_all()

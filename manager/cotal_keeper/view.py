@@ -57,6 +57,8 @@ def facts_of(seat: Seat) -> dict[str, Any]:
         "last_output_at": seat.output_at,
         "progress": seat.progress and {"at": seat.progress[0], "text": seat.progress[1]},
         "conditions": _conditions(seat.conditions) if seat.conditions else None,
+        "activity": seat.status and seat.status.frame(),
+        "session_id": seat.session,
     }
 
 

@@ -199,6 +199,12 @@ class Agent(Section):
     """Use this instead of `command`: claude, codex, gemini, opencode, or one that you define."""
     args: Words | None = None
     """These arguments are added to the connector's own."""
+    prompt: Text | None = None
+    """A new session gets this as its first prompt. A session that is resumed does not."""
+    trust_folder: bool | None = None
+    """If true, the connector's tool trusts the working directory without asking."""
+    keep_session: bool | None = None
+    """If true, the session is also resumed after `restart`, `start` and a change to this file."""
     replicas: Annotated[int, Field(le=fleet.MAX_AGENTS), Number] | None = None
     """Run this many copies, named NAME-1 to NAME-N, instead of one named NAME."""
     port: Port | None = None
@@ -263,6 +269,10 @@ class Agent(Section):
     """If true, $NAME and ${NAME} in the values of `env` and `envFile` are expanded at launch."""
     tty: bool | None = None
     """Give the agent a terminal instead of pipes."""
+    clipboard: bool | None = None
+    """If true, the agent may write to the clipboard of whoever is attached to its terminal."""
+    empty_input: bool | None = None
+    """If true, an agent on pipes finds its standard input at its end, and takes no `input`."""
     restart: launch.Restart | None = None
     """Default: always, or never with `oneShot` or `schedule`."""
     restart_limit: RestartLimit | None = None

@@ -235,6 +235,11 @@ class _Reader:
             "capabilities": agent.capabilities or None,
             "description": agent.description,
             "resumes": agent.resumes or None,
+            "prompt": agent.prompt or None,
+            "trust_folder": agent.trust_folder or None,
+            "keep_session": agent.keep_session or None,
+            "clipboard": agent.clipboard or None,
+            "empty_input": agent.empty_input or None,
             "max_memory_bytes": agent.max_memory,
             "stalled_after_ms": agent.stalled_after,
             "waiting_when": agent.waiting_when or None,
@@ -339,6 +344,12 @@ def _with_defaults(name: str, agent: format.Agent, defaults: format.Agent) -> fo
     if agent.command is not None or agent.connector is not None:
         for key in ("command", "connector", *["args"] * (agent.command is not None)):
             inherited.pop(key, None)
+    has_connector = (agent.connector or inherited.get("connector")) is not None
+    if not has_connector:  # These defaults are meant for the coding tools.
+        for key in ("prompt", "trust_folder", "keep_session"):
+            inherited.pop(key, None)
+    tty = inherited.get("tty", agent.tty)
+    inherited.pop("empty_input" if (has_connector if tty is None else tty) else "clipboard", None)
     if _runs_to_its_end(agent):  # These defaults are meant for the agents that keep running.
         for key in ("restart", "ready", "liveness", "sockets", "replicas"):
             inherited.pop(key, None)

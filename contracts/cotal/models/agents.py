@@ -49,6 +49,28 @@ class Condition(Wire):
     """For a screen pattern, this is the line that matched."""
 
 
+class ActivityState(StrEnum):
+    IDLE = "idle"
+    WORKING = "working"
+    BLOCKED = "blocked"
+    ERROR = "error"
+
+
+class Activity(Wire):
+    """What a program has said that it is doing. A finished turn is `idle`."""
+
+    state: ActivityState
+    kind: str | None = None
+    """This is `permission`, `question`, `auth` or `rate-limit`, if the program has said which."""
+    detail: str | None = None
+    """If it is blocked, this is its question. It is the program's own text."""
+    since: Time
+    id: str
+    """This changes with the state, and with each new question or error."""
+    turns: Count
+    """This counts the turns that the present process has begun."""
+
+
 class Report(Wire):
     """What an agent last said of its progress."""
 
@@ -91,6 +113,10 @@ class Agent(Wire):
     last_output_at: Time | None = None
     progress: Report | None = None
     conditions: list[Condition] | None = None
+    activity: Activity | None = None
+    """This is absent unless the running process has reported it."""
+    session_id: str | None = None
+    """This is the session that a coding tool last reported, and that it would resume."""
     connected: bool | None = None
     """True if connected to the broker. Only a wide `ps` sets this and the next two fields."""
     connected_at: Time | None = None
@@ -143,6 +169,11 @@ class SpecSummary(Wire):
     schedule: str | None = None
     time_zone: str | None = None
     order_only: bool | None = None
+    prompt: str | None = None
+    trust_folder: bool | None = None
+    keep_session: bool | None = None
+    clipboard: bool | None = None
+    empty_input: bool | None = None
 
 
 class Operation(Wire):

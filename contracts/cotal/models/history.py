@@ -29,6 +29,10 @@ class Kind(StrEnum):
     SIGNALLED = "signalled"
     EXEC_STARTED = "exec-started"
     EXEC_ENDED = "exec-ended"
+    IDLE = "idle"
+    WORKING = "working"
+    BLOCKED = "blocked"
+    ERROR = "error"
     GAP = "gap"
 
 

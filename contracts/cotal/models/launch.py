@@ -86,6 +86,7 @@ _CHANGED_IN_PLACE = frozenset(
         "restart", "restartLimit", "grace", "stopSignal", "stopScope", "cleanup",
         "ready", "liveness", "maxMemory", "stalledAfter", "waitingWhen", "blockedWhen",
         "minFreeMemory", "rescheduleAfter", "capabilities", "description", "resumes", "queues",
+        "keepSession", "clipboard",
     }
 )  # fmt: skip
 
@@ -228,6 +229,16 @@ class Launch(Wire):
     schedule: Schedule | None = None
     """With this cron expression, the agent is not kept running: each tick runs as a job."""
     time_zone: TimeZone | None = None
+    prompt: Annotated[Text, Field(min_length=1)] | None = None
+    """A new session gets this as its first prompt. A session that is resumed does not."""
+    trust_folder: Literal[True] | None = None
+    """If true, the connector's tool trusts `cwd` without asking."""
+    keep_session: Literal[True] | None = None
+    """If true, the session is also resumed after `restart`, `start` and a change to the spec."""
+    clipboard: Literal[True] | None = None
+    """If true, the agent may write to the clipboard of whoever is attached."""
+    empty_input: Literal[True] | None = None
+    """If true, an agent on pipes finds its standard input at its end."""
 
     @model_validator(mode="after")
     def _check_whole(self) -> Self:
@@ -244,6 +255,18 @@ class Launch(Wire):
             raise ValueError(
                 f"the command and its variables exceed the limit of {MAX_LAUNCH_BYTES // 1024} KiB"
             )
+        return self
+
+    @model_validator(mode="after")
+    def _check_terminal_and_tool(self) -> Self:
+        for key in ("trust_folder", "keep_session"):
+            if getattr(self, key) and self.connector is None:
+                raise ValueError(f"`{to_camel(key)}` is for a coding tool, so it needs `connector`")
+        for key in ("prompt", "clipboard"):
+            if getattr(self, key) and not self.tty:
+                raise ValueError(f"`{key}` needs a terminal: give `connector` or `tty`")
+        if self.empty_input and self.tty:
+            raise ValueError("`emptyInput` is for pipes, so it cannot go with a terminal")
         return self
 
     @model_validator(mode="after")

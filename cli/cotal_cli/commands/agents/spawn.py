@@ -22,7 +22,21 @@ async def spawn(
             "then its extra arguments.",
         ),
     ] = None,
+    prompt: Annotated[
+        str | None, option("--prompt TEXT", "Give each new session this as its first prompt.")
+    ] = None,
+    trust_folder: flags.TrustFolder = False,
+    keep_session: Annotated[
+        bool,
+        option("--keep-session", "Keep the tool's conversation through restart, stop and start."),
+    ] = False,
     tty: flags.Tty = False,
+    clipboard: Annotated[
+        bool, option("--clipboard", "Let it write to the clipboard of whoever is attached.")
+    ] = False,
+    empty_input: Annotated[
+        bool, option("--empty-input", "Give it an empty standard input, instead of an open pipe.")
+    ] = False,
     restart: Annotated[
         Restart | None,
         option(
@@ -108,6 +122,11 @@ async def spawn(
     options = LaunchOptions(
         connector=connector,
         tty=tty or connector is not None,
+        prompt=prompt,
+        trust_folder=trust_folder or None,
+        keep_session=keep_session or None,
+        clipboard=clipboard or None,
+        empty_input=empty_input or None,
         expand_env=expand_env or None,
         one_shot=one_shot or None,
         schedule=schedule,

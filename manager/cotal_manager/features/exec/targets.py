@@ -57,7 +57,7 @@ class Targets:
             slot = self._slot_for(spec)
         if slot is None:
             raise not_found(request.name)
-        agents = (await ports.environment.agent(slot)).first
+        agents = await ports.environment.beside(slot)
         left_out = frozenset[str]() if slot.taken else _OF_A_LIFECYCLE
         env = {name: value for name, value in agents.env.items() if name not in left_out}
         if request.terminal is not None:

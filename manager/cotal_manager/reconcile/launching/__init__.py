@@ -52,5 +52,5 @@ The launch fails:
     its note. A full disk or any other error only fails the attempt, as in 3.
 
 `scheduler.py` has 9 to 14, with `readiness.py` and `stagger.py`. `environment.py` builds the
-program and its variables, with `connectors.py` and `envfile.py`.
+program and its variables, with `envfile.py` and `cotal_manager.connectors`.
 """

@@ -1,7 +1,7 @@
 """The program and variables of an agent and of its cleanup command."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -10,11 +10,13 @@ import anyio
 
 from cotal import subjects
 from cotal.home import Home, Identity
-from cotal.models.launch import Launch, Recipe
+from cotal.models.launch import Launch
 from cotal.models.status import Connector
 from cotal_keeper.protocol import ProcessConfig
+from cotal_manager.connectors import catalog
+from cotal_manager.connectors.adapter import Adapter, LaunchContext, TitleRule
 from cotal_manager.lifecycle.rows import Slot
-from cotal_manager.reconcile.launching import connectors, envfile, expanded_env
+from cotal_manager.reconcile.launching import envfile, expanded_env
 from cotal_manager.trust import accounts
 
 _INHERITED = frozenset({"PATH", "HOME", "USER", "TERM", "TZ", "LANG", "LANGUAGE"})
@@ -25,6 +27,7 @@ T = TypeVar("T")
 class Programs(NamedTuple):
     first: ProcessConfig
     resume_argv: list[str] | None
+    titles: Sequence[TitleRule] = ()
 
 
 class Environment:
@@ -40,22 +43,41 @@ class Environment:
 
     async def program(self, launch: Launch) -> ProcessConfig:
         """Return the program without a lifecycle. Raise for a missing `envFile`, recipe or user."""
-        recipe = await self._recipe(launch)
-        argv = [*(recipe.command if recipe else ()), *launch.command]
+        adapter = await self.adapter(launch)
+        argv = [*(adapter.recipe.command if adapter else ()), *launch.command]
         return await self._program(launch, argv, {})
 
     async def agent(self, slot: Slot) -> Programs:
-        launch, network = slot.launch, self._identity.broker
-        first, resume, passed = launch.command, None, {}
-        if (recipe := await self._recipe(launch)) is not None:
-            first = _argv(recipe, recipe.start, slot)
-            resume = None if recipe.resume is None else _argv(recipe, recipe.resume, slot)
-            environ = self._environ
-            passed = {name: environ[name] for name in recipe.pass_env if name in environ}
-        program = await self._program(launch, first, passed | self._identity_env(slot))
-        program = replace(program, tty=launch.tty, no_input=slot.job is not None)
+        """Return the lifecycle's programs, and set its tool up if it has a connector."""
+        adapter = await self.adapter(slot.launch)
+        program = await self._as_agent(slot, adapter)
+        if adapter is None:
+            return Programs(program, None)
+        context = LaunchContext(slot.launch, program.env, program.ids)
+        additions = await _in_thread(adapter.prepare, context)
+        recipe = adapter.recipe
+
+        def argv(arguments: list[str]) -> list[str]:
+            named = (argument.replace("{session}", slot.session or "") for argument in arguments)
+            return [*recipe.command, *named, *additions.arguments, *slot.launch.command]
+
+        first = replace(program, argv=argv(recipe.start), env=program.env | dict(additions.env))
+        resume_argv = None if recipe.resume is None else argv(recipe.resume)
+        return Programs(first, resume_argv, adapter.titles)
+
+    async def beside(self, slot: Slot) -> ProcessConfig:
+        """Return the agent's directory, account and variables, for a command to run beside it."""
+        return await self._as_agent(slot, await self.adapter(slot.launch))
+
+    async def _as_agent(self, slot: Slot, adapter: Adapter | None) -> ProcessConfig:
+        launch, network, environ = slot.launch, self._identity.broker, self._environ
+        wanted = adapter.recipe.pass_env if adapter else ()
+        passed = {name: environ[name] for name in wanted if name in environ}
+        program = await self._program(launch, launch.command, passed | self._identity_env(slot))
+        no_input = slot.job is not None or bool(launch.empty_input)
+        program = replace(program, tty=launch.tty, no_input=no_input)
         if not slot.has_credential:
-            return Programs(replace(program, env=program.env | self._identity_env(slot)), resume)
+            return replace(program, env=program.env | self._identity_env(slot))
         folder = accounts.creds_folder(self._home) if program.ids else self._home.creds
         broker_env = {"COTAL_URLS": ",".join(network.urls)} if len(network.urls) > 1 else {}
         if self._home.authority.exists():
@@ -64,15 +86,17 @@ class Environment:
         variables["COTAL_INBOX"] = subjects.inbox(slot.lifecycle_uid)
         variables["NATS_URL"] = self._identity.url
         variables["NATS_CREDS"] = str(folder / self._home.agent_creds(slot.lifecycle_uid).name)
-        return Programs(replace(program, env=variables), resume)
+        return replace(program, env=variables)
 
     async def connectors(self) -> list[Connector]:
-        return await _in_thread(connectors.survey, self._home.connectors_file, self._environ)
+        return await _in_thread(catalog.survey, self._home.connectors_file, self._environ)
 
-    async def _recipe(self, launch: Launch) -> Recipe | None:
-        if launch.connector is None or launch.recipe is not None:
-            return launch.recipe
-        return await _in_thread(connectors.find, self._home.connectors_file, launch.connector)
+    async def adapter(self, launch: Launch) -> Adapter | None:
+        if launch.recipe is not None:
+            return Adapter(launch.recipe)
+        if launch.connector is None:
+            return None
+        return await _in_thread(catalog.find, self._home.connectors_file, launch.connector)
 
     async def cleanup(self, slot: Slot, shell_line: str) -> ProcessConfig:
         """Return the cleanup command, or raise if any of its variables cannot be read.
@@ -113,11 +137,6 @@ class Environment:
             "COTAL_NAME": slot.alias,
             "COTAL_LIFECYCLE_UID": slot.lifecycle_uid,
         }
-
-
-def _argv(recipe: Recipe, arguments: list[str], slot: Slot) -> list[str]:
-    named = (argument.replace("{session}", slot.session or "") for argument in arguments)
-    return [*recipe.command, *named, *slot.launch.command]
 
 
 async def _in_thread(read: Callable[..., T], *arguments: object) -> T:

@@ -24,6 +24,7 @@ def keeper_features(launch: Launch, *, for_job: bool) -> dict[str, str]:
             "`sockets`, `stopScope` and http probes",
         ),
         (any(watched), "health", "health checks and connectors"),
+        (launch.prompt or launch.keep_session, "activity", "`prompt` and `keepSession`"),
         (launch.user is not None, "accounts", "other accounts"),
         (for_job, "jobs", "jobs"),
     )
@@ -32,7 +33,7 @@ def keeper_features(launch: Launch, *, for_job: bool) -> dict[str, str]:
 
 def seat_config(slot: Slot, programs: Programs, *, must_start: bool) -> SeatConfig:
     launch, limit = slot.launch, slot.launch.restart_limit
-    program, resume_argv = programs
+    program, resume_argv, titles = programs
     patterns = {
         ConditionKind.WAITING: launch.waiting_when,
         ConditionKind.BLOCKED: launch.blocked_when,
@@ -62,6 +63,7 @@ def seat_config(slot: Slot, programs: Programs, *, must_start: bool) -> SeatConf
         resume_argv=resume_argv,
         resumes=not must_start,
         named_session=slot.session is not None and slot.session in " ".join(program.argv),
+        titles=[list(rule) for rule in titles] or None,
         full_screen=launch.connector is not None,
         deadline_s=slot.job.deadline_ms / 1000 if slot.job and slot.job.deadline_ms else None,
     )

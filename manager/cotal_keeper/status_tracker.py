@@ -1,0 +1,165 @@
+"""Keep the status that one process has reported: idle, working, blocked or in error.
+
+The keeper reads the reports itself, because a program sends each only once, and asks only once
+whether it should, when there may be no manager. They are fed in the commit that counts their output
+as read, so the next keeper has the same status. For that reason nothing here may commit.
+
+A program has a record for itself, and may have more for parts of its work. A question in any of
+them makes it `blocked`. Otherwise its own record decides.
+"""
+
+import os
+import re
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from cotal_keeper import status_reports
+from cotal_keeper.loop import Loop, Timer
+from cotal_keeper.protocol import ProgramStatus
+from cotal_keeper.state import Kept, State
+from cotal_keeper.status_reports import Query, Report, Session, ShellPrompt, Title
+
+MAX_RECORDS = 64
+ANNOUNCED_AT_ONCE = 40
+ANNOUNCED_EVERY_S = 0.5
+"""A program that keeps changing its status must not flood the manager and the history."""
+
+_AT_REST = ("idle", "error")
+_LEAST_URGENT_FIRST = ("idle", "error", "working", "blocked")
+
+
+class StatusListener(NamedTuple):
+    on_status: Callable[[], None]
+    on_session: Callable[[str], None]
+    on_query: Callable[[], None]
+    """This is called outside of `feed`, so it may write to the process."""
+
+
+@dataclass
+class _Reports(Kept):
+    unfinished: bytes = b""
+    records: tuple[tuple[str, str, str | None, str | None], ...] = ()
+    """These are the fields of each `Report` that stands, with the latest last."""
+    id: str = ""
+    since: float = 0
+    turns: int = 0
+    in_turn: bool = False
+    owes_answer: bool = False
+    unannounced: bool = False
+
+
+class StatusTracker:
+    def __init__(
+        self,
+        loop: Loop,
+        state: State,
+        process_key: str,
+        titles: Sequence[Sequence[str]],
+        listener: StatusListener,
+    ) -> None:
+        self._loop = loop
+        self._titles = titles
+        self._listener = listener
+        self._kept = state.keep(("reports", process_key), _Reports())
+        self._paid_until = 0.0
+        self._announcement: Timer | None = None
+        if self._kept.owes_answer:
+            loop.after(0, self._answer)
+        if self._kept.unannounced:
+            self._announcement = loop.after(0, self._announce)
+
+    @property
+    def status(self) -> ProgramStatus | None:
+        kept = self._kept
+        if (record := self._deciding()) is None:
+            return None
+        return ProgramStatus(
+            record.state, kept.since, kept.id, kept.turns, record.kind, record.message
+        )
+
+    def feed(self, data: bytes) -> None:
+        kept = self._kept
+        if not kept.unfinished and b"\x1b" not in data:
+            return
+        everything, kept.unfinished = status_reports.scan(kept.unfinished + data)
+        for found in everything:
+            match found:
+                case Report():
+                    self._take(found)
+                case Title():
+                    self._take_title(found.text)
+                case Session():
+                    self._listener.on_session(found.id)
+                case ShellPrompt():
+                    self._keep([each for each in self._records() if each.state in _AT_REST])
+                case Query() if not kept.owes_answer:
+                    kept.owes_answer = True
+                    self._loop.after(0, self._answer)
+
+    def cancel(self) -> None:
+        self._kept.discard()
+        self._kept.owes_answer = False
+        if self._announcement is not None:
+            self._announcement.cancel()
+
+    def _records(self) -> list[Report]:
+        return [Report(*fields) for fields in self._kept.records]
+
+    def _deciding(self) -> Report | None:
+        def weight(record: Report) -> tuple[bool, bool, int]:
+            return record.state == "blocked", not record.id, _LEAST_URGENT_FIRST.index(record.state)
+
+        return max(reversed(self._records()), key=weight, default=None)
+
+    def _take(self, report: Report) -> None:
+        if report.state == "clear":
+            below = f"{report.id}/" if report.id else ""
+            self._keep([each for each in self._records() if not f"{each.id}/".startswith(below)])
+        else:
+            self._keep([*(each for each in self._records() if each.id != report.id), report])
+
+    def _take_title(self, title: str) -> None:
+        """Take the first rule that matches. It leaves a report of the same state as it is."""
+        for pattern, state, kind in self._titles:
+            if re.search(pattern, title):
+                if not any(not each.id and each.state == state for each in self._records()):
+                    self._take(Report("", state, kind or None))
+                return
+
+    def _keep(self, records: list[Report]) -> None:
+        kept, before = self._kept, self._deciding()
+        kept.records = tuple((*record,) for record in records[-MAX_RECORDS:])
+        after = self._deciding()
+        if _essence(before) == _essence(after):
+            return
+        kept.id, kept.since = os.urandom(4).hex(), time.time()
+        if after is None or after.state != "blocked":
+            is_working = after is not None and after.state == "working"
+            kept.turns += is_working and not kept.in_turn
+            kept.in_turn = is_working
+        kept.unannounced = True
+        if self._announcement is None:
+            due = self._paid_until - ANNOUNCED_AT_ONCE * ANNOUNCED_EVERY_S
+            if due <= time.monotonic():
+                self._announce()
+            else:
+                self._announcement = self._loop.at(due, self._announce)
+
+    def _announce(self) -> None:
+        self._announcement, self._kept.unannounced = None, False
+        self._paid_until = max(self._paid_until, time.monotonic()) + ANNOUNCED_EVERY_S
+        self._listener.on_status()
+
+    def _answer(self) -> None:
+        if self._kept.owes_answer:
+            self._kept.owes_answer = False
+            self._listener.on_query()
+
+
+def _essence(record: Report | None) -> Report | None:
+    """Leave out what a program may reword as it goes on. Another question is another status."""
+    if record is None or record.state in ("blocked", "error"):
+        return record
+    return Report("", record.state)

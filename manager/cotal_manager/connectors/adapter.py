@@ -1,0 +1,46 @@
+"""What the manager must know about one coding tool."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from cotal.models.launch import Launch, Recipe
+
+PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy")
+NODE_VARIABLES = (*PROXY_VARIABLES, "NODE_EXTRA_CA_CERTS")
+
+
+@dataclass(frozen=True)
+class LaunchContext:
+    """The launch for which a tool is set up."""
+
+    launch: Launch
+    env: Mapping[str, str]
+    """These are the variables that the tool would get without its adapter."""
+    ids: Sequence[int] | None
+    """If it runs as another account, these are its uid, its gid and its groups."""
+
+
+@dataclass(frozen=True)
+class Additions:
+    """What an adapter adds to each process of one launch."""
+
+    arguments: Sequence[str] = ()
+    """These follow the arguments that begin or resume a session, and precede the user's own."""
+    env: Mapping[str, str] = field(default_factory=dict)
+
+
+class TitleRule(NamedTuple):
+    """A terminal title that matches the regular expression counts as a report of this state."""
+
+    pattern: str
+    state: str
+    kind: str = ""
+
+
+@dataclass(frozen=True)
+class Adapter:
+    recipe: Recipe
+    prepare: Callable[[LaunchContext], Additions] = lambda context: Additions()
+    """Sets the tool up for a launch. It runs in a thread, and must be safe to repeat."""
+    titles: Sequence[TitleRule] = ()
