@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test test-all test-servers test-vm simulate mutants soak bench lint format revision lock server tools units compiled
+.PHONY: demo test test-all test-servers test-agents test-vm simulate mutants soak bench lint format revision lock server tools units compiled
 
 demo: compiled server  ## A real fleet in a scratch home, crashed and recovered
 	@$(BIN)/python scripts/demo.py
@@ -15,6 +15,10 @@ test-all: compiled server tools  ## Every test; ARGS='-m slow' runs only those t
 
 test-servers: compiled tools  ## The broker's suites on nats-server 2.9, 2.10 and the newest
 	@scripts/test-servers $(ARGS)
+
+test-agents: compiled server  ## The real coding tools against a mock model, offline; not part of CI
+	@scripts/setup agents
+	scripts/offline $(BIN)/pytest -v -o testpaths=smoke/agents --timeout 600 $(ARGS)
 
 test-vm: $(READY)  ## The systemd units and power cuts, in a Debian guest; not part of CI
 	@scripts/setup vm

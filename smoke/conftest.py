@@ -5,13 +5,15 @@ import pytest
 
 from cotal.errors import CotalError
 from cotal_manager.trust.broker import find_server
+from smoke.rig.coding.model import Model
+from smoke.rig.coding.tool import NAMES, Tool, furnish
 from smoke.rig.outcomes import NotMeasured
 from smoke.rig.proxy import Proxy
 from smoke.rig.release import Release
 from smoke.rig.site import Site
 
-# Only `make test-vm`, which names that folder, runs these.
-collect_ignore = ["vm"]
+# Only `make test-agents` and `make test-vm`, which name these folders, run them.
+collect_ignore = ["agents", "vm"]
 
 
 @pytest.fixture
@@ -59,3 +61,18 @@ def proxy(site):
 @pytest.fixture(scope="session")
 def release(tmp_path_factory):
     return Release(tmp_path_factory.mktemp("release"))
+
+
+@pytest.fixture
+def model():
+    """Return a mock model, which coding tools can talk to."""
+    made = Model()
+    yield made
+    made.close()
+
+
+@pytest.fixture(params=NAMES)
+def tool(request, site, model, programs):
+    """Return each coding tool in turn, on a site whose manager is serving."""
+    furnish(site, model, programs)
+    return Tool(request.param, site.start(), model)

@@ -1,0 +1,46 @@
+"""Try the real coding tools by hand: `scripts/offline python -m smoke.agents [COMMAND...]`.
+
+It runs the command, or else a shell, in a scratch folder. A manager serves there, `cotal` and the
+four tools are on the PATH, and the mock model answers. At the end it stops and deletes everything,
+and prints the conversations that the model saw.
+"""
+
+import contextlib
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from smoke.agents import installed
+from smoke.rig import processes
+from smoke.rig.coding.model import Model
+from smoke.rig.coding.tool import furnish
+from smoke.rig.outcomes import NotMeasured
+from smoke.rig.site import BIN, Site
+
+
+def main(command):
+    programs = installed.programs()
+    with (
+        tempfile.TemporaryDirectory(prefix="agents-") as scratch,
+        processes.contained(),
+        contextlib.closing(Model()) as model,
+        contextlib.closing(Site(Path(scratch))) as site,
+    ):
+        furnish(site, model, programs)
+        site.start()
+        (folder := site.folder / "work").mkdir()
+        env = site.env | {"TERM": os.environ.get("TERM", "dumb")}
+        env["PATH"] += f"{os.pathsep}{BIN}"
+        code = subprocess.call(command, env=env, cwd=folder)
+        for conversation in model.conversations():
+            print(f"conversation: {conversation}", file=sys.stderr)
+    return code
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main(sys.argv[1:] or ["bash", "--norc"]))
+    except NotMeasured as error:
+        sys.exit(str(error))

@@ -1,0 +1,1 @@
+"""What the tests of coding tools share: a mock model, and a scratch home for each tool."""

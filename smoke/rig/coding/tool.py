@@ -1,0 +1,120 @@
+"""A site whose user has the four coding tools, set up to talk to a mock model."""
+
+import os
+import shlex
+import shutil
+import subprocess
+import time
+from pathlib import Path
+
+from smoke.rig.coding import settings
+from smoke.rig.coding.model import PATIENCE_S
+from smoke.rig.processes import until
+
+NAMES = ("claude", "codex", "gemini", "opencode")
+
+# The site's commands are forked only if they have the test's own values of these.
+_KEPT_VARIABLES = ("COTAL_", "PYTHON", "LANG", "LC_", "TZ")
+
+TRUST_DIALOGS = {
+    "claude": "Yes, I trust this folder",
+    "codex": "Trust",
+    "gemini": "Do you trust the files in this folder?",
+}
+
+QUESTIONS = {
+    "claude": "Do you want to proceed?",
+    "codex": "Would you like to run",
+    "gemini": "Allow execution",
+    "opencode": "Permission required",
+}
+
+READY = {
+    "claude": "for shortcuts",
+    "codex": "Ask Codex to do anything",
+    "gemini": "Type your message",
+    "opencode": "Ask anything",
+}
+
+
+def furnish(site, model, programs):
+    """Give the site a clean environment, a user's home directory, and these programs by name."""
+    home = site.folder / "user"
+    for name, text in settings.files(model.url).items():
+        (home / name).parent.mkdir(parents=True, exist_ok=True)
+        (home / name).write_text(text)
+    (folder := site.folder / "bin").mkdir()
+    for name, argv in programs.items():
+        variables = settings.OFFLINE[name] | {"GOOGLE_GEMINI_BASE_URL": model.url}
+        exports = "".join(f"export {key}={value}\n" for key, value in variables.items())
+        (folder / name).write_text(f'#!/bin/sh\n{exports}exec {shlex.join(map(str, argv))} "$@"\n')
+        (folder / name).chmod(0o755)
+    # The project's own `bin` is left out, as it is where `cotal` was installed with pipx.
+    needed = filter(None, map(shutil.which, ("node", "nats-server")))
+    path = [str(folder), "/usr/bin", "/bin", *(str(Path(found).parent) for found in needed)]
+    site.env = {key: value for key, value in site.env.items() if key.startswith(_KEPT_VARIABLES)}
+    site.env |= settings.variables(model.url)
+    site.env |= {"HOME": str(home), "PATH": os.pathsep.join(dict.fromkeys(path))}
+
+
+class Tool:
+    """One coding tool, on a site that `furnish` has prepared."""
+
+    def __init__(self, name, site, model):
+        self.name = name
+        self.site = site
+        self.model = model
+        self.home = Path(site.env["HOME"])
+        self.asking = settings.ASKING[name]
+        self.allowing = settings.ALLOWING[name]
+
+    def folder(self, name):
+        """Return a git repository to work in. Codex has no trust dialog in other folders."""
+        path = self.site.folder / "work" / name
+        subprocess.run(["git", "init", "--quiet", path], env=self.site.env, check=True)
+        return path
+
+    def spawn(self, name, *flags, args=None):
+        """Spawn the tool in the agent's own folder, and return that. It asks, unless `args` say."""
+        folder = self.folder(name)
+        options = ["--connector", self.name, "--cwd", str(folder), *flags]
+        self.site.cotal("spawn", name, *options, "--", *(self.asking if args is None else args))
+        return folder
+
+    def sees(self, name, words):
+        """Wait until the agent's screen has these words, and return the screen."""
+        try:
+            until(lambda: words in self.site.screen(name), patience_s=PATIENCE_S)
+        except AssertionError:
+            raise AssertionError(f"{words!r} never showed:\n{self.site.screen(name)}") from None
+        return self.site.screen(name)
+
+    def start_by_hand(self, name, *flags, args=None):
+        """Spawn the tool, and get to its prompt by reading the screen and pressing keys."""
+        folder = self.spawn(name, *flags, args=args)
+        if self.name in TRUST_DIALOGS:
+            self.say_yes(name, TRUST_DIALOGS[self.name])
+        self.sees(name, READY[self.name])
+        return folder
+
+    def say_yes(self, name, dialog):
+        """Wait for the dialog and agree. Claude ignores keys at first, so they are repeated."""
+        self.sees(name, dialog)
+        pressed_at = 0
+
+        def closed():
+            nonlocal pressed_at
+            screen = self.site.screen(name)
+            if dialog in screen and time.monotonic() > pressed_at + 2:
+                self.press(name, "\x1b[B" if "\u276f No, exit" in screen else "\r")
+                pressed_at = time.monotonic()
+            return dialog not in screen
+
+        until(closed, f"{dialog!r} closes", PATIENCE_S)
+
+    def press(self, name, keys):
+        self.site.cotal("input", name, "--no-enter", "--", keys)
+
+    def paste(self, name, text):
+        """Paste the text and press Enter, as a person at the keyboard would."""
+        self.site.cotal("input", name, f"\x1b[200~{text}\x1b[201~")
