@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Unpack
 
 from cotal import commands
+from cotal.activity import Activities
 from cotal.administration import Administration
 from cotal.caller import OutcomeUnknown, checked
 from cotal.chronicle import Chronicle
@@ -38,7 +39,7 @@ __all__ = ["SILENCE_S", "Client", "LaunchOptions"]
 _REPEAT_AFTER_S = 0.2
 
 
-class Client(Administration, Chronicle, Execs, Jobs, Tasks, Lanes, Logs):
+class Client(Activities, Administration, Chronicle, Execs, Jobs, Tasks, Lanes, Logs):
     """Controls a fleet. It connects on first use, and every failure is a `CotalError`."""
 
     async def status(self, *, timeout_s: float = DEFAULT_TIMEOUT_S) -> Status:

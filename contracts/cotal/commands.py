@@ -4,7 +4,18 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from cotal.errors import Code, CotalError
-from cotal.models import execs, fleet, history, hosts, jobs, lanes, peers, tasks, terminals
+from cotal.models import (
+    activity,
+    execs,
+    fleet,
+    history,
+    hosts,
+    jobs,
+    lanes,
+    peers,
+    tasks,
+    terminals,
+)
 from cotal.models import messages as m
 from cotal.models.agents import Agent, AgentDetail
 from cotal.models.base import Wire
@@ -63,6 +74,7 @@ SCREEN = Command("screen", terminals.ScreenInput, terminals.Screen, mutates=Fals
 WATCH = Command("watch", terminals.WatchInput, terminals.Frame, mutates=False)
 INPUT = Command("input", terminals.KeysInput, terminals.Typed, mutates=True)
 RESIZE = Command("resize", terminals.ResizeInput, m.Empty, mutates=True)
+AWAIT_ACTIVITY = Command("await-activity", activity.AwaitInput, Agent, mutates=False)
 EXEC_OPEN = Command("exec-open", execs.OpenInput, execs.Opened, mutates=True, secret=True)
 EXEC_START = Command("exec-start", execs.SessionInput, m.Empty, mutates=True)
 EXEC_READ = Command("exec-read", execs.ReadInput, execs.Output, mutates=False, secret=True)
@@ -111,7 +123,7 @@ DOCTOR = Command("doctor", lanes.DoctorInput, lanes.Examination, mutates=True)
 ALL: tuple[Command[Any, Any], ...] = (
     STATUS, PS, INSPECT, LOGS, RESOLVE, APPLY, SCALE,
     SPAWN, STOP, START, RESTART, RM, SIGNAL, HOLD, RELEASE, RECONCILE,
-    SCREEN, WATCH, INPUT, RESIZE,
+    SCREEN, WATCH, INPUT, RESIZE, AWAIT_ACTIVITY,
     EXEC_OPEN, EXEC_START, EXEC_READ, EXEC_WRITE, EXEC_CONTROL,
     HOSTS, CORDON, UNCORDON, DRAIN, EVICT, REMOVE_HOST, INVITE,
     ISSUE_CREDS, LIST_CREDS, REVOKE_CREDS, BACKUP, RESTORE,

@@ -4,13 +4,15 @@ import math
 from collections.abc import Callable
 from datetime import UTC, datetime
 
-from cotal.models.agents import Agent
+from cotal.models.agents import ActivityState, Agent
 from cotal.models.history import Event
 from cotal.models.status import StoreLoss
 from cotal.models.tasks import Task
 from cotal.text import format_duration, format_exit, format_size
 
 Cell = Callable[[Agent], str]
+
+_QUESTION_WIDTH = 120
 
 
 def age(moment: datetime | None) -> str:
@@ -84,6 +86,39 @@ def _yes_or_no(fact: bool | None, moment: datetime | None) -> str:
 
 
 def activity(agent: Agent) -> str:
+    return f"{_activity_and_kind(agent)} {age(agent.activity.since)}" if agent.activity else ""
+
+
+def activity_in_full(agent: Agent) -> str:
+    if agent.activity is None:
+        return ""
+    is_question = agent.activity.state is ActivityState.BLOCKED
+    question = f", question {agent.activity.id}" if is_question else ""
+    return f"{_activity_and_kind(agent)}{question}: {_detail(agent)}".removesuffix(": ")
+
+
+def _activity_and_kind(agent: Agent) -> str:
+    if agent.activity is None or agent.activity.kind is None:
+        return agent.activity.state if agent.activity else ""
+    return f"{agent.activity.state} ({agent.activity.kind})"
+
+
+def _detail(agent: Agent) -> str:
+    return (agent.activity and agent.activity.detail) or ""
+
+
+def needs_a_person(agent: Agent) -> bool:
+    stuck = (ActivityState.BLOCKED, ActivityState.ERROR)
+    return agent.activity is not None and agent.activity.state in stuck
+
+
+def question(agent: Agent) -> str:
+    """Return what the agent asks, or its error, on one line. A cut says where the rest is."""
+    text = " ".join(_detail(agent).split()) if needs_a_person(agent) else ""
+    return text if len(text) <= _QUESTION_WIDTH else f"{text[:_QUESTION_WIDTH]}... (see `inspect`)"
+
+
+def last_active(agent: Agent) -> str:
     moments = filter(None, (agent.last_output_at, agent.progress.at if agent.progress else None))
     latest = max(moments, default=None)
     return ago(latest) if latest else ""
@@ -128,7 +163,7 @@ COLUMNS: dict[str, Cell] = {
 WIDE_COLUMNS: dict[str, Cell] = {
     "READY": ready,
     "CONNECTED": connected,
-    "ACTIVE": activity,
+    "ACTIVE": last_active,
     "CPU": cpu,
     "MEMORY": memory,
 }

@@ -46,21 +46,23 @@ def table(rows: Sequence[Sequence[str]], coloured_column: int | None = None) -> 
 
 
 def agents(listed: Sequence[Agent], *, wide: bool = False, with_hosts: bool = False) -> None:
-    """Print the table of `ps`. CONDITION and NOTE are left out if no agent has one."""
+    """Print the table of `ps`. Its last columns are left out if no agent has them."""
     columns = phrases.COLUMNS | {"STATE": schedules.state} | (phrases.WIDE_COLUMNS if wide else {})
     if any(agent.schedule for agent in listed):
         columns |= schedules.COLUMNS
     if with_hosts:
         columns |= {"HOST": lambda agent: agent.host or ""}
-    if any(map(phrases.conditions, listed)):
-        columns |= {"CONDITION": phrases.conditions}
-    if any(map(phrases.note, listed)):
-        columns |= {"NOTE": phrases.note}
+    optional = {"ACTIVITY": phrases.activity, "CONDITION": phrases.conditions, "NOTE": _remarks}
+    columns |= {label: cell for label, cell in optional.items() if any(map(cell, listed))}
     rows = [
         [cell(agent) or "-" * (label != "NOTE") for label, cell in columns.items()]
         for agent in listed
     ]
     table([list(columns), *rows], 1)
+
+
+def _remarks(agent: Agent) -> str:
+    return "; ".join(filter(None, (phrases.question(agent), phrases.note(agent))))
 
 
 def outcome(listed: Iterable[Agent], *, with_hosts: bool = False) -> None:
@@ -89,6 +91,8 @@ def _detail(agent: AgentDetail) -> None:
     rows = {
         "name": agent.name,
         "state": schedules.state(agent),
+        "activity": phrases.activity_in_full(agent),
+        "activity since": agent.activity and phrases.ago(agent.activity.since),
         **{c.kind.value: f"for {phrases.age(c.since)}: {c.detail}" for c in agent.conditions or ()},
         "note": None
         if agent.disposition or (agent.schedule and agent.state != "unknown")
@@ -113,6 +117,7 @@ def _detail(agent: AgentDetail) -> None:
         "last exit": phrases.last_exit(agent),
         "ended because": agent.last_exit and agent.last_exit.detail,
         "host": agent.host,
+        "session": agent.session_id,
         "lifecycle": agent.lifecycle_uid,
         "actor": agent.actor,
     }
@@ -144,6 +149,11 @@ def _detail(agent: AgentDetail) -> None:
             "port": spec.port and f"{spec.port}, plus one for each earlier replica",
             "one-shot": spec.one_shot and "ready once it has exited 0",
             "streams": "terminal" if spec.tty else "pipes",
+            "input": spec.empty_input and "empty",
+            "clipboard": spec.clipboard and "it may write to a viewer's",
+            "first prompt": spec.prompt,
+            "folder": spec.trust_folder and "trusted without asking",
+            "keeps session": spec.keep_session and "through restart, stop and start",
             "restart": spec.restart,
             "restart limit": _limit(spec.restart_limit) if spec.restart_limit else None,
             "stop": _stop(spec),

@@ -2,6 +2,7 @@
 
 from cotal_manager.features import (
     access,
+    activity,
     agents,
     apply,
     backup,
@@ -21,6 +22,7 @@ FEATURES = (
     agents.install,
     apply.install,
     terminals.install,
+    activity.install,
     cluster.install,
     access.install,
     backup.install,

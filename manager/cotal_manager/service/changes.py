@@ -37,6 +37,7 @@ WRITES_AT_ONCE = 64
 
 _MAX_HOPS = 20
 _ASK_AGAIN_S = 0.25
+_TIME_TO_ANSWER_S = 0.2
 _MAX_NAMED_ERRORS = 10
 _TIME_TO_EXPLAIN_S = 0.02
 
@@ -266,6 +267,12 @@ class Changes:
     async def poll(self, every_s: float, look: Callable[[], Awaitable[T]]) -> T:
         """Call `look` until it returns neither None nor False. A stop raises `Fenced`."""
         return await replace(retries.every(every_s), sleep=self.sleep).until(look)
+
+
+def leaving_time_to_answer(most_s: float) -> anyio.CancelScope:
+    """Return a scope that ends after `most_s`, or just before the command's deadline."""
+    deadline = anyio.current_effective_deadline() - _TIME_TO_ANSWER_S
+    return anyio.move_on_at(min(anyio.current_time() + most_s, deadline))
 
 
 def cannot_start(name: str, why: str) -> CotalError:

@@ -130,10 +130,13 @@ class AgentQueries:
         return messages.Resolved(names=names)
 
     async def state_of(self, alias: str) -> State:
+        return (await self.agent(alias)).state
+
+    async def agent(self, alias: str) -> Agent:
         seen = (await self.reconciler.reader.one(alias)).seen
         if views.is_gone(seen):
             raise not_found(alias)
-        return self.view(seen).state
+        return self.view(seen)
 
     async def inspect(self, request: messages.Name) -> AgentDetail:
         alias = request.name

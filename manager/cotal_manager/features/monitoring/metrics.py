@@ -9,7 +9,7 @@ import anyio
 from prometheus_client import Gauge, ProcessCollector, generate_latest
 
 from cotal.errors import CotalError
-from cotal.models.agents import Agent, ConditionKind, State
+from cotal.models.agents import ActivityState, Agent, ConditionKind, State
 from cotal.models.status import Disposition
 from cotal_manager.feature import Core
 from cotal_manager.features.agents.queries import AgentQueries
@@ -26,6 +26,7 @@ class MetricsPage:
         gauge = partial(Gauge, registry=ports.metrics.registry)
         self._agents = gauge("cotal_agents", "Agents, by state.", ["state"])
         self._conditions = gauge("cotal_agent_conditions", "Agents, by condition.", ["condition"])
+        self._activities = gauge("cotal_agent_activities", "Agents, by activity.", ["activity"])
         self._keys = gauge("cotal_reconcile_keys", "Aliases, by disposition.", ["disposition"])
         broker = gauge("cotal_broker_connected", "1 if every link is up.")
         broker.set_function(lambda: all(link.connected for link in core.links))
@@ -48,6 +49,9 @@ class MetricsPage:
         conditions = Counter(c.kind for agent in agents for c in agent.conditions or ())
         for kind in ConditionKind:
             self._conditions.labels(kind).set(conditions[kind])
+        activities = Counter(agent.activity.state for agent in agents if agent.activity)
+        for activity in ActivityState:
+            self._activities.labels(activity).set(activities[activity])
         failures = self._core.reconciler.reconciliation().failures
         dispositions = Counter(failure.disposition for failure in failures)
         for disposition in Disposition:

@@ -122,7 +122,7 @@ class Dashboard(App[None]):
 
     def _show_agents(self) -> None:
         part = self._filter.value.strip().lower()
-        self._table.show([a for a in self._agents if part in f"{a.name} {a.state} {headline(a)}"])
+        self._table.show([a for a in self._agents if part in _searched(a)])
 
     def on_agent_table_selection_changed(self) -> None:
         self._follow_output(self._table.selected)
@@ -249,3 +249,8 @@ def _summary(status: Status, agents: list[Agent]) -> Text:
     for problem in filter(None, problems):
         text.append(f"\n{printable(str(problem))}", YELLOW)
     return text
+
+
+def _searched(agent: Agent) -> str:
+    activity = agent.activity.state if agent.activity else ""
+    return f"{agent.name} {agent.state} {headline(agent)} {activity}"

@@ -12,7 +12,7 @@ from textual.message import Message
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
-from cotal.models.agents import Agent, ConditionKind, State
+from cotal.models.agents import ActivityState, Agent, ConditionKind, State
 from cotal.text import printable
 from cotal_cli.display import phrases, schedules
 
@@ -21,6 +21,7 @@ _DISCONNECTED = "disconnected"
 COLOURS: dict[str, str] = {
     ConditionKind.BLOCKED: RED,
     ConditionKind.WAITING: YELLOW,
+    ActivityState.ERROR: RED,
     State.FAILED: RED,
     ConditionKind.STALLED: YELLOW,
     _DISCONNECTED: YELLOW,
@@ -40,8 +41,14 @@ _SELECTED = Style(bgcolor="#2b4a6f", bold=True)
 
 
 def _remark(agent: Agent) -> str:
-    shown = agent.conditions[0].detail if agent.conditions else ""
+    shown = phrases.question(agent) or (agent.conditions[0].detail if agent.conditions else "")
     return shown or schedules.summary(agent) or phrases.note(agent) or phrases.last_exit(agent)
+
+
+def _condition(agent: Agent) -> str:
+    """Return the activity or the first condition, whichever needs a person more."""
+    first = "" if phrases.needs_a_person(agent) else phrases.conditions(agent).partition(",")[0]
+    return first or phrases.activity(agent)
 
 
 _Column = tuple[str, int, int, phrases.Cell]
@@ -49,11 +56,11 @@ _Column = tuple[str, int, int, phrases.Cell]
 
 _COLUMNS: list[_Column] = [
     ("STATE", 10, 0, schedules.state),
-    ("CONDITION", 25, 0, lambda a: phrases.conditions(a).partition(",")[0]),
+    ("CONDITION", 28, 0, _condition),
     ("UPTIME", 7, 100, lambda agent: phrases.age(agent.started_at)),
     ("RESTARTS", 9, 100, lambda agent: str(agent.restarts)),
     ("BUS", 4, 120, lambda a: {True: "yes", False: "no", None: ""}[a.connected]),
-    ("ACTIVE", 11, 120, phrases.activity),
+    ("ACTIVE", 11, 120, phrases.last_active),
     ("CPU", 5, 0, phrases.cpu),
     ("MEMORY", 9, 0, phrases.memory),
     ("NOTE", 200, 0, _remark),
@@ -61,7 +68,9 @@ _COLUMNS: list[_Column] = [
 
 
 def headline(agent: Agent) -> str:
-    """Return the agent's first condition, or its state if it has none."""
+    """Return what most needs a person: its activity, its first condition or its state."""
+    if agent.activity is not None and phrases.needs_a_person(agent):
+        return agent.activity.state
     if agent.conditions:
         return agent.conditions[0].kind
     return _DISCONNECTED if agent.disconnected_at else schedules.state(agent)

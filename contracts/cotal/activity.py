@@ -1,0 +1,63 @@
+"""The client's method that waits for an agent's activity."""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+from cotal import commands
+from cotal.caller import Caller, checked
+from cotal.commands import DEFAULT_TIMEOUT_S, MAX_TIMEOUT_S
+from cotal.errors import Code, CotalError, is_passing
+from cotal.models.activity import ENDED
+from cotal.models.agents import ActivityState, Agent, State
+from cotal.text import format_duration, format_exit, printable
+
+_AGAIN_S = 0.25
+
+
+class Activities(Caller):
+    async def wait(
+        self,
+        name: str,
+        *until: ActivityState | str,
+        timeout_s: float = MAX_TIMEOUT_S,
+        on_waiting: Callable[[Agent], None] = lambda agent: None,
+    ) -> Agent:
+        """Wait until the agent's activity is one of `until`, also through restarts and outages.
+
+        Raise `refused` as soon as the agent has ended for good. `on_waiting` is given the agent
+        every few seconds meanwhile.
+        """
+        request = checked(commands.AWAIT_ACTIVITY, name=name, until=list(dict.fromkeys(until)))
+        deadline = time.monotonic() + timeout_s
+        agent: Agent = await self._send(
+            commands.INSPECT, min(timeout_s, DEFAULT_TIMEOUT_S), name=name
+        )
+        while not request.is_met_by(agent):
+            if agent.state in ENDED:
+                what = f"{name} has ended, and will not be {' or '.join(request.until)}: it is "
+                raise CotalError(Code.REFUSED, what + _doing(agent), f"see `cotal inspect {name}`")
+            if (left_s := deadline - time.monotonic()) <= 0:
+                what = f"after {format_duration(timeout_s)}, {name} is still {_doing(agent)}"
+                raise CotalError(Code.TIMEOUT, what, f"see `cotal screen {name}`")
+            try:
+                agent = await self.call(commands.AWAIT_ACTIVITY, request, timeout_s=left_s)
+            except CotalError as error:
+                if not is_passing(error):
+                    raise
+                if error.code != Code.TIMEOUT and left_s <= _AGAIN_S:
+                    raise
+                await asyncio.sleep(_AGAIN_S)
+            else:
+                on_waiting(agent)
+        return agent
+
+
+def _doing(agent: Agent) -> str:
+    activity, last_exit = agent.activity, agent.last_exit
+    if agent.state is not State.RUNNING:
+        how = last_exit and format_exit(last_exit.code, last_exit.signal)
+        return f"{agent.state} ({how})" if how else agent.state
+    if activity is None:
+        return "running, and has reported no activity"
+    return printable(f"{activity.state}: {activity.detail}" if activity.detail else activity.state)
