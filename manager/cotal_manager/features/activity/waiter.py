@@ -33,7 +33,9 @@ class ActivityWaiter:
         self._sightings: dict[str, set[Sighting]] = {}
 
     @contextlib.contextmanager
-    def watching(self, alias: str, is_wanted: Callable[[Seat | None], object]) -> Iterator[Sighting]:
+    def watching(
+        self, alias: str, is_wanted: Callable[[Seat | None], object]
+    ) -> Iterator[Sighting]:
         """Test each change of the seat as it arrives. Read its present state in the block."""
         sighting = Sighting(is_wanted)
         self._sightings.setdefault(alias, set()).add(sighting)
