@@ -66,7 +66,7 @@ async def ask(call: Callable[[LogsInput], Awaitable[LogChunk]], request: LogsInp
     try:
         return await call(request)
     except CotalError as error:
-        untimed = request.model_copy(update={"timed": None, "since_ms": None})
+        untimed = request.model_copy(update={"timed": None, "since_ms": None, "sized": None})
         if error.code != Code.INVALID_INPUT or untimed == request:
             raise
         return await call(untimed)
@@ -92,9 +92,8 @@ async def chunks(
             await asyncio.sleep(_ASK_AGAIN_S)
         else:
             wait = follow and not chunk.remaining_bytes
-            request = LogsInput(
-                name=request.name, cursor=chunk.cursor, wait=wait, timed=request.timed
-            )
+            extras = {"timed": request.timed, "sized": request.sized}
+            request = LogsInput(name=request.name, cursor=chunk.cursor, wait=wait, **extras)
         chunk = await read(request)
         left -= len(chunk.data()) if chunk else 0
 

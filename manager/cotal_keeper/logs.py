@@ -2,7 +2,7 @@
 
 A cursor is `identity:offset`. The identity is the inode, so it follows a file through rotations.
 Inodes are reused at once, so the bits above the 40th hold the file's generation number, if any.
-The times of a log's output are kept beside it, by `log_times`.
+The times of a log's output are kept beside it by `log_times`, and its sizes by `log_sizes`.
 """
 
 import contextlib
@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from cotal.files import open_private
-from cotal_keeper import log_times
+from cotal_keeper import log_sizes, log_times
 
 MAX_FILE_BYTES = 10 * 1024 * 1024
 OLD_FILES = 2
@@ -63,6 +63,9 @@ class Writer:
                 self._rotate()
         self.dropped_bytes += len(data) - written
 
+    def note_size(self, size: tuple[int, int] | None, *, is_start: bool) -> None:
+        log_sizes.note(self._path, size, is_start=is_start)
+
     def end(self) -> tuple[int, int]:
         """Return the log's inode and size, or zeros if there is no log."""
         return _end_of(self._path)
@@ -104,6 +107,7 @@ class Chunk(NamedTuple):
     remaining_bytes: int
     skipped: bool = False
     times: list[log_times.Mark] | None = None
+    sizes: list[log_sizes.Entry] | None = None
 
 
 class _File(NamedTuple):
@@ -122,10 +126,13 @@ def read(
     *,
     timed: bool = False,
     since_ms: int | None = None,
+    last_bytes: int | None = None,
+    sized: bool = False,
 ) -> Chunk:
-    """Read the bytes after `cursor`. Without a cursor, start `lines` lines before the end.
+    """Read the bytes after `cursor`. Without one, start `last_bytes` or `lines` before the end.
 
-    `since_ms` skips what is proved to be more than that old, and `timed` adds the times.
+    `since_ms` skips what is proved to be more than that old. `timed` adds the times, and `sized`
+    adds the terminal's sizes from the first of those times on.
     """
     with _opened(path) as files, contextlib.ExitStack() as stack:
         if not files:
@@ -133,7 +140,10 @@ def read(
         needs_times = timed or since_ms is not None
         indexes = stack.enter_context(log_times.opened(path)) if needs_times else []
         times = [log_times.FileTimes(f.stream.fileno(), f.identity, indexes) for f in files]
-        found = _tail(files, lines) if cursor is None else _seek(files, cursor)
+        if cursor is not None:
+            found = _seek(files, cursor)
+        else:
+            found = _tail(files, lines) if last_bytes is None else _before_end(files, last_bytes)
         # If the cursor's file was rotated away, every remaining file is newer.
         index, offset = found or (0, 0)
         skipped = found is None and (cursor != _BEGINNING or len(files) > OLD_FILES)
@@ -147,7 +157,8 @@ def read(
         marks = times[index].marks(offset, len(data)) if timed else None
         offset += len(data)
         left = sum(f.size for f in files[index:]) - offset
-        return Chunk(data, f"{file.identity}:{offset}", left, skipped, marks)
+        sizes = log_sizes.read(path, marks[0][1] if marks else None) if sized else None
+        return Chunk(data, f"{file.identity}:{offset}", left, skipped, marks, sizes)
 
 
 def plain(cursor: str) -> str:
@@ -165,7 +176,7 @@ def _identify(fd: int, inode: int) -> int:
 
 
 def remove(path: Path) -> None:
-    for file in (*log_times.paths(path), *generations(path)):
+    for file in (log_sizes.path_of(path), *log_times.paths(path), *generations(path)):
         file.unlink(missing_ok=True)
 
 
@@ -211,6 +222,14 @@ def _since(files: list[_File], times: list[log_times.FileTimes], moment_ms: int)
     before = os.pread(files[index].stream.fileno(), offset - start, start)
     line_end = max(before.rfind(b"\n"), before.rfind(b"\r"))
     return index, offset if line_end < 0 and start else start + line_end + 1
+
+
+def _before_end(files: list[_File], count: int) -> tuple[int, int]:
+    for index, file in reversed(list(enumerate(files))):
+        if count <= file.size:
+            return index, file.size - count
+        count -= file.size
+    return 0, 0
 
 
 def _tail(files: list[_File], lines: int) -> tuple[int, int]:

@@ -182,7 +182,9 @@ class SeatSupervisor:
         return self._config.depth if self._config else 0
 
     def keep_size(self, size: Size) -> None:
-        self._progress.size = size
+        if size != self._progress.size:
+            self._progress.size = size
+            self._log.note_size(size, is_start=False)
 
     def end(self, fate: EndReason, on_gone: Callback | None = None) -> None:
         seat = self._record.seat
@@ -265,6 +267,7 @@ class SeatSupervisor:
             awaits=config.probe.kind if config.probe else None,
         )
         self._services.events.started(self._record.seat)
+        self._log.note_size(progress.size if program.tty else None, is_start=True)
         if pid is None:
             self._exited(ProcessExit(time.time()))
         else:

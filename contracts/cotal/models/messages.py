@@ -2,7 +2,8 @@
 
 import signal
 from base64 import b64decode, b64encode
-from typing import Annotated, Self
+from collections.abc import Sequence
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
@@ -148,6 +149,15 @@ class LogsInput(Name):
     """Also skip what is known to be older than this. The cursor `0:0` is the log's beginning."""
     timed: bool | None = None
     """If true, the answer has `times`."""
+    last_bytes: Annotated[int, Field(ge=0, le=2**40)] | None = None
+    """Without a cursor, begin this many bytes before the end, instead of by `lines`."""
+    sized: bool | None = None
+    """If true, the answer has `sizes`, provided that the agent has had a terminal."""
+
+    def reading(self) -> dict[str, Any]:
+        """Return the options that say what to read besides the bytes, and what to skip."""
+        skipped = {"since_ms": self.since_ms, "last_bytes": self.last_bytes}
+        return {"timed": bool(self.timed), "sized": bool(self.sized), **skipped}
 
 
 class LogTime(Wire):
@@ -158,6 +168,16 @@ class LogTime(Wire):
     """This counts from 1970, in UTC. It is absent if no time was recorded."""
 
 
+class LogSize(Wire):
+    """The size of the terminal for what was written from this time on. Pipes are 0 by 0."""
+
+    at_ms: int
+    rows: Count
+    columns: Count
+    is_start: bool
+    """True if a process started then, and False if its terminal was resized."""
+
+
 class LogChunk(Wire):
     base64: str
     cursor: str
@@ -165,6 +185,7 @@ class LogChunk(Wire):
     skipped: bool | None = None
     """True if some output after the cursor may have been rotated away."""
     times: list[LogTime] | None = None
+    sizes: list[LogSize] | None = None
 
     @classmethod
     def of(
@@ -174,6 +195,7 @@ class LogChunk(Wire):
         remaining_bytes: int,
         skipped: bool,
         times: list[tuple[int, int | None]] | None,
+        sizes: Sequence[tuple[int, int, int, bool]] | None = None,
     ) -> Self:
         return cls(
             base64=b64encode(data).decode(),
@@ -181,6 +203,8 @@ class LogChunk(Wire):
             remaining_bytes=remaining_bytes,
             skipped=skipped or None,
             times=[LogTime(offset=offset, at_ms=at) for offset, at in times] if times else None,
+            sizes=[LogSize(at_ms=t, rows=r, columns=c, is_start=s) for t, r, c, s in sizes or ()]
+            or None,
         )
 
     def data(self) -> bytes:

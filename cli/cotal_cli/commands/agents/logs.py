@@ -96,10 +96,8 @@ class _LogReader:
         if request.wait:
             loop = asyncio.get_running_loop()
             await loop.run_in_executor(self._threads, self._await_output, request)
-        path, timed = self._cli.home.agent_log(request.name), bool(request.timed)
-        found = log_files.read(
-            path, request.cursor, request.lines, timed=timed, since_ms=request.since_ms
-        )
+        path = self._cli.home.agent_log(request.name)
+        found = log_files.read(path, request.cursor, request.lines, **request.reading())
         return LogChunk.of(*found)
 
     def _is_local(self, request: LogsInput) -> bool:

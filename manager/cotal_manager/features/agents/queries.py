@@ -163,7 +163,7 @@ class AgentQueries:
             seen = (await Snapshot.read(self._ports, request.name)).seen
             if views.is_gone(seen) and not (isinstance(seen.slot, Slot) and seen.slot.job):
                 raise not_found(request.name)
-        read = partial(logs.read, path, timed=bool(request.timed), since_ms=request.since_ms)
+        read = partial(logs.read, path, **request.reading())
         chunk = await anyio.to_thread.run_sync(read, request.cursor, request.lines)
         if request.wait and not chunk.data:
             with contextlib.suppress(KeeperSilent):
