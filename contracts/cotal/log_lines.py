@@ -92,8 +92,8 @@ async def chunks(
             await asyncio.sleep(_ASK_AGAIN_S)
         else:
             wait = follow and not chunk.remaining_bytes
-            extras = {"timed": request.timed, "sized": request.sized}
-            request = LogsInput(name=request.name, cursor=chunk.cursor, wait=wait, **extras)
+            onwards = {"cursor": chunk.cursor, "wait": wait, "since_ms": None}
+            request = request.model_copy(update=onwards)
         chunk = await read(request)
         left -= len(chunk.data()) if chunk else 0
 
