@@ -185,6 +185,8 @@ class Connector(Section):
         Annotated[list[launch.Variable], Field(max_length=launch.MAX_GRANTS), *_LIST] | None
     ) = None
     """These variables come from the manager's environment at each launch, and are never stored."""
+    adapter: Alias | None = None
+    """The command runs this built-in connector's tool, and gets its set-up and its defaults."""
 
 
 class RestartLimit(Section):

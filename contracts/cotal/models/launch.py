@@ -168,6 +168,8 @@ class Recipe(Wire):
     """After a crash, these arguments are used instead of `start`."""
     pass_env: Annotated[list[Variable], Field(max_length=MAX_GRANTS)] = Field(default_factory=list)
     """These variables come from the manager's environment at each launch, and are never stored."""
+    adapter: Alias | None = None
+    """The command runs this built-in connector's tool, and gets its set-up and its defaults."""
 
 
 def _unless_tree(scope: StopScope | None) -> StopScope | None:

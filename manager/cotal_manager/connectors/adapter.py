@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from cotal.models.launch import Launch, Recipe
+from cotal_manager.connectors.folders import LaunchFolder
 
 PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy")
 NODE_VARIABLES = (*PROXY_VARIABLES, "NODE_EXTRA_CA_CERTS")
@@ -19,6 +20,8 @@ class LaunchContext:
     """These are the variables that the tool would get without its adapter."""
     ids: Sequence[int] | None
     """If it runs as another account, these are its uid, its gid and its groups."""
+    folder: LaunchFolder
+    """This is new and empty for each lifecycle, and is removed with its seat."""
 
 
 @dataclass(frozen=True)
@@ -42,5 +45,5 @@ class TitleRule(NamedTuple):
 class Adapter:
     recipe: Recipe
     prepare: Callable[[LaunchContext], Additions] = lambda context: Additions()
-    """Sets the tool up for a launch. It runs in a thread, and must be safe to repeat."""
+    """Sets the tool up for a launch. It runs in a thread, and may raise `CANNOT_START`."""
     titles: Sequence[TitleRule] = ()

@@ -5,15 +5,16 @@ import shlex
 import shutil
 import tomllib
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from pydantic import ValidationError
 
 from cotal.errors import Code, CotalError
 from cotal.models.base import problems
-from cotal.models.launch import Recipe
+from cotal.models.launch import Launch, Recipe
 from cotal.models.status import Connector
-from cotal.text import read_text
+from cotal.text import quoted, read_text
 from cotal_manager.connectors import claude, codex, gemini, opencode
 from cotal_manager.connectors.adapter import Adapter
 
@@ -27,8 +28,19 @@ BUILT_IN = {
 }
 
 
-def find(path: Path, name: str) -> Adapter:
-    return _adapter_in(_entries(path), name, path)
+def find(path: Path, launch: Launch) -> Adapter:
+    """Return the adapter of a launch that has a connector."""
+    name = str(launch.connector)
+    if launch.recipe is None:
+        adapter = _adapter_in(_entries(path), name, path)
+    else:
+        adapter = _adapter_for(launch.recipe, f"the connector {name}")
+    if launch.trust_folder and adapter.recipe.adapter is None:
+        raise _cannot_start(
+            f"`trustFolder` needs to know which tool the connector {name} runs: "
+            f"give that connector an `adapter` ({', '.join(BUILT_IN)}), or leave `trustFolder` out"
+        )
+    return adapter
 
 
 def survey(path: Path, environment: Mapping[str, str]) -> list[Connector]:
@@ -60,7 +72,10 @@ def _entries(path: Path) -> dict[str, object]:
         raise _cannot_start(f"{path} is nested too deeply") from None
     except ValueError as error:
         raise _cannot_start(f"{path} is not TOML: {error}") from None
-    return {**BUILT_IN, **own}
+    built_in = {
+        name: {"adapter": name, "command": tool.recipe.command} for name, tool in BUILT_IN.items()
+    }
+    return {**built_in, **own}
 
 
 def _adapter_in(entries: Mapping[str, object], name: str, path: Path) -> Adapter:
@@ -68,15 +83,35 @@ def _adapter_in(entries: Mapping[str, object], name: str, path: Path) -> Adapter
         raise _cannot_start(
             f"there is no connector {name}; this host has {', '.join(sorted(entries))}"
         )
-    if isinstance(entry, Adapter):
-        return entry
     try:
         if isinstance(entry, dict):
-            entry = {key: shlex.split(v) if isinstance(v, str) else v for key, v in entry.items()}
-        return Adapter(Recipe.model_validate(entry))
+            entry = {
+                key: shlex.split(value) if isinstance(value, str) and key != "adapter" else value
+                for key, value in entry.items()
+            }
+        return _adapter_for(Recipe.model_validate(entry), f"{path}: [{name}]")
     except ValueError as error:
         why = problems(error) if isinstance(error, ValidationError) else error
         raise _cannot_start(f"{path}: [{name}]: {why}") from None
+
+
+def _adapter_for(recipe: Recipe, where: str) -> Adapter:
+    """Return the built-in adapter that the recipe names, with what the recipe changes."""
+    if recipe.adapter is None:
+        return Adapter(recipe)
+    if (tool := BUILT_IN.get(recipe.adapter)) is None:
+        known = ", ".join(BUILT_IN)
+        raise _cannot_start(
+            f"{where}: there is no adapter {quoted(recipe.adapter)}; use one of {known}"
+        )
+    changes = {
+        "adapter": recipe.adapter,
+        "command": recipe.command,
+        "start": recipe.start or tool.recipe.start,
+        "resume": tool.recipe.resume if recipe.resume is None else recipe.resume,
+        "pass_env": [*tool.recipe.pass_env, *recipe.pass_env],
+    }
+    return replace(tool, recipe=tool.recipe.model_copy(update=changes))
 
 
 def _cannot_start(why: str) -> CotalError:

@@ -62,6 +62,7 @@ async def forget_seat(snapshot: Snapshot, uid: str) -> None:
     if slot is not None and (slot.runs_once or slot.cause is Cause.FINISHED):
         # With neither the retired slot nor the record after a power cut, it would be run again.
         await snapshot.ports.make_durable()
+    snapshot.ports.environment.folders.remove(uid)
     await snapshot.ports.seats.forget(snapshot.seen.alias, uid)
 
 

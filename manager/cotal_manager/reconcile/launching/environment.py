@@ -14,7 +14,8 @@ from cotal.models.launch import Launch
 from cotal.models.status import Connector
 from cotal_keeper.protocol import ProcessConfig
 from cotal_manager.connectors import catalog
-from cotal_manager.connectors.adapter import Adapter, LaunchContext, TitleRule
+from cotal_manager.connectors.adapter import Adapter, Additions, LaunchContext, TitleRule
+from cotal_manager.connectors.folders import LaunchFolders
 from cotal_manager.lifecycle.rows import Slot
 from cotal_manager.reconcile.launching import envfile, expanded_env
 from cotal_manager.trust import accounts
@@ -35,6 +36,7 @@ class Environment:
         self._home = home
         self._identity = identity
         self._environ = environ
+        self.folders = LaunchFolders(home)
         self._inherited = {"PATH": os.defpath} | {
             name: value
             for name, value in environ.items()
@@ -53,8 +55,7 @@ class Environment:
         program = await self._as_agent(slot, adapter)
         if adapter is None:
             return Programs(program, None)
-        context = LaunchContext(slot.launch, program.env, program.ids)
-        additions = await _in_thread(adapter.prepare, context)
+        additions = await _in_thread(self._set_up, adapter, slot, program)
         recipe = adapter.recipe
 
         def argv(arguments: list[str]) -> list[str]:
@@ -64,6 +65,15 @@ class Environment:
         first = replace(program, argv=argv(recipe.start), env=program.env | dict(additions.env))
         resume_argv = None if recipe.resume is None else argv(recipe.resume)
         return Programs(first, resume_argv, adapter.titles)
+
+    def _set_up(self, adapter: Adapter, slot: Slot, program: ProcessConfig) -> Additions:
+        ids = program.ids
+        folder = self.folders.create(slot.lifecycle_uid, for_other_account=ids is not None)
+        path = {"PATH": f"{program.env['PATH']}:{folder.bin}"}
+        additions = adapter.prepare(LaunchContext(slot.launch, program.env | path, ids, folder))
+        if ids is not None:
+            folder.give_to(ids)
+        return replace(additions, env=path | dict(additions.env))
 
     async def beside(self, slot: Slot) -> ProcessConfig:
         """Return the agent's directory, account and variables, for a command to run beside it."""
@@ -92,11 +102,9 @@ class Environment:
         return await _in_thread(catalog.survey, self._home.connectors_file, self._environ)
 
     async def adapter(self, launch: Launch) -> Adapter | None:
-        if launch.recipe is not None:
-            return Adapter(launch.recipe)
         if launch.connector is None:
             return None
-        return await _in_thread(catalog.find, self._home.connectors_file, launch.connector)
+        return await _in_thread(catalog.find, self._home.connectors_file, launch)
 
     async def cleanup(self, slot: Slot, shell_line: str) -> ProcessConfig:
         """Return the cleanup command, or raise if any of its variables cannot be read.

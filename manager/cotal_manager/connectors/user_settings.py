@@ -1,0 +1,34 @@
+"""The one change that is made to a user's own settings: the folder trust that a launch asks for."""
+
+import json
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from cotal.errors import Code, CotalError
+from cotal.text import printable
+from cotal_manager.connectors import settings_editor
+
+PATIENCE_S = 30
+
+
+def record_trust(path: Path, keys: Sequence[str], value: object, ids: Sequence[int] | None) -> None:
+    """Set the value under these nested keys of a JSON file, as the account that has these ids."""
+    try:
+        editor = subprocess.run(
+            [sys.executable, "-I", "-S", settings_editor.__file__],
+            input=json.dumps([str(path), keys, value, ids]),
+            capture_output=True,
+            text=True,
+            timeout=PATIENCE_S,
+        )
+    except subprocess.TimeoutExpired:
+        raise _refusal(path, f"it was locked or did not answer for {PATIENCE_S} s") from None
+    if editor.returncode != 0:
+        raise _refusal(path, editor.stderr.strip().rpartition("\n")[2])
+
+
+def _refusal(path: Path, why: str) -> CotalError:
+    what = printable(f"`trustFolder` cannot change {path}: {why}")
+    return CotalError(Code.CANNOT_START, what, "repair that file, or leave `trustFolder` out")
