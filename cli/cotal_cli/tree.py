@@ -52,7 +52,7 @@ _GROUPS = {
         """,
     ),
     "lane": (
-        {"lanes": "add board wait signal land rm"},
+        {"lanes": "add board wait diff signal land rm"},
         """Run agents on git branches, and merge the ones that pass.
 
         A lane is an agent with its own branch and checkout, and checks that its work must pass.

@@ -114,6 +114,7 @@ MARK_TASK = Command("mark-task", tasks.MarkInput, tasks.Task, mutates=True)
 ADD_LANE = Command("add-lane", lanes.AddInput, lanes.Lane, mutates=True)
 LIST_LANES = Command("list-lanes", m.Empty, lanes.Lanes, mutates=False)
 AWAIT_LANE = Command("await-lane", m.Name, lanes.Lane, mutates=False)
+DIFF_LANE = Command("diff-lane", lanes.DiffInput, lanes.Diff, mutates=False, secret=True)
 SIGNAL_LANE = Command("signal-lane", lanes.SignalInput, lanes.Lane, mutates=True)
 LAND_LANE = Command("land-lane", m.Name, lanes.Lane, mutates=True)
 REMOVE_LANE = Command("remove-lane", lanes.RemoveInput, m.Empty, mutates=True)
@@ -130,7 +131,8 @@ ALL: tuple[Command[Any, Any], ...] = (
     HISTORY, JOURNAL_STATUS, JOURNAL_VERIFY, JOURNAL_DRAIN, JOURNAL_ROLLBACK, JOURNAL_BOOTSTRAP,
     RUN, FOLLOW, CANCEL, RUNS, SET_QUEUE, LIST_QUEUES, SHOW_QUEUE, REMOVE_QUEUE,
     ADD_TASK, LIST_TASKS, SHOW_TASK, MARK_TASK,
-    ADD_LANE, LIST_LANES, AWAIT_LANE, SIGNAL_LANE, LAND_LANE, REMOVE_LANE, SET_WINDOW, DOCTOR,
+    ADD_LANE, LIST_LANES, AWAIT_LANE, DIFF_LANE, SIGNAL_LANE, LAND_LANE, REMOVE_LANE,
+    SET_WINDOW, DOCTOR,
 )  # fmt: skip
 
 READY = Command("ready", m.Empty, m.Empty, mutates=True, max_bytes=4096)

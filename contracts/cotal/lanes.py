@@ -36,6 +36,7 @@ class Lanes(Caller):
         queue: str | None = None,
         after: Sequence[str] = (),
         window: str | None = None,
+        keep_input: bool = False,
         timeout_s: float = DEFAULT_TIMEOUT_S,
         **options: Unpack[LaunchOptions],
     ) -> n.Lane:
@@ -55,6 +56,7 @@ class Lanes(Caller):
             queue=queue,
             after=after,
             window=window,
+            keep_input=keep_input or None,
         )
 
     async def list_lanes(self, *, timeout_s: float = DEFAULT_TIMEOUT_S) -> list[n.Lane]:
@@ -79,6 +81,19 @@ class Lanes(Caller):
         why = f": {lane.blocker}" if lane and lane.blocker else ""
         what = f"{name} {how} after {format_duration(timeout_s)}{why}"
         raise CotalError(Code.TIMEOUT, what, "it carries on; see `cotal lane board`")
+
+    async def diff_lane(
+        self,
+        name: str,
+        paths: Sequence[str] = (),
+        *,
+        stat: bool = False,
+        binary: bool = True,
+        timeout_s: float = DEFAULT_TIMEOUT_S,
+    ) -> n.Diff:
+        """Return what landing the lane would change in its base branch."""
+        asked = {"name": name, "paths": paths, "stat": stat, "binary": binary}
+        return await self._send(commands.DIFF_LANE, timeout_s, **asked)
 
     async def signal_lane(
         self, name: str | None = None, *, timeout_s: float = DEFAULT_TIMEOUT_S

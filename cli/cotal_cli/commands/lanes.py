@@ -1,5 +1,6 @@
 """`cotal lane ...`, `cotal window ...` and `cotal host doctor`."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -10,7 +11,7 @@ from cotal.models.lanes import DEFAULT_CHECK_TIMEOUT_MS, Lane, Requirement, Stat
 from cotal.text import printable, quoted
 from cotal_cli import launch_flags as flags
 from cotal_cli.commands.tasks import read_brief
-from cotal_cli.display import render
+from cotal_cli.display import diffs, render
 from cotal_cli.invocation import Invocation, argument, as_agent, invalid_flag, option, warn
 from cotal_cli.progress import warn_if_interrupted
 
@@ -75,6 +76,9 @@ async def add(
     label: flags.Label = None,
     min_free_memory: flags.MinFreeMemory = None,
     tty: flags.Tty = False,
+    keep_input: Annotated[
+        bool, option("--keep-input", "Keep a command's standard input open, for `cotal input`.")
+    ] = False,
     env: flags.Env = None,
     grace: flags.Grace = "10s",
     max_memory: flags.MaxMemory = None,
@@ -105,6 +109,7 @@ async def add(
         queue=queue,
         after=after or (),
         window=window,
+        keep_input=keep_input,
         timeout_s=cli.timeout_s,
         **options,
     )
@@ -150,6 +155,37 @@ async def wait(cli: Invocation, name: LaneName) -> ExitCode:
     _show_result(cli, lane, lane.commit and f"commit {lane.commit[:12]} on {lane.host}")
     passed = lane.state is State.LANDED or lane.verdict is Verdict.PASSED
     return ExitCode.DONE if passed else ExitCode.REFUSED
+
+
+@as_agent
+async def diff(
+    cli: Invocation,
+    name: LaneName,
+    paths: Annotated[
+        list[str] | None,
+        argument("PATH...", "Show only these files and folders, named from the repository's top."),
+    ] = None,
+    stat: Annotated[bool, option("--stat", "List the files, with their changed lines.")] = False,
+) -> None:
+    """Show what landing a lane would change in its base branch.
+
+    Piped output is a patch for `git apply`.
+
+    Example:
+      cotal lane diff parser --stat
+    """
+    for_a_person = sys.stdout.isatty() and not cli.as_json
+    found = await cli.client.diff_lane(
+        name, paths or (), stat=stat, binary=not for_a_person, timeout_s=cli.timeout_s
+    )
+
+    def as_text() -> None:
+        (diffs.stat if stat else diffs.patch)(found)
+        sys.stdout.flush()
+        for caveat in diffs.caveats(found):
+            warn(caveat)
+
+    cli.show(found.document(), as_text)
 
 
 @as_agent

@@ -1,17 +1,19 @@
 """Lanes: tasks with a host, a branch, a checkout and checks."""
 
 import re
+from base64 import b64decode
 from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
-from cotal.models.base import Alias, Time, Wire
+from cotal.models.base import Alias, Count, Time, Wire
 from cotal.models.launch import Launch, Period, Text
 from cotal.models.tasks import MAX_BRIEF_CHARACTERS
 from cotal.text import quoted
 
 MAX_CHECKS = 16
+MAX_DIFF_PATHS = 256
 DEFAULT_CHECK_TIMEOUT_MS = 30 * 60_000
 
 
@@ -35,6 +37,7 @@ def _check_branch(name: str) -> str:
 Repo = Annotated[Text, Field(min_length=1, max_length=2000), AfterValidator(_check_repo)]
 Branch = Annotated[Text, Field(min_length=1, max_length=255), AfterValidator(_check_branch)]
 Shell = Annotated[Text, Field(min_length=1, max_length=4000, pattern=r"\S")]
+Path = Annotated[Text, Field(min_length=1, max_length=1000)]
 
 
 class Requirement(Wire):
@@ -116,6 +119,8 @@ class AddInput(Wire):
     queue: Alias | None = None
     after: Annotated[list[Alias], Field(max_length=MAX_CHECKS)] = Field(default_factory=list)
     window: Alias | None = None
+    keep_input: Literal[True] | None = None
+    """If true, a command on pipes keeps its standard input open. Otherwise that is empty."""
 
 
 class SignalInput(Wire):
@@ -126,6 +131,49 @@ class SignalInput(Wire):
 class RemoveInput(Wire):
     name: Alias
     force: bool = False
+
+
+class DiffInput(Wire):
+    name: Alias
+    paths: Annotated[list[Path], Field(max_length=MAX_DIFF_PATHS)] = Field(default_factory=list)
+    """If any are given, the diff has only these files and folders."""
+    stat: bool = False
+    """If true, the answer lists the files and has no patch."""
+    binary: bool = True
+    """If false, the patch only names binary files, so `git apply` cannot take it whole."""
+
+
+class ChangedFile(Wire):
+    path: str
+    renamed_from: str | None = None
+    added: Count | None = None
+    deleted: Count | None = None
+    """Both counts are of lines, and a binary file has neither."""
+
+
+class Diff(Wire):
+    """What landing a lane would change in its base branch, or what it did change."""
+
+    name: str
+    base: str
+    base_commit: str
+    """The patch applies to this commit, once the lanes in `after` have been merged into it."""
+    commit: str
+    after: list[str]
+    """These lanes must land first, so their work is left out."""
+    conflict: str | None = None
+    """If the lane cannot be merged, this says why. The patch is then from where it branched off."""
+    uncommitted: str | None = None
+    """This names what the checkout has besides its commit. The patch leaves that out."""
+    files: list[ChangedFile]
+    patch: str | None = None
+    patch_base64: str | None = None
+    """If the patch is not UTF-8, these are its bytes, and `patch` spells the odd ones out."""
+
+    @property
+    def patch_bytes(self) -> bytes:
+        """Return the patch as `git apply` needs it."""
+        return b64decode(self.patch_base64) if self.patch_base64 else (self.patch or "").encode()
 
 
 class Lanes(Wire):
@@ -168,3 +216,5 @@ class Probes(Wire):
     branches: list[str] = Field(default_factory=list)
     folder: str
     """This is the folder in which this host keeps its lanes."""
+    unattended: Literal[True] | None = None
+    """If true, this host's release can empty a lane's input, and can prompt a lane's tool."""

@@ -161,7 +161,7 @@ MUTANTS = [
     Mutant(
         "output-is-cut-in-silence",
         f"{MANAGER}/features/lanes/processes.py",
-        "if self._is_cut:",
+        "if self.is_cut:",
         "if False:",
         LANE_CHECKOUTS + "no_decision_is_taken_from_output_that_was_cut",
     ),

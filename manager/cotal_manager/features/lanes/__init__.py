@@ -32,6 +32,7 @@ def install(core: Core) -> Feature:
             Endpoint(contract.ADD_LANE, lanes.add),
             Endpoint(contract.LIST_LANES, lanes.list_lanes),
             Endpoint(contract.AWAIT_LANE, lanes.wait),
+            Endpoint(contract.DIFF_LANE, lanes.diff, elsewhere=lanes.host_for_diff),
             Endpoint(contract.SIGNAL_LANE, lanes.signal),
             Endpoint(contract.LAND_LANE, lanes.land),
             Endpoint(contract.REMOVE_LANE, lanes.remove),

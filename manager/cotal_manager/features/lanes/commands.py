@@ -10,7 +10,16 @@ import anyio
 from cotal import commands
 from cotal.errors import Code, CotalError
 from cotal.lanes import SETTLED
-from cotal.models.lanes import AddInput, Lane, Lanes, RemoveInput, SignalInput, Window
+from cotal.models.lanes import (
+    AddInput,
+    Diff,
+    DiffInput,
+    Lane,
+    Lanes,
+    RemoveInput,
+    SignalInput,
+    Window,
+)
 from cotal.models.messages import Empty, Name
 from cotal_manager.features.agents import selection
 from cotal_manager.features.jobs.queue_table import no_such_queue
@@ -18,27 +27,32 @@ from cotal_manager.features.jobs.rows import QUEUES
 from cotal_manager.features.lanes import views
 from cotal_manager.features.lanes.controller import LaneController
 from cotal_manager.features.lanes.doctor import HostDoctor
+from cotal_manager.features.lanes.git import diffs
 from cotal_manager.features.lanes.rows import LANES, WINDOWS, Landing, LaneRow, WindowRow
-from cotal_manager.features.lanes.steps import all_lanes, is_open, why_not_land
+from cotal_manager.features.lanes.steps import all_lanes, is_open, predecessors, why_not_land
 from cotal_manager.hosts.peers import PeerSilent
 from cotal_manager.lifecycle import intents
 from cotal_manager.lifecycle.ids import new_id
 from cotal_manager.lifecycle.rows import Slot, Unreadable
 from cotal_manager.reconcile.reconciler import Reconciler
-from cotal_manager.service.changes import Changes
+from cotal_manager.service.changes import Changes, leaving_time_to_answer
+from cotal_manager.service.forwarding import check_answers
 from cotal_manager.service.requester import asked
 
 MAX_LANES = 256
 
 _MAX_WAIT_S = 30.0
+_CATCH_UP_S = 10.0
+_DIFFS_AT_ONCE = 2
+"""Each diff checks out the base branch."""
 _POLL_S = 0.1
-_TIME_TO_ANSWER_S = 0.2
 
 
 class LaneCommands:
     def __init__(
         self, reconciler: Reconciler, controller: LaneController, doctor: HostDoctor
     ) -> None:
+        self._reconciler = reconciler
         self._peers = reconciler.peers
         self._ports = reconciler.ports
         self._store = reconciler.ports.store
@@ -47,6 +61,7 @@ class LaneCommands:
         self._changes = Changes(reconciler)
         self._controller = controller
         self._doctor = doctor
+        self._diffing = anyio.Semaphore(_DIFFS_AT_ONCE)
 
     async def add(self, request: AddInput) -> Lane:
         lanes = await all_lanes(self._store)
@@ -77,10 +92,11 @@ class LaneCommands:
             task=task,
             asked=asked.get(),
             created_at=now,
+            empty_input=None if request.launch.tty or request.keep_input else found.unattended,
         )
         await self._lanes.write(name, row, 0)
         # If the clone takes long, the command answers before it has finished.
-        with contextlib.suppress(PeerSilent), _leaving_time_to_answer(_MAX_WAIT_S):
+        with contextlib.suppress(PeerSilent), leaving_time_to_answer(_MAX_WAIT_S):
             await self._advance(row)
         return await self._view(await self._row(name))
 
@@ -99,6 +115,9 @@ class LaneCommands:
                 "a lane cannot run as another user or be rescheduled: its checkout is in one home"
             )
             raise CotalError(Code.INVALID_INPUT, what, "leave out that option")
+        if request.keep_input and launch.empty_input:
+            what = "a lane's input cannot be both kept open and empty"
+            raise CotalError(Code.INVALID_INPUT, what, "leave out one of those options")
         for other in set(request.after) - lanes.keys():
             raise _no_such_lane(other)
         queues = self._store.table(QUEUES)
@@ -158,9 +177,28 @@ class LaneCommands:
         async def has_settled() -> bool:
             return views.state_of(await self._row(request.name)) in SETTLED
 
-        with _leaving_time_to_answer(_MAX_WAIT_S):
+        with leaving_time_to_answer(_MAX_WAIT_S):
             await self._changes.poll(_POLL_S, has_settled)
         return await self._view(await self._row(request.name))
+
+    async def host_for_diff(self, request: DiffInput) -> str | None:
+        """Return the other instance that has the lane's checkout, or None to answer here."""
+        instance = (await self._row(request.name)).instance
+        if instance == self._ports.instance:
+            return None
+        await check_answers(self._reconciler, instance)
+        return instance
+
+    async def diff(self, request: DiffInput) -> Diff:
+        # As for a landing, take in what others have pushed to the lane's branch.
+        with anyio.move_on_after(_CATCH_UP_S):
+            await self._advance(await self._row(request.name))
+        row = await self._row(request.name)
+        if not row.started:
+            raise _refused(request.name, f"is {views.state_of(row)}, so it has no work to show")
+        unlanded = [other for other in await predecessors(self._store, row) if not other.landed]
+        async with self._diffing:
+            return await diffs.of_lane(row, unlanded, request)
 
     async def signal(self, request: SignalInput, agent: Slot | None = None) -> Lane:
         own = agent.launch.env.get("COTAL_LANE") if agent else None
@@ -229,12 +267,6 @@ class LaneCommands:
 
 def _landing_is_over_or_in_doubt(lane: LaneRow) -> bool:
     return lane.landing is None or (lane.landing.pushing and lane.blocker is not None)
-
-
-def _leaving_time_to_answer(most_s: float) -> anyio.CancelScope:
-    """Return a scope that ends after `most_s`, or just before the command's deadline."""
-    deadline = anyio.current_effective_deadline() - _TIME_TO_ANSWER_S
-    return anyio.move_on_at(min(anyio.current_time() + most_s, deadline))
 
 
 def _existing(name: str, row: object) -> LaneRow:

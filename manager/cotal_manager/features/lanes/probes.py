@@ -48,6 +48,7 @@ class ToolProber:
             default_branch=default,
             branches=branches,
             folder=str(self._folder),
+            unattended=True,
         )
 
     async def _ask(self, wanted: Requirement, launch: Launch) -> Probed:

@@ -25,17 +25,17 @@ class CapturedOutput:
     def __init__(self, program: str) -> None:
         self._program = program
         self._kept = bytearray()
-        self._is_cut = False
+        self.is_cut = False
 
     def add(self, data: bytes) -> None:
         self._kept += data
         if len(self._kept) > MAX_OUTPUT_BYTES:
             del self._kept[:-MAX_OUTPUT_BYTES]
-            self._is_cut = True
+            self.is_cut = True
 
     def whole(self) -> bytes:
         """Return all of the output, or raise if it was cut. Every decision reads it this way."""
-        if self._is_cut:
+        if self.is_cut:
             what = f"{self._program} printed more than {MAX_OUTPUT_BYTES >> 20} MiB"
             raise CotalError(Code.FAILED, what, "have it print less")
         return bytes(self._kept)

@@ -30,6 +30,8 @@ class LaneRow(Row):
     task: str
     asked: Asked | None = None
     created_at: Time
+    empty_input: Literal[True] | None = None
+    """This is set when the lane is added, so that one from an earlier release keeps its input."""
 
     signals: Count = 0
     landing: Landing | None = None

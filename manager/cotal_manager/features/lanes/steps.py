@@ -45,13 +45,13 @@ async def why_not_land(store: Store, lane: LaneRow) -> str | None:
         return f"the window {lane.spec.window} is closed"
     if lane.head == lane.start:
         return "it has no commit of its own"
-    for other in await _predecessors(store, lane):
+    for other in await predecessors(store, lane):
         if not other.landed:
             return f"it comes after {other.spec.name}, which has not landed"
     return None
 
 
-async def _predecessors(store: Store, lane: LaneRow) -> list[LaneRow]:
+async def predecessors(store: Store, lane: LaneRow) -> list[LaneRow]:
     rows = [(await store.table(LANES).read(name)).row for name in lane.spec.after]
     return [row for row in rows if isinstance(row, LaneRow) and lane.follows(row)]
 
@@ -104,7 +104,7 @@ class LaneSteps:
     async def _prepare(self) -> bool:
         """Make the lane's task and checkout. Return False if it must wait for another lane."""
         spec = self.lane.spec
-        before = await _predecessors(self._store, self.lane)
+        before = await predecessors(self._store, self.lane)
         await self._add_task([other.task for other in before])
         unlanded = [other for other in before if not other.landed and not self.lane.started]
         for other in unlanded:
@@ -157,7 +157,8 @@ class LaneSteps:
             brief = str(self._folder.brief)
             variables = {"COTAL_LANE": self._name, "COTAL_BRIEF": brief, _TASK_VARIABLE: lane.task}
             place = {"cwd": lane.checkout, "on": lane.host, "env": lane.spec.launch.env | variables}
-            launch = lane.spec.launch.model_copy(update=place)
+            no_input = {"empty_input": True} if lane.empty_input else {}
+            launch = lane.spec.launch.model_copy(update=place | no_input)
             spec = intents.next_run(self._name, *intents.readable(snapshot.seen), launch, None)
             await snapshot.write_spec(spec.model_copy(update={"asked": lane.asked}))
         self.reconciler.engine.trigger(self._name)

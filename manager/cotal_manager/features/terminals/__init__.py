@@ -19,7 +19,9 @@ def install(core: Core) -> Feature:
     keeper = KeeperTerminals(core.keeper)
     screens = Screens(keeper)
     state_of = core.use(AgentQueries).state_of
-    terminals = TerminalCommands(keeper, screens, core.reconciler.gate, state_of)
+    terminals = TerminalCommands(
+        keeper, screens, core.reconciler.gate, state_of, core.ports.store.slots
+    )
     its_host = partial(host_of_agent, core.reconciler)
 
     def drop_if_forgotten(alias: str) -> None:

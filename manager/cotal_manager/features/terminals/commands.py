@@ -18,8 +18,10 @@ from cotal_manager.features.terminals import escapes, painter
 from cotal_manager.features.terminals.keeper_calls import KeeperTerminals, Size
 from cotal_manager.features.terminals.screens import Screens
 from cotal_manager.features.terminals.viewing import ViewerFeed
+from cotal_manager.lifecycle.rows import Slot
 from cotal_manager.redrive.gate import Fenced, Gate
 from cotal_manager.seats.link import KeeperRefused
+from cotal_manager.store.table import Table
 
 _TIME_TO_EXPLAIN_S = 0.25
 _MAX_INPUT_WAIT_S = 3600
@@ -33,6 +35,7 @@ class TerminalCommands:
     gate: Gate
     state_of: Callable[[str], Awaitable[State]]
     """Returns an agent's state, and raises if no agent has that name."""
+    slots: Table[Slot]
 
     async def screen(self, request: terminals.ScreenInput) -> terminals.Screen:
         name = request.name
@@ -91,6 +94,7 @@ class TerminalCommands:
                 process, written, problem = await self.keeper.type(request, data, wait_s)
             if problem is None:
                 return terminals.Typed(name=name, process=process, bytes=written)
+            await self._refuse_if_input_is_empty(name)
             total = len(data) + request.enter
             what = f"{name} took only {written} of {total} bytes, and will get no more: {problem}"
             raise CotalError(Code.FAILED, what, f"see `cotal inspect {name}`")
@@ -98,6 +102,21 @@ class TerminalCommands:
             raise Fenced  # The request only asked which process runs, so no outcome is in doubt.
         what = "the manager is stopping, so the outcome of `input` is unknown"
         raise CotalError(Code.UNREACHABLE, what, "run `cotal up`")
+
+    async def _refuse_if_input_is_empty(self, name: str) -> None:
+        slot = (await self.slots.read(name)).row
+        if not isinstance(slot, Slot) or slot.launch.tty:
+            return
+        if slot.job is not None:
+            remedy = "a job reads no input, so pass it a file or an argument"
+        elif not slot.launch.empty_input:
+            return
+        elif slot.launch.env.get("COTAL_LANE") == name:
+            remedy = "to keep a lane's input open, add the lane with --keep-input"
+        else:
+            remedy = "start it without --empty-input or `emptyInput`"
+        what = f"{name} has an empty standard input, so nothing was written"
+        raise CotalError(Code.REFUSED, what, remedy)
 
     async def _marks_pastes(self, name: str) -> bool:
         with contextlib.suppress(KeeperRefused):

@@ -12,6 +12,7 @@ from cotal_manager.features.lanes.git.repository import (
     QUERY_S,
     TIMEOUT_S,
     LaneError,
+    MergeConflict,
     Repository,
     failure,
     remove,
@@ -229,8 +230,17 @@ class LaneFolder:
 
     async def merge(self, head: str) -> tuple[str, str]:
         """Merge `head` onto the base, in a copy. Return the base's commit and the merge."""
-        work, merge, base = self._work, self._merge, self._lane.base
-        await copies.of_refs(work, self.merging, self._url)
+        merge, onto = await self.copy_of_base(self.merging)
+        return onto, await self.merge_into(merge, head)
+
+    async def merge_into(self, copy: Repository, commit: str) -> str:
+        await _merge(copy, self._work, commit, f"Land {self._lane.spec.name}", "--no-ff")
+        return await copy.git("rev-parse", "HEAD")
+
+    async def copy_of_base(self, to: Path) -> tuple[Repository, str]:
+        """Fetch the base, and check it out beside the lane's commits. Return its commit too."""
+        work, merge, base = self._work, self._merge.at(to), self._lane.base
+        await copies.of_refs(work, to, self._url)
         await copies.share_lfs_objects(work, merge)
         await _convert_no_files(merge)
         if await work.is_partial():
@@ -240,8 +250,7 @@ class LaneFolder:
         # A check may compare with the local branch, as well as with the one of `origin`.
         if await merge.contains(onto, f"refs/heads/{base}"):
             await merge.git("update-ref", f"refs/heads/{base}", onto)
-        await _merge(merge, work, head, f"Land {self._lane.spec.name}", "--no-ff")
-        return onto, await merge.git("rev-parse", "HEAD")
+        return merge, onto
 
     async def would_land(self, commit: str, head: str, onto: str) -> bool:
         """True if landing `head` would bring that commit into the base."""
@@ -299,5 +308,5 @@ async def _merge(
     if done.code:
         files = await repository.records("diff", "-z", "--name-only", "--diff-filter=U")
         if files:
-            raise LaneError(f"the merge conflicts in {some_of(files)}")
+            raise MergeConflict(f"the merge conflicts in {some_of(files)}")
         raise failure("merge", done)

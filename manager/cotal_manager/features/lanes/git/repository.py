@@ -52,6 +52,10 @@ class LaneError(CotalError):
         super().__init__(Code.FAILED, line, "mend that on the lane's host")
 
 
+class MergeConflict(LaneError):
+    pass
+
+
 class MissingObject(LaneError):
     """A commit refers to an LFS object, or to a submodule's commit, that cannot be had."""
 
