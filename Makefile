@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test test-all test-servers test-agents test-vm simulate mutants soak bench lint format revision lock server tools units compiled
+.PHONY: demo test test-all test-servers test-agents recordings test-vm simulate mutants soak bench lint format revision lock server tools units compiled
 
 demo: compiled server  ## A real fleet in a scratch home, crashed and recovered
 	@$(BIN)/python scripts/demo.py
@@ -19,6 +19,10 @@ test-servers: compiled tools  ## The broker's suites on nats-server 2.9, 2.10 an
 test-agents: compiled server  ## The real coding tools against a mock model, offline; not part of CI
 	@scripts/setup agents
 	scripts/offline $(BIN)/pytest -v -o testpaths=smoke/agents --timeout 600 $(ARGS)
+
+recordings: compiled server  ## Record a session of each real coding tool anew; ARGS names some
+	@scripts/setup agents
+	scripts/offline $(BIN)/python -m smoke.agents.record $(ARGS)
 
 test-vm: $(READY)  ## The systemd units and power cuts, in a Debian guest; not part of CI
 	@scripts/setup vm

@@ -5,31 +5,17 @@ four tools are on the PATH, and the mock model answers. At the end it stops and 
 and prints the conversations that the model saw.
 """
 
-import contextlib
 import os
 import subprocess
 import sys
-import tempfile
-from pathlib import Path
 
-from smoke.agents import installed
-from smoke.rig import processes
-from smoke.rig.coding.model import Model
-from smoke.rig.coding.tool import furnish
+from smoke.agents.scratch import scratch_site
 from smoke.rig.outcomes import NotMeasured
-from smoke.rig.site import BIN, Site
+from smoke.rig.site import BIN
 
 
 def main(command):
-    programs = installed.programs()
-    with (
-        tempfile.TemporaryDirectory(prefix="agents-") as scratch,
-        processes.contained(),
-        contextlib.closing(Model()) as model,
-        contextlib.closing(Site(Path(scratch))) as site,
-    ):
-        furnish(site, model, programs)
-        site.start()
+    with scratch_site() as (site, model):
         (folder := site.folder / "work").mkdir()
         env = site.env | {"TERM": os.environ.get("TERM", "dumb")}
         env["PATH"] += f"{os.pathsep}{BIN}"
