@@ -47,3 +47,9 @@ class Adapter:
     prepare: Callable[[LaunchContext], Additions] = lambda context: Additions()
     """Sets the tool up for a launch. It runs in a thread, and may raise `CANNOT_START`."""
     titles: Sequence[TitleRule] = ()
+    headless: Sequence[str] = ()
+    """With any of these arguments, the tool does one piece of work and exits."""
+
+    def is_headless(self, arguments: Sequence[str]) -> bool:
+        every = *self.recipe.command[1:], *self.recipe.start, *arguments
+        return any(argument.partition("=")[0] in self.headless for argument in every)

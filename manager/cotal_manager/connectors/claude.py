@@ -15,4 +15,5 @@ ADAPTER = Adapter(
         resume=["--resume", "{session}"],
         pass_env=[*_VARIABLES, *NODE_VARIABLES],
     ),
+    headless=("-p", "--print"),
 )

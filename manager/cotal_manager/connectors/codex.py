@@ -13,4 +13,5 @@ ADAPTER = Adapter(
         resume=["resume", "--last"],
         pass_env=[*_VARIABLES, *PROXY_VARIABLES],
     ),
+    headless=("exec", "e", "review"),
 )
