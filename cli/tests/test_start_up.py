@@ -10,8 +10,8 @@ from typer.testing import CliRunner
 from cotal_cli import main
 
 HEAVY = {
-    "anyio", "cotal_manager", "cryptography", "dotenv", "jsonschema", "prometheus_client", "pyte",
-    "rich", "structlog", "textual", "yaml",
+    "anyio", "cotal_manager", "cotal_terminal", "cryptography", "dotenv", "jsonschema",
+    "prometheus_client", "rich", "structlog", "textual", "yaml",
 }  # fmt: skip
 
 

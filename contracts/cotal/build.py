@@ -12,7 +12,7 @@ from importlib.util import find_spec
 
 from cotal import __version__
 
-_PACKAGES = ("cotal", "cotal_keeper", "cotal_manager", "cotal_cli")
+_PACKAGES = ("cotal", "cotal_keeper", "cotal_terminal", "cotal_manager", "cotal_cli")
 
 
 def installed() -> str:

@@ -186,16 +186,35 @@ class Client(Activities, Administration, Chronicle, Execs, Jobs, Tasks, Lanes, L
         return await self._send(commands.SCALE, timeout_s, name=name, replicas=replicas)
 
     async def screen(
-        self, name: str, *, styled: bool = False, timeout_s: float = DEFAULT_TIMEOUT_S
+        self,
+        name: str,
+        *,
+        styled: bool = False,
+        scrollback: bool = False,
+        timeout_s: float = DEFAULT_TIMEOUT_S,
     ) -> terminals.Screen:
-        return await self._send(commands.SCREEN, timeout_s, name=name, styled=styled)
+        return await self._send(
+            commands.SCREEN, timeout_s, name=name, styled=styled, scrollback=scrollback or None
+        )
 
     async def watch(
-        self, name: str, size: terminals.Size, position: str | None = None
+        self,
+        name: str,
+        size: terminals.Size,
+        position: str | None = None,
+        scrollback: str | None = None,
     ) -> terminals.Frame:
-        """Return the next frame to draw on a viewer's terminal of the given size."""
+        """Return the next frame to draw on a viewer's terminal of the given size.
+
+        Pass the last frame's `position` and `scrollback`, which `WatchInput` describes.
+        """
         return await self._send(
-            commands.WATCH, DEFAULT_TIMEOUT_S, name=name, size=size, position=position
+            commands.WATCH,
+            DEFAULT_TIMEOUT_S,
+            name=name,
+            size=size,
+            position=position,
+            scrollback=scrollback,
         )
 
     async def resize(self, name: str, size: terminals.Size) -> None:

@@ -11,7 +11,7 @@ import pytest
 
 from cotal import __version__, build
 
-PACKAGES = ("cotal", "cotal_keeper", "cotal_manager", "cotal_cli")
+PACKAGES = ("cotal", "cotal_keeper", "cotal_terminal", "cotal_manager", "cotal_cli")
 
 
 @pytest.fixture

@@ -12,8 +12,13 @@ from cotal_keeper.state import Kept, State
 from cotal_keeper.streams import ProcessStreams
 from cotal_keeper.terminal_buffer import KEYFRAME_EVERY_BYTES, Size, TerminalBuffer
 
-_QUESTION = re.compile(rb"\x1b\[(?:[56]n|0?c)")
-_UNFINISHED = re.compile(rb"\x1b(?:\[[056]?)?\Z")
+_QUESTION = re.compile(
+    rb"\x1b(?:\[(?:\??[0-9]+(?:n|\$p)|>?0?c|>0?q|1[4689]t|\?u|\?4m)"
+    rb"|\](?:4|1[012]);[^\x07\x1b]{0,2048}\?[\x07\x1b]"
+    rb"|P[$+]q[^\x1b]{0,256}\x1b)"
+)
+"""Everything that `cotal_terminal.answers` answers."""
+_UNFINISHED = re.compile(rb"\x1b(?:\[[ -?]{0,8}|(?:\][14]|P)[^\x07]{0,2052}|\])?")
 _ANSWER_WITHIN_S = 3.0
 """After this long a program has stopped waiting, and would read the answer as keys."""
 
@@ -88,9 +93,12 @@ class ProcessIO:
         self._state.add(self._key, data)
         data = self._questions.unfinished + data
         asks = _QUESTION.search(data) is not None
-        unfinished = _UNFINISHED.search(data[-3:])
+        unfinished = _UNFINISHED.fullmatch(data, max(0, data.rfind(b"\x1b")))
         self._questions.unfinished = unfinished[0] if unfinished else b""
         if asks:
+            if not self._awaits_answer():
+                # The manager may yet find earlier queries, whose answers would now be mistaken.
+                self._questions.answered_to = self._buffer.end - len(data)
             self._questions.asked_at = time.monotonic()
         self._changed(at_once=asks)
 
@@ -110,9 +118,11 @@ class ProcessIO:
         questions = self._questions
         text = "".join(answer for offset, answer in answers if offset > questions.answered_to)
         questions.answered_to = max([questions.answered_to, *(offset for offset, _ in answers)])
-        deadline = questions.asked_at + _ANSWER_WITHIN_S
-        if text and not self.closed and time.monotonic() < deadline:
-            self.writer.add(text.encode(), deadline)
+        if text and not self.closed and self._awaits_answer():
+            self.writer.add(text.encode(), questions.asked_at + _ANSWER_WITHIN_S)
+
+    def _awaits_answer(self) -> bool:
+        return time.monotonic() < self._questions.asked_at + _ANSWER_WITHIN_S
 
     def note_read(self) -> None:
         """Note that the manager has read the buffer, and must be notified of what follows."""
@@ -121,8 +131,7 @@ class ProcessIO:
     def notify_new_manager(self) -> None:
         self.note_read()
         if self._buffer is not None:
-            awaits_answer = time.monotonic() < self._questions.asked_at + _ANSWER_WITHIN_S
-            self._notify_if_due(at_once=awaits_answer)
+            self._notify_if_due(at_once=self._awaits_answer())
 
     def close(self) -> None:
         self.writer.cancel()

@@ -22,6 +22,8 @@ _HEAD_BYTES = 32 * 1024
 _MAX_RESIZES = 64
 _MAX_MODES = 64
 _MODE = re.compile(rb"\x1b\[\?([0-9;]{1,40})([hl])")
+_KEY_REQUEST = re.compile(rb"\x1b\[(?:[<=>][0-9;]{0,8}[mu]|\?1049[hl])")
+"""Each screen has its own stack of these, so their order among changes of screen matters."""
 
 Size = tuple[int, int]
 
@@ -38,6 +40,8 @@ class TerminalBuffer:
         """The start of the skipped output is kept, because a program draws its layout first."""
         self._modes: dict[bytes, bytes] = {}
         """These are the terminal's modes as the skipped output left them."""
+        self._key_requests: list[bytes] = []
+        """The last requests for extended keys in the skipped output, after its head."""
         self._skipped_bytes = 0
 
     def snapshot(self) -> dict[str, Any]:
@@ -66,11 +70,12 @@ class TerminalBuffer:
         self._sizes.append((self.end, size))
 
     def keep(self, keyframe: bytes, size: Size, offset: int) -> None:
-        if self.keyframe_at < offset <= self.end:
+        if self.keyframe_at <= offset <= self.end:
             self._keyframe, self._keyframe_size, self.keyframe_at = keyframe, size, offset
             self._head = b""
             if offset >= self._start:
                 self._modes.clear()
+                self._key_requests = []
                 self._drop_before(min(offset, self.end - _KEPT_BYTES))
 
     def read(self, since: int | None) -> Frame:
@@ -80,7 +85,7 @@ class TerminalBuffer:
             since = max(self._start, self.keyframe_at)
             modes = b"".join(b"\x1b[?" + mode + state for mode, state in self._modes.items())
             # The head may stop in the middle of an escape sequence, which CAN (0x18) cancels.
-            prelude = self._keyframe + self._head + b"\x18" + modes
+            prelude = self._keyframe + self._head + b"\x18" + b"".join(self._key_requests) + modes
             frame["prelude"] = _piece(prelude, self._keyframe_size)
         earlier = sum(offset < since for offset, _ in self._sizes)
         sizes = list(self._sizes)[max(0, earlier - 1) :]
@@ -96,8 +101,11 @@ class TerminalBuffer:
         count = max(0, offset - self._start)
         if skipped := bytes(self._data[max(0, self.keyframe_at - self._start) : count]):
             self._skipped_bytes += len(skipped)
-            if self.keyframe_at >= self._start:
+            starts_skip = self.keyframe_at >= self._start
+            if starts_skip:
                 self._head = skipped[:_HEAD_BYTES]
+            requests = _KEY_REQUEST.findall(skipped, _HEAD_BYTES if starts_skip else 0)
+            self._key_requests = [*self._key_requests, *requests][-_MAX_MODES:]
             for mode, state in _MODE.findall(skipped):
                 self._modes.pop(mode, None)
                 self._modes[mode] = state

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-_PACKAGES = ("cotal", "cotal_keeper", "cotal_manager", "cotal_cli")
+_PACKAGES = ("cotal", "cotal_keeper", "cotal_terminal", "cotal_manager", "cotal_cli")
 
 
 class Build:

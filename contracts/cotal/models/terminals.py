@@ -1,7 +1,7 @@
 """Models for looking at an agent's terminal, and for typing into it."""
 
 import base64
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
@@ -30,6 +30,8 @@ class Size(Wire):
 class ScreenInput(Name):
     styled: bool = False
     """Keep colours and attributes, as SGR sequences. No other sequence is ever in a line."""
+    scrollback: Literal[True] | None = None
+    """Also return the rows that have scrolled off the screen."""
 
 
 class Screen(Wire):
@@ -42,6 +44,8 @@ class Screen(Wire):
     cursor_column: Count
     skipped_bytes: Count
     """This counts the process's output that was never rendered, because it came too fast."""
+    scrollback: list[str] | None = None
+    """If they were asked for, these are the rows above `lines`, the oldest first."""
 
 
 class WatchInput(Name):
@@ -49,6 +53,18 @@ class WatchInput(Name):
     """This is the size of the viewer's terminal."""
     position: Token | None = None
     """Pass the last frame's `position`. Without one, the frame draws the whole screen."""
+    scrollback: Token | None = None
+    """Pass the last frame's `scrollback` to get the rows that have scrolled off, each once.
+
+    Keep it when you drop `position`. Without it, a redraw brings only the screen.
+    """
+
+
+class ExtendedKeys(Wire):
+    """How the program has asked a terminal to send keys. A zero stands for the usual way."""
+
+    kitty_flags: Annotated[int, Field(ge=0, le=31)]
+    modify_other_keys: Annotated[int, Field(ge=0, le=2)]
 
 
 class Frame(Wire):
@@ -61,6 +77,9 @@ class Frame(Wire):
     position: str | None = None
     size: Size | None = None
     """This is the agent's terminal size. With no process it is absent, and frames do not wait."""
+    scrollback: str | None = None
+    extended_keys: ExtendedKeys | None = None
+    """A viewer that types asks its terminal for these, and undoes that when it leaves."""
 
 
 class ResizeInput(Name):

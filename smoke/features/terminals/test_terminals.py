@@ -63,9 +63,9 @@ def test_the_terminal_is_restored_however_attach_ends(fleet, ending):
         user.press(ending) if ending == DETACH else user.process.send_signal(ending)
     assert user.exit_code() == (128 + ending if isinstance(ending, int) else 0)
     assert user.modes() == user.modes_at_start
-    for on, off in (("1049h", "1049l"), ("1000h", "1000l"), ("25l", "25h")):
+    for on, off in (("1049h", "1049l"), ("1000h", "1000l"), ("25l", "25h"), (">1u", "<u")):
         assert -1 < user.received.rfind(on.encode()) < user.received.rfind(off.encode())
-    assert not any(part in user.received for part in (b"]52", b"title", b">1u"))
+    assert not any(part in user.received for part in (b"]52", b"title"))
 
 
 def test_a_viewer_sees_an_agents_last_words(fleet):

@@ -8,7 +8,7 @@ MUTANTS = [
     Mutant(
         "a-viewer-gets-every-sequence",
         f"{MANAGER}/features/terminals/viewing.py",
-        "escapes.for_viewer(output)",
+        "relay.drawing(output)",
         "output",
         TERMINALS + "the_terminal_is_restored_however_attach_ends[rm]",
     ),

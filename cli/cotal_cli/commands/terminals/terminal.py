@@ -66,15 +66,22 @@ def _without_line_end(data: bytes) -> bytes:
     return data.removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n").removesuffix(b"\n")
 
 
-async def screen(cli: Invocation, name: AgentName) -> None:
+async def screen(
+    cli: Invocation,
+    name: AgentName,
+    scrollback: Annotated[
+        bool, option("--scrollback", "First print the rows that have scrolled off, up to 2,000.")
+    ] = False,
+) -> None:
     """Print what an agent's terminal shows now, as plain text.
 
     Example:
       cotal screen shell
     """
-    found = await cli.client.screen(name, timeout_s=cli.timeout_s)
+    found = await cli.client.screen(name, scrollback=scrollback, timeout_s=cli.timeout_s)
     if not found.running and not cli.as_json:
         warn(f"{name} is not running; this is how its last process left the screen")
     if found.skipped_bytes and not cli.as_json:
         warn(f"{found.skipped_bytes} bytes of its output came too fast to be rendered")
-    cli.show(found.document(), lambda: print(plain("\n".join(found.lines)).rstrip("\n")))
+    rows = [*(found.scrollback or ()), *found.lines]
+    cli.show(found.document(), lambda: print(plain("\n".join(rows)).rstrip("\n")))

@@ -18,10 +18,9 @@ from cotal.models.agents import State
 from cotal.models.terminals import MAX_INPUT_BYTES, Frame, KeysInput, Size
 from cotal.text import printable
 from cotal_cli.commands.terminals import rawmode
+from cotal_cli.commands.terminals.keys import KeyModes, split_at_detach
 from cotal_cli.display import phrases
 from cotal_cli.invocation import Invocation
-
-DETACH_KEY = b"\x1d"
 
 _SILENCE_S = 2.5
 _KEYS_VALID_S = 2.0
@@ -44,23 +43,33 @@ async def view(cli: Invocation, name: str, *, read_only: bool) -> int:
             what = f"{name} is not running: it is {first.state}"
             raise CotalError(Code.REFUSED, what, f"see `cotal logs {name}`")
         with rawmode.raw() as last_output:
-            code, why = await _Viewer(client, name, read_only, first.clock_ms).run()
+            key_modes = KeyModes()
+            try:
+                code, why = await _Viewer(client, name, read_only, first, key_modes).run()
+            finally:
+                last_output[:0] = key_modes.undo()
             last_output += f"[{printable(why)}]\r\n".encode()
     return code
 
 
 class _Viewer:
-    def __init__(self, client: Client, name: str, read_only: bool, clock_ms: int) -> None:
+    def __init__(
+        self, client: Client, name: str, read_only: bool, first: Frame, key_modes: KeyModes
+    ) -> None:
         self._client = client
         self._name = name
         self._read_only = read_only
         self._position: str | None = None
+        self._scrollback = first.scrollback
+        """An earlier release's manager gives none, and is then never sent one."""
+        self._key_modes = key_modes
+        self._drawn_for: Size | None = None
         self._process = ""
         self._agents_size: Size | None = None
         self._must_resize = not read_only
         """The terminal takes the size of whoever last attached, resized or typed."""
         self._live = True
-        self._clock_ahead_ms = clock_ms - _clock_ms()
+        self._clock_ahead_ms = first.clock_ms - _clock_ms()
         self._dropped: str | None = None
         """Why keys were dropped, until the user has been told."""
         self._unsent = bytearray()
@@ -93,10 +102,10 @@ class _Viewer:
     async def _read_keys(self) -> None:
         while not self._detaching:
             data = await rawmode.read()
-            keys, detaches, _ = data.partition(DETACH_KEY)
+            keys, detaches = split_at_detach(data)
             if self._live and not self._read_only and len(self._unsent) < _MAX_UNSENT_BYTES:
                 self._unsent += keys
-            self._detaching = bool(detaches) or not data
+            self._detaching = detaches or not data
             self._typed.set()
         self._session_scope.deadline = anyio.current_time() + _LAST_KEYS_WAIT_S
 
@@ -138,9 +147,11 @@ class _Viewer:
                 continue
             if frame is not None and frame.size is not None:
                 self._position, self._agents_size = frame.position, frame.size
+                self._scrollback = frame.scrollback
                 self._live = self._dropped is None
                 self._note_clock(frame)
-                await rawmode.write(base64.b64decode(frame.base64))
+                wanted = None if self._read_only else frame.extended_keys
+                await self._key_modes.write(base64.b64decode(frame.base64), wanted)
             elif frame is not None and frame.state in _FINAL:
                 how = ""
                 with contextlib.suppress(CotalError):
@@ -156,11 +167,16 @@ class _Viewer:
     async def _next_frame(self) -> Frame | None:
         """Wait for the next frame. Return None if a resize or dropped keys cut the wait short."""
         with anyio.CancelScope() as self._frame_scope:
-            if self._must_resize:
+            size = rawmode.size()
+            # After a resize, a frame comes first: the manager works out from the agent's old screen
+            # what this terminal has done with its rows.
+            if self._must_resize and (self._position is None or self._drawn_for == size):
                 with contextlib.suppress(CotalError):  # The next call says what is wrong.
-                    await self._client.resize(self._name, rawmode.size())
+                    await self._client.resize(self._name, size)
                     self._must_resize = self._frame_scope.cancel_called
-            return await self._client.watch(self._name, rawmode.size(), self._position)
+            frame = await self._client.watch(self._name, size, self._position, self._scrollback)
+            self._drawn_for = size
+            return frame
         return None
 
     def _note_clock(self, frame: Frame) -> None:

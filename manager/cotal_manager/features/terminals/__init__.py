@@ -11,6 +11,8 @@ from cotal_manager.features.agents.queries import AgentQueries
 from cotal_manager.features.terminals.commands import TerminalCommands
 from cotal_manager.features.terminals.keeper_calls import KeeperTerminals
 from cotal_manager.features.terminals.screens import Screens
+from cotal_manager.features.terminals.viewing import ViewerFeed
+from cotal_manager.lifecycle.rows import Slot
 from cotal_manager.service.forwarding import host_of_agent
 from cotal_manager.service.responder import Endpoint
 
@@ -19,8 +21,14 @@ def install(core: Core) -> Feature:
     keeper = KeeperTerminals(core.keeper)
     screens = Screens(keeper)
     state_of = core.use(AgentQueries).state_of
+
+    async def allows_clipboard(alias: str) -> bool:
+        slot = (await core.reconciler.reader.one(alias)).seen.slot
+        return isinstance(slot, Slot) and bool(slot.launch.clipboard)
+
+    viewers = ViewerFeed(keeper, screens, allows_clipboard)
     terminals = TerminalCommands(
-        keeper, screens, core.reconciler.gate, state_of, core.ports.store.slots
+        keeper, screens, viewers, core.reconciler.gate, state_of, core.ports.store.slots
     )
     its_host = partial(host_of_agent, core.reconciler)
 

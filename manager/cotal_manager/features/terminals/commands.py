@@ -14,14 +14,14 @@ from cotal.models import terminals
 from cotal.models.agents import State
 from cotal.models.messages import Empty
 from cotal_keeper.protocol import Refusal
-from cotal_manager.features.terminals import escapes, painter
 from cotal_manager.features.terminals.keeper_calls import KeeperTerminals, Size
 from cotal_manager.features.terminals.screens import Screens
-from cotal_manager.features.terminals.viewing import ViewerFeed
+from cotal_manager.features.terminals.viewing import NO_ROWS_YET, ViewerFeed
 from cotal_manager.lifecycle.rows import Slot
 from cotal_manager.redrive.gate import Fenced, Gate
 from cotal_manager.seats.link import KeeperRefused
 from cotal_manager.store.table import Table
+from cotal_terminal import escapes, painter, scrollback
 
 _TIME_TO_EXPLAIN_S = 0.25
 _MAX_INPUT_WAIT_S = 3600
@@ -32,6 +32,7 @@ _SEVERAL_PLAIN_LINES = re.compile(rb"(?=.*[\r\n].)[^\x00-\x08\x0b\x0c\x0e-\x1f\x
 class TerminalCommands:
     keeper: KeeperTerminals
     screens: Screens
+    viewers: ViewerFeed
     gate: Gate
     state_of: Callable[[str], Awaitable[State]]
     """Returns an agent's state, and raises if no agent has that name."""
@@ -46,8 +47,9 @@ class TerminalCommands:
                 running=not rendering.closed,
                 size=_size(rendering.size),
                 lines=painter.lines(grid, styled=request.styled),
+                scrollback=_scrollback(grid.scrollback, request),
                 cursor_row=grid.cursor.y,
-                cursor_column=min(grid.cursor.x, grid.columns - 1),
+                cursor_column=grid.cursor.x,
                 skipped_bytes=rendering.skipped_bytes,
             )
         if not screen.running:
@@ -55,23 +57,27 @@ class TerminalCommands:
         return screen
 
     async def watch(self, request: terminals.WatchInput) -> terminals.Frame:
-        viewer = request.size.rows, request.size.columns
-        feed = ViewerFeed(self.keeper, self.screens)
         async with self._explaining_refusals(request.name):
             try:
-                shown = await feed.next(request.name, request.position, viewer)
+                shown = await self.viewers.next(request)
             except KeeperRefused as refusal:
                 if refusal.refusal != Refusal.NOT_RUNNING:
                     raise
                 shown = None
         if shown is None:
-            return terminals.Frame(state=await self.state_of(request.name), clock_ms=_clock_ms())
+            return terminals.Frame(
+                state=await self.state_of(request.name),
+                clock_ms=_clock_ms(),
+                scrollback=request.scrollback or NO_ROWS_YET,
+            )
         return terminals.Frame(
             state=State.RUNNING,
             clock_ms=_clock_ms(),
             base64=base64.b64encode(shown.data).decode(),
             position=shown.position,
             size=_size(shown.size),
+            scrollback=shown.scrollback,
+            extended_keys=shown.keys,
         )
 
     async def resize(self, request: terminals.ResizeInput) -> Empty:
@@ -137,6 +143,13 @@ class TerminalCommands:
             if refusal.refusal == Refusal.NOT_RUNNING:
                 why += f" (its state is {await self.state_of(name)})"
             raise CotalError(Code.REFUSED, f"{name}: {why}", remedy) from None
+
+
+def _scrollback(held: scrollback.Scrollback, request: terminals.ScreenInput) -> list[str] | None:
+    if not request.scrollback:
+        return None
+    rows = (row if request.styled else scrollback.plain([row]) for row in held.since())
+    return [row.rstrip(" \r\n") for row in rows]
 
 
 def _clock_ms() -> int:

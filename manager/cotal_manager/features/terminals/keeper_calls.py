@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from cotal.models.terminals import KeysInput
 from cotal_keeper.protocol import Frame
-from cotal_keeper.terminal_buffer import MAX_BYTES
 from cotal_manager.seats.link import KeeperLink
+from cotal_terminal import escapes
 
 Size = tuple[int, int]
 """Rows and columns."""
@@ -28,7 +28,9 @@ class Position(NamedTuple):
 class Excerpt:
     start: Position
     pieces: list[Piece]
-    """There is always a piece, and the last one has the terminal's present size."""
+    """Each ends with a whole sequence. Only the last may be empty, and it has the present size."""
+    end: int
+    """Where the keeper's output ends, with any incomplete sequence."""
     prelude: Piece | None
     """The output that brings a new terminal to `start`, if the reader's position is gone."""
     keyframe_at: int
@@ -38,8 +40,12 @@ class Excerpt:
     patterns: Mapping[str, list[str]]
 
     @property
-    def end(self) -> int:
-        return self.start.offset + sum(len(piece.data) for piece in self.pieces)
+    def output(self) -> bytes:
+        return b"".join(piece.data for piece in self.pieces)
+
+    @property
+    def output_end(self) -> Position:
+        return self.start._replace(offset=self.start.offset + len(self.output))
 
 
 class Delivered(NamedTuple):
@@ -70,7 +76,7 @@ class KeeperTerminals:
     ) -> None:
         """Tell the keeper how far the output has been rendered, and what that showed."""
         fields: Frame = {"matches": matches, "answers": answers, **at._asdict()}
-        if keyframe is not None and len(keyframe[0]) <= MAX_BYTES:
+        if keyframe is not None:
             fields |= {"keyframe": base64.b64encode(keyframe[0]).decode(), "size": keyframe[1]}
         await self._ask("rendered", 0, alias, **fields)
 
@@ -97,9 +103,11 @@ class KeeperTerminals:
         if since is not None:
             fields |= {"process": since.process, "since": since.offset}
         result = await self._ask("tape", takes_s, alias, **fields)
+        pieces = [_piece(piece) for piece in result["pieces"]]
         return Excerpt(
             Position(result["process"], result["offset"]),
-            [_piece(piece) for piece in result["pieces"]],
+            _whole(pieces),
+            result["offset"] + sum(len(piece.data) for piece in pieces),
             _piece(result["prelude"]) if "prelude" in result else None,
             result["keyframe_at"],
             result["skipped_bytes"],
@@ -109,6 +117,17 @@ class KeeperTerminals:
 
     async def _ask(self, op: str, takes_s: float, alias: str, /, **fields: object) -> Frame:
         return await self.link.ask(op, takes_s, "terminals", alias=alias, **fields)
+
+
+def _whole(pieces: list[Piece]) -> list[Piece]:
+    """Move each incomplete ending to the next piece, and drop sizes at which nothing was drawn."""
+    whole, rest = [], b""
+    for data, size in pieces:
+        rest += data
+        finished = escapes.finished(rest)
+        whole.append(Piece(finished, size))
+        rest = rest[len(finished) :]
+    return [piece for piece in whole[:-1] if piece.data] + whole[-1:]
 
 
 def _piece(frame: Frame) -> Piece:

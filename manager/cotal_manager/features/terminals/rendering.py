@@ -4,16 +4,19 @@ import re
 import string
 import time
 from collections.abc import Mapping
+from itertools import accumulate
 
 from anyio.lowlevel import checkpoint
 
 from cotal_keeper.pattern import OutputPattern
-from cotal_manager.features.terminals import escapes, painter
-from cotal_manager.features.terminals.emulator import Emulator
+from cotal_keeper.terminal_buffer import MAX_BYTES
 from cotal_manager.features.terminals.keeper_calls import Excerpt, Piece, Position, Size
+from cotal_terminal import escapes, painter
+from cotal_terminal.emulator import Emulator
 
 _SLICE_S = 0.002
-_MAX_ANSWERS = 64
+_MAX_ANSWER_BYTES = 32 * 1024
+"""For each rendering. That is enough for the whole palette, and for all modes besides."""
 _DETAIL_CHARACTERS = 120
 
 
@@ -23,6 +26,8 @@ class Rendering:
         self.position = Position(process, 0)
         self.skipped_bytes = 0
         self.closed = False
+        self.resized = False
+        """True if the last `play` changed the size."""
         self.reported: dict[str, str] | None = None
         """The matches that were last reported to the keeper."""
         self._texts: Mapping[str, list[str]] = {}
@@ -30,7 +35,7 @@ class Rendering:
 
     @property
     def size(self) -> Size:
-        return self.emulator.grid.lines, self.emulator.grid.columns
+        return self.emulator.grid.size
 
     async def play(self, excerpt: Excerpt) -> list[tuple[int, str]]:
         """Render the output. Return the answer to each query in it, with the query's end offset."""
@@ -40,15 +45,23 @@ class Rendering:
         if excerpt.prelude is not None:
             self.emulator = Emulator(*excerpt.prelude.size)
             await self._play(excerpt.prelude, 0)
-        offset, rest, answers = excerpt.start.offset, b"", []
-        for data, size in excerpt.pieces:
-            rest += data
-            whole = escapes.finished(rest)
-            answers += await self._play(Piece(whole, size), offset)
-            offset, rest = offset + len(whole), rest[len(whole) :]
+        offset, answers = excerpt.start.offset, []
+        self.resized = any(piece.size != self.size for piece in excerpt.pieces)
+        for piece in excerpt.pieces:
+            answers += await self._play(piece, offset)
+            offset += len(piece.data)
         self.position = Position(excerpt.start.process, offset)
         self.skipped_bytes, self.closed = excerpt.skipped_bytes, excerpt.closed
-        return answers[-_MAX_ANSWERS:]
+        totals = accumulate(len(answer) for _, answer in reversed(answers))
+        return answers[sum(total > _MAX_ANSWER_BYTES for total in totals) :]
+
+    def keyframe(self) -> tuple[bytes, Size] | None:
+        """Return the state for the keeper to hold, without the scrollback if it is too large."""
+        for scrollback in (True, False):
+            data = painter.snapshot(self.emulator, scrollback=scrollback).encode()
+            if len(data) <= MAX_BYTES:
+                return data, self.size
+        return None
 
     async def _play(self, piece: Piece, offset: int) -> list[tuple[int, str]]:
         self.emulator.grid.resize(*piece.size)

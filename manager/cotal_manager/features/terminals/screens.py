@@ -12,7 +12,6 @@ import anyio
 
 from cotal_keeper.terminal_buffer import KEYFRAME_EVERY_BYTES
 from cotal_manager.concurrency import Wakeup
-from cotal_manager.features.terminals import painter
 from cotal_manager.features.terminals.keeper_calls import KeeperTerminals
 from cotal_manager.features.terminals.rendering import Rendering
 from cotal_manager.log import describe
@@ -77,9 +76,9 @@ class Screens:
             rendering = Rendering(process, excerpt.pieces[0].size)
         answers = await rendering.play(excerpt)
         matches = rendering.matches()
-        keyframe = None
-        if rendering.position.offset - excerpt.keyframe_at > KEYFRAME_EVERY_BYTES // 2:
-            keyframe = (painter.keyframe(rendering.emulator).encode(), rendering.size)
+        # A resize moves rows, and a replay would skip any size at which nothing was drawn.
+        is_due = rendering.position.offset - excerpt.keyframe_at > KEYFRAME_EVERY_BYTES // 2
+        keyframe = rendering.keyframe() if is_due or rendering.resized else None
         if answers or keyframe or matches != rendering.reported:
             await self._keeper.report(alias, rendering.position, matches, answers, keyframe)
             rendering.reported = matches

@@ -1,8 +1,20 @@
 """A pen is a cell's style, held as its SGR parameters so that a redraw changes no colour."""
 
 from functools import lru_cache
+from typing import NamedTuple
 
-PLAIN = ""
+
+class Pen(NamedTuple):
+    style: str = ""
+    protected: bool = False
+    """A selective erase spares such a cell."""
+
+    def selected(self) -> str:
+        """Return the output that makes this a terminal's style."""
+        return f"\x1b[0;{self.style}m" if self.style else "\x1b[m"
+
+
+PLAIN = Pen()
 
 _ATTRIBUTES = (
     {1: "bold", 2: "dim", 3: "italic", 4: "underline", 5: "blink", 7: "reverse", 8: "hidden"}
@@ -13,17 +25,19 @@ _ATTRIBUTES = (
 _UNDOES = {22: (1, 2), 23: (3,), 24: (4,), 25: (5,), 27: (7,), 28: (8,), 29: (9,), 55: (53,)}
 _UNDOES |= {39: (38,), 49: (48,), 59: (58,)}  # The colours.
 _COLOUR_FIELDS = {"5": 2, "2": 4}
+_MAX_CODE_CHARACTERS = 24
 
 
 @lru_cache(maxsize=4096)
-def restyle(pen: str, parameters: str) -> str:
-    return ";".join(code for _, code in sorted(_parse(f"{pen};{parameters}").items()))
+def restyle(pen: Pen, parameters: str) -> Pen:
+    attributes = _parse(f"{pen.style};{parameters}")
+    return Pen(";".join(code for _, code in sorted(attributes.items())), pen.protected)
 
 
 @lru_cache(maxsize=4096)
-def background_of(pen: str) -> str:
+def background_of(pen: Pen) -> Pen:
     """Return the pen's background, which is all that an erased cell keeps."""
-    return _parse(pen).get("background", PLAIN)
+    return Pen(_parse(pen.style).get("background", ""))
 
 
 def _parse(parameters: str) -> dict[str, str]:
@@ -39,7 +53,7 @@ def _parse(parameters: str) -> dict[str, str]:
             code = ";".join([code, *(fields.pop() for _ in range(count))])
         if number == 0:
             attributes.clear()
-        elif number in _ATTRIBUTES:
+        elif number in _ATTRIBUTES and len(code) <= _MAX_CODE_CHARACTERS:
             attributes[_ATTRIBUTES[number]] = code
         for undone in _UNDOES.get(number, ()):
             attributes.pop(_ATTRIBUTES[undone], None)
