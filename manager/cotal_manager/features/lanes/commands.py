@@ -28,8 +28,17 @@ from cotal_manager.features.lanes import views
 from cotal_manager.features.lanes.controller import LaneController
 from cotal_manager.features.lanes.doctor import HostDoctor
 from cotal_manager.features.lanes.git import diffs
-from cotal_manager.features.lanes.rows import LANES, WINDOWS, Landing, LaneRow, WindowRow
-from cotal_manager.features.lanes.steps import all_lanes, is_open, predecessors, why_not_land
+from cotal_manager.features.lanes.landing import why_not_land
+from cotal_manager.features.lanes.rows import (
+    LANES,
+    WINDOWS,
+    Landing,
+    LaneRow,
+    WindowRow,
+    all_lanes,
+    is_open,
+    predecessors,
+)
 from cotal_manager.hosts.peers import PeerSilent
 from cotal_manager.lifecycle import intents
 from cotal_manager.lifecycle.ids import new_id

@@ -9,8 +9,7 @@ from cotal.errors import Code, CotalError
 from cotal.models import lanes as models
 from cotal.models.launch import Launch
 from cotal_manager.features.lanes import probes
-from cotal_manager.features.lanes.rows import LaneRow
-from cotal_manager.features.lanes.steps import all_lanes
+from cotal_manager.features.lanes.rows import LaneRow, all_lanes
 from cotal_manager.hosts.peers import PeerSilent
 from cotal_manager.lifecycle import placement
 from cotal_manager.reconcile.reconciler import Reconciler

@@ -7,6 +7,7 @@ from pydantic import Field
 from cotal.models.base import Count, Time
 from cotal.models.lanes import AddInput, Check
 from cotal_manager.lifecycle.rows import Asked, Row, RowPart
+from cotal_manager.store.rows import Store
 from cotal_manager.store.table import TableKind
 
 
@@ -71,3 +72,18 @@ class WindowRow(Row):
 
 LANES = TableKind("lane", LaneRow)
 WINDOWS = TableKind("window", WindowRow, replaceable=True)
+
+
+async def all_lanes(store: Store) -> dict[str, LaneRow]:
+    rows = await store.table(LANES).scan()
+    return {name: row for name, row in rows.items() if isinstance(row, LaneRow)}
+
+
+async def is_open(store: Store, window: str | None) -> bool:
+    row = None if window is None else (await store.table(WINDOWS).read(window)).row
+    return row is None or (isinstance(row, WindowRow) and row.open)
+
+
+async def predecessors(store: Store, lane: LaneRow) -> list[LaneRow]:
+    rows = [(await store.table(LANES).read(name)).row for name in lane.spec.after]
+    return [row for row in rows if isinstance(row, LaneRow) and lane.follows(row)]
