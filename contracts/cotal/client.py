@@ -95,16 +95,18 @@ class Client(Activities, Administration, Chronicle, Execs, Jobs, Tasks, Lanes, L
         *names: str,
         all: bool = False,
         at_once: bool = False,
+        new_session: bool = False,
         lifecycle: str | None = None,
         timeout_s: float | None = None,
         on_progress: Callable[[Progress], None] = lambda progress: None,
     ) -> list[Agent]:
         """Restart agents. A replica set rolls, unless `at_once`, by default for up to an hour.
 
+        With `new_session`, a coding tool begins a new session in spite of `keepSession`.
         With `lifecycle`, refuse unless the one name still stands for that lifecycle.
         """
         options = {"all": all, "at_once": at_once or None, "lifecycle": lifecycle}
-        request = checked(commands.RESTART, names=names, **options)
+        request = checked(commands.RESTART, names=names, new_session=new_session or None, **options)
         if timeout_s is None:
             rolls = not (all or at_once) and set(await self.resolve(*names)) != set(names)
             timeout_s = ROLLOUT_TIMEOUT_S if rolls else DEFAULT_TIMEOUT_S

@@ -39,6 +39,12 @@ class EventRecorder:
         about = {"alias": config.alias, "lifecycleUid": config.uid}
         self._record(event(status.state, **about, cause=status.kind, detail=status.detail))
 
+    def changed_session(self, seat: Seat) -> None:
+        self._record(event("session", **_about(seat), detail=seat.session))
+
+    def gave_up_session(self, seat: Seat, why: str) -> None:
+        self._record(event("session-given-up", **_about(seat), detail=why))
+
     def lost(self, seats: int) -> None:
         what = f"the keeper or the machine died, so {seats} of its seats ended unseen"
         self._record(event("gap", cause="keeper-lost", detail=what))

@@ -5,6 +5,7 @@ its parent may be the standby, or init. Its pidfd shows when it has exited, and 
 from the first of these that has it: the zombie, the pidfd (since Linux 6.15), the standby's notes.
 """
 
+import contextlib
 import os
 import select
 import signal
@@ -52,6 +53,8 @@ class Leaders:
         (self._notes,) = link.keep("exits", lambda: [libc.memory_file("exits", append=True)])
         self.by_pid: dict[int, Leader] = {}
         self.by_mark: dict[int, Leader] = {}
+        self.on_stop_or_continue: dict[int, Callback] = {}
+        """Each is called for the leader with that mark. Only a leader's parent is told of that."""
         self._adopted: set[Leader] = set()
         loop.on_signal(signal.SIGCHLD, self.reap)
 
@@ -90,7 +93,14 @@ class Leaders:
                 # The zombie keeps the status for the next keeper, until the state has it.
                 self._exited(leader, standby.status_of(child))
             os.waitpid(child.si_pid, 0)
+        self._note_stops()
         self._on_change()
+
+    def _note_stops(self) -> None:
+        with contextlib.suppress(ChildProcessError):
+            while child := os.waitid(os.P_ALL, 0, os.WSTOPPED | os.WCONTINUED | os.WNOHANG):
+                if leader := self.by_pid.get(child.si_pid):
+                    guarded(self.on_stop_or_continue.get(leader.mark))
 
     def _look_up_status(self, leader: Leader, retries: int) -> None:
         if leader not in self._adopted or leader.holds_its_pid():

@@ -1,5 +1,6 @@
 """Watch one process of a seat: its readiness, liveness, memory, deadline, conditions and status."""
 
+import signal
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,11 +15,12 @@ from cotal_keeper.input_writer import InputWriter
 from cotal_keeper.liveness import LivenessCheck
 from cotal_keeper.loop import Timer
 from cotal_keeper.process_io import ProcessIO
-from cotal_keeper.protocol import TRIAL_PENDING, Refused, SeatConfig
+from cotal_keeper.protocol import TRIAL_PENDING, ProgramStatus, Refused, SeatConfig
 from cotal_keeper.readiness import POLLED_EVERY_S, ReadinessCheck
 from cotal_keeper.services import SeatServices
 from cotal_keeper.status_tracker import StatusListener, StatusTracker
 from cotal_keeper.streams import ProcessStreams
+from cotal_keeper.suspension import SuspensionWatch
 from cotal_keeper.terminal_buffer import Size
 
 _ANSWER_WITHIN_S = 3.0
@@ -35,6 +37,7 @@ class ProcessMonitor:
         size: Size,
         report: Callable[..., None],
         terminate: Callable[[str, str], None],
+        on_session: Callable[[str], None],
     ) -> None:
         """`report` is called with changes to the seat, `terminate` with a cause and a detail."""
         self._services = services
@@ -62,12 +65,19 @@ class ProcessMonitor:
             config.patterns,
             partial(services.on_render_due, config.alias),
         )
-        listener = StatusListener(self._note_status, self._note_session, self._accept_reports)
+        listener = StatusListener(self._note_status, on_session, self._accept_reports)
         self.reports = StatusTracker(loop, state, process_key, config.titles or (), listener)
+        self.suspension = SuspensionWatch(services, process_key, self._mark, streams, report)
+
+    @property
+    def status(self) -> ProgramStatus | None:
+        """Return what the process is doing. A stopped one is not doing what it last said."""
+        return None if self.suspension.is_stopped else self.reports.status
 
     def facts(self) -> dict[str, Any]:
         """Return the fields of `Seat` that hold only while this process runs."""
-        return self.tracker.facts() | {"status": self.reports.status}
+        suspended = self.suspension.is_stopped or None
+        return self.tracker.facts() | {"status": self.status, "suspended": suspended}
 
     @property
     def full_screen(self) -> bool:
@@ -124,6 +134,16 @@ class ProcessMonitor:
         if self._readiness is not None:
             self._readiness.feed(data)
 
+    def signal(self, number: int) -> bool:
+        """Send a signal to the main process. Return False if that has exited."""
+        trees = self._services.trees
+        if not trees.signal_main(self._mark, number):
+            return False
+        if self.full_screen and number in (signal.SIGSTOP, signal.SIGCONT):
+            trees.signal_group(self._mark, number)  # The tool may be the child of a launcher.
+        self.suspension.note_signal(number)
+        return True
+
     def pass_probe(self) -> None:
         if self._readiness is not None:
             self._readiness.succeed()
@@ -140,6 +160,7 @@ class ProcessMonitor:
     def close(self) -> None:
         self.tracker.cancel()
         self.reports.cancel()
+        self.suspension.cancel()
         self.io.close()
         self._services.on_closed(self._config.alias, self.io)
 
@@ -147,9 +168,6 @@ class ProcessMonitor:
         if (status := self.reports.status) is not None:
             self._services.events.reported(self._config, status)
         self._report()
-
-    def _note_session(self, session: str) -> None:
-        self._report(session=session)
 
     def _accept_reports(self) -> None:
         if self.io.has_terminal:

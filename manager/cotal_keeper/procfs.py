@@ -25,6 +25,7 @@ class ProcessInfo(NamedTuple):
     birth: int
     """The start time is in clock ticks since boot. With the pid, it identifies one process."""
     zombie: bool
+    stopped: bool = False
 
 
 def mark_for(home_inode: int, uid: str, *, hook: bool = False) -> int:
@@ -92,7 +93,7 @@ def look_up(pid: int) -> ProcessInfo | None:
         return None
     # A process whose main thread has left shows as a zombie while its other threads run.
     zombie = stat[0] in b"ZX" and int(stat[17]) <= 1
-    return ProcessInfo(pid, int(stat[1]), int(stat[19]), zombie)
+    return ProcessInfo(pid, int(stat[1]), int(stat[19]), zombie, stat[0] == b"T")
 
 
 def status_of_zombie(pid: int) -> int | None:

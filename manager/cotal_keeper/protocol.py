@@ -21,6 +21,9 @@ MAX_REPLY_BYTES = 64 * 1024 * 1024
 
 Frame = dict[str, Any]
 
+SESSION = "{session}"
+"""In a tool's arguments, this stands for the id of a session."""
+
 UPDATABLE = (
     "restart", "grace_s", "stop_signal", "main_only", "max_restarts", "restart_window_s", "probe",
     "liveness", "max_memory_bytes", "stalled_after_s", "patterns", "keeps_directory", "depth",
@@ -225,7 +228,11 @@ class Seat(_Value):
     """This and `output_at` change too often to send an event each time. A `ping` sends them."""
     status: ProgramStatus | None = None
     session: str | None = None
-    """This is the id of the session that a process of the seat last reported."""
+    """The next process would resume this session. It is empty if the last one was left behind."""
+    resumed: bool | None = None
+    """True if the running process was started to resume a session, and not to begin one."""
+    suspended: bool | None = None
+    """True while the main process is stopped, as by SIGSTOP."""
 
     @classmethod
     def parse(cls, frame: Frame) -> Self:
@@ -254,6 +261,23 @@ class ProbeConfig(_Value):
     failures: int = 0
     """Only a liveness probe uses `every_s` and `failures`."""
     host: str = ""
+
+
+@dataclass(frozen=True)
+class SessionConfig(_Value):
+    """How to start a tool that resumes a session by its id.
+
+    Its `argv` is `command`, then `start` or `resume` with the id for `SESSION`, then `arguments`.
+    """
+
+    command: list[str]
+    start: list[str]
+    resume: list[str]
+    arguments: list[str]
+    id: str | None = None
+    """The first process resumes or begins this session."""
+    unknown: str | None = None
+    """The tool's last output matches this regular expression if it has no session of that id."""
 
 
 @dataclass(frozen=True)
@@ -286,7 +310,9 @@ class SeatConfig(_Value):
     resumes: bool = False
     """If true, the first process uses `resume_argv` too."""
     named_session: bool = False
-    """If true, a fresh start cannot displace the session, so it is tried if resuming fails."""
+    """If true, the tool is told the id of a session that it begins."""
+    session: SessionConfig | None = None
+    """If set, this decides each `argv`. An earlier keeper goes by the three fields above."""
     full_screen: bool = False
     deadline_s: float | None = None
     """A process that has run for this long is ended."""
@@ -302,6 +328,8 @@ class SeatConfig(_Value):
     def parse(cls, frame: Frame) -> Self:
         known = cls._known(frame)
         known["program"] = ProcessConfig.parse(known["program"])
+        if "session" in known:
+            known["session"] = SessionConfig.parse(known["session"])
         for name in known.keys() & {"probe", "liveness"}:
             known[name] = ProbeConfig.parse(known[name])
         return cls(**known)

@@ -19,6 +19,7 @@ from cotal import files
 from cotal.text import ALIAS_PATTERN
 from cotal_keeper.loop import Loop
 from cotal_keeper.protocol import Activity, EndReason, Frame, ProcessExit, Seat, SeatConfig, encode
+from cotal_keeper.status_reports import SESSION_ID
 
 UID_PATTERN = "[0-9a-f]{32}"
 
@@ -61,7 +62,7 @@ class SeatRecords:
     def save(self, record: SeatRecord) -> None:
         self._folder.mkdir(mode=0o700, exist_ok=True)
         files.replace(self._path(record.seat), encode(record.frame()), durable=False)
-        self._sync_if_finished(record.seat)
+        self._sync_if_needed(record.seat)
 
     def sync(self, seats: list[Seat]) -> None:
         """Put these seats' records on the disk."""
@@ -80,15 +81,16 @@ class SeatRecords:
         names = set()
         for seat in seats:
             names.add(self._path(seat).name)
-            self._sync_if_finished(seat)
+            self._sync_if_needed(seat)
         for path in self._folder.glob("*.json"):
             if path.name not in names and _NAME.fullmatch(path.name):
                 with contextlib.suppress(OSError):
                     files.remove(path)
 
-    def _sync_if_finished(self, seat: Seat) -> None:
-        if seat.fate is EndReason.FINISHED:
-            # After a power cut, a finished seat must not be taken for a lost one.
+    def _sync_if_needed(self, seat: Seat) -> None:
+        if seat.fate is EndReason.FINISHED or seat.session is not None:
+            # After a power cut, a finished seat must not be taken for a lost one, and a tool must
+            # resume the session that it was in.
             if not self._unsynced:
                 self._loop.after(0, self._sync_one)
             self._unsynced.append(self._path(seat))
@@ -146,6 +148,7 @@ def _parse(frame: Frame, alias: str, uid: str) -> SeatRecord:
         detail=stored.last_exit.detail and str(stored.last_exit.detail),
     )
     finished = stored.fate is EndReason.FINISHED
+    has_session = stored.session is not None and SESSION_ID.fullmatch(stored.session)
     seat = Seat(
         alias,
         uid,
@@ -156,6 +159,7 @@ def _parse(frame: Frame, alias: str, uid: str) -> SeatRecord:
         restarts=abs(int(stored.restarts)),
         last_exit=last_exit,
         problem=str(stored.problem) if stored.problem and finished else None,
+        session=stored.session if has_session else None,
     )
     origin = frame["origin"] and str(frame["origin"])
     stop_signal, main_only = signal.Signals(frame["stop_signal"]), bool(frame.get("main_only"))

@@ -1,15 +1,13 @@
 """Supervise one seat: start its process, restart it by its policy, and end it."""
 
-import os
-import random
 import signal
 import time
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Self
 
-from cotal.text import format_duration
 from cotal_keeper import protocol
 from cotal_keeper.loop import FIRST, Callback, Timer, guarded
+from cotal_keeper.next_start import NextStart
 from cotal_keeper.process_io import ProcessIO
 from cotal_keeper.process_monitor import ProcessMonitor
 from cotal_keeper.protocol import (
@@ -22,56 +20,21 @@ from cotal_keeper.protocol import (
     SeatConfig,
 )
 from cotal_keeper.records import SeatRecord
+from cotal_keeper.restarts import Progress
 from cotal_keeper.services import SeatServices
-from cotal_keeper.spawn import FIRST_SIZE
 from cotal_keeper.standby import report
-from cotal_keeper.state import Kept
 from cotal_keeper.streams import ProcessStreams, Sink
 from cotal_keeper.terminal_buffer import Size
 
-HEALTHY_RUN_S = 5.0
-FIRST_BACKOFF_S = 0.25
-MAX_BACKOFF_S = 30.0
-
 _CANNOT_EXECUTE = 127
-_MAX_FAILED_RESUMES = 3
 _REMEMBERED_SIGNALS = 16
 _UNKNOWN_STATUS = "its exit status is unknown: it had outlived both a keeper and a standby"
 _NOT_READY = {"ready": False, "ready_at": None, "awaits": None, "overdue": False, "trial": None}
 
 
-def backoff_s(short_runs: int, jitter: float) -> float:
-    """Return the wait before a restart. It doubles with `short_runs`; `jitter` is in [0, 1]."""
-    if short_runs == 0:
-        return 0
-    return min(MAX_BACKOFF_S, FIRST_BACKOFF_S * 2.0 ** min(short_runs - 1, 32)) * (1 - jitter / 2)
-
-
 def _probed_in(directory: str | None, config: SeatConfig) -> SeatConfig:
     """Keep the probes where the process is. A link in `cwd` may be moved while it runs."""
     return replace(config, program=replace(config.program, cwd=directory or config.program.cwd))
-
-
-@dataclass
-class _Progress(Kept):
-    is_new: bool = True
-    """True until the seat's first process has been tried."""
-    process: str | None = None
-    """This is the key of the process whose streams are open."""
-    spawned_at: float = 0
-    termination: tuple[str, str] | None = None
-    """While the keeper itself is ending the process, this holds the cause and a detail."""
-    ending_tree: bool = False
-    restart_at: float = 0
-    restarted_at: tuple[float, ...] = ()
-    short_runs: int = 0
-    resuming: bool = False
-    failed_resumes: int = 0
-    size: Size = FIRST_SIZE
-    """The terminal keeps its size across restarts."""
-    dropped_bytes: int = 0
-    signal_ids: tuple[str, ...] = ()
-    """The next keeper knows a repeated request for a signal by these."""
 
 
 class SeatSupervisor:
@@ -86,7 +49,8 @@ class SeatSupervisor:
         self._record = record
         self._config = config
         self._uid = record.seat.uid
-        self._progress = services.state.keep(("progress", self._uid), _Progress())
+        self._progress = services.state.keep(("progress", self._uid), Progress())
+        self._next = NextStart(services, lambda: self._record.seat, self._save_session)
         self._mark = services.trees.mark(self._uid)
         self._log = services.log_of(record.seat.alias)
         self._log.dropped_bytes = self._progress.dropped_bytes
@@ -152,6 +116,7 @@ class SeatSupervisor:
         self._services.state.drop(("seat", self._uid))
         self._services.state.drop(("config", self._uid))
         self._progress.discard()
+        self._next.discard()
 
     def _snapshot(self) -> protocol.Frame:
         return self._record.frame()
@@ -208,7 +173,7 @@ class SeatSupervisor:
         progress = self._progress
         if signal_id in progress.signal_ids:
             return
-        if not self._services.trees.signal_main(self._mark, signal.Signals[name]):
+        if self.monitor is None or not self.monitor.signal(signal.Signals[name]):
             raise Refused(Refusal.NOT_RUNNING, "no process of it runs")
         progress.signal_ids = (*progress.signal_ids, signal_id)[-_REMEMBERED_SIGNALS:]
         self._services.events.signalled(self._record.seat, name, requester)
@@ -240,7 +205,7 @@ class SeatSupervisor:
         """Start the next process. Nothing is counted until it has started, or failed to."""
         spawner, progress, config = self._services.spawner, self._progress, self._settings
         process, restarts = self._next_process()
-        program = self._program(config, restarts)
+        program, resumes = self._next.choose(config, restarts)
         if not spawner.was_starting(process):
             progress.spawned_at = time.monotonic()
         try:
@@ -249,10 +214,9 @@ class SeatSupervisor:
                 process, program, self._mark, self._sink, self._exited, progress.size
             )
         finally:
-            if not progress.is_new and config.max_restarts is not None:
-                progress.restarted_at += (progress.spawned_at,)
-            progress.is_new = False
+            progress.count_start(config)
         progress.process = process
+        self._next.note_start(config)
         monitor = self._watch(config, process, streams, program.cwd)
         self._change(
             activity=Activity.RUNNING,
@@ -260,6 +224,7 @@ class SeatSupervisor:
             started_at=time.time(),
             directory=program.cwd,
             restarts=restarts,
+            resumed=resumes or None,
             next_start_at=None,
             problem=None,
             ready=config.probe is None,
@@ -291,19 +256,9 @@ class SeatSupervisor:
             self._progress.size,
             self._change,
             self._terminate,
+            self._next.note_report,
         )
         return self._monitor
-
-    def _program(self, config: SeatConfig, restarts: int) -> protocol.ProcessConfig:
-        # A session that was never saved cannot be resumed, so repeated failures start it afresh.
-        progress = self._progress
-        gives_up = config.named_session and progress.failed_resumes >= _MAX_FAILED_RESUMES
-        progress.resuming = (restarts > 0 or config.resumes) and not gives_up
-        argv = (progress.resuming and config.resume_argv) or config.program.argv
-        env = config.program.env | {"COTAL_RESTARTS": str(restarts)}
-        last = self._record.seat.directory if config.keeps_directory else None
-        cwd = last if last and os.path.isdir(last) else os.path.realpath(config.program.cwd)
-        return replace(config.program, argv=argv, cwd=cwd, env=env)
 
     def _terminate(self, cause: str, detail: str) -> None:
         self._progress.termination = (cause, detail)
@@ -327,32 +282,30 @@ class SeatSupervisor:
         self._exited(ProcessExit(time.time(), code=_CANNOT_EXECUTE), str(refusal))
 
     def _exited(self, last_exit: ProcessExit, problem: str | None = None) -> None:
-        fate, progress, config = self._record.seat.fate, self._progress, self._settings
+        progress, config = self._progress, self._settings
+        if config.session and self._streams and self._record.seat.pid:
+            self._streams.drain()  # Its last words may name a session, or refuse one.
         if last_exit.code is None and last_exit.signal is None:
             problem = _UNKNOWN_STATUS
             last_exit = replace(last_exit, detail=problem)
         if progress.termination is not None:
             (cause, problem), progress.termination = progress.termination, None
             last_exit = replace(last_exit, cause=cause, detail=problem)
-        failed = last_exit.code != 0 or last_exit.cause is not None
-        again = config.restart == "always" or (config.restart == "on-failure" and failed)
-        if fate is None and again and self._has_used_its_restarts(config):
-            window = format_duration(config.restart_window_s)
-            problem = f"it reached its restart limit of {config.max_restarts} in {window}"
-            again = False
-        if fate is None and not again:
-            fate = EndReason.FINISHED
-        if time.monotonic() - progress.spawned_at >= HEALTHY_RUN_S:
-            progress.short_runs = progress.failed_resumes = 0
-        else:
-            refused = progress.resuming and last_exit.code and last_exit.cause is None
-            progress.failed_resumes = progress.failed_resumes + 1 if refused else 0
+        was_short = progress.was_short
+        progress.short_runs = progress.short_runs if was_short else 0
+        progress.is_excused = self._next.note_exit(config, last_exit, was_short=was_short)
+        fate = self._record.seat.fate
+        if fate is None:
+            again, limit = progress.may_restart(config, last_exit)
+            fate, problem = None if again else EndReason.FINISHED, limit or problem
+        problem = problem or self._next.problem
         self._services.events.exited(self._record.seat, last_exit, problem)
         self._change(
             activity=Activity.ENDING if fate else Activity.BACKOFF,
             fate=fate,
             pid=None,
             started_at=None,
+            resumed=None,
             last_exit=last_exit,
             problem=problem,
             **_NOT_READY,
@@ -361,15 +314,10 @@ class SeatSupervisor:
             self._save()
         self._end_tree()
 
-    def _has_used_its_restarts(self, config: SeatConfig) -> bool:
-        window_start = time.monotonic() - config.restart_window_s
-        recent = tuple(at for at in self._progress.restarted_at if at >= window_start)
-        self._progress.restarted_at = recent
-        return config.max_restarts is not None and len(recent) >= config.max_restarts
-
     def _end_tree(self, *, inherited: bool = False) -> None:
         if self._monitor is not None:
             self._monitor.stop_checks()
+            self._monitor.suspension.lift()
         if not self._progress.ending_tree:
             self._progress.ending_tree = True
             record = self._record
@@ -386,6 +334,7 @@ class SeatSupervisor:
         if self._streams is not None:
             self._streams.close()
             self._streams = None
+        self._next.save_report()
         self._progress.ending_tree, self._progress.process = False, None
         if self._monitor is not None:
             self._monitor.close()
@@ -398,11 +347,8 @@ class SeatSupervisor:
             guarded(self._waiters.pop())
 
     def _plan_restart(self) -> None:
-        progress = self._progress
-        delay_s = backoff_s(progress.short_runs, random.random())
-        progress.short_runs += 1
-        progress.restart_at = time.monotonic() + delay_s
-        self._restart = self._services.loop.at(progress.restart_at, self._respawn)
+        delay_s = self._progress.plan_restart()
+        self._restart = self._services.loop.at(self._progress.restart_at, self._respawn)
         if delay_s:
             self._change(next_start_at=time.time() + delay_s)
             self._save()
@@ -411,12 +357,18 @@ class SeatSupervisor:
         self._progress.dropped_bytes = self._log.dropped_bytes
         if self._monitor is not None:
             self._monitor.feed(data)
+            if self._record.seat.resumed:
+                self._next.note_output(data, self._monitor.reports.status)
         self._services.on_output(self._record.seat.alias)
 
     def _change(self, **changes: Any) -> None:
         self._record = replace(self._record, seat=replace(self._record.seat, **changes))
         self._services.state.touch(("seat", self._uid))
         self._services.on_change(self.seat)
+
+    def _save_session(self, session: str) -> None:
+        self._change(session=session)
+        self._save()
 
     def _save(self) -> None:
         try:

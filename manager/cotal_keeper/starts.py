@@ -23,7 +23,12 @@ class SeatStarter:
     def start(self, request: Request) -> None:
         config = SeatConfig.parse(request.frame)
         seat = Seat(
-            config.alias, config.uid, Activity.BACKOFF, actor=config.actor, one_shot=config.one_shot
+            config.alias,
+            config.uid,
+            Activity.BACKOFF,
+            actor=config.actor,
+            one_shot=config.one_shot,
+            session=config.session.id if config.session else None,
         )
         record = SeatRecord.of(seat, config)
         try:

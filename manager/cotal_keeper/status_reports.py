@@ -21,7 +21,7 @@ _SEQUENCE = re.compile(
 )
 _UNFINISHED = re.compile(rb"\x1b(?:\][^\x07\x18\x1a\x1b]*\x1b?)?\Z")
 _RECORD_ID = re.compile(r"(?:[\w.+-]{1,32}(?:/[\w.+-]{1,32}){0,7})?", re.ASCII)
-_SESSION_ID = re.compile(r"\w[\w.-]{0,127}", re.ASCII)
+SESSION_ID = re.compile(r"(?:\w[\w.-]{0,127})?", re.ASCII)
 """An id becomes an argument of the tool, so it must not look like an option or a path."""
 _SESSION_VARIABLE = "SetUserVar=cotalSession="
 
@@ -40,6 +40,7 @@ class Title(NamedTuple):
 
 class Session(NamedTuple):
     id: str
+    """The id is empty if the program has left its session, and has no other yet."""
 
 
 class Query:
@@ -76,7 +77,7 @@ def _parse(number: bytes | None, body: str) -> Found:
         case b"133" if body.partition(";")[0] == "A":
             return ShellPrompt()
         case b"1337" if body.startswith(_SESSION_VARIABLE):
-            if _SESSION_ID.fullmatch(session := _decoded(body.removeprefix(_SESSION_VARIABLE))):
+            if SESSION_ID.fullmatch(session := _decoded(body.removeprefix(_SESSION_VARIABLE))):
                 return Session(session)
         case b"7501":
             return Query() if body.partition(":")[0] == "?" else _report(body)

@@ -5,6 +5,7 @@ import fcntl
 import os
 import struct
 import termios
+import tty
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -104,6 +105,10 @@ class ProcessStreams:
     def resize(self, size: tuple[int, int]) -> None:
         resize(self._source, size)
 
+    def is_raw(self) -> bool:
+        """Return True if the terminal passes on single keys, and not whole lines."""
+        return not termios.tcgetattr(self._source)[tty.LFLAG] & termios.ICANON
+
     def _pump(self) -> None:
         """Read once in each turn of the loop, so that a flooding agent delays no other."""
         self._read()
@@ -121,10 +126,14 @@ class ProcessStreams:
         self._loop.unwatch(self._source)
         return False
 
-    def close(self) -> None:
+    def drain(self) -> None:
+        """Read what has been written so far."""
         for _ in range(_MAX_FINAL_READS):
             if self._at_end or not self._read():
                 break
+
+    def close(self) -> None:
+        self.drain()
         self._loop.unwatch(self._source)
         self._state.after_commit(self._release)
 

@@ -82,8 +82,11 @@ class TerminalOperations:
             if not frame["base64"] and not frame["enter"]:
                 request.answer(process=io.process_key, written=0, problem=None)
                 return
+            data = base64.b64decode(frame["base64"])
+            if io.has_terminal:
+                monitor.suspension.note_keys(data)
             self._inputs[key] = io.writer.add(
-                base64.b64decode(frame["base64"]),
+                data,
                 time.monotonic() + float(frame["wait_s"]),
                 key,
                 enter=bool(frame["enter"]),

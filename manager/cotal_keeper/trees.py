@@ -12,6 +12,7 @@ own way. Each process that it leaves behind is then a main process in turn. So a
 dies of the signal passes it on to its program, and not to that program's workers.
 """
 
+import contextlib
 import math
 import os
 import signal
@@ -98,16 +99,28 @@ class ProcessTrees:
 
     def signal_main(self, mark: int, number: int) -> bool:
         """Send a signal to the tree's main process. Return False if that has exited."""
+        if (main := self.main_process(mark)) is None:
+            return False
+        procfs.send(main, number)
+        return True
+
+    def signal_group(self, mark: int, number: int) -> None:
+        """Send a signal to the process group of the tree's first process, as a terminal would."""
+        leader = self.leaders.by_mark.get(mark)
+        if leader is not None and leader.holds_its_pid():
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(leader.pid, number)
+
+    def main_process(self, mark: int) -> ProcessInfo | None:
         leader = self.leaders.by_mark.get(mark)
         root = procfs.look_up(leader.pid) if leader else None
         if leader is None or root is None or root.zombie or not leader.holds_its_pid():
-            return False
+            return None
         # A scan of all processes for each replica of a large set would stall the keeper.
         children = procfs.children_listing(root.pid)
         pids = procfs.marks(self.leaders.by_pid) if children is None else map(int, children)
         others = filter(None, map(procfs.look_up, pids))
-        procfs.send(shell_line.main_process(root, others), number)
-        return True
+        return shell_line.main_process(root, others)
 
     def when_idle(self, callback: Callback) -> None:
         """Call `callback` after each scan that leaves no tree being ended."""

@@ -41,6 +41,8 @@ def facts_of(seat: Seat) -> dict[str, Any]:
     """Return the fields of `cotal.models.agents.Agent` that a seat supplies."""
     awaits_exit = seat.one_shot and seat.ready
     note = "not ready: waiting for it to exit 0" if awaits_exit else readiness_note(seat)
+    if seat.suspended:
+        note = f"suspended; `cotal signal {seat.alias} SIGCONT` continues it"
     return {
         "name": seat.alias,
         "lifecycle_uid": seat.uid,
@@ -58,7 +60,7 @@ def facts_of(seat: Seat) -> dict[str, Any]:
         "progress": seat.progress and {"at": seat.progress[0], "text": seat.progress[1]},
         "conditions": _conditions(seat.conditions) if seat.conditions else None,
         "activity": seat.status and seat.status.frame(),
-        "session_id": seat.session,
+        "session_id": seat.session or None,
     }
 
 

@@ -33,6 +33,8 @@ class Kind(StrEnum):
     WORKING = "working"
     BLOCKED = "blocked"
     ERROR = "error"
+    SESSION = "session"
+    SESSION_GIVEN_UP = "session-given-up"
     GAP = "gap"
 
 

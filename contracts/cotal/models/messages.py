@@ -96,6 +96,8 @@ class Selection(Wire):
 class RestartInput(Selection):
     at_once: bool | None = None
     """If true, a replica set is not rolled: all of its replicas are restarted together."""
+    new_session: bool | None = None
+    """If true, an agent with `keepSession` begins a new session all the same."""
 
 
 class Agents(Wire):

@@ -49,6 +49,8 @@ class Adapter:
     titles: Sequence[TitleRule] = ()
     headless: Sequence[str] = ()
     """With any of these arguments, the tool does one piece of work and exits."""
+    unknown_session: str | None = None
+    """The tool's last output matches this regular expression if it has no `{session}` to resume."""
 
     def is_headless(self, arguments: Sequence[str]) -> bool:
         every = *self.recipe.command[1:], *self.recipe.start, *arguments

@@ -15,5 +15,6 @@ ADAPTER = Adapter(
         resume=["--resume", "{session}"],
         pass_env=[*_VARIABLES, *NODE_VARIABLES],
     ),
+    unknown_session="No conversation found with session ID: {session}",
     headless=("-p", "--print"),
 )

@@ -10,8 +10,10 @@ _VARIABLES = (
 ADAPTER = Adapter(
     Recipe(
         command=["codex"],
-        resume=["resume", "--last"],
+        # If a link in `cwd` has moved, Codex would otherwise ask which directory to use.
+        resume=["resume", "{session}", "-c", 'tui.resume_cwd="current"'],
         pass_env=[*_VARIABLES, *PROXY_VARIABLES],
     ),
+    unknown_session="No saved session found with ID {session}",
     headless=("exec", "e", "review"),
 )

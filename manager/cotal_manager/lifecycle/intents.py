@@ -46,7 +46,8 @@ def undo_spawn(seen: Observation, written: Spec, before: Spec | Unreadable | Non
     if spec is None or spec.run != written.run:
         return None
     if isinstance(before, Spec) and before.desired is not Desired.REMOVED:
-        return spec.model_copy(update={"desired": Desired.STOPPED, "launch": before.launch})
+        kept = {"launch": before.launch, "sessions_from": before.sessions_from}
+        return spec.model_copy(update={"desired": Desired.STOPPED, **kept})
     return spec.model_copy(update={"desired": Desired.REMOVED})
 
 
@@ -58,12 +59,12 @@ def start(seen: Observation) -> Spec | None:
     return next_run(seen.alias, slot, spec, spec.launch, spec.member)
 
 
-def restart(seen: Observation) -> Spec:
+def restart(seen: Observation, *, new_session: bool = False) -> Spec:
     slot, spec = existing(seen)
     _refuse_while_retiring(slot)
     if spec.launch.schedule is not None and spec.desired is Desired.RUNNING:
         return spec  # It has no process, and a new run number could cost it a tick.
-    return next_run(seen.alias, slot, spec, spec.launch, spec.member)
+    return next_run(seen.alias, slot, spec, spec.launch, spec.member, new_session=new_session)
 
 
 def move(seen: Observation, slot: Slot) -> Spec | None:
@@ -201,13 +202,29 @@ def not_found(alias: str) -> CotalError:
 
 
 def next_run(
-    alias: str, slot: Slot | None, spec: Spec | None, launch: Launch, member: Member | None
+    alias: str,
+    slot: Slot | None,
+    spec: Spec | None,
+    launch: Launch,
+    member: Member | None,
+    *,
+    new_session: bool = False,
 ) -> Spec:
     _refuse_a_job(spec or slot)
     if member is not None and member.is_set_aside:
         member = member.model_copy(update={"resumes": False})
     run = 1 + max(slot.run if slot else 0, spec.run if spec else 0)
-    return Spec(alias=alias, desired=Desired.RUNNING, run=run, launch=launch, member=member)
+    # A name that was removed is as good as never used, though its slot is kept for a while.
+    was_removed = spec is not None and spec.desired is Desired.REMOVED
+    sessions_from = run if was_removed or new_session else spec.sessions_from if spec else None
+    return Spec(
+        alias=alias,
+        desired=Desired.RUNNING,
+        run=run,
+        launch=launch,
+        member=member,
+        sessions_from=sessions_from if launch.keep_session else None,
+    )
 
 
 def _is_due(slot: Slot | None, spec: Spec) -> bool:

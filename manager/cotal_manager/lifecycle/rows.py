@@ -144,6 +144,8 @@ class Spec(Row):
     job: Job | None = None
     retained_from: Time | None = None
     """If set, a removed name's `retention` counts from this time, and not from its retirement."""
+    sessions_from: Count | None = None
+    """With `keepSession`, a session from before this run is not resumed. Otherwise it is None."""
 
     @property
     def checksum(self) -> int:
@@ -186,6 +188,18 @@ class Incarnation(NamedTuple):
     instance: str
 
 
+class ToolSession(RowPart):
+    """A session of a connector's tool, and the launch that was last in it."""
+
+    name: str
+    """This is the `session` of the slots that were in it."""
+    id: str | None
+    """The tool last reported this id. It is None if unknown, and empty if the tool had left it."""
+    connector: str
+    cwd: str
+    run: Count
+
+
 class Slot(Row):
     alias: Alias
     lifecycle_uid: Annotated[str, Field(pattern="^[0-9a-f]{32}$")]
@@ -200,7 +214,12 @@ class Slot(Row):
     relaunches: Count = 0
     """How many short-lived lifecycles of this run came just before. It sets the backoff."""
     session: str | None = None
-    """A connector's session id. It lasts as long as the run, so a relaunch resumes it."""
+    """A UUID that the lifecycles of a connector share for as long as each resumes the last one.
+
+    A tool that can be told the id of a new session begins with this one.
+    """
+    last_session: ToolSession | None = None
+    """This is the previous lifecycle's until this one's seat has ended."""
     created_at: Time
     frozen_by: Operation | None = None
     finished_step: Step | None = None

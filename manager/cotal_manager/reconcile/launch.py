@@ -1,7 +1,6 @@
 """Starts a lifecycle. The slot is written first, so every credential and process has a row."""
 
 import secrets
-import uuid
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -9,7 +8,7 @@ from datetime import UTC, datetime
 from cotal.errors import Code, CotalError, Reason, reason_of
 from cotal.models.agents import Phase
 from cotal.models.launch import Launch
-from cotal_manager.lifecycle import plans
+from cotal_manager.lifecycle import plans, sessions
 from cotal_manager.lifecycle.rows import Cause, Slot
 from cotal_manager.log import log
 from cotal_manager.reconcile.launching.seat_config import keeper_features, seat_config, sockets_of
@@ -107,10 +106,7 @@ class Launcher:
     async def launch(self, snapshot: Snapshot, plan: plans.LaunchHere) -> None:
         ports, spec = self._ports, plan.spec
         key = ports.issuer.new_key()
-        session = None
-        if spec.launch.connector is not None:
-            resumed = None if plan.first_of_run else snapshot.slot
-            session = resumed.session if resumed else str(uuid.uuid4())
+        session = sessions.choose(snapshot.slot, spec)
         slot = Slot(
             alias=spec.alias,
             lifecycle_uid=secrets.token_hex(16),
@@ -123,7 +119,8 @@ class Launcher:
             job=spec.job,
             run=spec.run,
             relaunches=plan.relaunches,
-            session=session,
+            session=session.name,
+            last_session=session.last,
             created_at=ports.now(),
         )
         try:
@@ -146,7 +143,8 @@ class Launcher:
                     if feature.before_start is not None:
                         await feature.before_start(slot)
                 programs = await ports.environment.agent(slot)
-                await ports.seats.start(seat_config(slot, programs, must_start=must_start))
+                config = seat_config(slot, programs, must_start=must_start, resumes=session.resumes)
+                await ports.seats.start(config)
         except (CotalError, OSError) as error:
             if isinstance(error, CotalError) and error.code != Code.CANNOT_START:
                 raise

@@ -9,7 +9,7 @@ from cotal.errors import CotalError
 from cotal.models.agents import Exit, Phase
 from cotal.models.launch import StopScope
 from cotal_keeper.protocol import Seat
-from cotal_manager.lifecycle import planner, plans
+from cotal_manager.lifecycle import planner, plans, sessions
 from cotal_manager.lifecycle.rows import Cause, Slot, Spec, Step
 from cotal_manager.log import log
 from cotal_manager.reconcile.ports import Ports
@@ -59,8 +59,9 @@ async def free_name(snapshot: Snapshot, slot: Slot) -> None:
 async def forget_seat(snapshot: Snapshot, uid: str) -> None:
     """Drop the keeper's record. This comes last, since the exit status must be in the row first."""
     slot = snapshot.slot
-    if slot is not None and (slot.runs_once or slot.cause is Cause.FINISHED):
-        # With neither the retired slot nor the record after a power cut, it would be run again.
+    if slot is not None and (slot.runs_once or slot.cause is Cause.FINISHED or slot.last_session):
+        # With neither the retired slot nor the record after a power cut, it would be run again,
+        # or its tool would not find its session.
         await snapshot.ports.make_durable()
     snapshot.ports.environment.folders.remove(uid)
     await snapshot.ports.seats.forget(snapshot.seen.alias, uid)
@@ -114,6 +115,7 @@ def _last_facts(slot: Slot, seat: Seat | None) -> dict[str, Any]:
         "restarts": seat.restarts,
         "last_exit": seat.last_exit and Exit.model_validate(seat.last_exit.frame()),
         "detail": seat.problem,
+        "last_session": sessions.at_retirement(slot, seat),
     }
     if slot.cause is Cause.INTERRUPTED:
         # A process did run, so the restart policy decides whether another may.

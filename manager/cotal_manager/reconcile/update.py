@@ -20,6 +20,7 @@ _NOT_THE_KEEPERS = frozenset(
         "description",
         "resumes",
         "queues",
+        "keepSession",
         "clipboard",
         "envFiles",
         "cwd",

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from cotal_keeper import client, procfs, protocol
 from cotal_keeper.protocol import Refused
-from cotal_keeper.seat_supervisor import backoff_s
+from cotal_keeper.restarts import backoff_s
 from smoke.rig.keepers import UID, Manager, kill_both, kill_one
 from smoke.rig.processes import alive, until
 

@@ -56,7 +56,7 @@ MUTANTS = [
     ),
     Mutant(
         "a-process-that-was-put-down-counts-as-done",
-        f"{KEEPER}/seat_supervisor.py",
+        f"{KEEPER}/restarts.py",
         " or last_exit.cause is not None",
         "",
         "smoke/features/agents/test_health.py::test_failed_liveness_restarts_only_that_agent_even_with_no_manager",

@@ -94,7 +94,7 @@ MUTANTS = [
     ),
     Mutant(
         "a-crash-overtakes-a-migration",
-        f"{KEEPER}/seat_supervisor.py",
+        f"{KEEPER}/next_start.py",
         "directory if config.keeps_directory else None",
         "directory if False else None",
         "smoke/features/apply/test_links.py::"

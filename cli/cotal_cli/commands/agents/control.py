@@ -58,6 +58,9 @@ async def restart(
     at_once: Annotated[
         bool, option("--at-once", "Restart all of a set's replicas together, instead of rolling.")
     ] = False,
+    new_session: Annotated[
+        bool, option("--new-session", "Begin a new session, even with --keep-session.")
+    ] = False,
     lifecycle: Lifecycle = None,
 ) -> None:
     """Stop agents and start them again.
@@ -76,6 +79,7 @@ async def restart(
                 *names or (),
                 all=every,
                 at_once=at_once,
+                new_session=new_session,
                 lifecycle=lifecycle,
                 timeout_s=cli.given_timeout_s,
                 on_progress=show,

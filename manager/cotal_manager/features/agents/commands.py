@@ -51,8 +51,11 @@ class AgentCommands:
         intent = _tied(intents.start, request)
         return await self._start_all(request, selection.is_surplus_or_gone, intent)
 
-    async def restart(self, request: messages.Selection) -> messages.Agents:
-        return await self._start_all(request, views.is_stopped, _tied(intents.restart, request))
+    async def restart(
+        self, request: messages.Selection, *, new_session: bool = False
+    ) -> messages.Agents:
+        intent = _tied(partial(intents.restart, new_session=new_session), request)
+        return await self._start_all(request, views.is_stopped, intent)
 
     async def stop(self, request: messages.Selection) -> messages.Agents:
         for feature in self._features if request.all else ():

@@ -42,9 +42,10 @@ class RestartCommand:
         return roller.progress() if roller else None
 
     async def restart(self, request: messages.RestartInput) -> messages.Agents:
+        new_session = bool(request.new_session)
         may_roll = not (request.all or request.at_once or request.lifecycle)
         if not may_roll or not await selection.sets_among(self._store, request.names):
-            return await self._agents.restart(request)
+            return await self._agents.restart(request, new_session=new_session)
         names = await selection.expand(
             self._store, request.names, selection.is_stopped_on_purpose, refuse_empty=True
         )
@@ -53,12 +54,13 @@ class RestartCommand:
         rolled = {alias: spec for alias, spec in specs.items() if _rolls(spec)}
         agents = {}
         if others := [alias for alias in names if alias not in rolled]:
-            restarted = await self._agents.restart(messages.Selection(names=others))
+            unrolled = messages.Selection(names=others)
+            restarted = await self._agents.restart(unrolled, new_session=new_session)
             agents = {agent.name: agent for agent in restarted.agents}
         roller = self._rollers[id(request)] = Roller(self._reconciler, "restart", len(rolled))
         try:
             async with roller.watching():
-                await self._roll_in_order(roller, rolled)
+                await self._roll_in_order(roller, rolled, new_session=new_session)
         finally:
             del self._rollers[id(request)]
         reading = await self._reconciler.reader.everything(stopped=True)
@@ -82,7 +84,9 @@ class RestartCommand:
         wanted = {aliases[0]: (specs[aliases[0]].launch, aliases) for aliases in alike.values()}
         await check_startable(self._reconciler, wanted, replaces=True)
 
-    async def _roll_in_order(self, roller: Roller, specs: dict[str, Spec]) -> None:
+    async def _roll_in_order(
+        self, roller: Roller, specs: dict[str, Spec], *, new_session: bool
+    ) -> None:
         """Roll the groups of one depth side by side, since none of them waits for another."""
         members: dict[str, Member] = {}
         groups: defaultdict[str, dict[str, Spec]] = defaultdict(dict)
@@ -96,7 +100,7 @@ class RestartCommand:
 
         async def roll(group: str) -> None:
             launches = {alias: spec.launch for alias, spec in groups[group].items()}
-            replace = partial(self._replace, specs)
+            replace = partial(self._replace, specs, new_session=new_session)
             async with self._turns.take(group, gives_way=True):
                 await roller.roll(members[group], launches, list(launches), replace)
 
@@ -109,12 +113,12 @@ class RestartCommand:
                 what = f"{error.message}; what starts later was not restarted"
                 raise CotalError(error.code, what, error.remedy, error.reason) from None
 
-    async def _replace(self, checked: dict[str, Spec], alias: str) -> None:
+    async def _replace(self, checked: dict[str, Spec], alias: str, *, new_session: bool) -> None:
         def intent(seen: Observation) -> Spec:
             spec = intents.present(seen)
             if spec is None or spec.desired not in (Desired.RUNNING, checked[alias].desired):
                 raise overtaken(alias, "restart")
-            return intents.restart(seen)
+            return intents.restart(seen, new_session=new_session)
 
         await self._changes.write(await self._changes.read(alias), intent)
 

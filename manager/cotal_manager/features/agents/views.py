@@ -10,7 +10,7 @@ from cotal.models.status import Failure
 from cotal.schedule import DEFAULT_ZONE
 from cotal_keeper.protocol import Seat
 from cotal_keeper.view import facts_of
-from cotal_manager.lifecycle import planner, plans
+from cotal_manager.lifecycle import planner, plans, sessions
 from cotal_manager.lifecycle.planner import NoAnswer, Observation
 from cotal_manager.lifecycle.rows import HOLD, Cause, Desired, Slot, Spec, Step, Unreadable
 
@@ -106,6 +106,8 @@ def _facts(
         facts |= own | {"state": State.UNKNOWN, "note": "a row is unreadable"}
     elif stray is None and (slot is None or slot.phase is Phase.RETIRED):
         facts |= _facts_if_free(slot, seen.spec, now)
+        if slot is not None and seen.spec is not None:
+            facts["session_id"] = sessions.would_resume(slot, seen.spec)
     elif stray is None and slot is not None:
         facts |= _facts_if_taken(slot, seen.seat, instance)
     if isinstance(seen.spec, Spec):

@@ -91,6 +91,8 @@ def converge(seen: Observation, target: Target, goal: Goal) -> tuple[Change, Spe
     if replaces:
         return change(Action.REPLACE, fields), next_run
     updated = present.model_copy(update={"member": member, "launch": launch})
+    if not launch.keep_session:  # An earlier release must be able to read the spec again.
+        updated = updated.model_copy(update={"sessions_from": None})
     action = Action.UPDATE if fields else Action.UNCHANGED
     return change(action, fields, stopped), None if updated == present else updated
 

@@ -10,12 +10,14 @@ from pydantic_core import to_jsonable_python
 from cotal.models.agents import Phase
 from cotal.models.history import Kind
 from cotal_keeper.outbox import EntryState, Fields, event
+from cotal_manager.lifecycle import sessions
 from cotal_manager.lifecycle.rows import Asked, Slot, Unreadable
 
 BOOTSTRAPPED = "bootstrapped"
 """The kind of event that begins a lineage. Users see only the `found` events that follow it."""
 
-_FACTS = tuple(Slot.model_fields.keys() - {"write_id", "alias", "launch", "member", "session"})
+_UNRECORDED = {"write_id", "alias", "launch", "member", "session", "last_session"}
+_FACTS = tuple(Slot.model_fields.keys() - _UNRECORDED)
 """The slot's fields that are recorded. `launch` can hold secrets, which readers may not see."""
 
 
@@ -65,6 +67,8 @@ def transition(before: Slot | None, after: Slot, revision: int, asked: Asked | N
 
 
 def _kind_of(before: Slot | None, after: Slot) -> tuple[Kind, str | None]:
+    if after.phase is Phase.PROVISIONING:
+        return Kind.PROVISIONING, sessions.why_not_kept(after)
     if before is None or not before.taken:
         return (Kind.REBUILT if after.phase is Phase.ACTIVE else Kind(after.phase)), after.detail
     if before.instance != after.instance:

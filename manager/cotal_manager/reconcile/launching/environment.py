@@ -18,6 +18,7 @@ from cotal_manager.connectors.adapter import Adapter, Additions, LaunchContext, 
 from cotal_manager.connectors.folders import LaunchFolders
 from cotal_manager.lifecycle.rows import Slot
 from cotal_manager.reconcile.launching import envfile, expanded_env
+from cotal_manager.reconcile.launching.command_lines import CommandLines, command_lines
 from cotal_manager.trust import accounts
 
 _INHERITED = frozenset({"PATH", "HOME", "USER", "TERM", "TZ", "LANG", "LANGUAGE"})
@@ -27,7 +28,7 @@ T = TypeVar("T")
 
 class Programs(NamedTuple):
     first: ProcessConfig
-    resume_argv: list[str] | None
+    commands: CommandLines | None
     titles: Sequence[TitleRule] = ()
 
 
@@ -56,15 +57,9 @@ class Environment:
         if adapter is None:
             return Programs(program, None)
         additions = await _in_thread(self._set_up, adapter, slot, program)
-        recipe = adapter.recipe
-
-        def argv(arguments: list[str]) -> list[str]:
-            named = (argument.replace("{session}", slot.session or "") for argument in arguments)
-            return [*recipe.command, *named, *additions.arguments, *slot.launch.command]
-
-        first = replace(program, argv=argv(recipe.start), env=program.env | dict(additions.env))
-        resume_argv = None if recipe.resume is None else argv(recipe.resume)
-        return Programs(first, resume_argv, adapter.titles)
+        commands = command_lines(adapter, slot, [*additions.arguments, *slot.launch.command])
+        first = replace(program, argv=commands.start, env=program.env | dict(additions.env))
+        return Programs(first, commands, adapter.titles)
 
     def _set_up(self, adapter: Adapter, slot: Slot, program: ProcessConfig) -> Additions:
         ids = program.ids

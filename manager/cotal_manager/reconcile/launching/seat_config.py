@@ -31,9 +31,11 @@ def keeper_features(launch: Launch, *, for_job: bool) -> dict[str, str]:
     return {feature: words for is_needed, feature, words in needs if is_needed}
 
 
-def seat_config(slot: Slot, programs: Programs, *, must_start: bool) -> SeatConfig:
+def seat_config(
+    slot: Slot, programs: Programs, *, must_start: bool, resumes: bool = False
+) -> SeatConfig:
     launch, limit = slot.launch, slot.launch.restart_limit
-    program, resume_argv, titles = programs
+    program, commands, titles = programs
     patterns = {
         ConditionKind.WAITING: launch.waiting_when,
         ConditionKind.BLOCKED: launch.blocked_when,
@@ -60,9 +62,10 @@ def seat_config(slot: Slot, programs: Programs, *, must_start: bool) -> SeatConf
         max_memory_bytes=launch.max_memory_bytes,
         stalled_after_s=launch.stalled_after_ms and launch.stalled_after_ms / 1000,
         patterns={kind: texts for kind, texts in patterns.items() if texts} or None,
-        resume_argv=resume_argv,
-        resumes=not must_start,
-        named_session=slot.session is not None and slot.session in " ".join(program.argv),
+        resume_argv=commands.resume if commands else None,
+        resumes=resumes,
+        named_session=commands is not None and commands.is_named,
+        session=commands.by_id if commands else None,
         titles=[list(rule) for rule in titles] or None,
         full_screen=launch.connector is not None,
         deadline_s=slot.job.deadline_ms / 1000 if slot.job and slot.job.deadline_ms else None,
