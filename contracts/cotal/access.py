@@ -19,6 +19,9 @@ AGENT_VARIABLES = (
     "COTAL_SPACE", "COTAL_NAME", "COTAL_LIFECYCLE_UID", "COTAL_INBOX", "NATS_URL", "NATS_CREDS",
 )  # fmt: skip
 
+CREDS_ALIAS = "COTAL_IDENTITY_FILE"
+"""This stands in for `NATS_CREDS` under a tool that takes that name for a secret's and drops it."""
+
 _MAX_FILE_BYTES = 64 * 1024
 _WAY_THERE = "# cotal: "
 """This starts the line with the fleet's address. Stock NATS clients ignore that line."""
@@ -74,13 +77,14 @@ class Access:
 
     @classmethod
     def of_agent(cls) -> Self:
-        if missing := [name for name in AGENT_VARIABLES if not os.environ.get(name)]:
+        env = {"NATS_CREDS": os.environ.get(CREDS_ALIAS, ""), **os.environ}
+        if missing := [name for name in AGENT_VARIABLES if not env.get(name)]:
             raise CotalError(
                 Code.REFUSED,
                 f"this process has no identity of its own on the broker: {missing[0]} is not set",
                 "to act as an operator, give --home or --creds",
             )
-        space, name, uid, inbox, url, file = (os.environ[name] for name in AGENT_VARIABLES)
+        space, name, uid, inbox, url, file = (env[name] for name in AGENT_VARIABLES)
         try:
             creds = Creds.parse(Path(file).read_text())
             authority = Path(ca).read_text() if (ca := os.environ.get("NATS_CA")) else None

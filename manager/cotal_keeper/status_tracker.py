@@ -48,6 +48,8 @@ class _Reports(Kept):
     in_turn: bool = False
     owes_answer: bool = False
     unannounced: bool = False
+    has_reported: bool = False
+    """A program that sends reports knows better than its title."""
 
 
 class StatusTracker:
@@ -87,8 +89,9 @@ class StatusTracker:
         for found in everything:
             match found:
                 case Report():
+                    kept.has_reported = True
                     self._take(found)
-                case Title():
+                case Title() if not kept.has_reported:
                     self._take_title(found.text)
                 case Session():
                     self._listener.on_session(found.id)
@@ -121,11 +124,10 @@ class StatusTracker:
             self._keep([*(each for each in self._records() if each.id != report.id), report])
 
     def _take_title(self, title: str) -> None:
-        """Take the first rule that matches. It leaves a report of the same state as it is."""
+        """Take the first rule that matches."""
         for pattern, state, kind in self._titles:
             if re.search(pattern, title):
-                if not any(not each.id and each.state == state for each in self._records()):
-                    self._take(Report("", state, kind or None))
+                self._take(Report("", state, kind or None))
                 return
 
     def _keep(self, records: list[Report]) -> None:

@@ -1,12 +1,44 @@
-"""Gemini CLI."""
+"""Gemini CLI. Its status and session come from `plugins/gemini.mjs`, which Node loads into it."""
 
+from cotal.access import CREDS_ALIAS
 from cotal.models.launch import Recipe
-from cotal_manager.connectors.adapter import NODE_VARIABLES, Adapter
+from cotal_manager.connectors import plugins
+from cotal_manager.connectors.adapter import (
+    NODE_VARIABLES,
+    Adapter,
+    Additions,
+    LaunchContext,
+    TitleRule,
+)
 
 _VARIABLES = (
     "GEMINI_API_KEY", "GEMINI_CLI_HOME", "GOOGLE_API_KEY", "GOOGLE_APPLICATION_CREDENTIALS",
-    "GOOGLE_CLOUD_PROJECT", "GOOGLE_CLOUD_LOCATION", "GOOGLE_GENAI_USE_VERTEXAI",
+    "GOOGLE_CLOUD_PROJECT", "GOOGLE_CLOUD_LOCATION", "GOOGLE_GEMINI_BASE_URL",
+    "GOOGLE_GENAI_USE_VERTEXAI",
 )  # fmt: skip
+
+# These serve where the script cannot go, as in a container. "Ready" is no sign of `idle`, because
+# the title also says that at the trust dialog, which takes Enter for a yes.
+_TITLES = (
+    TitleRule("^\N{RAISED HAND}", "blocked"),
+    TitleRule("^[\N{BLACK FOUR POINTED STAR}\N{TIMER CLOCK}]", "working"),
+    TitleRule("", "clear"),
+)
+
+
+def _prepare(context: LaunchContext) -> Additions:
+    env = {}
+    if context.launch.trust_folder:
+        env["GEMINI_CLI_TRUST_WORKSPACE"] = "true"
+    if creds := context.env.get("NATS_CREDS"):
+        env[CREDS_ALIAS] = creds
+    if context.launch.tty:
+        script = plugins.install(context.folder, "gemini.mjs").as_uri()
+        users_options = context.env.get("NODE_OPTIONS", "")
+        env["NODE_OPTIONS"] = f"{users_options} --import={script}".lstrip()
+        env["COTAL_NODE_OPTIONS"] = users_options  # The script puts these back.
+    return Additions(env=env)
+
 
 ADAPTER = Adapter(
     Recipe(
@@ -15,4 +47,6 @@ ADAPTER = Adapter(
         resume=["--resume", "{session}"],
         pass_env=[*_VARIABLES, *NODE_VARIABLES],
     ),
+    prepare=_prepare,
+    titles=_TITLES,
 )

@@ -1,12 +1,28 @@
-"""opencode."""
+"""opencode. Its status and session come from `plugins/opencode.mjs`. It asks for no trust."""
+
+import json
 
 from cotal.models.launch import Recipe
-from cotal_manager.connectors.adapter import NODE_VARIABLES, Adapter
+from cotal_manager.connectors import plugins
+from cotal_manager.connectors.adapter import NODE_VARIABLES, Adapter, Additions, LaunchContext
 
 _VARIABLES = (
     "OPENCODE_CONFIG", "OPENCODE_CONFIG_DIR", "OPENCODE_CONFIG_CONTENT",
     "ANTHROPIC_API_KEY", "OPENAI_API_KEY",
 )  # fmt: skip
+
+
+def _prepare(context: LaunchContext) -> Additions:
+    """Name the plugin in a settings file, which opencode merges with the user's own `tui.json`."""
+    if not context.launch.tty:
+        return Additions()
+    plugin = plugins.install(context.folder, "opencode.mjs").as_uri()
+    if context.env.get("OPENCODE_TUI_CONFIG"):
+        # There is room for one such file. The user's stays, and can name the plugin by this.
+        return Additions(env={"COTAL_OPENCODE_PLUGIN": plugin})
+    settings = context.folder.write("tui.json", json.dumps({"plugin": [plugin]}))
+    return Additions(env={"OPENCODE_TUI_CONFIG": str(settings)})
+
 
 ADAPTER = Adapter(
     Recipe(
@@ -14,4 +30,5 @@ ADAPTER = Adapter(
         resume=["--continue"],
         pass_env=[*_VARIABLES, *NODE_VARIABLES],
     ),
+    prepare=_prepare,
 )

@@ -102,11 +102,12 @@ def test_each_question_has_its_own_id_and_begins_no_turn():
     assert [status.turns for status in terminal.heard] == [1, 1, 1, 1, 1, 1, 2]
 
 
-def test_a_title_reports_by_its_rule_and_keeps_the_question():
+def test_a_title_reports_by_its_rule_until_the_program_sends_a_report():
     terminal = Terminal(TITLES)
     assert terminal.given(b"\x1b]0;Ready\x07") == IDLE
-    assert terminal.given(osc(ASKS) + b"\x1b]2;Action Required\x07") == ASKED
+    assert terminal.given(b"\x1b]2;Action Required\x07") == ("blocked", "permission", None)
     assert terminal.given(b"\x1b]2;vim\x07") is None
+    assert terminal.given(osc(ASKS) + b"\x1b]0;Ready\x07") == ASKED
 
 
 def test_a_session_id_that_could_pass_for_an_option_or_a_path_is_ignored():

@@ -1,0 +1,152 @@
+// A plugin for opencode's terminal interface, which reports what that shows.
+//
+// It runs in the interface and not in the server, because only the interface knows which session
+// is on the screen, and whether its prompt or a dialog has the keyboard.
+import { kindOfFailure, openReporter } from "./reporter.mjs";
+
+const WORKING = { state: "working" };
+
+export default { id: "cotal", tui };
+
+async function tui(api) {
+  const reporter = openReporter();
+  if (!reporter) return;
+  const sessions = new Sessions(api);
+
+  function look() {
+    try {
+      const shown = sessions.shown();
+      if (api.route.current.name === "home") reporter.session("");
+      else if (shown) reporter.session(shown);
+      // A new session's first turn can be over before the session is on the screen.
+      if (sessions.begun.delete(shown)) reporter.status(WORKING);
+      reporter.status(statusOf(api, sessions, shown));
+    } catch {
+      reporter.status(null); // This release of opencode has another shape.
+    }
+  }
+
+  // Whatever changes the status draws a frame, unless it happens in a session that is not shown.
+  api.renderer.addPostProcessFn(look);
+  for (const name of ["session.status", "permission.asked", "question.asked"]) {
+    api.event.on(name, () => api.renderer.requestRender());
+  }
+  api.lifecycle.onDispose(() => {
+    api.renderer.removePostProcessFn(look);
+    reporter.status(null);
+  });
+  api.renderer.requestRender();
+}
+
+/** The sessions that this interface has shown. A server may have others, for other clients. */
+class Sessions {
+  begun = new Set();
+  failures = new Map();
+  #api;
+  #own = new Set();
+  #running = new Set();
+  #limits = new Map();
+  #askers = new Set();
+
+  constructor(api) {
+    this.#api = api;
+    api.event.on("session.status", ({ properties: { sessionID, status } }) => {
+      // Between two retries the status is "busy". The limit stands until the model answers.
+      if (status.type !== "busy") this.#limits.delete(sessionID);
+      if (status.type === "retry" && isRateLimit(status)) this.#limits.set(sessionID, status.message);
+      if (status.type === "idle") return void this.#running.delete(sessionID);
+      if (!this.#running.has(sessionID)) this.begun.add(sessionID);
+      this.#running.add(sessionID);
+      this.failures.delete(sessionID);
+    });
+    api.event.on("message.part.updated", ({ properties: { part } }) => {
+      this.#limits.delete(part.sessionID);
+    });
+    api.event.on("session.error", ({ properties: { sessionID, error } }) => {
+      if (error?.name !== "MessageAbortedError") this.failures.set(sessionID, error);
+    });
+    for (const name of ["permission.asked", "question.asked"]) {
+      api.event.on(name, ({ properties }) => this.#askers.add(properties.sessionID));
+    }
+  }
+
+  /** Return the id of the session on the screen. A sub-agent's counts as its parent's. */
+  shown() {
+    const { name, params } = this.#api.route.current;
+    const id = name === "session" ? this.rootOf(params.sessionID) : undefined;
+    if (id) this.#own.add(id);
+    return id;
+  }
+
+  rootOf(id) {
+    const session = this.#api.state.session.get(id);
+    return session?.parentID ? this.rootOf(session.parentID) : session?.id;
+  }
+
+  inTurn() {
+    return this.#amongOwn(this.#running).length > 0;
+  }
+
+  /** Return the provider's words, if a session is waiting out a rate limit. */
+  rateLimit() {
+    return this.#limits.get(this.#amongOwn(this.#limits.keys())[0]);
+  }
+
+  /** Return the open requests, in the order in which opencode shows them. */
+  requests() {
+    const { permission, question } = this.#api.state.session;
+    const ids = this.#amongOwn(this.#askers).sort();
+    return [...ids.flatMap((id) => permission(id)), ...ids.flatMap((id) => question(id))];
+  }
+
+  #amongOwn(ids) {
+    return [...ids].filter((id) => this.#own.has(this.rootOf(id)));
+  }
+}
+
+function statusOf(api, sessions, shown) {
+  if (!api.state.ready) return null;
+  const inTurn = sessions.inTurn();
+  const blocked = (kind, text, key) => ({ state: "blocked", kind, text, key, inTurn });
+  if (api.state.provider.length === 0) return blocked("auth", "Connect a provider");
+  if (api.ui.dialog.open) return blocked("question", "A dialog is open");
+
+  const viewed = api.route.current.params?.sessionID;
+  const requests = sessions.requests();
+  // A session shows its own requests and its sub-agents'. A sub-agent's session shows none.
+  const parentOf = (id) => api.state.session.get(id).parentID ?? id;
+  const onScreen = requests.find(({ sessionID }) => viewed === shown && parentOf(sessionID) === shown);
+  if (onScreen) {
+    return blocked(onScreen.permission ? "permission" : "question", textOf(onScreen), onScreen.id);
+  }
+  // The keys that allow or deny would not reach this one, so it must not pass for a permission.
+  if (requests.length > 0) {
+    return blocked("question", `In a session that is not shown: ${textOf(requests[0])}`);
+  }
+
+  if (sessions.rateLimit()) return blocked("rate-limit", sessions.rateLimit());
+  if (inTurn) return WORKING;
+
+  if (shown && viewed !== shown) return blocked("question", "A sub-agent's session is shown");
+  const editor = api.renderer.currentFocusedEditor;
+  if (editor?.traits.role !== "prompt") return null;
+  if (api.route.current.name === "session" && !shown) return null;
+  if (editor.traits.status === "SHELL") return blocked("question", "Shell mode is on");
+  return sessions.failures.has(shown) ? failed(sessions.failures.get(shown)) : { state: "idle" };
+}
+
+function textOf({ permission, metadata, patterns, questions }) {
+  if (!permission) return questions.map(({ question }) => question).join("\n");
+  return `${permission}: ${metadata?.command ?? metadata?.filepath ?? patterns.join(", ")}`;
+}
+
+/** A retry carries no HTTP status, only the provider's words. */
+function isRateLimit({ message }) {
+  return /rate.?limit|too many requests|usage limit|quota/i.test(message);
+}
+
+function failed(error) {
+  const isAuth = error?.name === "ProviderAuthError";
+  const kind = isAuth ? "auth" : kindOfFailure(error?.data?.statusCode);
+  return { state: "error", kind, text: error?.data?.message ?? error?.name };
+}
