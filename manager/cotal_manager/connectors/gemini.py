@@ -48,5 +48,6 @@ ADAPTER = Adapter(
         pass_env=[*_VARIABLES, *NODE_VARIABLES],
     ),
     prepare=_prepare,
+    headless=("-p", "--prompt"),
     titles=_TITLES,
 )

@@ -31,4 +31,5 @@ ADAPTER = Adapter(
         pass_env=[*_VARIABLES, *NODE_VARIABLES],
     ),
     prepare=_prepare,
+    headless=("run",),
 )
