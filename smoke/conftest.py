@@ -5,6 +5,7 @@ import pytest
 
 from cotal.errors import CotalError
 from cotal_manager.trust.broker import find_server
+from smoke.rig.coding import stand_in
 from smoke.rig.coding.model import Model
 from smoke.rig.coding.tool import NAMES, Tool, furnish
 from smoke.rig.outcomes import NotMeasured
@@ -69,6 +70,12 @@ def model():
     made = Model()
     yield made
     made.close()
+
+
+@pytest.fixture
+def programs():
+    """Return each coding tool's command: here its stand-in's, and in `agents/` the real one."""
+    return {name: stand_in.command(name) for name in NAMES}
 
 
 @pytest.fixture(params=NAMES)

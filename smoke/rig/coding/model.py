@@ -3,6 +3,7 @@
 A prompt steers it with the words in `steering.py`. A tool sends the whole conversation with each
 request, so the mock needs no sessions: a request that extends an earlier one continues its
 conversation. Two agents whose prompts are all the same therefore count as one conversation.
+Claude and Gemini forget a prompt that got no answer, so the next one begins a second branch.
 """
 
 import contextlib

@@ -1,5 +1,6 @@
 """A site whose user has the four coding tools, set up to talk to a mock model."""
 
+import json
 import os
 import shlex
 import shutil
@@ -105,7 +106,7 @@ class Tool:
         def closed():
             nonlocal pressed_at
             screen = self.site.screen(name)
-            if dialog in screen and time.monotonic() > pressed_at + 2:
+            if dialog in screen and time.monotonic() > pressed_at + 1:
                 self.press(name, "\x1b[B" if "\u276f No, exit" in screen else "\r")
                 pressed_at = time.monotonic()
             return dialog not in screen
@@ -118,3 +119,18 @@ class Tool:
     def paste(self, name, text):
         """Paste the text and press Enter, as a person at the keyboard would."""
         self.site.cotal("input", name, f"\x1b[200~{text}\x1b[201~")
+
+    # Only a stand-in keeps a transcript.
+
+    def starts(self, name):
+        """Return the `arguments` and `variables` of each process that the agent has had."""
+        return [entry for entry in self._transcript(name) if "arguments" in entry]
+
+    def keys(self, name):
+        """Return all that the agent has read from its terminal, answers to queries included."""
+        return "".join(entry.get("keys", "") for entry in self._transcript(name))
+
+    def _transcript(self, name):
+        path = self.home / f".stand-in-{name}.jsonl"
+        lines = path.read_text().split("\n") if path.exists() else [""]
+        return [json.loads(line) for line in lines[:-1]]  # The last may be half written.

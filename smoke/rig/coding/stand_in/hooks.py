@@ -1,0 +1,14 @@
+"""Run hooks, which Claude Code and Codex configure in the same form."""
+
+import json
+import os
+import subprocess
+
+
+def run(configured, event, session, **fields):
+    payload = {"hook_event_name": event, "session_id": session, "cwd": os.getcwd(), **fields}
+    for group in configured.get(event, []):
+        for hook in group["hooks"]:
+            subprocess.run(
+                hook["command"], shell=True, input=json.dumps(payload), text=True, check=True
+            )
