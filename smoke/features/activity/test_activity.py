@@ -70,7 +70,7 @@ def test_wait_lasts_through_restarts_of_the_agent_and_the_manager(fleet):
 @pytest.mark.parametrize("ending", ["stopped", "exited"])
 def test_wait_fails_at_once_if_the_agent_ends_for_good(fleet, ending):
     fleet.spawn("a", ["sh", "-c", "read line"], restart="never")
-    waiting = fleet.begin(fleet.client.wait("a", "idle", timeout_s=30))
+    waiting = fleet.begin(fleet.client.wait("a", "idle", timeout_s=20))
     fleet.call("stop", names=["a"]) if ending == "stopped" else fleet.type("a", "")
     assert waiting.exception(60).code == "refused"
     assert f"it is {ending}" in fleet.cotal("wait", "a", "--until", "idle", code=1).stderr

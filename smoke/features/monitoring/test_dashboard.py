@@ -1,5 +1,7 @@
 """`cotal top` and completion, in a real terminal."""
 
+import re
+
 from smoke.rig.processes import until
 from smoke.rig.site import BIN
 from smoke.rig.terminal import Terminal
@@ -40,6 +42,16 @@ def test_top_shows_who_needs_a_person_and_acts_on_the_selection(fleet):
     user.press("q")
     assert user.exit_code() == 0 and b"pwned" not in user.received
     assert user.modes() == user.modes_at_start
+
+
+def test_top_puts_a_blocked_agent_first_with_its_question(fleet):
+    reports = {"alpha": "working", "zeta": "blocked:kind=permission:msg=TWF5IEk/"}
+    for name, report in reports.items():
+        fleet.spawn(name, ["sh", "-c", rf"printf '\033]7501;state={report}\a'; exec cat"])
+        fleet.run(fleet.client.wait(name, report.partition(":")[0], timeout_s=60))
+    shown = Terminal.cotal(fleet, "top", rows=30, columns=130).sees("─zeta─")
+    words = ["1 blocked", "zeta", "blocked (permission)", "May I?", "alpha", "working"]
+    assert re.search(".*".join(map(re.escape, words)), shown, re.DOTALL), shown
 
 
 def test_bash_completes_names_with_and_without_a_manager(fleet):

@@ -120,8 +120,9 @@ def test_metrics_and_health(site):
         site.start("--metrics-port", str(port), "--lease", "2s", "--retry-delays", "1h,1h,1h")
     assert listening(site.manager.pid) == [("127.0.0.1", port)]
 
-    kill(site.spawn("zebra")["pid"])
+    kill(site.spawn("zebra", ["sh", "-c", r"printf '\033]7501;state=blocked\a'; exec cat"])["pid"])
     site.await_agent("zebra", state="running", restarts=1)
+    site.run(site.client.wait("zebra", "blocked", timeout_s=60))
     site.spawn("stopped")
     site.call("stop", names=["stopped"])
     site.spawn("stuck", cleanup=CLEANUP)
@@ -132,6 +133,8 @@ def test_metrics_and_health(site):
     assert (
         samples.items()
         >= {
+            ("cotal_agent_activities", "blocked"): 1,
+            ("cotal_agent_activities", "idle"): 0,
             ("cotal_agents", "running"): 1,
             ("cotal_agents", "stopped"): 1,
             ("cotal_agents", "stopping"): 1,

@@ -15,6 +15,7 @@ from cotal.models.messages import LogChunk, LogsInput
 from cotal.text import MAX_DURATION_S
 from cotal_cli import offline
 from cotal_cli.agent_names import AgentNames
+from cotal_cli.commands.agents import log_text
 from cotal_cli.display.output import OutputPrinter, print_lines
 from cotal_cli.invocation import Invocation, duration, option, warn
 from cotal_keeper import client
@@ -147,6 +148,9 @@ async def logs(
     since: Annotated[
         str | None, option("--since DURATION", "Show only this far back, such as 10m or 2h.")
     ] = None,
+    text: Annotated[
+        bool, option("--text", "Turn a full-screen program's output into text, even in a pipe.")
+    ] = False,
 ) -> ExitCode:
     """Print the last lines of agents' output.
 
@@ -164,10 +168,14 @@ async def logs(
     log_lines.check_count(agents)
     cli.check_follow(follow)
     read = reader.read_or_skip if len(agents) > 1 and reader.manager_answered else reader.read
-    sources = {
-        first.name: log_lines.chunks(reader.read_or_skip, first, await read(first), follow=follow)
-        for first in map(request_for, agents)
-    }
+    as_text = text or (sys.stdout.isatty() and not cli.as_json)
+    sources: dict[str, _Source] = {}
+    for first in map(request_for, agents):
+        if as_text:
+            source = await log_text.chunks(read, reader.read_or_skip, first, lines, follow=follow)
+        else:
+            source = log_lines.chunks(reader.read_or_skip, first, await read(first), follow=follow)
+        sources[first.name] = source
     width = max(map(len, agents), default=0)
     labels = {name: f"{name:{width}} | " if len(agents) > 1 else "" for name in agents}
     if cli.as_json:

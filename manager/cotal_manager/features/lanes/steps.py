@@ -1,6 +1,5 @@
 """One pass over a lane, on its host. Each step is safe to repeat, and is recorded once done."""
 
-
 from cotal.errors import CotalError, is_passing
 from cotal.models.lanes import ProbeInput, State, Verdict
 from cotal.models.tasks import State as TaskState

@@ -1,0 +1,89 @@
+"""`cotal logs` of a full-screen program."""
+
+import re
+import sys
+
+import pytest
+
+from cotal_terminal.transcript import Transcript
+from smoke.rig.coding import recordings
+from smoke.rig.coding.tool import NAMES
+from smoke.rig.processes import until
+from smoke.rig.terminal import Terminal
+
+# For each line that it reads, it draws its last five items again, above a footer on the last row.
+DRAWS = r"""
+import os, sys, tty
+tty.setcbreak(0)
+print("\x1b[?1049h\x1b[Hready", end="", flush=True)
+items = []
+for line in sys.stdin:
+    for item in line.split():
+        items.append(f"item {item}")
+        rows = "".join(f"\x1b[{y};1H\x1b[K{text}" for y, text in enumerate(items[-5:], 1))
+        columns, height = os.get_terminal_size()
+        footer = f"\x1b[{height};{columns - 8}Hcount {len(items):03}"
+        print(f"\x1b[?2026h{rows}{footer}\x1b[?2026l", end="", flush=True)
+"""
+
+
+def draw(site, numbers):
+    site.type("a", " ".join(map(str, numbers)))
+    until(lambda: f"item {numbers[-1]}" in site.screen("a"))
+
+
+def items(text):
+    return [int(number) for number in re.findall(r"item (\d+)", text)]
+
+
+@pytest.fixture
+def drawing(fleet):
+    fleet.spawn("a", [sys.executable, "-c", DRAWS], tty=True)
+    until(lambda: "ready" in fleet.screen("a"))
+    return fleet
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_real_tools_session_reads_as_its_conversation(name):
+    transcript, now_ms = Transcript(recordings.ROWS, recordings.COLUMNS), 0
+    for kind, value in recordings.events(name):
+        now_ms += 2000 if kind == "marker" else 10
+        if kind == "output":
+            transcript.feed(value, now_ms)
+        elif kind == "resize":
+            transcript.resize(*value, now_ms)
+    transcript.finish()
+    text = "\n".join(line.text for line in transcript.take())
+    assert re.findall(r"End of turn (\d)", text) == ["1", "2", "3", "4"]
+    numbers = [int(number) for number in re.findall(r"line (\d+) of the long answer", text)]
+    assert numbers == list(range(numbers[0], 61)) and len(numbers) > 10
+
+
+def test_a_pipe_gets_the_bytes_unless_it_asks_for_text(drawing):
+    drawing.call("resize", name="a", size={"rows": 30, "columns": 120})
+    draw(drawing, range(1, 21))
+    assert drawing.cotal("logs", "a").stdout == drawing.output("a")
+    text = drawing.cotal("logs", "a", "--text").stdout
+    assert items(text) == list(range(1, 21)) and "\x1b" not in text
+    assert text.endswith("\n" + "count 020".rjust(120) + "\n"), "it is drawn at the size it had"
+    assert items(drawing.cotal("logs", "a", "--text", "-n", "5").stdout) == [18, 19, 20]
+    stamped = drawing.cotal("logs", "a", "--text", "--timestamps", "--since", "1h").stdout
+    assert items(stamped) == list(range(1, 21)) and "time-unknown" not in stamped
+    drawing.lose_manager()
+    assert drawing.cotal("logs", "a", "--text", code=4).stdout == text
+
+
+def test_a_person_who_follows_gets_each_line_once(drawing):
+    draw(drawing, range(1, 9))
+    user = Terminal.cotal(drawing, "logs", "a", "-f", rows=60)
+    user.sees("item 8")
+    draw(drawing, range(9, 21))
+    assert items(user.sees("item 20")) == list(range(1, 21))
+
+
+def test_a_terminals_ordinary_lines_stay_whole(fleet):
+    fleet.spawn(
+        "a", ["sh", "-c", r"seq 5; printf '\033[31m%0200d\033[m\n' 7; sleep 3600"], tty=True
+    )
+    until(lambda: "07" in fleet.output("a"))
+    assert fleet.cotal("logs", "a", "--text", "-n", "2").stdout == f"5\n{7:0200}\n"
