@@ -178,7 +178,7 @@ class Spawner:
 
     def _terminal(self, on_failure: ExitStack, _: ExitStack) -> _Ends:
         # Holding the agent's side open too means that reads never fail while it reopens /dev/tty.
-        source, held = os.openpty()
+        source, held = streams.open_terminal()
         on_failure.callback(os.close, source)
         on_failure.callback(os.close, held)
         return source, held, os.ttyname(held)

@@ -21,6 +21,9 @@ _STAGED = ("staged output",)
 _TERMINAL_READ_BYTES = 4096
 """A terminal gives no more at a time, and `splice` would allocate all that was asked for."""
 _MAX_FINAL_READS = 64
+_CELL_HEIGHT, _CELL_WIDTH = 16, 8
+"""These are pixels. The emulator gives the same size to a program that asks it."""
+_IUTF8 = 0o40000
 
 
 class Sink(NamedTuple):
@@ -138,5 +141,16 @@ class ProcessStreams:
         self._state.after_commit(self._release)
 
 
+def open_terminal() -> tuple[int, int]:
+    """Return our side and the program's. In line mode, Backspace erases a whole character."""
+    ours, theirs = os.openpty()
+    modes = termios.tcgetattr(theirs)
+    modes[tty.IFLAG] |= _IUTF8
+    termios.tcsetattr(theirs, termios.TCSANOW, modes)
+    return ours, theirs
+
+
 def resize(terminal: int, size: tuple[int, int]) -> None:
-    fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("HHHH", *size, 0, 0))
+    rows, columns = size
+    window = struct.pack("HHHH", rows, columns, columns * _CELL_WIDTH, rows * _CELL_HEIGHT)
+    fcntl.ioctl(terminal, termios.TIOCSWINSZ, window)

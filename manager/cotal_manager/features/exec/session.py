@@ -28,7 +28,7 @@ from cotal.models.terminals import Size
 from cotal_keeper import procfs
 from cotal_keeper.outbox import Fields, event
 from cotal_keeper.protocol import ProcessConfig
-from cotal_keeper.streams import resize
+from cotal_keeper.streams import open_terminal, resize
 from cotal_manager import retries
 from cotal_manager.concurrency import Broadcast
 from cotal_manager.features.exec import streams, supervisor
@@ -161,7 +161,7 @@ class Session:
             return ours.enter_context(FileIO(our_end, mode))
 
         if self._program.tty and self._size is not None:
-            our_end, terminal = os.openpty()
+            our_end, terminal = open_terminal()
             theirs.callback(os.close, terminal)
             self._terminal = keep(our_end, "r+")
             self.resize(self._size)

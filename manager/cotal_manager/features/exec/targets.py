@@ -57,6 +57,8 @@ class Targets:
             slot = self._slot_for(spec)
         if slot is None:
             raise not_found(request.name)
+        if request.terminal is not None:
+            slot = slot.model_copy(update={"launch": slot.launch.model_copy(update={"tty": True})})
         agents = await ports.environment.beside(slot)
         left_out = frozenset[str]() if slot.taken else _OF_A_LIFECYCLE
         env = {name: value for name, value in agents.env.items() if name not in left_out}

@@ -19,6 +19,7 @@ from cotal_manager.connectors.folders import LaunchFolders
 from cotal_manager.lifecycle.rows import Slot
 from cotal_manager.reconcile.launching import envfile, expanded_env
 from cotal_manager.reconcile.launching.command_lines import CommandLines, command_lines
+from cotal_manager.reconcile.launching.terminal_env import on_terminal
 from cotal_manager.trust import accounts
 
 _INHERITED = frozenset({"PATH", "HOME", "USER", "TERM", "TZ", "LANG", "LANGUAGE"})
@@ -115,14 +116,14 @@ class Environment:
         self, launch: Launch, argv: list[str], passed: dict[str, str]
     ) -> ProcessConfig:
         variables, ids = self._inherited | passed, None
-        if launch.tty and (launch.connector or variables.get("TERM", "dumb") == "dumb"):
-            variables["TERM"] = "xterm-256color"
         if launch.inherited_path is not None:
             variables["PATH"] = launch.inherited_path
         if launch.user and (account := await _in_thread(accounts.other_account, launch)):
             variables |= {"HOME": account.pw_dir, "USER": account.pw_name}
             variables["LOGNAME"] = account.pw_name
             ids = await _in_thread(accounts.ids_of, account)
+        if launch.tty:
+            variables = await _in_thread(on_terminal, variables, ids[0] if ids else os.geteuid())
         if launch.expand_env:
             variables |= await _in_thread(expanded_env.read, launch, variables)
         else:
