@@ -34,6 +34,8 @@ STEPS = {
     "write-input": ("staging", "StagingPipe.send_to"),
     "clear-stage": ("staging", "StagingPipe.clear"),
     "note-exit": ("seat_supervisor", "SeatSupervisor._exited"),
+    "save-session": ("next_start", "NextStart.save_report"),
+    "settle-session": ("next_start", "NextStart.note_exit"),
     "release-pidfd": ("standby_link", "StandbyLink.release", "leader"),
     "release-streams": ("standby_link", "StandbyLink.release", "streams"),
     "signal": ("trees", "ProcessTrees._advance"),

@@ -9,6 +9,7 @@ from smoke.rig.processes import kill, until
 SCRIPT = r"""
 echo $1 $2 >> starts
 report() { printf '\033]1337;SetUserVar=cotalSession=%s\007' "$(printf %s "$1" | base64)"; }
+while [ -e slow ]; do sleep 0.01; done
 [ -e broken ] && { echo cannot read the settings; exit 1; }
 [ $1 = resume ] && [ ! -e "saved.$2" ] && { echo "no session $2."; exit 1; }
 [ $1 = begin ] && [ -e "saved.$2" ] && { echo "$2 is in use"; exit 1; }

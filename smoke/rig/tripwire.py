@@ -74,6 +74,7 @@ STEPS = {
     "write-active": _write("slot.", '"phase":"active"'),
     "write-terminalizing": _write("slot.", '"finishedStep":"freeze"'),
     "write-takeover": _write("slot.", '"leftOn"'),
+    "write-session": _write("slot.", '"lastSession"'),
     "update-seat": _keeper("update"),
     "close-sockets": _keeper("keep-sockets"),
     "end-seat": _keeper("end"),

@@ -123,7 +123,7 @@ class Keeper:
         else:
             self._doom(alias, EndReason.FINISHED)
             if self.link is not None:
-                self.link.listener.on_finished(alias)
+                self.link.listener.on_slot_outdated(alias)
 
     def halt(self, slowest):
         """It gets SIGTERM. It answers until its seats have ended, and `slowest()` has returned."""

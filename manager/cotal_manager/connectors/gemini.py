@@ -49,5 +49,8 @@ ADAPTER = Adapter(
     ),
     prepare=_prepare,
     headless=("-p", "--prompt"),
+    unknown_session=(
+        'Error resuming session: (No previous sessions|Invalid session identifier "{session}")'
+    ),
     titles=_TITLES,
 )

@@ -27,9 +27,10 @@ def _prepare(context: LaunchContext) -> Additions:
 ADAPTER = Adapter(
     Recipe(
         command=["opencode"],
-        resume=["--continue"],
+        resume=["--session", "{session}"],
         pass_env=[*_VARIABLES, *NODE_VARIABLES],
     ),
     prepare=_prepare,
     headless=("run",),
+    unknown_session="Session not found: {session}",
 )

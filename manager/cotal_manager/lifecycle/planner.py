@@ -212,8 +212,15 @@ def _plan_active(slot: Slot, spec: Spec | None, seat: Seat | NoAnswer | None) ->
         slot_agrees = (slot.launch, slot.member) == (spec.launch, spec.member)
         # After an update that was cut short and then taken back, only the keeper knows of it.
         seat_agrees = seat.updated_to is None or seat.updated_to == spec.checksum
-        return plans.Leave() if slot_agrees and seat_agrees else plans.Update(slot, spec)
+        if not (slot_agrees and seat_agrees):
+            return plans.Update(slot, spec)
+        return plans.RecordSession(slot, seat) if _has_new_session(slot, seat) else plans.Leave()
     return _retire(slot, cause_of(seat.fate if seat else None))
+
+
+def _has_new_session(slot: Slot, seat: Seat) -> bool:
+    stored = slot.session if slot.reported_session is None else slot.reported_session
+    return stored is not None and seat.session not in (None, stored)
 
 
 def _retire(slot: Slot, cause: Cause) -> plans.Plan:

@@ -51,6 +51,14 @@ class Update:
 
 
 @dataclass(frozen=True)
+class RecordSession:
+    """The seat's tool has reported another session than the slot has."""
+
+    slot: Slot
+    seat: Seat
+
+
+@dataclass(frozen=True)
 class CloseSockets:
     """The keeper still listens for the alias, though no lifecycle of it is coming here."""
 
@@ -134,6 +142,6 @@ class ConfirmLaunch:
 NoLaunch = (
     Leave | Defer | CannotTell | BackOff | Refer | Frozen | Corrupt | Duplicate | Retire
     | TakeOver | EndOldCopy | RebuildSlot | RebuildSpec | ConfirmLaunch | ReleaseSeat | Prune
-    | Update | CloseSockets
+    | Update | RecordSession | CloseSockets
 )  # fmt: skip
 Plan = LaunchHere | FindHost | NoLaunch

@@ -219,7 +219,7 @@ class Slot(Row):
     A tool that can be told the id of a new session begins with this one.
     """
     last_session: ToolSession | None = None
-    """This is the previous lifecycle's until this one's seat has ended."""
+    """This is the previous lifecycle's until this one's tool has reported a session."""
     created_at: Time
     frozen_by: Operation | None = None
     finished_step: Step | None = None
@@ -253,6 +253,12 @@ class Slot(Row):
     def runs_once(self) -> bool:
         """True if a second process must not be started in place of one that was lost."""
         return self.job is not None or self.launch.restart is Restart.NEVER
+
+    @property
+    def reported_session(self) -> str | None:
+        """The id that the tool last reported in this slot's `session`, or None if it has not."""
+        last = self.last_session
+        return last.id if last is not None and last.name == self.session else None
 
     @property
     def replica(self) -> int | None:

@@ -1,7 +1,8 @@
 """Which session of its tool a lifecycle resumes, and which it leaves to the next. No I/O.
 
-While a lifecycle has a seat, the keeper knows the session. Retirement copies it into the slot,
-before the seat's record is removed, and the next launch reads it there.
+While a lifecycle has a seat, the keeper knows the session, and the slot follows it for the sake of
+a host that takes over. Retirement copies it once more before the seat's record is removed, since
+there may have been no manager. The next launch reads it from the slot.
 """
 
 import uuid
@@ -40,13 +41,8 @@ def would_resume(slot: Slot, spec: Spec) -> str | None:
     return left.id if _is_wanted(left, spec) else None
 
 
-def own_id(slot: Slot) -> str | None:
-    """Return the id that the tool last reported for the slot's session, or None if it has not."""
-    last = slot.last_session
-    return last.id if last is not None and last.name == slot.session else None
-
-
-def at_retirement(slot: Slot, seat: Seat) -> ToolSession | None:
+def of_seat(slot: Slot, seat: Seat) -> ToolSession | None:
+    """Return the slot's `last_session`, brought up to date with its seat."""
     if slot.session is None or seat.session is None:
         return slot.last_session
     return _of(slot, slot.session, seat.session)
@@ -68,7 +64,7 @@ def why_not_kept(slot: Slot) -> str | None:
 def _left_by(slot: Slot) -> ToolSession | None:
     if slot.cause is Cause.CANNOT_START and slot.last_session is not None:
         return slot.last_session
-    return None if slot.session is None else _of(slot, slot.session, own_id(slot))
+    return None if slot.session is None else _of(slot, slot.session, slot.reported_session)
 
 
 def _of(slot: Slot, name: str, reported: str | None) -> ToolSession:

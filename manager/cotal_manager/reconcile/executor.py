@@ -19,7 +19,7 @@ from cotal_manager.reconcile.multihost import takeover
 from cotal_manager.reconcile.ports import Ports
 from cotal_manager.reconcile.retire import retire
 from cotal_manager.reconcile.snapshot import Snapshot
-from cotal_manager.reconcile.update import can_update, update
+from cotal_manager.reconcile.update import can_update, record_session, update
 from cotal_manager.redrive.findings import Act, Finding, Later, Refuse, Rest, Trouble
 from cotal_manager.seats.channel import KeeperSilent
 
@@ -123,6 +123,8 @@ class PlanExecutor:
                 return Refuse(why, f"run `cotal restart {alias}`")
             case plans.Update():
                 return Act(partial(update, snapshot, plan), bound=False)
+            case plans.RecordSession():
+                return Act(partial(record_session, snapshot, plan), bound=False)
             case plans.CloseSockets():
                 return Act(partial(self.ports.seats.close_sockets, alias), bound=False)
             case plans.TakeOver(slot):

@@ -115,7 +115,7 @@ def _last_facts(slot: Slot, seat: Seat | None) -> dict[str, Any]:
         "restarts": seat.restarts,
         "last_exit": seat.last_exit and Exit.model_validate(seat.last_exit.frame()),
         "detail": seat.problem,
-        "last_session": sessions.at_retirement(slot, seat),
+        "last_session": sessions.of_seat(slot, seat),
     }
     if slot.cause is Cause.INTERRUPTED:
         # A process did run, so the restart policy decides whether another may.

@@ -5,7 +5,7 @@ that the keeper has the settings, and a crash between the two steps only repeats
 """
 
 from cotal.models.launch import Launch
-from cotal_manager.lifecycle import plans
+from cotal_manager.lifecycle import plans, sessions
 from cotal_manager.log import log
 from cotal_manager.reconcile.launching.seat_config import updatable_settings
 from cotal_manager.reconcile.ports import Seats
@@ -44,3 +44,7 @@ async def update(snapshot: Snapshot, plan: plans.Update) -> None:
     await snapshot.write_slot(slot)
     fields = plan.slot.launch.differences(slot.launch)
     log.info("updated in place", alias=slot.alias, fields=",".join(fields))
+
+
+async def record_session(snapshot: Snapshot, plan: plans.RecordSession) -> None:
+    await snapshot.advance(plan.slot, last_session=sessions.of_seat(plan.slot, plan.seat))

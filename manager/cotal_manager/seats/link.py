@@ -43,7 +43,8 @@ _REASON_OF_REFUSAL: dict[str, Reason] = {
 @dataclass(frozen=True)
 class Listener:
     on_adopted: Callable[[], None]
-    on_finished: Callable[[str], None]
+    on_slot_outdated: Callable[[str], None]
+    """The alias's seat has finished, or its tool has changed its session."""
     on_restarts: Callable[[int], None]
     on_seat: Callable[[str], None] = lambda alias: None
     on_terminal_output: Callable[[str, bool], None] = lambda alias, at_once: None
@@ -345,8 +346,9 @@ class KeeperLink:
             listener.on_seat(seat.alias)
             if before is not None and seat.restarts > before.restarts:
                 listener.on_restarts(seat.restarts - before.restarts)
-            if seat.fate is EndReason.FINISHED and (before is None or before.fate is None):
-                listener.on_finished(seat.alias)
+            finished = seat.fate is EndReason.FINISHED and (before is None or before.fate is None)
+            if finished or (before is not None and seat.session != before.session):
+                listener.on_slot_outdated(seat.alias)
 
 
 def _seat_in(result: Frame) -> Seat | None:

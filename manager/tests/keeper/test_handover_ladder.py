@@ -17,6 +17,7 @@ from smoke.rig import keepers, services
 from smoke.rig.keepers import UID, Manager, kill_one, pair
 from smoke.rig.outcomes import NotMeasured
 from smoke.rig.processes import until
+from smoke.rig.resumable import Resumable
 
 BOTH = ("before", "after")
 WORK = [
@@ -156,6 +157,37 @@ def test_a_process_that_exits_as_soon_as_it_has_started_runs_once(row, what, whe
     assert (row.home.root / "runs").read_text() == "ran\n"
     row.await_kill()
     row.check_that_nothing_is_left()
+
+
+@pytest.mark.slow_except(step="write-record", when="before")
+@pytest.mark.parametrize("when", BOTH)
+@pytest.mark.parametrize("step", ["feed-screen", "save-session", "write-record"])
+def test_a_report_of_a_session(row, step, when):
+    tool = Resumable(row.manager)
+    tool.start()
+    row.arm(step, when)
+    tool.move_to("one")
+    row.await_kill()
+    assert '"session":"one"' in next(row.home.seats.iterdir()).read_text()
+    tool.crash()
+    assert tool.starts(2) == ["begin first", "resume one"]
+    assert row.manager.events("a").count(("session", None)) == 1
+
+
+@pytest.mark.slow_except(step="settle-session", when="after")
+@pytest.mark.parametrize("when", BOTH)
+@pytest.mark.parametrize("step", ["settle-session", "write-record", "spawn"])
+def test_giving_up_a_session(row, step, when):
+    tool = Resumable(row.manager)
+    (row.home.root / "slow").touch()
+    tool.begin(resumes=True)
+    tool.starts(1)
+    row.arm(step, when)
+    (row.home.root / "slow").unlink()
+    row.await_kill()
+    until(lambda: "ready" in row.manager.output())
+    assert tool.starts(2) == ["resume first", f"begin {row.manager.seat()['session']}"]
+    assert row.manager.events("a").count(("session-given-up", None)) == 1
 
 
 @pytest.mark.slow_except(step="hold-socket", when="after")

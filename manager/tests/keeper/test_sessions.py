@@ -115,7 +115,11 @@ def test_a_passing_fault_costs_no_session(tool, manager, home, named):
     assert (tool.starts(5)[-1], events(home, "session-given-up")) == ("resume one", [])
 
 
-@pytest.mark.parametrize("first", ["printf '\\033]7501;state=working\\007'", "more=one2"])
+@pytest.mark.parametrize(
+    "first",
+    ["printf '\\033]7501;state=working\\007'", "more=one2"],
+    ids=["in-a-turn", "another-id"],
+)
 def test_a_conversation_that_only_quotes_a_refusal_is_kept(tool, first):
     tool.start()
     tool.move_to("one")

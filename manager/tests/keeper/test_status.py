@@ -112,7 +112,7 @@ def test_a_title_reports_by_its_rule_until_the_program_sends_a_report():
 
 def test_a_session_id_that_could_pass_for_an_option_or_a_path_is_ignored():
     terminal = Terminal()
-    for session in ("--yolo", "../x", "a b", "", "a" * 129, "ses_1-a"):
+    for session in ("--yolo", "../x", "a b", "a" * 129, "ses_1-a"):
         terminal.given(f"\x1b]1337;SetUserVar=cotalSession={b64(session)}\x07".encode())
     assert terminal.sessions == ["ses_1-a"]
 

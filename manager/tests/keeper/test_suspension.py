@@ -61,6 +61,7 @@ SUSPENDED = ("suspended; `cotal signal a SIGCONT` continues it", None)
         ("SIGSTOP", (), b"\x1b[27;5;122~"),
         ("SIGSTOP", LAUNCHER, b"\x1a"),
     ],
+    ids=["byte", "kitty", "xterm", "group"],
 )
 def test_a_program_is_continued_after_ctrl_z(manager, how, launcher, key):
     start(manager, how, launcher)

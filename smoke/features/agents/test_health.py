@@ -146,7 +146,7 @@ def test_each_connector_starts_and_resumes_its_tool(stand_ins):
         "claude": ["--session-id {} -m | hush-a", "--resume {} -m | hush-a"],
         "gemini": ["--session-id {} -m | ", "--resume {} -m | "],
         "codex": ["-m | ", "-m | "],
-        "opencode": ["-m | hush-a", "--continue -m | hush-a"],
+        "opencode": ["-m | hush-a", "-m | hush-a"],
     }
     for name, (first, again) in expected.items():
         agent = site.json("spawn", name, "--connector", name, "--", "-m")

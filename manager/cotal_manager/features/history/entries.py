@@ -39,7 +39,9 @@ def split(mark: str) -> tuple[str, int]:
 
 
 def changes_nothing(before: Slot | None, after: Slot) -> bool:
-    return before is not None and vars(before) | {"write_id": after.write_id} == vars(after)
+    """Return True if the history has nothing to say of a write. The keeper tells of sessions."""
+    unsaid = {"write_id": after.write_id, "last_session": after.last_session}
+    return before is not None and vars(before) | unsaid == vars(after)
 
 
 def facts_of(slot: Slot, before: Slot | None = None) -> Fields:

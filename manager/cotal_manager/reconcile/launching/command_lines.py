@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from cotal_keeper.protocol import SESSION, SessionConfig
 from cotal_manager.connectors.adapter import Adapter
-from cotal_manager.lifecycle import sessions
 from cotal_manager.lifecycle.rows import Slot
 
 
@@ -30,7 +29,7 @@ def command_lines(adapter: Adapter, slot: Slot, arguments: list[str]) -> Command
     if recipe.resume is None or not _takes_id(recipe.resume):
         resume = None if recipe.resume is None else argv(recipe.resume, None)
         return CommandLines(argv(recipe.start, slot.session), resume, is_named, None)
-    session = sessions.own_id(slot)
+    session = slot.reported_session
     if is_named and not session:
         session = slot.session if session is None else str(uuid.uuid4())
     by_id = SessionConfig(
