@@ -71,8 +71,8 @@ class ProcessMonitor:
 
     @property
     def status(self) -> ProgramStatus | None:
-        """Return what the process is doing. A stopped one is not doing what it last said."""
-        return None if self.suspension.is_stopped else self.reports.status
+        """Return what the process is doing. A suspended one is not doing what it last said."""
+        return None if self.suspension.is_away else self.reports.status
 
     def facts(self) -> dict[str, Any]:
         """Return the fields of `Seat` that hold only while this process runs."""

@@ -31,9 +31,10 @@ _LOOK_WHILE_STOPPED_S = 1.0
 class _Suspension(Kept):
     is_stopped: bool = False
     watched_until: float = 0
+    """Until this time, or until the change that is expected has come, we look often."""
     after_key: bool = False
     was_raw: bool = False
-    was_continued: bool = False
+    awaits_us: bool = False
 
 
 class SuspensionWatch:
@@ -59,12 +60,17 @@ class SuspensionWatch:
     def is_stopped(self) -> bool:
         return self._kept.is_stopped
 
+    @property
+    def is_away(self) -> bool:
+        """True if the program is stopped, or has yet to come back from Ctrl-Z."""
+        return self._kept.is_stopped or self._kept.awaits_us
+
     def note_keys(self, data: bytes) -> None:
         """Call this before the keys are written to the terminal."""
         kept = self._kept
         if _CTRL_Z.search(data) and not kept.is_stopped:
             was_raw = self._streams.is_raw() or (kept.after_key and kept.was_raw)
-            kept.after_key, kept.was_raw, kept.was_continued = True, was_raw, False
+            kept.after_key, kept.was_raw = True, was_raw
             self._watch()
 
     def note_signal(self, number: int) -> None:
@@ -91,23 +97,28 @@ class SuspensionWatch:
     def _plan_look(self) -> None:
         if self._next is not None:
             self._next.cancel()
-        if time.monotonic() < self._kept.watched_until:
+        if self._kept.watched_until:
             self._next = self._loop.after(_LOOK_EVERY_S, self._look)
         elif self._kept.is_stopped:
             self._next = self._loop.after(_LOOK_WHILE_STOPPED_S, self._look)
-        else:
-            self._kept.after_key = False
 
     def _look(self) -> None:
         kept, main = self._kept, self._trees.main_process(self._mark)
         is_stopped = main is not None and main.stopped
-        if kept.after_key and (is_stopped or (kept.was_raw and not self._streams.is_raw())):
+        is_late = time.monotonic() > kept.watched_until
+        awaits_us = (
+            kept.after_key
+            and not is_late
+            and (is_stopped or (kept.was_raw and not self._streams.is_raw()))
+        )
+        if awaits_us:
             # This is repeated, since the program may not be waiting for the signal yet.
             self._trees.signal_group(self._mark, signal.SIGCONT)
-            kept.was_continued = True
-        elif kept.after_key and kept.was_continued:
+        found = (is_stopped and not awaits_us, awaits_us)
+        has_changed = found != (kept.is_stopped, kept.awaits_us)
+        kept.is_stopped, kept.awaits_us = found
+        if is_late or (has_changed and not awaits_us):
             kept.after_key, kept.watched_until = False, 0
-        elif is_stopped != kept.is_stopped:
-            kept.is_stopped, kept.watched_until = is_stopped, 0
+        if has_changed:
             self._on_change()
         self._plan_look()

@@ -69,7 +69,17 @@ def test_a_program_is_continued_after_ctrl_z(manager, how, launcher, key):
     until(lambda: manager.output().endswith("back"))
     manager.type(b"x", "more")()
     until(lambda: manager.output().endswith("back got"))
-    assert shown(manager) == (None, "working")
+    until(lambda: shown(manager) == (None, "working"))
+
+
+def test_a_program_has_no_activity_until_it_is_back(manager):
+    report = r"printf '\033]7501;state=idle\007'"
+    manager.start(f"stty raw; {report}; head -c1; stty -raw; read line; stty raw; cat", tty=True)
+    until(lambda: shown(manager) == (None, "idle"))
+    manager.type(b"\x1a", "suspend")()
+    until(lambda: shown(manager) == (None, None))
+    manager.type(b"\n", "go on")()
+    until(lambda: shown(manager) == (None, "idle"))
 
 
 def test_an_operators_stop_is_shown_and_lasts_through_ctrl_z_and_a_new_keeper(manager, home):

@@ -30,8 +30,8 @@ MUTANTS = [
     Mutant(
         "a-session-id-may-be-an-option",
         f"{KEEPER}/status_reports.py",
-        r'r"\w[\w.-]{0,127}"',
-        r'r"[\w.-]{1,128}"',
+        r"\w[\w.-]{0,127}",
+        r"[\w.-]{1,128}",
         STATUS + "a_session_id_that_could_pass_for_an_option_or_a_path_is_ignored",
     ),
     Mutant(

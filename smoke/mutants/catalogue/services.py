@@ -103,8 +103,8 @@ MUTANTS = [
     Mutant(
         "an-update-that-is-taken-back-stays-in-the-keeper",
         f"{MANAGER}/lifecycle/planner.py",
-        "if slot_agrees and seat_agrees else",
-        "if slot_agrees else",
+        "(slot_agrees and seat_agrees)",
+        "slot_agrees",
         OPERATING + "an_update_that_reached_only_the_keeper_is_undone_if_it_is_taken_back",
     ),
     Mutant(

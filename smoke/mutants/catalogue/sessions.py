@@ -102,7 +102,7 @@ MUTANTS = [
     Mutant(
         "a-suspended-agent-is-shown-as-working",
         f"{KEEPER}/process_monitor.py",
-        "None if self.suspension.is_stopped else self.reports.status",
+        "None if self.suspension.is_away else self.reports.status",
         "self.reports.status",
         SUSPENSION + "a_stop_from_outside_is_shown",
     ),
