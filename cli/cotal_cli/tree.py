@@ -22,6 +22,7 @@ _COMMANDS = {
     "terminals.terminal": "attach input_ screen",
     "terminals.exec": "exec_",
     "activity": "wait",
+    "prompts": "prompt answer",
     "cluster": "hosts",
     "backup": "backup restore",
     "history": "history",
@@ -128,7 +129,7 @@ _GROUPS = {
 _SECTIONS = {
     "Start here": "up spawn ps logs stop down",
     "Agents": "apply scale start restart rm signal inspect history top attach input screen exec",
-    "Coding agents": "wait",
+    "Coding agents": "prompt wait answer",
     "Jobs, tasks and git branches": "run runs gate cancel queue task lane window",
     "Hosts and access": "hosts host creds backup restore service upgrade",
     "When something is stuck": "status reconcile hold release journal",

@@ -32,6 +32,7 @@ from cotal.models import messages, terminals
 from cotal.models.agents import Agent, AgentDetail
 from cotal.models.fleet import Applied, Fleet, Progress
 from cotal.models.status import Reconciliation, Status
+from cotal.prompts import Prompts, quoting
 from cotal.tasks import Tasks
 
 __all__ = ["SILENCE_S", "Client", "LaunchOptions"]
@@ -39,7 +40,7 @@ __all__ = ["SILENCE_S", "Client", "LaunchOptions"]
 _REPEAT_AFTER_S = 0.2
 
 
-class Client(Activities, Administration, Chronicle, Execs, Jobs, Tasks, Lanes, Logs):
+class Client(Activities, Administration, Chronicle, Execs, Jobs, Tasks, Lanes, Logs, Prompts):
     """Controls a fleet. It connects on first use, and every failure is a `CotalError`."""
 
     async def status(self, *, timeout_s: float = DEFAULT_TIMEOUT_S) -> Status:
@@ -230,7 +231,10 @@ class Client(Activities, Administration, Chronicle, Execs, Jobs, Tasks, Lanes, L
         enter: bool = True,
         timeout_s: float = DEFAULT_TIMEOUT_S,
     ) -> terminals.Typed:
-        """Write `text` to an agent's input exactly once, even if the manager restarts."""
+        """Write `text` to an agent's input exactly once, even if the manager restarts.
+
+        If a question is open, the keys go to it, and `on_warning` is told so first.
+        """
         data = text.encode(errors="surrogateescape") if isinstance(text, str) else text
         keys = {"base64": base64.b64encode(data).decode(), "enter": enter, "paste": True}
         request = checked(commands.INPUT, name=name, id=secrets.token_hex(16), **keys)
@@ -242,12 +246,16 @@ class Client(Activities, Administration, Chronicle, Execs, Jobs, Tasks, Lanes, L
             why = error.why if isinstance(error, OutcomeUnknown) else error.message
             what = f"{why}; nothing was typed"
             raise CotalError(error.code, what, error.remedy, error.reason) from None
+        if found.question is not None:
+            risk = "these keys go to it, and an Enter may approve it whatever the text says"
+            self.on_warning(f"{name} is blocked on {quoting(found.question)}; {risk}")
         request = request.model_copy(update={"process": found.process})
         doubtful = False
         while True:
             try:
                 left_s = max(deadline - time.monotonic(), _REPEAT_AFTER_S)
-                return await self.call(commands.INPUT, request, timeout_s=left_s)
+                typed = await self.call(commands.INPUT, request, timeout_s=left_s)
+                return typed.model_copy(update={"question": found.question})
             except CotalError as error:
                 doubtful |= error.code == Code.UNREACHABLE
                 passing = error.code in (Code.UNREACHABLE, Code.STOPPING)

@@ -13,6 +13,7 @@ from cotal.models import (
     jobs,
     lanes,
     peers,
+    prompts,
     tasks,
     terminals,
 )
@@ -75,6 +76,8 @@ WATCH = Command("watch", terminals.WatchInput, terminals.Frame, mutates=False)
 INPUT = Command("input", terminals.KeysInput, terminals.Typed, mutates=True)
 RESIZE = Command("resize", terminals.ResizeInput, m.Empty, mutates=True)
 AWAIT_ACTIVITY = Command("await-activity", activity.AwaitInput, Agent, mutates=False)
+PROMPT = Command("prompt", prompts.PromptInput, prompts.Prompted, mutates=True)
+ANSWER = Command("answer", prompts.AnswerInput, prompts.Answered, mutates=True)
 EXEC_OPEN = Command("exec-open", execs.OpenInput, execs.Opened, mutates=True, secret=True)
 EXEC_START = Command("exec-start", execs.SessionInput, m.Empty, mutates=True)
 EXEC_READ = Command("exec-read", execs.ReadInput, execs.Output, mutates=False, secret=True)
@@ -124,7 +127,7 @@ DOCTOR = Command("doctor", lanes.DoctorInput, lanes.Examination, mutates=True)
 ALL: tuple[Command[Any, Any], ...] = (
     STATUS, PS, INSPECT, LOGS, RESOLVE, APPLY, SCALE,
     SPAWN, STOP, START, RESTART, RM, SIGNAL, HOLD, RELEASE, RECONCILE,
-    SCREEN, WATCH, INPUT, RESIZE, AWAIT_ACTIVITY,
+    SCREEN, WATCH, INPUT, RESIZE, AWAIT_ACTIVITY, PROMPT, ANSWER,
     EXEC_OPEN, EXEC_START, EXEC_READ, EXEC_WRITE, EXEC_CONTROL,
     HOSTS, CORDON, UNCORDON, DRAIN, EVICT, REMOVE_HOST, INVITE,
     ISSUE_CREDS, LIST_CREDS, REVOKE_CREDS, BACKUP, RESTORE,

@@ -123,6 +123,11 @@ def read_text(path: Path, max_bytes: int) -> str:
         raise CotalError(
             Code.INVALID_INPUT, f"cannot read {path}: {error.strerror}", "check the path"
         ) from None
+    return decode_text(data, path, max_bytes)
+
+
+def decode_text(data: bytes, path: Path | str, max_bytes: int) -> str:
+    """Decode what has been read from `path`, as `read_text` does."""
     if len(data) > max_bytes:
         raise CotalError(
             Code.TOO_LARGE,

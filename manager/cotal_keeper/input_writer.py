@@ -2,21 +2,27 @@
 
 Each piece goes through a staging pipe, after a commit that says so. What is left in that pipe tells
 the next keeper how much of the piece was written.
+
+An input may name the status that it is meant for. Each of its pieces is then written only if all of
+the process's output has been read, and the status is still that one.
 """
 
 import contextlib
 import fcntl
 import math
+import select
 import termios
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from cotal_keeper.loop import Callback, Loop, Timer, guarded
-from cotal_keeper.protocol import Refusal, Refused
+from cotal_keeper.protocol import ProgramStatus, Refusal, Refused
 from cotal_keeper.staging import StagingPipe, unread_bytes
 from cotal_keeper.state import Kept, State
 
 MAX_QUEUED = 64
+PASTE_START, PASTE_END = b"\x1b[200~", b"\x1b[201~"
 
 _RETRY_S = 0.01
 _NEARLY_FULL_BYTES = 48 * 1024
@@ -24,12 +30,15 @@ _NEARLY_FULL_BYTES = 48 * 1024
 _CHUNK_BYTES = 1024
 _PAGE_BYTES = 4096
 _LINE_BYTES = 4000
-_PASTE_END = b"\x1b[201~"
 _STARTING_UP_S = 10.0
 _CONTROLS = bytes([*range(0x20), 0x7F])
 _ENTER_PAUSE_S = 0.2
 """Full-screen programs treat an Enter that arrives with the text as part of a paste."""
 _MAX_ENTER_PAUSE_S = 2.0
+
+
+class _StatusChanged(Exception):
+    pass
 
 
 @dataclass
@@ -41,6 +50,8 @@ class InputProgress(Kept):
     enter: bool = False
     wait_for_startup: bool = False
     """Wait while a full-screen program starts, because it discards what was typed ahead."""
+    expects: str | None = None
+    """This is the id of the status that the input is meant for."""
     remembered: bool = False
     """If true, the result stays in the state, for a request that is repeated."""
     written: int = 0
@@ -96,6 +107,7 @@ class InputWriter:
         spawned_at: float,
         fd: int,
         terminal: int | None,
+        status: Callable[[], ProgramStatus | None],
     ) -> None:
         """`terminal` is the agent's side of the terminal, or None if `fd` is a pipe."""
         self._loop = loop
@@ -104,6 +116,8 @@ class InputWriter:
         self._process_key = process_key
         self._fd = fd
         self._terminal = terminal
+        self._status = status
+        self._output_at = 0.0
         self._typing = state.keep(("typing", process_key), _Typing(spawned_at + _STARTING_UP_S))
         self.queue = [QueuedInput(state, name) for name in self._typing.queue]
         self._next: Timer | None = None
@@ -122,6 +136,7 @@ class InputWriter:
         enter: bool = False,
         wait_for_startup: bool = False,
         ahead: bool = False,
+        expects: str | None = None,
     ) -> QueuedInput:
         """Queue an input, and write what can be written. With a name, its result is remembered.
 
@@ -131,12 +146,29 @@ class InputWriter:
             raise Refused(Refusal.BUSY, f"{MAX_QUEUED} earlier inputs are still unread")
         queued = self._create(data, deadline, name)
         queued.progress.enter, queued.progress.wait_for_startup = enter, wait_for_startup
+        queued.progress.expects = expects
         first = self.queue[0].progress if self.queue else None
         passes = ahead and first is not None and first.wait_for_startup and not first.written
         self._set_queue([queued, *self.queue] if passes else [*self.queue, queued])
-        if self._next is None:
+        if self._next is None and expects is None:
             self._drain()
+        elif self._next is None:  # Its caller must be among its waiters before the first commit.
+            self._next = self._loop.after(0, self._drain)
         return queued
+
+    def catch_up(self) -> None:
+        """Try the queue now, so that an input whose status has passed is seen to be abandoned."""
+        if self._next is not None:
+            self._next.cancel()
+            self._drain()
+
+    @property
+    def is_pending(self) -> bool:
+        """True if some input has yet to be written, or to be read from the terminal."""
+        return bool(self.queue or (self._terminal is not None and unread_bytes(self._terminal)))
+
+    def note_output(self) -> None:
+        self._output_at = time.monotonic()
 
     def cancel(self) -> None:
         if self._next is not None:
@@ -168,19 +200,22 @@ class InputWriter:
                 self._write(self.queue[0].data, self.queue[0].progress)
             except BlockingIOError:
                 break
+            except _StatusChanged:
+                self._abandon(self.queue[0], "its activity has changed")
             except OSError:
                 self._finish(self.queue[0], "it has closed its input")
             else:
                 self._finish(self.queue[0], None)
         for late in [each for each in self.queue if time.monotonic() > each.progress.deadline]:
-            data, written = late.data, late.progress.written
-            if data.endswith(_PASTE_END) and 0 < written < len(data):
-                # Otherwise the program would take all later keys for part of this paste.
-                rest = data[max(written, len(data) - len(_PASTE_END)) :]
-                self._set_queue([self._create(rest, math.inf), *self.queue])
-            self._finish(late, "it is not reading its input")
+            self._abandon(late, "it is not reading its input")
         if self.queue:
             self._next = self._loop.after(_RETRY_S, self._drain)
+
+    def _abandon(self, queued: QueuedInput, problem: str) -> None:
+        if rest := rest_of_paste_marks(queued.data, queued.progress.written):
+            # Otherwise the program would take all later keys for part of this paste.
+            self._set_queue([self._create(rest, math.inf), *self.queue])
+        self._finish(queued, problem)
 
     def _write(self, data: bytes, progress: InputProgress) -> None:
         """Write as much as possible, and raise `BlockingIOError` if some must wait."""
@@ -197,11 +232,26 @@ class InputWriter:
         while chunk := data[progress.written : progress.written + _CHUNK_BYTES]:
             self._put(progress, chunk)
         if progress.enter and progress.written == len(data):
-            if data and self._must_pause(progress.deadline):
+            self._check_status(progress)
+            if data and self._must_pause(progress):
                 raise BlockingIOError
             self._put(progress, b"\r")
 
+    def _check_status(self, progress: InputProgress) -> None:
+        status = self._status()
+        if progress.expects is not None and (status is None or status.id != progress.expects):
+            raise _StatusChanged
+
+    def _has_unread_output(self) -> bool:
+        # Unlike a count of unread bytes, a poll includes those that the kernel is still passing on.
+        output = select.poll()
+        output.register(self._fd, select.POLLIN)
+        return bool(output.poll(0))
+
     def _put(self, progress: InputProgress, chunk: bytes) -> None:
+        self._check_status(progress)
+        if progress.expects is not None and self._has_unread_output():
+            raise BlockingIOError
         # In line mode the kernel drops what passes 4,095 bytes. End-of-file in the middle of a line
         # hands that part to the reader instead. At a line's start it would end the reader's input.
         room = _LINE_BYTES - self._typing.line_bytes
@@ -251,11 +301,24 @@ class InputWriter:
         *_, local_modes, _, _, characters = termios.tcgetattr(self._fd)
         return characters[termios.VEOF].strip(b"\0") if local_modes & termios.ICANON else None
 
-    def _must_pause(self, deadline: float) -> bool:
+    def _must_pause(self, progress: InputProgress) -> bool:
         if self._terminal is None or self._line_mode_end_of_file() is not None:
             return False
         now, typing = time.monotonic(), self._typing
         if unread_bytes(self._terminal):
             typing.unread_at = now
-        latest = min(typing.wrote_at + _MAX_ENTER_PAUSE_S, deadline - 2 * _RETRY_S)
-        return now < min(typing.unread_at + _ENTER_PAUSE_S, latest)
+        if progress.expects is None:
+            latest = min(typing.wrote_at + _MAX_ENTER_PAUSE_S, progress.deadline - 2 * _RETRY_S)
+            return now < min(typing.unread_at + _ENTER_PAUSE_S, latest)
+        # This Enter must be read at once, so the program must have read the text, and drawn it.
+        drawn_at = self._output_at if self._output_at > typing.wrote_at else math.inf
+        settled_at = max(typing.unread_at, min(drawn_at, typing.unread_at + _MAX_ENTER_PAUSE_S))
+        return now < settled_at + _ENTER_PAUSE_S
+
+
+def rest_of_paste_marks(data: bytes, written: int) -> bytes:
+    """Return what ends the paste that is open after this many bytes, without the paste's text."""
+    start = data.rfind(PASTE_START, 0, written + len(PASTE_START) - 1)
+    if start < 0 or (end := data.find(PASTE_END, start)) < 0:
+        return b""
+    return data[written : start + len(PASTE_START)] + data[max(written, end) : end + len(PASTE_END)]

@@ -15,6 +15,7 @@ from cotal_keeper.input_writer import InputWriter
 from cotal_keeper.liveness import LivenessCheck
 from cotal_keeper.loop import Timer
 from cotal_keeper.process_io import ProcessIO
+from cotal_keeper.prompts import PromptTyper
 from cotal_keeper.protocol import TRIAL_PENDING, ProgramStatus, Refused, SeatConfig
 from cotal_keeper.readiness import POLLED_EVERY_S, ReadinessCheck
 from cotal_keeper.services import SeatServices
@@ -55,7 +56,13 @@ class ProcessMonitor:
         activeness = state.keep(("activeness", config.uid), Activeness(spawned_at))
         self.tracker = ConditionTracker(loop, activeness, config.stalled_after_s, report)
         writer = InputWriter(
-            loop, state, services.input_stage, process_key, spawned_at, *streams.input()
+            loop,
+            state,
+            services.input_stage,
+            process_key,
+            spawned_at,
+            *streams.input(),
+            lambda: self.status,
         )
         self.io = ProcessIO(
             state,
@@ -68,6 +75,9 @@ class ProcessMonitor:
         listener = StatusListener(self._note_status, on_session, self._accept_reports)
         self.reports = StatusTracker(loop, state, process_key, config.titles or (), listener)
         self.suspension = SuspensionWatch(services, process_key, self._mark, streams, report)
+        self.prompts = PromptTyper(
+            loop, state, config.alias, process_key, writer, lambda: self.status, report
+        )
 
     @property
     def status(self) -> ProgramStatus | None:
@@ -77,7 +87,8 @@ class ProcessMonitor:
     def facts(self) -> dict[str, Any]:
         """Return the fields of `Seat` that hold only while this process runs."""
         suspended = self.suspension.is_stopped or None
-        return self.tracker.facts() | {"status": self.status, "suspended": suspended}
+        own = {"status": self.status, "suspended": suspended, "prompt_note": self.prompts.note}
+        return self.tracker.facts() | own
 
     @property
     def full_screen(self) -> bool:
@@ -129,6 +140,7 @@ class ProcessMonitor:
 
     def feed(self, data: bytes) -> None:
         self.tracker.note_output()
+        self.io.writer.note_output()
         self.io.feed(data)
         self.reports.feed(data)
         if self._readiness is not None:
@@ -162,11 +174,13 @@ class ProcessMonitor:
         self.reports.cancel()
         self.suspension.cancel()
         self.io.close()
+        self.prompts.close()
         self._services.on_closed(self._config.alias, self.io)
 
     def _note_status(self) -> None:
         if (status := self.reports.status) is not None:
             self._services.events.reported(self._config, status)
+        self.prompts.look()
         self._report()
 
     def _accept_reports(self) -> None:

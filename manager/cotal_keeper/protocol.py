@@ -46,6 +46,8 @@ class Refusal(StrEnum):
     NO_TERMINAL = "no-terminal"
     BUSY = "busy"
     CANNOT_UPGRADE = "cannot-upgrade"
+    OVERTAKEN = "overtaken"
+    ANSWERED = "answered"
 
 
 class Refused(Exception):
@@ -187,6 +189,29 @@ class ProgramStatus(_Value):
     detail: str | None = None
 
 
+@dataclass(frozen=True)
+class Keyboard(_Value):
+    """What has been typed into the running process. Raw keys are those of `input` and `attach`."""
+
+    process: str
+    occupied: bool
+    """True from a prompt's first byte to the end of its turn."""
+    settled: bool
+    """True if the process has read all its input, and has had time to draw it."""
+    touched: bool
+    """True if raw keys have been pressed since the last prompt."""
+    touched_now: bool
+    """True if raw keys have been pressed in the present status."""
+    unsent: bool
+    """True if raw text, or a part of a prompt, has been typed since the last Enter."""
+    drafted: bool
+    """True if raw text has been typed, and no turn has taken it."""
+    cleared: bool
+    """True if `clear` has pressed its keys since anything else was typed."""
+    answered: bool
+    """True if the open question has had its answer."""
+
+
 TRIAL_PENDING = "pending"
 TRIAL_FAILED = "failed"
 
@@ -233,6 +258,8 @@ class Seat(_Value):
     """True if the running process was started to resume a session, and not to begin one."""
     suspended: bool | None = None
     """True while the main process is stopped, as by SIGSTOP."""
+    prompt_note: str | None = None
+    """The manager has given this reason why the running process has not had its first prompt."""
 
     @classmethod
     def parse(cls, frame: Frame) -> Self:

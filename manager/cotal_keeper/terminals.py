@@ -9,6 +9,7 @@ from cotal_keeper.input_writer import QueuedInput
 from cotal_keeper.loop import Loop
 from cotal_keeper.process_io import ProcessIO
 from cotal_keeper.process_monitor import ProcessMonitor
+from cotal_keeper.prompts import receipt_of
 from cotal_keeper.protocol import Refusal, Refused
 from cotal_keeper.request import Request
 from cotal_keeper.seat_supervisor import SeatSupervisor
@@ -32,6 +33,11 @@ class TerminalOperations:
         """The terminals of ended processes are kept, so that their last screens can be shown."""
         self.operations: dict[str, Callable[[Request], None]] = {
             "input": self._input,
+            "keyboard": self._keyboard,
+            "prompt": self._prompt,
+            "clear": self._clear,
+            "answer": self._answer,
+            "prompt-note": self._prompt_note,
             "resize": self._resize,
             "tape": self._read_buffer,
             "rendered": self._rendered,
@@ -73,29 +79,76 @@ class TerminalOperations:
         return supervisor.monitor
 
     def _input(self, request: Request) -> None:
-        frame, key = request.frame, f"{request.alias} {request.frame['input_id']}"
+        frame, key = request.frame, _input_key(request)
         if key not in self._inputs:
             monitor = self._monitor(request)
-            io = monitor.io
+            io, data, enter = monitor.io, _keys(request), bool(frame["enter"])
             if frame.get("process") not in (None, io.process_key):
                 raise Refused(Refusal.NOT_RUNNING, "the process that this was meant for has ended")
-            if not frame["base64"] and not frame["enter"]:
+            if not data and not enter:
                 request.answer(process=io.process_key, written=0, problem=None)
                 return
-            data = base64.b64decode(frame["base64"])
             if io.has_terminal:
                 monitor.suspension.note_keys(data)
-            self._inputs[key] = io.writer.add(
-                data,
-                time.monotonic() + float(frame["wait_s"]),
-                key,
-                enter=bool(frame["enter"]),
-                wait_for_startup=monitor.full_screen and bool(frame.get("patient")),
+                monitor.prompts.note_keys(data + b"\r" * enter)
+            patient = monitor.full_screen and bool(frame.get("patient"))
+            deadline = _deadline(request)
+            self._remember(
+                io.writer.add(data, deadline, key, enter=enter, wait_for_startup=patient)
             )
-            if len(self._inputs) > MAX_REMEMBERED_INPUTS:
-                self._inputs.popitem(last=False)[1].forget()
-        queued = self._inputs[key]
+        self._answer_once_written(request, self._inputs[key])
 
+    def _keyboard(self, request: Request) -> None:
+        supervisor = self._seats.get(request.alias)
+        monitor = supervisor.monitor if supervisor else None
+        keyboard = monitor and monitor.prompts.keyboard().frame()
+        receipt = receipt_of(self._state, request.alias, str(request.frame["prompt_id"]))
+        request.answer(
+            seat=supervisor and supervisor.seat.frame(), keyboard=keyboard, receipt=receipt
+        )
+
+    def _prompt(self, request: Request) -> None:
+        frame, prompt_id = request.frame, str(request.frame["prompt_id"])
+        if receipt_of(self._state, request.alias, prompt_id) is None:
+            self._monitor(request).prompts.prompt(
+                prompt_id,
+                str(frame["expects"]),
+                _keys(request),
+                float(frame["wait_s"]),
+                frame.get("warning"),
+            )
+        request.answer()
+
+    def _clear(self, request: Request) -> None:
+        prompts = self._monitor(request).prompts
+        prompts.clear(str(request.frame["expects"]), _keys(request), _deadline(request))
+        request.answer()
+
+    def _answer(self, request: Request) -> None:
+        """Without keys, this only asks whether an earlier request with the same id had any."""
+        frame, key = request.frame, _input_key(request)
+        if key not in self._inputs:
+            keys, enter = _keys(request), bool(frame["enter"])
+            if not keys and not enter:
+                request.answer(process=None, written=0, problem=None)
+                return
+            prompts, question = self._monitor(request).prompts, str(frame["expects"])
+            self._remember(prompts.answer(key, question, keys, _deadline(request), enter=enter))
+        self._answer_once_written(request, self._inputs[key])
+
+    def _prompt_note(self, request: Request) -> None:
+        supervisor = self._seats.get(request.alias)
+        monitor = supervisor.monitor if supervisor else None
+        if monitor is not None and request.frame["process"] == monitor.io.process_key:
+            monitor.prompts.set_note(request.frame["note"])
+        request.answer()
+
+    def _remember(self, queued: QueuedInput) -> None:
+        self._inputs[queued.name] = queued
+        if len(self._inputs) > MAX_REMEMBERED_INPUTS:
+            self._inputs.popitem(last=False)[1].forget()
+
+    def _answer_once_written(self, request: Request, queued: QueuedInput) -> None:
         def answer() -> None:
             result = queued.progress
             request.answer(process=result.process, written=result.written, problem=result.problem)
@@ -143,6 +196,18 @@ class TerminalOperations:
             monitor.tracker.note_screen(frame["matches"])
             monitor.io.answer(frame["answers"])
         request.answer()
+
+
+def _input_key(request: Request) -> str:
+    return f"{request.alias} {request.frame['input_id']}"
+
+
+def _keys(request: Request) -> bytes:
+    return base64.b64decode(request.frame["base64"])
+
+
+def _deadline(request: Request) -> float:
+    return time.monotonic() + float(request.frame["wait_s"])
 
 
 def _size(request: Request) -> Size:

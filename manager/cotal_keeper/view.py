@@ -54,7 +54,7 @@ def facts_of(seat: Seat) -> dict[str, Any]:
         "last_exit": seat.last_exit and seat.last_exit.frame(),
         "next_start_at": seat.next_start_at,
         "ready": (seat.ready and not awaits_exit) if seat.pid else None,
-        "note": note or seat.problem,
+        "note": note or seat.problem or seat.prompt_note,
         "ready_at": None if awaits_exit else seat.ready_at,
         "last_output_at": seat.output_at,
         "progress": seat.progress and {"at": seat.progress[0], "text": seat.progress[1]},

@@ -40,6 +40,10 @@ def background_of(pen: Pen) -> Pen:
     return Pen(_parse(pen.style).get("background", ""))
 
 
+def is_dim(pen: Pen) -> bool:
+    return "dim" in _parse(pen.style)
+
+
 def _parse(parameters: str) -> dict[str, str]:
     attributes: dict[str, str] = {}
     fields = parameters.split(";")[::-1]

@@ -10,6 +10,7 @@ from pydantic.alias_generators import to_camel
 
 from cotal import addresses
 from cotal.models.base import Alias, Wire
+from cotal.prompt_text import Prompt
 from cotal.schedule import check_expression, check_time_zone
 from cotal.subjects import check_grant
 from cotal.text import quoted
@@ -231,7 +232,7 @@ class Launch(Wire):
     schedule: Schedule | None = None
     """With this cron expression, the agent is not kept running: each tick runs as a job."""
     time_zone: TimeZone | None = None
-    prompt: Annotated[Text, Field(min_length=1)] | None = None
+    prompt: Prompt | None = None
     """A new session gets this as its first prompt. A session that is resumed does not."""
     trust_folder: Literal[True] | None = None
     """If true, the connector's tool trusts `cwd` without asking."""

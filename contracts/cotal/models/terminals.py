@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
-from cotal.models.agents import State
+from cotal.models.agents import Activity, State
 from cotal.models.base import Count, Wire
 from cotal.models.messages import Name
 
@@ -103,3 +103,5 @@ class Typed(Wire):
     name: str
     process: str
     bytes: Count
+    question: Activity | None = None
+    """This question was open. The manager says so only if the request has no keys."""

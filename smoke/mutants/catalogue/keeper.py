@@ -71,7 +71,7 @@ MUTANTS = [
     Mutant(
         "unwritten-input-counts-as-delivered",
         f"{KEEPER}/input_writer.py",
-        'self._finish(late, "it is not reading its input")',
+        'self._abandon(late, "it is not reading its input")',
         "self._finish(late, None)",
         "smoke/features/terminals/test_terminals.py::test_input_that_is_not_read_fails_and_is_not_delivered_later",
     ),

@@ -49,4 +49,5 @@ def install(core: Core) -> Feature:
         },
         on_terminal_output=screens.queue,
         on_seat_changed=drop_if_forgotten,
+        shares=[screens],
     )

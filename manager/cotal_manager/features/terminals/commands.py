@@ -11,7 +11,7 @@ import anyio
 
 from cotal.errors import Code, CotalError
 from cotal.models import terminals
-from cotal.models.agents import State
+from cotal.models.agents import Activity, State
 from cotal.models.messages import Empty
 from cotal_keeper.protocol import Refusal
 from cotal_manager.features.terminals.keeper_calls import KeeperTerminals, Size
@@ -99,7 +99,8 @@ class TerminalCommands:
             async with self._explaining_refusals(name):
                 process, written, problem = await self.keeper.type(request, data, wait_s)
             if problem is None:
-                return terminals.Typed(name=name, process=process, bytes=written)
+                question = None if written else self._open_question(name)
+                return terminals.Typed(name=name, process=process, bytes=written, question=question)
             await self._refuse_if_input_is_empty(name)
             total = len(data) + request.enter
             what = f"{name} took only {written} of {total} bytes, and will get no more: {problem}"
@@ -123,6 +124,11 @@ class TerminalCommands:
             remedy = "start it without --empty-input or `emptyInput`"
         what = f"{name} has an empty standard input, so nothing was written"
         raise CotalError(Code.REFUSED, what, remedy)
+
+    def _open_question(self, name: str) -> Activity | None:
+        seat = self.keeper.link.known.get(name)
+        status = seat.status if seat else None
+        return Activity(**status.frame()) if status and status.state == "blocked" else None
 
     async def _marks_pastes(self, name: str) -> bool:
         with contextlib.suppress(KeeperRefused):
