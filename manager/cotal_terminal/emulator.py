@@ -43,8 +43,6 @@ _COUNTED: dict[str, Callable[[Grid, int], None]] = {
     "e": lambda grid, count: grid.move_to(grid.x, grid.y + count),
 }
 _RUNS = re.compile(r"[^\x00-\x1f]+|\r\n|.", re.DOTALL)
-_NUMBERING = re.compile(r"_cotal;([0-9]{1,15});([0-9]{1,15})")
-"""A snapshot carries the numbers of its scrollback in this string, which other terminals ignore."""
 
 
 class Emulator:
@@ -102,9 +100,7 @@ class Emulator:
             case "escape":
                 self._escape(token["escape"])
             case "string":
-                if numbering := _NUMBERING.fullmatch(token["string"]):
-                    scrollback = self.grid.scrollback
-                    scrollback.count, scrollback.cleared_at = map(int, numbering.groups())
+                self.grid.scrollback.follow_bookmark(token["string"])
                 return answers.to_string(self, token)
         return None
 

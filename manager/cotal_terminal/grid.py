@@ -284,9 +284,13 @@ class Grid:
         y = min(y, self.height - 1)
         kept = self.main.rows[: max(rows, y + 1)]
         kept += self._blank_rows(rows - len(kept), PLAIN)
+        rest_of_line = 0
         if columns != self.columns:
             kept, x, y = rewrap(kept, x, y, columns)
-        gone = max(0, min(y, len(kept) - rows))
+            if self.scrollback.wraps:
+                # A line that began above the screen cannot be wrapped again, so it leaves whole.
+                rest_of_line = 1 + [row.wraps for row in kept].index(False)
+        gone = min(y, max(rest_of_line, len(kept) - rows))
         for row in kept[:gone]:
             self.scrollback.add(row, columns)
         kept = kept[gone : gone + rows]

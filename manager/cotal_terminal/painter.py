@@ -27,8 +27,7 @@ def snapshot(emulator: Emulator, *, scrollback: bool = True) -> str:
     )
     keys = f"{main}\x1b[?47h{alternate}\x1b[?47l\x1b[>4;{keyboard.modify_other_keys}m"
     drawn = _state(emulator, grid.scrollback.since() if scrollback else [], protection=True)
-    numbering = f"\x1b_cotal;{grid.scrollback.count};{grid.scrollback.cleared_at}\x1b\\"
-    return keys + drawn + numbering
+    return keys + drawn + grid.scrollback.bookmark()
 
 
 def keyframe(emulator: Emulator, scrolled: Sequence[str] = ()) -> str:

@@ -12,6 +12,7 @@ MAX_BYTES = 256 * 1024
 LINE_END = "\r\n"
 
 _STYLE = re.compile(r"\x1b\[[0-;]*m")
+_BOOKMARK = re.compile(r"_cotal;([0-9]{1,15});([0-9]{1,15});([01])")
 
 
 class Scrollback:
@@ -47,8 +48,26 @@ class Scrollback:
         while len(self._rows) > self._max_rows or self._bytes > self._max_bytes:
             self._bytes -= len(self._rows.popleft().encode())
 
+    @property
+    def wraps(self) -> bool:
+        """True if the last row's line goes on at the top of the screen."""
+        return self._unused_cells is not None
+
+    def bookmark(self) -> str:
+        """Return a sequence with what the rows' output leaves out. Other terminals ignore it."""
+        return f"\x1b_cotal;{self.count};{self.cleared_at};{self.wraps:d}\x1b\\"
+
+    def follow_bookmark(self, string: str) -> None:
+        if found := _BOOKMARK.fullmatch(string):
+            self.count, self.cleared_at, wraps = map(int, found.groups())
+            self._unused_cells = 0 if wraps else None
+            if wraps and self._rows and self._rows[-1].endswith(LINE_END):
+                self._rows[-1] = self._rows[-1].removesuffix(LINE_END)
+                self._bytes -= len(LINE_END)
+
     def clear(self) -> None:
         self._rows.clear()
+        self._unused_cells = None
         self._bytes = 0
         self.count += 1  # This tells those who read before the erasure from those who read after.
         self.cleared_at = self.count

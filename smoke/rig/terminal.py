@@ -3,14 +3,19 @@
 import contextlib
 import fcntl
 import os
+import re
 import struct
 import subprocess
 import termios
 
 import pyte
 
+from cotal_terminal.emulator import Emulator
 from smoke.rig.processes import until
 from smoke.rig.site import BIN
+
+_ABOUT_KEYS = re.compile(rb"\x1b\[[<>][0-9;]*[mu]")
+"""pyte would print a part of these."""
 
 
 class Terminal:
@@ -52,8 +57,14 @@ class Terminal:
         with contextlib.suppress(BlockingIOError):
             data = os.read(self._ours, 65536)
             self.received += data
-            self._stream.feed(data)
+            self._stream.feed(_ABOUT_KEYS.sub(b"", data))
         return "\n".join(line.rstrip() for line in self.screen.display)
+
+    def extended_keys(self, then=b""):
+        """Return the kitty flags and the modifyOtherKeys level that the output has asked for."""
+        emulator = Emulator(self.screen.lines, self.screen.columns)
+        emulator.feed(self.received + then)
+        return emulator.keyboard_flags, emulator.keyboard.modify_other_keys
 
     def sees(self, words):
         try:

@@ -5,7 +5,31 @@ import pytest
 from cotal_terminal import painter, scrollback
 from cotal_terminal.emulator import Emulator
 from smoke.rig import xterm
+from smoke.rig.coding import recordings
+from smoke.rig.coding.tool import NAMES
 from smoke.rig.xterm import streams
+
+
+def ours(size, pieces):
+    """Yield what the emulator shows after each piece, and a case that draws its keyframe.
+
+    We resize as tmux does, and xterm.js moves other rows. So nothing is compared until the program
+    has drawn again, and the scrollback no more.
+    """
+    emulator, resized = Emulator(*size), False
+    grid = emulator.grid
+    for piece in pieces:
+        if not isinstance(piece, bytes):
+            grid.resize(*piece)
+            resized = True
+            yield None, (size, [b""])
+            continue
+        emulator.feed(piece)
+        shown = {"lines": painter.lines(grid), "cursor": [grid.x, grid.y]}
+        scrolled = grid.scrollback.since()
+        if not resized:
+            shown["scrollback"] = [scrollback.plain([row]).rstrip(" \n") for row in scrolled]
+        yield shown, (grid.size, [painter.keyframe(emulator, scrolled).encode()])
 
 
 def differences(cases):
@@ -13,29 +37,20 @@ def differences(cases):
 
     Text and the cursor are compared directly. Styles are compared by giving xterm.js our keyframe.
     """
-    ours, keyframes = [], []
-    for size, pieces in cases.values():
-        emulator = Emulator(*size)
-        for piece in pieces:
-            emulator.feed(piece)
-            grid = emulator.grid
-            scrolled = grid.scrollback.since()
-            rows = [scrollback.plain([row]).rstrip(" \n") for row in scrolled]
-            ours.append(
-                {"lines": painter.lines(grid), "cursor": [grid.x, grid.y], "scrollback": rows}
-            )
-            keyframes.append((size, [painter.keyframe(emulator, scrolled).encode()]))
-    rendered = xterm.render([*cases.values(), *keyframes])
-    redrawn = zip(ours, rendered[len(cases) :], strict=True)
+    steps = [(name, *step) for name, case in cases.items() for step in ours(*case)]
+    rendered = xterm.render([*cases.values(), *(keyframe for _, _, keyframe in steps)])
+    screens = [screen for case in rendered for screen in case]
     found = {}
-    for name, screens in zip(cases, rendered, strict=False):
-        for step, (expected, (direct, [keyframe])) in enumerate(
-            zip(screens, redrawn, strict=False)
-        ):
-            for source, actual in (("emulator", direct), ("keyframe", keyframe)):
-                for key in sorted(actual.keys() - {"answers"}):
-                    if actual[key] != expected[key]:
-                        found.setdefault(name, (step, source, key, actual[key], expected[key]))
+    for (name, shown, _), expected, redrawn in zip(
+        steps, screens[: len(steps)], screens[len(steps) :], strict=True
+    ):
+        if shown is None:
+            continue
+        compared = [("emulator", key, shown[key]) for key in shown]
+        compared += [("keyframe", key, redrawn[key]) for key in (*shown, "styles")]
+        for source, key, actual in compared:
+            if actual != expected[key]:
+                found.setdefault(name, (source, key, actual, expected[key]))
     return found
 
 
@@ -52,3 +67,15 @@ def test_generated_streams_look_as_they_do_in_xterm_js(first):
         parts = streams.generated(seed)
         cases[seed] = streams.SIZE, [b"".join(parts[n : n + 20]) for n in (0, 20, 40)]
     assert differences(cases) == {}
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_coding_tools_session_looks_as_it_does_in_xterm_js(name):
+    pieces = [b""]
+    for kind, data in recordings.events(name):
+        if kind == "output":
+            pieces[-1] += data
+        else:
+            pieces += [data, b""] if kind == "resize" else [b""]
+    assert len(pieces) > 5
+    assert differences({name: ((recordings.ROWS, recordings.COLUMNS), pieces)}) == {}

@@ -13,16 +13,17 @@ MODULES = tools.ROOT / ".cache/xterm/node_modules"
 
 
 def render(cases):
-    """For each `(size, pieces)`, return what a new terminal shows after each piece of output."""
+    """For each `(size, pieces)`, return what a new terminal shows after each piece.
+
+    A piece is output, or a new size.
+    """
     if not (MODULES / "@xterm/headless").exists():
         raise NotMeasured("xterm.js is missing; `make tools` fetches it")
-    request = [
-        [*size, [base64.b64encode(piece).decode() for piece in pieces]] for size, pieces in cases
-    ]
+    request = [[*size, pieces] for size, pieces in cases]
     done = subprocess.run(
         [tools.tool("node"), Path(__file__).with_name("render.cjs")],
         env=os.environ | {"NODE_PATH": str(MODULES)},
-        input=json.dumps(request).encode(),
+        input=json.dumps(request, default=lambda data: base64.b64encode(data).decode()).encode(),
         stdout=subprocess.PIPE,
         check=True,
     )

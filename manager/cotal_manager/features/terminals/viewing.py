@@ -151,13 +151,13 @@ def _realign(emulator: Emulator, old: Size, new: Size) -> tuple[str, int]:
     """
     if emulator.grid.shows_alternate and emulator.grid.size != old:
         return "", 0  # A picture does not draw the main screen below the alternate one.
-    model = Emulator(*old)
-    model.feed(_draw(emulator, old, []).encode())
+    model, held = Emulator(*old), emulator.grid.scrollback
+    model.feed((_draw(emulator, old, []) + held.bookmark()).encode())
     grid = model.grid
     grid.resize(*new)
     y = grid.main.saved.y if grid.shows_alternate else grid.y
     to_top = painter.MAIN_SCREEN * grid.shows_alternate + f"\x1b[{y}A" * (y > 0)
-    return to_top + "\x1b[m" + "\n" * (new[0] - 1), grid.scrollback.count
+    return to_top + "\x1b[m" + "\n" * (new[0] - 1), grid.scrollback.count - held.count
 
 
 def _rows_had(token: str | None, process: str) -> int | None:
