@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import os
 import re
+import select
 import struct
 import subprocess
 import termios
@@ -75,6 +76,7 @@ class Terminal:
 
     def exit_code(self):
         until(lambda: self.text() is not None and self.process.poll() is not None)
-        self.text()
+        while select.select([self._ours], [], [], 0)[0]:
+            self.text()
         assert b"Traceback" not in self.received, self.received.decode(errors="replace")
         return self.process.returncode

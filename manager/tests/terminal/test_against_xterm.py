@@ -60,10 +60,10 @@ def test_the_hard_cases_look_as_they_do_in_xterm_js():
 
 
 @pytest.mark.slow_except(first=0)
-@pytest.mark.parametrize("first", range(0, 2000, 200))
+@pytest.mark.parametrize("first", range(0, 2000, 100))
 def test_generated_streams_look_as_they_do_in_xterm_js(first):
     cases = {}
-    for seed in range(first, first + 200):
+    for seed in range(first, first + 100):
         parts = streams.generated(seed)
         cases[seed] = streams.SIZE, [b"".join(parts[n : n + 20]) for n in (0, 20, 40)]
     assert differences(cases) == {}

@@ -1,8 +1,7 @@
 """Extended keys, the clipboard, and the answers to a program's queries."""
 
-import pytest
 
-from smoke.rig.processes import frozen, until
+from smoke.rig.processes import until
 from smoke.rig.terminal import Terminal
 from smoke.rig.tmux import Tmux
 
