@@ -70,6 +70,7 @@ def model():
     made = Model()
     yield made
     made.close()
+    print(f"The model saw {made.conversations()}", file=sys.stderr)  # Shown if the test failed.
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """A site whose user has the four coding tools, set up to talk to a mock model."""
 
 import json
+import math
 import os
 import shlex
 import shutil
@@ -36,6 +37,9 @@ READY = {
     "gemini": "Type your message",
     "opencode": "Ask anything",
 }
+
+_CLAUDE_IS_ON_NO = "\u276f No, exit"
+_PRESS_AGAIN_S = 3
 
 
 def furnish(site, model, programs):
@@ -99,17 +103,22 @@ class Tool:
         return folder
 
     def say_yes(self, name, dialog):
-        """Wait for the dialog and agree. Claude ignores keys at first, so they are repeated."""
         self.sees(name, dialog)
-        pressed_at = 0
+        if _CLAUDE_IS_ON_NO in self.site.screen(name):
+            self.press_until_closed(name, _CLAUDE_IS_ON_NO, "\x1b[B")
+        self.press_until_closed(name, dialog, "\r")
+
+    def press_until_closed(self, name, dialog, keys):
+        """Claude ignores keys at first in a dialog, so they are repeated while it shows."""
+        pressed_at = -math.inf
 
         def closed():
             nonlocal pressed_at
-            screen = self.site.screen(name)
-            if dialog in screen and time.monotonic() > pressed_at + 1:
-                self.press(name, "\x1b[B" if "\u276f No, exit" in screen else "\r")
+            is_open = dialog in self.site.screen(name)
+            if is_open and time.monotonic() > pressed_at + _PRESS_AGAIN_S:
+                self.press(name, keys)
                 pressed_at = time.monotonic()
-            return dialog not in screen
+            return not is_open
 
         until(closed, f"{dialog!r} closes", PATIENCE_S)
 

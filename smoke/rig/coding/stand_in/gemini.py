@@ -8,7 +8,7 @@ from pathlib import Path
 
 from smoke.rig.coding.stand_in.keyboard import ESCAPE
 from smoke.rig.coding.stand_in.observed import ObservedProgram
-from smoke.rig.coding.stand_in.program import read_json, title
+from smoke.rig.coding.stand_in.program import read_json, status, title
 
 _TITLES = {"working": "✦  Working…", "permission": "✋  Action Required"}
 _TRUST_QUESTION = "Do you trust the files in this folder?"
@@ -53,7 +53,12 @@ class StandIn(ObservedProgram):
             sys.exit(0)
         path.write_text(json.dumps(trusted | {os.getcwd(): "TRUST_FOLDER"}))
         self.clear_screen()
-        super().report("clear")
+        self.send_as_plugin(status(state="clear"))
+        self.load_plugin()  # The tool starts itself anew.
+
+    def on_answered(self, allowed):
+        if allowed:
+            self.report("working")
 
     def on_session(self, source):
         self.report_session(self.conversation.id)

@@ -18,6 +18,9 @@ class ObservedProgram(Program):
 
     def __init__(self, arguments):
         super().__init__(arguments)
+        self.load_plugin()
+
+    def load_plugin(self):
         self._questions = 0
         self._open_question = None
         self._last_report = None
@@ -58,11 +61,11 @@ class ObservedProgram(Program):
             self._questions += 1
             self._open_question = f"question/{self._questions}"
             fields = {"id": self._open_question, **fields}
-        self._send_as_plugin(status(state=state, **fields) + answered)
+        self.send_as_plugin(status(state=state, **fields) + answered)
 
     def report_session(self, session):
-        self._send_as_plugin(f"\x1b]1337;SetUserVar=cotalSession={encoded(session)}\x07")
+        self.send_as_plugin(f"\x1b]1337;SetUserVar=cotalSession={encoded(session)}\x07")
 
-    def _send_as_plugin(self, sequences):
+    def send_as_plugin(self, sequences):
         if any(os.path.exists(url.removeprefix("file://")) for url in self.plugins):
             self.send(sequences)
