@@ -55,7 +55,8 @@ def test_a_real_tools_session_reads_as_its_conversation(name):
     transcript.finish()
     text = "\n".join(line.text for line in transcript.take())
     assert re.findall(r"End of turn (\d)", text) == ["1", "2", "3", "4"]
-    numbers = [int(number) for number in re.findall(r"line (\d+) of the long answer", text)]
+    # At a resize, Gemini may write a line into the edge of a box, as it does on any terminal.
+    numbers = [int(number) for number in re.findall(r"(?m)^[^─\w]*line (\d+) of the long", text)]
     assert numbers == list(range(numbers[0], 61)) and len(numbers) > 10
 
 
