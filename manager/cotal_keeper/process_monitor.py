@@ -14,17 +14,16 @@ from cotal_keeper.conditions import Activeness, ConditionTracker
 from cotal_keeper.input_writer import InputWriter
 from cotal_keeper.liveness import LivenessCheck
 from cotal_keeper.loop import Timer
-from cotal_keeper.process_io import ProcessIO
+from cotal_keeper.process_io import Ends, ProcessIO
 from cotal_keeper.prompts import PromptTyper
 from cotal_keeper.protocol import TRIAL_PENDING, ProgramStatus, Refused, SeatConfig
+from cotal_keeper.queries import ANSWER_WITHIN_S, Queries
 from cotal_keeper.readiness import POLLED_EVERY_S, ReadinessCheck
 from cotal_keeper.services import SeatServices
 from cotal_keeper.status_tracker import StatusListener, StatusTracker
 from cotal_keeper.streams import ProcessStreams
 from cotal_keeper.suspension import SuspensionWatch
 from cotal_keeper.terminal_buffer import Size
-
-_ANSWER_WITHIN_S = 3.0
 
 
 class ProcessMonitor:
@@ -67,7 +66,7 @@ class ProcessMonitor:
         self.io = ProcessIO(
             state,
             process_key,
-            (streams, writer),
+            Ends(streams, writer, Queries(loop, state, process_key, writer)),
             size if config.program.tty else None,
             config.patterns,
             partial(services.on_render_due, config.alias),
@@ -185,7 +184,7 @@ class ProcessMonitor:
 
     def _accept_reports(self) -> None:
         if self.io.has_terminal:
-            deadline = time.monotonic() + _ANSWER_WITHIN_S
+            deadline = time.monotonic() + ANSWER_WITHIN_S
             with suppress(Refused):
                 self.io.writer.add(status_reports.SUPPORTED, deadline, ahead=True)
 

@@ -1,7 +1,7 @@
 """What the terminal answers to a program's queries.
 
 A program asks as it starts, when nobody is attached, so colours and pixels are those of a typical
-dark terminal. The clipboard is never read. `cotal_keeper.process_io` must recognise every query.
+dark terminal. The clipboard is never read. `cotal_keeper.queries` must recognise every query.
 """
 
 import re

@@ -1,6 +1,11 @@
 """The real tools in an agent's terminal: extended keys, and starting with nobody to answer."""
 
-from smoke.rig.processes import until
+import time
+
+import pytest
+
+from smoke.rig.coding.model import PATIENCE_S
+from smoke.rig.processes import frozen, until
 from smoke.rig.terminal import Terminal
 
 SHIFT_ENTER = "\x1b[13;2u"
@@ -23,3 +28,22 @@ def test_shift_enter_in_attach_adds_a_line_and_plain_keys_still_work(tool):
     until(lambda: "discarded" not in tool.site.screen("a"))
     user.press("\x1b[93;5u")
     assert user.exit_code() == 0 and user.extended_keys() == (0, 0)
+
+
+@pytest.mark.parametrize("silent_s", [2.5, 6], ids=["late", "never"])
+def test_a_tool_that_starts_while_the_manager_is_silent_loses_nothing(tool, silent_s):
+    site, gate = tool.site, tool.site.flag("gate")
+    wrapper = site.folder / "bin" / tool.name
+    wait = f"until [ -e {gate} ]; do sleep 0.05; done\n"
+    wrapper.write_text(wrapper.read_text().replace("exec ", wait + "exec ", 1))
+    tool.spawn("a", "--trust-folder")
+    with frozen(site.manager.pid):
+        gate.touch()
+        until(lambda: "\x1b[?u" in site.output("a"), "the tool asks", PATIENCE_S)
+        time.sleep(silent_s)  # This is the fault, and no wait for anything.
+    site.cotal("wait", "a", "--until", "idle", "--timeout", "60")
+    user = Terminal.cotal(site, "attach", "a")
+    until(lambda: user.text() and user.extended_keys() != (0, 0), "extended keys are on")
+    tool.paste("a", "hello")
+    tool.model.await_prompt("hello")
+    assert tool.model.conversations() == [["hello"]]

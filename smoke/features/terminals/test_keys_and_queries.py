@@ -1,6 +1,5 @@
 """Extended keys, the clipboard, and the answers to a program's queries."""
 
-
 from smoke.rig.processes import until
 from smoke.rig.terminal import Terminal
 from smoke.rig.tmux import Tmux
@@ -63,16 +62,30 @@ def test_a_viewers_keys_follow_the_program_and_are_restored_on_both_screens(flee
 
 def test_queries_are_answered_once_and_in_order_however_they_are_cut(fleet):
     script = r"""stty raw -echo; printf '\033]11;'; sleep 0.1; printf '?\033'; printf '\\'
-        head -c 25 > keys; printf '\033[?u\033[18t\033[?2026$p\033[c'; exec cat >> keys"""
+        head -c 25 > keys; printf '\033[?u\033[c\033[18t\033[?2026$p'; exec cat >> keys"""
     fleet.spawn("a", ["sh", "-c", script], tty=True)
     keys = fleet.flag("keys")
-    until(lambda: keys.exists() and keys.read_bytes().endswith(b"c"))
+    until(lambda: keys.exists() and keys.read_bytes().endswith(b"y"))
     fleet.kill_manager()
     fleet.start().screen("a")
     fleet.type("a", "!", enter=False)
     assert until(lambda: keys.read_bytes().endswith(b"!") and keys.read_bytes()) == (
-        b"\x1b]11;rgb:0000/0000/0000\x1b\\\x1b[?0u\x1b[8;24;80t\x1b[?2026;2$y\x1b[?62;22c!"
+        b"\x1b]11;rgb:0000/0000/0000\x1b\\\x1b[?0u\x1b[?62;22c\x1b[8;24;80t\x1b[?2026;2$y!"
     )
+
+
+def test_a_program_learns_of_extended_keys_with_no_manager(fleet):
+    script = r"""stty raw -echo; until [ -e go ]; do sleep 0.02; done
+        printf '\033[?u\033]11;?\007\033[c'; exec cat > keys"""
+    fleet.spawn("a", ["sh", "-c", script], tty=True)
+    fleet.kill_manager()
+    fleet.flag("go").touch()
+    keys = fleet.flag("keys")
+    until(lambda: keys.exists() and keys.read_bytes())
+    fleet.start().screen("a")
+    fleet.type("a", "!", enter=False)
+    until(lambda: keys.read_bytes().endswith(b"!"))
+    assert keys.read_bytes() == b"\x1b[?0u\x1b[?62;22c!"
 
 
 def test_the_clipboard_is_written_only_while_allowed_and_attached(fleet):

@@ -63,7 +63,7 @@ MUTANTS = [
     ),
     Mutant(
         "a-question-is-answered-twice",
-        f"{KEEPER}/process_io.py",
+        f"{KEEPER}/queries.py",
         " if offset > questions.answered_to",
         "",
         KEEPERS + "a_question_is_answered_once_however_often_it_is_rendered",
