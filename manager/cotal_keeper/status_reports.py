@@ -32,6 +32,8 @@ class Report(NamedTuple):
     state: str
     kind: str | None = None
     message: str | None = None
+    during: str | None = None
+    """With this key, which is ours and not the protocol's, the record is a caption."""
 
 
 class Title(NamedTuple):
@@ -93,7 +95,8 @@ def _report(body: str) -> Report:
     kind = fields.get("kind") if state in ("blocked", "error") else None
     message = _decoded(fields.get("msg", "")) or _decoded(fields.get("title", ""))
     state = "idle" if state == "done" else state
-    return Report(record, state, kind if kind in _KINDS else None, message or None)
+    during = fields.get("during") if record else None
+    return Report(record, state, kind if kind in _KINDS else None, message or None, during)
 
 
 def _decoded(encoded: str) -> str:

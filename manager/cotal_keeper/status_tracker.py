@@ -6,12 +6,17 @@ as read, so the next keeper has the same status. For that reason nothing here ma
 
 A program has a record for itself, and may have more for parts of its work. A question in any of
 them makes it `blocked`. Otherwise its own record decides.
+
+A hook knows what a question or a failure is about, but not when it ends, and its report may come
+before or after the program's. So it sends a caption: a record with `during=STATE`, which stands in
+for the program's own record while that has this state. A caption goes once the program leaves that
+state or becomes idle, so a hook can never leave an agent looking blocked.
 """
 
 import os
 import re
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -40,7 +45,7 @@ class StatusListener(NamedTuple):
 @dataclass
 class _Reports(Kept):
     unfinished: bytes = b""
-    records: tuple[tuple[str, str, str | None, str | None], ...] = ()
+    records: tuple[tuple[str, str, str | None, str | None, str | None], ...] = ()
     """These are the fields of each `Report` that stands, with the latest last."""
     id: str = ""
     since: float = 0
@@ -60,9 +65,11 @@ class StatusTracker:
         process_key: str,
         titles: Sequence[Sequence[str]],
         listener: StatusListener,
+        messages: Mapping[str, str] | None = None,
     ) -> None:
         self._loop = loop
         self._titles = titles
+        self._messages = messages or {}
         self._listener = listener
         self._kept = state.keep(("reports", process_key), _Reports())
         self._paid_until = 0.0
@@ -114,14 +121,27 @@ class StatusTracker:
         def weight(record: Report) -> tuple[bool, bool, int]:
             return record.state == "blocked", not record.id, _LEAST_URGENT_FIRST.index(record.state)
 
-        return max(reversed(self._records()), key=weight, default=None)
+        records = self._records()
+        plain = [each for each in records if each.during is None]
+        deciding = max(reversed(plain), key=weight, default=None)
+        if deciding is None or deciding.id:
+            return deciding
+        return _captioned(deciding, records)
 
     def _take(self, report: Report) -> None:
         if report.state == "clear":
             below = f"{report.id}/" if report.id else ""
             self._keep([each for each in self._records() if not f"{each.id}/".startswith(below)])
-        else:
-            self._keep([*(each for each in self._records() if each.id != report.id), report])
+            return
+        records = self._records()
+        others = [each for each in records if each.id != report.id]
+        if not report.id:
+            left = {each.state for each in records if not each.id} - {report.state}
+            if report.state == "idle":
+                left = {each.during for each in others if each.during is not None}
+            others = [each for each in others if each.during not in left]
+        message = report.message or self._messages.get(report.id)
+        self._keep([*others, report._replace(message=message)])
 
     def _take_title(self, title: str) -> None:
         """Take the first rule that matches."""
@@ -158,6 +178,20 @@ class StatusTracker:
         if self._kept.owes_answer:
             self._kept.owes_answer = False
             self._listener.on_query()
+
+
+def _captioned(own: Report, records: list[Report]) -> Report:
+    captions = [c for c in records if c.during == own.state and own.kind in (None, c.kind)]
+    if not captions:
+        return own
+    message = captions[0].message
+    if len(captions) > 1:
+        # The program does not say which of its questions it shows, so none may be left out.
+        share = status_reports.MAX_SEQUENCE_BYTES // len(captions)
+        texts = (each.message or "" for each in captions)
+        shortened = (text if len(text) <= share else f"{text[:share]}…" for text in texts)
+        message = f"one of {len(captions)}: {' | '.join(shortened)}"
+    return Report("", captions[0].state, captions[0].kind, message)
 
 
 def _essence(record: Report | None) -> Report | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import NamedTuple
 
 from cotal.models.launch import Launch, Recipe
@@ -22,6 +23,12 @@ class LaunchContext:
     """If it runs as another account, these are its uid, its gid and its groups."""
     folder: LaunchFolder
     """This is new and empty for each lifecycle, and is removed with its seat."""
+    adapter: "Adapter"
+    """Its recipe is the user's, if their own connector names this adapter."""
+
+    @property
+    def is_interactive(self) -> bool:
+        return self.launch.tty and not self.adapter.is_headless(self.launch.command)
 
 
 @dataclass(frozen=True)
@@ -47,11 +54,17 @@ class Adapter:
     prepare: Callable[[LaunchContext], Additions] = lambda context: Additions()
     """Sets the tool up for a launch. It runs in a thread, and may raise `CANNOT_START`."""
     titles: Sequence[TitleRule] = ()
+    messages: Mapping[str, str] | None = None
+    """These are for status records that the tool sends without a message, by the record's id."""
     headless: Sequence[str] = ()
     """With any of these arguments, the tool does one piece of work and exits."""
+    options_with_names: Sequence[str] = ()
+    """The value of each of these is a name, and never one of the `headless` arguments."""
     unknown_session: str | None = None
     """The tool's last output matches this regular expression if it has no `{session}` to resume."""
 
     def is_headless(self, arguments: Sequence[str]) -> bool:
-        every = *self.recipe.command[1:], *self.recipe.start, *arguments
-        return any(argument.partition("=")[0] in self.headless for argument in every)
+        return any(
+            argument.partition("=")[0] in self.headless and before not in self.options_with_names
+            for before, argument in pairwise([*self.recipe.command, *self.recipe.start, *arguments])
+        )

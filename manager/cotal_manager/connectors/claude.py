@@ -1,12 +1,73 @@
-"""Claude Code."""
+"""Claude Code.
+
+Its hooks come as a plugin for this launch. `--settings` could bring them too, but a user's own
+`--settings` would replace that.
+"""
+
+import contextlib
+import json
+import os
+import subprocess
+from pathlib import Path
 
 from cotal.models.launch import Recipe
-from cotal_manager.connectors.adapter import NODE_VARIABLES, Adapter
+from cotal_manager.connectors import user_settings
+from cotal_manager.connectors.adapter import NODE_VARIABLES, Adapter, Additions, LaunchContext
+from cotal_manager.connectors.hooks import claude as hooks
 
 _VARIABLES = (
     "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_BASE_URL", "ANTHROPIC_MODEL",
     "CLAUDE_CODE_OAUTH_TOKEN", "CLAUDE_CONFIG_DIR",
 )  # fmt: skip
+
+
+def _prepare(context: LaunchContext) -> Additions:
+    if context.launch.trust_folder:
+        keys = ["projects", str(_project(context)), "hasTrustDialogAccepted"]
+        user_settings.record_trust(_settings_file(context), keys, True, context.ids)
+    if not context.is_interactive:
+        return Additions()
+    folder = context.folder
+    handlers = [{"hooks": [{"type": "command", "command": folder.hook(hooks), "timeout": 30}]}]
+    plugin = {"name": "cotal-activity", "hooks": dict.fromkeys(hooks.EVENTS, handlers)}
+    folder.write("plugin/.claude-plugin/plugin.json", json.dumps(plugin))
+    return Additions([f"--plugin-dir={folder.path / 'plugin'}"])
+
+
+def _home(context: LaunchContext) -> Path:
+    return Path(context.env.get("HOME") or Path.home())
+
+
+def _settings_file(context: LaunchContext) -> Path:
+    chosen = context.env.get("CLAUDE_CONFIG_DIR")
+    return Path(context.launch.cwd, chosen or _home(context), ".claude.json")
+
+
+def _project(context: LaunchContext) -> Path:
+    """Return the folder that the trust dialog would record: a repository's main checkout.
+
+    With only a subfolder or a worktree trusted, the dialog still shows if it has permission rules.
+    """
+    cwd, ids = Path(context.launch.cwd).resolve(), context.ids
+    with contextlib.suppress(OSError, subprocess.SubprocessError):
+        found = subprocess.check_output(
+            ["git", "rev-parse", "--show-toplevel", "--git-common-dir"],
+            cwd=cwd,
+            env=context.env,
+            user=ids[0] if ids else None,
+            group=ids[1] if ids else None,
+            extra_groups=ids[2:] if ids else None,
+            stdin=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            timeout=user_settings.PATIENCE_S,
+        )
+        top, shared = ((cwd / os.fsdecode(line)).resolve() for line in found.splitlines())
+        project = shared.parent if shared.name == ".git" else top
+        # A home directory may be a repository of dotfiles, and trust covers all that is below it.
+        if not _home(context).resolve().is_relative_to(project):
+            return project
+    return cwd
+
 
 ADAPTER = Adapter(
     Recipe(
@@ -15,6 +76,7 @@ ADAPTER = Adapter(
         resume=["--resume", "{session}"],
         pass_env=[*_VARIABLES, *NODE_VARIABLES],
     ),
+    _prepare,
     unknown_session="No conversation found with session ID: {session}",
     headless=("-p", "--print"),
 )

@@ -1,11 +1,87 @@
-"""Codex."""
+"""Codex. Its set-up is all in `-c` options, which add to the user's settings for one launch."""
 
+import hashlib
+import json
+import os
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+
+import rfc8785
+from pydantic.alias_generators import to_snake
+
+from cotal.access import AGENT_VARIABLES
 from cotal.models.launch import Recipe
-from cotal_manager.connectors.adapter import PROXY_VARIABLES, Adapter
+from cotal_manager.connectors.adapter import PROXY_VARIABLES, Adapter, Additions, LaunchContext
+from cotal_manager.connectors.hooks import codex as hooks
 
 _VARIABLES = (
     "CODEX_HOME", "CODEX_SQLITE_HOME", "CODEX_ACCESS_TOKEN", "CODEX_API_KEY", "OPENAI_API_KEY",
 )  # fmt: skip
+
+_SETS_HOOKS = re.compile(r"(?:-c=?|--config=)?\s*hooks(?:\.(\w+))?\s*=")
+
+
+def _prepare(context: LaunchContext) -> Additions:
+    given = [*context.adapter.recipe.command, *context.launch.command]
+    settings = dict(_shell_settings(context))
+    if context.launch.trust_folder:
+        settings["projects"] = {os.path.realpath(context.launch.cwd): {"trust_level": "trusted"}}
+    if context.is_interactive:
+        settings |= _hook_settings(context.folder.hook(hooks), given)
+    options = [word for key, value in settings.items() for word in ("-c", f"{key}={_toml(value)}")]
+    # The shared daemon would run this agent's commands as the agent that started it. Codex refuses
+    # the flag twice, with `--remote`, and after `exec`.
+    has_chosen = any(word.partition("=")[0] in ("--no-daemon", "--remote") for word in given)
+    if has_chosen or context.adapter.is_headless(()):
+        return Additions(options)
+    return Additions(["--no-daemon", *options])
+
+
+def _shell_settings(context: LaunchContext) -> Iterator[tuple[str, object]]:
+    """Keep `cotal` working as this agent, whatever variables Codex's commands inherit.
+
+    They run in a login shell, whose profile may set PATH anew. Bash reads `BASH_ENV` after that.
+    """
+    folder = shlex.quote(str(context.folder.bin))
+    script = f'case ":$PATH:" in *:{folder}:*) ;; *) PATH=$PATH:{folder} ;; esac\n'
+    if own := context.env.get("BASH_ENV"):
+        script += f". {shlex.quote(own)}\n"
+    yield "shell_environment_policy.set.BASH_ENV", str(context.folder.write("bash_env", script))
+    for name in (*AGENT_VARIABLES, "COTAL_URLS", "NATS_CA"):
+        if name in context.env:
+            yield f"shell_environment_policy.set.{name}", context.env[name]
+
+
+def _hook_settings(command: str, given: Sequence[str]) -> dict[str, object]:
+    """Return our hooks, each with the digest that tells Codex that it has been reviewed.
+
+    The user's files add their hooks to these. But all `-c` options share one list for each event,
+    so an event that the user sets in that way is left to them.
+    """
+    taken = {match[1] for word in given if (match := _SETS_HOOKS.match(word))}
+    if taken & {None, "state"}:
+        return {}
+    settings: dict[str, object] = {}
+    reviewed = {}
+    handler: dict[str, str | int] = {"type": "command", "command": command, "timeout": 30}
+    for event in (event for event in hooks.EVENTS if event not in taken):
+        matcher = {"matcher": hooks.MATCHERS[event]} if event in hooks.MATCHERS else {}
+        settings[f"hooks.{event}"] = [{**matcher, "hooks": [handler]}]
+        name = to_snake(event)
+        identity = rfc8785.dumps(
+            {"event_name": name, **matcher, "hooks": [{**handler, "async": False}]}
+        )
+        digest = f"sha256:{hashlib.sha256(identity).hexdigest()}"
+        reviewed[f"/<session-flags>/config.toml:{name}:0:0"] = {"trusted_hash": digest}
+    return settings | {"hooks.state": reviewed}
+
+
+def _toml(value: object) -> str:
+    """Write a value on one line. TOML differs from JSON here only in its tables, and in DEL."""
+    text = json.dumps(value, ensure_ascii=False, separators=(",", "="))
+    return text.replace("\x7f", "\\u007f")
+
 
 ADAPTER = Adapter(
     Recipe(
@@ -14,6 +90,9 @@ ADAPTER = Adapter(
         resume=["resume", "{session}", "-c", 'tui.resume_cwd="current"'],
         pass_env=[*_VARIABLES, *PROXY_VARIABLES],
     ),
+    _prepare,
+    messages={"startup/trust": "trust this folder"},
     unknown_session="No saved session found with ID {session}",
     headless=("exec", "e", "review"),
+    options_with_names=("-p", "--profile", "-m", "--model", "-C", "--cd", "--add-dir"),
 )

@@ -62,8 +62,9 @@ def test_what_a_tool_writes_under_its_lock_is_kept(tmp_path, monkeypatch):
     lock.mkdir()
 
     def the_tool_finishes(seconds):
-        path.write_text('{"theirs": 1}')
-        lock.rmdir()
+        if lock.exists():
+            path.write_text('{"theirs": 1}')
+            lock.rmdir()
 
     monkeypatch.setattr(settings_editor.time, "sleep", the_tool_finishes)
     settings_editor.set_value(str(path), ["ours"], 2)

@@ -1,6 +1,7 @@
 """Conditions, liveness, memory ceilings and usage; and connectors."""
 
 import os
+import re
 import subprocess
 import sys
 import uuid
@@ -136,8 +137,10 @@ def stand_ins(site):
 
 
 def calls(site, name, count):
+    """Return each call, without the options by which an adapter sets its tool up."""
     path = site.flag(f"{name}.calls")
-    return until(lambda: path.exists() and len(c := path.read_text().splitlines()) >= count and c)
+    until(lambda: path.exists() and path.read_text().count("\n") >= count)
+    return re.sub(r"--plugin-dir=\S+ |--no-daemon .* (?=-m )", "", path.read_text()).splitlines()
 
 
 def test_each_connector_starts_and_resumes_its_tool(stand_ins):

@@ -66,7 +66,8 @@ class Environment:
         ids = program.ids
         folder = self.folders.create(slot.lifecycle_uid, for_other_account=ids is not None)
         path = {"PATH": f"{program.env['PATH']}:{folder.bin}"}
-        additions = adapter.prepare(LaunchContext(slot.launch, program.env | path, ids, folder))
+        context = LaunchContext(slot.launch, program.env | path, ids, folder, adapter)
+        additions = adapter.prepare(context)
         if ids is not None:
             folder.give_to(ids)
         return replace(additions, env=path | dict(additions.env))

@@ -27,6 +27,10 @@ class StandIn(Program):
         self._is_heard = False
         given = self.option("--settings") or "{}"
         self._hooks = (json.loads(given) if given[0] == "{" else read_json(given)).get("hooks", {})
+        for folder in self.options("--plugin-dir"):
+            plugin = read_json(Path(folder, ".claude-plugin/plugin.json"))
+            for event, groups in plugin.get("hooks", {}).items():
+                self._hooks.setdefault(event, []).extend(groups)
 
     def first_conversation(self):
         if session := self.option("--resume"):

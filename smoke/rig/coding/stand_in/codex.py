@@ -113,6 +113,9 @@ class StandIn(Program):
             self._source = None
         self._hook("UserPromptSubmit", prompt=prompt)
 
+    def on_retry(self, error):
+        self._hook("PostModelRequest", error=f"unexpected status {error.status}")
+
     def on_question(self, command):
         self._hook("PermissionRequest", tool_name="Bash", tool_input={"command": command})
         self._report("blocked", kind="permission")
@@ -131,6 +134,7 @@ class StandIn(Program):
         self._report("idle")
 
     def on_failed(self, error):
+        self.on_retry(error)
         self._report("error")
 
     def _hook(self, event, **fields):

@@ -7,6 +7,7 @@ import subprocess
 
 def run(configured, event, session, **fields):
     payload = {"hook_event_name": event, "session_id": session, "cwd": os.getcwd(), **fields}
+    payload["transcript_path"] = f"/transcripts/{session}.jsonl"
     for group in configured.get(event, []):
         for hook in group["hooks"]:
             subprocess.run(

@@ -1,0 +1,22 @@
+"""Claude Code reports its states and questions itself, but not its session or a rate limit."""
+
+from __future__ import annotations
+
+from typing import Any
+
+EVENTS = ("SessionStart", "StopFailure")
+
+
+def reports(event: dict[str, Any]) -> list[dict[str, str]]:
+    if event.get("agent_id"):  # This is a sub-agent's event.
+        return []
+    if event["hook_event_name"] == "SessionStart":
+        return [{"session": event["session_id"]}]
+    if event.get("error") == "rate_limit":
+        caption = {
+            "id": "failure",
+            "during": "error",
+            "msg": event.get("last_assistant_message", ""),
+        }
+        return [{"state": "error", "kind": "rate-limit", **caption}]
+    return []
