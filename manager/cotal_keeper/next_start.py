@@ -86,8 +86,11 @@ class NextStart:
         return config.named_session and self._kept.failed_resumes >= MAX_FAILED_RESUMES
 
     def note_start(self, config: SeatConfig) -> None:
-        self._kept.is_unused = False
-        self._kept.last_words = b"" if config.session and config.session.unknown else None
+        seat, kept, tool = self._seat(), self._kept, config.session
+        if tool and seat.session and not seat.resumed and not self._begins_under_same_id(config):
+            self._services.events.changed_session(seat)
+        kept.is_unused = False
+        kept.last_words = b"" if tool and tool.unknown else None
 
     def note_report(self, session: str) -> None:
         """Take the id that the process has reported. An empty one says that it has no session."""

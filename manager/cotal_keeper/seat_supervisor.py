@@ -216,7 +216,6 @@ class SeatSupervisor:
         finally:
             progress.count_start(config)
         progress.process = process
-        self._next.note_start(config)
         monitor = self._watch(config, process, streams, program.cwd)
         self._change(
             activity=Activity.RUNNING,
@@ -232,6 +231,7 @@ class SeatSupervisor:
             awaits=config.probe.kind if config.probe else None,
         )
         self._services.events.started(self._record.seat)
+        self._next.note_start(config)
         self._log.note_size(progress.size if program.tty else None, is_start=True)
         if pid is None:
             self._exited(ProcessExit(time.time()))

@@ -38,12 +38,9 @@ def start(tool, *flags):
 
 def say(tool, text, name="a"):
     """Take a turn, and return the prompts that the model was shown in it."""
-    idle(tool, name)
-    tool.paste(name, text)
-    turns = tool.model.await_prompt(text).turns
-    tool.sees(name, f"End of turn {len(turns)}.")
-    until(lambda: idle(tool, name).get("sessionId"))
-    return turns
+    tool.site.cotal("prompt", name, text, "--wait")
+    until(lambda: tool.site.agent(name).get("sessionId"))
+    return tool.model.await_prompt(text).turns
 
 
 def crash(tool, name="a"):

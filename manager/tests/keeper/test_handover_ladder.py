@@ -171,7 +171,7 @@ def test_a_report_of_a_session(row, step, when):
     assert '"session":"one"' in next(row.home.seats.iterdir()).read_text()
     tool.crash()
     assert tool.starts(2) == ["begin first", "resume one"]
-    assert row.manager.events("a").count(("session", None)) == 1
+    assert row.manager.events("a").count(("session", None)) == 2
 
 
 @pytest.mark.slow_except(step="settle-session", when="after")

@@ -31,7 +31,7 @@ def test_a_restart_resumes_the_session_that_was_reported_last(tool, manager, nam
     tool.crash()
     assert tool.starts(2) == ["begin first" if named else "begin", "resume two"]
     assert tool.running()["resumed"] is True
-    assert events(manager.home, "session") == ["one", "two"]
+    assert events(manager.home, "session") == [*["first"] * named, "one", "two"]
 
 
 def test_a_tool_that_has_reported_no_session_begins_one(tool):
