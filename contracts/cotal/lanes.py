@@ -3,7 +3,7 @@
 import asyncio
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Unpack
 
 from cotal import commands
@@ -37,6 +37,7 @@ class Lanes(Caller):
         after: Sequence[str] = (),
         window: str | None = None,
         keep_input: bool = False,
+        retries: int | None = None,
         timeout_s: float = DEFAULT_TIMEOUT_S,
         **options: Unpack[LaunchOptions],
     ) -> n.Lane:
@@ -57,17 +58,29 @@ class Lanes(Caller):
             after=after,
             window=window,
             keep_input=keep_input or None,
+            retries=retries,
         )
 
     async def list_lanes(self, *, timeout_s: float = DEFAULT_TIMEOUT_S) -> list[n.Lane]:
         return (await self._send(commands.LIST_LANES, timeout_s)).lanes
 
-    async def await_lane(self, name: str, *, timeout_s: float = MAX_TIMEOUT_S) -> n.Lane:
-        """Wait until the lane has a verdict or is stuck, also through outages, and return it."""
+    async def await_lane(
+        self,
+        name: str,
+        *,
+        timeout_s: float = MAX_TIMEOUT_S,
+        on_progress: Callable[[n.Lane], None] = lambda lane: None,
+    ) -> n.Lane:
+        """Wait until the lane has a verdict or is stuck, also through outages, and return it.
+
+        Until then, `on_progress` gets the lane now and then, and at each new question or attempt.
+        """
         until = time.monotonic() + timeout_s
         known = await self.list_lanes(timeout_s=min(timeout_s, DEFAULT_TIMEOUT_S))
         lane = next((one for one in known if one.name == name), None)
         while (left_s := until - time.monotonic()) > 0:
+            if lane is not None and lane.state not in SETTLED:
+                on_progress(lane)
             try:
                 lane = await self._send(commands.AWAIT_LANE, left_s, name=name)
             except CotalError as error:

@@ -21,6 +21,7 @@ from cotal_keeper.outbox import Outbox
 from cotal_manager.features.history.stream import HistoryStream
 from cotal_manager.features.lanes.git.folder import LaneFolder
 from cotal_manager.features.lanes.git.lfs import LfsServer
+from cotal_manager.features.prompts.delivery import Prompter
 from cotal_manager.main import main
 from cotal_manager.seats.channel import Channel
 from cotal_manager.store.jetstream import JetStreamBucket
@@ -115,6 +116,10 @@ STEPS = {
     "push-branch": _any(LaneFolder, "push"),
     "upload-lfs-objects": (LfsServer, "upload", lambda _, pointers, *__: bool(pointers)),
     "push-base": _any(LaneFolder, "push_base"),
+    "type-brief": (Prompter, "deliver", lambda _, __, ___, text: "This is your brief" in text),
+    "write-briefed": _write("lane.", '"briefed":true'),
+    "write-attempt": _write("lane.", '"attempt":2'),
+    "type-failure": (Prompter, "deliver", lambda _, __, ___, text: "failed its checks" in text),
     "mark-entry": _any(Outbox, "settle"),
     "deliver": _any(HistoryStream, "deliver"),
     "write-cursor": _file("/bookmark.json"),

@@ -7,12 +7,27 @@ from typing import Annotated
 from cotal.commands import MAX_TIMEOUT_S
 from cotal.errors import ExitCode
 from cotal.launching import LaunchOptions
-from cotal.models.lanes import DEFAULT_CHECK_TIMEOUT_MS, Lane, Requirement, State, Verdict
+from cotal.models.lanes import (
+    DEFAULT_CHECK_TIMEOUT_MS,
+    DEFAULT_RETRIES,
+    Lane,
+    Requirement,
+    State,
+    Verdict,
+)
 from cotal.text import printable, quoted
 from cotal_cli import launch_flags as flags
 from cotal_cli.commands.tasks import read_brief
 from cotal_cli.display import diffs, render
-from cotal_cli.invocation import Invocation, argument, as_agent, invalid_flag, option, warn
+from cotal_cli.invocation import (
+    Invocation,
+    argument,
+    as_agent,
+    invalid_flag,
+    option,
+    warn,
+    without_repeats,
+)
 from cotal_cli.progress import warn_if_interrupted
 
 LaneName = Annotated[str, argument("NAME", "The lane's name.")]
@@ -47,13 +62,14 @@ async def add(
         str | None,
         option("--connector NAME", "Run a coding tool, such as claude, with COMMAND as arguments."),
     ] = None,
+    trust_folder: flags.TrustFolder = False,
     base: Annotated[
         str | None,
         option("--base BRANCH", "The branch to start from and merge into, if not the default."),
     ] = None,
     brief: Annotated[
         Path | None,
-        option("--brief FILE", "A file of instructions, which the agent finds at $COTAL_BRIEF."),
+        option("--brief FILE", "Instructions: a coding tool's prompt, and a file at $COTAL_BRIEF."),
     ] = None,
     require: Require = None,
     check: Annotated[
@@ -63,6 +79,13 @@ async def add(
     check_timeout: Annotated[
         str | None,
         option("--check-timeout DURATION", "How long each check may take.  [default: 30m]"),
+    ] = None,
+    retries: Annotated[
+        int | None,
+        option(
+            "--retries N",
+            f"How often a coding tool gets failed work back.  [default: {DEFAULT_RETRIES}]",
+        ),
     ] = None,
     queue: Annotated[str | None, option("--queue QUEUE", "Run the checks in this queue.")] = None,
     after: Annotated[
@@ -85,15 +108,17 @@ async def add(
 ) -> ExitCode:
     """Start an agent on its own git branch, in its own checkout.
 
-    When the agent exits 0, the checks run on its last commit. `cotal lane land` then merges the
-    branch.
+    When a coding tool ends its turn, or a command exits 0, the checks run on its last commit.
+    `cotal lane land` then merges the branch.
 
     Example:
       cotal lane add parser --repo git@example.org:app.git \\
-        --brief parser.md --check 'make test' -- ./agent.sh
+        --connector claude --trust-folder --brief parser.md \\
+        --check 'make test' -- --allowedTools=Bash,Edit,Write
     """
     flags.require_command(command, connector)
     options = LaunchOptions(connector=connector, tty=tty or connector is not None)
+    options["trust_folder"] = trust_folder or None
     options |= flags.environment("/", env, None, None, grace, None, max_memory, None)
     options |= flags.placement(on, label, min_free_memory, None)
     lane = await cli.client.add_lane(
@@ -110,48 +135,69 @@ async def add(
         after=after or (),
         window=window,
         keep_input=keep_input,
+        retries=retries,
         timeout_s=cli.timeout_s,
         **options,
     )
     _show_result(cli, lane, f"on {lane.host}", f"branch {lane.branch}")
-    if connector is not None and not command:
-        prompt = "Do what $COTAL_BRIEF says, commit, and run: cotal lane signal"
-        warn(f"the agent has no prompt yet; to give it one, run: cotal input {name} '{prompt}'")
+    if lane.attempt is None and connector is not None and not command:
+        task = "Do what $COTAL_BRIEF says" if brief else "..."
+        prompt = f"{task}, commit, and run: cotal lane signal"
+        warn(f"the agent has no prompt yet; to give it one, run: cotal prompt {name} '{prompt}'")
+    if lane.attempt is None and retries:
+        warn("--retries has no effect: it needs a --brief, and a --connector that takes prompts")
     return ExitCode.REFUSED if lane.state is State.STUCK and not lane.commit else ExitCode.DONE
 
 
 def _show_result(cli: Invocation, lane: Lane, *facts: str | None) -> None:
+    cli.show(lane.document(), lambda: print(_summary(lane, *facts)))
+
+
+def _summary(lane: Lane, *facts: str | None) -> str:
     word = lane.verdict if lane.state is State.CHECKED else lane.state
-    extra = "; ".join(filter(None, (*facts, lane.blocker)))
-    line = f"{lane.name}: {word}" + f" ({extra})" * bool(extra)
-    cli.show(lane.document(), lambda: print(printable(line)))
+    has_attempt = lane.attempt is not None and lane.state not in (State.WAITING, State.LANDED)
+    attempt = f"attempt {lane.attempt} of {lane.attempts}" if has_attempt else None
+    extra = "; ".join(filter(None, (*facts, attempt, lane.blocker)))
+    return printable(f"{lane.name}: {word}" + f" ({extra})" * bool(extra))
 
 
 @as_agent
 async def board(cli: Invocation) -> None:
     """List the lanes, with their state and what blocks each."""
     lanes = await cli.client.list_lanes(timeout_s=cli.timeout_s)
+    has_attempts = any(lane.attempt for lane in lanes)
     rows = [
         (
             lane.name,
             lane.host,
             lane.state,
             lane.verdict or "-",
+            *[f"{lane.attempt}/{lane.attempts}" if lane.attempt else "-"] * has_attempts,
             f"{lane.window}:{'open' if lane.window_open else 'closed'}" if lane.window else "-",
             lane.blocker or "",
         )
         for lane in lanes
     ]
-    header = ("LANE", "HOST", "STATE", "VERDICT", "WINDOW", "BLOCKER")
+    header = ("LANE", "HOST", "STATE", "VERDICT", *["ATTEMPT"] * has_attempts, "WINDOW", "BLOCKER")
     document = {"lanes": [lane.document() for lane in lanes]}
     cli.show(document, lambda: render.table([header, *rows], 3))
 
 
 @as_agent
 async def wait(cli: Invocation, name: LaneName) -> ExitCode:
-    """Wait for a lane's checks, and exit 0 only if they passed."""
+    """Wait for a lane's checks, and exit 0 only if they passed.
+
+    Meanwhile, a coding tool's questions and further attempts are shown on standard error.
+    """
+    say = without_repeats(lambda line: print(line, file=sys.stderr))
+
+    def report(lane: Lane) -> None:
+        if lane.question or (lane.attempt and lane.blocker):
+            say(_summary(lane))
+
+    timeout_s = cli.given_timeout_s or MAX_TIMEOUT_S
     with warn_if_interrupted():
-        lane = await cli.client.await_lane(name, timeout_s=cli.given_timeout_s or MAX_TIMEOUT_S)
+        lane = await cli.client.await_lane(name, timeout_s=timeout_s, on_progress=report)
     _show_result(cli, lane, lane.commit and f"commit {lane.commit[:12]} on {lane.host}")
     passed = lane.state is State.LANDED or lane.verdict is Verdict.PASSED
     return ExitCode.DONE if passed else ExitCode.REFUSED
@@ -196,7 +242,9 @@ async def signal(
     ] = None,
 ) -> None:
     """Run the checks on a lane's last commit now."""
-    _show_result(cli, await cli.client.signal_lane(name, timeout_s=cli.timeout_s))
+    lane = await cli.client.signal_lane(name, timeout_s=cli.timeout_s)
+    is_put_off = lane.attempt is not None and lane.state is State.WORKING
+    _show_result(cli, lane, "the checks run when its tool's turn ends" if is_put_off else None)
 
 
 @as_agent

@@ -14,6 +14,8 @@ from cotal.text import quoted
 
 MAX_CHECKS = 16
 MAX_DIFF_PATHS = 256
+DEFAULT_RETRIES = 3
+MAX_RETRIES = 20
 DEFAULT_CHECK_TIMEOUT_MS = 30 * 60_000
 
 
@@ -65,7 +67,7 @@ class State(StrEnum):
     LANDING = "landing"
     LANDED = "landed"
     STUCK = "stuck"
-    """The lane could not start, or its agent has ended without success."""
+    """The lane could not start, or its agent has stopped short of work that can be checked."""
 
 
 class Verdict(StrEnum):
@@ -82,6 +84,14 @@ class Check(Wire):
     """This is the id of the job that runs the check."""
     verdict: Verdict | None = None
     detail: str | None = None
+
+
+class Question(Wire):
+    """What a lane's agent is blocked on. The fields are those of its activity."""
+
+    id: str
+    kind: str | None = None
+    text: str | None = None
 
 
 class Lane(Wire):
@@ -104,6 +114,10 @@ class Lane(Wire):
     task: str
     checks: list[Check]
     created_at: Time
+    attempt: Count | None = None
+    """If the lane prompts its tool, this counts from 1 up to `attempts`."""
+    attempts: Count | None = None
+    question: Question | None = None
 
 
 class AddInput(Wire):
@@ -121,6 +135,8 @@ class AddInput(Wire):
     window: Alias | None = None
     keep_input: Literal[True] | None = None
     """If true, a command on pipes keeps its standard input open. Otherwise that is empty."""
+    retries: Annotated[int, Field(ge=0, le=MAX_RETRIES)] | None = None
+    """A coding tool gets its work back this often, or `DEFAULT_RETRIES` times."""
 
 
 class SignalInput(Wire):
@@ -216,5 +232,7 @@ class Probes(Wire):
     branches: list[str] = Field(default_factory=list)
     folder: str
     """This is the folder in which this host keeps its lanes."""
-    unattended: Literal[True] | None = None
-    """If true, this host's release can empty a lane's input, and can prompt a lane's tool."""
+    empties_input: Literal[True] | None = None
+    """This is absent if the host's release cannot give a lane an empty input."""
+    prompts_tool: Literal[True] | None = None
+    """If true, the launch is of a coding tool that waits for prompts, which the host can give."""

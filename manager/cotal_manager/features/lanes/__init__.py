@@ -2,6 +2,7 @@
 
 A lane is made of a task, an agent and one job for each check. A command only writes its request
 into the lane's row. The `controller` on the lane's host then takes the `steps`, which call `git/`.
+`briefing/` prompts a coding tool, and tells when its work is ready for the checks.
 """
 
 from functools import partial
@@ -9,12 +10,14 @@ from functools import partial
 from cotal import commands as contract
 from cotal_manager.feature import Core, Feature
 from cotal_manager.features.jobs.controller import JobController
+from cotal_manager.features.lanes.briefing.briefer import ToolAccess
 from cotal_manager.features.lanes.checks import CheckRunner
 from cotal_manager.features.lanes.commands import LaneCommands
 from cotal_manager.features.lanes.controller import LaneController
 from cotal_manager.features.lanes.doctor import HostDoctor
 from cotal_manager.features.lanes.probes import ToolProber
 from cotal_manager.features.lanes.steps import LaneSteps
+from cotal_manager.features.prompts.delivery import Prompter
 from cotal_manager.features.tasks.writer import TaskWriter
 from cotal_manager.service.responder import Endpoint
 
@@ -23,7 +26,8 @@ def install(core: Core) -> Feature:
     reconciler, time_scale = core.reconciler, core.settings.time_scale
     prober = ToolProber(core.ports.environment, core.home.lanes, time_scale)
     checker = CheckRunner(core.ports, core.use(JobController), time_scale)
-    steps = partial(LaneSteps, reconciler, core.use(TaskWriter), checker, prober)
+    tools = ToolAccess(core.home, core.keeper, core.use(Prompter))
+    steps = partial(LaneSteps, reconciler, core.use(TaskWriter), checker, prober, tools)
     controller = LaneController(reconciler, steps)
     doctor = HostDoctor(reconciler, prober)
     lanes = LaneCommands(reconciler, controller, doctor)
@@ -49,4 +53,5 @@ def install(core: Core) -> Feature:
         sweep=controller.runner.sweep,
         status=controller.runner.status,
         on_retired=controller.on_retired,
+        on_seat_changed=controller.on_seat_changed,
     )

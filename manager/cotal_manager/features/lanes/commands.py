@@ -25,6 +25,7 @@ from cotal_manager.features.agents import selection
 from cotal_manager.features.jobs.queue_table import no_such_queue
 from cotal_manager.features.jobs.rows import QUEUES
 from cotal_manager.features.lanes import views
+from cotal_manager.features.lanes.briefing import rules
 from cotal_manager.features.lanes.controller import LaneController
 from cotal_manager.features.lanes.doctor import HostDoctor
 from cotal_manager.features.lanes.git import diffs
@@ -101,7 +102,8 @@ class LaneCommands:
             task=task,
             asked=asked.get(),
             created_at=now,
-            empty_input=None if request.launch.tty or request.keep_input else found.unattended,
+            empty_input=None if request.launch.tty or request.keep_input else found.empties_input,
+            briefing=rules.first() if found.prompts_tool and _is_owed_brief(request) else None,
         )
         await self._lanes.write(name, row, 0)
         # If the clone takes long, the command answers before it has finished.
@@ -177,17 +179,21 @@ class LaneCommands:
         return Lanes(lanes=[await self._view(row) for row in rows])
 
     async def wait(self, request: Name, agent: Slot | None = None) -> Lane:
-        """Return the lane once it has settled, or as it was last written when time runs out."""
+        """Return the lane once it has settled or has news, or as it is when time runs out."""
         row = await self._row(request.name)
         # The lane's host may be silent, or in a long push.
         with contextlib.suppress(PeerSilent), anyio.move_on_after(_MAX_WAIT_S):
             await self._advance(row)
 
-        async def has_settled() -> bool:
-            return views.state_of(await self._row(request.name)) in SETTLED
+        async def has_news() -> bool:
+            now = await self._row(request.name)
+            if agent and agent.alias == request.name and now.briefing and now.briefing.in_turn:
+                what = f"the checks of {request.name} run when this turn ends"
+                raise CotalError(Code.REFUSED, what, "commit your work, and end the turn")
+            return views.state_of(now) in SETTLED or views.progress(now) != views.progress(row)
 
         with leaving_time_to_answer(_MAX_WAIT_S):
-            await self._changes.poll(_POLL_S, has_settled)
+            await self._changes.poll(_POLL_S, has_news)
         return await self._view(await self._row(request.name))
 
     async def host_for_diff(self, request: DiffInput) -> str | None:
@@ -272,6 +278,11 @@ class LaneCommands:
         _, revision = await self._windows.read(request.name)
         await self._windows.write(request.name, WindowRow(open=request.open), revision)
         return request
+
+
+def _is_owed_brief(request: AddInput) -> bool:
+    brief = (request.brief or "").strip()
+    return bool(brief) and brief not in map(str.strip, request.launch.command)
 
 
 def _landing_is_over_or_in_doubt(lane: LaneRow) -> bool:

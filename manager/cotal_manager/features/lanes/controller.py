@@ -22,6 +22,8 @@ class LaneController:
             "lanes", "tend a lane", self, self._sweep, needs_keeper=True
         )
         self._to_fetch: set[str] = set()
+        self._under_way: set[str] = set()
+        """These are the names of this host's lanes that are not at rest."""
 
     async def advance(self, request: Name) -> Empty:
         """Wait for a pass over the lane that begins after this call. It also fetches the branch."""
@@ -34,6 +36,10 @@ class LaneController:
         if slot.launch.env.get("COTAL_LANE") == slot.alias:
             self.runner.engine.trigger(slot.alias)
 
+    def on_seat_changed(self, alias: str) -> None:
+        if alias in self._under_way:
+            self.runner.engine.trigger(alias)
+
     async def examine(self, key: str) -> Rest | Later:
         fetch = key in self._to_fetch
         self._to_fetch.discard(key)
@@ -41,13 +47,16 @@ class LaneController:
         with self._gate.waiting():
             row, revision = await self._lanes.read(key)
             if isinstance(row, LaneRow) and row.instance == self._ports.instance:
+                self._under_way.add(key)
                 try:
                     delay_s = await self._steps(row, revision).run(fetch=fetch)
-                    return Rest() if delay_s is None else Later(delay_s)
+                    if delay_s is not None:
+                        return Later(delay_s)
                 except Conflict:
                     if fetch:
                         self._to_fetch.add(key)
                     self.runner.engine.trigger(key)
+        self._under_way.discard(key)
         return Rest()
 
     async def _sweep(self, _: AliasListing) -> None:

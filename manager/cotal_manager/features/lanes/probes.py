@@ -48,8 +48,17 @@ class ToolProber:
             default_branch=default,
             branches=branches,
             folder=str(self._folder),
-            unattended=True,
+            empties_input=True,
+            prompts_tool=await self._waits_for_prompts(request.launch) or None,
         )
+
+    async def _waits_for_prompts(self, launch: Launch) -> bool:
+        adapter = await self._environment.adapter(launch)
+        if adapter is None or not launch.tty or launch.prompt is not None:
+            return False
+        arguments = *adapter.recipe.command, *adapter.recipe.start, *launch.command
+        is_told_of_brief = any("COTAL_BRIEF" in argument for argument in arguments)
+        return not (is_told_of_brief or adapter.is_headless(launch.command))
 
     async def _ask(self, wanted: Requirement, launch: Launch) -> Probed:
         try:

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from cotal.models.base import Count, Time
-from cotal.models.lanes import AddInput, Check
+from cotal.models.lanes import DEFAULT_RETRIES, AddInput, Check, Question
 from cotal_manager.lifecycle.rows import Asked, Row, RowPart
 from cotal_manager.store.rows import Store
 from cotal_manager.store.table import TableKind
@@ -19,6 +19,48 @@ class Landing(RowPart):
     checks: list[Check] = Field(default_factory=list)
     pushing: bool = False
     """Once this is set, only the repository can say whether the lane has landed."""
+
+
+class OwedPrompt(RowPart):
+    text: str
+    """This is what the prompt says besides the brief."""
+    setback: str | None = None
+    """If the last turn did not finish, this says why."""
+    not_before: Time | None = None
+    typed_into: str | None = None
+    """This process was given the same text, and began no turn in time. It still may."""
+    obstacle: str | None = None
+    """This says why the prompt cannot be typed, though the tool is not busy."""
+
+
+class Briefing(RowPart):
+    """How far a coding tool has come with the lane's brief. `briefing.rules` changes it."""
+
+    owed: OwedPrompt | None = None
+    prompts: Count = 0
+    """This counts the prompts that were ever owed, and so gives the last one its id."""
+    begun: bool = False
+    """True once any session has had the brief."""
+    briefed: bool = False
+    """True if the tool's present session has had the brief."""
+
+    process: str | None = None
+    """This is the last process of the tool that has reported its activity."""
+    turns: Count = 0
+    """That process had begun this many turns."""
+    in_turn: bool = False
+    halted: str | None = None
+    """If the last turn did not finish and the lane has given up, this says why."""
+    keeper_is_outdated: bool = False
+
+    run: Count | None = None
+    """The fields below count within this run of the agent."""
+    attempt: Count = 1
+    fault: str | None = None
+    """This says what was wrong with the last attempt."""
+    setbacks: Count = 0
+    closed: bool = False
+    """Once the lane has passed or failed, the tool is left to people, and gets no more prompts."""
 
 
 class LaneRow(Row):
@@ -56,6 +98,13 @@ class LaneRow(Row):
     """The uncommitted changes that the checks of `head` leave out."""
     refusal: str | None = None
     """Why the last landing or removal was given up."""
+    briefing: Briefing | None = None
+    """A lane has this from the start if it is to prompt its tool."""
+    question: Question | None = None
+
+    @property
+    def retries(self) -> int:
+        return DEFAULT_RETRIES if self.spec.retries is None else self.spec.retries
 
     @property
     def started(self) -> bool:

@@ -5,6 +5,7 @@ from cotal.models.lanes import ProbeInput, State, Verdict
 from cotal.models.tasks import State as TaskState
 from cotal_manager.features.lanes import probes, views
 from cotal_manager.features.lanes.agent import LaneAgent
+from cotal_manager.features.lanes.briefing.briefer import Briefer, ToolAccess
 from cotal_manager.features.lanes.checks import CheckRunner
 from cotal_manager.features.lanes.git.repository import LaneError, remove
 from cotal_manager.features.lanes.landing import Lander
@@ -28,6 +29,7 @@ class LaneSteps:
         tasks: TaskWriter,
         checker: CheckRunner,
         prober: probes.ToolProber,
+        tools: ToolAccess,
         lane: LaneRow,
         revision: int,
     ) -> None:
@@ -38,6 +40,7 @@ class LaneSteps:
         self._prober = prober
         self._row = OwnRow(self._store, lane, revision)
         self._agent = LaneAgent(self._row, reconciler)
+        self._briefer = Briefer(self._row, self._ports, tools, checker)
         self._lander = Lander(self._row, self._ports, checker)
 
     async def run(self, *, fetch: bool) -> float | None:
@@ -120,6 +123,9 @@ class LaneSteps:
         seen = (await Snapshot.read(self._ports, self._row.name)).seen
         slot = seen.slot if isinstance(seen.slot, Slot) and self._agent.is_ours(seen.slot) else None
         stuck, succeeded = self._agent.how_it_ended(slot, seen.spec)
+        await self._briefer.follow(slot)
+        stuck = stuck or self._briefer.why_stuck(has_exited=succeeded)
+        has_finished = not stuck and (succeeded or self._briefer.has_finished)
         if fetch and self._row.lane.pushed:
             try:
                 await self._row.folder.catch_up()
@@ -129,7 +135,11 @@ class LaneSteps:
             head = await self._row.folder.head()
         except LaneError as error:
             await self._checker.cancel(self._row.lane, self._row.lane.checks)
-            await self._row.update(checks=None, stuck=error.message if stuck or succeeded else None)
+            if has_finished and self._briefer.follows_turns:
+                stuck = await self._briefer.hand_back_fault(error.message)
+            elif stuck or has_finished:
+                stuck = error.message
+            await self._row.update(checks=None, stuck=stuck)
             raise
         await self._drop_stale_checks(head, slot.lifecycle_uid if slot else None)
         blocker = None
@@ -139,7 +149,11 @@ class LaneSteps:
                 await self._row.update(pushed=head)
             except LaneError as error:
                 blocker = error.message
-        await self._check(head, wanted=succeeded)
+        if self._briefer.follows_turns and self._row.lane.checks is None:
+            stuck = await self._begin_tools_checks(head, stuck, has_finished=has_finished)
+        else:
+            await self._begin_checks(head, wanted=has_finished)
+        await self._advance_checks()
         await self._row.update(stuck=stuck, blocker=blocker)
         if self._row.lane.landing is not None:
             await self._land(self._row.lane.landing)
@@ -153,7 +167,25 @@ class LaneSteps:
             cleared = dict.fromkeys(("checks", "caveat", "refusal"))
             await self._row.update(head=head, lifecycle_uid=uid or lane.lifecycle_uid, **cleared)
 
-    async def _check(self, head: str, *, wanted: bool) -> None:
+    async def _begin_tools_checks(
+        self, head: str, stuck: str | None, *, has_finished: bool
+    ) -> str | None:
+        """Begin the checks if the tool's work is all there. Return why the lane is stuck, if so."""
+        lane, folder = self._row.lane, self._row.folder
+        # A turn's end starts the checks anyway, and until then their verdict would mean little.
+        is_signalled = lane.signals > lane.signals_seen and (stuck or not self._briefer.is_at_work)
+        if has_finished or is_signalled:
+            fault = None if await folder.has_work(head) else "the branch has no commit with changes"
+            if not (is_signalled and lane.stuck) and (left := await folder.uncommitted()):
+                fault = f"the checkout has {left}"
+            if fault is None:
+                await self._begin_checks(head, wanted=True)
+            elif has_finished:
+                stuck = await self._briefer.hand_back_fault(fault)
+        await self._row.update(stuck=stuck, signals_seen=lane.signals)
+        return stuck
+
+    async def _begin_checks(self, head: str, *, wanted: bool) -> None:
         lane = self._row.lane
         signalled = lane.signals > lane.signals_seen
         # A signal repeats checks that have not passed. It joins those that are under way.
@@ -163,8 +195,14 @@ class LaneSteps:
             caveat = await self._row.folder.uncommitted()
             await self._row.update(checks=checks, caveat=caveat, signals_seen=lane.signals)
         await self._row.update(signals_seen=lane.signals)
-        if self._row.lane.checks:
-            checks = await self._checker.advance(lane, self._row.lane.checks, merged=False)
+
+    async def _advance_checks(self) -> None:
+        lane = self._row.lane
+        if lane.checks is None or views.verdict_of(lane.checks) is not None:
+            return
+        checks = await self._checker.advance(lane, lane.checks, merged=False)
+        has_failed = views.verdict_of(checks) is Verdict.FAILED
+        if not (has_failed and await self._briefer.hand_back_failure(checks)):
             await self._row.update(checks=checks)
 
     async def _land(self, landing: Landing) -> None:

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from cotal.models.jobs import Outcome, Result
-from cotal.models.lanes import Check, Lane, State, Verdict
-from cotal_manager.features.lanes.rows import LaneRow
+from cotal.models.lanes import Check, Lane, Question, State, Verdict
+from cotal_manager.features.lanes.briefing import texts
+from cotal_manager.features.lanes.rows import Briefing, LaneRow
 
 
 def judged(check: Check, result: Result) -> Check:
@@ -48,11 +49,50 @@ def state_of(row: LaneRow) -> State:
     return State.WORKING if row.started else State.WAITING
 
 
+def progress(row: LaneRow) -> str | None:
+    """Say what the lane's tool waits for, or why it has another attempt."""
+    if row.question is not None:
+        return _how_to_answer(row.spec.name, row.question)
+    if row.briefing is None or state_of(row) is not State.WORKING:
+        return None
+    return _briefing_progress(row.spec.name, row.briefing)
+
+
+def _how_to_answer(name: str, question: Question) -> str:
+    text = f': "{texts.one_line(question.text)}"' if question.text else ""
+    if question.kind == "rate-limit":
+        return f"it is held up by a rate limit{text}; see `cotal attach {name}`"
+    if question.kind == "permission":
+        command = f"cotal answer {name} allow|deny --question {question.id}"
+        return f"it asks for permission{text}; answer with `{command}`"
+    what = "it needs you to sign in" if question.kind == "auth" else "it asks a question"
+    return f"{what}{text}; answer in `cotal attach {name}`"
+
+
+def _briefing_progress(name: str, briefing: Briefing) -> str | None:
+    owed = briefing.owed
+    if briefing.process is None:
+        meanwhile = "until then, the checks run when it exits 0 or on `cotal lane signal`"
+        if briefing.keeper_is_outdated:
+            remedy = f"run `cotal upgrade` and `cotal restart {name}`"
+            return f"its host's keeper is too old to give it the brief, so {remedy}; {meanwhile}"
+        return f"its tool gets the brief once it reports that it is idle; {meanwhile}"
+    if owed and owed.obstacle:
+        return f"its tool cannot be prompted yet: {owed.obstacle}"
+    if owed and owed.setback:
+        when = f" at {owed.not_before:%H:%M:%S} UTC" if owed.not_before else ""
+        return f"{owed.setback}; it is prompted again{when}"
+    if briefing.fault and not briefing.closed:
+        return f"in attempt {briefing.attempt - 1}, {briefing.fault}"
+    return None
+
+
 def lane(row: LaneRow, *, window_open: bool, silent: bool) -> Lane:
     spec, state = row.spec, state_of(row)
     blockers = (
         silent and f"its host, {row.host}, is silent",
         state is State.STUCK and row.stuck,
+        progress(row),
         row.blocker,
         state is State.CHECKED and why_not_passed(row.checks or ()),
         state is State.CHECKED and row.head == row.start and "it has no commit of its own",
@@ -80,4 +120,7 @@ def lane(row: LaneRow, *, window_open: bool, silent: bool) -> Lane:
         task=row.task,
         checks=row.checks or [],
         created_at=row.created_at,
+        attempt=row.briefing.attempt if row.briefing else None,
+        attempts=row.retries + 1 if row.briefing else None,
+        question=None if row.landed else row.question,
     )

@@ -90,6 +90,12 @@ class LaneFolder:
             raise LaneError(f"a {what} is unfinished in {self.work}")
         return await self._work.git("rev-parse", "--verify", "HEAD^{commit}")
 
+    async def has_work(self, head: str) -> bool:
+        """False if `head` changes no file, or has only caught up with the base."""
+        trees = await self._work.git("rev-parse", f"{head}^{{tree}}", f"{_START}^{{tree}}")
+        is_changed = len(set(trees.split())) > 1
+        return is_changed and not await self._work.contains(_tracking(self._lane.base), head)
+
     # Pushing the lane's branch.
 
     def has_pushed(self, head: str) -> bool:

@@ -1,0 +1,63 @@
+"""Lanes of each real tool, with nobody there."""
+
+import os
+import signal
+
+import pytest
+
+from smoke.rig.coding.lanes import CHECK, CUT_SHORT, FAILED, ToolLanes, commits
+
+HEADLESS = {"claude": ["-p"], "codex": ["exec"], "gemini": ["-p"], "opencode": ["run"]}
+
+
+def test_a_lane_repairs_a_failed_check_and_lands(tool):
+    lanes = ToolLanes(tool)
+    brief = f"# Greeting\n\nSee @readme, and then: {commits('greeting')}"
+    tool.model.script(FAILED, commits("fixed"))
+    lanes.give("x", brief, "--check", CHECK)
+    said = tool.site.cotal("lane", "wait", "x").stdout
+    assert said.startswith("x: passed") and "attempt 2 of 4" in said
+    first, second = lanes.prompts()
+    assert brief in first and "the file is missing" in second and brief not in second
+    assert "+++ b/fixed" in lanes.lane("diff", "x")
+    lanes.lane("land", "x")
+    assert lanes.files() == ["fixed", "greeting", "readme"]
+    lanes.lane("rm", "x")
+
+
+def test_a_tool_that_is_killed_in_its_turn_is_told_to_carry_on(tool):
+    lanes = ToolLanes(tool)
+    tool.model.script(CUT_SHORT, commits("second"))
+    lanes.give("x", f"Do both halves. {commits('first')} HOLD")
+    tool.model.await_hold()
+    os.kill(tool.site.agent("x")["pid"], signal.SIGKILL)
+    assert "attempt 1 of 4" in lanes.lane("wait", "x")
+    assert lanes.files("lane/x") == ["first", "readme", "second"]
+    assert "".join(lanes.prompts()).count("Do both halves.") == 1
+
+
+def test_a_question_is_on_the_board_with_the_command_that_answers_it(tool):
+    lanes = ToolLanes(tool)
+    lanes.give("x", "ASK{{touch made && git add made && git commit -m made}}", args=tool.asking)
+    blocker = lanes.shows("x", "asks for permission")["blocker"]
+    tool.site.cotal(*blocker.split("`")[-2].replace("allow|deny", "allow").split()[1:])
+    lanes.lane("wait", "x")
+    assert lanes.files("lane/x") == ["made", "readme"]
+
+
+@pytest.mark.parametrize("as_connector", [True, False], ids=["connector", "on-pipes"])
+def test_a_headless_tool_gets_only_its_own_prompt(tool, as_connector):
+    lanes, prompt = ToolLanes(tool), commits("a")
+    arguments = [*tool.allowing, *HEADLESS[tool.name], prompt]
+    if tool.name == "opencode":
+        arguments = ["run", *tool.allowing, prompt]
+    if as_connector:
+        lanes.give("x", "The brief.", args=arguments)
+    else:
+        secrets = [f"--env={name}" for name in tool.site.env if name.endswith(("_KEY", "_URL"))]
+        trust = ["--skip-trust"] * (tool.name == "gemini")
+        command = tool.name, *trust, *arguments
+        lanes.lane("add", "x", "--repo", str(lanes.path), *secrets, "--", *command)
+    assert "attempt" not in lanes.lane("wait", "x")
+    assert lanes.files("lane/x") == ["a", "readme"], tool.site.output("x")
+    assert len(lanes.prompts()) == 1 and "The brief." not in lanes.prompts()[0]
