@@ -1,0 +1,77 @@
+"""Prompts and answers, with each real tool."""
+
+import pytest
+
+from cotal.models.prompts import MAX_PROMPT_BYTES
+from smoke.features.prompts.test_tools import (  # noqa: F401
+    test_a_persons_draft_or_menu_is_left_alone,
+    test_a_prompt_does_not_answer_and_an_answer_counts_once,
+    test_a_prompt_that_the_tool_put_back_is_not_merged_into_the_next,
+    test_the_first_prompt_outlasts_the_trust_dialog_and_is_not_repeated,
+)
+from smoke.rig.coding.steering import WIDE_LINE
+
+_LONGEST = "".join(f"line {n:04} {'z' * 53}\n" for n in range(1024)).strip() + "."
+
+TEXTS = [
+    "one line",
+    "several\nlines\n\n  and an indented one\n!not a command\n/nor this",
+    "see @README",
+    "see @README.md and go on",
+    "@README",
+    "# a heading",
+    "?",
+    "-x is an option",
+    "/etc/hosts is wrong",
+    "/etc/hosts",
+    "// a comment",
+    "exit the loop early",
+    "a trailing backslash\\",
+    "use $sk",
+    "smile :smi",
+    WIDE_LINE,
+    "long " * 400 + "line",
+    _LONGEST,
+]
+
+
+def arrivals(tool, since):
+    """Return the texts of the newest request that the one before `since` did not have."""
+    before = tool.model.requests[since - 1].turns if since else []
+    return tool.model.requests[-1].turns[len(before) :]
+
+
+def test_each_text_arrives_once_and_unchanged(tool):
+    assert len(_LONGEST.encode()) == MAX_PROMPT_BYTES
+    (tool.folder("a") / "README.md").write_text("The file's own text.\n")
+    tool.spawn("a", "--trust-folder")
+    tabs = "a\ttab" if tool.name != "claude" else "a    tab"
+    changed = {"\ufeff  saved\r\nfile \r\n\r\n": "saved\nfile", "a\ttab": tabs}
+    for given, expected in ({text: text for text in TEXTS} | changed).items():
+        since = len(tool.model.requests)
+        said = tool.site.cotal("prompt", "a", "--wait", "--timeout", "100", "--", given).stderr
+        first, *attached = arrivals(tool, since)
+        if tool.name == "opencode":  # It keeps a blank after a long paste, or a completion's word.
+            first = first.removesuffix(" ")
+        if tool.name == "gemini" and "@" in given:  # It names the file that it has found.
+            first = first.replace("@README.md", "@README", "@README.md" not in given)
+        assert first == expected
+        assert not attached or "@" in given
+        assert ("each tab" in said) == (tool.name == "claude" and "\t" in given)
+
+
+def test_prompts_sent_at_once_each_get_a_turn(tool):
+    tool.spawn("a", "--trust-folder")
+    site, texts = tool.site, [f"prompt {number}" for number in range(4)]
+    sending = [site.begin(site.client.prompt("a", text, wait=True)) for text in texts]
+    assert sorted(each.result(200).turn for each in sending) == [1, 2, 3, 4]
+    assert [sorted(prompts) for prompts in tool.model.conversations()] == [texts]
+
+
+@pytest.mark.parametrize("tool", ["codex", "gemini", "opencode"], indirect=True)
+def test_a_turn_that_fails_says_so_and_the_next_prompt_is_taken(tool):
+    tool.spawn("a", "--trust-folder")
+    assert "error" in tool.site.cotal("prompt", "a", "--wait", "FAIL{{401}}", code=1).stderr
+    tool.model.release()
+    tool.site.cotal("prompt", "a", "--wait", "--timeout", "100", "again")
+    assert tool.model.requests[-1].turns[-1] == "again"
