@@ -23,6 +23,7 @@ from smoke.rig.coding.stand_in.keyboard import (
     Keyboard,
     Paste,
 )
+from smoke.rig.coding.stand_in.looks import LOOKS
 
 
 class Interrupted(Exception):
@@ -82,7 +83,9 @@ class Program:
         self.on_ready()
         while True:
             while not self._queued:
-                self._edit(self.keyboard.next())
+                with self._showing_box():
+                    key = self.keyboard.next()
+                self._edit(key)
             self._submit(self._queued.pop(0))
 
     def run_headless(self):
@@ -148,7 +151,6 @@ class Program:
             if self.box.strip():
                 self._queued.append(self.box.strip())
             self.box = ""
-            self.show("")
         elif key in (ENTER, "\n"):
             self._insert("\n")
         elif key == CTRL_Z:
@@ -164,13 +166,27 @@ class Program:
 
     def _insert(self, text):
         self.box += text
-        self.show(text, end="")
+
+    @contextlib.contextmanager
+    def _showing_box(self):
+        """Draw the end of the box's text with the cursor behind it, and erase it afterwards."""
+        look = LOOKS[self.name]
+        lines = [line[-60:] for line in self.box.split("\n")[-3:]]
+        self.send(look.first_line + f"\r\n{look.further_line}".join(lines))
+        if not self.box:
+            self.send(f"\x1b7{look.placeholder}\x1b8")
+        yield
+        self.send("\x1b[A" * (len(lines) - 1) + "\r\x1b[J")
 
     def takes_enter_as_text(self):
         return False
 
     def _submit(self, text):
-        if text in ("/clear", "/new"):
+        self.show(text)
+        if text == "/model":
+            self.show("Select a model")
+            self.choose()
+        elif text in ("/clear", "/new"):
             self.conversation = self.new_conversation()
             self.clear_screen()
             self.show(self.ready_words)
@@ -230,7 +246,7 @@ class Program:
                 time.sleep(0.1)
 
     def _asks(self, command):
-        self.show(f"$ {command}\n{self.question_words}")
+        self.show(f"$ {command}\n{self.question_words}\n{LOOKS[self.name].choices}")
         self.on_question(command)
         allowed = self.choose()
         self.clear_screen()
