@@ -17,6 +17,7 @@ from smoke.rig import keepers, services
 from smoke.rig.keepers import UID, Manager, kill_one, pair
 from smoke.rig.outcomes import NotMeasured
 from smoke.rig.processes import until
+from smoke.rig.reporter import Reporter
 from smoke.rig.resumable import Resumable
 
 BOTH = ("before", "after")
@@ -246,6 +247,24 @@ def test_input_and_output(row, step, when, tty):
     row.arm(step, when)
     row.check_streams(tty)
     row.await_kill()
+
+
+@pytest.mark.slow_except(step="write-input", when="after", at="enter")
+@pytest.mark.parametrize("at", ["text", "enter"])
+@pytest.mark.parametrize("when", BOTH)
+@pytest.mark.parametrize("step", ["stage-input", "write-input"])
+def test_a_prompt(row, step, when, at):
+    tool = Reporter(row.manager, "idle")
+    if at == "text":
+        row.arm(step, when)
+    tool.send("prompt", b"once", prompt_id="one")()
+    assert tool.stage() == "typing"
+    if at == "enter":
+        row.arm(step, when)
+    tool.await_settled()
+    row.await_kill()
+    tool.becomes("working")
+    assert (tool.stage(), tool.all_keys()) == ("begun", b"once\r")
 
 
 @pytest.mark.slow

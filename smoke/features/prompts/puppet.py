@@ -1,6 +1,7 @@
 """An agent that only notes the keys that it gets. The test reports its status for it."""
 
 import os
+import re
 import sys
 
 from smoke.rig.coding.stand_in.program import status
@@ -9,7 +10,7 @@ from smoke.rig.processes import until
 _PROGRAM = r"""
 import os, sys, tty
 tty.setraw(0)
-os.write(1, b"\x1b[?2004hlistening %s" % os.environ["COTAL_RESTARTS"].encode())
+os.write(1, b"\x1b[?2004hstart %s is %d\n" % (os.environb[b"COTAL_RESTARTS"], os.getpid()))
 with open(sys.argv[1], "ab", buffering=0) as keys:
     while data := os.read(0, 65536):
         keys.write(data)
@@ -22,15 +23,18 @@ def sent(text):
 
 
 class Puppet:
-    def __init__(self, site, name="a", **options):
+    def __init__(self, site, name="a", manager_dies=False, **options):
         self.site, self.name = site, name
         self._keys = site.folder / f"{name}.keys"
-        site.spawn(name, [sys.executable, "-Sc", _PROGRAM, str(self._keys)], tty=True, **options)
+        command = [sys.executable, "-Sc", _PROGRAM, str(self._keys)]
+        spawning = site.send("spawn", name=name, launch=site.launch(command, tty=True, **options))
+        if not manager_dies:
+            spawning.result(120)
         self.await_process(restarts=0)
 
     def await_process(self, restarts):
-        self.pid = self.site.await_agent(self.name, restarts=restarts, state="running")["pid"]
-        until(lambda: f"listening {restarts}" in self.site.screen(self.name))
+        started = re.compile(rf"start {restarts} is (\d+)\n")
+        self.pid = int(until(lambda: started.search(self.site.output(self.name)))[1])
 
     def reports(self, *states, **fields):
         """Write to the terminal as the program would, which needs neither manager nor keeper."""

@@ -3,6 +3,7 @@
 import pytest
 
 from smoke.features.prompts.puppet import Puppet, error_of, sent
+from smoke.rig.hosts import fleet_of
 from smoke.rig.keepers import kill_one
 from smoke.rig.ladder import Row
 from smoke.rig.processes import frozen, kill, until
@@ -163,3 +164,23 @@ def test_a_prompt_that_a_lost_keeper_may_have_typed_is_not_typed_again(site):
     site.start()
     error = error_of(sending)
     assert (error.code, "may have got the prompt" in error.message) == ("unreachable", True)
+
+
+@pytest.mark.slow
+def test_a_prompt_is_sent_from_any_host(sites):
+    here, there = fleet_of(sites, "here", "there")
+    agent = Puppet(there, on="there")
+    agent.reports("idle")
+    sending = here.begin(here.client.prompt("a", "go", wait=True))
+    agent.await_enter()
+    agent.reports("working", "idle")
+    assert (sending.result(60).stage, agent.all_keys()) == ("ended", sent("go"))
+
+
+@pytest.mark.slow
+def test_a_keeper_of_the_last_release_gets_no_prompt(site, release):
+    agent = Puppet(site.start(command=release.manager))
+    site.kill_manager()
+    site.start()
+    assert "keeper is of an earlier release" in site.cotal("prompt", "a", "go", code=1).stderr
+    assert agent.all_keys() == ""

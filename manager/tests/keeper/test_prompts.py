@@ -1,0 +1,99 @@
+"""The keeper's guard on prompts and answers, and the receipts that it keeps."""
+
+import pytest
+
+from cotal_keeper.input_writer import PASTE_END, PASTE_START, rest_of_paste_marks
+from cotal_keeper.protocol import Refused
+from smoke.rig.coding.stand_in.program import status
+from smoke.rig.keepers import kill_one, pair
+from smoke.rig.processes import frozen, until
+from smoke.rig.reporter import Reporter
+
+TEXT = PASTE_START + b"No" + PASTE_END
+
+
+def test_no_enter_follows_the_text_once_a_question_has_opened(manager):
+    tool = Reporter(manager, "idle")
+    tool.send("prompt", TEXT, prompt_id="one")()
+    assert tool.stage() == "typing"
+    tool.becomes("blocked")
+    assert tool.all_keys() == TEXT
+    assert tool.stage() is None
+
+
+def test_no_byte_is_typed_while_a_question_may_be_in_the_unread_output(manager):
+    tool = Reporter(manager, "idle")
+    with frozen(pair(manager.home)["keeper"]):
+        tool.prints("." * 8500 + status(state="blocked"))
+        sent = tool.send("prompt", TEXT, prompt_id="one")
+    sent()
+    assert tool.all_keys() == b""
+
+
+def test_a_paste_that_is_cut_short_is_closed():
+    data = TEXT * 2
+    for written in range(len(data) + 1):
+        pastes = (data[:written] + rest_of_paste_marks(data, written)).split(PASTE_END)
+        assert pastes.pop() == b""
+        assert all(paste.startswith(PASTE_START) and TEXT.startswith(paste) for paste in pastes)
+    assert rest_of_paste_marks(b"plain", 2) == b""
+
+
+def test_a_prompt_that_was_never_read_leaves_no_receipt_and_no_second_copy(manager):
+    tool = Reporter(manager, "idle")
+    tool.send("prompt", TEXT, wait_s=0.05, prompt_id="one")()
+    until(lambda: tool.stage() is None)
+    assert (tool.look()["keyboard"]["unsent"], tool.look()["keyboard"]["settled"]) == (True, False)
+    assert tool.all_keys() == TEXT
+
+
+@pytest.mark.slow
+def test_a_prompt_that_begins_no_turn_is_lost_and_frees_the_keyboard(manager):
+    tool = Reporter(manager, "idle")
+    tool.reads()
+    tool.send("prompt", TEXT, wait_s=5, prompt_id="one")()
+    until(lambda: tool.stage() != "typing")
+    assert tool.look()["receipt"]["detail"] == "it began no turn in 5s"
+    assert not tool.look()["keyboard"]["occupied"]
+
+
+def test_one_prompt_is_followed_at_a_time_and_a_repeat_types_nothing(manager):
+    tool = Reporter(manager, "idle")
+    tool.reads()
+    tool.send("prompt", TEXT, prompt_id="one")()
+    tool.await_settled()
+    kill_one(manager.home, "keeper")
+    assert refusal_of(tool.send("prompt", TEXT, prompt_id="two")) == "busy"
+    tool.becomes("working")
+    tool.status_id = tool.becomes("idle")
+    tool.send("prompt", TEXT, prompt_id="one")()
+    assert (tool.stage(), tool.all_keys()) == ("ended", TEXT + b"\r")
+
+
+def test_a_question_takes_one_answer_however_slow_the_tool_is(manager):
+    tool = Reporter(manager, "blocked")
+    assert refusal_of(tool.send("prompt", TEXT, prompt_id="one")) == "overtaken"
+    tool.send("answer", b"y", input_id="first", enter=False)()
+    tool.await_settled()
+    kill_one(manager.home, "keeper")
+    assert tool.send("answer", b"y", input_id="first", enter=False)()["written"] == 1
+    assert refusal_of(tool.send("answer", b"y", input_id="second", enter=False)) == "answered"
+    assert tool.all_keys() == b"y"
+
+
+def test_the_box_is_cleared_once_and_never_of_a_persons_text(manager):
+    tool = Reporter(manager, "idle")
+    for keys in (None, None, b"mine", b"\r"):
+        if keys:
+            manager.type(keys, keys.hex())()
+        tool.await_settled()
+        tool.send("clear", b"\x03")()
+    assert tool.all_keys() == b"\x03mine\r"
+
+
+def refusal_of(reply):
+    try:
+        reply()
+    except Refused as refusal:
+        return refusal.code
+    return None

@@ -1,0 +1,112 @@
+"""Faults in prompts, answers and the key `prompt`."""
+
+from smoke.mutants.mutant import KEEPER, MANAGER, Mutant
+
+FEATURE = f"{MANAGER}/features/prompts"
+GUARD = "manager/tests/keeper/test_prompts.py::test_"
+RULES = "manager/tests/features/prompts/test_prompt_rules.py::test_"
+PROMPT = "smoke/features/prompts/test_prompt.py::test_"
+ANSWER = "smoke/features/prompts/test_answer.py::test_"
+FIRST = "smoke/features/prompts/test_first_prompt.py::test_"
+TOOLS = "smoke/features/prompts/test_tools.py::test_"
+
+MUTANTS = [
+    Mutant(
+        "a-prompts-enter-reaches-a-question",
+        f"{KEEPER}/input_writer.py",
+        "            raise _StatusChanged",
+        "            pass",
+        GUARD + "no_enter_follows_the_text_once_a_question_has_opened",
+    ),
+    Mutant(
+        "a-prompt-is-typed-before-all-output-is-read",
+        f"{KEEPER}/input_writer.py",
+        "if progress.expects is not None and self._has_unread_output():",
+        "if False:",
+        GUARD + "no_byte_is_typed_while_a_question_may_be_in_the_unread_output",
+    ),
+    Mutant(
+        "a-second-prompt-is-typed-before-the-first-has-begun",
+        f"{KEEPER}/prompts.py",
+        'raise Refused(Refusal.BUSY, "another prompt is being sent to it")',
+        "pass",
+        GUARD + "one_prompt_is_followed_at_a_time_and_a_repeat_types_nothing",
+    ),
+    Mutant(
+        "a-repeated-prompt-is-typed-again",
+        f"{KEEPER}/terminals.py",
+        "if receipt_of(self._state, request.alias, prompt_id) is None:",
+        "if True:",
+        GUARD + "one_prompt_is_followed_at_a_time_and_a_repeat_types_nothing",
+    ),
+    Mutant(
+        "a-question-takes-a-second-answer",
+        f"{KEEPER}/prompts.py",
+        "return question == status_id and not is_void",
+        "return False",
+        GUARD + "a_question_takes_one_answer_however_slow_the_tool_is",
+    ),
+    Mutant(
+        "a-persons-draft-is-cleared",
+        f"{KEEPER}/prompts.py",
+        "if not self._keyboard.cleared and not self._is_drafted():",
+        "if not self._keyboard.cleared:",
+        GUARD + "the_box_is_cleared_once_and_never_of_a_persons_text",
+    ),
+    Mutant(
+        "a-prompt-runs-as-a-shell-command",
+        "contracts/cotal/prompt_text.py",
+        "if effect := _effect(visible):",
+        "if effect := _effect(text):",
+        RULES + "a_text_that_would_do_more_than_prompt_is_refused",
+    ),
+    Mutant(
+        "a-prompt-that-a-lost-keeper-typed-is-sent-again",
+        "contracts/cotal/prompts.py",
+        "if was_replaced and (was_repeated or before.stage is Stage.TYPING):",
+        "if False:",
+        PROMPT + "a_prompt_that_a_lost_keeper_may_have_typed_is_not_typed_again",
+    ),
+    Mutant(
+        "a-prompt-is-added-to-what-the-box-holds",
+        f"{FEATURE}/delivery.py",
+        "if box is Box.EMPTY:",
+        "if True:",
+        TOOLS + "a_prompt_that_the_tool_put_back_is_not_merged_into_the_next[claude]",
+    ),
+    Mutant(
+        "a-prompt-is-typed-into-a-menu",
+        f"{FEATURE}/delivery.py",
+        "if is_unknown and has_drawn and not (keyboard.touched or keyboard.unsent):",
+        "if True:",
+        TOOLS + "a_persons_draft_or_menu_is_left_alone[codex]",
+    ),
+    Mutant(
+        "allow-answers-a-newer-question-than-the-person-saw",
+        "cli/cotal_cli/commands/prompts.py",
+        "question=asked.id if question is None else question",
+        "question=question",
+        ANSWER + "a_person_who_gives_no_id_is_shown_the_question_before_it_is_allowed",
+    ),
+    Mutant(
+        "allow-takes-a-selection-that-was-moved",
+        f"{FEATURE}/answers.py",
+        "if press is not None and press.by_position and keyboard.touched_now:",
+        "if False:",
+        ANSWER + "enter_is_not_pressed_on_a_selection_that_someone_may_have_moved",
+    ),
+    Mutant(
+        "the-first-prompt-is-repeated-at-a-resume",
+        f"{FEATURE}/first_prompt.py",
+        "is_new = row.settled and not seat.resumed and row.process != process",
+        "is_new = row.settled and row.process != process",
+        FIRST + "a_kept_session_does_not_get_it_again_and_a_new_one_does",
+    ),
+    Mutant(
+        "the-first-prompt-is-repeated-after-a-reboot",
+        f"{FEATURE}/first_prompt.py",
+        "if seat.resumed and row.typing_in not in (None, seat.uid):",
+        "if False:",
+        FIRST + "a_first_prompt_whose_receipt_was_lost_in_a_reboot_is_not_repeated",
+    ),
+]
