@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from cotal.models.launch import Launch, Recipe
 from cotal_manager.connectors.folders import LaunchFolder
+from cotal_manager.connectors.keys import Keys
 
 PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy")
 NODE_VARIABLES = (*PROXY_VARIABLES, "NODE_EXTRA_CA_CERTS")
@@ -62,6 +63,7 @@ class Adapter:
     """The value of each of these is a name, and never one of the `headless` arguments."""
     unknown_session: str | None = None
     """The tool's last output matches this regular expression if it has no `{session}` to resume."""
+    keys: Keys | None = None
 
     def is_headless(self, arguments: Sequence[str]) -> bool:
         return any(

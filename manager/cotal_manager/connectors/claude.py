@@ -7,6 +7,7 @@ Its hooks come as a plugin for this launch. `--settings` could bring them too, b
 import contextlib
 import json
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from cotal.models.launch import Recipe
 from cotal_manager.connectors import user_settings
 from cotal_manager.connectors.adapter import NODE_VARIABLES, Adapter, Additions, LaunchContext
 from cotal_manager.connectors.hooks import claude as hooks
+from cotal_manager.connectors.keys import DOWN, ESCAPE, Dialog, InputBox, Keys, Press
 
 _VARIABLES = (
     "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_BASE_URL", "ANTHROPIC_MODEL",
@@ -69,6 +71,20 @@ def _project(context: LaunchContext) -> Path:
     return cwd
 
 
+_KEYS = Keys(
+    InputBox(first=r"\u276f\s(?!\d\. )", further="  "),
+    dialogs=[
+        # To refuse trust is to exit, after which the tool would be restarted and ask again.
+        Dialog(r"^ ?\u276f No, exit\n +Yes, I trust this folder$", Press(DOWN, enter=True), None),
+        Dialog(r"^ ?\u276f Yes, I trust this folder$", Press(enter=True), None),
+        Dialog(r"^ [\u276f ] 1\. Yes$", Press(b"1"), Press(ESCAPE)),
+        Dialog(r"^ [\u276f ] 1\. Yes\b", None, Press(ESCAPE)),
+    ],
+    # It hands a paste of several lines, or a long one, to the model as a quotation.
+    pieces=lambda text: re.findall(r".{1,300}\n?|\n", text),
+    expands_tabs=True,
+)
+
 ADAPTER = Adapter(
     Recipe(
         command=["claude"],
@@ -79,4 +95,5 @@ ADAPTER = Adapter(
     _prepare,
     unknown_session="No conversation found with session ID: {session}",
     headless=("-p", "--print"),
+    keys=_KEYS,
 )

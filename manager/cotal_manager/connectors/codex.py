@@ -14,6 +14,7 @@ from cotal.access import AGENT_VARIABLES
 from cotal.models.launch import Recipe
 from cotal_manager.connectors.adapter import PROXY_VARIABLES, Adapter, Additions, LaunchContext
 from cotal_manager.connectors.hooks import codex as hooks
+from cotal_manager.connectors.keys import ESCAPE, Dialog, InputBox, Keys, Press
 
 _VARIABLES = (
     "CODEX_HOME", "CODEX_SQLITE_HOME", "CODEX_ACCESS_TOKEN", "CODEX_API_KEY", "OPENAI_API_KEY",
@@ -83,6 +84,15 @@ def _toml(value: object) -> str:
     return text.replace("\x7f", "\\u007f")
 
 
+_KEYS = Keys(
+    InputBox(first=r"\u203a (?!\d\. )", further="  "),
+    dialogs=[
+        Dialog(r"^\u203a 1\. Trust and continue$", Press(enter=True), None),
+        Dialog(r"^[\u203a ] 1\. Yes, (proceed|just this once) \(y\)$", Press(b"y"), Press(ESCAPE)),
+        Dialog(r"^[\u203a ] \d\. No\b.* \(esc\)$", None, Press(ESCAPE)),
+    ],
+)
+
 ADAPTER = Adapter(
     Recipe(
         command=["codex"],
@@ -95,4 +105,5 @@ ADAPTER = Adapter(
     unknown_session="No saved session found with ID {session}",
     headless=("exec", "e", "review"),
     options_with_names=("-p", "--profile", "-m", "--model", "-C", "--cd", "--add-dir"),
+    keys=_KEYS,
 )

@@ -10,6 +10,7 @@ from cotal_manager.connectors.adapter import (
     LaunchContext,
     TitleRule,
 )
+from cotal_manager.connectors.keys import ESCAPE, Dialog, InputBox, Keys, Press
 
 _VARIABLES = (
     "GEMINI_API_KEY", "GEMINI_CLI_HOME", "GOOGLE_API_KEY", "GOOGLE_APPLICATION_CREDENTIALS",
@@ -40,6 +41,18 @@ def _prepare(context: LaunchContext) -> Additions:
     return Additions(env=env)
 
 
+_KEYS = Keys(
+    InputBox(first="( |│ )[>*] ", further="( |│ )  ", placeholder="Type your"),
+    dialogs=[
+        # A refusal of trust would be saved for good.
+        Dialog(r"│ [● ] 1\. Trust folder \(", Press(b"1"), None),
+        Dialog(r"│ [● ] 1\. Allow once +│", Press(b"1"), Press(ESCAPE)),
+        Dialog(r"│ [● ] \d\. No\b.* \(esc\)", None, Press(ESCAPE)),
+    ],
+    # It takes a paste of nothing but paths for dropped files, and puts `@` before each.
+    pieces=lambda text: [text[:3], text[3:]] if "/" in text and len(text) > 3 else [text],
+)
+
 ADAPTER = Adapter(
     Recipe(
         command=["gemini"],
@@ -53,4 +66,5 @@ ADAPTER = Adapter(
         'Error resuming session: (No previous sessions|Invalid session identifier "{session}")'
     ),
     titles=_TITLES,
+    keys=_KEYS,
 )

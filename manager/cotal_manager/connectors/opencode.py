@@ -5,6 +5,7 @@ import json
 from cotal.models.launch import Recipe
 from cotal_manager.connectors import plugins
 from cotal_manager.connectors.adapter import NODE_VARIABLES, Adapter, Additions, LaunchContext
+from cotal_manager.connectors.keys import ESCAPE, Dialog, InputBox, Keys, Press
 
 _VARIABLES = (
     "OPENCODE_CONFIG", "OPENCODE_CONFIG_DIR", "OPENCODE_CONFIG_CONTENT",
@@ -24,6 +25,13 @@ def _prepare(context: LaunchContext) -> Additions:
     return Additions(env={"OPENCODE_TUI_CONFIG": str(settings)})
 
 
+_KEYS = Keys(
+    InputBox(first=" *┃  ", further=" *┃  ", placeholder="Ask anything"),
+    dialogs=[
+        Dialog("┃ +Allow once +Allow always", Press(enter=True, by_position=True), Press(ESCAPE)),
+    ],
+)
+
 ADAPTER = Adapter(
     Recipe(
         command=["opencode"],
@@ -33,4 +41,5 @@ ADAPTER = Adapter(
     prepare=_prepare,
     headless=("run",),
     unknown_session="Session not found: {session}",
+    keys=_KEYS,
 )

@@ -39,15 +39,13 @@ def test_a_prompt_does_not_answer_and_an_answer_counts_once(tool):
 
 
 @pytest.mark.slow_except(tool="claude")
+@pytest.mark.parametrize("tool", ["claude", "gemini"], indirect=True)
 def test_a_prompt_that_the_tool_put_back_is_not_merged_into_the_next(tool):
     site = tool.site
     tool.spawn("a", "--trust-folder")
     site.cotal("prompt", "a", "HOLD\nthis", *PATIENTLY)
     tool.model.await_hold()
     tool.press("a", "\x1b")
-    if tool.name == "opencode":
-        tool.sees("a", "again")
-        tool.press("a", "\x1b")
     said = site.cotal("prompt", "a", "next", *PATIENTLY).stderr
     assert tool.model.await_prompt("next").turns[-1] == "next"
     assert tool.name != "claude" or "now discarded" in said

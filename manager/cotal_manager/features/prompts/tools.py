@@ -57,7 +57,7 @@ class Tools:
         if adapter is not None and adapter.is_headless(slot.launch.command):
             what = f"{name} runs its tool headless, so it takes no prompts and asks no questions"
             raise CotalError(Code.REFUSED, what, "give the prompt among its arguments")
-        return Tool(slot, None)
+        return Tool(slot, adapter.keys if adapter else None)
 
     async def screen(self, alias: str) -> Screen:
         async with self.screens.current(alias) as rendering:

@@ -71,7 +71,9 @@ def screen_of(text):
     lines = text.replace("~", "^").split("\n")
     row = next((row for row, line in enumerate(lines) if "^" in line), 0)
     column = max(0, lines[row].find("^"))
-    return Screen([line.replace("^", "").rstrip() for line in lines], row, column, "~" in text, True)
+    return Screen(
+        [line.replace("^", "").rstrip() for line in lines], row, column, "~" in text, True
+    )
 
 
 @pytest.mark.parametrize(

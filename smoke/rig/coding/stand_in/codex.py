@@ -83,7 +83,7 @@ class StandIn(Program):
         self.send(title(Path.cwd().name))
 
     def _ask_for_trust(self):
-        self.show("Trust this folder?")
+        self.show("Trust this folder?\n\u203a 1. Trust and continue")
         self._report("blocked", kind="permission", id="startup/trust")
         while (key := self.keyboard.next()) not in (ENTER, ESCAPE):
             pass

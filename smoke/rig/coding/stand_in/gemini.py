@@ -47,7 +47,7 @@ class StandIn(ObservedProgram):
         trusted = read_json(path)
         if os.getcwd() in trusted or os.environ.get("GEMINI_CLI_TRUST_WORKSPACE") == "true":
             return
-        self.show(_TRUST_QUESTION)
+        self.show(f"{_TRUST_QUESTION}\n│ ● 1. Trust folder ({Path.cwd().name})")
         super().report("blocked", kind="permission", msg=_TRUST_QUESTION)
         if not self.choose():
             sys.exit(0)
