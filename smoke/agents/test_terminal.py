@@ -5,8 +5,10 @@ import time
 import pytest
 
 from smoke.rig.coding.model import PATIENCE_S
+from smoke.rig.coding.tool import READY
 from smoke.rig.processes import frozen, until
 from smoke.rig.terminal import Terminal
+from smoke.rig.tmux import Tmux
 
 SHIFT_ENTER = "\x1b[13;2u"
 
@@ -28,6 +30,19 @@ def test_shift_enter_in_attach_adds_a_line_and_plain_keys_still_work(tool):
     until(lambda: "discarded" not in tool.site.screen("a"))
     user.press("\x1b[93;5u")
     assert user.exit_code() == 0 and user.extended_keys() == (0, 0)
+
+
+def test_shift_enter_works_in_tmux_which_lacks_kittys_keys(tool):
+    tool.spawn("a", "--trust-folder")
+    tool.site.cotal("wait", "a", "--until", "idle", "--timeout", "60")
+    user = Tmux(tool.site, "a")
+    user.sees(READY[tool.name])
+    for keys in (["first"], ["S-Enter", "second"]):
+        user.run("send-keys", *keys)
+        user.sees(keys[-1])
+    tool.site.cotal("input", "a", " line")
+    tool.sees("a", "End of turn 1.")
+    assert tool.model.conversations() == [["first\nsecond line"]]
 
 
 @pytest.mark.parametrize("silent_s", [2.5, 6], ids=["late", "never"])

@@ -1,5 +1,7 @@
 """Extended keys, the clipboard, and the answers to a program's queries."""
 
+import pytest
+
 from smoke.rig.processes import until
 from smoke.rig.terminal import Terminal
 from smoke.rig.tmux import Tmux
@@ -23,17 +25,29 @@ def printer(site, *flags):
 
 
 def test_shift_enter_reaches_a_program_that_asked_before_anyone_attached(fleet):
-    keys = recorder(fleet, r"\033[>4;2mup")
+    keys = recorder(fleet, r"\033[>1uup")
     fleet.kill_manager()
     user = Tmux(fleet.start(), "a")
     user.sees("up")
     user.run("send-keys", "S-Enter")
-    assert until(keys) in (b"\x1b[13;2u", b"\x1b[27;2;13~")
+    assert until(keys) == b"\x1b[13;2u"
     user.run("send-keys", "C-]")
     user.sees("left")
     user.run("send-keys", "S-Enter", "done")
     user.sees("done")
     assert "13" not in user.screen()
+
+
+@pytest.mark.slow_except(request_=r"\033[>1u")
+@pytest.mark.parametrize(
+    ("request_", "expected"), [(r"\033[>1u", b"\x1b[13;2u"), (r"\033[>4;2m", b"\x1b[27;2;13~")]
+)
+def test_xterms_shift_enter_arrives_in_the_form_that_was_asked_for(fleet, request_, expected):
+    keys = recorder(fleet, request_)
+    user = Terminal.cotal(fleet, "attach", "a")
+    until(lambda: user.text() and user.extended_keys()[1])
+    user.press("\x1b[27;2;13~\x1b[27;5;93~")
+    assert (user.exit_code(), until(keys)) == (0, expected)
 
 
 def test_a_viewers_keys_follow_the_program_and_are_restored_on_both_screens(fleet):
@@ -43,7 +57,7 @@ def test_a_viewers_keys_follow_the_program_and_are_restored_on_both_screens(flee
     user.sees("up")
     assert b"\x1b[>" not in user.received and b"\x1b[<" not in user.received
     steps = [
-        (r"\033[>1u\033[>5u", (5, 0)),
+        (r"\033[>1u\033[>5u", (5, 1)),
         (r"\033[?1049h", (0, 0)),
         (r"\033[>7u\033[>4;2m", (7, 2)),
         (r"\033[?1049l\033[<u", (1, 2)),

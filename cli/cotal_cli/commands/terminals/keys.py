@@ -13,6 +13,7 @@ _DETACH = re.compile(
     rb"|\x1b\[27;5;%(key)s~" % {b"key": _KEY, b"control": _CONTROL}
 )
 """Ctrl-] as usual; in kitty's protocol, by its symbol or its place; and with modifyOtherKeys."""
+_MODIFIED_KEY = re.compile(rb"\x1b\[27;([0-9]+);([0-9]+)~")
 _CHANGES_SCREEN = re.compile(rb"\x1b(?:c|\[\?(?:47|104[79])[hl])")
 
 
@@ -27,6 +28,9 @@ class KeyModes:
 
     Each of a terminal's two screens has its own stack of kitty's flags. Ours is one entry on the
     screen that shows, so one pop brings back whatever the user's shell had.
+
+    A program that is told of kitty's protocol asks for no other, but tmux and xterm lack it. So
+    modifyOtherKeys is always asked for with it. A terminal that has both goes by kitty's.
     """
 
     def __init__(self) -> None:
@@ -42,15 +46,20 @@ class KeyModes:
         await rawmode.write(output + _request(wanted))
         self._asked = wanted
 
+    def translate(self, keys: bytes) -> bytes:
+        """Put keys into kitty's form, if that is the only one that the program has asked for."""
+        if self._asked is None or self._asked.modify_other_keys:
+            return keys
+        return _MODIFIED_KEY.sub(rb"\033[\2;\1u", keys)
+
     def undo(self) -> bytes:
         if self._asked is None:
             return b""
-        pop, reset = b"\x1b[<u", b"\x1b[>4m"
-        return pop * bool(self._asked.kitty_flags) + reset * bool(self._asked.modify_other_keys)
+        return b"\x1b[<u" * bool(self._asked.kitty_flags) + b"\x1b[>4m"
 
 
 def _request(keys: ExtendedKeys | None) -> bytes:
     if keys is None:
         return b""
-    push, level = b"\x1b[>%du" % keys.kitty_flags, b"\x1b[>4;%dm" % keys.modify_other_keys
-    return push * bool(keys.kitty_flags) + level * bool(keys.modify_other_keys)
+    push = b"\x1b[>%du" % keys.kitty_flags if keys.kitty_flags else b""
+    return push + b"\x1b[>4;%dm" % (keys.modify_other_keys or 1)

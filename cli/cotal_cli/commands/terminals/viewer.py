@@ -104,7 +104,7 @@ class _Viewer:
             data = await rawmode.read()
             keys, detaches = split_at_detach(data)
             if self._live and not self._read_only and len(self._unsent) < _MAX_UNSENT_BYTES:
-                self._unsent += keys
+                self._unsent += self._key_modes.translate(keys)
             self._detaching = detaches or not data
             self._typed.set()
         self._session_scope.deadline = anyio.current_time() + _LAST_KEYS_WAIT_S
