@@ -72,7 +72,9 @@ class ProcessMonitor:
             partial(services.on_render_due, config.alias),
         )
         listener = StatusListener(self._note_status, on_session, self._accept_reports)
-        self.reports = StatusTracker(loop, state, process_key, config.titles or (), listener)
+        self.reports = StatusTracker(
+            loop, state, process_key, config.titles or (), listener, config.messages
+        )
         self.suspension = SuspensionWatch(services, process_key, self._mark, streams, report)
         self.prompts = PromptTyper(
             loop, state, config.alias, process_key, writer, lambda: self.status, report

@@ -350,6 +350,8 @@ class SeatConfig(_Value):
     """If true, a restart does not follow the links in `cwd` anew, unless the directory has gone."""
     titles: list[list[str]] | None = None
     """Each is a regular expression, and the state and kind that a title which matches reports."""
+    messages: dict[str, str] | None = None
+    """These are for status records that come without a message, by the record's id."""
 
     @classmethod
     def parse(cls, frame: Frame) -> Self:

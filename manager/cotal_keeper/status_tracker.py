@@ -18,6 +18,7 @@ import re
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from cotal_keeper import status_reports
@@ -30,6 +31,8 @@ MAX_RECORDS = 64
 ANNOUNCED_AT_ONCE = 40
 ANNOUNCED_EVERY_S = 0.5
 """A program that keeps changing its status must not flood the manager and the history."""
+NEXT_QUESTION_AFTER_S = 2.0
+"""An answer may also end all queued questions, which the program has this long to report."""
 
 _AT_REST = ("idle", "error")
 _LEAST_URGENT_FIRST = ("idle", "error", "working", "blocked")
@@ -55,6 +58,9 @@ class _Reports(Kept):
     unannounced: bool = False
     has_reported: bool = False
     """A program that sends reports knows better than its title."""
+    answers: int = 0
+    """This many of the queued questions have been answered."""
+    answered_id: str | None = None
 
 
 class StatusTracker:
@@ -78,6 +84,8 @@ class StatusTracker:
             loop.after(0, self._answer)
         if self._kept.unannounced:
             self._announcement = loop.after(0, self._announce)
+        if self._kept.answered_id is not None:
+            loop.after(NEXT_QUESTION_AFTER_S, partial(self._show_next, self._kept.answered_id))
 
     @property
     def status(self) -> ProgramStatus | None:
@@ -108,8 +116,21 @@ class StatusTracker:
                     kept.owes_answer = True
                     self._loop.after(0, self._answer)
 
+    def note_answer(self) -> None:
+        """Prepare for the next queued question, to which the program moves without a report."""
+        kept = self._kept
+        kept.answers += 1
+        if kept.answers < len(_captions(self._records())):
+            kept.answered_id = kept.id
+            self._loop.after(NEXT_QUESTION_AFTER_S, partial(self._show_next, kept.id))
+
+    def _show_next(self, answered_id: str) -> None:
+        if self._kept.answered_id == answered_id:
+            self._renew()
+
     def cancel(self) -> None:
         self._kept.discard()
+        self._kept.answered_id = None
         self._kept.owes_answer = False
         if self._announcement is not None:
             self._announcement.cancel()
@@ -126,7 +147,8 @@ class StatusTracker:
         deciding = max(reversed(plain), key=weight, default=None)
         if deciding is None or deciding.id:
             return deciding
-        return _captioned(deciding, records)
+        captions = _captions(records)
+        return _joined(captions) if captions else deciding
 
     def _take(self, report: Report) -> None:
         if report.state == "clear":
@@ -156,12 +178,17 @@ class StatusTracker:
         after = self._deciding()
         if _essence(before) == _essence(after):
             return
-        kept.id, kept.since = os.urandom(4).hex(), time.time()
+        kept.answers = 0
         if after is None or after.state != "blocked":
             is_working = after is not None and after.state == "working"
             kept.turns += is_working and not kept.in_turn
             kept.in_turn = is_working
-        kept.unannounced = True
+        self._renew()
+
+    def _renew(self) -> None:
+        kept = self._kept
+        kept.id, kept.since = os.urandom(4).hex(), time.time()
+        kept.answered_id, kept.unannounced = None, True
         if self._announcement is None:
             due = self._paid_until - ANNOUNCED_AT_ONCE * ANNOUNCED_EVERY_S
             if due <= time.monotonic():
@@ -180,10 +207,14 @@ class StatusTracker:
             self._listener.on_query()
 
 
-def _captioned(own: Report, records: list[Report]) -> Report:
-    captions = [c for c in records if c.during == own.state and own.kind in (None, c.kind)]
-    if not captions:
-        return own
+def _captions(records: list[Report]) -> list[Report]:
+    """Return the captions that fit the program's own record."""
+    if (own := next((each for each in records if not each.id), None)) is None:
+        return []
+    return [each for each in records if each.during == own.state and own.kind in (None, each.kind)]
+
+
+def _joined(captions: list[Report]) -> Report:
     message = captions[0].message
     if len(captions) > 1:
         # The program does not say which of its questions it shows, so none may be left out.

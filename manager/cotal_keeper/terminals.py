@@ -132,8 +132,10 @@ class TerminalOperations:
             if not keys and not enter:
                 request.answer(process=None, written=0, problem=None)
                 return
-            prompts, question = self._monitor(request).prompts, str(frame["expects"])
-            self._remember(prompts.answer(key, question, keys, _deadline(request), enter=enter))
+            monitor, question = self._monitor(request), str(frame["expects"])
+            deadline = _deadline(request)
+            self._remember(monitor.prompts.answer(key, question, keys, deadline, enter=enter))
+            monitor.reports.note_answer()
         self._answer_once_written(request, self._inputs[key])
 
     def _prompt_note(self, request: Request) -> None:

@@ -63,24 +63,19 @@ def test_the_activity_follows_a_new_folder_a_turn_and_its_questions(tool):
 
 
 @codex
-def test_of_several_open_questions_the_one_on_the_screen_is_always_quoted(tool, monkeypatch):
+def test_queued_questions_are_all_quoted_and_each_takes_an_answer(tool, monkeypatch):
     commands = {"touch one", "touch two", "touch three"}
     calls = [steering.Run(command, escalated=True) for command in commands]
     monkeypatch.setattr(steering, "replies", lambda *_: [calls, [steering.Say("Done.")]])
-    start(tool)
+    folder = start(tool)
     tool.paste("a", "Do three things at once")
-    while commands:
-
-        def all_are_quoted():
-            activity = tool.site.agent("a")["activity"]
-            quoted = activity.get("detail", "").split("approve Bash: ")[1:]
-            return {text.removesuffix(" | ") for text in quoted} == commands and activity
-
-        question = until(all_are_quoted, patience_s=PATIENCE_S)
-        shown = until(lambda: [c for c in commands if f"$ {c}" in tool.site.screen("a")])
-        answer(tool, question, "y")
-        commands.difference_update(shown)
+    until(lambda: becomes(tool, "blocked")["detail"].startswith("one of 3"), patience_s=PATIENCE_S)
+    for _ in commands:
+        question = becomes(tool, "blocked")
+        assert all(command in question["detail"] for command in commands)
+        tool.site.cotal("answer", "a", "allow", "--question", question["id"])
     becomes(tool, "idle")
+    assert all((folder / command.split()[1]).exists() for command in commands)
 
 
 @both

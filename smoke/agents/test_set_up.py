@@ -15,7 +15,8 @@ both = pytest.mark.parametrize("tool", ["claude", "codex"], indirect=True)
 claude = pytest.mark.parametrize("tool", ["claude"], indirect=True)
 codex = pytest.mark.parametrize("tool", ["codex"], indirect=True)
 
-AS_AGENT = "RUN{{cotal task ls && echo works as $COTAL_NAME}}"
+# Codex would try to complete a last word that begins with a dollar sign.
+AS_AGENT = "RUN{{cotal task ls && echo works as $COTAL_NAME }}"
 
 
 def git(tool, *arguments):
@@ -102,7 +103,7 @@ def test_codex_does_not_join_a_daemon_that_runs_already(tool):
 
     until(daemons, "a Codex without the adapter starts the daemon", PATIENCE_S)
     start(tool, args=tool.allowing)
-    tool.paste("a", "RUN{{echo parent $PPID}}")
+    tool.paste("a", "RUN{{echo parent $PPID }}")
     parent = tool.model.await_prompt("parent", results=1).results[0].split()[-1]
     assert psutil.Process(int(parent)).environ()["COTAL_NAME"] == "a"
 
@@ -114,7 +115,7 @@ def test_cotal_works_under_a_strict_policy_for_variables(tool, sandbox):
         config.write('[shell_environment_policy]\ninherit = "core"\nset.OWN = "kept"\n')
         config.write("[sandbox_workspace_write]\nnetwork_access = true\n")
     start(tool, args=["-a", "never", "-s", sandbox, "--no-daemon"])
-    tool.paste("a", AS_AGENT + " RUN{{echo $OWN}}")
+    tool.paste("a", AS_AGENT + " RUN{{echo $OWN }}")
     results = tool.model.await_prompt("cotal", results=2).results
     assert "works as a" in results[0] and "kept" in results[1]
 

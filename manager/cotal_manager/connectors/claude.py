@@ -51,9 +51,9 @@ def _project(context: LaunchContext) -> Path:
     With only a subfolder or a worktree trusted, the dialog still shows if it has permission rules.
     """
     cwd, ids = Path(context.launch.cwd).resolve(), context.ids
-    with contextlib.suppress(OSError, subprocess.SubprocessError):
+    with contextlib.suppress(OSError, ValueError, subprocess.SubprocessError):
         found = subprocess.check_output(
-            ["git", "rev-parse", "--show-toplevel", "--git-common-dir"],
+            ["git", "rev-parse", "--show-toplevel", "--git-dir", "--git-common-dir"],
             cwd=cwd,
             env=context.env,
             user=ids[0] if ids else None,
@@ -63,8 +63,9 @@ def _project(context: LaunchContext) -> Path:
             stderr=subprocess.DEVNULL,
             timeout=user_settings.PATIENCE_S,
         )
-        top, shared = ((cwd / os.fsdecode(line)).resolve() for line in found.splitlines())
-        project = shared.parent if shared.name == ".git" else top
+        project, own, shared = ((cwd / os.fsdecode(line)).resolve() for line in found.splitlines())
+        if own != shared:  # This is a linked worktree, perhaps of a bare repository.
+            project = shared.parent if shared.name == ".git" else shared
         # A home directory may be a repository of dotfiles, and trust covers all that is below it.
         if not _home(context).resolve().is_relative_to(project):
             return project

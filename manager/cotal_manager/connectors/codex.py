@@ -47,7 +47,7 @@ def _shell_settings(context: LaunchContext) -> Iterator[tuple[str, object]]:
     folder = shlex.quote(str(context.folder.bin))
     script = f'case ":$PATH:" in *:{folder}:*) ;; *) PATH=$PATH:{folder} ;; esac\n'
     if own := context.env.get("BASH_ENV"):
-        script += f". {shlex.quote(own)}\n"
+        script += f"[ ! -e {shlex.quote(own)} ] || . {shlex.quote(own)}\n"
     yield "shell_environment_policy.set.BASH_ENV", str(context.folder.write("bash_env", script))
     for name in (*AGENT_VARIABLES, "COTAL_URLS", "NATS_CA"):
         if name in context.env:

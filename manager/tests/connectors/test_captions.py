@@ -4,7 +4,7 @@ import pytest
 
 from cotal_manager.connectors.hooks import claude, codex
 from cotal_manager.connectors.hooks.run import sequence
-from manager.tests.keeper.test_status import Terminal, osc
+from smoke.rig.status import Terminal, osc
 
 IDLE, WORKING, FAILED = osc("state=idle"), osc("state=working"), osc("state=error")
 BLOCKED = osc("state=blocked:kind=permission")
@@ -47,13 +47,37 @@ def test_a_question_of_another_kind_does_not_take_the_text():
     assert status(asks("rm a"), osc("state=blocked:kind=question")) == ("blocked", "question", None)
 
 
-def test_queued_questions_are_all_quoted_and_the_id_changes_as_each_ends():
-    terminal = Terminal()
-    _, _, detail = terminal.given(WORKING + asks("rm a") + asks("rm b") + BLOCKED)
+def test_a_record_without_a_message_gets_the_adapters():
+    terminal = Terminal(messages={"startup/trust": "trust?"})
+    assert terminal.given(osc("state=blocked:id=startup/trust")) == ("blocked", None, "trust?")
+
+
+def test_queued_questions_are_all_quoted():
+    _, _, detail = status(WORKING, asks("rm a"), asks("rm b"), BLOCKED)
     assert detail == "one of 2: approve Bash: rm a | approve Bash: rm b"
-    before = terminal.status.id
-    assert terminal.given(asks("rm b", "PostToolUse"))[2] == "approve Bash: rm a"
-    assert terminal.status.id != before
+
+
+def ids_after_answers(terminal, count, meanwhile=b""):
+    for _ in range(count):
+        terminal.tracker.note_answer()
+        terminal.given(meanwhile)
+        while terminal.timers:
+            terminal.timers.pop()()
+        yield terminal.status.id
+
+
+@pytest.mark.parametrize("queued", [1, 3])
+def test_there_is_one_id_for_each_queued_question_and_no_more(queued):
+    terminal = Terminal()
+    terminal.given(b"".join(asks(f"rm {number}") for number in range(queued)) + BLOCKED)
+    assert len({terminal.status.id, *ids_after_answers(terminal, 4)}) == queued
+
+
+def test_an_answer_that_ends_the_turn_leaves_no_next_question():
+    terminal = Terminal()
+    terminal.given(asks("rm a") + asks("rm b") + BLOCKED)
+    list(ids_after_answers(terminal, 1, meanwhile=IDLE))
+    assert [each.state for each in terminal.heard][-2:] == ["blocked", "idle"]
 
 
 def test_a_rate_limit_blocks_between_attempts_and_is_the_cause_of_the_last_failure():

@@ -7,47 +7,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cotal_keeper import status_reports, status_tracker
-from cotal_keeper.status_tracker import StatusListener, StatusTracker
 from smoke.rig.keepers import kill_one
 from smoke.rig.processes import until
+from smoke.rig.status import Terminal, osc
 
 TITLES = [["^Ready", "idle", ""], ["^Action", "blocked", "permission"], ["", "clear", ""]]
 
 
-def osc(*bodies):
-    return "".join(f"\x1b]7501;{body}\x1b\\" for body in bodies).encode()
-
-
 def b64(text):
     return base64.b64encode(text.encode()).decode()
-
-
-class Terminal:
-    """A tracker, with a loop whose timers are run by hand, and a state that saves nothing."""
-
-    def __init__(self, titles=()):
-        self.heard, self.sessions, self.timers = [], [], []
-        listener = StatusListener(
-            lambda: self.heard.append(self.status), self.sessions.append, lambda: None
-        )
-        self.tracker = StatusTracker(self, self, "process", titles, listener)
-
-    def at(self, _, callback):
-        self.timers.append(callback)
-        return callback
-
-    after = at
-
-    def keep(self, _, kept):
-        return kept
-
-    @property
-    def status(self):
-        return self.tracker.status
-
-    def given(self, data):
-        self.tracker.feed(data)
-        return self.status and (self.status.state, self.status.kind, self.status.detail)
 
 
 IDLE, WORKING = ("idle", None, None), ("working", None, None)

@@ -84,6 +84,13 @@ MUTANTS = [
         TRACKER,
         "if len(captions) > 1:",
         "if False:",
-        CAPTIONS + "queued_questions_are_all_quoted_and_the_id_changes_as_each_ends",
+        CAPTIONS + "queued_questions_are_all_quoted",
+    ),
+    Mutant(
+        "the-last-question-takes-a-second-answer",
+        TRACKER,
+        "if kept.answers < len(_captions(self._records())):",
+        "if True:",
+        CAPTIONS + "there_is_one_id_for_each_queued_question_and_no_more",
     ),
 ]

@@ -5,7 +5,7 @@ nor whether a failed request will be tried again. So these reports are captions,
 during the state that Codex itself reports.
 
 Codex may queue several questions, and says neither which is shown nor when the next one is. Each
-therefore has a caption of its own, until its call has ended.
+therefore has a caption of its own, and the keeper quotes them all.
 """
 
 from __future__ import annotations

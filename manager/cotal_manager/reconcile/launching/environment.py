@@ -31,6 +31,7 @@ class Programs(NamedTuple):
     first: ProcessConfig
     commands: CommandLines | None
     titles: Sequence[TitleRule] = ()
+    messages: Mapping[str, str] | None = None
 
 
 class Environment:
@@ -60,7 +61,7 @@ class Environment:
         additions = await _in_thread(self._set_up, adapter, slot, program)
         commands = command_lines(adapter, slot, [*additions.arguments, *slot.launch.command])
         first = replace(program, argv=commands.start, env=program.env | dict(additions.env))
-        return Programs(first, commands, adapter.titles)
+        return Programs(first, commands, adapter.titles, adapter.messages)
 
     def _set_up(self, adapter: Adapter, slot: Slot, program: ProcessConfig) -> Additions:
         ids = program.ids

@@ -35,7 +35,7 @@ def seat_config(
     slot: Slot, programs: Programs, *, must_start: bool, resumes: bool = False
 ) -> SeatConfig:
     launch, limit = slot.launch, slot.launch.restart_limit
-    program, commands, titles = programs
+    program, commands, titles, messages = programs
     patterns = {
         ConditionKind.WAITING: launch.waiting_when,
         ConditionKind.BLOCKED: launch.blocked_when,
@@ -67,6 +67,7 @@ def seat_config(
         named_session=commands is not None and commands.is_named,
         session=commands.by_id if commands else None,
         titles=[list(rule) for rule in titles] or None,
+        messages=dict(messages) if messages else None,
         full_screen=launch.connector is not None,
         deadline_s=slot.job.deadline_ms / 1000 if slot.job and slot.job.deadline_ms else None,
     )
