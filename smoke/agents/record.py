@@ -19,8 +19,8 @@ from smoke.rig.tools import ROOT
 
 QUIET_S = 1.5
 
-# It is as long as the scratch folder's path, so that nothing moves on the screen.
-_SHOWN_FOLDER = "/home/someone/source"
+# It is as long as the random end of the scratch folder's name, so nothing moves on the screen.
+_FIXED_NAME = "recorded"
 
 
 class Recorder:
@@ -53,8 +53,9 @@ class Recorder:
         self._take_output()
         header = {"version": 2, "width": recordings.COLUMNS, "height": recordings.ROWS}
         lines = (json.dumps(line, ensure_ascii=False) for line in [header, *self._events])
-        text = "\n".join(lines).replace(str(self._tool.site.folder), _SHOWN_FOLDER) + "\n"
-        for private in (self._tool.site.folder.name, str(ROOT), str((ROOT / ".cache").resolve())):
+        random_name = self._tool.site.folder.name[-len(_FIXED_NAME) :]
+        text = "\n".join(lines).replace(random_name, _FIXED_NAME) + "\n"
+        for private in (str(ROOT), str((ROOT / ".cache").resolve())):
             assert private not in text, f"the recording shows {private}"
         recordings.path(self._tool.name).write_bytes(gzip.compress(text.encode(), mtime=0))
 
@@ -71,6 +72,7 @@ class Recorder:
 
 def record(tool):
     recorder = Recorder(tool)
+    tool.model.pause_s = 0.1
 
     def step(name):
         recorder.await_quiet()

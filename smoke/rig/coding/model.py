@@ -9,6 +9,7 @@ Claude and Gemini forget a prompt that got no answer, so the next one begins a s
 import contextlib
 import json
 import threading
+import time
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -52,6 +53,8 @@ class Model:
         """The requests that belong to turns. Those for a title and the like are left out."""
         self.holding = []
         """The gate at which each reply is held now."""
+        self.pause_s = 0
+        """The model takes this long over each line. With none, a tool draws only the last ones."""
         self._changed = threading.Condition()
         self._released = set()
         self._closed = False
@@ -137,6 +140,7 @@ class Model:
             if isinstance(step, steering.Hold):
                 self._wait_at(step.gate)
             else:
+                time.sleep(self.pause_s)
                 yield step
 
     def _wait_at(self, gate):
