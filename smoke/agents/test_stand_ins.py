@@ -17,6 +17,7 @@ def play(tool):
     def rests(state="idle"):
         tool.site.cotal("wait", "a", "--until", state, "--timeout", str(PATIENCE_S))
 
+    log = tool.site.home.agent_log("a")
     folder = tool.start_by_hand("a")
     rests()
     tool.paste("a", "Two\nlines HOLD")
@@ -38,6 +39,7 @@ def play(tool):
     tool.press_until_closed("a", QUESTIONS[tool.name], "\x1b")
     rests()
 
+    before_clearing = log.stat().st_size
     left = tool.site.agent("a")["sessionId"]
     tool.paste("a", "/new" if tool.name == "opencode" else "/clear")
     if tool.name == "codex":  # It names its new session only at the next prompt.
@@ -45,7 +47,11 @@ def play(tool):
     else:
         until(lambda: tool.site.agent("a").get("sessionId") != left, "it has left", PATIENCE_S)
     rests()
-    tool.paste("a", "Afresh")
+    tool.paste("a", "Afresh HOLD{{afresh}}")
+    tool.model.await_hold("afresh")
+    rests("working")
+    after_clearing = log.stat().st_size
+    tool.model.release("afresh")
     tool.sees("a", "End of turn 1.")
     rests()
 
@@ -56,9 +62,11 @@ def play(tool):
     tool.sees("a", "End of turn 2.")
     rests()
 
-    found, _ = scan(tool.site.home.agent_log("a").read_bytes())
-    sessions = without_repeats(each.id for each in found if isinstance(each, Session))
-    # Whether a plugin catches the moment between two screens, and clears its status, is chance.
+    output = log.read_bytes()
+    sessions = without_repeats(each.id for each in scan(output)[0] if isinstance(each, Session))
+    # Two things are chance: whether Claude is seen working at `/clear`, and whether a plugin
+    # catches the moment between two screens, when it clears its status.
+    found, _ = scan(output[:before_clearing] + output[after_clearing:])
     reports = [each for each in found if isinstance(each, Report) and each.state != "clear"]
     return {
         "reports": without_repeats((each.state, each.kind, each.message) for each in reports),
