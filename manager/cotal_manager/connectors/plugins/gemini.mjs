@@ -1,12 +1,14 @@
-// Node loads this into Gemini CLI, where it reports what the interface shows. It only reads.
+// Node loads this into Gemini CLI, where it reports what the interface shows.
 //
-// Gemini has no other way to tell us. Its title says "Ready" at the trust and login dialogs, no hook
-// fires for a dialog or an interrupted turn, and only root can give it hooks for one launch.
+// Gemini has no other way to tell us. Its title says "Ready" at the trust and login dialogs, no
+// hook fires for those, and only root can give it hooks for one launch.
 //
 // The interface is a React tree, near whose top a few contexts hold all of its state. This finds
 // the tree as React makes it, and reads those contexts after each change. They are no public
 // interface, so `idle` needs every sign of readiness to be there, and any other shape means that
 // the status is not known.
+import childProcess from "node:child_process";
+import { syncBuiltinESMExports } from "node:module";
 import { isMainThread } from "node:worker_threads";
 import { kindOfFailure, openReporter } from "./reporter.mjs";
 
@@ -40,8 +42,7 @@ const DIALOGS = [
 // A launcher such as npx may come first, and must pass this file on.
 if (isMainThread && /\/gemini(\.m?js)?$|\/gemini-cli\//.test(process.argv[1])) {
   keepToGemini();
-  const reporter = openReporter();
-  if (reporter) onFirstTree((root) => watch(root, reporter));
+  onFirstTree(watch);
 }
 
 /** Have Gemini's own relaunch load this file, but not the programs that it runs, or a sandbox. */
@@ -54,7 +55,7 @@ function keepToGemini() {
   process.execArgv.push(`--import=${import.meta.url}`);
 }
 
-/** React sets `containerInfo` on each root that it makes. The setter removes itself at the first. */
+/** React sets `containerInfo` on each root that it makes. The first one removes this setter. */
 function onFirstTree(found) {
   Object.defineProperty(Object.prototype, "containerInfo", {
     configurable: true,
@@ -67,7 +68,10 @@ function onFirstTree(found) {
 }
 
 /** React commits a change by setting the root's `current`. */
-function watch(root, reporter) {
+function watch(root) {
+  const reporter = openReporter();
+  if (!reporter) return;
+  watchEditors(reporter);
   const turns = new Turns();
   let tree;
   let due = null;
@@ -92,6 +96,21 @@ function watch(root, reporter) {
       due ??= setImmediate(look);
     },
   });
+}
+
+/** Gemini stays in raw mode, and does nothing at all, while an editor has its terminal. */
+function watchEditors(reporter) {
+  const { spawnSync } = childProcess;
+  childProcess.spawnSync = (...given) => {
+    if (given.at(-1)?.stdio !== "inherit") return spawnSync(...given);
+    reporter.hasKeyboard(false);
+    try {
+      return spawnSync(...given);
+    } finally {
+      reporter.hasKeyboard(true);
+    }
+  };
+  syncBuiltinESMExports();
 }
 
 /** Return the configuration, and the contexts of the interface, its quota and its input as one. */

@@ -5,6 +5,8 @@
 import { kindOfFailure, openReporter } from "./reporter.mjs";
 
 const WORKING = { state: "working" };
+// A retry carries no HTTP status, only the provider's words.
+const RATE_LIMIT = /rate.?limit|too many requests|usage limit|quota/i;
 
 export default { id: "cotal", tui };
 
@@ -50,31 +52,38 @@ class Sessions {
 
   constructor(api) {
     this.#api = api;
-    api.event.on("session.status", ({ properties: { sessionID, status } }) => {
-      // Between two retries the status is "busy". The limit stands until the model answers.
-      if (status.type !== "busy") this.#limits.delete(sessionID);
-      if (status.type === "retry" && isRateLimit(status)) this.#limits.set(sessionID, status.message);
-      if (status.type === "idle") return void this.#running.delete(sessionID);
-      if (!this.#running.has(sessionID)) this.begun.add(sessionID);
-      this.#running.add(sessionID);
-      this.failures.delete(sessionID);
-    });
-    api.event.on("message.part.updated", ({ properties: { part } }) => {
-      this.#limits.delete(part.sessionID);
-    });
-    api.event.on("session.error", ({ properties: { sessionID, error } }) => {
+    const on = (name, take) => api.event.on(name, ({ properties }) => take(properties));
+    on("session.status", ({ sessionID, status }) => this.#takeStatus(sessionID, status));
+    on("message.part.updated", ({ part }) => this.#limits.delete(part.sessionID));
+    on("permission.asked", ({ sessionID }) => this.#askers.add(sessionID));
+    on("question.asked", ({ sessionID }) => this.#askers.add(sessionID));
+    on("session.error", ({ sessionID, error }) => {
       if (error?.name !== "MessageAbortedError") this.failures.set(sessionID, error);
     });
-    for (const name of ["permission.asked", "question.asked"]) {
-      api.event.on(name, ({ properties }) => this.#askers.add(properties.sessionID));
+  }
+
+  #takeStatus(id, { type, message }) {
+    // Between two retries the status is "busy", so a limit stands until the model answers.
+    if (type !== "busy") this.#limits.delete(id);
+    if (type === "retry" && RATE_LIMIT.test(message)) this.#limits.set(id, message);
+    if (type === "idle") {
+      this.#running.delete(id);
+      return;
     }
+    if (!this.#running.has(id) && this.rootOf(id) === id) this.begun.add(id);
+    this.#running.add(id);
+    this.failures.delete(id);
   }
 
   /** Return the id of the session on the screen. A sub-agent's counts as its parent's. */
   shown() {
     const { name, params } = this.#api.route.current;
     const id = name === "session" ? this.rootOf(params.sessionID) : undefined;
-    if (id) this.#own.add(id);
+    if (!id) return undefined;
+    this.#own.add(id);
+    // After `opencode attach`, a session can be in a turn of which no event has told.
+    const status = this.#api.state.session.status(id);
+    if (status && status.type !== "idle") this.#running.add(id);
     return id;
   }
 
@@ -95,6 +104,9 @@ class Sessions {
   /** Return the open requests, in the order in which opencode shows them. */
   requests() {
     const { permission, question } = this.#api.state.session;
+    for (const id of this.#askers) {
+      if (permission(id).length + question(id).length === 0) this.#askers.delete(id);
+    }
     const ids = this.#amongOwn(this.#askers).sort();
     return [...ids.flatMap((id) => permission(id)), ...ids.flatMap((id) => question(id))];
   }
@@ -114,8 +126,8 @@ function statusOf(api, sessions, shown) {
   const viewed = api.route.current.params?.sessionID;
   const requests = sessions.requests();
   // A session shows its own requests and its sub-agents'. A sub-agent's session shows none.
-  const parentOf = (id) => api.state.session.get(id).parentID ?? id;
-  const onScreen = requests.find(({ sessionID }) => viewed === shown && parentOf(sessionID) === shown);
+  const placeOf = ({ sessionID }) => api.state.session.get(sessionID).parentID ?? sessionID;
+  const onScreen = requests.find((request) => viewed === shown && placeOf(request) === shown);
   if (onScreen) {
     return blocked(onScreen.permission ? "permission" : "question", textOf(onScreen), onScreen.id);
   }
@@ -138,11 +150,6 @@ function statusOf(api, sessions, shown) {
 function textOf({ permission, metadata, patterns, questions }) {
   if (!permission) return questions.map(({ question }) => question).join("\n");
   return `${permission}: ${metadata?.command ?? metadata?.filepath ?? patterns.join(", ")}`;
-}
-
-/** A retry carries no HTTP status, only the provider's words. */
-function isRateLimit({ message }) {
-  return /rate.?limit|too many requests|usage limit|quota/i.test(message);
 }
 
 function failed(error) {

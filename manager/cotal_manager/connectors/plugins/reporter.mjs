@@ -7,26 +7,43 @@ import fs from "node:fs";
 // The keeper drops a sequence of more than 4096 bytes, and base64 adds a third.
 const MAX_TEXT_BYTES = 2048;
 
-/** Return a reporter, or null unless this process is the one that draws on the agent's terminal. */
+/** Return a reporter, or null unless this process draws on the agent's terminal. */
 export function openReporter() {
-  const path = process.env.COTAL_TTY;
-  if (!path || fs.statSync(path, { throwIfNoEntry: false })?.rdev !== fs.fstatSync(1).rdev) {
-    return null;
+  let terminal;
+  try {
+    const path = process.env.COTAL_TTY;
+    if (fs.statSync(path).rdev !== fs.fstatSync(1).rdev) return null;
+    // Standard output will not do: the tools capture it, and may make it non-blocking.
+    terminal = fs.openSync(path, fs.constants.O_WRONLY | fs.constants.O_NOCTTY);
+  } catch {
+    return null; // An older keeper names no terminal.
   }
-  // Standard output will not do: the tools capture it, and may make it non-blocking.
-  const terminal = fs.openSync(path, fs.constants.O_WRONLY | fs.constants.O_NOCTTY);
-  return new Reporter((text) => fs.writeFileSync(terminal, text));
+  const reporter = new Reporter(terminal);
+  // A tool that leaves raw mode has lent its terminal, and draws nothing until it has it back.
+  const { setRawMode } = process.stdin;
+  process.stdin.setRawMode = function (isRaw) {
+    reporter.hasKeyboard(isRaw);
+    return setRawMode.call(this, isRaw);
+  };
+  return reporter;
+}
+
+/** Return the kind of failure that an HTTP status stands for, if any. */
+export function kindOfFailure(httpStatus) {
+  return { 401: "auth", 429: "rate-limit" }[httpStatus];
 }
 
 class Reporter {
-  #write;
-  #status;
+  #terminal;
+  #hasKeyboard = true;
+  #status = null;
+  #sent;
   #session = "";
   #question = null;
   #questions = 0;
 
-  constructor(write) {
-    this.#write = write;
+  constructor(terminal) {
+    this.#terminal = terminal;
   }
 
   /** An empty id says that the conversation was left, and that the next has no id yet. */
@@ -37,9 +54,19 @@ class Reporter {
   }
 
   status(status) {
+    this.#status = status;
+    this.#send(this.#hasKeyboard || status?.state === "working" ? status : null);
+  }
+
+  hasKeyboard(has) {
+    this.#hasKeyboard = has;
+    this.status(this.#status);
+  }
+
+  #send(status) {
     const whole = JSON.stringify(status);
-    if (whole === this.#status) return;
-    this.#status = whole;
+    if (whole === this.#sent) return;
+    this.#sent = whole;
     // Each question is a record of its own. The last one goes only once its successor stands.
     const answered = this.#question ? record({ state: "clear" }, this.#question) : "";
     this.#question = status?.state === "blocked" ? `question/${++this.#questions}` : null;
@@ -48,6 +75,14 @@ class Reporter {
       this.#write(turn + record(status, this.#question) + answered);
     } else {
       this.#write(status ? record(status) + answered : record({ state: "clear" }));
+    }
+  }
+
+  #write(text) {
+    try {
+      fs.writeFileSync(this.#terminal, text);
+    } catch {
+      // The terminal is gone, and the tool must be left to end in its own way.
     }
   }
 }
@@ -65,9 +100,4 @@ function shortened(text) {
 
 function base64(text) {
   return Buffer.from(text).toString("base64");
-}
-
-/** Return the kind of failure that an HTTP status stands for, if any. */
-export function kindOfFailure(httpStatus) {
-  return { 401: "auth", 429: "rate-limit" }[httpStatus];
 }
