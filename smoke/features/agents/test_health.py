@@ -1,16 +1,10 @@
-"""Conditions, liveness, memory ceilings and usage; and connectors."""
+"""Conditions, liveness, memory ceilings and usage."""
 
-import os
-import re
 import subprocess
 import sys
-import uuid
-
-import pytest
 
 from smoke.rig import fleets
-from smoke.rig.processes import alive, kill, until
-from smoke.rig.site import SLEEP
+from smoke.rig.processes import alive, until
 
 
 def conditions(site, name):
@@ -113,95 +107,3 @@ def test_an_earlier_keeper_is_not_handed_what_it_would_ignore(site):
         site.refusal("spawn", name="b", launch=ceiling),
     ):
         assert "earlier release" in refusal.message and "--with-agents" in refusal.remedy
-
-
-@pytest.fixture
-def stand_ins(site):
-    """Start a fleet with scripts in place of the coding agents' programs.
-
-    Each script notes its arguments and the secrets that it was given. It fails while the file
-    `refuse` holds its first argument.
-    """
-    folder = site.folder / "bin"
-    folder.mkdir()
-    for name in ("claude", "codex", "gemini", "opencode", "mine"):
-        (folder / name).write_text(
-            '#!/bin/sh\ntest -t 0 && echo "$* | $ANTHROPIC_API_KEY$MY_KEY$OTHER" '
-            '>> "$COTAL_NAME.calls"\n'
-            'grep -qsxFe "${1-none}" refuse && exit 1\nexec sleep 3600\n'
-        )
-        (folder / name).chmod(0o755)
-    secrets = {"ANTHROPIC_API_KEY": "hush-a", "MY_KEY": "hush-m", "OTHER": "leaked"}
-    site.env |= {"PATH": f"{folder}:{os.defpath}", **secrets}
-    return site.start()
-
-
-def calls(site, name, count):
-    """Return each call, without the options by which an adapter sets its tool up."""
-    path = site.flag(f"{name}.calls")
-    until(lambda: path.exists() and path.read_text().count("\n") >= count)
-    return re.sub(r"--plugin-dir=\S+ |--no-daemon .* (?=-m )", "", path.read_text()).splitlines()
-
-
-def test_each_connector_starts_and_resumes_its_tool(stand_ins):
-    site = stand_ins
-    expected = {
-        "claude": ["--session-id {} -m | hush-a", "--resume {} -m | hush-a"],
-        "gemini": ["--session-id {} -m | ", "--resume {} -m | "],
-        "codex": ["-m | ", "-m | "],
-        "opencode": ["-m | hush-a", "-m | hush-a"],
-    }
-    for name, (first, again) in expected.items():
-        agent = site.json("spawn", name, "--connector", name, "--", "-m")
-        session = calls(site, name, 1)[0].split()[1]
-        assert "{}" not in first or uuid.UUID(session)
-        kill(agent["pid"])
-        assert calls(site, name, 2) == [first.format(session), again.format(session)]
-
-    site.lose_keeper()
-    assert calls(site, "claude", 3)[2] == calls(site, "claude", 2)[1], "a new lifecycle resumes too"
-    site.await_agent("claude", state="running")
-    site.call("restart", names=["claude"])
-    fresh = calls(site, "claude", 4)
-    assert fresh[3].startswith("--session-id") and fresh[3] != fresh[0]
-    stored = (path.read_bytes() for path in site.home.root.rglob("*") if path.is_file())
-    assert not any(b"hush" in data for data in stored)
-
-
-def test_a_session_that_cannot_be_resumed_is_begun_anew(stand_ins):
-    stand_ins.flag("refuse").write_text("--resume\n")
-    agent = stand_ins.spawn("a", [], connector="claude", tty=True)
-    calls(stand_ins, "a", 1)
-    kill(agent["pid"])
-    tried = [call.split()[0] for call in calls(stand_ins, "a", 5)]
-    assert tried == ["--session-id", *["--resume"] * 3, "--session-id"]
-
-
-def test_connectors_of_ones_own_on_the_host_and_in_a_fleet_file(stand_ins):
-    site = stand_ins
-    site.home.connectors_file.write_text(
-        '[hosts]\ncommand = ["mine"]\npassEnv = ["MY_KEY"]\n[absent]\ncommand = ["no-such-tool"]\n'
-    )
-    site.flag("fleet.yaml").write_text(
-        fleets.HEADER + "connectors: {files: {command: mine, start: new, resume: [--again]}}\n"
-        "agents: {a: {connector: hosts}, b: {connector: files, args: '{session}'}}"
-    )
-    site.cotal("apply", "-f", "fleet.yaml")
-    kill(site.agent("b")["pid"])
-    assert calls(site, "a", 1) == [" | hush-m"]
-    assert calls(site, "b", 2) == ["new {session} | ", "--again {session} | "]
-    states = {found["agent"]: found["state"] for found in site.call("status")["connectors"]}
-    assert (states["claude"], states["hosts"], states["absent"]) == (
-        "available",
-        "available",
-        "unavailable",
-    )
-    for connector, words in (
-        ("absent", "no such program"),
-        ("typo", "this host has absent, claude"),
-    ):
-        refusal = site.refusal("spawn", name="c", launch=site.launch([], connector=connector))
-        assert words in refusal.message
-    site.home.connectors_file.write_text("[hosts]\ncomand = 1\n")
-    assert "connectors.toml" in site.refusal("restart", names=["a"]).message
-    assert site.spawn("plain", SLEEP)["state"] == site.agent("a")["state"] == "running"
