@@ -69,6 +69,7 @@ def test_generated_streams_look_as_they_do_in_xterm_js(first):
     assert differences(cases) == {}
 
 
+@pytest.mark.slow_except(name="gemini")
 @pytest.mark.parametrize("name", NAMES)
 def test_a_coding_tools_session_looks_as_it_does_in_xterm_js(name):
     pieces = [b""]

@@ -24,6 +24,7 @@ def printer(site, *flags):
     until(lambda: "up" in site.screen("a"))
 
 
+@pytest.mark.slow
 def test_shift_enter_reaches_a_program_that_asked_before_anyone_attached(fleet):
     keys = recorder(fleet, r"\033[>1uup")
     fleet.kill_manager()
@@ -74,6 +75,7 @@ def test_a_viewers_keys_follow_the_program_and_are_restored_on_both_screens(flee
     assert b"\x1b[>" not in onlooker.received
 
 
+@pytest.mark.slow
 def test_queries_are_answered_once_and_in_order_however_they_are_cut(fleet):
     script = r"""stty raw -echo; printf '\033]11;'; sleep 0.1; printf '?\033'; printf '\\'
         head -c 25 > keys; printf '\033[?u\033[c\033[18t\033[?2026$p'; exec cat >> keys"""
@@ -119,6 +121,7 @@ def test_the_clipboard_is_written_only_while_allowed_and_attached(fleet):
         assert viewer.received.count(b"]52") == viewer.received.count(b"]52;c;aGVsbG8=\x07") == 1
 
 
+@pytest.mark.slow
 def test_allowing_the_clipboard_needs_no_new_process(fleet):
     def apply(allowed):
         script = 'stty -echo; echo up; while read -r line; do printf \\"$line\\"; done'

@@ -1,7 +1,10 @@
 """The rows that have scrolled off: in a viewer's own terminal, and in `cotal screen`."""
 
+import base64
+
 import pytest
 
+from cotal.models.terminals import Size
 from smoke.rig.processes import frozen, until
 from smoke.rig.terminal import Terminal
 from smoke.rig.tmux import Tmux
@@ -47,6 +50,15 @@ def test_screen_gives_a_bounded_scrollback_that_outlives_the_manager(fleet):
     assert fleet.start().cotal("screen", "a", "--scrollback").stdout == before
     assert "scrollback" not in fleet.json("screen", "a")
 
+    # A viewer from before there was scrollback passes no token for it, and gets no rows.
+    size = Size(rows=24, columns=80)
+    first = fleet.begin(fleet.client.watch("a", size)).result()
+    second = fleet.begin(fleet.client.watch("a", size, first.position, first.scrollback)).result()
+    assert [b"<2000>" in base64.b64decode(frame.base64) for frame in (first, second)] == [
+        False,
+        True,
+    ]
+
 
 def test_a_viewer_gets_each_row_once_across_a_restart_of_the_manager(fleet):
     agent = Counter(fleet, "-" * 60)
@@ -83,6 +95,7 @@ def test_a_viewer_gets_each_row_once_however_it_is_resized(fleet, printed):
         assert "".join(user.everything().split()) == "mineup" + "".join(agent.lines()), size
 
 
+@pytest.mark.slow
 def test_an_onlooker_of_another_size_gets_the_rows_too(fleet):
     agent = Counter(fleet)
     agent.prints(40)

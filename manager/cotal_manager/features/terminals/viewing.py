@@ -113,6 +113,8 @@ def _update(
     viewer = request.size.rows, request.size.columns
     had = _rows_had(request.scrollback, process)
     count = emulator.grid.scrollback.count
+    if request.scrollback is not None and had is None:
+        output = None  # Only a redraw can bring the earlier rows.
     if output == b"":
         data, count = b"", count if had is None else had
     elif output is not None and rendering.size == viewer and _can_relay(output):
