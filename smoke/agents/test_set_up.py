@@ -7,6 +7,7 @@ import subprocess
 import psutil
 import pytest
 
+import cotal
 from smoke.agents.watching import becomes, session, start
 from smoke.rig.coding.model import PATIENCE_S
 from smoke.rig.processes import until
@@ -118,6 +119,14 @@ def test_cotal_works_under_a_strict_policy_for_variables(tool, sandbox):
     tool.paste("a", AS_AGENT + " RUN{{echo $OWN }}")
     results = tool.model.await_prompt("cotal", results=2).results
     assert "works as a" in results[0] and "kept" in results[1]
+
+
+@codex
+def test_in_a_sandbox_without_a_network_cotal_is_found_but_reaches_nobody(tool):
+    start(tool)
+    tool.paste("a", "RUN{{cotal --version}} RUN{{cotal task ls --timeout 2s || echo cut off}}")
+    results = tool.model.await_prompt("cotal", results=2).results
+    assert f"cotal {cotal.__version__}" in results[0] and "cut off" in results[1]
 
 
 def marking(path):

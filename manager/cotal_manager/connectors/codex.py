@@ -49,6 +49,9 @@ def _shell_settings(context: LaunchContext) -> Iterator[tuple[str, object]]:
     if own := context.env.get("BASH_ENV"):
         script += f"[ ! -e {shlex.quote(own)} ] || . {shlex.quote(own)}\n"
     yield "shell_environment_policy.set.BASH_ENV", str(context.folder.write("bash_env", script))
+    # In a sandbox without a network, a first-level bash believes that rshd has started it, and
+    # skips that file.
+    yield "shell_environment_policy.set.SHLVL", "1"
     for name in (*AGENT_VARIABLES, "COTAL_URLS", "NATS_CA"):
         if name in context.env:
             yield f"shell_environment_policy.set.{name}", context.env[name]

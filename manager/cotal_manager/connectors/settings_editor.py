@@ -115,13 +115,23 @@ def _replace(path: str, data: bytes, before: os.stat_result | None) -> None:
             file.write(data)
             file.flush()
             if before is not None:
-                os.fchown(file.fileno(), before.st_uid, before.st_gid)
-                os.fchmod(file.fileno(), stat.S_IMODE(before.st_mode))
+                _copy_rights(before, file.fileno())
             os.fsync(file.fileno())
         os.replace(draft, path)
     finally:
         with contextlib.suppress(FileNotFoundError):
             os.unlink(draft)
+
+
+def _copy_rights(before: os.stat_result, fd: int) -> None:
+    mode = stat.S_IMODE(before.st_mode)
+    try:
+        os.fchown(fd, before.st_uid, before.st_gid)
+    except PermissionError:
+        if before.st_uid != os.geteuid():
+            raise Unusable("it belongs to another account") from None
+        mode &= ~stat.S_IRWXG  # We are not in its group, and ours must not gain that one's rights.
+    os.fchmod(fd, mode)
 
 
 def main() -> None:

@@ -80,6 +80,10 @@ def test_the_file_is_changed_with_the_rights_of_the_agents_account(tmp_path):
         new, link, roots = Path(home, "tool/new.json"), Path(home, "link"), tmp_path / "roots.json"
         assert refusal(new, ids) == ""
         assert new.stat().st_uid == new.parent.stat().st_uid == ids[0]
+        new.write_text("{}")
+        new.chmod(0o660)
+        os.chown(new, ids[0], 0)
+        assert refusal(new, ids) == "" and new.stat().st_mode & 0o777 == 0o600
         roots.write_text("{}")
         link.symlink_to(roots)
         assert refusal(link, ids) and roots.read_text() == "{}"
