@@ -126,7 +126,8 @@ class NextStart:
         seat, kept, events = self._seat(), self._kept, self._services.events
         failed = bool(seat.resumed and last_exit.code and last_exit.cause is None)
         is_unknown = failed and self._says_unknown(config)
-        counts = failed and was_short and not is_unknown
+        never_resumed = was_short or kept.last_words is not None
+        counts = failed and never_resumed and not is_unknown
         kept.failed_resumes = kept.failed_resumes + 1 if counts else 0
         if is_unknown:
             events.gave_up_session(seat, f"the tool has no saved session {seat.session}")

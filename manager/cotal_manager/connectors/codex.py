@@ -105,7 +105,11 @@ ADAPTER = Adapter(
     ),
     _prepare,
     messages={"startup/trust": "trust this folder"},
-    unknown_session="No saved session found with ID {session}",
+    # The later two are for a session that is in Codex's index, but whose file is gone or blank.
+    unknown_session=(
+        "No saved session found with ID {session}"
+        r"|no rollout found for thread id {session}|{session}\.jsonl is empty"
+    ),
     headless=("exec", "e", "review"),
     options_with_names=("-p", "--profile", "-m", "--model", "-C", "--cd", "--add-dir"),
     keys=_KEYS,

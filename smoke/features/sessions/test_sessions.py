@@ -39,6 +39,21 @@ def apply(site, **keys):
     site.cotal("apply", "-f", "fleet.yaml")
 
 
+@pytest.mark.slow_except(tool="gemini")
+def test_each_tool_begins_anew_if_it_has_saved_nothing_and_resumes_once_it_has(tool):
+    site = tool.site
+    tool.spawn("a", "--trust-folder")
+    for prompt in ("one", "two"):
+        site.cotal("wait", "a", "--until", "idle")
+        pid = site.agent("a")["pid"]
+        kill(pid)
+        until(lambda pid=pid: site.agent("a").get("pid") != pid)
+        site.cotal("prompt", "a", prompt, "--wait")
+    assert tool.model.conversations() == [["one", "two"]]
+    were_named = tool.name in ("claude", "gemini")
+    until(lambda: site.kinds("a").count("session-given-up") == were_named)
+
+
 def test_a_session_reported_with_no_manager_is_resumed_after_a_reboot(site):
     spawn(site.start())
     site.type("a", "until [ -e go ]; do sleep 0.01; done; touch saved.one; report one")
