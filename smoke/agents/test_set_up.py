@@ -8,6 +8,7 @@ import psutil
 import pytest
 
 import cotal
+from cotal_keeper import procfs
 from smoke.agents.watching import becomes, session, start
 from smoke.rig.coding.model import PATIENCE_S
 from smoke.rig.processes import until
@@ -98,9 +99,7 @@ def test_codex_does_not_join_a_daemon_that_runs_already(tool):
 
     def daemons():
         children = psutil.Process().children(recursive=True)
-        return [
-            child for child in children if "app-server" in child.as_dict(["cmdline"])["cmdline"]
-        ]
+        return [child for child in children if "app-server" in procfs.arguments_of(child.pid)]
 
     until(daemons, "a Codex without the adapter starts the daemon", PATIENCE_S)
     start(tool, args=tool.allowing)
