@@ -10,7 +10,7 @@ from cotal.caller import Caller, checked
 from cotal.commands import DEFAULT_TIMEOUT_S, MAX_TIMEOUT_S
 from cotal.errors import Code, CotalError, is_passing
 from cotal.models.activity import ENDED
-from cotal.models.agents import Activity, ActivityState, Agent
+from cotal.models.agents import Activity, ActivityState, Agent, State
 from cotal.models.prompts import Answered, Choice, Prompted, PromptInput, Stage
 from cotal.text import format_duration, printable
 
@@ -39,14 +39,15 @@ class Prompts(Caller):
         latest = await self.call(
             commands.PROMPT, request, timeout_s=min(timeout_s, DEFAULT_TIMEOUT_S)
         )
-        is_first = True
+        is_first, in_doubt = True, False
         while not _is_done(latest, wait):
             left_s = deadline - time.monotonic()
             if left_s <= 0 and not is_first:
-                raise _timed_out(latest, timeout_s)
+                raise _timed_out(latest, timeout_s, in_doubt)
             next_request = _following(request, latest, left_s)
             reply, was_repeated = await self._insist(next_request, latest, deadline)
-            _check_remembered(latest, reply, was_repeated)
+            in_doubt |= was_repeated or latest.stage is Stage.TYPING
+            in_doubt = _is_still_in_doubt(latest, reply, in_doubt)
             latest, is_first = reply, False
             on_progress(latest)
         return latest
@@ -163,25 +164,30 @@ def _is_done(latest: Prompted, wait: bool) -> bool:
     return False
 
 
-def _check_remembered(before: Prompted, reply: Prompted, was_repeated: bool) -> None:
-    """Raise if the prompt may have gone to a lifecycle whose keeper has been lost since."""
-    if reply.stage is not Stage.WAITING:
-        return
-    name, look = reply.name, f"see `cotal screen {reply.name}` before you send it again"
+def _is_still_in_doubt(before: Prompted, reply: Prompted, in_doubt: bool) -> bool:
+    """Return True if the prompt may have been typed, though there is no receipt. Raise if for good.
+
+    A keeper that was lost has taken its receipts and its lifecycles with it. So the lack of a
+    receipt proves something only while the same lifecycle still runs.
+    """
+    name, agent, lifecycle = reply.name, reply.agent, before.agent.lifecycle_uid
+    if reply.stage is not Stage.WAITING or lifecycle is None:
+        return False
+    look = f"see `cotal screen {name}` before you send it again"
     if before.stage.began_a_turn:
         what = f"{name} took the prompt, but its turn was cut short: its process was lost"
         raise CotalError(Code.FAILED, what, look)
-    lifecycle = before.agent.lifecycle_uid
-    was_replaced = lifecycle is not None and reply.agent.lifecycle_uid != lifecycle
-    if was_replaced and (was_repeated or before.stage is Stage.TYPING):
-        what = f"{name} may have got the prompt before its process was replaced"
+    if in_doubt and (agent.lifecycle_uid != lifecycle or agent.state in ENDED):
+        what = f"{name} may have got the prompt before its process ended"
         raise CotalError(Code.UNREACHABLE, what, look)
+    return in_doubt and agent.state is not State.RUNNING
 
 
-def _timed_out(latest: Prompted, timeout_s: float) -> CotalError:
+def _timed_out(latest: Prompted, timeout_s: float, in_doubt: bool) -> CotalError:
     name, after = latest.name, f"after {format_duration(timeout_s)}"
+    unsent = "may not have been sent" if in_doubt else "was not sent"
     what = {
-        Stage.WAITING: f"the prompt was not sent to {name} {after}: {latest.detail}",
+        Stage.WAITING: f"the prompt {unsent} to {name} {after}: {latest.detail}",
         Stage.TYPING: f"the prompt is being typed into {name}, which has begun no turn {after}",
         Stage.BEGUN: f"{name} took the prompt, and is still working {after}",
     }[latest.stage]

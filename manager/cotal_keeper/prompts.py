@@ -45,6 +45,7 @@ class _Prompt(Kept):
     id: str | None = None
     """This is None unless a prompt is being followed."""
     status_id: str = ""
+    after_error: bool = False
     turn: int = 0
     length: int = 0
     within_s: float = 0
@@ -128,14 +129,14 @@ class PromptTyper:
             return
         keyboard.pressed_at, keyboard.touched, keyboard.cleared = time.monotonic(), True, False
         keyboard.touched_in = status.id if status else None
-        if status is None or status.state == "blocked":
-            return
         keys = _SPECIAL_KEY.sub(b"", keys)
         *sent, rest = _SENDS_OR_DISCARDS.split(keys)
-        if _TEXT.search(keys):
+        if status is not None and _TEXT.search(keys):
             keyboard.drafted_in = status.turns
         if sent or _TEXT.search(rest):
-            keyboard.unsent = keyboard.draft_unsent = _TEXT.search(rest) is not None
+            keyboard.draft_unsent = _TEXT.search(rest) is not None
+            if status is None or status.state != "blocked":  # A question takes keys without Enter.
+                keyboard.unsent = keyboard.draft_unsent
 
     def prompt(
         self, prompt_id: str, status_id: str, keys: bytes, within_s: float, warning: str | None
@@ -144,7 +145,7 @@ class PromptTyper:
         status, prompt, keyboard = self._check_free(status_id), self._prompt, self._keyboard
         prompt.id, prompt.status_id, prompt.turn = prompt_id, status_id, status.turns + 1
         prompt.length, prompt.within_s, prompt.warning = len(keys), within_s, warning
-        keyboard.drafted_in = None
+        prompt.after_error, keyboard.drafted_in = status.state == "error", None
         keyboard.draft_unsent = keyboard.cleared = False
         for key, _ in self._state.of_kind("receipt")[:-MAX_RECEIPTS]:
             self._state.drop(key)
@@ -172,6 +173,8 @@ class PromptTyper:
     def look(self) -> None:
         """Bring the receipt up to date. This runs while output is fed, so it must not commit."""
         prompt, status = self._prompt, self._status()
+        if prompt.after_error and status is not None and status.id != prompt.status_id:
+            self._follow_dismissal(status)
         if prompt.entered_at is None or status is None:
             return
         if status.turns > prompt.turn or (status.turns == prompt.turn and status.state == "idle"):
@@ -194,6 +197,15 @@ class PromptTyper:
             self._finish("died" if self._prompt.begun else "lost", "its process ended")
         self._prompt.discard()
         self._keyboard.discard()
+
+    def _follow_dismissal(self, status: ProgramStatus) -> None:
+        """A tool may dismiss its error at the first key, which is no reason to stop typing."""
+        prompt = self._prompt
+        prompt.after_error = False
+        if status.state == "idle" and status.turns < prompt.turn:
+            for queued in self._writer.queue:
+                if queued.progress.expects == prompt.status_id:
+                    queued.progress.expects = status.id
 
     def _is_settled(self) -> bool:
         is_drawn = time.monotonic() > self._keyboard.pressed_at + DRAWN_WITHIN_S

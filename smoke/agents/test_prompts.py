@@ -1,9 +1,12 @@
 """Prompts and answers, with each real tool."""
 
+import json
+
 import pytest
 
 from cotal.models.prompts import MAX_PROMPT_BYTES
 from smoke.features.prompts.test_tools import (  # noqa: F401
+    question_of,
     test_a_persons_draft_or_menu_is_left_alone,
     test_a_prompt_does_not_answer_and_an_answer_counts_once,
     test_a_prompt_that_the_tool_put_back_is_not_merged_into_the_next,
@@ -73,5 +76,18 @@ def test_a_turn_that_fails_says_so_and_the_next_prompt_is_taken(tool):
     tool.spawn("a", "--trust-folder")
     assert "error" in tool.site.cotal("prompt", "a", "--wait", "FAIL{{401}}", code=1).stderr
     tool.model.release()
-    tool.site.cotal("prompt", "a", "--wait", "--timeout", "100", "again")
+    assert tool.site.cotal("prompt", "a", "--wait", "--timeout", "100", "again").stderr == ""
     assert tool.model.requests[-1].turns[-1] == "again"
+
+
+@pytest.mark.parametrize("tool", ["claude", "gemini"], indirect=True)
+def test_a_long_edit_is_allowed_once(tool):
+    site, folder = tool.site, tool.spawn("a", "--trust-folder")
+    function = {"claude": "Write", "gemini": "write_file"}[tool.name]
+    files = [{"file_path": str(folder / name), "content": "line\n" * 80} for name in ("one", "two")]
+    calls = [f"CALL{{{{{function} {json.dumps(file)}}}}}" for file in files]
+    site.cotal("prompt", "a", " ".join(calls))
+    for choice in ("allow", "deny"):
+        site.cotal("answer", "a", choice, "--question", question_of(site))
+    site.cotal("wait", "a", "--until", "idle", "--timeout", "100")
+    assert ((folder / "one").exists(), (folder / "two").exists()) == (True, False)

@@ -92,7 +92,8 @@ async def answer(
             Code.INVALID_INPUT, what, f"give any other answer in `cotal attach {name}`"
         )
     asked = await cli.client.question(name, timeout_s=cli.timeout_s)
-    if question is None and choice == Choice.ALLOW and os.isatty(0) and os.isatty(2):
+    allows_unseen = question is None and choice == Choice.ALLOW and asked.kind == "permission"
+    if allows_unseen and os.isatty(0) and os.isatty(2):
         _confirm(name, asked)
     answered = await cli.client.answer(
         name, choice, question=asked.id if question is None else question, timeout_s=cli.timeout_s

@@ -78,7 +78,7 @@ _KEYS = Keys(
         # To refuse trust is to exit, after which the tool would be restarted and ask again.
         Dialog(r"^ ?\u276f No, exit\n +Yes, I trust this folder$", Press(DOWN, enter=True), None),
         Dialog(r"^ ?\u276f Yes, I trust this folder$", Press(enter=True), None),
-        Dialog(r"^ [\u276f ] 1\. Yes$", Press(b"1"), Press(ESCAPE)),
+        Dialog(r"^ \u276f 1\. Yes$", Press(b"1"), Press(ESCAPE)),
         Dialog(r"^ [\u276f ] 1\. Yes\b", None, Press(ESCAPE)),
     ],
     # It hands a paste of several lines, or a long one, to the model as a quotation.

@@ -30,6 +30,14 @@ def test_no_byte_is_typed_while_a_question_may_be_in_the_unread_output(manager):
     assert tool.all_keys() == b""
 
 
+def test_an_error_that_the_first_key_dismisses_does_not_stop_a_prompt(manager):
+    tool = Reporter(manager, "error")
+    tool.send("prompt", TEXT, prompt_id="one")()
+    assert tool.stage() == "typing"
+    tool.becomes("idle")
+    assert tool.all_keys() == TEXT + b"\r"
+
+
 def test_a_paste_that_is_cut_short_is_closed():
     data = TEXT * 2
     for written in range(len(data) + 1):

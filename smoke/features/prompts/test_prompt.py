@@ -152,10 +152,12 @@ def test_a_prompt_arrives_once_across_a_crash(site, when, victim):
     assert sending.result().stage == "ended"
 
 
-def test_a_prompt_that_a_lost_keeper_may_have_typed_is_not_typed_again(site):
+@pytest.mark.slow_except(restart="always")
+@pytest.mark.parametrize("restart", ["always", "never"])
+def test_a_prompt_that_a_lost_keeper_may_have_typed_is_not_typed_again(site, restart):
     row = Row(site)
     site.start(command=row.wired("type", "after"))
-    agent = Puppet(site)
+    agent = Puppet(site, restart=restart)
     agent.reports("idle")
     row.arm()
     sending = agent.prompt("once", timeout_s=20)

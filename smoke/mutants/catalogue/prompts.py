@@ -63,9 +63,9 @@ MUTANTS = [
     Mutant(
         "a-prompt-that-a-lost-keeper-typed-is-sent-again",
         "contracts/cotal/prompts.py",
-        "if was_replaced and (was_repeated or before.stage is Stage.TYPING):",
+        "if in_doubt and (agent.lifecycle_uid != lifecycle or agent.state in ENDED):",
         "if False:",
-        PROMPT + "a_prompt_that_a_lost_keeper_may_have_typed_is_not_typed_again",
+        PROMPT + "a_prompt_that_a_lost_keeper_may_have_typed_is_not_typed_again[always]",
     ),
     Mutant(
         "a-prompt-is-added-to-what-the-box-holds",
