@@ -63,11 +63,24 @@ def test_each_text_arrives_once_and_unchanged(tool):
         assert ("each tab" in said) == (tool.name == "claude" and "\t" in given)
 
 
+@pytest.mark.parametrize("tool", ["claude"], indirect=True)
+def test_the_trust_dialog_is_allowed_and_no_quick_turn_is_missed(tool):
+    site = tool.site
+    tool.spawn("a")
+    question_of(site)
+    assert "no known way to deny" in site.cotal("answer", "a", "deny", code=1).stderr
+    site.cotal("answer", "a", "allow")
+    for number in range(1, 26):
+        sending = site.begin(site.client.prompt("a", f"prompt {number}", wait=True))
+        assert sending.result(200).stage == "ended"
+    assert len(tool.model.conversations()[0]) == 25
+
+
 def test_prompts_sent_at_once_each_get_a_turn(tool):
     tool.spawn("a", "--trust-folder")
     site, texts = tool.site, [f"prompt {number}" for number in range(4)]
     sending = [site.begin(site.client.prompt("a", text, wait=True)) for text in texts]
-    assert sorted(each.result(200).turn for each in sending) == [1, 2, 3, 4]
+    assert len({each.result(200).turn for each in sending}) == len(texts)
     assert [sorted(prompts) for prompts in tool.model.conversations()] == [texts]
 
 

@@ -83,7 +83,9 @@ def test_the_first_prompt_outlasts_the_trust_dialog_and_is_not_repeated(tool):
         until(lambda: "first prompt waits" in site.agent("a").get("note", ""))
         kill(site.agent("a")["pid"])
         site.await_agent("a", restarts=1, state="running")
-        site.cotal("answer", "a", "allow", "--question", question_of(site))
+        # Claude exits next, as it has no session to resume, and `answer` may report that.
+        code = None if tool.name == "claude" else 0
+        site.cotal("answer", "a", "allow", "--question", question_of(site), code=code)
     site.cotal("prompt", "a", "--wait", "second", *PATIENTLY)
     before = until(lambda: "sessionId" in (agent := site.agent("a")) and agent)
     kill(before["pid"])
