@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 
 from cotal import commands
-from cotal.caller import Caller, checked
+from cotal.caller import Caller, OutcomeUnknown, checked
 from cotal.commands import DEFAULT_TIMEOUT_S, MAX_TIMEOUT_S
 from cotal.errors import Code, CotalError, is_passing
 from cotal.models.activity import ENDED
@@ -35,10 +35,10 @@ class Prompts(Caller):
         """
         request = checked(commands.PROMPT, name=name, id=secrets.token_hex(16), text=text)
         deadline = time.monotonic() + timeout_s
-        # This names no lifecycle, so it types nothing.
-        latest = await self.call(
-            commands.PROMPT, request, timeout_s=min(timeout_s, DEFAULT_TIMEOUT_S)
-        )
+        try:
+            latest = await self.call(commands.PROMPT, request)
+        except OutcomeUnknown as error:  # The request names no lifecycle, so it types nothing.
+            raise CotalError(error.code, f"{error.why}; nothing was typed", error.remedy) from None
         is_first, in_doubt = True, False
         while not _is_done(latest, wait):
             left_s = deadline - time.monotonic()

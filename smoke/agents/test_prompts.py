@@ -1,6 +1,7 @@
 """Prompts and answers, with each real tool."""
 
 import json
+import unicodedata
 
 import pytest
 
@@ -50,7 +51,7 @@ def test_each_text_arrives_once_and_unchanged(tool):
     tool.spawn("a", "--trust-folder")
     tabs = "a\ttab" if tool.name != "claude" else "a    tab"
     changed = {"\ufeff  saved\r\nfile \r\n\r\n": "saved\nfile", "a\ttab": tabs}
-    for given, expected in ({text: text for text in TEXTS} | changed).items():
+    for given, wanted in ({text: text for text in TEXTS} | changed).items():
         since = len(tool.model.requests)
         said = tool.site.cotal("prompt", "a", "--wait", "--timeout", "100", "--", given).stderr
         first, *attached = arrivals(tool, since)
@@ -58,7 +59,8 @@ def test_each_text_arrives_once_and_unchanged(tool):
             first = first.removesuffix(" ")
         if tool.name == "gemini" and "@" in given:  # It names the file that it has found.
             first = first.replace("@README.md", "@README", "@README.md" not in given)
-        assert first == expected
+        # Claude joins a letter and its accent into one character.
+        assert first == (unicodedata.normalize("NFC", wanted) if tool.name == "claude" else wanted)
         assert not attached or "@" in given
         assert ("each tab" in said) == (tool.name == "claude" and "\t" in given)
 

@@ -28,6 +28,13 @@ def test_a_hook_alone_never_makes_an_agent_blocked():
     assert status(asks("rm a")) is None
 
 
+@pytest.mark.parametrize("before", [b"", WORKING], ids=["unreported", "reported"])
+def test_a_turn_of_claude_counts_once_even_if_it_was_too_quick_to_be_reported(before):
+    terminal = Terminal()
+    terminal.given(IDLE + before + hook("Stop", claude))
+    assert (terminal.status.state, terminal.status.turns) == ("working" if before else "idle", 1)
+
+
 def test_a_question_gets_its_text_whichever_report_comes_first():
     expected = ("blocked", "permission", "approve Bash: rm a")
     assert status(WORKING, asks("rm a"), BLOCKED) == expected

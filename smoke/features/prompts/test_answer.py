@@ -37,6 +37,7 @@ def test_enter_is_not_pressed_on_a_selection_that_someone_may_have_moved(tool):
     tool.site.cotal("answer", "a", "deny")
 
 
+@pytest.mark.slow
 def test_other_questions_are_refused_with_the_way_to_answer_them(fleet):
     agent = Puppet(fleet)
     assert fleet.cotal("answer", "a", "yes", code=2).stderr

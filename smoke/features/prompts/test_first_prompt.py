@@ -34,6 +34,7 @@ def test_the_first_prompt_comes_first_and_outlasts_a_process_that_dies_with_it(f
     assert "note" not in fleet.agent("a")
 
 
+@pytest.mark.slow
 def test_ps_says_why_a_first_prompt_began_no_turn_and_its_row_goes_with_the_name(site):
     site.configure(retention="0s")
     agent = Puppet(site.start(), prompt="first")
@@ -96,6 +97,7 @@ def test_a_first_prompt_whose_receipt_was_lost_in_a_reboot_is_not_repeated(tool)
     assert "is not repeated" in site.agent("a")["note"]
 
 
+@pytest.mark.slow
 def test_a_first_prompt_that_would_be_a_command_is_refused(fleet):
     said = fleet.cotal("spawn", "a", "--tty", "--prompt", "!rm x", "--", "cat", code=2).stderr
     assert "shell command" in said

@@ -1,5 +1,8 @@
 """`cotal prompt`, with a program whose status the test decides."""
 
+import json
+import subprocess
+
 import pytest
 
 from smoke.features.prompts.puppet import Puppet, error_of, sent
@@ -7,6 +10,7 @@ from smoke.rig.hosts import fleet_of
 from smoke.rig.keepers import kill_one
 from smoke.rig.ladder import Row
 from smoke.rig.processes import frozen, kill, until
+from smoke.rig.site import BIN
 
 
 def test_a_prompt_waits_until_idle_and_succeeds_only_once_a_turn_has_begun(fleet):
@@ -39,6 +43,22 @@ def test_a_prompt_types_nothing_at_a_question_and_quotes_it(fleet):
     assert fleet.cotal("input", "a", "No").stderr == ""
 
 
+def test_a_piped_file_is_one_prompt_however_it_was_saved(fleet):
+    agent = Puppet(fleet)
+    agent.reports("idle")
+    argv = [BIN / "cotal", "prompt", "a", "--json"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(argv, env=fleet.env, **pipes) as command:
+        command.stdin.write("né\r\nlines\r\n".encode("utf-16"))
+        command.stdin.close()
+        agent.await_enter()
+        agent.reports("working")
+        assert json.load(command.stdout)["stage"] == "begun"
+    assert (command.returncode, agent.all_keys()) == (0, sent("né\nlines"))
+    assert "slash command" in fleet.cotal("prompt", "a", "/clear", code=2).stderr
+
+
+@pytest.mark.slow
 def test_two_prompts_at_once_do_not_merge_though_the_tool_is_slow_to_report(fleet):
     agent = Puppet(fleet)
     agent.reports("idle")
@@ -81,6 +101,7 @@ def test_waiting_for_the_turn_says_how_it_went_wrong(fleet, ending, words):
     assert agent.got() == sent("go")
 
 
+@pytest.mark.slow
 def test_a_prompt_follows_a_restart_but_is_not_repeated_after_its_enter(fleet):
     agent = Puppet(fleet)
     agent.reports("idle")
@@ -115,6 +136,7 @@ def test_a_program_that_reports_nothing_gets_no_prompt(fleet):
     assert agent.all_keys() == ""
 
 
+@pytest.mark.slow
 def test_a_prompt_is_not_added_to_a_line_that_someone_has_begun(fleet):
     agent = Puppet(fleet)
     agent.reports("idle")

@@ -74,7 +74,7 @@ def test_a_persons_draft_or_menu_is_left_alone(tool):
     assert prompts(tool) == ["first", "my draft", "third", "fifth"]
 
 
-@pytest.mark.slow_except(tool="claude")
+@pytest.mark.slow
 def test_the_first_prompt_outlasts_the_trust_dialog_and_is_not_repeated(tool):
     site = tool.site
     tool.spawn("a", "--prompt", "Begin here")
