@@ -12,13 +12,16 @@ HEADLESS = {"claude": ["-p"], "codex": ["exec"], "gemini": ["-p"], "opencode": [
 
 def test_a_lane_repairs_a_failed_check_and_lands(tool):
     lanes = ToolLanes(tool)
-    brief = f"# Greeting\n\nSee @readme, and then: {commits('greeting')}"
+    points = "".join(f"- Mind point {n}, as @alice has asked.\n" for n in range(600))
+    brief = f"# Greeting\n\n{points}\nThen: {commits('greeting')}"
+    noisy = rf"seq 3000 | sed 's/^/\t@pytest.fixture $HOME !/'; {CHECK}"
     tool.model.script(FAILED, commits("fixed"))
-    lanes.give("x", brief, "--check", CHECK)
+    lanes.give("x", brief, "--check", noisy)
     said = tool.site.cotal("lane", "wait", "x").stdout
     assert said.startswith("x: passed") and "attempt 2 of 4" in said
     first, second = lanes.prompts()
-    assert brief in first and "the file is missing" in second and brief not in second
+    assert brief in first and "# Greeting" not in second
+    assert "@pytest.fixture $HOME !3000\nthe file is missing" in second
     assert "+++ b/fixed" in lanes.lane("diff", "x")
     lanes.lane("land", "x")
     assert lanes.files() == ["fixed", "greeting", "readme"]
@@ -34,6 +37,14 @@ def test_a_tool_that_is_killed_in_its_turn_is_told_to_carry_on(tool):
     assert "attempt 1 of 4" in lanes.lane("wait", "x")
     assert lanes.files("lane/x") == ["first", "readme", "second"]
     assert "".join(lanes.prompts()).count("Do both halves.") == 1
+
+
+def test_a_turn_that_ends_in_an_error_is_not_taken_for_finished(tool):
+    lanes = ToolLanes(tool)
+    tool.model.script(CUT_SHORT, commits("second"))
+    lanes.give("x", f"{commits('first')} FAIL{{{{400}}}}")
+    assert "attempt 1 of 4" in lanes.lane("wait", "x")
+    assert lanes.files("lane/x") == ["first", "readme", "second"]
 
 
 def test_a_question_is_on_the_board_with_the_command_that_answers_it(tool):

@@ -74,8 +74,8 @@ def _briefing_progress(name: str, briefing: Briefing) -> str | None:
     if briefing.process is None:
         meanwhile = "until then, the checks run when it exits 0 or on `cotal lane signal`"
         if briefing.keeper_is_outdated:
-            remedy = f"run `cotal upgrade` and `cotal restart {name}`"
-            return f"its host's keeper is too old to give it the brief, so {remedy}; {meanwhile}"
+            remedy = f"see `cotal upgrade`, then run `cotal restart {name}`"
+            return f"its host's keeper is too old to give it the brief; {remedy}; {meanwhile}"
         return f"its tool gets the brief once it reports that it is idle; {meanwhile}"
     if owed and owed.obstacle:
         return f"its tool cannot be prompted yet: {owed.obstacle}"
