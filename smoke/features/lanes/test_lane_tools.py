@@ -151,10 +151,19 @@ def test_a_connector_that_reports_nothing_is_checked_when_it_exits(lanes):
     lanes.site.flag("brief").write_text("The brief.")
     options = "--repo", str(lanes.path), "--connector", "quiet", "--brief", "brief"
     assert "once it reports that it is idle" in lanes.lane("add", "x", *options, "--", script)
-    lanes.site.await_agent("x", state="running")
+    lanes.shows("x", "has not had the brief")
     lanes.site.type("x", "hello")
     assert lanes.wait("x")["verdict"] == "passed"
     assert lanes.sh("git show lane/x:said", lanes.path) == "hello"
+
+
+@pytest.mark.slow
+def test_without_trust_the_brief_waits_for_a_person_to_answer_the_dialog(lanes):
+    lanes.give("x", commits("a"), trust=False)
+    lanes.shows("x", "cotal answer x")
+    assert not lanes.model.requests
+    lanes.site.cotal("answer", "x", "allow")
+    assert (lanes.wait("x")["verdict"], len(lanes.prompts())) == ("passed", 1)
 
 
 @pytest.mark.slow

@@ -49,9 +49,12 @@ class Briefing(RowPart):
     turns: Count = 0
     """That process had begun this many turns."""
     in_turn: bool = False
+    has_receipt: bool = False
+    """True if the lane's last prompt began the present turn, so its receipt says how that ends."""
     halted: str | None = None
     """If the last turn did not finish and the lane has given up, this says why."""
-    keeper_is_outdated: bool = False
+    silence: Literal["tool", "old-keeper"] | None = None
+    """If no process has reported in good time, this says which is to blame."""
 
     run: Count | None = None
     """The fields below count within this run of the agent."""

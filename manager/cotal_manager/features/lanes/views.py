@@ -71,12 +71,16 @@ def _how_to_answer(name: str, question: Question) -> str:
 
 def _briefing_progress(name: str, briefing: Briefing) -> str | None:
     owed = briefing.owed
+    if briefing.silence == "old-keeper":
+        remedy = f"see `cotal upgrade`, then run `cotal restart {name}`"
+        return f"its host's keeper is too old to give it the brief; {remedy}"
+    if briefing.silence == "tool":
+        return (
+            f"its tool has reported no activity, so it has not had the brief; see `cotal attach "
+            f"{name}`; the checks run when it exits 0, or on `cotal lane signal`"
+        )
     if briefing.process is None:
-        meanwhile = "until then, the checks run when it exits 0 or on `cotal lane signal`"
-        if briefing.keeper_is_outdated:
-            remedy = f"see `cotal upgrade`, then run `cotal restart {name}`"
-            return f"its host's keeper is too old to give it the brief; {remedy}; {meanwhile}"
-        return f"its tool gets the brief once it reports that it is idle; {meanwhile}"
+        return "its tool gets the brief once it reports that it is idle"
     if owed and owed.obstacle:
         return f"its tool cannot be prompted yet: {owed.obstacle}"
     if owed and owed.setback:

@@ -40,8 +40,13 @@ def test_only_a_new_session_is_owed_the_brief_again(resumed):
 
 
 def test_a_turn_that_ended_before_its_process_died_has_finished():
-    ready = seen(rules.first(), "idle", 0)
-    assert rules.has_finished(seen(ready, "idle", 0, Stage.ENDED, key="second", resumed=True))
+    for last_seen in (seen(rules.first(), "idle", 0), in_first_turn()):
+        after = seen(last_seen, "idle", 0, Stage.ENDED, key="second", resumed=True)
+        assert rules.has_finished(after)
+
+
+def test_a_turn_that_failed_has_not_finished_though_the_tool_is_idle_by_now():
+    assert seen(in_first_turn(), "idle", 1, Stage.FAILED).owed
 
 
 @pytest.mark.parametrize(

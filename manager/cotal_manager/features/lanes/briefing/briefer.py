@@ -1,5 +1,6 @@
 """A lane's dealings with its coding tool in one pass. `rules` says why they are safe."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +25,7 @@ from cotal_manager.reconcile.ports import Ports
 from cotal_manager.seats.link import KeeperLink
 
 _OUTPUT_LINES = 500
+_REPORTS_WITHIN_S = 15
 
 
 @dataclass(frozen=True)
@@ -80,7 +82,7 @@ class Briefer:
         if (before := lane.briefing) is None or slot is None or not slot.taken:
             return await self._row.update(question=_question(self._seat()))
         stage = None
-        if before.owed and before.process:
+        if before.process and (before.owed or before.has_receipt):
             stage = (await self._access.prompter.receipt(self._row.name, self._prompt_id())).stage
         seat = self._seat()
         if before.begun and views.verdict_of(lane.checks) in (Verdict.PASSED, Verdict.FAILED):
@@ -88,8 +90,7 @@ class Briefer:
         after = rules.observed(
             rules.in_run(before, slot.run), stage, _process(seat), self._ports.now()
         )
-        is_outdated = self._access.keeper.lacks("activity")
-        after = after.model_copy(update={"keeper_is_outdated": is_outdated})
+        after = after.model_copy(update={"silence": None if after.process else self._silence()})
         has_worked = after.turns > 0 and _turn(after) != _turn(before)
         if has_worked or before.run not in (None, after.run):
             await self._checker.cancel(lane, lane.checks)
@@ -148,6 +149,12 @@ class Briefer:
                 raise
             return error.message
         return receipt.detail if receipt.stage is Stage.WAITING else None
+
+    def _silence(self) -> str | None:
+        if self._access.keeper.lacks("activity"):
+            return "old-keeper"
+        started_at = (seat := self._seat()) and seat.started_at
+        return "tool" if started_at and time.time() > started_at + _REPORTS_WITHIN_S else None
 
     def _prompt_id(self) -> str:
         lane = self._row.lane

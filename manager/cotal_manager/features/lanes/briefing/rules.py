@@ -66,11 +66,16 @@ def in_run(briefing: Briefing, run: int) -> Briefing:
 def observed(
     briefing: Briefing, stage: Stage | None, process: Process | None, now: datetime
 ) -> Briefing:
-    """Take in the owed prompt's receipt, and then the process as it was read after that."""
+    """Take in the last prompt's receipt, and then the process as it was read after that."""
     if stage is Stage.TYPING or process is None:
         return briefing
     if briefing.owed is not None and stage not in (None, Stage.WAITING):
-        briefing = _after_receipt(briefing, briefing.owed, stage, process.status, now)
+        briefing = _after_typing(briefing, briefing.owed, stage, now)
+    # The receipt knows how a turn ended even if the tool has since gone idle, or was killed.
+    if briefing.has_receipt and stage is Stage.ENDED:
+        briefing = _after_turn(briefing)
+    elif briefing.has_receipt and stage is Stage.FAILED:
+        briefing = _after_error(briefing, process.status, now)
     if process.key != briefing.process:
         briefing = _after_restart(briefing, process, now)
     status = process.status
@@ -78,7 +83,7 @@ def observed(
         briefing = _after_anothers_prompt(briefing)
     briefing = _with(briefing, turns=status.turns)
     if briefing.in_turn and status.state == "idle":
-        return _with(briefing, in_turn=False, setbacks=0)
+        return _after_turn(briefing)
     if briefing.in_turn and status.state == "error":
         return _after_error(briefing, status, now)
     return briefing
@@ -96,17 +101,19 @@ def handed_back(briefing: Briefing, retries: int, fault: str, text: str) -> Brie
     return _owing(_with(briefing, attempt=briefing.attempt + 1, fault=fault), text)
 
 
-def _after_receipt(
-    briefing: Briefing, owed: OwedPrompt, stage: Stage | None, status: ProgramStatus, now: datetime
+def _after_typing(
+    briefing: Briefing, owed: OwedPrompt, stage: Stage | None, now: datetime
 ) -> Briefing:
     if stage is Stage.LOST:
         again = _set_back(briefing, "its tool began no turn for a prompt", owed.text, now)
         typed = again.owed and again.owed.model_copy(update={"typed_into": briefing.process})
         return _with(again, owed=typed)
     taken = _with(briefing, owed=None, begun=True, briefed=True, turns=briefing.turns + 1)
-    if stage is Stage.ENDED:
-        return _with(taken, setbacks=0)
-    return _after_error(taken, status, now) if stage is Stage.FAILED else _with(taken, in_turn=True)
+    return _with(taken, in_turn=True, has_receipt=True)
+
+
+def _after_turn(briefing: Briefing) -> Briefing:
+    return _with(briefing, in_turn=False, has_receipt=False, setbacks=0)
 
 
 def _after_restart(briefing: Briefing, process: Process, now: datetime) -> Briefing:
@@ -126,7 +133,7 @@ def _after_anothers_prompt(briefing: Briefing) -> Briefing:
         return _with(briefing, owed=None, begun=True, briefed=True, in_turn=True)
     if owed is not None and (owed.not_before is None or not briefing.briefed):
         return briefing
-    return _with(briefing, owed=None, in_turn=True, halted=None)
+    return _with(briefing, owed=None, in_turn=True, has_receipt=False, halted=None)
 
 
 def _after_error(briefing: Briefing, status: ProgramStatus, now: datetime) -> Briefing:
@@ -147,12 +154,12 @@ def _set_back(
     limit: int = MAX_SETBACKS,
     pauses: bool = True,
 ) -> Briefing:
+    briefing = _with(briefing, in_turn=False, has_receipt=False)
     if briefing.closed or briefing.setbacks >= limit:
-        return _with(briefing, owed=None, in_turn=False, halted=why)
+        return _with(briefing, owed=None, halted=why)
     pause_s = min(_FIRST_PAUSE_S * 3**briefing.setbacks, _LONGEST_PAUSE_S)
     not_before = now + timedelta(seconds=pause_s) if pauses else None
-    briefing = _with(briefing, in_turn=False, setbacks=briefing.setbacks + 1)
-    return _owing(briefing, text, why, not_before)
+    return _owing(_with(briefing, setbacks=briefing.setbacks + 1), text, why, not_before)
 
 
 def _owing(
