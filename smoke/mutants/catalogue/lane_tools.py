@@ -84,7 +84,7 @@ MUTANTS = [
         f"{LANES}/briefing/briefer.py",
         'f"{lane.task}.{',
         'f"{id(self._access)}.{',
-        TOOLS + "after_a_crash_each_prompt_arrives_once[claude-type-brief-after-manager]",
+        TOOLS + "after_a_crash_each_prompt_arrives_once[type-brief-after-manager-claude]",
     ),
     Mutant(
         "a-lanes-new-session-lacks-the-brief",
