@@ -77,8 +77,10 @@ def test_a_snapshot_stands_for_everything_before_it(before, after):
 
 @given(pieces, pieces)
 def test_a_keyframe_draws_the_screen_over_any_other(earlier, output):
+    # Viewers are told nothing of protected cells.
+    earlier, output = (text.replace('"q', "m") for text in (earlier, output))
     emulator = played(output)
-    viewer = played(earlier.replace('"q', "m"), painter.keyframe(emulator))
+    viewer = played(earlier, painter.keyframe(emulator))
     assert painter.lines(viewer.grid, styled=True) == painter.lines(emulator.grid, styled=True)
     assert viewer.input_modes == emulator.input_modes
 
