@@ -40,6 +40,13 @@ READY = {
 
 _CLAUDE_IS_ON_NO = "\u276f No, exit"
 _PRESS_AGAIN_S = 3
+_AFTER_PASTE_S = 0.05
+"""Gemini takes an Enter within 40 ms of a paste for a new line."""
+
+
+def _letters(text):
+    """Leave out the spaces and borders that wrapping a line puts into it."""
+    return "".join(filter(str.isalnum, text))
 
 
 def furnish(site, model, programs):
@@ -126,8 +133,17 @@ class Tool:
         self.site.cotal("input", name, "--no-enter", "--", keys)
 
     def paste(self, name, text):
-        """Paste the text and press Enter, as a person at the keyboard would."""
-        self.site.cotal("input", name, f"\x1b[200~{text}\x1b[201~")
+        """Paste the text, and press Enter once it shows, as a person at the keyboard would."""
+        before, end = self.site.screen(name), _letters(text)[-8:]
+
+        def shows():
+            screen = self.site.screen(name)
+            return screen != before and (end in _letters(screen) or "[Pasted" in screen)
+
+        self.press(name, f"\x1b[200~{text}\x1b[201~")
+        until(shows, f"the paste of {text!r} shows", PATIENCE_S)
+        time.sleep(_AFTER_PASTE_S)
+        self.press(name, "\r")
 
     # Only a stand-in keeps a transcript.
 
