@@ -6,6 +6,7 @@ from cotal_keeper.protocol import SessionConfig
 from smoke.rig.processes import kill, until
 
 # A session is saved if its file exists. The script then runs each line of its input.
+# Under a manager it leaves line mode, because `input` waits for a connector to do so.
 SCRIPT = r"""
 echo $1 $2 >> starts
 report() { printf '\033]1337;SetUserVar=cotalSession=%s\007' "$(printf %s "$1" | base64)"; }
@@ -13,7 +14,7 @@ while [ -e slow ]; do sleep 0.01; done
 [ -e broken ] && { echo cannot read the settings; exit 1; }
 [ $1 = resume ] && [ ! -e "saved.$2" ] && { echo "no session $2."; exit 1; }
 [ $1 = begin ] && [ -e "saved.$2" ] && { echo "$2 is in use"; exit 1; }
-stty -echo; echo ready
+stty -echo ${COTAL_NAME:+-icanon}; echo ready
 while read -r line; do eval "$line"; done
 """
 

@@ -65,6 +65,7 @@ def test_a_session_reported_with_no_manager_is_resumed_after_a_reboot(site):
     assert nth_start(site.start(), 2) == "resume one"
 
 
+@pytest.mark.slow
 def test_a_session_outlasts_the_seats_record(site):
     spawn(site.start())
     move_to(site, "one")
@@ -110,7 +111,10 @@ def test_a_launch_that_cannot_start_loses_no_session(fleet):
     spawn(fleet, keep_session=True)
     move_to(fleet, "one")
     fleet.call("stop", names=["a"])
-    fleet.cotal("spawn", "a", "--connector", "mistyped", code=1)
+    fleet.flag("no-program").touch(mode=0o755)  # Only trying it shows that it cannot run.
+    recipe = {"command": [str(fleet.flag("no-program"))]}
+    fleet.refusal("spawn", name="a", launch=fleet.launch([], connector="other", recipe=recipe))
+    assert fleet.rows().get("slot.a")["cause"] == "cannot-start"
     fleet.call("start", names=["a"])
     assert nth_start(fleet, 2) == "resume one"
 
