@@ -81,6 +81,7 @@ def test_the_trust_dialog_is_allowed_and_no_quick_turn_is_missed(tool):
 def test_prompts_sent_at_once_each_get_a_turn(tool):
     tool.spawn("a", "--trust-folder")
     site, texts = tool.site, [f"prompt {number}" for number in range(4)]
+    site.call("resize", name="a", size={"rows": 50, "columns": 200})  # This opens side panels.
     sending = [site.begin(site.client.prompt("a", text, wait=True)) for text in texts]
     assert len({each.result(200).turn for each in sending}) == len(texts)
     assert [sorted(prompts) for prompts in tool.model.conversations()] == [texts]
