@@ -108,6 +108,7 @@ class Chunk(NamedTuple):
     skipped: bool = False
     times: list[log_times.Mark] | None = None
     sizes: list[log_sizes.Entry] | None = None
+    on_alternate_screen: bool = False
 
 
 class _File(NamedTuple):
@@ -153,12 +154,14 @@ def read(
         while offset >= files[index].size and index + 1 < len(files):
             index, offset = index + 1, 0
         file = files[index]
+        is_midway = cursor is None and last_bytes is not None
+        alternate = is_midway and _shows_alternate_screen(files[: index + 1], offset)
         data = os.pread(file.stream.fileno(), min(limit, file.size - offset), offset)
         marks = times[index].marks(offset, len(data)) if timed else None
         offset += len(data)
         left = sum(f.size for f in files[index:]) - offset
         sizes = log_sizes.read(path, marks[0][1] if marks else None) if sized else None
-        return Chunk(data, f"{file.identity}:{offset}", left, skipped, marks, sizes)
+        return Chunk(data, f"{file.identity}:{offset}", left, skipped, marks, sizes, alternate)
 
 
 def plain(cursor: str) -> str:
@@ -230,6 +233,16 @@ def _before_end(files: list[_File], count: int) -> tuple[int, int]:
             return index, file.size - count
         count -= file.size
     return 0, 0
+
+
+def _shows_alternate_screen(files: list[_File], offset: int) -> bool:
+    """True if the output up to the offset in the last file left its terminal on that screen."""
+    for file in reversed(files):
+        before = os.pread(file.stream.fileno(), offset if file is files[-1] else file.size, 0)
+        entered, left = before.rfind(b"\x1b[?1049h"), before.rfind(b"\x1b[?1049l")
+        if entered != left:
+            return entered > left
+    return False
 
 
 def _tail(files: list[_File], lines: int) -> tuple[int, int]:

@@ -1,9 +1,9 @@
 """Turn what a full-screen program drew into lines of text, each once and in order.
 
-A line is final when it leaves the top of the screen. The terminal may scroll it away, but most such
-programs scroll by drawing everything again. So each frame is compared with the one before, and what
-has gone from above a line that moved up counts as scrolled away too.
-Lines that change in place, such as a spinner's, leave only their last form.
+A line is final when it leaves the top of the screen. On the main screen the terminal scrolls it
+away. On the alternate screen a program scrolls by drawing everything again, so each frame is
+compared with the one before, and what has gone from above a line that moved up counts as scrolled
+away. Lines that change in place, such as a spinner's, leave only their last form.
 """
 
 from collections import Counter, deque
@@ -46,9 +46,10 @@ class _ScrolledText(Scrollback):
 class Transcript:
     """Call `feed` with each piece of output, and `take` for the lines that are ready."""
 
-    def __init__(self, rows: int, columns: int) -> None:
+    def __init__(self, rows: int, columns: int, *, alternate: bool = False) -> None:
         self._scrolled = _ScrolledText()
         self._emulator = Emulator(rows, columns, self._scrolled)
+        self._emulator.grid.show_alternate(alternate)
         self._unfinished = b""
         self._at_ms: int | None = None
         self._redrawn_until_ms = 0
@@ -103,7 +104,7 @@ class Transcript:
         frame = (wrapping + "".join(map(_text_of, grid.page.rows))).rstrip("\n").split("\n")
         if not gone and not any(map(_has_words, frame)):
             return  # An empty screen is only the moment before the next one.
-        if not gone and frame != self._frame:
+        if grid.shows_alternate and frame != self._frame:
             final, returned = _scrolled_between(self._frame, frame)
             self._give(self._frame[:final])
             self._given |= Counter(filter(self._recent.__contains__, returned))

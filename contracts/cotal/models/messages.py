@@ -188,6 +188,8 @@ class LogChunk(Wire):
     """True if some output after the cursor may have been rotated away."""
     times: list[LogTime] | None = None
     sizes: list[LogSize] | None = None
+    on_alternate_screen: bool | None = None
+    """With `last_bytes`, true if the earlier output had switched to a terminal's other screen."""
 
     @classmethod
     def of(
@@ -198,6 +200,7 @@ class LogChunk(Wire):
         skipped: bool,
         times: list[tuple[int, int | None]] | None,
         sizes: Sequence[tuple[int, int, int, bool]] | None = None,
+        on_alternate_screen: bool = False,
     ) -> Self:
         return cls(
             base64=b64encode(data).decode(),
@@ -207,6 +210,7 @@ class LogChunk(Wire):
             times=[LogTime(offset=offset, at_ms=at) for offset, at in times] if times else None,
             sizes=[LogSize(at_ms=t, rows=r, columns=c, is_start=s) for t, r, c, s in sizes or ()]
             or None,
+            on_alternate_screen=on_alternate_screen or None,
         )
 
     def data(self) -> bytes:

@@ -22,7 +22,7 @@ for line in sys.stdin:
         items.append(f"item {item}")
         rows = "".join(f"\x1b[{y};1H\x1b[K{text}" for y, text in enumerate(items[-5:], 1))
         columns, height = os.get_terminal_size()
-        footer = f"\x1b[{height};{columns - 8}Hcount {len(items):03}"
+        footer = f"\x1b[{height};{columns - 8}Hcount {len(items) % 1000:03}"
         print(f"\x1b[?2026h{rows}{footer}\x1b[?2026l", end="", flush=True)
 """
 
@@ -72,6 +72,12 @@ def test_a_pipe_gets_the_bytes_unless_it_asks_for_text(drawing):
     assert items(stamped) == list(range(1, 21)) and "time-unknown" not in stamped
     drawing.lose_manager()
     assert drawing.cotal("logs", "a", "--text", code=4).stdout == text
+
+
+def test_the_end_of_a_long_session_is_read_without_its_beginning(drawing):
+    draw(drawing, range(1, 3001))
+    assert len(drawing.output("a")) > 256 * 1024
+    assert items(drawing.cotal("logs", "a", "--text").stdout) == list(range(2903, 3001))
 
 
 def test_a_person_who_follows_gets_each_line_once(drawing):

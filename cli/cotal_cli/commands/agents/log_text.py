@@ -37,10 +37,12 @@ class _Converter:
         self._transcript: Transcript | None = None
         self._pieces: list[_Piece] = []
         self._ends_in_line = False
+        self._is_on_alternate = False
         self.has_drawn = False
 
     def feed(self, chunk: LogChunk) -> None:
         data, marks = chunk.data(), chunk.times or [LogTime(offset=0)]
+        self._is_on_alternate |= bool(chunk.on_alternate_screen)
         known_ms = self._size.at_ms if self._size else -1
         sizes = deque(size for size in chunk.sizes or () if size.at_ms > known_ms)
         for mark, end in zip(marks, [*(m.offset for m in marks[1:]), len(data)], strict=True):
@@ -62,11 +64,11 @@ class _Converter:
         return taken
 
     def _change_size(self, size: LogSize) -> None:
-        self._size = size
-        if size.is_start:
+        before, self._size = self._size, size
+        if size.is_start and before is not None:
             self.finish()
             self._collect()
-            self._transcript = None
+            self._transcript, self._is_on_alternate = None, False
         elif self._transcript is not None:
             self._transcript.resize(size.rows, size.columns, size.at_ms)
 
@@ -75,7 +77,8 @@ class _Converter:
         if self._transcript is None and size and size.rows and _DRAWS.search(data):
             from cotal_terminal.transcript import Transcript  # Only this pays for the emulator.
 
-            self._transcript, self.has_drawn = Transcript(size.rows, size.columns), True
+            self._transcript = Transcript(size.rows, size.columns, alternate=self._is_on_alternate)
+            self.has_drawn = True
             self._decoder = PlainTextDecoder()
             self._add("\n" * self._ends_in_line, at_ms)
         if self._transcript is None:
