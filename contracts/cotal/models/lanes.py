@@ -36,10 +36,16 @@ def _check_branch(name: str) -> str:
     return name
 
 
+def _check_path(path: str) -> str:
+    if path.startswith("/") or ".." in path.split("/"):
+        raise ValueError(f"{quoted(path)} is not a path from the top of the repository")
+    return path
+
+
 Repo = Annotated[Text, Field(min_length=1, max_length=2000), AfterValidator(_check_repo)]
 Branch = Annotated[Text, Field(min_length=1, max_length=255), AfterValidator(_check_branch)]
 Shell = Annotated[Text, Field(min_length=1, max_length=4000, pattern=r"\S")]
-Path = Annotated[Text, Field(min_length=1, max_length=1000)]
+Path = Annotated[Text, Field(min_length=1, max_length=1000), AfterValidator(_check_path)]
 
 
 class Requirement(Wire):

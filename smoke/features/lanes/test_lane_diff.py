@@ -92,6 +92,7 @@ def test_any_host_shows_a_diff_and_one_that_is_too_large_is_refused_whole(sites)
     assert document["files"] == [{"path": "large", "added": 400000, "deleted": 0}]
     assert document["patch"].endswith("\n+400000\n")
     assert "no committed changes" in repo.lane("diff", "x", "--", "--output=*")
+    assert "from the top of the repository" in repo.lane("diff", "x", "../small", code=2)
     assert "no lane is named y" in repo.lane("diff", "y", code=1)
 
     repo.begin("waits", "sleep 3600")

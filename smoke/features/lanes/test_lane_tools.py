@@ -82,6 +82,19 @@ def test_a_tool_that_is_killed_in_its_turn_has_not_finished(lanes):
 
 
 @pytest.mark.slow
+def test_a_turn_that_a_reboot_cut_short_is_taken_up_again(lanes):
+    lanes.model.script(CUT_SHORT, commits("second"))
+    lanes.give("x", f"Do both halves. {commits('first')} HOLD")
+    until(lambda: "first" in lanes.files("lane/x"))
+    lanes.model.await_hold()
+    lanes.site.lose_seats()
+    lanes.site.start()
+    assert lanes.wait("x")["verdict"] == "passed"
+    assert lanes.files("lane/x") == ["first", "readme", "second"]
+    assert "".join(lanes.prompts()).count("Do both halves.") == 1
+
+
+@pytest.mark.slow
 def test_after_its_verdict_a_lane_types_nothing_until_it_is_restarted(lanes):
     lanes.model.script("An earlier session", commits("fixed"))
     lanes.give("x", f"The brief. {commits('fixed')}", "--check", CHECK)

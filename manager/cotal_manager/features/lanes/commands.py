@@ -92,8 +92,11 @@ class LaneCommands:
         taken |= {"/".join(branch.split("/")[:depth]) for branch in taken for depth in (1, 2)}
         names = (stem + f"-{i}" * (i > 1) for i in itertools.count(1))
         task = new_id("task", now)
+        briefing = rules.first() if found.prompts_tool and _is_owed_brief(request) else None
+        # A host of an earlier release could not read these keys, and has no use for them.
+        needed = {"keep_input": None, "retries": request.retries if briefing else None}
         row = LaneRow(
-            spec=request,
+            spec=request.model_copy(update=needed),
             base=base,
             branch=next(branch for branch in names if branch not in taken),
             host=self._ports.directory.name_of(instance),
@@ -103,7 +106,7 @@ class LaneCommands:
             asked=asked.get(),
             created_at=now,
             empty_input=None if request.launch.tty or request.keep_input else found.empties_input,
-            briefing=rules.first() if found.prompts_tool and _is_owed_brief(request) else None,
+            briefing=briefing,
         )
         await self._lanes.write(name, row, 0)
         # If the clone takes long, the command answers before it has finished.

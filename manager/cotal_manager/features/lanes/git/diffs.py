@@ -37,7 +37,8 @@ async def of_lane(lane: LaneRow, unlanded: Sequence[LaneRow], request: DiffInput
     """Compare the base with the merge. The `unlanded` lanes land first, so they count as base."""
     folder = LaneFolder(lane)
     head = lane.head if lane.landed and lane.head else await folder.head()
-    scratch = Path(tempfile.mkdtemp(prefix="cotal-diff-"))
+    folder.trees.mkdir(exist_ok=True)
+    scratch = Path(tempfile.mkdtemp(prefix="diff-", dir=folder.trees))
     try:
         copy, onto = await folder.copy_of_base(scratch / "copy")
         copy = copy.configured(_SETTINGS).using(GIT_LITERAL_PATHSPECS="1")
