@@ -144,7 +144,7 @@ def test_a_refused_key_and_a_rate_limit_are_told_apart(tool):
     start(tool)
     prompt(tool, "FAIL{{401}}")
     assert "The API key is invalid." in becomes(tool, "error", kind="auth")["detail"]
-    assert reported(tool).count("idle") == 1
+    assert reported(tool)[-2:] == ["working", "error"]
     prompt(tool, "FAIL{{429}}")
     becomes(tool, "blocked", kind="rate-limit")
     tool.model.release()
@@ -289,13 +289,19 @@ def test_trust_is_for_one_launch_and_loads_the_folders_own_hooks(tool):
 
 
 @gemini
-def test_settings_that_hide_the_title_and_turn_hooks_off_hide_nothing(tool):
+def test_it_works_with_no_title_no_hooks_and_the_keys_of_vim(tool):
     ui = {"hideWindowTitle": True, "loadingPhrases": "off", "useAlternateBuffer": True}
     change_settings(tool, ui=ui, hooksConfig={"enabled": False}, general={"vimMode": True})
     start(tool)
     prompt(tool, "ASK{{touch made}}")
     becomes(tool, "blocked", kind="permission")
     assert session(tool)
+    tool.site.cotal("answer", "a", "deny")
+    becomes(tool, "idle")
+    tool.press("a", ESCAPE)
+    tool.sees("a", "Press 'i' for INSERT mode")
+    tool.site.cotal("prompt", "a", "--wait", "--timeout", "40", "dd is text\nin two lines")
+    assert tool.model.requests[-1].turns[-1] == "dd is text\nin two lines"
 
 
 @gemini

@@ -42,7 +42,7 @@ def _prepare(context: LaunchContext) -> Additions:
 
 
 _KEYS = Keys(
-    InputBox(first="( |│ )[>*] ", further="( |│ )  ", placeholder="Type your"),
+    InputBox(first="( |│ )[>*] ", further="( |│ )  ", placeholder="Type your|Press '(Esc|i)'"),
     dialogs=[
         # A refusal of trust would be saved for good.
         Dialog(r"│ [● ] 1\. Trust folder \(", Press(b"1"), None),

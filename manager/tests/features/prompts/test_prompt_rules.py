@@ -88,6 +88,7 @@ def screen_of(text):
         ("codex", f"{ANGLE} earlier\n\n{ANGLE} ~Ask Codex to do anything", Box.EMPTY),
         ("codex", f"{ANGLE} 1. One model\n  2. Another\n  esc back  ^", Box.ABSENT),
         ("gemini", " * ^  Type your message or @path/to/file", Box.EMPTY),
+        ("gemini", " > ^  Press 'Esc' for NORMAL mode.", Box.EMPTY),
         ("gemini", " ! ^  Type your shell command", Box.ABSENT),
         ("opencode", f"  ┃{' ' * 60}a side panel\n  ┃  ^{' ' * 60}more of it", Box.EMPTY),
         ("opencode", "  ┃\n  ┃  one\n  ┃  ^", Box.FILLED),
