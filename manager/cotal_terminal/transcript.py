@@ -3,7 +3,8 @@
 A line is final when it leaves the top of the screen. On the main screen the terminal scrolls it
 away. On the alternate screen a program scrolls by drawing everything again, so each frame is
 compared with the one before, and what has gone from above a line that moved up counts as scrolled
-away. Lines that change in place, such as a spinner's, leave only their last form.
+away. Lines that change in place, such as a spinner's, leave only their last form. What follows a
+wipe of the main screen is new, even if it reads the same, as after `clear` in a shell.
 """
 
 from collections import Counter, deque
@@ -19,10 +20,12 @@ _REMEMBERED_LINES = 5000
 _HEADER_LINES = 2
 """This many lines may stay at the top while the rest scrolls under them."""
 _REDRAW_MS = 1000
-"""For this long after a resize, a line that was seen before is taken to be drawn again."""
-_WIPES = frozenset(
-    {"\x1b[2J", "\x1bc"}
-    | {f"\x1b[?{mode}{switch}" for mode in escapes.ALTERNATE_SCREEN_MODES for switch in "hl"}
+"""For this long after a resize, a line that was seen before is taken to be drawn again. On the
+main screen that needs a wipe first, as a program that only prints lines draws nothing again."""
+_WIPES = frozenset({"\x1b[2J", "\x1bc"})
+_ERASES_BELOW = frozenset({"\x1b[J", "\x1b[0J"})
+_SWITCHES = frozenset(
+    f"\x1b[?{mode}{switch}" for mode in escapes.ALTERNATE_SCREEN_MODES for switch in "hl"
 )
 
 
@@ -53,7 +56,7 @@ class Transcript:
         self._unfinished = b""
         self._at_ms: int | None = None
         self._redrawn_until_ms = 0
-        self._is_redrawing = False
+        self._is_wiped_since_resize = False
         self._frame: list[str] = []
         self._since: dict[str, int | None] = {}
         self._steady: set[str] = set()
@@ -61,17 +64,17 @@ class Transcript:
         self._recent: deque[str] = deque(maxlen=_REMEMBERED_LINES)
         self._given: Counter[str] = Counter()
         """These lines have been given already, though they are still, or again, on the screen."""
+        self._given_on_main: Counter[str] = Counter()
+        """This is what `_given` was when the alternate screen covered the main one."""
 
     def feed(self, data: bytes, at_ms: int | None) -> None:
         """Take output that was written at one time. Its end counts as the end of a frame."""
         data, self._at_ms = self._unfinished + data, at_ms
         whole = escapes.finished(data)
         self._unfinished = data[len(whole) :]
-        self._is_redrawing = at_ms is not None and at_ms <= self._redrawn_until_ms
         emulator = self._emulator
         for token in escapes.tokens(whole):
-            if token[0] in _WIPES and not self._is_redrawing:
-                self.finish()
+            self._keep_what_is_hidden_by(token[0])
             was_drawing = emulator.synchronized
             emulator.obey(token)
             if was_drawing and not emulator.synchronized:
@@ -81,6 +84,7 @@ class Transcript:
 
     def resize(self, rows: int, columns: int, at_ms: int) -> None:
         self._redrawn_until_ms = at_ms + _REDRAW_MS
+        self._is_wiped_since_resize = False
         self._emulator.grid.resize(rows, columns)
 
     def keep_steady(self) -> None:
@@ -97,12 +101,33 @@ class Transcript:
         taken, self._ready = self._ready, []
         return taken
 
+    @property
+    def _is_redrawing(self) -> bool:
+        may_redraw = self._emulator.grid.shows_alternate or self._is_wiped_since_resize
+        return may_redraw and self._at_ms is not None and self._at_ms <= self._redrawn_until_ms
+
+    def _keep_what_is_hidden_by(self, sequence: str) -> None:
+        grid = self._emulator.grid
+        if sequence in _SWITCHES:
+            self.finish()
+            if not grid.shows_alternate:
+                self._given_on_main = self._given.copy()
+            elif sequence.endswith("l"):
+                self._given = self._given_on_main.copy()
+        elif grid.shows_alternate:
+            if sequence in _WIPES and not self._is_redrawing:
+                self.finish()
+        elif sequence in _WIPES or (sequence in _ERASES_BELOW and grid.x == grid.y == 0):
+            self._is_wiped_since_resize = True
+            self.finish()
+            self._given, self._frame, self._since = Counter(), [], {}
+
     def _compare(self) -> None:
         grid = self._emulator.grid
         *gone, wrapping = "".join(self._scrolled.parts).split("\n")
         self._scrolled.parts = [wrapping]
         frame = (wrapping + "".join(map(_text_of, grid.page.rows))).rstrip("\n").split("\n")
-        if not gone and not any(map(_has_words, frame)):
+        if not gone and not any(map(self._is_content, frame)):
             return  # An empty screen is only the moment before the next one.
         if grid.shows_alternate and frame != self._frame:
             final, returned = _scrolled_between(self._frame, frame)
@@ -112,14 +137,16 @@ class Transcript:
         self._given -= Counter(gone)
         self._frame = frame
         self._given &= Counter(frame)
+        if self._is_redrawing and not grid.shows_alternate:
+            self._given |= Counter(filter(self._recent.__contains__, frame))
         self._since = {text: self._since.get(text, self._at_ms) for text in frame}
 
     def _give(self, texts: list[str]) -> None:
-        """Add the lines that are new. One without words is new unless it precedes an old one."""
+        """Add the lines that are new. Spacing is new unless it precedes an old line."""
         seen: Counter[str] = Counter()
         spacing: list[str] = []
         for text in texts:
-            if not _has_words(text):
+            if not self._is_content(text):
                 spacing.append(text)
                 continue
             seen[text] += 1
@@ -134,9 +161,13 @@ class Transcript:
     def _add(self, texts: list[str], at_ms: int | None) -> None:
         for text in texts:
             last = self._recent[-1] if self._recent else ""
-            if _has_words(text) or text != last:
+            if self._is_content(text) or text != last:
                 self._recent.append(text)
                 self._ready.append(Line(text, at_ms))
+
+    def _is_content(self, text: str) -> bool:
+        """On the alternate screen, a line without words is a border, and counts as spacing."""
+        return _has_words(text) if self._emulator.grid.shows_alternate else bool(text)
 
 
 def _text_of(row: Row) -> str:

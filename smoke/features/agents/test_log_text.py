@@ -60,6 +60,40 @@ def test_a_real_tools_session_reads_as_its_conversation(name):
     assert numbers == list(range(numbers[0], 61)) and len(numbers) > 10
 
 
+def text_of(*pieces, resized=False):
+    transcript = Transcript(24, 80)
+    if resized:
+        transcript.resize(24, 80, 5000)
+    for piece in pieces:
+        transcript.feed(piece.replace("\n", "\r\n").encode(), 5000)
+    transcript.finish()
+    return [line.text for line in transcript.take()]
+
+
+@pytest.mark.parametrize("clear", ["\x1b[H\x1b[2J\x1b[3J", "\x1bc", "\x1b[1;1H\x1b[0J"])
+def test_no_line_is_lost_when_a_shell_clears_its_screen(clear):
+    lines = text_of("one ok\ntwo failed\n", clear, "one ok\n", clear, "one ok\n")
+    assert lines == ["one ok", "two failed", "one ok", "one ok"]
+    assert text_of("one\n", clear, "two\n", resized=True) == ["one", "two"]
+
+
+def test_a_line_that_repeats_after_a_resize_is_not_taken_for_a_redraw():
+    assert text_of(*["tick\n"] * 30, resized=True) == ["tick"] * 30
+
+
+def test_a_shells_lines_are_not_repeated_after_an_editor():
+    lines = text_of("one\n", "\x1b[?1049h\x1b[H\x1b[2Jedited", "\x1b[?1049l", "two\n")
+    assert lines == ["one", "edited", "two"]
+
+
+def test_a_last_line_without_words_is_not_lost():
+    assert text_of("{\n  a: 1\n}\n") == ["{", "  a: 1", "}"]
+
+
+def test_lines_without_words_may_repeat():
+    assert text_of("one\n....\n....\ntwo\n") == ["one", "....", "....", "two"]
+
+
 def test_a_pipe_gets_the_bytes_unless_it_asks_for_text(drawing):
     drawing.call("resize", name="a", size={"rows": 30, "columns": 120})
     draw(drawing, range(1, 21))
