@@ -126,7 +126,7 @@ async def add(
         repo,
         command or (),
         base=base,
-        brief=read_brief(brief),
+        brief=_brief(brief, is_for_tool=connector is not None),
         requires=_requirements(require),
         checks=check or (),
         check_timeout_ms=flags.period_ms("--check-timeout", check_timeout)
@@ -147,6 +147,13 @@ async def add(
     if lane.attempt is None and retries:
         warn("--retries has no effect: it needs a --brief, and a --connector that takes prompts")
     return ExitCode.REFUSED if lane.state is State.STUCK and not lane.commit else ExitCode.DONE
+
+
+def _brief(path: Path | None, *, is_for_tool: bool) -> str | None:
+    text = read_brief(path)
+    if is_for_tool and text is not None and not text.strip():
+        raise invalid_flag("--brief", f"{path} is empty, so the tool would have nothing to do")
+    return text
 
 
 def _show_result(cli: Invocation, lane: Lane, *facts: str | None) -> None:

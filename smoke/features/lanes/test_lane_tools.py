@@ -213,3 +213,9 @@ def test_after_a_crash_each_prompt_arrives_once(lanes, step, when, victim):
     assert (lane.get("verdict"), lane["attempt"]) == ("passed", 2)
     assert [FAILED in prompt for prompt in lanes.prompts()] == [False, True]
     assert lanes.site.agent("x")["restarts"] == 0
+
+
+def test_an_empty_brief_is_refused(lanes):
+    lanes.site.flag("brief.md").write_text("\n")
+    options = "--repo", str(lanes.path), "--connector", "claude", "--brief", "brief.md"
+    assert "brief.md is empty" in lanes.site.cotal("lane", "add", "x", *options, code=2).stderr
