@@ -25,15 +25,16 @@ class Activities(Caller):
     ) -> Agent:
         """Wait until the agent's activity is one of `until`, also through restarts and outages.
 
+        An agent that has yet to get its first prompt does not count as idle.
         Raise `refused` as soon as the agent has ended for good. `on_waiting` is given the agent
         every few seconds meanwhile.
         """
         request = checked(commands.AWAIT_ACTIVITY, name=name, until=list(dict.fromkeys(until)))
         deadline = time.monotonic() + timeout_s
-        agent: Agent = await self._send(
-            commands.INSPECT, min(timeout_s, DEFAULT_TIMEOUT_S), name=name
-        )
-        while not request.is_met_by(agent):
+        detail = await self._send(commands.INSPECT, min(timeout_s, DEFAULT_TIMEOUT_S), name=name)
+        agent: Agent = detail
+        may_be_due = detail.spec is not None and detail.spec.prompt is not None
+        while may_be_due or not request.is_met_by(agent):
             if agent.state in ENDED:
                 what = f"{name} has ended, and will not be {' or '.join(request.until)}: it is "
                 raise CotalError(Code.REFUSED, what + _doing(agent), f"see `cotal inspect {name}`")
@@ -49,6 +50,7 @@ class Activities(Caller):
                     raise
                 await asyncio.sleep(_AGAIN_S)
             else:
+                may_be_due = False
                 on_waiting(agent)
         return agent
 
@@ -60,4 +62,6 @@ def _doing(agent: Agent) -> str:
         return f"{agent.state} ({how})" if how else agent.state
     if activity is None:
         return "running, and has reported no activity"
+    if activity.prompt_due:
+        return printable(f"waiting for its first prompt ({agent.note or 'it is being typed'})")
     return printable(f"{activity.state}: {activity.detail}" if activity.detail else activity.state)

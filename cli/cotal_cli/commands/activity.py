@@ -27,7 +27,7 @@ async def wait(
     good.
 
     Example:
-      cotal wait reviewer --until idle,blocked
+      cotal wait reviewer --until idle,blocked,error
     """
     states = [_state(word.strip()) for given in until for word in given.split(",")]
     speak_at, said = time.monotonic() + _QUIET_S, None
@@ -55,6 +55,8 @@ def _obstacle(agent: Agent, wanted: list[ActivityState]) -> str | None:
     """Return what may keep the agent from the wanted states until a person acts."""
     if agent.activity is None:
         return "has reported no activity" if agent.pid else None
+    if agent.activity.prompt_due:
+        return agent.note and f"is idle, but {agent.note}"
     if agent.activity.state in wanted or not phrases.needs_a_person(agent):
         return None
     return f"is {phrases.activity_in_full(agent)}"

@@ -17,4 +17,4 @@ class AwaitInput(Name):
 
     def is_met_by(self, agent: Agent) -> bool:
         activity = agent.activity if agent.state is State.RUNNING else None
-        return activity is not None and activity.state in self.until
+        return activity is not None and activity.state in self.until and not activity.prompt_due

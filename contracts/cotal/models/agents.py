@@ -69,6 +69,8 @@ class Activity(Wire):
     """This changes with the state, and with each new question or error."""
     turns: Count
     """This counts the turns that the present process has begun."""
+    prompt_due: bool | None = None
+    """Only `await-activity` sets this: it is idle, but has yet to get its first prompt."""
 
 
 class Report(Wire):

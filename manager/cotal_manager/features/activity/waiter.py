@@ -31,6 +31,8 @@ class ActivityWaiter:
     def __init__(self, keeper: KeeperLink) -> None:
         self._keeper = keeper
         self._sightings: dict[str, set[Sighting]] = {}
+        self.has_had_first_prompt: Callable[[Seat], bool] = lambda seat: True
+        """The feature that gives first prompts replaces this."""
 
     @contextlib.contextmanager
     def watching(

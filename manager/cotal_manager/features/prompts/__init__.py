@@ -24,7 +24,11 @@ def install(core: Core) -> Feature:
     tools = Tools(core.keeper, core.ports, core.use(Screens))
     prompter = Prompter(tools)
     first_prompts = FirstPrompts(core.reconciler, tools, prompter)
-    waiting = core.use(AgentQueries), core.use(ActivityWaiter), Changes(core.reconciler)
+    waiter = core.use(ActivityWaiter)
+    waiter.has_had_first_prompt = lambda seat: prompter.is_open_to_others(
+        seat.alias, f"{seat.uid}.{seat.restarts}"
+    )
+    waiting = core.use(AgentQueries), waiter, Changes(core.reconciler)
     prompts, answers = PromptCommand(prompter, *waiting), AnswerCommand(tools, *waiting)
     its_host = partial(host_of_agent, core.reconciler)
 
