@@ -8,6 +8,9 @@ import pytest
 from smoke.rig.coding.model import PATIENCE_S
 from smoke.rig.processes import kill, until
 
+# Each test starts its tool several times, and on a busy machine opencode takes most of a minute.
+pytestmark = pytest.mark.timeout(600)
+
 CLEAR = {"claude": "/clear", "codex": "/clear", "gemini": "/clear", "opencode": "/new"}
 SAVED_IN = {
     "claude": ".claude/projects",
@@ -62,9 +65,9 @@ def given_up(tool):
     return [e["detail"] for e in tool.site.history("a") if e["kind"] == "session-given-up"]
 
 
-def test_the_conversation_goes_on_after_each_kind_of_end(tool):
+def test_the_conversation_goes_on_after_a_kill_and_after_the_loss_of_the_keeper(tool):
     site = tool.site
-    start(tool, "--keep-session")
+    start(tool)
     say(tool, "forgotten")
     clear(tool)
     assert say(tool, "one") == ["one"]
@@ -75,13 +78,20 @@ def test_the_conversation_goes_on_after_each_kind_of_end(tool):
     site.lose_keeper()
     idle(tool, after=before)
     assert say(tool, "three") == ["one", "two", "three"]
+    assert (site.agent("a")["sessionId"], given_up(tool)) == (session, [])
+
+
+def test_keep_session_lasts_through_a_stop_until_a_new_one_is_asked_for(tool):
+    site = tool.site
+    start(tool, "--keep-session")
+    say(tool, "one")
+    session = site.agent("a")["sessionId"]
     site.cotal("stop", "a")
     assert site.agent("a")["sessionId"] == session
     site.cotal("start", "a")
-    assert say(tool, "four") == ["one", "two", "three", "four"]
-    assert (site.agent("a")["sessionId"], given_up(tool)) == (session, [])
+    assert say(tool, "two") == ["one", "two"]
     site.cotal("restart", "a", "--new-session")
-    assert say(tool, "five") == ["five"]
+    assert say(tool, "three") == ["three"]
 
 
 def test_a_session_that_was_never_saved_or_was_deleted_leads_to_a_new_one(tool):
