@@ -64,6 +64,9 @@ def _project(context: LaunchContext) -> Path:
             timeout=user_settings.PATIENCE_S,
         )
         project, own, shared = ((cwd / os.fsdecode(line)).resolve() for line in found.splitlines())
+        # The setting `core.worktree` can name any folder as the top.
+        if project != next((top for top in (cwd, *cwd.parents) if (top / ".git").exists()), None):
+            return cwd
         if own != shared:  # This is a linked worktree, perhaps of a bare repository.
             project = shared.parent if shared.name == ".git" else shared
         # A home directory may be a repository of dotfiles, and trust covers all that is below it.

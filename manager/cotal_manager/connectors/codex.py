@@ -43,12 +43,15 @@ def _shell_settings(context: LaunchContext) -> Iterator[tuple[str, object]]:
     """Keep `cotal` working as this agent, whatever variables Codex's commands inherit.
 
     They run in a login shell, whose profile may set PATH anew. Bash reads `BASH_ENV` after that.
+    It expands that variable's value first, as if it were in double quotes.
     """
     folder = shlex.quote(str(context.folder.bin))
     script = f'case ":$PATH:" in *:{folder}:*) ;; *) PATH=$PATH:{folder} ;; esac\n'
     if own := context.env.get("BASH_ENV"):
-        script += f"[ ! -e {shlex.quote(own)} ] || . {shlex.quote(own)}\n"
-    yield "shell_environment_policy.set.BASH_ENV", str(context.folder.write("bash_env", script))
+        expanded = '"' + own.replace('"', '\\"') + '"'
+        script += f"[ ! -e {expanded} ] || . {expanded}\n"
+    path = str(context.folder.write("bash_env", script))
+    yield "shell_environment_policy.set.BASH_ENV", re.sub(r"[$`\\]", r"\\\g<0>", path)
     # In a sandbox without a network, a first-level bash believes that rshd has started it, and
     # skips that file.
     yield "shell_environment_policy.set.SHLVL", "1"

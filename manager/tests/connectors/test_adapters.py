@@ -19,7 +19,7 @@ from cotal_manager.connectors.folders import LaunchFolders
 def prepare(tmp_path):
     def arguments(adapter, *given, cwd=tmp_path, env=None, **options):
         launch = Launch(command=list(given), cwd=str(cwd), connector="x", tty=True, **options)
-        folders = LaunchFolders(Home(tmp_path / "a home"))
+        folders = LaunchFolders(Home(tmp_path / 'a "home" $(echo of) `echo ours`\\'))
         folder = folders.create(os.urandom(4).hex(), for_other_account=False)
         env = {"HOME": str(tmp_path), "PATH": os.environ["PATH"]} | (env or {})
         return list(adapter.prepare(LaunchContext(launch, env, None, folder, adapter)).arguments)
@@ -73,10 +73,20 @@ def test_claude_trusts_the_repository_unless_that_is_the_home_directory(prepare,
     assert trusted(tmp_path) == [str(tmp_path / "sub"), str(tmp_path / "shop")]
 
 
+def test_a_repositorys_settings_cannot_have_claude_trust_another_folder(prepare, tmp_path):
+    cwd = tmp_path / "projects" / "shop"
+    subprocess.run(["git", "init", "-q", cwd], check=True)
+    (tmp_path / "other").mkdir()
+    for named in (cwd.parent, tmp_path / "other"):
+        subprocess.run(["git", "config", "core.worktree", named], cwd=cwd, check=True)
+        prepare(claude.ADAPTER, cwd=cwd, trust_folder=True)
+    assert trusted(tmp_path) == [str(cwd)]
+
+
 def test_cotal_is_found_after_a_profile_has_reset_the_path(prepare, tmp_path):
-    (own := tmp_path / "own").write_text("OWN=kept")
-    found = settings(prepare(codex.ADAPTER, env={"BASH_ENV": str(own)}))
-    env = found["shell_environment_policy"]["set"] | {"PATH": os.defpath}
-    script = "echo $OWN; command -v cotal"
+    (tmp_path / "own").write_text("OWN=kept")
+    found = settings(prepare(codex.ADAPTER, env={"BASH_ENV": "$HOME/own"}))
+    env = found["shell_environment_policy"]["set"] | {"PATH": os.defpath, "HOME": tmp_path}
+    script = "echo $OWN; command -v cotal || echo lost"
     said = subprocess.check_output(["bash", "-c", script], env=env, stdin=subprocess.DEVNULL)
     assert said.startswith(b"kept\n") and said.endswith(b"/bin/cotal\n")

@@ -93,4 +93,18 @@ MUTANTS = [
         "if True:",
         CAPTIONS + "there_is_one_id_for_each_queued_question_and_no_more",
     ),
+    Mutant(
+        "a-repository-chooses-the-folder-that-is-trusted",
+        f"{CONNECTORS}/claude.py",
+        "if project != next(",
+        "if False and project != next(",
+        ADAPTERS + "a_repositorys_settings_cannot_have_claude_trust_another_folder",
+    ),
+    Mutant(
+        "a-homes-path-runs-in-the-shell-of-codex",
+        f"{CONNECTORS}/codex.py",
+        r'r"\\\g<0>"',
+        r'r"\g<0>"',
+        ADAPTERS + "cotal_is_found_after_a_profile_has_reset_the_path",
+    ),
 ]
