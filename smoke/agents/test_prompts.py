@@ -96,6 +96,19 @@ def test_a_turn_that_fails_says_so_and_the_next_prompt_is_taken(tool):
     assert tool.model.requests[-1].turns[-1] == "again"
 
 
+@pytest.mark.parametrize("tool", ["codex"], indirect=True)
+def test_a_long_prompt_goes_on_past_the_error_that_its_first_key_dismisses(tool):
+    site = tool.site
+    tool.spawn("a", "--trust-folder")
+    for size in (100, 8_000, 60_000):
+        site.cotal("prompt", "a", "--wait", f"{size} FAIL{{{{400}}}}", code=1)
+        assert site.agent("a")["activity"]["state"] == "error"
+        since, text = len(tool.model.requests), _LONGEST[:size] + "."
+        # A prompt that was cut short is cleared and typed again, with a warning.
+        assert site.cotal("prompt", "a", "--wait", "--timeout", "100", text).stderr == ""
+        assert (arrivals(tool, since), len(tool.model.requests)) == ([text], since + 1)
+
+
 @pytest.mark.parametrize("tool", ["claude", "gemini"], indirect=True)
 def test_a_long_edit_is_allowed_once(tool):
     site, folder = tool.site, tool.spawn("a", "--trust-folder")
