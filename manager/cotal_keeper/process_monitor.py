@@ -43,6 +43,7 @@ class ProcessMonitor:
         self._services = services
         self._config = config
         self._spawned_at = spawned_at
+        self._streams = streams
         self._mark = services.trees.mark(config.uid)
         self._report = report
         self._terminate = terminate
@@ -144,6 +145,8 @@ class ProcessMonitor:
         self.io.writer.note_output()
         self.io.feed(data)
         self.reports.feed(data)
+        if not self.full_screen:  # A connector's tool has no shell to return to.
+            self.reports.follow_job(self._streams.foreground)
         if self._readiness is not None:
             self._readiness.feed(data)
 

@@ -6,7 +6,8 @@ because only the keeper sees the status and the keyboard together:
 - Keys name the status that they are meant for, and `input_writer` stops once that has changed.
 - One prompt is followed at a time, from its first byte to the end of its turn, so two never merge.
 - A question takes one answer, however long the tool takes to report that it has gone on.
-- Nothing is typed until other keys have been read and drawn, so the manager has seen their effect.
+- Nothing is typed until other keys have been read and drawn, nor if any were pressed after the
+  manager looked at the screen. So the manager has seen their effect, however slow it is.
 
 A prompt has a receipt, which outlives its process. It is made in the commit that queues the text,
 and while it stands, the same id types nothing. A prompt that is cut short before its Enter has
@@ -18,6 +19,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 from cotal.text import format_duration
 from cotal_keeper.input_writer import InputWriter, QueuedInput
@@ -40,6 +42,13 @@ def receipt_of(state: State, alias: str, prompt_id: str) -> Frame | None:
     return receipt
 
 
+class Seen(NamedTuple):
+    """The manager chose its keys for this status, after this many raw inputs."""
+
+    status_id: str
+    presses: int
+
+
 @dataclass
 class _Prompt(Kept):
     id: str | None = None
@@ -57,6 +66,7 @@ class _Prompt(Kept):
 @dataclass
 class _Keyboard(Kept):
     pressed_at: float = float("-inf")
+    presses: int = 0
     touched: bool = False
     touched_in: str | None = None
     """Raw keys were last pressed in the status that has this id."""
@@ -91,11 +101,13 @@ class PromptTyper:
         self._prompt = state.keep(("prompt", process_key), _Prompt())
         self._keyboard = state.keep(("keyboard", process_key), _Keyboard())
         self._timer: Timer | None = None
-        for queued in writer.queue:
-            if queued.progress.expects and self._prompt.id is not None:
-                queued.waiters.append(partial(self._typed, queued))
         if self._prompt.entered_at is not None:
             self._timer = loop.after(0, self.look)
+        elif self._prompt.id is not None:
+            # Until its Enter, the prompt is the only input that expects a status.
+            for queued in writer.queue:
+                if queued.progress.expects:
+                    queued.waiters.append(partial(self._typed, queued))
 
     def keyboard(self) -> Keyboard:
         self._writer.catch_up()
@@ -104,6 +116,7 @@ class PromptTyper:
         return Keyboard(
             process=self._process_key,
             occupied=self._prompt.id is not None,
+            presses=keyboard.presses,
             settled=self._is_settled(),
             touched=keyboard.touched,
             touched_now=status is not None and keyboard.touched_in == status.id,
@@ -128,6 +141,7 @@ class PromptTyper:
         if not (keys := _FOCUS_REPORT.sub(b"", keys)):
             return
         keyboard.pressed_at, keyboard.touched, keyboard.cleared = time.monotonic(), True, False
+        keyboard.presses += 1
         keyboard.touched_in = status.id if status else None
         keys = _SPECIAL_KEY.sub(b"", keys)
         *sent, rest = _SENDS_OR_DISCARDS.split(keys)
@@ -139,11 +153,11 @@ class PromptTyper:
                 keyboard.unsent = keyboard.draft_unsent
 
     def prompt(
-        self, prompt_id: str, status_id: str, keys: bytes, within_s: float, warning: str | None
+        self, prompt_id: str, seen: Seen, keys: bytes, within_s: float, warning: str | None
     ) -> None:
         """Type the keys and Enter. Each of reading them and beginning a turn gets `within_s`."""
-        status, prompt, keyboard = self._check_free(status_id), self._prompt, self._keyboard
-        prompt.id, prompt.status_id, prompt.turn = prompt_id, status_id, status.turns + 1
+        status, prompt, keyboard = self._check_free(seen), self._prompt, self._keyboard
+        prompt.id, prompt.status_id, prompt.turn = prompt_id, status.id, status.turns + 1
         prompt.length, prompt.within_s, prompt.warning = len(keys), within_s, warning
         prompt.after_error, keyboard.drafted_in = status.state == "error", None
         keyboard.draft_unsent = keyboard.cleared = False
@@ -151,24 +165,24 @@ class PromptTyper:
             self._state.drop(key)
         self._record("typing")
         deadline = time.monotonic() + within_s
-        queued = self._writer.add(keys, deadline, enter=True, expects=status_id)
+        queued = self._writer.add(keys, deadline, enter=True, expects=status.id)
         queued.waiters.append(partial(self._typed, queued))
 
-    def clear(self, status_id: str, keys: bytes, deadline: float) -> None:
+    def clear(self, seen: Seen, keys: bytes, deadline: float) -> None:
         """Press the keys that empty the input box. A second press might end the tool."""
-        self._check_free(status_id)
+        self._check_free(seen)
         if not self._keyboard.cleared and not self._is_drafted():
             self._keyboard.cleared, self._keyboard.pressed_at = True, time.monotonic()
-            self._writer.add(keys, deadline, expects=status_id)
+            self._writer.add(keys, deadline, expects=seen.status_id)
 
     def answer(
-        self, name: str, status_id: str, keys: bytes, deadline: float, *, enter: bool
+        self, name: str, seen: Seen, keys: bytes, deadline: float, *, enter: bool
     ) -> QueuedInput:
-        if self._is_answered(status_id):
+        if self._is_answered(seen.status_id):
             raise Refused(Refusal.ANSWERED, "that question has been answered already")
-        self._check_status(status_id, ("blocked",))
-        self._keyboard.answered = status_id, name
-        return self._writer.add(keys, deadline, name, enter=enter, expects=status_id)
+        self._check_status(seen, ("blocked",))
+        self._keyboard.answered = seen.status_id, name
+        return self._writer.add(keys, deadline, name, enter=enter, expects=seen.status_id)
 
     def look(self) -> None:
         """Bring the receipt up to date. This runs while output is fed, so it must not commit."""
@@ -223,18 +237,20 @@ class PromptTyper:
         is_void = result is not None and result["finished"] and not result["written"]
         return question == status_id and not is_void
 
-    def _check_status(self, status_id: str, states: tuple[str, ...]) -> ProgramStatus:
+    def _check_status(self, seen: Seen, states: tuple[str, ...]) -> ProgramStatus:
         status = self._status()
-        if status is None or status.id != status_id or status.state not in states:
+        if status is None or status.id != seen.status_id or status.state not in states:
             raise Refused(Refusal.OVERTAKEN, "its activity has changed")
+        if self._keyboard.presses != seen.presses:
+            raise Refused(Refusal.OVERTAKEN, "someone has just typed into it")
         if not self._is_settled():
             raise Refused(Refusal.BUSY, "other keys are being typed into it")
         return status
 
-    def _check_free(self, status_id: str) -> ProgramStatus:
+    def _check_free(self, seen: Seen) -> ProgramStatus:
         if self._prompt.id is not None:
             raise Refused(Refusal.BUSY, "another prompt is being sent to it")
-        return self._check_status(status_id, _TAKES_PROMPTS)
+        return self._check_status(seen, _TAKES_PROMPTS)
 
     def _typed(self, queued: QueuedInput) -> None:
         prompt, keyboard, written = self._prompt, self._keyboard, queued.progress.written

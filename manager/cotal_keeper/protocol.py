@@ -196,6 +196,8 @@ class Keyboard(_Value):
     process: str
     occupied: bool
     """True from a prompt's first byte to the end of its turn."""
+    presses: int
+    """This counts the inputs of raw keys."""
     settled: bool
     """True if the process has read all its input, and has had time to draw it."""
     touched: bool

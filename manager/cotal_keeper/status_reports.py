@@ -49,11 +49,14 @@ class Query:
     """The program asks whether status reports are understood."""
 
 
-class ShellPrompt:
-    """A shell is back at its prompt, so whatever it had started is over."""
+class Reset:
+    """The terminal is reset, or a shell is back at its prompt, so whatever has reported is over.
+
+    The protocol lets `done` outlast a shell's prompt. Here the shell would then run our prompts.
+    """
 
 
-Found = Report | Title | Session | Query | ShellPrompt
+Found = Report | Title | Session | Query | Reset
 
 
 def scan(data: bytes) -> tuple[list[Found], bytes]:
@@ -72,12 +75,12 @@ def scan(data: bytes) -> tuple[list[Found], bytes]:
 
 def _parse(number: bytes | None, body: str) -> Found:
     match number:
-        case None:  # This is a full reset of the terminal.
-            return Report("", "clear")
+        case None:
+            return Reset()
         case b"0" | b"2":
             return Title(body)
         case b"133" if body.partition(";")[0] == "A":
-            return ShellPrompt()
+            return Reset()
         case b"1337" if body.startswith(_SESSION_VARIABLE):
             if SESSION_ID.fullmatch(session := _decoded(body.removeprefix(_SESSION_VARIABLE))):
                 return Session(session)

@@ -25,7 +25,7 @@ from cotal_keeper import status_reports
 from cotal_keeper.loop import Loop, Timer
 from cotal_keeper.protocol import ProgramStatus
 from cotal_keeper.state import Kept, State
-from cotal_keeper.status_reports import Query, Report, Session, ShellPrompt, Title
+from cotal_keeper.status_reports import Query, Report, Reset, Session, Title
 
 MAX_RECORDS = 64
 ANNOUNCED_AT_ONCE = 40
@@ -34,7 +34,6 @@ ANNOUNCED_EVERY_S = 0.5
 NEXT_QUESTION_AFTER_S = 2.0
 """An answer may also end all queued questions, which the program has this long to report."""
 
-_AT_REST = ("idle", "error")
 _LEAST_URGENT_FIRST = ("idle", "error", "working", "blocked")
 
 
@@ -61,6 +60,8 @@ class _Reports(Kept):
     answers: int = 0
     """This many of the queued questions have been answered."""
     answered_id: str | None = None
+    job: int | None = None
+    """This process group had the terminal while the records were made."""
 
 
 class StatusTracker:
@@ -78,6 +79,8 @@ class StatusTracker:
         self._messages = messages or {}
         self._listener = listener
         self._kept = state.keep(("reports", process_key), _Reports())
+        self._records = [Report(*fields) for fields in self._kept.records]
+        self._deciding = _deciding(self._records)
         self._paid_until = 0.0
         self._announcement: Timer | None = None
         if self._kept.owes_answer:
@@ -90,7 +93,7 @@ class StatusTracker:
     @property
     def status(self) -> ProgramStatus | None:
         kept = self._kept
-        if (record := self._deciding()) is None:
+        if (record := self._deciding) is None:
             return None
         return ProgramStatus(
             record.state, kept.since, kept.id, kept.turns, record.kind, record.message
@@ -110,17 +113,28 @@ class StatusTracker:
                     self._take_title(found.text)
                 case Session():
                     self._listener.on_session(found.id)
-                case ShellPrompt():
-                    self._keep([each for each in self._records() if each.state in _AT_REST])
+                case Reset() if self._records:
+                    self._keep([])
                 case Query() if not kept.owes_answer:
                     kept.owes_answer = True
                     self._loop.after(0, self._answer)
+        if everything:
+            self._save()
+
+    def follow_job(self, foreground: Callable[[], int]) -> None:
+        """Drop the records once another job has the terminal, such as the shell that ran ours."""
+        if self._records and (job := foreground()):
+            if self._kept.job in (None, job):
+                self._kept.job = job
+            else:
+                self._keep([])
+                self._save()
 
     def note_answer(self) -> None:
         """Prepare for the next queued question, to which the program moves without a report."""
         kept = self._kept
         kept.answers += 1
-        if kept.answers < len(_captions(self._records())):
+        if kept.answers < len(_captions(self._records)):
             kept.answered_id = kept.id
             self._loop.after(NEXT_QUESTION_AFTER_S, partial(self._show_next, kept.id))
 
@@ -135,27 +149,17 @@ class StatusTracker:
         if self._announcement is not None:
             self._announcement.cancel()
 
-    def _records(self) -> list[Report]:
-        return [Report(*fields) for fields in self._kept.records]
-
-    def _deciding(self) -> Report | None:
-        def weight(record: Report) -> tuple[bool, bool, int]:
-            return record.state == "blocked", not record.id, _LEAST_URGENT_FIRST.index(record.state)
-
-        records = self._records()
-        plain = [each for each in records if each.during is None]
-        deciding = max(reversed(plain), key=weight, default=None)
-        if deciding is None or deciding.id:
-            return deciding
-        captions = _captions(records)
-        return _joined(captions) if captions else deciding
+    def _save(self) -> None:
+        self._kept.records = tuple((*record,) for record in self._records)
+        if not self._records:
+            self._kept.job = None
 
     def _take(self, report: Report) -> None:
         if report.state == "clear":
             below = f"{report.id}/" if report.id else ""
-            self._keep([each for each in self._records() if not f"{each.id}/".startswith(below)])
+            self._keep([each for each in self._records if not f"{each.id}/".startswith(below)])
             return
-        records = self._records()
+        records = self._records
         others = [each for each in records if each.id != report.id]
         if not report.id:
             left = {each.state for each in records if not each.id} - {report.state}
@@ -173,9 +177,11 @@ class StatusTracker:
                 return
 
     def _keep(self, records: list[Report]) -> None:
-        kept, before = self._kept, self._deciding()
-        kept.records = tuple((*record,) for record in records[-MAX_RECORDS:])
-        after = self._deciding()
+        if records == self._records:
+            return
+        kept, before = self._kept, self._deciding
+        self._records = records[-MAX_RECORDS:]
+        self._deciding = after = _deciding(self._records)
         if _essence(before) == _essence(after):
             return
         kept.answers = 0
@@ -205,6 +211,18 @@ class StatusTracker:
         if self._kept.owes_answer:
             self._kept.owes_answer = False
             self._listener.on_query()
+
+
+def _deciding(records: list[Report]) -> Report | None:
+    def weight(record: Report) -> tuple[bool, bool, int]:
+        return record.state == "blocked", not record.id, _LEAST_URGENT_FIRST.index(record.state)
+
+    plain = [each for each in records if each.during is None]
+    deciding = max(reversed(plain), key=weight, default=None)
+    if deciding is None or deciding.id:
+        return deciding
+    captions = _captions(records)
+    return _joined(captions) if captions else deciding
 
 
 def _captions(records: list[Report]) -> list[Report]:

@@ -112,6 +112,10 @@ class ProcessStreams:
         """Return True if the terminal passes on single keys, and not whole lines."""
         return not termios.tcgetattr(self._source)[tty.LFLAG] & termios.ICANON
 
+    def foreground(self) -> int:
+        """Return the process group that has the terminal, or 0 if none has."""
+        return os.tcgetpgrp(self._source) if self._is_terminal else 0
+
     def _pump(self) -> None:
         """Read once in each turn of the loop, so that a flooding agent delays no other."""
         self._read()

@@ -9,7 +9,7 @@ from cotal_keeper.input_writer import QueuedInput
 from cotal_keeper.loop import Loop
 from cotal_keeper.process_io import ProcessIO
 from cotal_keeper.process_monitor import ProcessMonitor
-from cotal_keeper.prompts import receipt_of
+from cotal_keeper.prompts import Seen, receipt_of
 from cotal_keeper.protocol import Refusal, Refused
 from cotal_keeper.request import Request
 from cotal_keeper.seat_supervisor import SeatSupervisor
@@ -112,7 +112,7 @@ class TerminalOperations:
         if receipt_of(self._state, request.alias, prompt_id) is None:
             self._monitor(request).prompts.prompt(
                 prompt_id,
-                str(frame["expects"]),
+                _seen(request),
                 _keys(request),
                 float(frame["wait_s"]),
                 frame.get("warning"),
@@ -121,7 +121,7 @@ class TerminalOperations:
 
     def _clear(self, request: Request) -> None:
         prompts = self._monitor(request).prompts
-        prompts.clear(str(request.frame["expects"]), _keys(request), _deadline(request))
+        prompts.clear(_seen(request), _keys(request), _deadline(request))
         request.answer()
 
     def _answer(self, request: Request) -> None:
@@ -132,9 +132,8 @@ class TerminalOperations:
             if not keys and not enter:
                 request.answer(process=None, written=0, problem=None)
                 return
-            monitor, question = self._monitor(request), str(frame["expects"])
-            deadline = _deadline(request)
-            self._remember(monitor.prompts.answer(key, question, keys, deadline, enter=enter))
+            monitor, seen, deadline = self._monitor(request), _seen(request), _deadline(request)
+            self._remember(monitor.prompts.answer(key, seen, keys, deadline, enter=enter))
             monitor.reports.note_answer()
         self._answer_once_written(request, self._inputs[key])
 
@@ -202,6 +201,10 @@ class TerminalOperations:
 
 def _input_key(request: Request) -> str:
     return f"{request.alias} {request.frame['input_id']}"
+
+
+def _seen(request: Request) -> Seen:
+    return Seen(str(request.frame["expects"]), int(request.frame["presses"]))
 
 
 def _keys(request: Request) -> bytes:

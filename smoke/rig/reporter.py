@@ -17,6 +17,7 @@ class Reporter:
         until(manager.output)
         self.pid = manager.seat()["pid"]
         self.status_id = self.becomes(state)
+        self.presses = 0
 
     def prints(self, text):
         terminal = os.open(f"/proc/{self.pid}/fd/1", os.O_WRONLY | os.O_NOCTTY)
@@ -31,6 +32,7 @@ class Reporter:
     def send(self, op, keys, wait_s=60, **fields):
         encoded = base64.b64encode(keys).decode()
         fields |= {"expects": self.status_id, "base64": encoded, "wait_s": wait_s}
+        fields.setdefault("presses", self.presses)
         return self.manager.send(op, alias="a", **fields)
 
     def look(self, prompt_id="one"):
@@ -45,6 +47,7 @@ class Reporter:
     def await_settled(self):
         self.reads()
         until(lambda: self.look()["keyboard"]["settled"])
+        self.presses = self.look()["keyboard"]["presses"]
 
     def all_keys(self):
         self.reads()

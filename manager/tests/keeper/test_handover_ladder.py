@@ -267,6 +267,21 @@ def test_a_prompt(row, step, when, at):
     assert (tool.stage(), tool.all_keys()) == ("begun", b"once\r")
 
 
+@pytest.mark.slow_except(step="write-input", when="after")
+@pytest.mark.parametrize("when", BOTH)
+@pytest.mark.parametrize("step", ["stage-input", "write-input"])
+def test_an_answer_in_a_prompts_turn(row, step, when):
+    tool = Reporter(row.manager, "idle")
+    tool.send("prompt", b"once", prompt_id="one")()
+    tool.await_settled()
+    tool.becomes("working")
+    tool.status_id = tool.becomes("blocked")
+    row.arm(step, when)
+    tool.send("answer", b"y", input_id="first", enter=False)()
+    row.await_kill()
+    assert (tool.all_keys(), tool.stage()) == (b"once\ry", "begun")
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("when", BOTH)
 @pytest.mark.parametrize("step", ["rotate-log", "rotate-times", "replace-state"])

@@ -89,6 +89,16 @@ def test_a_question_takes_one_answer_however_slow_the_tool_is(manager):
     assert tool.all_keys() == b"y"
 
 
+@pytest.mark.parametrize(("op", "state"), [("prompt", "idle"), ("answer", "blocked")])
+def test_nothing_is_typed_if_keys_were_pressed_since_the_manager_looked(manager, op, state):
+    tool = Reporter(manager, state)
+    manager.type(b"\x1b[C", "arrow")()
+    tool.await_settled()
+    fields = {"prompt_id": "one", "input_id": "one", "enter": True, "presses": 0}
+    assert refusal_of(tool.send(op, b"", **fields)) == "overtaken"
+    assert tool.all_keys() == b"\x1b[C"
+
+
 def test_the_box_is_cleared_once_and_never_of_a_persons_text(manager):
     tool = Reporter(manager, "idle")
     for keys in (None, None, b"mine", b"\r"):

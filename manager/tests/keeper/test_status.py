@@ -40,6 +40,7 @@ ASKED = ("blocked", "permission", "Run é?")
         (osc("state=idle", f"{ASKS}:id=a", "state=clear"), None),
         (osc("state=idle") + b"\x1bc", None),
         (osc(ASKS) + b"\x1b]133;A\x07", None),
+        (osc("state=done") + b"\x1b]133;A\x07", None),
         (osc("state=working", "state=new", "state=blocked:id=a b", "state=idle:msg=!"), WORKING),
         (osc("state=working", "state=idle:msg=" + "A" * 4096), WORKING),
     ],
@@ -106,3 +107,14 @@ def test_the_keeper_answers_the_query_and_the_next_keeper_knows_the_status(manag
     manager.type(b"x", "key")()
     until(lambda: manager.seat()["status"]["state"] == "idle")
     assert [kind for kind, _ in manager.events("a")] == ["started", "working", "idle"]
+
+
+def test_a_shell_is_not_idle_on_the_word_of_a_program_that_it_has_run(manager):
+    (manager.home.root / "tool").write_text(r"printf '\033]7501;state=idle\007'; read line")
+    manager.start(["env", "PS1=ready>", "bash", "--norc", "-i"], tty=True)
+    manager.type(b"sh tool", "run", enter=True)()
+    until(lambda: manager.seat().get("status"))
+    kill_one(manager.home, "keeper")
+    manager.type(b"", "quit", enter=True)()
+    until(lambda: manager.output().count("ready>") == 2)
+    assert "status" not in manager.seat()

@@ -8,7 +8,8 @@ from smoke.rig.coding.stand_in.program import status
 from smoke.rig.processes import until
 
 _PROGRAM = r"""
-import os, sys, tty
+import os, signal, sys, tty
+signal.signal(signal.SIGUSR1, signal.SIG_IGN)
 tty.setraw(0)
 os.write(1, b"\x1b[?2004hstart %s is %d\n" % (os.environb[b"COTAL_RESTARTS"], os.getpid()))
 with open(sys.argv[1], "ab", buffering=0) as keys:

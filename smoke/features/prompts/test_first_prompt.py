@@ -60,6 +60,27 @@ def test_a_kept_session_does_not_get_it_again_and_a_new_one_does(tool):
     assert tool.model.requests[-1].turns == ["first", "fourth"]
 
 
+def test_a_refused_try_to_begin_the_same_session_earns_no_second_first_prompt(fleet):
+    # The script is idle once it has started, and each line that it reads is a turn.
+    script = r"""
+    report() { printf '\033]7501;state=%s\007' $1; }
+    [ $1 = resume ] && [ -e broken ] && exit 1
+    [ $1 = begin ] && [ -e turns ] && { until [ ! -e broken ]; do sleep 0.01; done; exit 1; }
+    report idle
+    while read -r line; do echo $line >> turns; report working; report idle; done
+    """
+    recipe = {"command": ["sh", "-c", script, "tool"], "start": ["begin", "{session}"]}
+    recipe["resume"] = ["resume", "{session}"]
+    fleet.spawn("a", [], connector="tool", recipe=recipe, tty=True, prompt="first")
+    fleet.cotal("prompt", "a", "second", "--wait")
+    fleet.flag("broken").touch()
+    kill(fleet.agent("a")["pid"])
+    until(lambda: (a := fleet.agent("a"))["restarts"] == 4 and "waits" in a.get("note", ""))
+    fleet.flag("broken").unlink()
+    fleet.cotal("prompt", "a", "third", "--wait")
+    assert fleet.flag("turns").read_text().split() == ["first", "second", "third"]
+
+
 @pytest.mark.slow_except(step="type", when="after")
 @pytest.mark.parametrize("when", ["before", "after"])
 @pytest.mark.parametrize("step", ["owe-prompt", "note-typing", "type", "settle-prompt"])

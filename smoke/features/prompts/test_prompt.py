@@ -116,6 +116,24 @@ def test_a_prompt_follows_a_restart_but_is_not_repeated_after_its_enter(fleet):
     assert agent.got() == sent("go")
 
 
+def test_a_prompt_is_not_typed_into_a_process_that_is_being_ended(fleet):
+    agent = Puppet(fleet, stop_signal="SIGUSR1", grace_ms=60_000)
+    agent.reports("idle")
+    restarting = fleet.send("restart", names=["a"])
+    fleet.await_agent("a", state="stopping")
+    sending = agent.prompt("go")
+    until(lambda: agent.got() or any("being ended" in why for why in agent.waits))
+    assert agent.got() == ""
+    kill(agent.pid)
+    restarting.result(60)
+    agent.pid = fleet.agent("a")["pid"]
+    until(lambda: f"is {agent.pid}" in fleet.output("a"))
+    agent.reports("idle")
+    agent.await_enter()
+    agent.reports("working")
+    assert (sending.result().stage, agent.all_keys()) == ("begun", sent("go"))
+
+
 def test_a_prompt_fails_at_once_for_an_agent_that_cannot_take_it(fleet):
     agent = Puppet(fleet)
     sending = agent.prompt("go")

@@ -28,6 +28,13 @@ MUTANTS = [
         STATUS + "a_flood_of_changes_is_thinned_and_its_last_one_is_announced",
     ),
     Mutant(
+        "a-shell-keeps-the-status-of-its-last-job",
+        f"{KEEPER}/status_tracker.py",
+        "if self._kept.job in (None, job):",
+        "if True:",
+        STATUS + "a_shell_is_not_idle_on_the_word_of_a_program_that_it_has_run",
+    ),
+    Mutant(
         "a-session-id-may-be-an-option",
         f"{KEEPER}/status_reports.py",
         r"\w[\w.-]{0,127}",

@@ -4,6 +4,7 @@ from smoke.mutants.mutant import KEEPER, MANAGER, Mutant
 
 FEATURE = f"{MANAGER}/features/prompts"
 GUARD = "manager/tests/keeper/test_prompts.py::test_"
+LADDER = "manager/tests/keeper/test_handover_ladder.py::test_"
 RULES = "manager/tests/features/prompts/test_prompt_rules.py::test_"
 PROMPT = "smoke/features/prompts/test_prompt.py::test_"
 ANSWER = "smoke/features/prompts/test_answer.py::test_"
@@ -45,6 +46,34 @@ MUTANTS = [
         "return question == status_id and not is_void",
         "return False",
         GUARD + "a_question_takes_one_answer_however_slow_the_tool_is",
+    ),
+    Mutant(
+        "an-answer-withdraws-the-receipt-of-its-turn",
+        f"{KEEPER}/prompts.py",
+        "        elif self._prompt.id is not None:",
+        "        if self._prompt.id is not None:",
+        LADDER + "an_answer_in_a_prompts_turn[write-input-after]",
+    ),
+    Mutant(
+        "keys-are-chosen-for-a-screen-that-a-person-has-changed",
+        f"{KEEPER}/prompts.py",
+        "if self._keyboard.presses != seen.presses:",
+        "if False:",
+        GUARD + "nothing_is_typed_if_keys_were_pressed_since_the_manager_looked[answer-blocked]",
+    ),
+    Mutant(
+        "a-prompt-is-typed-into-a-process-that-is-being-ended",
+        f"{FEATURE}/delivery.py",
+        "if seat.fate is not None:",
+        "if False:",
+        PROMPT + "a_prompt_is_not_typed_into_a_process_that_is_being_ended",
+    ),
+    Mutant(
+        "the-first-prompt-is-repeated-after-failed-resumes",
+        f"{FEATURE}/first_prompt.py",
+        "if row is not None and row.session == new.session and (why := why_busy(seat)):",
+        "if False:",
+        FIRST + "a_refused_try_to_begin_the_same_session_earns_no_second_first_prompt",
     ),
     Mutant(
         "a-persons-draft-is-cleared",
@@ -91,7 +120,7 @@ MUTANTS = [
     Mutant(
         "allow-takes-a-selection-that-was-moved",
         f"{FEATURE}/answers.py",
-        "if press is not None and press.by_position and keyboard.touched_now:",
+        "if press.by_position and keyboard.touched_now:",
         "if False:",
         ANSWER + "enter_is_not_pressed_on_a_selection_that_someone_may_have_moved",
     ),

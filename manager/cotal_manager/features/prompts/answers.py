@@ -64,7 +64,7 @@ class AnswerCommand:
 
     async def _typed_before(self, request: AnswerInput) -> Frame | None:
         """Return the keeper's result if this is a repeat, by when the question may have gone."""
-        result = await self._input(request, Press())
+        result = await self._input(request, Press(), presses=0)
         return result if result["written"] or result["problem"] else None
 
     async def _press_when_ready(self, request: AnswerInput) -> Frame:
@@ -73,8 +73,7 @@ class AnswerCommand:
         async def attempt() -> Frame | None:
             is_patient = time.monotonic() < patient_until
             try:
-                press = await self._keys_to_press(request, is_patient=is_patient)
-                return None if press is None else await self._input(request, press)
+                return await self._press(request, is_patient=is_patient)
             except KeeperRefused as refusal:
                 if refusal.refusal in _PASSING and is_patient:
                     return None
@@ -83,8 +82,8 @@ class AnswerCommand:
 
         return cast("Frame", await self.changes.poll(_LOOK_EVERY_S, attempt))
 
-    async def _keys_to_press(self, request: AnswerInput, *, is_patient: bool) -> Press | None:
-        """Return the keys, or None if they must wait a moment. Raise if there are none."""
+    async def _press(self, request: AnswerInput, *, is_patient: bool) -> Frame | None:
+        """Press the keys, or return None if they must wait a moment. Raise if there are none."""
         name = request.name
         seat, keyboard, _ = await self.tools.look(name, "")
         asked = Activity(**seat.status.frame()) if seat and seat.status else None
@@ -106,19 +105,22 @@ class AnswerCommand:
             return None
         dialog = dialog_on(await self.tools.screen(name), tool.keys)
         press = dialog and (dialog.allow if request.choice is Choice.ALLOW else dialog.deny)
-        if press is None and not is_patient:
+        if press is None:
+            if is_patient:
+                return None
             raise _by_hand(name, asked, f"its screen offers no known way to {request.choice} once")
-        if press is not None and press.by_position and keyboard.touched_now:
+        if press.by_position and keyboard.touched_now:
             raise _by_hand(name, asked, "someone may have moved its selection")
-        return press
+        return await self._input(request, press, keyboard.presses)
 
-    async def _input(self, request: AnswerInput, press: Press) -> Frame:
+    async def _input(self, request: AnswerInput, press: Press, presses: int) -> Frame:
         return await self.tools.ask(
             "answer",
             request.name,
             _DRAWS_WITHIN_S,
             input_id=request.id,
             expects=request.question,
+            presses=presses,
             keys=press.keys,
             enter=press.enter,
             wait_s=_DRAWS_WITHIN_S,

@@ -110,7 +110,7 @@ class Prompter:
             return _NotYet("no process of it runs")
         if delivery.lifecycle not in (None, seat.uid):
             return _NotYet("it has been replaced")
-        if seat.status is None and delivery.gives_up:
+        if seat.status is None and seat.fate is None and delivery.gives_up:
             _check_may_report(seat, tool)
         if (why := why_busy(seat)) or seat.status is None:
             return _NotYet(why or "")
@@ -129,6 +129,7 @@ class Prompter:
             alias,
             prompt_id=delivery.id,
             expects=seat.status.id,
+            presses=keyboard.presses,
             keys=keys_for(delivery.text, tool.keys, takes_pastes=screen.takes_pastes),
             wait_s=REACTS_WITHIN_S,
             warning=_warning(delivery, tool, keyboard),
@@ -163,7 +164,9 @@ class Prompter:
             return _NotYet(_DRAFT)
         # One look may catch the screen half drawn.
         if last_seen is not None and _around_cursor(last_seen) == _around_cursor(screen):
-            await self._tools.ask("clear", alias, expects=status.id, keys=_CLEAR, wait_s=1)
+            await self._tools.ask(
+                "clear", alias, expects=status.id, presses=keyboard.presses, keys=_CLEAR, wait_s=1
+            )
         return _NotYet("its input box still holds an earlier prompt", is_brief=True)
 
 
@@ -196,6 +199,8 @@ def keys_for(text: str, keys: Keys | None, *, takes_pastes: bool) -> bytes:
 def why_busy(seat: Seat | None) -> str | None:
     if seat is None or seat.pid is None:
         return "no process of it runs"
+    if seat.fate is not None:
+        return "its process is being ended"
     if seat.status is None:
         return "it is suspended" if seat.suspended else "it has reported no activity"
     return f"it is {seat.status.state}" if seat.status.state in ("working", "blocked") else None

@@ -131,6 +131,10 @@ class FirstPrompts:
         if isinstance(row, Unreadable):
             return Do(partial(self._settle, seat, process, row.describe("its first prompt's row")))
         if new := owed(row, slot, seat, process):
+            # After failed resumes, the keeper tries to begin a session under the same id. The tool
+            # refuses that if the session exists, so it is new only once the tool is ready in it.
+            if row is not None and row.session == new.session and (why := why_busy(seat)):
+                return Do(partial(self._explain, seat, process, why))
             return write(new)
         if row is None or row.session != _session_of(slot):
             return Do(partial(self._settle, seat, process, None))
