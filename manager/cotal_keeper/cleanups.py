@@ -6,8 +6,9 @@ from functools import partial
 from pathlib import Path
 
 from cotal_keeper.ended import EndedLifecycles
-from cotal_keeper.hook_process import HookProcess, OnResult
-from cotal_keeper.protocol import ProcessConfig
+from cotal_keeper.hook_process import HookProcess
+from cotal_keeper.protocol import ProcessConfig, Refusal, Refused
+from cotal_keeper.request import Request
 from cotal_keeper.services import SeatServices
 from cotal_keeper.streams import Sink
 
@@ -32,8 +33,14 @@ class Cleanups:
         self._run(alias, uid, program, timeout_s)
         self._services.state.put(("cleanup", uid), (alias, program.frame(), timeout_s))
 
-    def wait(self, uid: str, on_result: OnResult) -> None:
-        self._running[uid].waiters.append(on_result)
+    def answer_when_done(self, request: Request) -> None:
+        def answer(failure: str | None) -> None:
+            if failure is None:
+                request.answer()
+            else:
+                request.refuse(Refused(Refusal.CLEANUP_FAILED, f"the cleanup command {failure}"))
+
+        self._running[request.uid].waiters.append(answer)
 
     def interrupt(self) -> None:
         for cleanup in self._running.values():

@@ -43,6 +43,7 @@ from cotal_keeper.cleanups import Cleanups
 from cotal_keeper.ended import EndedLifecycles
 from cotal_keeper.event_recorder import EventRecorder
 from cotal_keeper.listeners import RESERVED, Listeners
+from cotal_keeper.log_waiters import LogWaiters
 from cotal_keeper.loop import FIRST, Loop
 from cotal_keeper.protocol import Activity, EndReason, Frame, Refusal, Refused, Seat
 from cotal_keeper.records import SeatRecord, SeatRecords
@@ -59,8 +60,6 @@ from cotal_keeper.state import Kept, State
 from cotal_keeper.terminals import TerminalOperations
 from cotal_keeper.trees import ProcessTrees
 from cotal_keeper.usage import MemoryLimits
-
-MAX_OUTPUT_WAIT_S = 30
 
 
 @dataclass
@@ -106,7 +105,7 @@ class Keeper:
         self._ended = EndedLifecycles(state)
         self._starter = SeatStarter(self._services, self._seats)
         self._cleanups = Cleanups(self._services, self._ended, home.run / "empty")
-        self._readers: dict[str, set[Request]] = {}
+        self._log_waiters = LogWaiters(home, loop)
         self._active: set[str] = set()
         """The manager has not yet been told of these aliases' latest output or progress."""
         self._server = SocketServer(loop, link, self._dispatch)
@@ -115,7 +114,7 @@ class Keeper:
             "ping": self._ping,
             "seat": self._seat,
             "origin": self._origin,
-            "await-output": self._await_output,
+            "await-output": self._log_waiters.add,
             "upgrade": self._upgrade,
         }
         self._manager_operations: dict[str, Callable[[Request], None]] = {
@@ -328,14 +327,7 @@ class Keeper:
                 # A link in `cwd` may lead to the next release by now, which is not to be cleaned.
                 program = replace(program, cwd=supervisor.seat.directory)
             self._cleanups.start(request.alias, uid, program, float(request.frame["timeout_s"]))
-
-        def answer(failure: str | None) -> None:
-            if failure is None:
-                request.answer()
-            else:
-                request.refuse(Refused(Refusal.CLEANUP_FAILED, f"the cleanup command {failure}"))
-
-        self._cleanups.wait(uid, answer)
+        self._cleanups.answer_when_done(request)
 
     def _forget(self, request: Request) -> None:
         supervisor = self._supervisor(request)
@@ -347,15 +339,6 @@ class Keeper:
             self._active.discard(request.alias)
             self._tell_manager({"event": "forgotten", "alias": request.alias})
         request.answer()
-
-    def _await_output(self, request: Request) -> None:
-        alias, wait_s = request.alias, min(float(request.frame["wait_s"]), MAX_OUTPUT_WAIT_S)
-        if logs.read(self._home.agent_log(alias), request.frame["cursor"], limit=0).remaining_bytes:
-            request.answer()
-            return
-        if alias not in self._readers:
-            self.loop.after(wait_s, partial(self._wake_readers, alias))
-        self._readers.setdefault(alias, set()).add(request)
 
     def _upgrade(self, request: Request) -> None:
         self._check_not_halting()
@@ -370,14 +353,10 @@ class Keeper:
 
     def _note_output(self, alias: str) -> None:
         self._active.add(alias)
-        self._wake_readers(alias)
+        self._log_waiters.wake(alias)
 
     def _ask_for_render(self, alias: str, at_once: bool) -> None:
         self._tell_manager({"event": "tape", "alias": alias, "at_once": at_once})
-
-    def _wake_readers(self, alias: str) -> None:
-        for request in self._readers.pop(alias, ()):
-            request.answer()
 
     def _announce(self, seat: Seat) -> None:
         self._tell_manager({"event": "seat", "seat": seat.frame()})

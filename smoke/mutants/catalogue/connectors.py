@@ -89,7 +89,7 @@ MUTANTS = [
     Mutant(
         "the-last-question-takes-a-second-answer",
         TRACKER,
-        "if kept.answers < len(_captions(self._records())):",
+        "if kept.answers < len(_captions(self._records)):",
         "if True:",
         CAPTIONS + "there_is_one_id_for_each_queued_question_and_no_more",
     ),
