@@ -52,6 +52,8 @@ class InputProgress(Kept):
     """Wait while a full-screen program starts, because it discards what was typed ahead."""
     expects: str | None = None
     """This is the id of the status that the input is meant for."""
+    pause_s: float = 0
+    """The Enter of such an input waits at least this long after its text has been drawn."""
     remembered: bool = False
     """If true, the result stays in the state, for a request that is repeated."""
     written: int = 0
@@ -137,6 +139,7 @@ class InputWriter:
         wait_for_startup: bool = False,
         ahead: bool = False,
         expects: str | None = None,
+        pause_s: float = 0,
     ) -> QueuedInput:
         """Queue an input, and write what can be written. With a name, its result is remembered.
 
@@ -146,7 +149,7 @@ class InputWriter:
             raise Refused(Refusal.BUSY, f"{MAX_QUEUED} earlier inputs are still unread")
         queued = self._create(data, deadline, name)
         queued.progress.enter, queued.progress.wait_for_startup = enter, wait_for_startup
-        queued.progress.expects = expects
+        queued.progress.expects, queued.progress.pause_s = expects, pause_s
         first = self.queue[0].progress if self.queue else None
         passes = ahead and first is not None and first.wait_for_startup and not first.written
         self._set_queue([queued, *self.queue] if passes else [*self.queue, queued])
@@ -313,7 +316,7 @@ class InputWriter:
         # This Enter must be read at once, so the program must have read the text, and drawn it.
         drawn_at = self._output_at if self._output_at > typing.wrote_at else math.inf
         settled_at = max(typing.unread_at, min(drawn_at, typing.unread_at + _MAX_ENTER_PAUSE_S))
-        return now < settled_at + _ENTER_PAUSE_S
+        return now < settled_at + max(_ENTER_PAUSE_S, progress.pause_s)
 
 
 def rest_of_paste_marks(data: bytes, written: int) -> bytes:

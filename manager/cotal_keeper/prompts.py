@@ -153,7 +153,13 @@ class PromptTyper:
                 keyboard.unsent = keyboard.draft_unsent
 
     def prompt(
-        self, prompt_id: str, seen: Seen, keys: bytes, within_s: float, warning: str | None
+        self,
+        prompt_id: str,
+        seen: Seen,
+        keys: bytes,
+        within_s: float,
+        warning: str | None,
+        pause_s: float,
     ) -> None:
         """Type the keys and Enter. Each of reading them and beginning a turn gets `within_s`."""
         status, prompt, keyboard = self._check_free(seen), self._prompt, self._keyboard
@@ -165,7 +171,7 @@ class PromptTyper:
             self._state.drop(key)
         self._record("typing")
         deadline = time.monotonic() + within_s
-        queued = self._writer.add(keys, deadline, enter=True, expects=status.id)
+        queued = self._writer.add(keys, deadline, enter=True, expects=status.id, pause_s=pause_s)
         queued.waiters.append(partial(self._typed, queued))
 
     def clear(self, seen: Seen, keys: bytes, deadline: float) -> None:

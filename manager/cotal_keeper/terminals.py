@@ -116,6 +116,7 @@ class TerminalOperations:
                 _keys(request),
                 float(frame["wait_s"]),
                 frame.get("warning"),
+                float(frame.get("pause_s", 0)),
             )
         request.answer()
 

@@ -51,6 +51,8 @@ _KEYS = Keys(
     ],
     # It takes a paste of nothing but paths for dropped files, and puts `@` before each.
     pieces=lambda text: [text[:3], text[3:]] if "/" in text and len(text) > 3 else [text],
+    # After a paste, Enter begins a line until a further frame has been made, which shows nothing.
+    pause_s=2,
 )
 
 ADAPTER = Adapter(

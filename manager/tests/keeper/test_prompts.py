@@ -38,6 +38,15 @@ def test_an_error_that_the_first_key_dismisses_does_not_stop_a_prompt(manager):
     assert tool.all_keys() == TEXT + b"\r"
 
 
+@pytest.mark.slow
+def test_the_enter_waits_for_as_long_as_the_tool_needs(manager):
+    tool = Reporter(manager, "idle")
+    tool.reads()
+    tool.send("prompt", TEXT, wait_s=4, pause_s=60, prompt_id="one")()
+    until(lambda: tool.stage() is None)
+    assert tool.all_keys() == TEXT
+
+
 def test_a_paste_that_is_cut_short_is_closed():
     data = TEXT * 2
     for written in range(len(data) + 1):

@@ -132,6 +132,7 @@ class Prompter:
             presses=keyboard.presses,
             keys=keys_for(delivery.text, tool.keys, takes_pastes=screen.takes_pastes),
             wait_s=REACTS_WITHIN_S,
+            pause_s=tool.keys.pause_s if tool.keys else 0,
             warning=_warning(delivery, tool, keyboard),
         )
         return await self.receipt(alias, delivery.id)
