@@ -90,7 +90,7 @@ class ProcessMonitor:
         """Return the fields of `Seat` that hold only while this process runs."""
         suspended = self.suspension.is_stopped or None
         own = {"status": self.status, "suspended": suspended, "prompt_note": self.prompts.note}
-        return self.tracker.facts() | own
+        return self.tracker.facts() | own | {"interrupted": self.reports.is_interrupted or None}
 
     @property
     def full_screen(self) -> bool:

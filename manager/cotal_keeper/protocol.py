@@ -260,6 +260,8 @@ class Seat(_Value):
     """True if the running process was started to resume a session, and not to begin one."""
     suspended: bool | None = None
     """True while the main process is stopped, as by SIGSTOP."""
+    interrupted: bool | None = None
+    """True while it is idle after a turn that it did not report as `done`."""
     prompt_note: str | None = None
     """The manager has given this reason why the running process has not had its first prompt."""
 

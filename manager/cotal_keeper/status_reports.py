@@ -97,7 +97,6 @@ def _report(body: str) -> Report:
         raise ValueError("the report has no valid state or id")
     kind = fields.get("kind") if state in ("blocked", "error") else None
     message = _decoded(fields.get("msg", "")) or _decoded(fields.get("title", ""))
-    state = "idle" if state == "done" else state
     during = fields.get("during") if record else None
     return Report(record, state, kind if kind in _KINDS else None, message or None, during)
 

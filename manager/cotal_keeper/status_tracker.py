@@ -53,6 +53,8 @@ class _Reports(Kept):
     since: float = 0
     turns: int = 0
     in_turn: bool = False
+    undone_turn: int | None = None
+    """The program has reported work in the turn of this number, and has not said `done` since."""
     owes_answer: bool = False
     unannounced: bool = False
     has_reported: bool = False
@@ -99,6 +101,12 @@ class StatusTracker:
             record.state, kept.since, kept.id, kept.turns, record.kind, record.message
         )
 
+    @property
+    def is_interrupted(self) -> bool:
+        """True if the program is idle after a turn that it did not finish."""
+        is_idle = self._deciding is not None and self._deciding.state == "idle"
+        return is_idle and self._kept.undone_turn == self._kept.turns
+
     def feed(self, data: bytes) -> None:
         kept = self._kept
         if not kept.unfinished and b"\x1b" not in data:
@@ -107,8 +115,7 @@ class StatusTracker:
         for found in everything:
             match found:
                 case Report():
-                    kept.has_reported = True
-                    self._take(found)
+                    self._take_report(found)
                 case Title() if not kept.has_reported:
                     self._take_title(found.text)
                 case Session():
@@ -153,6 +160,15 @@ class StatusTracker:
         self._kept.records = tuple((*record,) for record in self._records)
         if not self._records:
             self._kept.job = None
+
+    def _take_report(self, report: Report) -> None:
+        kept = self._kept
+        kept.has_reported = True
+        if report.state == "done" and not report.id:
+            kept.undone_turn = None
+        self._take(report._replace(state="idle") if report.state == "done" else report)
+        if report.state == "working" and not report.id:
+            kept.undone_turn = kept.turns
 
     def _take(self, report: Report) -> None:
         if report.state == "clear":

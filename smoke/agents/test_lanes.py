@@ -56,6 +56,30 @@ def test_a_question_is_on_the_board_with_the_command_that_answers_it(tool):
     assert lanes.files("lane/x") == ["made", "readme"]
 
 
+def test_a_turn_that_is_denied_or_interrupted_is_not_taken_for_finished(tool):
+    def is_interrupted():
+        lane = lanes.wait("x")
+        return (lane["state"], lane["attempt"]) == ("stuck", 1) and "interrupted" in lane["blocker"]
+
+    lanes = ToolLanes(tool)
+    half = "ASK{{touch half && git add half && git commit -m half}}"
+    lanes.give("x", half + " ASK{{rm readme}}", args=tool.asking)
+    lanes.answer("x", "touch half", "allow")
+    lanes.answer("x", "rm readme", "deny")
+    assert is_interrupted()
+
+    tool.site.cotal("prompt", "x", "SAY{{Going on.}} HOLD")
+    tool.model.await_hold()
+    tool.press("x", "\x1b")
+    if tool.name == "opencode":
+        tool.sees("x", "again to interrupt")
+        tool.press("x", "\x1b")
+    assert is_interrupted()
+
+    tool.site.cotal("prompt", "x", "That will do.")
+    assert lanes.wait("x").get("verdict") == "passed"
+
+
 @pytest.mark.parametrize("as_connector", [True, False], ids=["connector", "on-pipes"])
 def test_a_headless_tool_gets_only_its_own_prompt(tool, as_connector):
     lanes, prompt = ToolLanes(tool), commits("a")

@@ -134,6 +134,22 @@ def test_a_failed_turn_of_gemini_is_an_error_until_the_history_goes(play, prompt
     assert [status[:2] for status in seen[1:]] == [expected, expected, ("idle", None)]
 
 
+@pytest.mark.parametrize(
+    ("last", "is_interrupted"),
+    [
+        ({"type": "gemini", "text": "Done."}, False),
+        ({"type": "tool_group", "tools": [{"status": "success"}]}, False),
+        ({"type": "tool_group", "tools": [{"status": "cancelled"}]}, True),
+        ({"type": "info", "text": "Request cancelled."}, True),
+    ],
+)
+def test_a_cancelled_turn_of_gemini_is_not_done(play, last, is_interrupted):
+    earlier = [{"type": "info", "text": "Request cancelled."}, {"type": "user", "text": "Hi"}]
+    history = [item | {"id": number} for number, item in enumerate([*earlier, last])]
+    terminal = play("gemini", RESPONDING, READY | {"history": history}).terminal
+    assert terminal.tracker.is_interrupted == is_interrupted
+
+
 @pytest.mark.parametrize("users", [{}, {"NODE_OPTIONS": "--no-deprecation"}])
 def test_geminis_commands_get_the_users_own_node_options(play, users):
     assert json.loads(play("gemini", READY, env=users).last) == {"isClean": True, **users}
@@ -208,6 +224,14 @@ def test_a_turn_of_opencode_that_ends_before_it_is_drawn_is_counted(play):
     turn = {"route": None, "events": [status("main", "busy"), status("main", "idle")]}
     terminal = play("opencode", turn, {"route": "main"}).terminal
     assert (terminal.status.state, terminal.status.turns) == ("idle", 1)
+
+
+@pytest.mark.parametrize("reason", ["stop", "tool-calls"])
+def test_a_turn_of_opencode_is_done_only_if_the_model_has_ended_it(play, reason):
+    part = {"sessionID": "main", "type": "step-finish", "reason": reason}
+    events = [status("main", "busy"), ["message.part.updated", {"part": part}]]
+    terminal = play("opencode", {"events": events}, {"events": [status("main", "idle")]}).terminal
+    assert terminal.tracker.is_interrupted == (reason != "stop")
 
 
 def test_opencodes_rate_limit_stands_until_the_model_answers(play):

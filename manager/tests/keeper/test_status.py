@@ -71,6 +71,22 @@ def test_each_question_has_its_own_id_and_begins_no_turn():
     assert [status.turns for status in terminal.heard] == [1, 1, 1, 1, 1, 1, 2]
 
 
+@pytest.mark.parametrize(
+    ("reports", "expected"),
+    [
+        (["idle"], False),
+        (["working", "idle"], True),
+        (["working", "blocked", "done:id=part", "idle"], True),
+        (["working", "done", "idle"], False),
+        (["working", "idle", "working:id=turn:during=idle", "clear:id=turn"], False),
+    ],
+)
+def test_a_turn_that_ends_without_done_was_interrupted(reports, expected):
+    terminal = Terminal()
+    assert terminal.given(osc(*(f"state={report}" for report in reports))) == IDLE
+    assert terminal.tracker.is_interrupted == expected
+
+
 def test_a_title_reports_by_its_rule_until_the_program_sends_a_report():
     terminal = Terminal(TITLES)
     assert terminal.given(b"\x1b]0;Ready\x07") == IDLE

@@ -81,6 +81,46 @@ def test_a_tool_that_is_killed_in_its_turn_has_not_finished(lanes):
     assert "".join(lanes.prompts()).count("Do both halves.") == 1
 
 
+def test_a_turn_that_a_denial_has_ended_is_not_taken_for_finished(lanes):
+    half, rest = (f"ASK{{{{{commit(name)}}}}}" for name in ("half", "rest"))
+    lanes.give("x", f"{half} {rest}", args=lanes.tool.asking)
+    lanes.answer("x", "half", "allow")
+    lanes.answer("x", "rest", "deny")
+    lane = lanes.wait("x")
+    assert (lane["state"], lane.get("verdict"), lane["attempt"]) == ("stuck", None, 1)
+    assert "was interrupted" in lane["blocker"] and len(lanes.model.conversations()[0]) == 1
+
+    lanes.site.cotal("prompt", "x", "That will do.")
+    assert lanes.wait("x").get("verdict") == "passed"
+
+
+@pytest.mark.slow
+def test_the_board_says_that_a_tool_has_stopped_reporting(lanes):
+    lanes.give("x", "HOLD")
+    lanes.model.await_hold()
+    lanes.site.cotal("signal", "x", "SIGSTOP")
+    lanes.shows("x", "has stopped reporting its activity")
+    lanes.site.cotal("signal", "x", "SIGCONT")
+    until(lambda: "blocker" not in lanes.row("x"))
+
+
+@pytest.mark.slow
+def test_a_tool_that_exits_in_a_turn_that_no_manager_saw_has_not_finished(lanes):
+    lanes.site.kill_manager()
+    row = Row(lanes.site)
+    lanes.site.start(command=row.wired("type-brief", "after", "manager"))
+    row.arm()
+    lanes.site.home.connectors_file.write_text("[own]\ncommand = 'sh -ec'\n")
+    script = rf"printf '\033[?2004h\033]7501;state=idle\a'; read line; {commit('half')}"
+    script += f"; touch {lanes.site.flag('over')}"
+    launch = lanes.site.launch([script], connector="own", tty=True, restart="never")
+    lanes.site.send("add-lane", name="x", launch=launch, repo=str(lanes.path), brief="Do both.")
+    row.await_kill("manager")
+    until(lanes.site.flag("over").exists)
+    lanes.site.start()
+    assert "exited before it had finished" in lanes.wait("x").get("blocker", "")
+
+
 @pytest.mark.slow
 def test_a_turn_that_a_reboot_cut_short_is_taken_up_again(lanes):
     lanes.model.script(CUT_SHORT, commits("second"))

@@ -114,4 +114,26 @@ MUTANTS = [
         'output.decode(errors="replace")',
         RULES + "a_checks_output_is_reduced_to_the_end_of_its_text",
     ),
+    Mutant(
+        "a-lane-takes-an-interrupted-turn-for-finished",
+        f"{LANES}/briefing/rules.py",
+        "process.interrupted and not briefing.closed",
+        "False",
+        TOOLS + "a_turn_that_a_denial_has_ended_is_not_taken_for_finished[claude]",
+    ),
+    Mutant(
+        "a-cancelled-turn-of-gemini-is-done",
+        f"{MANAGER}/connectors/plugins/gemini.mjs",
+        "!wasCancelled(history)",
+        "true",
+        "manager/tests/connectors/test_plugins.py::test_a_cancelled_turn_of_gemini_is_not_done",
+    ),
+    Mutant(
+        "a-denied-turn-of-opencode-is-done",
+        f"{MANAGER}/connectors/plugins/opencode.mjs",
+        ' && reason !== "tool-calls"',
+        "",
+        "manager/tests/connectors/test_plugins.py"
+        "::test_a_turn_of_opencode_is_done_only_if_the_model_has_ended_it[tool-calls]",
+    ),
 ]

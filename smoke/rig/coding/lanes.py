@@ -38,6 +38,16 @@ class ToolLanes(Repo):
 
         return until(showing, f"the board says {words!r}", PATIENCE_S)
 
+    def answer(self, name, words, choice):
+        """Answer the question that has these words, once it is on the board."""
+
+        def asked():
+            question = self.row(name).get("question", {})
+            return words in question.get("text", "") and question["id"]
+
+        question = until(asked, f"it asks about {words!r}", PATIENCE_S)
+        self.site.cotal("answer", name, choice, "--question", question)
+
     def prompts(self):
         """Return the prompts of the only conversation."""
         (conversation,) = self.model.conversations()

@@ -125,18 +125,33 @@ function contextsOf(tree) {
   return { ui: Object.assign({}, ...parts), config: having("getSessionId") };
 }
 
-/** Gemini keeps no mark of a failed turn, so this reads one from the history as the turn ends. */
+/** Gemini keeps no mark of how a turn ended, so this reads one from the history at that moment. */
 class Turns {
   #wasRunning = false;
   #error;
+  #isDone = false;
 
-  failure(history, isRunning) {
-    if (this.#wasRunning && !isRunning) this.#error = finalError(history);
+  /** Return the status that the last turn has left. */
+  atRest(history, isRunning) {
+    if (this.#wasRunning && !isRunning) {
+      this.#error = finalError(history);
+      this.#isDone = !wasCancelled(history);
+    }
     this.#wasRunning = isRunning;
-    if (isRunning || !history.some(({ id }) => id === this.#error?.id)) return null;
+    if (!history.some(({ id }) => id === this.#error?.id)) {
+      return { state: this.#isDone ? "done" : "idle" };
+    }
     const { text } = this.#error;
     return { state: "error", kind: kindOfError(text), text };
   }
+}
+
+function wasCancelled(history) {
+  const cancels = ({ type, text, tools = [] }) =>
+    (type === "info" && /^(Request|User) cancelled/.test(text)) ||
+    tools.some(({ status }) => status === "cancelled");
+  const spoke = history.findLastIndex(({ type }) => /^(user|gemini)/.test(type));
+  return history.slice(spoke + 1).some(cancels);
 }
 
 function finalError(history) {
@@ -156,7 +171,7 @@ function kindOfError(text) {
 
 function statusOf(ui, config, turns) {
   const inTurn = ["responding", "waiting_for_confirmation"].includes(ui.streamingState);
-  const failure = turns.failure(ui.history, inTurn);
+  const atRest = turns.atRest(ui.history, inTurn);
   const blocked = (kind, text, key) => ({ state: "blocked", kind, text, key, inTurn });
   if (ui.isRestarting || ui.quittingMessages) return null;
 
@@ -181,7 +196,7 @@ function statusOf(ui, config, turns) {
     ui.slashCommands !== undefined &&
     ui.messageQueue.length === 0 &&
     config.getContentGenerator() !== undefined;
-  return takesText ? (failure ?? { state: "idle" }) : null;
+  return takesText ? atRest : null;
 }
 
 function questionOf({ name, description, confirmationDetails: details }) {

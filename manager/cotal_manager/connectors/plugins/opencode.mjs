@@ -44,6 +44,8 @@ async function tui(api) {
 class Sessions {
   begun = new Set();
   failures = new Map();
+  /** The model has ended these sessions' last turns itself. Nobody interrupted or denied it. */
+  done = new Set();
   #api;
   #own = new Set();
   #running = new Set();
@@ -54,12 +56,18 @@ class Sessions {
     this.#api = api;
     const on = (name, take) => api.event.on(name, ({ properties }) => take(properties));
     on("session.status", ({ sessionID, status }) => this.#takeStatus(sessionID, status));
-    on("message.part.updated", ({ part }) => this.#limits.delete(part.sessionID));
+    on("message.part.updated", ({ part }) => this.#takePart(part));
     on("permission.asked", ({ sessionID }) => this.#askers.add(sessionID));
     on("question.asked", ({ sessionID }) => this.#askers.add(sessionID));
     on("session.error", ({ sessionID, error }) => {
       if (error?.name !== "MessageAbortedError") this.failures.set(sessionID, error);
     });
+  }
+
+  #takePart({ sessionID, type, reason }) {
+    this.#limits.delete(sessionID);
+    if (type === "step-start") this.done.delete(sessionID);
+    if (type === "step-finish" && reason !== "tool-calls") this.done.add(sessionID);
   }
 
   #takeStatus(id, { type, message }) {
@@ -70,7 +78,10 @@ class Sessions {
       this.#running.delete(id);
       return;
     }
-    if (!this.#running.has(id) && this.rootOf(id) === id) this.begun.add(id);
+    if (!this.#running.has(id) && this.rootOf(id) === id) {
+      this.begun.add(id);
+      this.done.delete(id);
+    }
     this.#running.add(id);
     this.failures.delete(id);
   }
@@ -144,7 +155,8 @@ function statusOf(api, sessions, shown) {
   if (editor?.traits.role !== "prompt") return null;
   if (api.route.current.name === "session" && !shown) return null;
   if (editor.traits.status === "SHELL") return blocked("question", "Shell mode is on");
-  return sessions.failures.has(shown) ? failed(sessions.failures.get(shown)) : { state: "idle" };
+  if (sessions.failures.has(shown)) return failed(sessions.failures.get(shown));
+  return { state: sessions.done.has(shown) ? "done" : "idle" };
 }
 
 function textOf({ permission, metadata, patterns, questions }) {

@@ -54,7 +54,7 @@ class Briefing(RowPart):
     halted: str | None = None
     """If the last turn did not finish and the lane has given up, this says why."""
     silence: Literal["tool", "old-keeper"] | None = None
-    """If no process has reported in good time, this says which is to blame."""
+    """If the tool has had time to start, and reports nothing, this says which is to blame."""
 
     run: Count | None = None
     """The fields below count within this run of the agent."""

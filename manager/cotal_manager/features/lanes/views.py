@@ -74,6 +74,8 @@ def _briefing_progress(name: str, briefing: Briefing) -> str | None:
     if briefing.silence == "old-keeper":
         remedy = f"see `cotal upgrade`, then run `cotal restart {name}`"
         return f"its host's keeper is too old to give it the brief; {remedy}"
+    if briefing.silence == "tool" and briefing.process:
+        return f"its tool has stopped reporting its activity; see `cotal inspect {name}`"
     if briefing.silence == "tool":
         return (
             f"its tool has reported no activity, so it has not had the brief; see `cotal attach "

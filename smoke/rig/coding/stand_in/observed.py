@@ -41,7 +41,7 @@ class ObservedProgram(Program):
         self.report("blocked", kind="rate-limit", msg=error.message)
 
     def on_done(self):
-        self.report("idle")
+        self.report("done")
 
     def on_interrupted(self):
         self.report("idle")

@@ -68,11 +68,12 @@ class Briefer:
         return bool(briefing and briefing.begun and (briefing.owed or briefing.in_turn))
 
     def why_stuck(self, *, has_exited: bool) -> str | None:
-        name = self._row.name
-        if has_exited and self.is_at_work:
+        name, briefing = self._row.name, self._briefing
+        # A brief that is still owed may have been typed, just before a manager died.
+        if has_exited and briefing and (briefing.owed or briefing.in_turn):
             return f"its tool has exited before it had finished; run `cotal start {name}`"
-        if self._briefing and (why := self._briefing.halted):
-            return f"{why}; see `cotal attach {name}`, then `cotal prompt {name}`"
+        if briefing and briefing.halted:
+            return f"{briefing.halted}; see `cotal attach {name}`, then `cotal prompt {name}`"
         return None
 
     async def follow(self, slot: Slot | None) -> None:
@@ -85,12 +86,11 @@ class Briefer:
         if before.process and (before.owed or before.has_receipt):
             stage = (await self._access.prompter.receipt(self._row.name, self._prompt_id())).stage
         seat = self._seat()
+        process = _process(seat)
         if before.begun and views.verdict_of(lane.checks) in (Verdict.PASSED, Verdict.FAILED):
             before = before.model_copy(update={"closed": True})
-        after = rules.observed(
-            rules.in_run(before, slot.run), stage, _process(seat), self._ports.now()
-        )
-        after = after.model_copy(update={"silence": None if after.process else self._silence()})
+        after = rules.observed(rules.in_run(before, slot.run), stage, process, self._ports.now())
+        after = after.model_copy(update={"silence": None if process else self._silence()})
         has_worked = after.turns > 0 and _turn(after) != _turn(before)
         if has_worked or before.run not in (None, after.run):
             await self._checker.cancel(lane, lane.checks)
@@ -186,7 +186,8 @@ def _turn(briefing: Briefing) -> tuple[str | None, int]:
 def _process(seat: Seat | None) -> rules.Process | None:
     if seat is None or seat.status is None:
         return None
-    return rules.Process(f"{seat.uid}.{seat.pid}", bool(seat.resumed), seat.status)
+    key = f"{seat.uid}.{seat.pid}"
+    return rules.Process(key, bool(seat.resumed), seat.status, bool(seat.interrupted))
 
 
 def _question(seat: Seat | None) -> Question | None:

@@ -6,7 +6,8 @@ types each id once. The prompt stays owed until the keeper's receipt says that i
 manager or a keeper can die at any step, and the prompt still arrives once.
 
 A tool that is idle has not always finished: it is also idle before its first prompt, and after it
-was killed and resumed. Its work is ready only if the process that began a turn has ended that turn.
+was killed and resumed, or interrupted. Its work is ready only if the process that began a turn has
+ended that turn by itself. A person who interrupts it, or denies it something, says what comes next.
 
 Two counts bound what a lane spends. An *attempt* ends with work that is not good enough. A
 *setback* is a turn that did not finish, which is no fault of the work, and so costs no attempt.
@@ -36,6 +37,7 @@ class Process:
     key: str
     resumed: bool
     status: ProgramStatus
+    interrupted: bool = False
 
 
 def first() -> Briefing:
@@ -73,7 +75,7 @@ def observed(
         briefing = _after_typing(briefing, briefing.owed, stage, now)
     # The receipt knows how a turn ended even if the tool has since gone idle, or was killed.
     if briefing.has_receipt and stage is Stage.ENDED:
-        briefing = _after_turn(briefing)
+        briefing = _after_turn(briefing, process)
     elif briefing.has_receipt and stage is Stage.FAILED:
         briefing = _after_error(briefing, process.status, now)
     if process.key != briefing.process:
@@ -83,7 +85,7 @@ def observed(
         briefing = _after_anothers_prompt(briefing)
     briefing = _with(briefing, turns=status.turns)
     if briefing.in_turn and status.state == "idle":
-        return _after_turn(briefing)
+        return _after_turn(briefing, process)
     if briefing.in_turn and status.state == "error":
         return _after_error(briefing, status, now)
     return briefing
@@ -112,8 +114,11 @@ def _after_typing(
     return _with(taken, in_turn=True, has_receipt=True)
 
 
-def _after_turn(briefing: Briefing) -> Briefing:
-    return _with(briefing, in_turn=False, has_receipt=False, setbacks=0)
+def _after_turn(briefing: Briefing, process: Process) -> Briefing:
+    # A command such as /clear looks the same, and must not cost a lane its verdict.
+    is_cut_short = process.interrupted and not briefing.closed
+    halted = "its tool's turn was interrupted" if is_cut_short else None
+    return _with(briefing, in_turn=False, has_receipt=False, setbacks=0, halted=halted)
 
 
 def _after_restart(briefing: Briefing, process: Process, now: datetime) -> Briefing:
