@@ -1,7 +1,10 @@
 """`cotal prompt` and `cotal answer`."""
 
+import fcntl
 import os
+import stat
 import sys
+import termios
 import time
 from typing import Annotated
 
@@ -22,7 +25,9 @@ _MAX_PIPED_BYTES = 4 * MAX_PROMPT_BYTES
 async def prompt(
     cli: Invocation,
     name: AgentName,
-    text: Annotated[str | None, argument("TEXT", "The prompt.  [default: standard input]")] = None,
+    text: Annotated[
+        str | None, argument("TEXT", "The prompt, or - for standard input.  [default: -]")
+    ] = None,
     wait: Annotated[
         bool, option("--wait", "Wait until the turn ends, and exit 1 if it blocks or fails.")
     ] = False,
@@ -45,9 +50,13 @@ async def prompt(
         if progress.stage is Stage.WAITING and not is_working and time.monotonic() > speak_at:
             say(f"still waiting for {name}: {progress.detail}")
 
+    if text is None or text == "-":
+        text = _piped_text()
+    elif _is_something_piped_in():
+        warn("only TEXT is sent, not standard input; to send both, pipe both in, and give no TEXT")
     sent = await cli.client.prompt(
         name,
-        _piped_text() if text is None else text,
+        text,
         wait=wait,
         timeout_s=cli.given_timeout_s or MAX_TIMEOUT_S,
         on_progress=say_what_keeps_it,
@@ -56,6 +65,13 @@ async def prompt(
         warn(sent.warning)
     line = f"{name}: its turn has {'ended' if wait else 'begun'}"
     cli.show(sent.document(), lambda: print(line))
+
+
+def _is_something_piped_in() -> bool:
+    """This reads nothing, because the pipe may be meant for a loop around the command."""
+    if sys.stdin is None or not stat.S_ISFIFO(os.fstat(0).st_mode):
+        return False
+    return any(fcntl.ioctl(0, termios.FIONREAD, bytes(4)))
 
 
 def _piped_text() -> str:

@@ -58,6 +58,21 @@ def test_a_piped_file_is_one_prompt_however_it_was_saved(fleet):
     assert "slash command" in fleet.cotal("prompt", "a", "/clear", code=2).stderr
 
 
+@pytest.mark.parametrize(("text", "typed"), [("-", "a diff"), ("Review", "Review")])
+def test_a_pipe_is_sent_for_a_dash_and_is_never_dropped_in_silence(fleet, text, typed):
+    agent = Puppet(fleet)
+    agent.reports("idle")
+    argv = [BIN / "cotal", "prompt", "a", text]
+    pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(argv, env=fleet.env, text=True, **pipes) as command:
+        command.stdin.write("a diff")
+        command.stdin.close()
+        agent.await_enter()
+        agent.reports("working")
+        assert ("not standard input" in command.stderr.read()) == (text != "-")
+    assert (command.returncode, agent.all_keys()) == (0, sent(typed))
+
+
 @pytest.mark.slow
 def test_two_prompts_at_once_do_not_merge_though_the_tool_is_slow_to_report(fleet):
     agent = Puppet(fleet)

@@ -138,4 +138,12 @@ MUTANTS = [
         "if False:",
         FIRST + "a_first_prompt_whose_receipt_was_lost_in_a_reboot_is_not_repeated",
     ),
+    Mutant(
+        "wait-returns-before-the-first-prompt",
+        f"{MANAGER}/features/activity/commands.py",
+        "return has_prompt and not (seat and self._waiter.has_had_first_prompt(seat))",
+        "return False",
+        "smoke/features/prompts/test_wait.py::test_"
+        "an_agent_is_not_idle_for_wait_until_it_has_had_its_first_prompt",
+    ),
 ]
