@@ -13,6 +13,9 @@ from cotal.models.agents import ActivityState, Agent, State
 from cotal.text import format_duration, format_exit, printable
 
 _AGAIN_S = 0.25
+_GLANCE_S = 2.0
+_MAX_UNSERVED = 3
+"""A host that answers `inspect` this often, and never `await-activity`, lacks that command."""
 
 
 class Activities(Caller):
@@ -34,6 +37,7 @@ class Activities(Caller):
         detail = await self._send(commands.INSPECT, min(timeout_s, DEFAULT_TIMEOUT_S), name=name)
         agent: Agent = detail
         may_be_due = detail.spec is not None and detail.spec.prompt is not None
+        unserved = 0
         while may_be_due or not request.is_met_by(agent):
             if agent.state in ENDED:
                 what = f"{name} has ended, and will not be {' or '.join(request.until)}: it is "
@@ -48,11 +52,24 @@ class Activities(Caller):
                     raise
                 if error.code != Code.TIMEOUT and left_s <= _AGAIN_S:
                     raise
+                is_unserved = error.code == Code.UNREACHABLE and await self._is_running(name)
+                unserved = unserved + 1 if is_unserved else 0
+                if unserved == _MAX_UNSERVED:
+                    what = f"the manager of {name} is of an earlier release, without activity"
+                    raise CotalError(Code.REFUSED, what, "run `cotal upgrade` there") from None
                 await asyncio.sleep(_AGAIN_S)
             else:
-                may_be_due = False
+                may_be_due, unserved = False, 0
                 on_waiting(agent)
         return agent
+
+    async def _is_running(self, name: str) -> bool:
+        """Return True if the agent's own host answers, and says so."""
+        try:
+            agent: Agent = await self._send(commands.INSPECT, _GLANCE_S, name=name)
+        except CotalError:
+            return False
+        return agent.state is State.RUNNING
 
 
 def _doing(agent: Agent) -> str:

@@ -37,8 +37,13 @@ class Prompts(Caller):
         deadline = time.monotonic() + timeout_s
         try:
             latest = await self.call(commands.PROMPT, request)
-        except OutcomeUnknown as error:  # The request names no lifecycle, so it types nothing.
-            raise CotalError(error.code, f"{error.why}; nothing was typed", error.remedy) from None
+        except CotalError as error:  # The request names no lifecycle, so it types nothing.
+            if error.code != Code.UNREACHABLE:
+                raise
+            why = error.why if isinstance(error, OutcomeUnknown) else error.message
+            what = f"{why}; nothing was typed"
+            remedy = f"{error.remedy}; a manager of an earlier release needs `cotal upgrade`"
+            raise CotalError(error.code, what, remedy, error.reason) from None
         is_first, in_doubt = True, False
         while not _is_done(latest, wait):
             left_s = deadline - time.monotonic()

@@ -62,7 +62,8 @@ def outdated(code: Code, what: str) -> CotalError:
     return CotalError(
         code,
         f"the running keeper is of an earlier release, without {what}",
-        "run `cotal down --with-agents`, then `cotal up`; that restarts every agent on this host",
+        "run `cotal upgrade`, which leaves agents running; if it cannot move this keeper, "
+        "`cotal down --with-agents` and `cotal up` restart every agent on this host",
     )
 
 

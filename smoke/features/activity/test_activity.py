@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from smoke.rig import keepers
+from smoke.rig import hosts, keepers
 from smoke.rig.processes import kill, until
 
 # It sends each line that it reads as a status report.
@@ -82,3 +82,14 @@ def test_wait_says_why_it_gave_up(fleet):
     assert "has reported no activity" in late.stderr
     assert "none of idle, working" in fleet.cotal("wait", "a", "--until", "done", code=2).stderr
     assert "no agent" in fleet.cotal("wait", "b", "--until", "idle", code=1).stderr
+
+
+@pytest.mark.slow
+def test_wait_does_not_take_a_host_of_the_last_release_for_an_outage(sites, release):
+    old, new = sites("old"), sites("new")
+    old.manager_command = release.manager
+    new.configure(host_name="new")
+    hosts.invite(new.start(), old).start().spawn("a", on="old")
+    for site in (old, new):
+        said = site.cotal("wait", "a", "--until", "idle", "--timeout", "90", code=1).stderr
+        assert "earlier release" in said
