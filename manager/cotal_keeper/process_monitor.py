@@ -72,7 +72,9 @@ class ProcessMonitor:
             config.patterns,
             partial(services.on_render_due, config.alias),
         )
-        listener = StatusListener(self._note_status, on_session, self._accept_reports)
+        listener = StatusListener(
+            self._note_status, on_session, self._accept_reports, self._note_reset
+        )
         self.reports = StatusTracker(
             loop, state, process_key, config.titles or (), listener, config.messages
         )
@@ -186,6 +188,9 @@ class ProcessMonitor:
             self._services.events.reported(self._config, status)
         self.prompts.look()
         self._report()
+
+    def _note_reset(self) -> None:
+        self.prompts.cut_short("its program has ended, or has reset its terminal")
 
     def _accept_reports(self) -> None:
         if self.io.has_terminal:

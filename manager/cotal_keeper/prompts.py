@@ -210,11 +210,15 @@ class PromptTyper:
         elif status.state != "blocked":  # Otherwise the turn may begin once that is answered.
             self._await_turn(max(prompt.entered_at, time.monotonic() - _age_s(status)))
 
-    def close(self) -> None:
-        """Call this once the writer has been cancelled."""
+    def cut_short(self, why: str) -> None:
+        """Stop following the turn, because no later report will be about it."""
         self.look()
-        if self._prompt.id is not None:
-            self._finish("died" if self._prompt.begun else "lost", "its process ended")
+        if self._prompt.entered_at is not None:
+            self._finish("died" if self._prompt.begun else "lost", why)
+
+    def close(self) -> None:
+        """Call this once the writer has been cancelled, which withdraws a prompt without Enter."""
+        self.cut_short("its process ended")
         self._prompt.discard()
         self._keyboard.discard()
 

@@ -42,6 +42,8 @@ class StatusListener(NamedTuple):
     on_session: Callable[[str], None]
     on_query: Callable[[], None]
     """This is called outside of `feed`, so it may write to the process."""
+    on_reset: Callable[[], None] = lambda: None
+    """This is called just before the records of a program that has gone are dropped."""
 
 
 @dataclass
@@ -121,7 +123,7 @@ class StatusTracker:
                 case Session():
                     self._listener.on_session(found.id)
                 case Reset() if self._records:
-                    self._keep([])
+                    self._reset()
                 case Query() if not kept.owes_answer:
                     kept.owes_answer = True
                     self._loop.after(0, self._answer)
@@ -134,8 +136,7 @@ class StatusTracker:
             if self._kept.job in (None, job):
                 self._kept.job = job
             else:
-                self._keep([])
-                self._save()
+                self._reset()
 
     def note_answer(self) -> None:
         """Prepare for the next queued question, to which the program moves without a report."""
@@ -155,6 +156,11 @@ class StatusTracker:
         self._kept.owes_answer = False
         if self._announcement is not None:
             self._announcement.cancel()
+
+    def _reset(self) -> None:
+        self._listener.on_reset()
+        self._keep([])
+        self._save()
 
     def _save(self) -> None:
         self._kept.records = tuple((*record,) for record in self._records)

@@ -87,6 +87,16 @@ def test_one_prompt_is_followed_at_a_time_and_a_repeat_types_nothing(manager):
     assert (tool.stage(), tool.all_keys()) == ("ended", TEXT + b"\r")
 
 
+def test_a_turn_is_cut_short_if_its_program_returns_to_a_shell(manager):
+    tool = Reporter(manager, "idle")
+    tool.send("prompt", TEXT, prompt_id="one")()
+    tool.await_settled()
+    tool.becomes("working")
+    tool.prints("\x1b]133;A\x07")
+    tool.becomes("idle")  # The program has been started again.
+    assert tool.stage() == "died"
+
+
 def test_a_question_takes_one_answer_however_slow_the_tool_is(manager):
     tool = Reporter(manager, "blocked")
     assert refusal_of(tool.send("prompt", TEXT, prompt_id="one")) == "overtaken"

@@ -35,6 +35,14 @@ MUTANTS = [
         STATUS + "a_shell_is_not_idle_on_the_word_of_a_program_that_it_has_run",
     ),
     Mutant(
+        "the-next-program-ends-the-last-ones-turn",
+        f"{KEEPER}/status_tracker.py",
+        "self._listener.on_reset()",
+        "pass",
+        "manager/tests/keeper/test_prompts.py::"
+        "test_a_turn_is_cut_short_if_its_program_returns_to_a_shell",
+    ),
+    Mutant(
         "a-session-id-may-be-an-option",
         f"{KEEPER}/status_reports.py",
         r"\w[\w.-]{0,127}",
