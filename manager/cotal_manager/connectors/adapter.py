@@ -63,6 +63,8 @@ class Adapter:
     """The value of each of these is a name, and never one of the `headless` arguments."""
     unknown_session: str | None = None
     """The tool's last output matches this regular expression if it has no `{session}` to resume."""
+    resume_without_id: list[str] | None = None
+    """A keeper of an earlier release hears of no id, and restarts the tool with these instead."""
     keys: Keys | None = None
 
     def is_headless(self, arguments: Sequence[str]) -> bool:

@@ -113,6 +113,7 @@ ADAPTER = Adapter(
         "No saved session found with ID {session}"
         r"|no rollout found for thread id {session}|{session}\.jsonl is empty"
     ),
+    resume_without_id=["resume", "--last"],
     headless=("exec", "e", "review"),
     options_with_names=("-p", "--profile", "-m", "--model", "-C", "--cd", "--add-dir"),
     keys=_KEYS,

@@ -56,11 +56,11 @@ def test_a_session_is_kept_unless_the_tool_or_the_directory_changes(changed, why
     [
         ("claude", ["--resume", "named"]),
         ("gemini", ["--resume", "named"]),
-        ("codex", []),
+        ("codex", ["resume", "--last"]),
         ("opencode", []),
     ],
 )
-def test_without_a_report_only_a_session_that_we_named_is_resumed(connector, arguments):
+def test_an_earlier_keeper_resumes_no_session_of_another_directory(connector, arguments):
     before = retired(launch(connector=connector))
     slot, found = launched(before, intents.spec_of(before))
     assert (found, slot.session) == (arguments, "named")

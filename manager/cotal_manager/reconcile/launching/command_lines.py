@@ -35,7 +35,8 @@ def command_lines(adapter: Adapter, slot: Slot, arguments: list[str]) -> Command
     by_id = SessionConfig(
         recipe.command, recipe.start, recipe.resume, arguments, session, adapter.unknown_session
     )
-    resume = argv(recipe.resume, session) if session else None
+    template = recipe.resume if session else adapter.resume_without_id
+    resume = None if template is None else argv(template, session)
     return CommandLines(argv(recipe.start, session), resume, is_named, by_id)
 
 
