@@ -78,7 +78,8 @@ def _doing(agent: Agent) -> str:
         how = last_exit and format_exit(last_exit.code, last_exit.signal)
         return f"{agent.state} ({how})" if how else agent.state
     if activity is None:
-        return "running, and has reported no activity"
+        note = f" ({agent.note})" if agent.note else ""
+        return printable(f"running, and has reported no activity{note}")
     if activity.prompt_due:
         return printable(f"waiting for its first prompt ({agent.note or 'it is being typed'})")
     return printable(f"{activity.state}: {activity.detail}" if activity.detail else activity.state)

@@ -235,7 +235,7 @@ async def diff(
     def as_text() -> None:
         (diffs.stat if stat else diffs.patch)(found)
         sys.stdout.flush()
-        for caveat in diffs.caveats(found):
+        for caveat in diffs.caveats(found, of_some_paths=bool(paths)):
             warn(caveat)
 
     cli.show(found.document(), as_text)

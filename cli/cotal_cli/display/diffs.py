@@ -40,10 +40,11 @@ def stat(diff: Diff) -> None:
     print(f"{len(rows)} file{'s' * (len(rows) > 1)} changed, +{added} -{deleted}")
 
 
-def caveats(diff: Diff) -> Iterator[str]:
+def caveats(diff: Diff, *, of_some_paths: bool) -> Iterator[str]:
     """Say what a reader could not tell from the patch."""
     if not diff.files:
-        yield f"{diff.name} has no committed changes to show"
+        where = "in those paths, counted from the repository's top" if of_some_paths else "to show"
+        yield f"{diff.name} has no committed changes {where}"
     if diff.conflict:
         since = f"this is its work since {diff.base_commit[:12]}"
         yield f"{diff.name} cannot land on {diff.base}: {diff.conflict}; {since}"

@@ -65,6 +65,9 @@ def test_the_diff_leaves_out_an_earlier_lanes_work_and_says_what_conflicts(fleet
     found = diff(repo, "second")
     assert (paths(found), found.conflict) == (["readme"], "the merge conflicts in readme")
     assert "-x\n+second\n" in found.patch
+    assert (
+        "no committed changes in those paths" in fleet.cotal("lane", "diff", "second", "c").stderr
+    )
 
 
 @pytest.mark.slow

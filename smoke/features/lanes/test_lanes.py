@@ -64,7 +64,8 @@ def test_a_conflict_a_closed_window_and_a_base_that_moves_each_hold_a_lane_back(
     assert "trunk has moved meanwhile" in str(landing.exception())
     repo.lane("land", "one")
     repo.lane("wait", "two")
-    assert "the merge conflicts in readme" in repo.lane("land", "two", code=1)
+    said = repo.lane("land", "two", code=1)
+    assert "the merge conflicts in readme" in said and "merge origin/trunk" in said
     assert repo.files() == ["meanwhile", "readme"]
     assert repo.sh("git show trunk:readme", repo.path) == "one"
 

@@ -4,7 +4,7 @@ from cotal.errors import CotalError
 from cotal.models.lanes import Verdict
 from cotal_manager.features.lanes import views
 from cotal_manager.features.lanes.checks import CheckRunner
-from cotal_manager.features.lanes.git.repository import LaneError
+from cotal_manager.features.lanes.git.repository import LaneError, MergeConflict
 from cotal_manager.features.lanes.own_row import OwnRow
 from cotal_manager.features.lanes.rows import Landing, LaneRow, is_open, predecessors
 from cotal_manager.reconcile.ports import Ports
@@ -37,7 +37,11 @@ class Lander:
         if landing.merged is None:
             if why := await self._why_stop_landing(landing):
                 return await self.give_up(why)
-            onto, merged = await folder.merge(landing.head)
+            try:
+                onto, merged = await folder.merge(landing.head)
+            except MergeConflict as conflict:
+                remedy = f"have its agent fetch and merge origin/{lane.base}, and land it again"
+                return await self.give_up(f"{conflict.message}; {remedy}")
             for name, commit in lane.starts_from.items():
                 if await folder.would_land(commit, landing.head, onto):
                     what = f"it has the commit {commit[:12]} of {name}, which {lane.base} lacks"
