@@ -333,7 +333,10 @@ class Launch(Wire):
 
     def needs_new_process(self, other: "Launch") -> bool:
         """True if a difference is one that a process can see, or that decides where it runs."""
-        return not _CHANGED_IN_PLACE.issuperset(self.differences(other))
+        differences = set(self.differences(other))
+        if all(launch.keep_session and launch.prompt for launch in (self, other)):
+            differences.discard("prompt")  # A new process would resume, and so not get it either.
+        return not differences <= _CHANGED_IN_PLACE
 
     def differences(self, other: "Launch") -> list[str]:
         """Return the names of the fields that differ, other than `inherited_path`."""

@@ -72,3 +72,9 @@ def test_a_spec_without_keep_session_has_no_key_that_an_earlier_release_would_re
     spec = intents.next_run("a", before, intents.spec_of(before), launch(), None, new_session=True)
     assert b"session" not in spec.encode().lower()
     assert launched(before, spec)[1] == []
+
+
+@pytest.mark.parametrize(("keep_session", "restarts"), [(None, True), (True, False)])
+def test_a_new_first_prompt_cuts_no_turn_of_a_session_that_is_kept(keep_session, restarts):
+    old, new = (launch(prompt=text, keep_session=keep_session) for text in ("Old", "New"))
+    assert old.needs_new_process(new) == restarts
