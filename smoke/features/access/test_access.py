@@ -73,6 +73,7 @@ def test_the_broker_keeps_a_read_only_operator_from_changing_or_reading_secrets(
         "show-task",
         "list-lanes",
         "await-lane",
+        "await-activity",
     }
     assert {command.name for command in commands.ALL if command.harmless} == harmless
     denied = [

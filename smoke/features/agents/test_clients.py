@@ -48,6 +48,7 @@ def greets(site, asker, text="hi"):
 def test_the_client_has_a_method_for_every_command_and_launch_option():
     # One method makes all the requests of an `exec`.
     names = {"exec" if c.name.startswith("exec-") else c.name for c in commands.ALL}
+    names = {"wait" if name == "await-activity" else name for name in names}
     assert [name for name in names if not hasattr(cotal.Client, name.replace("-", "_"))] == []
     assert {"command", *LaunchOptions.__annotations__} == Launch.model_fields.keys()
 
