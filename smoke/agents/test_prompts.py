@@ -13,6 +13,7 @@ from smoke.features.prompts.test_tools import (  # noqa: F401
     test_a_prompt_that_the_tool_put_back_is_not_merged_into_the_next,
     test_the_first_prompt_outlasts_the_trust_dialog_and_is_not_repeated,
 )
+from smoke.rig.coding import steering
 from smoke.rig.coding.steering import WIDE_LINE
 
 _LONGEST = "".join(f"line {n:04} {'z' * 53}\n" for n in range(1024)).strip() + "."
@@ -120,3 +121,16 @@ def test_a_long_edit_is_allowed_once(tool):
         site.cotal("answer", "a", choice, "--question", question_of(site))
     site.cotal("wait", "a", "--until", "idle", "--timeout", "100")
     assert ((folder / "one").exists(), (folder / "two").exists()) == (True, False)
+
+
+@pytest.mark.parametrize("tool", ["claude", "gemini", "opencode"], indirect=True)
+def test_each_question_of_one_reply_takes_its_own_answer_even_if_two_are_alike(tool, monkeypatch):
+    calls = [steering.Run(f"touch {name}", escalated=True) for name in ("one", "two", "two")]
+    monkeypatch.setattr(steering, "replies", lambda *_: [calls, [steering.Say("Done.")]])
+    folder, site = tool.spawn("a", "--trust-folder"), tool.site
+    site.cotal("prompt", "a", "Do three things at once")
+    for _ in calls:
+        question = site.json("wait", "a", "--until", "blocked,idle")["activity"]["id"]
+        site.cotal("answer", "a", "allow", "--question", question)
+    assert site.json("wait", "a", "--until", "blocked,idle")["activity"]["state"] == "idle"
+    assert (folder / "one").exists() and (folder / "two").exists()

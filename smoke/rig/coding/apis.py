@@ -1,7 +1,7 @@
 """The three APIs that the mock model speaks, as far as the coding tools use them.
 
 Each class reads a request into a list of `Turn` and `Result`, and writes a reply as events.
-A reply is any number of `Say`, and then at most one `Run` or `Call`.
+A reply is any number of `Say`, and then any number of `Run` or `Call`.
 """
 
 import json
@@ -65,7 +65,7 @@ class AnthropicMessages:
                     yield self._start(index, type="text", text="")
                 yield self._delta(index, type="text_delta", text=step.text)
                 continue
-            if saying:
+            if saying or reason == "tool_use":
                 yield {"type": "content_block_stop", "index": index}
                 index += 1
             call, reason = self._call(step), "tool_use"
