@@ -4,7 +4,7 @@ import pytest
 
 from smoke.rig import faulty
 from smoke.rig.hosts import fleet_of, invite
-from smoke.rig.processes import frozen, until
+from smoke.rig.processes import until
 
 
 def controller(site, name):
@@ -55,10 +55,13 @@ def test_a_features_sweep_that_hangs_delays_no_agent_and_fails_under_its_own_nam
 
 
 def test_a_credential_that_cannot_be_renewed_fails_status(site):
-    site.configure(credential_ttl="2s")
     path = site.home.agent_creds(site.start().spawn("a")["lifecycleUid"])
-    with frozen(site.manager.pid):
-        path.write_text("damaged")
+    # A new manager looks at each file at once. With a short lifetime instead, the manager's own
+    # connection would keep expiring, and lose any request that was under way.
+    site.kill_manager()
+    path.unlink()
+    path.symlink_to(path)
+    site.start()
     (problem,) = until(lambda: site.call("status").get("problems"))
     assert (problem["reason"], path.name in problem["message"]) == ("cannot-renew", True)
     site.cotal("status", "--components", code=4)
