@@ -2,6 +2,7 @@
 
 import os
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -119,6 +120,17 @@ def test_a_tool_that_exits_in_a_turn_that_no_manager_saw_has_not_finished(lanes)
     until(lanes.site.flag("over").exists)
     lanes.site.start()
     assert "exited before it had finished" in lanes.wait("x").get("blocker", "")
+
+
+@pytest.mark.slow
+def test_work_still_counts_once_a_lost_checkout_has_been_made_again(lanes):
+    lanes.give("x", commits("a"), "--retries", "0")
+    checkout = Path(lanes.wait("x")["checkout"])
+    lanes.site.cotal("stop", "x")
+    checkout.rename(lanes.site.flag("lost"))
+    until(checkout.exists)
+    lanes.site.cotal("start", "x")
+    assert lanes.wait("x").get("verdict") == "passed"
 
 
 @pytest.mark.slow

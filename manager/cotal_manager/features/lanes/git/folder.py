@@ -92,8 +92,9 @@ class LaneFolder:
 
     async def has_work(self, head: str) -> bool:
         """False if `head` changes no file, or has only caught up with the base."""
-        trees = await self._work.git("rev-parse", f"{head}^{{tree}}", f"{_START}^{{tree}}")
-        is_changed = len(set(trees.split())) > 1
+        # A checkout that was lost starts again from the lane's branch, so `_START` will not do.
+        first, last = [await self._work.resolve(f"{c}^{{tree}}") for c in (self._lane.start, head)]
+        is_changed = first != last
         return is_changed and not await self._work.contains(_tracking(self._lane.base), head)
 
     # Pushing the lane's branch.
