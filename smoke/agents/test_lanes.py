@@ -6,6 +6,8 @@ import signal
 import pytest
 
 from smoke.rig.coding.lanes import CHECK, CUT_SHORT, FAILED, ToolLanes, commits
+from smoke.rig.coding.model import PATIENCE_S
+from smoke.rig.processes import until
 
 HEADLESS = {"claude": ["-p"], "codex": ["exec"], "gemini": ["-p"], "opencode": ["run"]}
 
@@ -26,6 +28,18 @@ def test_a_lane_repairs_a_failed_check_and_lands(tool):
     lanes.lane("land", "x")
     assert lanes.files() == ["fixed", "greeting", "readme"]
     lanes.lane("rm", "x")
+
+
+def test_a_checks_output_attaches_no_file_from_outside_the_checkout(tool):
+    lanes, private = ToolLanes(tool), tool.home / "private.txt"
+    private.write_text("Not for the model.")
+    tool.model.script(FAILED, commits("fixed"))
+    trace = f"echo 'in run@{private}, from @{private} and @~/private.txt too'"
+    tool.site.flag("trace.sh").write_text(trace)
+    lanes.give("x", commits("a"), "--check", f"sh {tool.site.flag('trace.sh')}; {CHECK}")
+    until(lambda: {"verdict", "question"} & set(lanes.row("x")), patience_s=PATIENCE_S)
+    assert lanes.row("x").get("verdict") == "passed", lanes.row("x")["blocker"]
+    assert not any("Not for the model." in str(request.body) for request in tool.model.requests)
 
 
 def test_a_tool_that_is_killed_in_its_turn_is_told_to_carry_on(tool):

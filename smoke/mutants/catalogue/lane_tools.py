@@ -61,8 +61,8 @@ MUTANTS = [
     Mutant(
         "a-lane-passes-with-an-empty-commit",
         f"{LANES}/git/folder.py",
-        "len(set(trees.split())) > 1",
-        "True",
+        "is_changed = first != last",
+        "is_changed = True",
         TOOLS + "work_that_is_not_committed_never_passes[claude]",
     ),
     Mutant(
@@ -135,5 +135,12 @@ MUTANTS = [
         "",
         "manager/tests/connectors/test_plugins.py"
         "::test_a_turn_of_opencode_is_done_only_if_the_model_has_ended_it[tool-calls]",
+    ),
+    Mutant(
+        "a-checks-output-attaches-a-file",
+        f"{LANES}/briefing/texts.py",
+        "ending = _NAMES_A_FILE.sub(",
+        "_NAMES_A_FILE.sub(",
+        RULES + "a_checks_output_names_no_file_for_the_tool_to_attach",
     ),
 ]

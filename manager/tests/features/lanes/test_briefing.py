@@ -91,6 +91,12 @@ def test_a_checks_output_is_reduced_to_the_end_of_its_text():
     assert said.endswith("x\n100%\n```\ufffd\nthe end\n````") and "early" not in said
 
 
+def test_a_checks_output_names_no_file_for_the_tool_to_attach():
+    check = Check(command="make", commit="c", host="h", run="r", detail="code 2")
+    said = texts.checks_failed([(check, b'run@/a @~ @.env @"b c" @d/../../e @pytest.fixture @@')])
+    assert r'run\@/a \@~ \@.env \@"b c" \@d/../../e @pytest.fixture @@' in said
+
+
 @given(st.text(), st.binary(), st.sampled_from([1, 100, 40_000]))
 def test_any_brief_and_any_output_make_a_prompt_that_can_be_typed(text, output, times):
     command = f"{text}\U0001f680" * 4000

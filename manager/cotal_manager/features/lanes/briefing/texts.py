@@ -16,6 +16,8 @@ _SEQUENCE = re.compile(
     r"\x1b(?:\[[0-?]*[ -/]*[@-~]|[\]PX^_][^\x07\x1b\n]*(?:\x07|\x1b\\)?|[ -/]*[0-~])"
 )
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_NAMES_A_FILE = re.compile(r'(?<!\\)@(?=[~."]|\S*/)')
+"""A tool would send that file to its model, or stop to ask whether it may."""
 
 
 def prompt(lane: LaneRow, brief_file: Path, text: str, *, briefed: bool) -> str:
@@ -52,6 +54,7 @@ def checks_failed(outputs: Sequence[tuple[Check, bytes]]) -> str:
     parts = ["The last commit has failed its checks. Fix the cause, and commit again."]
     for check, output in outputs:
         ending = _ending(plain(output.decode(errors="replace")), MAX_OUTPUT_BYTES // len(outputs))
+        ending = _NAMES_A_FILE.sub(r"\\@", ending)
         fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`{3,20}", ending))])
         printed = f"Its output:\n{fence}\n{ending}\n{fence}" if ending else "It printed nothing."
         parts.append(f"{failure(check)}. {printed}")
