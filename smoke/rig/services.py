@@ -51,7 +51,9 @@ if (child := os.fork()) == 0:
     wait_for("finish")
     os._exit(0)
 helper = os.spawnlp(os.P_NOWAIT, "sleep", "sleep", "3600")
-os.waitpid(child, 0)
+# Python runs no handler for a signal that comes just before a call that blocks.
+while not os.waitpid(child, os.WNOHANG)[0]:
+    time.sleep(0.01)
 """
 
 PYTHON = sys.executable
