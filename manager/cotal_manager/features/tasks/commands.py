@@ -20,7 +20,7 @@ from cotal_manager.features.tasks.writer import Choice, TaskWriter, no_such_task
 from cotal_manager.lifecycle.ids import new_id
 from cotal_manager.lifecycle.rows import Slot
 from cotal_manager.reconcile.reconciler import Reconciler
-from cotal_manager.service.changes import Changes
+from cotal_manager.service.changes import Changes, leaving_time_to_answer
 from cotal_manager.service.requester import asked
 
 MAX_TASKS = 50_000
@@ -29,7 +29,6 @@ _LONG_POLL_S = 10.0
 _LOOK_EVERY_S = 0.25
 _RECONSIDER_S = 1.0
 """A waiting claim looks again this often, since a lease or a deferral ends with no write."""
-_TIME_TO_ANSWER_S = 0.2
 _MAX_NAMED = 10
 _VIEWS_PER_TURN = 500
 """A long listing must not hold up the event loop, which also renews the host lease."""
@@ -140,8 +139,7 @@ class TaskCommands:
                 return tasks.Claimed(task=rules.view(task, self._ports.now()))
         if request.wait:
             # This only waits. The caller asks again, so nothing is claimed for one that has gone.
-            deadline = anyio.current_effective_deadline() - _TIME_TO_ANSWER_S
-            with anyio.move_on_at(min(anyio.current_time() + _LONG_POLL_S, deadline)):
+            with leaving_time_to_answer(_LONG_POLL_S):
                 await self._changes.wait(partial(self._await_choice, request, caller))
         return tasks.Claimed()
 
