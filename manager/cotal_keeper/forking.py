@@ -22,6 +22,7 @@ def spawn(
     path: str,
     program: ProcessConfig,
     streams: tuple[int, int] | str,
+    to_empty: int,
     sockets: list[int],
     max_files: int,
 ) -> int:
@@ -30,6 +31,7 @@ def spawn(
     try:
         if (pid := os.fork()) == 0:
             try:
+                os.ftruncate(to_empty, 0)
                 _set_up_child(streams, program.ids)
                 argv, env = program.argv, program.env
                 if sockets:

@@ -71,9 +71,16 @@ def tee(source: int, target: int, most: int) -> int:
 
 
 def spawn_session(
-    path: str, argv: Sequence[str], env: Mapping[str, str], streams: tuple[int, int] | str
+    path: str,
+    argv: Sequence[str],
+    env: Mapping[str, str],
+    streams: tuple[int, int] | str,
+    to_empty: int,
 ) -> int:
-    """Start a session leader with default signals, on (input, output) or a terminal's path."""
+    """Start a session leader with default signals, on (input, output) or a terminal's path.
+
+    The child first empties the file that is open as `to_empty`.
+    """
     arguments, variables = _strings(argv), _strings([f"{k}={v}" for k, v in env.items()])
     attributes, actions, signals, pid = _Opaque(), _Opaque(), _Opaque(), ctypes.c_int()
     _LIBC.posix_spawnattr_init(attributes)
@@ -83,10 +90,12 @@ def spawn_session(
     _LIBC.posix_spawnattr_setsigdefault(attributes, signals)
     _LIBC.posix_spawn_file_actions_init(actions)
     try:
+        # Opening a file is the only way that `posix_spawn` has to truncate one.
+        _open_as_input(actions, f"/proc/self/fd/{to_empty}", os.O_WRONLY | os.O_TRUNC)
         if isinstance(streams, str):
             # Opening it by path after setsid is what makes it the controlling terminal.
-            terminal, copies = os.fsencode(streams), {1: 0, 2: 0}
-            _check(_LIBC.posix_spawn_file_actions_addopen(actions, 0, terminal, os.O_RDWR, 0))
+            _open_as_input(actions, streams, os.O_RDWR)
+            copies = {1: 0, 2: 0}
         else:
             copies = {0: streams[0], 1: streams[1], 2: streams[1]}
         for target, source in copies.items():
@@ -99,6 +108,12 @@ def spawn_session(
         _LIBC.posix_spawn_file_actions_destroy(actions)
         _LIBC.posix_spawnattr_destroy(attributes)
     return pid.value
+
+
+def _open_as_input(actions: "ctypes.Array[ctypes.c_uint64]", path: str, flags: int) -> None:
+    """Close descriptor 0 first, because the child's limit may leave no other free."""
+    _check(_LIBC.posix_spawn_file_actions_addclose(actions, 0))
+    _check(_LIBC.posix_spawn_file_actions_addopen(actions, 0, os.fsencode(path), flags, 0))
 
 
 def _strings(texts: Sequence[str]) -> "ctypes.Array[ctypes.c_char_p]":

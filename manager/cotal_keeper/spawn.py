@@ -56,6 +56,10 @@ class Spawner:
     A process's streams go to the standby, and a note goes into the state, before it starts. If the
     next keeper finds that note, the caller asks for the same name again, and gets the process if it
     did start. The standby has reaped nothing meanwhile, so even one that has exited is found.
+
+    If the standby has died too, init may have reaped the process. So the name is also written to a
+    file in memory, which the child empties before it runs its program. A name that is still there
+    was never started.
     """
 
     def __init__(
@@ -74,6 +78,7 @@ class Spawner:
         # glibc will not dup2 from an fd above the child's limit, so streams pass through low fds.
         nulls = link.keep("low", lambda: (os.open(os.devnull, os.O_RDWR) for _ in range(3)))
         self._null, self._low_in, self._low_out = nulls
+        (self._unstarted,) = link.keep("unstarted", lambda: [libc.memory_file("unstarted")])
 
     def spawn(
         self,
@@ -91,8 +96,8 @@ class Spawner:
             with suppress(ProcessLookupError):
                 if pid := procfs.eldest(mark, born_from):
                     return pid, self.resume(name, pid, mark, sink, on_exit)
-            if os.getppid() != self._link.pid:
-                # The standby has died as well, so it may have run and been reaped by init.
+            if os.getppid() != self._link.pid and not self._never_started(name):
+                # The standby has died as well, and init has reaped the process.
                 return None, self.resume(name, None, mark, sink, on_exit)
             # The note must be gone from the state before these streams are replaced.
             self._state.commit()
@@ -116,6 +121,10 @@ class Spawner:
 
     def was_starting(self, name: str) -> bool:
         return bool(self._state.get(_STARTING, (None,))[0] == name)
+
+    def _never_started(self, name: str) -> bool:
+        line = f"{name}\n".encode()
+        return os.pread(self._unstarted, len(line), 0) == line
 
     def resume(
         self, name: str, pid: int | None, mark: int, sink: Sink, on_exit: OnExit
@@ -152,14 +161,17 @@ class Spawner:
                     raise OSError(errno.EMFILE, "the keeper is out of descriptors (ulimit -Hn)")
                 on_failure.pop_all()
                 self._link.hold(f"streams {name}", source, held)
+                os.pwrite(self._unstarted, f"{name}\n".encode(), 0)
                 self._state.put(_STARTING, (name, procfs.ticks_since_boot()))
                 self._state.commit()
                 always.enter_context(_soft_limit(RLIMIT_LOCKS, mark))
                 if program.ids is not None or sockets:
-                    return forking.spawn(path, program, theirs, sockets, self._agent_nofile)
+                    return forking.spawn(
+                        path, program, theirs, self._unstarted, sockets, self._agent_nofile
+                    )
                 always.enter_context(_soft_limit(resource.RLIMIT_NOFILE, self._agent_nofile))
                 always.enter_context(chdir(program.cwd))
-                return libc.spawn_session(path, program.argv, program.env, theirs)
+                return libc.spawn_session(path, program.argv, program.env, theirs, self._unstarted)
         except (OSError, ValueError) as error:
             raise Refused(Refusal.CANNOT_START, _explain(path, error)) from None
 

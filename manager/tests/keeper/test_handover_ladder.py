@@ -16,7 +16,7 @@ from cotal_keeper.protocol import ProcessConfig, Refused, SeatConfig
 from smoke.rig import keepers, services
 from smoke.rig.keepers import UID, Manager, kill_one, pair
 from smoke.rig.outcomes import NotMeasured
-from smoke.rig.processes import until
+from smoke.rig.processes import descendants, reaping_as_init_does, until
 from smoke.rig.reporter import Reporter
 from smoke.rig.resumable import Resumable
 
@@ -158,6 +158,30 @@ def test_a_process_that_exits_as_soon_as_it_has_started_runs_once(row, what, whe
     assert (row.home.root / "runs").read_text() == "ran\n"
     row.await_kill()
     row.check_that_nothing_is_left()
+
+
+@pytest.mark.slow_except(step="spawn")
+@pytest.mark.parametrize("when", BOTH)
+@pytest.mark.parametrize("step", ["spawn", "spawn-as"])
+def test_a_start_that_outlasts_a_keeper_and_a_standby_runs_once(row, step, when):
+    """No process is left for the next keeper to find, whether or not one had been started."""
+    manager, runs = row.manager, row.home.root / "runs"
+    program = manager.program("echo ran >> runs; echo ran")
+    standby = pair(row.home)["standby"]
+    row.arm(step, when)
+    row.arm("load-state", "before", "parent")
+    with services.reserved_ports(1) as port, reaping_as_init_does():
+        if step == "spawn-as":
+            program = replace(program, sockets=[f"127.0.0.1:{port}"])
+        with keepers.frozen(standby):
+            config = SeatConfig("a", UID, "actor", program, "never", 60, True, "")
+            started = manager.send("start", **config.frame())
+            until(lambda: [process.pid for process in descendants()] == [standby])
+        row.await_kill()
+    started()
+    assert manager.finished() == "ran\n"
+    assert runs.read_text() == "ran\n"
+    assert manager.seat()["last_exit"].get("code") == (0 if when == "before" else None)
 
 
 @pytest.mark.slow_except(step="write-record", when="before")

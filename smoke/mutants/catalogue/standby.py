@@ -5,6 +5,7 @@ from smoke.mutants.mutant import KEEPER, Mutant
 LADDER = "manager/tests/keeper/test_handover_ladder.py::test_"
 STANDBY = "manager/tests/keeper/test_standby.py::test_"
 ONCE = LADDER + "a_process_that_exits_as_soon_as_it_has_started_runs_once[job-after]"
+OUTLASTS = LADDER + "a_start_that_outlasts_a_keeper_and_a_standby_runs_once"
 
 MUTANTS = [
     Mutant(
@@ -13,6 +14,27 @@ MUTANTS = [
         "        if self.was_starting(name):",
         "        if False:",
         ONCE,
+    ),
+    Mutant(
+        "a-process-that-never-started-counts-as-run",
+        f"{KEEPER}/spawn.py",
+        " and not self._never_started(name):",
+        ":",
+        f"{OUTLASTS}[spawn-before]",
+    ),
+    Mutant(
+        "a-process-that-init-has-reaped-runs-again",
+        f"{KEEPER}/libc.py",
+        "os.O_WRONLY | os.O_TRUNC",
+        "os.O_WRONLY",
+        f"{OUTLASTS}[spawn-after]",
+    ),
+    Mutant(
+        "a-forked-process-that-init-has-reaped-runs-again",
+        f"{KEEPER}/forking.py",
+        "os.ftruncate(to_empty, 0)",
+        "pass",
+        f"{OUTLASTS}[spawn-as-after]",
     ),
     Mutant(
         "the-standby-reaps-what-no-keeper-has-seen",
