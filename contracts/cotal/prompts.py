@@ -30,8 +30,8 @@ class Prompts(Caller):
     ) -> Prompted:
         """Send a prompt once the agent is idle, exactly once, and return when its turn has begun.
 
-        With `wait`, return when that turn has ended, and raise if it blocks or fails. While a
-        question is open, raise `refused` and type nothing.
+        With `wait`, return when that turn has ended, and raise if it blocks, fails or is
+        interrupted. While a question is open, raise `refused` and type nothing.
         """
         request = checked(commands.PROMPT, name=name, id=secrets.token_hex(16), text=text)
         deadline = time.monotonic() + timeout_s
@@ -146,6 +146,8 @@ def _is_done(latest: Prompted, wait: bool) -> bool:
     """Return True for success, and raise if there can be none."""
     name, stage, agent = latest.name, latest.stage, latest.agent
     look = f"see `cotal screen {name}` and `cotal logs {name}`"
+    if wait and latest.interrupted:
+        raise CotalError(Code.FAILED, f"{name} took the prompt, but its turn was interrupted", look)
     if stage is Stage.ENDED or (stage.began_a_turn and not wait):
         return True
     if stage in (Stage.FAILED, Stage.DIED):

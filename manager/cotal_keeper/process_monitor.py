@@ -80,7 +80,14 @@ class ProcessMonitor:
         )
         self.suspension = SuspensionWatch(services, process_key, self._mark, streams, report)
         self.prompts = PromptTyper(
-            loop, state, config.alias, process_key, writer, lambda: self.status, report
+            loop,
+            state,
+            config.alias,
+            process_key,
+            writer,
+            lambda: self.status,
+            lambda: self.reports.is_interrupted,
+            report,
         )
 
     @property

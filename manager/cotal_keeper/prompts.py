@@ -89,14 +89,17 @@ class PromptTyper:
         process_key: str,
         writer: InputWriter,
         status: Callable[[], ProgramStatus | None],
+        is_unfinished: Callable[[], bool],
         announce: Callback,
     ) -> None:
+        """`is_unfinished` returns True if the program is idle without having said `done`."""
         self._loop = loop
         self._state = state
         self._alias = alias
         self._process_key = process_key
         self._writer = writer
         self._status = status
+        self._is_unfinished = is_unfinished
         self._announce = announce
         self._prompt = state.keep(("prompt", process_key), _Prompt())
         self._keyboard = state.keep(("keyboard", process_key), _Keyboard())
@@ -197,8 +200,11 @@ class PromptTyper:
             self._follow_dismissal(status)
         if prompt.entered_at is None or status is None:
             return
-        if status.turns > prompt.turn or (status.turns == prompt.turn and status.state == "idle"):
+        if status.turns > prompt.turn:
             self._finish("ended")
+        elif status.turns == prompt.turn and status.state == "idle":
+            # Some programs never say `done`, so it also takes a key that was pressed in the turn.
+            self._finish("ended", interrupted=self._keyboard.touched and self._is_unfinished())
         elif status.turns == prompt.turn and status.state == "error":
             self._finish("failed", status.detail)
         elif status.turns == prompt.turn:
@@ -287,16 +293,17 @@ class PromptTyper:
         if self._timer is not None:
             self._timer.cancel()
 
-    def _finish(self, stage: str, detail: str | None = None) -> None:
+    def _finish(self, stage: str, detail: str | None = None, *, interrupted: bool = False) -> None:
         self._cancel_timer()
-        self._record(stage, detail)
+        self._record(stage, detail, interrupted=interrupted)
         self._prompt.id, self._prompt.entered_at, self._prompt.begun = None, None, False
 
-    def _record(self, stage: str, detail: str | None = None) -> None:
+    def _record(self, stage: str, detail: str | None = None, *, interrupted: bool = False) -> None:
         prompt = self._prompt
         turn = None if stage in ("typing", "lost") else prompt.turn
         receipt = {"stage": stage, "detail": detail, "process": self._process_key, "turn": turn}
-        self._state.put(("receipt", self._alias, prompt.id), receipt | {"warning": prompt.warning})
+        receipt |= {"warning": prompt.warning, "interrupted": interrupted or None}
+        self._state.put(("receipt", self._alias, prompt.id), receipt)
         self._announce()
 
 

@@ -88,6 +88,24 @@ def test_prompts_sent_at_once_each_get_a_turn(tool):
     assert [sorted(prompts) for prompts in tool.model.conversations()] == [texts]
 
 
+def test_waiting_fails_after_escape_and_not_after_a_harmless_key(tool):
+    site = tool.site
+    tool.spawn("a", "--trust-folder")
+    sending = site.begin(site.client.prompt("a", "SAY{{One.}} HOLD{{one}}", wait=True))
+    tool.model.await_hold("one")
+    tool.press("a", "\x1b[C")
+    tool.model.release("one")
+    assert sending.result(200).stage == "ended"
+
+    sending = site.begin(site.client.prompt("a", "SAY{{Two.}} HOLD", wait=True))
+    tool.model.await_hold()
+    tool.press("a", "\x1b")
+    if tool.name == "opencode":
+        tool.sees("a", "again to interrupt")
+        tool.press("a", "\x1b")
+    assert "its turn was interrupted" in str(sending.exception(200))
+
+
 @pytest.mark.parametrize("tool", ["codex", "gemini", "opencode"], indirect=True)
 def test_a_turn_that_fails_says_so_and_the_next_prompt_is_taken(tool):
     tool.spawn("a", "--trust-folder")

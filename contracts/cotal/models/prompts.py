@@ -51,6 +51,8 @@ class Receipt(Wire):
     """Its turn has this number among the `turns` of that process."""
     warning: str | None = None
     """This says how the tool changes the text, or what was discarded to make room for it."""
+    interrupted: bool | None = None
+    """Someone pressed keys during its turn, which then ended without being done."""
 
 
 class PromptInput(Name):

@@ -27,6 +27,24 @@ def test_a_prompt_waits_until_idle_and_succeeds_only_once_a_turn_has_begun(fleet
     assert (sending.result().turn, agent.all_keys()) == (2, sent("two\nlines"))
 
 
+@pytest.mark.parametrize(
+    ("key", "last", "interrupted"),
+    [("\x1b", "idle", True), ("\x1b", "done", False), (None, "idle", False)],
+    ids=["interrupted", "done-in-spite-of-a-key", "never-says-done"],
+)
+def test_waiting_fails_only_for_a_turn_that_a_key_has_ended(fleet, key, last, interrupted):
+    agent = Puppet(fleet)
+    agent.reports("idle")
+    sending = agent.prompt("go", wait=True)
+    agent.await_enter()
+    agent.reports("working")
+    if key:
+        fleet.cotal("input", "a", "--no-enter", key)
+    agent.reports(last)
+    said = str(sending.exception(60) or "no error")
+    assert ("its turn was interrupted" if interrupted else "no error") in said
+
+
 def test_a_prompt_types_nothing_at_a_question_and_quotes_it(fleet):
     agent = Puppet(fleet)
     agent.reports("blocked", kind="permission", msg="Delete \x1b[2Jall?")

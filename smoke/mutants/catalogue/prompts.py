@@ -13,6 +13,13 @@ TOOLS = "smoke/features/prompts/test_tools.py::test_"
 
 MUTANTS = [
     Mutant(
+        "an-interrupted-turn-passes-for-finished",
+        f"{KEEPER}/prompts.py",
+        "self._keyboard.touched and self._is_unfinished()",
+        "False",
+        PROMPT + "waiting_fails_only_for_a_turn_that_a_key_has_ended[interrupted]",
+    ),
+    Mutant(
         "a-prompts-enter-reaches-a-question",
         f"{KEEPER}/input_writer.py",
         "            raise _StatusChanged",
