@@ -52,16 +52,6 @@ def frozen(pid):
             os.kill(pid, signal.SIGCONT)
 
 
-@contextlib.contextmanager
-def reaping_as_init_does():
-    """Let no orphan stay a zombie. Start no process meanwhile, because it would inherit this."""
-    before = signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGCHLD, before)
-
-
 def spare(helper):
     """Let a `Popen` of the rig's own outlive each test. Its descendants are still ended."""
     _spared.append(helper)

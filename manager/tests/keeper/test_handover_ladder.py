@@ -3,6 +3,7 @@
 Every row takes agents through their whole lives, a hand-over in each direction and an upgrade.
 """
 
+import fcntl
 import os
 import re
 import time
@@ -16,7 +17,7 @@ from cotal_keeper.protocol import ProcessConfig, Refused, SeatConfig
 from smoke.rig import keepers, services
 from smoke.rig.keepers import UID, Manager, kill_one, pair
 from smoke.rig.outcomes import NotMeasured
-from smoke.rig.processes import descendants, reaping_as_init_does, until
+from smoke.rig.processes import descendants, kill, until
 from smoke.rig.reporter import Reporter
 from smoke.rig.resumable import Resumable
 
@@ -169,14 +170,19 @@ def test_a_start_that_outlasts_a_keeper_and_a_standby_runs_once(row, step, when)
     program = manager.program("echo ran >> runs; echo ran")
     standby = pair(row.home)["standby"]
     row.arm(step, when)
-    row.arm("load-state", "before", "parent")
-    with services.reserved_ports(1) as port, reaping_as_init_does():
+    with services.reserved_ports(1) as port, row.home.lock("keeper").open("a") as lock:
         if step == "spawn-as":
             program = replace(program, sockets=[f"127.0.0.1:{port}"])
         with keepers.frozen(standby):
             config = SeatConfig("a", UID, "actor", program, "never", 60, True, "")
             started = manager.send("start", **config.frame())
             until(lambda: [process.pid for process in descendants()] == [standby])
+            fcntl.lockf(lock, fcntl.LOCK_EX, 1, 0)  # The next keeper waits for this byte.
+        until(lambda: len(descendants()) == 2)
+        kill(standby)
+        while os.waitpid(-1, os.WNOHANG)[0]:  # This process stands in for init.
+            pass
+        fcntl.lockf(lock, fcntl.LOCK_UN, 1, 0)
         row.await_kill()
     started()
     assert manager.finished() == "ran\n"
