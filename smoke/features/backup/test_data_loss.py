@@ -92,6 +92,7 @@ def go_back(site, older):
         kill(site.pid("broker"))
         shutil.rmtree(site.home.broker)
         shutil.copytree(older, site.home.broker)
+    site.await_manager()  # It may rebuild its rows before it has reconnected for commands.
 
 
 def test_rows_of_an_earlier_use_of_a_name_do_not_end_its_agent(site):
@@ -161,6 +162,8 @@ def test_a_broker_restored_from_an_older_copy_kills_and_doubles_nothing(sites, m
     if managers == "restart":
         hosts.start_together(fleet)
     until(lambda: a.events("rebuilt this host's rows") and b.events("rebuilt this host's rows"))
+    for site in (a, b):
+        site.await_manager()
     assert "older copy" in until(lambda: rebuilt(a))["what"]
     until(lambda: facts(a) == before)
     assert {name: copies(fleet, name) for name in before} == {
