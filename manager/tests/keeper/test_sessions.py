@@ -84,8 +84,9 @@ def test_a_session_that_the_tool_lacks_is_given_up_at_once(tool, manager, home, 
     tool.move_to("one")
     (home.root / "saved.one").unlink()
     tool.crash()
-    _, tried, begun = tool.starts(3)
-    assert (tried, begun) == ("resume one", f"begin {tool.running()['session']}".strip())
+    _, tried, begun, *more = tool.starts(3)
+    assert (tried, begun.split()[0], more) == ("resume one", "begin", [])
+    assert begun == f"begin {tool.running()['session']}".strip()
     assert not named or uuid.UUID(begun.split()[1])
     assert "resumed" not in manager.seat()
     assert events(home, "session-given-up") == ["the tool has no saved session one"]

@@ -181,6 +181,10 @@ def test_a_check_that_prunes_lfs_objects_leaves_the_agents_alone(repo):
 def test_a_hook_that_also_calls_git_lfs_loses_no_object_of_an_earlier_commit(repo):
     hook = script_at(repo.site.folder / "hook", '#!/bin/sh\nset -e\ngit lfs pre-push "$@"\n')
     commits = f"{commit('new.bin', 'first')}; {commit('new.bin', 'second')}"
+    # The branch gets both at once, or the host might push the first on its own.
+    aside = repo.site.folder / "aside"
+    step_aside = f"GIT_LFS_SKIP_SMUDGE=1 git worktree add -qb aside {aside}"
+    commits = f"{step_aside}; (cd {aside}; {commits}); git merge -q aside"
     repo.work("x", f"git config lfs.storage elsewhere; cp {hook} .git/hooks/pre-push; {commits}")
     repo.site.cotal("lane", "land", "x")
     assert repo.in_fresh_clone("git lfs fetch --all >&2; cat new.bin") == "second"
