@@ -75,9 +75,14 @@ def contained():
         yield
     finally:
         until(_end_descendants, "every process that was started has ended")
-        with contextlib.suppress(ChildProcessError):
-            while os.waitpid(-1, os.WNOHANG)[0]:
-                pass
+        reap_zombies()
+
+
+def reap_zombies():
+    """Collect every child that has exited, as init does with the orphans that it inherits."""
+    with contextlib.suppress(ChildProcessError):
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
 
 
 def _end_descendants():

@@ -17,7 +17,7 @@ from cotal_keeper.protocol import ProcessConfig, Refused, SeatConfig
 from smoke.rig import keepers, services
 from smoke.rig.keepers import UID, Manager, kill_one, pair
 from smoke.rig.outcomes import NotMeasured
-from smoke.rig.processes import descendants, kill, until
+from smoke.rig.processes import descendants, kill, reap_zombies, until
 from smoke.rig.reporter import Reporter
 from smoke.rig.resumable import Resumable
 
@@ -180,8 +180,7 @@ def test_a_start_that_outlasts_a_keeper_and_a_standby_runs_once(row, step, when)
             fcntl.lockf(lock, fcntl.LOCK_EX, 1, 0)  # The next keeper waits for this byte.
         until(lambda: len(descendants()) == 2)
         kill(standby)
-        while os.waitpid(-1, os.WNOHANG)[0]:  # This process stands in for init.
-            pass
+        reap_zombies()
         fcntl.lockf(lock, fcntl.LOCK_UN, 1, 0)
         row.await_kill()
     started()
