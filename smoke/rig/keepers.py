@@ -20,6 +20,7 @@ from smoke.rig import keeper_tripwire
 from smoke.rig.processes import PATIENCE_S, descendants, frozen, kill, until
 
 UID = "1" * 32
+AWAIT_GO = "until [ -e go ]; do sleep 0.01; done"
 
 _MAX_REPEATS = 50
 
@@ -175,3 +176,8 @@ def kill_both(home):
         kill(pids["keeper"])
         os.kill(pids["standby"], signal.SIGKILL)
     kill(pids["standby"])
+
+
+def go(home):
+    """Release every agent that waits in `AWAIT_GO`."""
+    (home.root / "go").touch()

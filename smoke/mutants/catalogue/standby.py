@@ -3,6 +3,7 @@
 from smoke.mutants.mutant import KEEPER, Mutant
 
 LADDER = "manager/tests/keeper/test_handover_ladder.py::test_"
+CARRYING_ON = "manager/tests/keeper/test_carrying_on.py::test_"
 STANDBY = "manager/tests/keeper/test_standby.py::test_"
 ONCE = LADDER + "a_process_that_exits_as_soon_as_it_has_started_runs_once[job-after]"
 OUTLASTS = LADDER + "a_start_that_outlasts_a_keeper_and_a_standby_runs_once"
@@ -118,14 +119,14 @@ MUTANTS = [
         f"{KEEPER}/trees.py",
         "            new.save()\n",
         "            new.discard()\n",
-        STANDBY + "a_stop_that_is_under_way_finishes_with_no_second_signal",
+        CARRYING_ON + "a_stop_that_is_under_way_finishes_with_no_second_signal",
     ),
     Mutant(
         "a-cleanup-that-succeeded-runs-again",
         f"{KEEPER}/keeper.py",
         "if self._ended.is_cleaned(uid):",
         "if False:",
-        STANDBY + "a_cleanup_carries_on_and_is_not_run_again_once_it_has_succeeded",
+        CARRYING_ON + "a_cleanup_carries_on_and_is_not_run_again_once_it_has_succeeded",
     ),
     Mutant(
         "a-fork-forgets-whose-children-the-agents-are",
@@ -174,7 +175,7 @@ MUTANTS = [
         f"{KEEPER}/keeper.py",
         "until=FIRST",
         "until=__import__('time').monotonic()",
-        STANDBY + "what_exited_in_time_while_no_keeper_served_has_not_missed_its_deadline",
+        CARRYING_ON + "what_exited_in_time_while_no_keeper_served_has_not_missed_its_deadline",
     ),
     Mutant(
         "each-keeper-makes-its-own-copy-pipe",
