@@ -53,6 +53,9 @@ class LaunchOptions(TypedDict, total=False):
     keep_session: Literal[True] | None
     clipboard: Literal[True] | None
     empty_input: Literal[True] | None
+    may_message: list[str] | None
+    mcp: Literal[False] | None
+    takes_tasks: Literal[True] | None
 
 
 def _absolute(path: str | os.PathLike[str]) -> str:

@@ -207,6 +207,10 @@ class Agent(Section):
     """If true, the connector's tool trusts the working directory without asking."""
     keep_session: bool | None = None
     """If true, the session is also resumed after `restart`, `start` and a change to this file."""
+    mcp: bool | None = None
+    """If false, the coding tool does not get the tools of `cotal mcp`. Default: true."""
+    takes_tasks: bool | None = None
+    """If true, the agent is prompted when it is idle and there is a task that it may take."""
     replicas: Annotated[int, Field(le=fleet.MAX_AGENTS), Number] | None = None
     """Run this many copies, named NAME-1 to NAME-N, instead of one named NAME."""
     port: Port | None = None
@@ -296,6 +300,10 @@ class Agent(Section):
     """The agent may subscribe to these subjects."""
     queues: Annotated[list[Alias], Field(max_length=launch.MAX_GRANTS), *_LIST] | None = None
     """The agent may submit jobs to these queues."""
+    may_message: (
+        Annotated[list[launch.NamePattern], Field(max_length=launch.MAX_GRANTS), *_LIST] | None
+    ) = None
+    """The agent may send mail to these names and sets. In a pattern, * stands for any text."""
     capabilities: Annotated[launch.Capabilities, *_LIST] | None = None
     """The agent may claim a task only if it has every capability that the task needs."""
     description: Text | None = None

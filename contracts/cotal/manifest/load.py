@@ -238,6 +238,9 @@ class _Reader:
             "prompt": agent.prompt or None,
             "trust_folder": agent.trust_folder or None,
             "keep_session": agent.keep_session or None,
+            "may_message": agent.may_message or None,
+            "mcp": False if agent.mcp is False else None,
+            "takes_tasks": agent.takes_tasks or None,
             "clipboard": agent.clipboard or None,
             "empty_input": agent.empty_input or None,
             "max_memory_bytes": agent.max_memory,
@@ -346,7 +349,7 @@ def _with_defaults(name: str, agent: format.Agent, defaults: format.Agent) -> fo
             inherited.pop(key, None)
     has_connector = (agent.connector or inherited.get("connector")) is not None
     if not has_connector:  # These defaults are meant for the coding tools.
-        for key in ("prompt", "trust_folder", "keep_session"):
+        for key in ("prompt", "trust_folder", "keep_session", "mcp", "takes_tasks"):
             inherited.pop(key, None)
     tty = inherited.get("tty", agent.tty)
     inherited.pop("empty_input" if (has_connector if tty is None else tty) else "clipboard", None)
@@ -356,7 +359,7 @@ def _with_defaults(name: str, agent: format.Agent, defaults: format.Agent) -> fo
     if agent.schedule is None:
         inherited.pop("time_zone", None)
     else:
-        for key in ("stagger", "queues", "capabilities", "resumes"):
+        for key in ("stagger", "queues", "capabilities", "resumes", "takes_tasks"):
             inherited.pop(key, None)
     if inherited.get("after"):
         inherited["after"] = [other for other in inherited["after"] if other != name]

@@ -176,6 +176,9 @@ class SpecSummary(Wire):
     keep_session: bool | None = None
     clipboard: bool | None = None
     empty_input: bool | None = None
+    may_message: list[str] | None = None
+    mcp: bool | None = None
+    takes_tasks: bool | None = None
 
 
 class Operation(Wire):

@@ -13,7 +13,7 @@ from cotal.models.base import Alias, Wire
 from cotal.prompt_text import Prompt
 from cotal.schedule import check_expression, check_time_zone
 from cotal.subjects import check_grant
-from cotal.text import quoted
+from cotal.text import ALIAS_PATTERN, quoted
 
 MAX_LAUNCH_BYTES = 128 * 1024
 MAX_GRANTS = 64
@@ -59,6 +59,14 @@ def _check_label(text: str) -> str:
     return text
 
 
+def _check_name_pattern(text: str) -> str:
+    if not re.fullmatch(ALIAS_PATTERN, text.replace("*", "x")):
+        raise ValueError(
+            f"{quoted(text)} is not a name or a pattern: use a-z, 0-9, - and _, and * for any text"
+        )
+    return text
+
+
 Text = Annotated[str, AfterValidator(_check_text)]
 Variable = Annotated[str, AfterValidator(_check_variable)]
 Pattern = Annotated[Text, Field(min_length=1, max_length=1000)]
@@ -68,6 +76,7 @@ Period = Annotated[int, Field(ge=MIN_PERIOD_MS, le=MAX_WAIT_MS)]
 Label = Annotated[str, AfterValidator(_check_label)]
 Labels = Annotated[dict[Label, Label], Field(max_length=MAX_LABELS)]
 Capabilities = Annotated[list[Label], Field(max_length=MAX_LABELS)]
+NamePattern = Annotated[str, AfterValidator(_check_name_pattern)]
 Word = Annotated[Text, Field(min_length=1, max_length=255)]
 Bytes = Annotated[int, Field(ge=MIN_MEMORY_BYTES, le=MAX_MEMORY_BYTES)]
 Grants = Annotated[
@@ -87,7 +96,7 @@ _CHANGED_IN_PLACE = frozenset(
         "restart", "restartLimit", "grace", "stopSignal", "stopScope", "cleanup",
         "ready", "liveness", "maxMemory", "stalledAfter", "waitingWhen", "blockedWhen",
         "minFreeMemory", "rescheduleAfter", "capabilities", "description", "resumes", "queues",
-        "keepSession", "clipboard",
+        "keepSession", "clipboard", "mayMessage", "takesTasks",
     }
 )  # fmt: skip
 
@@ -242,6 +251,14 @@ class Launch(Wire):
     """If true, the agent may write to the clipboard of whoever is attached."""
     empty_input: Literal[True] | None = None
     """If true, an agent on pipes finds its standard input at its end."""
+    may_message: Annotated[list[NamePattern], Field(min_length=1, max_length=MAX_GRANTS)] | None = (
+        None
+    )
+    """The agent may send mail to these names and sets. `*` stands for any text."""
+    mcp: Literal[False] | None = None
+    """If false, the connector does not give its tool the server of `cotal mcp`."""
+    takes_tasks: Literal[True] | None = None
+    """If true, the agent is prompted when it is idle and there is a task that it may take."""
 
     @model_validator(mode="after")
     def _check_whole(self) -> Self:
@@ -262,12 +279,12 @@ class Launch(Wire):
 
     @model_validator(mode="after")
     def _check_terminal_and_tool(self) -> Self:
-        for key in ("trust_folder", "keep_session"):
-            if getattr(self, key) and self.connector is None:
+        for key in ("trust_folder", "keep_session", "mcp"):
+            if getattr(self, key) is not None and self.connector is None:
                 raise ValueError(f"`{to_camel(key)}` is for a coding tool, so it needs `connector`")
-        for key in ("prompt", "clipboard"):
+        for key in ("prompt", "clipboard", "takes_tasks"):
             if getattr(self, key) and not self.tty:
-                raise ValueError(f"`{key}` needs a terminal: give `connector` or `tty`")
+                raise ValueError(f"`{to_camel(key)}` needs a terminal: give `connector` or `tty`")
         if self.empty_input and self.tty:
             raise ValueError("`emptyInput` is for pipes, so it cannot go with a terminal")
         return self
@@ -305,6 +322,7 @@ class Launch(Wire):
             "is never restarted": ("restart", self.restart is Restart.ON_FAILURE),
             "submits no jobs": ("queues", self.queues),
             "claims no tasks": ("capabilities", self.capabilities),
+            "takes no tasks": ("takesTasks", self.takes_tasks),
             "holds no tasks": ("resumes", self.resumes),
         }
         for why, (key, is_given) in senseless.items() if self.schedule is not None else ():

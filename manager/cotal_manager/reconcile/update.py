@@ -22,6 +22,8 @@ _NOT_THE_KEEPERS = frozenset(
         "queues",
         "keepSession",
         "clipboard",
+        "mayMessage",
+        "takesTasks",
         "envFiles",
         "cwd",
     }

@@ -30,6 +30,12 @@ async def spawn(
         bool,
         option("--keep-session", "Keep the tool's conversation through restart, stop and start."),
     ] = False,
+    no_mcp: Annotated[
+        bool, option("--no-mcp", "Do not give the coding tool the tools of `cotal mcp`.")
+    ] = False,
+    takes_tasks: Annotated[
+        bool, option("--takes-tasks", "Prompt it when it is idle and a task is there for it.")
+    ] = False,
     tty: flags.Tty = False,
     clipboard: Annotated[
         bool, option("--clipboard", "Let it write to the clipboard of whoever is attached.")
@@ -99,6 +105,10 @@ async def spawn(
     queue: Annotated[
         list[str] | None, option("--queue QUEUE", "Let it submit jobs to this queue.")
     ] = None,
+    may_message: Annotated[
+        list[str] | None,
+        option("--may-message NAME", "Let it send mail to this name, set or pattern with *."),
+    ] = None,
     capability: Annotated[
         list[str] | None, option("--capability NAME", "Let it claim tasks that need this.")
     ] = None,
@@ -125,6 +135,9 @@ async def spawn(
         prompt=prompt,
         trust_folder=trust_folder or None,
         keep_session=keep_session or None,
+        mcp=False if no_mcp else None,
+        takes_tasks=takes_tasks or None,
+        may_message=may_message or None,
         clipboard=clipboard or None,
         empty_input=empty_input or None,
         expand_env=expand_env or None,
