@@ -1,4 +1,4 @@
-"""The client's method that waits for an agent's activity."""
+"""The client's methods that show and wait for agents' activity."""
 
 import asyncio
 import time
@@ -10,6 +10,7 @@ from cotal.commands import DEFAULT_TIMEOUT_S, MAX_TIMEOUT_S
 from cotal.errors import Code, CotalError, is_passing
 from cotal.models.activity import ENDED
 from cotal.models.agents import ActivityState, Agent, State
+from cotal.models.roster import Roster
 from cotal.text import format_duration, format_exit, printable
 
 _AGAIN_S = 0.25
@@ -19,6 +20,10 @@ _MAX_UNSERVED = 3
 
 
 class Activities(Caller):
+    async def who(self, *, timeout_s: float = DEFAULT_TIMEOUT_S) -> Roster:
+        """List every agent's name, description and activity. An agent may call this too."""
+        return await self._send(commands.WHO, timeout_s)
+
     async def wait(
         self,
         name: str,

@@ -9,7 +9,7 @@ import pwd
 import re
 import ssl
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import cache
 from pathlib import Path
 from typing import Any, Self
@@ -92,7 +92,7 @@ class Caller:
 
     async def close(self) -> None:
         if self._connection is not None:
-            await _close(self._connection[0])
+            await close_quietly(self._connection[0])
 
     async def call(
         self,
@@ -189,7 +189,7 @@ class Caller:
             self._unanswered = False
             if self._connection is None or not self._connection[0].is_connected:
                 access = self._access()
-                self._connection = await _dial(access, timeout_s), access
+                self._connection = await dial(access, timeout_s), access
             return self._connection
 
 
@@ -209,7 +209,14 @@ def _whoami() -> str:
     return re.sub("[^!-~]", "?", f"{user}@{os.uname().nodename}")
 
 
-async def _dial(access: Access, timeout_s: float) -> Nats:
+async def _ignore(_: Exception) -> None:
+    """Discard an error that the caller will get anyway, so that nats-py prints no traceback."""
+
+
+async def dial(
+    access: Access, timeout_s: float, on_error: Callable[[Exception], Awaitable[None]] = _ignore
+) -> Nats:
+    """Connect to the first server that answers. The connection does not reconnect by itself."""
     problems, each_s = [], max(timeout_s / len(access.urls), min(timeout_s, 1))
     for url in access.urls:
         nats = Nats()
@@ -224,11 +231,11 @@ async def _dial(access: Access, timeout_s: float) -> Nats:
                 allow_reconnect=False,
                 max_reconnect_attempts=1,
                 reconnect_time_wait=0,
-                error_cb=_ignore,
+                error_cb=on_error,
             )
             return nats
         except (nats_errors.Error, OSError) as error:
-            await _close(nats)
+            await close_quietly(nats)
             if denial_in(error) is Denial.CREDENTIAL_REFUSED:
                 if access.own_commands and access.creds.claims()["exp"] <= time.time():
                     what = "this agent's credential has expired, and no manager has renewed it"
@@ -247,17 +254,13 @@ def _why_not(error: Exception, timeout_s: float) -> str:
     return "is not reachable"
 
 
-async def _ignore(_: Exception) -> None:
-    """Discard an error that the caller will get anyway, so that nats-py prints no traceback."""
-
-
 async def _close_if_silent(nats: Nats, timeout_s: float) -> None:
     try:
         await nats.flush(timeout_s)  # type: ignore[arg-type]
     except (nats_errors.Error, OSError):
-        await _close(nats)
+        await close_quietly(nats)
 
 
-async def _close(nats: Nats) -> None:
+async def close_quietly(nats: Nats) -> None:
     with contextlib.suppress(nats_errors.Error, OSError):
         await asyncio.wait_for(asyncio.shield(nats.close()), timeout=1)

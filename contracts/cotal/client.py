@@ -33,6 +33,7 @@ from cotal.models.agents import Agent, AgentDetail
 from cotal.models.fleet import Applied, Fleet, Progress
 from cotal.models.status import Reconciliation, Status
 from cotal.prompts import Prompts, quoting
+from cotal.taps import Taps
 from cotal.tasks import Tasks
 
 __all__ = ["SILENCE_S", "Client", "LaunchOptions"]
@@ -40,7 +41,7 @@ __all__ = ["SILENCE_S", "Client", "LaunchOptions"]
 _REPEAT_AFTER_S = 0.2
 
 
-class Client(Activities, Administration, Chronicle, Execs, Jobs, Tasks, Lanes, Logs, Prompts):
+class Client(Activities, Administration, Chronicle, Execs, Jobs, Taps, Tasks, Lanes, Logs, Prompts):
     """Controls a fleet. It connects on first use, and every failure is a `CotalError`."""
 
     async def status(self, *, timeout_s: float = DEFAULT_TIMEOUT_S) -> Status:

@@ -14,6 +14,8 @@ from cotal.models import (
     lanes,
     peers,
     prompts,
+    roster,
+    taps,
     tasks,
     terminals,
 )
@@ -76,6 +78,7 @@ WATCH = Command("watch", terminals.WatchInput, terminals.Frame, mutates=False)
 INPUT = Command("input", terminals.KeysInput, terminals.Typed, mutates=True)
 RESIZE = Command("resize", terminals.ResizeInput, m.Empty, mutates=True)
 AWAIT_ACTIVITY = Command("await-activity", activity.AwaitInput, Agent, mutates=False)
+WHO = Command("who", m.Empty, roster.Roster, mutates=False)
 PROMPT = Command("prompt", prompts.PromptInput, prompts.Prompted, mutates=True)
 ANSWER = Command("answer", prompts.AnswerInput, prompts.Answered, mutates=True)
 EXEC_OPEN = Command("exec-open", execs.OpenInput, execs.Opened, mutates=True, secret=True)
@@ -94,6 +97,7 @@ INVITE = Command("invite", hosts.InviteInput, hosts.Secret, mutates=False, secre
 ISSUE_CREDS = Command("issue-creds", hosts.IssueInput, hosts.Secret, mutates=True, secret=True)
 LIST_CREDS = Command("list-creds", m.Empty, hosts.Operators, mutates=False)
 REVOKE_CREDS = Command("revoke-creds", m.Name, hosts.Operator, mutates=True)
+TAP = Command("tap", taps.TapInput, taps.TapPermit, mutates=False, secret=True)
 BACKUP = Command("backup", m.Empty, hosts.Backup, mutates=False, secret=True)
 RESTORE = Command("restore", hosts.RestoreInput, hosts.Restored, True, hosts.MAX_BACKUP_BYTES)
 HISTORY = Command("history", history.HistoryInput, history.History, mutates=False)
@@ -127,10 +131,10 @@ DOCTOR = Command("doctor", lanes.DoctorInput, lanes.Examination, mutates=True)
 ALL: tuple[Command[Any, Any], ...] = (
     STATUS, PS, INSPECT, LOGS, RESOLVE, APPLY, SCALE,
     SPAWN, STOP, START, RESTART, RM, SIGNAL, HOLD, RELEASE, RECONCILE,
-    SCREEN, WATCH, INPUT, RESIZE, AWAIT_ACTIVITY, PROMPT, ANSWER,
+    SCREEN, WATCH, INPUT, RESIZE, AWAIT_ACTIVITY, WHO, PROMPT, ANSWER,
     EXEC_OPEN, EXEC_START, EXEC_READ, EXEC_WRITE, EXEC_CONTROL,
     HOSTS, CORDON, UNCORDON, DRAIN, EVICT, REMOVE_HOST, INVITE,
-    ISSUE_CREDS, LIST_CREDS, REVOKE_CREDS, BACKUP, RESTORE,
+    ISSUE_CREDS, LIST_CREDS, REVOKE_CREDS, TAP, BACKUP, RESTORE,
     HISTORY, JOURNAL_STATUS, JOURNAL_VERIFY, JOURNAL_DRAIN, JOURNAL_ROLLBACK, JOURNAL_BOOTSTRAP,
     RUN, FOLLOW, CANCEL, RUNS, SET_QUEUE, LIST_QUEUES, SHOW_QUEUE, REMOVE_QUEUE,
     ADD_TASK, LIST_TASKS, SHOW_TASK, MARK_TASK,
@@ -153,7 +157,7 @@ FOR_AGENTS: tuple[Command[Any, Any], ...] = (
 """Only an agent may call these commands, and it calls them as itself."""
 ALSO_FOR_AGENTS: tuple[Command[Any, Any], ...] = (
     RUN, FOLLOW, CANCEL, RUNS, ADD_TASK, LIST_TASKS, SHOW_TASK, MARK_TASK,
-    LIST_LANES, AWAIT_LANE, SIGNAL_LANE,
+    LIST_LANES, AWAIT_LANE, SIGNAL_LANE, WHO,
 )  # fmt: skip
 """An agent may call these commands as well as an operator."""
 

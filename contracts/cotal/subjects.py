@@ -53,8 +53,8 @@ def inbox(owner: str) -> str:
     return f"{INBOX_ROOT}.{owner}"
 
 
-def check_grant(subject: str) -> str:
-    """Refuse a malformed subject, and any that could match one of the reserved trees."""
+def check_subject(subject: str) -> str:
+    """Refuse a malformed subject."""
     tokens = subject.split(".")
     if not subject.isprintable() or " " in subject or not all(tokens):
         problem = "is not a subject: use non-empty words joined by dots, without spaces"
@@ -62,7 +62,15 @@ def check_grant(subject: str) -> str:
         problem = f"is longer than {MAX_GRANT_BYTES} bytes"
     elif ">" in tokens[:-1] or any(len(t) > 1 and ("*" in t or ">" in t) for t in tokens):
         problem = "misplaces a wildcard: '*' stands for one whole word, '>' for the last ones"
-    elif tokens[0] in ("*", ">"):
+    else:
+        return subject
+    raise ValueError(f"{quoted(subject)} {problem}")
+
+
+def check_grant(subject: str) -> str:
+    """Refuse a malformed subject, and any that could match one of the reserved trees."""
+    tokens = check_subject(subject).split(".")
+    if tokens[0] in ("*", ">"):
         problem = "would reach other agents' inboxes: start it with a plain word"
     elif tokens[0] == INBOX_ROOT:
         problem = "would reach other agents' inboxes; an agent's own is always granted"

@@ -7,6 +7,7 @@ import pytest
 
 from smoke.rig import hosts, keepers
 from smoke.rig.processes import kill, until
+from smoke.rig.site import BIN
 
 # It sends each line that it reads as a status report.
 REPORTER = ["sh", "-c", r'while read -r line; do printf "\033]7501;%s\033\\\\" "$line"; done']
@@ -93,3 +94,28 @@ def test_wait_does_not_take_a_host_of_the_last_release_for_an_outage(sites, rele
     for site in (old, new):
         said = site.cotal("wait", "a", "--until", "idle", "--timeout", "90", code=1).stderr
         assert "earlier release" in said
+
+
+def test_an_agent_learns_who_is_there_but_no_command_variable_or_question(fleet):
+    fleet.spawn("a", REPORTER, description="Reviews", capabilities=["rust"], env={"KEY": "hunter2"})
+    report(fleet, "a", asking("curl -u hunter2"))
+    fleet.spawn("b")
+    fleet.cotal("stop", "b")
+    fleet.spawn("c", ["sh", "-c", f"{BIN}/cotal who --json; {BIN}/cotal who; sleep 1h"])
+    until(lambda: "(you)" in fleet.output("c"))
+    document, *table = fleet.output("c").splitlines()
+    roster = json.loads(document)
+    assert roster["agents"][0]["activity"].pop("since")
+    assert roster["agents"][:2] == [
+        {
+            "name": "a",
+            "description": "Reviews",
+            "capabilities": ["rust"],
+            "state": "running",
+            "activity": {"state": "blocked", "kind": "permission"},
+        },
+        {"name": "b", "state": "stopped"},
+    ]
+    assert (roster["you"], roster["complete"]) == ("c", True)
+    assert "blocked (permission)" in table[1]
+    assert "you" not in fleet.json("who")

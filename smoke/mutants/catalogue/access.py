@@ -12,4 +12,12 @@ MUTANTS = [
         "admin = True",
         ACCESS + "the_broker_keeps_a_read_only_operator_from_changing_or_reading_secrets",
     ),
+    Mutant(
+        "a-tap-may-publish",
+        f"{MANAGER}/features/access/commands.py",
+        '"tap", ttl_s, [], [request.subject]',
+        '"tap", ttl_s, [request.subject], [request.subject]',
+        "smoke/features/access/test_tap.py::test_"
+        "a_taps_credential_can_only_listen_to_its_subject_and_only_an_admin_gets_one",
+    ),
 ]

@@ -14,5 +14,6 @@ def install(core: Core) -> Feature:
             Endpoint(contract.ISSUE_CREDS, access.issue),
             Endpoint(contract.LIST_CREDS, access.list),
             Endpoint(contract.REVOKE_CREDS, access.revoke),
+            Endpoint(contract.TAP, access.tap),
         ]
     )

@@ -1,4 +1,4 @@
-"""The commands that hand out trust: invitations, and operators' credentials."""
+"""The commands that hand out trust: invitations, operators' credentials, and taps."""
 
 import contextlib
 from datetime import UTC, datetime
@@ -11,6 +11,7 @@ from cotal.access import Access, authority_of
 from cotal.errors import Code, CotalError
 from cotal.models.hosts import InviteInput, IssueInput, Operator, Operators, Role, Secret
 from cotal.models.messages import Empty, Name
+from cotal.models.taps import TapInput, TapPermit
 from cotal_manager.feature import Core
 from cotal_manager.hosts.registry import with_operator
 from cotal_manager.setup.invitation import Invitation
@@ -20,6 +21,9 @@ from cotal_manager.trust.keys import Key, KeyKind
 
 _CLOCK_MARGIN_S = 300
 _ANNOUNCE_S = 3.0
+_MAX_TAP_TTL_S = 300
+"""Nothing revokes a tap's credential, so it is brief."""
+_TAP_RENEWALS_PER_TTL = 5
 
 
 class AccessCommands:
@@ -29,6 +33,7 @@ class AccessCommands:
         self._keys = core.keys
         self._registry = core.ports.directory.registry
         self._revoker = core.revokers["operators"]
+        self._tap_ttl_s = min(core.credentials.ttl_s, _MAX_TAP_TTL_S)
         self._peers = core.reconciler.peers
 
     async def invite(self, request: InviteInput) -> Secret:
@@ -105,6 +110,12 @@ class AccessCommands:
 
         await self._registry.update(mark)
         return _shown(entry, True)
+
+    async def tap(self, request: TapInput) -> TapPermit:
+        key, ttl_s = Key(KeyKind.USER), self._tap_ttl_s
+        creds = jwts.user_creds(self._keys.agents, key, "tap", ttl_s, [], [request.subject])
+        renew_after_ms = round(ttl_s * 1000 / _TAP_RENEWALS_PER_TTL)
+        return TapPermit(creds=creds.render(), renew_after_ms=renew_after_ms)
 
 
 def _shown(entry: OperatorEntry, revoked: bool) -> Operator:

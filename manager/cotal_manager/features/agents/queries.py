@@ -46,12 +46,8 @@ class AgentQueries:
         self._ports = self.reconciler.ports
 
     async def ps(self, request: messages.PsInput) -> messages.Listing:
-        answered = await self.keeper.confirm(_KEEPER_PATIENCE_S)
-        reading = await self.reconciler.reader.everything(
-            None if answered else NoAnswer.SILENT,
-            wide=request.wide,
-            stopped=request.all or request.names is not None,
-        )
+        stopped = request.all or request.names is not None
+        reading, is_whole = await self.read_everything(stopped=stopped, wide=request.wide)
         shown = {seen.alias: seen for seen in reading.seen if not views.is_gone(seen)}
         agents = [self.view(shown[alias]) for alias in selection.in_order(shown)]
         agents = await described(self.features, agents)
@@ -64,14 +60,22 @@ class AgentQueries:
         agents = [with_disconnection(a, shown[a.name].slot, connections) for a in agents]
         if request.wide:
             agents = await self._with_usage(agents, reading)
+        return messages.Listing(
+            complete=is_whole and all(agent.state is not State.UNKNOWN for agent in agents),
+            agents=agents,
+            host_count=self._ports.directory.hosts.count,
+        )
+
+    async def read_everything(
+        self, *, stopped: bool, wide: bool = False
+    ) -> tuple[FleetReading, bool]:
+        """Read the whole fleet. The flag is false if there may be agents that the reading lacks."""
+        answered = await self.keeper.confirm(_KEEPER_PATIENCE_S)
+        silence = None if answered else NoAnswer.SILENT
+        reading = await self.reconciler.reader.everything(silence, wide=wide, stopped=stopped)
         # After a loss, a host that has not been heard may have agents that no row shows.
         loss, host_count = self._ports.directory.loss, self._ports.directory.hosts.count
-        known = answered and not (host_count and loss and loss.awaiting)
-        return messages.Listing(
-            complete=known and all(agent.state is not State.UNKNOWN for agent in agents),
-            agents=agents,
-            host_count=host_count,
-        )
+        return reading, answered and not (host_count and loss and loss.awaiting)
 
     async def _with_usage(self, agents: list[Agent], reading: FleetReading) -> list[Agent]:
         here = (self.keeper.known.get(agent.name) for agent in agents)
