@@ -1,5 +1,6 @@
 """The client's methods for the history, and for the journals that it comes from."""
 
+import hashlib
 import heapq
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable
@@ -15,6 +16,22 @@ def names_of(alias: str) -> tuple[str, ...]:
     """Return the names that find an event: its alias, and the alias without a final number."""
     stem, _, number = alias.rpartition("-")
     return (alias, stem) if stem and number.isdecimal() else (alias,)
+
+
+def events_in(fields: dict[str, Any], host: str) -> list[dict[str, Any]]:
+    """Return the events that an outbox entry stands for, as readers see them."""
+    found = [fields]
+    if isinstance(implied := fields.get("implies"), dict):
+        shared = ("at", "alias", "lifecycleUid", "unproved")
+        found.append(implied | {name: fields[name] for name in shared if name in fields})
+    return [each | {"host": host, "id": _id_of(each, host)} for each in found]
+
+
+def _id_of(fields: dict[str, Any], host: str) -> str:
+    # A keeper repeats the last one's entry as it was, so the time tells one event from another.
+    occurrence = fields.get("once") or (host, fields.get("at"), fields.get("lifecycleUid"))
+    identity = repr((fields.get("kind"), fields.get("alias"), occurrence))
+    return hashlib.blake2b(identity.encode(), digest_size=12).hexdigest()
 
 
 def in_order(events: Iterable[h.Event]) -> list[h.Event]:

@@ -49,6 +49,11 @@ def history(space: str, instance: str) -> str:
     return f"{_ROOT}.{space}.history.{instance}"
 
 
+def history_has_grown(space: str) -> str:
+    """Return the subject on which a manager says that the history has stored its delivery."""
+    return f"{_ROOT}.{space}.history-has-grown"
+
+
 def inbox(owner: str) -> str:
     return f"{INBOX_ROOT}.{owner}"
 

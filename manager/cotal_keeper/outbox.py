@@ -70,6 +70,11 @@ class OutboxEntry(NamedTuple):
 
 
 def event(kind: str, **facts: object) -> Fields:
+    """Return an entry's fields. `facts` are those of `cotal.models.history.Event`, and two more.
+
+    `once` names the occurrence, in the whole fleet. Give it if a crash could make the event again.
+    `implies` is another event about the same agent, which is recorded exactly if this one is.
+    """
     detail = facts.get("detail")
     if isinstance(detail, str):
         facts["detail"] = detail[:MAX_DETAIL_CHARACTERS]

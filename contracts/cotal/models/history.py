@@ -36,12 +36,28 @@ class Kind(StrEnum):
     SESSION = "session"
     SESSION_GIVEN_UP = "session-given-up"
     GAP = "gap"
+    FAILED = "failed"
+    CRASH_LOOP = "crash-loop"
+    STUCK = "stuck"
+    HOST_LOST = "host-lost"
+    LANE_VERDICT = "lane-verdict"
+    SCHEDULE_FAILED = "schedule-failed"
+    MAIL = "mail"
+
+
+class TurnEnd(StrEnum):
+    """The `cause` of an `idle` event that ends a turn. Any other `idle` event has no cause."""
+
+    FINISHED = "finished"
+    INTERRUPTED = "interrupted"
 
 
 class Event(Wire):
+    id: str | None = None
+    """If a crash makes a host record something twice, both events have the same id."""
     at: Time
     alias: str | None = None
-    """Every event has an alias, except a `gap`."""
+    """Every event has an alias, except `gap` and `host-lost`."""
     lifecycle_uid: str | None = None
     kind: str
     """This is a `Kind`, or a kind that a later release has added."""

@@ -135,6 +135,13 @@ class KeeperLink:
         origin: str | None = (await self.ask("origin", alias=alias, uid=uid))["origin"]
         return origin
 
+    async def mask(self, alias: str, uid: str, text: str) -> str | None:
+        """Return the text without the values of the seat's variables, or None if that fails."""
+        with contextlib.suppress(CotalError):
+            answer = await self.ask("mask", 0, "masking", alias=alias, uid=uid, text=text)
+            return str(answer["text"])
+        return None
+
     async def cannot_start(self, program: ProcessConfig) -> str | None:
         """Return what is sure to stop the keeper from starting the program, if anything."""
         try:

@@ -12,6 +12,7 @@ from cotal_keeper.outbox import Outbox
 from cotal_manager.feature import Core, Feature
 from cotal_manager.features.history.audit import HistoryAudit
 from cotal_manager.features.history.commands import HistoryCommands
+from cotal_manager.features.history.follower import HistoryFollower
 from cotal_manager.features.history.journal import Journal
 from cotal_manager.features.history.reader import HistoryReader
 from cotal_manager.features.history.slot_writer import RecordingSlotWriter
@@ -28,7 +29,9 @@ def install(core: Core) -> Feature:
     bounds = settings.history_retention, settings.history_size
     stream = HistoryStream(core.links.store, me.space, me.broker.replicas, *bounds)
     journal = Journal(core, outbox, writer, stream)
-    audit = HistoryAudit(slots, stream, HistoryReader(stream), core.bucket.written_at)
+    reader = HistoryReader(stream)
+    follower = HistoryFollower(stream, reader, core.links.service, me.space)
+    audit = HistoryAudit(slots, stream, reader, core.bucket.written_at)
     history = HistoryCommands(core.ports, core.reconciler.peers, journal, audit, core.features)
     at_its_host = partial(Endpoint[Any, Any], writes_rows=False, elsewhere=history.host_of)
     return Feature(
@@ -43,7 +46,7 @@ def install(core: Core) -> Feature:
         ],
         background={"deliver the journal": journal.run},
         before_serving=journal.begin,
-        shares=[journal],
+        shares=[journal, follower],
         slot_writer=writer,
         on_keeper_adopted=journal.wake,
         on_seat_changed=lambda alias: journal.wake(),

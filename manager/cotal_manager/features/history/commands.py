@@ -58,26 +58,22 @@ class HistoryCommands:
         return models.History(
             events=events,
             complete=complete,
-            cursor=f"{extent.id}:{extent.last}",
+            cursor=extent.cursor,
             earlier=None if stopped_at in (None, extent.first) else f"{extent.id}:{stopped_at}",
             trimmed_until=extent.trimmed_until,
         )
 
     async def _wait_for_events(self, request: models.HistoryInput, after: str) -> models.History:
-        stream, _, sequence = after.partition(":")
-        extent, seen = Extent("", 0, 0, None), 0
+        extent = Extent("", 0, 0, None)
 
         async def has_news() -> bool:
-            nonlocal extent, seen
+            nonlocal extent
             extent = await self.audit.history.extent()
-            # A stream that has gone back will use its sequences again.
-            seen = min(int(sequence), extent.last) if stream == extent.id else 0
-            return seen < extent.last or seen < int(sequence)
+            return extent.cursor != after
 
         await retries.every(_POLL_S).within(_MAX_WAIT_S).until(has_news)
-        fresh = range(max(seen + 1, extent.first), extent.last + 1)
-        events, stopped_at = await self.audit.reader.page(extent, fresh, await self._names(request))
-        cursor = f"{extent.id}:{stopped_at or extent.last}"
+        names = await self._names(request)
+        events, cursor = await self.audit.reader.page_after(extent, after, names)
         return models.History(events=events, complete=True, cursor=cursor)
 
     async def _names(self, request: models.HistoryInput) -> set[str] | None:

@@ -11,7 +11,7 @@ from operator import or_
 
 from pydantic import ValidationError
 
-from cotal.chronicle import names_of
+from cotal.chronicle import events_in, names_of
 from cotal.models.history import Event, Kind
 from cotal_keeper.outbox import Fields
 from cotal_manager.bus import MAX_IN_FLIGHT
@@ -112,29 +112,44 @@ class HistoryReader:
                 break
         return [event for batch in batches[:: sequences.step] for event in batch], stopped_at
 
+    async def page_after(
+        self, extent: Extent, cursor: str, names: set[str] | None = None
+    ) -> tuple[list[Event], str]:
+        """Return the next page of events after a cursor, and the cursor that follows them."""
+        stream, _, sequence = cursor.partition(":")
+        # A stream that has gone back will use its sequences again.
+        seen = min(int(sequence), extent.last) if stream == extent.id else 0
+        fresh = range(max(seen + 1, extent.first), extent.last + 1)
+        events, stopped_at = await self.page(extent, fresh, names)
+        return events, f"{extent.id}:{stopped_at or extent.last}"
+
 
 def _events(delivery: Delivery, names: set[str] | None) -> list[Event]:
     if (batch := delivery.batch) is None:
         return [_unreadable(delivery)]
     return [
-        _event(delivery, batch.host, fields)
+        _event(delivery, each)
         for fields in batch.events
         if fields.get("kind") != entries.BOOTSTRAPPED
         and (names is None or _is_about(fields, names))
+        for each in events_in(fields, batch.host)
     ]
 
 
 def _is_about(fields: Fields, names: set[str]) -> bool:
-    return "alias" not in fields or not names.isdisjoint(names_of(str(fields["alias"])))
+    if "alias" not in fields:
+        return fields.get("kind") != Kind.HOST_LOST
+    return not names.isdisjoint(names_of(str(fields["alias"])))
 
 
-def _event(delivery: Delivery, host: str, fields: Fields) -> Event:
+def _event(delivery: Delivery, fields: Fields) -> Event:
     with contextlib.suppress(ValidationError):
-        return Event.model_validate(fields | {"host": host}, extra="ignore")
+        return Event.model_validate(fields, extra="ignore")
     return _unreadable(delivery)
 
 
 def _unreadable(delivery: Delivery) -> Event:
     host = delivery.batch.host if delivery.batch else "unknown"
     what = f"message {delivery.sequence} of the history cannot be read"
-    return Event(at=delivery.stored_at, kind=Kind.GAP, host=host, cause="damaged", detail=what)
+    gap = {"at": delivery.stored_at, "kind": Kind.GAP, "cause": "damaged", "detail": what}
+    return Event.model_validate(events_in(gap, host)[0])

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from cotal import subjects
 from cotal.models.base import Count, Wire
 from cotal_keeper.outbox import Fields
-from cotal_manager.bus import Link
+from cotal_manager.bus import Link, Unreachable
 from cotal_manager.store.stream import STREAM_NOT_FOUND, ApiError, Stream
 
 _MAX_BATCH_BYTES = 128 * 1024
@@ -51,6 +51,11 @@ class Extent(NamedTuple):
     last: int
     trimmed_until: datetime | None
     """Events before this time may have been trimmed. None if nothing has been."""
+
+    @property
+    def cursor(self) -> str:
+        """The position after the last event."""
+        return f"{self.id}:{self.last}"
 
 
 class HistoryStream:
@@ -111,7 +116,13 @@ class HistoryStream:
     async def deliver(self, instance: str, batch: Batch, after: int) -> int:
         """Append a batch. Raise `Conflict` unless the host's last one has the sequence `after`."""
         subject = subjects.history(self._space, instance)
-        return await self._stream.append(subject, batch.model_dump_json().encode(), after)
+        sequence = await self._stream.append(subject, batch.model_dump_json().encode(), after)
+        link = self._stream.link
+        with contextlib.suppress(Unreachable):
+            connection = await link.connection()
+            with connection.within(link.timeout_s) as nats:
+                await nats.publish(subjects.history_has_grown(self._space))
+        return sequence
 
     async def last_of(self, instance: str) -> Delivery | None:
         return await self.delivery(last_by_subj=subjects.history(self._space, instance))
