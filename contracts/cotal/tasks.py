@@ -61,6 +61,20 @@ class Tasks(Caller):
             commands.MARK_TASK, timeout_s, task=task, state=state, reason=reason, for_ms=for_ms
         )
 
+    async def review_task(
+        self,
+        task: str,
+        verdict: t.Verdict | str,
+        *,
+        reason: str | None = None,
+        epoch: int | None = None,
+        timeout_s: float = DEFAULT_TIMEOUT_S,
+    ) -> t.Task:
+        """End a review as `approved` or `changes-wanted`, and return it. An agent must hold it."""
+        return await self._repeating(
+            commands.REVIEW_TASK, timeout_s, task=task, epoch=epoch, verdict=verdict, reason=reason
+        )
+
     async def claim_task(
         self,
         task: str | None = None,
@@ -69,7 +83,7 @@ class Tasks(Caller):
         lease_ms: int | None = None,
         wait_s: float = 0,
         timeout_s: float = DEFAULT_TIMEOUT_S,
-    ) -> t.Task | None:
+    ) -> t.Assignment | None:
         """Claim `task`, or the oldest eligible task. Return None if `wait_s` brings none."""
         until = time.monotonic() + wait_s
         asked = {"task": task, "group": group, "lease_ms": lease_ms}
@@ -118,11 +132,14 @@ class Tasks(Caller):
         *,
         review: bool = False,
         then: str | None = None,
+        result: str | None = None,
         epoch: int | None = None,
         timeout_s: float = DEFAULT_TIMEOUT_S,
     ) -> t.Task:
+        """Finish a task that the agent holds. Finishing a review approves the work."""
+        asked = {"review": review, "then": then, "result": result}
         return await self._repeating(
-            commands.FINISH_TASK, timeout_s, task=task, epoch=epoch, review=review, then=then
+            commands.FINISH_TASK, timeout_s, task=task, epoch=epoch, **asked
         )
 
     async def _repeating(

@@ -10,6 +10,8 @@ from cotal.models.launch import Capabilities, Period, Text
 from cotal.text import MAX_DURATION_S, check_task_id, quoted
 
 MAX_BRIEF_CHARACTERS = 32 * 1024
+MAX_RESULT_CHARACTERS = 16 * 1024
+MAX_VERDICT_CHARACTERS = 8 * 1024
 MAX_LINKS = 32
 MAX_LISTED = 20_000
 
@@ -45,6 +47,11 @@ class State(StrEnum):
     CANCELLED = "cancelled"
 
 
+class Verdict(StrEnum):
+    APPROVED = "approved"
+    CHANGES_WANTED = "changes-wanted"
+
+
 class Task(Wire):
     id: str
     title: str
@@ -71,10 +78,52 @@ class Task(Wire):
     lane: str | None = None
     requester: str | None = None
     created_at: Time
+    verdict: Verdict | None = None
+    """A review that is done has this. The reason for it is the review's result."""
+    sent_back: bool | None = None
+    """True from when a review wants changes to this task until a review approves it."""
+    kept_for: str | None = None
+    """Only this alias may take the task, because its work has been sent back to it."""
 
 
-class TaskDetail(Task):
+class Outcome(Wire):
+    """What came of a task that another one builds on."""
+
+    id: str
+    title: str
+    state: State
+    done_by: str | None = None
+    result: str | None = None
+    cut: bool | None = None
+    """True if `result` is only the beginning. Showing that task gives all of it."""
+    verdict: Verdict | None = None
+    sent_back: bool | None = None
+
+
+class Round(Wire):
+    """An attempt at a task that its review sent back."""
+
+    number: Count
+    author: str | None = None
+    result: str | None = None
+    """This is the beginning of the result that the author gave."""
+    review: str
+    reviewer: str
+    reason: str
+
+
+class Assignment(Task):
+    """A task, with all that an agent needs in order to do it."""
+
     brief: str | None = None
+    builds_on: list[Outcome] | None = None
+    """These are the tasks that it comes after or reviews, and the work that those reviewed."""
+    rounds: list[Round] | None = None
+    """These are the earlier rounds of the task, or of the work that it reviews, oldest first."""
+
+
+class TaskDetail(Assignment):
+    result: str | None = None
     obstacles: list[str]
     """These say why nobody can take the task or, if an agent asks, why that agent cannot."""
     eligible: list[str]
@@ -135,7 +184,7 @@ class ClaimInput(Wire):
 
 
 class Claimed(Wire):
-    task: Task | None = None
+    task: Assignment | None = None
 
 
 class HeldInput(TaskName):
@@ -155,3 +204,18 @@ class TransferInput(HeldInput):
 class FinishInput(HeldInput):
     review: bool = False
     then: Title | None = None
+    result: Annotated[Text, Field(max_length=MAX_RESULT_CHARACTERS)] | None = None
+    """This says what was done, for whoever reviews the task or comes after it."""
+
+
+class ReviewInput(HeldInput):
+    """`task` is a review, or a task whose latest review is meant."""
+
+    verdict: Verdict
+    reason: Annotated[Text, Field(max_length=MAX_VERDICT_CHARACTERS)] | None = None
+
+    @model_validator(mode="after")
+    def _check_whole(self) -> Self:
+        if self.verdict is Verdict.CHANGES_WANTED and not (self.reason or "").strip():
+            raise ValueError("give a reason, which tells the author what to change")
+        return self
