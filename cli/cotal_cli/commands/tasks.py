@@ -1,14 +1,15 @@
 """`cotal task ...`. Inside an agent, they act as that agent."""
 
 import math
+import sys
 from pathlib import Path
 from typing import Annotated
 
 from cotal.errors import Code, CotalError
-from cotal.models.tasks import MAX_BRIEF_CHARACTERS, State, Task
-from cotal.text import MAX_DURATION_S, printable, read_text
+from cotal.models.tasks import MAX_BRIEF_CHARACTERS, MAX_RESULT_CHARACTERS, State, Task, Verdict
+from cotal.text import MAX_DURATION_S, decode_text, printable, read_text
 from cotal_cli.display import phrases, render
-from cotal_cli.display.plain import plain
+from cotal_cli.display.tasks import print_task
 from cotal_cli.invocation import (
     Invocation,
     argument,
@@ -21,6 +22,7 @@ from cotal_cli.invocation import (
 from cotal_cli.launch_flags import period_ms
 
 TaskId = Annotated[str, argument("TASK", "The task's id, as in `cotal task ls`.")]
+Reviewed = Annotated[str, argument("TASK", "The review, or the task that it reviews.")]
 Group = Annotated[str | None, option("--group GROUP", "Put the task in this group.")]
 Reason = Annotated[str | None, option("--reason TEXT", "A note that `cotal task why` shows.")]
 Lease = Annotated[
@@ -102,35 +104,9 @@ async def ls(
 
 @as_agent
 async def show(cli: Invocation, task: TaskId) -> None:
-    """Show a task's details and its instructions."""
+    """Show a task's details, its instructions, its result and the results that it builds on."""
     found = await cli.client.show_task(task, timeout_s=cli.timeout_s)
-    rows = {
-        "id": found.id,
-        "title": found.title,
-        "state": found.state,
-        "reason": found.reason,
-        "holder": found.holder and f"{found.holder}, at epoch {found.epoch}",
-        "lease ends": found.lease_until and phrases.due(found.lease_until),
-        "opens": found.state is State.DEFERRED
-        and found.deferred_until
-        and phrases.due(found.deferred_until),
-        "done by": found.done_by,
-        "group": found.group,
-        "needs": " ".join(found.needs),
-        "scopes": " ".join(found.scopes),
-        "after": " ".join(found.after),
-        "reviews": found.review_of and f"{found.review_of}, by {found.excludes}",
-        "review": found.review,
-        "then": found.then,
-        "added": f"{phrases.ago(found.created_at)}, by {found.requester}",
-    }
-
-    def as_text() -> None:
-        render.table([(label, str(value)) for label, value in rows.items() if value], 1)
-        if found.brief:
-            print(f"\n{plain(found.brief).rstrip()}")
-
-    cli.show(found.document(), as_text)
+    cli.show(found.document(), lambda: print_task(found))
 
 
 @as_agent
@@ -146,6 +122,7 @@ def _show_result(cli: Invocation, task: Task) -> None:
     facts = (
         task.holder and f"by {task.holder}, epoch {task.epoch}",
         task.lease_until and f"its lease ends {phrases.due(task.lease_until)}",
+        task.verdict and f"{task.review_of}: {phrases.verdict(task.verdict)}",
         task.state is State.DONE and task.review and f"review: {task.review}",
         task.state is State.DONE and task.then and f"then: {task.then}",
     )
@@ -286,10 +263,70 @@ async def done(
     then: Annotated[
         str | None, option("--then TITLE", "Add a follow-up task with this title.")
     ] = None,
+    result: Annotated[
+        str | None,
+        option("--result TEXT", "What was done, for reviewers and later tasks, or - for stdin."),
+    ] = None,
     epoch: Epoch = None,
 ) -> None:
-    """In an agent: mark a claimed task as done."""
+    """In an agent: mark a claimed task as done.
+
+    For a review, this approves the work. Work that was sent back is always reviewed again.
+
+    Example:
+      git log --oneline main.. | cotal task done task-6hc4hqjm19r5 --review --result -
+    """
     finished = await cli.client.finish_task(
-        task, review=review, then=then, epoch=epoch, timeout_s=cli.timeout_s
+        task, review=review, then=then, result=_given(result), epoch=epoch, timeout_s=cli.timeout_s
     )
     _show_result(cli, finished)
+
+
+@as_agent
+async def approve(
+    cli: Invocation,
+    task: Reviewed,
+    reason: Annotated[
+        str | None, option("--reason TEXT", "A comment, for later tasks, or - for stdin.")
+    ] = None,
+    epoch: Epoch = None,
+) -> None:
+    """End a review by approving the work.
+
+    An agent must hold the review. An operator need not, and can overrule a verdict.
+    """
+    await _review(cli, task, Verdict.APPROVED, reason, epoch)
+
+
+@as_agent
+async def return_(
+    cli: Invocation,
+    task: Reviewed,
+    reason: Annotated[str, option("--reason TEXT", "What the author must change, or - for stdin.")],
+    epoch: Epoch = None,
+) -> None:
+    """End a review by sending the work back to its author.
+
+    An agent must hold the review. An operator need not, and can overrule a verdict.
+
+    Example:
+      cotal task return task-6hc4hqjm19r5 --reason 'It fails on an empty file'
+    """
+    await _review(cli, task, Verdict.CHANGES_WANTED, reason, epoch)
+
+
+async def _review(
+    cli: Invocation, task: str, verdict: Verdict, reason: str | None, epoch: int | None
+) -> None:
+    review = await cli.client.review_task(
+        task, verdict, reason=_given(reason), epoch=epoch, timeout_s=cli.timeout_s
+    )
+    _show_result(cli, review)
+
+
+def _given(text: str | None) -> str | None:
+    if text != "-":
+        return text
+    most = 4 * MAX_RESULT_CHARACTERS
+    piped = sys.stdin.buffer.read(most + 1) if sys.stdin else b""
+    return decode_text(piped, "standard input", most).rstrip("\n")

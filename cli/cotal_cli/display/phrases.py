@@ -167,14 +167,24 @@ WIDE_COLUMNS: dict[str, Cell] = {
     "CPU": cpu,
     "MEMORY": memory,
 }
+def verdict(given: str) -> str:
+    return given.replace("-", " ")
+
+
+def _review_tag(task: Task) -> str:
+    if task.sent_back:
+        return "(in review again) " if task.state == "done" else "(sent back) "
+    return f"({verdict(task.verdict)}) " if task.verdict == "changes-wanted" else ""
+
+
 TASK_COLUMNS: dict[str, Callable[[Task], str]] = {
     "TASK": lambda task: task.id,
     "STATE": lambda task: task.state,
-    "BY": lambda task: task.holder or task.done_by or "",
+    "BY": lambda task: task.holder or task.done_by or task.kept_for or "",
     "GROUP": lambda task: task.group or "",
     "NEEDS": lambda task: ",".join(task.needs),
     "AGE": lambda task: age(task.created_at),
-    "TITLE": lambda task: task.title,
+    "TITLE": lambda task: _review_tag(task) + task.title,
 }
 
 
