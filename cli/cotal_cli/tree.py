@@ -46,7 +46,10 @@ _GROUPS = {
         """,
     ),
     "task": (
-        {"tasks": "add ls show why block defer reopen cancel claim renew release transfer done"},
+        {
+            "tasks": "add ls show why block defer reopen cancel claim renew release transfer done "
+            "approve return_"
+        },
         """Keep a backlog of tasks that agents claim and finish.
 
         Examples:

@@ -118,6 +118,7 @@ ADD_TASK = Command("add-task", tasks.AddInput, tasks.Task, mutates=True)
 LIST_TASKS = Command("list-tasks", tasks.ListInput, tasks.Tasks, mutates=False)
 SHOW_TASK = Command("show-task", tasks.TaskName, tasks.TaskDetail, mutates=False)
 MARK_TASK = Command("mark-task", tasks.MarkInput, tasks.Task, mutates=True)
+REVIEW_TASK = Command("review-task", tasks.ReviewInput, tasks.Task, mutates=True)
 ADD_LANE = Command("add-lane", lanes.AddInput, lanes.Lane, mutates=True)
 LIST_LANES = Command("list-lanes", m.Empty, lanes.Lanes, mutates=False)
 AWAIT_LANE = Command("await-lane", m.Name, lanes.Lane, mutates=False)
@@ -137,7 +138,7 @@ ALL: tuple[Command[Any, Any], ...] = (
     ISSUE_CREDS, LIST_CREDS, REVOKE_CREDS, TAP, BACKUP, RESTORE,
     HISTORY, JOURNAL_STATUS, JOURNAL_VERIFY, JOURNAL_DRAIN, JOURNAL_ROLLBACK, JOURNAL_BOOTSTRAP,
     RUN, FOLLOW, CANCEL, RUNS, SET_QUEUE, LIST_QUEUES, SHOW_QUEUE, REMOVE_QUEUE,
-    ADD_TASK, LIST_TASKS, SHOW_TASK, MARK_TASK,
+    ADD_TASK, LIST_TASKS, SHOW_TASK, MARK_TASK, REVIEW_TASK,
     ADD_LANE, LIST_LANES, AWAIT_LANE, DIFF_LANE, SIGNAL_LANE, LAND_LANE, REMOVE_LANE,
     SET_WINDOW, DOCTOR,
 )  # fmt: skip
@@ -156,7 +157,7 @@ FOR_AGENTS: tuple[Command[Any, Any], ...] = (
 )  # fmt: skip
 """Only an agent may call these commands, and it calls them as itself."""
 ALSO_FOR_AGENTS: tuple[Command[Any, Any], ...] = (
-    RUN, FOLLOW, CANCEL, RUNS, ADD_TASK, LIST_TASKS, SHOW_TASK, MARK_TASK,
+    RUN, FOLLOW, CANCEL, RUNS, ADD_TASK, LIST_TASKS, SHOW_TASK, MARK_TASK, REVIEW_TASK,
     LIST_LANES, AWAIT_LANE, SIGNAL_LANE, WHO,
 )  # fmt: skip
 """An agent may call these commands as well as an operator."""

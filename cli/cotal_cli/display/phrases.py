@@ -167,6 +167,8 @@ WIDE_COLUMNS: dict[str, Cell] = {
     "CPU": cpu,
     "MEMORY": memory,
 }
+
+
 def verdict(given: str) -> str:
     return given.replace("-", " ")
 

@@ -44,7 +44,7 @@ def print_task(task: TaskDetail) -> None:
         if outcome.cut:
             print(f"[`cotal task show {outcome.id}` has the rest]")
     if task.result:
-        _section("Result:", task.result)
+        _section("Result:" if task.state is State.DONE else "Last result:", task.result)
 
 
 def _heading(outcome: Outcome) -> str:

@@ -10,6 +10,7 @@ from cotal_manager.feature import BackedUp, Core, Feature
 from cotal_manager.features.tasks.commands import TaskCommands
 from cotal_manager.features.tasks.controller import TaskController
 from cotal_manager.features.tasks.rows import BOARD, BOARD_KEY, TASKS, Board, TaskRow
+from cotal_manager.features.tasks.verdicts import VerdictController
 from cotal_manager.features.tasks.writer import TaskWriter
 from cotal_manager.service.responder import Endpoint
 from cotal_manager.store.migrations import Migration, MigrationStep
@@ -19,19 +20,22 @@ from cotal_manager.store.rows import Store
 def install(core: Core) -> Feature:
     writer = TaskWriter(core.ports)
     controller = TaskController(core.reconciler, writer, core.settings.task_retention)
-    tasks = TaskCommands(core.reconciler, writer, controller)
+    verdicts = VerdictController(core.reconciler, writer, 300)
+    tasks = TaskCommands(core.reconciler, writer, controller, verdicts)
     return Feature(
         endpoints=[
             Endpoint(contract.ADD_TASK, tasks.add),
             Endpoint(contract.LIST_TASKS, tasks.list_tasks),
             Endpoint(contract.SHOW_TASK, tasks.show),
             Endpoint(contract.MARK_TASK, tasks.mark),
+            Endpoint(contract.REVIEW_TASK, tasks.review),
         ],
         agent_endpoints={
             contract.ADD_TASK: tasks.add,
             contract.LIST_TASKS: tasks.list_tasks,
             contract.SHOW_TASK: tasks.show,
             contract.MARK_TASK: tasks.mark,
+            contract.REVIEW_TASK: tasks.review,
             contract.CLAIM_TASK: tasks.claim,
             contract.RENEW_TASK: tasks.renew,
             contract.RELEASE_TASK: tasks.release,

@@ -11,11 +11,12 @@ from anyio.lowlevel import checkpoint
 
 from cotal.errors import Code, CotalError
 from cotal.models import tasks
-from cotal_manager.features.tasks import rules
+from cotal_manager.features.tasks import reviews, rules, views
 from cotal_manager.features.tasks.controller import TaskController
 from cotal_manager.features.tasks.index import Backlog
-from cotal_manager.features.tasks.rows import Claim, TaskRow
+from cotal_manager.features.tasks.rows import CLOSED, Claim, TaskRow
 from cotal_manager.features.tasks.rules import Claimant
+from cotal_manager.features.tasks.verdicts import VerdictController
 from cotal_manager.features.tasks.writer import Choice, TaskWriter, no_such_task
 from cotal_manager.lifecycle.ids import new_id
 from cotal_manager.lifecycle.rows import Slot
@@ -39,6 +40,7 @@ class TaskCommands:
     reconciler: Reconciler
     writer: TaskWriter
     controller: TaskController
+    verdicts: VerdictController
 
     def __post_init__(self) -> None:
         self._ports = self.reconciler.ports
@@ -59,7 +61,7 @@ class TaskCommands:
         task = TaskRow(id=new_id("task", now), requester=by, created_at=now, **dict(request))
         await self._changes.wait(self._ports.lease.wait_until_held)
         await self.writer.create(task)
-        return rules.view(task, now)
+        return views.summary(task, now)
 
     async def list_tasks(self, request: tasks.ListInput, agent: Slot | None = None) -> tasks.Tasks:
         backlog, now = await self.writer.index.read(), self._ports.now()
@@ -75,7 +77,7 @@ class TaskCommands:
             coordinator = rules.coordinator(group, holders)
         shown = []
         for count, row in enumerate(found[: request.limit], 1):
-            shown.append(rules.view(row, now))
+            shown.append(views.summary(row, now))
             if count % _VIEWS_PER_TURN == 0:
                 await checkpoint()
         return tasks.Tasks(tasks=shown, more=len(found) > request.limit, coordinator=coordinator)
@@ -87,7 +89,7 @@ class TaskCommands:
     async def show(self, request: tasks.TaskName, agent: Slot | None = None) -> tasks.TaskDetail:
         task = await self.writer.read(request.task)
         backlog, now = await self.writer.index.read(), self._ports.now()
-        obstacles = list(rules.obstacles(task, backlog.tasks, now))
+        obstacles = list(rules.obstacles(task, backlog, now))
         held = _held(backlog, now)
         against = {a.alias: [*rules.objections(task, held, a)] for a in await self._live_agents()}
         eligible = [] if obstacles else [alias for alias, why in against.items() if not why]
@@ -96,8 +98,8 @@ class TaskCommands:
                 obstacles += rules.objections(task, held, _caller(agent))
             elif all(against.values()):
                 obstacles += _summary(against)
-        shown = dict(rules.view(task, now))
-        return tasks.TaskDetail(**shown, brief=task.brief, obstacles=obstacles, eligible=eligible)
+        shown = dict(views.assignment(task, backlog, now))
+        return tasks.TaskDetail(**shown, result=task.result, obstacles=obstacles, eligible=eligible)
 
     async def mark(self, request: tasks.MarkInput, agent: Slot | None = None) -> tasks.Task:
         return await self._change(rules.mark, _caller(agent) if agent else None, request)
@@ -112,6 +114,13 @@ class TaskCommands:
         ids = partial(new_id, "task", self._ports.now())
         return await self._change(partial(rules.finish, new_id=ids), _caller(agent), request)
 
+    async def review(self, request: tasks.ReviewInput, agent: Slot | None = None) -> tasks.Task:
+        named = await self.writer.read(request.task)
+        request = request.model_copy(update={"task": reviews.review_meant_by(named)})
+        backlog = await self.writer.index.read()
+        judge = partial(reviews.judge, work=backlog.tasks.get(named.review_of or named.id))
+        return await self._change(judge, _caller(agent) if agent else None, request)
+
     async def _change(
         self, rule: Callable[..., TaskRow | None], caller: Claimant | None, request: tasks.TaskName
     ) -> tasks.Task:
@@ -120,7 +129,9 @@ class TaskCommands:
             request.task, lambda row: rule(row, caller, request, self._ports.now())
         )
         await self.controller.create_successors(task)
-        return rules.view(task, self._ports.now())
+        if task.unsettled:
+            await self.verdicts.settle(task)
+        return views.summary(task, self._ports.now())
 
     async def claim(self, request: tasks.ClaimInput, agent: Slot) -> tasks.Claimed:
         caller = _caller(agent)
@@ -136,7 +147,8 @@ class TaskCommands:
             # Another call of the same process may have been given it first.
             claim = task.claim
             if claim and caller.made(claim) and (request.task or claim.request == request.request):
-                return tasks.Claimed(task=rules.view(task, self._ports.now()))
+                backlog = await self.writer.index.read() if task.predecessors else Backlog()
+                return tasks.Claimed(task=views.assignment(task, backlog, self._ports.now()))
         if request.wait:
             # This only waits. The caller asks again, so nothing is claimed for one that has gone.
             with leaving_time_to_answer(_LONG_POLL_S):
@@ -160,12 +172,12 @@ class TaskCommands:
                 raise no_such_task(name)
             if request.task is None and request.group not in (None, found.group):
                 continue
-            obstacles = rules.obstacles(found, backlog.tasks, now)
+            obstacles = rules.obstacles(found, backlog, now)
             why = chain(obstacles, rules.objections(found, held, caller))
             if (first := next(why, None)) is None:
                 known = {"request": request.request, "known_to": caller.restarts}
                 return found, caller.claim(found, request.lease_ms, now).model_copy(update=known)
-            if request.task is not None and (not request.wait or found.state in rules.CLOSED):
+            if request.task is not None and (not request.wait or found.state in CLOSED):
                 raise _cannot_take(caller, name, [first, *why])
         return None
 
@@ -196,12 +208,13 @@ class TaskCommands:
             if taker is None:
                 what = f"{request.to} is no live peer"
                 raise CotalError(Code.REFUSED, what, f"see `cotal inspect {request.to}`")
-            if why := list(rules.objections(task, _held(backlog, now), taker)):
+            given_away = rules.changed(task, kept=None)
+            if why := list(rules.objections(given_away, _held(backlog, now), taker)):
                 raise _cannot_take(taker, task.id, why)
             return task, None if taker.uid == giver.uid else taker.claim(task, lease_ms, now)
 
         task = await self._take(giver, choose) or await self.writer.read(request.task)
-        return rules.view(task, self._ports.now())
+        return views.summary(task, self._ports.now())
 
     async def _take(self, caller: Claimant, choose: Choice) -> TaskRow | None:
         def is_void(claim: Claim) -> bool:

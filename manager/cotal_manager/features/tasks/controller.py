@@ -4,7 +4,7 @@ import contextlib
 from datetime import timedelta
 from functools import partial
 
-from cotal_manager.features.tasks import rules
+from cotal_manager.features.tasks import reviews, rules
 from cotal_manager.features.tasks.rows import TASKS, TaskRow
 from cotal_manager.features.tasks.writer import TaskWriter
 from cotal_manager.lifecycle.planner import Observation
@@ -72,7 +72,7 @@ class TaskController:
             absent = Observation(claim.alias, None, None, None)
             if rules.is_orphaned(claim, seen.get(claim.alias, absent)):
                 self.check(claim.alias)
-        needed = {name for task in backlog.unfinished for name in backlog.tasks[task].after}
+        needed = reviews.still_needed(backlog)
         kept_since = ports.now() - self._retention
         for task in backlog.tasks.values():
             if task.unborn:

@@ -3,11 +3,12 @@
 from pydantic import Field
 
 from cotal.models.base import Count, Time
-from cotal.models.tasks import State
+from cotal.models.tasks import Round, State, Verdict
 from cotal_manager.lifecycle.rows import Row, RowPart
 from cotal_manager.store.table import TableKind
 
 BOARD_KEY = "claims"
+CLOSED = (State.DONE, State.CANCELLED)
 
 
 class Claim(RowPart):
@@ -23,6 +24,19 @@ class Claim(RowPart):
     """The restart count of the process that was last told of the claim. None after a transfer."""
 
 
+class PastRound(Round, RowPart):
+    model_config = RowPart.model_config
+
+
+class KeptFor(RowPart):
+    """Work that is sent back is kept for its author, who is known by name."""
+
+    author: str
+    since: Time
+    away_since: Time | None = None
+    """A sweep has found the author not running, and none has found it running since."""
+
+
 class Outline(RowPart):
     """What a task is, apart from how it stands."""
 
@@ -35,10 +49,17 @@ class Outline(RowPart):
     group: str | None = None
     review_of: str | None = None
     excludes: str | None = None
+    is_later_round: bool | None = None
+    """True for a review of work that an earlier review sent back."""
     lane: str | None = None
     """The lane that owns the task. No agent can claim such a task, and landing finishes it."""
     requester: str | None = None
     created_at: Time
+
+    @property
+    def predecessors(self) -> list[str]:
+        """Return the tasks that it comes after, and the one that it reviews."""
+        return self.after if self.review_of is None else [self.review_of, *self.after]
 
 
 class TaskRow(Outline, Row):
@@ -57,6 +78,22 @@ class TaskRow(Outline, Row):
     then_title: str | None = None
     unborn: list[Outline] = Field(default_factory=list)
     """Successors that may have no row yet."""
+    result: str | None = None
+
+    # A review has these.
+    verdict: Verdict | None = None
+    reviewer: str | None = None
+    verdicts: Count | None = None
+    """This counts its verdicts, since an operator can overrule one."""
+    unsettled: bool | None = None
+    """True until the verdict has reached the work, and everyone who must hear of it."""
+
+    # Work that has been sent back has these.
+    verdicts_taken: Count | None = None
+    """This many verdicts of the task that `review` names have had their effect here."""
+    sent_back: bool | None = None
+    kept: KeptFor | None = None
+    rounds: list[PastRound] | None = None
 
 
 class Reservation(RowPart):

@@ -3,7 +3,7 @@
 A change returns the new row, None if the request is a repeat, or raises.
 """
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple, Self
 
@@ -15,16 +15,15 @@ from cotal.models.tasks import (
     MarkInput,
     RenewInput,
     State,
-    Task,
+    Verdict,
 )
 from cotal_keeper.protocol import Activity, Seat
 from cotal_manager.features.tasks import scopes
-from cotal_manager.features.tasks.rows import Claim, Outline, TaskRow
+from cotal_manager.features.tasks.index import Backlog
+from cotal_manager.features.tasks.rows import CLOSED, Claim, Outline, TaskRow
 from cotal_manager.lifecycle.hosts import rank
 from cotal_manager.lifecycle.planner import Observation
 from cotal_manager.lifecycle.rows import Slot
-
-CLOSED = (State.DONE, State.CANCELLED)
 
 
 class Claimant(NamedTuple):
@@ -93,7 +92,7 @@ def state_of(task: TaskRow, now: datetime) -> State:
     return State.OPEN if task.deferred_until is not None else task.state
 
 
-def obstacles(task: TaskRow, tasks: Mapping[str, TaskRow], now: datetime) -> Iterator[str]:
+def obstacles(task: TaskRow, backlog: Backlog, now: datetime) -> Iterator[str]:
     """Yield the reasons why nobody can take the task."""
     if (state := state_of(task, now)) is State.CLAIMED and task.claim is not None:
         yield f"{task.claim.alias} holds it"
@@ -102,9 +101,11 @@ def obstacles(task: TaskRow, tasks: Mapping[str, TaskRow], now: datetime) -> Ite
     if task.lane is not None and state not in CLOSED:
         yield f"it is the lane {task.lane}'s"
     for name in task.after:
-        other = tasks.get(name)
+        other = backlog.tasks.get(name)
         if other is None or other.state is not State.DONE:
             yield f"it comes after {name}, which is {state_of(other, now) if other else 'gone'}"
+        elif work := backlog.in_doubt.get(name):
+            yield f"it builds on {work}, which was sent back and has not been approved since"
 
 
 def objections(task: TaskRow, held: Collection[TaskRow], agent: Claimant) -> Iterator[str]:
@@ -113,6 +114,8 @@ def objections(task: TaskRow, held: Collection[TaskRow], agent: Claimant) -> Ite
         yield f"it needs {', '.join(lacking)}"
     if task.excludes == agent.alias:
         yield f"it reviews the work of {agent.alias}"
+    if task.kept and task.kept.author != agent.alias:
+        yield f"it has been sent back to {task.kept.author}"
     for other in held if task.scopes else ():
         rival = other.claim if other.id != task.id else None
         foreign = rival is not None and rival.lifecycle_uid != agent.uid
@@ -151,12 +154,13 @@ def has_given_up(task: TaskRow, agent: Claimant, request: HeldInput) -> bool:
 
 def taken(task: TaskRow, claim: Claim) -> TaskRow:
     """Put the claim on the task. If the task already had one, this is a transfer."""
-    return _changed(
+    return changed(
         task,
         state=State.OPEN,
         claim=claim,
         epoch=claim.epoch,
         given_up=task.claim,
+        kept=task.kept if task.claim is None else None,
         reason=None,
         deferred_until=None,
     )
@@ -164,7 +168,7 @@ def taken(task: TaskRow, claim: Claim) -> TaskRow:
 
 def dropped(task: TaskRow, claim: Claim) -> TaskRow | None:
     """End the claim without its holder's asking, unless it has been renewed or replaced since."""
-    return _changed(task, claim=None, given_up=None) if task.claim == claim else None
+    return changed(task, claim=None, given_up=None) if task.claim == claim else None
 
 
 def hand_over(task: TaskRow, agent: Claimant, request: ClaimInput, now: datetime) -> TaskRow | None:
@@ -176,7 +180,7 @@ def hand_over(task: TaskRow, agent: Claimant, request: ClaimInput, now: datetime
         claim = claim.model_copy(update={"known_to": agent.restarts, "request": request.request})
     if request.lease_ms not in (None, claim.lease_ms):
         claim = claim.model_copy(update=_lease(request.lease_ms, now))
-    return None if claim == task.claim else _changed(task, claim=claim)
+    return None if claim == task.claim else changed(task, claim=claim)
 
 
 def _lease(lease_ms: int | None, now: datetime) -> dict[str, Any]:
@@ -188,24 +192,33 @@ def renew(task: TaskRow, agent: Claimant, request: RenewInput, now: datetime) ->
     claim = own_claim(task, agent, request, now)
     if (lease_ms := request.lease_ms or claim.lease_ms) is None:
         return None
-    return _changed(task, claim=claim.model_copy(update=_lease(lease_ms, now)))
+    return changed(task, claim=claim.model_copy(update=_lease(lease_ms, now)))
 
 
 def release(task: TaskRow, agent: Claimant, request: HeldInput, now: datetime) -> TaskRow | None:
     if state_of(task, now) is State.OPEN and has_given_up(task, agent, request):
         return None
-    return _changed(task, claim=None, given_up=own_claim(task, agent, request, now))
+    if task.claim is None and task.kept and task.kept.author == agent.alias:
+        claim = agent.claim(task, None, now)  # The author can decline without claiming first.
+        return changed(task, kept=None, given_up=claim, epoch=claim.epoch)
+    return changed(task, claim=None, kept=None, given_up=own_claim(task, agent, request, now))
 
 
 def finish(
     task: TaskRow, agent: Claimant, request: FinishInput, now: datetime, new_id: Callable[[], str]
 ) -> TaskRow | None:
     """Finish the task and name its successors in one write, so that a retry makes no others."""
-    reviewed = request.review and task.review_of is None  # A review gets no review of its own.
+    is_rework = task.rounds is not None
+    # A review gets no review of its own.
+    reviewed = (request.review or is_rework) and task.review_of is None
+    then_title = request.then or (task.then_title if is_rework else None)
     if task.state is State.DONE and has_given_up(task, agent, request):
-        if (reviewed, request.then) != (task.review is not None, task.then_title):
+        if (reviewed, then_title) != (task.review is not None, task.then_title):
             what = f"{task.id} is already done, with other successors"
             raise CotalError(Code.CONFLICT, what, "add one with `cotal task add`")
+        if request.result not in (None, task.result) or task.verdict is Verdict.CHANGES_WANTED:
+            what = f"{task.id} is already done, with another result"
+            raise CotalError(Code.CONFLICT, what, f"see `cotal task show {task.id}`")
         return None
     claim = own_claim(task, agent, request, now)
 
@@ -216,20 +229,39 @@ def finish(
     review = then = None
     if reviewed:
         title = f"Review: {task.title}"[:200]
-        review = successor(title, [], brief=task.brief, review_of=task.id, excludes=agent.alias)
-    if request.then is not None:
+        about = {"review_of": task.id, "excludes": agent.alias, "is_later_round": is_rework or None}
+        review = successor(title, [], brief=task.brief, **about)
+    has_then = is_rework and then_title == task.then_title
+    if request.then is not None and not has_then:
         after = [review.id if review else task.id]
         then = successor(request.then, after, needs=task.needs, scopes=task.scopes)
-    return _changed(
+    if task.review_of is not None:
+        task = judged(task, Verdict.APPROVED, agent.alias)
+    return changed(
         task,
         state=State.DONE,
         claim=None,
         given_up=claim,
         closed_at=now,
         review=review.id if review else None,
-        then=then.id if then else None,
-        then_title=request.then,
+        then=then.id if then else task.then if has_then else None,
+        then_title=then_title,
         unborn=[*task.unborn, *filter(None, (review, then))],
+        result=request.result,
+        kept=None,
+        verdicts_taken=None,
+    )
+
+
+def judged(review: TaskRow, verdict: Verdict, reviewer: str) -> TaskRow:
+    """Record a verdict. An approval of work that was never sent back changes nothing else."""
+    has_effects = verdict is Verdict.CHANGES_WANTED or review.is_later_round or review.verdicts
+    return changed(
+        review,
+        verdict=verdict,
+        reviewer=reviewer,
+        verdicts=(review.verdicts or 0) + 1,
+        unsettled=True if has_effects else None,
     )
 
 
@@ -240,14 +272,15 @@ def mark(
     state = state_of(task, now)
     held = HeldInput(task=task.id)
     alike = request.reason in (None, task.reason) and request.for_ms == task.deferred_ms
-    repeat = state is request.state and (alike or state is State.OPEN)
+    frees = request.state is State.OPEN and task.kept is not None
+    repeat = state is request.state and (alike or state is State.OPEN) and not frees
     if repeat and (agent is None or has_given_up(task, agent, held)):
         return None
     claim = None if agent is None else own_claim(task, agent, held, now)
     if state in CLOSED and request.state not in (state, State.OPEN):
         what = f"{task.id} is {state}"
         raise CotalError(Code.REFUSED, what, f"run `cotal task reopen {task.id}` first")
-    return _changed(
+    return changed(
         task,
         state=request.state,
         claim=None,
@@ -256,22 +289,10 @@ def mark(
         deferred_ms=request.for_ms,
         deferred_until=now + timedelta(milliseconds=request.for_ms) if request.for_ms else None,
         closed_at=now if request.state in CLOSED else None,
+        kept=task.kept if request.state in (State.BLOCKED, State.DEFERRED) else None,
+        verdict=None,
     )
 
 
-def view(task: TaskRow, now: datetime) -> Task:
-    state = state_of(task, now)
-    claim = task.claim if state is State.CLAIMED else None
-    shared = Task.model_fields.keys() & TaskRow.model_fields.keys() - {"state"}
-    return Task(
-        **{name: getattr(task, name) for name in shared},
-        state=state,
-        holder=claim.alias if claim else None,
-        lifecycle_uid=claim.lifecycle_uid if claim else None,
-        lease_until=claim.until if claim else None,
-        done_by=task.given_up.alias if task.given_up and state is State.DONE else None,
-    )
-
-
-def _changed(task: TaskRow, **changes: object) -> TaskRow:
+def changed(task: TaskRow, **changes: object) -> TaskRow:
     return task.model_copy(update=changes)
