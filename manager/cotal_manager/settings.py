@@ -114,6 +114,9 @@ class Settings(BaseModel):
     task_retention: Annotated[float, _duration(0)] = Field(
         7 * 86400, description="How long a task is kept once it is done or cancelled."
     )
+    task_patience: Annotated[float, _duration(0.1)] = Field(
+        300, description="How long a task waits for an agent that is idle, or is not running."
+    )
     time_scale: Annotated[float, Field(ge=0.1, le=100)] = Field(
         1, description="Multiplies the time limits of lanes' checks and requirements on this host."
     )

@@ -104,6 +104,8 @@ class RunInput(Wire):
             raise ValueError("a job is never restarted, and submits no jobs itself")
         if self.launch.schedule is not None:
             raise ValueError("a job runs once; give a `schedule` to `spawn`")
+        if self.launch.takes_tasks:
+            raise ValueError("a job cannot claim tasks, so leave out `takesTasks`")
         if taken := self.launch.env.keys() & SHARD_VARIABLES:
             raise ValueError(f"{min(taken)} is set by the manager and cannot be overridden")
         return self

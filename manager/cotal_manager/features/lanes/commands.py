@@ -129,6 +129,9 @@ class LaneCommands:
                 "a lane cannot run as another user or be rescheduled: its checkout is in one home"
             )
             raise CotalError(Code.INVALID_INPUT, what, "leave out that option")
+        if launch.takes_tasks:
+            what = "a lane's agent cannot have `takesTasks`: other work would land with its own"
+            raise CotalError(Code.INVALID_INPUT, what, "leave out that option")
         if request.keep_input and launch.empty_input:
             what = "a lane's input cannot be both kept open and empty"
             raise CotalError(Code.INVALID_INPUT, what, "leave out one of those options")

@@ -108,9 +108,9 @@ class LaneSteps:
             )
             await self._tasks.create(task)
 
-    async def _close_task(self, state: TaskState) -> None:
+    async def _close_task(self, state: TaskState, result: str | None = None) -> None:
         def close(task: TaskRow) -> TaskRow | None:
-            closed = {"state": state, "closed_at": self._ports.now()}
+            closed = {"state": state, "closed_at": self._ports.now(), "result": result}
             return None if task.closed_at else task.model_copy(update=closed)
 
         await self._tasks.change_if_there(self._row.lane.task, close)
@@ -212,7 +212,8 @@ class LaneSteps:
 
     async def _finish_landed(self) -> None:
         """Close the task, and stop the agent, whose further commits would never land."""
-        await self._close_task(TaskState.DONE)
+        lane = self._row.lane
+        await self._close_task(TaskState.DONE, f"Landed on {lane.base}, as {lane.landed}.")
         await self._agent.end(Desired.STOPPED)
         await remove(self._row.folder.merging)
 

@@ -17,7 +17,7 @@ from dataclasses import dataclass
 import anyio
 
 from cotal.errors import Code, CotalError
-from cotal.models.prompts import Receipt, check_prompt
+from cotal.models.prompts import Receipt, Stage, check_prompt
 from cotal_keeper.input_writer import PASTE_END, PASTE_START
 from cotal_keeper.protocol import Keyboard, ProgramStatus, Refusal, Seat
 from cotal_manager.connectors.keys import Keys
@@ -77,7 +77,15 @@ class Prompter:
             text = check_prompt(text)
         except ValueError as error:
             raise CotalError(Code.INVALID_INPUT, str(error), "correct it and try again") from None
-        delivery = _Delivery(alias, prompt_id, text, lifecycle, is_first, gives_up)
+        return await self._try(_Delivery(alias, prompt_id, text, lifecycle, is_first, gives_up))
+
+    async def is_ready(self, alias: str) -> bool:
+        """Return True if a prompt of several lines would be typed just now."""
+        rehearsal = _Delivery(alias, "", "two\nlines", None, False, False, is_rehearsal=True)
+        return (await self._try(rehearsal)).detail is None
+
+    async def _try(self, delivery: "_Delivery") -> Receipt:
+        alias, prompt_id = delivery.alias, delivery.id
         for _ in range(_LOOKS):
             try:
                 outcome = await self._attempt(delivery)
@@ -124,13 +132,16 @@ class Prompter:
         screen = await tools.screen(alias)
         if obstacle := await self._make_room(delivery, tool, seat.status, keyboard, screen):
             return obstacle
+        keys = keys_for(delivery.text, tool.keys, takes_pastes=screen.takes_pastes)
+        if delivery.is_rehearsal:
+            return Receipt(name=alias, id=delivery.id, stage=Stage.WAITING)
         await tools.ask(
             "prompt",
             alias,
             prompt_id=delivery.id,
             expects=seat.status.id,
             presses=keyboard.presses,
-            keys=keys_for(delivery.text, tool.keys, takes_pastes=screen.takes_pastes),
+            keys=keys,
             wait_s=REACTS_WITHIN_S,
             pause_s=tool.keys.pause_s if tool.keys else 0,
             warning=_warning(delivery, tool, keyboard),
@@ -179,6 +190,7 @@ class _Delivery:
     lifecycle: str | None
     is_first: bool
     gives_up: bool
+    is_rehearsal: bool = False
     screen: Screen | None = None
     """This is the screen at the last look."""
 

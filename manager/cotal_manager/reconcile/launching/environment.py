@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeVar
 import anyio
 
 from cotal import subjects
+from cotal.errors import Code, CotalError
 from cotal.home import Home, Identity
 from cotal.models.launch import Launch
 from cotal.models.status import Connector
@@ -49,6 +50,9 @@ class Environment:
     async def program(self, launch: Launch) -> ProcessConfig:
         """Return the program without a lifecycle. Raise for a missing `envFile`, recipe or user."""
         adapter = await self.adapter(launch)
+        if launch.takes_tasks and adapter is not None and adapter.is_headless(launch.command):
+            what = "`takesTasks` needs prompts, and with these arguments the tool runs headless"
+            raise CotalError(Code.CANNOT_START, what, "leave out the key, or those arguments")
         argv = [*(adapter.recipe.command if adapter else ()), *launch.command]
         return await self._program(launch, argv, {})
 
