@@ -37,6 +37,13 @@ CONNECTION_NAME = "cotal"
 """The broker lists a caller's connection under this name."""
 
 
+class NotSent(CotalError):
+    """The command has reached no manager, so it is safe to send it again."""
+
+    def __init__(self, why: str) -> None:
+        super().__init__(Code.UNREACHABLE, why, LOOK)
+
+
 class OutcomeUnknown(CotalError):
     """A mutating command was sent, and no answer came. `why` says what happened instead."""
 
@@ -150,7 +157,7 @@ class Caller:
         except nats_errors.NoRespondersError:
             where = access.urls[0] if self.creds_file or self.is_agent else self.home.root
             what = "the manager is not running" if instance else f"no manager serves {where}"
-            raise CotalError(Code.UNREACHABLE, what, LOOK) from None
+            raise NotSent(what) from None
         except (nats_errors.Error, OSError) as error:
             self._found, self._unanswered, what = None, True, "the manager does not answer"
             if not isinstance(error, TimeoutError):
@@ -239,11 +246,11 @@ async def dial(
             if denial_in(error) is Denial.CREDENTIAL_REFUSED:
                 if access.own_commands and access.creds.claims()["exp"] <= time.time():
                     what = "this agent's credential has expired, and no manager has renewed it"
-                    raise CotalError(Code.UNREACHABLE, what, LOOK) from None
+                    raise NotSent(what) from None
                 why, own = f"the broker at {url} refuses it", access.instance is not None
                 raise bad_credential(access.file, why, own=own) from None
             problems.append(f"the broker at {url} {_why_not(error, each_s)}")
-    raise CotalError(Code.UNREACHABLE, "; ".join(problems), LOOK)
+    raise NotSent("; ".join(problems))
 
 
 def _why_not(error: Exception, timeout_s: float) -> str:

@@ -82,12 +82,16 @@ class Tasks(Caller):
         group: str | None = None,
         lease_ms: int | None = None,
         wait_s: float = 0,
+        request_id: str | None = None,
         timeout_s: float = DEFAULT_TIMEOUT_S,
     ) -> t.Assignment | None:
-        """Claim `task`, or the oldest eligible task. Return None if `wait_s` brings none."""
+        """Claim `task`, or the oldest eligible task. Return None if `wait_s` brings none.
+
+        While the agent holds a task from a call with the same `request_id`, it gets that again.
+        """
         until = time.monotonic() + wait_s
         asked = {"task": task, "group": group, "lease_ms": lease_ms}
-        asked["request"] = secrets.token_hex(16)
+        asked["request"] = request_id or secrets.token_hex(16)
         while (left_s := until - time.monotonic()) > _AGAIN_S:
             try:
                 # The manager answers a waiting claim before the time-out.

@@ -11,8 +11,9 @@ import re
 import subprocess
 from pathlib import Path
 
+from cotal.mcp_names import SERVER, UNASKED_TOOLS
 from cotal.models.launch import Recipe
-from cotal_manager.connectors import user_settings
+from cotal_manager.connectors import mcp_server, user_settings
 from cotal_manager.connectors.adapter import NODE_VARIABLES, Adapter, Additions, LaunchContext
 from cotal_manager.connectors.hooks import claude as hooks
 from cotal_manager.connectors.keys import DOWN, ESCAPE, Dialog, InputBox, Keys, Press
@@ -27,13 +28,25 @@ def _prepare(context: LaunchContext) -> Additions:
     if context.launch.trust_folder:
         keys = ["projects", str(_project(context)), "hasTrustDialogAccepted"]
         user_settings.record_trust(_settings_file(context), keys, True, context.ids)
+    options = _mcp_options(context)
     if not context.is_interactive:
-        return Additions()
+        return Additions(options)
     folder = context.folder
     handlers = [{"hooks": [{"type": "command", "command": folder.hook(hooks), "timeout": 30}]}]
     plugin = {"name": "cotal-activity", "hooks": dict.fromkeys(hooks.EVENTS, handlers)}
     folder.write("plugin/.claude-plugin/plugin.json", json.dumps(plugin))
-    return Additions([f"--plugin-dir={folder.path / 'plugin'}"])
+    return Additions([*options, f"--plugin-dir={folder.path / 'plugin'}"])
+
+
+def _mcp_options(context: LaunchContext) -> list[str]:
+    """Both options add to the user's own. Without `=`, they would take the next argument too."""
+    if (command := mcp_server.install(context)) is None:
+        return []
+    # With `alwaysLoad`, the tools are not hidden behind a search, and a turn waits for them.
+    server = {"command": command[0], "args": command[1:], "alwaysLoad": True}
+    file = context.folder.write("mcp.json", json.dumps({"mcpServers": {SERVER: server}}))
+    allowed = ",".join(f"mcp__{SERVER}__{tool}" for tool in UNASKED_TOOLS)
+    return [f"--mcp-config={file}", f"--allowedTools={allowed}"]
 
 
 def _home(context: LaunchContext) -> Path:

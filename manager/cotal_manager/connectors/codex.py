@@ -11,7 +11,9 @@ import rfc8785
 from pydantic.alias_generators import to_snake
 
 from cotal.access import AGENT_VARIABLES
+from cotal.mcp_names import SERVER, UNASKED_TOOLS
 from cotal.models.launch import Recipe
+from cotal_manager.connectors import mcp_server
 from cotal_manager.connectors.adapter import PROXY_VARIABLES, Adapter, Additions, LaunchContext
 from cotal_manager.connectors.hooks import codex as hooks
 from cotal_manager.connectors.keys import ESCAPE, Dialog, InputBox, Keys, Press
@@ -25,7 +27,7 @@ _SETS_HOOKS = re.compile(r"(?:-c=?|--config=)?\s*hooks(?:\.(\w+))?\s*=")
 
 def _prepare(context: LaunchContext) -> Additions:
     given = [*context.adapter.recipe.command, *context.launch.command]
-    settings = dict(_shell_settings(context))
+    settings = dict(_shell_settings(context)) | _mcp_settings(context)
     if context.launch.trust_folder:
         settings["projects"] = {os.path.realpath(context.launch.cwd): {"trust_level": "trusted"}}
     if context.is_interactive:
@@ -58,6 +60,21 @@ def _shell_settings(context: LaunchContext) -> Iterator[tuple[str, object]]:
     for name in (*AGENT_VARIABLES, "COTAL_URLS", "NATS_CA"):
         if name in context.env:
             yield f"shell_environment_policy.set.{name}", context.env[name]
+
+
+def _mcp_settings(context: LaunchContext) -> dict[str, object]:
+    """Codex merges this with a user's server of the same name, so it sets all that matters."""
+    if (command := mcp_server.install(context)) is None:
+        return {}
+    server = {
+        "command": command[0],
+        "args": command[1:],
+        "env_vars": mcp_server.PROCESS_VARIABLES,
+        "enabled": True,
+        "startup_timeout_sec": mcp_server.START_S,
+        "tools": {tool: {"approval_mode": "approve"} for tool in UNASKED_TOOLS},
+    }
+    return {f"mcp_servers.{SERVER}": server}
 
 
 def _hook_settings(command: str, given: Sequence[str]) -> dict[str, object]:

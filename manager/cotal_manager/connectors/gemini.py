@@ -1,8 +1,11 @@
 """Gemini CLI. Its status and session come from `plugins/gemini.mjs`, which Node loads into it."""
 
+import json
+
 from cotal.access import CREDS_ALIAS
+from cotal.mcp_names import SERVER, UNASKED_TOOLS
 from cotal.models.launch import Recipe
-from cotal_manager.connectors import plugins
+from cotal_manager.connectors import mcp_server, plugins
 from cotal_manager.connectors.adapter import (
     NODE_VARIABLES,
     Adapter,
@@ -33,7 +36,12 @@ def _prepare(context: LaunchContext) -> Additions:
         env["GEMINI_CLI_TRUST_WORKSPACE"] = "true"
     if creds := context.env.get("NATS_CREDS"):
         env[CREDS_ALIAS] = creds
-    if context.launch.tty:
+    if command := mcp_server.install(context):
+        server = {"command": command[0], "args": command[1:]}
+        wanted = {"name": SERVER, "server": server, "unasked": UNASKED_TOOLS}
+        context.folder.write("gemini-mcp.json", json.dumps(wanted))
+    if context.launch.tty or command:
+        plugins.install(context.folder, "gemini-mcp.mjs")
         script = plugins.install(context.folder, "gemini.mjs").as_uri()
         users_options = context.env.get("NODE_OPTIONS", "")
         env["NODE_OPTIONS"] = f"{users_options} --import={script}".lstrip()

@@ -1,9 +1,13 @@
 """opencode. Its status and session come from `plugins/opencode.mjs`. It asks for no trust."""
 
 import json
+import re
+from typing import Any
 
+from cotal.errors import Code, CotalError
+from cotal.mcp_names import COMMAND_TOOLS, SERVER, UNASKED_TOOLS
 from cotal.models.launch import Recipe
-from cotal_manager.connectors import plugins
+from cotal_manager.connectors import mcp_server, plugins
 from cotal_manager.connectors.adapter import NODE_VARIABLES, Adapter, Additions, LaunchContext
 from cotal_manager.connectors.keys import ESCAPE, Dialog, InputBox, Keys, Press
 
@@ -12,17 +16,51 @@ _VARIABLES = (
     "ANTHROPIC_API_KEY", "OPENAI_API_KEY",
 )  # fmt: skip
 
+_STRING = r'("(?:\\.|[^"\\])*")'
+_COMMENT = re.compile(_STRING + r"|//[^\n]*|/\*.*?\*/", re.DOTALL)
+_LAST_COMMA = re.compile(_STRING + r"|,(?=\s*[]}])", re.DOTALL)
+
 
 def _prepare(context: LaunchContext) -> Additions:
+    return Additions(env=_status_variables(context) | _mcp_variables(context))
+
+
+def _status_variables(context: LaunchContext) -> dict[str, str]:
     """Name the plugin in a settings file, which opencode merges with the user's own `tui.json`."""
     if not context.launch.tty:
-        return Additions()
+        return {}
     plugin = plugins.install(context.folder, "opencode.mjs").as_uri()
     if context.env.get("OPENCODE_TUI_CONFIG"):
         # There is room for one such file. The user's stays, and can name the plugin by this.
-        return Additions(env={"COTAL_OPENCODE_PLUGIN": plugin})
+        return {"COTAL_OPENCODE_PLUGIN": plugin}
     settings = context.folder.write("tui.json", json.dumps({"plugin": [plugin]}))
-    return Additions(env={"OPENCODE_TUI_CONFIG": str(settings)})
+    return {"OPENCODE_TUI_CONFIG": str(settings)}
+
+
+def _mcp_variables(context: LaunchContext) -> dict[str, str]:
+    """Add `plugins/opencode-mcp.mjs` to the settings that the user may have in the variable."""
+    if (command := mcp_server.install(context)) is None:
+        return {}
+    plugin = plugins.install(context.folder, "opencode-mcp.mjs").as_uri()
+    server = {"type": "local", "command": command, "timeout": mcp_server.START_S * 1000}
+    wanted = {"name": SERVER, "server": server, "unasked": UNASKED_TOOLS, "commands": COMMAND_TOOLS}
+    try:
+        settings = _without_comments(context.env.get("OPENCODE_CONFIG_CONTENT") or "{}")
+        added = {
+            "plugin": [*settings.get("plugin", ()), [plugin, wanted]],
+            # Where plugins are off, a user's server of this name must not stand in for ours.
+            "mcp": settings.get("mcp", {}) | {SERVER: {"enabled": False}},
+        }
+    except (ValueError, TypeError, AttributeError, RecursionError):
+        what = "the MCP server cannot be added to OPENCODE_CONFIG_CONTENT, which is no JSON object"
+        remedy = "correct it, move it to a file that OPENCODE_CONFIG names, or set `mcp: false`"
+        raise CotalError(Code.CANNOT_START, what, remedy) from None
+    return {"OPENCODE_CONFIG_CONTENT": json.dumps(settings | added, ensure_ascii=False)}
+
+
+def _without_comments(text: str) -> Any:
+    """Parse JSON as opencode does, which allows comments and a comma after the last item."""
+    return json.loads(_LAST_COMMA.sub(r"\1", _COMMENT.sub(r"\1", text.lstrip("\ufeff"))))
 
 
 _KEYS = Keys(

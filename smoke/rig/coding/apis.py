@@ -1,14 +1,14 @@
 """The three APIs that the mock model speaks, as far as the coding tools use them.
 
 Each class reads a request into a list of `Turn` and `Result`, and writes a reply as events.
-A reply is any number of `Say`, and then any number of `Run` or `Call`.
+A reply is any number of `Say`, and then any number of `Run`, `Call` or `McpCall`.
 """
 
 import json
 import uuid
 from dataclasses import dataclass
 
-from smoke.rig.coding.steering import Call, Run, Say
+from smoke.rig.coding.steering import Call, McpCall, Run, Say
 
 
 @dataclass(frozen=True)
@@ -78,6 +78,10 @@ class AnthropicMessages:
         yield {"type": "message_stop"}
 
     def _call(self, step):
+        if isinstance(step, McpCall):
+            is_opencode = "read" in self.functions
+            form = "{}_{}" if is_opencode else "mcp__{}__{}"
+            return Call(form.format(step.server, step.name), step.arguments)
         if not isinstance(step, Run):
             return step
         shell = "Bash" if "Bash" in self.functions else "bash"
@@ -146,6 +150,7 @@ class OpenAIResponses:
             "call_id": _new_id("call"),
             "name": step.name,
             "arguments": json.dumps(step.arguments),
+            **({"namespace": f"mcp__{step.server}"} if isinstance(step, McpCall) else {}),
         }
 
 
@@ -174,6 +179,8 @@ class GeminiContent:
         for step in steps:
             if isinstance(step, Run):
                 step = Call("run_shell_command", {"command": step.command})
+            if isinstance(step, McpCall):
+                step = Call(f"mcp_{step.server}_{step.name}", step.arguments)
             if isinstance(step, Say):
                 yield self._candidate({"text": step.text})
             else:

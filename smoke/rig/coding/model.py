@@ -126,6 +126,8 @@ class Model:
             replies = steering.replies(self._steering(tuple(turns)), len(turns))
             steps = replies[min(len(results), len(replies) - 1)]
             failing = "" not in self._released
+        seen = "\n".join([turns[-1], *results])
+        steps = [step.given(seen) if isinstance(step, steering.McpCall) else step for step in steps]
         return [step for step in steps if failing or not isinstance(step, steering.Fail)]
 
     def _steering(self, turns):

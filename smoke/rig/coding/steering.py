@@ -4,6 +4,9 @@
     ASK{{command}}      The same, but have Codex ask for leave to run it outside its sandbox.
                         The other tools decide for themselves: all ask about `rm` and `touch`.
     CALL{{Name {...}}}  Call any of the tool's functions, with these JSON arguments.
+    MCP{{name {...} }}  Call that tool of `cotal mcp`, under the name that the coding tool gives it.
+                        The JSON arguments may be left out. `other/name` is another server's tool.
+                        In them, `$TASK` is the last task's id in the turn's prompt and results.
     SAY{{text}}         Say the text.
     LINES{{n}}          Say that many numbered lines.
     WIDE                Say a line of wide characters.
@@ -20,7 +23,7 @@ from dataclasses import dataclass
 WIDE_LINE = "日本語のテキスト 한국어 🚀 👩‍💻 ❤️ e\u0301 | end"
 
 _WORD = re.compile(
-    r"\b(RUN|ASK|CALL|SAY|LINES|HOLD|FAIL)\{\{(.*?)\}\}(?!\})|\b(HOLD|WIDE)\b", re.DOTALL
+    r"\b(RUN|ASK|CALL|MCP|SAY|LINES|HOLD|FAIL)\{\{(.*?)\}\}(?!\})|\b(HOLD|WIDE)\b", re.DOTALL
 )
 
 
@@ -51,12 +54,25 @@ class Call:
     arguments: dict
 
 
+@dataclass(frozen=True)
+class McpCall:
+    server: str
+    name: str
+    arguments: dict
+
+    def given(self, text):
+        """Return the call with `$TASK` replaced by the last task that the text is about."""
+        ids = re.findall(r'"id": "(task-\w+)"', text) or re.findall(r"task-\w{12}", text)
+        filled = json.dumps(self.arguments).replace("$TASK", ids[-1] if ids else "$TASK")
+        return McpCall(self.server, self.name, json.loads(filled))
+
+
 def replies(prompt, turn):
     """Return the steps of each reply in the turn. Every reply but the last ends with a call."""
     found = [[]]
     for word, argument, bare in _WORD.findall(prompt):
         found[-1] += _steps(word or bare, argument)
-        if word in ("RUN", "ASK", "CALL"):
+        if word in ("RUN", "ASK", "CALL", "MCP"):
             found.append([])
     found[-1].append(Say(f"End of turn {turn}."))
     return found
@@ -69,6 +85,10 @@ def _steps(word, argument):
         case "CALL":
             name, arguments = argument.split(maxsplit=1)
             return [Call(name, json.loads(arguments))]
+        case "MCP":
+            tool, *arguments = argument.split(maxsplit=1)
+            server, _, name = tool.rpartition("/")
+            return [McpCall(server or "cotal", name, json.loads("".join(arguments) or "{}"))]
         case "SAY":
             return [Say(f"{argument}\n\n")]
         case "LINES":

@@ -10,6 +10,7 @@
 import childProcess from "node:child_process";
 import { syncBuiltinESMExports } from "node:module";
 import { isMainThread } from "node:worker_threads";
+import { addServer } from "./gemini-mcp.mjs";
 import { kindOfFailure, openReporter } from "./reporter.mjs";
 
 const MAX_DEPTH = 100;
@@ -42,6 +43,7 @@ const DIALOGS = [
 // A launcher such as npx may come first, and must pass this file on.
 if (isMainThread && /\/gemini(\.m?js)?$|\/gemini-cli\//.test(process.argv[1])) {
   keepToGemini();
+  addServer();
   onFirstTree(watch);
 }
 
@@ -195,6 +197,7 @@ function statusOf(ui, config, turns) {
     ui.isInputActive &&
     ui.slashCommands !== undefined &&
     ui.messageQueue.length === 0 &&
+    config.getMcpClientManager?.()?.getDiscoveryState() !== "in_progress" &&
     config.getContentGenerator() !== undefined;
   return takesText ? atRest : null;
 }

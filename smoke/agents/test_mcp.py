@@ -1,0 +1,118 @@
+"""Each real tool is given `cotal mcp`, and its model calls our tools."""
+
+import json
+import os
+import signal
+import sys
+
+from smoke.rig.site import BIN
+
+HEADLESS = {"claude": ["-p"], "codex": ["exec"], "gemini": ["-p"], "opencode": ["run"]}
+
+SLOW_SERVER = """#!/bin/sh
+sed -i '1i sleep 12' "${{PATH##*:}}/../mcp.sh"
+exec {tool} "$@"
+"""
+
+OTHER_SERVER = """
+from mcp.server import MCPServer
+server = MCPServer("other")
+server.add_tool(lambda: "the user's own", name="hello")
+server.run()
+"""
+
+
+def offered(request):
+    return json.dumps(request.body["tools"])
+
+
+def add_users_servers(tool, **commands):
+    """Put servers into the user's own settings, each with a home among its variables."""
+    env = {"COTAL_HOME": str(tool.site.home.root)}
+    servers = {
+        name: {"command": str(argv[0]), "args": argv[1:], "env": env}
+        for name, argv in commands.items()
+    }
+    if tool.name == "codex":
+        path = tool.home / ".codex/config.toml"
+        tables = (
+            f"[mcp_servers.{name}]\ncommand = {json.dumps(server['command'])}\n"
+            f"args = {json.dumps(server['args'])}\nenv.COTAL_HOME = '{env['COTAL_HOME']}'\n"
+            for name, server in servers.items()
+        )
+        path.write_text("\n".join([path.read_text(), *tables]))
+        return
+    if tool.name == "opencode":
+        local = {"type": "local", "environment": env}
+        added = {"mcp": {n: local | {"command": [*map(str, a)]} for n, a in commands.items()}}
+    else:
+        added = {"mcpServers": servers}
+    names = {"claude": ".claude.json", "gemini": ".gemini/settings.json"}
+    path = tool.home / names.get(tool.name, ".config/opencode/opencode.json")
+    path.write_text(json.dumps(json.loads(path.read_text()) | added))
+
+
+def test_the_first_prompt_calls_our_tools_unasked_however_slowly_the_server_starts(tool):
+    site, wrapper = tool.site, tool.site.folder / "wrapper"
+    wrapper.write_text(SLOW_SERVER.format(tool=tool.name))
+    wrapper.chmod(0o755)
+    site.home.connectors_file.write_text(f'[own]\nadapter = "{tool.name}"\ncommand = ["{wrapper}"]')
+    task = site.call("add-task", title="Port the parser")["id"]
+    prompt = (
+        'Begin MCP{{who}} MCP{{report_progress {"text": "half way"} }} MCP{{claim_task}} '
+        'MCP{{finish_task {"task": "$TASK", "result": "ported"} }}'
+    )
+    flags = ["--connector", "own", "--cwd", str(tool.folder("a")), "--trust-folder"]
+    site.cotal("spawn", "a", *flags, "--prompt", prompt, "--", *tool.asking)
+    first = tool.model.await_prompt("Begin")
+    assert "report_progress" in offered(first)
+    assert "in a cotal fleet" in json.dumps(first.body)
+    assert 'You are "a"' in tool.model.await_prompt("Begin", results=4).results[0]
+    assert site.call("show-task", task=task)["result"] == "ported"
+    assert site.agent("a")["progress"]["text"] == "half way"
+    assert "blocked" not in site.kinds("a")
+
+
+def test_a_job_waits_for_permission_as_a_command_does(tool):
+    site = tool.site
+    site.cotal("queue", "set", "tests", "--limit", "1")
+    folder = tool.spawn("a", "--trust-folder", "--queue", "tests")
+    site.cotal("prompt", "a", 'Go MCP{{run_job {"command": "touch made", "queue": "tests"} }}')
+    site.cotal("wait", "a", "--until", "blocked", "--until", "idle")
+    print(site.screen("a"), site.agent("a"))
+    assert site.agent("a")["activity"].get("kind") == "permission"
+    assert not (folder / "made").exists()
+    site.cotal("answer", "a", "allow")
+    assert "succeeded" in tool.model.await_prompt("Go", results=1).results[0]
+    assert (folder / "made").exists()
+
+
+def test_the_agent_is_itself_beside_the_users_servers_also_after_a_crash(tool):
+    site = tool.site
+    add_users_servers(
+        tool, cotal=[BIN / "cotal", "mcp"], other=[sys.executable, "-c", OTHER_SERVER]
+    )
+    task = site.call("add-task", title="Port the parser")["id"]
+    folder = tool.spawn("a", "--trust-folder", "--resumes")
+    site.cotal("prompt", "a", "--wait", "First MCP{{claim_task}}")
+    os.kill(site.agent("a")["pid"], signal.SIGKILL)
+    site.await_agent("a", restarts=1, state="running")
+    finish = json.dumps({"task": task, "result": "ported"})
+    site.cotal("prompt", "a", "--wait", f"Second MCP{{{{finish_task {finish} }}}}")
+    last = tool.model.await_prompt("Second", results=1)
+    assert len(last.turns) == 2
+    assert site.call("show-task", task=task)["doneBy"] == "a"
+    assert "hello" in offered(last) and "spawn_agent" not in offered(last)
+    assert os.listdir(folder) == [".git"]
+
+
+def test_a_tool_that_does_one_piece_of_work_has_our_tools_too(tool):
+    tool.spawn(
+        "a", "--trust-folder", "--restart", "never", args=[*HEADLESS[tool.name], "Go MCP{{who}}"]
+    )
+    assert 'You are "a"' in tool.model.await_prompt("Go", results=1).results[0]
+
+
+def test_the_key_turns_the_server_off(tool):
+    tool.spawn("a", "--trust-folder", "--no-mcp", "--prompt", "Begin")
+    assert "report_progress" not in offered(tool.model.await_prompt("Begin"))
