@@ -28,6 +28,7 @@ from cotal.jobs import Jobs
 from cotal.lanes import Lanes
 from cotal.launching import LaunchOptions, launch_fields
 from cotal.logs import Logs
+from cotal.mail import Mail
 from cotal.models import messages, terminals
 from cotal.models.agents import Agent, AgentDetail
 from cotal.models.fleet import Applied, Fleet, Progress
@@ -41,7 +42,9 @@ __all__ = ["SILENCE_S", "Client", "LaunchOptions"]
 _REPEAT_AFTER_S = 0.2
 
 
-class Client(Activities, Administration, Chronicle, Execs, Jobs, Taps, Tasks, Lanes, Logs, Prompts):
+class Client(
+    Activities, Administration, Chronicle, Execs, Jobs, Taps, Tasks, Lanes, Logs, Mail, Prompts
+):
     """Controls a fleet. It connects on first use, and every failure is a `CotalError`."""
 
     async def status(self, *, timeout_s: float = DEFAULT_TIMEOUT_S) -> Status:

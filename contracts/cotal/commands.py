@@ -12,6 +12,7 @@ from cotal.models import (
     hosts,
     jobs,
     lanes,
+    mail,
     peers,
     prompts,
     roster,
@@ -128,6 +129,11 @@ LAND_LANE = Command("land-lane", m.Name, lanes.Lane, mutates=True)
 REMOVE_LANE = Command("remove-lane", lanes.RemoveInput, m.Empty, mutates=True)
 SET_WINDOW = Command("set-window", lanes.Window, lanes.Window, mutates=True)
 DOCTOR = Command("doctor", lanes.DoctorInput, lanes.Examination, mutates=True)
+SEND = Command("send", mail.SendInput, mail.Sent, mutates=True)
+MESSAGE = Command("message", mail.MessageInput, mail.Message, mutates=False)
+PEEK_MAIL = Command("peek-mail", mail.PeekInput, mail.Inbox, mutates=False)
+TAKE_MAIL = Command("take-mail", mail.TakeInput, mail.Inbox, mutates=True)
+MARK_READ = Command("mark-read", mail.MarkInput, m.Empty, mutates=True)
 
 ALL: tuple[Command[Any, Any], ...] = (
     STATUS, PS, INSPECT, LOGS, RESOLVE, APPLY, SCALE,
@@ -141,6 +147,7 @@ ALL: tuple[Command[Any, Any], ...] = (
     ADD_TASK, LIST_TASKS, SHOW_TASK, MARK_TASK, REVIEW_TASK,
     ADD_LANE, LIST_LANES, AWAIT_LANE, DIFF_LANE, SIGNAL_LANE, LAND_LANE, REMOVE_LANE,
     SET_WINDOW, DOCTOR,
+    SEND, MESSAGE, PEEK_MAIL, TAKE_MAIL, MARK_READ,
 )  # fmt: skip
 
 READY = Command("ready", m.Empty, m.Empty, mutates=True, max_bytes=4096)
@@ -159,6 +166,7 @@ FOR_AGENTS: tuple[Command[Any, Any], ...] = (
 ALSO_FOR_AGENTS: tuple[Command[Any, Any], ...] = (
     RUN, FOLLOW, CANCEL, RUNS, ADD_TASK, LIST_TASKS, SHOW_TASK, MARK_TASK, REVIEW_TASK,
     LIST_LANES, AWAIT_LANE, SIGNAL_LANE, WHO,
+    SEND, MESSAGE, PEEK_MAIL, TAKE_MAIL, MARK_READ,
 )  # fmt: skip
 """An agent may call these commands as well as an operator."""
 
@@ -173,7 +181,8 @@ SYNC = Command("peer-sync", m.Empty, m.Empty, mutates=True)
 FLUSH = Command("peer-flush", m.Empty, history.Flushed, mutates=False)
 PROBE = Command("peer-probe", lanes.ProbeInput, lanes.Probes, mutates=True)
 TEND = Command("peer-tend", m.Name, m.Empty, mutates=True)
+MAIL_CHANGED = Command("peer-mail-changed", m.Name, m.Empty, mutates=False)
 
 BETWEEN_HOSTS: tuple[Command[Any, Any], ...] = (
-    GLANCE, OFFER, COMPARE, DRIVE, SWEEP, RECOUNT, SYNC, FLUSH, PROBE, TEND,
+    GLANCE, OFFER, COMPARE, DRIVE, SWEEP, RECOUNT, SYNC, FLUSH, PROBE, TEND, MAIL_CHANGED,
 )  # fmt: skip

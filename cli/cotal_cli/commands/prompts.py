@@ -50,13 +50,9 @@ async def prompt(
         if progress.stage is Stage.WAITING and not is_working and time.monotonic() > speak_at:
             say(f"still waiting for {name}: {progress.detail}")
 
-    if text is None or text == "-":
-        text = _piped_text()
-    elif _is_something_piped_in():
-        warn("only TEXT is sent, not standard input; to send both, pipe both in, and give no TEXT")
     sent = await cli.client.prompt(
         name,
-        text,
+        given_or_piped(text),
         wait=wait,
         timeout_s=cli.given_timeout_s or MAX_TIMEOUT_S,
         on_progress=say_what_keeps_it,
@@ -65,6 +61,15 @@ async def prompt(
         warn(sent.warning)
     line = f"{name}: its turn has {'ended' if wait else 'begun'}"
     cli.show(sent.document(), lambda: print(line))
+
+
+def given_or_piped(text: str | None) -> str:
+    """Return the argument TEXT, or standard input if that is absent or `-`."""
+    if text is None or text == "-":
+        return _piped_text()
+    if _is_something_piped_in():
+        warn("only TEXT is sent, not standard input; to send both, pipe both in, and give no TEXT")
+    return text
 
 
 def _is_something_piped_in() -> bool:

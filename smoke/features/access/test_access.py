@@ -74,6 +74,8 @@ def test_the_broker_keeps_a_read_only_operator_from_changing_or_reading_secrets(
         "list-lanes",
         "await-lane",
         "await-activity",
+        "message",
+        "peek-mail",
         "who",
     }
     assert {command.name for command in commands.ALL if command.harmless} == harmless

@@ -139,8 +139,8 @@ MUTANTS = [
     Mutant(
         "a-checks-output-attaches-a-file",
         f"{LANES}/briefing/texts.py",
-        "ending = _NAMES_A_FILE.sub(",
-        "_NAMES_A_FILE.sub(",
+        "ending = without_paths(",
+        "without_paths(",
         RULES + "a_checks_output_names_no_file_for_the_tool_to_attach",
     ),
 ]

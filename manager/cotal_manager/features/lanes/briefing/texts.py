@@ -6,18 +6,13 @@ from pathlib import Path
 
 from cotal.models.lanes import Check
 from cotal_manager.features.lanes.rows import LaneRow
+from cotal_manager.features.prompts.quoting import plain, without_paths
 
 MAX_BRIEF_BYTES = 32 * 1024
 MAX_OUTPUT_BYTES = 8 * 1024
 """All failed checks share this. With the brief, it leaves a prompt well below its limit."""
 
 _MAX_LINE = 200
-_SEQUENCE = re.compile(
-    r"\x1b(?:\[[0-?]*[ -/]*[@-~]|[\]PX^_][^\x07\x1b\n]*(?:\x07|\x1b\\)?|[ -/]*[0-~])"
-)
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-_NAMES_A_FILE = re.compile(r'(?<!\\)@(?=[~."]|\S*/)')
-"""A tool would send that file to its model, or stop to ask whether it may."""
 
 
 def prompt(lane: LaneRow, brief_file: Path, text: str, *, briefed: bool) -> str:
@@ -54,7 +49,7 @@ def checks_failed(outputs: Sequence[tuple[Check, bytes]]) -> str:
     parts = ["The last commit has failed its checks. Fix the cause, and commit again."]
     for check, output in outputs:
         ending = _ending(plain(output.decode(errors="replace")), MAX_OUTPUT_BYTES // len(outputs))
-        ending = _NAMES_A_FILE.sub(r"\\@", ending)
+        ending = without_paths(ending)
         fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`{3,20}", ending))])
         printed = f"Its output:\n{fence}\n{ending}\n{fence}" if ending else "It printed nothing."
         parts.append(f"{failure(check)}. {printed}")
@@ -67,12 +62,6 @@ def failure(check: Check) -> str:
 
 def one_line(text: str) -> str:
     return _shortened(" ".join(plain(text).split()))
-
-
-def plain(text: str) -> str:
-    """Drop colours and other controls. Of a line that was redrawn, keep the last version."""
-    lines = _SEQUENCE.sub("", text).split("\n")
-    return _CONTROL.sub("", "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines))
 
 
 def _shortened(text: str) -> str:
