@@ -92,3 +92,7 @@ class JetStreamBucket:
 
     async def scan(self, prefix: str) -> Mapping[str, bytes]:
         return await self._scanner.scan(self._root + prefix.removesuffix("."))
+
+    def last_scanned(self, table: str) -> Mapping[str, bytes]:
+        """Return a table's rows as of the last scan of any table. This asks the broker nothing."""
+        return self._scanner.last_scanned(self._root + table)

@@ -49,6 +49,9 @@ class Scanner:
 
     async def scan(self, prefix: str) -> Mapping[str, bytes]:
         await self._refresh()
+        return self.last_scanned(prefix)
+
+    def last_scanned(self, prefix: str) -> Mapping[str, bytes]:
         return self._tables.setdefault(prefix, {})
 
     async def _bring_up_to_date(self) -> None:

@@ -77,7 +77,10 @@ class BackupCommands:
         # If a row of these tables is unreadable, the backup has this home's copy of it.
         for table in (store.registry, store.revocations):
             left_out += (error.key for error in table.unreadable())
-        packed = base64.b64encode(zlib.compress(rows.encode())).decode()
+        # A release that lacks a feature refuses a backup with its table, even an empty one.
+        unused = {name for name, saved_rows in of_features.items() if not saved_rows}
+        document = rows.model_dump_json(exclude_none=True, exclude=unused)
+        packed = base64.b64encode(zlib.compress(document.encode())).decode()
         if len(packed) > MAX_BACKUP_BYTES - 1024:
             what = f"the rows, compressed, pass the limit of {MAX_BACKUP_BYTES >> 20} MiB"
             raise CotalError(Code.TOO_LARGE, what, "keep large values in `envFile`, not in `env`")

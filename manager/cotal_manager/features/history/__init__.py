@@ -30,9 +30,9 @@ def install(core: Core) -> Feature:
     stream = HistoryStream(core.links.store, me.space, me.broker.replicas, *bounds)
     journal = Journal(core, outbox, writer, stream)
     reader = HistoryReader(stream)
-    follower = HistoryFollower(stream, reader, core.links.service, me.space)
     audit = HistoryAudit(slots, stream, reader, core.bucket.written_at)
     history = HistoryCommands(core.ports, core.reconciler.peers, journal, audit, core.features)
+    follower = HistoryFollower(stream, reader, history.try_flush, core.links.service, me.space)
     at_its_host = partial(Endpoint[Any, Any], writes_rows=False, elsewhere=history.host_of)
     return Feature(
         endpoints=[

@@ -37,11 +37,7 @@ class HistoryCommands:
     async def history(self, request: models.HistoryInput) -> models.History:
         if request.after is not None:
             return await self._wait_for_events(request, request.after)
-        complete = request.before is not None
-        if request.before is None:
-            left_s = anyio.current_effective_deadline() - anyio.current_time()
-            with anyio.move_on_after(min(_FLUSH_S, left_s / 2)):
-                complete = await self._flush_all()
+        complete = request.before is not None or await self.try_flush()
         extent = await self.audit.history.extent()
         ago = request.since_ms
         newest = extent.last
@@ -81,6 +77,13 @@ class HistoryCommands:
             return None
         lookups = filter(None, (feature.jobs_of for feature in self.features))
         return {request.name}.union(*[await jobs_of(request.name) for jobs_of in lookups])
+
+    async def try_flush(self) -> bool:
+        """Have every host deliver its events. Return False if one cannot, or not soon enough."""
+        left_s = anyio.current_effective_deadline() - anyio.current_time()
+        with anyio.move_on_after(min(_FLUSH_S, left_s / 2)):
+            return await self._flush_all()
+        return False
 
     async def _flush_all(self) -> bool:
         hosts = self.ports.directory.hosts
