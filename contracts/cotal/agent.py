@@ -12,6 +12,7 @@ import contextlib
 import json
 import logging
 import os
+import re
 import time
 from collections.abc import Coroutine, Generator
 from typing import Any, Self
@@ -132,6 +133,15 @@ def connect(*, timeout_s: float | None = None, **options: Any) -> Connecting:
     return Connecting(_open(timeout_s, options))
 
 
+def _hint(error: Exception) -> str:
+    if not re.search(r'"\$(js|kv)\.', str(error), re.IGNORECASE):
+        return ""
+    return (
+        "; an agent may use only the buckets and streams that it names under `buckets` and "
+        "`streams`, and only a fleet file can create or change one"
+    )
+
+
 async def _open(timeout_s: float | None, options: dict[str, Any]) -> Connection:
     if missing := [name for name in AGENT_VARIABLES if not os.environ.get(name)]:
         raise CotalError(
@@ -149,7 +159,7 @@ async def _open(timeout_s: float | None, options: dict[str, Any]) -> Connection:
         if not isinstance(error, nats_errors.Error | OSError):
             _log.error("a callback failed", exc_info=error)
         elif denial_in(error) is Denial.SUBJECT or isinstance(error, nats_errors.SlowConsumerError):
-            _log.warning("%s", error)  # Nothing else would show this error.
+            _log.warning("%s%s", error, _hint(error))  # Nothing else would show this error.
         last_error = str(error)
 
     defaults: dict[str, Any] = {

@@ -34,6 +34,7 @@ from cotal.models.agents import Agent, AgentDetail
 from cotal.models.fleet import Applied, Fleet, Progress
 from cotal.models.status import Reconciliation, Status
 from cotal.prompts import Prompts, quoting
+from cotal.streams import Streams
 from cotal.taps import Taps
 from cotal.tasks import Tasks
 
@@ -43,7 +44,18 @@ _REPEAT_AFTER_S = 0.2
 
 
 class Client(
-    Activities, Administration, Chronicle, Execs, Jobs, Taps, Tasks, Lanes, Logs, Mail, Prompts
+    Activities,
+    Administration,
+    Chronicle,
+    Execs,
+    Jobs,
+    Taps,
+    Tasks,
+    Lanes,
+    Logs,
+    Mail,
+    Prompts,
+    Streams,
 ):
     """Controls a fleet. It connects on first use, and every failure is a `CotalError`."""
 

@@ -16,6 +16,7 @@ from cotal.models import (
     peers,
     prompts,
     roster,
+    streams,
     taps,
     tasks,
     terminals,
@@ -134,6 +135,8 @@ MESSAGE = Command("message", mail.MessageInput, mail.Message, mutates=False)
 PEEK_MAIL = Command("peek-mail", mail.PeekInput, mail.Inbox, mutates=False)
 TAKE_MAIL = Command("take-mail", mail.TakeInput, mail.Inbox, mutates=True)
 MARK_READ = Command("mark-read", mail.MarkInput, m.Empty, mutates=True)
+LIST_STREAMS = Command("list-streams", m.Empty, streams.StoredList, mutates=False)
+REMOVE_STREAM = Command("remove-stream", streams.RemoveInput, m.Empty, mutates=True)
 
 ALL: tuple[Command[Any, Any], ...] = (
     STATUS, PS, INSPECT, LOGS, RESOLVE, APPLY, SCALE,
@@ -146,7 +149,7 @@ ALL: tuple[Command[Any, Any], ...] = (
     RUN, FOLLOW, CANCEL, RUNS, SET_QUEUE, LIST_QUEUES, SHOW_QUEUE, REMOVE_QUEUE,
     ADD_TASK, LIST_TASKS, SHOW_TASK, MARK_TASK, REVIEW_TASK,
     ADD_LANE, LIST_LANES, AWAIT_LANE, DIFF_LANE, SIGNAL_LANE, LAND_LANE, REMOVE_LANE,
-    SET_WINDOW, DOCTOR,
+    SET_WINDOW, DOCTOR, LIST_STREAMS, REMOVE_STREAM,
     SEND, MESSAGE, PEEK_MAIL, TAKE_MAIL, MARK_READ,
 )  # fmt: skip
 
@@ -182,7 +185,9 @@ FLUSH = Command("peer-flush", m.Empty, history.Flushed, mutates=False)
 PROBE = Command("peer-probe", lanes.ProbeInput, lanes.Probes, mutates=True)
 TEND = Command("peer-tend", m.Name, m.Empty, mutates=True)
 MAIL_CHANGED = Command("peer-mail-changed", m.Name, m.Empty, mutates=False)
+DISK_ROOM = Command("peer-disk-room", m.Empty, streams.DiskRoom, mutates=False)
 
 BETWEEN_HOSTS: tuple[Command[Any, Any], ...] = (
     GLANCE, OFFER, COMPARE, DRIVE, SWEEP, RECOUNT, SYNC, FLUSH, PROBE, TEND, MAIL_CHANGED,
+    DISK_ROOM,
 )  # fmt: skip

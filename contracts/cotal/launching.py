@@ -56,6 +56,8 @@ class LaunchOptions(TypedDict, total=False):
     may_message: list[str] | None
     mcp: Literal[False] | None
     takes_tasks: Literal[True] | None
+    buckets: list[str] | None
+    streams: list[str] | None
 
 
 def _absolute(path: str | os.PathLike[str]) -> str:

@@ -160,6 +160,8 @@ def _detail(agent: AgentDetail) -> None:
             "stop": _stop(spec),
             "publish": " ".join(spec.publish),
             "subscribe": " ".join(spec.subscribe),
+            "uses buckets": " ".join(spec.buckets or ()),
+            "uses streams": " ".join(spec.streams or ()),
             "queues": " ".join(spec.queues or ()),
             "may message": " ".join(spec.may_message or ()),
             "takes tasks": spec.takes_tasks and "whenever it is idle",

@@ -17,8 +17,9 @@ from pydantic.alias_generators import to_camel
 
 from cotal.addresses import PORT_VARIABLE
 from cotal.manifest.tree import Null
-from cotal.models import fleet, launch
+from cotal.models import fleet, launch, streams
 from cotal.models.base import Alias
+from cotal.models.streams import MAX_NAMED, StreamName
 from cotal.subjects import check_grant
 from cotal.text import (
     ALIAS_PATTERN,
@@ -52,12 +53,15 @@ def _milliseconds(least: int, most: int) -> BeforeValidator:
     return BeforeValidator(parse)
 
 
-def _bytes(value: Any) -> int:
-    found = parse_size(value if isinstance(value, str) else "")
-    if not launch.MIN_MEMORY_BYTES <= found <= launch.MAX_MEMORY_BYTES:
-        least, most = map(format_size, (launch.MIN_MEMORY_BYTES, launch.MAX_MEMORY_BYTES))
-        raise ValueError(f"must be from {least} to {most}; a bare number is bytes")
-    return found
+def _bytes(least: int, most: int) -> BeforeValidator:
+    def parse(value: Any) -> int:
+        found = parse_size(value if isinstance(value, str) else "")
+        if not least <= found <= most:
+            bounds = f"{format_size(least)} to {format_size(most)}"
+            raise ValueError(f"must be from {bounds}; a bare number is bytes")
+        return found
+
+    return BeforeValidator(parse)
 
 
 def _one_or_more(value: Any) -> Any:
@@ -94,6 +98,7 @@ def _api_version(value: Any) -> Any:
 
 
 _DURATION = WithJsonSchema({"type": ["string", "number"], "examples": ["500ms", "30s", "5m"]})
+_SIZE = WithJsonSchema({"type": ["string", "number"]})
 _LIST = (BeforeValidator(_one_or_more), WithJsonSchema({"anyOf": [_ANY_SCALAR, _SCALARS]}))
 _SIGNALS = [name for s in launch.StopSignal for name in (s.value, s.name)]
 
@@ -102,7 +107,9 @@ Text = Annotated[launch.Text, WithJsonSchema(_ANY_SCALAR)]
 Pause = Annotated[int, _milliseconds(0, launch.MAX_GRACE_MS), _DURATION]
 Wait = Annotated[int, _milliseconds(1, launch.MAX_WAIT_MS), _DURATION]
 Period = Annotated[int, _milliseconds(launch.MIN_PERIOD_MS, launch.MAX_WAIT_MS), _DURATION]
-Size = Annotated[int, BeforeValidator(_bytes), WithJsonSchema({"type": ["string", "number"]})]
+Age = Annotated[int, _milliseconds(streams.MIN_AGE_MS, streams.MAX_AGE_MS), _DURATION]
+Size = Annotated[int, _bytes(launch.MIN_MEMORY_BYTES, launch.MAX_MEMORY_BYTES), _SIZE]
+DiskSize = Annotated[int, _bytes(streams.MIN_SIZE_BYTES, streams.MAX_TOTAL_BYTES), _SIZE]
 Port = Annotated[launch.Port, Number]
 ProbedPort = Annotated[
     int | str, BeforeValidator(_probed_port), WithJsonSchema({"type": ["integer", "string"]})
@@ -192,6 +199,30 @@ class Connector(Section):
 class RestartLimit(Section):
     count: Annotated[int, Field(le=launch.MAX_COUNTED_RESTARTS), Number]
     window: Wait
+
+
+class Bucket(Section):
+    """A key-value bucket. Once it is full, writes are refused."""
+
+    max_size: DiskSize
+    """It holds at most this much, such as 64M."""
+    max_age: Age | None = None
+    """A value is removed this long after it was written. By default it stays."""
+    history: Annotated[int, Field(ge=1, le=streams.MAX_HISTORY), Number] | None = None
+    """This many values are kept for each key. Default: 1."""
+
+
+class Stream(Section):
+    """The stream NAME stores what is published to NAME, and to the subjects under it."""
+
+    max_size: DiskSize
+    """It holds at most this much, such as 1G."""
+    max_age: Age | None = None
+    """A message is removed this long after it was published. By default it stays."""
+    retention: streams.Retention | None = None
+    """`workqueue` removes a message once a worker acknowledges it. Default: `limits`."""
+    when_full: streams.WhenFull | None = None
+    """`drop-oldest` makes room for a new message, except in a work queue. Default: `refuse`."""
 
 
 class Agent(Section):
@@ -298,6 +329,10 @@ class Agent(Section):
     """The agent may publish to these subjects."""
     subscribe: Subjects | None = None
     """The agent may subscribe to these subjects."""
+    buckets: Annotated[list[Alias], Field(max_length=MAX_NAMED), *_LIST] | None = None
+    """The agent may read and write these key-value buckets."""
+    streams: Annotated[list[StreamName], Field(max_length=MAX_NAMED), *_LIST] | None = None
+    """The agent may publish to these streams, and consume them."""
     queues: Annotated[list[Alias], Field(max_length=launch.MAX_GRANTS), *_LIST] | None = None
     """The agent may submit jobs to these queues."""
     may_message: (
@@ -326,6 +361,10 @@ class File(Header):
     """These apply to every agent that does not set the same key. `env` is merged."""
     connectors: dict[str, Connector] | None = None
     """These connectors are for this file's agents, and override the host's of the same name."""
+    buckets: dict[str, Bucket] | None = None
+    """These key-value buckets are made on the broker, for the agents that name them."""
+    streams: dict[str, Stream] | None = None
+    """These streams are made on the broker, for the agents that name them."""
     agents: dict[str, Agent]
 
 

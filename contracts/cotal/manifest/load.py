@@ -14,6 +14,8 @@ from cotal.errors import Code, CotalError
 from cotal.manifest import format, other_tools, tree
 from cotal.models import fleet
 from cotal.models.launch import Launch, Liveness, Probe, Recipe, Restart, RestartLimit
+from cotal.models.streams import MAX_DECLARED, BucketSpec, StreamSpec
+from cotal.subjects import check_grant
 from cotal.text import check_alias, printable, quoted, read_text
 
 MAX_FILE_BYTES = 1024 * 1024
@@ -39,6 +41,10 @@ _OTHER_TOOLS_WORDS = {
     "interval": "every",
     "retries": "failures",
     "healthcheck": "liveness",
+    "maxBytes": "maxSize",
+    "max_bytes": "maxSize",
+    "ttl": "maxAge",
+    "discard": "whenFull",
     "mem_limit": "maxMemory",
     "max_memory_restart": "maxMemory",
 }
@@ -127,6 +133,10 @@ class _Reader:
         entries = document.pop("agents", None)
         defaults = self._agent(document.pop("defaults", {}), ("defaults",))
         self._connectors(document.pop("connectors", {}))
+        declared = {
+            "buckets": self._declared(document, "buckets", format.Bucket, BucketSpec),
+            "streams": self._declared(document, "streams", format.Stream, StreamSpec),
+        }
         header = self._check(
             format.Header, {k: v for k, v in document.items() if k[:2] != "x-"}, ()
         )
@@ -139,7 +149,7 @@ class _Reader:
         is_linked = header.name is None and self._real_path != self._path
         real_id = str(self._real_path) if is_linked else None
         fields = {"id": header.name or str(self._path), "real_id": real_id, "groups": groups}
-        return self._check(fleet.Fleet, fields, ())
+        return self._check(fleet.Fleet, fields | declared, ())
 
     def _connectors(self, entries: Any) -> None:
         if not isinstance(entries, dict | tree.Null):
@@ -147,6 +157,36 @@ class _Reader:
         for name, entry in entries.items() if isinstance(entries, dict) else ():
             if (found := self._check(format.Connector, entry, ("connectors", name))) is not None:
                 self._recipes[name] = Recipe(**_present(dict(found)))
+
+    def _declared(
+        self, document: dict[str, Any], key: str, section: type[format.Section], spec: type[M]
+    ) -> dict[str, M | None] | None:
+        """Take the file's `buckets` or `streams` out of the document, and parse them."""
+        entries = document.pop(key, {})
+        if not isinstance(entries, dict):
+            if not isinstance(entries, tree.Null):
+                self._add((key,), "must be a mapping of names to limits, as in `a: {maxSize: 64M}`")
+            return None
+        if len(entries) > MAX_DECLARED:
+            self._add((key,), f"has more than the limit of {MAX_DECLARED}")
+            return None
+        declared = {}
+        for name, entry in entries.items():
+            where = (key, name)
+            try:
+                check_alias(name)
+                if spec is StreamSpec:
+                    check_grant(name)
+            except ValueError as error:
+                self._add(where, str(error), label=False)
+            if spec is StreamSpec and isinstance(entry, dict) and entry.pop("subjects", None):
+                self._add((*where, "subjects"), f"cannot be chosen: they are {name} and {name}.>")
+            if (found := self._check(section, entry, where)) is not None:
+                fields = dict(found)
+                fields["max_size_bytes"] = fields.pop("max_size")
+                fields["max_age_ms"] = fields.pop("max_age")
+                declared[name] = self._check(spec, _present(fields), where)
+        return declared or None
 
     def _groups(self, entries: dict[str, Any], defaults: format.Agent | None) -> list[fleet.Group]:
         groups, size = [], 0
@@ -231,6 +271,8 @@ class _Reader:
             "labels": agent.labels or None,
             "min_free_memory_bytes": agent.min_free_memory,
             "reschedule_after_ms": agent.reschedule_after,
+            "buckets": agent.buckets or None,
+            "streams": agent.streams or None,
             "queues": agent.queues or None,
             "capabilities": agent.capabilities or None,
             "description": agent.description,

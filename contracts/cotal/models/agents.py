@@ -179,6 +179,8 @@ class SpecSummary(Wire):
     may_message: list[str] | None = None
     mcp: bool | None = None
     takes_tasks: bool | None = None
+    buckets: list[str] | None = None
+    streams: list[str] | None = None
 
 
 class Operation(Wire):

@@ -11,6 +11,7 @@ from pydantic import Field, model_validator
 from cotal.addresses import canonical
 from cotal.models.base import Alias, Count, Wire
 from cotal.models.launch import MAX_ENV_FILES, MAX_GRACE_MS, Launch, Text
+from cotal.models.streams import MAX_DECLARED, BucketSpec, StreamChange, StreamName, StreamSpec
 from cotal.text import is_alias
 
 MAX_AGENTS = 4096
@@ -65,6 +66,8 @@ class Fleet(Wire):
     groups: Annotated[list[Group], Field(max_length=MAX_AGENTS)]
     real_id: Annotated[Text, Field(min_length=1, max_length=4096)] | None = None
     """If the id is a path through a link, this is where it leads on the caller's machine."""
+    buckets: Annotated[dict[Alias, BucketSpec], Field(max_length=MAX_DECLARED)] | None = None
+    streams: Annotated[dict[StreamName, StreamSpec], Field(max_length=MAX_DECLARED)] | None = None
 
     @property
     def has_links(self) -> bool:
@@ -77,7 +80,8 @@ class Fleet(Wire):
             launch = Launch.model_validate(dict(group.launch) | dict(group.real or ()))
             groups.append(group.model_copy(update={"launch": launch, "real": None}))
         is_path = self.id.startswith("/")  # A program may have given a loaded fleet a name.
-        return Fleet(id=self.real_id if self.real_id and is_path else self.id, groups=groups)
+        real_id = self.real_id if self.real_id and is_path else self.id
+        return Fleet(id=real_id, groups=groups, buckets=self.buckets, streams=self.streams)
 
     @model_validator(mode="after")
     def _check_whole(self) -> Self:
@@ -174,6 +178,8 @@ class Applied(Wire):
     fleet: str
     dry_run: bool
     changes: list[Change]
+    streams: list[StreamChange] | None = None
+    """These are the changes to buckets and streams, if the fleet has any."""
 
 
 class Progress(Wire):

@@ -10,6 +10,7 @@ from pydantic.alias_generators import to_camel
 
 from cotal import addresses
 from cotal.models.base import Alias, Wire
+from cotal.models.streams import MAX_NAMED, StreamName
 from cotal.prompt_text import Prompt
 from cotal.schedule import check_expression, check_time_zone
 from cotal.subjects import check_grant
@@ -84,6 +85,7 @@ Grants = Annotated[
     Field(max_length=MAX_GRANTS),
     AfterValidator(lambda subjects: sorted(set(subjects))),
 ]
+_NAMED = (Field(min_length=1, max_length=MAX_NAMED), AfterValidator(lambda n: sorted(set(n))))
 Port = Annotated[int, Field(ge=1, le=addresses.MAX_PORT)]
 Socket = Annotated[Text, AfterValidator(addresses.check_socket)]
 Url = Annotated[Text, Field(min_length=1, max_length=1000)]
@@ -259,6 +261,10 @@ class Launch(Wire):
     """If false, the connector does not give its tool the server of `cotal mcp`."""
     takes_tasks: Literal[True] | None = None
     """If true, the agent is prompted when it is idle and there is a task that it may take."""
+    buckets: Annotated[list[Alias], *_NAMED] | None = None
+    """The agent may read and write these key-value buckets."""
+    streams: Annotated[list[StreamName], *_NAMED] | None = None
+    """The agent may publish to these streams, and consume them."""
 
     @model_validator(mode="after")
     def _check_whole(self) -> Self:

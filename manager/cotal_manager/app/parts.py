@@ -34,7 +34,7 @@ from cotal_manager.store.lease import LeaseHolder
 from cotal_manager.store.losses import LossCheck, SyncMarks
 from cotal_manager.store.mirror import Mirror
 from cotal_manager.store.rows import HostEntry, Lease, Registry, Store
-from cotal_manager.trust import jwts
+from cotal_manager.trust import jetstream, jwts
 from cotal_manager.trust.broker import LocalBroker, revocations_mirror
 from cotal_manager.trust.connection_reports import ConnectionReports
 from cotal_manager.trust.control_line import ControlLine
@@ -81,7 +81,8 @@ class Parts:
         last_registry = Mirror(Registry, home.mirror / "registry.json")
         registry = RegistryTable(store.registry, last_registry, _now)
         directory = HostDirectory(registry, store.leases, OwnHost(me.host, entry), settings.lease)
-        agents_jwt, control_jwt = partial(jwts.agents_jwt, keys), partial(jwts.control_jwt, keys)
+        agents_jwt = partial(jwts.agents_jwt, keys, copies=jetstream.copies_on(network))
+        control_jwt = partial(jwts.control_jwt, keys)
         accounts = {
             "agents": Account(keys.agents.public, agents_jwt, links.agents, links.agents_user),
             "operators": Account(keys.control.public, control_jwt, links.store, links.store_user),

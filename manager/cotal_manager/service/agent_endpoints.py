@@ -1,6 +1,9 @@
 """The commands that agents call as themselves.
 
 The broker lets an agent publish only under its own alias and uid, so the subject says who calls.
+The server is not bound by that: it sends JetStream's answers and deliveries to any subject that an
+agent with a stream asks for. A delivery keeps the subject that it was stored under, and an answer
+has no reply subject, so neither is taken for a call.
 """
 
 import contextlib
@@ -63,11 +66,15 @@ class AgentEndpoints:
     async def _accept(self, message: Msg) -> None:
         if self.responder.replies.take_request_for_part(message):
             return
-        *_, alias, uid, name = message.subject.split(".")
+        if (called := _called(message, self.responder.identity.space)) is None:
+            return
+        alias, uid, name = called
         seat = self.keeper.known.get(alias)
         if seat is None or seat.uid != uid or self.tasks.cancel_scope.cancel_called:
             return  # If it runs on another host, that one answers.
         if not message.reply.startswith(f"{subjects.INBOX_ROOT}."):
+            if not _is_plain_report(name, message):
+                return
             message.reply = ""
         limit = MAX_COMMANDS if name in self._by_name else MAX_CALLS
         budget = uid, limit
@@ -119,6 +126,21 @@ class AgentEndpoints:
             what = f"this process of {alias} has been replaced"
             raise CotalError(Code.REFUSED, what, "pass COTAL_RESTARTS on as the keeper has set it")
         return await act(request, slot.model_copy(update={"restarts": restarts}))
+
+
+def _called(message: Msg, space: str) -> list[str] | None:
+    """Return the alias, the uid and the command's name, if the whole subject is a call's."""
+    words = message.subject.split(".")[-3:]
+    is_call = len(words) == 3 and message.subject == subjects.agent_commands(space, *words)
+    return words if is_call else None
+
+
+def _is_plain_report(name: str, message: Msg) -> bool:
+    """True for `ready` or `progress` with a body, which an agent may send without asking back.
+
+    What the server sends is empty, or has keys that no report has.
+    """
+    return bool(message.data) and any(report.name == name for report in _REPORTS)
 
 
 def _restarts(message: Msg, seat: Seat) -> int:

@@ -24,10 +24,13 @@ def blocks_of(home: Home) -> list[list[Path]]:
     return [sorted(paths, key=lambda path: int(path.stem)) for paths in numbered if paths]
 
 
-def repair(home: Home) -> None:
+def repair(home: Home, agents_folder: Path | None = None) -> None:
+    """Mend every stream. Those in `agents_folder` are the agents' own, and hold no rows."""
     for blocks in blocks_of(home):
+        stream = blocks[0].parents[1]
+        has_rows = stream.name.startswith("KV_") and agents_folder not in stream.parents
         for path in sorted(blocks, key=lambda path: path.stat().st_mtime)[-_RECENT_BLOCKS:]:
-            _repair_block(home, path, is_newest=path == blocks[-1])
+            _repair_block(home, path, is_newest=path == blocks[-1], has_rows=has_rows)
 
 
 def rows_may_be_lost(home: Home) -> Path:
@@ -45,7 +48,7 @@ def _copies(home: Home) -> Path:
     return home.root / "damaged"
 
 
-def _repair_block(home: Home, path: Path, *, is_newest: bool) -> None:
+def _repair_block(home: Home, path: Path, *, is_newest: bool, has_rows: bool) -> None:
     stream, index = path.parents[1].name, None
     with contextlib.suppress(FileNotFoundError):
         index = read_index(path.with_suffix(".idx").read_bytes())
@@ -55,7 +58,7 @@ def _repair_block(home: Home, path: Path, *, is_newest: bool) -> None:
         return
     derived = [file for file in map(path.with_suffix, (".idx", ".fss")) if file.exists()]
     copies = _keep_copies(home, stream, [path, *derived])
-    if stream.startswith("KV_"):
+    if has_rows:
         marker = rows_may_be_lost if block.has_hole(is_newest=is_newest) else end_was_torn
         files.replace(marker(home), b"", durable=True)
     for file in derived:

@@ -12,6 +12,7 @@ import sys
 import time
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import NoReturn
 
 import anyio
@@ -27,7 +28,7 @@ from cotal_manager.log import log
 from cotal_manager.store import repair
 from cotal_manager.store.mirror import Mirror
 from cotal_manager.store.rows import Revocations
-from cotal_manager.trust import jwts, room, server_program
+from cotal_manager.trust import jetstream, jwts, room, server_program
 from cotal_manager.trust.folder_sync import FolderSync
 from cotal_manager.trust.keys import Keyring
 
@@ -97,8 +98,9 @@ class LocalBroker:
     def __post_init__(self) -> None:
         self._network = self.identity.broker
         self._started_at = float("-inf")
+        self._agents_folder = jetstream.folder_of(self.home, self.keys.agents.public)
         self.child: subprocess.Popen[bytes] | None = None
-        self._folder_sync = FolderSync(self.home.broker)
+        self._folder_sync = FolderSync(self.home.broker, self._is_agents_data)
         self.flush = SharedCall(self._flush)
         """Puts what the server has acknowledged on the disk. Left alone, it waits two minutes."""
 
@@ -149,13 +151,17 @@ class LocalBroker:
     async def _flush(self) -> None:
         await anyio.to_thread.run_sync(self._folder_sync.run, abandon_on_cancel=True)
 
+    def _is_agents_data(self, folder: Path) -> bool:
+        """True for the messages and consumers of an agents' stream. No command waits for them."""
+        return folder.name in ("msgs", "obs") and folder.parents[2] == self._agents_folder
+
     def _prepare(self) -> None:
         """Mend and configure the server's files. The caller's lock keeps any server off them."""
         if why := room.why_no_room(self.home.broker):
             what = f"the broker cannot write to {self.home.broker}: {why}"
             raise CotalError(Code.FAILED, what, "make room on that disk", Reason.DISK_FULL)
         if repair.blocks_of(self.home) and self._misreads_torn_blocks():
-            repair.repair(self.home)
+            repair.repair(self.home, self._agents_folder)
         self._configure()
 
     def _misreads_torn_blocks(self) -> bool:
@@ -167,20 +173,21 @@ class LocalBroker:
     def _configure(self) -> None:
         keys, accounts = self.keys, self.home.broker / "accounts"
         accounts.mkdir(mode=0o700, exist_ok=True)
+        agents_jwt = partial(jwts.agents_jwt, copies=jetstream.copies_on(self._network))
         # Not `resolver_preload`, which would overwrite the pushed revocations at every start.
         for key, mint in (
             (keys.system, jwts.system_jwt),
             (keys.control, partial(jwts.control_jwt, revoked=self._revoked("operators"))),
-            (keys.agents, partial(jwts.agents_jwt, revoked=self._revoked("agents"))),
+            (keys.agents, partial(agents_jwt, revoked=self._revoked("agents"))),
         ):
             path = accounts / f"{key.public}.jwt"
             if not (path.exists() and keys.operator.has_signed(path.read_text(errors="replace"))):
                 files.replace(path, mint(keys).encode(), durable=False)
         # The server enables JetStream at boot for an account whose folder is not empty. Otherwise
         # it does so on first use, and two connections at once can make it delete a live stream.
-        store = self.home.broker / "store/jetstream" / keys.control.public
-        store.mkdir(parents=True, exist_ok=True)
-        (store / "enable-at-boot").touch()
+        for store in (jetstream.folder_of(self.home, keys.control.public), self._agents_folder):
+            store.mkdir(parents=True, exist_ok=True)
+            (store / "enable-at-boot").touch()
         text = _CONFIGURATION.format(
             name=self._network.server,
             listen=json.dumps(address_of(self._network.listen, self.identity.port)),

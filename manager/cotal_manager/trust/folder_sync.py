@@ -3,6 +3,7 @@
 import contextlib
 import os
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from cotal import files
@@ -12,15 +13,17 @@ _SETTLED_NS = 2_000_000_000
 
 
 class FolderSync:
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, skip: Callable[[Path], bool] = lambda folder: False) -> None:
         self._root = root
+        self._skip = skip
         self._synced: dict[str, tuple[int, int, int]] = {}
         """The inode, size and time of change that each settled path had before its last sync."""
 
     def run(self) -> None:
         """Sync each file and folder that may have changed since it was last synced."""
         synced = {}
-        for folder, _, names in os.walk(self._root):
+        for folder, below, names in os.walk(self._root):
+            below[:] = [name for name in below if not self._skip(Path(folder, name))]
             for path in (*(f"{folder}/{name}" for name in names), folder):
                 with contextlib.suppress(FileNotFoundError):
                     now_ns, found = time.time_ns(), os.stat(path)

@@ -8,6 +8,7 @@ from typing import Any
 from cotal import subjects
 from cotal.creds import Creds
 from cotal.models.launch import Launch
+from cotal_manager.trust import jetstream
 from cotal_manager.trust.keys import Key, Keyring
 
 FOR_EVER = 32_503_680_000
@@ -42,14 +43,24 @@ def control_jwt(keys: Keyring, revoked: Iterable[str] = (), issued_at: int = 1) 
     )
 
 
-def agents_jwt(keys: Keyring, revoked: Iterable[str] = (), issued_at: int = 1) -> str:
-    body = {"limits": _ACCOUNT_LIMITS, "revocations": dict.fromkeys(revoked, FOR_EVER)}
+def agents_jwt(
+    keys: Keyring, revoked: Iterable[str] = (), issued_at: int = 1, *, copies: int = 0
+) -> str:
+    """Return the agents' account's JWT. It has JetStream if servers keep `copies` of streams."""
+    body: dict[str, Any] = {
+        "limits": _ACCOUNT_LIMITS,
+        "revocations": dict.fromkeys(revoked, FOR_EVER),
+    }
+    if copies:
+        body["limits"] = _ACCOUNT_LIMITS | jetstream.account_limits(copies)
+        body["imports"] = [jetstream.api_import(keys.system.public)]
     return keys.operator.sign(_claims("account", keys.agents, "agents", body) | {"iat": issued_at})
 
 
 def agent_grants(space: str, alias: str, uid: str, launch: Launch) -> tuple[list[str], list[str]]:
     """Return what one lifecycle may publish to, and what it may subscribe to."""
     publish = [subjects.ANY_INBOX, subjects.agent_commands(space, alias, uid), *launch.publish]
+    publish += jetstream.grants(launch)
     return publish, [f"{subjects.inbox(uid)}.>", *launch.subscribe]
 
 

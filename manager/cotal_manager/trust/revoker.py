@@ -89,6 +89,7 @@ class _Batch:
     error: CotalError | None = None
     left_out: set[str] = field(default_factory=set)
     """The actors that the list had no room for."""
+    push_again: bool = False
 
 
 @dataclass(eq=False)
@@ -147,6 +148,11 @@ class Revoker:
     async def verify(self) -> None:
         """Raise if a revocation could not be made now."""
         await self.revoke_all({})
+
+    async def push_again(self) -> None:
+        """Push the account's JWT as a newer one, although the list may not have changed."""
+        self._next.setdefault(None, _Batch()).push_again = True
+        await self.verify()
 
     async def read(self) -> dict[str, int]:
         row = (await self.rows.table.read(self.rows.key)).row
@@ -240,7 +246,7 @@ class Revoker:
         row = cast(Revocations, after or before)
         self.rows.mirror.keep(row.model_copy(update={"write_id": ""}))
         self._newest_seen = row.issued_at
-        return row, after is not None and bool(before or after.actors)
+        return row, after is not None and bool(before or after.actors or batch.push_again)
 
     def _merged(
         self, row: Revocations | None, batch: _Batch, enforced: frozenset[str]
@@ -266,7 +272,7 @@ class Revoker:
                 after[actor] = until
             else:
                 batch.left_out.add(actor)
-        if row is not None and after == before:
+        if row is not None and after == before and not batch.push_again:
             return None
         later = (old.issued_at + 1 for old in (row, self.rows.mirror.value) if old)
         return Revocations(

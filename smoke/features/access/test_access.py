@@ -68,6 +68,7 @@ def test_the_broker_keeps_a_read_only_operator_from_changing_or_reading_secrets(
         "follow",
         "runs",
         "list-queues",
+        "list-streams",
         "show-queue",
         "list-tasks",
         "show-task",

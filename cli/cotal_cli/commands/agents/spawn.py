@@ -102,6 +102,12 @@ async def spawn(
     min_free_memory: flags.MinFreeMemory = None,
     reschedule_after: flags.RescheduleAfter = None,
     user: flags.User = None,
+    bucket: Annotated[
+        list[str] | None, option("--bucket NAME", "Let it read and write this key-value bucket.")
+    ] = None,
+    stream: Annotated[
+        list[str] | None, option("--stream NAME", "Let it publish to and consume this stream.")
+    ] = None,
     queue: Annotated[
         list[str] | None, option("--queue QUEUE", "Let it submit jobs to this queue.")
     ] = None,
@@ -137,6 +143,8 @@ async def spawn(
         keep_session=keep_session or None,
         mcp=False if no_mcp else None,
         takes_tasks=takes_tasks or None,
+        buckets=bucket or None,
+        streams=stream or None,
         may_message=may_message or None,
         clipboard=clipboard or None,
         empty_input=empty_input or None,

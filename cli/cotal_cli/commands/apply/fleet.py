@@ -15,10 +15,10 @@ from cotal.models.fleet import (
     Action,
     Applied,
     ApplyInput,
-    Change,
     Fleet,
     ScaleInput,
 )
+from cotal.models.streams import StreamChange
 from cotal_cli import agent_names
 from cotal_cli.commands.setup import stop_time
 from cotal_cli.display import render
@@ -83,7 +83,7 @@ async def apply_and_report(cli: Invocation, request: ApplyInput) -> Applied:
     if request.dry_run or not cli.as_json:
         planned = await send(dry_run=True, timeout_s=cli.timeout_s)
         if not cli.as_json:
-            _print_changes(planned.changes)
+            _print_changes(planned)
         if request.dry_run:
             return planned
     applied = await _roll_out(cli, send)
@@ -117,7 +117,7 @@ async def scale(
     """
     request = ScaleInput(name=name, replicas=replicas)
     scaled = await _roll_out(cli, partial(cli.client.call, commands.SCALE, request))
-    cli.show(scaled.document(), lambda: _print_changes(scaled.changes))
+    cli.show(scaled.document(), lambda: _print_changes(scaled))
 
 
 async def schema(cli: Invocation) -> None:
@@ -133,9 +133,17 @@ async def _roll_out(cli: Invocation, send: Callable[..., Awaitable[Applied]]) ->
         return await send(timeout_s=timeout_s, on_progress=show)
 
 
-def _print_changes(changes: list[Change]) -> None:
+def _stream_row(change: StreamChange) -> tuple[str, str, str]:
+    action, remark = Action(change.action), ", ".join(change.fields)
+    if action is Action.KEEP:
+        remark = f"not in the file; `cotal {change.kind} rm {change.name}` deletes it"
+    return f"{_SIGNS[action]} {action}", f"{change.kind} {change.name}", remark
+
+
+def _print_changes(applied: Applied) -> None:
     """Print the changes. Replicas with the same change share a line."""
-    rows = []
+    changes = applied.changes
+    rows = [_stream_row(change) for change in applied.streams or ()]
     for _, alike in itertools.groupby(changes, lambda c: (c.group, c.action, c.fields, c.stopped)):
         first, *rest = alike
         names = ", ".join(change.name for change in (first, *rest))

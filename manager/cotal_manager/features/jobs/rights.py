@@ -15,6 +15,8 @@ def confine(request: RunInput, agent: Slot) -> Launch:
     beyond = [
         *(f"publishing to {s}" for s in wanted.publish if not _granted(s, own.publish)),
         *(f"subscribing to {s}" for s in wanted.subscribe if not _granted(s, own.subscribe)),
+        *(f"the bucket {n}" for n in wanted.buckets or () if n not in (own.buckets or ())),
+        *(f"the stream {n}" for n in wanted.streams or () if n not in (own.streams or ())),
         # The manager reads env files and connectors with its own rights.
         *(f"the file {path}" for path in wanted.env_files if path not in own.env_files),
         *["a connector"] * (wanted.connector is not None or wanted.recipe is not None),
