@@ -170,6 +170,8 @@ def _detail(agent: AgentDetail) -> None:
             "claims": spec.resumes and "kept through a crash restart",
             "cleanup": spec.cleanup,
         }
+    if agent.waiting_mail:
+        rows["mail"] = f"{agent.waiting_mail} waiting; see `cotal inbox --of {agent.name}`"
     rows |= {"log": agent.log_file, "log bytes lost": agent.dropped_log_bytes}
     events = [
         ("" if n else "events", phrases.event_line(e)) for n, e in enumerate(agent.events or ())

@@ -205,5 +205,7 @@ class AgentDetail(Agent):
     remedy: str | None = None
     log_file: str | None = None
     dropped_log_bytes: Count | None = None
+    waiting_mail: Count | None = None
+    """This counts the messages that have yet to reach it."""
     events: list[Event] | None = None
     """`cotal inspect` fills this with the agent's latest events from `history`."""

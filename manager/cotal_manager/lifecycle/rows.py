@@ -124,7 +124,7 @@ class Job(Wire):
 
 def needs_credential(launch: Launch, *, for_job: bool) -> bool:
     """Return False for a job without grants: thousands of jobs would fill the revocation list."""
-    return not for_job or bool(launch.publish or launch.subscribe)
+    return not for_job or bool(launch.may_message or launch.publish or launch.subscribe)
 
 
 class Spec(Row):

@@ -1,5 +1,7 @@
 """What an agent may ask for in a job: nothing that it does not have itself. No I/O."""
 
+from fnmatch import fnmatchcase
+
 from cotal.errors import Code, CotalError
 from cotal.models.jobs import RunInput
 from cotal.models.launch import Launch
@@ -17,6 +19,7 @@ def confine(request: RunInput, agent: Slot) -> Launch:
         *(f"subscribing to {s}" for s in wanted.subscribe if not _granted(s, own.subscribe)),
         *(f"the bucket {n}" for n in wanted.buckets or () if n not in (own.buckets or ())),
         *(f"the stream {n}" for n in wanted.streams or () if n not in (own.streams or ())),
+        *(f"mail to {name}" for name in wanted.may_message or () if not _may_message(name, own)),
         # The manager reads env files and connectors with its own rights.
         *(f"the file {path}" for path in wanted.env_files if path not in own.env_files),
         *["a connector"] * (wanted.connector is not None or wanted.recipe is not None),
@@ -39,6 +42,11 @@ def covers(grant: str, subject: str) -> bool:
         if theirs[position] == ">" or token not in ("*", theirs[position]):
             return False
     return len(ours) == len(theirs)
+
+
+def _may_message(pattern: str, own: Launch) -> bool:
+    """A `*` in the job's pattern can be matched only by one of the agent's own."""
+    return any(fnmatchcase(pattern, granted) for granted in own.may_message or ())
 
 
 def _granted(subject: str, grants: list[str]) -> bool:

@@ -1,0 +1,53 @@
+"""Mail between agents and operators. Start at `post_office.py`.
+
+Each name has one row, its mailbox, and every decision about a message is one compare-and-set of
+that row. `courier.py` types mail into a coding tool, `inbox.py` gives it to any other reader, and
+`controller.py` drives the first and clears up after both. `rules.py` and `rights.py` are pure.
+"""
+
+from datetime import timedelta
+from typing import Any
+
+from cotal import commands as contract
+from cotal_manager.feature import Core, Feature
+from cotal_manager.features.agents.queries import AgentQueries
+from cotal_manager.features.mail.controller import MailController
+from cotal_manager.features.mail.courier import Courier
+from cotal_manager.features.mail.inbox import InboxCommands
+from cotal_manager.features.mail.mailboxes import Mailboxes
+from cotal_manager.features.mail.post_office import PostOffice
+from cotal_manager.features.mail.rights import Limits
+from cotal_manager.service.changes import Changes
+from cotal_manager.service.responder import Endpoint
+
+
+def install(core: Core) -> Feature:
+    limits = Limits(timedelta(days=7), 120, 50)
+    boxes = Mailboxes(core)
+    courier = Courier(core, boxes)
+    controller = MailController(core, boxes, courier, limits)
+    office = PostOffice(core, boxes, limits)
+    changes, queries = Changes(core.reconciler), core.use(AgentQueries)
+    inbox = InboxCommands(core.ports, changes, queries, boxes, courier, controller)
+    handlers: dict[contract.Command[Any, Any], Any] = {
+        contract.SEND: office.send,
+        contract.MESSAGE: inbox.message,
+        contract.PEEK_MAIL: inbox.peek,
+        contract.TAKE_MAIL: inbox.take,
+        contract.MARK_READ: inbox.mark_read,
+    }
+    return Feature(
+        endpoints=[
+            *(Endpoint(command, handle) for command, handle in handlers.items()),
+            Endpoint(contract.MAIL_CHANGED, controller.changed_elsewhere),
+        ],
+        agent_endpoints=handlers,
+        sweep=controller.runner.sweep,
+        status=controller.runner.status,
+        retirement_step=controller.before_freeing,
+        on_spec_written=controller.spec_written,
+        on_retired=lambda slot: controller.check(slot.alias),
+        on_seat_changed=controller.check,
+        describe=inbox.describe,
+        shares=[office],
+    )
