@@ -88,6 +88,18 @@ _GROUPS = {
           cotal queue set tests --limit 2
         """,
     ),
+    "notify": (
+        {"notifications": "add ls rm test"},
+        """Tell a person when the fleet needs one.
+
+        A receiver is a URL or a command. It gets a notice when an agent is blocked or has failed, a
+        host is lost, or something else needs a person.
+
+        Examples:
+          cotal notify add phone --url -
+          cotal notify test phone
+        """,
+    ),
     "journal": (
         {"history": "status drain verify rollback bootstrap"},
         """Check and repair the recording of the history.
@@ -137,7 +149,7 @@ _SECTIONS = {
     "Start here": "up spawn ps logs stop down",
     "Agents": "apply scale start restart rm signal inspect history top attach input screen exec",
     "Coding agents": "prompt wait answer",
-    "Working together": "who send inbox message mcp tap",
+    "Working together": "who send inbox message notify mcp tap",
     "Jobs, tasks and git branches": "run runs gate cancel queue task lane window",
     "Hosts and access": "hosts host creds backup restore service upgrade",
     "When something is stuck": "status reconcile hold release journal",

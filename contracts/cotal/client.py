@@ -33,6 +33,7 @@ from cotal.models import messages, terminals
 from cotal.models.agents import Agent, AgentDetail
 from cotal.models.fleet import Applied, Fleet, Progress
 from cotal.models.status import Reconciliation, Status
+from cotal.notifications import Notifications
 from cotal.prompts import Prompts, quoting
 from cotal.streams import Streams
 from cotal.taps import Taps
@@ -54,6 +55,7 @@ class Client(
     Lanes,
     Logs,
     Mail,
+    Notifications,
     Prompts,
     Streams,
 ):

@@ -13,6 +13,7 @@ from cotal.models import (
     jobs,
     lanes,
     mail,
+    notifications,
     peers,
     prompts,
     roster,
@@ -137,6 +138,10 @@ TAKE_MAIL = Command("take-mail", mail.TakeInput, mail.Inbox, mutates=True)
 MARK_READ = Command("mark-read", mail.MarkInput, m.Empty, mutates=True)
 LIST_STREAMS = Command("list-streams", m.Empty, streams.StoredList, mutates=False)
 REMOVE_STREAM = Command("remove-stream", streams.RemoveInput, m.Empty, mutates=True)
+ADD_RECEIVER = Command("add-receiver", notifications.ReceiverInput, notifications.Receiver, True)
+LIST_RECEIVERS = Command("list-receivers", m.Empty, notifications.Receivers, mutates=False)
+REMOVE_RECEIVER = Command("remove-receiver", m.Name, m.Empty, mutates=True)
+TEST_RECEIVER = Command("test-receiver", m.Name, notifications.Tested, mutates=True)
 
 ALL: tuple[Command[Any, Any], ...] = (
     STATUS, PS, INSPECT, LOGS, RESOLVE, APPLY, SCALE,
@@ -148,6 +153,7 @@ ALL: tuple[Command[Any, Any], ...] = (
     HISTORY, JOURNAL_STATUS, JOURNAL_VERIFY, JOURNAL_DRAIN, JOURNAL_ROLLBACK, JOURNAL_BOOTSTRAP,
     RUN, FOLLOW, CANCEL, RUNS, SET_QUEUE, LIST_QUEUES, SHOW_QUEUE, REMOVE_QUEUE,
     ADD_TASK, LIST_TASKS, SHOW_TASK, MARK_TASK, REVIEW_TASK,
+    ADD_RECEIVER, LIST_RECEIVERS, REMOVE_RECEIVER, TEST_RECEIVER,
     ADD_LANE, LIST_LANES, AWAIT_LANE, DIFF_LANE, SIGNAL_LANE, LAND_LANE, REMOVE_LANE,
     SET_WINDOW, DOCTOR, LIST_STREAMS, REMOVE_STREAM,
     SEND, MESSAGE, PEEK_MAIL, TAKE_MAIL, MARK_READ,

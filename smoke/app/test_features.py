@@ -35,7 +35,10 @@ def start_without(site, features):
 
 @pytest.mark.parametrize(
     "deleted",
-    [["jobs", "schedules", "tasks", "lanes", "prompts"], sorted(FEATURES - {"agents"})],
+    [
+        ["jobs", "schedules", "tasks", "lanes", "prompts", "mail", "notifications"],
+        sorted(FEATURES - {"agents"}),
+    ],
     ids=["jobs-tasks-lanes", "all-but-agents"],
 )
 def test_a_manager_without_some_features_runs_an_agent(site, deleted):

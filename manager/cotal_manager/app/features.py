@@ -13,6 +13,7 @@ from cotal_manager.features import (
     lanes,
     mail,
     monitoring,
+    notifications,
     prompts,
     schedules,
     tasks,
@@ -36,6 +37,7 @@ FEATURES = (
     mail.install,
     tasks.install,
     lanes.install,
+    notifications.install,
     monitoring.install,
 )
 

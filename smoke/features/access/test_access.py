@@ -75,6 +75,7 @@ def test_the_broker_keeps_a_read_only_operator_from_changing_or_reading_secrets(
         "list-lanes",
         "await-lane",
         "await-activity",
+        "list-receivers",
         "message",
         "peek-mail",
         "who",
