@@ -10,6 +10,7 @@ from cotal.text import format_duration
 from cotal_keeper.loop import Loop, Timer
 from cotal_keeper.state import Kept
 
+BLOCKED = "blocked"
 STALLED = "stalled"
 
 
@@ -38,6 +39,9 @@ class ConditionTracker:
         self._stall_timer: Timer | None = None
         if STALLED not in kept.conditions:
             self._await_stall()
+
+    def __contains__(self, kind: str) -> bool:
+        return kind in self._kept.conditions
 
     def facts(self) -> dict[str, Any]:
         """Return the fields of `Seat` that this tracker supplies."""

@@ -7,9 +7,12 @@ the next keeper can write what the last one had not.
 from pathlib import Path
 
 from cotal_keeper.loop import Loop
+from cotal_keeper.masking import masked
 from cotal_keeper.outbox import Fields, Outbox, event
-from cotal_keeper.protocol import ProcessExit, ProgramStatus, Seat, SeatConfig
+from cotal_keeper.protocol import ProcessExit, Seat, SeatConfig
+from cotal_keeper.restarts import LOOP_CRASHES
 from cotal_keeper.state import State
+from cotal_keeper.view import readiness_note
 
 _RETRY_S = 1.0
 _UNWRITTEN = ("unwritten events",)
@@ -35,9 +38,20 @@ class EventRecorder:
         facts = {"detail": name, "requester": requester, "command": "signal"}
         self._record(event("signalled", **_about(seat), pid=seat.pid, **facts))
 
-    def reported(self, config: SeatConfig, status: ProgramStatus) -> None:
+    def began_crash_loop(self, seat: Seat, how: ProcessExit, problem: str | None) -> None:
+        what = f"it has crashed {LOOP_CRASHES} times in a row" + (f": {problem}" if problem else "")
+        facts = {"code": how.code, "signal": how.signal, "cause": how.cause, "detail": what}
+        self._record(event("crash-loop", **_about(seat), restarts=seat.restarts, **facts))
+
+    def was_not_ready(self, seat: Seat) -> None:
+        facts = {"cause": "not-ready", "detail": readiness_note(seat, bare=True)}
+        self._record(event("failed", **_about(seat), pid=seat.pid, **facts))
+
+    def reported(self, config: SeatConfig, state: str, cause: str | None, text: str | None) -> None:
+        """Record an activity. The text is the program's own, so it may quote a secret."""
         about = {"alias": config.alias, "lifecycleUid": config.uid}
-        self._record(event(status.state, **about, cause=status.kind, detail=status.detail))
+        detail = text and masked(text, config.program.env)
+        self._record(event(state, **about, cause=cause, detail=detail))
 
     def changed_session(self, seat: Seat) -> None:
         self._record(event("session", **_about(seat), detail=seat.session))

@@ -1,6 +1,5 @@
 """Run a cleanup or probe command once. A lifecycle's hooks share a mark, so one runs at a time."""
 
-import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,6 +7,7 @@ from functools import partial
 
 from cotal.text import format_duration, printable
 from cotal_keeper.loop import FIRST, Timer
+from cotal_keeper.masking import masked
 from cotal_keeper.protocol import ProcessConfig, ProcessExit, Refused
 from cotal_keeper.services import SeatServices
 from cotal_keeper.state import Kept, Key
@@ -15,10 +15,6 @@ from cotal_keeper.streams import ProcessStreams, Sink
 
 _TAIL_BYTES = 8192
 _SHOWN_CHARACTERS = 300
-_SHORTEST_SECRET = 4
-_PUBLIC = re.compile(
-    "PATH|HOME|USER|LOGNAME|TERM|TZ|LANG|LC_.*|PORT|COTAL_(SPACE|NAME|LIFECYCLE_UID)|NATS_URL"
-)
 
 OnResult = Callable[[str | None], None]
 
@@ -49,14 +45,13 @@ class HookProcess:
         self._name = f"{uid}.hook.{self._progress.began_at}"
         self._streams: ProcessStreams | None = None
         self._deadline: Timer | None = None
-        self._secrets: list[str] = []
+        self._variables: dict[str, str] = {}
         self.waiters: list[OnResult] = []
         """Each waiter gets the failure, or None, once no process of the command is left."""
 
     def start(self, program: ProcessConfig, timeout_s: float) -> None:
         services, progress = self._services, self._progress
-        values = (value for name, value in program.env.items() if not _PUBLIC.fullmatch(name))
-        self._secrets = sorted((v for v in values if len(v) >= _SHORTEST_SECRET), key=len)[::-1]
+        self._variables = program.env
         timed_out = partial(self.finish, f"timed out after {format_duration(timeout_s)}")
         self._deadline = services.loop.at(progress.began_at + timeout_s, timed_out)
         if progress.spawned:
@@ -114,10 +109,8 @@ class HookProcess:
         failure = self._progress.failure
         tail = self._progress.tail.decode(errors="replace")
         # The line reaches status and logs, and failing clients like to print their password.
-        for secret in self._secrets:
-            tail = tail.replace(secret, "***")
-        last_line = tail.strip().rpartition("\n")[2][-_SHOWN_CHARACTERS:]
+        last_line = tail.strip().rpartition("\n")[2]
         if failure and last_line:
-            failure += f": {printable(last_line)}"
+            failure += f": {printable(masked(last_line, self._variables)[-_SHOWN_CHARACTERS:])}"
         for waiter in self.waiters:
             waiter(failure)

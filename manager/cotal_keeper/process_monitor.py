@@ -2,7 +2,7 @@
 
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from operator import attrgetter
@@ -10,7 +10,7 @@ from typing import Any
 
 from cotal.text import format_duration, format_size
 from cotal_keeper import status_reports
-from cotal_keeper.conditions import Activeness, ConditionTracker
+from cotal_keeper.conditions import BLOCKED, Activeness, ConditionTracker
 from cotal_keeper.input_writer import InputWriter
 from cotal_keeper.liveness import LivenessCheck
 from cotal_keeper.loop import Timer
@@ -159,6 +159,13 @@ class ProcessMonitor:
         if self._readiness is not None:
             self._readiness.feed(data)
 
+    def note_screen(self, matches: Mapping[str, str]) -> None:
+        """Take the screen's conditions, each with the line that shows it."""
+        has_said_so = self.status is not None and self.status.state == BLOCKED
+        if BLOCKED in matches and BLOCKED not in self.tracker and not has_said_so:
+            self._services.events.reported(self._config, BLOCKED, "screen", matches[BLOCKED])
+        self.tracker.note_screen(matches)
+
     def signal(self, number: int) -> bool:
         """Send a signal to the main process. Return False if that has exited."""
         trees = self._services.trees
@@ -191,8 +198,13 @@ class ProcessMonitor:
         self._services.on_closed(self._config.alias, self.io)
 
     def _note_status(self) -> None:
+        ends_turn = self.reports.take_turn_end()
         if (status := self.reports.status) is not None:
-            self._services.events.reported(self._config, status)
+            cause = status.kind
+            if ends_turn and status.state == "idle":
+                is_cut_short = self.prompts.was_interrupted or self.reports.was_denied
+                cause = "interrupted" if is_cut_short else "finished"
+            self._services.events.reported(self._config, status.state, cause, status.detail)
         self.prompts.look()
         self._report()
 

@@ -193,6 +193,11 @@ class PromptTyper:
         self._keyboard.answered = seen.status_id, name
         return self._writer.add(keys, deadline, name, enter=enter, expects=seen.status_id)
 
+    @property
+    def was_interrupted(self) -> bool:
+        """True if a key ended the last turn. That is needed, as some programs never say `done`."""
+        return self._keyboard.touched and self._is_unfinished()
+
     def look(self) -> None:
         """Bring the receipt up to date. This runs while output is fed, so it must not commit."""
         prompt, status = self._prompt, self._status()
@@ -203,8 +208,7 @@ class PromptTyper:
         if status.turns > prompt.turn:
             self._finish("ended")
         elif status.turns == prompt.turn and status.state == "idle":
-            # Some programs never say `done`, so it also takes a key that was pressed in the turn.
-            self._finish("ended", interrupted=self._keyboard.touched and self._is_unfinished())
+            self._finish("ended", interrupted=self.was_interrupted)
         elif status.turns == prompt.turn and status.state == "error":
             self._finish("failed", status.detail)
         elif status.turns == prompt.turn:

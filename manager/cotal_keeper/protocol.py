@@ -14,7 +14,9 @@ from pathlib import Path
 from typing import Any, Self
 
 VERSION = 1
-FEATURES = ("terminals", "health", "accounts", "outbox", "jobs", "services", "activity")
+FEATURES = (
+    "terminals", "health", "accounts", "outbox", "jobs", "services", "activity", "masking",
+)  # fmt: skip
 """A manager learns from these names what a keeper can do beyond the first release."""
 MAX_REQUEST_BYTES = 1024 * 1024
 MAX_REPLY_BYTES = 64 * 1024 * 1024

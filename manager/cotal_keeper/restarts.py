@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass
 
 from cotal.text import format_duration
-from cotal_keeper.protocol import ProcessExit, SeatConfig
+from cotal_keeper.protocol import ProcessExit, Seat, SeatConfig
 from cotal_keeper.spawn import FIRST_SIZE
 from cotal_keeper.state import Kept
 from cotal_keeper.terminal_buffer import Size
@@ -13,6 +13,9 @@ from cotal_keeper.terminal_buffer import Size
 HEALTHY_RUN_S = 5.0
 FIRST_BACKOFF_S = 0.25
 MAX_BACKOFF_S = 30.0
+LOOP_CRASHES = 5
+STABLE_RUN_S = 300.0
+"""A process that has run for this long ends a crash loop, however it exits."""
 
 
 def backoff_s(short_runs: int, jitter: float) -> float:
@@ -20,6 +23,10 @@ def backoff_s(short_runs: int, jitter: float) -> float:
     if short_runs == 0:
         return 0
     return min(MAX_BACKOFF_S, FIRST_BACKOFF_S * 2.0 ** min(short_runs - 1, 32)) * (1 - jitter / 2)
+
+
+def _has_failed(last_exit: ProcessExit) -> bool:
+    return last_exit.code != 0 or last_exit.cause is not None
 
 
 @dataclass
@@ -44,6 +51,10 @@ class Progress(Kept):
     dropped_bytes: int = 0
     signal_ids: tuple[str, ...] = ()
     """The next keeper knows a repeated request for a signal by these."""
+    crashes: int = 0
+    """This many processes in a row have crashed."""
+    was_overdue: bool = False
+    """True if a process was not ready in time, and none has been ready since."""
 
     @property
     def was_short(self) -> bool:
@@ -54,11 +65,24 @@ class Progress(Kept):
             self.restarted_at += (self.spawned_at,)
         self.is_new = self.is_excused = False
 
+    def count_exit(self, last_exit: ProcessExit) -> bool:
+        """Count an exit that a restart will follow. Return True if it begins a crash loop."""
+        if time.monotonic() - self.spawned_at >= STABLE_RUN_S:
+            self.crashes = 0
+        self.crashes = self.crashes + 1 if _has_failed(last_exit) or self.was_short else 0
+        return self.crashes == LOOP_CRASHES
+
+    def note_readiness(self, seat: Seat) -> bool:
+        """Return True if the seat is overdue for the first time since it was last ready."""
+        is_news = seat.overdue and not self.was_overdue
+        self.was_overdue = seat.overdue or (self.was_overdue and not seat.ready)
+        return is_news
+
     def may_restart(self, config: SeatConfig, last_exit: ProcessExit) -> tuple[bool, str | None]:
         """Return whether another process may follow this exit and, if a limit forbids it, which."""
         if self.is_excused:
             return True, None
-        failed = last_exit.code != 0 or last_exit.cause is not None
+        failed = _has_failed(last_exit)
         if config.restart != "always" and not (config.restart == "on-failure" and failed):
             return False, None
         window_start = time.monotonic() - config.restart_window_s

@@ -146,6 +146,10 @@ class SeatSupervisor:
     def depth(self) -> int:
         return self._config.depth if self._config else 0
 
+    @property
+    def variables(self) -> dict[str, str] | None:
+        return self._config.program.env if self._config else None
+
     def keep_size(self, size: Size) -> None:
         if size != self._progress.size:
             self._progress.size = size
@@ -177,6 +181,7 @@ class SeatSupervisor:
             raise Refused(Refusal.NOT_RUNNING, "no process of it runs")
         progress.signal_ids = (*progress.signal_ids, signal_id)[-_REMEMBERED_SIGNALS:]
         self._services.events.signalled(self._record.seat, name, requester)
+        self._change()  # That makes the manager deliver the event.
 
     def update(self, settings: protocol.Frame, cwd: str, checksum: int) -> None:
         """Take new values for all of `protocol.UPDATABLE`, and leave the process running."""
@@ -300,6 +305,8 @@ class SeatSupervisor:
             fate, problem = None if again else EndReason.FINISHED, limit or problem
         problem = problem or self._next.problem
         self._services.events.exited(self._record.seat, last_exit, problem)
+        if fate is None and not progress.is_excused and progress.count_exit(last_exit):
+            self._services.events.began_crash_loop(self._record.seat, last_exit, problem)
         self._change(
             activity=Activity.ENDING if fate else Activity.BACKOFF,
             fate=fate,
@@ -364,6 +371,8 @@ class SeatSupervisor:
     def _change(self, **changes: Any) -> None:
         self._record = replace(self._record, seat=replace(self._record.seat, **changes))
         self._services.state.touch(("seat", self._uid))
+        if self._progress.note_readiness(self._record.seat):
+            self._services.events.was_not_ready(self._record.seat)
         self._services.on_change(self.seat)
 
     def _save_session(self, session: str) -> None:

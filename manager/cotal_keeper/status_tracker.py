@@ -66,6 +66,10 @@ class _Reports(Kept):
     answered_id: str | None = None
     job: int | None = None
     """This process group had the terminal while the records were made."""
+    ended_turns: int = 0
+    """The ends of this many turns have been announced."""
+    was_blocked: bool = False
+    """True if the status before this one was a question."""
 
 
 class StatusTracker:
@@ -108,6 +112,19 @@ class StatusTracker:
         """True if the program is idle after a turn that it did not finish."""
         is_idle = self._deciding is not None and self._deciding.state == "idle"
         return is_idle and self._kept.undone_turn == self._kept.turns
+
+    @property
+    def was_denied(self) -> bool:
+        """True if the last turn was left unfinished at a question."""
+        return self.is_interrupted and self._kept.was_blocked
+
+    def take_turn_end(self) -> bool:
+        """Return True if a turn has ended, in whatever way, since the last call."""
+        kept = self._kept
+        has_ended = not kept.in_turn and kept.turns > kept.ended_turns
+        if has_ended:
+            kept.ended_turns = kept.turns
+        return has_ended
 
     def feed(self, data: bytes) -> None:
         kept = self._kept
@@ -207,6 +224,7 @@ class StatusTracker:
         if _essence(before) == _essence(after):
             return
         kept.answers = 0
+        kept.was_blocked = before is not None and before.state == "blocked"
         if after is None or after.state != "blocked":
             is_working = after is not None and after.state == "working"
             kept.turns += is_working and not kept.in_turn

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 
 from cotal_keeper.input_writer import QueuedInput
 from cotal_keeper.loop import Loop
+from cotal_keeper.masking import masked
 from cotal_keeper.process_io import ProcessIO
 from cotal_keeper.process_monitor import ProcessMonitor
 from cotal_keeper.prompts import Seen, receipt_of
@@ -41,6 +42,7 @@ class TerminalOperations:
             "resize": self._resize,
             "tape": self._read_buffer,
             "rendered": self._rendered,
+            "mask": self._mask,
         }
 
     def resume(self) -> None:
@@ -187,6 +189,12 @@ class TerminalOperations:
         else:
             answer()
 
+    def _mask(self, request: Request) -> None:
+        supervisor = self._seats.get(request.alias)
+        if supervisor is None or supervisor.seat.uid != request.uid or supervisor.variables is None:
+            raise Refused(Refusal.NOT_RUNNING, "the keeper does not have its variables")
+        request.answer(text=masked(str(request.frame["text"]), supervisor.variables))
+
     def _rendered(self, request: Request) -> None:
         """Take the manager's render: a keyframe, pattern matches and answers to queries."""
         supervisor, frame = self._seats.get(request.alias), request.frame
@@ -195,7 +203,7 @@ class TerminalOperations:
             if "keyframe" in frame:
                 keyframe = base64.b64decode(frame["keyframe"])
                 monitor.io.keep(keyframe, _size(request), frame["offset"])
-            monitor.tracker.note_screen(frame["matches"])
+            monitor.note_screen(frame["matches"])
             monitor.io.answer(frame["answers"])
         request.answer()
 
