@@ -11,11 +11,22 @@ from cotal.caller import Caller
 from cotal.commands import DEFAULT_TIMEOUT_S
 from cotal.models import history as h
 
+BOOTSTRAPPED = "bootstrapped"
+"""The kind of entry that begins a lineage. Users see only the `found` events that follow it."""
+
 
 def names_of(alias: str) -> tuple[str, ...]:
     """Return the names that find an event: its alias, and the alias without a final number."""
     stem, _, number = alias.rpartition("-")
     return (alias, stem) if stem and number.isdecimal() else (alias,)
+
+
+def is_about(fields: dict[str, Any], names: set[str] | None) -> bool:
+    """Return True if the history of these names shows an outbox entry. None is the whole fleet."""
+    if "alias" not in fields:
+        kind = fields.get("kind")
+        return kind == h.Kind.GAP or (names is None and kind != BOOTSTRAPPED)
+    return names is None or not names.isdisjoint(names_of(str(fields["alias"])))
 
 
 def events_in(fields: dict[str, Any], host: str) -> list[dict[str, Any]]:

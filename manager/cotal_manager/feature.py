@@ -73,6 +73,8 @@ class Feature:
     """Gives back what a lifecycle held, before its name is freed. It must be safe to repeat."""
     on_retired: Callable[[Slot], None] = lambda slot: None
     """Told of each slot that this manager has written as retired."""
+    on_trouble: Callable[[str], None] = lambda alias: None
+    """Told of each name whose work has failed, been refused, or recovered."""
     on_spec_written: Callable[[Spec | Unreadable | None, Spec], None] = lambda before, after: None
     """Told of each spec that a command here has, or may have, written, and of the one before."""
     settle_name: Callable[[Observation], Awaitable[None]] | None = None

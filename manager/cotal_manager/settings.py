@@ -121,7 +121,7 @@ class Settings(BaseModel):
         1, description="Multiplies the time limits of lanes' checks and requirements on this host."
     )
     journal_interval: Annotated[Seconds | None, BeforeValidator(_unless_off)] = Field(
-        1, description="How often this host delivers new events to the history, or `off`."
+        0.2, description="How long this host gathers new events for the history, or `off`."
     )
     history_retention: Annotated[float, _duration(1)] = Field(
         30 * 86400, description="How long the history keeps an event."

@@ -10,8 +10,9 @@ from cotal_manager.trust.links import Links
 
 
 @contextlib.asynccontextmanager
-async def link_to(site):
-    link = Links(Keyring.open(site.home), Route([site.home.identity().url]), 600, 20).store
+async def link_to(site, name="store"):
+    links = Links(Keyring.open(site.home), Route([site.home.identity().url]), 600, 20)
+    link = getattr(links, name)
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(link.run)
         yield link

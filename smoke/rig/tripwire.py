@@ -47,6 +47,10 @@ def _keeper(operation):
     return Channel, "ask", lambda _, request, *__: request["op"] == operation
 
 
+def _record(kind):
+    return Outbox, "append", lambda _, fields, *__: fields["kind"] == kind
+
+
 def _any(owner, method):
     return owner, method, lambda *_: True
 
@@ -133,6 +137,12 @@ STEPS = {
     "write-briefed": _write("lane.", '"briefed":true'),
     "write-attempt": _write("lane.", '"attempt":2'),
     "type-failure": (Prompter, "deliver", lambda _, __, ___, text: "failed its checks" in text),
+    "write-lane-verdict": _write("lane.", '"verdict"'),
+    "note-stuck": _file("/stuck/"),
+    "record-stuck": _record("stuck"),
+    "note-stuck-recorded": (files, "replace", lambda _, data, *__: b'"recorded":true' in data),
+    "record-host-lost": _record("host-lost"),
+    "write-lost-host": _write("lost-host."),
     "mark-entry": _any(Outbox, "settle"),
     "deliver": _any(HistoryStream, "deliver"),
     "write-cursor": _file("/bookmark.json"),

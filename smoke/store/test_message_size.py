@@ -49,3 +49,18 @@ def test_the_history_is_delivered_in_batches_that_the_broker_carries(site):
     assert [found["pid"] for found in events[:500]] == list(range(500))
     assert [found["cause"] for found in events[500:]] == ["damaged"] * 200
     assert site.events("lost the broker") == []
+
+
+def test_an_event_too_large_for_the_broker_is_cut_and_holds_up_no_other(site):
+    limit_messages(site, MAX_PAYLOAD).start()
+    outbox = Outbox(site.home.outbox, "keeper")
+    outbox.append(event("signalled", alias="a", detail="SIGHUP", requester="x" * MAX_PAYLOAD))
+    outbox.append(event("started", alias="a" * MAX_PAYLOAD))
+    site.spawn("b")
+
+    history = site.call("history")
+
+    assert history["complete"]
+    cut, gap, *later = history["events"]
+    assert (cut["detail"], "requester" in cut, gap["cause"]) == ("SIGHUP", False, "too-large")
+    assert [found["kind"] for found in later] == ["provisioning", "started", "active"]

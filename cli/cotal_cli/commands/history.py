@@ -10,7 +10,7 @@ from typing import Annotated
 
 from pydantic import ValidationError
 
-from cotal.chronicle import in_order, names_of
+from cotal.chronicle import events_in, in_order, is_about
 from cotal.errors import Code, CotalError, ExitCode
 from cotal.models.history import Event, History, HistoryInput, JournalStatus
 from cotal.text import MAX_DURATION_S, printable
@@ -96,14 +96,12 @@ def _since(asked: HistoryInput) -> float:
 def _undelivered(cli: Invocation, asked: HistoryInput) -> History:
     """Return the matching events that are still in this host's outbox."""
     host, events = cli.client.identity().host, list[Event]()
-    since = _since(asked)
+    since, names = _since(asked), {asked.name} if asked.name else None
     for entry in Outbox(cli.home.outbox, "reader").unsent():
         fields = entry.fields() if entry.state is not EntryState.ABANDONED else None
-        if fields and fields["at"] >= since and ("alias" in fields or fields["kind"] == "gap"):
+        if fields and fields["at"] >= since and is_about(fields, names):
             with contextlib.suppress(ValidationError):
-                event = Event.model_validate(fields | {"host": host}, extra="ignore")
-                if None in (asked.name, event.alias) or asked.name in names_of(event.alias or ""):
-                    events.append(event)
+                events += [Event.model_validate(e, extra="ignore") for e in events_in(fields, host)]
     return History(events=events[-(asked.limit or 0) :], complete=False, cursor=":0")
 
 

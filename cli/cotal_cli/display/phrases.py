@@ -56,7 +56,7 @@ def event_details(event: Event) -> str:
         event.pid and f"pid {event.pid}",
         event.restarts and f"restart {event.restarts}",
         event.run and f"run {event.run}",
-        event.alias and event.cause,
+        event.alias and event.cause != "exited" and event.cause,
         event.detail,
         event.requester and f"`{event.command}` by {event.requester}",
         event.unproved and "unproved",

@@ -183,6 +183,8 @@ class PlanExecutor:
 
     def on_trouble(self, trouble: Trouble[Snapshot]) -> None:
         self.on_failure()
+        for feature in self.ports.features:
+            feature.on_trouble(trouble.key)
         failure = self.report(trouble)
         slot = trouble.about and trouble.about.slot
         calm = failure.disposition in (Disposition.RECOVERED, Disposition.RETRYING)

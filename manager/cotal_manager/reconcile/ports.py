@@ -114,6 +114,9 @@ class FeatureHooks(Protocol):
     def on_retired(self) -> Callable[[Slot], None]: ...
 
     @property
+    def on_trouble(self) -> Callable[[str], None]: ...
+
+    @property
     def on_spec_written(self) -> Callable[[Spec | Unreadable | None, Spec], None]: ...
 
     @property

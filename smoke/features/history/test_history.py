@@ -6,9 +6,15 @@ import subprocess
 import tempfile
 from collections import Counter
 
+import anyio
+
 from cotal_keeper.outbox import Outbox, event
+from cotal_manager.features.history import follower
+from cotal_manager.features.history.reader import HistoryReader
+from cotal_manager.features.history.stream import HistoryStream
 from smoke.rig import fleets, hosts
-from smoke.rig.processes import kill, until
+from smoke.rig.links import link_to
+from smoke.rig.processes import PATIENCE_S, kill, until
 from smoke.rig.site import BIN, CLEANUP
 
 LAUNCH = ["provisioning", "started", "active"]
@@ -64,11 +70,12 @@ def test_a_retry_that_changes_nothing_leaves_no_entry_and_is_no_drift(site):
     before = site.rows().revision("slot.a")
     site.refusal("stop", names=["a"])
     assert site.rows().revision("slot.a") >= before + 5
-    assert site.kinds("a") == [*LAUNCH, "terminalizing", "exited", "progressed"]
+    until(lambda: "stuck" in site.kinds("a"))
+    assert site.kinds("a") == [*LAUNCH, "terminalizing", "exited", "progressed", "stuck"]
     assert site.call("journal-verify")["parity"]
     site.flag("fail.a").unlink()
     site.call("reconcile", name="a")
-    assert (site.kinds("a")[6:], site.call("journal-verify")["parity"]) == (["retired"], True)
+    assert (site.kinds("a")[7:], site.call("journal-verify")["parity"]) == (["retired"], True)
 
 
 def test_both_writers_interleaved_reach_parity_with_one_event_for_each_change(site):
@@ -127,6 +134,22 @@ def test_following_prints_each_event_once_through_a_restart(site):
     site.start().call("stop", all=True)
     until(lambda: "retired" in kinds())
     assert (kinds(), follower.poll()) == (LAUNCH + RETIREMENT, None)
+
+
+def test_a_follower_is_woken_by_a_delivery(fleet, monkeypatch):
+    monkeypatch.setattr(follower, "_LOOK_ANYWAY_S", 3600)
+    fleet.spawn("a")
+
+    async def follow():
+        async with link_to(fleet) as store, link_to(fleet, "service") as service:
+            stream = HistoryStream(store, "default", 1, 30 * 86400, 64 << 20)
+            parts = stream, HistoryReader(stream), None, service, "default"
+            cursor = fleet.call("history")["cursor"]
+            fleet.send("signal", name="a", signal="SIGWINCH")
+            with anyio.move_on_after(PATIENCE_S):
+                return await follower.HistoryFollower(*parts).wait_past(cursor)
+
+    assert anyio.run(follow) == fleet.call("history")["cursor"]
 
 
 def test_a_long_history_comes_whole_in_pages(site):

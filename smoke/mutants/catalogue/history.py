@@ -1,8 +1,10 @@
 """Faults in `features/history/`."""
 
-from smoke.mutants.mutant import MANAGER, Mutant
+from smoke.mutants.mutant import KEEPER, MANAGER, Mutant
 
 HISTORY = "smoke/features/history/test_history.py::test_"
+INCIDENTS = "smoke/features/history/test_incidents.py::test_"
+INCIDENT_LADDER = "smoke/features/history/test_incident_ladder.py::test_"
 JOURNAL = "smoke/features/history/test_journal.py::test_"
 JOURNAL_LADDER = "smoke/features/history/test_journal_ladder.py::test_"
 MESSAGE_SIZE = "smoke/store/test_message_size.py::test_"
@@ -107,5 +109,104 @@ MUTANTS = [
         "if entries.changes_nothing(before, after):",
         "if False:",
         HISTORY + "a_retry_that_changes_nothing_leaves_no_entry_and_is_no_drift",
+    ),
+    Mutant(
+        "a-failed-job-is-a-failed-agent",
+        f"{MANAGER}/features/history/entries.py",
+        "retired.job is not None or was_asked",
+        "was_asked",
+        INCIDENTS + "only_an_end_that_is_bad_unasked_and_final_is_a_failure",
+    ),
+    Mutant(
+        "a-stop-is-a-failure",
+        f"{MANAGER}/features/history/entries.py",
+        "or was_asked or",
+        "or",
+        INCIDENTS + "only_an_end_that_is_bad_unasked_and_final_is_a_failure",
+    ),
+    Mutant(
+        "an-oversized-event-blocks-the-rest",
+        f"{MANAGER}/features/history/drain.py",
+        "cut_to_fit(fields or _damage(), largest)",
+        "fields or _damage()",
+        MESSAGE_SIZE + "an_event_too_large_for_the_broker_is_cut_and_holds_up_no_other",
+    ),
+    Mutant(
+        "a-cut-change-is-drift",
+        f"{MANAGER}/features/history/parity.py",
+        'self._folded.update(step.get("omitted", ()))',
+        "pass",
+        "manager/tests/features/history/test_entries.py"
+        "::test_a_change_that_was_cut_from_an_entry_is_no_drift",
+    ),
+    Mutant(
+        "a-new-manager-repeats-a-stuck-name",
+        f"{MANAGER}/features/history/stuck_names.py",
+        "_read_notes(self._folder)",
+        "{}",
+        INCIDENTS + "a_stuck_name_is_recorded_once_for_each_episode",
+    ),
+    Mutant(
+        "a-repeat-gets-another-id",
+        "contracts/cotal/chronicle.py",
+        'fields.get("once") or ',
+        "",
+        INCIDENT_LADDER + "a_stuck_name[record-stuck-after-2]",
+    ),
+    Mutant(
+        "every-host-records-a-lost-one",
+        f"{MANAGER}/features/history/lost_hosts.py",
+        "isinstance(row, LostHostRow) and row.silence == silence",
+        "False",
+        INCIDENTS + "a_lost_host_is_recorded_once_in_the_fleet",
+    ),
+    Mutant(
+        "a-host-that-was-shut-down-is-lost",
+        f"{MANAGER}/features/history/lost_hosts.py",
+        "lease is None or lease.released",
+        "lease is None",
+        INCIDENTS + "a_host_that_was_shut_down_is_not_lost",
+    ),
+    Mutant(
+        "a-follower-is-not-woken",
+        f"{MANAGER}/features/history/stream.py",
+        "await nats.publish(subjects.history_has_grown(self._space))",
+        "await nats.flush()",
+        HISTORY + "a_follower_is_woken_by_a_delivery",
+    ),
+    Mutant(
+        "each-crash-is-a-crash-loop",
+        f"{KEEPER}/restarts.py",
+        "self.crashes == LOOP_CRASHES",
+        "self.crashes >= LOOP_CRASHES",
+        INCIDENTS + "a_crash_loop_is_recorded_once_with_no_manager_and_across_keepers",
+    ),
+    Mutant(
+        "each-restart-is-not-ready-anew",
+        f"{KEEPER}/restarts.py",
+        "self.was_overdue and not seat.ready",
+        "False",
+        INCIDENTS + "an_agent_that_is_never_ready_fails_once_whatever_its_restarts",
+    ),
+    Mutant(
+        "a-first-idle-ends-a-turn",
+        f"{KEEPER}/status_tracker.py",
+        "kept.turns > kept.ended_turns",
+        "kept.turns >= kept.ended_turns",
+        INCIDENTS + "an_idle_event_says_whether_and_how_it_ends_a_turn",
+    ),
+    Mutant(
+        "a-question-quotes-a-secret",
+        f"{KEEPER}/event_recorder.py",
+        "text and masked(text, config.program.env)",
+        "text",
+        INCIDENTS + "no_value_of_a_variable_reaches_the_history",
+    ),
+    Mutant(
+        "a-cut-secret-is-shown",
+        f"{KEEPER}/masking.py",
+        "list(_pieces(text))",
+        "[]",
+        "manager/tests/keeper/test_masking.py::test_no_cut_leaves_a_long_part_of_a_value",
     ),
 ]

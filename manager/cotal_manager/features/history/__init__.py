@@ -2,6 +2,8 @@
 
 The manager (`slot_writer`) and the keeper append events to an outbox in the home. The `journal`
 delivers that to a `stream` which all hosts share, and `reader` and `audit` read the stream.
+Other features record through the `journal`, and read through the `follower`. `stuck_names` and
+`lost_hosts` record what nobody writes down, because it is a state that lasts and not a change.
 """
 
 from functools import partial
@@ -14,10 +16,13 @@ from cotal_manager.features.history.audit import HistoryAudit
 from cotal_manager.features.history.commands import HistoryCommands
 from cotal_manager.features.history.follower import HistoryFollower
 from cotal_manager.features.history.journal import Journal
+from cotal_manager.features.history.lost_hosts import LostHosts
 from cotal_manager.features.history.reader import HistoryReader
 from cotal_manager.features.history.slot_writer import RecordingSlotWriter
 from cotal_manager.features.history.stream import HistoryStream
+from cotal_manager.features.history.stuck_names import StuckNames
 from cotal_manager.service.responder import Endpoint
+from cotal_manager.store.listing import AliasListing
 
 
 def install(core: Core) -> Feature:
@@ -33,6 +38,13 @@ def install(core: Core) -> Feature:
     audit = HistoryAudit(slots, stream, reader, core.bucket.written_at)
     history = HistoryCommands(core.ports, core.reconciler.peers, journal, audit, core.features)
     follower = HistoryFollower(stream, reader, history.try_flush, core.links.service, me.space)
+    stuck = StuckNames(core, journal)
+    lost = LostHosts(core.reconciler, journal)
+
+    async def sweep(listing: AliasListing) -> None:
+        await stuck.runner.sweep(listing)
+        await lost.runner.sweep(listing)
+
     at_its_host = partial(Endpoint[Any, Any], writes_rows=False, elsewhere=history.host_of)
     return Feature(
         endpoints=[
@@ -47,7 +59,9 @@ def install(core: Core) -> Feature:
         background={"deliver the journal": journal.run},
         before_serving=journal.begin,
         shares=[journal, follower],
+        sweep=sweep,
         slot_writer=writer,
+        on_trouble=stuck.runner.engine.trigger,
         on_keeper_adopted=journal.wake,
         on_seat_changed=lambda alias: journal.wake(),
         after_restore=history.after_restore,

@@ -19,6 +19,7 @@ from cotal_keeper import outbox
 from cotal_keeper.outbox import EntryState, Fields, Outbox, OutboxEntry
 from cotal_manager import retries
 from cotal_manager.features.history.bookmark import Bookmark
+from cotal_manager.features.history.entries import cut_to_fit
 from cotal_manager.features.history.slot_writer import RecordingSlotWriter
 from cotal_manager.features.history.stream import Batch, Cursor, Delivery, HistoryStream
 
@@ -84,15 +85,12 @@ class Drain:
     def _next_batch(
         self, sealed: Path, start: int, room: int
     ) -> tuple[list[Fields], int, OutboxEntry | None]:
-        """Return the next batch's events, their end offset, and the entry that it stopped at.
-
-        The first event is taken whatever its size, so that one which cannot go out is reported.
-        """
-        events, end = list[Fields](), start
+        """Return the next batch's events, their end offset, and the entry that it stopped at."""
+        events, end, largest = list[Fields](), start, room
         for entry in outbox.entries(sealed, start):
             if entry.state is not EntryState.ABANDONED:
                 fields = entry.fields()
-                event = fields or _damage()
+                event = cut_to_fit(fields or _damage(), largest)
                 room -= len(to_json(event)) + len(b",")
                 full = (events and room < 0) or self.delivered + len(events) >= self.most
                 if full or (fields is not None and entry.state is EntryState.PREPARED):

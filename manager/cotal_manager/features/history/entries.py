@@ -5,20 +5,24 @@ Bytes that someone else puts back get another revision, and so another mark. A w
 that changes nothing has no entry, and carries the old mark in its id.
 """
 
-from pydantic_core import to_jsonable_python
+from copy import deepcopy
+
+from pydantic_core import to_json, to_jsonable_python
 
 from cotal.models.agents import Phase
 from cotal.models.history import Kind
 from cotal_keeper.outbox import EntryState, Fields, event
 from cotal_manager.lifecycle import sessions
-from cotal_manager.lifecycle.rows import Asked, Slot, Unreadable
-
-BOOTSTRAPPED = "bootstrapped"
-"""The kind of event that begins a lineage. Users see only the `found` events that follow it."""
+from cotal_manager.lifecycle.planner import run_goes_on
+from cotal_manager.lifecycle.rows import Asked, Cause, Slot, Unreadable
 
 _UNRECORDED = {"write_id", "alias", "launch", "member", "session", "last_session"}
 _FACTS = tuple(Slot.model_fields.keys() - _UNRECORDED)
 """The slot's fields that are recorded. `launch` can hold secrets, which readers may not see."""
+_ESSENTIAL = {
+    "at", "kind", "alias", "lifecycleUid", "once", "unproved", "implies",
+    "writeId", "revision", "follows", "mark", "changes", "omitted",
+}  # fmt: skip
 
 
 def mark_of(row: Slot | Unreadable | None, revision: int) -> str | None:
@@ -65,6 +69,24 @@ def transition(before: Slot | None, after: Slot, revision: int, asked: Asked | N
         writeId=after.write_id,
         follows=mark_of(before, revision),
         changes=facts_of(after, before),
+        implies=_failure(after) if kind is Kind.RETIRED and before and before.taken else None,
+    )
+
+
+def _failure(retired: Slot) -> Fields | None:
+    """Return the `failed` event if the agent has ended badly, unasked, and will not come back."""
+    was_asked = retired.cause in (Cause.STOPPED, Cause.REPLACED)
+    if retired.job is not None or was_asked or retired.succeeded or run_goes_on(retired):
+        return None
+    last_exit = retired.last_exit if retired.cause is Cause.FINISHED else None
+    return event(
+        Kind.FAILED,
+        once=retired.lifecycle_uid,
+        cause="exited" if retired.cause is Cause.FINISHED else retired.cause,
+        code=last_exit and last_exit.code,
+        signal=last_exit and last_exit.signal,
+        restarts=retired.restarts,
+        detail=retired.detail or "it is not restarted",
     )
 
 
@@ -107,6 +129,25 @@ def finding(slot: Slot, revision: int, why: str, asked: Asked | None) -> Fields:
         mark=mark_of(slot, revision),
         changes={"phase": slot.phase, "lifecycle_uid": slot.lifecycle_uid},
     )
+
+
+def cut_to_fit(fields: Fields, room: int) -> Fields:
+    """Return the entry, with its longest facts left out if it takes more than `room` bytes.
+
+    The names of the changes that are left out stay in `omitted`, so that `verify` skips them.
+    """
+    fields = deepcopy(fields) if len(to_json(fields)) > room else fields
+    while len(to_json(fields)) > room:
+        changes = fields.get("changes", {})
+        holders = (fields, changes, fields.get("implies", {}))
+        facts = [(holder, name) for holder in holders for name in holder.keys() - _ESSENTIAL]
+        if not facts:
+            return event(Kind.GAP, cause="too-large", detail="an event was too large to deliver")
+        holder, name = max(facts, key=lambda fact: len(to_json(fact[0][fact[1]])))
+        del holder[name]
+        if holder is changes:
+            fields["omitted"] = [*fields.get("omitted", ()), name]
+    return fields
 
 
 def judge(prepared: Fields, found: str | None) -> tuple[EntryState, int]:

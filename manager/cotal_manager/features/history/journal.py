@@ -11,6 +11,7 @@ from pathlib import Path
 
 import anyio
 
+from cotal.chronicle import BOOTSTRAPPED
 from cotal.errors import Code, CotalError
 from cotal.models.history import Drained, JournalStatus, Kind, RolledBack
 from cotal.text import format_size, is_alias
@@ -30,6 +31,7 @@ from cotal_manager.store.table import Stored, Table
 RESERVE_BYTES = 16 * 1024 * 1024
 
 _IDLE_S = 60
+_RETRY_S = 0.8
 _SHORT_WAIT_S = 2.0
 _FLUSH_S = 30.0
 _READS_AT_ONCE = 256
@@ -72,6 +74,9 @@ class Journal:
                 self._first_pass_done.set()
                 if done and self._outbox.problem is None:
                     await self._wakeup.wait(_IDLE_S)
+                else:
+                    await anyio.sleep(_RETRY_S)
+                # The pause gathers the events of a burst into one batch.
                 await anyio.sleep(self._interval_s or _SHORT_WAIT_S)
 
     async def begin(self) -> None:
@@ -183,7 +188,7 @@ class Journal:
         """Begin a lineage after a loss. Every other live host does this for its own rows."""
         others = set(self._ports.directory.hosts.live) - {self._ports.instance}
         self._record_gap(cause, what)
-        self.record(event(entries.BOOTSTRAPPED))
+        self.record(event(BOOTSTRAPPED))
         why = f"as {what}"
         await self._record_slots(why, lambda instance: instance not in others)
         self._begin_lineage(extent, why)
@@ -191,10 +196,10 @@ class Journal:
     def _record_gap(self, cause: str, detail: str) -> None:
         self.record(event(Kind.GAP, cause=cause, detail=detail))
 
-    def record(self, fields: Fields) -> None:
-        """Add an event that no write of a slot stands behind."""
-        self._outbox.append(fields)
+    def record(self, fields: Fields) -> bool:
+        """Add an event that no write of a slot stands behind. Return False if it became a gap."""
         self.wake()
+        return self._outbox.append(fields) is not None
 
     async def bootstrap(self, why: str, asked: Asked | None) -> int:
         """Begin a new lineage from every slot, and return how many slots that is."""
@@ -205,7 +210,7 @@ class Journal:
                 if archived := self._bookmark.position.archived:
                     what = f"a rollback archived {archived} pending entries"
                     self._record_gap("rolled-back", what)
-                self.record(event(entries.BOOTSTRAPPED))
+                self.record(event(BOOTSTRAPPED))
                 count = await self._record_slots(why, lambda instance: True, asked)
                 if self._outbox.problem is not None:
                     what = f"the new lineage could not be recorded: {self._outbox.problem}"

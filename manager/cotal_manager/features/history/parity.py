@@ -8,6 +8,7 @@ from collections import deque
 from datetime import datetime
 from math import inf
 
+from cotal.chronicle import BOOTSTRAPPED
 from cotal.models.history import Kind
 from cotal_keeper.outbox import Fields
 from cotal_manager.features.history import entries
@@ -47,6 +48,7 @@ class Trace:
                 if name not in self._folded and self._facts.get(name) != value:
                     self._differs = self._differs or name
                 self._folded.add(name)
+            self._folded.update(step.get("omitted", ()))
             self._wanted = step.get("follows")
         if self._wanted is None:
             self._unlinked, self._facts, self._folded = {}, {}, set()
@@ -104,7 +106,7 @@ class Fold:
         alias, pruned = event.get("alias", ""), event["kind"] == Kind.PRUNED
         if self._in_lineage and "writeId" in event and "revision" in event:
             self._oldest.append((float(event["at"]), int(event["revision"])))
-        if event["kind"] == entries.BOOTSTRAPPED:
+        if event["kind"] == BOOTSTRAPPED:
             self._in_lineage = False
         elif (trace := self.traces.get(alias)) is not None:
             was_whole = trace.whole

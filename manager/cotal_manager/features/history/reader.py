@@ -11,12 +11,11 @@ from operator import or_
 
 from pydantic import ValidationError
 
-from cotal.chronicle import events_in, names_of
+from cotal.chronicle import events_in, is_about, names_of
 from cotal.models.history import Event, Kind
 from cotal_keeper.outbox import Fields
 from cotal_manager.bus import MAX_IN_FLIGHT
 from cotal_manager.concurrency import side_by_side
-from cotal_manager.features.history import entries
 from cotal_manager.features.history.stream import Delivery, Extent, HistoryStream
 
 MAX_PAGE_EVENTS = 2000
@@ -130,16 +129,9 @@ def _events(delivery: Delivery, names: set[str] | None) -> list[Event]:
     return [
         _event(delivery, each)
         for fields in batch.events
-        if fields.get("kind") != entries.BOOTSTRAPPED
-        and (names is None or _is_about(fields, names))
+        if is_about(fields, names)
         for each in events_in(fields, batch.host)
     ]
-
-
-def _is_about(fields: Fields, names: set[str]) -> bool:
-    if "alias" not in fields:
-        return fields.get("kind") != Kind.HOST_LOST
-    return not names.isdisjoint(names_of(str(fields["alias"])))
 
 
 def _event(delivery: Delivery, fields: Fields) -> Event:

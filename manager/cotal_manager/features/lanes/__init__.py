@@ -9,6 +9,7 @@ from functools import partial
 
 from cotal import commands as contract
 from cotal_manager.feature import Core, Feature
+from cotal_manager.features.history.journal import Journal
 from cotal_manager.features.jobs.controller import JobController
 from cotal_manager.features.lanes.briefing.briefer import ToolAccess
 from cotal_manager.features.lanes.checks import CheckRunner
@@ -27,7 +28,8 @@ def install(core: Core) -> Feature:
     prober = ToolProber(core.ports.environment, core.home.lanes, time_scale)
     checker = CheckRunner(core.ports, core.use(JobController), time_scale)
     tools = ToolAccess(core.home, core.keeper, core.use(Prompter))
-    steps = partial(LaneSteps, reconciler, core.use(TaskWriter), checker, prober, tools)
+    journal = core.use(Journal)
+    steps = partial(LaneSteps, reconciler, core.use(TaskWriter), checker, prober, tools, journal)
     controller = LaneController(reconciler, steps)
     doctor = HostDoctor(reconciler, prober)
     lanes = LaneCommands(reconciler, controller, doctor)

@@ -2,6 +2,10 @@
 
 from typing import Any
 
+from cotal.models.history import Kind
+from cotal_keeper.outbox import event
+from cotal_manager.features.history.journal import Journal
+from cotal_manager.features.lanes import views
 from cotal_manager.features.lanes.git.folder import LaneFolder
 from cotal_manager.features.lanes.rows import LANES, LaneRow
 from cotal_manager.store.rows import Store
@@ -10,7 +14,8 @@ from cotal_manager.store.rows import Store
 class OwnRow:
     """Each write raises `Conflict` if a command has written first. The pass then begins again."""
 
-    def __init__(self, store: Store, lane: LaneRow, revision: int) -> None:
+    def __init__(self, store: Store, journal: Journal, lane: LaneRow, revision: int) -> None:
+        self._journal = journal
         self._table = store.table(LANES)
         self._revision = revision
         self.name = lane.spec.name
@@ -19,8 +24,26 @@ class OwnRow:
 
     async def update(self, **changes: Any) -> None:
         if (after := self.lane.model_copy(update=changes)) != self.lane:
+            if after.checks != self.lane.checks:
+                self._record_verdict(after)  # First, so that a crash can only repeat it.
             self._revision = await self._table.write(self.name, after, self._revision)
             self.lane, self.folder = after, LaneFolder(after)
+
+    def _record_verdict(self, lane: LaneRow) -> None:
+        checks = lane.checks or []
+        if (verdict := views.verdict_of(lane.checks)) is not None:
+            once = " ".join([lane.task, lane.head or "", *(check.run for check in checks)])
+            commit = f"{lane.branch} at {(lane.head or '')[:12]}"
+            detail = ": ".join(filter(None, (commit, views.why_not_passed(checks))))
+            self._record(Kind.LANE_VERDICT, once, verdict, detail)
+
+    def record_giving_up(self, why: str) -> None:
+        """Record that the lane waits for a person, before the row says so."""
+        if self.lane.stuck is None and self.lane.checks is None:
+            self._record(Kind.STUCK, f"{self.lane.task} {self._revision}", "lane", why)
+
+    def _record(self, kind: Kind, once: str, cause: str, detail: str) -> None:
+        self._journal.record(event(kind, alias=self.name, once=once, cause=cause, detail=detail))
 
     async def delete(self) -> None:
         await self._table.delete(self.name, self._revision)

@@ -3,6 +3,7 @@
 from cotal.errors import CotalError, is_passing
 from cotal.models.lanes import ProbeInput, State, Verdict
 from cotal.models.tasks import State as TaskState
+from cotal_manager.features.history.journal import Journal
 from cotal_manager.features.lanes import probes, views
 from cotal_manager.features.lanes.agent import LaneAgent
 from cotal_manager.features.lanes.briefing.briefer import Briefer, ToolAccess
@@ -30,6 +31,7 @@ class LaneSteps:
         checker: CheckRunner,
         prober: probes.ToolProber,
         tools: ToolAccess,
+        journal: Journal,
         lane: LaneRow,
         revision: int,
     ) -> None:
@@ -38,7 +40,7 @@ class LaneSteps:
         self._tasks = tasks
         self._checker = checker
         self._prober = prober
-        self._row = OwnRow(self._store, lane, revision)
+        self._row = OwnRow(self._store, journal, lane, revision)
         self._agent = LaneAgent(self._row, reconciler)
         self._briefer = Briefer(self._row, self._ports, tools, checker)
         self._lander = Lander(self._row, self._ports, checker)
@@ -182,6 +184,8 @@ class LaneSteps:
                 await self._begin_checks(head, wanted=True)
             elif has_finished:
                 stuck = await self._briefer.hand_back_fault(fault)
+        if stuck and self._briefer.is_running:  # An agent that has ended has events of its own.
+            self._row.record_giving_up(stuck)
         await self._row.update(stuck=stuck, signals_seen=lane.signals)
         return stuck
 

@@ -19,6 +19,7 @@ Why a tick runs once:
 
 from cotal_manager.feature import Core, Feature
 from cotal_manager.features.agents.queries import AgentQueries
+from cotal_manager.features.history.journal import Journal
 from cotal_manager.features.jobs.controller import JobController
 from cotal_manager.features.schedules.commands import ScheduleCommands
 from cotal_manager.features.schedules.controller import ScheduleController
@@ -27,7 +28,7 @@ from cotal_manager.features.schedules.logs import ScheduleLogs
 
 def install(core: Core) -> Feature:
     jobs = core.use(JobController)
-    controller = ScheduleController(core.reconciler, jobs)
+    controller = ScheduleController(core.reconciler, jobs, core.use(Journal))
     schedules = ScheduleCommands(core.reconciler, controller)
     jobs.on_scheduled_run_finished = controller.runner.engine.trigger
     jobs.is_awaited_by_its_schedule = controller.awaits

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from functools import partial
 
 from cotal_manager.concurrency import SharedCall
+from cotal_manager.features.history.journal import Journal
 from cotal_manager.features.jobs.controller import JobController
 from cotal_manager.features.jobs.rows import RunRow
 from cotal_manager.features.jobs.snapshot import read_run
@@ -26,10 +27,11 @@ _CLOCK_STEP_S = 1.0
 
 
 class ScheduleController:
-    def __init__(self, reconciler: Reconciler, jobs: JobController) -> None:
+    def __init__(self, reconciler: Reconciler, jobs: JobController, journal: Journal) -> None:
         self._reconciler = reconciler
         self._ports = reconciler.ports
         self.jobs = jobs
+        self._journal = journal
         self._table = reconciler.ports.store.table(SCHEDULES)
         self.runner = reconciler.runner("schedules", "keep a schedule", self, self._sweep)
         self._running_jobs = SharedCall(self._list_running_jobs)
@@ -67,7 +69,7 @@ class ScheduleController:
         if row is not None and row.current is not None:
             self._with_a_run.add(key)
             run, _ = await read_run(self._reconciler, row.current.id)
-        steps = partial(ScheduleSteps, self._reconciler, self.jobs, self._find_job)
+        steps = partial(ScheduleSteps, self._reconciler, self.jobs, self._journal, self._find_job)
         return await steps(key, self.moment(), row, revision, spec, run).next()
 
     async def awaits(self, run: RunRow) -> bool:

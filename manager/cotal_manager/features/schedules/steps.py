@@ -6,8 +6,11 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
+from cotal.models.history import Kind
 from cotal.models.jobs import Outcome, Result
 from cotal.models.launch import Launch
+from cotal_keeper.outbox import Fields, event
+from cotal_manager.features.history.journal import Journal
 from cotal_manager.features.jobs.controller import JobController
 from cotal_manager.features.jobs.rows import NO_LAUNCH, QUEUES, RUNS, RunRow, queue_of, shard_name
 from cotal_manager.features.schedules import rules
@@ -27,6 +30,7 @@ _UNTIL_ANOTHER_HOST_IS_DONE_S = 1.0
 class ScheduleSteps:
     reconciler: Reconciler
     jobs: JobController
+    journal: Journal
     find_job: Callable[[str], Awaitable[Slot | None]]
     """Given a schedule's name, it returns the slot of a job of that schedule which still runs."""
     name: str
@@ -142,6 +146,8 @@ class ScheduleSteps:
         for dropped in {run.id for run in row.runs} - {run.id for run in after.runs}:
             await self._retain_job(dropped, _LONG_AGO)
             await runs.delete(dropped, (await runs.read(dropped)).revision)
+        if rules.has_failed(after.runs[-1]):
+            self.journal.record(_failure(self.name, current, result))
         await self._write(after)
 
     async def _retain_job(self, run: str, since: datetime | None) -> None:
@@ -162,6 +168,18 @@ class ScheduleSteps:
         queues, queue = self._store.table(QUEUES), queue_of(self.name)
         await queues.delete(queue, (await queues.read(queue)).revision)
         await self._store.table(SCHEDULES).delete(self.name, self.revision)
+
+
+def _failure(name: str, run: RunNote, result: Result) -> Fields:
+    return event(
+        Kind.SCHEDULE_FAILED,
+        alias=name,
+        once=run.id,
+        cause=result.outcome,
+        code=result.code,
+        signal=result.signal,
+        detail="; ".join(filter(None, (result.detail, f"see `cotal logs {run.id}`"))),
+    )
 
 
 def _launch_of_job(name: str, launch: Launch) -> Launch:

@@ -67,6 +67,10 @@ class Briefer:
         briefing = self._briefing
         return bool(briefing and briefing.begun and (briefing.owed or briefing.in_turn))
 
+    @property
+    def is_running(self) -> bool:
+        return self._slot is not None and self._slot.taken
+
     def why_stuck(self, *, has_exited: bool) -> str | None:
         name, briefing = self._row.name, self._briefing
         # A brief that is still owed may have been typed, just before a manager died.

@@ -1,0 +1,34 @@
+"""An entry that is too large to deliver whole."""
+
+from datetime import UTC, datetime
+
+from pydantic_core import to_json
+
+from cotal.models.launch import Launch
+from cotal_manager.features.history import entries
+from cotal_manager.features.history.parity import Trace
+from cotal_manager.lifecycle.rows import Slot
+
+
+def test_a_change_that_was_cut_from_an_entry_is_no_drift():
+    first = Slot(
+        write_id="one",
+        alias="a",
+        lifecycle_uid="0" * 32,
+        actor="U" + "A" * 55,
+        instance="i",
+        host="h",
+        phase="active",
+        launch=Launch(command=["true"], cwd="/"),
+        run=1,
+        created_at=datetime.now(UTC),
+        detail="short",
+    )
+    second = first.model_copy(update={"write_id": "two", "detail": "long" * 1000})
+    cut = entries.cut_to_fit(entries.transition(first, second, 1, None) | {"revision": 2}, 1000)
+    assert len(to_json(cut)) <= 1000
+
+    trace = Trace(second, 2)
+    trace.take(cut)
+    trace.take(entries.transition(None, first, 0, None) | {"revision": 1})
+    assert trace.whole and trace.drift(-1) is None
