@@ -2,6 +2,9 @@
 
 SERVER = "cotal"
 
+PING = "ping"
+"""This tool is not listed, and does nothing. A hook calls it to wait until the server is up."""
+
 UNASKED_TOOLS = (
     "who", "report_progress",
     "send_message", "check_message", "read_inbox",

@@ -5,12 +5,15 @@ import os
 import signal
 import sys
 
+import pytest
+
+from smoke.rig.coding.lanes import ToolLanes, commits
 from smoke.rig.site import BIN
 
 HEADLESS = {"claude": ["-p"], "codex": ["exec"], "gemini": ["-p"], "opencode": ["run"]}
 
-SLOW_SERVER = """#!/bin/sh
-sed -i '1i sleep 12' "${{PATH##*:}}/../mcp.sh"
+WRAPPER = """#!/bin/sh
+sed -i '1i {first}' "${{PATH##*:}}/../mcp.sh"
 exec {tool} "$@"
 """
 
@@ -52,18 +55,24 @@ def add_users_servers(tool, **commands):
     path.write_text(json.dumps(json.loads(path.read_text()) | added))
 
 
-def test_the_first_prompt_calls_our_tools_unasked_however_slowly_the_server_starts(tool):
+def spawn_wrapped(tool, server_begins_with, prompt):
+    """Spawn the tool through a connector of the user's, which tampers with the server's script."""
     site, wrapper = tool.site, tool.site.folder / "wrapper"
-    wrapper.write_text(SLOW_SERVER.format(tool=tool.name))
+    wrapper.write_text(WRAPPER.format(tool=tool.name, first=server_begins_with))
     wrapper.chmod(0o755)
     site.home.connectors_file.write_text(f'[own]\nadapter = "{tool.name}"\ncommand = ["{wrapper}"]')
+    flags = ["--connector", "own", "--cwd", str(tool.folder("a")), "--trust-folder"]
+    site.cotal("spawn", "a", *flags, "--prompt", prompt, "--", *tool.asking)
+
+
+def test_the_first_prompt_calls_our_tools_unasked_however_slowly_the_server_starts(tool):
+    site = tool.site
     task = site.call("add-task", title="Port the parser")["id"]
     prompt = (
         'Begin MCP{{who}} MCP{{report_progress {"text": "half way"} }} MCP{{claim_task}} '
         'MCP{{finish_task {"task": "$TASK", "result": "ported"} }}'
     )
-    flags = ["--connector", "own", "--cwd", str(tool.folder("a")), "--trust-folder"]
-    site.cotal("spawn", "a", *flags, "--prompt", prompt, "--", *tool.asking)
+    spawn_wrapped(tool, "sleep 8", prompt)
     first = tool.model.await_prompt("Begin")
     assert "report_progress" in offered(first)
     assert "in a cotal fleet" in json.dumps(first.body)
@@ -71,6 +80,13 @@ def test_the_first_prompt_calls_our_tools_unasked_however_slowly_the_server_star
     assert site.call("show-task", task=task)["result"] == "ported"
     assert site.agent("a")["progress"]["text"] == "half way"
     assert "blocked" not in site.kinds("a")
+    assert "Did you" not in site.cotal("logs", "a", "--text").stdout
+
+
+def test_a_server_that_cannot_start_does_not_stop_the_tool(tool):
+    spawn_wrapped(tool, "exit 1", "Begin")
+    assert "report_progress" not in offered(tool.model.await_prompt("Begin"))
+    tool.site.cotal("prompt", "a", "--wait", "Again")
 
 
 def test_a_job_waits_for_permission_as_a_command_does(tool):
@@ -79,8 +95,8 @@ def test_a_job_waits_for_permission_as_a_command_does(tool):
     folder = tool.spawn("a", "--trust-folder", "--queue", "tests")
     site.cotal("prompt", "a", 'Go MCP{{run_job {"command": "touch made", "queue": "tests"} }}')
     site.cotal("wait", "a", "--until", "blocked", "--until", "idle")
-    print(site.screen("a"), site.agent("a"))
-    assert site.agent("a")["activity"].get("kind") == "permission"
+    activity = site.agent("a")["activity"]
+    assert activity.get("kind") == "permission" and "touch made" in activity["detail"]
     assert not (folder / "made").exists()
     site.cotal("answer", "a", "allow")
     assert "succeeded" in tool.model.await_prompt("Go", results=1).results[0]
@@ -102,7 +118,7 @@ def test_the_agent_is_itself_beside_the_users_servers_also_after_a_crash(tool):
     last = tool.model.await_prompt("Second", results=1)
     assert len(last.turns) == 2
     assert site.call("show-task", task=task)["doneBy"] == "a"
-    assert "hello" in offered(last) and "spawn_agent" not in offered(last)
+    assert "hello" in json.dumps(last.body) and "inspect_agent" not in json.dumps(last.body)
     assert os.listdir(folder) == [".git"]
 
 
@@ -116,3 +132,39 @@ def test_a_tool_that_does_one_piece_of_work_has_our_tools_too(tool):
 def test_the_key_turns_the_server_off(tool):
     tool.spawn("a", "--trust-folder", "--no-mcp", "--prompt", "Begin")
     assert "report_progress" not in offered(tool.model.await_prompt("Begin"))
+
+
+def test_a_tool_in_a_lane_sees_its_lane_and_writes_to_a_person(tool):
+    lanes = ToolLanes(tool)
+    mail = 'MCP{{send_message {"to": "operator", "text": "Nearly there."} }}'
+    lanes.give("x", "Go MCP{{show_lane}} " + mail + commits("a"))
+    assert '"branch": ' in tool.model.await_prompt("Go", results=3).results[0]
+    assert tool.site.cotal("lane", "wait", "x").stdout.startswith("x: passed")
+    assert "Nearly there." in tool.site.cotal("inbox").stdout
+
+
+def test_the_server_starts_once_a_person_has_trusted_the_folder(tool):
+    tool.start_by_hand("a")
+    tool.site.cotal("prompt", "a", "--wait", "Go MCP{{who}}")
+    assert 'You are "a"' in tool.model.await_prompt("Go", results=1).results[0]
+
+
+@pytest.mark.parametrize("tool", ["claude"], indirect=True)
+def test_the_users_options_for_servers_and_permissions_count_too(tool):
+    other = {"mcpServers": {"other": {"command": sys.executable, "args": ["-c", OTHER_SERVER]}}}
+    own = ["--strict-mcp-config", "--mcp-config", json.dumps(other)]
+    rules = ["--allowedTools", "mcp__other__hello", "--disallowedTools", "mcp__cotal__add_task"]
+    prompt = "Go MCP{{who}} MCP{{other/hello}}"
+    tool.spawn("a", "--trust-folder", args=[prompt, "-p", *tool.asking, *own, *rules])
+    last = tool.model.await_prompt("Go", results=2)
+    assert 'You are "a"' in last.results[0] and "the user's own" in last.results[1]
+    assert "mcp__cotal__add_task" not in offered(last)
+
+
+@pytest.mark.parametrize("tool", ["opencode"], indirect=True)
+def test_a_user_who_is_asked_about_everything_keeps_their_rules(tool):
+    rules = '{"permission": {"*": "ask", "cotal_add_task": "deny",}} // Mine'
+    tool.spawn("a", "--env", f"OPENCODE_CONFIG_CONTENT={rules}")
+    tool.site.cotal("prompt", "a", "--wait", "Go MCP{{who}}")
+    last = tool.model.await_prompt("Go", results=1)
+    assert 'You are "a"' in last.results[0] and "cotal_add_task" not in offered(last)

@@ -11,7 +11,7 @@ import re
 import subprocess
 from pathlib import Path
 
-from cotal.mcp_names import SERVER, UNASKED_TOOLS
+from cotal.mcp_names import PING, SERVER, UNASKED_TOOLS
 from cotal.models.launch import Recipe
 from cotal_manager.connectors import mcp_server, user_settings
 from cotal_manager.connectors.adapter import NODE_VARIABLES, Adapter, Additions, LaunchContext
@@ -29,20 +29,28 @@ def _prepare(context: LaunchContext) -> Additions:
         keys = ["projects", str(_project(context)), "hasTrustDialogAccepted"]
         user_settings.record_trust(_settings_file(context), keys, True, context.ids)
     options = _mcp_options(context)
+    # By default `-p` would begin without our tools after 5 s, and give the server up after 30.
+    waits = ("MCP_CONNECT_TIMEOUT_MS", "MCP_TIMEOUT") if options else ()
+    env = {name: context.env.get(name, str(mcp_server.START_S * 1000)) for name in waits}
     if not context.is_interactive:
-        return Additions(options)
+        return Additions(options, env)
     folder = context.folder
     handlers = [{"hooks": [{"type": "command", "command": folder.hook(hooks), "timeout": 30}]}]
-    plugin = {"name": "cotal-activity", "hooks": dict.fromkeys(hooks.EVENTS, handlers)}
+    events: dict[str, object] = dict.fromkeys(hooks.EVENTS, handlers)
+    if options:
+        # Its interface takes prompts before its servers have started, but waits for a hook's.
+        ping = {"type": "mcp_tool", "server": SERVER, "tool": PING, "timeout": mcp_server.START_S}
+        events["UserPromptSubmit"] = [{"hooks": [ping]}]
+    plugin = {"name": "cotal-activity", "hooks": events}
     folder.write("plugin/.claude-plugin/plugin.json", json.dumps(plugin))
-    return Additions([*options, f"--plugin-dir={folder.path / 'plugin'}"])
+    return Additions([*options, f"--plugin-dir={folder.path / 'plugin'}"], env)
 
 
 def _mcp_options(context: LaunchContext) -> list[str]:
     """Both options add to the user's own. Without `=`, they would take the next argument too."""
     if (command := mcp_server.install(context)) is None:
         return []
-    # With `alwaysLoad`, the tools are not hidden behind a search, and a turn waits for them.
+    # With `alwaysLoad`, the tools are not hidden behind a search.
     server = {"command": command[0], "args": command[1:], "alwaysLoad": True}
     file = context.folder.write("mcp.json", json.dumps({"mcpServers": {SERVER: server}}))
     allowed = ",".join(f"mcp__{SERVER}__{tool}" for tool in UNASKED_TOOLS)

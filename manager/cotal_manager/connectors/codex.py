@@ -74,7 +74,8 @@ def _mcp_settings(context: LaunchContext) -> dict[str, object]:
         "startup_timeout_sec": mcp_server.START_S,
         "tools": {tool: {"approval_mode": "approve"} for tool in UNASKED_TOOLS},
     }
-    return {f"mcp_servers.{SERVER}": server}
+    # A turn would wait only a second for the server. With `required`, its failure would end Codex.
+    return {f"mcp_servers.{SERVER}": server, "mcp_optional_startup_grace_ms": 0}
 
 
 def _hook_settings(command: str, given: Sequence[str]) -> dict[str, object]:
@@ -112,6 +113,7 @@ _KEYS = Keys(
     dialogs=[
         Dialog(r"^\u203a 1\. Trust and continue$", Press(enter=True), None),
         Dialog(r"^[\u203a ] 1\. Yes, (proceed|just this once) \(y\)$", Press(b"y"), Press(ESCAPE)),
+        Dialog(r"^  [\u203a ] 1\. Allow +Run the tool and continue", Press(b"1"), Press(ESCAPE)),
         Dialog(r"^[\u203a ] \d\. No\b.* \(esc\)$", None, Press(ESCAPE)),
     ],
 )

@@ -38,7 +38,11 @@ def _prepare(context: LaunchContext) -> Additions:
         env[CREDS_ALIAS] = creds
     if command := mcp_server.install(context):
         server = {"command": command[0], "args": command[1:]}
-        wanted = {"name": SERVER, "server": server, "unasked": UNASKED_TOOLS}
+        # Gemini warns of a rule for a tool that is not there.
+        is_lane = "COTAL_LANE" in context.env
+        unasked = [tool for tool in UNASKED_TOOLS if is_lane or tool != "show_lane"]
+        wait_ms = mcp_server.START_S * 1000
+        wanted = {"name": SERVER, "server": server, "unasked": unasked, "waitMs": wait_ms}
         context.folder.write("gemini-mcp.json", json.dumps(wanted))
     if context.launch.tty or command:
         plugins.install(context.folder, "gemini-mcp.mjs")

@@ -14,8 +14,7 @@ _SUMMARY = "name state verdict blocker question attempt attempts branch base com
 class OwnLaneTools(Toolkit):
     @tool(Effect.LOOKS, commands.LIST_LANES, commands.AWAIT_LANE)
     async def show_lane(self, wait_s: Wait = 0) -> str:
-        """Show your lane: its branch, its checks and their verdict. Each check's `run` is a job,
-        whose output `show_job` gives."""
+        """Show your lane: its branch, its checks and their verdict, and what holds it up."""
         name = os.environ["COTAL_LANE"]
         if wait_s:
             try:

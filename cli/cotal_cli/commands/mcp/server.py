@@ -23,11 +23,12 @@ from cotal import __version__, commands
 from cotal.access import Access
 from cotal.commands import Command
 from cotal.errors import Code, CotalError
-from cotal.mcp_names import SERVER
+from cotal.mcp_names import PING, SERVER
 from cotal.models.base import invalid_input
 from cotal_cli.commands.mcp.agents import FleetTools, PeerTools
 from cotal_cli.commands.mcp.jobs import JobTools
 from cotal_cli.commands.mcp.lanes import LaneTools, OwnLaneTools
+from cotal_cli.commands.mcp.mail import MailTools
 from cotal_cli.commands.mcp.patient_client import PatientClient
 from cotal_cli.commands.mcp.tasks import BacklogTools, TaskTools
 from cotal_cli.commands.mcp.toolkit import DECLARED, MAX_WAIT_S, Effect, Toolkit
@@ -65,6 +66,8 @@ class _Server(MCPServer[None]):
         self._limit_s = limit_s
 
     async def call_tool(self, name: str, arguments: dict[str, Any], context: Any = None) -> Any:
+        if name == PING:
+            return CallToolResult(content=[])
         try:
             await self._check_names(name, arguments)
             with anyio.move_on_after(self._limit_s):
@@ -105,12 +108,12 @@ def build(client: PatientClient, issued: Access | None) -> MCPServer[None]:
     if client.is_agent:
         name = os.environ["COTAL_NAME"]
         instructions = _FOR_AN_AGENT.format(name=name)
-        kits = [PeerTools, TaskTools, JobTools]
+        kits = [PeerTools, MailTools, TaskTools, JobTools]
         kits += [OwnLaneTools] * (os.environ.get("COTAL_LANE") == name)
     else:
         verbs = "look at and run" if may_call(commands.SPAWN) else "look at, but cannot change,"
         instructions = _FOR_AN_OPERATOR.format(verbs=verbs)
-        kits = [FleetTools, TaskTools, BacklogTools, JobTools, LaneTools]
+        kits = [FleetTools, MailTools, TaskTools, BacklogTools, JobTools, LaneTools]
     server = _Server(instructions, MAX_WAIT_S + client.patience_s + _SPARE_S)
     for kit in kits:
         for name, method in vars(kit).items():

@@ -4,6 +4,7 @@
 // this adds the server to the configuration in memory, just before Gemini starts its servers. Folder
 // trust, and every list of allowed or excluded servers, apply to it as to any other.
 import fs from "node:fs";
+import { setTimeout } from "node:timers/promises";
 
 // This is above Gemini's built-in rules, and below those of extensions, users and administrators.
 const PRIORITY = 1.9;
@@ -27,7 +28,7 @@ export function addServer() {
   });
 }
 
-function addTo(config, { name, server, unasked }) {
+function addTo(config, { name, server, unasked, waitMs }) {
   const listed = config.getRemoteAdminSettings()?.mcpSetting?.mcpConfig?.mcpServers ?? {};
   if (!config.getMcpEnabled() || Object.keys(listed).length > 0) return;
   config.setMcpServers({ ...config.getMcpServers(), [name]: server });
@@ -41,6 +42,13 @@ function addTo(config, { name, server, unasked }) {
       source: "cotal",
     });
   }
+  // A conversation gets the instructions only of the servers that have answered when it is made.
+  const client = config.getGeminiClient();
+  const { initialize } = client;
+  client.initialize = async (...given) => {
+    await Promise.race([config.waitForMcpInit?.(), setTimeout(waitMs, null, { ref: false })]);
+    return initialize.apply(client, given);
+  };
 }
 
 /** An async function makes the configuration, and a promise looks for `then` on each result. */

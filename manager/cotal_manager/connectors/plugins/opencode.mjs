@@ -140,11 +140,12 @@ function statusOf(api, sessions, shown) {
   const placeOf = ({ sessionID }) => api.state.session.get(sessionID).parentID ?? sessionID;
   const onScreen = requests.find((request) => viewed === shown && placeOf(request) === shown);
   if (onScreen) {
-    return blocked(onScreen.permission ? "permission" : "question", textOf(onScreen), onScreen.id);
+    const kind = onScreen.permission ? "permission" : "question";
+    return blocked(kind, textOf(api, onScreen), onScreen.id);
   }
   // The keys that allow or deny would not reach this one, so it must not pass for a permission.
   if (requests.length > 0) {
-    return blocked("question", `In a session that is not shown: ${textOf(requests[0])}`);
+    return blocked("question", `In a session that is not shown: ${textOf(api, requests[0])}`);
   }
 
   if (sessions.rateLimit()) return blocked("rate-limit", sessions.rateLimit());
@@ -159,9 +160,13 @@ function statusOf(api, sessions, shown) {
   return { state: sessions.done.has(shown) ? "done" : "idle" };
 }
 
-function textOf({ permission, metadata, patterns, questions }) {
+function textOf(api, { permission, metadata, patterns, questions, tool }) {
   if (!permission) return questions.map(({ question }) => question).join("\n");
-  return `${permission}: ${metadata?.command ?? metadata?.filepath ?? patterns.join(", ")}`;
+  const subject = metadata?.command ?? metadata?.filepath ?? patterns.join(", ");
+  // A request for an MCP server's tool names nothing, but its call has the arguments.
+  const parts = subject === "*" && tool ? api.state.part(tool.messageID) : [];
+  const input = parts.find(({ callID }) => callID === tool.callID)?.state.input;
+  return `${permission}: ${input ? JSON.stringify(input) : subject}`;
 }
 
 function failed(error) {
