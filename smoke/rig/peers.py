@@ -20,6 +20,14 @@ class Peer:
             options["on"] = host.home.root.name
         self.assume(site.spawn(name, **options))
 
+    @classmethod
+    def of(cls, site, name):
+        """Act as an agent that is running already."""
+        peer = cls.__new__(cls)
+        peer.site, peer.name = site, name
+        peer.assume(site.agent(name))
+        return peer
+
     def assume(self, agent):
         self.agent = agent
         self.env = until(lambda: psutil.Process(agent["pid"]).environ())
@@ -67,3 +75,13 @@ def task(site, name):
 
 def every(site):
     return site.call("list-tasks", all=True)["tasks"]
+
+
+def submit(peer, name, **options):
+    """Have the peer do the task and ask for a review."""
+    peer.do("claim", name)
+    return peer.do("finish", name, review=True, **options)
+
+
+def mail_for(site, name):
+    return site.call("peek-mail", name=name)["messages"]

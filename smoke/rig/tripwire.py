@@ -21,6 +21,7 @@ from cotal_keeper.outbox import Outbox
 from cotal_manager.features.history.stream import HistoryStream
 from cotal_manager.features.lanes.git.folder import LaneFolder
 from cotal_manager.features.lanes.git.lfs import LfsServer
+from cotal_manager.features.mail.post_office import PostOffice
 from cotal_manager.features.prompts.delivery import Prompter
 from cotal_manager.main import main
 from cotal_manager.seats.channel import Channel
@@ -124,9 +125,10 @@ STEPS = {
         "put",
         lambda _, __, data, *___: b'"verdicts":' in data and b'"unsettled"' not in data,
     ),
+    "post-notice": _any(PostOffice, "post"),
     "write-told": _write("task.", '"prompt":"told"'),
     "write-reminded": _write("task.", '"prompt":"reminded"'),
-    "write-declined": _write("task.", '"declined":true'),
+    "write-declined": _write("task.", '"declinedAt"'),
     "write-board": _write("board."),
     "write-receiver": _write("receiver."),
     "write-notice": _write("receiver.", '"notice"'),

@@ -115,6 +115,10 @@ async def why(cli: Invocation, task: TaskId) -> None:
     found = await cli.client.show_task(task, timeout_s=cli.timeout_s)
     lines = found.obstacles or [f"nothing: {', '.join(found.eligible)} can take it"]
     document = {"id": found.id, "obstacles": found.obstacles, "eligible": found.eligible}
+    if found.unprompted:
+        document["unprompted"] = found.unprompted
+        who = ", ".join(found.unprompted)
+        lines.append(f"no prompt goes to {who}, having left this task or several others unfinished")
     cli.show(document, lambda: print(*map(printable, lines), sep="\n"))
 
 

@@ -128,6 +128,8 @@ class TaskDetail(Assignment):
     """These say why nobody can take the task or, if an agent asks, why that agent cannot."""
     eligible: list[str]
     """These live agents could take the task now."""
+    unprompted: list[str] | None = None
+    """Of those, these have `takesTasks`, but have left too much unfinished to be prompted."""
 
 
 class AddInput(Wire):

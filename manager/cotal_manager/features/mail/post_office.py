@@ -75,6 +75,10 @@ class PostOffice:
         await self._ports.make_durable()
         return stored
 
+    async def posted(self, key: str, to: str) -> Message | None:
+        """Return the message that `post` has stored under this key, if it is still kept."""
+        return await self._boxes.look_up(_message_id("post", to, key))
+
     async def send(self, request: SendInput, agent: Slot | None = None) -> Sent:
         own = None if agent is None else await self._senders_mailbox(agent)
         sending = _Sending(request, agent, own)

@@ -1,18 +1,26 @@
 """Tasks: a backlog that agents claim from, and that gets a dead agent's work back.
 
 Start at `commands.py`. `rules.py` decides who may do what, and `writer.py` keeps claims in order.
+`reviews.py` is about verdicts, and `takers.py` about prompting idle agents.
 """
 
 from functools import partial
 
 from cotal import commands as contract
+from cotal.models.status import Controller as ControllerStatus
+from cotal.models.status import ReconciliationState
 from cotal_manager.feature import BackedUp, Core, Feature
+from cotal_manager.features.mail.post_office import PostOffice
+from cotal_manager.features.prompts.delivery import Prompter
 from cotal_manager.features.tasks.commands import TaskCommands
 from cotal_manager.features.tasks.controller import TaskController
+from cotal_manager.features.tasks.notices import Notices
 from cotal_manager.features.tasks.rows import BOARD, BOARD_KEY, TASKS, Board, TaskRow
+from cotal_manager.features.tasks.takers import TaskTakers
 from cotal_manager.features.tasks.verdicts import VerdictController
 from cotal_manager.features.tasks.writer import TaskWriter
 from cotal_manager.service.responder import Endpoint
+from cotal_manager.store.listing import AliasListing
 from cotal_manager.store.migrations import Migration, MigrationStep
 from cotal_manager.store.rows import Store
 
@@ -20,8 +28,21 @@ from cotal_manager.store.rows import Store
 def install(core: Core) -> Feature:
     writer = TaskWriter(core.ports)
     controller = TaskController(core.reconciler, writer, core.settings.task_retention)
-    verdicts = VerdictController(core.reconciler, writer, 300)
+    notices, patience_s = Notices(core.use(PostOffice)), core.settings.task_patience
+    verdicts = VerdictController(core.reconciler, writer, notices, patience_s)
+    prompter = core.use(Prompter)
+    takers = TaskTakers(core.reconciler, writer, controller, prompter, notices, patience_s)
     tasks = TaskCommands(core.reconciler, writer, controller, verdicts)
+    runners = controller.runner, verdicts.runner, takers.runner
+
+    async def sweep(listing: AliasListing) -> None:
+        for runner in runners:
+            await runner.sweep(listing)
+
+    def seat_changed(alias: str) -> None:
+        controller.seat_changed(alias)
+        takers.seat_changed(alias)
+
     return Feature(
         endpoints=[
             Endpoint(contract.ADD_TASK, tasks.add),
@@ -42,12 +63,24 @@ def install(core: Core) -> Feature:
             contract.TRANSFER_TASK: tasks.transfer,
             contract.FINISH_TASK: tasks.finish,
         },
-        sweep=controller.runner.sweep,
-        status=controller.runner.status,
+        background={"watch the backlog": takers.watch_backlog},
+        sweep=sweep,
+        status=lambda: _as_one([runner.status() for runner in runners]),
+        before_start=takers.before_start,
         retirement_step=writer.release_lifecycle,
-        on_seat_changed=controller.seat_changed,
+        on_seat_changed=seat_changed,
         backed_up=[BackedUp("tasks", TASKS, str, _without_claim)],
         shares=[writer],
+    )
+
+
+def _as_one(parts: list[ControllerStatus]) -> ControllerStatus:
+    worst = min(parts, key=lambda part: list(ReconciliationState).index(part.state))
+    return ControllerStatus(
+        name=worst.name,
+        state=worst.state,
+        failures=[failure for part in parts for failure in part.failures],
+        sweep_error=next((part.sweep_error for part in parts if part.sweep_error), None),
     )
 
 

@@ -11,7 +11,7 @@ from anyio.lowlevel import checkpoint
 
 from cotal.errors import Code, CotalError
 from cotal.models import tasks
-from cotal_manager.features.tasks import reviews, rules, views
+from cotal_manager.features.tasks import offers, reviews, rules, views
 from cotal_manager.features.tasks.controller import TaskController
 from cotal_manager.features.tasks.index import Backlog
 from cotal_manager.features.tasks.rows import CLOSED, Claim, TaskRow
@@ -72,7 +72,7 @@ class TaskCommands:
         coordinator = None
         if group is not None:
             live = await self._live_agents()
-            claims = [row.claim for row in _held(backlog, now) if row.group == group]
+            claims = [row.claim for row in rules.held_now(backlog, now) if row.group == group]
             holders = [each.alias for each in live if any(map(each.made, claims))]
             coordinator = rules.coordinator(group, holders)
         shown = []
@@ -90,16 +90,25 @@ class TaskCommands:
         task = await self.writer.read(request.task)
         backlog, now = await self.writer.index.read(), self._ports.now()
         obstacles = list(rules.obstacles(task, backlog, now))
-        held = _held(backlog, now)
-        against = {a.alias: [*rules.objections(task, held, a)] for a in await self._live_agents()}
+        held = rules.held_now(backlog, now)
+        live = await self._live_agents()
+        against = {each.alias: [*rules.objections(task, held, each)] for each in live}
         eligible = [] if obstacles else [alias for alias, why in against.items() if not why]
         if rules.state_of(task, now) is tasks.State.OPEN:
             if agent is not None:
                 obstacles += rules.objections(task, held, _caller(agent))
             elif all(against.values()):
                 obstacles += _summary(against)
-        shown = dict(views.assignment(task, backlog, now))
-        return tasks.TaskDetail(**shown, result=task.result, obstacles=obstacles, eligible=eligible)
+        takers = [each for each in live if each.takes_tasks and each.alias in eligible]
+        paused = offers.paused(backlog) if takers else {}
+        unprompted = [a.alias for a in takers if a.uid in paused or offers.is_spent(task, a)]
+        return tasks.TaskDetail(
+            **dict(views.assignment(task, backlog, now)),
+            result=task.result,
+            obstacles=obstacles,
+            eligible=eligible,
+            unprompted=unprompted or None,
+        )
 
     async def mark(self, request: tasks.MarkInput, agent: Slot | None = None) -> tasks.Task:
         return await self._change(rules.mark, _caller(agent) if agent else None, request)
@@ -158,7 +167,7 @@ class TaskCommands:
     def _choose(
         self, request: tasks.ClaimInput, caller: Claimant, backlog: Backlog, now: datetime
     ) -> tuple[TaskRow, Claim | None] | None:
-        held = _held(backlog, now)
+        held = rules.held_now(backlog, now)
         own = [(task, task.claim) for task in held if task.claim and caller.made(task.claim)]
         for task, claim in own:
             if task.id == request.task or (request.request and claim.request == request.request):
@@ -209,20 +218,22 @@ class TaskCommands:
                 what = f"{request.to} is no live peer"
                 raise CotalError(Code.REFUSED, what, f"see `cotal inspect {request.to}`")
             given_away = rules.changed(task, kept=None)
-            if why := list(rules.objections(given_away, _held(backlog, now), taker)):
+            if why := list(rules.objections(given_away, rules.held_now(backlog, now), taker)):
                 raise _cannot_take(taker, task.id, why)
-            return task, None if taker.uid == giver.uid else taker.claim(task, lease_ms, now)
+            if taker.uid == giver.uid:
+                return task, None
+            if not taker.takes_tasks:
+                return task, taker.claim(task, lease_ms, now)
+            if offers.is_spent(task, taker):
+                raise _cannot_take(taker, task.id, ["it is not prompted with that task again"])
+            return task, offers.claim_for(task, taker, lease_ms, now)
 
         task = await self._take(giver, choose) or await self.writer.read(request.task)
         return views.summary(task, self._ports.now())
 
     async def _take(self, caller: Claimant, choose: Choice) -> TaskRow | None:
-        def is_void(claim: Claim) -> bool:
-            ours = claim.lifecycle_uid == caller.uid and claim.process is not None
-            return ours and (claim.process or 0) < (caller.process or 0)
-
         await self._changes.wait(self._ports.lease.wait_until_held)
-        task = await self.writer.take(choose, is_void)
+        task = await self.writer.take(choose, caller.has_outlived)
         if task is not None and task.claim is not None:
             # The holder may have gone meanwhile, and had all its claims released but this one.
             self.controller.check(task.claim.alias)
@@ -231,11 +242,6 @@ class TaskCommands:
 
 def _caller(agent: Slot) -> Claimant:
     return Claimant.of(agent, agent.restarts)
-
-
-def _held(backlog: Backlog, now: datetime) -> list[TaskRow]:
-    held = backlog.held.values()
-    return [task for task in held if rules.state_of(task, now) is tasks.State.CLAIMED]
 
 
 def _summary(against: dict[str, list[str]]) -> Iterator[str]:

@@ -46,7 +46,8 @@ def judge(
 ) -> TaskRow | None:
     """End the review. An agent must hold it, but an operator need not."""
     is_alike = review.verdict is request.verdict and request.reason in (None, review.result)
-    if is_alike and (agent is None or rules.has_given_up(review, agent, request)):
+    is_its_own = agent is None or rules.has_given_up(review, agent, request)
+    if review.state is State.DONE and is_alike and is_its_own:
         return None
     claim = None if agent is None else rules.own_claim(review, agent, request, now)
     is_current = work is not None and work.review == review.id
@@ -94,7 +95,7 @@ def _sent_back(work: TaskRow, review: TaskRow, now: datetime) -> TaskRow:
     work = changed(work, sent_back=True, rounds=[*earlier, this][-MAX_ROUNDS:])
     if work.state is not State.DONE:
         return work  # An operator has reopened or cancelled it already.
-    work = changed(work, given_up=None, closed_at=None)
+    work = changed(work, given_up=None, closed_at=None, offers=None)
     if is_last(this):
         reason = f"it has been sent back {this.number} times, so a person must decide"
         return changed(work, state=State.BLOCKED, reason=reason)

@@ -1,5 +1,7 @@
 """The rows of tasks. A task's own row says who holds it; the board only puts claims in order."""
 
+from typing import Literal
+
 from pydantic import Field
 
 from cotal.models.base import Count, Time
@@ -22,6 +24,19 @@ class Claim(RowPart):
     request: str | None = None
     known_to: Count | None = None
     """The restart count of the process that was last told of the claim. None after a transfer."""
+    prompt: Literal["owed", "told", "reminded"] | None = None
+    """How far the prompts about this claim have come, for an agent with `takesTasks`."""
+    prompted_at: Time | None = None
+
+
+class Offer(RowPart):
+    """An agent with `takesTasks` has had the task, under the claim with this epoch."""
+
+    alias: str
+    lifecycle_uid: str
+    epoch: Count
+    declined_at: Time | None = None
+    """This is when the agent gave the task back, or had it taken back for leaving it lying."""
 
 
 class PastRound(Round, RowPart):
@@ -79,6 +94,8 @@ class TaskRow(Outline, Row):
     unborn: list[Outline] = Field(default_factory=list)
     """Successors that may have no row yet."""
     result: str | None = None
+    offers: list[Offer] | None = None
+    """These were made since the task was last sent back, or reopened by an operator."""
 
     # A review has these.
     verdict: Verdict | None = None

@@ -20,10 +20,13 @@ from cotal.models.tasks import (
 from cotal_keeper.protocol import Activity, Seat
 from cotal_manager.features.tasks import scopes
 from cotal_manager.features.tasks.index import Backlog
-from cotal_manager.features.tasks.rows import CLOSED, Claim, Outline, TaskRow
+from cotal_manager.features.tasks.rows import CLOSED, Claim, Offer, Outline, TaskRow
 from cotal_manager.lifecycle.hosts import rank
 from cotal_manager.lifecycle.planner import Observation
 from cotal_manager.lifecycle.rows import Slot
+
+MAX_OFFERS = 10
+"""No more agents are prompted with a task that has been given out this often."""
 
 
 class Claimant(NamedTuple):
@@ -32,6 +35,7 @@ class Claimant(NamedTuple):
     process: int | None
     capabilities: frozenset[str]
     restarts: int
+    takes_tasks: bool
 
     @classmethod
     def of(cls, slot: Slot, restarts: int) -> Self:
@@ -40,7 +44,8 @@ class Claimant(NamedTuple):
             raise CotalError(Code.REFUSED, what, "use an agent")
         process = None if slot.launch.resumes else restarts
         able = frozenset(slot.launch.capabilities or ())
-        return cls(slot.alias, slot.lifecycle_uid, process, able, restarts)
+        takes_tasks = bool(slot.launch.takes_tasks)
+        return cls(slot.alias, slot.lifecycle_uid, process, able, restarts, takes_tasks)
 
     @classmethod
     def if_live(cls, seen: Observation) -> Self | None:
@@ -55,6 +60,11 @@ class Claimant(NamedTuple):
         if claim is None or claim.lifecycle_uid != self.uid:
             return False
         return claim.process in (None, self.restarts)
+
+    def has_outlived(self, claim: Claim) -> bool:
+        """True if the claim ended with an earlier process of this agent."""
+        ours = claim.lifecycle_uid == self.uid and claim.process is not None
+        return ours and (claim.process or 0) < (self.process or 0)
 
     def claim(self, task: TaskRow, lease_ms: int | None, now: datetime) -> Claim:
         return Claim(
@@ -124,6 +134,16 @@ def objections(task: TaskRow, held: Collection[TaskRow], agent: Claimant) -> Ite
             yield f"its scope {found[0]} may overlap {theirs}"
 
 
+def may_take(
+    task: TaskRow, backlog: Backlog, held: Collection[TaskRow], agent: Claimant, now: datetime
+) -> bool:
+    return not (any(obstacles(task, backlog, now)) or any(objections(task, held, agent)))
+
+
+def held_now(backlog: Backlog, now: datetime) -> list[TaskRow]:
+    return [task for task in backlog.held.values() if state_of(task, now) is State.CLAIMED]
+
+
 def coordinator(group: str, holders: Collection[str]) -> str | None:
     return max(holders, key=lambda alias: rank(group, alias), default=None)
 
@@ -155,7 +175,7 @@ def has_given_up(task: TaskRow, agent: Claimant, request: HeldInput) -> bool:
 def taken(task: TaskRow, claim: Claim) -> TaskRow:
     """Put the claim on the task. If the task already had one, this is a transfer."""
     return changed(
-        task,
+        with_offer(task, claim) if claim.prompt else task,
         state=State.OPEN,
         claim=claim,
         epoch=claim.epoch,
@@ -164,6 +184,13 @@ def taken(task: TaskRow, claim: Claim) -> TaskRow:
         reason=None,
         deferred_until=None,
     )
+
+
+def with_offer(task: TaskRow, claim: Claim, declined_at: datetime | None = None) -> TaskRow:
+    holder = {"alias": claim.alias, "lifecycle_uid": claim.lifecycle_uid}
+    offer = Offer(**holder, epoch=claim.epoch, declined_at=declined_at)
+    others = [each for each in task.offers or () if each.epoch != claim.epoch]
+    return changed(task, offers=[*others, offer][-MAX_OFFERS:])
 
 
 def dropped(task: TaskRow, claim: Claim) -> TaskRow | None:
@@ -200,8 +227,11 @@ def release(task: TaskRow, agent: Claimant, request: HeldInput, now: datetime) -
         return None
     if task.claim is None and task.kept and task.kept.author == agent.alias:
         claim = agent.claim(task, None, now)  # The author can decline without claiming first.
-        return changed(task, kept=None, given_up=claim, epoch=claim.epoch)
-    return changed(task, claim=None, kept=None, given_up=own_claim(task, agent, request, now))
+    else:
+        claim = own_claim(task, agent, request, now)
+    if agent.takes_tasks:
+        task = with_offer(task, claim, declined_at=now)
+    return changed(task, claim=None, kept=None, given_up=claim, epoch=claim.epoch)
 
 
 def finish(
@@ -272,7 +302,8 @@ def mark(
     state = state_of(task, now)
     held = HeldInput(task=task.id)
     alike = request.reason in (None, task.reason) and request.for_ms == task.deferred_ms
-    frees = request.state is State.OPEN and task.kept is not None
+    starts_afresh = request.state is State.OPEN and agent is None
+    frees = starts_afresh and bool(task.kept or task.offers)
     repeat = state is request.state and (alike or state is State.OPEN) and not frees
     if repeat and (agent is None or has_given_up(task, agent, held)):
         return None
@@ -291,6 +322,7 @@ def mark(
         closed_at=now if request.state in CLOSED else None,
         kept=task.kept if request.state in (State.BLOCKED, State.DEFERRED) else None,
         verdict=None,
+        offers=None if starts_afresh else task.offers,
     )
 
 

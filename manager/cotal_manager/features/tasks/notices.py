@@ -1,0 +1,62 @@
+"""The mail about tasks. Each message has a key that a repeat shares, so it is stored once."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from cotal.models.mail import OPERATOR, MessageState
+from cotal_manager.features.mail.post_office import PostOffice
+from cotal_manager.features.tasks import offers, reviews, texts
+from cotal_manager.features.tasks.rows import TaskRow
+from cotal_manager.features.tasks.rules import Claimant
+
+
+@dataclass(frozen=True)
+class Notices:
+    office: PostOffice
+
+    async def sent_back(self, work: TaskRow, gone_ahead: Sequence[TaskRow]) -> None:
+        """Tell the author, and whoever has built on the work. Nobody gets two messages."""
+        past = (work.rounds or [])[-1]
+        key = _round_key(work)
+        held = defaultdict(list)
+        for task in gone_ahead:
+            if task.claim is not None:
+                held[task.claim.alias].append(task)
+        mail = {name: texts.work_may_change(work, past, tasks) for name, tasks in held.items()}
+        if work.kept is not None:
+            author = work.kept.author
+            mail.pop(author, None)
+            mail = {author: texts.changes_wanted(work, past, held[author])} | mail
+        mail.pop(OPERATOR, None)  # An agent of that name gets no mail.
+        for name, text in mail.items():
+            await self.office.post(key, past.reviewer, name, text)
+        if reviews.is_last(past):
+            await self._tell_a_person(f"{key}.last", past.reviewer, texts.out_of_rounds(work, past))
+        if done := [task for task in gone_ahead if task.claim is None]:
+            # Later rounds find the same tasks, which are no news.
+            key = f"{work.id}.{done[-1].id}.{len(done)}"
+            await self._tell_a_person(key, past.reviewer, texts.done_too_soon(work, done))
+
+    async def is_on_its_way(self, work: TaskRow) -> bool:
+        """True if the author has yet to get the mail which says that its work is sent back."""
+        if work.kept is None:
+            return False
+        message = await self.office.posted(_round_key(work), work.kept.author)
+        return message is not None and message.state is MessageState.STORED
+
+    async def left_lying(self, task: TaskRow) -> None:
+        last = (task.offers or [])[-1]
+        await self._tell_a_person(f"{task.id}.{last.epoch}", last.alias, texts.left_lying(task))
+
+    async def paused(self, agent: Claimant, since: datetime) -> None:
+        text = texts.paused(agent.alias, offers.MAX_DECLINED_IN_A_ROW)
+        await self._tell_a_person(f"{agent.uid}.{since.isoformat()}", agent.alias, text)
+
+    async def _tell_a_person(self, key: str, about: str, text: str) -> None:
+        await self.office.post(key, about, OPERATOR, text, notice=True)
+
+
+def _round_key(work: TaskRow) -> str:
+    return f"{work.id}.round.{(work.rounds or [])[-1].number}"
