@@ -25,7 +25,7 @@ async def tap(
     message is one line of JSON.
 
     Example:
-      cotal tap 'work.>'
+      cotal tap 'work.*'
     """
     if count is not None and count < 1:
         raise invalid_flag("--count", "must be at least 1")
