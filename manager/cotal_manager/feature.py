@@ -79,6 +79,8 @@ class Feature:
     """Told of each spec that a command here has, or may have, written, and of the one before."""
     settle_name: Callable[[Observation], Awaitable[None]] | None = None
     """Awaited by a command once the engine is done with a name, for the feature's part in it."""
+    before_reuse: Callable[[str], Awaitable[None]] | None = None
+    """Awaited before a removed name is given to a new agent. It must be safe to repeat."""
     on_pruned: Callable[[str], None] = lambda alias: None
     """Told of each removed name whose logs and rows this manager is about to delete."""
     slot_writer: SlotWriter | None = None

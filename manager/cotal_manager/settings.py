@@ -117,6 +117,13 @@ class Settings(BaseModel):
     task_patience: Annotated[float, _duration(0.1)] = Field(
         300, description="How long a task waits for an agent that is idle, or is not running."
     )
+    mail_age: Annotated[float, Field(le=14 * 86400), _duration(1)] = Field(
+        7 * 86400, description="How long a message waits for its recipient, up to 14d."
+    )
+    mail_rate: Amount = Field(120, description="The most messages that an agent sends in a minute.")
+    mail_chain: Amount = Field(
+        50, description="Agents are stopped once this many messages have each led to the next."
+    )
     time_scale: Annotated[float, Field(ge=0.1, le=100)] = Field(
         1, description="Multiplies the time limits of lanes' checks and requirements on this host."
     )

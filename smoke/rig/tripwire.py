@@ -22,6 +22,7 @@ from cotal_manager.features.history.stream import HistoryStream
 from cotal_manager.features.lanes.git.folder import LaneFolder
 from cotal_manager.features.lanes.git.lfs import LfsServer
 from cotal_manager.features.mail.post_office import PostOffice
+from cotal_manager.features.mail.letters import LetterStream
 from cotal_manager.features.prompts.delivery import Prompter
 from cotal_manager.main import main
 from cotal_manager.seats.channel import Channel
@@ -97,6 +98,16 @@ STEPS = {
     "owe-prompt": _write("first-prompt."),
     "note-typing": _write("first-prompt.", '"typingIn"'),
     "settle-prompt": _write("first-prompt.", '"settled":true'),
+    "open-mailbox": _write("mailbox."),
+    "charge-sender": _write("mailbox.", '"restedAt"'),
+    "store-letter": (LetterStream, "add", lambda _, letter: letter.state == "stored"),
+    "enter-mail": _write("mailbox.", '"sentAt"'),
+    "note-mail-typing": _write("mailbox.", '"typing"'),
+    "note-reader": _write("mailbox.", '"reading"'),
+    "settle-mail": _write("mailbox.", '"outcome"'),
+    "file-letter": (LetterStream, "add", lambda _, letter: letter.state != "stored"),
+    "remove-letter": _any(LetterStream, "remove"),
+    "record-mail": (Outbox, "append", lambda _, fields, *__: fields.get("kind") == "mail"),
     "forget-seat": _keeper("forget"),
     "write-hold": _write("slot.", '"kind":"hold"'),
     "write-run": _write("run.", '"results":[null'),

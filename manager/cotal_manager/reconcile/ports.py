@@ -123,6 +123,9 @@ class FeatureHooks(Protocol):
     def settle_name(self) -> Callable[[Observation], Awaitable[None]] | None: ...
 
     @property
+    def before_reuse(self) -> Callable[[str], Awaitable[None]] | None: ...
+
+    @property
     def on_pruned(self) -> Callable[[str], None]: ...
 
     @property

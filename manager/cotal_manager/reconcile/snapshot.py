@@ -9,7 +9,7 @@ from cotal.models.agents import Phase
 from cotal_keeper.protocol import Seat
 from cotal_manager.lifecycle import phases
 from cotal_manager.lifecycle.planner import Observation, Revoked
-from cotal_manager.lifecycle.rows import Asked, Slot, Spec
+from cotal_manager.lifecycle.rows import Asked, Desired, Slot, Spec
 from cotal_manager.reconcile.ports import Ports, SlotWriter
 
 
@@ -79,7 +79,11 @@ class Snapshot:
             await self.ports.store.slots.delete(self.seen.alias, self.slot_revision)
 
     async def write_spec(self, spec: Spec) -> None:
-        specs = self.ports.store.specs
+        specs, before = self.ports.store.specs, self.seen.spec
+        was_removed = isinstance(before, Spec) and before.desired is Desired.REMOVED
+        if was_removed and spec.desired is not Desired.REMOVED:
+            for before_reuse in filter(None, (each.before_reuse for each in self.ports.features)):
+                await before_reuse(spec.alias)
         self.spec_revision = await specs.write(spec.alias, spec, self.spec_revision)
 
     async def delete_spec(self) -> None:

@@ -22,7 +22,8 @@ from cotal_manager.service.responder import Endpoint
 
 
 def install(core: Core) -> Feature:
-    limits = Limits(timedelta(days=7), 120, 50)
+    settings = core.settings
+    limits = Limits(timedelta(seconds=settings.mail_age), settings.mail_rate, settings.mail_chain)
     boxes = Mailboxes(core)
     courier = Courier(core, boxes)
     controller = MailController(core, boxes, courier, limits)
@@ -45,6 +46,7 @@ def install(core: Core) -> Feature:
         sweep=controller.runner.sweep,
         status=controller.runner.status,
         retirement_step=controller.before_freeing,
+        before_reuse=controller.before_reuse,
         on_spec_written=controller.spec_written,
         on_retired=lambda slot: controller.check(slot.alias),
         on_seat_changed=controller.check,
