@@ -43,9 +43,8 @@ def main():
             ]
             for label, runs in zip(("off", "on"), zip(*rounds, strict=True), strict=True):
                 seconds, tree, cpu_s, own = map(median, zip(*runs, strict=True))
-                print(
-                    f"{tool.name:9} {label:6} {seconds:16.1f} {tree:10.0f} {cpu_s:16.1f} {own:12.0f}"
-                )
+                figures = f"{seconds:16.1f} {tree:10.0f} {cpu_s:16.1f} {own:12.0f}"
+                print(f"{tool.name:9} {label:6} {figures}", flush=True)
 
 
 if __name__ == "__main__":

@@ -75,8 +75,10 @@ def test_the_first_prompt_calls_our_tools_unasked_however_slowly_the_server_star
     spawn_wrapped(tool, "sleep 8", prompt)
     first = tool.model.await_prompt("Begin")
     assert "report_progress" in offered(first)
-    assert "in a cotal fleet" in json.dumps(first.body)
-    assert 'You are "a"' in tool.model.await_prompt("Begin", results=4).results[0]
+    last = tool.model.await_prompt("Begin", results=4)
+    assert 'You are "a"' in last.results[0]
+    # Claude takes up a late server's instructions only after the model's first reply.
+    assert "in a cotal fleet" in json.dumps((last if tool.name == "claude" else first).body)
     assert site.call("show-task", task=task)["result"] == "ported"
     assert site.agent("a")["progress"]["text"] == "half way"
     assert "blocked" not in site.kinds("a")
