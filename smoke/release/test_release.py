@@ -204,3 +204,20 @@ def test_the_command_line_of_one_works_with_the_manager_of_the_other(site, relea
         cotal(*command)
     cotal("down", "--with-agents")
     assert site.agent_pids() == []
+
+
+@pytest.mark.slow
+def test_the_release_reads_a_history_with_todays_kinds(sites, release):
+    a, b = hosts.fleet_of(sites, "a", "b")
+    a.send("spawn", name="x", launch=a.launch(["false"], restart="never", on="a"))
+    b.kill_manager()
+    until(lambda: {"failed", "host-lost"} <= {event["kind"] for event in a.history()})
+    shown = release.cotal(a, "history", code=4).stdout
+    assert " failed " in shown and "b has been silent" in shown
+
+    a.kill_manager()
+    a.start(command=release.manager)
+    shown = release.cotal(a, "history", code=4).stdout
+    assert " retired " in shown and "b has been silent" in shown and " gap " not in shown
+    assert a.call("journal-verify")["parity"]
+    assert_nothing_was_misread(a)

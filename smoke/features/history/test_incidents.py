@@ -38,9 +38,11 @@ def test_only_an_end_that_is_bad_unasked_and_final_is_a_failure(fleet):
         fleet.send("spawn", name=name, launch=fleet.launch(["sh", "-c", script], **options))
         until(lambda name=name: "retired" in fleet.kinds(name))
 
-    bad, limited = of_kind(fleet, "failed")
-    assert (bad["alias"], bad["cause"], bad["code"]) == ("bad", "exited", 3)
-    assert (limited["alias"], limited["signal"]) == ("limited", "SIGTERM")
+    failures = of_kind(fleet, "failed")
+    assert [event["alias"] for event in failures] == ["bad", "limited"]
+    bad, limited = failures
+    assert (bad["cause"], bad["code"]) == ("exited", 3)
+    assert (limited["signal"], limited["restarts"]) == ("SIGTERM", 1)
     shown = "failed         SIGTERM, restart 1, it reached its restart limit of 1 in 1m"
     assert shown in fleet.cotal("history", "limited").stdout
     assert fleet.call("journal-verify")["parity"]

@@ -66,6 +66,8 @@ def test_work_that_is_not_committed_never_passes(lanes):
     lane = lanes.wait("x")
     assert (lane["state"], lane.get("verdict")) == ("stuck", None)
     assert "uncommitted changes (draft)" in lane["blocker"]
+    (stuck,) = (event for event in lanes.site.history("x") if event["kind"] == "stuck")
+    assert (stuck["cause"], "uncommitted changes (draft)" in stuck["detail"]) == ("lane", True)
     _, second, third = lanes.prompts()
     assert "no commit with changes" in second and "uncommitted changes (draft)" in third
     lanes.lane("signal", "x")

@@ -178,7 +178,7 @@ def _failure(name: str, run: RunNote, result: Result) -> Fields:
         cause=result.outcome,
         code=result.code,
         signal=result.signal,
-        detail="; ".join(filter(None, (result.detail, f"see `cotal logs {run.id}`"))),
+        detail="; ".join(filter(None, (result.detail, f"the run was {run.id}"))),
     )
 
 
