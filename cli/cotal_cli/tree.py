@@ -100,6 +100,26 @@ _GROUPS = {
           cotal notify test phone
         """,
     ),
+    "bucket": (
+        {"streams.buckets": "ls rm"},
+        """List and delete agents' key-value buckets.
+
+        A fleet file declares them, under `buckets`.
+
+        Example:
+          cotal bucket ls
+        """,
+    ),
+    "stream": (
+        {"streams.streams": "ls rm"},
+        """List and delete agents' streams and work queues.
+
+        A fleet file declares them, under `streams`.
+
+        Example:
+          cotal stream ls
+        """,
+    ),
     "journal": (
         {"history": "status drain verify rollback bootstrap"},
         """Check and repair the recording of the history.
@@ -149,7 +169,7 @@ _SECTIONS = {
     "Start here": "up spawn ps logs stop down",
     "Agents": "apply scale start restart rm signal inspect history top attach input screen exec",
     "Coding agents": "prompt wait answer",
-    "Working together": "who send inbox message notify mcp tap",
+    "Working together": "who send inbox message notify mcp bucket stream tap",
     "Jobs, tasks and git branches": "run runs gate cancel queue task lane window",
     "Hosts and access": "hosts host creds backup restore service upgrade",
     "When something is stuck": "status reconcile hold release journal",

@@ -13,8 +13,11 @@ from typing import Any, Generic, TypeVar
 from cotal.commands import Command
 from cotal.errors import CotalError
 from cotal.home import Home, Identity
+from cotal.models.fleet import ApplyInput
+from cotal.models.launch import Launch
 from cotal.models.messages import LogChunk, LogsInput
 from cotal.models.status import Controller as ControllerStatus
+from cotal.models.streams import StreamChange
 from cotal_manager.lifecycle.planner import Observation
 from cotal_manager.lifecycle.rows import Slot, Spec, Unreadable
 from cotal_manager.reconcile.ports import Ports, SlotWriter
@@ -33,6 +36,9 @@ from cotal_manager.trust.links import Links
 from cotal_manager.trust.revoker import Revoker
 
 T = TypeVar("T")
+
+Declare = Callable[[ApplyInput, str, Callable[[str], bool]], Awaitable[list[StreamChange]]]
+"""It is given the request, the fleet's id, and a test for the ids that the fleet has had."""
 
 
 @dataclass(frozen=True)
@@ -90,6 +96,10 @@ class Feature:
     on_seat_changed: Callable[[str], None] = lambda alias: None
     on_terminal_output: Callable[[str, bool], None] = lambda alias, urgent: None
 
+    before_spawn: Callable[[Launch], Awaitable[None]] | None = None
+    """Awaited by `cotal spawn` before it writes anything. It raises to refuse the launch."""
+    declare: Declare | None = None
+    """Awaited by `apply` once its plan is accepted and before any agent changes, dry run or not."""
     before_stop_all: Callable[[], Awaitable[None]] | None = None
     """Awaited by `cotal stop --all`, so that the feature starts nothing in the agents' place."""
     after_start: Callable[[str, bool], Awaitable[None]] | None = None

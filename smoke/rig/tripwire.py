@@ -21,9 +21,10 @@ from cotal_keeper.outbox import Outbox
 from cotal_manager.features.history.stream import HistoryStream
 from cotal_manager.features.lanes.git.folder import LaneFolder
 from cotal_manager.features.lanes.git.lfs import LfsServer
-from cotal_manager.features.mail.post_office import PostOffice
 from cotal_manager.features.mail.letters import LetterStream
+from cotal_manager.features.mail.post_office import PostOffice
 from cotal_manager.features.prompts.delivery import Prompter
+from cotal_manager.features.streams.account import AgentsJetStream
 from cotal_manager.main import main
 from cotal_manager.seats.channel import Channel
 from cotal_manager.store.jetstream import JetStreamBucket
@@ -159,6 +160,9 @@ STEPS = {
     "note-stuck-recorded": (files, "replace", lambda _, data, *__: b'"recorded":true' in data),
     "record-host-lost": _record("host-lost"),
     "write-lost-host": _write("lost-host."),
+    "create-stream": _any(AgentsJetStream, "create"),
+    "close-stream": (AgentsJetStream, "update", lambda _, __, config: "$CLOSED" in str(config)),
+    "lower-limit": (AgentsJetStream, "update", lambda _, __, config: "$CLOSED" not in str(config)),
     "mark-entry": _any(Outbox, "settle"),
     "deliver": _any(HistoryStream, "deliver"),
     "write-cursor": _file("/bookmark.json"),

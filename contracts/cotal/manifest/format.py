@@ -110,6 +110,7 @@ Period = Annotated[int, _milliseconds(launch.MIN_PERIOD_MS, launch.MAX_WAIT_MS),
 Age = Annotated[int, _milliseconds(streams.MIN_AGE_MS, streams.MAX_AGE_MS), _DURATION]
 Size = Annotated[int, _bytes(launch.MIN_MEMORY_BYTES, launch.MAX_MEMORY_BYTES), _SIZE]
 DiskSize = Annotated[int, _bytes(streams.MIN_SIZE_BYTES, streams.MAX_TOTAL_BYTES), _SIZE]
+EntrySize = Annotated[int, _bytes(streams.MIN_ENTRY_BYTES, streams.MAX_ENTRY_BYTES), _SIZE]
 Port = Annotated[launch.Port, Number]
 ProbedPort = Annotated[
     int | str, BeforeValidator(_probed_port), WithJsonSchema({"type": ["integer", "string"]})
@@ -206,6 +207,8 @@ class Bucket(Section):
 
     max_size: DiskSize
     """It holds at most this much, such as 64M."""
+    max_entry_size: EntrySize | None = None
+    """A larger value is refused. Default: 8M."""
     max_age: Age | None = None
     """A value is removed this long after it was written. By default it stays."""
     history: Annotated[int, Field(ge=1, le=streams.MAX_HISTORY), Number] | None = None
@@ -217,6 +220,8 @@ class Stream(Section):
 
     max_size: DiskSize
     """It holds at most this much, such as 1G."""
+    max_entry_size: EntrySize | None = None
+    """A larger message is refused. Default: 8M, or 4K in a work queue before nats-server 2.10.5."""
     max_age: Age | None = None
     """A message is removed this long after it was published. By default it stays."""
     retention: streams.Retention | None = None

@@ -43,6 +43,8 @@ _OTHER_TOOLS_WORDS = {
     "healthcheck": "liveness",
     "maxBytes": "maxSize",
     "max_bytes": "maxSize",
+    "maxValueSize": "maxEntrySize",
+    "maxMsgSize": "maxEntrySize",
     "ttl": "maxAge",
     "discard": "whenFull",
     "mem_limit": "maxMemory",
@@ -184,6 +186,7 @@ class _Reader:
             if (found := self._check(section, entry, where)) is not None:
                 fields = dict(found)
                 fields["max_size_bytes"] = fields.pop("max_size")
+                fields["max_entry_size_bytes"] = fields.pop("max_entry_size")
                 fields["max_age_ms"] = fields.pop("max_age")
                 declared[name] = self._check(spec, _present(fields), where)
         return declared or None

@@ -19,6 +19,7 @@ MAX_TOTAL_BYTES = 100 * 1024**3
 MAX_CONSUMERS = 4096
 """The most consumers of one stream. Each watch of a bucket is a consumer."""
 MAX_HISTORY = 64
+MIN_ENTRY_BYTES, MAX_ENTRY_BYTES = 256, 8 * 1024 * 1024
 MIN_AGE_MS, MAX_AGE_MS = 1000, MAX_DURATION_S * 1000
 
 StreamName = Annotated[Alias, AfterValidator(check_grant)]
@@ -44,15 +45,25 @@ class WhenFull(StrEnum):
     DROP_OLDEST = "drop-oldest"
 
 
-class BucketSpec(Wire):
+class _Limits(Wire):
     max_size_bytes: Size
+    max_entry_size_bytes: Annotated[int, Field(ge=MIN_ENTRY_BYTES, le=MAX_ENTRY_BYTES)] | None = (
+        None
+    )
     max_age_ms: Age | None = None
+
+    @model_validator(mode="after")
+    def _check_entry_fits(self) -> Self:
+        if 2 * (self.max_entry_size_bytes or 0) > self.max_size_bytes:
+            raise ValueError("`maxEntrySize` must be at most half of `maxSize`")
+        return self
+
+
+class BucketSpec(_Limits):
     history: Annotated[int, Field(ge=1, le=MAX_HISTORY)] = 1
 
 
-class StreamSpec(Wire):
-    max_size_bytes: Size
-    max_age_ms: Age | None = None
+class StreamSpec(_Limits):
     retention: Retention = Retention.LIMITS
     when_full: WhenFull = WhenFull.REFUSE
 
@@ -70,6 +81,8 @@ class StreamChange(Wire):
     name: str
     action: Literal["create", "update", "unchanged", "keep"]
     fields: list[str] = Field(default_factory=list)
+    note: str | None = None
+    """This says which further limits the server's version has made necessary."""
 
 
 class Stored(Wire):

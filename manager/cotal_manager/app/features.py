@@ -16,6 +16,7 @@ from cotal_manager.features import (
     notifications,
     prompts,
     schedules,
+    streams,
     tasks,
     terminals,
 )
@@ -38,6 +39,7 @@ FEATURES = (
     tasks.install,
     lanes.install,
     notifications.install,
+    streams.install,
     monitoring.install,
 )
 

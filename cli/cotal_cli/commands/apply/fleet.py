@@ -134,7 +134,8 @@ async def _roll_out(cli: Invocation, send: Callable[..., Awaitable[Applied]]) ->
 
 
 def _stream_row(change: StreamChange) -> tuple[str, str, str]:
-    action, remark = Action(change.action), ", ".join(change.fields)
+    action = Action(change.action)
+    remark = "; ".join(filter(None, (", ".join(change.fields), change.note)))
     if action is Action.KEEP:
         remark = f"not in the file; `cotal {change.kind} rm {change.name}` deletes it"
     return f"{_SIGNS[action]} {action}", f"{change.kind} {change.name}", remark

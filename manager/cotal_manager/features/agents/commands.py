@@ -44,6 +44,9 @@ class AgentCommands:
         self._view = view
 
     async def spawn(self, request: messages.SpawnInput) -> messages.Spawned:
+        for feature in self._features:
+            if feature.before_spawn is not None:
+                await feature.before_spawn(request.launch)
         (spawned,) = await self._changes.each([request.name], partial(self._spawn, request.launch))
         return spawned
 

@@ -15,7 +15,9 @@ def install(core: Core) -> Feature:
     records = LaunchRecords(core.home.root / "launched")
     comparer = Comparer(core.reconciler, records, core.use(UsageMeter))
     planner = FleetPlanner(core.reconciler, comparer)
-    fleets = ApplyCommands(core.reconciler, planner, core.use(RollTurns), core.keeper)
+    fleets = ApplyCommands(
+        core.reconciler, planner, core.use(RollTurns), core.keeper, core.features
+    )
     return Feature(
         endpoints=[
             Endpoint(contract.APPLY, fleets.apply, fleets.progress),

@@ -1,6 +1,6 @@
 """`apply` and `scale`: work out the difference, refuse what cannot work, then carry it out."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -8,6 +8,8 @@ import anyio
 
 from cotal.errors import Code, CotalError
 from cotal.models.fleet import Applied, ApplyInput, Progress, ScaleInput, name_problems
+from cotal.models.streams import StreamChange
+from cotal_manager.feature import Feature
 from cotal_manager.features.agents.roll import RollTurns
 from cotal_manager.features.apply.membership import Goal, Target
 from cotal_manager.features.apply.ownership import Owner
@@ -31,8 +33,14 @@ class _RunningApply:
 
 class ApplyCommands:
     def __init__(
-        self, reconciler: Reconciler, planner: FleetPlanner, turns: RollTurns, keeper: KeeperLink
+        self,
+        reconciler: Reconciler,
+        planner: FleetPlanner,
+        turns: RollTurns,
+        keeper: KeeperLink,
+        features: Sequence[Feature],
     ) -> None:
+        self._features = features
         self._keeper = keeper
         self._reconciler = reconciler
         self._store = reconciler.ports.store
@@ -47,19 +55,25 @@ class ApplyCommands:
     async def apply(self, request: ApplyInput) -> Applied:
         owner = await self._planner.identify(request.fleet)
         if request.dry_run:
-            return _answer(await self._planner.plan_apply(request, owner), dry_run=True)
+            plan = await self._planner.plan_apply(request, owner)
+            return _answer(plan, await self._declare(request, owner), dry_run=True)
         # The latest apply wins: a roll that hangs must not hold up its own correction.
         while earlier := next((r for i, r in self._running.items() if owner.owns(i)), None):
             earlier.scope.cancel()
             await earlier.over.wait()
         with self._exclusively(owner.id, request) as running:
             plan = await self._planner.plan_apply(request, owner)
+            streams = await self._declare(request, owner)
             running.rollout = Rollout(self._reconciler, self._turns, plan)
             # A socket may pass to other names, as when an agent gets `replicas`.
             sockets = {each for group in request.fleet.groups for each in sockets_of(group.launch)}
             async with self._keeper.keeping_open(sockets):
                 await running.rollout.run()
-        return _answer(plan, dry_run=False)
+        return _answer(plan, streams, dry_run=False)
+
+    async def _declare(self, request: ApplyInput, owner: Owner) -> list[StreamChange]:
+        steps = [feature.declare for feature in self._features if feature.declare is not None]
+        return [change for step in steps for change in await step(request, owner.id, owner.owns)]
 
     async def scale(self, request: ScaleInput) -> Applied:
         name = request.name
@@ -77,7 +91,7 @@ class ApplyCommands:
             plan = await self._planner.plan_scale(Goal(Owner(fleet), targets))
             running.rollout = Rollout(self._reconciler, self._turns, plan)
             await running.rollout.run()
-        return _answer(plan, dry_run=False)
+        return _answer(plan, [], dry_run=False)
 
     @contextmanager
     def _exclusively(self, fleet: str, request: ApplyInput | ScaleInput) -> Iterator[_RunningApply]:
@@ -92,5 +106,6 @@ class ApplyCommands:
             raise CotalError(Code.CONFLICT, f"a newer apply of {fleet} took over", "see `cotal ps`")
 
 
-def _answer(plan: FleetPlan, *, dry_run: bool) -> Applied:
-    return Applied(fleet=plan.goal.owner.id, dry_run=dry_run, changes=plan.named + plan.dismissed)
+def _answer(plan: FleetPlan, streams: list[StreamChange], *, dry_run: bool) -> Applied:
+    fleet, changes = plan.goal.owner.id, plan.named + plan.dismissed
+    return Applied(fleet=fleet, dry_run=dry_run, changes=changes, streams=streams or None)

@@ -1,0 +1,1 @@
+"""`cotal bucket ...` and `cotal stream ...`, which differ only in their words."""

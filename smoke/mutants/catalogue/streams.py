@@ -1,0 +1,105 @@
+"""Faults in agents' buckets and streams."""
+
+from smoke.mutants.mutant import MANAGER, Mutant
+
+FEATURE = f"{MANAGER}/features/streams"
+CLIENTS = "smoke/features/streams/test_stream_clients.py::test_"
+RIGHTS = "smoke/features/streams/test_stream_rights.py::test_"
+STREAMS = "smoke/features/streams/test_streams.py::test_"
+RULES = "manager/tests/features/streams/test_stream_rules.py::test_"
+AS_ANOTHER = RIGHTS + "the_server_cannot_be_made_to_call_the_manager_as_another_agent"
+OTHER_BUCKET = RIGHTS + "the_server_cannot_be_made_to_read_purge_or_fill_in_another_bucket"
+
+MUTANTS = [
+    Mutant(
+        "an-agent-may-consume-any-stream",
+        f"{MANAGER}/trust/jetstream.py",
+        'f"$JS.API.CONSUMER.*.{stream}.>"',
+        '"$JS.API.CONSUMER.>"',
+        RIGHTS + "an_agent_can_use_no_other_bucket_or_stream_and_can_change_none",
+    ),
+    Mutant(
+        "direct-gets-are-allowed",
+        f"{FEATURE}/rules.py",
+        '"allow_direct": False',
+        '"allow_direct": True',
+        OTHER_BUCKET,
+    ),
+    Mutant(
+        "a-stream-can-be-purged",
+        f"{FEATURE}/rules.py",
+        '"deny_purge": True',
+        '"deny_purge": False',
+        OTHER_BUCKET,
+    ),
+    Mutant(
+        "a-call-is-known-by-its-last-words",
+        f"{MANAGER}/service/agent_endpoints.py",
+        "return words if is_call else None",
+        "return words if len(words) == 3 else None",
+        AS_ANOTHER,
+    ),
+    Mutant(
+        "a-call-needs-no-inbox",
+        f"{MANAGER}/service/agent_endpoints.py",
+        "if not _is_plain_report(name, message):",
+        "if False:",
+        AS_ANOTHER,
+    ),
+    Mutant(
+        "a-job-gets-any-bucket",
+        f"{MANAGER}/features/jobs/rights.py",
+        "if n not in (own.buckets or ())",
+        "if False",
+        RIGHTS + "a_job_gets_no_bucket_or_stream_that_its_agent_lacks",
+    ),
+    Mutant(
+        "the-server-imports-its-own-api",
+        f"{MANAGER}/trust/jwts.py",
+        "[jetstream.api_import(keys.system.public)]",
+        "[]",
+        CLIENTS + "reads_go_on_while_the_account_is_pushed_as_at_each_retirement",
+    ),
+    Mutant(
+        "an-old-server-is-trusted-with-bytes",
+        f"{FEATURE}/rules.py",
+        "_COUNTS_BYTES_EXACTLY = (2, 10, 5)",
+        "_COUNTS_BYTES_EXACTLY = (2, 9, 0)",
+        RULES + "a_work_queue_on_an_old_server_runs_out_of_entries_before_bytes",
+    ),
+    Mutant(
+        "any-disk-affords-a-stream",
+        f"{FEATURE}/rules.py",
+        "if needed > (free + stored) // 2:",
+        "if False:",
+        STREAMS + "agents_cannot_fill_the_disk_that_the_store_needs",
+    ),
+    Mutant(
+        "a-size-is-lowered-unchecked",
+        f"{FEATURE}/rules.py",
+        "if loss := next(_losses(existing, wanted, now), None):",
+        "if loss := None:",
+        STREAMS + "a_limit_is_not_lowered_below_what_is_stored",
+    ),
+    Mutant(
+        "a-size-is-lowered-under-writers",
+        f"{FEATURE}/declarations.py",
+        "elif rules.tightens(existing[name], writes[name]):",
+        "elif False:",
+        RULES + "a_size_is_not_lowered_below_what_was_written_since_the_plan",
+    ),
+    Mutant(
+        "any-file-changes-a-stream",
+        f"{FEATURE}/declarations.py",
+        "found is None or owns(found.owner) or request.adopt",
+        "True",
+        STREAMS + "two_files_that_declare_the_same_one_do_not_fight",
+    ),
+    Mutant(
+        "streams-are-declared-beside-an-older-manager",
+        f"{FEATURE}/hosts.py",
+        "is_older = host.revision < revisions.newest()",
+        "is_older = False",
+        STREAMS + "they_are_refused_while_a_host_runs_an_earlier_release",
+    ),
+]
