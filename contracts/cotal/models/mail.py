@@ -13,6 +13,8 @@ from cotal.text import quoted
 OPERATOR = "operator"
 """This is the address of the one inbox that all operators share."""
 MAX_TEXT_BYTES = 16 * 1024
+MAX_LINES = 500
+"""Claude Code slows down with each line of a prompt, and hangs at some thousands."""
 MAX_FETCHED = 100
 MAX_WAIT_MS = 30_000
 
@@ -30,9 +32,10 @@ def check_text(text: str) -> str:
         size = len(text.encode())
     except UnicodeEncodeError:
         raise ValueError("the message is not UTF-8") from None
-    if size > MAX_TEXT_BYTES:
+    if size > MAX_TEXT_BYTES or text.count("\n") >= MAX_LINES:
         raise ValueError(
-            f"the message is longer than the limit of {MAX_TEXT_BYTES // 1024} KiB: "
+            f"the message is longer than the limit of {MAX_TEXT_BYTES // 1024} KiB "
+            f"and {MAX_LINES} lines: "
             "put the text in a file, and send its path"
         )
     if control := _CONTROL.search(text):
@@ -46,9 +49,10 @@ def check_text(text: str) -> str:
 def fit_to_send(text: str) -> str:
     """Return the text without what `check_text` would refuse, for a sender that cannot be asked."""
     data = _tidied(_CONTROL.sub("", _tidied(text))).encode(errors="replace")
-    if len(data) > MAX_TEXT_BYTES:
+    if len(data) > MAX_TEXT_BYTES or data.count(b"\n") >= MAX_LINES:
         notice = b"\n[The rest is left out.]"
-        data = data[: MAX_TEXT_BYTES - len(notice)] + notice
+        lines = data[: MAX_TEXT_BYTES - len(notice)].split(b"\n")
+        data = b"\n".join(lines[: MAX_LINES - 1]) + notice
     return data.decode(errors="ignore")
 
 

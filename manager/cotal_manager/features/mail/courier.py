@@ -126,6 +126,7 @@ class Courier:
             self._obstacles[name] = f"it must read its inbox, because {error.message}"
             return 0
         if receipt.stage is not Stage.WAITING:
+            self._obstacles[name] = f"{name} is being given mail, and has yet to begin its turn"
             return 0
         self._unsent[name], self._obstacles[name] = typing.prompt_id, receipt.detail or ""
         return _AGAIN_S

@@ -151,6 +151,8 @@ class Mailboxes:
     def _readable(self, name: str, row: Mailbox | Unreadable | None) -> Mailbox | None:
         if isinstance(row, Unreadable):
             raise UnreadableRow(self.table.key_of(name), row)
+        if row is not None:
+            self.known.add(name)
         return row
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from cotal.models.mail import OPERATOR, Message
+from cotal.models.mail import MAX_LINES, OPERATOR, Message
 from cotal.prompt_text import MAX_PROMPT_BYTES
 from cotal_manager.features.prompts.quoting import MARGIN, quote
 
@@ -32,9 +32,13 @@ def prompt(messages: Sequence[Message]) -> str:
 
 def that_fit(messages: Sequence[Message]) -> Sequence[Message]:
     """Return as many of the first messages as one prompt holds. Any one message fits."""
-    while len(prompt(messages).encode()) > MAX_PROMPT_BYTES:
+    while len(messages) > 1 and not _fits(prompt(messages)):
         messages = messages[:-1]
     return messages
+
+
+def _fits(text: str) -> bool:
+    return len(text.encode()) <= MAX_PROMPT_BYTES and text.count("\n") <= MAX_LINES
 
 
 def _part(message: Message) -> str:

@@ -64,6 +64,7 @@ def test_a_text_as_people_save_it_is_stored_clean(given, stored):
         (" \ufeff\n", "empty"),
         ("\udcff", "not UTF-8"),
         ("é" * MAX_TEXT_BYTES, "16 KiB"),
+        ("x\n" * 501, "500 lines"),
     ],
 )
 def test_a_text_that_cannot_be_typed_is_refused(given, words):
@@ -86,6 +87,7 @@ def test_no_word_of_a_message_names_a_file_for_the_tool_to_attach():
 
 def test_messages_that_fill_a_prompt_wait_for_the_next():
     assert len(texts.that_fit([message("x" * MAX_TEXT_BYTES)] * 10)) == 3
+    assert len(texts.that_fit([message("x\n" * 200)] * 10)) == 2
 
 
 def test_one_sender_cannot_fill_a_mailbox_and_many_leave_room_for_a_new_one():
