@@ -27,6 +27,10 @@ Publish = Annotated[
 Subscribe = Annotated[
     list[str] | None, option("--subscribe SUBJECT", "Let it subscribe to this NATS subject.")
 ]
+MayMessage = Annotated[
+    list[str] | None,
+    option("--may-message NAME", "Let it send mail to this name, set or pattern with *."),
+]
 Grace = Annotated[
     str, option("--grace DURATION", "How long it has to exit after SIGTERM, before SIGKILL.")
 ]

@@ -103,6 +103,7 @@ async def add(
         bool, option("--keep-input", "Keep a command's standard input open, for `cotal input`.")
     ] = False,
     env: flags.Env = None,
+    may_message: flags.MayMessage = None,
     grace: flags.Grace = "10s",
     max_memory: flags.MaxMemory = None,
 ) -> ExitCode:
@@ -119,6 +120,7 @@ async def add(
     flags.require_command(command, connector)
     options = LaunchOptions(connector=connector, tty=tty or connector is not None)
     options["trust_folder"] = trust_folder or None
+    options["may_message"] = may_message or None
     options |= flags.environment("/", env, None, None, grace, None, max_memory, None)
     options |= flags.placement(on, label, min_free_memory, None)
     lane = await cli.client.add_lane(

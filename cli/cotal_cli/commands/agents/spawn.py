@@ -111,10 +111,7 @@ async def spawn(
     queue: Annotated[
         list[str] | None, option("--queue QUEUE", "Let it submit jobs to this queue.")
     ] = None,
-    may_message: Annotated[
-        list[str] | None,
-        option("--may-message NAME", "Let it send mail to this name, set or pattern with *."),
-    ] = None,
+    may_message: flags.MayMessage = None,
     capability: Annotated[
         list[str] | None, option("--capability NAME", "Let it claim tasks that need this.")
     ] = None,

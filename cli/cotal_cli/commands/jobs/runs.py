@@ -54,6 +54,7 @@ async def run(
     env: flags.Env = None,
     publish: flags.Publish = None,
     subscribe: flags.Subscribe = None,
+    may_message: flags.MayMessage = None,
     grace: flags.Grace = "10s",
     stop_scope: flags.StopScope = StopScope.TREE,
     cleanup: flags.Cleanup = None,
@@ -74,7 +75,7 @@ async def run(
     """
     if not command:
         raise CotalError(Code.INVALID_INPUT, "no COMMAND is given", "put the command after `--`")
-    options = LaunchOptions(tty=tty, stop_scope=stop_scope)
+    options = LaunchOptions(tty=tty, stop_scope=stop_scope, may_message=may_message or None)
     options |= flags.environment(cwd, env, publish, subscribe, grace, cleanup, max_memory, user)
     options |= flags.placement(on, label, min_free_memory, reschedule_after)
     submitted = await cli.client.run(
