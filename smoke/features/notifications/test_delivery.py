@@ -136,6 +136,7 @@ def test_a_history_that_has_gone_back_and_grown_again_is_not_skipped(fleet, hook
     until(lambda: hook.details() == ["one"], patience_s=15)
 
 
+@pytest.mark.slow
 def test_one_host_sends_and_another_stands_in_while_it_is_lost(sites, hook):
     a, b = hosts.fleet_of(sites, "a", "b")
     b.call("add-receiver", name="hook", url=hook.url)

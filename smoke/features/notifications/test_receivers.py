@@ -35,7 +35,8 @@ def test_a_url_gets_each_question_since_it_was_added_and_nothing_else(fleet, hoo
 
     notice = hook.await_detail("Run rm -r build?")
     host = fleet.home.identity().host
-    (request,) = hook.requests
+    assert hook.accepted() == [notice]
+    request = hook.requests[0]
     assert notice == {
         "id": request.headers["Cotal-Notice-Id"],
         "kind": "blocked",

@@ -106,6 +106,8 @@ def _words(event: Event, kind: NoticeKind) -> tuple[str, str]:
             return f"{who} has failed{ending}", f"See `cotal logs {name}`"
         case NoticeKind.CRASH_LOOP:
             return f"{who} is in a crash loop{ending}", f"See `cotal logs {name}`"
+        case NoticeKind.STUCK if cause == "lane":
+            return f"The lane {name} is stuck", "See `cotal lane board`"
         case NoticeKind.STUCK:
             return f"{who} is stuck", f"See `cotal inspect {name}`"
         case NoticeKind.HOST_LOST:
