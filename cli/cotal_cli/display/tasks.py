@@ -59,5 +59,4 @@ def _heading(outcome: Outcome) -> str:
 def _section(heading: str, text: str | None, gap: str = "\n") -> None:
     """The text is indented, so that none of it can pass for a heading."""
     print(gap + printable(heading))
-    if text:
-        print(textwrap.indent(plain(text).rstrip(), "  "))
+    print(textwrap.indent(plain(text or "(no result was given)").rstrip(), "  "))

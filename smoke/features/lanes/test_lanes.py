@@ -142,6 +142,8 @@ def test_a_lane_starts_from_the_result_of_the_one_that_it_comes_after(repo):
     for name in ("first", "second"):
         repo.lane("land", name)
     assert repo.files() == ["a", "b", "readme"]
+    (first,) = repo.site.call("show-task", task=repo.row("second")["task"])["buildsOn"]
+    assert first["result"].startswith("Landed on trunk, as ")
 
 
 def test_removal_loses_no_work_without_force(repo):

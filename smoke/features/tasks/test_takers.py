@@ -43,6 +43,21 @@ def test_an_author_gets_one_turn_for_work_that_is_sent_back(fleet):
     assert (a.prompts(), task(fleet, name)["state"]) == (2, "open")
 
 
+@pytest.mark.slow
+def test_an_author_gets_its_mail_first_and_a_prompt_only_if_it_ignores_that(site):
+    a, name = Taker(site.start("--task-patience", "0.3s")), add(site)
+    a.begin_turn()
+    a.peer.do("finish", name, review=True)
+    site.type("a", "a draft", enter=False)
+    a.reports("idle")
+    site.cotal("task", "return", name, "--reason", "Add tests")
+    site.type("a", "\x15", enter=False)
+    assert "Changes are wanted" in a.begin_turn()
+    a.reports("idle")
+    prompt = a.begin_turn()
+    assert f"You now hold {name}" in prompt and "round 1:\n| Add tests" in prompt
+
+
 def test_an_agent_that_ignores_its_task_is_reminded_once_and_loses_it(site):
     a, name = Taker(site.start("--task-patience", "0.3s")), add(site)
     a.begin_turn()
@@ -86,6 +101,7 @@ def test_a_task_that_kills_its_agent_is_given_to_it_three_times(fleet):
     assert name in a.begin_turn()
 
 
+@pytest.mark.slow
 def test_nothing_is_claimed_for_an_agent_in_which_a_person_is_typing(fleet):
     a = Taker(fleet)
     fleet.type("a", "a draft", enter=False)
@@ -95,6 +111,7 @@ def test_nothing_is_claimed_for_an_agent_in_which_a_person_is_typing(fleet):
     assert (task(fleet, name)["epoch"], a.all_keys()) == (1, "a draft")
 
 
+@pytest.mark.slow
 def test_a_transfer_prompts_an_agent_once_it_is_idle(fleet):
     giver, name = Peer(fleet, "giver"), add(fleet)
     giver.do("claim", name)

@@ -159,6 +159,21 @@ def test_an_idle_agent_is_prompted_once_with_its_task(site, step, when, victim):
     assert (a.prompts(), task(site, name).get("holder")) == (1, "a")
 
 
+@pytest.mark.slow
+def test_a_claim_is_undone_if_its_agent_has_got_busy_before_the_prompt(site):
+    row = wired(site, "write-claim", "after")
+    a = Taker(site)
+    row.arm()
+    site.send("add-task", title="first")
+    row.await_kill()
+    a.reports("working")
+    row.start()
+    (name,) = (found["id"] for found in peers.every(site))
+    assert name in Taker(site, "b").begin_turn()
+    assert [offer["alias"] for offer in site.rows().get(f"task.{name}")["offers"]] == ["b"]
+    assert a.prompts() == 0
+
+
 def is_told(site, name):
     return site.rows().get(f"task.{name}").get("claim", {}).get("prompt") == "told"
 
