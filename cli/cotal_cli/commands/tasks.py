@@ -104,7 +104,7 @@ async def ls(
 
 @as_agent
 async def show(cli: Invocation, task: TaskId) -> None:
-    """Show a task's details, its instructions, its result and the results that it builds on."""
+    """Show a task with its instructions and results."""
     found = await cli.client.show_task(task, timeout_s=cli.timeout_s)
     cli.show(found.document(), lambda: print_task(found))
 
@@ -278,7 +278,7 @@ async def done(
     For a review, this approves the work. Work that was sent back is always reviewed again.
 
     Example:
-      git log --oneline main.. | cotal task done task-6hc4hqjm19r5 --review --result -
+      cotal task done task-6hc4hqjm19r5 --review --result 'See branch parser'
     """
     finished = await cli.client.finish_task(
         task, review=review, then=then, result=_given(result), epoch=epoch, timeout_s=cli.timeout_s
