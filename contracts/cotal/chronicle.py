@@ -35,13 +35,13 @@ def events_in(fields: dict[str, Any], host: str) -> list[dict[str, Any]]:
     if isinstance(implied := fields.get("implies"), dict):
         shared = ("at", "alias", "lifecycleUid", "unproved")
         found.append(implied | {name: fields[name] for name in shared if name in fields})
-    return [each | {"host": host, "id": _id_of(each, host)} for each in found]
+    return [each | {"host": host, "id": _id_of(each)} for each in found]
 
 
-def _id_of(fields: dict[str, Any], host: str) -> str:
-    # A keeper repeats the last one's entry as it was, so the time tells one event from another.
-    occurrence = fields.get("once") or (host, fields.get("at"), fields.get("lifecycleUid"))
-    identity = repr((fields.get("kind"), fields.get("alias"), occurrence))
+def _id_of(fields: dict[str, Any]) -> str | None:
+    if "once" not in fields:
+        return None
+    identity = repr((fields.get("kind"), fields.get("alias"), fields["once"]))
     return hashlib.blake2b(identity.encode(), digest_size=12).hexdigest()
 
 

@@ -4,6 +4,7 @@ An entry goes into the state with the change that it describes, and from there i
 the next keeper can write what the last one had not.
 """
 
+import os
 from pathlib import Path
 
 from cotal_keeper.loop import Loop
@@ -41,17 +42,17 @@ class EventRecorder:
     def began_crash_loop(self, seat: Seat, how: ProcessExit, problem: str | None) -> None:
         what = f"it has crashed {LOOP_CRASHES} times in a row" + (f": {problem}" if problem else "")
         facts = {"code": how.code, "signal": how.signal, "cause": how.cause, "detail": what}
-        self._record(event("crash-loop", **_about(seat), restarts=seat.restarts, **facts))
+        self._record(_with_id("crash-loop", **_about(seat), restarts=seat.restarts, **facts))
 
     def was_not_ready(self, seat: Seat) -> None:
         facts = {"cause": "not-ready", "detail": readiness_note(seat, bare=True)}
-        self._record(event("failed", **_about(seat), pid=seat.pid, **facts))
+        self._record(_with_id("failed", **_about(seat), pid=seat.pid, **facts))
 
     def reported(self, config: SeatConfig, state: str, cause: str | None, text: str | None) -> None:
         """Record an activity. The text is the program's own, so it may quote a secret."""
         about = {"alias": config.alias, "lifecycleUid": config.uid}
         detail = text and masked(text, config.program.env)
-        self._record(event(state, **about, cause=cause, detail=detail))
+        self._record(_with_id(state, **about, cause=cause, detail=detail))
 
     def changed_session(self, seat: Seat) -> None:
         self._record(event("session", **_about(seat), detail=seat.session))
@@ -80,6 +81,11 @@ class EventRecorder:
     def _catch_up(self) -> None:
         if not self._outbox.catch_up():
             self._loop.after(_RETRY_S, self._catch_up)
+
+
+def _with_id(kind: str, **facts: object) -> Fields:
+    """Any id will do, since the next keeper can only repeat an entry as it was."""
+    return event(kind, once=os.urandom(8).hex(), **facts)
 
 
 def _about(seat: Seat) -> Fields:

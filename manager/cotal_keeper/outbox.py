@@ -72,7 +72,7 @@ class OutboxEntry(NamedTuple):
 def event(kind: str, **facts: object) -> Fields:
     """Return an entry's fields. `facts` are those of `cotal.models.history.Event`, and two more.
 
-    `once` names the occurrence, in the whole fleet. Give it if a crash could make the event again.
+    `once` names the occurrence, in the whole fleet. It gives the event an id that a repeat shares.
     `implies` is another event about the same agent, which is recorded exactly if this one is.
     """
     detail = facts.get("detail")

@@ -54,7 +54,7 @@ class TurnEnd(StrEnum):
 
 class Event(Wire):
     id: str | None = None
-    """If a crash makes a host record something twice, both events have the same id."""
+    """Activities and what needs a person have an id, which a repeat after a crash shares."""
     at: Time
     alias: str | None = None
     """Every event has an alias, except `gap` and `host-lost`."""

@@ -149,8 +149,8 @@ MUTANTS = [
     Mutant(
         "a-repeat-gets-another-id",
         "contracts/cotal/chronicle.py",
-        'fields.get("once") or ',
-        "",
+        'fields["once"]))',
+        'fields["at"]))',
         INCIDENT_LADDER + "a_stuck_name[record-stuck-after-2]",
     ),
     Mutant(

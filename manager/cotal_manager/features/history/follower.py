@@ -41,7 +41,7 @@ class Position(RowPart):
 
 class Page(NamedTuple):
     events: list[Event]
-    """In the stream's order, and each with an `id`. There may be none."""
+    """In the stream's order. There may be none."""
     position: Position
     is_last: bool
     after_trimming: bool

@@ -143,5 +143,4 @@ def _event(delivery: Delivery, fields: Fields) -> Event:
 def _unreadable(delivery: Delivery) -> Event:
     host = delivery.batch.host if delivery.batch else "unknown"
     what = f"message {delivery.sequence} of the history cannot be read"
-    gap = {"at": delivery.stored_at, "kind": Kind.GAP, "cause": "damaged", "detail": what}
-    return Event.model_validate(events_in(gap, host)[0])
+    return Event(at=delivery.stored_at, kind=Kind.GAP, host=host, cause="damaged", detail=what)
