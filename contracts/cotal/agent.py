@@ -19,6 +19,7 @@ from typing import Any, Self
 
 from nats import errors as nats_errors
 from nats.aio.client import Client as Nats
+from nats.aio.msg import Msg
 
 from cotal import subjects
 from cotal.access import AGENT_VARIABLES, Access
@@ -61,6 +62,14 @@ class Connection(Nats):
         """
         text = text[:MAX_PROGRESS_CHARACTERS].replace("\0", "").encode(errors="replace").decode()
         return await self._report("progress", text)
+
+    async def request(self, subject: str, *arguments: Any, **options: Any) -> Msg:
+        # As another agent is retired, the server replaces this account's way into JetStream's API.
+        # A request in that instant reaches nobody, and so is safe to repeat.
+        if subject.startswith("$JS.API."):
+            with contextlib.suppress(nats_errors.NoRespondersError):
+                return await super().request(subject, *arguments, **options)
+        return await super().request(subject, *arguments, **options)
 
     async def __aenter__(self) -> Self:
         return self

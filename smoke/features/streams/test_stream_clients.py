@@ -6,10 +6,13 @@ import re
 import sys
 from pathlib import Path
 
+import nats
 import pytest
 from nats.js import errors
 from nats.js.api import ConsumerConfig
 
+from cotal.agent import Connection
+from cotal.creds import Creds
 from cotal_manager.trust import jwts
 from cotal_manager.trust.keys import Key, KeyKind, Keyring
 from smoke.rig import streams, tools
@@ -198,19 +201,45 @@ def test_a_full_bucket_keeps_its_keys_and_a_stream_drops_its_oldest_only_if_aske
     assert fleet.run(js.stream_info("secrets")).state.first_seq == 11
 
 
+def test_the_jwt_that_a_retirement_pushes_imports_the_api_itself(fleet):
+    fleet.spawn("x")
+    fleet.call("stop", names=["x"])
+    stored = fleet.home.broker / f"accounts/{Keyring.open(fleet.home).agents.public}.jwt"
+    account = Creds(stored.read_text(), "").claims()["nats"]
+    assert account["revocations"] and account["limits"]["mem_storage"] == 0
+    assert [each["subject"] for each in account.get("imports", ())] == ["$JS.API.>"]
+
+
+@pytest.mark.parametrize(("subject", "sent"), [("$JS.API.NOBODY", 2), ("nobody", 1)])
+def test_the_python_library_repeats_only_a_jetstream_request_that_reached_nobody(
+    monkeypatch, subject, sent
+):
+    requests = []
+
+    async def unanswered(self, subject):
+        requests.append(subject)
+        raise nats.errors.NoRespondersError
+
+    monkeypatch.setattr(nats.NATS, "request", unanswered)
+    with pytest.raises(nats.errors.NoRespondersError):
+        asyncio.run(Connection.__new__(Connection).request(subject))
+    assert requests == [subject] * sent
+
+
+@pytest.mark.slow
 def test_reads_go_on_while_the_account_is_pushed_as_at_each_retirement(fleet):
-    """Without the JWT's own import of the API, nearly every push of so long a list fails a read.
+    """Without the JWT's own import of the API, about half of these pushes fail a read.
 
     With it, a read fails only if the server pauses that very request across the swap.
     """
     streams.apply(fleet, streams.USER)
     kv, pushes, failed_during = streams.bucket_as(fleet, "user", "mine"), [], set()
     fleet.run(kv.put("k", b"v"))
-    keys, revoked = Keyring.open(fleet.home), [Key(KeyKind.USER).public for _ in range(3000)]
+    keys, revoked = Keyring.open(fleet.home), [Key(KeyKind.USER).public for _ in range(10_000)]
     system = streams.connect_as_system(fleet)
 
     async def read():
-        while True:
+        while len(pushes) < 40:
             try:
                 assert (await kv.get("k")).value == b"v"
             except errors.ServiceUnavailableError:
@@ -221,7 +250,7 @@ def test_reads_go_on_while_the_account_is_pushed_as_at_each_retirement(fleet):
         for _ in range(40):
             pushes.append(jwts.agents_jwt(keys, revoked, copies=1))
             await system.request("$SYS.REQ.CLAIMS.UPDATE", pushes[-1].encode(), 20)
-        assert all(reader.cancel() for reader in readers)
+        await asyncio.gather(*readers)
 
     fleet.run(push_beside_readers())
     assert len(failed_during) <= 4

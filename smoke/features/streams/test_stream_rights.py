@@ -30,6 +30,7 @@ def test_an_agent_can_use_no_other_bucket_or_stream_and_can_change_none(declared
     own_and_others = ("KV_mine", "jobs", "KV_other", "secrets", "new")
     forbidden = [
         *("$KV.other.k", "secrets", "secrets.x", "$JS.API.STREAM.LIST"),
+        "$JS.API.DIRECT.GET.KV_mine.$KV.mine.k",
         *(
             f"$JS.API.STREAM.{operation}.{stream}"
             for operation in ("CREATE", "UPDATE", "PURGE", "DELETE", "MSG.DELETE", "RESTORE")
@@ -107,6 +108,7 @@ def test_the_server_cannot_be_made_to_read_purge_or_fill_in_another_bucket(decla
     declared.run(answer_to(user, "$KV.other.chosen", b"chosen"))
     found = streams.stored(declared)
     assert (leaked, found["other"]["consumers"], "new" in found) == ([], 0, False)
+    assert found["other"]["messages"] == 2  # The second is the server's own answer.
     other = streams.bucket_as(declared, "owner", "other")
     assert declared.run(other.get("k")).value == b"secret"
     assert declared.run(other.get("chosen")).value != b"chosen"

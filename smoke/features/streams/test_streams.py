@@ -6,7 +6,7 @@ import subprocess
 import pytest
 from nats.js.errors import APIError
 
-from cotal.models.streams import MAX_NAMED
+from cotal.models.streams import MAX_CONSUMERS, MAX_NAMED
 from smoke.features.streams.test_stream_clients import use_with_nats_py
 from smoke.rig import disks, hosts, streams
 from smoke.rig.deployment import deployment
@@ -70,6 +70,30 @@ def test_a_limit_is_not_lowered_below_what_is_stored(fleet):
     fleet.run(kv.put("more", b"x"))
 
 
+@pytest.mark.slow_except(broker_dies=False)
+@pytest.mark.parametrize("broker_dies", [False, True])
+def test_workers_keep_their_place_while_a_size_is_lowered(site, broker_dies):
+    """The stream has other subjects for a moment, and its consumers filter by the usual ones."""
+    row = Row(site)
+    site.start(command=row.wired("close-stream", "after", "broker") if broker_dies else None)
+    streams.apply(site, streams.USER.replace("1M", "2M"))
+    js = streams.connect_as(site, "user").jetstream(timeout=20)
+    site.run(js.pull_subscribe("jobs.>", "w"))
+    site.run(js.publish("jobs.x", b"before"))
+    row.arm()
+    site.send("apply", **streams.request(site, streams.USER)).exception(120)
+    assert site.flag("armed").exists() is not broker_dies
+    site.run(site.client.close())
+    site.await_manager()
+    streams.apply(site, streams.USER)
+    js = streams.connect_as(site, "user").jetstream(timeout=20)
+    site.run(js.publish("jobs.x", b"after"))
+    work = site.run(js.pull_subscribe_bind("w", "jobs"))
+    assert [site.run(work.fetch(1, 20))[0].data for _ in range(2)] == [b"before", b"after"]
+    config = site.run(js.stream_info("jobs")).config
+    assert (config.max_bytes, config.max_consumers) == (1 << 20, MAX_CONSUMERS)
+
+
 def test_deleting_one_that_holds_data_or_is_named_needs_force(fleet):
     filled(fleet)
     said = fleet.cotal("bucket", "rm", "state", code=1).stderr
@@ -104,6 +128,7 @@ def test_a_name_that_is_not_declared_is_refused_before_anything_changes(fleet):
     assert (streams.stored(fleet), fleet.call("ps", all=True)["agents"]) == ({}, [])
 
 
+@pytest.mark.slow
 def test_an_agent_can_connect_with_the_most_names_of_the_longest_kind(fleet):
     names = [f"{n:063}" for n in range(MAX_NAMED)]
     declared = ", ".join(f'"{name}": {{maxSize: 1M}}' for name in names)
@@ -141,6 +166,7 @@ def test_they_are_refused_on_an_existing_deployment(site):
     assert streams.stored(site) == {}
 
 
+@pytest.mark.slow
 def test_the_data_outlasts_the_broker(fleet):
     filled(fleet)
     broker = fleet.pid("broker")
@@ -171,6 +197,7 @@ def test_an_apply_that_is_killed_loses_nothing_and_the_next_finishes_it(site, st
     row.check_fleet(user="running")
 
 
+@pytest.mark.slow
 def test_a_home_of_the_last_release_gains_them_and_a_way_back_loses_nothing(site, release):
     def change_to(command):
         site.manager.terminate()
@@ -178,10 +205,7 @@ def test_a_home_of_the_last_release_gains_them_and_a_way_back_loses_nothing(site
         site.start(command=command)
 
     site.start(command=release.manager)
-    site.manager.terminate()
-    site.manager.wait()
-    kill(site.pid("broker"))  # The first release's configuration allows only the free space.
-    site.start()
+    change_to(None)
     filled(site)
     site.call("rm", names=["user"])
     change_to(release.manager)

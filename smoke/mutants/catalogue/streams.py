@@ -20,10 +20,10 @@ MUTANTS = [
     ),
     Mutant(
         "direct-gets-are-allowed",
-        f"{FEATURE}/rules.py",
-        '"allow_direct": False',
-        '"allow_direct": True',
-        OTHER_BUCKET,
+        f"{MANAGER}/trust/jetstream.py",
+        'f"$JS.API.STREAM.MSG.GET.{stream}",',
+        'f"$JS.API.STREAM.MSG.GET.{stream}", f"$JS.API.DIRECT.GET.{stream}.>",',
+        RIGHTS + "an_agent_can_use_no_other_bucket_or_stream_and_can_change_none",
     ),
     Mutant(
         "a-stream-can-be-purged",
@@ -58,7 +58,7 @@ MUTANTS = [
         f"{MANAGER}/trust/jwts.py",
         "[jetstream.api_import(keys.system.public)]",
         "[]",
-        CLIENTS + "reads_go_on_while_the_account_is_pushed_as_at_each_retirement",
+        CLIENTS + "the_jwt_that_a_retirement_pushes_imports_the_api_itself",
     ),
     Mutant(
         "an-old-server-is-trusted-with-bytes",

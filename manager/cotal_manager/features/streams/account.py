@@ -86,8 +86,8 @@ class AgentsJetStream:
         try:
             return await self._request("INFO")
         except ApiError:
-            what = "the broker does not turn JetStream on for agents; see broker.log in the home"
-            remedy = "if an earlier release started it, run `cotal down` and `cotal up`"
+            what = "the broker does not turn JetStream on for agents"
+            remedy = "see broker.log in the home"
             raise CotalError(Code.FAILED, what, remedy, Reason.STORE_REFUSED) from None
 
     async def _request(self, operation: str) -> dict[str, Any]:
