@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 from pathlib import Path
 
 from anyio.from_thread import start_blocking_portal
@@ -46,9 +47,10 @@ def text_of(call, is_error=False):
 
 
 @contextlib.contextmanager
-def session(env, *options, command=(BIN / "cotal", "mcp"), cwd=None):
-    program, *arguments = map(str, [*command, *options])
-    server = StdioServerParameters(command=program, args=arguments, env=env, cwd=cwd)
+def session(env, *options, cwd=None):
+    env = env | {"PYTHONPATH": os.environ.get("PYTHONPATH", "")}  # This names a mutant's copy.
+    arguments = ["mcp", *map(str, options)]
+    server = StdioServerParameters(command=str(BIN / "cotal"), args=arguments, env=env, cwd=cwd)
     with (
         start_blocking_portal() as portal,
         portal.wrap_async_context_manager(Client(server)) as client,
