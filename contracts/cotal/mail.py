@@ -10,7 +10,7 @@ from typing import Any
 from cotal import commands
 from cotal.caller import Caller, OutcomeUnknown, checked
 from cotal.commands import DEFAULT_TIMEOUT_S, MAX_TIMEOUT_S, Command, Out
-from cotal.errors import Code, CotalError, is_passing
+from cotal.errors import Code, CotalError, Reason, is_passing
 from cotal.models.mail import MAX_FETCHED, MAX_WAIT_MS, Inbox, Message, MessageState, Sent
 from cotal.text import format_duration, printable
 
@@ -38,7 +38,8 @@ class Mail(Caller):
         try:
             sent = await self._through_outages(commands.SEND, store_s, **asked)
         except CotalError as error:
-            if not is_passing(error):
+            was_sent = isinstance(error, OutcomeUnknown) or error.code == Code.TIMEOUT
+            if not (is_passing(error) and (was_sent or error.reason)):
                 raise
             remedy = f"{error.remedy}; to repeat it safely, send it with --key {key}"
             raise CotalError(error.code, error.message, remedy, error.reason) from None
@@ -143,13 +144,17 @@ class Mail(Caller):
         An operator is told at once if there is no manager to begin with.
         """
         request, deadline = checked(command, **fields), time.monotonic() + timeout_s
-        insists = self.is_agent or is_under_way
+        insists, unknown = self.is_agent or is_under_way, None
         while True:
             left_s = min(max(deadline - time.monotonic(), _AGAIN_S), MAX_TIMEOUT_S)
             try:
                 return await self.call(command, request, timeout_s=left_s)
             except CotalError as error:
-                insists |= isinstance(error, OutcomeUnknown) or error.code == Code.STOPPING
-                if not (insists and is_passing(error)) or time.monotonic() + _AGAIN_S > deadline:
+                if isinstance(error, OutcomeUnknown) or error.reason == Reason.STORE_UNAVAILABLE:
+                    unknown = error  # In a cluster, the first message waits for a stream's leader.
+                insists |= unknown is not None or error.code == Code.STOPPING
+                if not (insists and is_passing(error)):
                     raise
+                if time.monotonic() + _AGAIN_S > deadline:
+                    raise unknown or error from None
             await asyncio.sleep(_AGAIN_S)

@@ -119,7 +119,7 @@ class Refusal(Wire):
 
 class Sent(Wire):
     messages: list[Message]
-    """There is one for each recipient. Their `text` is empty, since the sender has it."""
+    """There is one for each recipient."""
     refused: list[Refusal] | None = None
     """These replicas of a set did not get it. If none did, the answer is an error instead."""
 

@@ -78,7 +78,8 @@ def test_mail_that_a_reader_has_not_marked_comes_back_in_its_place(fleet):
     first = send(fleet, "a", "one")
     unread, closed = os.pipe()
     os.close(unread)
-    subprocess.run([BIN / "cotal", "inbox"], env=a.env, stdout=closed, timeout=120)
+    buffered = a.env | {"PYTHONUNBUFFERED": ""}
+    subprocess.run([BIN / "cotal", "inbox"], env=buffered, stdout=closed, timeout=120)
     os.close(closed)
     assert state(fleet, first) == "stored"
     assert texts(fleet.run(a.client.take_mail("dies")).messages) == ["one"]

@@ -4,7 +4,7 @@ import pytest
 
 from smoke.features.mail.helpers import REPEAT, Correspondent, Recipient, await_state, send, texts
 from smoke.features.mail.test_mail import mail_events, streams
-from smoke.rig import hosts
+from smoke.rig import faulty, hosts
 from smoke.rig.ladder import Row
 from smoke.rig.processes import frozen, until
 
@@ -94,6 +94,51 @@ def test_mail_whose_receipt_a_reboot_has_taken_comes_again_as_a_possible_repeat(
     agent.takes_turn(2)
     await_state(site, message, "delivered")
     assert agent.prompts() == [["one"], [REPEAT, "one"]]
+
+
+def test_a_message_and_the_note_of_its_typing_are_on_the_disk_in_time(site):
+    def synced():
+        return b"".join(path.read_bytes() for path in site.flag("disk").rglob("*.blk"))
+
+    site.flag("disk").mkdir()
+    agent = Recipient(site.start(command=faulty.command(site)))
+    message = send(site, "a", "before the power cut")
+    assert b"before the power cut" in synced() and f'[{{"id":"{message}"'.encode() in synced()
+    agent.reports("idle")
+    agent.await_enter()
+    assert b'"promptId"' in synced()
+
+
+@pytest.mark.slow
+def test_a_sender_that_gives_up_is_told_how_to_repeat_it_safely(site):
+    row = wired(site, "enter-mail", "after")
+    row.arm()
+    said = site.cotal("send", "operator", "hello", "--timeout", "8", code=3).stderr
+    recover(row)
+    site.cotal("send", "operator", "hello", "--key", said.split("--key ")[1].strip())
+    assert texts(site.run(site.client.inbox())) == ["hello"]
+
+
+@pytest.mark.slow
+def test_racing_senders_and_readers_on_a_cluster_get_each_message_once(sites):
+    everyone = hosts.cluster(sites)
+
+    async def write(site):
+        for number in range(20):
+            await site.client.send("operator", f"{site.home.root.name} {number}")
+
+    writing = [site.begin(write(site)) for site in everyone]
+    got = []
+
+    def has_all():
+        are_done = all(each.done() and each.result() is None for each in writing)
+        reads = [site.begin(site.client.inbox(limit=3)) for site in everyone]
+        got.extend(text for read in reads for text in texts(read.result(120)))
+        return are_done and not everyone[0].call("peek-mail", limit=0)["waiting"]
+
+    until(has_all, patience_s=100)
+    assert sorted(got) == sorted(f"{name} {number}" for name in "abc" for number in range(20))
+    until(lambda: is_cleared_up(everyone[0], "operator"))
 
 
 def follow(agent, host):

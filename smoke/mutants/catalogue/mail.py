@@ -94,6 +94,13 @@ MUTANTS = [
         LADDER + "mail_whose_receipt_a_reboot_has_taken_comes_again_as_a_possible_repeat",
     ),
     Mutant(
+        "mail-is-typed-before-its-note-is-on-the-disk",
+        f"{FEATURE}/courier.py",
+        "await self._ports.make_durable()",
+        "pass",
+        LADDER + "a_message_and_the_note_of_its_typing_are_on_the_disk_in_time",
+    ),
+    Mutant(
         "mail-is-taken-from-the-host-that-types-it",
         f"{FEATURE}/courier.py",
         "return is_same and slot.taken",

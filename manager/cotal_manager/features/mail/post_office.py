@@ -105,7 +105,7 @@ class PostOffice:
         if not stored:
             raise refused[names[0]]
         return Sent(
-            messages=[stored[n].model_copy(update={"text": ""}) for n in names if n in stored],
+            messages=[stored[name] for name in names if name in stored],
             refused=[Refusal(to=name, why=error.message) for name, error in refused.items()]
             or None,
         )
