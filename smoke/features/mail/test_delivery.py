@@ -60,6 +60,7 @@ def test_mail_that_a_reader_has_taken_is_not_typed(fleet):
     assert agent.prompts() == [["two"]]
 
 
+@pytest.mark.slow
 def test_mail_waits_for_a_draft_and_meanwhile_can_be_read(fleet):
     agent = Recipient(fleet)
     agent.reports("idle")
@@ -70,6 +71,7 @@ def test_mail_waits_for_a_draft_and_meanwhile_can_be_read(fleet):
     assert agent.all_keys() == "my own"
 
 
+@pytest.mark.slow
 def test_a_turn_that_mail_did_not_begin_ends_the_chain(site):
     site.configure(mail_chain=2)
     agent, peer = Recipient(site.start(), may_message=["b"]), Correspondent(site, "b")

@@ -78,7 +78,7 @@ def test_mail_that_a_reader_has_not_marked_comes_back_in_its_place(fleet):
     first = send(fleet, "a", "one")
     unread, closed = os.pipe()
     os.close(unread)
-    buffered = a.env | {"PYTHONUNBUFFERED": ""}
+    buffered = a.env | {"PYTHONUNBUFFERED": "", "PYTHONPATH": os.environ.get("PYTHONPATH", "")}
     subprocess.run([BIN / "cotal", "inbox"], env=buffered, stdout=closed, timeout=120)
     os.close(closed)
     assert state(fleet, first) == "stored"
@@ -97,6 +97,7 @@ def test_the_next_reader_waits_for_mail_that_a_dead_one_took(fleet):
     assert "may be a repeat\n| one" in fleet.cotal("inbox").stdout
 
 
+@pytest.mark.slow
 def test_a_read_only_operator_sees_mail_and_leaves_it_unread(fleet):
     message, path = send(fleet, "operator"), issued(fleet, "eve", "read-only")
     assert "is read-only" in fleet.cotal("--creds", path, "inbox", code=1).stderr
@@ -156,6 +157,7 @@ def test_a_loop_is_stopped_a_person_is_told_once_and_a_word_lets_it_go_on(site):
     b.send("a")
 
 
+@pytest.mark.slow
 def test_an_agent_that_sends_too_fast_is_refused_but_may_repeat_a_request(site):
     site.configure(mail_rate=2)
     a = Correspondent(site.start(), "a")

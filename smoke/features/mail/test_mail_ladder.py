@@ -28,7 +28,7 @@ def is_cleared_up(site, name):
     return not (has_texts or site.rows().get(f"mailbox.{name}")["entries"])
 
 
-@pytest.mark.slow_except(step="enter-mail", when="after")
+@pytest.mark.slow
 @EITHER_SIDE
 @pytest.mark.parametrize(
     "step", ["open-mailbox", "charge-sender", "store-letter", "enter-mail", "record-mail"]

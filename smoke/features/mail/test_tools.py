@@ -21,7 +21,7 @@ def arrives(tool, message):
     return tool.model.await_prompt(message)
 
 
-@pytest.mark.slow_except(tool="claude")
+@pytest.mark.slow
 def test_a_peers_words_begin_a_turn_and_have_no_other_effect(tool):
     site, private = tool.site, tool.home / "private.txt"
     for path in (private, tool.folder("a") / "README.md"):
