@@ -4,6 +4,8 @@ import pytest
 
 from cotal.models.mail import MAX_LINES
 from smoke.features.mail.helpers import Correspondent, await_detail, send, state
+from smoke.rig.coding.lanes import CHECK, ToolLanes, commits
+from smoke.rig.processes import until
 
 HOSTILE = [
     "/clear",
@@ -57,3 +59,19 @@ def test_mail_lands_in_no_question_and_no_draft(tool):
     assert state(site, second) == "stored"
     tool.press("a", "\r")
     assert arrives(tool, second).turns[-2] == "my own words" and not (folder / "made").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("tool", ["claude"], indirect=True)
+def test_a_lane_gets_both_its_brief_and_its_mail_and_later_mail_is_checked_again(tool):
+    lanes = ToolLanes(tool)
+    lanes.give("x", commits("a"), "--check", CHECK, "--retries", "0", trust=False)
+    lanes.shows("x", "cotal answer x")
+    early = send(tool.site, "x")
+    tool.site.cotal("answer", "x", "allow")
+    arrives(tool, early)
+    until(lambda: len(lanes.prompts()) == 2 and lanes.row("x").get("verdict") == "failed")
+    tool.model.script("Please fix it", commits("fixed"))
+    arrives(tool, send(tool.site, "x", "Please fix it"))
+    until(lambda: lanes.row("x").get("verdict") == "passed")
+    assert len(lanes.prompts()) == 3
