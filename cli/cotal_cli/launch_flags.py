@@ -16,6 +16,7 @@ Tty = Annotated[bool, option("--tty", "Run it on a terminal instead of on pipes.
 TrustFolder = Annotated[
     bool, option("--trust-folder", "Have the coding tool trust its directory without asking.")
 ]
+NoMcp = Annotated[bool, option("--no-mcp", "Do not give the coding tool the tools of `cotal mcp`.")]
 Cwd = Annotated[str, option("--cwd DIR", "The directory to run it in.")]
 Env = Annotated[
     list[str] | None,

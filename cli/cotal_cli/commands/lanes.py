@@ -63,6 +63,7 @@ async def add(
         option("--connector NAME", "Run a coding tool, such as claude, with COMMAND as arguments."),
     ] = None,
     trust_folder: flags.TrustFolder = False,
+    no_mcp: flags.NoMcp = False,
     base: Annotated[
         str | None,
         option("--base BRANCH", "The branch to start from and merge into, if not the default."),
@@ -120,6 +121,7 @@ async def add(
     flags.require_command(command, connector)
     options = LaunchOptions(connector=connector, tty=tty or connector is not None)
     options["trust_folder"] = trust_folder or None
+    options["mcp"] = False if no_mcp else None
     options["may_message"] = may_message or None
     options |= flags.environment("/", env, None, None, grace, None, max_memory, None)
     options |= flags.placement(on, label, min_free_memory, None)

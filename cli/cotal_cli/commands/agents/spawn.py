@@ -30,9 +30,7 @@ async def spawn(
         bool,
         option("--keep-session", "Keep the tool's conversation through restart, stop and start."),
     ] = False,
-    no_mcp: Annotated[
-        bool, option("--no-mcp", "Do not give the coding tool the tools of `cotal mcp`.")
-    ] = False,
+    no_mcp: flags.NoMcp = False,
     takes_tasks: Annotated[
         bool, option("--takes-tasks", "Prompt it when it is idle and a task is there for it.")
     ] = False,
