@@ -9,12 +9,13 @@ import contextlib
 import os
 import select
 import signal
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
 from cotal_keeper import libc, procfs, standby
-from cotal_keeper.loop import Callback, Loop, guarded
+from cotal_keeper.loop import Callback, Loop, Timer, guarded
 from cotal_keeper.standby_link import StandbyLink
 from cotal_keeper.state import State
 
@@ -23,6 +24,8 @@ OnExit = Callable[[int | None], None]
 
 _RETRY_S = 0.05
 _MAX_RETRIES = 40
+_REAP_S = 0.02
+"""Reaping yields to the loop after this long, so that a thousand exits stall no other agent."""
 
 
 @dataclass(eq=False)
@@ -36,11 +39,12 @@ class Leader:
 
     def holds_its_pid(self) -> bool:
         """True if what was just read about the pid was about this process."""
-        if not self.adopted:
-            return True
+        return not (self.adopted and self.has_exited())
+
+    def has_exited(self) -> bool:
         poll = select.poll()
         poll.register(self.handle, select.POLLIN)
-        return not poll.poll(0)
+        return bool(poll.poll(0))
 
 
 class Leaders:
@@ -56,6 +60,7 @@ class Leaders:
         self.on_stop_or_continue: dict[int, Callback] = {}
         """Each is called for the leader with that mark. Only a leader's parent is told of that."""
         self._adopted: set[Leader] = set()
+        self._next_reap: Timer | None = None
         loop.on_signal(signal.SIGCHLD, self.reap)
 
     def watch(self, pid: int, mark: int, name: str, on_exit: OnExit) -> Leader:
@@ -81,6 +86,9 @@ class Leaders:
         return len(children) == started_here or self.by_pid.keys() >= set(map(int, children))
 
     def reap(self) -> None:
+        if self._next_reap is not None:
+            self._next_reap.cancel()
+        yield_at = time.monotonic() + _REAP_S
         while True:
             try:
                 child = os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
@@ -93,6 +101,9 @@ class Leaders:
                 # The zombie keeps the status for the next keeper, until the state has it.
                 self._exited(leader, standby.status_of(child))
             os.waitpid(child.si_pid, 0)
+            if time.monotonic() >= yield_at:
+                self._next_reap = self._loop.after(0, self.reap)
+                break
         self._note_stops()
         self._on_change()
 
