@@ -91,6 +91,8 @@ class LeaseHolder:
         self._due_now = Wakeup()
         self._disconnections = 0
         self._revision: int | None = None
+        self._was_cut_short = False
+        """True if the manager's stop came during a renewal, which may or may not have landed."""
         self._held_until = float("-inf")
         self._renewed = Broadcast()
         self._last_error = "not yet acquired"
@@ -136,7 +138,11 @@ class LeaseHolder:
         self._revision = None
         sent = anyio.current_time()
         self._mine = self._mine.model_copy(update={"renewals": self._mine.renewals + 1})
-        revision = await self.leases.write(self.instance, self._mine, revision)
+        try:
+            revision = await self.leases.write(self.instance, self._mine, revision)
+        except anyio.get_cancelled_exc_class():
+            self._was_cut_short = not acquiring
+            raise
         self.last_written.keep(self._mine)
         # A plain renewal needs no such check: its compare-and-set has read the last one back.
         damaged = acquiring and not await self._reads_back(revision)
@@ -181,9 +187,16 @@ class LeaseHolder:
 
     async def release(self) -> None:
         self._held_until = float("-inf")
+        released = self._mine.model_copy(update={"released": True})
+
+        def if_ours(row: Lease | Unreadable | None) -> Lease | None:
+            is_ours = isinstance(row, Lease) and self._may_replace(row)
+            return released if is_ours and self._loss_shown_by(row) is None else None
+
         if self._revision is not None:
-            released = self._mine.model_copy(update={"released": True})
             await self.leases.write(self.instance, released, self._revision)
+        elif self._was_cut_short:
+            await self.leases.update(self.instance, if_ours)
 
     async def _reads_back(self, revision: int) -> bool:
         """Return True if the write can be read. Retry, as a new leader may lag for a moment."""
