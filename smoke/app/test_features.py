@@ -46,7 +46,7 @@ def test_a_manager_without_some_features_runs_an_agent(site, deleted):
     first = site.spawn("alpha")
     creds = site.creds(first)
     assert site.agent_pids("alpha") == [first["pid"]]
-    assert site.call("status")["controllers"] == []
+    assert not {each["name"] for each in site.call("status")["controllers"]} & set(deleted)
     assert "board.claims" not in site.rows().names()
 
     site.cotal("restart", "alpha")

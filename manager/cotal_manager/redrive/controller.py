@@ -1,7 +1,7 @@
 """A feature's own loop. The feature writes one method, and a `ControllerRunner` does the rest."""
 
 import contextlib
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Generic, NamedTuple, Protocol, TypeVar
@@ -117,3 +117,15 @@ class ControllerRunner(Generic[Rows]):
             self.engine.ledger.forget_recovered()
         elif trouble.next_retry_at is not None:
             log.warning(f"cannot {self.what}", key=trouble.key, error=trouble.last_error)
+
+
+def status_of_all(runners: Iterable[ControllerRunner[Rows]]) -> ControllerStatus:
+    """Return one status for a feature's runners, which have the same name."""
+    parts = [runner.status() for runner in runners]
+    worst = min(parts, key=lambda part: list(ReconciliationState).index(part.state))
+    return ControllerStatus(
+        name=worst.name,
+        state=worst.state,
+        failures=[failure for part in parts for failure in part.failures],
+        sweep_error=next((part.sweep_error for part in parts if part.sweep_error), None),
+    )

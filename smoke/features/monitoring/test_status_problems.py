@@ -16,6 +16,7 @@ def test_a_run_that_cannot_be_dispatched_fails_status_until_it_is_repaired(fleet
     states = {each["name"]: each["state"] for each in fleet.call("status")["controllers"]}
     assert set(states.values()) == {"idle"}
     assert states.keys() >= {"prompts", "jobs", "schedules", "tasks", "lanes", "notifications"}
+    assert "history" in states
     fleet.cotal("queue", "set", "q", "--limit", "1")
     run = fleet.json("run", "--queue", "q", "--detach", "--", "sleep", "1h")["id"]
     until(lambda: [agent for agent in fleet.call("ps")["agents"] if agent["state"] == "running"])

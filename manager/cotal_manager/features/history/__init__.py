@@ -21,6 +21,7 @@ from cotal_manager.features.history.reader import HistoryReader
 from cotal_manager.features.history.slot_writer import RecordingSlotWriter
 from cotal_manager.features.history.stream import HistoryStream
 from cotal_manager.features.history.stuck_names import StuckNames
+from cotal_manager.redrive.controller import status_of_all
 from cotal_manager.service.responder import Endpoint
 from cotal_manager.store.listing import AliasListing
 
@@ -60,6 +61,7 @@ def install(core: Core) -> Feature:
         before_serving=journal.begin,
         shares=[journal, follower],
         sweep=sweep,
+        status=partial(status_of_all, (stuck.runner, lost.runner)),
         slot_writer=writer,
         on_trouble=stuck.runner.engine.trigger,
         on_keeper_adopted=journal.wake,

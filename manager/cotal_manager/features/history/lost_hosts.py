@@ -40,7 +40,7 @@ class LostHosts:
         self._in_outbox: dict[str, str] = {}
         self._in_stream: dict[str, str] = {}
         """For each instance, the last silence that is known to have come this far."""
-        self.runner = reconciler.runner("lost hosts", "record a host", self, self._sweep)
+        self.runner = reconciler.runner("history", "record a lost host", self, self._sweep)
 
     async def examine(self, key: str) -> Rest | Later:
         if (lease := self._abandoned_lease(key)) is None:

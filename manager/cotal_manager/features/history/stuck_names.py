@@ -41,7 +41,7 @@ class StuckNames:
         self._folder = core.home.journal / "stuck"
         self._episodes = _read_notes(self._folder)
         self._refused_at: dict[str, float] = {}
-        self.runner = core.reconciler.runner("stuck names", "record a name", self, self._sweep)
+        self.runner = core.reconciler.runner("history", "record a stuck name", self, self._sweep)
 
     async def examine(self, key: str) -> Rest | Later:
         failure = self._reconciler.own_failure(key)

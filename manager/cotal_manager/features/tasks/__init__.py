@@ -7,8 +7,6 @@ Start at `commands.py`. `rules.py` decides who may do what, and `writer.py` keep
 from functools import partial
 
 from cotal import commands as contract
-from cotal.models.status import Controller as ControllerStatus
-from cotal.models.status import ReconciliationState
 from cotal_manager.feature import BackedUp, Core, Feature
 from cotal_manager.features.mail.post_office import PostOffice
 from cotal_manager.features.prompts.delivery import Prompter
@@ -19,6 +17,7 @@ from cotal_manager.features.tasks.rows import BOARD, BOARD_KEY, TASKS, Board, Ta
 from cotal_manager.features.tasks.takers import TaskTakers
 from cotal_manager.features.tasks.verdicts import VerdictController
 from cotal_manager.features.tasks.writer import TaskWriter
+from cotal_manager.redrive.controller import status_of_all
 from cotal_manager.service.responder import Endpoint
 from cotal_manager.store.listing import AliasListing
 from cotal_manager.store.migrations import Migration, MigrationStep
@@ -65,22 +64,12 @@ def install(core: Core) -> Feature:
         },
         background={"watch the backlog": takers.watch_backlog},
         sweep=sweep,
-        status=lambda: _as_one([runner.status() for runner in runners]),
+        status=partial(status_of_all, runners),
         before_start=takers.before_start,
         retirement_step=writer.release_lifecycle,
         on_seat_changed=seat_changed,
         backed_up=[BackedUp("tasks", TASKS, str, _without_claim)],
         shares=[writer],
-    )
-
-
-def _as_one(parts: list[ControllerStatus]) -> ControllerStatus:
-    worst = min(parts, key=lambda part: list(ReconciliationState).index(part.state))
-    return ControllerStatus(
-        name=worst.name,
-        state=worst.state,
-        failures=[failure for part in parts for failure in part.failures],
-        sweep_error=next((part.sweep_error for part in parts if part.sweep_error), None),
     )
 
 
