@@ -111,6 +111,7 @@ class HookProcess:
         # The line reaches status and logs, and failing clients like to print their password.
         last_line = tail.strip().rpartition("\n")[2]
         if failure and last_line:
-            failure += f": {printable(masked(last_line, self._variables)[-_SHOWN_CHARACTERS:])}"
+            shown = masked(last_line, self._variables, "***")[-_SHOWN_CHARACTERS:]
+            failure += f": {printable(shown)}"
         for waiter in self.waiters:
             waiter(failure)

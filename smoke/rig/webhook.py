@@ -79,6 +79,12 @@ class Webhook:
         return self.accepted()[self.details().index(detail)]
 
 
+def report_as(pid, **fields):
+    terminal = os.open(f"/proc/{pid}/fd/1", os.O_WRONLY | os.O_NOCTTY)
+    os.write(terminal, status(**fields).encode())
+    os.close(terminal)
+
+
 class Asker:
     """An agent on a terminal, to which the test writes the reports that a coding tool would."""
 
@@ -87,9 +93,7 @@ class Asker:
         self._pid = site.spawn(name, tty=True, **options)["pid"]
 
     def report(self, **fields):
-        terminal = os.open(f"/proc/{self._pid}/fd/1", os.O_WRONLY | os.O_NOCTTY)
-        os.write(terminal, status(**fields).encode())
-        os.close(terminal)
+        report_as(self._pid, **fields)
 
     def ask(self, question):
         self.report(state="blocked", kind="permission", msg=question)

@@ -16,23 +16,36 @@ VARIABLES = {
     "SHORT": "yes",
     "FLAG": "true",
     "HOME": "/home/me",
+    "PORT": "8000",
+    "SHELL": "/bin/bash",
+    "MODE": "production",
+    "BUILD": "/srv/project/build",
 }
 
 
 @pytest.mark.parametrize(
     ("text", "shown"),
     [
-        (f"curl -H 'Bearer {TOKEN}' x; echo {TOKEN}", "curl -H 'Bearer ***' x; echo ***"),
-        (f"{TOKEN}-and-more!", "***!"),
-        ("pin=4711", "pin=***"),
-        ("echo MIIEvQIBADANBg >> key", "echo *** >> key"),
-        ('say open "sesame" now', "say *** now"),
-        (r'{"say": "open  \"sesame\""}', '{"say": "***"}'),
-        (f"one of 2: use {TOKEN[:9]}… | use {TOKEN[:6]}...", "one of 2: use ***… | use ***..."),
-        (f"… {TOKEN[9:]} ends here", "… *** ends here"),
+        (f"curl -H 'Bearer {TOKEN}' x; echo {TOKEN}", "curl -H 'Bearer [$TOKEN]' x; echo [$TOKEN]"),
+        (f"{TOKEN}-and-more!", "[$TOKEN][$OVERLAPPING]!"),
+        ("pin=4711", "pin=[$PIN]"),
+        ("echo MIIEvQIBADANBg >> key", "echo [part of $KEY] >> key"),
+        ('say open "sesame" now', "say [$PHRASE] now"),
+        (r'{"say": "open  \"sesame\""}', '{"say": "[$PHRASE]"}'),
+        (
+            f"one of 2: use {TOKEN[:9]}… | use {TOKEN[:6]}...",
+            "one of 2: use [part of $TOKEN]… | use [part of $TOKEN]...",
+        ),
+        (f"… {TOKEN[9:]} ends here", "… [part of $TOKEN] ends here"),
         ("yes, true, in /home/me", "yes, true, in /home/me"),
         ("sk-live-keys start alike", "sk-live-keys start alike"),
         ("", ""),
+        ("/bin/bash -c 'curl localhost:8000'", "/bin/bash -c 'curl localhost:8000'"),
+        ("deploy --to production", "deploy --to [$MODE]"),
+        ("rm -r /srv/project/build/*", "rm -r [$BUILD]/*"),
+        ("rm -r /srv/project/bui", "rm -r [part of $BUILD]"),
+        ("rm -r /srv/project", "rm -r /srv/project"),
+        ("rm -r /srv/project/", "rm -r /srv/project/"),
     ],
 )
 def test_values_are_masked_and_the_rest_is_kept(text, shown):

@@ -139,7 +139,7 @@ def test_a_host_that_was_shut_down_is_not_lost(sites):
     b.cotal("down")
     c.kill_manager()
     until(lambda: "c" in [event["cause"] for event in of_kind(a, "host-lost")])
-    assert len(of_kind(a, "host-lost")) == 1
+    assert [event["cause"] for event in of_kind(a, "host-lost")] == ["c"]
 
 
 def test_each_verdict_of_a_lane_is_recorded(fleet):
@@ -184,7 +184,7 @@ def test_no_value_of_a_variable_reaches_the_history(fleet):
 
     blocked = until(lambda: len(found := of_kind(fleet, "blocked")) == 3 and found)
     assert [(event["cause"], event["detail"]) for event in blocked] == [
-        ("permission", "curl -u me:*** -H '***'"),
-        ("permission", padding + "***"),
-        ("screen", "Log in with ***"),
+        ("permission", "curl -u me:[$PASSWORD] -H '[$TOKEN]'"),
+        ("permission", padding + "[$TOKEN]"),
+        ("screen", "Log in with [$TOKEN]"),
     ]

@@ -14,7 +14,7 @@ def test_a_finished_turn_is_told_from_a_start_and_a_question_is_masked(tool):
     until(lambda: [e for e in of_kind(site, "idle") if "cause" in e])
     site.cotal("prompt", "a", "ASK{{touch " + TOKEN + "}}")
     site.cotal("wait", "a", "--until", "blocked")
-    until(lambda: any("***" in event.get("detail", "") for event in of_kind(site, "blocked")))
+    until(lambda: any("[$TOKEN]" in event.get("detail", "") for event in of_kind(site, "blocked")))
     site.cotal("answer", "a", "deny")
     site.cotal("wait", "a", "--until", "idle")
 

@@ -13,6 +13,7 @@ from smoke.rig.release import Release
 from smoke.rig.repos import GIT, commit
 from smoke.rig.site import BIN
 from smoke.rig.terminal import Terminal
+from smoke.rig.webhook import report_as
 
 pytestmark = pytest.mark.parametrize("tool", ["claude"], indirect=True)
 
@@ -72,6 +73,16 @@ def test_work_that_is_not_committed_never_passes(lanes):
     assert "no commit with changes" in second and "uncommitted changes (draft)" in third
     lanes.lane("signal", "x")
     assert "passed" in lanes.lane("wait", "x")
+
+
+@pytest.mark.slow
+def test_the_event_of_a_stuck_lane_has_no_variable_that_its_tool_quoted(lanes):
+    lanes.give("x", "HOLD", "--env", "TOKEN=hunter2")
+    lanes.model.await_hold()
+    report_as(lanes.site.agent("x")["pid"], state="error", kind="auth", msg="hunter2 has expired")
+    assert lanes.wait("x")["state"] == "stuck"
+    (stuck,) = (event for event in lanes.site.history("x") if event["kind"] == "stuck")
+    assert "([$TOKEN] has expired)" in stuck["detail"]
 
 
 def test_a_tool_that_is_killed_in_its_turn_has_not_finished(lanes):

@@ -62,7 +62,7 @@ def test_each_kind_arrives_once_and_a_new_manager_repeats_none(site, hook):
 
     print(*(notice["message"] for notice in hook.accepted()), sep="\n")
     assert heard(hook) == Counter([*expected, ("blocked", "last")])
-    assert "Is *** still valid?" in hook.details()
+    assert "Is [$TOKEN] still valid?" in hook.details()
     assert not any(TOKEN.encode() in request.body for request in hook.requests)
 
 

@@ -209,4 +209,35 @@ MUTANTS = [
         "[]",
         "manager/tests/keeper/test_masking.py::test_no_cut_leaves_a_long_part_of_a_value",
     ),
+    Mutant(
+        "a-question-waits-for-all-exits",
+        f"{KEEPER}/leaders.py",
+        "if time.monotonic() >= yield_at:",
+        "if False:",
+        "manager/tests/keeper/test_mass_exits.py::test_a_question_does_not_wait_for_all_the_exits",
+    ),
+    Mutant(
+        "an-unreaped-exit-misses-its-deadline",
+        f"{KEEPER}/seat_supervisor.py",
+        "leader is not None and leader.has_exited()",
+        "False",
+        "manager/tests/keeper/test_mass_exits.py"
+        "::test_an_exit_that_waits_to_be_reaped_has_missed_no_deadline",
+    ),
+    Mutant(
+        "a-stuck-lane-quotes-a-secret",
+        f"{MANAGER}/features/lanes/briefing/briefer.py",
+        "record_giving_up(masked)",
+        "record_giving_up(why)",
+        "smoke/features/lanes/test_lane_tools.py"
+        "::test_the_event_of_a_stuck_lane_has_no_variable_that_its_tool_quoted[claude]",
+    ),
+    Mutant(
+        "a-stop-during-a-renewal-is-a-lost-host",
+        f"{MANAGER}/store/lease.py",
+        "elif self._was_cut_short:",
+        "elif False:",
+        "manager/tests/store/test_lease.py"
+        "::test_a_stop_in_the_middle_of_a_renewal_still_releases_the_lease[True]",
+    ),
 ]

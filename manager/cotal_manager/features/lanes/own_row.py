@@ -37,12 +37,10 @@ class OwnRow:
             detail = ": ".join(filter(None, (commit, views.why_not_passed(checks))))
             self._record(Kind.LANE_VERDICT, once, verdict, detail)
 
-    def record_giving_up(self, why: str) -> None:
-        """Record that the lane waits for a person, before the row says so."""
-        if self.lane.stuck is None and self.lane.checks is None:
-            self._record(Kind.STUCK, f"{self.lane.task} {self._revision}", "lane", why)
+    def record_giving_up(self, why: str | None) -> None:
+        self._record(Kind.STUCK, f"{self.lane.task} {self._revision}", "lane", why)
 
-    def _record(self, kind: Kind, once: str, cause: str, detail: str) -> None:
+    def _record(self, kind: Kind, once: str, cause: str, detail: str | None) -> None:
         self._journal.record(event(kind, alias=self.name, once=once, cause=cause, detail=detail))
 
     async def delete(self) -> None:

@@ -185,7 +185,7 @@ class LaneSteps:
             elif has_finished:
                 stuck = await self._briefer.hand_back_fault(fault)
         if stuck and self._briefer.is_running:  # An agent that has ended has events of its own.
-            self._row.record_giving_up(stuck)
+            await self._briefer.record_giving_up(stuck)
         await self._row.update(stuck=stuck, signals_seen=lane.signals)
         return stuck
 

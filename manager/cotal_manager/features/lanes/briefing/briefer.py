@@ -80,6 +80,14 @@ class Briefer:
             return f"{briefing.halted}; see `cotal attach {name}`, then `cotal prompt {name}`"
         return None
 
+    async def record_giving_up(self, why: str) -> None:
+        """Record that the lane waits for a person, before the row says so."""
+        lane = self._row.lane
+        if self._slot is not None and lane.stuck is None and lane.checks is None:
+            # The reason may quote the tool's error, and that may quote a variable.
+            masked = await self._access.keeper.mask(self._row.name, self._slot.lifecycle_uid, why)
+            self._row.record_giving_up(masked)
+
     async def follow(self, slot: Slot | None) -> None:
         """Record what the tool has done since the last pass, and type what it is owed."""
         self._slot = slot
