@@ -48,11 +48,18 @@ class EventRecorder:
         facts = {"cause": "not-ready", "detail": readiness_note(seat, bare=True)}
         self._record(_with_id("failed", **_about(seat), pid=seat.pid, **facts))
 
-    def reported(self, config: SeatConfig, state: str, cause: str | None, text: str | None) -> None:
+    def reported(
+        self,
+        config: SeatConfig,
+        state: str,
+        cause: str | None,
+        text: str | None,
+        question: str | None = None,
+    ) -> None:
         """Record an activity. The text is the program's own, so it may quote a secret."""
         about = {"alias": config.alias, "lifecycleUid": config.uid}
         detail = text and masked(text, config.program.env)
-        self._record(_with_id(state, **about, cause=cause, detail=detail))
+        self._record(_with_id(state, **about, cause=cause, detail=detail, question=question))
 
     def changed_session(self, seat: Seat) -> None:
         self._record(event("session", **_about(seat), detail=seat.session))

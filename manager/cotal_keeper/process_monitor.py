@@ -204,7 +204,9 @@ class ProcessMonitor:
             if ends_turn and status.state == "idle":
                 is_cut_short = self.prompts.was_interrupted or self.reports.was_denied
                 cause = "interrupted" if is_cut_short else "finished"
-            self._services.events.reported(self._config, status.state, cause, status.detail)
+            question = status.id if status.state == BLOCKED else None
+            events = self._services.events
+            events.reported(self._config, status.state, cause, status.detail, question)
         self.prompts.look()
         self._report()
 

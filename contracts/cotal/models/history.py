@@ -70,6 +70,8 @@ class Event(Wire):
     signal: str | None = None
     cause: str | None = None
     detail: str | None = None
+    question: str | None = None
+    """A `blocked` event has the id that `answer` takes, unless it comes from a screen pattern."""
     requester: str | None = None
     command: str | None = None
     unproved: bool | None = None

@@ -54,6 +54,8 @@ class Notice(Wire):
     """This is one line for a person, which says what happened and what to do next."""
     cause: str | None = None
     detail: str | None = None
+    question: str | None = None
+    """Give this to `answer`, which then refuses if the agent has gone on to another question."""
     count: Count | None = None
     """Only a summary has this. It is the number of notices that the summary stands for."""
     names: list[str] | None = None

@@ -71,8 +71,9 @@ def test_a_notice_that_is_never_accepted_blocks_no_other(hooked, hook, code):
     for question in ("one", "two", "three"):
         asker.ask(question)
         hook.await_detail(question)
-    until(lambda: receiver(hooked)["waiting"] == 0)
-    assert receiver(hooked)["givenUp"] == 1
+    await_sent(hooked, 3)
+    left = receiver(hooked)
+    assert (left["givenUp"], left["waiting"]) == ((1, 0) if code == 400 else (0, 1))
 
 
 @pytest.mark.slow

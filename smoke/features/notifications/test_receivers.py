@@ -36,7 +36,7 @@ def test_a_url_gets_each_question_since_it_was_added_and_nothing_else(fleet, hoo
     notice = hook.await_detail("Run rm -r build?")
     host = fleet.home.identity().host
     assert hook.accepted() == [notice]
-    request = hook.requests[0]
+    request, question = hook.requests[0], fleet.agent("asker")["activity"]["id"]
     assert notice == {
         "id": request.headers["Cotal-Notice-Id"],
         "kind": "blocked",
@@ -44,9 +44,10 @@ def test_a_url_gets_each_question_since_it_was_added_and_nothing_else(fleet, hoo
         "agent": "asker",
         "host": host,
         "message": f'asker on {host} asks for permission: "Run rm -r build?". '
-        "Run `cotal answer asker allow` or `cotal answer asker deny`.",
+        f"Run `cotal answer asker allow --question {question}`, or `deny`.",
         "cause": "permission",
         "detail": "Run rm -r build?",
+        "question": question,
     }
     assert request.path == f"/{SECRET}?a=b"
     assert request.headers["Authorization"] == f"Basic {base64.b64encode(b'ada:p@ss').decode()}"

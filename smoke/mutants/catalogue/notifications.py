@@ -12,7 +12,7 @@ MUTANTS = [
     Mutant(
         "notify-forgets-a-notice-that-failed",
         f"{FOLDER}/rules.py",
-        "    if outcome.verdict is Verdict.REJECTED or strikes >= MAX_STRIKES:",
+        "    if outcome.verdict is Verdict.REJECTED:",
         "    if True:",
         RULES + "an_outage_of_a_day_loses_nothing_and_keeps_the_row_small",
     ),
@@ -128,5 +128,19 @@ MUTANTS = [
         "        while position.stored_at is not None:",
         "        while False:",
         DELIVERY + "a_history_that_has_gone_back_and_grown_again_is_not_skipped",
+    ),
+    Mutant(
+        "notify-sends-unmasked-words",
+        f"{FOLDER}/notices.py",
+        "if event.id is None and kind in _IN_AN_AGENTS_WORDS:",
+        "if False:",
+        RULES + "the_words_that_an_older_keeper_has_recorded_are_left_out[blocked]",
+    ),
+    Mutant(
+        "notify-offers-to-allow-a-cut-question",
+        f"{FOLDER}/notices.py",
+        " and is_whole:",
+        ":",
+        RULES + "a_notice_offers_to_allow_only_a_question_that_it_shows_whole[cut]",
     ),
 ]

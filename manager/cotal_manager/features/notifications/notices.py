@@ -9,12 +9,12 @@ from typing import assert_never
 from cotal.models.history import Event, Kind, TurnEnd
 from cotal.models.notifications import DEFAULT, NoticeKind
 from cotal.text import format_exit, printable
+from cotal_keeper.outbox import MAX_DETAIL_CHARACTERS
 from cotal_manager.features.history.follower import Position
 from cotal_manager.features.notifications.rows import StoredNotice
 
 MAX_NAMES = 10
 
-_MAX_DETAIL_CHARACTERS = 500
 _FROM_EVENTS: dict[str, NoticeKind] = {
     Kind.BLOCKED: NoticeKind.BLOCKED,
     Kind.ERROR: NoticeKind.ERROR,
@@ -70,8 +70,16 @@ def _is_chosen(kind: NoticeKind, when: Collection[str]) -> bool:
 
 
 def _notice(event: Event, kind: NoticeKind) -> StoredNotice:
-    what, advice = _words(event, kind)
-    detail = printable(" ".join((event.detail or "").split()))[:_MAX_DETAIL_CHARACTERS]
+    if event.id is None and kind in _IN_AN_AGENTS_WORDS:
+        # Only a keeper of an earlier release gives these no id, and it masks no variable.
+        event = event.model_copy(update={"detail": None})
+    text = event.detail or ""
+    # In a command, a line break is not a blank.
+    detail = printable(text if kind is NoticeKind.BLOCKED else " ".join(text.split()))
+    is_cut = max(len(text), len(detail)) >= MAX_DETAIL_CHARACTERS
+    what, advice = _words(event, kind, is_whole=bool(detail) and not is_cut)
+    if is_cut:
+        detail = f"{detail[:MAX_DETAIL_CHARACTERS]}..."
     if detail and kind in _IN_AN_AGENTS_WORDS:
         detail = f'"{detail}"'
     said = f"{what}: {detail}" if detail else what
@@ -85,18 +93,19 @@ def _notice(event: Event, kind: NoticeKind) -> StoredNotice:
         message=printable(f"{said.removesuffix('.')}. {advice}."),
         cause=None if is_host else event.cause,
         detail=event.detail,
+        question=event.question,
     )
 
 
-def _words(event: Event, kind: NoticeKind) -> tuple[str, str]:
-    """Return what has happened, and what to do next."""
+def _words(event: Event, kind: NoticeKind, *, is_whole: bool) -> tuple[str, str]:
+    """Return what has happened, and what to do next. Nobody is told to allow what is not shown."""
     name, cause = event.alias, event.cause or ""
     who = f"{name} on {event.host}"
     has_exit = event.code is not None or event.signal is not None
     ending = f" ({format_exit(event.code, event.signal)})" if has_exit else ""
     match kind:
-        case NoticeKind.BLOCKED if cause == "permission":
-            answers = f"`cotal answer {name} allow` or `cotal answer {name} deny`"
+        case NoticeKind.BLOCKED if cause == "permission" and event.question and is_whole:
+            answers = f"`cotal answer {name} allow --question {event.question}`, or `deny`"
             return f"{who} {_BLOCKED_ON[cause]}", f"Run {answers}"
         case NoticeKind.BLOCKED:
             return f"{who} {_BLOCKED_ON.get(cause, 'is waiting')}", f"Run `cotal attach {name}`"

@@ -31,8 +31,6 @@ class Waiting(RowPart):
     held_until: Time | None = None
     """Set if the notice is part of a flood. Until it is sent, later ones of its kind join it."""
     failures: Count = 0
-    strikes: Count = 0
-    """How often it has failed again just after the receiver accepted another."""
 
 
 class Admitted(RowPart):

@@ -7,8 +7,7 @@ receiver is down.
 
 Failures. A new notice is tried at once, even while older ones are failing, so no notice blocks
 another. Those that have failed share one backoff, since they usually fail for one reason. One
-that is accepted ends the backoff. A notice is given up only if the receiver rejects it, or keeps
-failing on it while it accepts others.
+that is accepted ends the backoff. A notice is given up only if the receiver rejects it.
 """
 
 from collections import defaultdict
@@ -32,7 +31,6 @@ HOLD = timedelta(seconds=5)
 BETWEEN_SUMMARIES = timedelta(seconds=30)
 MAX_BACKOFF_S = 120
 MAX_RETRY_AFTER_S = 3600
-MAX_STRIKES = 3
 
 _MINUTE = timedelta(minutes=1)
 _MAX_RECENT = 128
@@ -126,12 +124,11 @@ def settle(row: ReceiverRow, notice_id: str, outcome: Outcome, now: datetime) ->
     is_busy = outcome.verdict is Verdict.BUSY
     retry_at = now + timedelta(seconds=wait_s)
     setback = Setback(what=outcome.what, count=count, retry_at=retry_at, pauses_all=is_busy)
-    strikes = tried.strikes + bool(tried.failures and row.setback is None and not is_busy)
-    if outcome.verdict is Verdict.REJECTED or strikes >= MAX_STRIKES:
+    if outcome.verdict is Verdict.REJECTED:
         what = f"a `{tried.notice.kind}` notice was given up: {outcome.what}"
         setback = setback.model_copy(update={"what": what})
         given_up = {"given_up": row.given_up + 1, "setback": setback}
         return row.model_copy(update={"waiting": others, **given_up})
-    failed = tried.model_copy(update={"failures": tried.failures + 1, "strikes": strikes})
+    failed = tried.model_copy(update={"failures": tried.failures + 1})
     waiting = [failed if each is tried else each for each in row.waiting]
     return row.model_copy(update={"waiting": waiting, "setback": setback})

@@ -88,6 +88,41 @@ def test_an_outage_of_a_day_loses_nothing_and_keeps_the_row_small():
     assert len(row.waiting) == 6 and sum(each.notice.count or 1 for each in row.waiting) == 480
 
 
+def test_a_receiver_that_fails_every_other_request_gets_every_notice():
+    row, sent = rules.admit(EMPTY, [notice("mail", name) for name in "abcde"], NOW), []
+    for attempt in range(10):
+        now = after(attempt * 5)
+        if turn := rules.next_turn(row, now):
+            row = rules.settle(row, turn.notice.id, FAILED if attempt % 2 else ACCEPTED, now)
+            sent += [] if attempt % 2 else [turn.notice.agent]
+    assert sorted(sent) == list("abcde")
+
+
+@pytest.mark.parametrize(
+    ("facts", "shown"),
+    [
+        (
+            {"question": "q1", "detail": "echo a\nrm b"},
+            '"echo a\\nrm b". Run `cotal answer web allow --question q1`, or `deny`.',
+        ),
+        ({"question": "q1", "detail": "x" * 500}, 'x...". Run `cotal attach web`.'),
+        ({"question": "q1", "detail": "\x1b" * 200}, '...". Run `cotal attach web`.'),
+        ({"question": "q1"}, "permission. Run `cotal attach web`."),
+        ({"detail": "rm b"}, '"rm b". Run `cotal attach web`.'),
+    ],
+    ids=["whole", "cut", "cut-once-escaped", "no-text", "no-id"],
+)
+def test_a_notice_offers_to_allow_only_a_question_that_it_shows_whole(facts, shown):
+    assert notice("blocked", cause="permission", **facts).message.endswith(shown)
+
+
+@pytest.mark.parametrize("kind", ["blocked", "error"])
+def test_the_words_that_an_older_keeper_has_recorded_are_left_out(kind):
+    unmasked = event(kind, detail="the token is hunter2").model_copy(update={"id": None})
+    (sent,) = notices.wanted([unmasked], CHOICES)
+    assert b"hunter2" not in sent.encode()
+
+
 def test_retries_back_off_and_a_new_notice_does_not_wait_for_them():
     row, waits = rules.admit(EMPTY, [notice("failed")], NOW), []
     for _ in range(9):
@@ -118,7 +153,7 @@ def test_an_agents_text_is_no_markup_in_slack():
 def test_ntfy_gets_short_plain_text_and_no_header_from_an_agent():
     asked = notice("blocked", detail="x\r\nX-Click: y\x1b[2J" + "\N{WATER WAVE}" * 500)
     headers, body = bodies.post(asked, "ntfy", after(3600))
-    assert body.decode().startswith('[2030-01-01 00:00 UTC] web on a is waiting: "x X-Click: y\\x1')
+    assert body.decode().startswith(r'[2030-01-01 00:00 UTC] web on a is waiting: "x\r\nX-Click')
     assert len(body) < 4096 and body.endswith(b"Run `cotal attach web`.")
     assert headers["X-Title"] == "cotal: web blocked" and "Click" not in str(headers)
 
