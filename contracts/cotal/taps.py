@@ -27,6 +27,7 @@ from cotal.models.taps import Tapped
 
 _LOOK_EVERY_S = 0.25
 _AGAIN_S = 1.0
+_DROPS = (nats_errors.SlowConsumerError, nats_errors.DrainTimeoutError)
 
 
 class Taps(Caller):
@@ -74,7 +75,7 @@ class Taps(Caller):
 
         async def note(error: Exception) -> None:
             nonlocal has_dropped
-            if isinstance(error, nats_errors.SlowConsumerError) and not has_dropped:
+            if isinstance(error, _DROPS) and not has_dropped:
                 has_dropped = True
                 self.on_warning("messages come faster than they are read, so some are dropped")
 
@@ -109,7 +110,7 @@ class Taps(Caller):
                     on_listening()
                 is_lost = False
                 with contextlib.suppress(nats_errors.Error, OSError):
-                    await old.drain()
+                    await asyncio.shield(old.drain())  # By itself, it swallows a cancellation.
         finally:
             await close_quietly(old)
             await close_quietly(connection)

@@ -6,6 +6,8 @@ import subprocess
 
 import pytest
 
+from cotal import taps
+from cotal.caller import dial
 from smoke.rig.processes import kill, until
 from smoke.rig.site import BIN
 
@@ -98,3 +100,39 @@ def test_a_tap_gives_each_message_once_through_renewals_and_says_when_it_was_cut
     tap.process.send_signal(signal.SIGINT)
     assert tap.process.wait(30) == 130
     assert "Traceback" not in tap.errors()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("then", ["is closed", "goes on"])
+def test_a_tap_that_is_renewed_behind_a_slow_reader_ends_when_asked_and_tells_of_drops(
+    site, monkeypatch, then
+):
+    site.configure(credential_ttl="12s")
+    publish = publisher(site.start())
+    connections, warnings, listening = [], [], []
+
+    async def noted_dial(*arguments):
+        connections.append(await dial(*arguments))
+        if then == "goes on":
+            connections[-1].options["drain_timeout"] = 0.1
+        return connections[-1]
+
+    async def read_one():
+        return await anext(messages)
+
+    async def close():
+        await messages.aclose()
+
+    monkeypatch.setattr(taps, "dial", noted_dial)
+    monkeypatch.setattr(site.client, "on_warning", warnings.append)
+    messages = site.client.tap("work.>", on_listening=lambda: listening.append(True))
+    first = site.begin(read_one())
+    until(lambda: listening)
+    publish(*[("work.a", b"")] * 10)
+    first.result(30)
+    if then == "goes on":
+        until(lambda: "some are dropped" in str(warnings))
+    else:
+        until(lambda: any(connection.is_draining for connection in connections))
+    until(site.begin(close()).done, "the tap ends")
+    assert all(connection.is_closed for connection in connections)
