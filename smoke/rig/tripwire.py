@@ -160,6 +160,7 @@ STEPS = {
     "note-stuck-recorded": (files, "replace", lambda _, data, *__: b'"recorded":true' in data),
     "record-host-lost": _record("host-lost"),
     "write-lost-host": _write("lost-host."),
+    "lock-streams": _write("streams-lock."),
     "create-stream": _any(AgentsJetStream, "create"),
     "close-stream": (AgentsJetStream, "update", lambda _, __, config: "$CLOSED" in str(config)),
     "lower-limit": (AgentsJetStream, "update", lambda _, __, config: "$CLOSED" not in str(config)),

@@ -208,7 +208,7 @@ class Bucket(Section):
     max_size: DiskSize
     """It holds at most this much, such as 64M."""
     max_entry_size: EntrySize | None = None
-    """A larger value is refused. Default: 8M."""
+    """A larger value is refused. Default: 8M, or 4K before nats-server 2.10.5."""
     max_age: Age | None = None
     """A value is removed this long after it was written. By default it stays."""
     history: Annotated[int, Field(ge=1, le=streams.MAX_HISTORY), Number] | None = None
@@ -221,7 +221,7 @@ class Stream(Section):
     max_size: DiskSize
     """It holds at most this much, such as 1G."""
     max_entry_size: EntrySize | None = None
-    """A larger message is refused. Default: 8M, or 4K in a work queue before nats-server 2.10.5."""
+    """A larger message is refused. Default: 8M, or 4K before nats-server 2.10.5."""
     max_age: Age | None = None
     """A message is removed this long after it was published. By default it stays."""
     retention: streams.Retention | None = None

@@ -96,6 +96,8 @@ class Stored(Wire):
     max_size_bytes: Count
     messages: Count
     """In a bucket, these are the values, the earlier values and the markers of deleted keys."""
+    max_messages: Count | None = None
+    """Before nats-server 2.10.5, it is full once it has this many, whatever their size."""
     consumers: Count
     agents: list[str]
     """These agents and replica sets name it."""

@@ -2,8 +2,8 @@
 
 The broker lets an agent publish only under its own alias and uid, so the subject says who calls.
 The server is not bound by that: it sends JetStream's answers and deliveries to any subject that an
-agent with a stream asks for. A delivery keeps the subject that it was stored under, and an answer
-has no reply subject, so neither is taken for a call.
+agent with a stream asks for. A delivery keeps the subject that it was stored under. An answer has
+no inbox to reply to, and is empty or has a key that no request has. So neither is taken for a call.
 """
 
 import contextlib
@@ -73,8 +73,8 @@ class AgentEndpoints:
         if seat is None or seat.uid != uid or self.tasks.cancel_scope.cancel_called:
             return  # If it runs on another host, that one answers.
         if not message.reply.startswith(f"{subjects.INBOX_ROOT}."):
-            if not _is_plain_report(name, message):
-                return
+            if not message.data:
+                return  # It may be the server's answer to another agent's acknowledgement.
             message.reply = ""
         limit = MAX_COMMANDS if name in self._by_name else MAX_CALLS
         budget = uid, limit
@@ -133,14 +133,6 @@ def _called(message: Msg, space: str) -> list[str] | None:
     words = message.subject.split(".")[-3:]
     is_call = len(words) == 3 and message.subject == subjects.agent_commands(space, *words)
     return words if is_call else None
-
-
-def _is_plain_report(name: str, message: Msg) -> bool:
-    """True for `ready` or `progress` with a body, which an agent may send without asking back.
-
-    What the server sends is empty, or has keys that no report has.
-    """
-    return bool(message.data) and any(report.name == name for report in _REPORTS)
 
 
 def _restarts(message: Msg, seat: Seat) -> int:

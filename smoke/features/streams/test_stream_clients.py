@@ -13,6 +13,7 @@ from nats.js.api import ConsumerConfig
 
 from cotal.agent import Connection
 from cotal.creds import Creds
+from cotal.errors import CotalError
 from cotal_manager.trust import jwts
 from cotal_manager.trust.keys import Key, KeyKind, Keyring
 from smoke.rig import streams, tools
@@ -82,8 +83,9 @@ def test_the_manuals_replicas_share_a_work_queue(fleet, worker):
     assert fleet.output("feeder") == "the sum is 385\n"
     until(lambda: streams.stored(fleet)["jobs"]["messages"] == 0, "all work is acknowledged")
     listed = fleet.cotal("bucket", "ls").stdout.splitlines()[1].split()
+    entries = "10/3855" if "it holds 3855 entries of up to 4KiB" in plan else "10"
     assert listed[:1] + listed[2:4] + listed[5:] == [
-        *("results", "16MiB", "10", "feeder,", "worker", "squares")
+        *("results", "16MiB", entries, "feeder,", "worker", "squares")
     ]
     assert [fleet.agent(f"worker-{n}")["restarts"] for n in (1, 2, 3)] == [0, 0, 0]
 
@@ -150,7 +152,7 @@ def test_nats_js_makes_its_ordinary_calls_and_is_told_of_a_refusal(fleet):
 
 def test_a_watch_of_more_than_the_server_sends_unasked_gets_it_all(fleet):
     """Past its first window, the server waits for an answer to a flow control message."""
-    streams.apply(fleet, streams.USER.replace("1M, history", "16M, history"))
+    streams.apply(fleet, streams.USER.replace("1M, history", "16M, maxEntrySize: 100K, history"))
     kv = streams.bucket_as(fleet, "user", "mine")
 
     async def watch_all():
@@ -186,6 +188,36 @@ def test_a_full_work_queue_refuses_new_work_and_keeps_the_old(fleet, size):
     fleet.run(oldest.ack_sync(20))
     until(lambda: streams.stored(fleet)["jobs"]["messages"] == taken - 1)
     fleet.run(js.publish("jobs", bytes(size)))
+
+
+@pytest.mark.parametrize("subject", ["secrets", "$KV.other.{:03}"])
+def test_large_entries_never_push_out_the_oldest(fleet, subject):
+    """Each write is tried just below the room that is left, where 2.9 takes it and drops one."""
+    streams.apply(fleet, streams.USER)
+    js = streams.connect_as(fleet, "owner").jetstream(timeout=20)
+    first = fleet.run(js.publish(subject.format(0), bytes(4000)))
+    for n, size in enumerate((500_000, 500_000, None), 1):
+        room = (1 << 20) - fleet.run(js.stream_info(first.stream)).state.bytes
+        with contextlib.suppress(errors.APIError):
+            fleet.run(js.publish(subject.format(n), bytes(size or room - 1)))
+    assert fleet.run(js.stream_info(first.stream)).state.first_seq == 1
+
+
+def test_lowering_the_entry_size_never_lets_small_entries_push_out_large_ones(fleet):
+    body = streams.USER.replace(
+        "secrets: {maxSize: 1M", "secrets: {maxSize: 1M, maxEntrySize: 300K"
+    )
+    streams.apply(fleet, body)
+    js = streams.connect_as(fleet, "owner").jetstream(timeout=20)
+    for _ in range(3):
+        fleet.run(js.publish("secrets", bytes(300_000)))
+    with contextlib.suppress(CotalError):
+        streams.apply(fleet, body.replace("300K", "1K"))
+    for _ in range(200):
+        room = (1 << 20) - fleet.run(js.stream_info("secrets")).state.bytes
+        with contextlib.suppress(errors.APIError):
+            fleet.run(js.publish("secrets", bytes(min(1000, room - 1))))
+    assert fleet.run(js.stream_info("secrets")).state.first_seq == 1
 
 
 def test_a_full_bucket_keeps_its_keys_and_a_stream_drops_its_oldest_only_if_asked(fleet):

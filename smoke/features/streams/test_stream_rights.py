@@ -6,7 +6,7 @@ import sys
 import pytest
 from nats.js.errors import APIError
 
-from cotal import subjects
+from cotal import commands, subjects
 from smoke.rig import streams
 from smoke.rig.processes import until
 
@@ -114,6 +114,19 @@ def test_the_server_cannot_be_made_to_read_purge_or_fill_in_another_bucket(decla
     assert declared.run(other.get("chosen")).value != b"chosen"
 
 
+@pytest.mark.slow
+def test_a_watchs_empty_heartbeats_do_not_delete_another_bucket(declared):
+    user = streams.connect_as(declared, "user")
+    js = user.jetstream(timeout=20)
+    beats = declared.run(user.subscribe(user.new_inbox()))
+    for target in ("$JS.API.STREAM.DELETE.KV_other", beats.subject):
+        watch = {"deliver_subject": target, "idle_heartbeat": 0.1, "ack_policy": "none"}
+        declared.run(js.add_consumer("KV_mine", **watch))
+    for _ in range(5):
+        assert declared.run(beats.next_msg(20)).data == b""
+    assert "other" in streams.stored(declared)
+
+
 def test_the_server_cannot_be_made_to_call_the_manager_as_another_agent(declared):
     owner, user = declared.agent("owner"), streams.connect_as(declared, "user")
     calls = subjects.agent_commands("default", "owner", owner["lifecycleUid"], "")
@@ -129,6 +142,20 @@ def test_the_server_cannot_be_made_to_call_the_manager_as_another_agent(declared
     assert json.loads(declared.run(itself.request(calls + "claim-task", b"{}", 20)).data)["task"]
     declared.run(itself.publish(calls + "progress", b'{"text": "unasked"}'))
     until(lambda: declared.agent("owner").get("progress", {}).get("text") == "unasked")
+
+
+def test_a_call_with_a_body_needs_no_inbox(fleet):
+    calls = subjects.agent_commands("default", "a", fleet.spawn("a")["lifecycleUid"], "")
+    fleet.run(streams.connect_as(fleet, "a").publish(calls + "add-task", b'{"title": "unasked"}'))
+    until(lambda: fleet.call("list-tasks")["tasks"], "the task is added")
+
+
+def test_no_answer_of_the_server_is_a_valid_call():
+    """Each answer has one of these keys. A call without an inbox is safe only while none has."""
+    for command in (*commands.FOR_AGENTS, *commands.ALSO_FOR_AGENTS):
+        schema = command.input.model_json_schema()
+        assert schema["additionalProperties"] is False, command.name
+        assert not {"type", "stream", "error"} & schema["properties"].keys(), command.name
 
 
 def test_a_job_gets_no_bucket_or_stream_that_its_agent_lacks(declared):

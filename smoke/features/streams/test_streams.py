@@ -15,7 +15,7 @@ from smoke.rig.processes import kill, until
 
 STATE = """
 buckets:
-  state: {maxSize: 4M, history: 3}
+  state: {maxSize: 4M, history: 3, maxEntrySize: 490K}
 agents:
   user: {command: [sleep, "3600"], buckets: state}
 """
@@ -146,9 +146,9 @@ def test_agents_cannot_fill_the_disk_that_the_store_needs(sites, tmp_path):
         second = streams.refusal(site, "streams: {more: {maxSize: 1M}}", name="b.yaml")
         assert "cannot afford that" in second.message
         kv = streams.bucket_as(site, "user", "state")
-        with pytest.raises(APIError, match="maximum bytes exceeded"):
-            for n in range(128):
-                site.run(kv.put(f"k{n}", bytes(1 << 20)))
+        with pytest.raises(APIError, match=r"maximum (bytes|messages) exceeded"):
+            for n in range(256):
+                site.run(kv.put(f"k{n}", bytes(500_000)))
         assert site.spawn("after")["state"] == "running"
 
 
@@ -179,7 +179,7 @@ def test_the_data_outlasts_the_broker(fleet):
 
 @pytest.mark.slow_except(step="close-stream", when="after")
 @pytest.mark.parametrize("when", ["before", "after"])
-@pytest.mark.parametrize("step", ["create-stream", "close-stream", "lower-limit"])
+@pytest.mark.parametrize("step", ["lock-streams", "create-stream", "close-stream", "lower-limit"])
 def test_an_apply_that_is_killed_loses_nothing_and_the_next_finishes_it(site, step, when):
     row = Row(site)
     row.start(row.wired(step, when))
@@ -190,11 +190,41 @@ def test_an_apply_that_is_killed_loses_nothing_and_the_next_finishes_it(site, st
     row.await_kill()
     row.start()
     until(lambda: streams.takes_a_write(site, kv), "the bucket takes writes, with no apply")
+    until(lambda: "streams-lock.fleet" not in site.rows().names(), "other hosts can take the lock")
     streams.apply(site, changed)
     sizes = {name: found["maxSizeBytes"] for name, found in streams.stored(site).items()}
     assert sizes == {"state": 2 << 20, "jobs": 1 << 20}
     assert is_whole(site, kv)
     row.check_fleet(user="running")
+
+
+@pytest.mark.slow
+def test_another_host_reopens_a_stream_that_a_lost_host_has_left_closed(sites):
+    (a,) = hosts.fleet_of(sites, "a")
+    b = hosts.invite(a, sites("b"))
+    row = Row(b)
+    b.start(command=row.wired("close-stream", "after"))
+    declaration = STATE.partition("agents:")[0]
+    streams.apply(b, "defaults: {on: a}" + STATE)
+    kv = streams.bucket_as(a, "user", "state")
+    row.arm()
+    b.send("apply", **streams.request(b, declaration.replace("4M", "2M")))
+    row.await_kill()
+    until(lambda: streams.takes_a_write(a, kv), "the bucket takes writes, with b still down")
+    assert streams.apply(a, declaration.replace("4M", "2M"), adopt=True) == {"state": "update"}
+
+
+def test_two_hosts_that_apply_at_once_take_turns(sites):
+    """Were both to plan before either wrote, the later would undo the earlier, data and all."""
+    fleet = hosts.fleet_of(sites, "a", "b")
+    for n in range(8):
+        requests = [
+            streams.request(site, f"streams: {{s{n}: {{maxSize: {size}M}}}}", f"{size}.yaml")
+            for size, site in enumerate(fleet, 1)
+        ]
+        sent = [site.send("apply", **each) for site, each in zip(fleet, requests, strict=True)]
+        errors = [error for each in sent if (error := each.exception(120))]
+        assert ["belongs to the fleet" in str(error) for error in errors] == [True], errors
 
 
 @pytest.mark.slow
@@ -220,6 +250,26 @@ def test_they_are_refused_while_a_host_runs_an_earlier_release(sites, release):
     (a,) = hosts.fleet_of(sites, "a")
     hosts.invite(a, sites("b")).start(command=release.manager)
     assert "b runs a release that would turn" in streams.refusal(a, STATE).message
+
+
+@pytest.mark.slow
+def test_a_cluster_that_is_upgraded_node_by_node_gains_them(sites, release):
+    """Meanwhile, each retirement turns the agents' JetStream on or off, by its host's release."""
+    fleet = hosts.cluster_homes(sites, hosts.replicating_server())
+    for site in fleet:
+        site.launch_manager(command=release.manager)
+    for site in fleet:
+        site.await_manager()
+    for upgraded in fleet:
+        upgraded.manager.terminate()
+        upgraded.manager.wait()
+        upgraded.start()
+        for host in "abc":
+            release.cotal(upgraded, "spawn", "x", "--on", host, "--", "sleep", "60")
+            release.cotal(upgraded, "rm", "x")
+    a = fleet[0]
+    streams.apply(a, "defaults: {on: a}" + streams.USER)
+    a.run(use_with_nats_py(*(streams.connect_as(a, "user") for _ in range(2))))
 
 
 @pytest.mark.slow

@@ -42,7 +42,7 @@ MUTANTS = [
     Mutant(
         "a-call-needs-no-inbox",
         f"{MANAGER}/service/agent_endpoints.py",
-        "if not _is_plain_report(name, message):",
+        "if not message.data:",
         "if False:",
         AS_ANOTHER,
     ),
@@ -65,7 +65,28 @@ MUTANTS = [
         f"{FEATURE}/rules.py",
         "_COUNTS_BYTES_EXACTLY = (2, 10, 5)",
         "_COUNTS_BYTES_EXACTLY = (2, 9, 0)",
-        RULES + "a_work_queue_on_an_old_server_runs_out_of_entries_before_bytes",
+        RULES + "a_stream_on_an_old_server_runs_out_of_entries_before_bytes",
+    ),
+    Mutant(
+        "an-entry-size-is-lowered-over-larger-entries",
+        f"{FEATURE}/rules.py",
+        'wanted["max_msg_size"] < _bound(config, "max_msg_size")',
+        "False",
+        RULES + "a_change_that_would_lose_data_is_refused",
+    ),
+    Mutant(
+        "two-hosts-change-streams-at-once",
+        f"{FEATURE}/lock.py",
+        "if holder is not None and not holder.expired:",
+        "if False:",
+        STREAMS + "two_hosts_that_apply_at_once_take_turns",
+    ),
+    Mutant(
+        "a-stream-is-changed-without-the-lock",
+        f"{FEATURE}/declarations.py",
+        "await self._lock.confirm()",
+        "pass",
+        RULES + "a_host_that_has_lost_the_lock_changes_nothing_more",
     ),
     Mutant(
         "any-disk-affords-a-stream",

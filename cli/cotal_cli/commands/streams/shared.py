@@ -24,7 +24,7 @@ def _row(stored: Stored) -> tuple[str, ...]:
         stored.name,
         format_size(stored.size_bytes),
         format_size(stored.max_size_bytes),
-        str(stored.messages),
+        f"{stored.messages}/{stored.max_messages}" if stored.max_messages else str(stored.messages),
         str(stored.consumers),
         ", ".join(stored.agents) or "-",
         stored.fleet or "-",

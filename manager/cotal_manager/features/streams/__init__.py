@@ -9,13 +9,14 @@ from cotal_manager.features.streams.account import AgentsJetStream
 from cotal_manager.features.streams.commands import StreamCommands
 from cotal_manager.features.streams.declarations import Declarations
 from cotal_manager.features.streams.hosts import BrokerHosts
+from cotal_manager.features.streams.lock import ChangeLock
 from cotal_manager.service.responder import Endpoint
 
 
 def install(core: Core) -> Feature:
     account = AgentsJetStream(core)
     hosts = BrokerHosts(core)
-    declarations = Declarations(account, hosts)
+    declarations = Declarations(account, hosts, ChangeLock(core))
     commands = StreamCommands(account, hosts, core.ports.store)
     return Feature(
         endpoints=[
@@ -27,6 +28,7 @@ def install(core: Core) -> Feature:
             "keep the link to agents' streams up": account.keep_linked,
             "look after agents' streams": declarations.look_after,
         },
+        sweep=declarations.sweep,
         declare=declarations.apply,
         before_spawn=declarations.check_named,
     )

@@ -54,6 +54,7 @@ class StreamCommands:
                 size_bytes=found.size_bytes,
                 max_size_bytes=max(found.config["max_bytes"], 0),
                 messages=found.state["messages"],
+                max_messages=rules.most_entries(found.config),
                 consumers=found.state["consumer_count"],
                 agents=sorted(users[name]),
             )

@@ -8,6 +8,7 @@ leaves each one as it was or as it was wanted, and the next `apply` does the res
 Why no data is lost.
 
 - Nothing here deletes. One that a file no longer declares is only reported.
+- Each change is planned and made under the fleet's lock, so it starts from what is there.
 - The server drops whatever is beyond a lowered limit, and agents may be writing. So the stream is
   first closed to writes, by taking its subjects away, and only then measured and changed. That
   is the one change with two steps: `look_after` reopens a stream that a crash has left closed.
@@ -25,23 +26,25 @@ from cotal.errors import Code, CotalError
 from cotal.models.fleet import ApplyInput
 from cotal.models.launch import Launch
 from cotal.models.streams import StreamChange
+from cotal_manager.concurrency import Wakeup
 from cotal_manager.features.streams import rules
 from cotal_manager.features.streams.account import AgentsJetStream
 from cotal_manager.features.streams.hosts import BrokerHosts
+from cotal_manager.features.streams.lock import ChangeLock
 from cotal_manager.features.streams.rules import Config, Existing, Name
 from cotal_manager.log import log
+from cotal_manager.store.listing import AliasListing
 
 _LOOK_EVERY_S = 60
 _LOOK_AGAIN_S = 2
 
 
 class Declarations:
-    def __init__(self, account: AgentsJetStream, hosts: BrokerHosts) -> None:
+    def __init__(self, account: AgentsJetStream, hosts: BrokerHosts, lock: ChangeLock) -> None:
         self._account = account
         self._hosts = hosts
-        self._one_at_a_time = anyio.Lock()
-        """Two files must not both be given the same room on the disk."""
-        self._in_use = anyio.Event()
+        self._lock = lock
+        self._look_now = Wakeup()
 
     async def apply(
         self, request: ApplyInput, owner: str, owns: Callable[[str], bool]
@@ -52,7 +55,8 @@ class Declarations:
         if not (declared or named):
             return await self._left_behind(owns)
         await self._hosts.check_fit()
-        async with self._one_at_a_time:
+        may_write = declared and not request.dry_run
+        async with self._lock.held() if may_write else contextlib.nullcontext():
             existing = await self._account.read()
             _check_exist(named - declared.keys(), existing)
             broker = await self._account.broker()
@@ -66,8 +70,7 @@ class Declarations:
                 if may_change and (change.action != "unchanged" or existing[name].owner != owner):
                     writes[name] = wanted
             await self._check_room(existing, writes)
-            if not request.dry_run:
-                self._in_use.set()
+            if may_write:
                 await self._write(existing, writes)
         return changes + _kept({n: e for n, e in existing.items() if n not in declared}, owns)
 
@@ -76,17 +79,25 @@ class Declarations:
             await self._hosts.check_fit()
             _check_exist(named, await self._account.read())
 
+    async def sweep(self, _: AliasListing) -> None:
+        if self._lock.was_seen_held:
+            self._look_now.set()
+
     async def look_after(self) -> None:
-        if not self._account.has_files_here:
-            await self._in_use.wait()
         while True:
             try:
-                async with self._one_at_a_time:
-                    await self._reopen(await self._account.read())
+                if self._lock.was_seen_held or await self._holds_a_closed_one():
+                    async with self._lock.held():
+                        await self._reopen(await self._account.read())
             except CotalError:
                 await anyio.sleep(_LOOK_AGAIN_S)  # Status already reports a broker that is down.
             else:
-                await anyio.sleep(_LOOK_EVERY_S)
+                await self._look_now.wait(_LOOK_EVERY_S)
+
+    async def _holds_a_closed_one(self) -> bool:
+        """A power cut can lose the lock's row. Reading also turns JetStream on, if it is off."""
+        existing = await self._account.read() if self._account.has_files_here else {}
+        return any(found.config["subjects"] == _closed(name) for name, found in existing.items())
 
     async def _left_behind(self, owns: Callable[[str], bool]) -> list[StreamChange]:
         """This is only a reminder, so it never holds up a file that has no use for them."""
@@ -115,23 +126,27 @@ class Declarations:
             elif rules.tightens(existing[name], writes[name]):
                 await self._tighten(name, existing[name].config, writes[name])
             else:
-                await self._account.update(name, writes[name])
+                await self._update(name, writes[name])
 
     async def _tighten(self, name: Name, before: Config, wanted: Config) -> None:
         outcome = before | {"subjects": name.subjects}
         # A newer apply, or the caller's time-out, must not leave it closed.
         with anyio.CancelScope(shield=True):
             try:
-                await self._account.update(name, before | {"subjects": _closed(name)})
+                await self._update(name, before | {"subjects": _closed(name)})
                 rules.check_loses_nothing(name, await self._account.read_one(name), wanted, _now())
                 outcome = wanted
             finally:
-                await self._account.update(name, outcome)
+                await self._update(name, outcome)
+
+    async def _update(self, name: Name, config: Config) -> None:
+        await self._lock.confirm()
+        await self._account.update(name, config)
 
     async def _reopen(self, existing: dict[Name, Existing]) -> None:
         for name, found in existing.items():
             if found.config["subjects"] == _closed(name):
-                await self._account.update(name, found.config | {"subjects": name.subjects})
+                await self._update(name, found.config | {"subjects": name.subjects})
                 log.info("reopened a stream that was left closed", stream=name.stream)
 
 

@@ -10,7 +10,7 @@ from cotal.errors import Code, CotalError
 from cotal.models import streams
 from cotal.models.fleet import Fleet
 from cotal.models.launch import Launch
-from cotal.models.streams import BucketSpec, Kind, Retention, StreamSpec, WhenFull
+from cotal.models.streams import BucketSpec, Kind, StreamSpec, WhenFull
 from cotal.text import format_duration, format_size
 from cotal_manager.trust import jetstream
 
@@ -24,8 +24,7 @@ _UNLIMITED = -1
 _COUNTS_BYTES_EXACTLY = (2, 10, 5)
 _RECORD_BYTES = 256
 """Room for what the server stores beside an entry: its subject, and 34 bytes."""
-_USUAL_ENTRY_BYTES = 768
-_WORK_BYTES = 4096
+_DEFAULT_ENTRY_BYTES = 4096
 _KEYS = {
     "max_bytes": "maxSize",
     "max_msgs": "maxSize",
@@ -130,26 +129,26 @@ def _entry_limits(spec: BucketSpec | StreamSpec, broker: Broker) -> Config:
 
     Before 2.10.5, it takes a write whose payload fits, and then drops the oldest entries to make
     room for the rest of the record. It does count entries exactly. So their number is limited to
-    what cannot reach the size, which is certain if each entry has a limit too.
+    what cannot reach the size, and for that each entry needs a limit too.
     """
     largest = spec.max_entry_size_bytes
     may_drop = isinstance(spec, StreamSpec) and spec.when_full is WhenFull.DROP_OLDEST
     if broker.version >= _COUNTS_BYTES_EXACTLY or may_drop:
         return {"max_msgs": _UNLIMITED, "max_msg_size": largest or _UNLIMITED}
-    if isinstance(spec, StreamSpec) and spec.retention is Retention.WORK_QUEUE:
-        largest = largest or _WORK_BYTES
-    count = spec.max_size_bytes // ((largest or _USUAL_ENTRY_BYTES) + _RECORD_BYTES)
-    return {"max_msgs": count, "max_msg_size": largest or _UNLIMITED}
+    largest = largest or _DEFAULT_ENTRY_BYTES
+    return {"max_msgs": spec.max_size_bytes // (largest + _RECORD_BYTES), "max_msg_size": largest}
+
+
+def most_entries(config: Config) -> int | None:
+    return None if config["max_msgs"] == _UNLIMITED else int(config["max_msgs"])
 
 
 def note_on(config: Config) -> str | None:
     """Say what `_entry_limits` has added to the declaration."""
-    if config["max_msgs"] == _UNLIMITED:
+    if (count := most_entries(config)) is None:
         return None
-    count = f"before nats-server 2.10.5, it holds {config['max_msgs']} entries"
-    if config["max_msg_size"] == _UNLIMITED:
-        return f"{count}; without maxEntrySize, large ones can push out the oldest when it is full"
-    return f"{count} of up to {format_size(config['max_msg_size'])} (maxEntrySize)"
+    largest = format_size(config["max_msg_size"])
+    return f"before nats-server 2.10.5, it holds {count} entries of up to {largest} (maxEntrySize)"
 
 
 def differences(existing: Existing, wanted: Config) -> list[str]:
@@ -162,8 +161,8 @@ def _bound(config: Config, setting: str) -> float:
 
 
 def tightens(existing: Existing, wanted: Config) -> bool:
-    """True if a size or a count is lowered. The server then drops whatever is beyond it."""
-    limits = ("max_bytes", "max_msgs", "max_msgs_per_subject")
+    """True if a size or a count is lowered. Whether that is safe depends on what is stored."""
+    limits = ("max_bytes", "max_msgs", "max_msg_size", "max_msgs_per_subject")
     return any(_bound(wanted, key) < _bound(existing.config, key) for key in limits)
 
 
@@ -187,6 +186,10 @@ def _losses(existing: Existing, wanted: Config, now: datetime) -> Iterator[str]:
         yield "it holds {}, and `maxSize` is {}".format(*sizes)
     if _bound(wanted, "max_msgs") < state["messages"]:
         yield f"it holds {state['messages']} entries, and could then hold {wanted['max_msgs']}"
+    if wanted["max_msgs"] != _UNLIMITED and wanted["max_msg_size"] < _bound(config, "max_msg_size"):
+        # The new count would leave no room for the larger entries that may be there.
+        largest = format_size(wanted["max_msg_size"])
+        yield f"it may hold entries over {largest} (`maxEntrySize`), which new ones could push out"
     history = wanted["max_msgs_per_subject"]
     # The server does not say how the earlier values are spread, so one key may have them all.
     earlier = state["messages"] - state.get("num_subjects", 0)

@@ -1,5 +1,6 @@
 """Declarations as people mistype them, and changes to them that would lose data."""
 
+import contextlib
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import pytest
 import yaml
 
 from cotal import files
-from cotal.errors import CotalError
+from cotal.errors import Code, CotalError
 from cotal.home import Home, Identity
 from cotal.manifest import format, load
 from cotal.models.fleet import ApplyInput
@@ -91,12 +92,13 @@ def test_a_change_that_would_lose_data_is_refused():
         (holding(config()), config(max_age_ms=3_600_000), "oldest entry is 2h old"),
         (holding(config()), config(retention="workqueue"), "cannot be changed"),
         (holding(config(OLD), messages=2000), config(OLD, max_size_bytes=MIB), "2000 entries"),
+        (holding(config(OLD)), config(OLD, max_entry_size_bytes=1024), "entries over 1KiB"),
     ):
         assert why in refusal(rules.check_loses_nothing, NAME, existing, wanted, NOW)
 
 
-def test_a_work_queue_on_an_old_server_runs_out_of_entries_before_bytes():
-    old, new = (config(broker, retention="workqueue") for broker in (OLD, NEW))
+def test_a_stream_on_an_old_server_runs_out_of_entries_before_bytes():
+    old, new = config(OLD), config(NEW)
     assert (old["max_msgs"], old["max_msg_size"]) == (963, 4096)
     assert (new["max_msgs"], new["max_msg_size"]) == (-1, -1)
 
@@ -108,10 +110,16 @@ def test_there_is_a_limit_on_their_number_and_on_their_total():
 
 
 class FillsMeanwhile:
-    """Stands in for the account and the hosts. Its stream has grown by the time it is closed."""
+    """Stands in for the account, the hosts and the lock. Its stream grows until it is closed."""
 
     def __init__(self):
         self.updates = []
+
+    def held(self):
+        return contextlib.nullcontext()
+
+    async def confirm(self):
+        pass
 
     async def check_fit(self):
         pass
@@ -133,11 +141,25 @@ def test_a_size_is_not_lowered_below_what_was_written_since_the_plan():
     server, request = FillsMeanwhile(), ApplyInput(fleet=parse("streams: {jobs: {maxSize: 1M}}"))
 
     async def apply():
-        await Declarations(server, server).apply(request, "f", lambda owner: True)
+        await Declarations(server, server, server).apply(request, "f", lambda owner: True)
 
     assert "it holds 2MiB" in refusal(anyio.run, apply)
     closed, reopened = server.updates
     assert (closed["subjects"], reopened) == (["$CLOSED.jobs"], config())
+
+
+def test_a_host_that_has_lost_the_lock_changes_nothing_more():
+    class LosesTheLock(FillsMeanwhile):
+        async def confirm(self):
+            if self.updates:
+                raise CotalError(Code.CONFLICT, "taken over", "")
+
+    server, request = LosesTheLock(), ApplyInput(fleet=parse("streams: {jobs: {maxSize: 3M}}"))
+
+    async def apply():
+        await Declarations(server, server, server).apply(request, "f", lambda owner: True)
+
+    assert (refusal(anyio.run, apply), len(server.updates)) == ("taken over", 1)
 
 
 @pytest.fixture
