@@ -4,8 +4,10 @@ import getpass
 import sys
 from typing import Annotated
 
+from cotal.errors import Code, CotalError
 from cotal.models.notifications import MAX_TARGET_CHARACTERS, Receiver
 from cotal.text import decode_text, printable
+from cotal_cli import stdin
 from cotal_cli.display import phrases, render
 from cotal_cli.invocation import Invocation, argument, invalid_flag, option
 
@@ -82,7 +84,8 @@ async def add(
       cotal notify add all --url - --when default --when turn-finished
     """
     if (url is None) == (command is None):
-        raise invalid_flag("--url", "give either this or --command")
+        what = "a receiver needs either --url or --command"
+        raise CotalError(Code.INVALID_INPUT, what, "give one of them; `--url -` asks for the URL")
     added = await cli.client.add_receiver(
         name,
         url=_read_secret("--url", "URL") if url == "-" else url,
@@ -102,12 +105,12 @@ def _read_secret(flag: str, label: str) -> str:
     text = ""
     if sys.stdin is not None and sys.stdin.isatty():
         try:
-            text = getpass.getpass(f"{label} (it is not shown): ")
+            with stdin.interruptible():
+                text = getpass.getpass(f"{label} (it is not shown): ")
         except EOFError:
             print(file=sys.stderr)
-    elif sys.stdin is not None:
-        data = sys.stdin.buffer.read(_MAX_INPUT_BYTES + 1)
-        text = decode_text(data, "standard input", _MAX_INPUT_BYTES)
+    else:
+        text = decode_text(stdin.read(_MAX_INPUT_BYTES + 1), "standard input", _MAX_INPUT_BYTES)
     if not text.strip():
         raise invalid_flag(flag, "standard input is empty")
     return text.strip()

@@ -14,6 +14,7 @@ from cotal.models.agents import Activity, ActivityState
 from cotal.models.prompts import MAX_PROMPT_BYTES, Choice, Prompted, Stage
 from cotal.prompts import quoting
 from cotal.text import decode_text, quoted
+from cotal_cli import stdin
 from cotal_cli.agent_names import AgentName
 from cotal_cli.invocation import Invocation, argument, option, warn, without_repeats
 
@@ -84,9 +85,7 @@ def _piped_text() -> str:
         raise CotalError(
             Code.INVALID_INPUT, "no TEXT is given", "give it after NAME, or pipe it in"
         )
-    return decode_text(
-        sys.stdin.buffer.read(_MAX_PIPED_BYTES + 1), "standard input", _MAX_PIPED_BYTES
-    )
+    return decode_text(stdin.read(_MAX_PIPED_BYTES + 1), "standard input", _MAX_PIPED_BYTES)
 
 
 async def answer(
@@ -125,7 +124,10 @@ async def answer(
 
 
 def _confirm(name: str, asked: Activity) -> None:
-    print(f"{name} asks {quoting(asked)}\nAllow it? [y/N] ", end="", file=sys.stderr, flush=True)
-    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+    question = f"{name} asks {quoting(asked)}\nAllow it? [y/N] "
+    with stdin.interruptible():
+        print(question, end="", file=sys.stderr, flush=True)
+        reply = sys.stdin.readline()
+    if reply.strip().lower() not in ("y", "yes"):
         what = f"{name} was not answered"
         raise CotalError(Code.REFUSED, what, f"to deny it, run `cotal answer {name} deny`")

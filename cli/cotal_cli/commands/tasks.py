@@ -1,13 +1,13 @@
 """`cotal task ...`. Inside an agent, they act as that agent."""
 
 import math
-import sys
 from pathlib import Path
 from typing import Annotated
 
 from cotal.errors import Code, CotalError
 from cotal.models.tasks import MAX_BRIEF_CHARACTERS, MAX_RESULT_CHARACTERS, State, Task, Verdict
 from cotal.text import MAX_DURATION_S, decode_text, printable, read_text
+from cotal_cli import stdin
 from cotal_cli.display import phrases, render
 from cotal_cli.display.tasks import print_task
 from cotal_cli.invocation import (
@@ -39,7 +39,8 @@ Epoch = Annotated[
 def read_brief(path: Path | None) -> str | None:
     if path is None:
         return None
-    return read_text(Path("/dev/stdin") if str(path) == "-" else path, 4 * MAX_BRIEF_CHARACTERS)
+    with stdin.interruptible():
+        return read_text(Path("/dev/stdin") if str(path) == "-" else path, 4 * MAX_BRIEF_CHARACTERS)
 
 
 @as_agent
@@ -332,5 +333,4 @@ def _given(text: str | None) -> str | None:
     if text != "-":
         return text
     most = 4 * MAX_RESULT_CHARACTERS
-    piped = sys.stdin.buffer.read(most + 1) if sys.stdin else b""
-    return decode_text(piped, "standard input", most).rstrip("\n")
+    return decode_text(stdin.read(most + 1), "standard input", most).rstrip("\n")

@@ -19,7 +19,7 @@ from cotal.models.fleet import (
     ScaleInput,
 )
 from cotal.models.streams import StreamChange
-from cotal_cli import agent_names
+from cotal_cli import agent_names, stdin
 from cotal_cli.commands.setup import stop_time
 from cotal_cli.display import render
 from cotal_cli.invocation import Invocation, argument, option, warn
@@ -48,7 +48,8 @@ def load(cli: Invocation, file: Path) -> Fleet:
             f"this shell is still in {Path.cwd()}, though {link} now leads elsewhere; "
             f"to apply the release that is there, run `cd {link}` first"
         )
-    return load.load(file, cli.client.search_path)
+    with stdin.interruptible():
+        return load.load(file, cli.client.search_path)
 
 
 async def apply(

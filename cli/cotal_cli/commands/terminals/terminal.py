@@ -6,6 +6,7 @@ from typing import Annotated
 
 from cotal.errors import Code, CotalError
 from cotal.models.terminals import MAX_INPUT_BYTES
+from cotal_cli import stdin
 from cotal_cli.agent_names import AgentName
 from cotal_cli.display.plain import plain
 from cotal_cli.invocation import Invocation, argument, option, warn
@@ -52,7 +53,7 @@ async def input_(
             Code.INVALID_INPUT, "no TEXT is given", "give it after NAME, or pipe it in"
         )
     else:
-        data = sys.stdin.buffer.read(2 * MAX_INPUT_BYTES)
+        data = stdin.read(2 * MAX_INPUT_BYTES)
         data = data if no_enter else _without_line_end(data)
     typed = await cli.client.input(name, data, enter=not no_enter, timeout_s=cli.timeout_s)
     cli.show(typed.document(), lambda: None)
