@@ -36,12 +36,17 @@ Place = str | os.PathLike[str]
 CONNECTION_NAME = "cotal"
 """The broker lists a caller's connection under this name."""
 
+_UPGRADE_OR_WAIT = (
+    "if it is of an earlier release, run `cotal upgrade` on its host; "
+    "if it is starting or stopping, try again"
+)
+
 
 class NotSent(CotalError):
     """The command has reached no manager, so it is safe to send it again."""
 
-    def __init__(self, why: str) -> None:
-        super().__init__(Code.UNREACHABLE, why, LOOK)
+    def __init__(self, why: str, remedy: str = LOOK) -> None:
+        super().__init__(Code.UNREACHABLE, why, remedy)
 
 
 class OutcomeUnknown(CotalError):
@@ -124,7 +129,10 @@ class Caller:
         nats, access = await self._connected(timeout_s)
         if not (self.is_agent or access.permits(command.name)):
             what = f"{access.file} is read-only, so it may not call `{command.name}`"
-            raise CotalError(Code.REFUSED, what, "use a credential with the admin role")
+            remedy = "use a credential with the admin role"
+            if command is commands.TAKE_MAIL:
+                remedy = f"look with `cotal inbox --peek`, or {remedy}"
+            raise CotalError(Code.REFUSED, what, remedy)
 
         async def ask(instance: str) -> Out:
             exchange = Exchange(
@@ -153,7 +161,13 @@ class Caller:
                     if command is commands.STATUS and access.instance:
                         raise  # Only this host's manager can give this host's status.
             self._found = await self._discover(nats)
-            return await ask(self._found)
+            try:
+                return await ask(self._found)
+            except nats_errors.NoRespondersError:
+                if command is commands.STATUS:
+                    raise  # Every release has this one, so the manager has just stopped.
+                what = f"a manager runs, but does not offer `{command.name}`"
+                raise NotSent(what, _UPGRADE_OR_WAIT) from None
         except nats_errors.NoRespondersError:
             where = access.urls[0] if self.creds_file or self.is_agent else self.home.root
             what = "the manager is not running" if instance else f"no manager serves {where}"

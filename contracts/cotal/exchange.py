@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -78,7 +79,7 @@ class Exchange:
         if reply.headers and reply.headers.get("Status") == "503":
             raise nats_errors.NoRespondersError
         if reply.headers and "Nats-Service-Error" in reply.headers:
-            raise CotalError.from_document(json.loads(data))
+            raise _explained(CotalError.from_document(json.loads(data)))
         if reply.headers and subjects.WARNING_HEADER in reply.headers:
             self.on_warning(json.loads(reply.headers[subjects.WARNING_HEADER]))
         return data
@@ -117,3 +118,13 @@ class Exchange:
             if message.data:
                 self.on_progress(Progress.model_validate_json(message.data, extra="ignore"))
         raise TimeoutError
+
+
+def _explained(error: CotalError) -> CotalError:
+    """This release has accepted the request, so a field that the manager lacks is a new one."""
+    fields = re.findall(r"(\w+): Extra inputs are not permitted", error.message)
+    if error.code != Code.INVALID_INPUT or not fields:
+        return error
+    unknown = ", ".join(f"`{field}`" for field in dict.fromkeys(fields))
+    what = f"the manager is of an earlier release, which does not know {unknown}"
+    return CotalError(error.code, what, "run `cotal upgrade` on its host", error.reason)

@@ -235,8 +235,9 @@ class Execs(Caller):
             if error.code != Code.UNREACHABLE:
                 raise
             why = error.why if isinstance(error, OutcomeUnknown) else error.message
-            remedy = f"{error.remedy}; a manager of an earlier release needs `cotal upgrade`"
-            raise CotalError(error.code, f"{why}; nothing was run", remedy, error.reason) from None
+            raise CotalError(
+                error.code, f"{why}; nothing was run", error.remedy, error.reason
+            ) from None
         return ExecSession(self, opened, (await self.connect()).max_payload)
 
 

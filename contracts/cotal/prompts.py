@@ -42,8 +42,7 @@ class Prompts(Caller):
                 raise
             why = error.why if isinstance(error, OutcomeUnknown) else error.message
             what = f"{why}; nothing was typed"
-            remedy = f"{error.remedy}; a manager of an earlier release needs `cotal upgrade`"
-            raise CotalError(error.code, what, remedy, error.reason) from None
+            raise CotalError(error.code, what, error.remedy, error.reason) from None
         is_first, in_doubt = True, False
         while not _is_done(latest, wait):
             left_s = deadline - time.monotonic()
