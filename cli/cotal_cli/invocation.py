@@ -59,7 +59,7 @@ _OPTIONS = {
         option(
             "--timeout SECONDS",
             "Stop waiting after this long, and exit 3.  [default: 60, but longer "
-            "for commands that wait for a rollout, a job or a lane]",
+            "for commands that wait for a rollout, a job, a lane, a turn or mail]",
         ),
     ],
 }

@@ -14,6 +14,14 @@ from cotal import __version__
 from cotal.errors import Code, CotalError
 from cotal.text import printable
 
+_LIKELY_SLIPS = {
+    **dict.fromkeys(("spawn", "run", "exec"), "put `--` before the command to run"),
+    **dict.fromkeys(
+        ("send", "prompt", "input"), "put TEXT in quotes, and after `--` if it begins with a dash"
+    ),
+    "inbox": "give `--of NAME` to see an agent's mail",
+}
+
 
 def run(app: typer.Typer, program: str) -> NoReturn:
     if sys.stdout is None:
@@ -34,11 +42,11 @@ def run(app: typer.Typer, program: str) -> NoReturn:
         usage = f"see `{context.command_path if context else program} --help`"
         if (
             context
-            and context.info_name in ("spawn", "run", "exec")
+            and context.info_name in _LIKELY_SLIPS
             and program == "cotal"
             and own == arguments
         ):
-            usage = f"put `--` before the command to run, or {usage}"
+            usage = f"{_LIKELY_SLIPS[context.info_name]}, or {usage}"
         failure = CotalError(Code.INVALID_INPUT, error.format_message(), usage)
     except OSError as error:
         failure = _os_failure(error)

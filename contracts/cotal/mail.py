@@ -12,7 +12,7 @@ from cotal.caller import Caller, OutcomeUnknown, checked
 from cotal.commands import DEFAULT_TIMEOUT_S, MAX_TIMEOUT_S, Command, Out
 from cotal.errors import Code, CotalError, Reason, is_passing
 from cotal.models.mail import MAX_FETCHED, MAX_WAIT_MS, Inbox, Message, MessageState, Sent
-from cotal.text import format_duration, printable
+from cotal.text import printable
 
 _AGAIN_S = 0.25
 
@@ -64,8 +64,7 @@ class Mail(Caller):
             if found.state is not MessageState.STORED:
                 return found
             if time.monotonic() >= deadline:
-                after = format_duration(max(0, round(timeout_s)))
-                what = f"{id} is stored, and has not reached {found.to} after {after}{why}"
+                what = f"{id} is stored, and has not reached {found.to} yet{why}"
                 raise CotalError(Code.TIMEOUT, what, f"it still waits: see `cotal message {id}`")
 
     async def inbox(

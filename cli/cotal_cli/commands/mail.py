@@ -1,5 +1,6 @@
 """`cotal send`, `cotal inbox` and `cotal message`."""
 
+import asyncio
 import sys
 import time
 from datetime import UTC, datetime
@@ -46,8 +47,7 @@ async def send(
     for refusal in sent.refused or ():
         warn(f"it was not sent to {refusal.to}: {refusal.why}")
     if wait:
-        arrived = [await _arrival(cli, stored.id, deadline) for stored in sent.messages]
-        sent = sent.model_copy(update={"messages": arrived})
+        sent = sent.model_copy(update={"messages": await _arrivals(cli, sent.messages, deadline)})
     cli.show(sent.document(), lambda: print("\n".join(map(_state_line, sent.messages))))
     if sent.refused:
         return ExitCode.PARTIAL
@@ -101,6 +101,22 @@ async def inbox(
         return
     async with cli.client.reading(wait_s=wait_s, limit=limit, timeout_s=cli.timeout_s) as taken:
         _print_inbox(cli, taken, wait_s)
+
+
+async def _arrivals(cli: Invocation, stored: list[Message], deadline: float) -> list[Message]:
+    """If the wait ends early, name the messages that are left, so that nobody sends them again."""
+    arrived: list[Message] = []
+    try:
+        for each in stored:
+            arrived.append(await _arrival(cli, each.id, deadline))
+    except (asyncio.CancelledError, CotalError) as error:
+        is_named_by_error = isinstance(error, CotalError)
+        for each in arrived:
+            warn(_state_line(each))
+        for each in stored[len(arrived) + is_named_by_error :]:
+            warn(f"the message to {each.to} is sent all the same: see `cotal message {each.id}`")
+        raise
+    return arrived
 
 
 async def _arrival(cli: Invocation, id: str, deadline: float) -> Message:

@@ -61,6 +61,8 @@ def _check_label(text: str) -> str:
 
 
 def _check_name_pattern(text: str) -> str:
+    if text in ("true", "false"):
+        raise ValueError(f"{quoted(text)} would be an agent's name: list names, or '*' for all")
     if not re.fullmatch(ALIAS_PATTERN, text.replace("*", "x")):
         raise ValueError(
             f"{quoted(text)} is not a name or a pattern: use a-z, 0-9, - and _, and * for any text"
