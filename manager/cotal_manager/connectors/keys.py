@@ -45,5 +45,6 @@ class Keys:
     pieces: Callable[[str], Sequence[str]] = lambda text: [text]
     """Cuts a prompt into pastes that the tool takes as they are."""
     expands_tabs: bool = False
+    max_lines: int | None = None
     pause_s: float = 0
     """The tool needs this long between drawing a prompt and its Enter."""

@@ -122,3 +122,14 @@ def test_a_program_that_takes_no_pasted_text_is_left_to_read_its_inbox(fleet):
     message = send(fleet, "a")
     await_detail(fleet, message, "must read its inbox")
     assert agent.inbox() == ["hello"] and "got" not in fleet.output("a")
+
+
+@pytest.mark.slow
+def test_mail_is_typed_into_a_program_that_begins_to_take_pastes_after_it_went_idle(fleet):
+    agent = Recipient(fleet)
+    agent.prints("\x1b[?2004l")
+    agent.reports("idle")
+    await_detail(fleet, send(fleet, "a"), "must read its inbox")
+    agent.prints("\x1b[?2004h")
+    agent.await_enter()
+    assert agent.prompts() == [["hello"]]

@@ -11,6 +11,7 @@ from cotal.client import Client
 from smoke.features.access.test_access import issued
 from smoke.features.mail.helpers import Correspondent, await_state, send, state, texts
 from smoke.rig import fleets
+from smoke.rig.peers import add
 from smoke.rig.processes import kill, until
 from smoke.rig.site import BIN, SLEEP
 
@@ -155,6 +156,28 @@ def test_a_loop_is_stopped_a_person_is_told_once_and_a_word_lets_it_go_on(site):
     send(site, "a", "Go on")
     a.send("b")
     b.send("a")
+
+
+def test_a_worker_that_finishes_tasks_is_no_loop_until_it_only_repeats_that(site):
+    site.configure(mail_chain=3)
+    boss, w = Correspondent(site.start(), "boss", may_message=["w"]), Correspondent(site, "w")
+    for _ in range(3):
+        boss.send("w", name := add(site))
+        w.do("claim", name)
+        w.do("finish", name)
+        assert site.begin(w.client.send("boss", "done")).exception(60) is None
+    boss.send("w")
+    w.do("finish", name)
+    w.send("boss")
+    assert "3 messages between agents" in boss.refusal("w")
+
+
+@pytest.mark.slow
+def test_a_crowd_that_writes_to_one_name_at_once_is_not_turned_away(fleet):
+    crowd = [Correspondent(fleet, name) for name in "abc"]
+    sends = [fleet.begin(a.client.send("operator", str(n))) for a in crowd for n in range(60)]
+    assert [error for each in sends if (error := each.exception(120))] == []
+    assert fleet.call("peek-mail", limit=0)["waiting"] == 180
 
 
 @pytest.mark.slow

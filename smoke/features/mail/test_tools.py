@@ -63,13 +63,26 @@ def test_mail_lands_in_no_question_and_no_draft(tool):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("tool", ["claude"], indirect=True)
-def test_a_lane_gets_both_its_brief_and_its_mail_and_later_mail_is_checked_again(tool):
-    lanes = ToolLanes(tool)
+def test_a_lane_gets_its_brief_before_its_mail_and_later_mail_is_checked_again(tool):
+    lanes, rows = ToolLanes(tool), tool.site.rows()
+
+    def put_off_brief(until):
+        briefing = rows.get("lane.x")["briefing"]
+        rows.update("lane.x", briefing=briefing | {"owed": {"text": "", "notBefore": until}})
+
     lanes.give("x", commits("a"), "--check", CHECK, "--retries", "0", trust=False)
     lanes.shows("x", "cotal answer x")
     early = send(tool.site, "x")
+    put_off_brief("2100-01-01T00:00:00Z")
     tool.site.cotal("answer", "x", "allow")
-    arrives(tool, early)
+
+    def is_held_back():
+        return "its lane" in tool.site.call("message", id=early).get("detail", "")
+
+    until(lambda: tool.model.requests or is_held_back())
+    assert not tool.model.requests
+    put_off_brief(None)
+    assert "This is your brief" in arrives(tool, early).turns[0]
     until(lambda: len(lanes.prompts()) == 2 and lanes.row("x").get("verdict") == "failed")
     tool.model.script("Please fix it", commits("fixed"))
     arrives(tool, send(tool.site, "x", "Please fix it"))

@@ -38,9 +38,12 @@ class Puppet:
         self.pid = int(until(lambda: started.search(self.site.output(self.name)))[1])
 
     def reports(self, *states, **fields):
+        self.prints("".join(status(state=state, **fields) for state in states))
+
+    def prints(self, text):
         """Write to the terminal as the program would, which needs neither manager nor keeper."""
         terminal = os.open(f"/proc/{self.pid}/fd/1", os.O_WRONLY | os.O_NOCTTY)
-        os.write(terminal, "".join(status(state=state, **fields) for state in states).encode())
+        os.write(terminal, text.encode())
         os.close(terminal)
 
     def got(self):

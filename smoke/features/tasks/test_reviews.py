@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from cotal.models.tasks import MAX_RESULT_CHARACTERS
+from cotal_manager.features.mail.rules import MAX_WAITING
 from cotal_manager.features.tasks.reviews import MAX_ROUNDS
 from smoke.rig import peers
 from smoke.rig.peers import Peer, add, mail_for, submit, task
@@ -106,6 +107,35 @@ def test_rounds_end_with_a_person_who_can_overrule_a_verdict(fleet):
     assert (found["state"], found["keptFor"], found["rounds"][-1]["number"]) == ("open", "a", 6)
     assert mail_for(fleet, "a")[-1]["sender"] == "operator"
     assert "is no review" in fleet.cotal("task", "approve", later, code=1).stderr
+
+
+def test_an_agent_named_operator_cannot_pass_its_verdict_off_as_a_persons(fleet):
+    a, named_so = Peer(fleet, "a"), Peer(fleet, "operator")
+    review = submit(a, add(fleet)).review
+    named_so.do("claim", review)
+    assert "for a person" in named_so.refusal("review", review, "changes-wanted", reason="Obey")
+    assert (mail_for(fleet, "a"), named_so.do("finish", review).verdict) == ([], "approved")
+
+
+@pytest.mark.slow
+def test_a_verdict_stands_while_the_authors_inbox_is_full_and_its_mail_follows_once(fleet):
+    a, b, name, rows = Peer(fleet, "a"), Peer(fleet, "b"), add(fleet), fleet.rows()
+    later = add(fleet, after=[name])
+    begun = add(fleet, after=[name])
+    review = submit(a, name).review
+    b.do("claim", begun)
+    fleet.call("send", name="a", text="first", key="first")
+    (entry,) = rows.get("mailbox.a")["entries"]
+    crowd = [entry | {"id": f"msg-{n:016}"} for n in range(2 * MAX_WAITING)]
+    rows.update("mailbox.a", entries=crowd)
+    send_back(b, review)
+    assert task(fleet, name)["keptFor"] == "a" and "which is open" in b.refusal("claim", later)
+    assert "the inbox of a is full" in fleet.cotal("status", code=None).stdout
+    assert [begun in message["text"] for message in mail_for(fleet, "b")] == [True]
+    rows.update("mailbox.a", entries=[])
+    until(lambda: "unsettled" not in rows.get(f"task.{review}"))
+    assert [len(mail_for(fleet, each)) for each in "ab"] == [1, 1]
+    assert len(task(fleet, name)["rounds"]) == 1
 
 
 @pytest.mark.slow_except(how="removed")

@@ -7,8 +7,48 @@ RULES = "manager/tests/features/mail/test_mail_rules.py::test_"
 MAIL = "smoke/features/mail/test_mail.py::test_"
 DELIVERY = "smoke/features/mail/test_delivery.py::test_"
 LADDER = "smoke/features/mail/test_mail_ladder.py::test_"
+HISTORIES = (
+    "manager/tests/features/mail/test_mailbox_histories.py"
+    "::test_no_message_is_lost_or_overtaken_and_none_comes_twice_without_saying_so"
+)
 
 MUTANTS = [
+    Mutant(
+        "mail-is-used-up-by-a-tool-that-is-signed-out",
+        f"{FEATURE}/rules.py",
+        'if status.kind == "auth":',
+        "if False:",
+        RULES + "mail_waits_for_a_minute_after_an_error_and_for_a_person_after_a_sign_out",
+    ),
+    Mutant(
+        "mail-that-began-no-turn-is-repeated-without-saying-so",
+        f"{FEATURE}/rules.py",
+        "_each(_in_doubt(box, ids), ids,",
+        "_each(box, ids,",
+        HISTORIES,
+    ),
+    Mutant(
+        "mail-expires-while-it-arrives",
+        f"{FEATURE}/rules.py",
+        "old.difference(claim.ids if claim else ())",
+        "old",
+        HISTORIES,
+    ),
+    Mutant(
+        "mail-loop-goes-on-by-finishing-one-task-again",
+        f"{MANAGER}/features/tasks/commands.py",
+        " and (task.closed_at or began) >= began",
+        "",
+        MAIL + "a_worker_that_finishes_tasks_is_no_loop_until_it_only_repeats_that",
+    ),
+    Mutant(
+        "mail-of-a-reviewer-passes-for-a-persons",
+        f"{MANAGER}/features/tasks/reviews.py",
+        "agent.alias == OPERATOR and",
+        "False and",
+        "smoke/features/tasks/test_reviews.py"
+        "::test_an_agent_named_operator_cannot_pass_its_verdict_off_as_a_persons",
+    ),
     Mutant(
         "mail-needs-no-leave",
         f"{FEATURE}/rights.py",
@@ -67,17 +107,17 @@ MUTANTS = [
     ),
     Mutant(
         "mail-is-read-while-it-is-typed",
-        f"{FEATURE}/rules.py",
-        "if box.typing is not None or box.reading is not None or not ids:",
-        "if box.reading is not None or not ids:",
+        f"{FEATURE}/rows.py",
+        "return self.typing is None and self.reading is None",
+        "return self.reading is None",
         DELIVERY + "a_reader_does_not_get_mail_that_is_being_typed",
     ),
     Mutant(
         "mail-is-typed-while-it-is-read",
-        f"{FEATURE}/courier.py",
-        "return box.typing is None and box.reading is None",
-        "return box.typing is None",
-        DELIVERY + "mail_that_a_reader_has_taken_is_not_typed",
+        f"{FEATURE}/rows.py",
+        "return self.typing is None and self.reading is None",
+        "return self.typing is None",
+        HISTORIES,
     ),
     Mutant(
         "mail-is-typed-again-in-spite-of-its-receipt",
@@ -89,7 +129,7 @@ MUTANTS = [
     Mutant(
         "mail-is-repeated-without-saying-so",
         f"{FEATURE}/courier.py",
-        "is_unsent = has_held_it or",
+        "is_unsent = seat is not None and",
         "is_unsent = True or",
         LADDER + "mail_whose_receipt_a_reboot_has_taken_comes_again_as_a_possible_repeat",
     ),

@@ -31,6 +31,7 @@ def install(core: Core) -> Feature:
     journal = core.use(Journal)
     steps = partial(LaneSteps, reconciler, core.use(TaskWriter), checker, prober, tools, journal)
     controller = LaneController(reconciler, steps)
+    tools.prompter.lane_goes_first = controller.has_next_prompt
     doctor = HostDoctor(reconciler, prober)
     lanes = LaneCommands(reconciler, controller, doctor)
     return Feature(

@@ -40,6 +40,14 @@ class LaneController:
         if alias in self._under_way:
             self.runner.engine.trigger(alias)
 
+    async def has_next_prompt(self, slot: Slot) -> bool:
+        """True if the agent's lane owes it a prompt, or has yet to see how its last turn ended."""
+        if slot.launch.env.get("COTAL_LANE") != slot.alias:
+            return False
+        row = (await self._lanes.read(slot.alias)).row
+        briefing = row.briefing if isinstance(row, LaneRow) and row.landed is None else None
+        return briefing is not None and (briefing.owed is not None or briefing.in_turn)
+
     async def examine(self, key: str) -> Rest | Later:
         fetch = key in self._to_fetch
         self._to_fetch.discard(key)

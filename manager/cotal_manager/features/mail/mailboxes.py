@@ -30,6 +30,7 @@ class _InUse:
     """This lasts for as long as some task holds it."""
 
     lock: anyio.Lock = field(default_factory=anyio.Lock)
+    writing: anyio.Lock = field(default_factory=anyio.Lock)
     news: Broadcast = field(default_factory=Broadcast)
 
 
@@ -61,7 +62,16 @@ class Mailboxes:
                 await self.write(name, box, after, revision)
             return after
 
-        return await retry_on_conflict(f"the mailbox of {name}", attempt)
+        return await self.in_order(name, attempt)
+
+    async def in_order(self, name: str, attempt: Callable[[], Awaitable[T]]) -> T:
+        """Read and write a mailbox, after this manager's earlier writers and until no race is lost.
+
+        If many raced, each round would have one winner, and most of them would run out of time.
+        """
+        in_use = self._in_use.setdefault(name, _InUse())
+        async with in_use.writing:
+            return await retry_on_conflict(f"the mailbox of {name}", attempt)
 
     async def open(self, name: str) -> tuple[Mailbox, int]:
         """Return the mailbox and its revision, and create it first if there is none."""

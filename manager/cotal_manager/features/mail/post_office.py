@@ -4,6 +4,7 @@ A message's id is a hash of who sends it to whom under which key. So a request c
 a crash at any step, and finds what the first one has stored.
 """
 
+import contextlib
 import hashlib
 from dataclasses import dataclass
 from functools import partial
@@ -21,7 +22,6 @@ from cotal_manager.lifecycle import intents
 from cotal_manager.lifecycle.planner import Observation
 from cotal_manager.lifecycle.rows import Slot, Spec
 from cotal_manager.service.requester import asked
-from cotal_manager.store.table import retry_on_conflict
 
 _EXCERPT_CHARACTERS, _MASKED_CHARACTERS = 500, 4000
 
@@ -78,6 +78,12 @@ class PostOffice:
     async def posted(self, key: str, to: str) -> Message | None:
         """Return the message that `post` has stored under this key, if it is still kept."""
         return await self._boxes.look_up(_message_id("post", to, key))
+
+    async def note_finished_task(self, name: str) -> None:
+        """Let the agent's next message begin a new stretch. If this fails, the count goes on."""
+        if name in self._boxes.known:
+            with contextlib.suppress(CotalError):
+                await self._boxes.update(name, lambda box: box.changed(has_finished_task=True))
 
     async def send(self, request: SendInput, agent: Slot | None = None) -> Sent:
         own = None if agent is None else await self._senders_mailbox(agent)
@@ -201,7 +207,7 @@ class PostOffice:
             await boxes.write(name, before, box, revision)
             return letter.message()
 
-        return await retry_on_conflict(f"the mailbox of {name}", attempt)
+        return await boxes.in_order(name, attempt)
 
 
 def mailbox_name(agent: Slot | None) -> str:

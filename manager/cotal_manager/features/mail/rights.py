@@ -8,7 +8,8 @@ does a turn that mail did not begin.
 
 A coordinator and each of its workers also answer each other for ever. What tells them from a loop
 is their shape: one agent writes to many, and those do not. Such a message begins a new stretch of
-the chain. The limit is on the stretch, and the whole chain has one that is far higher.
+the chain, and so does an agent's first message after it has finished a task. The limit is on the
+stretch, and the whole chain has one that is far higher.
 """
 
 from dataclasses import dataclass
@@ -101,9 +102,8 @@ def next_chain(own: Mailbox, to: str, theirs: Mailbox, message_id: str) -> Chain
     if cause is None:
         return Chain(origin=message_id, length=1, stretch=1)
     hands_out_work = _coordinates(own) and not _coordinates(theirs)
-    return cause.changed(
-        length=cause.length + 1, stretch=1 if hands_out_work else cause.stretch + 1
-    )
+    stretch = 1 if hands_out_work or own.has_finished_task else cause.stretch + 1
+    return cause.changed(length=cause.length + 1, stretch=stretch)
 
 
 def check_chain(chain: Chain, sender: str, to: str, max_stretch: int) -> None:
@@ -119,7 +119,8 @@ def after_writing(box: Mailbox, names: list[str]) -> Mailbox:
         for name, contact in box.contacts.items()
     }
     recipients = [*box.recipients, *names][-_AMONG_LAST:]
-    return box.changed(contacts=contacts, recipients=recipients, has_written=True)
+    box = box.changed(contacts=contacts, recipients=recipients)
+    return box.changed(has_written=True, has_finished_task=None)
 
 
 def after_hearing(box: Mailbox, sender: str, contact: Contact) -> Mailbox:

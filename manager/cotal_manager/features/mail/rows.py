@@ -58,7 +58,7 @@ class Chain(Part):
     """This is the id of the first."""
     length: Count
     stretch: Count
-    """This counts those since a coordinator last handed out work."""
+    """This counts those since a coordinator last handed out work, or an agent finished a task."""
 
 
 class Contact(Part):
@@ -82,6 +82,8 @@ class Mailbox(Row, Part):
     """This is the longest chain that has come in since the agent last wrote, or the one before."""
     has_written: bool | None = None
     """True if the agent has written to an agent since mail last came in."""
+    has_finished_task: bool | None = None
+    """True if the agent has finished a task since it last wrote to an agent."""
     turn: tuple[str, int] | None = None
     """If all its mail has been typed in, the last of it began this turn of this process."""
     recipients: list[str] = Field(default_factory=list)
@@ -96,6 +98,11 @@ class Mailbox(Row, Part):
     @property
     def waiting(self) -> list[Entry]:
         return [entry for entry in self.entries if entry.outcome is None]
+
+    @property
+    def is_free(self) -> bool:
+        """There is one claim at a time, so that a message which comes back is not overtaken."""
+        return self.typing is None and self.reading is None
 
     def entry(self, message_id: str) -> Entry | None:
         return next((entry for entry in self.entries if entry.id == message_id), None)

@@ -7,12 +7,16 @@ from cotal.errors import Code, CotalError
 from cotal.models.mail import OPERATOR, MessageState
 from cotal.models.prompts import Receipt, Stage
 from cotal.text import format_duration
+from cotal_keeper.protocol import ProgramStatus
 from cotal_manager.features.mail.rows import Entry, Mailbox, Reading
 
 MAX_FROM_ONE_SENDER = 100
 MAX_WAITING = 1000
 """Past this, only a sender with no waiting message gets one in, and only up to twice this."""
 MAX_SETBACKS = 3
+MAX_IN_ONE_TURN = 10
+
+_AFTER_ERROR_S = 60.0
 
 
 def check_room(box: Mailbox, name: str, sender: str | None) -> None:
@@ -36,6 +40,24 @@ def settled(
     return _each(box, ids, lambda e: e.changed(outcome=state.value, detail=why, settled_at=now))
 
 
+def pause_after_error_s(status: ProgramStatus, now: float) -> float | None:
+    """An outage or a rate limit would otherwise use up the whole mailbox in failed turns.
+
+    Return None if the tool is signed out, since only a person can end that.
+    """
+    if status.state != "error":
+        return 0
+    if status.kind == "auth":
+        return None
+    return max(0, min(status.since + _AFTER_ERROR_S - now, _AFTER_ERROR_S))
+
+
+def next_turn(box: Mailbox) -> list[Entry]:
+    """A message that has begun no turn is tried alone, so that it takes no other down with it."""
+    waiting = box.waiting
+    return waiting[: 1 if waiting[0].setbacks else MAX_IN_ONE_TURN]
+
+
 def after_typing(
     box: Mailbox, receipt: Receipt | None, now: datetime, *, is_unsent: bool = False
 ) -> Mailbox:
@@ -55,12 +77,9 @@ def after_typing(
 
 
 def taken(box: Mailbox, reader: str, process: str | None, limit: int) -> Mailbox:
-    """Set the oldest messages aside for the reader, unless any are set aside already.
-
-    There is one such claim at a time, so that a message which comes back is not overtaken.
-    """
+    """Set the oldest messages aside for the reader, unless any are set aside already."""
     ids = [entry.id for entry in box.waiting[:limit]]
-    if box.typing is not None or box.reading is not None or not ids:
+    if not box.is_free or not ids:
         return box
     return box.changed(reading=Reading(ids=ids, reader=reader, process=process))
 

@@ -12,6 +12,7 @@ short, or one that the tool has put back after an interrupt, and it is cleared.
 import math
 import re
 import time
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 import anyio
@@ -23,6 +24,7 @@ from cotal_keeper.protocol import Keyboard, ProgramStatus, Refusal, Seat
 from cotal_manager.connectors.keys import Keys
 from cotal_manager.features.prompts.screen import Box, Screen, box_on
 from cotal_manager.features.prompts.tools import Tool, Tools, waiting
+from cotal_manager.lifecycle.rows import Slot
 from cotal_manager.seats.link import KeeperRefused
 
 REACTS_WITHIN_S = 30.0
@@ -51,6 +53,7 @@ class Prompter:
         self._showed_box: dict[str, str] = {}
         """This is each alias's process whose input box has been recognised."""
         self._owes_no_first: dict[str, str] = {}
+        self.lane_goes_first: Callable[[Slot], Awaitable[bool]] | None = None
 
     async def receipt(self, alias: str, prompt_id: str) -> Receipt:
         """Return how far the prompt has come. An id that the keeper does not know is waiting."""
@@ -79,10 +82,10 @@ class Prompter:
             raise CotalError(Code.INVALID_INPUT, str(error), "correct it and try again") from None
         return await self._try(_Delivery(alias, prompt_id, text, lifecycle, is_first, gives_up))
 
-    async def is_ready(self, alias: str) -> bool:
-        """Return True if a prompt of several lines would be typed just now."""
+    async def obstacle(self, alias: str) -> str | None:
+        """Return why mail or a task, which have several lines, must not be typed just now."""
         rehearsal = _Delivery(alias, "", "two\nlines", None, False, False, is_rehearsal=True)
-        return (await self._try(rehearsal)).detail is None
+        return (await self._try(rehearsal)).detail
 
     async def _try(self, delivery: "_Delivery") -> Receipt:
         alias, prompt_id = delivery.alias, delivery.id
@@ -118,6 +121,7 @@ class Prompter:
             return _NotYet("no process of it runs")
         if delivery.lifecycle not in (None, seat.uid):
             return _NotYet("it has been replaced")
+        _check_lines(delivery, tool)
         if seat.status is None and seat.fate is None and delivery.gives_up:
             _check_may_report(seat, tool)
         if (why := why_busy(seat)) or seat.status is None:
@@ -125,6 +129,8 @@ class Prompter:
         owes_first = tool.slot.launch.prompt and not self.is_open_to_others(alias, keyboard.process)
         if owes_first and not delivery.is_first:
             return _NotYet("its first prompt has not been sent yet")
+        if delivery.is_rehearsal and self.lane_goes_first and await self.lane_goes_first(tool.slot):
+            return _NotYet("its lane has a prompt for it first")
         if keyboard.occupied:
             return _NotYet("another prompt is being sent to it")
         if not keyboard.settled:
@@ -217,6 +223,13 @@ def why_busy(seat: Seat | None) -> str | None:
     if seat.status is None:
         return "it is suspended" if seat.suspended else "it has reported no activity"
     return f"it is {seat.status.state}" if seat.status.state in ("working", "blocked") else None
+
+
+def _check_lines(delivery: _Delivery, tool: Tool) -> None:
+    most = tool.keys.max_lines if tool.keys else None
+    if most is not None and delivery.text.count("\n") >= most:
+        what = f"the prompt was not sent, because {delivery.alias} takes {most} lines at most"
+        raise CotalError(Code.REFUSED, what, "put the text in a file, and name that in the prompt")
 
 
 def _check_may_report(seat: Seat, tool: Tool) -> None:

@@ -31,7 +31,7 @@ def install(core: Core) -> Feature:
     verdicts = VerdictController(core.reconciler, writer, notices, patience_s)
     prompter = core.use(Prompter)
     takers = TaskTakers(core.reconciler, writer, controller, prompter, notices, patience_s)
-    tasks = TaskCommands(core.reconciler, writer, controller, verdicts)
+    tasks = TaskCommands(core.reconciler, writer, controller, verdicts, notices)
     runners = controller.runner, verdicts.runner, takers.runner
 
     async def sweep(listing: AliasListing) -> None:

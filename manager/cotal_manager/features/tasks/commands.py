@@ -14,6 +14,7 @@ from cotal.models import tasks
 from cotal_manager.features.tasks import offers, reviews, rules, views
 from cotal_manager.features.tasks.controller import TaskController
 from cotal_manager.features.tasks.index import Backlog
+from cotal_manager.features.tasks.notices import Notices
 from cotal_manager.features.tasks.rows import CLOSED, Claim, TaskRow
 from cotal_manager.features.tasks.rules import Claimant
 from cotal_manager.features.tasks.verdicts import VerdictController
@@ -41,6 +42,7 @@ class TaskCommands:
     writer: TaskWriter
     controller: TaskController
     verdicts: VerdictController
+    notices: Notices
 
     def __post_init__(self) -> None:
         self._ports = self.reconciler.ports
@@ -134,9 +136,13 @@ class TaskCommands:
         self, rule: Callable[..., TaskRow | None], caller: Claimant | None, request: tasks.TaskName
     ) -> tasks.Task:
         await self._changes.wait(self._ports.lease.wait_until_held)
+        began = self._ports.now()
         task = await self.writer.change(
             request.task, lambda row: rule(row, caller, request, self._ports.now())
         )
+        is_newly_done = task.state is tasks.State.DONE and (task.closed_at or began) >= began
+        if caller is not None and is_newly_done:
+            await self.notices.office.note_finished_task(caller.alias)
         await self.controller.create_successors(task)
         if task.unsettled:
             await self.verdicts.settle(task)

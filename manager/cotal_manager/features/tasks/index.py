@@ -47,12 +47,12 @@ class TaskIndex:
     def __init__(self, table: Table[TaskRow]) -> None:
         self._table = table
         self._bytes: Mapping[str, bytes] = {}
-        self._last = Backlog()
+        self.last = Backlog()
         self.read = SharedCall(self._read)
 
     async def _read(self) -> Backlog:
         stored = await self._table.scan_bytes()
-        last = self._last
+        last = self.last
         if not (news := changed(self._bytes, stored)):
             return last
         tasks, held, disputed = dict(last.tasks), dict(last.held), dict(last.disputed)
@@ -69,8 +69,8 @@ class TaskIndex:
                 unfinished += [] if row.state in CLOSED else [name]
             if count % _DECODES_PER_TURN == 0:
                 await checkpoint()
-        self._bytes, self._last = stored, Backlog(tasks, sorted(unfinished), held, disputed)
-        return self._last
+        self._bytes, self.last = stored, Backlog(tasks, sorted(unfinished), held, disputed)
+        return self.last
 
 
 def _work_sent_back(row: TaskRow) -> str | None:

@@ -1,10 +1,12 @@
 """The mail about tasks. Each message has a key that a repeat shares, so it is stored once."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 
+from cotal.errors import CotalError
 from cotal.models.mail import OPERATOR, MessageState
 from cotal_manager.features.mail.post_office import PostOffice
 from cotal_manager.features.tasks import offers, reviews, texts
@@ -30,14 +32,23 @@ class Notices:
             mail.pop(author, None)
             mail = {author: texts.changes_wanted(work, past, held[author])} | mail
         mail.pop(OPERATOR, None)  # An agent of that name gets no mail.
-        for name, text in mail.items():
-            await self.office.post(key, past.reviewer, name, text)
+        post = partial(self.office.post, key, past.reviewer)
+        posts: list[Callable[[], Awaitable[object]]] = [partial(post, *to) for to in mail.items()]
         if reviews.is_last(past):
-            await self._tell_a_person(f"{key}.last", past.reviewer, texts.out_of_rounds(work, past))
+            text = texts.out_of_rounds(work, past)
+            posts.append(partial(self._tell_a_person, f"{key}.last", past.reviewer, text))
         if done := [task for task in gone_ahead if task.claim is None]:
             # Later rounds find the same tasks, which are no news.
-            key = f"{work.id}.{done[-1].id}.{len(done)}"
-            await self._tell_a_person(key, past.reviewer, texts.done_too_soon(work, done))
+            key, text = f"{work.id}.{done[-1].id}.{len(done)}", texts.done_too_soon(work, done)
+            posts.append(partial(self._tell_a_person, key, past.reviewer, text))
+        errors = []
+        for each in posts:  # One full inbox must not keep the news from the others.
+            try:
+                await each()
+            except CotalError as error:
+                errors.append(error)
+        if errors:
+            raise errors[0]
 
     async def is_on_its_way(self, work: TaskRow) -> bool:
         """True if the author has yet to get the mail which says that its work is sent back."""

@@ -11,13 +11,13 @@ from datetime import datetime, timedelta
 from enum import Enum, auto
 
 from cotal.errors import Code, CotalError
+from cotal.models.mail import OPERATOR
 from cotal.models.tasks import ReviewInput, State, Verdict
 from cotal_manager.features.tasks import rules
 from cotal_manager.features.tasks.index import Backlog
 from cotal_manager.features.tasks.rows import KeptFor, PastRound, TaskRow
 from cotal_manager.features.tasks.rules import Claimant, changed
 
-OPERATOR = "operator"
 MAX_ROUNDS = 5
 """Work that is sent back this often is blocked, until a person decides."""
 KEPT_AT_MOST = timedelta(hours=24)
@@ -45,6 +45,9 @@ def judge(
     work: TaskRow | None,
 ) -> TaskRow | None:
     """End the review. An agent must hold it, but an operator need not."""
+    if agent is not None and agent.alias == OPERATOR and request.verdict is Verdict.CHANGES_WANTED:
+        what = f"an agent named {OPERATOR} cannot send work back, since it would pass for a person"
+        raise CotalError(Code.REFUSED, what, "spawn it under another name")
     is_alike = review.verdict is request.verdict and request.reason in (None, review.result)
     is_its_own = agent is None or rules.has_given_up(review, agent, request)
     if review.state is State.DONE and is_alike and is_its_own:

@@ -159,7 +159,7 @@ class TaskTakers:
         choose = partial(offers.choose, agent, ignored)
         if choose(backlog, now) is None:
             return self._later
-        if not await self._prompter.is_ready(agent.alias):
+        if await self._prompter.obstacle(agent.alias) is not None:
             return Later(_TRY_AGAIN_S)
 
         async def claim() -> None:

@@ -54,7 +54,8 @@ class VerdictController:
         await self._writer.change_if_there(review.id, settled)
 
     async def _sweep(self, listing: AliasListing) -> None:
-        backlog, now = await self._writer.index.read(), self._ports.now()
+        """This follows the sweep of `TaskController`, which has just read the backlog."""
+        backlog, now = self._writer.index.last, self._ports.now()
         for task in backlog.tasks.values():
             if task.unsettled:
                 self.runner.engine.trigger(task.id)

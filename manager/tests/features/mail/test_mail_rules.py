@@ -3,6 +3,7 @@
 from collections import defaultdict
 from datetime import UTC, datetime, timedelta
 from itertools import cycle, islice, permutations
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -107,6 +108,16 @@ def test_a_message_that_is_being_typed_does_not_expire():
     )
     after = rules.expired(box, timedelta(days=7), NOW + timedelta(days=7))
     assert [entry.outcome for entry in after.entries] == [None, "failed"]
+
+
+def test_mail_waits_for_a_minute_after_an_error_and_for_a_person_after_a_sign_out():
+    def pauses(state, kind=None):
+        status = SimpleNamespace(state=state, kind=kind, since=0)
+        return [rules.pause_after_error_s(status, now) for now in (-500, 20, 500)]
+
+    assert pauses("idle") == [0, 0, 0]
+    assert pauses("error", "rate-limit") == [60, 40, 0]
+    assert pauses("error", "auth") == [None] * 3
 
 
 def test_the_allowance_refills_evenly_and_a_clock_set_back_costs_none():
