@@ -10,6 +10,8 @@ from pydantic import AfterValidator
 from cotal.text import quoted
 
 MAX_PROMPT_BYTES = 64 * 1024
+MAX_PROMPT_LINES = 4096
+"""Claude Code and Gemini CLI take time for each line, and with many more begin no turn in time."""
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _SLASH_COMMAND = re.compile(r"/[\w:.?-]*(?!\S)")

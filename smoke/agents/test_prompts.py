@@ -6,6 +6,7 @@ import unicodedata
 import pytest
 
 from cotal.models.prompts import MAX_PROMPT_BYTES
+from cotal.prompt_text import MAX_PROMPT_LINES
 from smoke.features.prompts.test_tools import (  # noqa: F401
     question_of,
     test_a_persons_draft_or_menu_is_left_alone,
@@ -37,6 +38,7 @@ TEXTS = [
     WIDE_LINE,
     "long " * 400 + "line",
     _LONGEST,
+    "x\n" * (MAX_PROMPT_LINES - 1) + "x",
 ]
 
 

@@ -14,7 +14,7 @@ OPERATOR = "operator"
 """This is the address of the one inbox that all operators share."""
 MAX_TEXT_BYTES = 16 * 1024
 MAX_LINES = 500
-"""Claude Code slows down with each line of a prompt, and hangs at some thousands."""
+"""Some coding tools take time for each line, and this many keeps a delivery quick."""
 MAX_FETCHED = 100
 MAX_WAIT_MS = 30_000
 

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from cotal.mcp_names import PING, SERVER, UNASKED_TOOLS
 from cotal.models.launch import Recipe
+from cotal.prompt_text import MAX_PROMPT_LINES
 from cotal_manager.connectors import mcp_server, user_settings
 from cotal_manager.connectors.adapter import NODE_VARIABLES, Adapter, Additions, LaunchContext
 from cotal_manager.connectors.hooks import claude as hooks
@@ -108,6 +109,7 @@ _KEYS = Keys(
     # It hands a paste of several lines, or a long one, to the model as a quotation.
     pieces=lambda text: re.findall(r".{1,300}\n?|\n", text),
     expands_tabs=True,
+    max_lines=MAX_PROMPT_LINES,
 )
 
 ADAPTER = Adapter(

@@ -5,6 +5,7 @@ import json
 from cotal.access import CREDS_ALIAS
 from cotal.mcp_names import SERVER, UNASKED_TOOLS
 from cotal.models.launch import Recipe
+from cotal.prompt_text import MAX_PROMPT_LINES
 from cotal_manager.connectors import mcp_server, plugins
 from cotal_manager.connectors.adapter import (
     NODE_VARIABLES,
@@ -65,6 +66,7 @@ _KEYS = Keys(
     pieces=lambda text: [text[:3], text[3:]] if "/" in text and len(text) > 3 else [text],
     # After a paste, Enter begins a line until a further frame has been made, which shows nothing.
     pause_s=2,
+    max_lines=MAX_PROMPT_LINES,
 )
 
 ADAPTER = Adapter(

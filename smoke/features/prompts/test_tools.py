@@ -2,6 +2,7 @@
 
 import pytest
 
+from cotal.prompt_text import MAX_PROMPT_LINES
 from smoke.rig.coding.model import PATIENCE_S
 from smoke.rig.coding.tool import TRUST_DIALOGS
 from smoke.rig.processes import kill, until
@@ -93,3 +94,13 @@ def test_the_first_prompt_outlasts_the_trust_dialog_and_is_not_repeated(tool):
     site.cotal("prompt", "a", "--wait", "third", *PATIENTLY)
     assert tool.model.conversations() == [["Begin here", "second", "third"]]
     assert "note" not in site.agent("a")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("tool", ["claude", "gemini"], indirect=True)
+def test_a_prompt_of_more_lines_than_the_tool_can_take_is_refused(tool):
+    site, text = tool.site, "x\n" * MAX_PROMPT_LINES + "x"
+    tool.spawn("a", "--trust-folder")
+    assert "4096 lines" in site.cotal("prompt", "a", text, *PATIENTLY, code=1).stderr
+    site.cotal("prompt", "a", "--wait", "x\nx", *PATIENTLY)
+    assert prompts(tool) == ["x\nx"]

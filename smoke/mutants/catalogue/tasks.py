@@ -154,8 +154,8 @@ MUTANTS = [
     Mutant(
         "a-brief-is-typed-as-it-is",
         f"{MANAGER}/features/tasks/texts.py",
-        "data = quote(text).encode()",
-        "data = text.replace(chr(27), '').encode()",
+        "quoted = quote(text)",
+        "quoted = text.replace(chr(27), '')",
         TAKERS + "one_of_several_idle_agents_is_prompted_with_others_words_marked",
     ),
     Mutant(

@@ -2,6 +2,8 @@
 
 import re
 
+from cotal.prompt_text import MAX_PROMPT_BYTES, MAX_PROMPT_LINES
+
 MARGIN = "| "
 
 _SEQUENCE = re.compile(
@@ -19,6 +21,16 @@ def quote(text: str) -> str:
     """
     lines = _NAMES_ANYTHING.sub(r"\\@", plain(text)).splitlines()
     return "\n".join(f"{MARGIN}{line}".rstrip() for line in lines)
+
+
+def shortened(text: str, most_bytes: int, *, keep_end: bool = False) -> str:
+    """Cut the text to this share of a prompt's bytes, and to the same share of its lines."""
+    most_lines, data = most_bytes * MAX_PROMPT_LINES // MAX_PROMPT_BYTES, text.encode()
+    if keep_end:
+        lines = data[-most_bytes:].split(b"\n")[-most_lines:]
+    else:
+        lines = data[:most_bytes].split(b"\n")[:most_lines]
+    return b"\n".join(lines).decode(errors="ignore")
 
 
 def without_paths(text: str) -> str:

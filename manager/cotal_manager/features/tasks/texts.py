@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from cotal.models.tasks import Assignment, Task
 from cotal.text import format_duration
-from cotal_manager.features.prompts.quoting import MARGIN, quote
+from cotal_manager.features.prompts.quoting import MARGIN, quote, shortened
 from cotal_manager.features.tasks.rows import PastRound, TaskRow
 
 _BRIEF_BYTES = 32 * 1024
@@ -73,10 +73,9 @@ def _how_to_finish(task: Task, has_tools: bool) -> str:
 
 
 def _excerpt(text: str, most_bytes: int) -> str:
-    data = quote(text).encode()
-    if len(data) <= most_bytes:
-        return data.decode()
-    return f"{data[:most_bytes].decode(errors='ignore')}\n[The rest is left out. Show the task.]"
+    quoted = quote(text)
+    start = shortened(quoted, most_bytes)
+    return quoted if start == quoted else f"{start}\n[The rest is left out. Show the task.]"
 
 
 # Mail marks and defuses all of a message itself. Others' words come last, where a cut loses least.

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from cotal.models.lanes import MAX_CHECKS, Check
 from cotal.models.prompts import Stage, check_prompt
+from cotal.prompt_text import MAX_PROMPT_LINES
 from cotal_keeper.protocol import ProgramStatus
 from cotal_manager.features.lanes.briefing import rules, texts
 
@@ -95,6 +96,15 @@ def test_a_checks_output_names_no_file_for_the_tool_to_attach():
     check = Check(command="make", commit="c", host="h", run="r", detail="code 2")
     said = texts.checks_failed([(check, b'run@/a @~ @.env @"b c" @d/../../e @pytest.fixture @@')])
     assert r'run\@/a \@~ \@.env \@"b c" \@d/../../e @pytest.fixture @@' in said
+
+
+def test_short_lines_in_a_brief_or_an_output_make_no_prompt_that_a_tool_refuses():
+    check = Check(command="make", commit="c", host="h", run="r", detail="code 2")
+    failed = texts.checks_failed([(check, b"x\n" * 500)] * MAX_CHECKS)
+    for lines in (2000, 16_000):
+        lane = SimpleNamespace(spec=SimpleNamespace(brief="x\n" * lines, checks=["make"]))
+        prompt = texts.prompt(lane, Path("/brief.md"), failed, briefed=False)
+        assert prompt.count("\n") < MAX_PROMPT_LINES
 
 
 @given(st.text(), st.binary(), st.sampled_from([1, 100, 40_000]))

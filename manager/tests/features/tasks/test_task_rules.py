@@ -4,6 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 from cotal.models.prompts import check_prompt
 from cotal.models.tasks import MAX_BRIEF_CHARACTERS, MAX_LINKS, MAX_RESULT_CHARACTERS, Verdict
+from cotal.prompt_text import MAX_PROMPT_LINES
 from cotal_manager.features.tasks import offers, reviews, rules, texts, views
 from cotal_manager.features.tasks.index import Backlog
 from cotal_manager.features.tasks.reviews import Author
@@ -72,7 +73,8 @@ def test_the_largest_results_are_cut_to_fit_a_reply_and_a_prompt():
     assert [each.cut for each in shown.builds_on] == [None, *[True] * (MAX_LINKS - 1)]
     total = sum(len(each.result) for each in shown.builds_on)
     assert views.MAX_INHERITED_CHARACTERS - MAX_LINKS < total <= views.MAX_INHERITED_CHARACTERS
-    assert "| short" in check_prompt(texts.assignment(shown, has_tools=True))
+    prompt = check_prompt(texts.assignment(shown, has_tools=True))
+    assert "| short" in prompt and prompt.count("\n") < MAX_PROMPT_LINES
 
 
 def test_what_holds_a_task_up_is_kept_however_long_the_chain():

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from cotal.models.lanes import Check
 from cotal_manager.features.lanes.rows import LaneRow
-from cotal_manager.features.prompts.quoting import plain, without_paths
+from cotal_manager.features.prompts.quoting import plain, shortened, without_paths
 
 MAX_BRIEF_BYTES = 32 * 1024
 MAX_OUTPUT_BYTES = 8 * 1024
@@ -20,9 +20,9 @@ def prompt(lane: LaneRow, brief_file: Path, text: str, *, briefed: bool) -> str:
     if briefed:
         return f"{text}\n\nYour brief is also in the file {plain(str(brief_file))}"
     brief = plain((lane.spec.brief or "").replace("\r\n", "\n").replace("\r", "\n"))
-    if len(brief.encode()) > MAX_BRIEF_BYTES:
+    if shortened(brief, MAX_BRIEF_BYTES) != brief:
         brief = f"It is in the file {plain(str(brief_file))}. Read all of that first."
-    checks = "".join(f"\n- {_shortened(check)}" for check in lane.spec.checks)
+    checks = "".join(f"\n- {_abridged(check)}" for check in lane.spec.checks)
     parts = (
         "You are working unattended, in a git checkout of your own. Commit all of your work before "
         "you end your turn. Your commits are pushed for you.",
@@ -57,20 +57,19 @@ def checks_failed(outputs: Sequence[tuple[Check, bytes]]) -> str:
 
 
 def failure(check: Check) -> str:
-    return f"`{_shortened(check.command)}` failed ({check.detail})"
+    return f"`{_abridged(check.command)}` failed ({check.detail})"
 
 
 def one_line(text: str) -> str:
-    return _shortened(" ".join(plain(text).split()))
+    return _abridged(" ".join(plain(text).split()))
 
 
-def _shortened(text: str) -> str:
+def _abridged(text: str) -> str:
     text = plain(text)
     return text if len(text) <= _MAX_LINE else f"{text[:_MAX_LINE]}..."
 
 
 def _ending(text: str, most_bytes: int) -> str:
-    data = text.strip("\n").encode()
-    if len(data) <= most_bytes:
-        return data.decode()
-    return f"[The beginning is left out.]\n{data[-most_bytes:].decode(errors='ignore')}"
+    text = text.strip("\n")
+    ending = shortened(text, most_bytes, keep_end=True)
+    return text if ending == text else f"[The beginning is left out.]\n{ending}"
