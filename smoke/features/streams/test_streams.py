@@ -214,6 +214,21 @@ def test_another_host_reopens_a_stream_that_a_lost_host_has_left_closed(sites):
     assert streams.apply(a, declaration.replace("4M", "2M"), adopt=True) == {"state": "update"}
 
 
+def test_an_apply_waits_while_another_host_holds_the_lock_and_its_lease(sites):
+    (a,) = hosts.fleet_of(sites, "a")
+    b = hosts.invite(a, sites("b"), lease="5m")
+    row, declaration = Row(b), "streams: {jobs: {maxSize: 1M}}"
+    b.start(command=row.wired("lock-streams", "after"))
+    row.arm()
+    b.send("apply", **streams.request(b, declaration))
+    row.await_kill()
+    held_up = a.send("apply", timeout_s=2, **streams.request(a, declaration))
+    assert (bool(held_up.exception(120)), streams.stored(a)) == (True, {})
+    b.start()
+    assert streams.apply(a, declaration) == {"jobs": "create"}
+
+
+@pytest.mark.slow
 def test_two_hosts_that_apply_at_once_take_turns(sites):
     """Were both to plan before either wrote, the later would undo the earlier, data and all."""
     fleet = hosts.fleet_of(sites, "a", "b")

@@ -79,7 +79,7 @@ MUTANTS = [
         f"{FEATURE}/lock.py",
         "if holder is not None and not holder.expired:",
         "if False:",
-        STREAMS + "two_hosts_that_apply_at_once_take_turns",
+        STREAMS + "an_apply_waits_while_another_host_holds_the_lock_and_its_lease",
     ),
     Mutant(
         "a-stream-is-changed-without-the-lock",
