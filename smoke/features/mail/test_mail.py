@@ -120,6 +120,17 @@ def test_removing_a_name_fails_its_mail_and_ends_the_rights_to_reply(fleet):
     assert a.inbox() == ["for the new one"] and "may not write" in b.refusal("a")
 
 
+def test_the_operators_get_one_notice_of_the_mail_that_each_removal_fails(fleet):
+    for _ in range(2):
+        fleet.spawn("a")
+        lost = [send(fleet, "a") for _ in range(3)]
+        fleet.call("rm", names=["a"])
+        until(lambda: "mailbox.a" not in fleet.rows().names())
+        notices = fleet.run(fleet.client.inbox())
+        assert [(notice.notice, notice.sender) for notice in notices] == [(True, "a")]
+        assert all(word in notices[0].text for word in ("a was removed", *lost))
+
+
 def test_a_new_agent_gets_no_mail_of_a_name_whose_removal_nobody_followed_up(fleet):
     fleet.spawn("a")
     fleet.call("stop", names=["a"])

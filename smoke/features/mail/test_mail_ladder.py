@@ -81,6 +81,21 @@ def test_a_message_is_typed_once_across_a_crash(site, step, when, victim):
     assert agent.prompts() == [["one"], ["two"]]
 
 
+@pytest.mark.slow
+@EITHER_SIDE
+@pytest.mark.parametrize("step", ["store-letter", "file-letter"])
+def test_the_operators_are_told_of_failed_mail_once_across_a_crash(site, step, when):
+    row = wired(site, step, when)
+    site.spawn("a")
+    message = send(site, "a")
+    row.arm()
+    site.send("rm", names=["a"])
+    recover(row)
+    until(lambda: "mailbox.a" not in site.rows().names())
+    (notice,) = site.run(site.client.inbox())
+    assert message in notice.text
+
+
 def test_mail_whose_receipt_a_reboot_has_taken_comes_again_as_a_possible_repeat(site):
     row = wired(site, "settle-mail", "before")
     agent, message = Recipient(site), send(site, "a", "one")

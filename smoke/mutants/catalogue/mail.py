@@ -189,4 +189,12 @@ MUTANTS = [
         "if False:",
         RULES + "one_sender_cannot_fill_a_mailbox_and_many_leave_room_for_a_new_one",
     ),
+    Mutant(
+        "mail-fails-in-silence",
+        f"{FEATURE}/controller.py",
+        "        await self._report_failures(key, box)\n",
+        "",
+        "smoke/features/mail/test_mail.py::"
+        "test_the_operators_get_one_notice_of_the_mail_that_each_removal_fails",
+    ),
 ]

@@ -26,8 +26,8 @@ def install(core: Core) -> Feature:
     limits = Limits(timedelta(seconds=settings.mail_age), settings.mail_rate, settings.mail_chain)
     boxes = Mailboxes(core)
     courier = Courier(core, boxes)
-    controller = MailController(core, boxes, courier, limits)
     office = PostOffice(core, boxes, limits)
+    controller = MailController(core, boxes, courier, office, limits)
     changes, queries = Changes(core.reconciler), core.use(AgentQueries)
     inbox = InboxCommands(core.ports, changes, queries, boxes, courier, controller)
     handlers: dict[contract.Command[Any, Any], Any] = {

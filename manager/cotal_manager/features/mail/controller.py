@@ -4,16 +4,18 @@ import contextlib
 import time
 from functools import partial
 
+from cotal.errors import Code, CotalError
 from cotal.models.history import Kind
-from cotal.models.mail import OPERATOR
+from cotal.models.mail import OPERATOR, MessageState
 from cotal.models.messages import Empty, Name
 from cotal_keeper.outbox import event
 from cotal_manager.feature import Core
 from cotal_manager.features.agents import views
 from cotal_manager.features.history.journal import Journal
-from cotal_manager.features.mail import rules
+from cotal_manager.features.mail import rules, texts
 from cotal_manager.features.mail.courier import Courier
 from cotal_manager.features.mail.mailboxes import Mailboxes
+from cotal_manager.features.mail.post_office import PostOffice
 from cotal_manager.features.mail.rights import Limits
 from cotal_manager.features.mail.rows import Entry, Mailbox
 from cotal_manager.lifecycle.planner import Observation
@@ -28,12 +30,15 @@ READS_WITHIN_S = 15.0
 
 
 class MailController:
-    def __init__(self, core: Core, boxes: Mailboxes, courier: Courier, limits: Limits) -> None:
+    def __init__(
+        self, core: Core, boxes: Mailboxes, courier: Courier, office: PostOffice, limits: Limits
+    ) -> None:
         self._ports = core.ports
         self._peers = core.reconciler.peers
         self._journal = core.use(Journal)
         self._boxes = boxes
         self._courier = courier
+        self._office = office
         self._limits = limits
         self._readers: dict[str, tuple[str, float]] = {}
         """Each mailbox's reader, and when this manager first saw it. An outage is not counted."""
@@ -84,6 +89,7 @@ class MailController:
                 else:
                     await self._boxes.write(key, box, tidied, revision)
             return Later(0)
+        await self._report_failures(key, box)
         if done := {e.id: e for e in box.entries if await self._pass_on(key, e)}:
             await self._boxes.update(key, partial(_after_passing_on, done))
             return Later(0)
@@ -124,6 +130,24 @@ class MailController:
             return self._reader_has_s(name, box)
         oldest = min(entry.sent_at for entry in box.waiting)
         return max(0, (oldest + self._limits.max_age - self._ports.now()).total_seconds())
+
+    async def _report_failures(self, name: str, box: Mailbox) -> None:
+        """Tell the operators before failed mail is filed away, as its senders may never ask.
+
+        Messages expire one by one, so those that fail for one reason in one hour share a notice.
+        """
+        failures: dict[str, list[Entry]] = {}
+        for entry in box.entries:
+            if entry.outcome == MessageState.FAILED and name != OPERATOR:
+                key = f"failed.{box.epoch}.{entry.settled_at:%F.%H}.{entry.detail}"
+                failures.setdefault(key, []).append(entry)
+        for key, entries in failures.items():
+            notice = texts.failure_notice(name, entries)
+            try:
+                await self._office.post(key, name, OPERATOR, notice, notice=True)
+            except CotalError as error:
+                if error.code != Code.REFUSED:  # A full inbox must not hold up this one.
+                    raise
 
     async def _pass_on(self, name: str, entry: Entry) -> bool:
         """Record the message in the history, or else file it away. Return False if neither."""

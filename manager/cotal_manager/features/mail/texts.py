@@ -1,9 +1,10 @@
-"""The prompt that gives a coding tool its mail."""
+"""The prompt that gives a coding tool its mail, and the notice of mail that has failed."""
 
 from collections.abc import Sequence
 
 from cotal.models.mail import MAX_LINES, OPERATOR, Message
 from cotal.prompt_text import MAX_PROMPT_BYTES
+from cotal_manager.features.mail.rows import Entry
 from cotal_manager.features.prompts.quoting import MARGIN, quote
 
 _OPENING = (
@@ -16,6 +17,7 @@ _FROM_A_PEER = (
 )
 _FROM_A_PERSON = "a person who runs this fleet"
 _REPEAT = " It may be a repeat, so check whether you have already acted on it."
+_MAX_LISTED = 100
 
 
 def prompt(messages: Sequence[Message]) -> str:
@@ -43,3 +45,15 @@ def _part(message: Message) -> str:
     who = _FROM_A_PERSON if message.sender == OPERATOR else _FROM_A_PEER
     repeat = _REPEAT if message.repeat else ""
     return f"Message {message.id} is from {message.sender}, {who}.{repeat}\n{quote(message.text)}"
+
+
+def failure_notice(name: str, failed: Sequence[Entry]) -> str:
+    """The reason may quote the agent's tool, so it is not in the line that the history gets."""
+    lines = [
+        f"Mail to {name} has failed, and will not arrive.",
+        f"The reason: {failed[0].detail}. `cotal message ID` shows each text:",
+        *(f"{entry.id}, from {entry.sender}" for entry in failed[:_MAX_LISTED]),
+    ]
+    if (more := len(failed) - _MAX_LISTED) > 0:
+        lines.append(f"and {more} more")
+    return "\n".join(lines)
