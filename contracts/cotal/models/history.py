@@ -72,6 +72,8 @@ class Event(Wire):
     detail: str | None = None
     question: str | None = None
     """A `blocked` event has the id that `answer` takes, unless it comes from a screen pattern."""
+    notice: bool | None = None
+    """If true, this `mail` is the manager's own, about the agent."""
     requester: str | None = None
     command: str | None = None
     unproved: bool | None = None

@@ -32,6 +32,7 @@ def test_a_wait_for_a_set_that_times_out_names_every_message(fleet):
     said = fleet.cotal("send", "s", "hello", "--wait", "--timeout", "2", code=3).stderr
     for name in ("s-1", "s-2"):
         assert fleet.json("inbox", "--of", name)["messages"][0]["id"] in said
+    assert "such as s-1" in fleet.cotal("inbox", "--of", "s", code=2).stderr
 
 
 def test_a_read_only_operator_is_told_to_peek(fleet):

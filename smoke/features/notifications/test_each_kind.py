@@ -89,3 +89,11 @@ def test_a_lost_host_of_three_is_told_once_though_it_was_the_sender(sites, hook,
     print(*(notice["message"] for notice in hook.accepted()), sep="\n")
     assert heard(hook) == Counter([("host-lost", "c"), ("blocked", "asker")])
     assert [event["kind"] for event in a.history()].count("host-lost") == 1
+
+
+def test_the_managers_own_mail_does_not_pass_for_an_agents(hooked, hook):
+    hooked.spawn("a")
+    hooked.cotal("send", "a", "hello")
+    hooked.call("rm", names=["a"])
+    (notice,) = until(hook.accepted)
+    assert notice["message"].startswith('Mail from cotal, about a: "Mail to a has failed')

@@ -159,7 +159,8 @@ class MailController:
             return False
         letter = await self._boxes.waiting.get(entry.id)
         facts = {"cause": entry.id, "once": entry.id, "detail": letter and letter.excerpt}
-        self._journal.record(event(Kind.MAIL, alias=entry.sender, **facts))
+        notice = letter and letter.notice
+        self._journal.record(event(Kind.MAIL, alias=entry.sender, notice=notice, **facts))
         return True
 
     def _forget(self, name: str) -> None:

@@ -17,6 +17,7 @@ from cotal.models.mail import (
     TakeInput,
 )
 from cotal.models.messages import Empty
+from cotal_manager.features.agents import selection
 from cotal_manager.features.agents.queries import AgentQueries
 from cotal_manager.features.mail import rules
 from cotal_manager.features.mail.controller import MailController
@@ -83,6 +84,12 @@ class InboxCommands:
             what = f"{own} may look only at its own inbox"
             raise CotalError(Code.REFUSED, what, "leave the name out")
         if name != own:
+            replicas = await selection.expand(
+                self.ports.store, [name], selection.is_surplus_or_gone
+            )
+            if replicas and name not in replicas:
+                what = f"{name} is a replica set, and each replica has an inbox of its own"
+                raise CotalError(Code.INVALID_INPUT, what, f"name one, such as {replicas[0]}")
             await self.queries.agent(name)
 
         async def has_mail() -> bool:

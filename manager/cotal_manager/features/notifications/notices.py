@@ -129,7 +129,8 @@ def _words(event: Event, kind: NoticeKind, *, is_whole: bool) -> tuple[str, str]
         case NoticeKind.SCHEDULE_FAILED:
             return f"The scheduled job {name} has failed{ending}", f"See `cotal logs {name}`"
         case NoticeKind.MAIL:
-            return f"Mail from {name}", "Read it with `cotal inbox`"
+            sender = f"cotal, about {name}" if event.notice else name
+            return f"Mail from {sender}", "Read it with `cotal inbox`"
         case NoticeKind.TURN_FINISHED:
             return f"{who} has finished a turn", f"See `cotal screen {name}`"
         case NoticeKind.MISSED | NoticeKind.TEST:
