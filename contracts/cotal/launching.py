@@ -55,7 +55,7 @@ class LaunchOptions(TypedDict, total=False):
     empty_input: Literal[True] | None
     may_message: list[str] | None
     mcp: Literal[False] | None
-    takes_tasks: Literal[True] | None
+    takes_tasks: Literal[True] | launch.TaskKind | str | None
     buckets: list[str] | None
     streams: list[str] | None
 

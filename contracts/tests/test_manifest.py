@@ -232,3 +232,11 @@ def test_the_schema_for_editors_agrees_with_the_loader():
         ("db:", "DB:"),
     ]:
         assert not validator.is_valid(yaml.safe_load(CLEAN.replace(right, wrong)))
+
+
+def test_takes_tasks_is_a_switch_or_a_kind(read, problems):
+    text = "apiVersion: cotal/v1\nkind: Fleet\nagents:\n  a: {connector: claude, takesTasks: %s}"
+    found = [read(text % typed).groups[0].launch.takes_tasks for typed in ("yes", "no", "reviews")]
+    assert found == [True, None, "reviews"]
+    (problem,) = problems(text % "review")
+    assert "must be true, false, work or reviews" in problem

@@ -164,7 +164,7 @@ def _detail(agent: AgentDetail) -> None:
             "uses streams": " ".join(spec.streams or ()),
             "queues": " ".join(spec.queues or ()),
             "may message": " ".join(spec.may_message or ()),
-            "takes tasks": spec.takes_tasks and "whenever it is idle",
+            "takes tasks": "any" if spec.takes_tasks is True else spec.takes_tasks,
             "capabilities": " ".join(spec.capabilities or ()),
             "description": spec.description,
             "claims": spec.resumes and "kept through a crash restart",

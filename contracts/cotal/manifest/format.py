@@ -10,7 +10,10 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
     WithJsonSchema,
+    WrapValidator,
     model_validator,
 )
 from pydantic.alias_generators import to_camel
@@ -89,6 +92,13 @@ def _probed_port(value: Any) -> Any:
     if not is_own and not 1 <= (value := _whole_number(value)) <= 65535:
         raise ValueError("must be a port from 1 to 65535, or $PORT")
     return OWN_PORT if is_own else value
+
+
+def _switch_or_kind(value: Any, parse: ValidatorFunctionWrapHandler) -> Any:
+    try:
+        return parse(value)
+    except ValidationError:
+        raise ValueError("must be true, false, work or reviews") from None
 
 
 def _api_version(value: Any) -> Any:
@@ -245,8 +255,8 @@ class Agent(Section):
     """If true, the session is also resumed after `restart`, `start` and a change to this file."""
     mcp: bool | None = None
     """If false, the coding tool does not get the tools of `cotal mcp`. Default: true."""
-    takes_tasks: bool | None = None
-    """If true, the agent is prompted when it is idle and there is a task that it may take."""
+    takes_tasks: Annotated[bool | launch.TaskKind, WrapValidator(_switch_or_kind)] | None = None
+    """If true, the idle agent is prompted with tasks. `work` or `reviews` gives it only those."""
     replicas: Annotated[int, Field(le=fleet.MAX_AGENTS), Number] | None = None
     """Run this many copies, named NAME-1 to NAME-N, instead of one named NAME."""
     port: Port | None = None

@@ -178,7 +178,7 @@ class SpecSummary(Wire):
     empty_input: bool | None = None
     may_message: list[str] | None = None
     mcp: bool | None = None
-    takes_tasks: bool | None = None
+    takes_tasks: bool | str | None = None
     buckets: list[str] | None = None
     streams: list[str] | None = None
 

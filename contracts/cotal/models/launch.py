@@ -127,6 +127,11 @@ class StopScope(StrEnum):
     MAIN = "main"
 
 
+class TaskKind(StrEnum):
+    WORK = "work"
+    REVIEWS = "reviews"
+
+
 class RestartLimit(Wire):
     """An exit after `count` restarts within the window is final."""
 
@@ -261,8 +266,8 @@ class Launch(Wire):
     """The agent may send mail to these names and sets. `*` stands for any text."""
     mcp: Literal[False] | None = None
     """If false, the connector does not give its tool the server of `cotal mcp`."""
-    takes_tasks: Literal[True] | None = None
-    """If true, the agent is prompted when it is idle and there is a task that it may take."""
+    takes_tasks: Literal[True] | TaskKind | None = None
+    """If set, the agent is prompted when it is idle and there is such a task that it may take."""
     buckets: Annotated[list[Alias], *_NAMED] | None = None
     """The agent may read and write these key-value buckets."""
     streams: Annotated[list[StreamName], *_NAMED] | None = None

@@ -28,6 +28,20 @@ def test_one_of_several_idle_agents_is_prompted_with_others_words_marked(fleet):
     assert sorted(each.prompts() for each in takers) == [0, 1, 1]
 
 
+def test_work_and_reviews_go_only_to_the_agents_that_take_that_kind(fleet):
+    reviewer, name = Taker(fleet, "reviewer", takes_tasks="reviews"), add(fleet)
+    assert "no prompt goes to reviewer" in fleet.cotal("task", "why", name).stdout
+    author = Taker(fleet, "author", takes_tasks="work")
+    assert name in author.begin_turn()
+    reviewer.reports("working")
+    other = Taker(fleet, "other", takes_tasks="work")
+    review = author.peer.do("finish", name, review=True).review
+    later = add(fleet)
+    assert f"You now hold {later}" in other.begin_turn()
+    reviewer.reports("idle")
+    assert f"You now hold {review}" in reviewer.begin_turn()
+
+
 def test_an_author_gets_one_turn_for_work_that_is_sent_back(fleet):
     a, b, name = Taker(fleet), Peer(fleet, "b"), add(fleet)
     a.begin_turn()

@@ -3,7 +3,7 @@
 from typing import Annotated
 
 from cotal.launching import LaunchOptions
-from cotal.models.launch import Liveness, Restart, StopScope
+from cotal.models.launch import Liveness, Restart, StopScope, TaskKind
 from cotal_cli import launch_flags as flags
 from cotal_cli.commands.setup import stop_time
 from cotal_cli.display import render
@@ -34,6 +34,9 @@ async def spawn(
     takes_tasks: Annotated[
         bool, option("--takes-tasks", "Prompt it when it is idle and a task is there for it.")
     ] = False,
+    takes_only: Annotated[
+        TaskKind | None, option("--takes-only", "As --takes-tasks, but with one kind of task.")
+    ] = None,
     tty: flags.Tty = False,
     clipboard: Annotated[
         bool, option("--clipboard", "Let it write to the clipboard of whoever is attached.")
@@ -137,7 +140,7 @@ async def spawn(
         trust_folder=trust_folder or None,
         keep_session=keep_session or None,
         mcp=False if no_mcp else None,
-        takes_tasks=takes_tasks or None,
+        takes_tasks=takes_only or takes_tasks or None,
         buckets=bucket or None,
         streams=stream or None,
         may_message=may_message or None,

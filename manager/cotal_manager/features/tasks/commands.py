@@ -103,7 +103,7 @@ class TaskCommands:
                 obstacles += _summary(against)
         takers = [each for each in live if each.takes_tasks and each.alias in eligible]
         paused = offers.paused(backlog) if takers else {}
-        unprompted = [a.alias for a in takers if a.uid in paused or offers.is_spent(task, a)]
+        unprompted = [a.alias for a in takers if a.uid in paused or not offers.is_due(task, a)]
         return tasks.TaskDetail(
             **dict(views.assignment(task, backlog, now)),
             result=task.result,

@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from datetime import datetime
 
+from cotal.models.launch import TaskKind
 from cotal.models.tasks import State
 from cotal_manager.features.tasks import rules
 from cotal_manager.features.tasks.index import Backlog
@@ -20,12 +21,23 @@ MAX_OFFERS_TO_ONE = 3
 MAX_DECLINED_IN_A_ROW = 3
 
 
+def suits(task: TaskRow, agent: Claimant) -> bool:
+    """True if the agent is prompted with this kind of task, or this is its own work come back."""
+    kind = TaskKind.REVIEWS if task.review_of else TaskKind.WORK
+    is_its_own = task.kept is not None and task.kept.author == agent.alias
+    return agent.takes_tasks in (True, kind) or (bool(agent.takes_tasks) and is_its_own)
+
+
 def is_spent(task: TaskRow, agent: Claimant) -> bool:
     """True if the agent is not to be prompted with this task again."""
     every = task.offers or ()
     own = [offer for offer in every if offer.lifecycle_uid == agent.uid]
     has_declined = any(offer.declined_at for offer in own)
     return has_declined or len(own) >= MAX_OFFERS_TO_ONE or len(every) >= rules.MAX_OFFERS
+
+
+def is_due(task: TaskRow, agent: Claimant) -> bool:
+    return suits(task, agent) and not is_spent(task, agent)
 
 
 def paused(backlog: Backlog) -> dict[str, datetime]:
@@ -47,11 +59,12 @@ def paused(backlog: Backlog) -> dict[str, datetime]:
 
 
 def within_reach(backlog: Backlog, agent: Claimant, now: datetime) -> Iterator[TaskRow]:
-    """Yield the tasks that the agent may take, oldest first."""
+    """Yield the tasks that suit the agent and that it may take, oldest first."""
     held = rules.held_now(backlog, now)
     for name in backlog.unfinished:
-        if rules.may_take(backlog.tasks[name], backlog, held, agent, now):
-            yield backlog.tasks[name]
+        task = backlog.tasks[name]
+        if suits(task, agent) and rules.may_take(task, backlog, held, agent, now):
+            yield task
 
 
 def own_tasks(backlog: Backlog, agent: Claimant, now: datetime) -> list[tuple[TaskRow, Claim]]:

@@ -8,6 +8,7 @@ from datetime import datetime, timedelta
 from typing import Any, NamedTuple, Self
 
 from cotal.errors import Code, CotalError
+from cotal.models.launch import TaskKind
 from cotal.models.tasks import (
     ClaimInput,
     FinishInput,
@@ -35,7 +36,7 @@ class Claimant(NamedTuple):
     process: int | None
     capabilities: frozenset[str]
     restarts: int
-    takes_tasks: bool
+    takes_tasks: bool | TaskKind
 
     @classmethod
     def of(cls, slot: Slot, restarts: int) -> Self:
@@ -44,7 +45,7 @@ class Claimant(NamedTuple):
             raise CotalError(Code.REFUSED, what, "use an agent")
         process = None if slot.launch.resumes else restarts
         able = frozenset(slot.launch.capabilities or ())
-        takes_tasks = bool(slot.launch.takes_tasks)
+        takes_tasks = slot.launch.takes_tasks or False
         return cls(slot.alias, slot.lifecycle_uid, process, able, restarts, takes_tasks)
 
     @classmethod

@@ -218,7 +218,7 @@ class TaskTakers:
 
     async def _report_if_left(self, task: TaskRow, backlog: Backlog) -> None:
         live = filter(None, map(Claimant.if_live, (await self._reader.everything()).seen))
-        takers = [each for each in live if each.takes_tasks and not offers.is_spent(task, each)]
+        takers = [each for each in live if offers.is_due(task, each)]
         paused = offers.paused(backlog)
         if all(each.uid in paused or any(rules.objections(task, (), each)) for each in takers):
             await self._notices.left_lying(task)
