@@ -168,7 +168,7 @@ class InputWriter:
     @property
     def is_pending(self) -> bool:
         """True if some input has yet to be written, or to be read from the terminal."""
-        return bool(self.queue or (self._terminal is not None and unread_bytes(self._terminal)))
+        return bool(self.queue or (self._terminal is not None and has_unread(self._terminal)))
 
     def note_output(self) -> None:
         self._output_at = time.monotonic()
@@ -245,15 +245,9 @@ class InputWriter:
         if progress.expects is not None and (status is None or status.id != progress.expects):
             raise _StatusChanged
 
-    def _has_unread_output(self) -> bool:
-        # Unlike a count of unread bytes, a poll includes those that the kernel is still passing on.
-        output = select.poll()
-        output.register(self._fd, select.POLLIN)
-        return bool(output.poll(0))
-
     def _put(self, progress: InputProgress, chunk: bytes) -> None:
         self._check_status(progress)
-        if progress.expects is not None and self._has_unread_output():
+        if progress.expects is not None and has_unread(self._fd):
             raise BlockingIOError
         # In line mode the kernel drops what passes 4,095 bytes. End-of-file in the middle of a line
         # hands that part to the reader instead. At a line's start it would end the reader's input.
@@ -308,7 +302,7 @@ class InputWriter:
         if self._terminal is None or self._line_mode_end_of_file() is not None:
             return False
         now, typing = time.monotonic(), self._typing
-        if unread_bytes(self._terminal):
+        if has_unread(self._terminal):
             typing.unread_at = now
         if progress.expects is None:
             latest = min(typing.wrote_at + _MAX_ENTER_PAUSE_S, progress.deadline - 2 * _RETRY_S)
@@ -317,6 +311,16 @@ class InputWriter:
         drawn_at = self._output_at if self._output_at > typing.wrote_at else math.inf
         settled_at = max(typing.unread_at, min(drawn_at, typing.unread_at + _MAX_ENTER_PAUSE_S))
         return now < settled_at + max(_ENTER_PAUSE_S, progress.pause_s)
+
+
+def has_unread(end: int) -> bool:
+    """True if this end of a terminal has something to read.
+
+    Unlike a count of unread bytes, a poll includes those that the kernel is still passing on.
+    """
+    readable = select.poll()
+    readable.register(end, select.POLLIN)
+    return bool(readable.poll(0))
 
 
 def rest_of_paste_marks(data: bytes, written: int) -> bytes:

@@ -1,8 +1,11 @@
 """The keeper's guard on prompts and answers, and the receipts that it keeps."""
 
+import os
+import tty
+
 import pytest
 
-from cotal_keeper.input_writer import PASTE_END, PASTE_START, rest_of_paste_marks
+from cotal_keeper.input_writer import PASTE_END, PASTE_START, has_unread, rest_of_paste_marks
 from cotal_keeper.protocol import Refused
 from smoke.rig.coding.stand_in.program import status
 from smoke.rig.keepers import kill_one, pair
@@ -134,3 +137,16 @@ def refusal_of(reply):
     except Refused as refusal:
         return refusal.code
     return None
+
+
+def test_a_key_counts_as_unread_from_the_moment_that_it_is_written():
+    """A count of the unread bytes is often still 0 then."""
+    keyboard, terminal = os.openpty()
+    tty.setraw(terminal)
+    for _ in range(1000):
+        os.write(keyboard, b"x")
+        assert has_unread(terminal)
+        os.read(terminal, 1)
+        assert not has_unread(terminal)
+    os.close(keyboard)
+    os.close(terminal)

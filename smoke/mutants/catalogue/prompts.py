@@ -29,7 +29,7 @@ MUTANTS = [
     Mutant(
         "a-prompt-is-typed-before-all-output-is-read",
         f"{KEEPER}/input_writer.py",
-        "if progress.expects is not None and self._has_unread_output():",
+        "if progress.expects is not None and has_unread(self._fd):",
         "if False:",
         GUARD + "no_byte_is_typed_while_a_question_may_be_in_the_unread_output",
     ),
