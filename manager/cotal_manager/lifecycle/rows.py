@@ -124,7 +124,8 @@ class Job(Wire):
 
 def needs_credential(launch: Launch, *, for_job: bool) -> bool:
     """Return False for a job without grants: thousands of jobs would fill the revocation list."""
-    return not for_job or bool(launch.may_message or launch.publish or launch.subscribe)
+    grants = launch.publish, launch.subscribe, launch.may_message, launch.buckets, launch.streams
+    return not for_job or any(grants)
 
 
 class Spec(Row):

@@ -172,3 +172,9 @@ def test_a_job_gets_no_bucket_or_stream_that_its_agent_lacks(declared):
         buckets=["mine", "other"], streams=["jobs"]
     )
     assert '"error"' not in submit(buckets=["mine"])
+
+
+@pytest.mark.parametrize("named", [{"buckets": ["mine"]}, {"streams": ["jobs"]}])
+def test_a_job_that_names_only_a_bucket_or_a_stream_has_a_credential(declared, named):
+    job = declared.client.run('test -s "$NATS_CREDS"', cwd=declared.folder, **named)
+    assert declared.run(declared.client.gate(declared.run(job).id)).outcome == "succeeded"
