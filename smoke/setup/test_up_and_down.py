@@ -148,11 +148,11 @@ def test_a_new_stores_folder_survives_the_brokers_boot_so_that_no_connection_rac
     store = site.start().home.broker / "store/jetstream"
     site.kill_manager()
     kill(site.pid("broker"))
-    (account,) = store.iterdir()
+    accounts = list(store.iterdir())
     shutil.rmtree(store)
     # Dialling nowhere, this manager starts the broker but never connects to it.
     with socket.socket() as nowhere:
         nowhere.bind(("127.0.0.1", 0))
         site.launch_manager("--broker-url", f"nats://127.0.0.1:{nowhere.getsockname()[1]}")
         until(lambda: site.home.own_log("broker").read_text().count("Server is ready") == 2)
-    assert account.is_dir()
+    assert [account.is_dir() for account in accounts] == [True, True]

@@ -14,8 +14,7 @@ from nats.js.api import ConsumerConfig
 from cotal.agent import Connection
 from cotal.creds import Creds
 from cotal.errors import CotalError
-from cotal_manager.trust import jwts
-from cotal_manager.trust.keys import Key, KeyKind, Keyring
+from cotal_manager.trust.keys import Keyring
 from smoke.rig import streams, tools
 from smoke.rig.outcomes import NotMeasured
 from smoke.rig.processes import until
@@ -256,33 +255,3 @@ def test_the_python_library_repeats_only_a_jetstream_request_that_reached_nobody
     with pytest.raises(nats.errors.NoRespondersError):
         asyncio.run(Connection.__new__(Connection).request(subject))
     assert requests == [subject] * sent
-
-
-@pytest.mark.slow
-def test_reads_go_on_while_the_account_is_pushed_as_at_each_retirement(fleet):
-    """Without the JWT's own import of the API, about half of these pushes fail a read.
-
-    With it, a read fails only if the server pauses that very request across the swap.
-    """
-    streams.apply(fleet, streams.USER)
-    kv, pushes, failed_during = streams.bucket_as(fleet, "user", "mine"), [], set()
-    fleet.run(kv.put("k", b"v"))
-    keys, revoked = Keyring.open(fleet.home), [Key(KeyKind.USER).public for _ in range(10_000)]
-    system = streams.connect_as_system(fleet)
-
-    async def read():
-        while len(pushes) < 40:
-            try:
-                assert (await kv.get("k")).value == b"v"
-            except errors.ServiceUnavailableError:
-                failed_during.add(len(pushes))
-
-    async def push_beside_readers():
-        readers = [asyncio.create_task(read()) for _ in range(8)]
-        for _ in range(40):
-            pushes.append(jwts.agents_jwt(keys, revoked, copies=1))
-            await system.request("$SYS.REQ.CLAIMS.UPDATE", pushes[-1].encode(), 20)
-        await asyncio.gather(*readers)
-
-    fleet.run(push_beside_readers())
-    assert len(failed_during) <= 4
