@@ -51,3 +51,10 @@ def test_a_read_only_operator_is_told_to_peek(fleet):
 )
 def test_a_likely_slip_is_named(site, arguments, hint):
     assert hint in site.cotal(*arguments, code=2).stderr
+
+
+def test_a_sender_is_told_if_the_recipient_is_stopped(fleet):
+    fleet.spawn("a")
+    assert fleet.cotal("send", "a", "one").stdout.endswith("to a: stored\n")
+    fleet.cotal("stop", "a")
+    assert fleet.cotal("send", "a", "two").stdout.endswith("to a: stored: a is stopped\n")

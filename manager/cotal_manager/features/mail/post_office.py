@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from cotal.errors import Code, CotalError, Reason
-from cotal.models.mail import OPERATOR, Message, Refusal, SendInput, Sent, fit_to_send
+from cotal.models.mail import OPERATOR, Message, MessageState, Refusal, SendInput, Sent, fit_to_send
 from cotal_manager.feature import Core
 from cotal_manager.features.agents import selection
 from cotal_manager.features.mail import rights, rules
@@ -20,7 +20,7 @@ from cotal_manager.features.mail.rights import Limits, Looping
 from cotal_manager.features.mail.rows import Chain, Contact, Entry, Mailbox
 from cotal_manager.lifecycle import intents
 from cotal_manager.lifecycle.planner import Observation
-from cotal_manager.lifecycle.rows import Slot, Spec
+from cotal_manager.lifecycle.rows import Desired, Slot, Spec
 from cotal_manager.service.requester import asked
 
 _EXCERPT_CHARACTERS, _MASKED_CHARACTERS = 500, 4000
@@ -111,10 +111,18 @@ class PostOffice:
         if not stored:
             raise refused[names[0]]
         return Sent(
-            messages=[stored[name] for name in names if name in stored],
+            messages=[await self._with_warning(stored[name]) for name in names if name in stored],
             refused=[Refusal(to=name, why=error.message) for name, error in refused.items()]
             or None,
         )
+
+    async def _with_warning(self, message: Message) -> Message:
+        """Tell the sender if the message will wait until somebody starts its recipient."""
+        if message.state is MessageState.STORED and message.to != OPERATOR:
+            spec = (await self._ports.store.specs.read(message.to)).row
+            if isinstance(spec, Spec) and spec.desired is Desired.STOPPED:
+                return message.model_copy(update={"detail": f"{message.to} is stopped"})
+        return message
 
     async def _senders_mailbox(self, agent: Slot) -> Mailbox:
         box, _ = await self._boxes.open(mailbox_name(agent))
