@@ -12,6 +12,7 @@ from cotal import paths
 from cotal.addresses import MAX_PORT, is_path
 from cotal.errors import Code, CotalError
 from cotal.manifest import format, other_tools, tree
+from cotal.manifest.defaults import runs_to_its_end, with_defaults
 from cotal.models import fleet
 from cotal.models.launch import Launch, Liveness, Probe, Recipe, Restart, RestartLimit
 from cotal.models.streams import MAX_DECLARED, BucketSpec, StreamSpec
@@ -203,7 +204,7 @@ class _Reader:
                 self._add(where, str(error), label=False)
             if (agent := self._agent(entry, where)) is None or defaults is None:
                 continue
-            agent = _with_defaults(name, agent, defaults)
+            agent = with_defaults(name, agent, defaults)
             replicas[name], after[name] = agent.replicas, agent.after or []
             if (group := self._group(name, agent)) is not None:
                 groups.append(group)
@@ -258,7 +259,7 @@ class _Reader:
             self._socket_path(each) if is_path(each) else each for each in agent.sockets or ()
         ]
         fields = {field: getattr(agent, field) for field in same} | {
-            "restart": agent.restart or (Restart.NEVER if _runs_to_its_end(agent) else None),
+            "restart": agent.restart or (Restart.NEVER if runs_to_its_end(agent) else None),
             "sockets": sockets or None,
             "one_shot": agent.one_shot or None,
             "cwd": self._resolve(agent.cwd or "."),
@@ -372,45 +373,12 @@ def _port_problem(agent: format.Agent) -> str | None:
     return None
 
 
-def _runs_to_its_end(agent: format.Agent) -> bool:
-    return bool(agent.one_shot) or agent.schedule is not None
-
-
 def _is_sound(key: str, value: Any) -> bool:
     try:
         format.Agent.model_validate({key: value})
     except ValidationError:
         return False
     return True
-
-
-def _with_defaults(name: str, agent: format.Agent, defaults: format.Agent) -> format.Agent:
-    """Fill in the defaults. A key that the agent sets wins, even if it is set to nothing."""
-    inherited = {
-        key: getattr(defaults, key) for key in defaults.model_fields_set - agent.model_fields_set
-    }
-    if agent.command is not None or agent.connector is not None:
-        for key in ("command", "connector", *["args"] * (agent.command is not None)):
-            inherited.pop(key, None)
-    has_connector = (agent.connector or inherited.get("connector")) is not None
-    if not has_connector:  # These defaults are meant for the coding tools.
-        for key in ("prompt", "trust_folder", "keep_session", "mcp", "takes_tasks"):
-            inherited.pop(key, None)
-    tty = inherited.get("tty", agent.tty)
-    inherited.pop("empty_input" if (has_connector if tty is None else tty) else "clipboard", None)
-    if _runs_to_its_end(agent):  # These defaults are meant for the agents that keep running.
-        for key in ("restart", "ready", "liveness", "sockets", "replicas"):
-            inherited.pop(key, None)
-    if agent.schedule is None:
-        inherited.pop("time_zone", None)
-    else:
-        for key in ("stagger", "queues", "capabilities", "resumes", "takes_tasks"):
-            inherited.pop(key, None)
-    if inherited.get("after"):
-        inherited["after"] = [other for other in inherited["after"] if other != name]
-    if agent.env and defaults.env:
-        inherited["env"] = defaults.env | agent.env
-    return agent.model_copy(update=inherited)
 
 
 def _present(fields: dict[str, Any]) -> dict[str, Any]:
