@@ -3,7 +3,8 @@
 The broker lets an agent publish only under its own alias and uid, so the subject says who calls.
 The server is not bound by that: it sends JetStream's answers and deliveries to any subject that an
 agent with a stream asks for. A delivery keeps the subject that it was stored under. An answer has
-no inbox to reply to, and is empty or has a key that no request has. So neither is taken for a call.
+no inbox to reply to, and is empty or has a key that no request has. So neither is taken for a call,
+except that an empty `ready` or `progress` counts, since agents have always been able to send those.
 """
 
 import contextlib
@@ -73,7 +74,7 @@ class AgentEndpoints:
         if seat is None or seat.uid != uid or self.tasks.cancel_scope.cancel_called:
             return  # If it runs on another host, that one answers.
         if not message.reply.startswith(f"{subjects.INBOX_ROOT}."):
-            if not message.data:
+            if not message.data and name in self._by_name:
                 return  # It may be the server's answer to another agent's acknowledgement.
             message.reply = ""
         limit = MAX_COMMANDS if name in self._by_name else MAX_CALLS

@@ -138,7 +138,7 @@ def test_the_server_cannot_be_made_to_call_the_manager_as_another_agent(declared
     itself = streams.connect_as(declared, "owner")
     listed = json.loads(declared.run(itself.request(calls + "list-tasks", b"{}", 20)).data)
     assert [task["state"] for task in listed["tasks"]] == ["open"]
-    assert "progress" not in declared.agent("owner")
+    assert not declared.agent("owner").get("progress", {}).get("text")
     assert json.loads(declared.run(itself.request(calls + "claim-task", b"{}", 20)).data)["task"]
     declared.run(itself.publish(calls + "progress", b'{"text": "unasked"}'))
     until(lambda: declared.agent("owner").get("progress", {}).get("text") == "unasked")
@@ -148,6 +148,13 @@ def test_a_call_with_a_body_needs_no_inbox(fleet):
     calls = subjects.agent_commands("default", "a", fleet.spawn("a")["lifecycleUid"], "")
     fleet.run(streams.connect_as(fleet, "a").publish(calls + "add-task", b'{"title": "unasked"}'))
     until(lambda: fleet.call("list-tasks")["tasks"], "the task is added")
+
+
+def test_an_empty_report_needs_no_inbox(fleet):
+    agent = fleet.spawn("a", ready={"reported": True})
+    ready = subjects.agent_commands("default", "a", agent["lifecycleUid"], "ready")
+    fleet.run(streams.connect_as(fleet, "a").publish(ready))
+    fleet.await_agent("a", ready=True)
 
 
 def test_no_answer_of_the_server_is_a_valid_call():

@@ -42,7 +42,7 @@ MUTANTS = [
     Mutant(
         "a-call-needs-no-inbox",
         f"{MANAGER}/service/agent_endpoints.py",
-        "if not message.data:",
+        "if not message.data and name in self._by_name:",
         "if False:",
         AS_ANOTHER,
     ),
