@@ -19,5 +19,6 @@ def test_a_finished_turn_is_told_from_a_start_and_a_question_is_masked(tool):
     site.cotal("wait", "a", "--until", "idle")
 
     assert TOKEN not in site.cotal("history", "a", "--json").stdout
-    start, first, denied = (event.get("cause") for event in of_kind(site, "idle"))
-    assert (start, first) == (None, "finished") and denied in ("finished", "interrupted")
+    # opencode can be idle twice before its first turn, as it changes to the session's screen.
+    *starts, first, denied = (event.get("cause") for event in of_kind(site, "idle"))
+    assert (set(starts), first) == ({None}, "finished") and denied in ("finished", "interrupted")
