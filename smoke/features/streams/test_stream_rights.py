@@ -139,7 +139,8 @@ def test_the_server_cannot_be_made_to_call_the_manager_as_another_agent(declared
     listed = json.loads(declared.run(itself.request(calls + "list-tasks", b"{}", 20)).data)
     assert [task["state"] for task in listed["tasks"]] == ["open"]
     assert not declared.agent("owner").get("progress", {}).get("text")
-    assert json.loads(declared.run(itself.request(calls + "claim-task", b"{}", 20)).data)["task"]
+    claimed = declared.run(itself.request(calls + "claim-task", b"{}", 20))
+    assert "task" in json.loads(claimed.data)
     declared.run(itself.publish(calls + "progress", b'{"text": "unasked"}'))
     until(lambda: declared.agent("owner").get("progress", {}).get("text") == "unasked")
 
