@@ -113,7 +113,8 @@ def test_a_partition_while_a_connection_is_replaced_leaves_no_traceback(site, pr
     site.start("--credential-ttl", "2s", "--broker-timeout", "1s", "--lease", "2s")
     assert proxy.notice("$SRV.PING").struck.wait(30)
     proxy.black_hole = True
-    until(lambda: len(site.events("cannot renew the lease")) > 1)
+    for link in ("store", "service"):
+        until(lambda link=link: site.events("cannot connect to the broker", link=link))
     site.manager.terminate()
     site.manager.wait(60)
     assert "Traceback" not in site.log()
