@@ -16,7 +16,9 @@ DELETED_HEADER = "KV-Operation"
 
 STREAM_NOT_FOUND = 10059
 
+_SECOND_NS = 1_000_000_000
 _NO_MESSAGE = 10037
+_NAME_IN_USE = 10058
 _WRONG_LAST_SEQUENCE = 10071
 _NO_LEADER = (10005, 10008, 10009, 10118)
 """Too few servers for a new stream, no quorum, not the leader, or the stream is offline."""
@@ -56,6 +58,22 @@ class Stream:
         subject = f"$JS.API.{operation}.{self.name}.{consumer}".rstrip(".")
         body = to_json(request) if request else b""
         return parse_reply((await self.link.request(subject, body)).data)
+
+    async def create(self, **config: object) -> None:
+        """Create the stream on disk, unless another host just has. Only its leader reads it."""
+        try:
+            await self.call(
+                "STREAM.CREATE",
+                name=self.name,
+                storage="file",
+                duplicate_window=_SECOND_NS,
+                deny_delete=True,
+                allow_direct=False,
+                **config,
+            )
+        except ApiError as error:
+            if error.number != _NAME_IN_USE:
+                raise
 
     async def append(self, subject: str, data: bytes, after: int) -> int:
         """Return the new message's sequence. Raise `Conflict` unless the subject's last is `after`.

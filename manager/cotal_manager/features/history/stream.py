@@ -14,7 +14,6 @@ from cotal_manager.bus import Link, Unreachable
 from cotal_manager.store.stream import STREAM_NOT_FOUND, ApiError, Stream
 
 _MAX_BATCH_BYTES = 128 * 1024
-_NAME_IN_USE = 10058
 _NS = 1_000_000_000
 
 
@@ -91,23 +90,13 @@ class HistoryStream:
         return Extent(config.get("description", ""), first, last, trimmed_until)
 
     async def _create(self) -> None:
-        try:
-            await self._stream.call(
-                "STREAM.CREATE",
-                name=self._stream.name,
-                description=secrets.token_hex(8),
-                subjects=[subjects.history(self._space, "*")],
-                storage="file",
-                num_replicas=self._replicas,
-                discard="old",
-                duplicate_window=_NS,
-                deny_delete=True,
-                allow_direct=False,
-                **self._bounds,
-            )
-        except ApiError as error:
-            if error.number != _NAME_IN_USE:
-                raise
+        await self._stream.create(
+            description=secrets.token_hex(8),
+            subjects=[subjects.history(self._space, "*")],
+            num_replicas=self._replicas,
+            discard="old",
+            **self._bounds,
+        )
 
     async def room(self) -> int:
         """Return how many bytes of events a batch may hold. Its other fields fit in the margin."""

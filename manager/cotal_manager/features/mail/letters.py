@@ -23,7 +23,6 @@ KEPT_FOR = timedelta(days=30)
 """No message may wait this long, so in its stream this only clears up after a crash."""
 
 _MARGIN_BYTES = 1 << 20
-_NAME_IN_USE = 10058
 _NS = 1_000_000_000
 
 
@@ -76,21 +75,11 @@ class LetterStream:
         except ApiError as error:
             if error.number != STREAM_NOT_FOUND:
                 raise
-        try:
-            await self._stream.call(
-                "STREAM.CREATE",
-                name=self._stream.name,
-                subjects=[f"{self._root}*"],
-                storage="file",
-                num_replicas=self._replicas,
-                discard="old" if self._drops_oldest else "new",
-                max_bytes=MAX_SETTLED_BYTES if self._drops_oldest else MAX_WAITING_BYTES,
-                max_age=int(KEPT_FOR.total_seconds()) * _NS,
-                duplicate_window=_NS,
-                deny_delete=True,
-                allow_direct=False,
-            )
-        except ApiError as error:
-            if error.number != _NAME_IN_USE:
-                raise
+        await self._stream.create(
+            subjects=[f"{self._root}*"],
+            num_replicas=self._replicas,
+            discard="old" if self._drops_oldest else "new",
+            max_bytes=MAX_SETTLED_BYTES if self._drops_oldest else MAX_WAITING_BYTES,
+            max_age=int(KEPT_FOR.total_seconds()) * _NS,
+        )
         return 0
