@@ -1,7 +1,7 @@
 """`cotal who`."""
 
 from cotal.errors import ExitCode
-from cotal.models.roster import Colleague, Roster
+from cotal.models.roster import Roster
 from cotal_cli.display import phrases, render
 from cotal_cli.invocation import Invocation, as_agent, warn
 
@@ -27,17 +27,10 @@ def _print(roster: Roster) -> None:
         [
             f"{agent.name} (you)" if agent.name == roster.you else agent.name,
             agent.state,
-            _activity(agent),
+            phrases.activity(agent) or "-",
             ",".join(agent.capabilities or "-"),
             agent.description or "",
         ]
         for agent in roster.agents
     ]
     render.table([["NAME", "STATE", "ACTIVITY", "CAPABILITIES", "DESCRIPTION"], *rows], 1)
-
-
-def _activity(agent: Colleague) -> str:
-    if (doing := agent.activity) is None:
-        return "-"
-    kind = f" ({doing.kind})" if doing.kind else ""
-    return f"{doing.state}{kind} {phrases.age(doing.since)}"

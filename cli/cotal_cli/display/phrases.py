@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 
 from cotal.models.agents import ActivityState, Agent
 from cotal.models.history import Event
+from cotal.models.roster import Colleague
 from cotal.models.status import StoreLoss
 from cotal.models.tasks import Task
 from cotal.text import format_duration, format_exit, format_size
@@ -85,7 +86,7 @@ def _yes_or_no(fact: bool | None, moment: datetime | None) -> str:
     return "" if fact is None else f"yes {age(moment)}".rstrip() if fact else "no"
 
 
-def activity(agent: Agent) -> str:
+def activity(agent: Agent | Colleague) -> str:
     return f"{_activity_and_kind(agent)} {age(agent.activity.since)}" if agent.activity else ""
 
 
@@ -97,7 +98,7 @@ def activity_in_full(agent: Agent) -> str:
     return f"{_activity_and_kind(agent)}{question}: {_detail(agent)}".removesuffix(": ")
 
 
-def _activity_and_kind(agent: Agent) -> str:
+def _activity_and_kind(agent: Agent | Colleague) -> str:
     if agent.activity is None or agent.activity.kind is None:
         return agent.activity.state if agent.activity else ""
     return f"{agent.activity.state} ({agent.activity.kind})"
