@@ -18,7 +18,6 @@ from collections.abc import Coroutine, Generator
 from typing import Any, Self
 
 from nats import errors as nats_errors
-from nats.aio.client import Client as Nats
 from nats.aio.msg import Msg
 
 from cotal import subjects
@@ -27,6 +26,7 @@ from cotal.caller import CONNECTION_NAME
 from cotal.client import Client
 from cotal.denials import Denial, denial_in
 from cotal.errors import Code, CotalError
+from cotal.nats_client import FlushingClient
 from cotal.text import MAX_PROGRESS_CHARACTERS
 from cotal.tls import tls_for
 
@@ -36,7 +36,7 @@ _REPEAT_AFTER_S = 1.0
 _log = logging.getLogger(__name__)
 
 
-class Connection(Nats):
+class Connection(FlushingClient):
     """A nats-py client that can also report to the manager. `name` is the agent's name."""
 
     def __init__(self, space: str, name: str, uid: str) -> None:

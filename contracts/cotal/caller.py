@@ -28,6 +28,7 @@ from cotal.exchange import SILENCE_S, Exchange
 from cotal.home import Home, Identity
 from cotal.models.base import invalid_input
 from cotal.models.fleet import Progress
+from cotal.nats_client import FlushingClient
 from cotal.text import format_duration
 from cotal.tls import tls_for
 
@@ -240,7 +241,7 @@ async def dial(
     """Connect to the first server that answers. The connection does not reconnect by itself."""
     problems, each_s = [], max(timeout_s / len(access.urls), min(timeout_s, 1))
     for url in access.urls:
-        nats = Nats()
+        nats = FlushingClient()
         try:
             await nats.connect(
                 url,

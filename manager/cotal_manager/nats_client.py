@@ -6,14 +6,13 @@ from typing import Any
 
 import anyio
 from nats import errors as nats_errors
-from nats.aio.client import DEFAULT_FLUSH_TIMEOUT
-from nats.aio.client import Client as Nats
 from nats.aio.subscription import Subscription
 
 from cotal.errors import Code, CotalError
+from cotal.nats_client import FlushingClient
 
 
-class CheckingClient(Nats):
+class CheckingClient(FlushingClient):
     """A NATS client that checks the server's greeting before it shows a credential."""
 
     def __init__(self, check_greeting: Callable[[Mapping[str, Any]], None]) -> None:
@@ -43,14 +42,6 @@ class CheckingClient(Nats):
                 f"raise the broker's max_payload of {self.max_payload} bytes",
             )
         await super().publish(subject, payload, reply, headers)
-
-    async def flush(self, timeout: int = DEFAULT_FLUSH_TIMEOUT) -> None:
-        """Ping twice: nats-py's ping overtakes what it has queued, so one proves no arrival.
-
-        A drain would otherwise forget a subscription while the server still sends to it.
-        """
-        for _ in range(2):
-            await super().flush(timeout)
 
     async def drain(self) -> None:
         """Drain each subscription. nats-py's own drain logs tracebacks when it is cancelled."""

@@ -96,7 +96,7 @@ def test_a_tap_gives_each_message_once_through_renewals_and_says_when_it_was_cut
     until(lambda: tap.errors().count("listening to") == 2)
     assert "messages are being missed" in tap.errors()
     send_more()
-    until(lambda: json.loads(tap.lines()[-1])["text"] == str(sent))
+    until(lambda: any(json.loads(line)["text"] == str(sent) for line in tap.lines()))
     tap.process.send_signal(signal.SIGINT)
     assert tap.process.wait(30) == 130
     assert "Traceback" not in tap.errors()

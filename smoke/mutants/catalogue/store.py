@@ -3,7 +3,7 @@
 from smoke.mutants.mutant import MANAGER, Mutant
 
 BROKER_FAULTS = "smoke/reconcile/test_broker_faults.py::test_"
-BUS = "manager/tests/test_bus.py::test_"
+DRAINING = "manager/tests/test_draining.py::test_"
 FULL_DISK = "smoke/trust/test_full_disk.py::test_"
 INTERLEAVINGS = "smoke/simulation/test_interleavings.py::test_"
 LEASE_ROWS = "smoke/store/test_lease_rows.py::test_"
@@ -17,10 +17,24 @@ TORN_STORE = "smoke/store/test_torn_store.py::test_"
 MUTANTS = [
     Mutant(
         "a-drain-trusts-one-ping",
-        f"{MANAGER}/nats_client.py",
+        "contracts/cotal/nats_client.py",
         "for _ in range(2):",
         "for _ in range(1):",
-        BUS + "a_connection_that_is_replaced_drops_no_request",
+        DRAINING + "a_connection_that_is_drained_drops_no_message",
+    ),
+    Mutant(
+        "a-tap-drains-as-the-stock-client-does",
+        "contracts/cotal/caller.py",
+        "nats = FlushingClient()",
+        "nats = Nats()",
+        DRAINING + "a_connection_that_is_drained_drops_no_message",
+    ),
+    Mutant(
+        "an-agent-drains-as-the-stock-client-does",
+        "contracts/cotal/agent.py",
+        "class Connection(FlushingClient):",
+        "class Connection(FlushingClient.__base__):",
+        DRAINING + "a_connection_that_is_drained_drops_no_message",
     ),
     Mutant(
         "headers-take-no-room",
