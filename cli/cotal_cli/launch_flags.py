@@ -6,7 +6,7 @@ from typing import Annotated
 from cotal.errors import Code, CotalError
 from cotal.launching import LaunchOptions
 from cotal.models import launch
-from cotal.text import format_size, parse_pair, parse_size, quoted
+from cotal.text import format_size, parse_cores, parse_pair, parse_size, quoted
 from cotal_cli.invocation import argument, duration, invalid_flag, option
 
 Command = Annotated[
@@ -49,6 +49,22 @@ Cleanup = Annotated[
 MaxMemory = Annotated[
     str | None,
     option("--max-memory SIZE", "End it when its processes together use more, such as 512M."),
+]
+MaxCpu = Annotated[
+    str | None,
+    option("--max-cpu CORES", "Give its processes at most this many cores, such as 2 or 0.5."),
+]
+MaxProcesses = Annotated[
+    int | None, option("--max-processes N", "Let it have at most N processes and threads.")
+]
+Sandbox = Annotated[
+    bool, option("--sandbox", "Confine it: it can write only its directory and its own /tmp.")
+]
+Writable = Annotated[
+    list[str] | None, option("--writable PATH", "Let it write this path too, in its sandbox.")
+]
+Readable = Annotated[
+    list[str] | None, option("--readable PATH", "Let it read this path, which its sandbox hides.")
 ]
 On = Annotated[str | None, option("--on HOST", "Run it only on this host.")]
 Label = Annotated[
@@ -96,6 +112,33 @@ def environment(
         cleanup=cleanup,
         max_memory_bytes=_bytes("--max-memory", max_memory),
         user=user,
+    )
+
+
+def containment(
+    sandbox: bool,
+    writable: list[str] | None,
+    readable: list[str] | None,
+    max_cpu: str | None,
+    max_processes: int | None,
+) -> LaunchOptions:
+    for flag, given in (("--writable", writable), ("--readable", readable)):
+        if given and not sandbox:
+            raise invalid_flag(flag, "it opens a path to a sandbox, so it needs --sandbox")
+        if "" in (given or ()):
+            raise invalid_flag(flag, "the path is empty")
+    try:
+        cores = None if max_cpu is None else parse_cores(max_cpu)
+    except ValueError as error:
+        raise invalid_flag("--max-cpu", str(error)) from None
+    if max_processes is not None and not 1 <= max_processes <= launch.MAX_PROCESSES:
+        raise invalid_flag("--max-processes", f"must be from 1 to {launch.MAX_PROCESSES}")
+    return LaunchOptions(
+        sandbox=sandbox or None,
+        writable=writable,
+        readable=readable,
+        max_cpu=cores,
+        max_processes=max_processes,
     )
 
 

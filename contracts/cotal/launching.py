@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, Literal, TypedDict
 
 from cotal import paths
@@ -58,10 +59,21 @@ class LaunchOptions(TypedDict, total=False):
     takes_tasks: Literal[True] | launch.TaskKind | str | None
     buckets: list[str] | None
     streams: list[str] | None
+    sandbox: Literal[True] | None
+    writable: list[str] | None
+    readable: list[str] | None
+    max_cpu: float | None
+    max_processes: int | None
 
 
 def _absolute(path: str | os.PathLike[str]) -> str:
     return str(paths.absolute(os.path.normpath(path)))
+
+
+def granted_path(path: str, base: Path | None = None) -> str:
+    """Return a path for `writable` or `readable`. A leading `~` is left for the agent's host."""
+    path = os.path.normpath(path)
+    return path if path.partition("/")[0] == "~" else str(paths.absolute(path, base))
 
 
 def launch_fields(
@@ -77,5 +89,7 @@ def launch_fields(
         **({"restart": launch.Restart.NEVER} if runs_to_its_end else {}),
         **options,
         "sockets": sockets or None,
+        "writable": [granted_path(path) for path in options.get("writable") or ()] or None,
+        "readable": [granted_path(path) for path in options.get("readable") or ()] or None,
         "cwd": _absolute(options.get("cwd", ".")),
     }

@@ -18,6 +18,7 @@ _SEVERAL_UNITS = re.compile(
     "(?=.)" + "".join(f"(?:(?P<{u}>[0-9]{{1,12}}){u} ?)?" for u in ("d", "h", "m", "s", "ms"))
 )
 _SIZE = re.compile(r"([0-9]{1,16}(?:\.[0-9]{1,9})?) ?(?:([kmgt])i?)?b?", re.IGNORECASE)
+MIN_CORES, MAX_CORES = 0.01, 4096
 _SIZE_UNITS = " kmgt"
 _UNIT_S = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, None: 1}
 
@@ -87,6 +88,17 @@ def parse_size(text: str) -> int:
     if match is None:
         raise ValueError(f"{quoted(text)} is not a size such as 512M or 2G")
     return int(float(match[1]) * 1024 ** _SIZE_UNITS.index((match[2] or " ").lower()))
+
+
+def parse_cores(text: str) -> float:
+    """Return the cores in `1.5`, or in `150%` as systemd writes it."""
+    match = re.fullmatch(r"([0-9]{1,6}(?:\.[0-9]{1,6})?|\.[0-9]{1,6})(%?)", text.strip())
+    if match is None:
+        raise ValueError(f"{quoted(text)} is not a number of cores such as 2, 0.5 or 50%")
+    cores = float(match[1]) / (100 if match[2] else 1)
+    if not MIN_CORES <= cores <= MAX_CORES:
+        raise ValueError(f"must be from {MIN_CORES} to {MAX_CORES} cores")
+    return round(cores, 3)
 
 
 def parse_pair(text: str) -> tuple[str, str]:

@@ -107,6 +107,11 @@ async def add(
     may_message: flags.MayMessage = None,
     grace: flags.Grace = "10s",
     max_memory: flags.MaxMemory = None,
+    max_cpu: flags.MaxCpu = None,
+    max_processes: flags.MaxProcesses = None,
+    sandbox: flags.Sandbox = False,
+    writable: flags.Writable = None,
+    readable: flags.Readable = None,
 ) -> ExitCode:
     """Start an agent on its own git branch, in its own checkout.
 
@@ -124,6 +129,7 @@ async def add(
     options["mcp"] = False if no_mcp else None
     options["may_message"] = may_message or None
     options |= flags.environment("/", env, None, None, grace, None, max_memory, None)
+    options |= flags.containment(sandbox, writable, readable, max_cpu, max_processes)
     options |= flags.placement(on, label, min_free_memory, None)
     lane = await cli.client.add_lane(
         name,

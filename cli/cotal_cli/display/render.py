@@ -132,6 +132,11 @@ def _detail(agent: AgentDetail) -> None:
             "ready when": _probe(spec.ready) if spec.ready else None,
             "alive while": _liveness(spec.liveness) if spec.liveness else None,
             "memory ceiling": spec.max_memory_bytes and format_size(spec.max_memory_bytes),
+            "cores": f"at most {spec.max_cpu:g}" if spec.max_cpu else None,
+            "processes": spec.max_processes and f"at most {spec.max_processes}, with threads",
+            "sandbox": spec.sandbox and "on",
+            "writable": shlex.join(spec.writable or ()),
+            "readable": shlex.join(spec.readable or ()),
             "stalled after": spec.stalled_after_ms
             and format_duration(spec.stalled_after_ms / 1000),
             "waiting when": shlex.join(spec.waiting_when or ()),

@@ -19,6 +19,9 @@ def with_defaults(name: str, agent: format.Agent, defaults: format.Agent) -> for
     if not has_connector:  # These defaults are meant for the coding tools.
         for key in ("prompt", "trust_folder", "keep_session", "mcp", "takes_tasks"):
             inherited.pop(key, None)
+    if not inherited.get("sandbox", agent.sandbox):
+        for key in ("writable", "readable"):
+            inherited.pop(key, None)
     tty = inherited.get("tty", agent.tty)
     inherited.pop("empty_input" if (has_connector if tty is None else tty) else "clipboard", None)
     if runs_to_its_end(agent):  # These defaults are meant for the agents that keep running.

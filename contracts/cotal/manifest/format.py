@@ -28,6 +28,7 @@ from cotal.text import (
     ALIAS_PATTERN,
     format_duration,
     format_size,
+    parse_cores,
     parse_duration,
     parse_size,
     quoted,
@@ -121,6 +122,12 @@ Age = Annotated[int, _milliseconds(streams.MIN_AGE_MS, streams.MAX_AGE_MS), _DUR
 Size = Annotated[int, _bytes(launch.MIN_MEMORY_BYTES, launch.MAX_MEMORY_BYTES), _SIZE]
 DiskSize = Annotated[int, _bytes(streams.MIN_SIZE_BYTES, streams.MAX_TOTAL_BYTES), _SIZE]
 EntrySize = Annotated[int, _bytes(streams.MIN_ENTRY_BYTES, streams.MAX_ENTRY_BYTES), _SIZE]
+Cores = Annotated[
+    float, BeforeValidator(lambda v: parse_cores(v if isinstance(v, str) else "")), _SIZE
+]
+Paths = Annotated[
+    list[Annotated[Text, Field(min_length=1)]], Field(max_length=launch.MAX_PATHS), *_LIST
+]
 Port = Annotated[launch.Port, Number]
 ProbedPort = Annotated[
     int | str, BeforeValidator(_probed_port), WithJsonSchema({"type": ["integer", "string"]})
@@ -281,6 +288,16 @@ class Agent(Section):
     """A process that keeps failing this is ended, and counts as having crashed."""
     max_memory: Size | None = None
     """If the process tree uses more than this, such as 512M, it is ended and counts as crashed."""
+    max_cpu: Cores | None = None
+    """The process tree gets at most this many cores, such as 2, 0.5 or 50%. It needs cgroups."""
+    max_processes: Annotated[launch.Processes, Number] | None = None
+    """The agent may have at most this many processes and threads. It needs cgroups."""
+    sandbox: bool | None = None
+    """If true, the agent runs under bubblewrap, and can write only its directory and /tmp."""
+    writable: Paths | None = None
+    """A sandboxed agent may also write these paths, which are relative to this file or to ~."""
+    readable: Paths | None = None
+    """A sandboxed agent may read these paths, though they would be hidden from it."""
     stalled_after: Period | None = None
     """With no output and no reported progress for this long, the agent shows as `stalled`."""
     waiting_when: Patterns | None = None

@@ -11,6 +11,7 @@ from pydantic_core import ErrorDetails
 from cotal import paths
 from cotal.addresses import MAX_PORT, is_path
 from cotal.errors import Code, CotalError
+from cotal.launching import granted_path
 from cotal.manifest import format, other_tools, tree
 from cotal.manifest.defaults import runs_to_its_end, with_defaults
 from cotal.models import fleet
@@ -48,6 +49,9 @@ _OTHER_TOOLS_WORDS = {
     "maxMsgSize": "maxEntrySize",
     "ttl": "maxAge",
     "discard": "whenFull",
+    "cpus": "maxCpu",
+    "pids_limit": "maxProcesses",
+    "volumes": "writable",
     "mem_limit": "maxMemory",
     "max_memory_restart": "maxMemory",
 }
@@ -253,7 +257,7 @@ class _Reader:
             )
         same = (
             "env", "stop_signal", "stop_scope", "cleanup", "publish", "subscribe", "connector",
-            "port", "schedule", "time_zone",
+            "port", "schedule", "time_zone", "max_cpu", "max_processes",
         )  # fmt: skip
         sockets = [
             self._socket_path(each) if is_path(each) else each for each in agent.sockets or ()
@@ -289,6 +293,9 @@ class _Reader:
             "takes_tasks": agent.takes_tasks or None,
             "clipboard": agent.clipboard or None,
             "empty_input": agent.empty_input or None,
+            "sandbox": agent.sandbox or None,
+            "writable": self._granted(agent.writable),
+            "readable": self._granted(agent.readable),
             "max_memory_bytes": agent.max_memory,
             "stalled_after_ms": agent.stalled_after,
             "waiting_when": agent.waiting_when or None,
@@ -316,6 +323,9 @@ class _Reader:
 
     def _resolve(self, path: str) -> str:
         return str(paths.absolute(os.path.normpath(os.path.expanduser(path)), self._path.parent))
+
+    def _granted(self, given: list[str] | None) -> list[str] | None:
+        return [granted_path(path, self._path.parent) for path in given or ()] or None
 
     def _in_real_folder(self, path: str) -> str:
         return os.path.normpath(self._real_path.parent / os.path.expanduser(path))

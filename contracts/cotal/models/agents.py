@@ -181,6 +181,11 @@ class SpecSummary(Wire):
     takes_tasks: bool | str | None = None
     buckets: list[str] | None = None
     streams: list[str] | None = None
+    sandbox: bool | None = None
+    writable: list[str] | None = None
+    readable: list[str] | None = None
+    max_cpu: float | None = None
+    max_processes: Count | None = None
 
 
 class Operation(Wire):

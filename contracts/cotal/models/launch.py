@@ -14,7 +14,7 @@ from cotal.models.streams import MAX_NAMED, StreamName
 from cotal.prompt_text import Prompt
 from cotal.schedule import check_expression, check_time_zone
 from cotal.subjects import check_grant
-from cotal.text import ALIAS_PATTERN, quoted
+from cotal.text import ALIAS_PATTERN, MAX_CORES, MIN_CORES, quoted
 
 MAX_LAUNCH_BYTES = 128 * 1024
 MAX_GRANTS = 64
@@ -25,6 +25,8 @@ MAX_ENV_FILES = 8
 MAX_PATTERNS = 16
 MAX_LABELS = 32
 MAX_SOCKETS = 16
+MAX_PATHS = 32
+MAX_PROCESSES = 1_000_000
 MIN_PERIOD_MS = 100
 MIN_MEMORY_BYTES = 1024 * 1024
 MAX_MEMORY_BYTES = 2**50
@@ -42,6 +44,12 @@ def _check_text(text: str) -> str:
     except UnicodeEncodeError:
         raise ValueError("a command, directory, variable or title is not UTF-8 text") from None
     return text
+
+
+def _check_granted_path(path: str) -> str:
+    if not path.startswith(("/", "~/")) and path != "~":
+        raise ValueError(f"{quoted(path)} is not an absolute path, nor one under ~")
+    return path
 
 
 def _check_variable(name: str) -> str:
@@ -88,6 +96,14 @@ Grants = Annotated[
     AfterValidator(lambda subjects: sorted(set(subjects))),
 ]
 _NAMED = (Field(min_length=1, max_length=MAX_NAMED), AfterValidator(lambda n: sorted(set(n))))
+GrantedPaths = Annotated[
+    list[Annotated[Text, Field(max_length=4096), AfterValidator(_check_granted_path)]],
+    Field(min_length=1, max_length=MAX_PATHS),
+    AfterValidator(lambda paths: sorted(set(paths))),
+]
+"""A leading `~` is the home directory of the agent's account, on the host that runs it."""
+Cores = Annotated[float, Field(ge=MIN_CORES, le=MAX_CORES)]
+Processes = Annotated[int, Field(ge=1, le=MAX_PROCESSES)]
 Port = Annotated[int, Field(ge=1, le=addresses.MAX_PORT)]
 Socket = Annotated[Text, AfterValidator(addresses.check_socket)]
 Url = Annotated[Text, Field(min_length=1, max_length=1000)]
@@ -191,6 +207,13 @@ class Recipe(Wire):
     """The command runs this built-in connector's tool, and gets its set-up and its defaults."""
 
 
+class Submitter(Wire):
+    """What the sandbox of the agent that has submitted a job was made from."""
+
+    cwd: Text
+    search_path: Text
+
+
 def _unless_tree(scope: StopScope | None) -> StopScope | None:
     return None if scope is StopScope.TREE else scope
 
@@ -272,6 +295,18 @@ class Launch(Wire):
     """The agent may read and write these key-value buckets."""
     streams: Annotated[list[StreamName], *_NAMED] | None = None
     """The agent may publish to these streams, and consume them."""
+    sandbox: Literal[True] | None = None
+    """If true, the agent and all that is run for it are confined by bubblewrap."""
+    writable: GrantedPaths | None = None
+    """A sandboxed agent may write these, besides its directory and its own /tmp."""
+    readable: GrantedPaths | None = None
+    """A sandboxed agent may read these, though they would be hidden from it."""
+    submitter: Submitter | None = None
+    """The manager sets this for a sandboxed agent's job, which may open nothing by its own keys."""
+    max_cpu: Cores | None = None
+    """The agent's processes together get at most this many cores' worth of time."""
+    max_processes: Processes | None = None
+    """The agent may have at most this many processes and threads."""
 
     @model_validator(mode="after")
     def _check_whole(self) -> Self:
@@ -300,6 +335,13 @@ class Launch(Wire):
                 raise ValueError(f"`{to_camel(key)}` needs a terminal: give `connector` or `tty`")
         if self.empty_input and self.tty:
             raise ValueError("`emptyInput` is for pipes, so it cannot go with a terminal")
+        return self
+
+    @model_validator(mode="after")
+    def _check_sandbox(self) -> Self:
+        for key in ("writable", "readable"):
+            if getattr(self, key) and not self.sandbox:
+                raise ValueError(f"`{key}` opens a path to a sandbox, so it needs `sandbox`")
         return self
 
     @model_validator(mode="after")

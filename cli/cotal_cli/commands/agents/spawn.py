@@ -98,6 +98,11 @@ async def spawn(
         ),
     ] = None,
     max_memory: flags.MaxMemory = None,
+    max_cpu: flags.MaxCpu = None,
+    max_processes: flags.MaxProcesses = None,
+    sandbox: flags.Sandbox = False,
+    writable: flags.Writable = None,
+    readable: flags.Readable = None,
     on: flags.On = None,
     label: flags.Label = None,
     min_free_memory: flags.MinFreeMemory = None,
@@ -165,6 +170,7 @@ async def spawn(
     if restart is not None:
         options["restart"] = restart
     options |= flags.environment(cwd, env, publish, subscribe, grace, cleanup, max_memory, user)
+    options |= flags.containment(sandbox, writable, readable, max_cpu, max_processes)
     options |= flags.placement(on, label, min_free_memory, reschedule_after)
     agent = await cli.client.spawn(name, command or (), timeout_s=cli.timeout_s, **options)
     stop_time.warn_if_too_long(cli, {name: stop_time.Stop(options["grace_ms"])})

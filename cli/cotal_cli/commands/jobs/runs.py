@@ -59,6 +59,11 @@ async def run(
     stop_scope: flags.StopScope = StopScope.TREE,
     cleanup: flags.Cleanup = None,
     max_memory: flags.MaxMemory = None,
+    max_cpu: flags.MaxCpu = None,
+    max_processes: flags.MaxProcesses = None,
+    sandbox: flags.Sandbox = False,
+    writable: flags.Writable = None,
+    readable: flags.Readable = None,
     on: flags.On = None,
     label: flags.Label = None,
     min_free_memory: flags.MinFreeMemory = None,
@@ -77,6 +82,7 @@ async def run(
         raise CotalError(Code.INVALID_INPUT, "no COMMAND is given", "put the command after `--`")
     options = LaunchOptions(tty=tty, stop_scope=stop_scope, may_message=may_message or None)
     options |= flags.environment(cwd, env, publish, subscribe, grace, cleanup, max_memory, user)
+    options |= flags.containment(sandbox, writable, readable, max_cpu, max_processes)
     options |= flags.placement(on, label, min_free_memory, reschedule_after)
     submitted = await cli.client.run(
         command,

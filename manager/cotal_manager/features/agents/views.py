@@ -51,7 +51,8 @@ def detail(
     facts["log_file"] = log_file
     if isinstance(seen.spec, Spec):
         launch = seen.spec.launch
-        shown = launch.model_dump(by_alias=False, exclude={"env", "inherited_path", "recipe"})
+        left_out = {"env", "inherited_path", "recipe", "submitter"}
+        shown = launch.model_dump(by_alias=False, exclude=left_out)
         if (member := seen.spec.member) is not None:
             shown |= {"fleet": member.fleet, "after": member.after, "order_only": member.order_only}
         facts["spec"] = SpecSummary(
