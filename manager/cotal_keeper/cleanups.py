@@ -7,7 +7,7 @@ from pathlib import Path
 
 from cotal_keeper.ended import EndedLifecycles
 from cotal_keeper.hook_process import HookProcess
-from cotal_keeper.protocol import ProcessConfig, Refusal, Refused
+from cotal_keeper.protocol import ProcessConfig, Refusal, Refused, SandboxConfig
 from cotal_keeper.request import Request
 from cotal_keeper.services import SeatServices
 from cotal_keeper.streams import Sink
@@ -26,7 +26,9 @@ class Cleanups:
         return uid in self._running
 
     def start(self, alias: str, uid: str, program: ProcessConfig, timeout_s: float) -> None:
-        if not os.path.isdir(program.cwd):
+        if program.sandbox is not None:
+            program = _with_what_is_left(program, program.sandbox)
+        elif not os.path.isdir(program.cwd):
             # A repeat may find its directory gone. Use an empty one, where `rm -r ./*` is harmless.
             self._empty_folder.mkdir(mode=0o700, exist_ok=True)
             program = replace(program, cwd=str(self._empty_folder))
@@ -58,3 +60,15 @@ class Cleanups:
         self._services.state.drop(("cleanup", uid))
         if failure is None:
             self._ended.add(uid, cleaned=True)
+
+
+def _with_what_is_left(program: ProcessConfig, sandbox: SandboxConfig) -> ProcessConfig:
+    """Leave out the paths that are gone. A new sandbox's /dev/shm is an empty folder."""
+    sandbox = replace(
+        sandbox,
+        directory=sandbox.directory or program.cwd,
+        writable=list(filter(os.path.exists, sandbox.writable)),
+        readable=list(filter(os.path.exists, sandbox.readable)),
+    )
+    cwd = program.cwd if os.path.isdir(program.cwd) else "/dev/shm"
+    return replace(program, cwd=cwd, sandbox=sandbox)

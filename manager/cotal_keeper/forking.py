@@ -1,7 +1,7 @@
 """Start a process in the ways that `posix_spawn` cannot: as another account, or with sockets.
 
 If the keeper changed its own ids for a moment, that account could kill it. And `LISTEN_PID` must
-hold the process's own pid, which is known only after a fork.
+hold the process's own pid, which is known only after a fork. A start in a sandbox shares the steps.
 """
 
 import contextlib
@@ -11,11 +11,10 @@ import os
 import resource
 import signal
 import stat
+from collections.abc import Sequence
 
 from cotal_keeper import shell_line
 from cotal_keeper.protocol import ProcessConfig
-
-_FIRST_SOCKET = 3
 
 
 def spawn(
@@ -32,18 +31,15 @@ def spawn(
         if (pid := os.fork()) == 0:
             try:
                 os.ftruncate(to_empty, 0)
-                _set_up_child(streams, program.ids)
-                argv, env = program.argv, program.env
-                if sockets:
-                    report = _pass_sockets(sockets, report)
-                    argv = shell_line.with_exec(argv)
-                    env = env | {"LISTEN_FDS": str(len(sockets)), "LISTEN_PID": str(os.getpid())}
-                _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-                resource.setrlimit(resource.RLIMIT_NOFILE, (max_files, hard))
-                if (ids := program.ids) is not None:
-                    os.setgroups(ids[2:])
-                    os.setgid(ids[1])
-                    os.setuid(ids[0])
+                os.setsid()
+                reset_signals()
+                passed = [*open_streams(streams, program.ids), *sockets]
+                keep_only([*passed, report])
+                report = len(passed)
+                os.set_inheritable(report, False)
+                argv, env = with_sockets(program, len(sockets))
+                limit_files(max_files)
+                become(program.ids)
                 os.chdir(program.cwd)
                 os.execve(path, argv, env)
             except BaseException as error:
@@ -62,31 +58,54 @@ def spawn(
     return pid
 
 
-def _pass_sockets(sockets: list[int], report: int) -> int:
-    """Put the sockets at their numbers. Return where `report` has moved to, out of their way."""
-    above = _FIRST_SOCKET + len(sockets)
-    report, *moved = (fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, above) for fd in (report, *sockets))
-    for target, source in enumerate(moved, _FIRST_SOCKET):
+def keep_only(descriptors: Sequence[int]) -> None:
+    """Give these descriptors the numbers from 0 up, for a program to inherit. Close all others."""
+    moved = [fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, len(descriptors)) for fd in descriptors]
+    for target, source in enumerate(moved):
         os.dup2(source, target)
-    return report
+    for fd in map(int, os.listdir("/proc/self/fd")):
+        if fd >= len(descriptors):
+            with contextlib.suppress(OSError):  # One was the listing's own.
+                os.close(fd)
 
 
-def _is_pipe(fd: int) -> bool:
-    return stat.S_ISFIFO(os.fstat(fd).st_mode)
+def with_sockets(program: ProcessConfig, count: int) -> tuple[list[str], dict[str, str]]:
+    """Return the arguments and variables with which this process takes that many sockets."""
+    if not count:
+        return program.argv, program.env
+    told = {"LISTEN_FDS": str(count), "LISTEN_PID": str(os.getpid())}
+    return shell_line.with_exec(program.argv), program.env | told
 
 
-def _set_up_child(streams: tuple[int, int] | str, ids: list[int] | None) -> None:
-    os.setsid()
+def limit_files(most: int) -> None:
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, hard))
+
+
+def become(ids: list[int] | None) -> None:
+    if ids is not None:
+        os.setgroups(ids[2:])
+        os.setgid(ids[1])
+        os.setuid(ids[0])
+
+
+def reset_signals() -> None:
     for number in signal.valid_signals():
         with contextlib.suppress(OSError, ValueError):
             signal.signal(number, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
+
+
+def open_streams(streams: Sequence[int] | str, ids: list[int] | None, flags: int = 0) -> list[int]:
+    """Return standard input, output and error. Of two streams, the second is both outputs."""
     # Programs such as nginx open /dev/stdout by name, which takes the right to open its file.
     for stream in [streams] if isinstance(streams, str) else filter(_is_pipe, streams):
         if ids is not None:
             os.chown(stream, ids[0], -1)
     if isinstance(streams, str):
-        terminal = os.open(streams, os.O_RDWR)
-        streams = (terminal, terminal)
-    for target, source in enumerate((*streams, streams[1])):
-        os.dup2(source, target)
+        return [os.open(streams, os.O_RDWR | flags)] * 3
+    return [streams[0], streams[1], streams[-1]]
+
+
+def _is_pipe(fd: int) -> bool:
+    return stat.S_ISFIFO(os.fstat(fd).st_mode)

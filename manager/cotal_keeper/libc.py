@@ -6,6 +6,7 @@ A Python that was built for old systems, as conda's are, has no pidfds, no files
 
 import contextlib
 import ctypes
+import errno
 import fcntl
 import os
 import struct
@@ -14,6 +15,10 @@ from collections.abc import Iterator, Mapping, Sequence
 _LIBC = ctypes.CDLL(None, use_errno=True)
 _PR_GET_DUMPABLE, _PR_SET_DUMPABLE, _PR_SET_CHILD_SUBREAPER = 3, 4, 36
 _SYS_PIDFD_SEND_SIGNAL, _SYS_PIDFD_OPEN = 424, 434
+_PR_CAPBSET_DROP, _PR_SET_NO_NEW_PRIVS = 24, 38
+_CAPABILITIES_VERSION = 0x20080522
+_SYS_LANDLOCK_CREATE_RULESET, _SYS_LANDLOCK_RESTRICT_SELF = 444, 446
+_LANDLOCK_VERSION, _LANDLOCK_WITH_SCOPES, _LANDLOCK_SCOPE_ABSTRACT_SOCKETS = 1, 6, 1
 _SETSIGDEF, _SETSIGMASK, _SETSID = 0x04, 0x08, 0x80
 _MFD_CLOEXEC = 1
 _PIDFD_GET_INFO, _PIDFD_INFO_EXIT = 0xC040FF0B, 0x08
@@ -38,6 +43,39 @@ def file_access_as(uid: int, gid: int) -> Iterator[None]:
         _LIBC.setfsuid(own_uid)
         _LIBC.setfsgid(own_gid)
         _LIBC.prctl(_PR_SET_DUMPABLE, dumpable, 0, 0, 0)  # The change of ids has cleared it.
+
+
+def join_namespace(handle: int) -> None:
+    _result(_LIBC.setns(handle, 0))
+
+
+def give_up_privileges() -> None:
+    """Drop every capability for good, and let nobody inspect this process before its exec."""
+    _result(_LIBC.prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0))
+    _result(_LIBC.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
+    capability = 0
+    while _LIBC.prctl(_PR_CAPBSET_DROP, capability, 0, 0, 0) == 0:
+        capability += 1
+    _check(0 if ctypes.get_errno() == errno.EINVAL else ctypes.get_errno())  # That was the last.
+    _result(_LIBC.capset((ctypes.c_uint32 * 2)(_CAPABILITIES_VERSION, 0), _Opaque()))
+
+
+def can_shut_out_abstract_sockets() -> bool:
+    """True since Linux 6.12, unless Landlock is turned off."""
+    with contextlib.suppress(OSError):
+        version = _syscall(_SYS_LANDLOCK_CREATE_RULESET, 0, 0, _LANDLOCK_VERSION)
+        return version >= _LANDLOCK_WITH_SCOPES
+    return False
+
+
+def shut_out_abstract_sockets() -> None:
+    """Where the kernel can, refuse connections to other processes' sockets that have no file."""
+    if can_shut_out_abstract_sockets():
+        rules = (ctypes.c_uint64 * 3)(0, 0, _LANDLOCK_SCOPE_ABSTRACT_SOCKETS)
+        size = ctypes.sizeof(rules)
+        ruleset = _syscall(_SYS_LANDLOCK_CREATE_RULESET, ctypes.addressof(rules), size, 0)
+        _syscall(_SYS_LANDLOCK_RESTRICT_SELF, ruleset, 0)
+        os.close(ruleset)
 
 
 def pidfd_open(pid: int) -> int:

@@ -79,8 +79,12 @@ class NextStart:
             argv = [*tool.command, *chosen, *tool.arguments]
         env = config.program.env | {"COTAL_RESTARTS": str(restarts)}
         last = seat.directory if config.keeps_directory else None
-        cwd = last if last and os.path.isdir(last) else os.path.realpath(config.program.cwd)
-        return replace(config.program, argv=argv, cwd=cwd, env=env), resumes
+        named = last if last and os.path.isdir(last) else config.program.cwd
+        if sandbox := config.program.sandbox:
+            # The sandbox must see the links on the way, since the agent may have made one.
+            sandbox = replace(sandbox, directory=sandbox.directory or named)
+        cwd = named if named is last else os.path.realpath(named)
+        return replace(config.program, argv=argv, cwd=cwd, env=env, sandbox=sandbox), resumes
 
     def _begins_under_same_id(self, config: SeatConfig) -> bool:
         return config.named_session and self._kept.failed_resumes >= MAX_FAILED_RESUMES

@@ -58,7 +58,9 @@ class ProbeRunner:
         if self._probe.kind == "command":
             self._hook = HookProcess(self._services, self._uid)
             self._hook.waiters.append(self._tried)
-            self._hook.start(self._program, self._probe.timeout_s)
+            trees = self._services.trees
+            program = self._program.joining(trees.sandbox_of(trees.mark(self._uid)))
+            self._hook.start(program, self._probe.timeout_s)
         elif self._probe.kind == "http" or self._own_socket is not None:
             self._connect()
         else:

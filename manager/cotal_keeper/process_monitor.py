@@ -98,7 +98,9 @@ class ProcessMonitor:
     def facts(self) -> dict[str, Any]:
         """Return the fields of `Seat` that hold only while this process runs."""
         suspended = self.suspension.is_stopped or None
-        own = {"status": self.status, "suspended": suspended, "prompt_note": self.prompts.note}
+        own: dict[str, Any] = {"status": self.status, "suspended": suspended}
+        own["prompt_note"] = self.prompts.note
+        own["sandbox"] = self._services.trees.sandbox_of(self._mark)
         return self.tracker.facts() | own | {"interrupted": self.reports.is_interrupted or None}
 
     @property

@@ -36,6 +36,15 @@ def mark_for(home_inode: int, uid: str, *, hook: bool = False) -> int:
     return 1 << 61 | (int(uid[:15], 16) ^ zlib.crc32(f"{home_inode} {hook}".encode()))
 
 
+def holder_mark(mark: int) -> int:
+    """Return the mark of the processes that hold this tree's sandbox, and are not a part of it."""
+    return mark | 1 << 60
+
+
+def set_mark(pid: int, mark: int) -> None:
+    resource.prlimit(pid, RLIMIT_LOCKS, (mark, resource.getrlimit(RLIMIT_LOCKS)[1]))
+
+
 def marks(excluding: Collection[int] = ()) -> dict[int, int | None]:
     """Return the mark of every process, by pid."""
     pids = set(map(int, filter(str.isdigit, os.listdir("/proc"))))

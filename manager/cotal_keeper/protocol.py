@@ -8,7 +8,7 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from pathlib import Path
 from typing import Any, Self
@@ -16,6 +16,7 @@ from typing import Any, Self
 VERSION = 1
 FEATURES = (
     "terminals", "health", "accounts", "outbox", "jobs", "services", "activity", "masking",
+    "sandbox",
 )  # fmt: skip
 """A manager learns from these names what a keeper can do beyond the first release."""
 MAX_REQUEST_BYTES = 1024 * 1024
@@ -152,6 +153,33 @@ class _Value:
 
 
 @dataclass(frozen=True)
+class SandboxConfig(_Value):
+    """What a sandbox shows. The paths are absolute, and their links are followed at each start."""
+
+    bwrap: str
+    fleet_home: str
+    """This is hidden, and cannot be granted as a whole. Nor can its folder of lanes."""
+    sealed: list[str]
+    """These are hidden, and nothing in them can be granted."""
+    hidden: list[str]
+    writable: list[str]
+    readable: list[str]
+    """The paths in `writable` and `readable` are the grants, and must exist."""
+    programs: list[str]
+    """These programs and folders of programs can be read, with what is installed beside them."""
+    fixed: list[str]
+    """These are like `programs`, but stay read-only even in a writable folder."""
+    own: list[str]
+    """These are the lifecycle's own files in sealed places, which it can read."""
+    tmp: str | None = None
+    """This folder is its /tmp. Without one, it gets an empty /tmp in memory."""
+    directory: str | None = None
+    """If set, this is writable in the place of the program's `cwd`."""
+    running: list[int] | None = None
+    """If set, no sandbox is built, and the program joins this one, which is a `Seat.sandbox`."""
+
+
+@dataclass(frozen=True)
 class ProcessConfig(_Value):
     argv: list[str]
     cwd: str
@@ -163,6 +191,18 @@ class ProcessConfig(_Value):
     """If true, a process without a terminal reads from /dev/null."""
     sockets: list[str] | None = None
     """The process gets a listening socket for each of these addresses, as from systemd."""
+    sandbox: SandboxConfig | None = None
+
+    @classmethod
+    def parse(cls, frame: Frame) -> Self:
+        known = cls._known(frame)
+        if "sandbox" in known:
+            known["sandbox"] = SandboxConfig.parse(known["sandbox"])
+        return cls(**known)
+
+    def joining(self, running: list[int] | None) -> Self:
+        """Return the program, to be run in that sandbox if it has one itself."""
+        return replace(self, sandbox=self.sandbox and replace(self.sandbox, running=running))
 
 
 @dataclass(frozen=True)
@@ -266,6 +306,8 @@ class Seat(_Value):
     """True while it is idle after a turn that it did not report as `done`."""
     prompt_note: str | None = None
     """The manager has given this reason why the running process has not had its first prompt."""
+    sandbox: list[int] | None = None
+    """These numbers identify the running process's sandbox."""
 
     @classmethod
     def parse(cls, frame: Frame) -> Self:

@@ -5,16 +5,18 @@ import os
 import resource
 import signal
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, chdir, contextmanager, suppress
 from dataclasses import replace
 
-from cotal.text import quoted
 from cotal_keeper import forking, libc, procfs, streams
 from cotal_keeper.listeners import Listeners
 from cotal_keeper.loop import Loop
 from cotal_keeper.procfs import RLIMIT_LOCKS
+from cotal_keeper.program_files import explain, find_program
 from cotal_keeper.protocol import ProcessConfig, ProcessExit, Refusal, Refused
+from cotal_keeper.sandbox import entry, holder, layout
+from cotal_keeper.sandbox.holder import Sandbox
 from cotal_keeper.standby_link import StandbyLink
 from cotal_keeper.state import State
 from cotal_keeper.streams import OutputReader, ProcessStreams, Sink
@@ -30,22 +32,6 @@ _AGENT_NOFILE = "COTAL_AGENT_NOFILE"
 """This variable tells later keepers the limit on descriptors that the first one found."""
 _SPARE_DESCRIPTORS = 32
 """Seats may not use these, so that a full keeper can still be reached and can stop them."""
-
-
-def find_program(program: ProcessConfig) -> str:
-    """Return the file to run, by the program's own `cwd` and `PATH`, or raise `Refused`."""
-    name, cwd, search_path = program.argv[0], program.cwd, program.env.get("PATH", os.defpath)
-    if not os.path.isdir(cwd):
-        raise Refused(Refusal.CANNOT_START, f"no such directory: {quoted(cwd)}")
-    folders = [""] if "/" in name else search_path.split(":")
-    present = [p for folder in folders if os.path.exists(p := os.path.join(cwd, folder, name))]
-    for path in present:
-        if os.path.isfile(path) and os.access(path, os.X_OK):
-            return path
-    if present:
-        raise Refused(Refusal.CANNOT_START, f"not an executable file: {quoted(present[0])}")
-    hint = " (to run a shell line, write: sh -c '...')" if " " in name else ""
-    raise Refused(Refusal.CANNOT_START, f"no such program: {quoted(name)}{hint}")
 
 
 class Spawner:
@@ -105,6 +91,7 @@ class Spawner:
             pid = self._start(name, program, mark, size)
             self._watch(pid, mark, name, on_exit)
         except Refused:
+            self._trees.end_unused_sandbox(mark)
             self._state.drop(_STARTING)
             self._state.commit()
             self._link.release(f"streams {name}")
@@ -116,7 +103,9 @@ class Spawner:
         try:
             self._trees.leaders.watch(pid, mark, name, lambda status: on_exit(_exit_of(status)))
         except OSError as error:
-            os.killpg(pid, signal.SIGKILL)
+            os.kill(pid, signal.SIGKILL)
+            with suppress(ProcessLookupError):  # In a sandbox, it may have no group yet.
+                os.killpg(pid, signal.SIGKILL)
             raise Refused(Refusal.CANNOT_START, f"cannot watch it: {error.strerror}") from None
 
     def was_starting(self, name: str) -> bool:
@@ -145,7 +134,7 @@ class Spawner:
         return ProcessStreams(self._loop, self._state, self._link, self._reader, name, sink)
 
     def _start(self, name: str, program: ProcessConfig, mark: int, size: tuple[int, int]) -> int:
-        path = find_program(program)
+        path = program.argv[0] if program.sandbox else find_program(program)
         sockets = self._listeners.descriptors(program.sockets or ())
         try:
             with ExitStack() as on_failure, ExitStack() as always:
@@ -156,14 +145,19 @@ class Spawner:
                 if program.tty:
                     streams.resize(source, size)
                     # A tool's hooks have no controlling terminal, and report to this path.
-                    program = replace(program, env=program.env | {"COTAL_TTY": str(theirs)})
+                    known_as = layout.TERMINAL if program.sandbox else str(theirs)
+                    program = replace(program, env=program.env | {"COTAL_TTY": known_as})
                 if max(source, held) >= self._own_nofile - _SPARE_DESCRIPTORS:
                     raise OSError(errno.EMFILE, "the keeper is out of descriptors (ulimit -Hn)")
                 on_failure.pop_all()
                 self._link.hold(f"streams {name}", source, held)
+                sandbox = self._sandbox_for(program, mark, theirs)
                 os.pwrite(self._unstarted, f"{name}\n".encode(), 0)
                 self._state.put(_STARTING, (name, procfs.ticks_since_boot()))
                 self._state.commit()
+                if sandbox is not None:
+                    start = entry.Start(theirs, mark, sockets, self._agent_nofile, self._unstarted)
+                    return entry.spawn(sandbox, program, start)
                 always.enter_context(_soft_limit(RLIMIT_LOCKS, mark))
                 if program.ids is not None or sockets:
                     return forking.spawn(
@@ -173,7 +167,21 @@ class Spawner:
                 always.enter_context(chdir(program.cwd))
                 return libc.spawn_session(path, program.argv, program.env, theirs, self._unstarted)
         except (OSError, ValueError) as error:
-            raise Refused(Refusal.CANNOT_START, _explain(path, error)) from None
+            raise Refused(Refusal.CANNOT_START, explain(path, error)) from None
+
+    def _sandbox_for(
+        self, program: ProcessConfig, mark: int, streams: Sequence[int] | str
+    ) -> Sandbox | None:
+        if program.sandbox is None:
+            return None
+        # Its orphans become the holder's children, so their ends send us no SIGCHLD.
+        self._trees.inherit(mark)
+        if program.sandbox.running is not None:
+            return Sandbox(*program.sandbox.running)
+        terminal = streams if isinstance(streams, str) else None
+        sandbox = holder.start(program, mark, terminal, lasts=True)
+        self._trees.note_sandbox(mark, list(sandbox))
+        return sandbox
 
     def _pipes(self, on_failure: ExitStack, always: ExitStack) -> _Ends:
         def lend(ours: int, theirs: int, low: int) -> int:
@@ -204,19 +212,6 @@ def _soft_limit(limit: int, value: int) -> Iterator[None]:
         yield
     finally:
         resource.setrlimit(limit, before)
-
-
-def _explain(path: str, error: OSError | ValueError) -> str:
-    match error:
-        case OSError(errno=errno.ENOEXEC):
-            why = "it is neither a binary for this machine nor a script that starts with #!"
-        case OSError(errno=errno.ENOENT):
-            why = "its interpreter is missing (check its #! line, and for Windows line ends)"
-        case OSError():
-            why = str(error.strerror)
-        case _:
-            why = f"{error} (the hard limit on file locks, `ulimit -Hx`, must be unlimited)"
-    return f"cannot run {quoted(path)}: {why}"
 
 
 def _exit_of(status: int | None) -> ProcessExit:

@@ -10,6 +10,8 @@ at intervals, and needs two empty scans in a row.
 With `main_only`, the stop signal goes to the main process alone, which stops its children in its
 own way. Each process that it leaves behind is then a main process in turn. So a wrapper script that
 dies of the signal passes it on to its program, and not to that program's workers.
+
+A sandboxed tree's holder is killed last, which kills whatever inside has shed its mark.
 """
 
 import contextlib
@@ -25,6 +27,7 @@ from cotal_keeper import libc, procfs, shell_line
 from cotal_keeper.leaders import Leaders
 from cotal_keeper.loop import Callback, Loop, Timer, guarded
 from cotal_keeper.procfs import ProcessInfo
+from cotal_keeper.sandbox import holder
 from cotal_keeper.standby_link import StandbyLink
 from cotal_keeper.state import Kept, State
 
@@ -33,6 +36,8 @@ _NEXT_MAIN_S = 1.0
 """A shell may go on to its next command, of which no SIGCHLD tells."""
 _REST_PER_SCAN = 2
 """Scans take at most a third of the time, so that a thousand exits cost a few scans."""
+
+_ByMark = dict[int, list[ProcessInfo]]
 
 
 @dataclass
@@ -67,6 +72,19 @@ class ProcessTrees:
 
     def inherit(self, mark: int) -> None:
         self._inherited.add(mark)
+
+    def note_sandbox(self, mark: int, sandbox: list[int]) -> None:
+        self._state.put(("sandbox", mark), sandbox)
+
+    def sandbox_of(self, mark: int) -> list[int] | None:
+        sandbox: list[int] | None = self._state.get(("sandbox", mark))
+        return sandbox
+
+    def end_unused_sandbox(self, mark: int) -> None:
+        """End the sandbox that was built for a process that has failed to start."""
+        if (sandbox := self.sandbox_of(mark)) is not None:
+            holder.end(holder.Sandbox(*sandbox))
+            self._state.drop(("sandbox", mark))
 
     def inherit_all(self) -> None:
         """Call this after a fork, which has left every process with the parent."""
@@ -144,9 +162,15 @@ class ProcessTrees:
         started = time.monotonic()
         waiters: list[Callback | None] = []
         try:
-            for mark, members in self._members().items():
+            trees, holders = self._members()
+            for mark, members in trees.items():
                 # A tree is not over until its leader's exit has been reported.
                 if self._advance(mark, members, started) and mark not in self.leaders.by_mark:
+                    for process in holders[mark]:
+                        procfs.send(process, signal.SIGKILL)
+                    if holders[mark]:
+                        continue
+                    self._state.drop(("sandbox", mark))
                     self._endings.pop(mark).discard()
                     self._inherited.discard(mark)
                     waiters += self._waiters.pop(mark, ())
@@ -207,12 +231,15 @@ class ProcessTrees:
         inherited = not self._inherited.isdisjoint(self._endings)
         return not inherited and self.leaders.account_for_all_children()
 
-    def _members(self) -> dict[int, list[ProcessInfo]]:
+    def _members(self) -> tuple[_ByMark, _ByMark]:
+        """Return each ending tree's processes, and those that hold its sandbox."""
         everyone, by_mark = self.leaders.by_pid, self.leaders.by_mark
         leaders = {by_mark[mark].pid: mark for mark in self._endings if mark in by_mark}
-        trees: dict[int, list[ProcessInfo]] = {mark: [] for mark in self._endings}
+        trees: _ByMark = {mark: [] for mark in self._endings}
+        holders: _ByMark = {mark: [] for mark in self._endings}
         if not leaders and self._holds_no_orphan():
-            return trees
+            return trees, holders
+        held = {procfs.holder_mark(mark): mark for mark in self._endings}
         # We and the standby carry a mark if an agent's command started us.
         marks = procfs.marks(excluding={*everyone, os.getpid(), os.getppid()})
         births = {pid: (m, b) for m, e in self._endings.items() for pid, b in e.births.items()}
@@ -223,6 +250,9 @@ class ProcessTrees:
                 # The pid may have been reused between the two reads.
                 if everyone[pid].holds_its_pid() if pid in leaders else procfs.mark_of(pid) == mark:
                     trees[mark].append(process)
+            elif mark in held:
+                if (process := procfs.look_up(pid)) and not process.zombie:
+                    holders[held[mark]].append(process)
             elif pid in births and (process := procfs.look_up(pid)):
                 if process.birth == births[pid][1]:
                     trees[births[pid][0]].append(process)
@@ -230,10 +260,10 @@ class ProcessTrees:
                 unmarked.append(pid)
         if any(trees.values()):
             _add_unmarked_descendants(trees, unmarked)
-        return trees
+        return trees, holders
 
 
-def _add_unmarked_descendants(trees: dict[int, list[ProcessInfo]], unmarked: list[int]) -> None:
+def _add_unmarked_descendants(trees: _ByMark, unmarked: list[int]) -> None:
     """Add members' descendants that lost the mark, as they do when `su` or `sudo` resets limits."""
     children: defaultdict[int, list[ProcessInfo]] = defaultdict(list)
     for process in filter(None, map(procfs.look_up, unmarked)):

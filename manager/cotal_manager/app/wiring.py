@@ -89,7 +89,7 @@ def keeper_listener(parts: Parts, reconciler: Reconciler) -> Listener:
 
     def on_adopted() -> None:
         parts.credentials.withdraw_left_over(parts.keeper.known.values())
-        parts.ports.environment.folders.adopt({seat.uid for seat in parts.keeper.known.values()})
+        parts.ports.environment.adopt({seat.uid for seat in parts.keeper.known.values()})
         for feature in parts.features:
             feature.on_keeper_adopted()
         reconciler.on_adopted()

@@ -1,5 +1,7 @@
 """The folder that each lifecycle of a coding tool has for its hooks, settings and `cotal` command.
 
+A sandboxed agent has one too, for the command alone.
+
 The keeper restarts the tool without a manager, and the package may be replaced meanwhile. So the
 folder holds copies, and lasts as long as the seat. Nothing is synced, since a power cut ends every
 lifecycle. Another account may not enter the home, so its folders are under /run, which may be
@@ -60,13 +62,17 @@ class LaunchFolders:
     def __init__(self, home: Home) -> None:
         self._own = home.root / "tools"
         self._others = Path(f"{accounts.creds_folder(home)}-tools")
+        self.roots = (self._own, self._others)
         self._inherited = [*self._own.glob("[0-9a-f]*"), *self._others.glob("[0-9a-f]*")]
         """These are from earlier managers, until a keeper has said which lifecycles live."""
         self._roots_lock = threading.Lock()
 
+    def path(self, uid: str, *, for_other_account: bool) -> Path:
+        return (self._others if for_other_account else self._own) / uid
+
     def create(self, uid: str, *, for_other_account: bool) -> LaunchFolder:
-        root = self._others if for_other_account else self._own
-        folder = LaunchFolder(root / uid)
+        folder = LaunchFolder(self.path(uid, for_other_account=for_other_account))
+        root = folder.path.parent
         with self._roots_lock:
             folder.path.mkdir(mode=0o700, parents=True)
         root.chmod(0o711)
@@ -76,7 +82,7 @@ class LaunchFolders:
         return folder
 
     def remove(self, uid: str) -> None:
-        for root in (self._own, self._others):
+        for root in self.roots:
             shutil.rmtree(root / uid, ignore_errors=True)
             with self._roots_lock, contextlib.suppress(OSError):
                 if os.listdir(root) == ["cotal"]:
@@ -95,12 +101,12 @@ class LaunchFolders:
 
 def _link_command(root: Path) -> None:
     draft = root / f".cotal.{os.urandom(4).hex()}"
-    draft.symlink_to(_command())
+    draft.symlink_to(installed_command())
     draft.replace(root / "cotal")
 
 
 @functools.cache
-def _command() -> str:
+def installed_command() -> str:
     """Return where the installer put `cotal`, which need not be beside Python."""
     installed = importlib.metadata.files("cotal-manager") or ()
     return next(os.path.normpath(file.locate()) for file in installed if file.name == "cotal")

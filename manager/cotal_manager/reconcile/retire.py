@@ -63,7 +63,7 @@ async def forget_seat(snapshot: Snapshot, uid: str) -> None:
         # With neither the retired slot nor the record after a power cut, it would be run again,
         # or its tool would not find its session.
         await snapshot.ports.make_durable()
-    snapshot.ports.environment.folders.remove(uid)
+    await snapshot.ports.environment.forget(uid)
     await snapshot.ports.seats.forget(snapshot.seen.alias, uid)
 
 

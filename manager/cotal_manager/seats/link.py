@@ -14,6 +14,7 @@ from cotal.errors import Code, CotalError, Reason
 from cotal.home import Home
 from cotal.text import quoted
 from cotal_keeper import client, protocol
+from cotal_keeper.program_files import find_program
 from cotal_keeper.protocol import (
     EndReason,
     Frame,
@@ -23,7 +24,7 @@ from cotal_keeper.protocol import (
     Seat,
     SeatConfig,
 )
-from cotal_keeper.spawn import find_program
+from cotal_keeper.sandbox import once
 from cotal_manager import retries
 from cotal_manager.concurrency import Broadcast, start_task
 from cotal_manager.lifecycle.planner import NoAnswer
@@ -144,6 +145,8 @@ class KeeperLink:
 
     async def cannot_start(self, program: ProcessConfig) -> str | None:
         """Return what is sure to stop the keeper from starting the program, if anything."""
+        if program.sandbox is not None:
+            return await _cannot_start_in_sandbox(program)
         try:
             # A directory on a dead mount must stall neither the keeper nor this event loop.
             path = await anyio.to_thread.run_sync(find_program, program, abandon_on_cancel=True)
@@ -215,8 +218,8 @@ class KeeperLink:
         return _seat_in(await self.ask("end", grace_s, alias=alias, uid=uid, **how))
 
     async def clean(self, alias: str, uid: str, program: ProcessConfig, timeout_s: float) -> None:
-        frame = program.frame()
-        await self.ask("clean", timeout_s, alias=alias, uid=uid, program=frame, timeout_s=timeout_s)
+        fields = {"alias": alias, "uid": uid, "program": program.frame(), "timeout_s": timeout_s}
+        await self.ask("clean", timeout_s, "sandbox" if program.sandbox else None, **fields)
 
     async def forget(self, alias: str, uid: str) -> None:
         await self.ask("forget", alias=alias, uid=uid)
@@ -361,3 +364,13 @@ class KeeperLink:
 
 def _seat_in(result: Frame) -> Seat | None:
     return None if result["seat"] is None else Seat.parse(result["seat"])
+
+
+async def _cannot_start_in_sandbox(program: ProcessConfig) -> str | None:
+    """Only a real sandbox shows whether this host can make one, and what is to be found in it."""
+    trial = once.wrapped(program, is_trial=True)
+    tried = await anyio.run_process(
+        trial.argv, input=b"\n", check=False, cwd=trial.cwd, env=trial.env
+    )
+    last_line = tried.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+    return (last_line or "a trial of its sandbox was killed") if tried.returncode else None

@@ -14,6 +14,7 @@ import time
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import anyio
 from anyio.lowlevel import checkpoint
@@ -30,6 +31,7 @@ from cotal_manager.trust import accounts, jwts
 from cotal_manager.trust.expiries import Expiries
 from cotal_manager.trust.keys import Key, KeyKind, Keyring
 from cotal_manager.trust.revoker import CLOCK_MARGIN_S, MAX_ENTRIES
+from cotal_manager.trust.sandbox_folders import SandboxFolders
 
 MIN_OPERATOR_TTL_S = 3600
 """An expiry disconnects, and would cut off a command that is waiting for its answer."""
@@ -38,6 +40,13 @@ BRIEF_TTL_S = 120
 """The lifetime for an agent that returns while the revocation list is full: its entry ends soon."""
 
 _LOOKS_PER_LIFETIME = 10
+
+
+class _Copy(NamedTuple):
+    """An agent that cannot look into the home reads this: it is sandboxed, or another account."""
+
+    path: Path
+    owner: int | None
 
 
 @dataclass(eq=False)
@@ -52,6 +61,7 @@ class Credentials:
 
     def __post_init__(self) -> None:
         self._copies = accounts.creds_folder(self.home)
+        self._sandboxes = SandboxFolders(self.home)
         self._brief_ttl_s = min(self.ttl_s, BRIEF_TTL_S)
         self._operator = Key(KeyKind.USER)
         self._operator_ttl_s = max(self.ttl_s, MIN_OPERATOR_TTL_S)
@@ -101,15 +111,20 @@ class Credentials:
         grants = jwts.agent_grants(self.space, slot.alias, uid, slot.launch)
         creds = jwts.user_creds(self.keys.agents, key, slot.alias, self._ttl_of(path), *grants)
         account = accounts.other_account(slot.launch)
-        self._write(path, creds, account.pw_uid if account else None)
+        owner, copy = account.pw_uid if account else None, None
+        if slot.launch.sandbox:
+            copy = _Copy(self._sandboxes.create(uid, owner) / "creds" / path.name, owner)
+        elif owner is not None:
+            copy = _Copy(self._copies / path.name, owner)
+        self._write(path, creds, copy)
 
     def withdraw(self, uid: str) -> None:
         path = self.home.agent_creds(uid)
         if not self._lifetimes.get(path, (0, 0))[1]:
             with contextlib.suppress(OSError, ValueError):
                 self._read(path)  # To learn the expiry, which the revocation has to outlast.
-        if self._owner_of_copy(path) is not None:
-            files.remove(self._copies / path.name)
+        if (copy := self._copy_of(path)) is not None:
+            files.remove(copy.path)
             with contextlib.suppress(OSError):
                 self._copies.rmdir()
         files.remove(path)
@@ -195,7 +210,7 @@ class Credentials:
         self._lifetimes[path] = (claims["iat"], claims["exp"])
         if self._is_due(path, ahead_s):
             jwt = jwts.reissue(self.keys.agents, claims, self._ttl_of(path))
-            self._write(path, Creds(jwt, creds.seed), self._owner_of_copy(path))
+            self._write(path, Creds(jwt, creds.seed), self._copy_of(path))
 
     def _read(self, path: Path) -> Creds:
         creds = Creds.parse(path.read_text())
@@ -205,25 +220,26 @@ class Credentials:
         self.expiries.note_found(path.stem, creds.claims()["exp"])
         return creds
 
-    def _owner_of_copy(self, path: Path) -> int | None:
-        """Return the uid of the other account that has a copy of this file, if there is one."""
-        with contextlib.suppress(OSError):
-            return (self._copies / path.name).stat().st_uid
+    def _copy_of(self, path: Path) -> _Copy | None:
+        in_sandboxes = (root / path.stem / "creds" for root in self._sandboxes.roots)
+        for folder in (self._copies, *in_sandboxes):
+            with contextlib.suppress(OSError):
+                return _Copy(folder / path.name, (folder / path.name).stat().st_uid)
         return None
 
-    def _write(self, path: Path, creds: Creds, owner: int | None = None) -> None:
+    def _write(self, path: Path, creds: Creds, copy: _Copy | None = None) -> None:
         claims = creds.claims()
         is_operators = path == self.home.operator_creds
         if not is_operators:
             self.expiries.cover(path.stem, claims["exp"], self._ttl_of(path))
         # After a power cut, commands read the operator's file before a manager has issued another.
         files.replace(path, creds.render().encode(), durable=is_operators)
-        if owner is not None:
-            self._copies.mkdir(exist_ok=True)
-            self._copies.chmod(0o711)
+        if copy is not None:
+            folder = copy.path.parent
+            folder.mkdir(exist_ok=True)
+            folder.chmod(0o711)
             if self.home.authority.exists():
-                shutil.copyfile(self.home.authority, self._copies / "ca.pem")
-                (self._copies / "ca.pem").chmod(0o644)
-            copy = self._copies / path.name
-            files.replace(copy, creds.render().encode(), durable=False, owner=owner)
+                shutil.copyfile(self.home.authority, folder / "ca.pem")
+                (folder / "ca.pem").chmod(0o644)
+            files.replace(copy.path, creds.render().encode(), durable=False, owner=copy.owner)
         self._lifetimes[path] = (claims["iat"], claims["exp"])

@@ -183,6 +183,7 @@ class Session:
             env=program.env,
             ids=program.ids,
             tty=program.tty,
+            sandbox=program.sandbox.frame() if program.sandbox else None,
             streams=passed,
             mark=self._mark,
             grace_s=GRACE_S,

@@ -33,6 +33,8 @@ from typing import Any, TypedDict
 from cotal.text import quoted
 from cotal_keeper import libc, procfs
 from cotal_keeper.outbox import Outbox, event
+from cotal_keeper.protocol import Frame, ProcessConfig, Refused
+from cotal_keeper.sandbox import entry, holder
 
 _LINGER_S = 1.0
 """What a finished command leaves behind has this long to finish too, as a `tee` in it would.
@@ -48,6 +50,7 @@ class Order(TypedDict):
     env: dict[str, str]
     ids: list[int] | None
     tty: bool
+    sandbox: Frame | None
     streams: list[int]
     """These are the descriptors of the command's standard input, output and error."""
     mark: int
@@ -96,17 +99,22 @@ class _Supervisor:
     def run(self) -> None:
         signals = _catch_signals()
         try:
-            process = self._start()
+            self._pid = self._start_in_sandbox() if self._order["sandbox"] else self._start()
+        except entry.NotRunnable as refusal:
+            self._report_not_run(str(refusal), 127)
+            return
+        except Refused as refusal:
+            self._manager.send(refused=str(refusal))
+            return
         except subprocess.SubprocessError:
             self._manager.send(refused=f"cannot enter the directory {quoted(self._order['cwd'])}")
             return
         except OSError as error:
-            self._report_not_run(error)
+            self._report_not_run(*self._explain(error))
             return
-        self._pid = process.pid
         # Only the name of a program that exists is recorded. Any other word may be a secret.
         self._record("exec-started", detail=os.path.basename(self._order["argv"][0]))
-        self._manager.send(pid=process.pid)
+        self._manager.send(pid=self._pid)
         # A terminal stays open here, so that the command can close it and open it again.
         if not self._order["tty"]:
             os.close(self._order["streams"][0])
@@ -115,7 +123,19 @@ class _Supervisor:
             self._wait(signals)
         self._report_ending()
 
-    def _start(self) -> "subprocess.Popen[bytes]":
+    def _start_in_sandbox(self) -> int:
+        """Join the agent's sandbox. If no process of the agent runs, build one like it."""
+        order, program = self._order, ProcessConfig.parse(dict(self._order))
+        for fd in order["streams"] if program.ids else ():
+            os.fchown(fd, program.ids[0] if program.ids else -1, -1)
+        if program.sandbox and program.sandbox.running:
+            sandbox = holder.Sandbox(*program.sandbox.running)
+        else:
+            terminal = os.ttyname(order["streams"][0]) if program.tty else None
+            sandbox = holder.start(program, order["mark"], terminal, lasts=False)
+        return entry.spawn(sandbox, program, entry.Start(order["streams"], order["mark"]))
+
+    def _start(self) -> int:
         order, ids = self._order, self._order["ids"]
 
         def prepare_child() -> None:
@@ -128,7 +148,8 @@ class _Supervisor:
 
         for fd in order["streams"] if ids else ():
             os.fchown(fd, ids[0] if ids else -1, -1)  # Or it could not open /dev/stdout.
-        return subprocess.Popen(
+        # The object is kept, because it would reap the process when it is collected.
+        self._process = subprocess.Popen(
             order["argv"],
             env=order["env"],
             stdin=order["streams"][0],
@@ -140,10 +161,10 @@ class _Supervisor:
             start_new_session=True,
             preexec_fn=prepare_child,
         )
+        return self._process.pid
 
-    def _report_not_run(self, error: OSError) -> None:
-        """Do what a shell does: complain on standard error, and give 126 or 127."""
-        name, why, self._status = self._order["argv"][0], error.strerror, 126
+    def _explain(self, error: OSError) -> tuple[str, int]:
+        name, why, status = self._order["argv"][0], error.strerror, 126
         if isinstance(error, FileNotFoundError):
             with contextlib.chdir(self._order["cwd"]):
                 exists = shutil.which(name, path=self._order["env"].get("PATH"))
@@ -151,24 +172,43 @@ class _Supervisor:
                 why = "its interpreter is missing (check its #! line)"
             else:
                 hint = " (to run a shell line, write: sh -c '...')" if " " in name else ""
-                why, self._status = f"no such program{hint}", 127
+                why, status = f"no such program{hint}", 127
+        return f"cannot run {quoted(name)}: {why}", status
+
+    def _report_not_run(self, complaint: str, status: int) -> None:
+        """Do what a shell does: complain on standard error, and give 126 or 127."""
+        self._status = status
         with contextlib.suppress(OSError):
-            os.write(self._order["streams"][2], f"cannot run {quoted(name)}: {why}\n".encode())
+            os.write(self._order["streams"][2], f"{complaint}\n".encode())
         self._manager.send(pid=None)
         self._report_ending()
 
     def _reap(self) -> bool:
         """Collect the processes that have ended. Return True if any is left."""
+        has_child = True
         while True:
             try:
                 pid, status = os.waitpid(-1, os.WNOHANG)
             except ChildProcessError:
-                return False
+                pid, has_child = 0, False
             if pid == 0:
-                return True
+                break
             if pid == self._pid and self._status is None:
                 self._status = os.waitstatus_to_exitcode(status)
                 self._end_at = time.monotonic() + _LINGER_S
+        if self._order["sandbox"]:
+            return self._status is None or bool(self._processes())
+        return has_child
+
+    def _processes(self) -> list[procfs.ProcessInfo]:
+        """Return the command's processes. In a sandbox, its orphans are the holder's children."""
+        if not self._order["sandbox"]:
+            return _descendants([os.getpid()])
+        marked = procfs.pids_with([self._order["mark"]])
+        main = [self._pid] if self._pid and self._status is None else []
+        roots = [process for pid in {*marked, *main} if (process := procfs.look_up(pid))]
+        found = {*roots, *_descendants([root.pid for root in roots])}
+        return list({process.pid: process for process in found if not process.zombie}.values())
 
     def _wait(self, signals: int) -> None:
         left_s = None if self._end_at == self._kill_at == math.inf else _RESCAN_S
@@ -189,7 +229,7 @@ class _Supervisor:
             self._reap()
             self._cause = cause if self._status is None else None
             self._kill_at = time.monotonic() + self._order["grace_s"]
-            for process in _descendants():
+            for process in self._processes():
                 procfs.send(process, number, signal.SIGCONT)
         if number == signal.SIGKILL:
             self._kill_at = 0
@@ -200,7 +240,7 @@ class _Supervisor:
         if time.monotonic() >= self._end_at:
             self._end(self._usual_signal, None)
         if time.monotonic() >= self._kill_at:
-            for process in _descendants():
+            for process in self._processes():
                 procfs.send(process, signal.SIGKILL)
 
     def _output_is_full(self) -> bool:
@@ -219,12 +259,12 @@ class _Supervisor:
         self._outbox.append(event(kind, pid=self._pid, **self._order["facts"], **facts))
 
 
-def _descendants() -> list[procfs.ProcessInfo]:
+def _descendants(pids: list[int]) -> list[procfs.ProcessInfo]:
     children = defaultdict[int, list[procfs.ProcessInfo]](list)
     for pid in filter(str.isdigit, os.listdir("/proc")):
         if process := procfs.look_up(int(pid)):
             children[process.parent].append(process)
-    found = children.pop(os.getpid(), [])
+    found = [child for pid in pids for child in children.pop(pid, ())]
     for process in found:  # The list grows as it is walked.
         found.extend(children.pop(process.pid, ()))
     return found

@@ -65,6 +65,9 @@ class Targets:
         if request.terminal is not None:
             env["TERM"] = request.term or "xterm-256color"
         program = replace(agents, argv=request.command, env=env, tty=request.terminal is not None)
+        seat = ports.seats.known.get(slot.alias)
+        if seat is not None and seat.uid == slot.lifecycle_uid:
+            program = program.joining(seat.sandbox)
         return Target(slot.alias, slot.lifecycle_uid if slot.taken else None, program)
 
     async def _find(self, name: str) -> tuple[Slot | None, Spec | None]:

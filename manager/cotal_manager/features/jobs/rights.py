@@ -4,7 +4,7 @@ from fnmatch import fnmatchcase
 
 from cotal.errors import Code, CotalError
 from cotal.models.jobs import RunInput
-from cotal.models.launch import Launch
+from cotal.models.launch import Launch, Submitter
 from cotal_manager.lifecycle.rows import Slot
 
 
@@ -24,11 +24,41 @@ def confine(request: RunInput, agent: Slot) -> Launch:
         *(f"the file {path}" for path in wanted.env_files if path not in own.env_files),
         *["a connector"] * (wanted.connector is not None or wanted.recipe is not None),
         *["another account"] * (wanted.user not in (None, own.user)),
+        *_beyond_sandbox(wanted, own),
     ]
     if beyond:
         what = f"cannot give a job what it lacks itself: {', '.join(beyond)}"
         raise _refused(agent, what, "leave that out, or have an operator submit it")
-    return wanted.model_copy(update={"user": own.user})
+    return wanted.model_copy(update={"user": own.user, **_containment(wanted, own)})
+
+
+def _beyond_sandbox(wanted: Launch, own: Launch) -> list[str]:
+    if not own.sandbox:
+        return []
+    writable, readable = own.writable or (), own.readable or ()
+    return [
+        *(f"writing {path}" for path in wanted.writable or () if path not in writable),
+        *(f"reading {path}" for path in wanted.readable or () if path not in readable),
+        # The keeper makes a socket's file outside the sandbox.
+        *["sockets"] * bool(wanted.sockets),
+    ]
+
+
+def _containment(wanted: Launch, own: Launch) -> dict[str, object]:
+    """Return the keys that hold the job at least as tightly as the agent."""
+    limits = ["max_cpu", "max_processes", *["max_memory_bytes"] * bool(own.sandbox)]
+    keys: dict[str, object] = {
+        key: min(filter(None, (getattr(wanted, key), getattr(own, key))), default=None)
+        for key in limits
+    }
+    if not own.sandbox:
+        return keys
+    # A PATH that is expanded on the host cannot be told from here, and the plain one shows less.
+    own_path = None if own.expand_env else own.env.get("PATH")
+    search_path = own_path or own.inherited_path or ""
+    submitter = own.submitter or Submitter(cwd=own.cwd, search_path=search_path)
+    grants = {"writable": own.writable, "readable": own.readable}
+    return keys | grants | {"sandbox": True, "submitter": submitter}
 
 
 def covers(grant: str, subject: str) -> bool:

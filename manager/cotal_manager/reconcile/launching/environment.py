@@ -1,7 +1,8 @@
 """The program and variables of an agent and of its cleanup command."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+import threading
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -14,14 +15,16 @@ from cotal.home import Home, Identity
 from cotal.models.launch import Launch
 from cotal.models.status import Connector
 from cotal_keeper.protocol import ProcessConfig
+from cotal_keeper.sandbox import layout
 from cotal_manager.connectors import catalog
 from cotal_manager.connectors.adapter import Adapter, Additions, LaunchContext, TitleRule
-from cotal_manager.connectors.folders import LaunchFolders
+from cotal_manager.connectors.folders import LaunchFolder, LaunchFolders
 from cotal_manager.lifecycle.rows import Slot
-from cotal_manager.reconcile.launching import envfile, expanded_env
+from cotal_manager.reconcile.launching import envfile, expanded_env, sandboxes
 from cotal_manager.reconcile.launching.command_lines import CommandLines, command_lines
 from cotal_manager.reconcile.launching.terminal_env import on_terminal
 from cotal_manager.trust import accounts
+from cotal_manager.trust.sandbox_folders import remove_trees
 
 _INHERITED = frozenset({"PATH", "HOME", "USER", "TERM", "TZ", "LANG", "LANGUAGE"})
 
@@ -41,6 +44,8 @@ class Environment:
         self._identity = identity
         self._environ = environ
         self.folders = LaunchFolders(home)
+        self.sandboxes = sandboxes.Sandboxes(home, environ, self.folders)
+        self._found_sandboxes = self.sandboxes.folders.present()
         self._inherited = {"PATH": os.defpath} | {
             name: value
             for name, value in environ.items()
@@ -59,18 +64,44 @@ class Environment:
     async def agent(self, slot: Slot) -> Programs:
         """Return the lifecycle's programs, and set its tool up if it has a connector."""
         adapter = await self.adapter(slot.launch)
+        if slot.launch.sandbox:
+            await _in_thread(self._make_sandbox_folder, slot)
         program = await self._as_agent(slot, adapter)
         if adapter is None:
+            if slot.launch.sandbox:
+                await _in_thread(self._make_folder, slot, program)
             return Programs(program, None)
         additions = await _in_thread(self._set_up, adapter, slot, program)
         commands = command_lines(adapter, slot, [*additions.arguments, *slot.launch.command])
         first = replace(program, argv=commands.start, env=program.env | dict(additions.env))
         return Programs(first, commands, adapter.titles, adapter.messages)
 
+    def _make_sandbox_folder(self, slot: Slot) -> None:
+        account = accounts.other_account(slot.launch)
+        self.sandboxes.folders.create(slot.lifecycle_uid, account.pw_uid if account else None)
+
+    def _make_folder(self, slot: Slot, program: ProcessConfig) -> None:
+        ids = program.ids
+        folder = self.folders.create(slot.lifecycle_uid, for_other_account=ids is not None)
+        if ids is not None:
+            folder.give_to(ids)
+
+    async def forget(self, uid: str) -> None:
+        """Remove the folders that the lifecycle had for as long as its seat."""
+        self.folders.remove(uid)
+        await self.sandboxes.folders.remove(uid)
+
+    def adopt(self, live_uids: Collection[str]) -> None:
+        """Remove the folders of earlier managers' lifecycles that have no seat."""
+        self.folders.adopt(live_uids)
+        if left := [path for path in self._found_sandboxes if path.name not in live_uids]:
+            threading.Thread(target=remove_trees, args=[left], daemon=True).start()
+        self._found_sandboxes.clear()
+
     def _set_up(self, adapter: Adapter, slot: Slot, program: ProcessConfig) -> Additions:
         ids = program.ids
         folder = self.folders.create(slot.lifecycle_uid, for_other_account=ids is not None)
-        path = {"PATH": f"{program.env['PATH']}:{folder.bin}"}
+        path = {} if program.sandbox else {"PATH": f"{program.env['PATH']}:{folder.bin}"}
         context = LaunchContext(slot.launch, program.env | path, ids, folder, adapter)
         additions = adapter.prepare(context)
         if ids is not None:
@@ -85,15 +116,22 @@ class Environment:
         launch, network, environ = slot.launch, self._identity.broker, self._environ
         wanted = adapter.recipe.pass_env if adapter else ()
         passed = {name: environ[name] for name in wanted if name in environ}
-        program = await self._program(launch, launch.command, passed | self._identity_env(slot))
+        argv = [*(adapter.recipe.command if adapter else ()), *launch.command]
+        program = await self._program(launch, argv, passed | self._identity_env(slot), slot)
         no_input = slot.job is not None or bool(launch.empty_input)
         program = replace(program, tty=launch.tty, no_input=no_input)
         if not slot.has_credential:
             return replace(program, env=program.env | self._identity_env(slot))
-        folder = accounts.creds_folder(self._home) if program.ids else self._home.creds
+        folder, authority = self._home.creds, self._home.authority
+        if launch.sandbox or program.ids:
+            own = self.sandboxes.folders.path(
+                slot.lifecycle_uid, for_other_account=bool(program.ids)
+            )
+            folder = own / "creds" if launch.sandbox else accounts.creds_folder(self._home)
+            authority = folder / authority.name
         broker_env = {"COTAL_URLS": ",".join(network.urls)} if len(network.urls) > 1 else {}
         if self._home.authority.exists():
-            broker_env["NATS_CA"] = str((folder if program.ids else self._home.keys) / "ca.pem")
+            broker_env["NATS_CA"] = str(authority)
         variables = broker_env | program.env | self._identity_env(slot)
         variables["COTAL_INBOX"] = subjects.inbox(slot.lifecycle_uid)
         variables["NATS_URL"] = self._identity.url
@@ -114,12 +152,12 @@ class Environment:
         With a variable missing, `rm -r "$WORK/"*` would do harm.
         """
         program = await self._program(
-            slot.launch, ["/bin/sh", "-c", shell_line], self._identity_env(slot)
+            slot.launch, ["/bin/sh", "-c", shell_line], self._identity_env(slot), slot
         )
         return replace(program, env=program.env | self._identity_env(slot))
 
     async def _program(
-        self, launch: Launch, argv: list[str], passed: dict[str, str]
+        self, launch: Launch, argv: list[str], passed: dict[str, str], slot: Slot | None = None
     ) -> ProcessConfig:
         variables, ids = self._inherited | passed, None
         if launch.inherited_path is not None:
@@ -130,11 +168,20 @@ class Environment:
             ids = await _in_thread(accounts.ids_of, account)
         if launch.tty:
             variables = await _in_thread(on_terminal, variables, ids[0] if ids else os.geteuid())
+        sandbox, writable = None, []
+        if launch.sandbox:
+            uid = slot.lifecycle_uid if slot else None
+            sandbox = await _in_thread(self.sandboxes.config, launch, argv[0], variables, uid)
+            writable = await _in_thread(layout.writable_folders, sandbox, launch.cwd)
+            variables |= sandboxes.variables(sandbox, variables)
         if launch.expand_env:
-            variables |= await _in_thread(expanded_env.read, launch, variables)
+            variables |= await _in_thread(expanded_env.read, launch, variables, writable)
         else:
-            variables |= await _secrets(launch) | launch.env
-        return ProcessConfig(argv, launch.cwd, variables, ids=ids)
+            variables |= await _secrets(launch, writable) | launch.env
+        if launch.sandbox and slot is not None:
+            folder = self.folders.path(slot.lifecycle_uid, for_other_account=ids is not None)
+            variables["PATH"] += f":{LaunchFolder(folder).bin}"
+        return ProcessConfig(argv, launch.cwd, variables, ids=ids, sandbox=sandbox)
 
     def _identity_env(self, slot: Slot) -> dict[str, str]:
         replica = {} if slot.replica is None else {"COTAL_REPLICA": str(slot.replica)}
@@ -154,8 +201,8 @@ async def _in_thread(read: Callable[..., T], *arguments: object) -> T:
     return await anyio.to_thread.run_sync(read, *arguments, abandon_on_cancel=True)
 
 
-async def _secrets(launch: Launch) -> dict[str, str]:
+async def _secrets(launch: Launch, writable: list[str]) -> dict[str, str]:
     found: dict[str, str] = {}
     for path in launch.env_files:
-        found |= await _in_thread(envfile.read, Path(path))
+        found |= await _in_thread(envfile.read, Path(path), writable)
     return found

@@ -1,7 +1,7 @@
 """The variables of a launch that has `expandEnv`. No message here quotes a value."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from cotal import expansion
@@ -12,7 +12,9 @@ from cotal_manager.reconcile.launching import envfile
 _MAX_CHARACTERS = 1024 * 1024
 
 
-def read(launch: Launch, inherited: Mapping[str, str]) -> dict[str, str]:
+def read(
+    launch: Launch, inherited: Mapping[str, str], writable: Collection[str] = ()
+) -> dict[str, str]:
     """Return the variables of `envFile` and `env`.
 
     A line of a file sees what is inherited, and the lines before it. A value in `env` sees what is
@@ -34,7 +36,7 @@ def read(launch: Launch, inherited: Mapping[str, str]) -> dict[str, str]:
         return value
 
     for path in launch.env_files:
-        for name, value, is_literal in envfile.lines(Path(path)):
+        for name, value, is_literal in envfile.lines(Path(path), writable):
             variables[name] = value if is_literal else expand(name, value, expansion.IN_FILE)
             known[name] = variables[name]
     return variables | {name: expand(name, v, expansion.IN_ENV) for name, v in launch.env.items()}

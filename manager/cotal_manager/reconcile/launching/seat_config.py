@@ -27,6 +27,7 @@ def keeper_features(launch: Launch, *, for_job: bool) -> dict[str, str]:
         (launch.prompt or launch.keep_session, "activity", "`prompt` and `keepSession`"),
         (launch.user is not None, "accounts", "other accounts"),
         (for_job, "jobs", "jobs"),
+        (launch.sandbox, "sandbox", "`sandbox`"),
     )
     return {feature: words for is_needed, feature, words in needs if is_needed}
 

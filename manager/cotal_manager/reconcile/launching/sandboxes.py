@@ -1,0 +1,155 @@
+"""Decide what a launch's sandbox hides and shows. The keeper turns that into mounts.
+
+Only the spec and the manager's own variables have a say. An `envFile` has none, because the agent
+may be able to write it. Nor have the keys of a job that a sandboxed agent has submitted.
+"""
+
+import functools
+import importlib.util
+import os
+import pwd
+import re
+import shutil
+import sys
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from cotal import expansion
+from cotal.addresses import canonical, is_path
+from cotal.errors import Code, CotalError
+from cotal.home import Home
+from cotal.models.launch import Launch
+from cotal_keeper import libc
+from cotal_keeper.protocol import SandboxConfig
+from cotal_keeper.sandbox.paths import is_within
+from cotal_manager.connectors.folders import LaunchFolders, installed_command
+from cotal_manager.reconcile.launching import sandbox_places as places
+from cotal_manager.trust import accounts
+from cotal_manager.trust.sandbox_folders import OTHER_ACCOUNTS, SandboxFolders
+
+_PACKAGES = ("cotal", "cotal_cli", "cotal_keeper", "cotal_manager", "cotal_terminal")
+_CACHES = {"XDG_CACHE_HOME": ".cache", "npm_config_cache": ".npm"}
+_IN_THE_HOME = (
+    "keys", "creds", "mirror", "seats", "journal", "logs", "broker", "run", "tools", "sandboxes",
+    "home.json", "manager.toml", "connectors.toml",
+)  # fmt: skip
+
+
+class Sandboxes:
+    def __init__(self, home: Home, environ: Mapping[str, str], tools: LaunchFolders) -> None:
+        self._home = home
+        self._environ = environ
+        self._tools = tools
+        self.folders = SandboxFolders(home)
+
+    def config(
+        self, launch: Launch, program: str, inherited: Mapping[str, str], uid: str | None
+    ) -> SandboxConfig:
+        """Return the sandbox of a lifecycle, or without a `uid`, one like it. This reads files."""
+        account = accounts.other_account(launch)
+        user_home = _home_of(inherited)
+        search_path = spec_variables(launch, inherited)["PATH"]
+        programs = [os.path.join(launch.cwd, program)] if "/" in program else []
+        if launch.submitter is not None:
+            search_path = launch.submitter.search_path or self._environ.get("PATH", "")
+            programs = []
+        programs += [folder for folder in search_path.split(":") if folder.startswith("/")]
+        programs += [_expand(path, user_home) for path in places.NEEDED_BY_PROGRAMS]
+        programs += [each for each in map(canonical, launch.sockets or ()) if is_path(each)]
+        own, tmp = [], None
+        if uid is not None:
+            folder = self.folders.path(uid, for_other_account=account is not None)
+            tools = self._tools.path(uid, for_other_account=account is not None)
+            own = [folder / "creds", tools, tools.with_name("cotal")]
+            tmp = str(folder / "tmp") if folder.is_dir() else None
+        bwrap = self._bubblewrap()
+        return SandboxConfig(
+            bwrap=bwrap,
+            fleet_home=str(self._home.root),
+            sealed=list(map(str, self._sealed())),
+            hidden=list(self._hidden(user_home)),
+            writable=[_expand(path, user_home) for path in launch.writable or ()],
+            readable=[_expand(path, user_home) for path in launch.readable or ()],
+            programs=programs,
+            fixed=[bwrap, *_installation()],
+            own=list(map(str, own)),
+            tmp=tmp,
+            directory=launch.submitter.cwd if launch.submitter else None,
+        )
+
+    def _bubblewrap(self) -> str:
+        """Return its path, or raise if this host cannot make a sandbox that keeps its promises."""
+        found = shutil.which("bwrap", path=self._environ.get("PATH"))
+        if found is None:
+            what = "`sandbox` needs bubblewrap, and there is no `bwrap` on the manager's PATH"
+            raise _cannot(f"{what}; install it, as with `apt install bubblewrap`")
+        is_abstract = "abstract=" in self._environ.get("DBUS_SESSION_BUS_ADDRESS", "")
+        if is_abstract and not libc.can_shut_out_abstract_sockets():
+            raise _cannot(
+                "this kernel cannot keep a sandbox from the session bus, which has an abstract "
+                "address; use Linux 6.12 or later, or a bus with a socket file (dbus-user-session)"
+            )
+        return os.path.abspath(found)
+
+    def _sealed(self) -> list[Path]:
+        shared = [accounts.creds_folder(self._home), *self._tools.roots, OTHER_ACCOUNTS]
+        return [*(self._home.root / name for name in _IN_THE_HOME), *shared]
+
+    def _hidden(self, user_home: str) -> Iterator[str]:
+        # A system account may have / or /usr/sbin for its home.
+        homes = {user_home, _home_of(self._environ), _home_of({})}
+        for home in sorted(homes):
+            if not is_within(os.path.realpath(home), ["/usr", "/etc"]):
+                yield home
+            yield from (_expand(path, home) for path in places.USERS_SECRETS)
+        yield from places.PRIVATE
+        yield from map(str, Path("/etc/ssh").glob("ssh_host_*_key"))
+        named = [self._environ.get(name, "") for name in places.NAMED_BY_VARIABLES]
+        named += re.findall(r"path=([^,;]+)", self._environ.get("DBUS_SESSION_BUS_ADDRESS", ""))
+        yield from (path for path in named if path.startswith("/"))
+
+
+def variables(config: SandboxConfig, inherited: Mapping[str, str]) -> dict[str, str]:
+    """Return what a sandboxed program inherits besides. Its caches must be where it can write."""
+    home = _home_of(inherited)
+    moved = {
+        name: f"/tmp/{folder}"
+        for name, folder in _CACHES.items()
+        if not any(is_within(path, [f"{home}/{folder}"]) for path in config.writable)
+    }
+    return moved | {"COTAL_SANDBOX": "1"}
+
+
+def spec_variables(launch: Launch, inherited: Mapping[str, str]) -> dict[str, str]:
+    """Return the variables that the launch would have without its `envFile`."""
+    if not launch.expand_env:
+        return {**inherited, **launch.env}
+    known = {**inherited, "PWD": launch.cwd}
+    try:
+        own = {k: expansion.expand(k, v, known, expansion.IN_ENV) for k, v in launch.env.items()}
+    except ValueError as error:
+        raise _cannot(str(error)) from None
+    return {**inherited, **own}
+
+
+def _home_of(variables: Mapping[str, str]) -> str:
+    try:
+        return os.path.abspath(variables.get("HOME") or pwd.getpwuid(os.geteuid()).pw_dir)
+    except KeyError:
+        return "/"
+
+
+def _expand(path: str, home: str) -> str:
+    return os.path.normpath(home.rstrip("/") + path[1:]) if path.startswith("~") else path
+
+
+@functools.cache
+def _installation() -> list[str]:
+    """Return where `cotal` and its Python are. The host runs these outside any sandbox."""
+    specs = (importlib.util.find_spec(name) for name in (*_PACKAGES, "nats"))
+    folders = {str(Path(spec.origin).parents[1]) for spec in specs if spec and spec.origin}
+    return [installed_command(), sys.executable, f"{sys.base_prefix}/bin", *sorted(folders)]
+
+
+def _cannot(why: str) -> CotalError:
+    return CotalError(Code.CANNOT_START, why, "correct that and try again")

@@ -1,0 +1,49 @@
+"""The folder that each sandboxed lifecycle has for its /tmp, and for a copy of its credential.
+
+A renewal replaces the credential's file, so the sandbox must be shown a folder that holds nothing
+else. Another account may not enter the home, so its folders are under /var/lib.
+"""
+
+import os
+import subprocess
+from pathlib import Path
+
+import anyio
+
+from cotal.home import Home
+from cotal_manager.trust import accounts
+
+OTHER_ACCOUNTS = Path("/var/lib/cotal-sandboxes")
+
+
+class SandboxFolders:
+    def __init__(self, home: Home) -> None:
+        self.roots = (home.root / "sandboxes", OTHER_ACCOUNTS / accounts.creds_folder(home).name)
+
+    def path(self, uid: str, *, for_other_account: bool) -> Path:
+        return self.roots[for_other_account] / uid
+
+    def create(self, uid: str, owner: int | None) -> Path:
+        """Make the folder, unless it is there. Its account can replace only what is in tmp."""
+        folder = self.path(uid, for_other_account=owner is not None)
+        (folder / "creds").mkdir(parents=True, exist_ok=True)
+        (folder / "tmp").mkdir(mode=0o700, exist_ok=True)
+        if owner is not None:
+            for above in (OTHER_ACCOUNTS, folder.parent, folder, folder / "creds"):
+                above.chmod(0o711)
+            os.chown(folder / "tmp", owner, -1)
+        return folder
+
+    async def remove(self, uid: str) -> None:
+        if folders := [root / uid for root in self.roots if os.path.isdir(root / uid)]:
+            await anyio.to_thread.run_sync(remove_trees, folders, abandon_on_cancel=True)
+
+    def present(self) -> list[Path]:
+        return [path for root in self.roots for path in root.glob("[0-9a-f]*")]
+
+
+def remove_trees(folders: list[Path]) -> None:
+    """Remove the folders, however deep or read-only an agent has left its files."""
+    commands = [["chmod", "-R", "u+rwX"]] * (os.geteuid() != 0) + [["rm", "-rf"]]
+    for command in commands:
+        subprocess.run([*command, "--", *folders], check=False, capture_output=True)
