@@ -39,7 +39,11 @@ _COMMANDS = {
 _PASS_OPTIONS_ON = ("up", "restore")
 _GROUPS = {
     "host": (
-        {"cluster": "invite cordon uncordon drain evict remove", "lanes": "doctor"},
+        {
+            "invitations": "invite invitations uninvite",
+            "cluster": "cordon uncordon drain evict remove",
+            "lanes": "doctor",
+        },
         """Add, check, empty and remove the fleet's hosts.
 
         Examples:

@@ -61,6 +61,10 @@ class Access:
     @classmethod
     def of_file(cls, path: Path) -> Self:
         text = read_text(path, _MAX_FILE_BYTES)
+        if '"cotal-invitation"' in text and _WAY_THERE not in text:
+            what = f"{path} is an invitation for a host, and not a credential"
+            remedy = "join with `cotal up --join FILE`, or have `cotal creds issue` write one"
+            raise CotalError(Code.BAD_CREDENTIAL, what, remedy)
         try:
             creds, way = Creds.parse(text), json.loads(text.partition(_WAY_THERE)[2])
             urls = [str(url) for url in way["urls"]]

@@ -26,8 +26,20 @@ class Administration(Caller):
     async def remove_host(self, host: str, *, timeout_s: float = DEFAULT_TIMEOUT_S) -> None:
         await self._send(commands.REMOVE_HOST, timeout_s, name=host)
 
-    async def invite(self, host: str, *, timeout_s: float = DEFAULT_TIMEOUT_S) -> h.Secret:
-        return await self._send(commands.INVITE, timeout_s, name=host)
+    async def invite(
+        self, host: str, *, ttl_ms: int | None = None, timeout_s: float = DEFAULT_TIMEOUT_S
+    ) -> h.Invited:
+        """Make an invitation that works once, by default for an hour. It replaces any earlier."""
+        return await self._send(commands.INVITE, timeout_s, name=host, ttl_ms=ttl_ms)
+
+    async def list_invitations(self, *, timeout_s: float = DEFAULT_TIMEOUT_S) -> list[h.Invitation]:
+        return (await self._send(commands.LIST_INVITATIONS, timeout_s)).invitations
+
+    async def withdraw_invitation(
+        self, host: str, *, timeout_s: float = DEFAULT_TIMEOUT_S
+    ) -> h.Invitation:
+        """Withdraw an invitation. If it has `redeemed_at`, a home has the fleet's keys already."""
+        return await self._send(commands.WITHDRAW_INVITATION, timeout_s, name=host)
 
     async def issue_creds(
         self,

@@ -96,7 +96,9 @@ UNCORDON = Command("uncordon", hosts.HostName, m.Empty, mutates=True)
 DRAIN = Command("drain", hosts.HostName, hosts.Moved, mutates=True)
 EVICT = Command("evict", hosts.HostName, hosts.Moved, mutates=True)
 REMOVE_HOST = Command("remove-host", hosts.HostName, m.Empty, mutates=True)
-INVITE = Command("invite", hosts.InviteInput, hosts.Secret, mutates=False, secret=True)
+INVITE = Command("invite", hosts.InviteInput, hosts.Invited, mutates=True, secret=True)
+LIST_INVITATIONS = Command("list-invitations", m.Empty, hosts.Invitations, mutates=False)
+WITHDRAW_INVITATION = Command("withdraw-invitation", m.Name, hosts.Invitation, mutates=True)
 ISSUE_CREDS = Command("issue-creds", hosts.IssueInput, hosts.Secret, mutates=True, secret=True)
 LIST_CREDS = Command("list-creds", m.Empty, hosts.Operators, mutates=False)
 REVOKE_CREDS = Command("revoke-creds", m.Name, hosts.Operator, mutates=True)
@@ -148,7 +150,8 @@ ALL: tuple[Command[Any, Any], ...] = (
     SPAWN, STOP, START, RESTART, RM, SIGNAL, HOLD, RELEASE, RECONCILE,
     SCREEN, WATCH, INPUT, RESIZE, AWAIT_ACTIVITY, WHO, PROMPT, ANSWER,
     EXEC_OPEN, EXEC_START, EXEC_READ, EXEC_WRITE, EXEC_CONTROL,
-    HOSTS, CORDON, UNCORDON, DRAIN, EVICT, REMOVE_HOST, INVITE,
+    HOSTS, CORDON, UNCORDON, DRAIN, EVICT, REMOVE_HOST,
+    INVITE, LIST_INVITATIONS, WITHDRAW_INVITATION,
     ISSUE_CREDS, LIST_CREDS, REVOKE_CREDS, TAP, BACKUP, RESTORE,
     HISTORY, JOURNAL_STATUS, JOURNAL_VERIFY, JOURNAL_DRAIN, JOURNAL_ROLLBACK, JOURNAL_BOOTSTRAP,
     RUN, FOLLOW, CANCEL, RUNS, SET_QUEUE, LIST_QUEUES, SHOW_QUEUE, REMOVE_QUEUE,
@@ -178,6 +181,9 @@ ALSO_FOR_AGENTS: tuple[Command[Any, Any], ...] = (
     SEND, MESSAGE, PEEK_MAIL, TAKE_MAIL, MARK_READ,
 )  # fmt: skip
 """An agent may call these commands as well as an operator."""
+
+REDEEM = Command("redeem", hosts.RedeemInput, hosts.SealedKeys, True, max_bytes=4096, secret=True)
+"""Only the holder of an invitation may call this command, and it may call no other."""
 
 GLANCE = Command("peer-glance", peers.GlanceInput, peers.Glance, mutates=False)
 OFFER = Command("peer-offer", peers.OfferInput, peers.Offer, mutates=False)

@@ -80,6 +80,7 @@ class Home:
         self.server_file = root / "server.json"
         self.settings_file = root / "manager.toml"
         self.connectors_file = root / "connectors.toml"
+        self.join_key = root / "join.key"
         self.keys = root / "keys"
         self.seeds_file = self.keys / "seeds.json"
         self.operator_creds = self.keys / "operator.creds"

@@ -44,6 +44,11 @@ def agent_commands(space: str, alias: str, uid: str, name: str = ">") -> str:
     return f"{_ROOT}.{space}.agent.{alias}.{uid}.{name}"
 
 
+def invited_commands(space: str, actor: str, name: str) -> str:
+    """Return the subject on which an invitation's credential calls, in the agents' account."""
+    return f"{_ROOT}.{space}.invited.{actor}.{name}"
+
+
 def history(space: str, instance: str) -> str:
     """Return the subject to which one manager delivers its outbox, in the control account."""
     return f"{_ROOT}.{space}.history.{instance}"

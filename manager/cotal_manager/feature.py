@@ -24,7 +24,7 @@ from cotal_manager.reconcile.ports import Ports, SlotWriter
 from cotal_manager.reconcile.reconciler import Reconciler
 from cotal_manager.seats.link import KeeperLink
 from cotal_manager.service.agent_endpoints import AgentHandler
-from cotal_manager.service.responder import Endpoint
+from cotal_manager.service.responder import Endpoint, Responder
 from cotal_manager.settings import Settings
 from cotal_manager.store.jetstream import JetStreamBucket
 from cotal_manager.store.listing import AliasListing
@@ -130,6 +130,8 @@ class Core:
     """The store, the lease, the other hosts and the clock."""
     keeper: KeeperLink
     links: Links
+    agents_responder: Responder
+    """Answers a request that a feature has itself taken from the agents' account."""
     bucket: JetStreamBucket
     servers: list[str]
     keys: Keyring

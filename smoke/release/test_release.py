@@ -136,7 +136,7 @@ def test_both_run_in_one_fleet_and_carry_out_each_others_commands(sites, release
     old.manager_command = release.manager
     first, second = fleet = (old, new) if founder == "release" else (new, old)
     first.configure(host_name=first.home.root.name, lease=hosts.LEASE)
-    hosts.invite(first.start(), second).start()
+    hosts.invite_with_keys(first.start(), second).start()
     assert release.runs(old.pid("keeper")) and not release.runs(new.pid("keeper"))
     first.flag("go").touch()
 

@@ -6,8 +6,10 @@ import socket
 import subprocess
 from pathlib import Path
 
+from cotal.access import authority_of
 from cotal.errors import CotalError
 from cotal_manager.lifecycle.hosts import rank
+from cotal_manager.setup.invitation import InvitationWithKeys
 from smoke.rig.outcomes import NotMeasured
 from smoke.rig.processes import until
 from smoke.rig.site import BIN
@@ -17,8 +19,23 @@ LEASE = "2s"
 
 
 def invite(founder, site, lease=LEASE):
-    name = site.home.root.name
-    (path := site.folder / f"{name}.join").write_text(founder.call("invite", name=name)["text"])
+    return _configure_join(site, founder.call("invite", name=site.home.root.name)["text"], lease)
+
+
+def invite_with_keys(founder, site, lease=LEASE):
+    """Give a site the only kind of invitation that the first release can read."""
+    identity = founder.home.identity()
+    invitation = InvitationWithKeys(
+        host=site.home.root.name,
+        network=identity.broker.for_others(),
+        authority=authority_of(founder.home),
+        seeds=founder.home.seeds_file.read_text(),
+    )
+    return _configure_join(site, invitation.render(), lease)
+
+
+def _configure_join(site, text, lease):
+    (path := site.folder / f"{site.home.root.name}.join").write_text(text)
     site.configure(join=path, lease=lease)
     return site
 

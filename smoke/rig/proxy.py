@@ -6,6 +6,8 @@ import socket
 import threading
 from dataclasses import dataclass, field
 
+from cotal_manager.setup.invitation import read_invitation
+
 _WITH_PAYLOAD = (b"PUB", b"HPUB", b"MSG", b"HMSG")
 
 
@@ -73,9 +75,15 @@ class Proxy:
         self._faults.append(Fault(subject.encode(), content.encode(), kind))
         return self._faults[-1]
 
+    def _broker_url(self):
+        """A home that is redeeming its invitation has no identity yet."""
+        if identity := self._site.home.identity():
+            return identity.url
+        return read_invitation(self._site.folder / self._site.env["COTAL_JOIN"]).network.urls[0]
+
     async def _connection(self, reader, writer):
         with contextlib.closing(writer), contextlib.suppress(OSError, asyncio.CancelledError):
-            port = int(self._site.home.identity().url.rpartition(":")[2])
+            port = int(self._broker_url().rpartition(":")[2])
             upstream = await asyncio.open_connection(
                 "127.0.0.1", port, limit=1 << 20, family=socket.AF_INET
             )

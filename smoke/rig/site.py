@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -287,8 +288,8 @@ class Site:
         try:
             self.run(self.connect(creds).close())
         except nats.errors.Error as error:
-            # The second is what a connection that races the push is told.
-            assert "Authorization Violation" in str(error) or "Authentication Revoked" in str(error)
+            # The others are what a connection that races the push, or the expiry, is told.
+            assert re.search("Authorization Violation|Authentication (Revoked|Expired)", str(error))
             return False
         return True
 

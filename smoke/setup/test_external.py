@@ -46,7 +46,9 @@ def test_a_fleet_runs_on_an_existing_deployment_given_its_signing_keys(sites, st
 def test_the_last_release_can_join_unless_the_deployment_is_strict(sites, release):
     a = sites("a")
     subprocess.run(deployment(a), cwd=a.folder, check=True)
-    b = hosts.invite(a.start("--join", "a.join"), sites("b")).start(command=release.manager)
+    b = hosts.invite_with_keys(a.start("--join", "a.join"), sites("b")).start(
+        command=release.manager
+    )
     kept = a.creds(a.spawn("kept", on="a"))
     a.spawn("x", on="b")
     b.call("stop", names=["x"])

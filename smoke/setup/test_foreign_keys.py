@@ -83,11 +83,14 @@ def test_a_home_refuses_them_even_if_its_broker_serves_both_fleets(homes):
     assert stranger.call("status").get("hostCount", 1) == 1
 
 
-def test_a_joined_home_that_has_lost_its_keys_takes_only_its_own_fleets_invitation(sites):
+def test_a_joined_home_that_has_lost_its_keys_takes_only_its_own_fleets(sites):
     founder, stranger = hosts.start_together([sites("a"), sites("stranger")])
     site = hosts.invite(founder, sites("b")).start()
     site.flag("strange.join").write_text(stranger.call("invite", name="b")["text"])
     stop(site)
     shutil.rmtree(site.home.keys)
     assert "another fleet" in refusal_of(site, "run", "--join", "strange.join")["message"]
+    assert "redeemedAt" not in stranger.call("list-invitations")["invitations"][0]
+    assert "copy keys/seeds.json" in refusal_of(site, "run")["remedy"]
+    shutil.copy(founder.home.seeds_file, site.home.seeds_file)
     site.start()

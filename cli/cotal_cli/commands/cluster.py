@@ -6,7 +6,6 @@ from cotal.commands import ROLLOUT_TIMEOUT_S
 from cotal.errors import Code, CotalError, ExitCode
 from cotal.models.hosts import Host, Moved
 from cotal.text import format_duration, format_size, printable
-from cotal_cli import secret_file
 from cotal_cli.display import render
 from cotal_cli.invocation import Invocation, argument, option
 from cotal_cli.progress import warn_if_interrupted
@@ -48,30 +47,6 @@ def _row(host: Host) -> tuple[str, ...]:
         host.version,
         ",".join(f"{key}={value}" for key, value in host.labels.items()) or "-",
         "; ".join(filter(None, notes)),
-    )
-
-
-async def invite(
-    cli: Invocation,
-    name: Annotated[str, argument("NAME", "A name for the new host.")],
-    out: secret_file.Out,
-    force: secret_file.Force = False,
-) -> None:
-    """Write the file that another machine needs to join the fleet.
-
-    The file holds the fleet's keys, so copy it privately. On the other machine, run `cotal up
-    --join FILE`.
-    """
-    with secret_file.reserved(out, force=force) as write:
-        invitation = await cli.client.invite(name, timeout_s=cli.timeout_s)
-        write(invitation.text)
-    secret_file.warn_if_only_local(invitation)
-    lines = (
-        printable(f"on {name}: manager run --join {out}"),
-        "The file holds the fleet's keys: copy it privately, and delete it once it is used.",
-    )
-    cli.show(
-        {"host": name, "file": str(out), "urls": invitation.urls}, lambda: print(*lines, sep="\n")
     )
 
 

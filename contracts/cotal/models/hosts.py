@@ -1,4 +1,4 @@
-"""The fleet's hosts, its operators' credentials, and its backups."""
+"""The fleet's hosts and invitations, its operators' credentials, and its backups."""
 
 from enum import StrEnum
 from typing import Annotated
@@ -13,6 +13,8 @@ from cotal.text import MAX_DURATION_S
 
 MAX_BACKUP_BYTES = 7 * 1024 * 1024
 DEFAULT_CREDENTIAL_TTL_MS = 90 * 86_400_000
+DEFAULT_INVITATION_TTL_MS = 3_600_000
+MAX_INVITATION_TTL_MS = 7 * 86_400_000
 
 
 class HostState(StrEnum):
@@ -60,12 +62,44 @@ class Moved(Wire):
 
 class InviteInput(Wire):
     name: Alias
+    ttl_ms: Annotated[int, Field(ge=1000, le=MAX_INVITATION_TTL_MS)] | None = None
+    """The default is an hour. A manager of an earlier release refuses this field."""
 
 
 class Secret(Wire):
     text: str
     """Save this text in a file that only its owner can read."""
     urls: list[str]
+
+
+class Invitation(Wire):
+    host: str
+    issued_at: Time
+    expires_at: Time
+    redeemed_at: Time | None = None
+    """If this is set, a home has been sent the fleet's keys, but has not yet joined."""
+
+
+class Invitations(Wire):
+    invitations: list[Invitation]
+
+
+class Invited(Secret):
+    expires_at: Time | None = None
+    """A manager of an earlier release leaves this out. Its text holds the fleet's keys."""
+    replaced: Invitation | None = None
+    """This is the host's earlier invitation, which has been withdrawn."""
+
+
+class RedeemInput(Wire):
+    host: Alias
+    public_key: Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
+    """This is an X25519 key that the joining home has made, in hex."""
+
+
+class SealedKeys(Wire):
+    sealed: str
+    """These are the fleet's keys, in a libsodium sealed box for that key, in base 64."""
 
 
 class Role(StrEnum):

@@ -49,6 +49,7 @@ def install_features(
         ports=parts.ports,
         keeper=parts.keeper,
         links=parts.links,
+        agents_responder=_responder(parts, parts.links.agents, reconciler.gate),
         bucket=parts.bucket,
         servers=parts.servers,
         keys=parts.keys,

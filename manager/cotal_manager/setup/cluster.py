@@ -7,7 +7,7 @@ from cotal.errors import Code, CotalError
 from cotal.home import Network
 from cotal.text import ALIAS_PATTERN, quoted
 from cotal_manager.setup.exposure import OWN_CERTIFICATE, OWN_KEY, is_loopback
-from cotal_manager.setup.invitation import Invitation
+from cotal_manager.setup.invitation import InvitationWithKeys
 from cotal_manager.setup.own_broker import USUAL_PORT
 from cotal_manager.trust import tls
 from cotal_manager.trust.broker import address_of
@@ -28,7 +28,7 @@ class _Node:
     route_port: int
 
 
-def invitations(described: list[str], *, waive_tls: bool) -> list[Invitation]:
+def invitations(described: list[str], *, waive_tls: bool) -> list[InvitationWithKeys]:
     nodes = list(map(_parse, described))
     addresses = {(node.host, port) for node in nodes for port in (node.port, node.route_port)}
     if len(nodes) not in (3, 5):
@@ -56,7 +56,7 @@ def invitations(described: list[str], *, waive_tls: bool) -> list[Invitation]:
             route_port=node.route_port,
             routes=[address_of(other.host, other.route_port) for other in others],
         )
-        invitation = Invitation(
+        invitation = InvitationWithKeys(
             host=node.name,
             network=network,
             seeds=seeds,

@@ -15,7 +15,7 @@ from cotal.home import Network
 from cotal.text import check_alias, printable, quoted, read_text
 from cotal_manager import log
 from cotal_manager.setup.exposure import is_loopback
-from cotal_manager.setup.invitation import Invitation, write_secret
+from cotal_manager.setup.invitation import KEYS_WARNING, InvitationWithKeys, write_secret
 from cotal_manager.setup.own_broker import DEBIANS_SERVER, USUAL_PORT
 from cotal_manager.trust.keys import KeyKind
 
@@ -38,6 +38,8 @@ def cluster(
     Each host runs one NATS server. Clients connect to PORT, 4222 by default, and the other servers
     to ROUTE_PORT, by default 2000 above it. Debian's nats-server package starts a server of its own
     on 4222, so turn that off on each host, or give another PORT.
+
+    Unlike those of `cotal host invite`, these files hold the fleet's keys, and never expire.
     """
     from cotal_manager.setup.cluster import invitations  # It imports the TLS library.
 
@@ -79,6 +81,8 @@ def external(
     """Write an invitation for a new fleet on your own NATS servers.
 
     The servers must be in operator (JWT) mode. The fleet adds two accounts of its own to them.
+
+    Unlike those of `cotal host invite`, this file holds the fleet's keys, and never expires.
     """
     from cotal_manager.setup import external
 
@@ -111,13 +115,13 @@ def _check_new(paths: list[Path]) -> None:
         raise CotalError(Code.CONFLICT, what, "name another")
 
 
-def _write(invitations: dict[Path, Invitation], as_json: bool) -> None:
+def _write(invitations: dict[Path, InvitationWithKeys], as_json: bool) -> None:
     _check_new(list(invitations))
     for path, invitation in invitations.items():
         write_secret(path, invitation.render())
     if as_json:
-        print(json.dumps({"invitations": list(map(str, invitations))}))
+        print(json.dumps({"invitations": list(map(str, invitations)), "holdsKeys": True}))
         return
     for path, invitation in invitations.items():
         print(printable(f"on {invitation.host}: manager run --join {path}"))
-    print("Each file holds the fleet's keys: copy it privately, and delete it once it is used.")
+    print(f"{'Each' if len(invitations) > 1 else 'The'} file {KEYS_WARNING}")

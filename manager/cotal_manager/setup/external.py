@@ -18,7 +18,7 @@ from cotal.home import Network
 from cotal.text import read_text
 from cotal_manager.bus import Link, Route, UnfitServer, Unreachable
 from cotal_manager.concurrency import start_task
-from cotal_manager.setup.invitation import Invitation
+from cotal_manager.setup.invitation import InvitationWithKeys
 from cotal_manager.trust import control_line, jwts, varz
 from cotal_manager.trust.keys import AccountSigner, Key, KeyKind, Keyring
 from cotal_manager.trust.links import Links, check_greeting, check_version
@@ -44,7 +44,7 @@ def read_key(path: Path, kind: KeyKind) -> Key:
 
 async def invitation(
     host: str, network: Network, authority: str | None, operator: Key, system: Key
-) -> Invitation:
+) -> InvitationWithKeys:
     keys = replace(Keyring.new(), operator=operator, system=system)
     refusals: list[str] = []
     servers: list[str] = []
@@ -88,7 +88,7 @@ async def invitation(
         unreachable = not refusals and isinstance(failure, Unreachable)
         code = Code.UNREACHABLE if unreachable else Code.REFUSED
         raise CotalError(code, f"cannot use the broker at {why}", "see `manager external --help`")
-    return Invitation(host=host, network=network, seeds=keys.seeds(), authority=authority)
+    return InvitationWithKeys(host=host, network=network, seeds=keys.seeds(), authority=authority)
 
 
 async def _server_names(system: Link, replicas: int) -> Collection[str]:

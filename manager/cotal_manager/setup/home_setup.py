@@ -6,9 +6,13 @@ from pathlib import Path
 from cotal.errors import Code, CotalError
 from cotal.home import Home, Identity, Network
 from cotal_manager.settings import Settings
-from cotal_manager.setup import exposure, own_keys
-from cotal_manager.setup.invitation import Invitation
-from cotal_manager.trust.keys import Keyring
+from cotal_manager.setup import exposure, own_keys, redeem
+from cotal_manager.setup.invitation import (
+    ExpiringInvitation,
+    Invitation,
+    identity_after,
+    read_invitation,
+)
 
 
 class HomeSetup:
@@ -16,19 +20,19 @@ class HomeSetup:
         """Raise if the settings do not suit the home. This changes nothing."""
         self._home = home
         self._settings = settings
-        self._invitation = None
+        self._invitation: Invitation | None = None
         self.expected = home.identity()
         """The identity that the home will have, or None for a new home with its own broker."""
         exposure.check(settings, self.expected)
         own_keys.check(home)
+        self._path = path = Path(settings.join or "").expanduser()
         if settings.join is not None:
-            path = Path(settings.join).expanduser()
             joined = self.expected and self.expected.network
             # A used invitation may be deleted while the setting still names it.
             if path.exists() or not (joined and home.seeds_file.exists()):
-                self._invitation = Invitation.read(path)
-                self.expected = self._invitation.identity(home)
-                if own_keys.are_foreign(home, Keyring.parse(self._invitation.seeds)):
+                self._invitation = read_invitation(path)
+                self.expected = identity_after(self._invitation, home)
+                if own_keys.is_foreign(home, self._invitation.fleet):
                     what = f"{home.root} already belongs to another fleet"
                     raise CotalError(Code.CONFLICT, what, "name a new, empty home")
 
@@ -37,8 +41,10 @@ class HomeSetup:
         return self.expected is None or self.expected.broker.server is not None
 
     def join_if_invited(self) -> str:
-        """Install the invitation, if there is one. Return the host name for a new home."""
-        if self._invitation is not None:
+        """Use the invitation, if there is one. Return the host name for a new home."""
+        if isinstance(self._invitation, ExpiringInvitation):
+            redeem.join(self._home, self._invitation, self._path, self._settings.broker_url)
+        elif self._invitation is not None:
             self._invitation.install(self._home)
         return self._settings.host_name or socket.gethostname()
 

@@ -33,8 +33,8 @@ def remember(home: Home) -> None:
             files.replace(home.fleet_file, note.encode() + b"\n", durable=True)
 
 
-def are_foreign(home: Home, keys: Keyring) -> bool:
-    """Return True if the home's own files show that these keys are another fleet's."""
+def is_foreign(home: Home, account: str) -> bool:
+    """Return True if the home's own files show that this control account is another fleet's."""
     try:
         known = {json.loads(home.fleet_file.read_bytes())["account"]}
     except FileNotFoundError:
@@ -43,12 +43,12 @@ def are_foreign(home: Home, keys: Keyring) -> bool:
     except (OSError, ValueError, KeyError, TypeError) as error:
         remedy = "delete it if keys/ is the home's own; the manager then writes it again"
         raise CotalError(Code.FAILED, damaged(home.fleet_file, error).message, remedy) from None
-    return bool(known) and keys.control.public not in known
+    return bool(known) and account not in known
 
 
 def check(home: Home) -> None:
     keys = Keyring.read(home)
-    if keys is not None and are_foreign(home, keys):
+    if keys is not None and is_foreign(home, keys.control.public):
         raise _foreign(home)
 
 
@@ -85,5 +85,5 @@ def _foreign(home: Home, detail: str = "") -> CotalError:
         Code.CONFLICT,
         f"{home.keys} holds another fleet's keys{detail}",
         "put this home's own keys/ back, from a copy or a backup; "
-        "a joined home can also delete keys/ and repeat --join",
+        "a joined home can also take keys/seeds.json and any keys/ca.pem from another host",
     )

@@ -111,7 +111,8 @@ class Keyring:
         if joined or home.fleet_file.exists() or any(home.broker.iterdir()):
             what = f"{home.seeds_file} is missing, and new keys could not open this home's store"
             restore = "restore it from a backup, or start in a new, empty home"
-            raise CotalError(Code.FAILED, what, "repeat --join" if joined else restore)
+            rejoin = "repeat --join if that was cut short, or copy the file from another host"
+            raise CotalError(Code.FAILED, what, rejoin if joined else restore)
         keyring = cls.new()
         files.replace(home.seeds_file, keyring.seeds().encode(), durable=True)
         return keyring

@@ -62,6 +62,7 @@ def test_the_broker_keeps_a_read_only_operator_from_changing_or_reading_secrets(
         "watch",
         "hosts",
         "list-creds",
+        "list-invitations",
         "history",
         "journal-status",
         "journal-verify",

@@ -90,7 +90,7 @@ def test_wait_does_not_take_a_host_of_the_last_release_for_an_outage(sites, rele
     old, new = sites("old"), sites("new")
     old.manager_command = release.manager
     new.configure(host_name="new")
-    hosts.invite(new.start(), old).start().spawn("a", on="old")
+    hosts.invite_with_keys(new.start(), old).start().spawn("a", on="old")
     for site in (old, new):
         said = site.cotal("wait", "a", "--until", "idle", "--timeout", "90", code=1).stderr
         assert "earlier release" in said

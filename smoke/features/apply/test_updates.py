@@ -157,7 +157,7 @@ def test_a_host_of_the_release_gets_a_new_process_instead_of_an_update(sites, re
     new, old = sites("new"), sites("old")
     old.manager_command = release.manager
     new.configure(host_name="new", lease=hosts.LEASE)
-    hosts.invite(new.start(), old).start()
+    hosts.invite_with_keys(new.start(), old).start()
     agents = f"here: {{{READY}, on: new, grace: %s}}\nthere: {{{READY}, on: old, grace: %s}}"
     apply(new, agents % ("5s", "5s"))
     assert set(apply(new, agents % ("5s", "5s")).values()) == {"unchanged"}

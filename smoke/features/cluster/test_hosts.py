@@ -56,7 +56,7 @@ def test_a_second_home_joins_and_every_command_reaches_the_owner(sites):
     ] * 3
 
     clone = sites("clone")
-    assert "already joined as b" in clone.cotal("up", "--join", "b.join", code=1).stderr
+    assert "has been used" in clone.cotal("up", "--join", "b.join", code=1).stderr
     assert (
         "belongs to another fleet"
         in sites("other").start().cotal("up", "--join", "b.join", code=1).stderr

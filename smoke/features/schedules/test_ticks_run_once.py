@@ -117,7 +117,7 @@ def test_on_three_hosts_no_tick_runs_twice_and_the_survivors_carry_on(sites):
 def test_a_schedule_is_refused_while_a_host_runs_the_last_release(sites, release):
     new, old = sites("new").start(), sites("old")
     old.manager_command = release.manager
-    hosts.invite(new, old).start()
+    hosts.invite_with_keys(new, old).start()
     launch = new.launch(restart="never", schedule="@daily")
     assert "old runs a release that has no" in new.refusal("spawn", name="s", launch=launch).message
 

@@ -263,7 +263,7 @@ def test_a_home_of_the_last_release_gains_them_and_a_way_back_loses_nothing(site
 
 def test_they_are_refused_while_a_host_runs_an_earlier_release(sites, release):
     (a,) = hosts.fleet_of(sites, "a")
-    hosts.invite(a, sites("b")).start(command=release.manager)
+    hosts.invite_with_keys(a, sites("b")).start(command=release.manager)
     assert "b runs a release that would turn" in streams.refusal(a, STATE).message
 
 

@@ -15,7 +15,7 @@ MUTANTS = [
         f"{MANAGER}/app/commands.py",
         "        own_keys.remember(place)\n",
         "",
-        FOREIGN_KEYS + "a_joined_home_that_has_lost_its_keys_takes_only_its_own_fleets_invitation",
+        FOREIGN_KEYS + "a_joined_home_that_has_lost_its_keys_takes_only_its_own_fleets",
     ),
     Mutant(
         "registration-after-stop",

@@ -31,7 +31,7 @@ MUTANTS = [
     Mutant(
         "a-home-takes-another-fleets-keys",
         f"{MANAGER}/setup/own_keys.py",
-        "return bool(known) and keys.control.public not in known",
+        "return bool(known) and account not in known",
         "return False",
         FOREIGN_KEYS + "a_home_with_its_own_broker_refuses_them[release]",
     ),

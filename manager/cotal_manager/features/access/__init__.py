@@ -1,4 +1,4 @@
-"""Handing out trust: invitations for hosts, and credentials for operators."""
+"""Handing out trust: credentials for operators, and taps."""
 
 from cotal import commands as contract
 from cotal_manager.feature import Core, Feature
@@ -10,7 +10,6 @@ def install(core: Core) -> Feature:
     access = AccessCommands(core)
     return Feature(
         endpoints=[
-            Endpoint(contract.INVITE, access.invite),
             Endpoint(contract.ISSUE_CREDS, access.issue),
             Endpoint(contract.LIST_CREDS, access.list),
             Endpoint(contract.REVOKE_CREDS, access.revoke),

@@ -1,4 +1,4 @@
-"""The commands that hand out trust: invitations, operators' credentials, and taps."""
+"""The commands that hand out trust: operators' credentials, and taps."""
 
 import contextlib
 from datetime import UTC, datetime
@@ -9,12 +9,11 @@ import anyio
 from cotal import commands, subjects
 from cotal.access import Access, authority_of
 from cotal.errors import Code, CotalError
-from cotal.models.hosts import InviteInput, IssueInput, Operator, Operators, Role, Secret
+from cotal.models.hosts import IssueInput, Operator, Operators, Role, Secret
 from cotal.models.messages import Empty, Name
 from cotal.models.taps import TapInput, TapPermit
 from cotal_manager.feature import Core
 from cotal_manager.hosts.registry import with_operator
-from cotal_manager.setup.invitation import Invitation
 from cotal_manager.store.rows import OperatorEntry, Registry
 from cotal_manager.trust import jwts
 from cotal_manager.trust.keys import Key, KeyKind
@@ -35,21 +34,6 @@ class AccessCommands:
         self._revoker = core.revokers["operators"]
         self._tap_ttl_s = min(core.credentials.ttl_s, _MAX_TAP_TTL_S)
         self._peers = core.reconciler.peers
-
-    async def invite(self, request: InviteInput) -> Secret:
-        entry = (await self._registry.read()).hosts.get(request.name)
-        if entry is not None and not entry.removed:
-            what = f"a host is already named {request.name}"
-            raise CotalError(Code.CONFLICT, what, "choose another name, or remove that host first")
-        network = self._identity.broker.for_others()
-        invitation = Invitation(
-            host=request.name,
-            space=self._identity.space,
-            network=network,
-            seeds=self._keys.seeds(),
-            authority=authority_of(self._home),
-        )
-        return Secret(text=invitation.render(), urls=network.urls)
 
     async def issue(self, request: IssueInput) -> Secret:
         key, space = Key(KeyKind.USER), self._identity.space
