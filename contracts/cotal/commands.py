@@ -183,7 +183,7 @@ ALSO_FOR_AGENTS: tuple[Command[Any, Any], ...] = (
 """An agent may call these commands as well as an operator."""
 
 REDEEM = Command("redeem", hosts.RedeemInput, hosts.SealedKeys, True, max_bytes=4096, secret=True)
-"""Only the holder of an invitation may call this command, and it may call no other."""
+"""A host that is joining calls this with its invitation, on a subject outside the service."""
 
 GLANCE = Command("peer-glance", peers.GlanceInput, peers.Glance, mutates=False)
 OFFER = Command("peer-offer", peers.OfferInput, peers.Offer, mutates=False)
@@ -201,5 +201,5 @@ DISK_ROOM = Command("peer-disk-room", m.Empty, streams.DiskRoom, mutates=False)
 
 BETWEEN_HOSTS: tuple[Command[Any, Any], ...] = (
     GLANCE, OFFER, COMPARE, DRIVE, SWEEP, RECOUNT, SYNC, FLUSH, PROBE, TEND, MAIL_CHANGED,
-    DISK_ROOM,
+    DISK_ROOM, REDEEM,
 )  # fmt: skip
