@@ -1,13 +1,15 @@
 """The options that `spawn`, `run` and `lane add` share."""
 
 import os
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated
 
 from cotal.errors import Code, CotalError
 from cotal.launching import LaunchOptions
 from cotal.models import launch
 from cotal.text import format_size, parse_cores, parse_pair, parse_size, quoted
-from cotal_cli.invocation import argument, duration, invalid_flag, option
+from cotal_cli.invocation import argument, duration, invalid_flag, option, warn
 
 Command = Annotated[
     list[str] | None, argument("-- COMMAND...", "The program to run, and its arguments.")
@@ -140,6 +142,16 @@ def containment(
         max_cpu=cores,
         max_processes=max_processes,
     )
+
+
+def warn_if_home_is_open(name: str, keys: Mapping[str, object]) -> None:
+    """Warn of a sandbox that is of little use, as when one is asked for without a `cd` first."""
+    cwd = Path(str(keys.get("cwd") or ".")).resolve()
+    if keys.get("sandbox") and cwd != Path("/") and Path.home().resolve().is_relative_to(cwd):
+        warn(
+            f"{name} can write your home directory, and so the files that your shell runs; "
+            "for its sandbox to hold, give it a directory of its own"
+        )
 
 
 def placement(

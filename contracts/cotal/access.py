@@ -117,6 +117,9 @@ class Access:
 
 def identity_of(home: Home) -> Identity:
     identity = home.identity()
+    if identity is None and os.environ.get("COTAL_SANDBOX"):
+        what = "this process is in a sandbox, which hides the fleet's home"
+        raise CotalError(Code.REFUSED, what, "use an agent's commands, or give --creds")
     if identity is None:
         raise CotalError(
             Code.UNREACHABLE,

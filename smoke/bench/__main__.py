@@ -9,7 +9,7 @@ import tempfile
 from collections import defaultdict
 from pathlib import Path
 
-from smoke.bench import contenders, handover, jobs, race, recovery, report, tasks
+from smoke.bench import contenders, handover, jobs, race, recovery, report, sandboxes, tasks
 from smoke.rig import processes
 from smoke.rig.site import Site
 
@@ -58,6 +58,7 @@ def trials(options):
         "jobs": lambda _, sites: jobs.queued(sites, largest, "a"),
         "jobs-on-two": lambda _, sites: jobs.queued(sites, largest, "ab"),
         "claims": lambda _, sites: tasks.claims(sites(), 10 * largest),
+        "sandbox": lambda _, sites: sandboxes.starts(sites()),
         "bare-jobs": lambda folder, _: jobs.bare(folder, largest),
     }
     return {name: run for name, run in found.items() if not options.only or name in options.only}

@@ -36,6 +36,9 @@ PAIRS = [
     ("gap-on-1", "From a job's end to the next one's start", "bare-gap", "xargs", "ms", None),
     ("gap-on-2", "The same on two hosts", "bare-gap", "xargs", "ms", None),
     ("claim-many", "A claim among {tenfold} tasks", "claim-few", "100", "ms", None),
+    ("spawn-sandboxed", "Spawning one agent in a sandbox", "spawn-plain", "none", "ms", None),
+    ("restart-sandboxed", "Replacing it after a SIGKILL", "restart-plain", "none", "ms", None),
+    ("restart-sandboxed", "The same", "bare-bwrap", "a bare `bwrap true`", "ms", None),
 ]  # fmt: skip
 CONTENDERS = ("cotal", "supervisord", "pm2", "floor")
 

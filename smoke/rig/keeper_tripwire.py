@@ -18,6 +18,8 @@ STEPS = {
     "hold-streams": ("standby_link", "StandbyLink.hold", "streams"),
     "spawn": ("libc", "spawn_session"),
     "spawn-as": ("forking", "spawn"),
+    "build-sandbox": ("sandbox.holder", "start"),
+    "enter-sandbox": ("sandbox.entry", "spawn"),
     "hold-socket": ("standby_link", "StandbyLink.hold", "listener"),
     "close-socket": ("listeners", "Listeners._close"),
     "hold-pidfd": ("standby_link", "StandbyLink.hold", "leader"),

@@ -126,7 +126,7 @@ def copy_of_the_keeper(folder, **endings):
     """Copy the keeper's package, add text to these modules, and return a `PYTHONPATH` for it."""
     package = shutil.copytree(Path(client.__file__).parent, folder / "cotal_keeper")
     for module, text in endings.items():
-        with (package / f"{module}.py").open("a") as file:
+        with (package / f"{module.replace('.', '/')}.py").open("a") as file:
             file.write(f"\n{text}\n")
     compileall.compile_dir(package, quiet=2)
     return str(folder)

@@ -1,4 +1,4 @@
-"""Find what belongs to a program that is installed in a hidden place, such as a home directory."""
+"""Find what belongs to a program, which may be installed in a hidden place such as a home."""
 
 import os
 from collections.abc import Callable, Iterable
@@ -8,6 +8,8 @@ from cotal_keeper.sandbox.paths import Route, follow
 
 _PROGRAM_FOLDERS = ("bin", "sbin")
 _BESIDE_THEM = ("lib", "lib64", "libexec", "include", "share", "ssl", "pyvenv.cfg")
+_SYSTEMS = ("/", "/usr")
+"""The programs there are many, and lead to no hidden place."""
 _MAX_PATHS = 5000
 
 
@@ -31,7 +33,7 @@ def _relatives(path: str) -> list[str]:
         return [f"{outermost}/node_modules"]
     if not os.path.isdir(path):
         return [folder] if os.path.basename(folder) in _PROGRAM_FOLDERS else []
-    if name not in _PROGRAM_FOLDERS:
+    if name not in _PROGRAM_FOLDERS or folder in _SYSTEMS:
         return []
     # In ~/.local, `share` holds the user's data and keyrings.
     beside = [each for each in _BESIDE_THEM if each != "share" or not folder.endswith("/.local")]

@@ -73,9 +73,9 @@ class _Layout:
         for route in map(follow, config.own):
             if os.path.exists(route.real):
                 self._add(route, Access.READ)
-        for route in installations.parts_of(config.programs, self._would_be_missing):
+        for route in installations.parts_of(config.programs, self._is_not_the_agents):
             self._add(route, Access.PROGRAM)
-        for route in installations.parts_of(config.fixed, self._would_be_exposed):
+        for route in installations.parts_of(config.fixed, self._may_show):
             self._add(route, Access.FIXED)
         # Bubblewrap makes mount points by name, so none may lie deeper in the agent's own /tmp.
         for path in [*self._rules, *self._links]:
@@ -107,16 +107,8 @@ class _Layout:
         is_ordinary = route.real not in _MADE_ANEW and not self._is_the_fleets(route.real)
         return is_ordinary and route.link_within(self._writable) is None
 
-    def _would_be_missing(self, route: Route) -> bool:
-        ends = [route.real, *route.links]
-        return self._may_show(route) and any(self._ruled(end) is Access.HIDDEN for end in ends)
-
-    def _would_be_exposed(self, route: Route) -> bool:
-        is_writable = self._ruled(route.real) is Access.WRITE
-        return self._would_be_missing(route) or (is_writable and self._may_show(route))
-
-    def _ruled(self, path: str) -> Access:
-        return _access_at([path, *parents(path)], self._rules)
+    def _is_not_the_agents(self, route: Route) -> bool:
+        return self._may_show(route) and not is_within(route.real, self._writable)
 
     def _needed(self) -> dict[str, Access]:
         """Return the rules that change anything, each of which is a mount."""

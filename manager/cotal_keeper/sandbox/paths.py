@@ -4,7 +4,7 @@ import os
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from cotal.text import quoted
+from cotal.text import printable
 from cotal_keeper.protocol import Refusal, Refused
 
 _MAX_LINKS = 40
@@ -25,7 +25,7 @@ class Route(NamedTuple):
         if link := self.link_within(writable):
             raise cannot_open(
                 self.given,
-                f"the agent can change the link {quoted(link)}; name the real path in its place",
+                f"the agent can change the link {printable(link)}; name the real path in its place",
             )
 
 
@@ -62,4 +62,4 @@ def parents(path: str) -> list[str]:
 
 
 def cannot_open(path: str, why: str) -> Refused:
-    return Refused(Refusal.CANNOT_START, f"cannot open {quoted(path)} to the sandbox: {why}")
+    return Refused(Refusal.CANNOT_START, f"cannot open {printable(path)} to the sandbox: {why}")

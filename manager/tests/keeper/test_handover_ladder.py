@@ -20,6 +20,7 @@ from smoke.rig.outcomes import NotMeasured
 from smoke.rig.processes import descendants, kill, reap_zombies, until
 from smoke.rig.reporter import Reporter
 from smoke.rig.resumable import Resumable
+from smoke.rig.sandboxes import bare_sandbox
 
 BOTH = ("before", "after")
 WORK = [
@@ -156,6 +157,26 @@ def test_a_process_that_exits_as_soon_as_it_has_started_runs_once(row, what, whe
     else:
         manager.clean(run)()
         assert manager.output() == "ran\n"
+    assert (row.home.root / "runs").read_text() == "ran\n"
+    row.await_kill()
+    row.check_that_nothing_is_left()
+
+
+@pytest.mark.slow_except(step="enter-sandbox", when="after", what="job")
+@pytest.mark.parametrize("when", BOTH)
+@pytest.mark.parametrize("step", ["build-sandbox", "enter-sandbox", "signal"])
+@pytest.mark.parametrize("what", ["job", "cleanup"])
+def test_a_sandboxed_process_runs_once_and_leaves_no_sandbox(row, what, step, when):
+    manager = row.manager
+    program = manager.program("echo ran >> runs; echo $$; sleep 3600 &")
+    program = replace(program, sandbox=bare_sandbox())
+    row.arm(step, when)
+    if what == "job":
+        manager.ask("start", **SeatConfig("a", UID, "u", program, "never", 60, True, "").frame())
+        assert (manager.finished(), manager.seat()["last_exit"]["code"]) == ("2\n", 0)
+    else:
+        manager.ask("clean", alias="a", uid=UID, program=program.frame(), timeout_s=60)
+        assert manager.output() == "2\n"
     assert (row.home.root / "runs").read_text() == "ran\n"
     row.await_kill()
     row.check_that_nothing_is_left()

@@ -173,6 +173,7 @@ async def spawn(
     options |= flags.containment(sandbox, writable, readable, max_cpu, max_processes)
     options |= flags.placement(on, label, min_free_memory, reschedule_after)
     agent = await cli.client.spawn(name, command or (), timeout_s=cli.timeout_s, **options)
+    flags.warn_if_home_is_open(name, options)
     stop_time.warn_if_too_long(cli, {name: stop_time.Stop(options["grace_ms"])})
     shown = agent if agent.changed else agent.model_copy(update={"note": "unchanged"})
     elsewhere = cli.remote or agent.host != cli.client.identity().host

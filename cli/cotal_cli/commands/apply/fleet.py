@@ -23,6 +23,7 @@ from cotal_cli import agent_names, stdin
 from cotal_cli.commands.setup import stop_time
 from cotal_cli.display import render
 from cotal_cli.invocation import Invocation, argument, option, warn
+from cotal_cli.launch_flags import warn_if_home_is_open
 from cotal_cli.progress import showing_readiness, warn_if_interrupted
 
 Prune = Annotated[
@@ -80,6 +81,8 @@ async def apply_and_report(cli: Invocation, request: ApplyInput) -> Applied:
     groups = [group for group in request.fleet.groups if group.aliases]
     stops = {group.name: stop_time.Stop(group.launch.grace_ms, group.after) for group in groups}
     stop_time.warn_if_too_long(cli, stops)
+    for group in groups:
+        warn_if_home_is_open(group.name, vars(group.launch))
     send = partial(cli.client.apply, request.fleet, prune=request.prune, adopt=request.adopt)
     if request.dry_run or not cli.as_json:
         planned = await send(dry_run=True, timeout_s=cli.timeout_s)

@@ -84,6 +84,7 @@ async def run(
     options |= flags.environment(cwd, env, publish, subscribe, grace, cleanup, max_memory, user)
     options |= flags.containment(sandbox, writable, readable, max_cpu, max_processes)
     options |= flags.placement(on, label, min_free_memory, reschedule_after)
+    flags.warn_if_home_is_open("the job", options)
     submitted = await cli.client.run(
         command,
         queue=queue,
