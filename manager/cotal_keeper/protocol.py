@@ -173,6 +173,8 @@ class SandboxConfig(_Value):
     """These are the lifecycle's own files in sealed places, which it can read."""
     tmp: str | None = None
     """This folder is its /tmp. Without one, it gets an empty /tmp in memory."""
+    tool_home: str | None = None
+    """This folder, in a sealed place, is where its coding tool writes."""
     directory: str | None = None
     """If set, this is writable in the place of the program's `cwd`."""
     running: list[int] | None = None

@@ -73,6 +73,8 @@ class _Layout:
         for route in map(follow, config.own):
             if os.path.exists(route.real):
                 self._add(route, Access.READ)
+        if config.tool_home and os.path.isdir(config.tool_home):
+            self._add(follow(config.tool_home), Access.WRITE)
         for route in installations.parts_of(config.programs, self._is_not_the_agents):
             self._add(route, Access.PROGRAM)
         for route in installations.parts_of(config.fixed, self._may_show):
