@@ -64,6 +64,13 @@ def start(program: ProcessConfig, mark: int, terminal: str | None, *, lasts: boo
     raise Refused(Refusal.CANNOT_START, _explain(said))
 
 
+def is_running(sandbox: Sandbox) -> bool:
+    try:
+        return os.stat(f"/proc/{sandbox.pid}/ns/mnt").st_ino == sandbox.mounts
+    except OSError:
+        return False
+
+
 def end(sandbox: Sandbox) -> None:
     """Kill the holder, and with it every process in the sandbox."""
     procfs.send(procfs.ProcessInfo(sandbox.pid, 0, sandbox.birth, zombie=False), signal.SIGKILL)

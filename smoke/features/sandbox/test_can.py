@@ -138,6 +138,18 @@ def test_an_exec_reports_as_it_does_outside_and_leaves_nothing(yard, state):
     until(lambda: len(holders()) == (2 if state == "running" else 0))
 
 
+def test_an_exec_that_ends_with_the_agent_says_so(yard):
+    site = yard.site
+    yard.spawn()
+    running = site.begin(site.client.exec("a", "touch begun; sleep 3600"))
+    until((yard.work / "begun").exists)
+
+    site.call("stop", names=["a"])
+
+    done = running.result(60)
+    assert done.code == 137 and b"the agent has ended" in done.stderr
+
+
 def test_its_tmp_lasts_through_restarts_and_is_removed_however_it_was_left(yard):
     deep = "mkdir -p /tmp/$(printf 'd/%.0s' $(seq 1500)); chmod 0 /tmp/d"
     yard.spawn("a", f"[ -e /tmp/d ] && echo kept && exec sleep 3600; {deep}; exit 1")

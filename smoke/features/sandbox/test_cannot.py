@@ -209,7 +209,6 @@ def test_its_jobs_are_confined_as_tightly_whatever_they_ask_for(yard):
         f"--sandbox --readable {private.parent} {attempt}",
         f"--sandbox --writable {site.flag('other')} {attempt}",
         f"-- {private}",
-        f"-- sh -c 'cotal run --queue q -- cat {private}'",
     ]
 
     said = yard.output_of("\n".join(f"cotal run --queue q {run}" for run in runs), queues=["q"])

@@ -5,6 +5,7 @@ from smoke.mutants.mutant import KEEPER, MANAGER, Mutant
 CANNOT = "smoke/features/sandbox/test_cannot.py::test_"
 CAN = "smoke/features/sandbox/test_can.py::test_"
 REFUSALS = "smoke/features/sandbox/test_refusals.py::test_"
+JOB_RULES = "manager/tests/features/jobs/test_job_rules.py::test_"
 LAYOUT, ENTRY = f"{KEEPER}/sandbox/layout.py", f"{KEEPER}/sandbox/entry.py"
 POLICY = f"{MANAGER}/reconcile/launching/sandboxes.py"
 RIGHTS = f"{MANAGER}/features/jobs/rights.py"
@@ -176,6 +177,20 @@ MUTANTS = [
         ITS_JOBS,
     ),
     Mutant("a-jobs-own-keys-open-its-sandbox", RIGHTS, ', "submitter": submitter}', "}", ITS_JOBS),
+    Mutant(
+        "a-job-exceeds-its-agents-limits",
+        RIGHTS,
+        "key: min(filter(",
+        "key: max(filter(",
+        JOB_RULES + "a_job_has_at_most_the_limits_of_its_agent",
+    ),
+    Mutant(
+        "a-sandboxed-agents-job-makes-a-socket",
+        RIGHTS,
+        "bool(wanted.sockets)",
+        "False",
+        JOB_RULES + "a_sandboxed_agents_job_has_no_socket_made_outside",
+    ),
     Mutant(
         "a-sandbox-outlasts-its-tree",
         f"{KEEPER}/trees.py",

@@ -88,6 +88,7 @@ class _Supervisor:
         self._order = order
         self._outbox = Outbox(Path(order["outbox"]), "exec")
         self._pid: int | None = None
+        self._sandbox: holder.Sandbox | None = None
         self._status: int | None = None
         """This is the main process's exit code or negated signal, once it has ended."""
         self._cause: str | None = None
@@ -121,6 +122,9 @@ class _Supervisor:
         while self._reap():
             self._send_due_signals()
             self._wait(signals)
+        was_killed = self._status == -signal.SIGKILL
+        if was_killed and self._sandbox and not holder.is_running(self._sandbox):
+            self._complain("the command was killed: the agent has ended, and its sandbox with it")
         self._report_ending()
 
     def _start_in_sandbox(self) -> int:
@@ -133,6 +137,7 @@ class _Supervisor:
         else:
             terminal = os.ttyname(order["streams"][0]) if program.tty else None
             sandbox = holder.start(program, order["mark"], terminal, lasts=False)
+        self._sandbox = sandbox
         return entry.spawn(sandbox, program, entry.Start(order["streams"], order["mark"]))
 
     def _start(self) -> int:
@@ -178,10 +183,13 @@ class _Supervisor:
     def _report_not_run(self, complaint: str, status: int) -> None:
         """Do what a shell does: complain on standard error, and give 126 or 127."""
         self._status = status
-        with contextlib.suppress(OSError):
-            os.write(self._order["streams"][2], f"{complaint}\n".encode())
+        self._complain(complaint)
         self._manager.send(pid=None)
         self._report_ending()
+
+    def _complain(self, complaint: str) -> None:
+        with contextlib.suppress(OSError):
+            os.write(self._order["streams"][2], f"{complaint}\n".encode())
 
     def _reap(self) -> bool:
         """Collect the processes that have ended. Return True if any is left."""

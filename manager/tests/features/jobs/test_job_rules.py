@@ -4,16 +4,17 @@ import contextlib
 from collections import Counter
 from datetime import UTC, datetime
 from itertools import product
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from cotal.errors import CotalError
-from cotal.models.jobs import Outcome, Result
+from cotal.models.jobs import Outcome, Result, RunInput
 from cotal.models.launch import Launch
 from cotal_manager.features.jobs import queue_rules, views
-from cotal_manager.features.jobs.rights import covers
+from cotal_manager.features.jobs.rights import confine, covers
 from cotal_manager.features.jobs.rows import Ending, QueueRow, RunRow
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
@@ -88,3 +89,23 @@ def test_a_grant_covers_a_subject_only_if_it_matches_all_that_the_subject_does()
     for grant, wanted in product(patterns, repeat=2):
         truth = all(matches(grant, words) for words in subjects if matches(wanted, words))
         assert covers(".".join(grant), ".".join(wanted)) == truth, (grant, wanted)
+
+
+def submitted(by, **keys):
+    agent = SimpleNamespace(alias="a", launch=Launch(command=["x"], cwd="/a", queues=["q"], **by))
+    job = Launch(command=["y"], cwd="/b", restart="never", **keys)
+    return confine(RunInput(launch=job, queue="q"), agent)
+
+
+def test_a_job_has_at_most_the_limits_of_its_agent():
+    own = {"max_cpu": 2, "max_processes": 50, "max_memory_bytes": 2**30}
+    job = submitted(own | {"sandbox": True}, max_cpu=1, max_processes=500)
+    assert (job.max_cpu, job.max_processes, job.max_memory_bytes) == (1, 50, 2**30)
+    # Released agents with a small `maxMemory` submit large builds.
+    assert (submitted(own).max_cpu, submitted(own).max_memory_bytes) == (2, None)
+
+
+def test_a_sandboxed_agents_job_has_no_socket_made_outside():
+    assert submitted({}, sockets=["/b/socket"]).sockets
+    with pytest.raises(CotalError, match="lacks itself: sockets"):
+        submitted({"sandbox": True}, sockets=["/b/socket"])
