@@ -5,7 +5,6 @@ may be able to write it. Nor have the keys of a job that a sandboxed agent has s
 """
 
 import functools
-import importlib.util
 import os
 import pwd
 import re
@@ -27,7 +26,6 @@ from cotal_manager.reconcile.launching import sandbox_places as places
 from cotal_manager.trust import accounts
 from cotal_manager.trust.sandbox_folders import OTHER_ACCOUNTS, SandboxFolders
 
-_PACKAGES = ("cotal", "cotal_cli", "cotal_keeper", "cotal_manager", "cotal_terminal")
 _CACHES = {"XDG_CACHE_HOME": ".cache", "npm_config_cache": ".npm"}
 _IN_THE_HOME = (
     "keys", "creds", "mirror", "seats", "journal", "logs", "broker", "run", "tools", "sandboxes",
@@ -146,9 +144,9 @@ def _expand(path: str, home: str) -> str:
 @functools.cache
 def _installation() -> list[str]:
     """Return where `cotal` and its Python are. The host runs these outside any sandbox."""
-    specs = (importlib.util.find_spec(name) for name in (*_PACKAGES, "nats"))
-    folders = {str(Path(spec.origin).parents[1]) for spec in specs if spec and spec.origin}
-    return [installed_command(), sys.executable, f"{sys.base_prefix}/bin", *sorted(folders)]
+    imported_from = sys.path if sys.flags.safe_path else sys.path[1:]
+    folders = filter(os.path.isabs, [f"{sys.base_prefix}/bin", *imported_from])
+    return [installed_command(), sys.executable, *folders]
 
 
 def _cannot(why: str) -> CotalError:
