@@ -1,4 +1,4 @@
-"""Start a process in the ways that `posix_spawn` cannot: as another account, or with sockets.
+"""Start a process as `posix_spawn` cannot: as another account, with sockets, or in a cgroup.
 
 If the keeper changed its own ids for a moment, that account could kill it. And `LISTEN_PID` must
 hold the process's own pid, which is known only after a fork. A start in a sandbox shares the steps.
@@ -24,6 +24,7 @@ def spawn(
     to_empty: int,
     sockets: list[int],
     max_files: int,
+    cgroup: int | None,
 ) -> int:
     """Start a session leader as `libc.spawn_session` does, and return its pid."""
     failure, report = os.pipe()
@@ -34,6 +35,8 @@ def spawn(
                 os.setsid()
                 reset_signals()
                 passed = [*open_streams(streams, program.ids), *sockets]
+                if cgroup is not None:
+                    os.write(cgroup, b"0")
                 keep_only([*passed, report])
                 report = len(passed)
                 os.set_inheritable(report, False)

@@ -2,10 +2,11 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from cotal.text import format_duration, printable
+from cotal_keeper import limits
 from cotal_keeper.loop import FIRST, Timer
 from cotal_keeper.masking import masked
 from cotal_keeper.protocol import ProcessConfig, ProcessExit, Refused
@@ -76,6 +77,8 @@ class HookProcess:
         if self._progress.finished:
             return
         self._progress.cleared = True
+        enforced = self._services.cgroups.support.controllers
+        program = replace(program, limits=limits.for_commands(program.limits, enforced))
         try:
             self._progress.pid, self._streams = self._services.spawner.spawn(
                 self._name, program, self._mark, self._sink, self._exited
@@ -89,7 +92,9 @@ class HookProcess:
 
     def _exited(self, status: ProcessExit) -> None:
         self._progress.pid = None
-        if status.signal is not None:
+        if self._services.cgroups.memory_kill(self._mark, status):
+            self.finish("was killed for lack of memory")
+        elif status.signal is not None:
             self.finish(f"was killed by {status.signal}")
         elif status.code is None:
             self.finish("exited with an unknown status")

@@ -20,8 +20,9 @@ nothing, and then `recover` finishes whatever the kill interrupted. An upgrade t
 Why it is safe:
 
 - No process is lost. A seat's record is written before its first process starts, and its processes
-  carry a mark derived from its uid (`procfs`). If the standby dies together with the keeper, the
-  next keeper starts afresh: it reads the records and ends those trees.
+  carry a mark derived from its uid (`procfs`) and, where that can be had, are in a cgroup of their
+  own (`tree_cgroups`). If the standby dies together with the keeper, the next keeper starts afresh:
+  it reads the records and ends those trees.
 - A seat never runs twice. A restart waits until the previous tree is proved gone (`trees`), and
   another lifecycle cannot take the alias until the seat is `GONE` and forgotten.
 - A replaced manager can change nothing. Every change needs the highest epoch seen in a `hello`.
@@ -46,7 +47,7 @@ from cotal_keeper.listeners import RESERVED, Listeners
 from cotal_keeper.log_waiters import LogWaiters
 from cotal_keeper.loop import FIRST, Loop
 from cotal_keeper.protocol import Activity, EndReason, Frame, Refusal, Refused, Seat
-from cotal_keeper.records import SeatRecord, SeatRecords
+from cotal_keeper.records import UNKNOWN_GRACE_S, SeatRecord, SeatRecords
 from cotal_keeper.request import Request
 from cotal_keeper.seat_supervisor import SeatSupervisor
 from cotal_keeper.server import ClientConnection, SocketServer
@@ -58,6 +59,7 @@ from cotal_keeper.standby_link import StandbyLink
 from cotal_keeper.starts import SeatStarter
 from cotal_keeper.state import Kept, State
 from cotal_keeper.terminals import TerminalOperations
+from cotal_keeper.tree_cgroups import TreeCgroups
 from cotal_keeper.trees import ProcessTrees
 from cotal_keeper.usage import MemoryLimits
 
@@ -80,7 +82,8 @@ class Keeper:
         self._state = state = State(loop, link)
         self._standing = state.keep(("keeper",), _Standing())
         self._standing.save()
-        trees = ProcessTrees(loop, state, link, home.root)
+        cgroups = TreeCgroups(loop, state, home.root)
+        trees = ProcessTrees(loop, state, link, home.root, cgroups)
         link.on_forked = trees.inherit_all
         self._seats: dict[str, SeatSupervisor] = {}
         terminals = TerminalOperations(loop, state, self._seats)
@@ -90,10 +93,11 @@ class Keeper:
             state,
             StagingPipe(link, "input stage"),
             trees,
+            cgroups,
             listeners,
             Spawner(loop, state, link, trees, listeners),
             SeatRecords(home.seats, loop),
-            MemoryLimits(loop),
+            MemoryLimits(loop, cgroups.of),
             EventRecorder(home.outbox, loop, state),
             log_of=lambda alias: logs.Writer(home.agent_log(alias)),
             on_change=self._announce,
@@ -140,6 +144,7 @@ class Keeper:
     def recover(self) -> None:
         """Finish what the last keeper was doing or, without its state, end its seats."""
         services = self._services
+        services.cgroups.take()
         services.spawner.finish_interrupted_read()
         if self._state.resumed:
             services.records.tidy(each.seat for each in self._seats.values())
@@ -149,6 +154,8 @@ class Keeper:
         # An interrupted start must find its process before anything is reaped. Deadlines must wait
         # for the loop, which first sees the processes that have exited in time.
         self.loop.run_timers(until=FIRST)
+        # After a hand-over only a probe can be a stray. Otherwise it is an agent without a record.
+        services.trees.end_strays(0 if self._state.resumed else UNKNOWN_GRACE_S)
         if self._standing.halting:
             self._halt()
         self._server.listen(self._home.keeper_socket)
@@ -203,6 +210,7 @@ class Keeper:
         request.answer(
             version=protocol.VERSION,
             features=protocol.FEATURES,
+            cgroups=self._services.cgroups.support.frame(),
             pid=os.getpid(),
             seats=[supervisor.seat.frame() for supervisor in self._seats.values()],
             sockets={

@@ -25,7 +25,8 @@ class ProbeRunner:
         self._services = services
         self._uid = config.uid
         self._probe = probe
-        self._program = replace(config.program, argv=probe.argv, tty=False, sockets=None)
+        program = replace(config.program, limits=config.limits)
+        self._program = replace(program, argv=probe.argv, tty=False, sockets=None)
         ports = (each for each in config.program.sockets or () if not is_path(each))
         self._own_socket = next((each for each in ports if _is_probed(each, probe)), None)
         self._connection: ConnectionProbe | None = None

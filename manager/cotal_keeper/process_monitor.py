@@ -131,6 +131,8 @@ class ProcessMonitor:
         old, self._config = self._config, config
         if config.stalled_after_s != old.stalled_after_s:
             self.tracker.change_limit(config.stalled_after_s)
+        if config.limits != old.limits:
+            self._services.cgroups.set_limits(self._mark, config.limits)
         if config.patterns != old.patterns:
             self.tracker.note_screen({})
             self.io.patterns = config.patterns

@@ -91,8 +91,9 @@ def arguments_of(pid: int) -> list[str]:
     return [os.fsdecode(word) for word in _read(f"/proc/{pid}/cmdline", 1 << 18).split(b"\0")[:-1]]
 
 
-def proportional_bytes(pid: int) -> int | None:
-    kibibytes = _read(f"/proc/{pid}/smaps_rollup").partition(b"\nPss:")[2].split(None, 1)[:1]
+def proportional_bytes(pid: int, kind: bytes = b"Pss") -> int | None:
+    rollup = _read(f"/proc/{pid}/smaps_rollup")
+    kibibytes = rollup.partition(b"\n%s:" % kind)[2].split(None, 1)[:1]
     return int(kibibytes[0]) * 1024 if kibibytes else None
 
 

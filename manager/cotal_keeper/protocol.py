@@ -182,6 +182,23 @@ class SandboxConfig(_Value):
 
 
 @dataclass(frozen=True)
+class Limits(_Value):
+    """What a process tree may use. The kernel's limit on memory is above this one (`limits`)."""
+
+    memory_bytes: int | None = None
+    cores: float | None = None
+    processes: int | None = None
+
+
+@dataclass(frozen=True)
+class CgroupSupport(_Value):
+    controllers: list[str]
+    """The keeper can set limits with these."""
+    problem: str | None = None
+    """If the keeper makes no cgroups, this says why, and what to do."""
+
+
+@dataclass(frozen=True)
 class ProcessConfig(_Value):
     argv: list[str]
     cwd: str
@@ -194,10 +211,14 @@ class ProcessConfig(_Value):
     sockets: list[str] | None = None
     """The process gets a listening socket for each of these addresses, as from systemd."""
     sandbox: SandboxConfig | None = None
+    limits: Limits | None = None
+    """With these, even if none is set, the tree gets a cgroup where the keeper can make one."""
 
     @classmethod
     def parse(cls, frame: Frame) -> Self:
         known = cls._known(frame)
+        if "limits" in known:
+            known["limits"] = Limits.parse(known["limits"])
         if "sandbox" in known:
             known["sandbox"] = SandboxConfig.parse(known["sandbox"])
         return cls(**known)
@@ -402,6 +423,11 @@ class SeatConfig(_Value):
     """Each is a regular expression, and the state and kind that a title which matches reports."""
     messages: dict[str, str] | None = None
     """These are for status records that come without a message, by the record's id."""
+
+    @property
+    def limits(self) -> Limits:
+        """Return the program's limits, with the ceiling on memory that an `update` may have set."""
+        return replace(self.program.limits or Limits(), memory_bytes=self.max_memory_bytes)
 
     @classmethod
     def parse(cls, frame: Frame) -> Self:

@@ -22,6 +22,8 @@ from cotal_keeper.protocol import Activity, EndReason, Frame, ProcessExit, Seat,
 from cotal_keeper.status_reports import SESSION_ID
 
 UID_PATTERN = "[0-9a-f]{32}"
+UNKNOWN_GRACE_S = 10
+"""A seat whose record is damaged or missing gets this long to stop."""
 
 _NAME = re.compile(rf"({ALIAS_PATTERN})\.({UID_PATTERN})\.json")
 
@@ -122,7 +124,7 @@ class SeatRecords:
                 problem = None if _was_never_written(path) else "its seat record was damaged"
                 self.damaged += [path.name] if problem else []
                 seat = Seat(alias, uid, Activity.ENDING, fate=EndReason.LOST, problem=problem)
-                found.append(SeatRecord(seat, grace_s=10, origin=None))
+                found.append(SeatRecord(seat, UNKNOWN_GRACE_S, origin=None))
         return found
 
     def _path(self, seat: Seat) -> Path:

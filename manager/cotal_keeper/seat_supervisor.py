@@ -211,6 +211,7 @@ class SeatSupervisor:
         spawner, progress, config = self._services.spawner, self._progress, self._settings
         process, restarts = self._next_process()
         program, resumes = self._next.choose(config, restarts)
+        program = replace(program, limits=config.limits)
         if not spawner.was_starting(process):
             progress.spawned_at = time.monotonic()
         try:
@@ -293,6 +294,11 @@ class SeatSupervisor:
         progress, config = self._progress, self._settings
         if config.session and self._streams and self._record.seat.pid:
             self._streams.drain()  # Its last words may name a session, or refuse one.
+        cgroups = self._services.cgroups
+        if progress.termination is None and (how := cgroups.memory_kill(self._mark, last_exit)):
+            progress.termination = ("memory", how)
+        if last_exit.code and (refused := cgroups.refused_forks(self._mark)):
+            problem, last_exit = refused, replace(last_exit, detail=refused)
         if last_exit.code is None and last_exit.signal is None:
             problem = _UNKNOWN_STATUS
             last_exit = replace(last_exit, detail=problem)

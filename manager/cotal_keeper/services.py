@@ -13,6 +13,7 @@ from cotal_keeper.records import SeatRecords
 from cotal_keeper.spawn import Spawner
 from cotal_keeper.staging import StagingPipe
 from cotal_keeper.state import State
+from cotal_keeper.tree_cgroups import TreeCgroups
 from cotal_keeper.trees import ProcessTrees
 from cotal_keeper.usage import MemoryLimits
 
@@ -23,6 +24,7 @@ class SeatServices:
     state: State
     input_stage: StagingPipe
     trees: ProcessTrees
+    cgroups: TreeCgroups
     listeners: Listeners
     spawner: Spawner
     records: SeatRecords

@@ -149,6 +149,7 @@ class Spawner:
                     program = replace(program, env=program.env | {"COTAL_TTY": known_as})
                 if max(source, held) >= self._own_nofile - _SPARE_DESCRIPTORS:
                     raise OSError(errno.EMFILE, "the keeper is out of descriptors (ulimit -Hn)")
+                cgroup = always.enter_context(self._trees.cgroups.entrance(mark, program.limits))
                 on_failure.pop_all()
                 self._link.hold(f"streams {name}", source, held)
                 sandbox = self._sandbox_for(program, mark, theirs)
@@ -156,12 +157,14 @@ class Spawner:
                 self._state.put(_STARTING, (name, procfs.ticks_since_boot()))
                 self._state.commit()
                 if sandbox is not None:
-                    start = entry.Start(theirs, mark, sockets, self._agent_nofile, self._unstarted)
+                    start = entry.Start(
+                        theirs, mark, sockets, self._agent_nofile, self._unstarted, cgroup
+                    )
                     return entry.spawn(sandbox, program, start)
                 always.enter_context(_soft_limit(RLIMIT_LOCKS, mark))
-                if program.ids is not None or sockets:
+                if program.ids is not None or sockets or cgroup is not None:
                     return forking.spawn(
-                        path, program, theirs, self._unstarted, sockets, self._agent_nofile
+                        path, program, theirs, self._unstarted, sockets, self._agent_nofile, cgroup
                     )
                 always.enter_context(_soft_limit(resource.RLIMIT_NOFILE, self._agent_nofile))
                 always.enter_context(chdir(program.cwd))
@@ -179,7 +182,8 @@ class Spawner:
         if program.sandbox.running is not None:
             return Sandbox(*program.sandbox.running)
         terminal = streams if isinstance(streams, str) else None
-        sandbox = holder.start(program, mark, terminal, lasts=True)
+        more = self._trees.cgroups.mounts_for_sandbox(mark)
+        sandbox = holder.start(program, mark, terminal, lasts=True, more_mounts=more)
         self._trees.note_sandbox(mark, list(sandbox))
         return sandbox
 

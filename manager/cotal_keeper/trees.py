@@ -7,6 +7,8 @@ a scan, so a tree that keeps forking shows at least a zombie. An empty scan prov
 A tree that an earlier keeper started is reaped by someone else, and sends no SIGCHLD. It is scanned
 at intervals, and needs two empty scans in a row.
 
+A tree with a cgroup has every process of that as a member, and is gone only once that is removed.
+
 With `main_only`, the stop signal goes to the main process alone, which stops its children in its
 own way. Each process that it leaves behind is then a main process in turn. So a wrapper script that
 dies of the signal passes it on to its program, and not to that program's workers.
@@ -30,6 +32,7 @@ from cotal_keeper.procfs import ProcessInfo
 from cotal_keeper.sandbox import holder
 from cotal_keeper.standby_link import StandbyLink
 from cotal_keeper.state import Kept, State
+from cotal_keeper.tree_cgroups import TreeCgroups
 
 _RESCAN_S = 0.1
 _NEXT_MAIN_S = 1.0
@@ -52,8 +55,11 @@ class _EndingTree(Kept):
 
 
 class ProcessTrees:
-    def __init__(self, loop: Loop, state: State, link: StandbyLink, home_root: Path) -> None:
+    def __init__(
+        self, loop: Loop, state: State, link: StandbyLink, home_root: Path, cgroups: TreeCgroups
+    ) -> None:
         libc.become_subreaper()
+        self.cgroups = cgroups
         self._loop = loop
         self._state = state
         self._home_inode = os.stat(home_root).st_ino
@@ -115,6 +121,11 @@ class ProcessTrees:
         self._waiters[mark].append(on_gone)
         self._scan_by(0)
 
+    def end_strays(self, grace_s: float) -> None:
+        """End the trees that only their cgroups tell of, and remove the empty cgroups."""
+        for mark in self.cgroups.strays(self.leaders.by_mark.keys() | self._endings):
+            self.end(mark, grace_s, None, inherited=True)
+
     def signal_main(self, mark: int, number: int) -> bool:
         """Send a signal to the tree's main process. Return False if that has exited."""
         if (main := self.main_process(mark)) is None:
@@ -164,11 +175,12 @@ class ProcessTrees:
         try:
             trees, holders = self._members()
             for mark, members in trees.items():
+                members += self._others_in_cgroup(mark, members)
                 # A tree is not over until its leader's exit has been reported.
                 if self._advance(mark, members, started) and mark not in self.leaders.by_mark:
                     for process in holders[mark]:
                         procfs.send(process, signal.SIGKILL)
-                    if holders[mark]:
+                    if holders[mark] or not self.cgroups.remove(mark):
                         continue
                     self._state.drop(("sandbox", mark))
                     self._endings.pop(mark).discard()
@@ -190,6 +202,8 @@ class ProcessTrees:
         alive = [process for process in members if not process.zombie or process.parent == keeper]
         ending.births = {process.pid: process.birth for process in alive}
         signalled = set()
+        if now >= ending.kill_at and (cgroup := self.cgroups.of(mark)):
+            cgroup.kill()
         for process in alive if now >= ending.kill_at else self._to_signal(mark, alive):
             if now >= ending.kill_at:
                 procfs.send(process, signal.SIGKILL)
@@ -230,6 +244,15 @@ class ProcessTrees:
         """True if all our children are leaders, so nothing of a leaderless tree can be left."""
         inherited = not self._inherited.isdisjoint(self._endings)
         return not inherited and self.leaders.account_for_all_children()
+
+    def _others_in_cgroup(self, mark: int, members: list[ProcessInfo]) -> list[ProcessInfo]:
+        if (cgroup := self.cgroups.of(mark)) is None:
+            return []
+        others = cgroup.pids().difference(member.pid for member in members)
+        found = [process for pid in others if (process := procfs.look_up(pid))]
+        # A pid may have been reused between the two reads.
+        still_in = cgroup.pids() if found else set()
+        return [process for process in found if process.pid in still_in]
 
     def _members(self) -> tuple[_ByMark, _ByMark]:
         """Return each ending tree's processes, and those that hold its sandbox."""

@@ -95,12 +95,23 @@ def test_the_units_in_deploy_are_what_the_command_writes(install, tmp_path, monk
     account = pwd.struct_passwd(("cotal", "", 999, 999, "", "", ""))
     monkeypatch.setattr(service, "_account", lambda *_: account)
     monkeypatch.setattr(service, "_advice", lambda *_: ([], []))
+    monkeypatch.setattr(service.ask_systemd, "version", lambda: 252)
     install(home="/var/lib/cotal")
     written, kept = (
         {path.name: path.read_text() for path in folder.iterdir()}
         for folder in (tmp_path / "system", ROOT / "deploy/systemd")
     )
     assert written == kept, "run `make units`"
+
+
+@pytest.mark.parametrize("version", [0, 253, 254])
+def test_the_keepers_unit_has_a_subgroup_only_if_systemd_knows_that(
+    install, tmp_path, monkeypatch, version
+):
+    monkeypatch.setattr(service.ask_systemd, "version", lambda: version)
+    install()
+    lines = (tmp_path / "system/cotal-keeper.service").read_text().splitlines()
+    assert ("DelegateSubgroup=keeper" in lines) == (version == 254)
 
 
 def test_nothing_but_its_own_stop_ends_the_keepers_unit(install, tmp_path):
@@ -112,6 +123,7 @@ def test_nothing_but_its_own_stop_ends_the_keepers_unit(install, tmp_path):
     wanted = {
         "KillMode": ["process"],
         "OOMPolicy": ["continue"],
+        "Delegate": ["yes"],
         "WatchdogSec": ["0"],
         "LimitNOFILESoft": ["1024"],
     }

@@ -22,7 +22,7 @@ _GUEST_FILES = Path(__file__).with_name("guest_files")
 _PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 _PACKAGES = (
     "systemd,systemd-sysv,udev,dbus,dbus-user-session,libpam-systemd,login,procps,kmod,"
-    "e2fsprogs,linux-image-cloud-amd64,python3,nats-server"
+    "e2fsprogs,linux-image-cloud-amd64,python3,nats-server,bubblewrap"
 )
 _SET_UP = f"""
 useradd --create-home --shell /bin/sh ada

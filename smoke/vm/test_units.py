@@ -54,7 +54,7 @@ def pids(fleet):
 
 def test_agents_run_in_the_keepers_unit_with_its_limits_and_the_managers_variables(fleet):
     agent, _ = pids(fleet)
-    assert fleet.sh(f"cat /proc/{agent}/cgroup").endswith("/cotal-keeper.service")
+    assert fleet.sh(f"cat /proc/{agent}/cgroup").split("/")[-2] == "cotal-keeper.service"
     limit = f"prlimit --pid {agent} --noheadings --output SOFT,HARD"
     assert fleet.sh(f"{limit} --nofile").split() == ["1024", "524288"]
     assert fleet.sh(f"{limit} --nproc").split()[0].isdecimal()
@@ -155,7 +155,7 @@ def test_a_stop_gives_each_agent_its_grace_in_order_and_a_start_brings_them_back
     group = fleet.show("keeper", "ControlGroup")
     fleet.systemctl(f"stop {UNITS}")
     assert fleet.guest.notes("event")[earlier:] == IN_ORDER
-    assert fleet.run(f"cat /sys/fs/cgroup{group}/cgroup.procs").stdout == ""
+    assert fleet.run(f"test -e /sys/fs/cgroup{group}").returncode == 1
     assert {fleet.show(name, "Result") for name in ("broker", "keeper", "manager")} == {"success"}
     fleet.systemctl(f"start {UNITS}")
     assert not set(pids(fleet)) & set(before)

@@ -315,7 +315,7 @@ async def doctor(
     ] = None,
     require: Require = None,
 ) -> ExitCode:
-    """Check that hosts have git and the tools that lanes require.
+    """Check that hosts have the tools that lanes require, and how they enforce limits.
 
     Exits 4 if a host does not answer.
     """
@@ -326,5 +326,8 @@ async def doctor(
         rows += [
             (one.name, "met" if p.met else "unmet", p.command, p.text, p.found) for p in one.probes
         ]
+        if one.limits is not None:
+            kind = "cgroups" if one.limits.controllers else "sampled"
+            rows.append((one.name, kind, "-", "limits", one.limits.detail))
     cli.show({"hosts": [one.document() for one in hosts]}, lambda: render.table(rows, 1))
     return ExitCode.PARTIAL if any(one.problem for one in hosts) else ExitCode.DONE

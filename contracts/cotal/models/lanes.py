@@ -213,9 +213,19 @@ class DoctorInput(Wire):
     search_path: Text | None = None
 
 
+class HostLimits(Wire):
+    """How a host enforces `maxMemory`, `maxCpu` and `maxProcesses`."""
+
+    controllers: list[str]
+    """Its keeper has these cgroup controllers. With none, it can only sample memory."""
+    detail: str
+
+
 class Examined(Wire):
     name: str
     probes: list[Probed] = Field(default_factory=list)
+    limits: HostLimits | None = None
+    """This is absent if the host has no keeper now, or is of an earlier release."""
     problem: str | None = None
 
 
@@ -234,6 +244,7 @@ class ProbeInput(Wire):
 
 class Probes(Wire):
     probes: list[Probed]
+    limits: HostLimits | None = None
     default_branch: str | None = None
     branches: list[str] = Field(default_factory=list)
     folder: str

@@ -41,6 +41,8 @@ class Start:
     max_files: int | None = None
     to_empty: int | None = None
     """This file is emptied once the program is sure to run."""
+    cgroup: int | None = None
+    """The process's pid is written here before it may run. The intermediate stays outside."""
     is_trial: bool = False
     """If true, all is checked, and then the process exits 0."""
 
@@ -71,9 +73,9 @@ def _enter_and_fork(
         signal.signal(signal.SIGPIPE, signal.SIG_IGN)
         streams = forking.open_streams(start.streams, program.ids, os.O_NOCTTY)
         passed = [*streams, *start.sockets]
-        own = [report] if start.to_empty is None else [report, start.to_empty]
+        own = [fd for fd in (report, start.to_empty, start.cgroup) if fd is not None]
         forking.keep_only([*passed, *own])
-        report, to_empty = len(passed), len(passed) + 1
+        report, to_empty, cgroup = len(passed), len(passed) + 1, len(passed) + len(own) - 1
         forking.become(program.ids)
         _enter(sandbox)
         launcher = _check(program)
@@ -82,6 +84,8 @@ def _enter_and_fork(
             os.closerange(report, may_run)
             os.close(permit)
             _run(launcher, program, start, may_run)
+        if start.cgroup is not None:
+            os.write(cgroup, b"%d" % pid)
         # If the keeper has died, the report fails and the program never runs. If it dies later, the
         # next keeper finds the process by its mark.
         procfs.set_mark(pid, start.mark)

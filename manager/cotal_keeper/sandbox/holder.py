@@ -5,6 +5,7 @@ import os
 import select
 import signal
 import time
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from typing import NamedTuple, NoReturn
 
@@ -38,7 +39,14 @@ class Sandbox(NamedTuple):
     """This is the inode of its mount namespace."""
 
 
-def start(program: ProcessConfig, mark: int, terminal: str | None, *, lasts: bool) -> Sandbox:
+def start(
+    program: ProcessConfig,
+    mark: int,
+    terminal: str | None,
+    *,
+    lasts: bool,
+    more_mounts: Sequence[str] = (),
+) -> Sandbox:
     """Build a sandbox for the tree with this mark. Unless it `lasts`, it ends with this process."""
     if (config := program.sandbox) is None:
         raise ValueError("the program has no sandbox")
@@ -49,7 +57,8 @@ def start(program: ProcessConfig, mark: int, terminal: str | None, *, lasts: boo
         try:
             if (pid := os.fork()) == 0:
                 flags = [*_ISOLATION, *["--die-with-parent"] * (not lasts)]
-                _become_bubblewrap(config, program, mark, terminal, flags, their_output, their_info)
+                ends = their_output, their_info
+                _become_bubblewrap(config, program, mark, terminal, flags, more_mounts, *ends)
         finally:
             os.close(their_output)
             os.close(their_info)
@@ -82,6 +91,7 @@ def _become_bubblewrap(
     mark: int,
     terminal: str | None,
     flags: list[str],
+    more_mounts: Sequence[str],
     output: int,
     info: int,
 ) -> NoReturn:
@@ -96,7 +106,7 @@ def _become_bubblewrap(
         forking.keep_only([both_ends, output, output, options, info])
         output = 1
         forking.become(program.ids)
-        words = [*flags, *layout.mounts(config, program.cwd, terminal)]
+        words = [*flags, *layout.mounts(config, program.cwd, terminal), *more_mounts]
         os.pwrite(_OPTIONS_FD, b"".join(os.fsencode(word) + b"\0" for word in words), 0)
         argv = ["bwrap", "--args", str(_OPTIONS_FD), "--info-fd", str(_INFO_FD), *_WAITER]
         # Bubblewrap is not yet confined, so it must get none of the agent's variables.

@@ -21,6 +21,8 @@ from cotal.home import Home
 from cotal.successor import Successor
 from cotal.text import format_duration
 from cotal_keeper import client as keeper
+from cotal_keeper import delegation
+from cotal_keeper.cgroup import Cgroup, name_for
 from cotal_keeper.procfs import RLIMIT_LOCKS
 from cotal_manager import log, settings
 from cotal_manager.app import migrate as migration
@@ -222,9 +224,11 @@ def _listen(host: str, port: int) -> socket.socket:
 
 
 def _leave_agents_tree(home: Home) -> None:
-    """Drop an agent's mark, so that a process which that agent started is not ended with it."""
+    """Leave an agent's mark and cgroup, so that what it has started is not ended with it."""
     if Path(os.environ.get("NATS_CREDS", "")).parent == home.creds:
-        _, hard = resource.getrlimit(RLIMIT_LOCKS)
+        mark, hard = resource.getrlimit(RLIMIT_LOCKS)
+        if cgroup := Cgroup.around(os.getpid(), name_for(home.root.stat().st_ino, mark)):
+            delegation.leave(cgroup)
         resource.setrlimit(RLIMIT_LOCKS, (hard, hard))
 
 

@@ -13,11 +13,13 @@ from cotal.detach import last_words
 from cotal.errors import Code, CotalError, Reason
 from cotal.home import Home
 from cotal.text import quoted
-from cotal_keeper import client, protocol
+from cotal_keeper import client, limits, protocol
 from cotal_keeper.program_files import find_program
 from cotal_keeper.protocol import (
+    CgroupSupport,
     EndReason,
     Frame,
+    Limits,
     ProcessConfig,
     Refusal,
     Refused,
@@ -35,6 +37,9 @@ _AFTER_LOSS_S = 0.005
 """Without this pause, a keeper that greets and then hangs up would be dialled in a spin."""
 _MAX_REPEATS = 100
 """A request that itself kills the keeper must not be sent for ever."""
+_EARLIER_KEEPERS_CGROUPS = CgroupSupport(
+    [], "the running keeper is of an earlier release; run `cotal upgrade`"
+)
 _REASON_OF_REFUSAL: dict[str, Reason] = {
     Refusal.HALTING: Reason.KEEPER_UNAVAILABLE,
     Refusal.CLEANUP_FAILED: Reason.CLEANUP_FAILED,
@@ -76,6 +81,7 @@ class KeeperLink:
         self._channel: Channel | None = None
         """The connection, which is set only while a keeper is adopted."""
         self._features: list[str] = []
+        self.cgroups = _EARLIER_KEEPERS_CGROUPS
         self._line: str | None = None
         """This stays the same while each keeper carries on from the one before."""
         self._changed = Broadcast()
@@ -104,6 +110,10 @@ class KeeperLink:
 
     def lacks(self, feature: str) -> bool:
         return self.adopted and feature not in self._features
+
+    def _cannot_enforce(self, wanted: Limits) -> str | None:
+        """Return why the adopted keeper cannot enforce these limits, and what to do about it."""
+        return limits.unenforceable(wanted, self.cgroups) if self.adopted else None
 
     async def wait_until_adopted(self) -> None:
         await self._changed.wait_until(lambda: self.adopted)
@@ -145,6 +155,8 @@ class KeeperLink:
 
     async def cannot_start(self, program: ProcessConfig) -> str | None:
         """Return what is sure to stop the keeper from starting the program, if anything."""
+        if why := self._cannot_enforce(program.limits or Limits()):
+            return why
         if program.sandbox is not None:
             return await _cannot_start_in_sandbox(program)
         try:
@@ -172,6 +184,9 @@ class KeeperLink:
         return problem and f"its `user` is not permitted to {problem}"
 
     async def start(self, config: SeatConfig) -> None:
+        await self._adopted_channel()
+        if why := self._cannot_enforce(config.limits):  # An earlier keeper would ignore them.
+            raise KeeperRefused(Refused(Refusal.CANNOT_START, why))
         await self.ask("start", **config.frame())
 
     async def connected(self, seat: Seat) -> None:
@@ -315,6 +330,8 @@ class KeeperLink:
             self.known = {seat.alias: seat for seat in hello.seats}
             self.sockets = result.get("sockets", {})
             self._channel, self._features = channel, result.get("features", [])
+            said = result.get("cgroups")
+            self.cgroups = CgroupSupport.parse(said) if said else _EARLIER_KEEPERS_CGROUPS
             self.halting, self._line = hello.halting, hello.line
             self._adoptions += 1
             self._changed.notify()

@@ -26,6 +26,12 @@ def stop_timeout_s(unit: str, *, user: bool) -> float | None:
     return sum(float(count) * _UNIT_S[name] for count, name in parts) or math.inf  # "infinity"
 
 
+def version() -> int:
+    """Return the version of the installed systemd, or 0 if there is none."""
+    found = re.match(r"systemd (\d+)", "".join(_lines_of("systemctl", "--version")[:1]))
+    return int(found[1]) if found else 0
+
+
 def logind_properties(*names: str) -> list[Any] | None:
     """Return the values of these properties of logind, or None if it does not answer."""
     logind = ["org.freedesktop.login1", "/org/freedesktop/login1", "org.freedesktop.login1.Manager"]

@@ -14,7 +14,7 @@ from cotal.errors import Code, CotalError
 from cotal.home import Component, Home
 from cotal.models.messages import Name, PsInput
 from cotal.text import is_alias, printable, quoted
-from cotal_cli.commands.setup import logout, stop_time, units
+from cotal_cli.commands.setup import ask_systemd, logout, stop_time, units
 from cotal_cli.commands.setup.units import COMPONENTS, Units
 from cotal_cli.invocation import Invocation, option, warn
 
@@ -59,8 +59,9 @@ async def install(
     ours = Units(Path(os.path.abspath(folder or units.default_folder(user))), prefix, user)
     account = _account(home, user, run_as)
     server = _server_variable()
+    runs_as = None if user else account.pw_name
     parameters = UnitParameters(
-        prefix, str(home.root), sys.executable, None if user else account.pw_name, server
+        prefix, str(home.root), sys.executable, runs_as, server, ask_systemd.version()
     )
     texts = {ours.path(component): render(parameters, component) for component in _components(home)}
     _check_no_conflict(home, ours)

@@ -15,6 +15,7 @@ from cotal.home import Home
 from cotal.models.agents import Usage
 from cotal.models.peers import Measured
 from cotal_keeper import procfs, usage
+from cotal_keeper.cgroup import Cgroup, name_for
 from cotal_keeper.protocol import Seat
 
 _SHORTEST_SPAN_S = 0.25
@@ -37,7 +38,7 @@ class UsageMeter:
         """Return the measurements by lifecycle id. What cannot be measured is left out."""
         if not (running := [seat for seat in seats if seat.pid]):
             return {}
-        used = await self._usage([seat.uid for seat in running])
+        used = await self._usage({seat.uid: seat.pid for seat in running if seat.pid})
         connected = None
         with anyio.move_on_after(_BROKER_PATIENCE_S), contextlib.suppress(CotalError):
             connected = await self.connections()
@@ -50,12 +51,13 @@ class UsageMeter:
             for seat in running
         }
 
-    async def _usage(self, uids: list[str]) -> dict[str, Usage]:
+    async def _usage(self, pids: dict[str, int]) -> dict[str, Usage]:
         inode = os.stat(self.home.root).st_ino
-        marks = {procfs.mark_for(inode, uid): uid for uid in uids}
+        marks = {procfs.mark_for(inode, uid): uid for uid in pids}
 
         def sample() -> _Sample:
-            return _Sample(time.monotonic(), usage.measure(marks))
+            cgroups = {m: Cgroup.around(pids[uid], name_for(inode, m)) for m, uid in marks.items()}
+            return _Sample(time.monotonic(), usage.measure(cgroups))
 
         # Whoever asks often, as `top` does, gets the mean since the last time and need not wait.
         before = self._earlier
@@ -74,7 +76,7 @@ class UsageMeter:
 def _between(before: _Sample, now: _Sample) -> dict[int, Usage]:
     found = {}
     for mark, tree in now.trees.items():
-        # A process that has left the tree takes its time along.
+        # A restart begins at zero. Without a cgroup, a process that leaves takes its time along.
         spent_s = max(0, tree.cpu_s - before.trees.get(mark, usage.TreeUsage()).cpu_s)
         found[mark] = Usage(
             processes=len(tree.resident),

@@ -25,7 +25,7 @@ from cotal_manager.service.responder import Endpoint
 
 def install(core: Core) -> Feature:
     reconciler, time_scale = core.reconciler, core.settings.time_scale
-    prober = ToolProber(core.ports.environment, core.home.lanes, time_scale)
+    prober = ToolProber(core.ports.environment, core.keeper, core.home.lanes, time_scale)
     checker = CheckRunner(core.ports, core.use(JobController), time_scale)
     tools = ToolAccess(core.home, core.keeper, core.use(Prompter))
     journal = core.use(Journal)

@@ -82,7 +82,9 @@ class HostDoctor:
             hosts=[
                 models.Examined(name=hosts[instance], problem=answer.message)
                 if isinstance(answer, CotalError)
-                else models.Examined(name=hosts[instance], probes=answer.probes)
+                else models.Examined(
+                    name=hosts[instance], probes=answer.probes, limits=answer.limits
+                )
                 for instance, answer in found.items()
             ]
         )

@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from cotal.errors import CotalError
-from cotal.models.lanes import Probed, ProbeInput, Probes, Requirement
+from cotal.models.lanes import HostLimits, Probed, ProbeInput, Probes, Requirement
 from cotal.models.launch import Launch
+from cotal_keeper import limits
 from cotal_manager.concurrency import side_by_side
 from cotal_manager.features.lanes import processes
 from cotal_manager.features.lanes.git.folder import branches_of
 from cotal_manager.reconcile.launching.environment import Environment
+from cotal_manager.seats.link import KeeperLink
 
 GIT = Requirement(command="git --version", text="git version")
 
@@ -31,7 +33,10 @@ def mismatch(probes: Sequence[Probed]) -> str | None:
 
 
 class ToolProber:
-    def __init__(self, environment: Environment, folder: Path, time_scale: float) -> None:
+    def __init__(
+        self, environment: Environment, keeper: KeeperLink, folder: Path, time_scale: float
+    ) -> None:
+        self._keeper = keeper
         self._environment = environment
         self._folder = folder
         self._timeout_s = _TIMEOUT_S * time_scale
@@ -45,12 +50,19 @@ class ToolProber:
         default, branches = await branches_of(request.repo) if request.repo else (None, [])
         return Probes(
             probes=[*probes.values()],
+            limits=self._limits(),
             default_branch=default,
             branches=branches,
             folder=str(self._folder),
             empties_input=True,
             prompts_tool=await self._waits_for_prompts(request.launch) or None,
         )
+
+    def _limits(self) -> HostLimits | None:
+        if not self._keeper.adopted:
+            return None
+        support = self._keeper.cgroups
+        return HostLimits(controllers=support.controllers, detail=limits.describe(support))
 
     async def _waits_for_prompts(self, launch: Launch) -> bool:
         adapter = await self._environment.adapter(launch)

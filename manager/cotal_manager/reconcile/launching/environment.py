@@ -14,7 +14,7 @@ from cotal.errors import Code, CotalError
 from cotal.home import Home, Identity
 from cotal.models.launch import Launch
 from cotal.models.status import Connector
-from cotal_keeper.protocol import ProcessConfig
+from cotal_keeper.protocol import Limits, ProcessConfig
 from cotal_keeper.sandbox import layout
 from cotal_manager.connectors import catalog
 from cotal_manager.connectors.adapter import Adapter, Additions, LaunchContext, TitleRule
@@ -181,7 +181,8 @@ class Environment:
         if launch.sandbox and slot is not None:
             folder = self.folders.path(slot.lifecycle_uid, for_other_account=ids is not None)
             variables["PATH"] += f":{LaunchFolder(folder).bin}"
-        return ProcessConfig(argv, launch.cwd, variables, ids=ids, sandbox=sandbox)
+        limits = Limits(launch.max_memory_bytes, launch.max_cpu, launch.max_processes)
+        return ProcessConfig(argv, launch.cwd, variables, ids=ids, sandbox=sandbox, limits=limits)
 
     def _identity_env(self, slot: Slot) -> dict[str, str]:
         replica = {} if slot.replica is None else {"COTAL_REPLICA": str(slot.replica)}

@@ -20,6 +20,7 @@ class UnitParameters:
     """The user that system units run as, or None for a user's own units."""
     server: str | None
     """A `NAME=value` by which the broker finds its program."""
+    systemd_version: int = 0
 
 
 def render(parameters: UnitParameters, component: Component) -> str:
@@ -29,8 +30,10 @@ def render(parameters: UnitParameters, component: Component) -> str:
         home=_quote(parameters.home),
         mark=HOME_KEY + json.dumps(parameters.home, ensure_ascii=False),
         manager=f"{_program(parameters.python)} -P -m cotal_manager",
+        python=_program(parameters.python),
         account=f"User={parameters.account}" if parameters.account else "\0",
         server=f"Environment={_quote(parameters.server)}" if parameters.server else "\0",
+        subgroup="DelegateSubgroup=keeper" if parameters.systemd_version >= 254 else "\0",
         target="multi-user.target" if parameters.account else "default.target",
     )
     notice = "# `cotal service install` rewrites this file. Change it with `systemctl edit`.\n"
