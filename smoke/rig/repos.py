@@ -60,6 +60,8 @@ class Repo:
 
     def __init__(self, site, name="a $(repo)"):
         self.site = site
+        self.keys = {}
+        """`begin` gives these to each lane's launch."""
         self.path = site.folder / f"{name}.git"
         self.clone = site.folder / f"{name}.clone"
         self.sh(f"git init -q --bare -b trunk '{self.path}'", site.folder)
@@ -106,7 +108,9 @@ class Repo:
     def begin(self, name, script, *checks, **more):
         # An agent inherits few of its manager's variables.
         env = {k: v for k, v in self.site.env.items() if k == "GIT_CONFIG_NOSYSTEM"}
-        launch = self.site.launch(["sh", "-ec", script], restart="never", env=env)
+        launch = self.site.launch(
+            ["sh", "-ec", script], restart="never", **{"env": env} | self.keys
+        )
         request = {"name": name, "repo": str(self.path), "launch": launch, "checks": checks}
         return self.site.call("add-lane", **request, **more)
 

@@ -19,13 +19,15 @@ from cotal.home import Home
 from cotal_keeper import client, libc
 from cotal_keeper.outbox import Outbox
 from cotal_manager.features.history.stream import HistoryStream
+from cotal_manager.features.lanes.git.confined import ConfinedCheckout
 from cotal_manager.features.lanes.git.folder import LaneFolder
-from cotal_manager.features.lanes.git.lfs import LfsServer
+from cotal_manager.features.lanes.git.sandboxed import SandboxedFolder
 from cotal_manager.features.mail.letters import LetterStream
 from cotal_manager.features.mail.post_office import PostOffice
 from cotal_manager.features.prompts.delivery import Prompter
 from cotal_manager.features.streams.account import AgentsJetStream
 from cotal_manager.main import main
+from cotal_manager.repositories.lfs import LfsServer
 from cotal_manager.seats.channel import Channel
 from cotal_manager.store.jetstream import JetStreamBucket
 from cotal_manager.trust.broker import LocalBroker
@@ -155,6 +157,9 @@ STEPS = {
     "write-notice-sent": _write("receiver.", '"sent":1'),
     "write-migration": _write("migration."),
     "make-checkout": _any(LaneFolder, "create"),
+    "make-host-repositories": _any(SandboxedFolder, "_make_own_repositories"),
+    "take-commit": _any(ConfinedCheckout, "fetch"),
+    "take-lfs-object": _any(ConfinedCheckout, "stream"),
     "push-branch": _any(LaneFolder, "push"),
     "upload-lfs-objects": (LfsServer, "upload", lambda _, pointers, *__: bool(pointers)),
     "push-base": _any(LaneFolder, "push_base"),

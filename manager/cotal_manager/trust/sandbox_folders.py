@@ -5,12 +5,12 @@ else. Another account may not enter the home, so its folders are under /var/lib.
 """
 
 import os
-import subprocess
 from pathlib import Path
 
 import anyio
 
 from cotal.home import Home
+from cotal_manager.removal import remove_trees
 from cotal_manager.trust import accounts
 
 OTHER_ACCOUNTS = Path("/var/lib/cotal-sandboxes")
@@ -40,10 +40,3 @@ class SandboxFolders:
 
     def present(self) -> list[Path]:
         return [path for root in self.roots for path in root.glob("[0-9a-f]*")]
-
-
-def remove_trees(folders: list[Path]) -> None:
-    """Remove the folders, however deep or read-only an agent has left its files."""
-    commands = [["chmod", "-R", "u+rwX"]] * (os.geteuid() != 0) + [["rm", "-rf"]]
-    for command in commands:
-        subprocess.run([*command, "--", *folders], check=False, capture_output=True)

@@ -297,7 +297,7 @@ def test_folders_that_a_build_made_read_only_are_removed_but_not_what_they_link_
     for folder, mode in ((cache, 0o500), (cache.parent, 0o000), (lane, 0o500), (outside, 0o500)):
         folder.chmod(mode)
     script = (
-        "import anyio, pathlib; from cotal_manager.features.lanes.git.repository import remove; "
+        "import anyio, pathlib; from cotal_manager.repositories.repository import remove; "
         "anyio.run(remove, pathlib.Path('lane'))"
     )
     subprocess.run(["unshare", "--user", sys.executable, "-c", script], cwd=tmp_path, check=True)

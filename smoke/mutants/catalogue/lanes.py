@@ -10,14 +10,14 @@ LANE_LFS = "smoke/features/lanes/test_lane_lfs.py::test_"
 MUTANTS = [
     Mutant(
         "a-check-lacks-the-remote-tracking-refs",
-        f"{MANAGER}/features/lanes/git/copies.py",
+        f"{MANAGER}/repositories/copies.py",
         '_PRIVATE_REFS = "refs/cotal/"',
         '_PRIVATE_REFS = "refs/remotes/origin/other"',
         LANE_CHECKOUTS + "a_check_sees_the_agents_refs_branch_and_settings_also_at_landing",
     ),
     Mutant(
         "a-check-shares-the-agents-lfs-storage",
-        f"{MANAGER}/features/lanes/git/copies.py",
+        f"{MANAGER}/repositories/copies.py",
         "await _lend_lfs_objects(work, copy)",
         "await share_lfs_objects(work, copy)",
         LANE_LFS + "a_check_that_prunes_lfs_objects_leaves_the_agents_alone",
@@ -39,14 +39,14 @@ MUTANTS = [
     Mutant(
         "removal-uploads-no-lfs-object",
         f"{MANAGER}/features/lanes/git/folder.py",
-        'await lfs.LfsServer(self._url, work, "HEAD").upload(public, storage)',
+        'await self._lfs_server(work, "HEAD").upload(public, storage)',
         "pass",
         LANE_LFS + "removal_uploads_an_object_that_the_repository_has_lost",
     ),
     Mutant(
         "a-push-by-the-first-release-counts-as-whole",
         f"{MANAGER}/features/lanes/git/folder.py",
-        "== head == _text_of(self._pushed)",
+        "== head == text_of(self._pushed)",
         "== head",
         LANE_LFS + "lanes_that_the_last_release_made_go_on_and_their_lfs_objects_are_saved",
     ),
@@ -80,35 +80,35 @@ MUTANTS = [
     ),
     Mutant(
         "the-hook-runs-in-the-agents-checkout",
-        f"{MANAGER}/features/lanes/git/hooks.py",
+        f"{MANAGER}/repositories/hooks.py",
         "if not await self._needs_copy(source, hooks):",
         "if True:",
         LANE_HOOKS + "a_hook_that_reads_the_files_judges_the_commit_that_is_pushed",
     ),
     Mutant(
         "the-host-pushes-tags",
-        f"{MANAGER}/features/lanes/git/hooks.py",
+        f"{MANAGER}/repositories/hooks.py",
         '"--no-follow-tags"',
         '"--no-force"',
         LANE_HOOKS + "the_users_push_settings_are_obeyed_and_publish_nothing_more",
     ),
     Mutant(
         "a-hook-shares-the-agents-lfs-storage",
-        f"{MANAGER}/features/lanes/git/hooks.py",
+        f"{MANAGER}/repositories/hooks.py",
         'await copy.git("config", "lfs.allowIncompletePush", "true")',
         "await copies.share_lfs_objects(self.work, copy)",
         LANE_LFS + "a_hook_that_prunes_lfs_objects_leaves_the_agents_alone",
     ),
     Mutant(
         "a-hook-must-upload-objects-that-its-copy-lacks",
-        f"{MANAGER}/features/lanes/git/hooks.py",
+        f"{MANAGER}/repositories/hooks.py",
         '"lfs.allowIncompletePush", "true"',
         '"lfs.allowIncompletePush", "false"',
         LANE_LFS + "a_hook_that_also_calls_git_lfs_loses_no_object_of_an_earlier_commit",
     ),
     Mutant(
         "removal-trusts-remote-tracking-refs",
-        f"{MANAGER}/features/lanes/git/remotes.py",
+        f"{MANAGER}/repositories/remotes.py",
         "await _present(repository, tips))",
         '[*await _present(repository, tips), *await repository.records("rev-parse", "--remotes")])',
         LANE_CHECKOUTS
@@ -116,21 +116,21 @@ MUTANTS = [
     ),
     Mutant(
         "a-borrowed-submodule-commit-counts-as-published",
-        f"{MANAGER}/features/lanes/git/submodules.py",
+        f"{MANAGER}/repositories/submodules.py",
         "await _is_published(inner, target)",
         "await inner.has(target)",
         LANE_CHECKOUTS + "a_submodule_commit_that_only_the_checkout_has_lands_once_it_is_pushed",
     ),
     Mutant(
         "only-the-last-commits-gitlinks-are-followed",
-        f"{MANAGER}/features/lanes/git/submodules.py",
+        f"{MANAGER}/repositories/submodules.py",
         "commit), *earlier]",
         "commit)]",
         LANE_CHECKOUTS + "a_landing_is_refused_if_a_fresh_clone_could_not_follow_a_gitlink",
     ),
     Mutant(
         "removal-overlooks-marked-files",
-        f"{MANAGER}/features/lanes/git/unsaved.py",
+        f"{MANAGER}/repositories/unsaved.py",
         "names += await _hidden_changes(repository)",
         "pass",
         LANE_CHECKOUTS
@@ -138,7 +138,7 @@ MUTANTS = [
     ),
     Mutant(
         "removal-overlooks-a-submodule-that-was-taken-out",
-        f"{MANAGER}/features/lanes/git/unsaved.py",
+        f"{MANAGER}/repositories/unsaved.py",
         'os.walk(git_dir / "modules")',
         "()",
         LANE_CHECKOUTS
@@ -146,21 +146,21 @@ MUTANTS = [
     ),
     Mutant(
         "removal-takes-an-edited-file-for-untouched",
-        f"{MANAGER}/features/lanes/git/unsaved.py",
+        f"{MANAGER}/repositories/unsaved.py",
         "if stored[name] == blob}",
         "}",
         LANE_CHECKOUTS + "files_that_were_committed_before_their_attributes_block_nothing",
     ),
     Mutant(
         "removal-overlooks-an-inner-repository",
-        f"{MANAGER}/features/lanes/git/unsaved.py",
+        f"{MANAGER}/repositories/unsaved.py",
         "checkouts += inner",
         "pass",
         LANES + "work_that_is_not_in_a_commit_neither_lands_nor_is_lost",
     ),
     Mutant(
         "output-is-cut-in-silence",
-        f"{MANAGER}/features/lanes/processes.py",
+        f"{MANAGER}/repositories/processes.py",
         "if self.is_cut:",
         "if False:",
         LANE_CHECKOUTS + "no_decision_is_taken_from_output_that_was_cut",

@@ -1,12 +1,12 @@
 """A lane's agent: starting it, ending it, and telling how it has ended."""
 
 from cotal.text import format_exit
-from cotal_manager.features.lanes.git.repository import LaneError
 from cotal_manager.features.lanes.own_row import OwnRow
 from cotal_manager.lifecycle import intents, planner, plans
 from cotal_manager.lifecycle.rows import Desired, Slot, Spec
 from cotal_manager.reconcile.reconciler import Reconciler
 from cotal_manager.reconcile.snapshot import Snapshot
+from cotal_manager.repositories.repository import LaneError
 
 _TASK_VARIABLE = "COTAL_LANE_TASK"
 """The environment variable that tells a lane's own agent from any other of that name."""
@@ -39,7 +39,8 @@ class LaneAgent:
             }
             place = {"cwd": lane.checkout, "on": lane.host, "env": lane.spec.launch.env | variables}
             no_input = {"empty_input": True} if lane.empty_input else {}
-            launch = lane.spec.launch.model_copy(update=place | no_input)
+            shown = {"readable": self._row.folder.readable(for_check=False)}
+            launch = lane.spec.launch.model_copy(update=place | no_input | shown)
             spec = intents.next_run(self._row.name, *intents.readable(snapshot.seen), launch, None)
             await snapshot.write_spec(spec.model_copy(update={"asked": lane.asked}))
         self._reconciler.engine.trigger(self._row.name)

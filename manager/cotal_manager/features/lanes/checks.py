@@ -5,15 +5,16 @@ from dataclasses import dataclass
 
 from cotal.errors import Code, CotalError
 from cotal.models.lanes import Check, Verdict
-from cotal.models.launch import MAX_WAIT_MS, MIN_PERIOD_MS, Launch, Restart
+from cotal.models.launch import MAX_WAIT_MS, MIN_PERIOD_MS
 from cotal_manager.features.jobs.controller import JobController
 from cotal_manager.features.jobs.rows import NO_QUEUE, RUNS, RunRow
 from cotal_manager.features.lanes import views
-from cotal_manager.features.lanes.git.folder import LaneFolder
-from cotal_manager.features.lanes.git.repository import MissingObject, remove
+from cotal_manager.features.lanes.confinement import beside
+from cotal_manager.features.lanes.git.sandboxed import folder_of
 from cotal_manager.features.lanes.rows import LaneRow
 from cotal_manager.lifecycle.ids import new_id
 from cotal_manager.reconcile.ports import Ports
+from cotal_manager.repositories.repository import MissingObject, remove
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class CheckRunner:
 
     async def _advance(self, lane: LaneRow, check: Check, merged: bool) -> Check:
         run, _ = await self.ports.store.table(RUNS).read(check.run)
-        folder = LaneFolder(lane)
+        folder = folder_of(lane, self.ports.environment)
         if run is None:
             try:
                 await self.jobs.check_room(self._run_row(lane, check, "/"))
@@ -55,16 +56,12 @@ class CheckRunner:
     def _run_row(self, lane: LaneRow, check: Check, cwd: str) -> RunRow:
         own = lane.spec.launch
         budget_ms = round(lane.spec.check_timeout_ms * self.time_scale)
-        launch = Launch(
-            command=["/bin/sh", "-c", check.command],
-            cwd=cwd,
-            env=own.env | {"COTAL_LANE": lane.spec.name},
-            env_files=own.env_files,
-            expand_env=own.expand_env,
-            inherited_path=own.inherited_path,
-            restart=Restart.NEVER,
-            on=lane.host,
-        )
+        keys = {
+            "env": own.env | {"COTAL_LANE": lane.spec.name},
+            "on": lane.host,
+            "readable": folder_of(lane, self.ports.environment).readable(for_check=True),
+        }
+        launch = beside(own, ["/bin/sh", "-c", check.command], cwd).model_copy(update=keys)
         return RunRow(
             id=check.run,
             queue=lane.spec.queue or NO_QUEUE,
@@ -80,7 +77,7 @@ class CheckRunner:
             with contextlib.suppress(CotalError):  # The jobs then run on, and are ignored.
                 await self.jobs.cancel(lane.spec.queue or NO_QUEUE, runs, None)
             for run in runs:
-                await remove(LaneFolder(lane).trees / run)
+                await remove(folder_of(lane, self.ports.environment).trees / run)
 
 
 def _not_measured(check: Check, error: CotalError) -> Check:

@@ -20,6 +20,7 @@ from cotal.models.lanes import (
     SignalInput,
     Window,
 )
+from cotal.models.launch import MAX_PATHS
 from cotal.models.messages import Empty, Name
 from cotal_manager.features.agents import selection
 from cotal_manager.features.jobs.queue_table import no_such_queue
@@ -29,6 +30,7 @@ from cotal_manager.features.lanes.briefing import rules
 from cotal_manager.features.lanes.controller import LaneController
 from cotal_manager.features.lanes.doctor import HostDoctor
 from cotal_manager.features.lanes.git import diffs
+from cotal_manager.features.lanes.git.sandboxed import MAX_OWN_GRANTS, folder_of
 from cotal_manager.features.lanes.landing import why_not_land
 from cotal_manager.features.lanes.rows import (
     LANES,
@@ -137,6 +139,13 @@ class LaneCommands:
             raise CotalError(Code.INVALID_INPUT, what, "leave out one of those options")
         for other in set(request.after) - lanes.keys():
             raise _no_such_lane(other)
+        if len(launch.readable or ()) > MAX_PATHS - MAX_OWN_GRANTS:
+            what = f"a lane may have at most {MAX_PATHS - MAX_OWN_GRANTS} `readable` paths"
+            raise CotalError(Code.INVALID_INPUT, what, "name a folder that holds several")
+        for other in () if launch.sandbox else request.after:
+            if lanes[other].spec.launch.sandbox and not lanes[other].landed:
+                what = f"{name} would run the work of {other}, which is sandboxed, unconfined"
+                raise CotalError(Code.REFUSED, what, f"add --sandbox, or land {other} first")
         queues = self._store.table(QUEUES)
         if request.queue is not None and (await queues.read(request.queue)).row is None:
             raise no_such_queue(request.queue)
@@ -219,7 +228,8 @@ class LaneCommands:
             raise _refused(request.name, f"is {views.state_of(row)}, so it has no work to show")
         unlanded = [other for other in await predecessors(self._store, row) if not other.landed]
         async with self._diffing:
-            return await diffs.of_lane(row, unlanded, request)
+            folder = folder_of(row, self._ports.environment)
+            return await diffs.of_lane(row, folder, unlanded, request)
 
     async def signal(self, request: SignalInput, agent: Slot | None = None) -> Lane:
         own = agent.launch.env.get("COTAL_LANE") if agent else None

@@ -8,7 +8,9 @@ from cotal import commands
 from cotal.errors import Code, CotalError
 from cotal.models import lanes as models
 from cotal.models.launch import Launch
+from cotal_manager.concurrency import side_by_side
 from cotal_manager.features.lanes import probes
+from cotal_manager.features.lanes.confinement import beside
 from cotal_manager.features.lanes.rows import LaneRow, all_lanes
 from cotal_manager.hosts.peers import PeerSilent
 from cotal_manager.lifecycle import placement
@@ -29,6 +31,22 @@ class HostDoctor:
         if instance not in self._reconciler.peers.worth_asking():
             raise PeerSilent(self._directory.name_of(instance))
         return await self._reconciler.peers.call(instance, commands.PROBE, request)
+
+    async def _examine(
+        self, request: models.ProbeInput, sandboxed: Collection[LaneRow], instance: str
+    ) -> models.Probes:
+        """Probe the host, and then the sandbox of each of its lanes that has one."""
+        found = await self._probe(request, instance)
+        probed, asked = list(found.probes), []
+        for lane in (lane for lane in sandboxed if lane.instance == instance):
+            wanted = [*dict.fromkeys([*lane.spec.requires, probes.GIT])][: models.MAX_CHECKS]
+            launch = beside(lane.spec.launch, ["/bin/sh"], "/")
+            if (inside := models.ProbeInput(launch=launch, requires=wanted)) not in asked:
+                asked.append(inside)
+        answers = await side_by_side(range(len(asked)), lambda n: self._probe(asked[n], instance))
+        for answer in answers.values():
+            probed += [one for one in answer.probes if one not in probed]
+        return found.model_copy(update={"probes": probed})
 
     async def choose_host(
         self, lane: models.AddInput, others: Collection[LaneRow]
@@ -72,12 +90,13 @@ class HostDoctor:
         if not hosts:
             what = f"no host is named {request.host}"
             raise CotalError(Code.NOT_FOUND, what, "see `cotal hosts`")
-        lanes = await all_lanes(self._ports.store)
-        pins = [pin for lane in lanes.values() for pin in lane.spec.requires]
+        lanes = (await all_lanes(self._ports.store)).values()
+        sandboxed = [lane for lane in lanes if lane.spec.launch.sandbox]
+        pins = [pin for lane in lanes if lane not in sandboxed for pin in lane.spec.requires]
         wanted = [*dict.fromkeys([probes.GIT, *request.requires, *pins])][: models.MAX_CHECKS]
         launch = Launch(command=["/bin/sh"], cwd="/", inherited_path=request.search_path)
         asked = models.ProbeInput(launch=launch, requires=wanted, recent=True)
-        found = await self._reconciler.peers.each(hosts, partial(self._probe, asked))
+        found = await self._reconciler.peers.each(hosts, partial(self._examine, asked, sandboxed))
         return models.Examination(
             hosts=[
                 models.Examined(name=hosts[instance], problem=answer.message)

@@ -4,10 +4,10 @@ from cotal.errors import CotalError
 from cotal.models.lanes import Verdict
 from cotal_manager.features.lanes import views
 from cotal_manager.features.lanes.checks import CheckRunner
-from cotal_manager.features.lanes.git.repository import LaneError, MergeConflict
 from cotal_manager.features.lanes.own_row import OwnRow
 from cotal_manager.features.lanes.rows import Landing, LaneRow, is_open, predecessors
 from cotal_manager.reconcile.ports import Ports
+from cotal_manager.repositories.repository import LaneError, MergeConflict
 from cotal_manager.store.rows import Store
 
 

@@ -6,28 +6,29 @@ from cotal.models.history import Kind
 from cotal_keeper.outbox import event
 from cotal_manager.features.history.journal import Journal
 from cotal_manager.features.lanes import views
-from cotal_manager.features.lanes.git.folder import LaneFolder
+from cotal_manager.features.lanes.git.sandboxed import folder_of
 from cotal_manager.features.lanes.rows import LANES, LaneRow
-from cotal_manager.store.rows import Store
+from cotal_manager.reconcile.ports import Ports
 
 
 class OwnRow:
     """Each write raises `Conflict` if a command has written first. The pass then begins again."""
 
-    def __init__(self, store: Store, journal: Journal, lane: LaneRow, revision: int) -> None:
+    def __init__(self, ports: Ports, journal: Journal, lane: LaneRow, revision: int) -> None:
         self._journal = journal
-        self._table = store.table(LANES)
+        self._table = ports.store.table(LANES)
+        self._environment = ports.environment
         self._revision = revision
         self.name = lane.spec.name
         self.lane = lane
-        self.folder = LaneFolder(lane)
+        self.folder = folder_of(lane, self._environment)
 
     async def update(self, **changes: Any) -> None:
         if (after := self.lane.model_copy(update=changes)) != self.lane:
             if after.checks != self.lane.checks:
                 self._record_verdict(after)  # First, so that a crash can only repeat it.
             self._revision = await self._table.write(self.name, after, self._revision)
-            self.lane, self.folder = after, LaneFolder(after)
+            self.lane, self.folder = after, folder_of(after, self._environment)
 
     def _record_verdict(self, lane: LaneRow) -> None:
         checks = lane.checks or []

@@ -2,16 +2,20 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from cotal.errors import CotalError
+from cotal.errors import Code, CotalError
 from cotal.models.lanes import HostLimits, Probed, ProbeInput, Probes, Requirement
 from cotal.models.launch import Launch
 from cotal_keeper import limits
+from cotal_keeper.sandbox import once
 from cotal_manager.concurrency import side_by_side
-from cotal_manager.features.lanes import processes
+from cotal_manager.features.lanes.confinement import beside
 from cotal_manager.features.lanes.git.folder import branches_of
 from cotal_manager.reconcile.launching.environment import Environment
+from cotal_manager.repositories import processes
+from cotal_manager.repositories.remotes import is_within
 from cotal_manager.seats.link import KeeperLink
 
 GIT = Requirement(command="git --version", text="git version")
@@ -32,6 +36,16 @@ def mismatch(probes: Sequence[Probed]) -> str | None:
     return "; ".join(unmet) or None
 
 
+def _grant_that_opens(repo: str, launch: Launch) -> str | None:
+    """Name a `writable` path by which an agent could change a repository on this host's disk."""
+    for grant in launch.writable or ():
+        folder = Path(grant).expanduser()
+        path = Path(repo.removeprefix("file://"))
+        if is_within(repo, folder) or (path.is_absolute() and is_within(str(folder), path)):
+            return grant
+    return None
+
+
 class ToolProber:
     def __init__(
         self, environment: Environment, keeper: KeeperLink, folder: Path, time_scale: float
@@ -43,6 +57,9 @@ class ToolProber:
         self._recent: dict[Requirement, Launch] = {}
 
     async def probe(self, request: ProbeInput) -> Probes:
+        if request.repo and (grant := _grant_that_opens(request.repo, request.launch)):
+            what = f"by writing {grant}, the agent could have a push run its code unconfined"
+            raise CotalError(Code.REFUSED, what, "leave that grant out: the host pushes for it")
         asked = dict.fromkeys(request.requires, request.launch)
         self._recent = dict([*(self._recent | asked).items()][-_MAX_RECENT:])
         wanted = self._recent | asked if request.recent else asked
@@ -74,9 +91,12 @@ class ToolProber:
 
     async def _ask(self, wanted: Requirement, launch: Launch) -> Probed:
         try:
-            env = (await self._environment.program(launch)).env
             argv = ["/bin/sh", "-c", wanted.command]
-            done = await processes.run(argv, Path("/"), env, self._timeout_s)
+            if launch.sandbox:  # The command may run a program that the agent can write.
+                program = once.wrapped(await self._environment.program(beside(launch, argv, "/")))
+            else:
+                program = replace(await self._environment.program(launch), argv=argv)
+            done = await processes.run(program.argv, Path("/"), program.env, self._timeout_s)
             printed = done.out.whole().strip() + b"\n" + done.err.whole()
             output = printed.decode(errors="replace").strip()
             met = done.code == 0 and has_version(output, wanted.text)

@@ -8,7 +8,6 @@ from cotal_manager.features.lanes import probes, views
 from cotal_manager.features.lanes.agent import LaneAgent
 from cotal_manager.features.lanes.briefing.briefer import Briefer, ToolAccess
 from cotal_manager.features.lanes.checks import CheckRunner
-from cotal_manager.features.lanes.git.repository import LaneError, remove
 from cotal_manager.features.lanes.landing import Lander
 from cotal_manager.features.lanes.own_row import OwnRow
 from cotal_manager.features.lanes.rows import Landing, LaneRow, predecessors
@@ -18,6 +17,7 @@ from cotal_manager.lifecycle import intents
 from cotal_manager.lifecycle.rows import Desired, Slot
 from cotal_manager.reconcile.reconciler import Reconciler
 from cotal_manager.reconcile.snapshot import Snapshot
+from cotal_manager.repositories.repository import LaneError, remove
 from cotal_manager.store.bucket import Conflict
 
 BUSY_S, WATCHING_S, STUCK_S = 0.25, 2.0, 10.0
@@ -40,7 +40,7 @@ class LaneSteps:
         self._tasks = tasks
         self._checker = checker
         self._prober = prober
-        self._row = OwnRow(self._store, journal, lane, revision)
+        self._row = OwnRow(self._ports, journal, lane, revision)
         self._agent = LaneAgent(self._row, reconciler)
         self._briefer = Briefer(self._row, self._ports, tools, checker)
         self._lander = Lander(self._row, self._ports, checker)

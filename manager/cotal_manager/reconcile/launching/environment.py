@@ -23,8 +23,8 @@ from cotal_manager.lifecycle.rows import Slot
 from cotal_manager.reconcile.launching import envfile, expanded_env, sandboxes
 from cotal_manager.reconcile.launching.command_lines import CommandLines, command_lines
 from cotal_manager.reconcile.launching.terminal_env import on_terminal
+from cotal_manager.removal import remove_trees
 from cotal_manager.trust import accounts
-from cotal_manager.trust.sandbox_folders import remove_trees
 
 _INHERITED = frozenset({"PATH", "HOME", "USER", "TERM", "TZ", "LANG", "LANGUAGE"})
 

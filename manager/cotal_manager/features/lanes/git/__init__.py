@@ -1,1 +1,1 @@
-"""Every call of git and git-lfs. `folder` is the way in, and `repository` runs the programs."""
+"""A lane's repositories. `folder` is the way in, and `sandboxed` is its kind for a sandbox."""

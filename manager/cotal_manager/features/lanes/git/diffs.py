@@ -11,9 +11,9 @@ import anyio
 from cotal.errors import Code, CotalError
 from cotal.models.lanes import ChangedFile, Diff, DiffInput
 from cotal_manager.features.lanes.git.folder import LaneFolder
-from cotal_manager.features.lanes.git.repository import MergeConflict, Repository, failure, remove
-from cotal_manager.features.lanes.processes import MAX_OUTPUT_BYTES
 from cotal_manager.features.lanes.rows import LaneRow
+from cotal_manager.repositories.processes import MAX_OUTPUT_BYTES
+from cotal_manager.repositories.repository import MergeConflict, Repository, failure, remove
 
 # `diff-tree` runs no external driver, and reads none of the user's settings for diffs but these.
 _SETTINGS = {
@@ -33,9 +33,10 @@ class _Range(NamedTuple):
     conflict: str | None = None
 
 
-async def of_lane(lane: LaneRow, unlanded: Sequence[LaneRow], request: DiffInput) -> Diff:
+async def of_lane(
+    lane: LaneRow, folder: LaneFolder, unlanded: Sequence[LaneRow], request: DiffInput
+) -> Diff:
     """Compare the base with the merge. The `unlanded` lanes land first, so they count as base."""
-    folder = LaneFolder(lane)
     head = lane.head if lane.landed and lane.head else await folder.head()
     folder.trees.mkdir(exist_ok=True)
     scratch = Path(tempfile.mkdtemp(prefix="diff-", dir=folder.trees))

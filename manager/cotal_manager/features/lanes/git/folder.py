@@ -7,8 +7,9 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from cotal_manager.features.lanes.git import copies, hooks, lfs, remotes, submodules, unsaved
-from cotal_manager.features.lanes.git.repository import (
+from cotal_manager.features.lanes.rows import LaneRow
+from cotal_manager.repositories import copies, hooks, lfs, remotes, submodules, unsaved
+from cotal_manager.repositories.repository import (
     QUERY_S,
     TIMEOUT_S,
     LaneError,
@@ -18,10 +19,9 @@ from cotal_manager.features.lanes.git.repository import (
     remove,
     some_of,
 )
-from cotal_manager.features.lanes.rows import LaneRow
+from cotal_manager.repositories.unsaved import START
 
 _DEFAULT_AUTHOR = {"user.name": "cotal", "user.email": "cotal@localhost"}
-_START = "refs/cotal/start"
 _SENT = "refs/cotal/sent"
 """The last commit that was, or was about to be, pushed to the lane's branch."""
 _DRAFT = re.compile(r"draft([a-z0-9_]{8}|-removed)")
@@ -42,70 +42,81 @@ async def branches_of(repo: str) -> tuple[str | None, list[str]]:
 class LaneFolder:
     """`work` is the agent's checkout. `merging` and `trees` hold copies that are the host's own."""
 
-    def __init__(self, lane: LaneRow) -> None:
+    def __init__(
+        self, lane: LaneRow, stand_in: Path | None = None, search_path: str | None = None
+    ) -> None:
+        """With a `stand_in`, git runs in that repository, in the place of the checkout."""
         self.work = Path(lane.checkout)
         self.root = self.work.parent
         self.brief = self.root / "brief.md"
         self.merging = self.root / "merge"
         self.trees = self.root / "trees"
+        self._own_names = [p.name for p in (self.work, self.brief, self.merging, self.trees)]
         self._lane, self._url = lane, lane.spec.repo
         # Hooks and filters run the agent's tools, and git-lfs may be one of those.
         launch = lane.spec.launch
         paths = launch.env.get("PATH", launch.inherited_path), os.environ.get("PATH", os.defpath)
-        variables = {"PATH": os.pathsep.join(filter(None, paths))}
-        self._work = Repository(self.work, self.trees / "scratch", variables)
-        self._merge = self._work.at(self.merging).using(GIT_LFS_SKIP_SMUDGE="1")
-        self._pre_push = hooks.PrePush(self._work, self._url, launch.env)
-        self._pushed = self.work / ".git" / "cotal-pushed"
+        usual_path = os.pathsep.join(filter(None, paths))
+        variables = {"PATH": usual_path if search_path is None else search_path}
+        self._work = Repository(stand_in or self.work, self.trees / "scratch", variables)
+        self._pushed = self._work.path / ".git" / "cotal-pushed"
         """This file names the last head that was pushed together with its LFS objects."""
-        self._refused = self.work / ".git" / "cotal-refused"
+        self._refused = self._work.path / ".git" / "cotal-refused"
         """This file has the last head that the pre-push hook refused, and the hook's message."""
+
+    @property
+    def _merge(self) -> Repository:
+        return self._work.at(self.merging).using(GIT_LFS_SKIP_SMUDGE="1")
+
+    def readable(self, *, for_check: bool) -> list[str] | None:
+        """Return what a sandbox must show to the agent, or to a check."""
+        return None
 
     async def create(self, after: Mapping[str, str]) -> None:
         """Check out the base merged with `after`, or the lane's branch if a checkout was lost."""
-        lane = self._lane
         for folder in (self.root.parent, self.root):
             folder.mkdir(mode=0o700, exist_ok=True)
         for leftover in filter(_is_draft, list(self.root.iterdir())):
             await remove(leftover)
         draft = self._work.at(Path(tempfile.mkdtemp(prefix="draft", dir=self.root)))
-        clone = "clone", "-q", "-n", "-o", "origin", "--", self._url, str(draft.path)
-        await self._work.at(self.root).git(*clone)
-        start = _tracking(lane.branch if lane.head else lane.base)
-        await lfs.enable(draft, start)
-        await draft.git("checkout", "-q", "--no-track", "-B", lane.branch, start, "--")
-        await draft.git("fetch", "-q", "--no-prune", ".", f"refs/tags/*:{unsaved.CLONED_TAGS}*")
-        for name, commit in () if lane.head else after.items():
-            await lfs.enable(draft, commit)
-            await _merge(draft, draft, commit, f"Start {lane.spec.name} from {name}")
-        await draft.git("update-ref", _START, "HEAD")
-        self.brief.write_text(lane.spec.brief or "")
+        await self._fill(draft, after)
+        self.brief.write_text(self._lane.spec.brief or "")
         draft.path.rename(self.work)
 
+    async def _fill(self, draft: Repository, after: Mapping[str, str]) -> None:
+        lane = self._lane
+        clone = "clone", "-q", "-n", "-o", "origin", "--", self._url, str(draft.path)
+        await self._work.at(self.root).git(*clone)
+        start = tracking(lane.branch if lane.head else lane.base)
+        await lfs.enable(draft, start)
+        await copies.begin_branch(draft, lane.branch, start)
+        for name, commit in () if lane.head else after.items():
+            await lfs.enable(draft, commit)
+            await merge_commit(draft, draft, commit, f"Start {lane.spec.name} from {name}")
+        await draft.git("update-ref", START, "HEAD")
+
     async def first_commit(self) -> str:
-        return await self._work.git("rev-parse", "--verify", _START)
+        return await self._work.git("rev-parse", "--verify", START)
 
     async def head(self) -> str:
-        if what := unsaved.unfinished(self.work / ".git"):
-            raise LaneError(f"a {what} is unfinished in {self.work}")
-        return await self._work.git("rev-parse", "--verify", "HEAD^{commit}")
+        return await unsaved.settled_head(self._work)
 
     async def has_work(self, head: str) -> bool:
         """False if `head` changes no file, or has only caught up with the base."""
-        # A checkout that was lost starts again from the lane's branch, so `_START` will not do.
+        # A checkout that was lost starts again from the lane's branch, so `START` will not do.
         first, last = [await self._work.resolve(f"{c}^{{tree}}") for c in (self._lane.start, head)]
         is_changed = first != last
-        return is_changed and not await self._work.contains(_tracking(self._lane.base), head)
+        return is_changed and not await self._work.contains(tracking(self._lane.base), head)
 
     # Pushing the lane's branch.
 
     def has_pushed(self, head: str) -> bool:
         """True if `head` is pushed. The row alone cannot say: the first release omitted LFS."""
-        return self._lane.pushed == head == _text_of(self._pushed)
+        return self._lane.pushed == head == text_of(self._pushed)
 
     async def push(self, head: str, *, ask_hook_again: bool = True) -> None:
         """Push the head. A hook may take minutes, so its recent refusal can be reused instead."""
-        refused, _, why = _text_of(self._refused).partition(" ")
+        refused, _, why = text_of(self._refused).partition(" ")
         if refused == head and not ask_hook_again:
             age_s = abs(time.time() - self._refused.stat().st_mtime)
             if age_s < _ASK_HOOK_AGAIN_S:
@@ -123,22 +134,34 @@ class LaneFolder:
         await remove(work.scratch)
         theirs = await self._their_tip()
         tip = await self._next_tip(head, theirs)
-        since = [_START, _tracking(self._lane.base), *_text_of(self._pushed).split()]
-        pointers = await lfs.added(work, tip, since, await lfs.storage_of(work))
+        since = [START, tracking(self._lane.base), *text_of(self._pushed).split()]
+        pointers = await self._added_pointers(tip, since)
         if tip not in (head, theirs):
-            await self._pre_push.require_consent_to_rewrite(head, branch)
+            # Our merge would hide the amended commit from a hook that reads only the last one. It
+            # is offered as a new branch, since a hook may forbid force, and the host uses none.
+            await self._ask_hook(work, head, branch, f"{branch}-{head[:12]}")
         await self._prepare_push(work, tip, branch if tip != theirs else None, pointers)
         await work.git("update-ref", "--create-reflog", _SENT, tip)
         if tip != theirs:
             await self._send(work, tip, branch)
-            await work.git("update-ref", _tracking(branch), tip)
+            await work.git("update-ref", tracking(branch), tip)
+
+    async def _added_pointers(self, tip: str, since: Sequence[str]) -> list[lfs.Pointer]:
+        return await lfs.added(self._work, tip, since, await lfs.storage_of(self._work))
+
+    async def _ask_hook(self, source: Repository, commit: str, branch: str, to: str) -> None:
+        pre_push = hooks.PrePush(self._work, self._url, self._lane.spec.launch.env)
+        await pre_push.ask(source, commit, branch, to)
+
+    def _lfs_server(self, source: Repository, commit: str) -> lfs.LfsServer:
+        return lfs.LfsServer(self._url, source, commit)
 
     async def _their_tip(self) -> str | None:
         work, branch = self._work, self._lane.branch
         tip = await remotes.tip_of(work, self._url, branch)
         if tip is None:
-            await work.git("update-ref", "-d", _tracking(branch))
-        elif tip != await work.resolve(_tracking(branch)):
+            await work.git("update-ref", "-d", tracking(branch))
+        elif tip != await work.resolve(tracking(branch)):
             tip = await self._fetch(work, branch, "--no-tags")
         return tip
 
@@ -177,11 +200,11 @@ class LaneFolder:
 
         `branch` is None if the repository has the commit already, and the hook is then not asked.
         """
-        server = lfs.LfsServer(self._url, source, commit)
+        server = self._lfs_server(source, commit)
         storage = await lfs.storage_of(self._work)
         await server.download(pointers, storage)
         if branch is not None:
-            await self._pre_push.require_consent(source, commit, branch)
+            await self._ask_hook(source, commit, branch, branch)
         await server.upload(pointers, storage)
 
     async def _send(self, source: Repository, commit: str, branch: str) -> None:
@@ -193,35 +216,47 @@ class LaneFolder:
         """Fast-forward to what others have pushed to the branch. Git spares uncommitted work."""
         theirs = await self._fetch(self._work, self._lane.branch, "--no-tags", timeout_s=QUERY_S)
         if not await self._was_ours(theirs):
-            await self._work.git("merge", "-q", "--ff-only", "--no-autostash", theirs)
+            await self._fast_forward(theirs)
+
+    async def _fast_forward(self, commit: str) -> None:
+        await self._work.git("merge", "-q", "--ff-only", "--no-autostash", commit)
 
     async def _fetch(
         self, into: Repository, branch: str, *options: str, timeout_s: float = TIMEOUT_S
     ) -> str:
         # FETCH_HEAD is left alone, because the agent's own `git pull` reads it.
         fetch = "fetch", "-q", "--no-prune", "--no-write-fetch-head", *options, "--", self._url
-        await into.git(*fetch, f"+refs/heads/{branch}:{_tracking(branch)}", timeout_s=timeout_s)
-        return await into.git("rev-parse", "--verify", _tracking(branch))
+        await into.git(*fetch, f"+refs/heads/{branch}:{tracking(branch)}", timeout_s=timeout_s)
+        return await into.git("rev-parse", "--verify", tracking(branch))
 
     # Finding unsaved work.
 
     async def unsaved(self) -> str | None:
         """Say what deleting the folder would lose. Pushed commits first get their LFS objects."""
-        ours = (self.work.name, self.brief.name, self.merging.name, self.trees.name)
+        ours = self._own_names
         beside = [p.name for p in self.root.glob("*") if p.name not in ours and not _is_draft(p)]
         original_brief = self._lane.spec.brief or ""
         if self.brief.exists() and self.brief.read_bytes() != original_brief.encode():
             beside.append(f"a changed {self.brief.name}")
         if beside:
             return f"{some_of(beside)} beside it"
-        if not self.work.exists():
-            return None
-        work, storage = self._work, await lfs.storage_of(self._work)
+        return await self._unsaved_in_checkout() if self.work.exists() else None
+
+    async def _unsaved_in_checkout(self) -> str | None:
+        public = await self._upload_published()
+        return await unsaved.UnsavedWorkSearch(
+            self._work, self._url, self.root.parent, public
+        ).find()
+
+    def _published(self) -> list[str]:
         landed = [self._lane.head] if self._lane.landed and self._lane.head else []
-        public = await lfs.held(work, "--ignore-missing", "--remotes=origin", *landed, f"^{_START}")
-        await lfs.LfsServer(self._url, work, "HEAD").upload(public, storage)
-        search = unsaved.UnsavedWorkSearch(work, self._url, self.root.parent, _START, public)
-        return await search.find()
+        return ["--ignore-missing", "--remotes=origin", *landed, f"^{START}"]
+
+    async def _upload_published(self) -> list[lfs.Pointer]:
+        work, storage = self._work, await lfs.storage_of(self._work)
+        public = await lfs.held(work, *self._published())
+        await self._lfs_server(work, "HEAD").upload(public, storage)
+        return public
 
     async def uncommitted(self) -> str | None:
         return await unsaved.uncommitted(self._work)
@@ -237,19 +272,16 @@ class LaneFolder:
 
     async def merge(self, head: str) -> tuple[str, str]:
         """Merge `head` onto the base, in a copy. Return the base's commit and the merge."""
-        merge, onto = await self.copy_of_base(self.merging)
-        return onto, await self.merge_into(merge, head)
+        copy, onto = await self.copy_of_base(self.merging)
+        return onto, await self.merge_into(copy, head)
 
     async def merge_into(self, copy: Repository, commit: str) -> str:
-        await _merge(copy, self._work, commit, f"Land {self._lane.spec.name}", "--no-ff")
+        await merge_commit(copy, self._work, commit, f"Land {self._lane.spec.name}", "--no-ff")
         return await copy.git("rev-parse", "HEAD")
 
     async def copy_of_base(self, to: Path) -> tuple[Repository, str]:
         """Fetch the base, and check it out beside the lane's commits. Return its commit too."""
-        work, merge, base = self._work, self._merge.at(to), self._lane.base
-        await copies.of_refs(work, to, self._url)
-        await copies.share_lfs_objects(work, merge)
-        await _convert_no_files(merge)
+        work, merge, base = self._work, await self._copy_to_merge_in(to), self._lane.base
         if await work.is_partial():
             await merge.git("config", "remote.origin.promisor", "true")
         onto = await self._fetch(merge, base, *["--unshallow"] * await work.is_shallow())
@@ -258,6 +290,13 @@ class LaneFolder:
         if await merge.contains(onto, f"refs/heads/{base}"):
             await merge.git("update-ref", f"refs/heads/{base}", onto)
         return merge, onto
+
+    async def _copy_to_merge_in(self, to: Path) -> Repository:
+        copy = self._merge.at(to)
+        await copies.of_refs(self._work, to, self._url)
+        await copies.share_lfs_objects(self._work, copy)
+        await _convert_no_files(copy)
+        return copy
 
     async def would_land(self, commit: str, head: str, onto: str) -> bool:
         """True if landing `head` would bring that commit into the base."""
@@ -281,7 +320,7 @@ class LaneFolder:
         await self._send(self._merge, merged, self._lane.base)
 
 
-def _tracking(branch: str) -> str:
+def tracking(branch: str) -> str:
     return f"refs/remotes/origin/{branch}"
 
 
@@ -289,7 +328,7 @@ def _is_draft(path: Path) -> bool:
     return _DRAFT.fullmatch(path.name) is not None and path.is_dir()
 
 
-def _text_of(file: Path) -> str:
+def text_of(file: Path) -> str:
     return file.read_text("utf-8", "replace") if file.exists() else ""
 
 
@@ -307,7 +346,7 @@ async def _convert_no_files(repository: Repository) -> None:
     (info / "attributes").write_text("" if renormalizes else "* -text -filter -ident\n")
 
 
-async def _merge(
+async def merge_commit(
     into: Repository, author: Repository, commit: str, message: str, how: str = "--ff"
 ) -> None:
     repository = await _with_author(into, author)

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import anyio
 
-from cotal_manager.features.lanes.git import lfs, submodules
-from cotal_manager.features.lanes.git.repository import (
+from cotal_manager.repositories import lfs, submodules, unsaved
+from cotal_manager.repositories.repository import (
     LaneError,
     MissingObject,
     Repository,
@@ -29,6 +29,12 @@ _MAX_COPIED_BYTES = 1024 * 1024
 async def branch_of(repository: Repository) -> str | None:
     ref = await repository.ask("symbolic-ref", "-q", "HEAD")
     return ref and ref.removeprefix("refs/heads/")
+
+
+async def begin_branch(clone: Repository, branch: str, start: str) -> None:
+    """Check out a new clone, and note which tags came with it."""
+    await clone.git("checkout", "-q", "--no-track", "-B", branch, start, "--")
+    await clone.git("fetch", "-q", "--no-prune", ".", f"refs/tags/*:{unsaved.CLONED_TAGS}*")
 
 
 async def of_refs(source: Repository, to: Path, origin: str | None = None) -> Repository:

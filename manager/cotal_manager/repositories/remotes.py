@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from cotal_manager.features.lanes.git.repository import QUERY_S, Repository, as_input
+from cotal_manager.repositories.repository import QUERY_S, Repository, as_input
 
 _CLONED = "+refs/heads/*:refs/remotes/origin/*", "+refs/tags/*:refs/tags/*"
 

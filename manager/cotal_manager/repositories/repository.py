@@ -12,7 +12,8 @@ from typing import TypeVar
 import anyio
 
 from cotal.errors import Code, CotalError
-from cotal_manager.features.lanes import processes
+from cotal_manager.removal import remove_trees
+from cotal_manager.repositories import processes
 
 TIMEOUT_S = 900
 QUERY_S = 30
@@ -77,6 +78,10 @@ class Repository:
 
     def configured(self, settings: Mapping[str, str]) -> "Repository":
         return replace(self, settings={**self.settings, **settings})
+
+    def on_disk(self) -> "Repository":
+        """Return the repository, set up to fetch from a folder whatever the user's settings are."""
+        return self.configured({"protocol.file.allow": "always", "protocol.version": "2"})
 
     async def run(
         self,
@@ -153,6 +158,11 @@ class Repository:
             return False
         return await self.ask("merge-base", "--is-ancestor", commit, tip) is not None
 
+    async def fetch_commit(self, source: Path, commit: str, *options: str) -> None:
+        """Copy the commit and its history, and change no ref."""
+        fetch = "fetch", "-q", "--no-tags", "--no-prune", "--no-write-fetch-head", *options
+        await self.on_disk().git(*fetch, "--", str(source), commit)
+
     async def git_dir(self) -> Path:
         """Return the folder with its objects and its configuration, which worktrees share."""
         return self.path / await self.git("rev-parse", "--git-common-dir")
@@ -166,7 +176,7 @@ class Repository:
     async def create(self, path: Path, origin: str | None = None) -> "Repository":
         """Make an empty repository there that could hold this one's objects."""
         await remove(path)
-        path.mkdir(parents=True)
+        path.mkdir(parents=True, exist_ok=True)  # A sandbox's mount point is only emptied.
         variables = {k: v for k, v in self.variables.items() if not k.startswith("GIT_")}
         made = Repository(path, self.scratch, variables)
         hashing = f"--object-format={await self.git('rev-parse', '--show-object-format')}"
@@ -230,11 +240,8 @@ async def remove(folder: Path) -> None:
 
 
 def _remove(folder: Path) -> None:
-    """Delete a folder, even with the read-only folders that Go and Bazel leave in it."""
-    shutil.rmtree(folder, ignore_errors=True)
-    if folder.is_dir() and not folder.is_symlink():
-        with suppress(OSError):
-            folder.chmod(0o700)
-            for inner in folder.iterdir():
-                _remove(inner)
+    """Delete a folder, even with very deep folders in it, or the read-only ones of Go and Bazel."""
+    with suppress(RecursionError):
         shutil.rmtree(folder, ignore_errors=True)
+    if folder.is_dir() and not folder.is_symlink():
+        remove_trees([folder])

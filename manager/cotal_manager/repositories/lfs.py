@@ -5,13 +5,14 @@ plain git, and moves their objects with git-lfs. It does so from an empty reposi
 the commit's `.lfsconfig`, so that it talks to the server that a fresh clone would ask.
 """
 
+import hashlib
 import re
 from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
-from cotal_manager.features.lanes.git.repository import (
+from cotal_manager.repositories.repository import (
     MissingObject,
     Repository,
     as_input,
@@ -34,9 +35,49 @@ class Pointer(NamedTuple):
     size: int
     path: str
 
+    def file_in(self, storage: Path) -> Path:
+        return storage / "objects" / self.oid[:2] / self.oid[2:4] / self.oid
+
     def is_in(self, storage: Path) -> bool:
-        file = storage / "objects" / self.oid[:2] / self.oid[2:4] / self.oid
+        file = self.file_in(storage)
         return file.is_file() and file.stat().st_size == self.size
+
+
+class Receiver:
+    """Stores the objects that `inside` prints, if each is what its pointer says."""
+
+    def __init__(self, wanted: Sequence[Pointer], part: Path, storage: Path) -> None:
+        self._wanted, self._part, self._storage = list(reversed(wanted)), part, storage
+        self._file: BinaryIO | None = None
+        self._hash = hashlib.sha256()
+
+    def take(self, data: bytes) -> None:
+        while data and self._wanted:
+            if self._file is None:
+                sign, data = data[:1], data[1:]
+                if sign == b"+":
+                    self._file, self._hash = self._part.open("wb"), hashlib.sha256()
+                else:
+                    self._wanted.pop()
+                continue
+            lacking = self._wanted[-1].size - self._file.tell()
+            piece, data = data[:lacking], data[lacking:]
+            self._file.write(piece)
+            self._hash.update(piece)
+            if len(piece) == lacking:
+                self._store(self._wanted.pop())
+
+    def _store(self, pointer: Pointer) -> None:
+        self.close()
+        if self._hash.hexdigest() == pointer.oid:
+            file = pointer.file_in(self._storage)
+            file.parent.mkdir(parents=True, exist_ok=True)
+            self._part.replace(file)
+
+    def close(self) -> None:
+        if self._file is not None:
+            self._file.close()
+        self._file = None
 
 
 async def storage_of(repository: Repository) -> Path:
@@ -148,6 +189,13 @@ class LfsServer(NamedTuple):
         if names := some_of(pointer.path for pointer in lacking if not pointer.is_in(storage)):
             what = f"the LFS object of {names} cannot be fetched from the repository"
             raise MissingObject(f"{what} ({output_summary(done.err)[-200:]})")
+
+    async def download_tree(self, commit: str, storage: Path) -> None:
+        """Try to fetch the objects that the user's own checkout of the commit would."""
+        if await _is_workable(self.repository, commit):
+            async with self._client([], storage) as client:
+                await client.borrow_from(self.repository)
+                await client.run("lfs", "fetch", "origin", commit)
 
     async def require(self, pointers: Collection[Pointer]) -> None:
         """Raise `MissingObject` unless the server has every object. It needs no write access."""

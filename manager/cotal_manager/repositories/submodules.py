@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from cotal_manager.features.lanes.git import lfs, remotes
-from cotal_manager.features.lanes.git.repository import (
+from cotal_manager.repositories import lfs, remotes
+from cotal_manager.repositories.repository import (
     LaneError,
     MissingObject,
     Repository,
@@ -42,12 +42,23 @@ async def require_published(
     repository: Repository, url: str, commit: str, since: str, work: Repository, lanes: Path
 ) -> None:
     """Raise unless a clone of `url` can follow each gitlink that came after the commit `since`."""
+    earlier = await _links_between(repository, since, commit)
+    await _require(repository, url, commit, since, earlier, work, lanes)
+
+
+async def with_new_url(repository: Repository, commit: str, since: str) -> str | None:
+    """Name a submodule for which `require_published` would ask a URL that `since` does not have."""
+    known = None, *(await _urls(repository, since)).values()
+    links = *await _links(repository, commit), *await _links_between(repository, since, commit)
+    return next((link.path for link in links if link.url not in known), None)
+
+
+async def _links_between(repository: Repository, since: str, commit: str) -> list[Gitlink]:
     urls = await _urls(repository, commit)
-    earlier = [
+    return [
         Gitlink(path, target, urls.get(path) or (await _urls(repository, holder)).get(path))
         for holder, path, target in await _set_between(repository, since, commit)
     ]
-    await _require(repository, url, commit, since, earlier, work, lanes)
 
 
 async def _require(

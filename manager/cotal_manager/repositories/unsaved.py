@@ -7,16 +7,18 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from cotal_manager.features.lanes.git import lfs, remotes
-from cotal_manager.features.lanes.git.repository import (
+from cotal_manager.repositories import lfs, remotes
+from cotal_manager.repositories.repository import (
     LaneError,
     MissingObject,
     Repository,
     as_input,
     some_of,
 )
-from cotal_manager.features.lanes.git.submodules import GITLINK
+from cotal_manager.repositories.submodules import GITLINK
 
+START = "refs/cotal/start"
+"""The lane's first commit. The LFS objects up to there came from the repository."""
 CLONED_TAGS = "refs/remotes/origin-tags/"
 """The tags that came with the clone. They are not the lane's work, even if they move later."""
 
@@ -28,6 +30,12 @@ _LEFT_DETACHED = re.compile(r"checkout: moving from ([0-9a-f]{40,64}) to ")
 def unfinished(git_dir: Path) -> str | None:
     """Name the rebase or merge in progress. It moves `HEAD`, and may have put changes aside."""
     return next((what for mark, what in _UNFINISHED.items() if (git_dir / mark).exists()), None)
+
+
+async def settled_head(checkout: Repository) -> str:
+    if what := unfinished(checkout.path / ".git"):
+        raise LaneError(f"a {what} is unfinished in {checkout.path}")
+    return await checkout.git("rev-parse", "--verify", "HEAD^{commit}")
 
 
 async def uncommitted(repository: Repository) -> str | None:
@@ -86,9 +94,9 @@ class UnsavedWorkSearch:
     url: str
     lanes: Path
     """The folder of all lanes. A remote within it does not count as a safe copy."""
-    start: str
-    """The lane's first commit. The LFS objects up to there came from the repository."""
     uploaded: Collection[lfs.Pointer]
+    mirror: str | None = None
+    """This is asked in the place of `url`, which a sandbox has no credentials for."""
 
     async def find(self) -> str | None:
         seen: set[Path] = set()
@@ -134,7 +142,7 @@ class UnsavedWorkSearch:
     async def _lfs_objects(self, repository: Repository, urls: list[str]) -> str | None:
         """Name the LFS objects that no remote has. A commit can be pushed without them."""
         is_outermost = repository == self.work
-        since = [f"^{self.start}"] if is_outermost else []
+        since = [f"^{START}"] if is_outermost else []
         safe = {pointer.oid for pointer in self.uploaded if is_outermost}
         held = await lfs.held(repository, "--exclude=refs/cotal/*", "--all", *since)
         doubted = [pointer for pointer in held if pointer.oid not in safe]
@@ -150,7 +158,8 @@ class UnsavedWorkSearch:
         for name in sorted(await repository.records("remote"), key=lambda name: name != "origin"):
             if url := await repository.ask("config", f"remote.{name}.url"):
                 urls.append(url if ":" in url else str(repository.path / os.path.expanduser(url)))
-        return [url for url in dict.fromkeys(urls) if not remotes.is_within(url, self.lanes)]
+        safe = [url for url in dict.fromkeys(urls) if not remotes.is_within(url, self.lanes)]
+        return [self.mirror or url if url == self.url else url for url in safe]
 
 
 async def _within(checkout: Repository) -> tuple[list[Repository], list[str]]:

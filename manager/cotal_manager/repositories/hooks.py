@@ -10,8 +10,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from cotal_manager.features.lanes.git import copies
-from cotal_manager.features.lanes.git.repository import (
+from cotal_manager.repositories import copies
+from cotal_manager.repositories.repository import (
     LaneError,
     Repository,
     failure,
@@ -25,6 +25,12 @@ _LFS_HOOK = re.compile(rb'#!/bin/sh\ncommand -v git-lfs [^\n]*\ngit lfs pre-push
 """The hook that git-lfs installs reads only its input, so it needs no copy."""
 
 
+_REMOTE_HELPER = """#!/bin/sh
+read _ && printf 'connect\\n\\n' && read _ service && echo || exit 0
+exec git "${service#git-}" "$COTAL_MIRROR"
+"""
+
+
 class HookRefusal(LaneError):
     """The user's pre-push hook has refused a commit."""
 
@@ -35,21 +41,12 @@ class PrePush:
     url: str
     variables: Mapping[str, str]
     """The lane's environment variables, which its hooks may need."""
+    mirror: Path | None = None
+    """The dry run asks this in the place of `url`, which a sandbox has no credentials for."""
 
-    async def require_consent(self, source: Repository, commit: str, branch: str) -> None:
-        """Raise unless that commit of `source` may be pushed to the branch."""
-        await self._ask(source, commit, branch, branch)
-
-    async def require_consent_to_rewrite(self, commit: str, branch: str) -> None:
-        """Show the hook an amended commit, which the host's merge would hide from some hooks.
-
-        Those read only the last commit. It is offered as a new branch, since a hook may forbid
-        force, and the host uses none.
-        """
-        await self._ask(self.work, commit, branch, f"{branch}-{commit[:12]}")
-
-    async def _ask(self, source: Repository, commit: str, branch: str, to: str) -> None:
-        hooks = self.work.path / await _hooks_folder(self.work)
+    async def ask(self, source: Repository, commit: str, branch: str, to: str) -> None:
+        """Raise unless that commit of `source`, which is on `branch`, may be pushed to `to`."""
+        hooks = await folder_of(self.work)
         if not await self._needs_copy(source, hooks):
             await self._dry_run(source, hooks, commit, branch, to)
             return
@@ -59,7 +56,7 @@ class PrePush:
             # The copy lacks the LFS objects of earlier commits. The host uploads those itself.
             await copy.git("config", "lfs.allowIncompletePush", "true")
             # A hook that is kept in the repository is taken as the commit has it.
-            own = copy.path / await _hooks_folder(copy)
+            own = await folder_of(copy)
             chosen = own if os.access(own / "pre-push", os.X_OK) else hooks
             await self._dry_run(copy, chosen, f"refs/heads/{branch}", branch, to)
 
@@ -83,6 +80,8 @@ class PrePush:
             remote, settings["remote.lane.url"] = "lane", self.url
         unset = {k: v for k, v in self.variables.items() if k not in os.environ and k[:4] != "GIT_"}
         pushing = replace(where, hooks=True).configured(settings).using(**unset)
+        if self.mirror is not None:
+            pushing = _by_way_of(self.mirror, pushing, remote)
         options = "--dry-run", "--porcelain", "--verify", *ONE_REF, await self._submodule_rule()
         done = await pushing.run("push", *options, remote, f"{local}:refs/heads/{to}")
         # Git exits 128 if it fails itself, and lists a ref that it rejects with a `!`.
@@ -103,5 +102,27 @@ class PrePush:
         return f"--recurse-submodules={'no' if is_off else 'check'}"
 
 
-async def _hooks_folder(repository: Repository) -> str:
-    return await replace(repository, hooks=True).git("rev-parse", "--git-path", "hooks")
+def _by_way_of(mirror: Path, repository: Repository, remote: str) -> Repository:
+    """Have git talk to the mirror. With a remote helper, the hook is still told the real URL."""
+    helper = repository.scratch / "git-remote-mirror"
+    helper.write_text(_REMOTE_HELPER)
+    helper.chmod(0o700)
+    settings = {f"remote.{remote}.vcs": "mirror", "protocol.mirror.allow": "always"}
+    return repository.configured(settings).using(
+        PATH=f"{os.environ['PATH']}:{helper.parent}",
+        COTAL_MIRROR=str(mirror),
+        GIT_LFS_SKIP_PUSH="1",  # The host uploads the objects, once the hook has agreed.
+    )
+
+
+async def folder_of(repository: Repository) -> Path:
+    named = await replace(repository, hooks=True).git("rev-parse", "--git-path", "hooks")
+    return repository.path / named
+
+
+async def require_visible(repository: Repository) -> None:
+    """Raise if the hook is a link to a file that a sandbox hides. Git would just skip it."""
+    hook = await folder_of(repository) / "pre-push"
+    if hook.is_symlink() and not hook.exists():
+        what = f"the pre-push hook leads to {hook.readlink()}, which is not in the sandbox"
+        raise LaneError(f"{what}; put the file itself at {hook}, or give a lane --readable for it")
