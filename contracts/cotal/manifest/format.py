@@ -212,6 +212,10 @@ class Connector(Section):
     """These variables come from the manager's environment at each launch, and are never stored."""
     adapter: Alias | None = None
     """The command runs this built-in connector's tool, and gets its set-up and its defaults."""
+    writable: Paths | None = None
+    """In a sandbox, the tool keeps its login and sessions here. They are made if missing."""
+    readable: Paths | None = None
+    """In a sandbox, the tool may only read these, even if they are in a writable folder."""
 
 
 class RestartLimit(Section):

@@ -163,7 +163,10 @@ class _Reader:
             self._add(("connectors",), "must be a mapping of names to connectors")
         for name, entry in entries.items() if isinstance(entries, dict) else ():
             if (found := self._check(format.Connector, entry, ("connectors", name))) is not None:
-                self._recipes[name] = Recipe(**_present(dict(found)))
+                granted = {
+                    key: self._granted(getattr(found, key)) for key in ("writable", "readable")
+                }
+                self._recipes[name] = Recipe(**_present(dict(found) | granted))
 
     def _declared(
         self, document: dict[str, Any], key: str, section: type[format.Section], spec: type[M]

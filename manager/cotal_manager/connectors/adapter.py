@@ -8,6 +8,7 @@ from typing import NamedTuple
 from cotal.models.launch import Launch, Recipe
 from cotal_manager.connectors.folders import LaunchFolder
 from cotal_manager.connectors.keys import Keys
+from cotal_manager.connectors.tool_homes.plan import Places, ToolFiles
 
 PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy")
 NODE_VARIABLES = (*PROXY_VARIABLES, "NODE_EXTRA_CA_CERTS")
@@ -66,6 +67,8 @@ class Adapter:
     resume_without_id: list[str] | None = None
     """A keeper of an earlier release hears of no id, and restarts the tool with these instead."""
     keys: Keys | None = None
+    files: Callable[[Places], ToolFiles] | None = None
+    """Says where the tool has its settings, login and sessions, for a sandbox."""
 
     def is_headless(self, arguments: Sequence[str]) -> bool:
         return any(

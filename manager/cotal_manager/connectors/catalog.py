@@ -110,6 +110,8 @@ def _adapter_for(recipe: Recipe, where: str) -> Adapter:
         "start": recipe.start or tool.recipe.start,
         "resume": tool.recipe.resume if recipe.resume is None else recipe.resume,
         "pass_env": [*tool.recipe.pass_env, *recipe.pass_env],
+        "writable": recipe.writable,
+        "readable": recipe.readable,
     }
     return replace(tool, recipe=tool.recipe.model_copy(update=changes))
 

@@ -18,6 +18,8 @@ from cotal_manager.connectors import mcp_server, user_settings
 from cotal_manager.connectors.adapter import NODE_VARIABLES, Adapter, Additions, LaunchContext
 from cotal_manager.connectors.hooks import claude as hooks
 from cotal_manager.connectors.keys import DOWN, ESCAPE, Dialog, InputBox, Keys, Press
+from cotal_manager.connectors.tool_homes.files import AccountFiles
+from cotal_manager.connectors.tool_homes.plan import SCRIPTS_AND_NOTES, Mirror, Places, ToolFiles
 
 _VARIABLES = (
     "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_BASE_URL", "ANTHROPIC_MODEL",
@@ -26,7 +28,9 @@ _VARIABLES = (
 
 
 def _prepare(context: LaunchContext) -> Additions:
-    if context.launch.trust_folder:
+    if context.launch.trust_folder and context.launch.sandbox:
+        _trust_in_sandbox(context)
+    elif context.launch.trust_folder:
         keys = ["projects", str(_project(context)), "hasTrustDialogAccepted"]
         user_settings.record_trust(_settings_file(context), keys, True, context.ids)
     options = _mcp_options(context)
@@ -97,6 +101,35 @@ def _project(context: LaunchContext) -> Path:
     return cwd
 
 
+def _trust_in_sandbox(context: LaunchContext) -> None:
+    """Record the trust in the tool's own copy. Git is not asked, as the agent could steer it."""
+    account, cwd = AccountFiles(context.ids), Path(context.launch.cwd).resolve()
+    top = next((top for top in (cwd, *cwd.parents) if os.path.lexists(top / ".git")), cwd)
+    projects = [cwd, top]
+    with contextlib.suppress(OSError):
+        link = os.fsdecode(account.read(top / ".git", limit=1 << 20)[0])
+        if found := re.match(r"gitdir: (.+?)(/\.git)?/worktrees/[^/]+$", link):
+            projects.append(Path(os.path.normpath(top / found[1])))
+    trust = [["projects", str(project), "hasTrustDialogAccepted"] for project in projects]
+    user_settings.record_trust_in_copy(_settings_file(context), trust, account)
+
+
+def _files(places: Places) -> ToolFiles:
+    users, own = places.chosen("CLAUDE_CONFIG_DIR", ".claude"), places.own / "claude"
+    settings = (
+        "settings.json", "keybindings.json", ".config.json", *SCRIPTS_AND_NOTES, "agents",
+        "commands", "output-styles", "rules", "skills", "themes", "workflows", "plugins/*.json",
+        "plugins/cache", "plugins/marketplaces",
+    )  # fmt: skip
+    mirrors = [
+        Mirror(users, own, settings, ".credentials.json", sessions=["projects/*/{id}.jsonl"]),
+        Mirror(places.chosen("CLAUDE_CONFIG_DIR"), own, [".claude.json"]),
+    ]
+    # Without `IS_SANDBOX`, it refuses root the flag that turns its questions off.
+    variables = {"CLAUDE_CONFIG_DIR": str(own), "DISABLE_AUTOUPDATER": "1", "IS_SANDBOX": "1"}
+    return ToolFiles(users, mirrors, variables, places.named("NODE_EXTRA_CA_CERTS"))
+
+
 _KEYS = Keys(
     InputBox(first=r"\u276f\s(?!\d\. )", further="  "),
     dialogs=[
@@ -123,4 +156,5 @@ ADAPTER = Adapter(
     unknown_session="No conversation found with session ID: {session}",
     headless=("-p", "--print"),
     keys=_KEYS,
+    files=_files,
 )

@@ -11,22 +11,28 @@ import rfc8785
 from pydantic.alias_generators import to_snake
 
 from cotal.access import AGENT_VARIABLES
+from cotal.errors import Code, CotalError
 from cotal.mcp_names import SERVER, UNASKED_TOOLS
 from cotal.models.launch import Recipe
 from cotal_manager.connectors import mcp_server
 from cotal_manager.connectors.adapter import PROXY_VARIABLES, Adapter, Additions, LaunchContext
 from cotal_manager.connectors.hooks import codex as hooks
 from cotal_manager.connectors.keys import ESCAPE, Dialog, InputBox, Keys, Press
+from cotal_manager.connectors.tool_homes.plan import SCRIPTS_AND_NOTES, Mirror, Places, ToolFiles
 
 _VARIABLES = (
     "CODEX_HOME", "CODEX_SQLITE_HOME", "CODEX_ACCESS_TOKEN", "CODEX_API_KEY", "OPENAI_API_KEY",
 )  # fmt: skip
 
+_NO_OWN_SANDBOX = re.compile(
+    r"\S*danger-full-access\S?|--yolo|--dangerously-bypass-approvals-and-sandbox"
+)
 _SETS_HOOKS = re.compile(r"(?:-c=?|--config=)?\s*hooks(?:\.(\w+))?\s*=")
 
 
 def _prepare(context: LaunchContext) -> Additions:
     given = [*context.adapter.recipe.command, *context.launch.command]
+    _check_own_sandbox(context, given)
     settings = dict(_shell_settings(context)) | _mcp_settings(context)
     if context.launch.trust_folder:
         settings["projects"] = {os.path.realpath(context.launch.cwd): {"trust_level": "trusted"}}
@@ -39,6 +45,17 @@ def _prepare(context: LaunchContext) -> Additions:
     if has_chosen or context.adapter.is_headless(()):
         return Additions(options)
     return Additions(["--no-daemon", *options])
+
+
+def _check_own_sandbox(context: LaunchContext, given: Sequence[str]) -> None:
+    """Root needs a capability to enter a user namespace as itself, and in a sandbox it has none."""
+    is_root = (context.ids[0] if context.ids else os.geteuid()) == 0
+    if context.launch.sandbox and is_root and not any(map(_NO_OWN_SANDBOX.fullmatch, given)):
+        what = (
+            "as root, Codex cannot make its own sandbox inside ours, so its commands would fail; "
+            "give the agent a `user`, or the arguments `-s danger-full-access` to rely on ours"
+        )
+        raise CotalError(Code.CANNOT_START, what, "correct that and try again")
 
 
 def _shell_settings(context: LaunchContext) -> Iterator[tuple[str, object]]:
@@ -108,6 +125,26 @@ def _toml(value: object) -> str:
     return text.replace("\x7f", "\\u007f")
 
 
+def _files(places: Places) -> ToolFiles:
+    users, own = places.chosen("CODEX_HOME", ".codex"), places.own / "codex"
+
+    def keep_hooks_reviewed(name: str, data: bytes) -> bytes:
+        """Codex notes each review of a hook under the path of the hook's file."""
+        moved = os.fsencode(f"{own}/")
+        folders = b"|".join(re.escape(os.fsencode(path)) for path in (users, users.resolve()))
+        reviews = rb"(?:%s)/(?=(?:hooks\.json|config\.toml):)" % folders
+        return re.sub(reviews, lambda _: moved, data) if name.endswith(".toml") else data
+
+    settings = (
+        "*.toml", "hooks.json", ".env", ".credentials.json", "version.json", *SCRIPTS_AND_NOTES,
+        "agents", "prompts", "rules", "skills/*", "themes", "plugins/cache",
+    )  # fmt: skip
+    sessions = ["sessions/*/*/*/rollout-*-{id}.jsonl"]
+    mirror = Mirror(users, own, settings, "auth.json", sessions, keep_hooks_reviewed)
+    variables = {"CODEX_HOME": str(own), "CODEX_SQLITE_HOME": str(own)}
+    return ToolFiles(users, [mirror], variables, [places.user_home / ".agents"])
+
+
 _KEYS = Keys(
     InputBox(first=r"\u203a (?!\d\. )", further="  "),
     dialogs=[
@@ -136,4 +173,5 @@ ADAPTER = Adapter(
     headless=("exec", "e", "review"),
     options_with_names=("-p", "--profile", "-m", "--model", "-C", "--cd", "--add-dir"),
     keys=_KEYS,
+    files=_files,
 )

@@ -15,6 +15,7 @@ from cotal_manager.connectors.adapter import (
     TitleRule,
 )
 from cotal_manager.connectors.keys import ESCAPE, Dialog, InputBox, Keys, Press
+from cotal_manager.connectors.tool_homes.plan import SCRIPTS_AND_NOTES, Mirror, Places, ToolFiles
 
 _VARIABLES = (
     "GEMINI_API_KEY", "GEMINI_CLI_HOME", "GOOGLE_API_KEY", "GOOGLE_APPLICATION_CREDENTIALS",
@@ -54,6 +55,24 @@ def _prepare(context: LaunchContext) -> Additions:
     return Additions(env=env)
 
 
+def _files(places: Places) -> ToolFiles:
+    home = places.chosen("GEMINI_CLI_HOME")
+    users = home / ".gemini"
+    settings = (
+        "settings.json", "keybindings.json", "projects.json", "state.json", "trustedFolders.json",
+        "trusted_hooks.json", "google_accounts.json", "gemini-credentials.json", "mcp-*.json",
+        ".env", "installation_id", *SCRIPTS_AND_NOTES, "acknowledgments/*", "agents", "commands",
+        "extensions", "extension_integrity.json", "policies", "skills", "tmp/bin",
+    )  # fmt: skip
+    sessions = ["tmp/*/chats/session-*-{short}.json*"]
+    mirrors = [
+        Mirror(users, places.own / ".gemini", settings, "oauth_creds.json", sessions),
+        Mirror(home, places.own, [".agents"]),
+    ]
+    readable = places.named("GOOGLE_APPLICATION_CREDENTIALS", "NODE_EXTRA_CA_CERTS")
+    return ToolFiles(users, mirrors, {"GEMINI_CLI_HOME": str(places.own)}, readable)
+
+
 _KEYS = Keys(
     InputBox(first="( |│ )[>*] ", further="( |│ )  ", placeholder="Type your|Press '(Esc|i)'"),
     dialogs=[
@@ -83,4 +102,5 @@ ADAPTER = Adapter(
     ),
     titles=_TITLES,
     keys=_KEYS,
+    files=_files,
 )

@@ -10,6 +10,7 @@ from cotal.models.launch import Recipe
 from cotal_manager.connectors import mcp_server, plugins
 from cotal_manager.connectors.adapter import NODE_VARIABLES, Adapter, Additions, LaunchContext
 from cotal_manager.connectors.keys import ESCAPE, Dialog, InputBox, Keys, Press
+from cotal_manager.connectors.tool_homes.plan import Mirror, Places, ToolFiles
 
 _VARIABLES = (
     "OPENCODE_CONFIG", "OPENCODE_CONFIG_DIR", "OPENCODE_CONFIG_CONTENT",
@@ -63,6 +64,31 @@ def _without_comments(text: str) -> Any:
     return json.loads(_LAST_COMMA.sub(r"\1", _COMMENT.sub(r"\1", text.lstrip("\ufeff"))))
 
 
+def _files(places: Places) -> ToolFiles:
+    config = places.chosen("XDG_CONFIG_HOME", ".config")
+    data, own_data = places.chosen("XDG_DATA_HOME", ".local/share"), places.own / "data"
+    state, own_state = places.chosen("XDG_STATE_HOME", ".local/state"), places.own / "state"
+    mirrors = [
+        Mirror(data / "opencode", own_data / "opencode", ["mcp-auth.json"], "auth.json"),
+        Mirror(state / "opencode", own_state / "opencode", ["kv.json", "model.json"]),
+        # The agent's commands get the variable too, and look there for what they have installed.
+        Mirror(data, own_data, ["mise", "uv/python"]),
+    ]
+    variables = {
+        "XDG_CONFIG_HOME": str(config if (config / "opencode").is_dir() else places.own / "config"),
+        "XDG_DATA_HOME": str(own_data),
+        "XDG_STATE_HOME": str(own_state),
+        "OPENCODE_DISABLE_AUTOUPDATE": "true",
+    }
+    home = places.user_home
+    settings = [config / "opencode", home / ".opencode", *places.named("OPENCODE_CONFIG_DIR")]
+    readable = [*settings, home / ".agents", home / ".claude/CLAUDE.md", home / ".claude/skills"]
+    readable += places.named("OPENCODE_CONFIG", "OPENCODE_TUI_CONFIG", "NODE_EXTRA_CA_CERTS")
+    ignored = b"node_modules\npackage.json\npackage-lock.json\nbun.lock\n.gitignore"
+    first_run = {folder / ".gitignore": ignored for folder in settings}
+    return ToolFiles(data / "opencode", mirrors, variables, readable, first_run)
+
+
 _KEYS = Keys(
     InputBox(first=" *┃  ", further=" *┃  ", placeholder="Ask anything"),
     dialogs=[
@@ -80,4 +106,5 @@ ADAPTER = Adapter(
     headless=("run",),
     unknown_session="Session not found: {session}",
     keys=_KEYS,
+    files=_files,
 )

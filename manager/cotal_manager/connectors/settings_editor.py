@@ -33,14 +33,21 @@ def set_value(path: str, keys: list[str], value: object) -> None:
     with _locked(path):
         target = os.path.realpath(path)
         data, before = _read(target)
-        document = section = _parse(data)
-        for key in keys[:-1]:
-            section = section.setdefault(key, {})
-            if not isinstance(section, dict):
-                raise Unusable(f"its {json.dumps(key)} is not a JSON object")
+        document = parse(data)
+        section = section_of(document, keys)
         if section.get(keys[-1]) != value:
             section[keys[-1]] = value
             _replace(target, _in_style_of(data, document), before)
+
+
+def section_of(document: dict[str, Any], keys: list[str]) -> dict[str, Any]:
+    """Return the object in which the last of these nested keys belongs."""
+    section = document
+    for key in keys[:-1]:
+        section = section.setdefault(key, {})
+        if not isinstance(section, dict):
+            raise Unusable(f"its {json.dumps(key)} is not a JSON object")
+    return section
 
 
 @contextlib.contextmanager
@@ -83,7 +90,7 @@ def _read(path: str) -> tuple[bytes, os.stat_result | None]:
         return file.read(), before
 
 
-def _parse(data: bytes) -> dict[str, Any]:
+def parse(data: bytes) -> dict[str, Any]:
     try:
         document = json.loads(data.removeprefix(codecs.BOM_UTF8).decode())
     except json.JSONDecodeError as error:

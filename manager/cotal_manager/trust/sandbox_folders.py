@@ -23,6 +23,10 @@ class SandboxFolders:
     def path(self, uid: str, *, for_other_account: bool) -> Path:
         return self.roots[for_other_account] / uid
 
+    def tool_homes(self, *, for_other_account: bool) -> Path:
+        """Return where coding tools keep their sessions, which outlast a lifecycle."""
+        return self.roots[for_other_account] / "tools"
+
     def create(self, uid: str, owner: int | None) -> Path:
         """Make the folder, unless it is there. Its account can replace only what is in tmp."""
         folder = self.path(uid, for_other_account=owner is not None)

@@ -19,9 +19,11 @@ from cotal_keeper.sandbox import layout
 from cotal_manager.connectors import catalog
 from cotal_manager.connectors.adapter import Adapter, Additions, LaunchContext, TitleRule
 from cotal_manager.connectors.folders import LaunchFolder, LaunchFolders
+from cotal_manager.connectors.tool_homes.carrier import LoginCarrier
 from cotal_manager.lifecycle.rows import Slot
 from cotal_manager.reconcile.launching import envfile, expanded_env, sandboxes
 from cotal_manager.reconcile.launching.command_lines import CommandLines, command_lines
+from cotal_manager.reconcile.launching.sandboxed_tools import SandboxedTool
 from cotal_manager.reconcile.launching.terminal_env import on_terminal
 from cotal_manager.removal import remove_trees
 from cotal_manager.trust import accounts
@@ -46,6 +48,7 @@ class Environment:
         self.folders = LaunchFolders(home)
         self.sandboxes = sandboxes.Sandboxes(home, environ, self.folders)
         self._found_sandboxes = self.sandboxes.folders.present()
+        self._logins = LoginCarrier()
         self._inherited = {"PATH": os.defpath} | {
             name: value
             for name, value in environ.items()
@@ -59,14 +62,14 @@ class Environment:
             what = "`takesTasks` needs prompts, and with these arguments the tool runs headless"
             raise CotalError(Code.CANNOT_START, what, "leave out the key, or those arguments")
         argv = [*(adapter.recipe.command if adapter else ()), *launch.command]
-        return await self._program(launch, argv, {})
+        return await self._program(launch, argv, {}, adapter=adapter)
 
     async def agent(self, slot: Slot) -> Programs:
         """Return the lifecycle's programs, and set its tool up if it has a connector."""
         adapter = await self.adapter(slot.launch)
         if slot.launch.sandbox:
             await _in_thread(self._make_sandbox_folder, slot)
-        program = await self._as_agent(slot, adapter)
+        program = await self._as_agent(slot, adapter, is_launch=True)
         if adapter is None:
             if slot.launch.sandbox:
                 await _in_thread(self._make_folder, slot, program)
@@ -89,14 +92,27 @@ class Environment:
     async def forget(self, uid: str) -> None:
         """Remove the folders that the lifecycle had for as long as its seat."""
         self.folders.remove(uid)
+        for root in self.sandboxes.folders.roots:
+            if os.path.isdir(root / uid):
+                await _in_thread(self._logins.end, root / uid)
         await self.sandboxes.folders.remove(uid)
 
     def adopt(self, live_uids: Collection[str]) -> None:
         """Remove the folders of earlier managers' lifecycles that have no seat."""
         self.folders.adopt(live_uids)
-        if left := [path for path in self._found_sandboxes if path.name not in live_uids]:
-            threading.Thread(target=remove_trees, args=[left], daemon=True).start()
-        self._found_sandboxes.clear()
+        if found := self._found_sandboxes:
+            arguments = (found, frozenset(live_uids))
+            threading.Thread(target=self._adopt_sandboxes, args=arguments, daemon=True).start()
+        self._found_sandboxes = []
+
+    def _adopt_sandboxes(self, found: list[Path], live_uids: Collection[str]) -> None:
+        left = [path for path in found if path.name not in live_uids]
+        for path in set(found) - set(left):
+            self._logins.resume(path)
+        for path in left:
+            self._logins.end(path)
+        if left:
+            remove_trees(left)
 
     def _set_up(self, adapter: Adapter, slot: Slot, program: ProcessConfig) -> Additions:
         ids = program.ids
@@ -112,12 +128,15 @@ class Environment:
         """Return the agent's directory, account and variables, for a command to run beside it."""
         return await self._as_agent(slot, await self.adapter(slot.launch))
 
-    async def _as_agent(self, slot: Slot, adapter: Adapter | None) -> ProcessConfig:
+    async def _as_agent(
+        self, slot: Slot, adapter: Adapter | None, *, is_launch: bool = False
+    ) -> ProcessConfig:
         launch, network, environ = slot.launch, self._identity.broker, self._environ
         wanted = adapter.recipe.pass_env if adapter else ()
         passed = {name: environ[name] for name in wanted if name in environ}
         argv = [*(adapter.recipe.command if adapter else ()), *launch.command]
-        program = await self._program(launch, argv, passed | self._identity_env(slot), slot)
+        passed |= self._identity_env(slot)
+        program = await self._program(launch, argv, passed, slot, adapter, is_launch=is_launch)
         no_input = slot.job is not None or bool(launch.empty_input)
         program = replace(program, tty=launch.tty, no_input=no_input)
         if not slot.has_credential:
@@ -157,7 +176,14 @@ class Environment:
         return replace(program, env=program.env | self._identity_env(slot))
 
     async def _program(
-        self, launch: Launch, argv: list[str], passed: dict[str, str], slot: Slot | None = None
+        self,
+        launch: Launch,
+        argv: list[str],
+        passed: dict[str, str],
+        slot: Slot | None = None,
+        adapter: Adapter | None = None,
+        *,
+        is_launch: bool = False,
     ) -> ProcessConfig:
         variables, ids = self._inherited | passed, None
         if launch.inherited_path is not None:
@@ -168,16 +194,24 @@ class Environment:
             ids = await _in_thread(accounts.ids_of, account)
         if launch.tty:
             variables = await _in_thread(on_terminal, variables, ids[0] if ids else os.geteuid())
-        sandbox, writable = None, []
+        sandbox, writable, tool = None, [], None
         if launch.sandbox:
             uid = slot.lifecycle_uid if slot else None
             sandbox = await _in_thread(self.sandboxes.config, launch, argv[0], variables, uid)
+            if adapter is not None:
+                places = (variables, self._environ, ids, sandbox, self.sandboxes.folders)
+                tool = await _in_thread(SandboxedTool, adapter, launch, *places)
+                if is_launch:
+                    await _in_thread(tool.prepare, slot, self._logins)
+                sandbox = await _in_thread(tool.sandbox)
             writable = await _in_thread(layout.writable_folders, sandbox, launch.cwd)
             variables |= sandboxes.variables(sandbox, variables)
         if launch.expand_env:
             variables |= await _in_thread(expanded_env.read, launch, variables, writable)
         else:
             variables |= await _secrets(launch, writable) | launch.env
+        if tool is not None:
+            variables |= tool.variables
         if launch.sandbox and slot is not None:
             folder = self.folders.path(slot.lifecycle_uid, for_other_account=ids is not None)
             variables["PATH"] += f":{LaunchFolder(folder).bin}"

@@ -21,7 +21,9 @@ from cotal.models.launch import Launch
 from cotal_keeper import libc
 from cotal_keeper.protocol import SandboxConfig
 from cotal_keeper.sandbox.paths import is_within
+from cotal_manager.connectors.catalog import BUILT_IN
 from cotal_manager.connectors.folders import LaunchFolders, installed_command
+from cotal_manager.connectors.tool_homes.plan import Places
 from cotal_manager.reconcile.launching import sandbox_places as places
 from cotal_manager.trust import accounts
 from cotal_manager.trust.sandbox_folders import OTHER_ACCOUNTS, SandboxFolders
@@ -45,14 +47,14 @@ class Sandboxes:
     ) -> SandboxConfig:
         """Return the sandbox of a lifecycle, or without a `uid`, one like it. This reads files."""
         account = accounts.other_account(launch)
-        user_home = _home_of(inherited)
+        user_home = home_of(inherited)
         search_path = spec_variables(launch, inherited)["PATH"]
         programs = [os.path.join(launch.cwd, program)] if "/" in program else []
         if launch.submitter is not None:
             search_path = launch.submitter.search_path or self._environ.get("PATH", "")
             programs = []
         programs += [folder for folder in search_path.split(":") if folder.startswith("/")]
-        programs += [_expand(path, user_home) for path in places.NEEDED_BY_PROGRAMS]
+        programs += [expand(path, user_home) for path in places.NEEDED_BY_PROGRAMS]
         programs += [each for each in map(canonical, launch.sockets or ()) if is_path(each)]
         own, tmp = [], None
         if uid is not None:
@@ -66,8 +68,8 @@ class Sandboxes:
             fleet_home=str(self._home.root),
             sealed=list(map(str, self._sealed())),
             hidden=list(self._hidden(user_home)),
-            writable=[_expand(path, user_home) for path in launch.writable or ()],
-            readable=[_expand(path, user_home) for path in launch.readable or ()],
+            writable=[expand(path, user_home) for path in launch.writable or ()],
+            readable=[expand(path, user_home) for path in launch.readable or ()],
             programs=programs,
             fixed=[bwrap, *_installation()],
             own=list(map(str, own)),
@@ -95,11 +97,14 @@ class Sandboxes:
 
     def _hidden(self, user_home: str) -> Iterator[str]:
         # A system account may have / or /usr/sbin for its home.
-        homes = {user_home, _home_of(self._environ), _home_of({})}
+        homes = {user_home, home_of(self._environ), home_of({})}
         for home in sorted(homes):
             if not is_within(os.path.realpath(home), ["/usr", "/etc"]):
                 yield home
-            yield from (_expand(path, home) for path in places.USERS_SECRETS)
+            yield from (expand(path, home) for path in places.USERS_SECRETS)
+        # The manager's variables may have moved the folders in which the tools keep their logins.
+        own = Places(self._environ, Path("/"), Path(home_of(self._environ)), Path("/"))
+        yield from (str(tool.files(own).folder) for tool in BUILT_IN.values() if tool.files)
         yield from places.PRIVATE
         yield from map(str, Path("/etc/ssh").glob("ssh_host_*_key"))
         named = [self._environ.get(name, "") for name in places.NAMED_BY_VARIABLES]
@@ -109,7 +114,7 @@ class Sandboxes:
 
 def variables(config: SandboxConfig, inherited: Mapping[str, str]) -> dict[str, str]:
     """Return what a sandboxed program inherits besides. Its caches must be where it can write."""
-    home = _home_of(inherited)
+    home = home_of(inherited)
     moved = {
         name: f"/tmp/{folder}"
         for name, folder in _CACHES.items()
@@ -130,14 +135,14 @@ def spec_variables(launch: Launch, inherited: Mapping[str, str]) -> dict[str, st
     return {**inherited, **own}
 
 
-def _home_of(variables: Mapping[str, str]) -> str:
+def home_of(variables: Mapping[str, str]) -> str:
     try:
         return os.path.abspath(variables.get("HOME") or pwd.getpwuid(os.geteuid()).pw_dir)
     except KeyError:
         return "/"
 
 
-def _expand(path: str, home: str) -> str:
+def expand(path: str, home: str) -> str:
     return os.path.normpath(home.rstrip("/") + path[1:]) if path.startswith("~") else path
 
 
