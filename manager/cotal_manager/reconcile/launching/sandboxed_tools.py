@@ -90,6 +90,8 @@ class SandboxedTool:
             config,
             hidden=[*config.hidden, str(self._home.tool.folder)],
             fixed=[*fixed, *self._home.shown(self._secrets)],
+            # Codex's own sandbox covers a folder in /tmp under each name that the mounts give it.
+            own=[*config.own, *filter(None, [config.tmp])],
             tool_home=str(self._home.path),
         )
 
