@@ -4,7 +4,6 @@ import os
 import signal
 import socket
 import sys
-import time
 
 import psutil
 import pytest
@@ -19,18 +18,18 @@ def holders():
     return [process for process in descendants() if process.name() in ("bwrap", "cat")]
 
 
-def test_it_calls_cotal_as_itself_after_its_credential_has_expired_and_been_renewed(site):
+def test_it_calls_cotal_as_itself_though_that_is_not_on_its_path(yard):
+    said = yard.output_of("cotal who; cotal ps", inherited_path=os.defpath)
+    assert "a (you)" in said and "this process is in a sandbox" in said
+
+
+def test_it_reads_its_credential_after_each_renewal(site):
     yard = Yard(site).start("--credential-ttl", "4s")
-    line = "cp $NATS_CREDS first; until [ -e go ]; do sleep 0.02; done; cotal who; cotal ps"
-    yard.spawn("a", line, restart="never", inherited_path=os.defpath)
-    first = until(lambda: (path := yard.work / "first").exists() and path.read_text())
-    until(lambda: time.time() > Creds.parse(first).claims()["exp"])
+    yard.spawn("a", "while sleep 0.05; do cp $NATS_CREDS draft && mv draft seen; done")
+    until((seen := yard.work / "seen").exists)
+    expiries = set()
 
-    (yard.work / "go").touch()
-
-    until(lambda: site.agent("a").get("lastExit"))
-    assert "a (you)" in site.output("a")
-    assert "this process is in a sandbox" in site.output("a")
+    until(lambda: expiries.add(Creds.parse(seen.read_text()).claims()["exp"]) or len(expiries) > 2)
 
 
 @pytest.mark.parametrize(

@@ -196,6 +196,7 @@ def test_its_probes_its_cleanup_and_an_exec_are_confined_too(yard):
     assert not site.flag("escaped").exists()
 
 
+@pytest.mark.slow
 def test_its_jobs_are_confined_as_tightly_whatever_they_ask_for(yard):
     site, private = yard.site, script(yard.user_home / "private/bin/tool", f"echo {SECRET}")
     site.flag("other").mkdir()
@@ -211,7 +212,8 @@ def test_its_jobs_are_confined_as_tightly_whatever_they_ask_for(yard):
         f"-- {private}",
     ]
 
-    said = yard.output_of("\n".join(f"cotal run --queue q {run}" for run in runs), queues=["q"])
+    lines = (f"cotal run --queue q {run}" for run in runs)
+    said = "".join(yard.output_of(line, f"a{n}", queues=["q"]) for n, line in enumerate(lines))
 
     assert (yard.work / "here").exists()
     assert SECRET not in said

@@ -203,7 +203,7 @@ MUTANTS = [
         f"{MANAGER}/trust/credentials.py",
         "(self._copies, *in_sandboxes)",
         "(self._copies,)",
-        CAN + "it_calls_cotal_as_itself_after_its_credential_has_expired_and_been_renewed",
+        CAN + "it_reads_its_credential_after_each_renewal",
     ),
     Mutant(
         "an-old-keeper-runs-a-sandboxed-agent",
