@@ -39,7 +39,8 @@ def test_a_host_that_forbids_namespaces_says_so_and_is_not_chosen(sites):
 
     hosts.invite(a, b).start()
 
-    assert {yard.spawn(f"agent{n}")["host"] for n in range(4)} == {"b"}
+    for name in ("one", "two", "three", "four"):
+        assert a.json("spawn", name, "--sandbox", "--cwd", "work", "--", *TOUCH)["host"] == "b"
     assert "unprivileged user namespaces" in yard.refusal(on="a")
 
 

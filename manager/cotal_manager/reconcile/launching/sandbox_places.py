@@ -8,9 +8,7 @@ PRIVATE = (
 )  # fmt: skip
 """Users' files are here, and the sockets by which services would act for whoever asks."""
 
-NAMED_BY_VARIABLES = (
-    "XDG_RUNTIME_DIR", "SSH_AUTH_SOCK", "GNUPGHOME", "XAUTHORITY", "KUBECONFIG", "COTAL_HOME",
-)  # fmt: skip
+NAMED_BY_VARIABLES = ("XDG_RUNTIME_DIR", "SSH_AUTH_SOCK", "GNUPGHOME", "XAUTHORITY", "KUBECONFIG")
 """The paths in these variables of the manager are hidden too."""
 
 USERS_SECRETS = (
