@@ -318,7 +318,7 @@ def test_a_fault_that_a_restart_does_not_cure_is_met_with_ever_longer_pauses(sit
 def test_a_host_that_starts_while_the_brokers_disk_is_full_waits_for_it(sites, tmp_path):
     with small_disk(tmp_path / "a") as disk:
         a = quick(sites("a"), "2.10").start()
-        b = hosts.invite(a, sites("b"))
+        b = hosts.invite_with_keys(a, sites("b"))  # A full store could redeem no other kind.
         with full(disk, a):
             until(lambda: a.events("cannot renew the lease"))
             b.launch_manager()

@@ -108,6 +108,7 @@ def test_of_homes_that_race_on_two_managers_one_gets_the_keys(sites):
             for connection, key in zip(connections, keys, strict=True)
         ]
     replies = [json.loads(reply.result().data) for reply in asked]
+    assert sum("sealed" in reply for reply in replies) == 1
     (winner,) = [key for key, reply in zip(keys, replies, strict=True) if "sealed" in reply]
     assert sum("another home" in str(reply.get("error")) for reply in replies) == len(keys) - 1
     again = base64.b64decode(holder.redeem(bytes(winner.public_key))["sealed"])
@@ -174,7 +175,7 @@ def test_an_expired_invitation_cannot_connect_and_its_row_goes(sites):
 def test_the_manager_checks_the_expiry_too(fleet):
     holder = Holder(fleet)
     fleet.rows().update("invitation.b", expiresAt="2020-01-01T00:00:00Z")
-    assert "has expired" in holder.redeem()["error"]["message"]
+    assert "has expired" in str(holder.redeem().get("error"))
 
 
 def test_a_withdrawn_or_replaced_invitation_cannot_connect(sites):
