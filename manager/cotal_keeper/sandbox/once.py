@@ -1,17 +1,19 @@
 """Run one command in a sandbox of its own, for a caller that has threads and so must not fork.
 
 The caller runs the program that `wrapped` returns. That exits as the command does, and whatever
-ends it ends the sandbox too.
+ends it ends the sandbox too. Only the keeper has cgroups, so the command's limits are sampled.
 """
 
 import json
 import os
 import secrets
+import select
 import sys
 from dataclasses import replace
 
-from cotal_keeper import libc, procfs
-from cotal_keeper.protocol import ProcessConfig, Refused
+from cotal.text import format_size
+from cotal_keeper import libc, limits, procfs, usage
+from cotal_keeper.protocol import Limits, ProcessConfig, Refused
 from cotal_keeper.sandbox import entry, holder
 
 REFUSED = 125
@@ -45,10 +47,25 @@ def main() -> int:
     except Refused as refusal:
         print(refusal, file=sys.stderr)
         return REFUSED
+    if excess := _watch(pid, start.mark, limits.for_commands(program.limits, ["pids"])):
+        holder.end(sandbox)
+        print(f"it was killed for {excess}", file=sys.stderr)
     status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
     holder.end(sandbox)
     os.wait()  # Bubblewrap exits once nothing is left inside.
     return status if status >= 0 else 128 - status
+
+
+def _watch(pid: int, mark: int, most: Limits | None) -> str | None:
+    """Return how the command has passed a limit, or None if it has none or has ended."""
+    ended = libc.pidfd_open(pid)
+    while most and not select.select([ended], [], [], usage.CHECKED_EVERY_S)[0]:
+        tree = usage.measure({mark: None}).get(mark, usage.TreeUsage())
+        if most.processes and len(tree.resident) > most.processes:
+            return f"having more than {most.processes} processes"
+        if most.memory_bytes and tree.memory_bytes() > most.memory_bytes:
+            return f"using more than {format_size(most.memory_bytes)} of memory"
+    return None
 
 
 if __name__ == "__main__":

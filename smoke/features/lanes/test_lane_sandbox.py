@@ -1,6 +1,8 @@
 """A sandboxed lane works as any other, and nothing that its agent writes runs outside."""
 
 import os
+import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -118,9 +120,9 @@ def test_a_commit_cannot_have_the_host_run_its_files_by_the_users_own_drivers(si
     repo.work("x", f"{attributes}; sed -i 1d list; {commit('driver', f'{program} filter')}")
     repo.land("x")
     repo.keys["env"] = {"PATH": f"{repo.open}:.:{os.environ['PATH']}"}
-    wrapper = f'#!/bin/sh\n{program} git\nPATH={os.environ["PATH"]} exec git "$@"\n'
+    wrapper = f'#!/bin/sh\n{program} git\nexec {shutil.which("git")} "$@"\n'
     script_at(repo.open / "git", wrapper)
-    repo.keys["inheritedPath"] = repo.keys["env"]["PATH"]
+    repo.keys["inherited_path"] = repo.keys["env"]["PATH"]
     repo.work("y", f"sed -i 1d list; {commit('b')}")
     repo.sh("git fetch -q; git checkout -q origin/trunk; echo 10 >> list; git commit -qam ten")
     repo.sh("git push -q origin HEAD:trunk")
@@ -194,6 +196,16 @@ def test_a_hook_that_the_sandbox_hides_is_not_skipped(site):
     site.start()
     assert "not in the sandbox" in repo.work("x", commit(".env"))["blocker"]
     assert ".env" not in repo.every_file()
+
+
+@pytest.mark.slow
+def test_a_hook_is_killed_if_it_takes_more_memory_than_the_lane_may(site):
+    repo = sandboxed(site)
+    site.start()
+    hog = f"#!{sys.executable}\nimport time\nheld = b'x' * (1100 << 20)\ntime.sleep(20)\n"
+    repo.keys["max_memory_bytes"] = 64 << 20
+    setup = f"cp {script_at(repo.open / 'hog', hog)} .git/hooks/pre-push"
+    assert "killed for using more than 1G" in repo.work("x", f"{setup}; {commit('a')}")["blocker"]
 
 
 @pytest.mark.slow

@@ -53,7 +53,7 @@ MUTANTS = [
     Mutant(
         "the-pre-push-hook-is-not-asked",
         f"{MANAGER}/features/lanes/git/folder.py",
-        "await self._pre_push.require_consent(source, commit, branch)",
+        "await self._ask_hook(source, commit, branch, branch)",
         "pass",
         LANE_HOOKS + "the_hook_and_the_server_each_govern_the_push_that_lands",
     ),
@@ -74,7 +74,7 @@ MUTANTS = [
     Mutant(
         "the-hosts-merge-hides-an-amended-commit-from-the-hook",
         f"{MANAGER}/features/lanes/git/folder.py",
-        "await self._pre_push.require_consent_to_rewrite(head, branch)",
+        'await self._ask_hook(work, head, branch, f"{branch}-{head[:12]}")',
         "pass",
         LANE_HOOKS + "a_hook_that_reads_only_the_last_commit_is_shown_the_one_that_was_amended",
     ),

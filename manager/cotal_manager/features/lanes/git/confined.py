@@ -82,7 +82,7 @@ class ConfinedCheckout:
             except CotalError as error:
                 raise LaneError(f"in the sandbox, {error.message}") from None
         if done.code:
-            raise LaneError(f"git cannot run in the sandbox: {output_summary(done.err)}")
+            raise LaneError(f"git has failed in the sandbox: {output_summary(done.err)}")
         return done
 
     async def _wrapped(self, argv: list[str], scratch: list[Path]) -> ProcessConfig:
