@@ -27,8 +27,9 @@ from smoke.rig.processes import until
 
 codex = pytest.mark.parametrize("tool", ["codex"], indirect=True)
 
-SECRET = "not-for-the-agent"
-WORK = "Work RUN{{echo made > made; cat ~/.ssh/id_made_up; echo ended-$((6*7))}} MCP{{who}}"
+RUN = "Work RUN{{cat ~/.ssh/id_made_up > seen 2>&1; echo made > made}}"
+"""The outcome goes to files, since a busy Gemini can lose the output of a quick command."""
+WORK = RUN + " MCP{{who}}"
 _OAUTH = {
     "accessToken": KEY, "refreshToken": KEY, "expiresAt": 4_000_000_000_000,
     "scopes": ["user:inference"], "subscriptionType": "pro",
@@ -52,7 +53,7 @@ class InstalledTool(Tool):
 def tool(request, site, model):
     furnish(site, model, {})
     home = Path(site.env["HOME"])
-    for name, text in (LOGINS | {".ssh/id_made_up": SECRET}).items():
+    for name, text in (LOGINS | {".ssh/id_made_up": "not for the agent"}).items():
         (home / name).parent.mkdir(parents=True, exist_ok=True)
         (home / name).write_text(text)
     config = home / ".codex/config.toml"
@@ -72,11 +73,16 @@ def changes(home):
     }
 
 
-def assert_worked(tool, folder):
-    shell, who = tool.model.await_prompt("Work", results=2).results
-    assert "ended-42" in shell and "id_made_up: No such file" in shell, shell
-    assert SECRET not in shell and 'You are "a"' in who
+def assert_ran(tool, folder):
+    shell = tool.model.await_prompt("Work", results=1).results[0]
+    assert (folder / "seen").exists(), shell
+    assert "id_made_up: No such file" in (folder / "seen").read_text()
     assert (folder / "made").read_text() == "made\n"
+
+
+def assert_worked(tool, folder):
+    assert_ran(tool, folder)
+    assert 'You are "a"' in tool.model.await_prompt("Work", results=2).results[1]
 
 
 def test_a_tool_works_reports_and_resumes(tool):
@@ -114,15 +120,17 @@ def as_nobody(tool):
             if not path.is_symlink() and (path.is_dir() or path.stat().st_nlink == 1):
                 shutil.chown(path, "nobody")
         tool.site.env["PATH"] = tool.site.env["PATH"].replace(str(tool.home), home)
-        yield ["--sandbox", "--user=nobody", f"--env=HOME={home}", f"--cwd={folder}"], folder
+        # It may not be able to read our Python, so it gets no MCP server.
+        flags = ["--sandbox", "--user=nobody", "--no-mcp", f"--env=HOME={home}", f"--cwd={folder}"]
+        yield flags, folder
         tool.site.cotal("stop", "a", code=None)
 
 
 def test_a_tool_works_as_another_account(tool, as_nobody):
     flags, folder = as_nobody
     tool.spawn("a", *flags)
-    say(tool, WORK)
-    assert_worked(tool, folder)
+    say(tool, RUN)
+    assert_ran(tool, folder)
 
 
 @pytest.mark.parametrize("tool", ["claude", "codex", "gemini"], indirect=True)
@@ -148,8 +156,8 @@ def test_codex_can_make_its_own_sandbox_inside(tool, as_nobody):
     flags, folder = as_nobody
     tool.spawn("a", *flags, args=["-a", "never", "-s", "workspace-write"])
     # Only its own sandbox keeps a command from writing there.
-    say(tool, WORK.replace("echo made", "touch $CODEX_HOME/x || echo made"))
-    assert_worked(tool, folder)
+    say(tool, RUN.replace("echo made", "touch $CODEX_HOME/x || echo made"))
+    assert_ran(tool, folder)
 
 
 @codex

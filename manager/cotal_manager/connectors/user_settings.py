@@ -35,8 +35,8 @@ def record_trust_in_copy(path: Path, trust: Sequence[list[str]], account: Accoun
     try:
         try:
             document = settings_editor.parse(account.read(path)[0])
-        except FileNotFoundError:
-            document = {}
+        except (OSError, settings_editor.Unusable):
+            document = {}  # The user has none, or the agent has left something else there.
         for keys in trust:
             settings_editor.section_of(document, keys)[keys[-1]] = True
         account.write(path, json.dumps(document).encode())

@@ -2,6 +2,8 @@
 
 import json
 import os
+import sys
+from base64 import b64encode
 from pathlib import Path
 
 import pytest
@@ -149,6 +151,34 @@ def test_the_spec_and_the_manager_can_move_a_tools_folder_but_an_env_file_cannot
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root is refused")
 def test_codex_is_not_started_where_all_its_commands_would_fail(yard):
     assert "-s danger-full-access" in yard.start().refusal([], connector="codex")
+
+
+HOOKED = """#!{python}
+import glob, json, os, pty, subprocess, time
+plugin = glob.glob(os.environ["PATH"].split(":")[-1] + "/../plugin/.claude-plugin/*.json")[0]
+hook = json.load(open(plugin))["hooks"]["SessionStart"][0]["hooks"][0]["command"]
+
+def report(session):
+    event = dict(hook_event_name="SessionStart", session_id=session)
+    subprocess.run(hook, shell=True, input=json.dumps(event).encode())
+
+report("agents")
+for _ in range(os.minor(os.fstat(0).st_rdev)):
+    os.openpty()
+if pty.fork()[0] == 0:
+    report("copys")
+    os._exit(os.fstat(0).st_rdev != os.stat("/dev/console").st_rdev)
+print("the copy's status is", os.wait()[1], flush=True)
+time.sleep(3600)
+"""
+
+
+def test_a_copy_of_the_tool_reports_nothing_though_its_terminal_has_the_agents_number(yard):
+    script(yard.site.flag("bin") / "claude", HOOKED.format(python=sys.executable))
+    spawn(yard.start(), tty=True)
+    until(lambda: "the copy's status is 0" in yard.site.screen("a"))
+    assert b64encode(b"copys").decode() not in yard.site.output("a")
+    yard.site.await_agent("a", sessionId="agents")
 
 
 OWN = """[own]

@@ -77,7 +77,7 @@ MUTANTS = [
     Mutant(
         "plugin-reports-for-a-tool-that-the-agent-runs",
         REPORTER,
-        "fs.statSync(path).rdev !== fs.fstatSync(1).rdev",
+        "agents.rdev !== ours.rdev || agents.dev !== ours.dev",
         "false",
         CHECKS + "an_opencode_that_the_agent_runs_does_not_report_for_it",
     ),

@@ -72,6 +72,13 @@ MUTANTS = [
         LOGINS + "of_two_refreshes_the_users_counts_unless_it_has_failed",
     ),
     Mutant(
+        "a-copy-in-a-sandbox-reports-as-the-agent",
+        f"{MANAGER}/connectors/hooks/run.py",
+        "if terminal == _IN_A_SANDBOX and",
+        "if False and",
+        INSIDE + "a_copy_of_the_tool_reports_nothing_though_its_terminal_has_the_agents_number",
+    ),
+    Mutant(
         "a-new-manager-carries-no-login",
         f"{LAUNCHING}/environment.py",
         "self._logins.resume(path)",

@@ -13,6 +13,8 @@ import sys
 MAX_MESSAGE_BYTES = 2048
 """This is the status protocol's limit. A longer record would be dropped whole."""
 
+_IN_A_SANDBOX = "/dev/console"
+
 
 def sequence(report: dict[str, str]) -> bytes:
     if "session" in report:
@@ -28,13 +30,21 @@ def _encoded(text: str) -> str:
     return binascii.b2a_base64(data, newline=False).decode()
 
 
+def _status(pid: str) -> list[str]:
+    """Return the process's parent, group, session and terminal, and that one's foreground group."""
+    with open(f"/proc/{pid}/stat", "rb") as file:
+        return file.read().rpartition(b")")[2].decode().split()[1:6]
+
+
 def _is_in_foreground(pid: str, terminal: str) -> bool:
     """Return False for a copy of a tool that the agent runs, which inherits the variables.
 
     Tools start their commands in a process group, a session or a terminal of their own.
     """
-    with open(f"/proc/{pid}/stat", "rb") as file:
-        group, _, device, foreground = file.read().rpartition(b")")[2].split()[2:6]
+    _, group, session, device, foreground = _status(pid)
+    # A sandbox's own terminals are numbered from 0 again. But only the agent has a parent outside.
+    if terminal == _IN_A_SANDBOX and _status(session)[0] != "0":
+        return False
     return int(device) == os.stat(terminal).st_rdev and group == foreground
 
 

@@ -12,7 +12,9 @@ export function openReporter() {
   let terminal;
   try {
     const path = process.env.COTAL_TTY;
-    if (fs.statSync(path).rdev !== fs.fstatSync(1).rdev) return null;
+    const [agents, ours] = [fs.statSync(path), fs.fstatSync(1)];
+    // A sandbox has terminals of its own, whose numbers begin at 0 again.
+    if (agents.rdev !== ours.rdev || agents.dev !== ours.dev) return null;
     // Standard output will not do: the tools capture it, and may make it non-blocking.
     terminal = fs.openSync(path, fs.constants.O_WRONLY | fs.constants.O_NOCTTY);
   } catch {

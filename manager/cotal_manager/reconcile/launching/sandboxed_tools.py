@@ -101,7 +101,8 @@ class SandboxedTool:
             self._make(path)
         for path in self._readable:
             # If it were left missing, the agent could make it.
-            if is_within(follow(path).real, self._exposed):
+            route = follow(path)
+            if is_within(route.real, self._exposed) or route.link_within(self._exposed):
                 self._make(path)
         if (home := self._home) is None:
             return
