@@ -100,6 +100,7 @@ def test_nothing_that_the_agent_puts_in_its_checkout_runs_outside(site):
         "git config include.path more; touch a",
     ]
     repo.work("x", "\n".join(script), "true")
+    assert not escaped.exists()
     (repo.open / "ran").write_text("")
     repo.push("trunk", commit("other"))
     assert "+x" in repo.lane("diff", "x")
@@ -127,7 +128,7 @@ def test_a_commit_cannot_have_the_host_run_its_files_by_the_users_own_drivers(si
     repo.sh("git fetch -q; git checkout -q origin/trunk; echo 10 >> list; git commit -qam ten")
     repo.sh("git push -q origin HEAD:trunk")
     escaped.unlink(missing_ok=True)  # The user's own checkout has run the driver.
-    repo.land("y")
+    repo.lane("land", "y")
     assert repo.sh("git --git-dir=. show trunk:list", repo.path).split() == [*"3456789", "10"]
     assert not escaped.exists()
 
@@ -175,7 +176,8 @@ def test_a_pre_push_hook_runs_inside_with_gits_arguments_and_its_refusal_counts(
         configure_git(site, f"init.templateDir={hook.parent.parent}")
     site.start()
     lane = repo.work("x", f"{setup}; echo code > code; {commit('.env', 'secret')}")
-    assert "the pre-push hook refuses" in lane["blocker"] and "do not push .env" in lane["blocker"]
+    assert "the pre-push hook refuses" in lane.get("blocker", "")
+    assert "do not push .env" in lane["blocker"]
     assert "do not push .env" in repo.why_not_remove("x")
     repo.sh("git rm -q .env; git commit -q --amend -m clean", lane["checkout"])
     assert "blocker" not in repo.wait("x")
@@ -194,7 +196,7 @@ def test_a_hook_that_the_sandbox_hides_is_not_skipped(site):
     hook = script_at(site.folder / "user" / "dotfiles" / "scan", REFUSE_ENV)
     (site.folder / "user" / "hooks" / "pre-push").symlink_to(hook)
     site.start()
-    assert "not in the sandbox" in repo.work("x", commit(".env"))["blocker"]
+    assert "not in the sandbox" in repo.work("x", commit(".env")).get("blocker", "")
     assert ".env" not in repo.every_file()
 
 
@@ -205,7 +207,8 @@ def test_a_hook_is_killed_if_it_takes_more_memory_than_the_lane_may(site):
     hog = f"#!{sys.executable}\nimport time\nheld = b'x' * (1100 << 20)\ntime.sleep(20)\n"
     repo.keys["max_memory_bytes"] = 64 << 20
     setup = f"cp {script_at(repo.open / 'hog', hog)} .git/hooks/pre-push"
-    assert "killed for using more than 1G" in repo.work("x", f"{setup}; {commit('a')}")["blocker"]
+    lane = repo.work("x", f"{setup}; {commit('a')}")
+    assert "killed for using more than 1G" in lane.get("blocker", "")
 
 
 @pytest.mark.slow
@@ -240,7 +243,7 @@ def test_an_lfs_object_that_is_forged_or_linked_to_a_hidden_file_is_not_publishe
         change = f"f=$(echo .git/lfs/objects/*/*/*); {change}"
         script = f"echo {name} > {name}.bin; git add -A; touch -d yesterday {name}.bin; git add -A"
         lane = repo.work(name, f"{script}; {change}; git commit -qm {name}")
-        assert f"LFS object of {name}.bin" in lane["blocker"]
+        assert f"LFS object of {name}.bin" in lane.get("blocker", "")
     assert not list(repo.path.glob("lfs/objects/*/*/*"))
 
 
