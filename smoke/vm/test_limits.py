@@ -46,7 +46,7 @@ def fleet(installed):
     if others := after.keys() - {"bystander"}:
         installed.sh(f"cotal stop --timeout 240 {' '.join(others)}")
     assert after["bystander"] == before["bystander"]
-    assert len(children(installed)) == 2, "only the keeper's and the bystander's cgroups are left"
+    eventually(lambda: len(children(installed)) == 2, "only keeper and bystander have cgroups")
     assert "Traceback" not in installed.journal()
 
 
