@@ -97,6 +97,19 @@ def test_it_reads_the_users_secrets_only_if_they_are_granted(yard):
     assert yard.allowed([key, *others, letter], "at-home", cwd=str(yard.user_home)) == [letter]
 
 
+def test_it_reads_the_users_git_settings_unless_they_hold_a_token(yard):
+    settings, read = yard.user_home / ".gitconfig", ["git config --global user.name"]
+    settings.write_text("[user]\nname = Someone\n")
+    assert yard.allowed(read) == read
+
+    settings.write_text(
+        '[user]\nname = Someone\n[url "https://u:t@example.org/"]\ninsteadOf = e:\n'
+    )
+
+    assert yard.allowed(read, "b") == []
+    assert yard.allowed(read, "granted", readable=[settings]) == read
+
+
 def test_it_cannot_uncover_a_secret_for_its_next_start(yard):
     yard.secret(yard.user_home / ".config/gh/hosts.yml")
     attempts = ["mv .config moved", "mv .config/gh moved", "touch .config/own"]

@@ -90,6 +90,13 @@ MUTANTS = [
     ),
     Mutant("a-granted-home-shows-its-secrets", POLICY, "in places.USERS_SECRETS", "in ()", SECRETS),
     Mutant(
+        "a-sandbox-shows-a-token-for-git",
+        POLICY,
+        "_GIT_SECRET.search(text) is not None",
+        "False",
+        CANNOT + "it_reads_the_users_git_settings_unless_they_hold_a_token",
+    ),
+    Mutant(
         "a-secret-can-be-moved-from-under-its-cover",
         LAYOUT,
         "needed[folder] = Access.WRITE",

@@ -25,9 +25,12 @@ USERS_SECRETS = (
 
 NEEDED_BY_PROGRAMS = (
     "/etc/resolv.conf", "/run/systemd/resolve", "/run/resolvconf", "/run/nscd",
-    "/run/systemd/userdb", "/run/current-system", "~/.gitconfig", "~/.config/git/config",
+    "/run/systemd/userdb", "/run/current-system",
     "~/.config/git/ignore", "~/.config/git/attributes", "~/.terminfo", "~/.local/share/uv/python",
     "~/.local/share/mise", "~/.config/mise", "~/.pyenv", "~/.rbenv", "~/.asdf", "~/.tool-versions",
     "~/.rustup", "~/.volta", "~/.sdkman/candidates", "~/.nix-profile",
 )  # fmt: skip
 """These can be read: they resolve names, set git up, or hold what a version manager runs."""
+
+GIT_SETTINGS = ("~/.gitconfig", "~/.config/git/config")
+"""These can be read too, unless they seem to hold a password or a token."""

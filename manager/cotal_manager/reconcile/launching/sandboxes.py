@@ -4,6 +4,7 @@ Only the spec and the manager's own variables have a say. An `envFile` has none,
 may be able to write it. Nor have the keys of a job that a sandboxed agent has submitted.
 """
 
+import contextlib
 import functools
 import os
 import pwd
@@ -18,6 +19,7 @@ from cotal.addresses import canonical, is_path
 from cotal.errors import Code, CotalError
 from cotal.home import Home
 from cotal.models.launch import Launch
+from cotal.text import read_text
 from cotal_keeper import libc
 from cotal_keeper.protocol import SandboxConfig
 from cotal_keeper.sandbox.paths import is_within
@@ -29,6 +31,8 @@ from cotal_manager.trust import accounts
 from cotal_manager.trust.sandbox_folders import OTHER_ACCOUNTS, SandboxFolders
 
 _CACHES = {"XDG_CACHE_HOME": ".cache", "npm_config_cache": ".npm"}
+_GIT_SECRET = re.compile(r"https?://[^/\s]+@|(extraheader|token|pass|password)\s*=", re.IGNORECASE)
+_MAX_SETTINGS_BYTES = 1024 * 1024
 _IN_THE_HOME = (
     "keys", "creds", "mirror", "seats", "journal", "logs", "broker", "run", "tools", "sandboxes",
     "home.json", "manager.toml", "connectors.toml",
@@ -55,6 +59,7 @@ class Sandboxes:
             programs = []
         programs += [folder for folder in search_path.split(":") if folder.startswith("/")]
         programs += [expand(path, user_home) for path in places.NEEDED_BY_PROGRAMS]
+        programs += [expand(path, user_home) for path in places.GIT_SETTINGS]
         programs += [each for each in map(canonical, launch.sockets or ()) if is_path(each)]
         own, tmp = [], None
         if uid is not None:
@@ -102,6 +107,7 @@ class Sandboxes:
             if not is_within(os.path.realpath(home), ["/usr", "/etc"]):
                 yield home
             yield from (expand(path, home) for path in places.USERS_SECRETS)
+            yield from filter(_holds_a_secret, (expand(path, home) for path in places.GIT_SETTINGS))
         # The manager's variables may have moved the folders in which the tools keep their logins.
         own = Places(self._environ, Path("/"), Path(home_of(self._environ)), Path("/"))
         yield from (str(tool.files(own).folder) for tool in BUILT_IN.values() if tool.files)
@@ -133,6 +139,13 @@ def spec_variables(launch: Launch, inherited: Mapping[str, str]) -> dict[str, st
     except ValueError as error:
         raise _cannot(str(error)) from None
     return {**inherited, **own}
+
+
+def _holds_a_secret(path: str) -> bool:
+    with contextlib.suppress(CotalError):
+        text = read_text(Path(path), _MAX_SETTINGS_BYTES) if os.path.isfile(path) else ""
+        return _GIT_SECRET.search(text) is not None
+    return True
 
 
 def home_of(variables: Mapping[str, str]) -> str:
