@@ -20,6 +20,7 @@ from smoke.agents import installed
 from smoke.agents.test_mcp import HEADLESS
 from smoke.agents.test_sessions import crash, given_up, idle, say
 from smoke.rig.coding import settings
+from smoke.rig.coding.lanes import ToolLanes, commits
 from smoke.rig.coding.model import PATIENCE_S
 from smoke.rig.coding.settings import KEY
 from smoke.rig.coding.tool import NAMES, Tool, furnish
@@ -43,10 +44,13 @@ LOGINS = {
 
 
 class InstalledTool(Tool):
+    @property
+    def offline(self):
+        return [f"--env={key}={value}" for key, value in settings.OFFLINE[self.name].items()]
+
     def spawn(self, name, *flags, args=None):
-        offline = [f"--env={key}={value}" for key, value in settings.OFFLINE[self.name].items()]
         args = self.allowing if args is None else args
-        return super().spawn(name, "--trust-folder", *offline, *flags, args=args)
+        return super().spawn(name, "--trust-folder", *self.offline, *flags, args=args)
 
 
 @pytest.fixture(params=NAMES)
@@ -104,6 +108,22 @@ def test_a_tool_works_headless(tool):
     headless = [*HEADLESS[tool.name], WORK]
     args = [*tool.allowing, *headless] if tool.name == "codex" else [*headless, *tool.allowing]
     assert_worked(tool, tool.spawn("a", "--sandbox", "--restart=never", args=args))
+
+
+def test_a_tool_commits_in_a_sandboxed_lane(tool):
+    lanes = ToolLanes(tool)
+    lanes.give("x", commits("greeting"), "--sandbox", *tool.offline)
+    assert lanes.lane("wait", "x").startswith("x: passed")
+    assert lanes.files("lane/x") == ["greeting", "readme"]
+
+
+@pytest.mark.parametrize("tool", ["claude"], indirect=True)
+def test_claude_can_skip_its_questions(tool):
+    accepted = {"skipDangerousModePermissionPrompt": True}
+    (tool.home / ".claude/settings.json").write_text(json.dumps(accepted))
+    folder = tool.spawn("a", "--sandbox", args=["--dangerously-skip-permissions"])
+    say(tool, RUN)
+    assert_ran(tool, folder)
 
 
 @pytest.fixture

@@ -120,6 +120,14 @@ def test_agents_in_other_directories_share_nothing_but_the_login(yard):
     until(lambda: "by-b" in copy.read_text())
 
 
+def test_a_job_that_the_agent_submits_has_no_login(yard):
+    yard.start().site.cotal("queue", "set", "q", "--limit", "1")
+    spawn(yard, queues=["q"])
+    line = f"cat {copy_of_login(yard)} ~/{CLAUDES} > seen; echo ended >> seen"
+    inside(yard, f"cotal run --queue q -- sh -c '{line}'")
+    assert (yard.work / "seen").read_text() == "ended\n"
+
+
 def test_the_next_launch_follows_no_link_that_the_agent_has_left(yard):
     script(yard.user_home / ".claude/settings.json", "mine")
     script(yard.user_home / ".claude/plugins/known.json", "mine")
@@ -196,6 +204,15 @@ def test_a_connector_of_the_users_names_its_own_paths(yard):
     assert allowed(yard, *can, *cannot) == can
     assert (yard.user_home / ".own/state").stat().st_mode & 0o777 == 0o700
     assert not (yard.user_home / ".absent").exists()
+
+
+def test_the_paths_of_a_fleet_files_connector_are_relative_to_the_file(yard):
+    connectors = {"own": {"command": ["claude"], "writable": ["state"]}}
+    agents = {"a": {"connector": "own", "cwd": "work", "sandbox": True}}
+    fleet = {"apiVersion": "cotal/v1", "kind": "Fleet", "connectors": connectors, "agents": agents}
+    yard.site.flag("fleet.yaml").write_text(json.dumps(fleet))
+    yard.start().site.cotal("apply", "-f", "fleet.yaml")
+    assert allowed(yard, "touch ../state/session", "touch ../other") == ["touch ../state/session"]
 
 
 def test_a_connectors_path_is_not_made_through_a_link_of_the_agents(yard):
