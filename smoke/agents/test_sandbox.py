@@ -16,6 +16,7 @@ from pathlib import Path
 import pytest
 import rfc8785
 
+from cotal_manager.trust.sandbox_folders import SandboxFolders
 from smoke.agents import installed
 from smoke.agents.test_mcp import HEADLESS
 from smoke.agents.test_sessions import crash, given_up, idle, say
@@ -144,6 +145,7 @@ def as_nobody(tool):
         flags = ["--sandbox", "--user=nobody", "--no-mcp", f"--env=HOME={home}", f"--cwd={folder}"]
         yield flags, folder
         tool.site.cotal("stop", "a", code=None)
+        shutil.rmtree(SandboxFolders(tool.site.home).roots[1], ignore_errors=True)
 
 
 def test_a_tool_works_as_another_account(tool, as_nobody):
