@@ -122,6 +122,9 @@ def product(folder: Path, dependencies: Path) -> Path:
         script = prefix / "bin" / name
         script.write_text(f"#!{PREFIX}/bin/python\nfrom {module} import {function}\n{function}()\n")
         script.chmod(0o755)
+        # The manager finds `cotal` by the installer's list of files.
+        with next(packages.glob("cotal*.dist-info/RECORD")).open("a") as record:
+            print(f"{os.path.relpath(script, packages)},,", file=record)
     shutil.copytree(_GUEST_FILES, prefix / _GUEST_FILES.name)
     _make_disk(prefix, folder / "product.img", "400M")
     return folder / "product.img"

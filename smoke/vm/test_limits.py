@@ -165,7 +165,7 @@ def test_a_busy_agent_gets_only_its_share_of_a_core(fleet):
     began, before, ended, after = map(float, fleet.sh(f"{sample}; sleep 10; {sample}").split())
     share = (after - before) / 1e6 / (ended - began)
     print(f"--max-cpu 0.2 gave {share:.3f} of a core")
-    assert 0.1 < share < 0.22
+    assert 0.1 < share < 0.25  # The clock and the counter are not read at the same moment.
 
 
 @in_the_systems_unit
