@@ -350,6 +350,7 @@ class Keeper:
 
     def _upgrade(self, request: Request) -> None:
         self._check_not_halting()
+        upgrade.note_format(self._state)
         self._state.commit()
         if self._state.problem is not None:
             raise Refused(Refusal.CANNOT_UPGRADE, self._state.problem)

@@ -23,6 +23,8 @@ from cotal_keeper.standby import report
 from cotal_keeper.standby_link import StandbyLink
 
 FORMAT = 1
+CONTAINED_FORMAT = "1 with agents that have `sandbox`, `maxCpu` or `maxProcesses`"
+"""This is format 1 too. Releases that would ignore those keys refuse it, and quote these words."""
 
 Key = tuple[Any, ...]
 """A key is the kind of entry, followed by what the entry is about."""
@@ -87,7 +89,7 @@ class State:
             self._load(link.claim("state")[0])
         self.resumed = bool(self._entries)
         """True if this keeper carries on from another."""
-        if self.get(("format",), FORMAT) != FORMAT:
+        if self.get(("format",), FORMAT) not in (FORMAT, CONTAINED_FORMAT):
             found = self.get(("format",))
             raise ValueError(f"the state has format {found}, and this release reads {FORMAT}")
         self.put(("format",), FORMAT)

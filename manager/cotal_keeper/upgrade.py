@@ -6,13 +6,27 @@ import subprocess
 from cotal.home import Home
 from cotal.text import format_duration, printable
 from cotal_keeper import libc, standby
-from cotal_keeper.protocol import Refusal, Refused
+from cotal_keeper.protocol import Limits, ProcessConfig, Refusal, Refused
 from cotal_keeper.standby import Descriptors
+from cotal_keeper.state import CONTAINED_FORMAT, FORMAT, State
 
 TRIAL = "--trial"
 """With this flag, a keeper loads the state, changes nothing, and prints an image of its code."""
 
 _TRIAL_S = 20
+
+
+def note_format(state: State) -> None:
+    """Keep the state from a release that would restart its agents unconfined."""
+    programs = [frame()["program"] for _, frame in state.of_kind("config")]
+    programs += [program for _, (_, program, _) in state.of_kind("cleanup")]
+    is_contained = any(_is_contained(ProcessConfig.parse(program)) for program in programs)
+    state.put(("format",), CONTAINED_FORMAT if is_contained else FORMAT)
+
+
+def _is_contained(program: ProcessConfig) -> bool:
+    limits = program.limits or Limits()
+    return bool(program.sandbox or limits.cores or limits.processes)
 
 
 def try_out(home: Home, held: Descriptors, python: str, path: str) -> int:

@@ -6,15 +6,17 @@ import shutil
 import signal
 import subprocess
 import time
+from dataclasses import replace
 
 import psutil
 import pytest
 
 from cotal import files
 from cotal_keeper import client, procfs
-from cotal_keeper.protocol import Refused
+from cotal_keeper.protocol import Refused, SeatConfig
 from smoke.rig.keepers import (
     AWAIT_GO,
+    UID,
     Manager,
     copy_of_the_keeper,
     go,
@@ -23,8 +25,10 @@ from smoke.rig.keepers import (
     pair,
 )
 from smoke.rig.processes import alive, frozen, kill, until
+from smoke.rig.sandboxes import bare_sandbox
 
 OLD_KERNEL = "_PIDFD_GET_INFO = 0"
+ONLY_FORMAT_1 = "CONTAINED_FORMAT = FORMAT"
 
 
 @pytest.fixture
@@ -256,6 +260,34 @@ def test_code_that_cannot_load_the_state_is_not_moved_to(
     assert reason in str(refusal)
     kill_one(manager.home, "keeper")
     assert (manager.ask("hello")["build"], manager.seat()) == before
+
+
+@pytest.mark.parametrize("what", ["agent", "cleanup"])
+def test_code_that_would_ignore_a_sandbox_is_not_moved_to_while_there_is_one(
+    manager, tmp_path, monkeypatch, what
+):
+    program = replace(manager.program(AWAIT_GO), sandbox=bare_sandbox())
+    if what == "agent":
+        manager.ask("start", **SeatConfig("a", UID, "u", program, "always", 0, True, "").frame())
+    else:
+        cleaned = manager.send("clean", alias="a", uid=UID, program=program.frame(), timeout_s=60)
+        manager.seat()
+    client.upgrade(manager.home, 30)
+    monkeypatch.setenv("PYTHONPATH", copy_of_the_keeper(tmp_path / "old", state=ONLY_FORMAT_1))
+    refusal = None
+    try:
+        client.upgrade(manager.home, 30)
+    except Refused as error:
+        refusal = error
+    assert "`sandbox`" in str(refusal)
+
+    if what == "agent":
+        manager.end()()
+        manager.ask("forget", alias="a", uid=UID)
+    else:
+        go(manager.home)
+        cleaned()
+    client.upgrade(manager.home, 30)
 
 
 NOTE_SYNCS = """
