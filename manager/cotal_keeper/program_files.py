@@ -27,8 +27,10 @@ def find_program(program: ProcessConfig) -> str:
 
 def has_interpreter(path: str) -> bool:
     """False if the file is a script whose `#!` line names no file that exists."""
-    with contextlib.suppress(OSError), open(path, "rb") as file:
-        if named := re.match(rb"#![ \t]*([^ \t\n\0]+)", file.read(256)):
+    # The keeper waits for this, and the agent may have a lease on the file, or swap a pipe in.
+    flags = os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY
+    with contextlib.suppress(OSError), open(os.open(path, flags), "rb") as file:
+        if named := re.match(rb"#![ \t]*([^ \t\n\0]+)", file.read(256) or b""):
             return os.path.exists(named[1])
     return True
 

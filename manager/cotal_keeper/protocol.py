@@ -171,6 +171,8 @@ class SandboxConfig(_Value):
     """These are like `programs`, but stay read-only even in a writable folder."""
     own: list[str]
     """These are the lifecycle's own files in sealed places, which it can read."""
+    searched: list[str] | None = None
+    """The host looks for its programs and modules here. They show nothing, but stay read-only."""
     tmp: str | None = None
     """This folder is its /tmp. Without one, it gets an empty /tmp in memory."""
     tool_home: str | None = None

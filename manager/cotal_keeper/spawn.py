@@ -135,6 +135,8 @@ class Spawner:
 
     def _start(self, name: str, program: ProcessConfig, mark: int, size: tuple[int, int]) -> int:
         path = program.argv[0] if program.sandbox else find_program(program)
+        if program.sandbox is not None:
+            layout.check_sockets(program.sandbox, program.cwd, program.sockets or ())
         sockets = self._listeners.descriptors(program.sockets or ())
         try:
             with ExitStack() as on_failure, ExitStack() as always:

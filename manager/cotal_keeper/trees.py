@@ -178,6 +178,7 @@ class ProcessTrees:
                 members += self._others_in_cgroup(mark, members)
                 # A tree is not over until its leader's exit has been reported.
                 if self._advance(mark, members, started) and mark not in self.leaders.by_mark:
+                    holders[mark] += self._noted_holder(mark)
                     for process in holders[mark]:
                         procfs.send(process, signal.SIGKILL)
                     if holders[mark] or not self.cgroups.remove(mark):
@@ -244,6 +245,14 @@ class ProcessTrees:
         """True if all our children are leaders, so nothing of a leaderless tree can be left."""
         inherited = not self._inherited.isdisjoint(self._endings)
         return not inherited and self.leaders.account_for_all_children()
+
+    def _noted_holder(self, mark: int) -> list[ProcessInfo]:
+        """Find the holder without its mark, which the processes in its sandbox can change."""
+        if (noted := self.sandbox_of(mark)) is None:
+            return []
+        sandbox = holder.Sandbox(*noted)
+        found = procfs.look_up(sandbox.pid)
+        return [found] if found and found.birth == sandbox.birth and not found.zombie else []
 
     def _others_in_cgroup(self, mark: int, members: list[ProcessInfo]) -> list[ProcessInfo]:
         if (cgroup := self.cgroups.of(mark)) is None:

@@ -7,11 +7,13 @@ that is under it. The deepest rule counts, and of those for one path, the last i
 import contextlib
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from enum import IntEnum
 
+from cotal.addresses import is_path
 from cotal.home import Home
-from cotal_keeper.protocol import SandboxConfig
+from cotal.text import printable
+from cotal_keeper.protocol import Refusal, Refused, SandboxConfig
 from cotal_keeper.sandbox import installations
 from cotal_keeper.sandbox.paths import Route, cannot_open, follow, is_within, parents
 
@@ -47,6 +49,12 @@ def writable_folders(config: SandboxConfig, cwd: str) -> list[str]:
     return [route.real for route in _writable(config, cwd)]
 
 
+def check_sockets(config: SandboxConfig, cwd: str, addresses: Iterable[str]) -> None:
+    """Raise `Refused` if the agent can choose where the keeper makes a socket's file."""
+    for path in filter(is_path, addresses):
+        follow(os.path.dirname(path)).check(writable_folders(config, cwd))
+
+
 def _writable(config: SandboxConfig, cwd: str) -> list[Route]:
     directory = follow(config.directory or cwd)
     # Services are often run from /, which asks for no right to write there.
@@ -75,10 +83,13 @@ class _Layout:
                 self._add(route, Access.READ)
         if config.tool_home and os.path.isdir(config.tool_home):
             self._add(follow(config.tool_home), Access.WRITE)
-        for route in installations.parts_of(config.programs, self._is_not_the_agents):
+        hidden = [path for path, access in self._rules.items() if access is Access.HIDDEN]
+        for route in installations.parts_of(config.programs, self._is_not_the_agents, hidden):
             self._add(route, Access.PROGRAM)
-        for route in installations.parts_of(config.fixed, self._may_show):
+        for route in installations.parts_of(config.fixed, self._may_show, hidden):
             self._add(route, Access.FIXED)
+        for route in map(follow, config.searched or ()):
+            self._protect(route)
         # Bubblewrap makes mount points by name, so none may lie deeper in the agent's own /tmp.
         for path in [*self._rules, *self._links]:
             if top := next((p for p in parents(path) if os.path.dirname(p) == _TMP), None):
@@ -97,6 +108,20 @@ class _Layout:
         if self._is_the_fleets(route.real):
             raise cannot_open(route.given, "it is a part of the fleet's home")
         self._add(route, access)
+
+    def _protect(self, route: Route) -> None:
+        if self._can_write(route.real) and os.path.exists(route.real):
+            self._add(route, Access.FIXED)
+        if any(map(self._can_write, (route.real, *route.links))):
+            raise Refused(
+                Refusal.CANNOT_START,
+                f"the host runs what is in {printable(route.given)}, and the sandbox could change "
+                "that; take it off the manager's PATH or PYTHONPATH, or give the agent another "
+                "directory",
+            )
+
+    def _can_write(self, path: str) -> bool:
+        return _access_at([path, *parents(path)], self._rules) is Access.WRITE
 
     def _is_the_fleets(self, path: str) -> bool:
         return path in (self._fleet_home, self._lanes) or is_within(path, self._sealed)

@@ -80,8 +80,10 @@ def test_a_stop_keeps_its_scope_and_grace_and_leaves_nothing(yard, scope, told):
     assert holders() == list(yard.site.home.root.glob("sandboxes/*")) == []
 
 
-def test_a_process_that_sheds_its_mark_and_its_parent_ends_with_the_sandbox(yard):
-    yard.spawn("a", "(setsid prlimit --locks=5: sleep 3601 &); echo ready; sleep 3600")
+@pytest.mark.parametrize("first", ["true", "prlimit --pid 1 --locks=5:"], ids=["alone", "holder"])
+def test_a_process_that_sheds_its_mark_and_its_parent_ends_with_the_sandbox(yard, first):
+    line = "(setsid prlimit --locks=5: sleep 3601 &) && echo ready; sleep 3600"
+    yard.spawn("a", f"{first} && {line}")
     until(lambda: yard.site.output("a"))
     (stray,) = until(lambda: [p for p in descendants() if p.cmdline() == ["sleep", "3601"]])
 

@@ -4,6 +4,7 @@ import os
 import secrets
 import socket
 import subprocess
+import sys
 
 import pytest
 
@@ -185,7 +186,9 @@ def test_it_cannot_change_the_programs_that_confine_it(site):
     yard = Yard(site)
     bwrap = yard.work / "tools/bin/bwrap"
     script(bwrap, '#!/bin/sh\nexec bwrap "$@"\n')
-    site.env["PATH"] = f"{bwrap.parent}:{site.env['PATH']}"
+    site.flag("links").mkdir()
+    site.flag("links/bwrap").symlink_to(bwrap)
+    site.env["PATH"] = f"{site.flag('links')}:{site.env['PATH']}"
     attempts = ["touch tools/own", f"echo >> {bwrap}", f"rm {bwrap}", "mv tools moved"]
     assert yard.start().allowed(attempts) == ["touch tools/own"]
 
@@ -237,3 +240,71 @@ def test_its_jobs_are_confined_as_tightly_whatever_they_ask_for(yard):
 def test_an_operators_job_can_be_sandboxed(yard):
     run = jobs.submit(yard.site, "touch own && ! touch ../escaped", launch=yard.keys())
     assert yard.site.run(yard.site.client.gate(run)).outcome == "succeeded"
+
+
+TAKE_LEASE = """
+import fcntl, signal, time
+signal.signal(signal.SIGIO, lambda *_: open("opened", "w").close())
+probe = open("probe")
+while True:
+    try:
+        fcntl.fcntl(probe, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+        time.sleep(3600)
+    except BlockingIOError:
+        time.sleep(0.01)
+"""
+
+
+def test_it_cannot_hold_the_keeper_up_with_its_probes_file(yard):
+    """A lease blocks whoever opens the file for 45 s. A named pipe, swapped in, does for ever."""
+    site = yard.site
+    script(yard.work / "probe", "#!/bin/sh\n")
+    liveness = {"command": ["./probe"], "everyMs": 100, "failures": 50}
+    yard.spawn("a", [sys.executable, "-c", TAKE_LEASE], liveness=liveness)
+    until((yard.work / "opened").exists)
+
+    other = site.send("spawn", name="b", launch=site.launch(["touch", str(site.flag("ran"))]))
+
+    until(site.flag("ran").exists)
+    other.result()
+
+
+def test_it_cannot_put_a_program_where_the_manager_looks_for_one(site):
+    yard = Yard(site)
+    (folder := yard.work / ".venv/bin").mkdir(parents=True)
+    site.env["PATH"] = f"{folder}:{site.env['PATH']}"
+    attempts = ["touch .venv/lib", "touch .venv/bin/bwrap", "touch .venv/bin/rm", "mv .venv old"]
+    assert yard.start().allowed(attempts) == ["touch .venv/lib"]
+
+
+@pytest.mark.parametrize("variable", ["PATH", "PYTHONPATH"])
+def test_it_is_refused_if_the_managers_programs_cannot_be_kept_from_it(site, variable):
+    yard = Yard(site)
+    places = {name: site.flag(name) for name in ("itself", "missing", "linked")}
+    for folder in places.values():
+        folder.mkdir()
+    (places["linked"] / "bin").symlink_to(yard.work)
+    searched = [places["itself"], places["missing"] / "bin", places["linked"] / "bin"]
+    site.env[variable] = ":".join(map(str, filter(None, [site.env.get(variable), *searched])))
+    yard.start()
+
+    for folder in places.values():
+        assert f"the host runs what is in {folder}" in yard.refusal(cwd=str(folder))
+
+
+def test_a_link_that_it_has_made_does_not_move_its_socket(yard):
+    (run := yard.work / "run").mkdir()
+    (elsewhere := yard.site.flag("elsewhere")).mkdir()
+    line = f"mv run old && ln -s {elsewhere} run || exec sleep 3600"
+    yard.spawn("a", line, sockets=[f"{run}/s"], restart="always")
+
+    until(lambda: any(elsewhere.iterdir()) or "the link" in yard.site.agent("a").get("note", ""))
+
+    assert list(elsewhere.iterdir()) == []
+
+
+def test_a_bin_in_the_home_directory_shows_none_of_the_users_folders(yard):
+    home = yard.user_home
+    script(home / "bin/tool", f"#!/bin/sh\ncat {yard.secret(home / 'lib/data')}\n")
+    reads = [f"cat {yard.secret(home / name)}" for name in ("ssl/key.pem", "share/letter")]
+    assert yard.allowed(["tool", *reads], inherited_path=f"{home}/bin:{os.defpath}") == ["tool"]

@@ -16,6 +16,7 @@ SECRETS = CANNOT + "it_reads_the_users_secrets_only_if_they_are_granted"
 BUS = CANNOT + "it_does_not_reach_the_session_bus_or_the_ssh_agent"
 ITS_JOBS = CANNOT + "its_jobs_are_confined_as_tightly_whatever_they_ask_for"
 BESIDE = CANNOT + "its_probes_its_cleanup_and_an_exec_are_confined_too"
+SHEDS = CAN + "a_process_that_sheds_its_mark_and_its_parent_ends_with_the_sandbox"
 
 MUTANTS = [
     Mutant(
@@ -156,6 +157,49 @@ MUTANTS = [
         CANNOT + "it_cannot_change_the_programs_that_confine_it",
     ),
     Mutant(
+        "an-agent-adds-a-program-to-the-managers-path",
+        POLICY,
+        "*venv, *search_path, ",
+        "*venv, ",
+        CANNOT + "it_cannot_put_a_program_where_the_manager_looks_for_one",
+    ),
+    Mutant(
+        "an-agents-directory-holds-the-managers-modules",
+        LAYOUT,
+        "if any(map(self._can_write, (route.real, *route.links))):",
+        "if False:",
+        CANNOT + "it_is_refused_if_the_managers_programs_cannot_be_kept_from_it[PYTHONPATH]",
+    ),
+    Mutant(
+        "an-agents-link-moves-its-socket",
+        LAYOUT,
+        "filter(is_path, addresses)",
+        "()",
+        CANNOT + "a_link_that_it_has_made_does_not_move_its_socket",
+    ),
+    Mutant(
+        "a-bin-in-the-home-directory-shows-its-keys",
+        f"{KEEPER}/sandbox/installations.py",
+        "folder in hidden or ",
+        "",
+        CANNOT + "a_bin_in_the_home_directory_shows_none_of_the_users_folders",
+    ),
+    Mutant(
+        "an-agent-holds-the-keeper-up",
+        f"{KEEPER}/program_files.py",
+        " | os.O_NONBLOCK",
+        "",
+        CANNOT + "it_cannot_hold_the_keeper_up_with_its_probes_file",
+    ),
+    Mutant(
+        "an-earlier-release-takes-over-a-sandboxed-agent",
+        f"{KEEPER}/keeper.py",
+        "        upgrade.note_format(self._state)\n",
+        "",
+        "manager/tests/keeper/test_standby.py::"
+        "test_code_that_would_ignore_a_sandbox_is_not_moved_to_while_there_is_one[agent]",
+    ),
+    Mutant(
         "a-probe-runs-outside-the-sandbox",
         f"{KEEPER}/probes.py",
         "tty=False, sockets=None",
@@ -201,9 +245,16 @@ MUTANTS = [
     Mutant(
         "a-sandbox-outlasts-its-tree",
         f"{KEEPER}/trees.py",
-        "holders[held[mark]].append(process)",
-        "pass",
-        CAN + "a_process_that_sheds_its_mark_and_its_parent_ends_with_the_sandbox",
+        "for process in holders[mark]:",
+        "for process in (holders[mark].clear() or ()):",
+        SHEDS + "[alone]",
+    ),
+    Mutant(
+        "a-holder-that-has-lost-its-mark-outlasts-its-tree",
+        f"{KEEPER}/trees.py",
+        "+= self._noted_holder(mark)",
+        "+= []",
+        SHEDS + "[holder]",
     ),
     Mutant(
         "a-sandboxs-credential-is-not-renewed",

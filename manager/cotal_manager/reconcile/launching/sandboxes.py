@@ -78,6 +78,7 @@ class Sandboxes:
             programs=programs,
             fixed=[bwrap, *_installation()],
             own=list(map(str, own)),
+            searched=self._searched(),
             tmp=tmp,
             directory=launch.submitter.cwd if launch.submitter else None,
         )
@@ -95,6 +96,13 @@ class Sandboxes:
                 "address; use Linux 6.12 or later, or a bus with a socket file (dbus-user-session)"
             )
         return os.path.abspath(found)
+
+    def _searched(self) -> list[str]:
+        """Return where a file that the agent has made would be run, as `bwrap` or `rm` perhaps."""
+        search_path = self._environ.get("PATH", os.defpath).split(":")
+        # A venv comes first and whole, because its `lib64` and its `python` are links.
+        venv = [sys.prefix] * (sys.prefix != sys.base_prefix)
+        return list(map(os.path.abspath, [*venv, *search_path, *_imported_from()]))
 
     def _sealed(self) -> list[Path]:
         shared = [accounts.creds_folder(self._home), *self._tools.roots, OTHER_ACCOUNTS]
@@ -162,9 +170,11 @@ def expand(path: str, home: str) -> str:
 @functools.cache
 def _installation() -> list[str]:
     """Return where `cotal` and its Python are. The host runs these outside any sandbox."""
-    imported_from = sys.path if sys.flags.safe_path else sys.path[1:]
-    folders = filter(os.path.isabs, [f"{sys.base_prefix}/bin", *imported_from])
-    return [installed_command(), sys.executable, *folders]
+    return [installed_command(), sys.executable, f"{sys.base_prefix}/bin", *_imported_from()]
+
+
+def _imported_from() -> list[str]:
+    return list(filter(os.path.isabs, sys.path if sys.flags.safe_path else sys.path[1:]))
 
 
 def _cannot(why: str) -> CotalError:
