@@ -76,8 +76,11 @@ class _Layout:
             self._hide(follow(path).real)
         for route in writable:
             self._grant(route, Access.WRITE)
+        granted = [follow(path).real for path in config.writable]
         for route in map(follow, config.readable):
             self._grant(route, Access.READ)
+            if route.real not in granted:
+                self._rules[route.real] = Access.READ  # It may be the agent's directory.
         for route in map(follow, config.own):
             if os.path.exists(route.real):
                 self._add(route, Access.READ)
@@ -103,7 +106,9 @@ class _Layout:
         route.check(self._writable)
         if not os.path.exists(route.real):
             raise cannot_open(route.given, "it does not exist, or its account cannot reach it")
-        if route.real in _MADE_ANEW or is_within(route.real, ["/proc", "/sys"]):
+        if is_within(route.real, ["/proc", "/sys"]):
+            raise cannot_open(route.given, "the kernel's files cannot be granted")
+        if route.real in _MADE_ANEW:
             raise cannot_open(route.given, "the sandbox has its own; name a folder inside it")
         if self._is_the_fleets(route.real):
             raise cannot_open(route.given, "it is a part of the fleet's home")

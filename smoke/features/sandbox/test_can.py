@@ -172,6 +172,15 @@ def test_a_manager_removes_the_folder_of_a_lifecycle_that_is_gone(yard):
     until(lambda: list(kept.parent.iterdir()) == [kept])
 
 
+def test_a_grant_of_pips_cache_leaves_other_programs_a_cache(yard):
+    (cache := yard.user_home / ".cache/pip").mkdir(parents=True)
+    other = 'mkdir -p "${XDG_CACHE_HOME:-$HOME/.cache}/other" && echo made'
+
+    said = yard.output_of(f"{sys.executable} -m pip cache dir; {other}", writable=["~/.cache/pip"])
+
+    assert said.split() == [str(cache), "made"]
+
+
 def test_a_cleanup_runs_in_an_empty_folder_when_its_paths_are_gone(yard):
     (cache := yard.site.flag("cache")).mkdir()
     yard.spawn(writable=[str(cache)], cleanup="echo cleaned: $(ls -A)")

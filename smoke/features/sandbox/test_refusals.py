@@ -79,10 +79,21 @@ def test_a_path_or_program_that_is_missing_inside_is_named(yard):
     assert "no such program: 'absent' in the sandbox" in yard.refusal(["absent"])
     assert "/absent to the sandbox: it does not exist" in yard.refusal(writable=["~/absent"])
     assert "cannot enter the directory" in yard.refusal(cwd=str(yard.work / "absent"))
-    for path in ("/", "/tmp", "/proc/sys"):
+    assert "the kernel's files cannot be granted" in yard.refusal(writable=["/proc/sys"])
+    for path in ("/", "/tmp"):
         assert "the sandbox has its own" in yard.refusal(writable=[path])
     until(lambda: "bwrap" not in [process.name() for process in descendants()])
     assert yard.spawn("a", ["./run"], readable=[interpreter])["state"] == "running"
+
+
+def test_a_directory_under_readable_is_read_only_unless_it_is_under_writable_too(yard):
+    (uploads := yard.work / "uploads").mkdir()
+    attempts = ["ls uploads", "touch uploads/new", "touch new"]
+
+    assert (
+        yard.allowed(attempts, "a", readable=[yard.work], writable=[str(uploads)]) == attempts[:2]
+    )
+    assert yard.allowed(attempts, "b", readable=[yard.work], writable=[str(yard.work)]) == attempts
 
 
 def test_an_agent_whose_directory_is_the_home_directory_is_warned_of(yard):

@@ -34,6 +34,13 @@ MUTANTS = [
         WRITES,
     ),
     Mutant(
+        "a-sandbox-writes-a-directory-that-is-under-readable",
+        LAYOUT,
+        "if route.real not in granted:",
+        "if False:",
+        REFUSALS + "a_directory_under_readable_is_read_only_unless_it_is_under_writable_too",
+    ),
+    Mutant(
         "a-sandbox-of-root-sets-up-the-kernel",
         LAYOUT,
         "if os.geteuid() == 0 else []",

@@ -34,3 +34,13 @@ NEEDED_BY_PROGRAMS = (
 
 GIT_SETTINGS = ("~/.gitconfig", "~/.config/git/config")
 """These can be read too, unless they seem to hold a password or a token."""
+
+MOVED_CACHES = {"XDG_CACHE_HOME": ".cache", "npm_config_cache": ".npm"}
+"""These variables move a folder of the home directory to /tmp, where it can be written."""
+
+CACHES = {
+    "PIP_CACHE_DIR": "~/.cache/pip", "UV_CACHE_DIR": "~/.cache/uv", "GOCACHE": "~/.cache/go-build",
+    "POETRY_CACHE_DIR": "~/.cache/pypoetry", "PRE_COMMIT_HOME": "~/.cache/pre-commit",
+    "CCACHE_DIR": "~/.cache/ccache", "HF_HOME": "~/.cache/huggingface",
+}  # fmt: skip
+"""If one of these is writable, its variable keeps it in use while the rest of ~/.cache moves."""

@@ -30,7 +30,6 @@ from cotal_manager.reconcile.launching import sandbox_places as places
 from cotal_manager.trust import accounts
 from cotal_manager.trust.sandbox_folders import OTHER_ACCOUNTS, SandboxFolders
 
-_CACHES = {"XDG_CACHE_HOME": ".cache", "npm_config_cache": ".npm"}
 _GIT_SECRET = re.compile(r"https?://[^/\s]+@|(extraheader|token|pass|password)\s*=", re.IGNORECASE)
 _MAX_SETTINGS_BYTES = 1024 * 1024
 _IN_THE_HOME = (
@@ -129,12 +128,15 @@ class Sandboxes:
 def variables(config: SandboxConfig, inherited: Mapping[str, str]) -> dict[str, str]:
     """Return what a sandboxed program inherits besides. Its caches must be where it can write."""
     home = home_of(inherited)
+    known = {expand(path, home): name for name, path in places.CACHES.items()}
+    kept = {known[path]: path for path in config.writable if path in known}
+    others = [path for path in config.writable if path not in known]
     moved = {
         name: f"/tmp/{folder}"
-        for name, folder in _CACHES.items()
-        if not any(is_within(path, [f"{home}/{folder}"]) for path in config.writable)
+        for name, folder in places.MOVED_CACHES.items()
+        if not any(is_within(path, [f"{home}/{folder}"]) for path in others)
     }
-    return moved | {"COTAL_SANDBOX": "1"}
+    return moved | kept | {"COTAL_SANDBOX": "1"}
 
 
 def spec_variables(launch: Launch, inherited: Mapping[str, str]) -> dict[str, str]:
