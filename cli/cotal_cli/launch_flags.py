@@ -1,9 +1,9 @@
 """The options that `spawn`, `run` and `lane add` share."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from cotal.errors import Code, CotalError
 from cotal.launching import LaunchOptions
@@ -144,13 +144,18 @@ def containment(
     )
 
 
-def warn_if_home_is_open(name: str, keys: Mapping[str, object]) -> None:
+def warn_if_home_is_open(name: str, keys: Mapping[str, Any]) -> None:
     """Warn of a sandbox that is of little use, as when one is asked for without a `cd` first."""
-    cwd = Path(str(keys.get("cwd") or ".")).resolve()
-    if keys.get("sandbox") and cwd != Path("/") and Path.home().resolve().is_relative_to(cwd):
+
+    def real(paths: Iterable[str] | None) -> set[Path]:
+        return {Path(os.path.realpath(os.path.expanduser(path))) for path in paths or ()}
+
+    own = real([keys.get("cwd") or "."]) - real(keys.get("readable")) - {Path("/")}
+    writable = own | real(keys.get("writable"))
+    if keys.get("sandbox") and any(map(Path.home().resolve().is_relative_to, writable)):
         warn(
             f"{name} can write your home directory, and so the files that your shell runs; "
-            "for its sandbox to hold, give it a directory of its own"
+            "for its sandbox to hold, let it write only folders of its own"
         )
 
 

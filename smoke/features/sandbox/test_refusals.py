@@ -97,8 +97,11 @@ def test_a_directory_under_readable_is_read_only_unless_it_is_under_writable_too
 
 
 def test_an_agent_whose_directory_is_the_home_directory_is_warned_of(yard):
-    def warnings(name, cwd):
-        return yard.site.cotal("spawn", name, "--sandbox", "--cwd", cwd, "--", *TOUCH).stderr
+    def warnings(name, cwd, *more):
+        flags = "--sandbox", "--cwd", cwd, *more
+        return yard.site.cotal("spawn", name, *flags, "--", *TOUCH).stderr
 
     assert "can write your home directory" in warnings("a", "user")
     assert warnings("b", "work") == ""
+    assert "can write your home directory" in warnings("c", "work", "--writable", "~")
+    assert "can write" not in warnings("d", "user", "--readable", "~")
