@@ -15,6 +15,7 @@ from cotal_keeper.cgroup import Cgroup
 from cotal_keeper.protocol import Limits, ProcessExit, Refused, SeatConfig
 from smoke.rig.keepers import AWAIT_GO, Manager, uid_of
 from smoke.rig.processes import alive, until
+from smoke.rig.sandboxes import bare_sandbox
 
 MIB = 1024 * 1024
 ALL = "cpu memory pids"
@@ -98,8 +99,9 @@ def delegated(home):
     (unit / "cgroup.subtree_control").write_text(ALL)
     script = f"""if True:
         import pathlib, runpy
-        from cotal_keeper import delegation
-        delegation.find = lambda: pathlib.Path({str(unit)!r})
+        from cotal_keeper import delegation, tree_cgroups
+        tree_cgroups.MOUNT = pathlib.Path({str(unit)!r})
+        delegation.find = lambda: tree_cgroups.MOUNT
         delegation.take = lambda unit: (unit / "cgroup.subtree_control").write_text({ALL!r})
         runpy.run_module("cotal_keeper", run_name="__main__")
     """
@@ -111,8 +113,8 @@ def mark_of_a(inode):
     return procfs.mark_for(inode, uid_of("a"))
 
 
-def start_limited(manager, script, wanted):
-    program = replace(manager.program(script), limits=wanted)
+def start_limited(manager, script, wanted, **more):
+    program = replace(manager.program(script), limits=wanted, **more)
     config = SeatConfig("a", uid_of("a"), "actor", program, "never", 0.2, True, "")
     manager.ask("start", **replace(config, max_memory_bytes=wanted.memory_bytes).frame())
 
@@ -142,6 +144,13 @@ def test_a_process_joins_its_cgroup_first_and_its_limits_come_back_after_a_reset
     (seat / "../cgroup.procs").write_text("1\n")
     until(lambda: (seat / "cgroup.freeze").read_text() == "0")
     assert {name: (seat / name).read_text() for name in wanted} == wanted
+
+
+def test_a_sandboxed_process_joins_its_cgroup_and_sees_no_other(delegated):
+    manager, seat = delegated
+    script = f"echo $(ls unit) $(cat {seat}/cgroup.procs); {AWAIT_GO}"
+    start_limited(manager, script, Limits(processes=9), sandbox=bare_sandbox())
+    assert until(manager.output).split() == [seat.name, str(manager.seat()["pid"])]
 
 
 def test_only_the_trees_with_limits_are_frozen_while_the_unit_has_no_controllers(tmp_path):

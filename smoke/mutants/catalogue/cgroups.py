@@ -7,6 +7,7 @@ HOSTS = "smoke/features/agents/test_limits.py::test_"
 PROOF = CGROUPS + "only_systemds_word_on_our_own_unit_proves_a_delegation"
 JOINS = CGROUPS + "a_process_joins_its_cgroup_first_and_its_limits_come_back_after_a_reset"
 STOP = CGROUPS + "a_stop_ends_every_process_of_the_cgroup_and_waits_until_it_is_empty"
+SANDBOXED = CGROUPS + "a_sandboxed_process_joins_its_cgroup_and_sees_no_other"
 STRAYS = CGROUPS + "a_keeper_ends_and_removes_the_cgroups_of_its_home_that_nothing_tells_of"
 
 MUTANTS = [
@@ -58,6 +59,20 @@ MUTANTS = [
         "tree.freeze(True)",
         "pass",
         CGROUPS + "only_the_trees_with_limits_are_frozen_while_the_unit_has_no_controllers",
+    ),
+    Mutant(
+        "a-sandboxed-process-does-not-join-its-cgroup",
+        f"{KEEPER}/sandbox/entry.py",
+        'os.write(cgroup, b"%d" % pid)',
+        "pass",
+        SANDBOXED,
+    ),
+    Mutant(
+        "a-sandbox-shows-every-cgroup",
+        f"{KEEPER}/tree_cgroups.py",
+        '["--tmpfs", str(MOUNT), *own, "--remount-ro", str(MOUNT)]',
+        "own",
+        SANDBOXED,
     ),
     Mutant(
         "a-hog-flees-into-swap",
