@@ -234,6 +234,17 @@ def test_the_schema_for_editors_agrees_with_the_loader():
         assert not validator.is_valid(yaml.safe_load(CLEAN.replace(right, wrong)))
 
 
+def test_an_empty_sandbox_key_is_refused_and_only_false_undoes_the_default(read, problems):
+    text = (
+        "apiVersion: cotal/v1\nkind: Fleet\ndefaults: {sandbox: true, writable: [/srv]}\n"
+        "agents:\n  a: {command: x, %s}"
+    )
+    found = [read(text % typed).groups[0].launch.sandbox for typed in ("", "sandbox: false")]
+    assert found == [True, None]
+    (problem,) = problems(text % "sandbox: ")
+    assert "a.sandbox: must be true or false" in problem
+
+
 def test_takes_tasks_is_a_switch_or_a_kind(read, problems):
     text = "apiVersion: cotal/v1\nkind: Fleet\nagents:\n  a: {connector: claude, takesTasks: %s}"
     found = [read(text % typed).groups[0].launch.takes_tasks for typed in ("yes", "no", "reviews")]

@@ -296,7 +296,7 @@ class Agent(Section):
     """The process tree gets at most this many cores, such as 2, 0.5 or 50%. It needs cgroups."""
     max_processes: Annotated[launch.Processes, Number] | None = None
     """The agent may have at most this many processes and threads. It needs cgroups."""
-    sandbox: bool | None = None
+    sandbox: bool = False  # Left empty, it would undo a default and confine nothing.
     """If true, the agent runs under bubblewrap, and can write only its directory and /tmp."""
     writable: Paths | None = None
     """A sandboxed agent may also write these paths, which are relative to this file or to ~."""
