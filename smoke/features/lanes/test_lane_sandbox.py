@@ -163,7 +163,7 @@ def test_the_host_follows_no_link_that_the_agent_plants(site):
 def test_a_pre_push_hook_runs_inside_with_gits_arguments_and_its_refusal_counts(site, source):
     repo = sandboxed(site)
     program, escaped = trap(repo)
-    noting = f'#!/bin/sh\n{program} hook\necho "$1|$2" > {repo.open}/arguments\n'
+    noting = f'#!/bin/sh\n{program} hook\necho "$1|$2|$COTAL_SANDBOX" > {repo.open}/arguments\n'
     scan = script_at(repo.open / "scan", REFUSE_ENV)
     text = f'{noting}tee -a {repo.open}/input | {scan} "$@"\n'
     hook = script_at(site.folder / "user" / "template" / "hooks" / "pre-push", text)
@@ -185,7 +185,7 @@ def test_a_pre_push_hook_runs_inside_with_gits_arguments_and_its_refusal_counts(
     landed = repo.land("x")["landed"]
     told = (repo.open / "input").read_text().splitlines()[-1]
     assert told == f"refs/heads/trunk {landed} refs/heads/trunk {before}"
-    assert (repo.open / "arguments").read_text() == f"origin|{repo.path}\n"
+    assert (repo.open / "arguments").read_text() == f"origin|{repo.path}|1\n"
     assert "code" in repo.files() and ".env" not in repo.every_file() and not escaped.exists()
 
 
