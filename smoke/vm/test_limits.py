@@ -208,6 +208,7 @@ def test_no_process_escapes_a_stop_and_each_gets_its_signal(fleet, scope):
 @in_both_units
 def test_a_sandboxed_agent_has_its_limits_and_can_reach_no_other_cgroup(fleet):
     look = "find /sys/fs/cgroup -name pids.max > seen; echo max > $(cat seen)"
+    look += "; unshare -Ur touch nested; unshare -UrC touch remounted"
     flags = f"--sandbox {ALL_LIMITS}"
     pid = spawn(fleet, "boxed", flags, f"sh -c '{look}; exec {GREEDY} processes 200'")
     assert await_file(fleet, "boxed.forked-*") == "boxed.forked-29"

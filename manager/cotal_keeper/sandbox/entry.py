@@ -24,6 +24,8 @@ from cotal_keeper.protocol import ProcessConfig, Refusal, Refused
 from cotal_keeper.sandbox.holder import Sandbox
 
 _NS_GET_USERNS = 0xB701
+_MAX_CGROUP_NAMESPACES = "/proc/sys/user/max_cgroup_namespaces"
+"""This is the setting of the writer's user namespace, and of those that are made inside it."""
 
 
 class NotRunnable(Refused):
@@ -77,7 +79,7 @@ def _enter_and_fork(
         forking.keep_only([*passed, *own])
         report, to_empty, cgroup = len(passed), len(passed) + 1, len(passed) + len(own) - 1
         forking.become(program.ids)
-        _enter(sandbox)
+        _enter(sandbox, has_cgroup=start.cgroup is not None)
         launcher = _check(program)
         may_run, permit = os.pipe()
         if (pid := os.fork()) == 0:
@@ -105,7 +107,7 @@ def _enter_and_fork(
         os._exit(0)
 
 
-def _enter(sandbox: Sandbox) -> None:
+def _enter(sandbox: Sandbox, *, has_cgroup: bool) -> None:
     try:
         folder = os.open(f"/proc/{sandbox.pid}/ns", os.O_PATH)
         user, mounts, *others = opened = [
@@ -118,7 +120,12 @@ def _enter(sandbox: Sandbox) -> None:
         raise Refused(Refusal.CANNOT_START, "its sandbox has ended")
     # Without root, bubblewrap ends in a second user namespace, inside the one that owns the rest.
     owner = fcntl.ioctl(mounts, _NS_GET_USERNS)
-    for namespace in (owner, mounts, *others):
+    libc.join_namespace(owner)
+    if has_cgroup:
+        # In a cgroup namespace it could mount its cgroup anew, and change the files that we read.
+        with open(_MAX_CGROUP_NAMESPACES, "wb", buffering=0) as limit:
+            limit.write(b"0")
+    for namespace in (mounts, *others):
         libc.join_namespace(namespace)
     if not os.path.sameopenfile(owner, user):
         libc.join_namespace(user)

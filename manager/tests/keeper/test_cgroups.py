@@ -153,6 +153,13 @@ def test_a_sandboxed_process_joins_its_cgroup_and_sees_no_other(delegated):
     assert until(manager.output).split() == [seat.name, str(manager.seat()["pid"])]
 
 
+def test_a_sandboxed_process_cannot_mount_its_cgroup_anew(delegated):
+    manager, _ = delegated
+    script = "for flags in -U -UC; do unshare $flags echo $flags 2>/dev/null; done"
+    start_limited(manager, script, Limits(processes=9), sandbox=bare_sandbox())
+    assert manager.finished() == "-U\n"
+
+
 def test_only_the_trees_with_limits_are_frozen_while_the_unit_has_no_controllers(tmp_path):
     for name, most in (("1-a", "30"), ("1-b", "max")):
         (tmp_path / name).mkdir()

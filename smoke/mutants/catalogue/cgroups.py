@@ -68,6 +68,13 @@ MUTANTS = [
         SANDBOXED,
     ),
     Mutant(
+        "a-sandboxed-process-mounts-its-cgroup-anew",
+        f"{KEEPER}/sandbox/entry.py",
+        "    if has_cgroup:",
+        "    if False:",
+        CGROUPS + "a_sandboxed_process_cannot_mount_its_cgroup_anew",
+    ),
+    Mutant(
         "a-sandbox-shows-every-cgroup",
         f"{KEEPER}/tree_cgroups.py",
         '["--tmpfs", str(MOUNT), *own, "--remount-ro", str(MOUNT)]',
