@@ -212,6 +212,7 @@ def test_a_sandboxed_agent_has_its_limits_and_can_reach_no_other_cgroup(fleet):
     flags = f"--sandbox {ALL_LIMITS}"
     pid = spawn(fleet, "boxed", flags, f"sh -c '{look}; exec {GREEDY} processes 200'")
     assert await_file(fleet, "boxed.forked-*") == "boxed.forked-29"
+    assert fleet.sh("ls work | grep -x -e nested -e remounted") == "nested"
     assert fleet.sh("cat work/seen") == f"{cgroup_of(fleet, pid)}/pids.max"
     assert settings(fleet, cgroup_of(fleet, pid)) == ALL_SETTINGS
     assert fleet.sh("cotal exec boxed --timeout 240 -- sh -c 'echo inside | cat'") == "inside"
