@@ -15,6 +15,7 @@ import os
 import shlex
 import shutil
 import sys
+import sysconfig
 import threading
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -109,4 +110,5 @@ def _link_command(root: Path) -> None:
 def installed_command() -> str:
     """Return where the installer put `cotal`, which need not be beside Python."""
     installed = importlib.metadata.files("cotal-manager") or ()
-    return next(os.path.normpath(file.locate()) for file in installed if file.name == "cotal")
+    listed = (os.path.normpath(file.locate()) for file in installed if file.name == "cotal")
+    return next(listed, os.path.join(sysconfig.get_path("scripts"), "cotal"))
