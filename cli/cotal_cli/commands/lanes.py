@@ -315,7 +315,7 @@ async def doctor(
     ] = None,
     require: Require = None,
 ) -> ExitCode:
-    """Check that hosts have the tools that lanes require, and how they enforce limits.
+    """Check each host's tools, and how it enforces limits.
 
     Exits 4 if a host does not answer.
     """

@@ -50,7 +50,8 @@ def test_the_client_has_a_method_for_every_command_and_launch_option():
     names = {"exec" if c.name.startswith("exec-") else c.name for c in commands.ALL}
     names = {"wait" if name == "await-activity" else name for name in names}
     assert [name for name in names if not hasattr(cotal.Client, name.replace("-", "_"))] == []
-    assert {"command", *LaunchOptions.__annotations__} == Launch.model_fields.keys()
+    # Only the manager sets `submitter`.
+    assert {"command", "submitter", *LaunchOptions.__annotations__} == Launch.model_fields.keys()
 
 
 def test_the_clients_errors_are_all_of_one_kind(fleet):
