@@ -100,6 +100,9 @@ class _Supervisor:
     def run(self) -> None:
         signals = _catch_signals()
         try:
+            if ids := self._order["ids"]:
+                for fd in self._order["streams"]:
+                    os.fchown(fd, ids[0], -1)  # Or it could not open /dev/stdout.
             self._pid = self._start_in_sandbox() if self._order["sandbox"] else self._start()
         except entry.NotRunnable as refusal:
             self._report_not_run(str(refusal), 127)
@@ -130,8 +133,6 @@ class _Supervisor:
     def _start_in_sandbox(self) -> int:
         """Join the agent's sandbox. If no process of the agent runs, build one like it."""
         order, program = self._order, ProcessConfig.parse(dict(self._order))
-        for fd in order["streams"] if program.ids else ():
-            os.fchown(fd, program.ids[0] if program.ids else -1, -1)
         if program.sandbox and program.sandbox.running:
             sandbox = holder.Sandbox(*program.sandbox.running)
         else:
@@ -151,8 +152,6 @@ class _Supervisor:
             if order["tty"]:
                 fcntl.ioctl(0, termios.TIOCSCTTY, 0)
 
-        for fd in order["streams"] if ids else ():
-            os.fchown(fd, ids[0] if ids else -1, -1)  # Or it could not open /dev/stdout.
         # The object is kept, because it would reap the process when it is collected.
         self._process = subprocess.Popen(
             order["argv"],
