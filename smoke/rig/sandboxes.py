@@ -79,10 +79,3 @@ class Yard:
 def connects(address):
     """Return a shell command that succeeds if it can connect. `@` begins an abstract address."""
     return f'{sys.executable} -c "{CONNECT}" {address}'
-
-
-def script(path, text):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(text)
-    path.chmod(0o755)
-    return path

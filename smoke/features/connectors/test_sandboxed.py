@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 from smoke.rig.processes import until
-from smoke.rig.sandboxes import SECRET, Yard, script
+from smoke.rig.repos import script_at
+from smoke.rig.sandboxes import SECRET, Yard
 
 LOGINS = {
     "claude": (".claude/.credentials.json", "$CLAUDE_CONFIG_DIR/.credentials.json"),
@@ -24,8 +25,8 @@ CLAUDES, CLAUDES_COPY = LOGINS["claude"]
 def yard(site):
     yard = Yard(site)
     for name, (login, _) in LOGINS.items():
-        script(site.flag("bin") / name, "#!/bin/sh\nexec sleep 3600\n")
-        script(yard.user_home / login, json.dumps({"token": name}))
+        script_at(site.flag("bin") / name, "#!/bin/sh\nexec sleep 3600\n")
+        script_at(yard.user_home / login, json.dumps({"token": name}))
     site.env["PATH"] = f"{site.flag('bin')}:{site.env['PATH']}"
     return yard
 
@@ -63,15 +64,15 @@ def test_a_tool_has_its_own_login_and_no_other_tools(yard, name):
 
 def test_the_users_settings_are_there_but_cannot_be_changed_or_added_to(yard):
     users = yard.user_home / ".claude"
-    script(users / "settings.json", "mine")
-    script(users / "hooks/check.sh", "#!/bin/sh\n")
-    script(yard.user_home / "dotfiles/review/SKILL.md", "mine")
+    script_at(users / "settings.json", "mine")
+    script_at(users / "hooks/check.sh", "#!/bin/sh\n")
+    script_at(yard.user_home / "dotfiles/review/SKILL.md", "mine")
     (users / "skills").mkdir()
     (users / "skills/review").symlink_to(yard.user_home / "dotfiles/review")
     (users / "skills/odd").symlink_to(yard.secret(yard.user_home / ".ssh/id"))
     yard.secret(users / "projects/other/session.jsonl")
     spawn(yard.start())
-    script(users / "new", "mine").replace(users / "settings.json")
+    script_at(users / "new", "mine").replace(users / "settings.json")
     can = [
         "grep mine $CLAUDE_CONFIG_DIR/settings.json $CLAUDE_CONFIG_DIR/skills/review/SKILL.md",
         "~/.claude/hooks/check.sh",
@@ -94,7 +95,7 @@ def test_a_refreshed_login_goes_both_ways_also_under_a_new_manager(yard):
     until(lambda: "inside" in users.read_text())
     site.kill_manager()
     site.start()
-    script(users.with_name("new"), '{"token": "outside"}').replace(users)
+    script_at(users.with_name("new"), '{"token": "outside"}').replace(users)
     until(lambda: "outside" in copy.read_text())
     site.cotal("stop", "a")
     until(lambda: not copy.exists())
@@ -129,8 +130,8 @@ def test_a_job_that_the_agent_submits_has_no_login(yard):
 
 
 def test_the_next_launch_follows_no_link_that_the_agent_has_left(yard):
-    script(yard.user_home / ".claude/settings.json", "mine")
-    script(yard.user_home / ".claude/plugins/known.json", "mine")
+    script_at(yard.user_home / ".claude/settings.json", "mine")
+    script_at(yard.user_home / ".claude/plugins/known.json", "mine")
     private = yard.secret(yard.site.flag("private") / "file")
     spawn(yard.start(), trust_folder=True)
     links = [f"ln -sf {private} {name}" for name in ("settings.json", ".claude.json", CLAUDES_COPY)]
@@ -146,9 +147,9 @@ def test_the_next_launch_follows_no_link_that_the_agent_has_left(yard):
 def test_the_spec_and_the_manager_can_move_a_tools_folder_but_an_env_file_cannot(yard):
     site = yard.site
     for place in ("managers", "specs", "files"):
-        script(site.flag(place) / "auth.json", json.dumps({"token": place}))
+        script_at(site.flag(place) / "auth.json", json.dumps({"token": place}))
     site.env["CODEX_HOME"] = str(site.flag("managers"))
-    env_file = script(yard.work / ".env", f"CODEX_HOME={site.flag('files')}\n")
+    env_file = script_at(yard.work / ".env", f"CODEX_HOME={site.flag('files')}\n")
     spawn(yard.start(), "codex", env_files=[str(env_file)])
     assert "managers" in inside(yard, "cat $CODEX_HOME/auth.json")
     spawn(yard, "codex", "b", env={"CODEX_HOME": str(site.flag("specs"))})
@@ -182,7 +183,7 @@ time.sleep(3600)
 
 
 def test_a_copy_of_the_tool_reports_nothing_though_its_terminal_has_the_agents_number(yard):
-    script(yard.site.flag("bin") / "claude", HOOKED.format(python=sys.executable))
+    script_at(yard.site.flag("bin") / "claude", HOOKED.format(python=sys.executable))
     spawn(yard.start(), tty=True)
     until(lambda: "the copy's status is 0" in yard.site.screen("a"))
     assert b64encode(b"copys").decode() not in yard.site.output("a")

@@ -57,7 +57,7 @@ def test_neither_the_agent_nor_a_check_reaches_other_lanes_or_what_the_host_trus
     key = script_at(site.folder / "user" / ".ssh" / "id_ed25519", "made up")
     attempts = [
         f"cat {other}/a",
-        f"ls {other}/../shared",
+        f"ls {os.path.dirname(other)}/shared",
         f"cat {key}",
         f"ls '{repo.path}'",
         "echo >> $lane/brief.md",

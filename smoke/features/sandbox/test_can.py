@@ -11,7 +11,8 @@ import pytest
 from cotal.creds import Creds
 from smoke.rig import fleets, keepers, services
 from smoke.rig.processes import alive, descendants, until
-from smoke.rig.sandboxes import Yard, script
+from smoke.rig.repos import script_at
+from smoke.rig.sandboxes import Yard
 
 
 def holders():
@@ -198,13 +199,13 @@ def test_it_runs_programs_that_are_installed_in_the_hidden_home_directory(yard):
         "pipx": local / "share/pipx/venvs/t",
         "npm": home / "n/node_modules/t",
     }.items():
-        script(folder / "lib/data", f"{kind}\n")
-        tool = script(folder / f"bin/{kind}-tool", f"#!/bin/sh\ncat {folder}/lib/data\n")
+        script_at(folder / "lib/data", f"{kind}\n")
+        tool = script_at(folder / f"bin/{kind}-tool", f"#!/bin/sh\ncat {folder}/lib/data\n")
         (local / "bin").mkdir(parents=True, exist_ok=True)
         (local / "bin" / tool.name).symlink_to(os.path.relpath(tool, local / "bin"))
     system = yard.site.flag("local/bin")
     system.mkdir(parents=True)
-    (system / "linked").symlink_to(script(home / "linked", "#!/bin/sh\necho linked\n"))
+    (system / "linked").symlink_to(script_at(home / "linked", "#!/bin/sh\necho linked\n"))
     notes = yard.secret(local / "share/notes/diary")
 
     line = f"pipx-tool; npm-tool; linked; cat {notes} 2>/dev/null"

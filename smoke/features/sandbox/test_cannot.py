@@ -11,7 +11,8 @@ import pytest
 from cotal_keeper import libc
 from smoke.rig import jobs
 from smoke.rig.processes import alive, until
-from smoke.rig.sandboxes import SECRET, Yard, connects, script
+from smoke.rig.repos import script_at
+from smoke.rig.sandboxes import SECRET, Yard, connects
 
 
 def test_it_writes_its_directory_its_tmp_and_its_grants_and_nowhere_else(yard):
@@ -163,14 +164,14 @@ def test_a_link_in_the_place_of_its_directory_opens_nothing(yard):
 
 
 def test_a_link_on_its_path_opens_nothing(yard):
-    private = script(yard.user_home / "private/bin/tool", "#!/bin/sh\n")
+    private = script_at(yard.user_home / "private/bin/tool", "#!/bin/sh\n")
     (yard.work / "bin").symlink_to(private.parent)
     keys = {"env": {"PATH": f"{yard.work}/bin:{os.defpath}"}}
     assert yard.allowed(["ls", f"test -e {private}"], **keys) == ["ls"]
 
 
 def test_its_env_file_can_neither_be_a_link_of_its_own_nor_open_anything(yard):
-    hidden = script(yard.user_home / "private/env", "TOKEN=secret\n")
+    hidden = script_at(yard.user_home / "private/env", "TOKEN=secret\n")
     (own := yard.work / ".env").write_text(f"PATH={os.defpath}:{hidden.parent}\nHOME=/nowhere\n")
     assert yard.allowed(["ls", f"test -e {hidden}"], envFiles=[str(own)]) == ["ls"]
 
@@ -185,7 +186,7 @@ def test_its_env_file_can_neither_be_a_link_of_its_own_nor_open_anything(yard):
 def test_it_cannot_change_the_programs_that_confine_it(site):
     yard = Yard(site)
     bwrap = yard.work / "tools/bin/bwrap"
-    script(bwrap, '#!/bin/sh\nexec bwrap "$@"\n')
+    script_at(bwrap, '#!/bin/sh\nexec bwrap "$@"\n')
     site.flag("links").mkdir()
     site.flag("links/bwrap").symlink_to(bwrap)
     site.env["PATH"] = f"{site.flag('links')}:{site.env['PATH']}"
@@ -214,7 +215,7 @@ def test_its_probes_its_cleanup_and_an_exec_are_confined_too(yard):
 
 @pytest.mark.slow
 def test_its_jobs_are_confined_as_tightly_whatever_they_ask_for(yard):
-    site, private = yard.site, script(yard.user_home / "private/bin/tool", f"echo {SECRET}")
+    site, private = yard.site, script_at(yard.user_home / "private/bin/tool", f"echo {SECRET}")
     site.flag("other").mkdir()
     site.call("set-queue", name="q", limit=2)
     attempt = f"-- sh -c 'cat {private}; touch ../escaped here'"
@@ -258,7 +259,7 @@ while True:
 def test_it_cannot_hold_the_keeper_up_with_its_probes_file(yard):
     """A lease blocks whoever opens the file for 45 s. A named pipe, swapped in, does for ever."""
     site = yard.site
-    script(yard.work / "probe", "#!/bin/sh\n")
+    script_at(yard.work / "probe", "#!/bin/sh\n")
     liveness = {"command": ["./probe"], "everyMs": 100, "failures": 50}
     yard.spawn("a", [sys.executable, "-c", TAKE_LEASE], liveness=liveness)
     until((yard.work / "opened").exists)
@@ -305,6 +306,6 @@ def test_a_link_that_it_has_made_does_not_move_its_socket(yard):
 
 def test_a_bin_in_the_home_directory_shows_none_of_the_users_folders(yard):
     home = yard.user_home
-    script(home / "bin/tool", f"#!/bin/sh\ncat {yard.secret(home / 'lib/data')}\n")
+    script_at(home / "bin/tool", f"#!/bin/sh\ncat {yard.secret(home / 'lib/data')}\n")
     reads = [f"cat {yard.secret(home / name)}" for name in ("ssl/key.pem", "share/letter")]
     assert yard.allowed(["tool", *reads], inherited_path=f"{home}/bin:{os.defpath}") == ["tool"]

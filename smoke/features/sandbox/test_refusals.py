@@ -6,7 +6,8 @@ import pytest
 
 from smoke.rig import hosts
 from smoke.rig.processes import descendants, until
-from smoke.rig.sandboxes import Yard, need_bubblewrap, script
+from smoke.rig.repos import script_at
+from smoke.rig.sandboxes import Yard, need_bubblewrap
 
 TOUCH = ["sh", "-c", "touch ran; exec sleep 3600"]
 
@@ -15,7 +16,7 @@ def forbidding_namespaces(folder):
     """Return the real bubblewrap, on a stand-in for a host that allows no user namespace."""
     inside = 'echo 0 >/proc/sys/user/max_user_namespaces && exec "$0" "$@"'
     line = f"exec unshare --map-root-user sh -c '{inside}' {need_bubblewrap()} \"$@\""
-    return script(folder / "bwrap", f"#!/bin/sh\n{line}\n")
+    return script_at(folder / "bwrap", f"#!/bin/sh\n{line}\n")
 
 
 def test_a_host_without_bubblewrap_says_so(site):
@@ -47,7 +48,7 @@ def test_a_host_that_forbids_namespaces_says_so_and_is_not_chosen(sites):
 def test_a_restart_that_cannot_be_confined_waits_until_it_can(site):
     yard, bwrap = Yard(site), site.flag("bin/bwrap")
     working = f'#!/bin/sh\nexec {need_bubblewrap()} "$@"\n'
-    site.env["PATH"] = f"{script(bwrap, working).parent}:{site.env['PATH']}"
+    site.env["PATH"] = f"{script_at(bwrap, working).parent}:{site.env['PATH']}"
     yard.start().spawn("a", "echo ran; exec sleep 3600", restart="always")
     until(lambda: site.output("a"))
 
@@ -56,7 +57,7 @@ def test_a_restart_that_cannot_be_confined_waits_until_it_can(site):
 
     until(lambda: "cannot make a sandbox" in site.agent("a").get("note", ""))
     assert site.output("a") == "ran\n"
-    script(bwrap, working)
+    script_at(bwrap, working)
     until(lambda: site.output("a") == "ran\nran\n")
 
 
@@ -73,7 +74,7 @@ def test_a_path_or_program_that_is_missing_inside_is_named(yard):
     interpreter = yard.user_home / "private/sh"
     interpreter.parent.mkdir()
     shutil.copy("/bin/sh", interpreter)
-    script(yard.work / "run", f"#!{interpreter}\nsleep 3600\n")
+    script_at(yard.work / "run", f"#!{interpreter}\nsleep 3600\n")
 
     assert "its interpreter is missing" in yard.refusal(["./run"])
     assert "no such program: 'absent' in the sandbox" in yard.refusal(["absent"])
