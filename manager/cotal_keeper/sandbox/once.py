@@ -41,8 +41,7 @@ def main() -> int:
     libc.become_subreaper()
     try:
         sandbox = holder.start(program, mark, None, lasts=False)
-        # Our own mark, if the caller has given us one, is how it finds the command's processes.
-        start = entry.Start((0, 1, 2), procfs.mark_of(0) or mark, is_trial=frame["is_trial"])
+        start = entry.Start((0, 1, 2), mark, is_trial=frame["is_trial"])
         pid = entry.spawn(sandbox, program, start)
     except Refused as refusal:
         print(refusal, file=sys.stderr)

@@ -250,6 +250,14 @@ MUTANTS = [
         JOB_RULES + "a_sandboxed_agents_job_has_no_socket_made_outside",
     ),
     Mutant(
+        "a-lanes-hook-is-charged-for-the-hosts-processes",
+        f"{KEEPER}/sandbox/once.py",
+        "procfs.mark_for(0, secrets.token_hex(16))",
+        "procfs.mark_of(0)",
+        "manager/tests/keeper/test_once.py::"
+        "test_its_limits_count_its_own_processes_and_none_of_the_hosts",
+    ),
+    Mutant(
         "a-sandbox-outlasts-its-tree",
         f"{KEEPER}/trees.py",
         "for process in holders[mark]:",
