@@ -1,13 +1,14 @@
 """Starts a lifecycle. The slot is written first, so every credential and process has a row."""
 
 import secrets
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Hashable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 
 from cotal.errors import Code, CotalError, Reason, reason_of
 from cotal.models.agents import Phase
 from cotal.models.launch import Launch
+from cotal_keeper.protocol import ProcessConfig
 from cotal_manager.lifecycle import plans, sessions
 from cotal_manager.lifecycle.rows import Cause, Slot
 from cotal_manager.log import log
@@ -19,6 +20,9 @@ from cotal_manager.seats.link import KeeperRefused, outdated
 from cotal_manager.store.bucket import Conflict
 from cotal_manager.trust.keys import Key
 from cotal_manager.trust.revoker import MAX_ENTRIES, UNTIL_ITS_HOST_RETURNS
+
+TriedPrograms = dict[Hashable, str | None]
+"""What one command has found out about each program. It is dropped with that command's checks."""
 
 
 class Launcher:
@@ -43,7 +47,12 @@ class Launcher:
             )
 
     async def obstacle(
-        self, launch: Launch, ending: Collection[str] = (), *, for_job: bool = False
+        self,
+        launch: Launch,
+        ending: Collection[str] = (),
+        tried: TriedPrograms | None = None,
+        *,
+        for_job: bool = False,
     ) -> str | None:
         """Return what is sure to keep this host from starting the launch, if anything.
 
@@ -54,12 +63,20 @@ class Launcher:
             for check in self._ports.checks:
                 await check(launch)
             program = await self._ports.environment.program(launch)
-            seats = self._ports.seats
-            return await seats.cannot_start(program) or await seats.cannot_listen(
-                sockets_of(launch), ending
-            )
+            why = await self._cannot_start(program, {} if tried is None else tried)
+            return why or await self._ports.seats.cannot_listen(sockets_of(launch), ending)
         except CotalError as error:
             return error.message
+
+    async def _cannot_start(self, program: ProcessConfig, tried: TriedPrograms) -> str | None:
+        """Outside a sandbox, arguments and variables other than `PATH` cannot change the answer."""
+        if program.sandbox is not None:
+            return await self._ports.seats.cannot_start(program)
+        where = program.argv[0], program.cwd, program.env.get("PATH")
+        alike = (*where, tuple(program.ids or ()), program.limits)
+        if alike not in tried:
+            tried[alike] = await self._ports.seats.cannot_start(program)
+        return tried[alike]
 
     def no_more_credentials(self) -> str | None:
         try:
@@ -85,7 +102,8 @@ class Launcher:
     def _list_has_room(self, more: int) -> bool:
         """Return True if the revocation list could take all hosts' live credentials and `more`."""
         ports = self._ports
-        owed = len(ports.seats.known) + sum(a not in ports.seats.known for a in self._starting)
+        known = ports.seats.known
+        owed = len(known) + len(self._starting.difference(known))
         if not ports.directory.hosts.alone:
             owed = max(owed, ports.store.names_in_use or 0)
         return ports.revoker.entries + owed + more <= MAX_ENTRIES

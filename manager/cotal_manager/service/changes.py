@@ -19,6 +19,7 @@ from cotal_manager.hosts.peers import PeerSilent
 from cotal_manager.lifecycle import planner, plans
 from cotal_manager.lifecycle.planner import Observation
 from cotal_manager.lifecycle.rows import Desired, Slot, Spec, Unreadable
+from cotal_manager.pipeline import pipelined
 from cotal_manager.reconcile.reconciler import Reconciler
 from cotal_manager.reconcile.snapshot import Snapshot
 from cotal_manager.redrive.findings import FlightOutcome
@@ -53,6 +54,15 @@ class Changes:
         snapshot = await self._reader.one(alias)
         self._check_known(snapshot)
         return snapshot
+
+    async def create(self, alias: str, intent: Intent) -> None:
+        """Apply the intent to a name that a listing has shown to have no rows.
+
+        That takes no read. The write fails if the name has a spec by now, and `write` then reads.
+        """
+        await self.wait(self._ports.lease.wait_until_held)
+        unused = Observation(alias, None, None, None)
+        await self.write(Snapshot(self._ports, unused, None, 0, 0), intent)
 
     def _check_known(self, snapshot: Snapshot) -> None:
         slot, hosts = snapshot.slot, self._ports.directory.hosts
@@ -212,9 +222,16 @@ class Changes:
             failure.reason,
         )
 
-    async def each(self, aliases: Iterable[str], act: Callable[[str], Awaitable[T]]) -> list[T]:
-        """Act on all aliases at once. One failure stops no other, and all are raised together."""
+    async def each(
+        self, aliases: Iterable[str], act: Callable[[str], Awaitable[T]], at_once: int | None = None
+    ) -> list[T]:
+        """Act on all aliases side by side, or on `at_once` of them at a time.
+
+        One failure stops no other, and all are raised together.
+        """
         aliases = list(dict.fromkeys(aliases))
+        if not aliases:
+            return []
         results: dict[str, T] = {}
         errors: dict[str, CotalError] = {}
 
@@ -226,9 +243,7 @@ class Changes:
 
         # Give up just before the request's own time-out, which could not say what is in the way.
         with move_on_early(_TIME_TO_EXPLAIN_S):
-            async with anyio.create_task_group() as tasks:
-                for alias in aliases:
-                    tasks.start_soon(one, alias, name=alias)
+            await pipelined(aliases, one, at_once)
         if failed := [errors.get(a) or self._timed_out(a) for a in aliases if a not in results]:
             raise combined(failed)
         return [results[alias] for alias in aliases]

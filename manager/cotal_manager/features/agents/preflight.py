@@ -4,11 +4,13 @@ from collections.abc import Collection, Mapping
 
 from cotal.errors import Code, CotalError
 from cotal.models.launch import Launch
+from cotal_manager.reconcile.launch import TriedPrograms
 from cotal_manager.reconcile.reconciler import Reconciler
 from cotal_manager.redrive.gate import Fenced
 from cotal_manager.service.changes import Changes, cannot_start, combined
 
 _FIRST_REVISION_WITH_SCHEDULES = 5
+_CHECKS_AT_ONCE = 16
 
 
 async def check_startable(
@@ -48,15 +50,17 @@ async def check_startable(
             raise combined(errors)
         return
 
+    disk_problem, tried = ports.disk_problem(), TriedPrograms()
+
     async def check(name: str) -> None:
         launch, aliases = wanted[name]
         launcher.check_keeper(launch)
-        if objection := placer.objection(launch) or ports.disk_problem():
+        if objection := placer.objection(launch) or disk_problem:
             raise cannot_start(name, placer.explain({ports.instance: objection}))
-        if obstacle := await launcher.obstacle(launch, [*aliases, *leaving]):
+        if obstacle := await launcher.obstacle(launch, [*aliases, *leaving], tried):
             raise cannot_start(name, obstacle)
 
-    await Changes(reconciler).each(wanted, check)
+    await Changes(reconciler).each(wanted, check, _CHECKS_AT_ONCE)
     launcher.check_room(all_aliases, leaving)
 
 

@@ -77,23 +77,14 @@ class ReadyWaiter:
                 await self._changes.wait(readiness.next_change(alias).wait)
                 continue
             if seat.ready:
-                if now >= steady_at.setdefault(seat.restarts, now + self._steady_in_s(seat)):
+                steady_in_s = _steady_in_s(self.launch, seat, rolling=self.rolling)
+                if now >= steady_at.setdefault(seat.restarts, now + steady_in_s):
                     return True
             elif seat.overdue or now >= deadline or len(steady_at) >= _MAX_FALSE_STARTS:
                 raise self._failed(_why_not_ready(seat))
             with anyio.move_on_at(steady_at[seat.restarts] if seat.ready else deadline):
                 await self._changes.wait(readiness.next_change(alias).wait)
         return False
-
-    def _steady_in_s(self, seat: Seat) -> float:
-        if self.rolling and self.launch.max_memory_bytes is not None:
-            return STEADY_S + usage.CHECKED_EVERY_S
-        if self.launch.ready is not None:
-            if self.rolling:
-                return STEADY_S
-            if not seat.restarts:
-                return 0
-        return min(STEADY_S, STEADY_S + (seat.started_at or 0) - time.time())
 
     async def _has_succeeded(self) -> bool:
         """Wait for the engine. Return True if the agent has exited well, False if it has a seat."""
@@ -142,6 +133,27 @@ class ReadyWaiter:
             correction = f"correct the file, or `cotal restart {alias}`"
             remedy = f"see `cotal logs {alias}`; {correction}; apply again"
         return CotalError(Code.FAILED, f"{alias} {what}", remedy)
+
+
+def is_ready_already(reconciler: Reconciler, alias: str, launch: Launch) -> bool:
+    """Return True if, outside a roll, a `ReadyWaiter` would have nothing to wait for."""
+    seat = reconciler.readiness.seat(alias)
+    if seat is None or launch.one_shot or launch.schedule is not None:
+        return False
+    serves = seat.ready and seat.fate is None and seat.trial is None
+    is_steady = _steady_in_s(launch, seat, rolling=False) <= 0
+    return serves and is_steady and reconciler.failure(alias) is None
+
+
+def _steady_in_s(launch: Launch, seat: Seat, *, rolling: bool) -> float:
+    if rolling and launch.max_memory_bytes is not None:
+        return STEADY_S + usage.CHECKED_EVERY_S
+    if launch.ready is not None:
+        if rolling:
+            return STEADY_S
+        if not seat.restarts:
+            return 0
+    return min(STEADY_S, STEADY_S + (seat.started_at or 0) - time.time())
 
 
 def not_launched(name: str, waiting: str, command: str) -> CotalError:

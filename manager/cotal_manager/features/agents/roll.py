@@ -24,7 +24,7 @@ from cotal.models.fleet import Progress
 from cotal.models.launch import Launch
 from cotal_keeper.view import readiness_note
 from cotal_manager.features.agents.aftermath import CrashWatch, set_aside
-from cotal_manager.features.agents.ready_waiter import ReadyWaiter, not_launched
+from cotal_manager.features.agents.ready_waiter import ReadyWaiter, is_ready_already, not_launched
 from cotal_manager.lifecycle.rows import Member
 from cotal_manager.reconcile.reconciler import Reconciler
 from cotal_manager.service.changes import WRITES_AT_ONCE, Changes, combined
@@ -112,11 +112,14 @@ class Roller:
                     failed.add(alias)
                 raise
 
-        async def await_and_count(alias: str) -> None:
-            await await_ready(alias)
+        def count(alias: str) -> None:
             if alias in launched:
                 self._crashes.begin(alias)
             self._done += 1
+
+        async def await_and_count(alias: str) -> None:
+            await await_ready(alias)
+            count(alias)
 
         async def replace_and_await(alias: str) -> None:
             async with self.write_limit:
@@ -127,8 +130,14 @@ class Roller:
             await await_and_count(alias)
 
         try:
+            unproven = []
+            for alias in passed:
+                if not stale and is_ready_already(self._reconciler, alias, launches[alias]):
+                    count(alias)
+                else:
+                    unproven.append(alias)
             # A replica that an earlier roll left failing halts this one too.
-            await self._changes.each(passed, await_and_count)
+            await self._changes.each(unproven, await_and_count)
             # Replicas that are not ready go first, since they serve nobody.
             left, size = sorted(stale, key=self._is_ready), 1
             while left:

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections import defaultdict
+from collections.abc import Container
 from dataclasses import dataclass, replace
 
 import anyio
@@ -34,6 +35,8 @@ class FleetPlan:
     """The changes to the aliases that the file names."""
     dismissed: list[Change]
     """The changes to the fleet's other aliases."""
+    unused: set[str]
+    """The aliases that the file names, and that had no row at all."""
     only_scales: bool = False
 
 
@@ -64,26 +67,28 @@ class FleetPlanner:
             fleet = resolved
         targets = membership.targets_of(fleet, owner)
         goal = Goal(owner, targets, adopt=request.adopt, prune=request.prune)
-        seen = await self._read(goal)
+        seen, removed = await self._read(goal)
         compared = await self._comparer.across_hosts(fleet, seen, older)
         if _a_host_lacks_the_link(fleet, seen, compared):
             fleet, targets = resolved, membership.targets_of(resolved, owner)
             compared = await self._comparer.across_hosts(fleet, seen, older)
         guessed = guesses.for_silent_hosts(fleet, resolved, seen, compared)
         goal = replace(goal, targets=targets, comparisons=guessed | compared)
-        return await self._checked(_difference(goal, seen))
+        return await self._checked(_difference(goal, seen, removed))
 
     async def plan_scale(self, goal: Goal) -> FleetPlan:
         """Change only the count. Replicas that a halted roll left on the old spec stay there."""
-        plan = _difference(goal, await self._read(goal))
+        plan = _difference(goal, *await self._read(goal))
         named = [c for c in plan.named if c.action is Action.CREATE or (c.stopped and c.fields)]
         dismissed = [change for change in plan.dismissed if change.action is Action.STOP]
         return await self._checked(
             replace(plan, named=named, dismissed=dismissed, only_scales=True)
         )
 
-    async def _read(self, goal: Goal) -> dict[str, Observation]:
-        seen = {found.alias: found for found in await selection.every_name(self._store)}
+    async def _read(self, goal: Goal) -> tuple[dict[str, Observation], Container[str]]:
+        """Observe every alias, except those that are removed and retired, which are only named."""
+        listing = await self._store.listing()
+        seen = {found.alias: found for found in listing.observe({}, None, listing.stopped)}
         membership.check_names(goal, seen, await self._store.sets.scan())
 
         async def catch_up(alias: str) -> None:
@@ -94,7 +99,7 @@ class FleetPlanner:
         one_shots = (a for t in goal.targets.values() if t.launch.one_shot for a in t.aliases)
         taken = [a for a in one_shots if a in seen and intents.is_taken(seen[a].slot)]
         await self._changes.each(taken, catch_up)
-        return seen
+        return seen, listing.removed
 
     async def _checked(self, plan: FleetPlan) -> FleetPlan:
         slots = {alias: found.slot for alias, found in plan.seen.items()}
@@ -144,11 +149,16 @@ def _a_host_lacks_the_link(
     return False
 
 
-def _difference(goal: Goal, seen: dict[str, Observation]) -> FleetPlan:
-    others, named = dict(seen), []
-    for target in goal.targets.values():
+def _difference(goal: Goal, seen: dict[str, Observation], removed: Container[str]) -> FleetPlan:
+    others, named, unused = dict(seen), [], set()
+    for group, target in goal.targets.items():
         for alias in target.aliases:
-            found = others.pop(alias, Observation(alias, None, None, None))
-            named.append(membership.converge(found, target, goal)[0])
+            if alias in others:
+                named.append(membership.converge(others.pop(alias), target, goal)[0])
+                continue
+            named.append(Change(name=alias, group=group, action=Action.CREATE))
+            if alias not in removed:
+                unused.add(alias)
     dismissals = (membership.dismiss(others[alias], goal) for alias in selection.in_order(others))
-    return FleetPlan(goal, seen, named, [dismissal[0] for dismissal in dismissals if dismissal])
+    dismissed = [dismissal[0] for dismissal in dismissals if dismissal]
+    return FleetPlan(goal, seen, named, dismissed, unused)

@@ -28,7 +28,7 @@ from cotal_manager.lifecycle import intents
 from cotal_manager.lifecycle.planner import Observation
 from cotal_manager.lifecycle.rows import Desired, Member, ReplicaSet, Slot, Spec
 from cotal_manager.reconcile.reconciler import Reconciler
-from cotal_manager.service.changes import Changes
+from cotal_manager.service.changes import WRITES_AT_ONCE, Changes
 
 
 @dataclass
@@ -143,7 +143,8 @@ class Rollout:
                     raise CotalError(Code.FAILED, why, "apply again once it is finished")
             await self._write_set(name, group.target)
             edited = {c.name: c.action for c in rest if c.action is not Action.UNCHANGED}
-            await self._changes.each(edited, partial(self._edit, edited, group.target))
+            edit = partial(self._edit, edited, group.target)
+            await self._changes.each(edited, edit, WRITES_AT_ONCE)
             if not stale:
                 # Later groups may now be written: their own rows make them wait for this one.
                 group.halted = bool(group.target.launch.one_shot)
@@ -212,7 +213,10 @@ class Rollout:
                 raise overtaken(alias, "apply")
             return spec
 
-        await self._changes.write(await self._changes.read(alias), intent)
+        if alias in self._plan.unused:
+            await self._changes.create(alias, intent)
+        else:
+            await self._changes.write(await self._changes.read(alias), intent)
 
 
 def _is_behind(seen: Observation) -> bool:
