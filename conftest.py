@@ -5,6 +5,9 @@ import signal
 import pytest
 from hypothesis import settings
 
+# A command that a test runs in this process must not give the other tests light models.
+import cotal.models.library  # noqa: F401
+
 pytest.register_assert_rewrite("smoke.rig")
 
 pytest_plugins = ["smoke.rig.outcomes", "smoke.rig.quick"]

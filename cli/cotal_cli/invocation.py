@@ -1,44 +1,58 @@
-"""What every command shares: its common options, its client, and its registration with Typer."""
+"""What every command shares: its common options, its client, and the way to declare its own."""
 
-import asyncio
-import inspect
 import json
 import os
 import sys
 from collections.abc import Callable, Coroutine
-from dataclasses import dataclass
-from typing import Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, TypeVar
 
-import typer
-from pydantic import ValidationError
-from typer.core import TyperArgument, TyperCommand, TyperOption
-
-from cotal import entry
-from cotal.client import Client
+from cotal import waiting
 from cotal.commands import DEFAULT_TIMEOUT_S, MAX_TIMEOUT_S, RESOLVE, Command, In, Out
 from cotal.errors import Code, CotalError
 from cotal.home import Home
 from cotal.models.base import invalid_input
+from cotal.models.library import ValidationError
 from cotal.models.messages import Names
 from cotal.text import format_duration, parse_duration, printable
+
+if TYPE_CHECKING:
+    from cotal.client import Client
+
+Function = Callable[..., Coroutine[Any, Any, int | None]]
+"""A command takes an `Invocation` first, and may return an exit code. Its docstring is its help."""
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
 _FOR_AGENTS: set[Callable[..., Any]] = set()
 
 
-def option(usage: str, help: str) -> Any:
+class Option:
+    def __init__(self, flags: list[str], placeholder: str | None, help: str) -> None:
+        self.flags = flags
+        self.placeholder = placeholder
+        self.help = help
+
+
+class Argument:
+    def __init__(self, placeholder: str, help: str, settings: dict[str, Any]) -> None:
+        self.placeholder = placeholder
+        self.help = help
+        self.settings = settings
+        """These are passed on to Typer."""
+
+
+def option(usage: str, help: str) -> Option:
     """Declare an option. `usage` has its flags, then any placeholder, as in "--lines -n N"."""
     flags = [word for word in usage.split() if word.startswith("-")]
     placeholder = usage.split()[len(flags) :]
-    return typer.Option(*flags, metavar="".join(placeholder) or None, help=help)
+    return Option(flags, "".join(placeholder) or None, help)
 
 
-def argument(placeholder: str, help: str, **settings: Any) -> Any:
-    return typer.Argument(metavar=placeholder, help=help, **settings)
+def argument(placeholder: str, help: str, **settings: Any) -> Argument:
+    return Argument(placeholder, help, settings)
 
 
-_OPTIONS = {
+COMMON_OPTIONS = {
     "home": Annotated[
         str | None,
         option(
@@ -65,14 +79,13 @@ _OPTIONS = {
 }
 
 
-@dataclass(frozen=True)
-class Invocation:
+class Invocation(NamedTuple):
     """One run of a command: the common options that it was given, and a client for the manager."""
 
     home: Home
     as_json: bool
     given_timeout_s: float | None
-    client: Client
+    client: "Client"
     passed_on: list[str]
     """The options that `up` or `restore` did not know, which are for `manager run`."""
 
@@ -110,6 +123,11 @@ class Invocation:
 
     async def call_each(self, command: Command[In, Out], requests: list[In]) -> list[Out]:
         """Send the requests concurrently. All of them finish before any failure is raised."""
+        if len(requests) == 1:
+            return [await self.call(command, requests[0])]
+        import asyncio
+
+        await waiting.event_loop()
         calls = [asyncio.ensure_future(self.call(command, request)) for request in requests]
         await asyncio.gather(*calls, return_exceptions=True)
         return [call.result() for call in calls]
@@ -163,84 +181,15 @@ def invalid_flag(flag: str, why: str) -> CotalError:
     return CotalError(Code.INVALID_INPUT, f"{flag}: {why}", "correct it and try again")
 
 
-def help_text(text: str) -> str:
-    """Mark the examples that end a help text, so that their lines are not wrapped."""
-    return inspect.cleandoc(text).replace("\n\nExample", "\n\n\b\nExample")
-
-
-class _PlainHelpCommand(TyperCommand):
-    """Shows arguments without Typer's braces and Python types, and marks repeatable options."""
-
-    def collect_usage_pieces(self, ctx: Any) -> list[str]:
-        arguments = [p for p in self.params if isinstance(p, TyperArgument)]
-        return [
-            "[OPTIONS]",
-            *(f"{a.metavar}" if a.required else f"[{a.metavar}]" for a in arguments),
-        ]
-
-    def format_options(self, ctx: Any, formatter: Any) -> None:
-        arguments = [(p.metavar, p.help) for p in self.params if isinstance(p, TyperArgument)]
-        if arguments:
-            with formatter.section("Arguments"):
-                formatter.write_dl(arguments)
-        options = []
-        for parameter in self.get_params(ctx):
-            record = parameter.get_help_record(ctx)
-            if record and isinstance(parameter, TyperOption):
-                options.append((record[0], record[1] + " Repeatable." * parameter.multiple))
-        with formatter.section("Options"):
-            formatter.write_dl(options)
-
-
-def register(
-    app: typer.Typer,
-    command: Callable[..., Coroutine[Any, Any, int | None]],
-    *,
-    passes_options_on: bool = False,
-) -> None:
-    """Add an async function to `app` as a command, with the common options after its own.
-
-    The function takes an `Invocation` first, and may return an exit code. Its docstring is its
-    help. With `passes_options_on`, unknown options are collected in `Invocation.passed_on`.
-    """
-
-    def run(context: typer.Context, **options: Any) -> None:
-        # The common options may stand before the command's name as well as after it.
-        common = {name: options.pop(name) for name in _OPTIONS}
-        common = {
-            name: v if v not in (None, False) else context.obj[name] for name, v in common.items()
-        }
-        raise typer.Exit(asyncio.run(_invoke(command, context.args, options, **common)) or 0)
-
-    keyword = inspect.Parameter.KEYWORD_ONLY
-    own = list(inspect.signature(command).parameters.values())[1:]
-    parameters = [
-        inspect.Parameter("context", keyword, annotation=typer.Context),
-        *(parameter.replace(kind=keyword) for parameter in own),
-        *(
-            inspect.Parameter(
-                name, keyword, default=False if name == "as_json" else None, annotation=kind
-            )
-            for name, kind in _OPTIONS.items()
-        ),
-    ]
-    lenient = {"allow_extra_args": passes_options_on, "ignore_unknown_options": passes_options_on}
-    app.command(
-        command.__name__.rstrip("_"),
-        cls=_PlainHelpCommand,
-        help=help_text(command.__doc__ or ""),
-        context_settings=lenient,
-    )(entry.with_parameters(run, parameters))
-
-
-async def _invoke(
-    command: Callable[..., Coroutine[Any, Any, int | None]],
-    passed_on: list[str],
+async def invoke(
+    command: Function,
+    client_class: type["Client"],
     options: dict[str, Any],
-    home: str | None,
-    creds: str | None,
-    as_json: bool,
-    timeout: str | None,
+    passed_on: list[str],
+    home: str | None = None,
+    creds: str | None = None,
+    as_json: bool = False,
+    timeout: str | None = None,
 ) -> int | None:
     timeout_s = None if timeout is None else duration("--timeout", timeout, MAX_TIMEOUT_S)
     if timeout_s == 0:
@@ -249,7 +198,7 @@ async def _invoke(
         )
     named = home or creds or any(map(os.environ.get, ("COTAL_HOME", "COTAL_CREDS")))
     is_agent = command in _FOR_AGENTS and "COTAL_LIFECYCLE_UID" in os.environ and not named
-    async with Client.of_agent() if is_agent else Client(home, creds=creds) as client:
+    async with client_class.of_agent() if is_agent else client_class(home, creds=creds) as client:
         client.on_warning = warn
         try:
             return await command(

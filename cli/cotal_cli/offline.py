@@ -1,16 +1,25 @@
-"""What this host's keeper can tell the command line while no manager answers."""
+"""What this host's keeper can tell the command line while no manager answers.
 
-from dataclasses import replace
+That is rare, so the keeper's modules are imported only when it happens.
+"""
+
+from typing import TYPE_CHECKING
 
 from cotal.errors import CotalError, ExitCode
 from cotal.models.agents import Agent, ConditionKind
 from cotal_cli.invocation import Invocation
-from cotal_keeper import client
-from cotal_keeper.protocol import BadFrame, Refused, Seat
-from cotal_keeper.view import facts_of
+
+if TYPE_CHECKING:
+    from cotal_keeper.protocol import Seat
 
 PROBE_TIMEOUT_S = 3.0
-KEEPER_ERRORS = (OSError, BadFrame, Refused, client.Incompatible)
+
+
+def keeper_errors() -> tuple[type[Exception], ...]:
+    from cotal_keeper.client import Incompatible
+    from cotal_keeper.protocol import BadFrame, Refused
+
+    return OSError, BadFrame, Refused, Incompatible
 
 
 def manager_is_silent(error: CotalError) -> bool:
@@ -19,12 +28,15 @@ def manager_is_silent(error: CotalError) -> bool:
 
 def agents(cli: Invocation) -> list[Agent] | None:
     """Return this host's agents, or None if no keeper answers or the fleet is remote."""
+    from cotal_keeper import client
+    from cotal_keeper.view import facts_of
+
     if cli.remote:
         return None
     identity = cli.home.identity()
     try:
         hello = client.hello(cli.home, min(cli.timeout_s, PROBE_TIMEOUT_S))
-    except KEEPER_ERRORS:
+    except keeper_errors():
         return None
     found = (
         Agent(
@@ -35,8 +47,10 @@ def agents(cli: Invocation) -> list[Agent] | None:
     return sorted(found, key=lambda agent: agent.name)
 
 
-def _without_screen_conditions(seat: Seat) -> Seat:
+def _without_screen_conditions(seat: "Seat") -> "Seat":
     """Drop the conditions read from screens, which only a manager keeps up to date."""
+    from dataclasses import replace
+
     own = {
         kind: fact
         for kind, fact in (seat.conditions or {}).items()

@@ -1,16 +1,18 @@
 """Messages on standard error while a command waits."""
 
-import asyncio
 import contextlib
 import sys
 from collections.abc import AsyncIterator, Callable, Iterator
+from typing import TYPE_CHECKING
 
-from cotal import commands
+from cotal import commands, waiting
 from cotal.errors import CotalError
-from cotal.models.fleet import Progress
 from cotal.models.messages import Name
 from cotal.text import printable
 from cotal_cli.invocation import Invocation, warn, without_repeats
+
+if TYPE_CHECKING:
+    from cotal.models.fleet import Progress
 
 _EVERY_S = 2
 _MAX_NAMES = 10
@@ -19,6 +21,13 @@ _MAX_NAMES = 10
 @contextlib.asynccontextmanager
 async def reporting_blockers(cli: Invocation, names: list[str]) -> AsyncIterator[None]:
     """While the body runs, print what blocks each of the named agents whenever that changes."""
+    if not names:
+        with warn_if_interrupted():
+            yield
+        return
+    import asyncio
+
+    await waiting.event_loop()
     reporter = asyncio.create_task(_report(cli, names[:_MAX_NAMES]))
     try:
         with warn_if_interrupted():
@@ -32,13 +41,13 @@ def warn_if_interrupted() -> Iterator[None]:
     """On Ctrl-C, tell the user that only the waiting has ended, and not the request."""
     try:
         yield
-    except asyncio.CancelledError:
+    except waiting.interruption():
         warn("no longer waiting; the manager carries on with the request")
         raise
 
 
 @contextlib.contextmanager
-def showing_readiness() -> Iterator[Callable[[Progress], None]]:
+def showing_readiness() -> Iterator[Callable[["Progress"], None]]:
     """Yield a callback that draws a bar on a terminal, and elsewhere prints each change."""
     if not sys.stderr.isatty():
         say = without_repeats(lambda line: print(printable(line), file=sys.stderr))
@@ -52,9 +61,9 @@ def showing_readiness() -> Iterator[Callable[[Progress], None]]:
     bar = bars.Progress(*columns, console=Console(stderr=True), transient=True)
     task = bar.add_task("", total=None)
 
-    def draw(now: Progress) -> None:
-        waiting = printable(now.waiting or "")
-        bar.update(task, completed=now.done, total=now.total, description=waiting)
+    def draw(now: "Progress") -> None:
+        reason = printable(now.waiting or "")
+        bar.update(task, completed=now.done, total=now.total, description=reason)
         bar.start()  # Not sooner, since a command that does not roll sends no progress.
 
     try:
@@ -67,7 +76,7 @@ def showing_readiness() -> Iterator[Callable[[Progress], None]]:
 async def _report(cli: Invocation, names: list[str]) -> None:
     said: dict[str, str] = {}
     while True:
-        await asyncio.sleep(_EVERY_S)
+        await waiting.sleep(_EVERY_S)
         for name in names:
             with contextlib.suppress(CotalError):
                 blocker = (await cli.call(commands.INSPECT, Name(name=name))).blocker

@@ -2,13 +2,12 @@
 
 import importlib
 from collections.abc import Iterator
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import typer
-from typer._completion_classes import completion_init
-from typer.core import TyperGroup
+from cotal import light, waiting
 
-from cotal_cli.invocation import help_text, register
+if TYPE_CHECKING:
+    from cotal_cli.invocation import Function
 
 _COMMANDS = {
     "setup.up_down": "up down",
@@ -36,8 +35,8 @@ _COMMANDS = {
 }
 """The functions of each module in `commands`. A command is named after its function."""
 
-_PASS_OPTIONS_ON = ("up", "restore")
-_GROUPS = {
+PASS_OPTIONS_ON = ("up", "restore")
+GROUPS = {
     "host": (
         {
             "invitations": "invite invitations uninvite",
@@ -169,7 +168,7 @@ _GROUPS = {
 }
 """Each group's commands, in the form of `_COMMANDS`, and its help."""
 
-_SECTIONS = {
+SECTIONS = {
     "Start here": "up spawn ps logs stop down",
     "Agents": "apply scale start restart rm signal inspect history top attach input screen exec",
     "Coding agents": "prompt wait answer",
@@ -181,101 +180,83 @@ _SECTIONS = {
 }
 
 
-_FROM_OTHER_TOOLS = {
-    "update": "apply -f FILE",
-    "reread": "apply -f FILE --dry-run",
-    "reload": "restart NAME",
-    "list": "ps",
-    "tail": "logs -f NAME",
-    "delete": "rm NAME",
-    "remove": "rm NAME",
-    "shutdown": "down --with-agents",
+_LIGHT = {
+    "ps stop start rm signal hold release logs status": "listings",
+    "inspect": "listings chronicle",
+    "wait who": "activity",
+    "send inbox message": "mail",
+    "prompt answer": "prompts",
+    "task": "tasks",
 }
-"""The nearest command to some of supervisorctl's and pm2's. A guess by spelling would mislead."""
+"""The commands and groups that take the light path, and the modules with their client's methods."""
+
+_CLIENT_PARTS = {
+    "listings": "Listings",
+    "chronicle": "Chronicle",
+    "activity": "Activities",
+    "mail": "Mail",
+    "prompts": "Prompts",
+    "tasks": "Tasks",
+}
 
 
-class _RootCommand(TyperGroup):
-    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
-        if args[0] in _FROM_OTHER_TOOLS and not ctx.resilient_parsing:
-            ctx.fail(f"No such command '{args[0]}'. Try `cotal {_FROM_OTHER_TOOLS[args[0]]}`.")
-        return super().resolve_command(ctx, args)
+class Leaf(NamedTuple):
+    """One command, which has not been imported yet."""
 
-    def format_options(self, ctx: Any, formatter: Any) -> None:
-        # `cotal.entry` answers --version before the parser runs, so the parser does not list it.
-        with formatter.section("Options"):
-            formatter.write_dl(
-                [
-                    ("--version", "Show the version and exit."),
-                    ("-h, --help", "Show this message and exit."),
-                ]
-            )
-        self.format_commands(ctx, formatter)
+    group: str | None
+    module: str
+    function: str
 
-    def format_commands(self, ctx: Any, formatter: Any) -> None:
-        width = max(map(len, self.commands))
-        for title, names in _SECTIONS.items():
-            with formatter.section(title):
-                formatter.write_dl(
-                    (
-                        name.ljust(width),
-                        self.commands[name].get_short_help_str(formatter.width - width - 4),
-                    )
-                    for name in names.split()
-                )
+    @property
+    def name(self) -> str:
+        return self.function.rstrip("_")
 
+    @property
+    def path(self) -> list[str]:
+        return [self.group, self.name] if self.group else [self.name]
 
-def _root(
-    context: typer.Context,
-    home: Annotated[str | None, typer.Option(hidden=True)] = None,
-    creds_file: Annotated[str | None, typer.Option("--creds", hidden=True)] = None,
-    as_json: Annotated[bool, typer.Option("--json", hidden=True)] = False,
-    timeout: Annotated[str | None, typer.Option(hidden=True)] = None,
-) -> None:
-    """Keep programs running, on one machine or many.
+    @property
+    def is_light(self) -> bool:
+        return bool(self._client_parts())
 
-    An agent is any long-running program that cotal looks after. The fleet is all of the agents,
-    and the manager is the daemon that runs them. Its state is in a directory called the home.
+    def load(self) -> "Function":
+        module = importlib.import_module(f"cotal_cli.commands.{self.module}")
+        function: Function = getattr(module, self.function)
+        return function
 
-    Every command takes --home or --creds, --json and --timeout, and has its own --help. A duration
-    is written like 30s, 5m or 7d. Exit codes: 0 done, 1 refused or failed, 2 invalid input,
-    3 unreachable or outcome unknown, 4 partial answer.
+    def run(self, given: dict[str, Any], passed_on: list[str]) -> int:
+        """Run the command with its own and the common options, and return its exit code."""
+        from cotal_cli.invocation import COMMON_OPTIONS, invoke
 
-    Example:
-      cotal up
-      cotal spawn web -- python3 -m http.server 8000
-      cotal ps
-    """
-    context.obj = {"home": home, "creds": creds_file, "as_json": as_json, "timeout": timeout}
+        own = {name: value for name, value in given.items() if name not in COMMON_OPTIONS}
+        common = {name: value for name, value in given.items() if name in COMMON_OPTIONS}
+        is_light = self.is_light and light.has_light_models()
+        invoked = invoke(self.load(), self._client_class(is_light), own, passed_on, **common)
+        return waiting.run(invoked, blocking=is_light) or 0
+
+    def _client_parts(self) -> list[str]:
+        word = self.path[0]
+        return next((parts.split() for words, parts in _LIGHT.items() if word in words.split()), [])
+
+    def _client_class(self, is_light: bool) -> Any:
+        """Return `Client`, or on the light path a class with only the parts that are needed."""
+        if not is_light:
+            return importlib.import_module("cotal.client").Client
+        parts = (
+            getattr(importlib.import_module(f"cotal.{module}"), _CLIENT_PARTS[module])
+            for module in self._client_parts()
+        )
+        return type("Client", tuple(parts), {})
 
 
-def build(first_word: str) -> typer.Typer:
-    """Build the one command or group that `first_word` names, or else all of them."""
-    completion_init()
-    app = typer.Typer(
-        cls=_RootCommand,
-        add_completion=False,
-        rich_markup_mode=None,
-        pretty_exceptions_enable=False,
-        context_settings={"help_option_names": ["-h", "--help"]},
-    )
-    app.callback(help=help_text(_root.__doc__ or ""))(_root)
-    commands = [found for found in _functions(_COMMANDS) if found[1].rstrip("_") == first_word]
-    groups = {first_word: _GROUPS[first_word]} if first_word in _GROUPS else {}
-    if not (commands or groups):
-        commands, groups = list(_functions(_COMMANDS)), _GROUPS
-    for module, function in commands:
-        register(app, _load(module, function), passes_options_on=function in _PASS_OPTIONS_ON)
-    for name, (members, about) in groups.items():
-        group = typer.Typer(rich_markup_mode=None, help=help_text(about))
-        for module, function in _functions(members):
-            register(group, _load(module, function))
-        app.add_typer(group, name=name)
-    return app
+def leaves(first_word: str = "") -> list[Leaf]:
+    """Return the one command, or those of the one group, that `first_word` names, or else all."""
+    every = list(_leaves(None, _COMMANDS))
+    for group, (members, _) in GROUPS.items():
+        every += _leaves(group, members)
+    return [leaf for leaf in every if leaf.path[0] == first_word] or every
 
 
-def _functions(by_module: dict[str, str]) -> Iterator[tuple[str, str]]:
-    return ((module, name) for module, names in by_module.items() for name in names.split())
-
-
-def _load(module: str, function: str) -> Any:
-    return getattr(importlib.import_module(f"cotal_cli.commands.{module}"), function)
+def _leaves(group: str | None, by_module: dict[str, str]) -> Iterator[Leaf]:
+    for module, functions in by_module.items():
+        yield from (Leaf(group, module, function) for function in functions.split())

@@ -1,10 +1,9 @@
 """The client's methods that show and wait for agents' activity."""
 
-import asyncio
 import time
 from collections.abc import Callable
 
-from cotal import commands
+from cotal import commands, waiting
 from cotal.caller import Caller, checked
 from cotal.commands import DEFAULT_TIMEOUT_S, MAX_TIMEOUT_S
 from cotal.errors import Code, CotalError, is_passing
@@ -62,7 +61,7 @@ class Activities(Caller):
                 if unserved == _MAX_UNSERVED:
                     what = f"the manager of {name} is of an earlier release, without activity"
                     raise CotalError(Code.REFUSED, what, "run `cotal upgrade` there") from None
-                await asyncio.sleep(_AGAIN_S)
+                await waiting.sleep(_AGAIN_S)
             else:
                 may_be_due, unserved = False, 0
                 on_waiting(agent)

@@ -1,36 +1,32 @@
 """Find a manager of the fleet, and send it one command."""
 
-import asyncio
 import contextlib
 import json
-import logging
 import os
 import pwd
 import re
-import ssl
 import time
 from collections.abc import Awaitable, Callable
 from functools import cache
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
-from nats import errors as nats_errors
-from nats.aio.client import Client as Nats
-from nats.aio.client import RawCredentials
-from pydantic import ValidationError
-
-from cotal import commands, subjects
+from cotal import commands, nats_errors, subjects, waiting
 from cotal.access import LOOK, Access, bad_credential, identity_of
 from cotal.commands import DEFAULT_TIMEOUT_S, Command, In, Out
-from cotal.denials import Denial, denial_in
 from cotal.errors import Code, CotalError
 from cotal.exchange import SILENCE_S, Exchange
 from cotal.home import Home, Identity
 from cotal.models.base import invalid_input
-from cotal.models.fleet import Progress
-from cotal.nats_client import FlushingClient
+from cotal.models.library import ValidationError
 from cotal.text import format_duration
-from cotal.tls import tls_for
+
+if TYPE_CHECKING:
+    import asyncio
+
+    from nats.aio.client import Client as Nats
+
+    from cotal.models.fleet import Progress
 
 Place = str | os.PathLike[str]
 
@@ -76,11 +72,11 @@ class Caller:
         self.creds_file = Path(os.path.expanduser(creds)) if creds else None
         self.home = home if isinstance(home, Home) else Home.locate(home)
         self.is_agent = False
-        self.on_warning: Callable[[str], None] = logging.getLogger("cotal").warning
+        self.on_warning: Callable[[str], None] = _log_warning
         """This is called with a warning if a command worked, but could not be synced to disk."""
         self._silence_s = silence_s
         self._connection: tuple[Nats, Access] | None = None
-        self._connecting = asyncio.Lock()
+        self._lock: asyncio.Lock | None = None
         self._found: str | None = None
         self._unanswered = False
         """True if the last call got no answer. A frozen server leaves its connection open."""
@@ -113,7 +109,7 @@ class Caller:
         request: In,
         *,
         timeout_s: float = DEFAULT_TIMEOUT_S,
-        on_progress: Callable[[Progress], None] = lambda progress: None,
+        on_progress: Callable[["Progress"], None] = lambda progress: None,
         instance: str | None = None,
     ) -> Out:
         """Send a command, or raise `CotalError`. After exit code 3 it may still take effect.
@@ -184,7 +180,7 @@ class Caller:
     async def _send(self, command: Command[In, Out], timeout_s: float, /, **fields: Any) -> Out:
         return await self.call(command, checked(command, **fields), timeout_s=timeout_s)
 
-    async def _discover(self, nats: Nats) -> str:
+    async def _discover(self, nats: "Nats") -> str:
         try:
             reply = await nats.request(subjects.DISCOVERY, timeout=self._silence_s)
         except TimeoutError:
@@ -192,7 +188,7 @@ class Caller:
             raise nats_errors.NoRespondersError from None
         return str(json.loads(reply.data)["metadata"]["instanceId"])
 
-    async def connect(self, timeout_s: float = DEFAULT_TIMEOUT_S) -> Nats:
+    async def connect(self, timeout_s: float = DEFAULT_TIMEOUT_S) -> "Nats":
         return (await self._connected(timeout_s))[0]
 
     def identity(self) -> Identity:
@@ -203,9 +199,9 @@ class Caller:
             return Access.of_agent()
         return Access.of_file(self.creds_file) if self.creds_file else Access.of_home(self.home)
 
-    async def _connected(self, timeout_s: float) -> tuple[Nats, Access]:
+    async def _connected(self, timeout_s: float) -> tuple["Nats", Access]:
         timeout_s = min(timeout_s, self._silence_s)
-        async with self._connecting:
+        async with self._connecting():
             if self._unanswered and self._connection and len(self._connection[1].urls) > 1:
                 await _close_if_silent(self._connection[0], timeout_s)
             self._unanswered = False
@@ -213,6 +209,21 @@ class Caller:
                 access = self._access()
                 self._connection = await dial(access, timeout_s), access
             return self._connection
+
+    def _connecting(self) -> contextlib.AbstractAsyncContextManager[None]:
+        """Return the lock that lets concurrent calls share one connection."""
+        if waiting.is_blocking():
+            return contextlib.nullcontext()
+        import asyncio
+
+        self._lock = self._lock or asyncio.Lock()
+        return self._lock
+
+
+def _log_warning(warning: str) -> None:
+    import logging
+
+    logging.getLogger("cotal").warning(warning)
 
 
 def checked(command: Command[In, Any], /, **fields: Any) -> In:
@@ -237,26 +248,17 @@ async def _ignore(_: Exception) -> None:
 
 async def dial(
     access: Access, timeout_s: float, on_error: Callable[[Exception], Awaitable[None]] = _ignore
-) -> Nats:
+) -> "Nats":
     """Connect to the first server that answers. The connection does not reconnect by itself."""
     problems, each_s = [], max(timeout_s / len(access.urls), min(timeout_s, 1))
     for url in access.urls:
-        nats = FlushingClient()
+        nats: Nats = await _new_client(url)
         try:
-            await nats.connect(
-                url,
-                name=CONNECTION_NAME,
-                user_credentials=RawCredentials(access.creds.render()),
-                inbox_prefix=access.inbox,
-                tls=tls_for(url, access.authority),
-                connect_timeout=each_s,  # type: ignore[arg-type]
-                allow_reconnect=False,
-                max_reconnect_attempts=1,
-                reconnect_time_wait=0,
-                error_cb=on_error,
-            )
+            await _open(nats, url, access, each_s, on_error)
             return nats
         except (nats_errors.Error, OSError) as error:
+            from cotal.denials import Denial, denial_in
+
             await close_quietly(nats)
             if denial_in(error) is Denial.CREDENTIAL_REFUSED:
                 if access.own_commands and access.creds.claims()["exp"] <= time.time():
@@ -268,7 +270,50 @@ async def dial(
     raise NotSent("; ".join(problems))
 
 
+async def _new_client(url: str) -> Any:
+    """Return nats-py's client, or its stand-in while waiting blocks and the URL is a usual one."""
+    if waiting.is_blocking():
+        from cotal.light import connection
+
+        if connection.address_of(url) is not None:
+            return connection.Connection()
+        await waiting.event_loop()
+    from cotal.nats_client import FlushingClient
+
+    return FlushingClient()
+
+
+async def _open(
+    nats: Any,
+    url: str,
+    access: Access,
+    timeout_s: float,
+    on_error: Callable[[Exception], Awaitable[None]],
+) -> None:
+    if waiting.is_blocking():
+        nats.open(url, access, CONNECTION_NAME, timeout_s)
+        return
+    from nats.aio.client import RawCredentials
+
+    from cotal.tls import tls_for
+
+    await nats.connect(
+        url,
+        name=CONNECTION_NAME,
+        user_credentials=RawCredentials(access.creds.render()),
+        inbox_prefix=access.inbox,
+        tls=tls_for(url, access.authority),
+        connect_timeout=timeout_s,
+        allow_reconnect=False,
+        max_reconnect_attempts=1,
+        reconnect_time_wait=0,
+        error_cb=on_error,
+    )
+
+
 def _why_not(error: Exception, timeout_s: float) -> str:
+    import ssl
+
     if isinstance(error, TimeoutError):
         return f"did not answer in {format_duration(timeout_s)}"
     if isinstance(error, ssl.SSLError | nats_errors.SecureConnWantedError):
@@ -276,13 +321,18 @@ def _why_not(error: Exception, timeout_s: float) -> str:
     return "is not reachable"
 
 
-async def _close_if_silent(nats: Nats, timeout_s: float) -> None:
+async def _close_if_silent(nats: "Nats", timeout_s: float) -> None:
     try:
         await nats.flush(timeout_s)  # type: ignore[arg-type]
     except (nats_errors.Error, OSError):
         await close_quietly(nats)
 
 
-async def close_quietly(nats: Nats) -> None:
+async def close_quietly(nats: "Nats") -> None:
+    if waiting.is_blocking():
+        await nats.close()
+        return
+    import asyncio
+
     with contextlib.suppress(nats_errors.Error, OSError):
         await asyncio.wait_for(asyncio.shield(nats.close()), timeout=1)

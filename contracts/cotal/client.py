@@ -27,12 +27,13 @@ from cotal.execs import Execs
 from cotal.jobs import Jobs
 from cotal.lanes import Lanes
 from cotal.launching import LaunchOptions, launch_fields
+from cotal.listings import Listings
 from cotal.logs import Logs
 from cotal.mail import Mail
 from cotal.models import messages, terminals
-from cotal.models.agents import Agent, AgentDetail
+from cotal.models.agents import Agent
 from cotal.models.fleet import Applied, Fleet, Progress
-from cotal.models.status import Reconciliation, Status
+from cotal.models.status import Reconciliation
 from cotal.notifications import Notifications
 from cotal.prompts import Prompts, quoting
 from cotal.streams import Streams
@@ -53,6 +54,7 @@ class Client(
     Taps,
     Tasks,
     Lanes,
+    Listings,
     Logs,
     Mail,
     Notifications,
@@ -60,26 +62,6 @@ class Client(
     Streams,
 ):
     """Controls a fleet. It connects on first use, and every failure is a `CotalError`."""
-
-    async def status(self, *, timeout_s: float = DEFAULT_TIMEOUT_S) -> Status:
-        return await self._send(commands.STATUS, timeout_s)
-
-    async def ps(
-        self,
-        *names: str,
-        all: bool = False,
-        wide: bool = False,
-        timeout_s: float = DEFAULT_TIMEOUT_S,
-    ) -> messages.Listing:
-        """List the agents. `all` adds stopped ones, and `wide` adds CPU, memory and connection."""
-        return await self._send(commands.PS, timeout_s, names=names or None, all=all, wide=wide)
-
-    async def inspect(self, name: str, *, timeout_s: float = DEFAULT_TIMEOUT_S) -> AgentDetail:
-        return await self._send(commands.INSPECT, timeout_s, name=name)
-
-    async def resolve(self, *names: str, timeout_s: float = DEFAULT_TIMEOUT_S) -> list[str]:
-        """Return the names, with each replica set replaced by its replicas."""
-        return (await self._send(commands.RESOLVE, timeout_s, names=names)).names
 
     async def spawn(
         self,

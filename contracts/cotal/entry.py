@@ -1,18 +1,23 @@
 """Run a CLI so that it fails with a message and the documented exit code, never a traceback."""
 
-import inspect
+import errno
 import io
 import json
 import os
 import sys
 from collections.abc import Callable
-from typing import NoReturn
-
-import typer
+from typing import TYPE_CHECKING, NoReturn
 
 from cotal import __version__
 from cotal.errors import Code, CotalError
 from cotal.text import printable
+
+if TYPE_CHECKING:
+    import inspect
+
+    import typer
+
+_INTERRUPTED = 130
 
 _LIKELY_SLIPS = {
     **dict.fromkeys(("spawn", "run", "exec"), "put `--` before the command to run"),
@@ -23,7 +28,12 @@ _LIKELY_SLIPS = {
 }
 
 
-def run(app: typer.Typer, program: str) -> NoReturn:
+def run(app: "typer.Typer", program: str) -> NoReturn:
+    run_function(lambda arguments: _run_app(app, program, arguments), program)
+
+
+def run_function(function: Callable[[list[str]], int | None], program: str) -> NoReturn:
+    """Call `function` with the arguments, and exit with the code that it returns."""
     if sys.stdout is None:
         sys.stdout = open(os.devnull, "w")  # noqa: SIM115
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -34,21 +44,14 @@ def run(app: typer.Typer, program: str) -> NoReturn:
         print(f"{program} {__version__}")
         sys.exit()
     try:
-        sys.exit(app(arguments, prog_name=program, standalone_mode=False))
+        sys.exit(function(arguments))
     except CotalError as error:
         failure = error
-    except typer.TyperException as error:
-        context = getattr(error, "ctx", None)
-        usage = f"see `{context.command_path if context else program} --help`"
-        if (
-            context
-            and context.info_name in _LIKELY_SLIPS
-            and program == "cotal"
-            and own == arguments
-        ):
-            usage = f"{_LIKELY_SLIPS[context.info_name]}, or {usage}"
-        failure = CotalError(Code.INVALID_INPUT, error.format_message(), usage)
+    except KeyboardInterrupt:
+        sys.exit(_INTERRUPTED)
     except OSError as error:
+        if error.errno == errno.EPIPE:
+            _end_without_a_reader()
         failure = _os_failure(error)
     if "--json" in own:
         print(json.dumps(failure.document()))
@@ -59,10 +62,41 @@ def run(app: typer.Typer, program: str) -> NoReturn:
     sys.exit(failure.exit_code)
 
 
+def _run_app(app: "typer.Typer", program: str, arguments: list[str]) -> int | None:
+    import typer
+
+    try:
+        code: int | None = app(arguments, prog_name=program, standalone_mode=False)
+        return code
+    except typer.TyperException as error:
+        context = getattr(error, "ctx", None)
+        usage = f"see `{context.command_path if context else program} --help`"
+        if (
+            context
+            and context.info_name in _LIKELY_SLIPS
+            and program == "cotal"
+            and "--" not in arguments
+        ):
+            usage = f"{_LIKELY_SLIPS[context.info_name]}, or {usage}"
+        raise CotalError(Code.INVALID_INPUT, error.format_message(), usage) from None
+
+
+def _end_without_a_reader() -> NoReturn:
+    """Exit as Typer does when a pipe has been closed: with 1, and with no word of it."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except BrokenPipeError:  # Python would try again as it exits, and complain.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    sys.exit(1)
+
+
 def with_parameters(
-    function: Callable[..., None], parameters: list[inspect.Parameter]
+    function: Callable[..., None], parameters: list["inspect.Parameter"]
 ) -> Callable[..., None]:
     """Give `function` a computed signature, from which Typer reads the command's options."""
+    import inspect
+
     function.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     function.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return function

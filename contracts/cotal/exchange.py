@@ -6,17 +6,19 @@ import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from nats import errors as nats_errors
-from nats.aio.client import Client as Nats
-from nats.aio.msg import Msg
-from nats.aio.subscription import Subscription
-
-from cotal import revisions, subjects
+from cotal import nats_errors, revisions, subjects
 from cotal.commands import Command, In, Out
 from cotal.errors import UNKNOWN_DIGEST as UNKNOWN_DIGEST  # Released under this name too.
 from cotal.errors import Code, CotalError, Reason
-from cotal.models.fleet import Progress
+
+if TYPE_CHECKING:
+    from nats.aio.client import Client as Nats
+    from nats.aio.msg import Msg
+    from nats.aio.subscription import Subscription
+
+    from cotal.models.fleet import Progress
 
 SILENCE_S = 5.0
 """A working manager sends a pulse every second, so the caller gives up after this silence."""
@@ -30,12 +32,12 @@ _NO_COMMAND = b"next"
 
 @dataclass(frozen=True)
 class Exchange:
-    nats: Nats
+    nats: "Nats"
     space: str
     instance: str
     timeout_s: float
     silence_s: float = SILENCE_S
-    on_progress: Callable[[Progress], None] = lambda progress: None
+    on_progress: Callable[["Progress"], None] = lambda progress: None
     requester: str | None = None
     own_commands: str | None = None
     """An agent's command subjects start with this. The manager that has its seat answers."""
@@ -93,7 +95,7 @@ class Exchange:
                 f"send less, or raise the broker's max_payload of {self.nats.max_payload} bytes",
             )
 
-    async def _answer(self, inbox: Subscription) -> tuple[Msg, bytes]:
+    async def _answer(self, inbox: "Subscription") -> tuple["Msg", bytes]:
         """Return the reply's last message, and the body joined from all its parts."""
         # The manager answers at the time-out with what is in the way; give that time to arrive.
         deadline = time.monotonic() + self.timeout_s + subjects.PULSE_S
@@ -109,13 +111,15 @@ class Exchange:
             token = {subjects.NEXT_HEADER: headers[subjects.NEXT_HEADER]}
             await self.nats.publish(message.reply, _NO_COMMAND, headers=token)
 
-    async def _next_message(self, inbox: Subscription, deadline: float) -> Msg:
+    async def _next_message(self, inbox: "Subscription", deadline: float) -> "Msg":
         """Return the next message that is not a pulse, passing on any progress that pulses hold."""
         while (left_s := deadline - time.monotonic()) > 0:
             message = await inbox.next_msg(timeout=min(left_s, self.silence_s))
             if subjects.PULSE_HEADER not in (message.headers or {}):
                 return message
             if message.data:
+                from cotal.models.fleet import Progress
+
                 self.on_progress(Progress.model_validate_json(message.data, extra="ignore"))
         raise TimeoutError
 

@@ -5,7 +5,6 @@ it. The merge waits for every log that has more to read, so what was written bef
 exact order. New output is held for a moment, in case an earlier line is on its way from elsewhere.
 """
 
-import asyncio
 import codecs
 import heapq
 import re
@@ -13,10 +12,14 @@ import time
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
 from datetime import UTC, datetime, timedelta
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
+from cotal import waiting
 from cotal.errors import Code, CotalError
 from cotal.models.messages import LogChunk, LogsInput, LogTime
+
+if TYPE_CHECKING:
+    import asyncio  # Only a merge needs it.
 
 MAX_NAMES = 256
 MAX_LINE = 64 * 1024
@@ -89,7 +92,7 @@ async def chunks(
         if not follow and (chunk is None or left <= 0 or not chunk.remaining_bytes):
             return
         if chunk is None:
-            await asyncio.sleep(_ASK_AGAIN_S)
+            await waiting.sleep(_ASK_AGAIN_S)
         else:
             wait = follow and not chunk.remaining_bytes
             onwards = {"cursor": chunk.cursor, "wait": wait, "since_ms": None}
@@ -171,6 +174,8 @@ class _Log:
 
     def advance(self, now: float) -> None:
         """Take the chunk that has arrived, if any, and ask for the next if there is room."""
+        import asyncio
+
         if self.reading is not None and self.reading.done():
             arrived, self.reading = self.reading, None
             self._receive(arrived, now)
@@ -179,7 +184,7 @@ class _Log:
         if self.reading is None and not self.ended and len(self.waiting) < _MAX_WAITING_LINES:
             self.reading = asyncio.ensure_future(anext(self._source))
 
-    def _receive(self, arrived: asyncio.Future[LogChunk | None], now: float) -> None:
+    def _receive(self, arrived: "asyncio.Future[LogChunk | None]", now: float) -> None:
         try:
             chunk = arrived.result()
         except StopAsyncIteration:
@@ -203,6 +208,9 @@ async def merged(
     sources: Mapping[str, AsyncIterator[LogChunk | None]], *, follow: bool
 ) -> AsyncGenerator[list[LogLine], None]:
     """Yield the lines of each agent's `chunks` in the order of their times, several at once."""
+    import asyncio
+
+    await waiting.event_loop()
     hold_s = _HOLD_S if len(sources) > 1 else 0
     logs = [_Log(name, source, follow, hold_s) for name, source in sources.items()]
     try:

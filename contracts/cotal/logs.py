@@ -4,13 +4,12 @@ import contextlib
 from collections.abc import AsyncIterator
 from functools import partial
 
-from pydantic import ValidationError
-
 from cotal import commands, log_lines
 from cotal.caller import Caller
 from cotal.commands import DEFAULT_TIMEOUT_S
 from cotal.log_lines import LogLine
 from cotal.models.base import invalid_input
+from cotal.models.library import ValidationError
 from cotal.models.messages import LogChunk, LogsInput
 
 

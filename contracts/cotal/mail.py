@@ -1,13 +1,12 @@
 """The client's methods for mail. They serve operators and agents alike."""
 
-import asyncio
 import contextlib
-import secrets
+import os
 import time
 from collections.abc import AsyncIterator, Sequence
 from typing import Any
 
-from cotal import commands
+from cotal import commands, waiting
 from cotal.caller import Caller, OutcomeUnknown, checked
 from cotal.commands import DEFAULT_TIMEOUT_S, MAX_TIMEOUT_S, Command, Out
 from cotal.errors import Code, CotalError, Reason, is_passing
@@ -32,7 +31,7 @@ class Mail(Caller):
         A repeat with the same `key` stores nothing more. With `wait`, return once each message is
         delivered or read, by default within a day, and raise if one has failed.
         """
-        key = secrets.token_hex(8) if key is None else key
+        key = os.urandom(8).hex() if key is None else key
         asked, store_s = {"name": name, "text": text, "key": key}, timeout_s or DEFAULT_TIMEOUT_S
         deadline = time.monotonic() + (timeout_s or MAX_TIMEOUT_S)
         try:
@@ -79,7 +78,7 @@ class Mail(Caller):
         self, *, wait_s: float = 0, limit: int = MAX_FETCHED, timeout_s: float = DEFAULT_TIMEOUT_S
     ) -> AsyncIterator[Inbox]:
         """Give the caller's mail to the block, and mark it as read only if that ends normally."""
-        reader, deadline = secrets.token_hex(8), time.monotonic() + wait_s
+        reader, deadline = os.urandom(8).hex(), time.monotonic() + wait_s
         inbox = await self.take_mail(reader, limit=limit, timeout_s=timeout_s)
         while not inbox.messages and time.monotonic() < deadline:
             if (await self._long_poll(commands.PEEK_MAIL, deadline, limit=0)).waiting:
@@ -156,4 +155,4 @@ class Mail(Caller):
                     raise
                 if time.monotonic() + _AGAIN_S > deadline:
                     raise unknown or error from None
-            await asyncio.sleep(_AGAIN_S)
+            await waiting.sleep(_AGAIN_S)

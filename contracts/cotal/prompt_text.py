@@ -5,8 +5,7 @@ import unicodedata
 from itertools import dropwhile
 from typing import Annotated
 
-from pydantic import AfterValidator
-
+from cotal.models.library import AfterValidator
 from cotal.text import quoted
 
 MAX_PROMPT_BYTES = 64 * 1024

@@ -1,11 +1,10 @@
 """The client's methods that give a coding tool a prompt, and answer its question."""
 
-import asyncio
-import secrets
+import os
 import time
 from collections.abc import Callable
 
-from cotal import commands
+from cotal import commands, waiting
 from cotal.caller import Caller, OutcomeUnknown, checked
 from cotal.commands import DEFAULT_TIMEOUT_S, MAX_TIMEOUT_S
 from cotal.errors import Code, CotalError, is_passing
@@ -33,7 +32,7 @@ class Prompts(Caller):
         With `wait`, return when that turn has ended, and raise if it blocks, fails or is
         interrupted. While a question is open, raise `refused` and type nothing.
         """
-        request = checked(commands.PROMPT, name=name, id=secrets.token_hex(16), text=text)
+        request = checked(commands.PROMPT, name=name, id=os.urandom(16).hex(), text=text)
         deadline = time.monotonic() + timeout_s
         try:
             latest = await self.call(commands.PROMPT, request)
@@ -72,7 +71,7 @@ class Prompts(Caller):
                     what = f"{request.name} {got} the prompt: {error.message}"
                     raise CotalError(Code.UNREACHABLE, what, error.remedy, error.reason) from None
             was_repeated = True
-            await asyncio.sleep(_AGAIN_S)
+            await waiting.sleep(_AGAIN_S)
 
     async def question(self, name: str, *, timeout_s: float = DEFAULT_TIMEOUT_S) -> Activity:
         """Return the agent's open question, or raise `refused` if there is none."""
@@ -98,7 +97,7 @@ class Prompts(Caller):
         if question is None:
             question = (await self.question(name, timeout_s=timeout_s)).id
         fields = {"name": name, "choice": choice, "question": question}
-        request = checked(commands.ANSWER, id=secrets.token_hex(16), **fields)
+        request = checked(commands.ANSWER, id=os.urandom(16).hex(), **fields)
         while True:
             try:
                 left_s = max(deadline - time.monotonic(), _AGAIN_S)
@@ -107,7 +106,7 @@ class Prompts(Caller):
                 is_outage = error.code in (Code.UNREACHABLE, Code.STOPPING)
                 if not is_outage or time.monotonic() + _AGAIN_S > deadline:
                     raise
-            await asyncio.sleep(_AGAIN_S)
+            await waiting.sleep(_AGAIN_S)
 
 
 def quoting(question: Activity) -> str:

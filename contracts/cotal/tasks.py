@@ -1,12 +1,11 @@
 """The client's methods for tasks. From `claim_task` on, they are for `Client.of_agent()`."""
 
-import asyncio
-import secrets
+import os
 import time
 from collections.abc import Sequence
 from typing import Any
 
-from cotal import commands
+from cotal import commands, waiting
 from cotal.caller import Caller
 from cotal.commands import DEFAULT_TIMEOUT_S, Command, Out
 from cotal.errors import Code, CotalError, is_passing
@@ -91,7 +90,7 @@ class Tasks(Caller):
         """
         until = time.monotonic() + wait_s
         asked = {"task": task, "group": group, "lease_ms": lease_ms}
-        asked["request"] = request_id or secrets.token_hex(16)
+        asked["request"] = request_id or os.urandom(16).hex()
         while (left_s := until - time.monotonic()) > _AGAIN_S:
             try:
                 # The manager answers a waiting claim before the time-out.
@@ -158,4 +157,4 @@ class Tasks(Caller):
                 passing = self.is_agent and error.code in (Code.UNREACHABLE, Code.STOPPING)
                 if not passing or time.monotonic() + _AGAIN_S > until:
                     raise
-            await asyncio.sleep(_AGAIN_S)
+            await waiting.sleep(_AGAIN_S)

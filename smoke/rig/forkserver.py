@@ -10,6 +10,9 @@ becomes the child's parent, and can signal it and wait for it like any other chi
 
 Unlike new processes, the children of one server share its hash seed, and /proc shows the server's
 command line and environment for them. A test to which that matters is marked `installed`.
+
+A command of the light path is always started as a new Python. It is quick anyway, and it would not
+take that path in a process that has loaded the models already.
 """
 
 import contextlib
@@ -24,6 +27,7 @@ import sys
 from pathlib import Path
 
 from cotal import collector
+from cotal_cli.main import light_command
 from cotal_keeper.libc import become_subreaper
 from smoke.rig import processes
 
@@ -39,10 +43,10 @@ sys.path.pop()
 serve(sys.argv[2])
 """
 
-# By the name of a script, the module that the script always loads first. `cotal` imports each
+# By the name of a script, the modules that the script always loads first. `cotal` imports each
 # command's module only when it is run, so that still happens in the child.
 _PRELOADED = {
-    "cotal": "cotal_cli.tree",
+    "cotal": "cotal_cli.full_parser cotal.client cotal.nats_client",
     "manager": "cotal_manager.app.commands",
     "tripwire.py": "cotal_manager.app.commands",
 }
@@ -69,6 +73,7 @@ def popen(argv, *, env, **options):
     can_fork = (
         Path(words[0]).name in _PRELOADED
         and Path(words[0]).parent in (Path(sys.executable).parent, Path(__file__).parent)
+        and not (Path(words[0]).name == "cotal" and light_command(words[1:]))
         and _interpreter_variables(env) == _SERVER_VARIABLES
         and _mount_namespace() == _SERVER_NAMESPACE
         and len(json.dumps([words, env])) < _MAX_REQUEST_BYTES / 2
@@ -96,12 +101,12 @@ class Forked(subprocess.Popen):
 class _Server:
     """The test's end of a server. The server exits when the test process does."""
 
-    def __init__(self, module):
+    def __init__(self, modules):
         become_subreaper()
         self._requests, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-c", _SERVE, _ROOT, module],
+                [sys.executable, "-P", "-c", _SERVE, _ROOT, modules],
                 env=_SERVER_VARIABLES,
                 stdin=theirs,
                 # The children inherit `sys.stdout`, so it must not take itself for a seekable file.
@@ -128,10 +133,11 @@ _server_of = functools.cache(_Server)
 # The rest runs in the server.
 
 
-def serve(module):
-    """Import `module`, and then fork a child for each request on standard input."""
+def serve(modules):
+    """Import the modules, and then fork a child for each request on standard input."""
     with collector.loading():
-        importlib.import_module(module)
+        for module in modules.split():
+            importlib.import_module(module)
     with socket.socket(fileno=os.dup(0)) as requests:
         while True:
             message, fds, _, _ = socket.recv_fds(requests, _MAX_REQUEST_BYTES, 4)

@@ -19,7 +19,7 @@ PIPES = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
     ("arguments", "code"),
     [
         (["cotal", "--version"], 0),
-        (["cotal", "ps"], 3),
+        (["cotal", "hosts"], 3),
         (["cotal", "apply", "-f", "-"], 2),
         (["manager", "run", "--lease", "soon"], 2),
     ],
@@ -32,6 +32,13 @@ def test_a_forked_program_answers_as_the_installed_one_does(tmp_path, reaper, ar
     assert isinstance(forked, forkserver.Forked)
     assert forked.communicate(b"unknown: 1", 60) == installed.communicate(b"unknown: 1", 60)
     assert forked.returncode == installed.returncode == code
+
+
+def test_a_command_of_the_light_path_gets_a_new_python(tmp_path, reaper):
+    argv = [BIN / "cotal", "--home", tmp_path, "task", "ls"]
+    process = forkserver.popen(argv, env=dict(os.environ), **PIPES)
+    assert not isinstance(process, forkserver.Forked)
+    assert b"no manager has run" in process.communicate(timeout=60)[1]
 
 
 def test_a_forked_manager_is_a_child_of_the_test_and_its_server_is_not_counted(site):

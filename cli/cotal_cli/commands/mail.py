@@ -1,11 +1,11 @@
 """`cotal send`, `cotal inbox` and `cotal message`."""
 
-import asyncio
 import sys
 import time
 from datetime import UTC, datetime
 from typing import Annotated
 
+from cotal import waiting
 from cotal.commands import MAX_TIMEOUT_S
 from cotal.errors import Code, CotalError, ExitCode
 from cotal.models.mail import MAX_FETCHED, OPERATOR, Inbox, Message, MessageState
@@ -109,7 +109,7 @@ async def _arrivals(cli: Invocation, stored: list[Message], deadline: float) -> 
     try:
         for each in stored:
             arrived.append(await _arrival(cli, each.id, deadline))
-    except (asyncio.CancelledError, CotalError) as error:
+    except (waiting.interruption(), CotalError) as error:
         is_named_by_error = isinstance(error, CotalError)
         for each in arrived:
             warn(_state_line(each))

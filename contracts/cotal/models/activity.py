@@ -2,9 +2,8 @@
 
 from typing import Annotated
 
-from pydantic import Field
-
 from cotal.models.agents import ActivityState, Agent, State
+from cotal.models.library import Field
 from cotal.models.messages import Name
 
 ENDED = (State.STOPPED, State.EXITED, State.FAILED)

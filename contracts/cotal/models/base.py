@@ -3,10 +3,16 @@
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field, ValidationError
-from pydantic.alias_generators import to_camel
-
 from cotal.errors import Code, CotalError
+from cotal.models.library import (
+    AfterValidator,
+    AwareDatetime,
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationError,
+    to_camel,
+)
 from cotal.text import ALIAS_PATTERN, check_alias, printable
 
 _MAX_PROBLEMS = 5

@@ -4,10 +4,9 @@ import base64
 from enum import StrEnum
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
-
 from cotal.models.base import Count, Wire
 from cotal.models.launch import MAX_LAUNCH_BYTES, Text, Word
+from cotal.models.library import AfterValidator, Field, model_validator
 from cotal.models.messages import Name
 from cotal.models.terminals import Size, Token
 

@@ -6,11 +6,10 @@ from enum import StrEnum
 from graphlib import CycleError, TopologicalSorter
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
-
 from cotal.addresses import canonical
 from cotal.models.base import Alias, Count, Wire
 from cotal.models.launch import MAX_ENV_FILES, MAX_GRACE_MS, Launch, Text
+from cotal.models.library import Field, model_validator
 from cotal.models.streams import MAX_DECLARED, BucketSpec, StreamChange, StreamName, StreamSpec
 from cotal.text import is_alias
 

@@ -3,9 +3,8 @@
 from enum import StrEnum
 from typing import Annotated
 
-from pydantic import Field
-
 from cotal.models.base import Alias, Count, Time, Wire
+from cotal.models.library import Field
 from cotal.text import MAX_DURATION_S
 
 Position = Annotated[str, Field(pattern="^[0-9a-f]{0,32}:[0-9]{1,18}$")]

@@ -3,11 +3,10 @@
 from enum import StrEnum
 from typing import Annotated
 
-from pydantic import Field
-
 from cotal.models.agents import Agent
 from cotal.models.base import Alias, Count, Time, Wire
 from cotal.models.launch import Word
+from cotal.models.library import Field
 from cotal.models.status import Controller, Reconciliation
 from cotal.text import MAX_DURATION_S
 

@@ -3,10 +3,9 @@
 from enum import StrEnum
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, Field, model_validator
-
 from cotal.models.base import Alias, Count, Time, Wire
 from cotal.models.launch import MAX_WAIT_MS, MIN_PERIOD_MS, Launch, Restart, Word
+from cotal.models.library import AfterValidator, Field, model_validator
 from cotal.text import check_run_id
 
 MAX_SHARDS = 256

@@ -5,10 +5,9 @@ from base64 import b64decode
 from enum import StrEnum
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field
-
 from cotal.models.base import Alias, Count, Time, Wire
 from cotal.models.launch import Launch, Period, Text
+from cotal.models.library import AfterValidator, Field
 from cotal.models.tasks import MAX_BRIEF_CHARACTERS
 from cotal.text import quoted
 

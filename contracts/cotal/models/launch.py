@@ -5,11 +5,9 @@ from enum import StrEnum
 from itertools import combinations
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
-from pydantic.alias_generators import to_camel
-
 from cotal import addresses
 from cotal.models.base import Alias, Wire
+from cotal.models.library import AfterValidator, Field, model_validator, to_camel
 from cotal.models.streams import MAX_NAMED, StreamName
 from cotal.prompt_text import Prompt
 from cotal.schedule import check_expression, check_time_zone

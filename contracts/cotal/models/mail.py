@@ -4,9 +4,8 @@ import re
 from enum import StrEnum
 from typing import Annotated
 
-from pydantic import AfterValidator, Field
-
 from cotal.models.base import Alias, Count, Time, Wire
+from cotal.models.library import AfterValidator, Field
 from cotal.models.terminals import Token
 from cotal.text import quoted
 

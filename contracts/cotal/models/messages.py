@@ -5,11 +5,10 @@ from base64 import b64decode, b64encode
 from collections.abc import Sequence
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, Field, model_validator
-
 from cotal.models.agents import Agent
 from cotal.models.base import Alias, Count, Wire
 from cotal.models.launch import Launch, Text
+from cotal.models.library import AfterValidator, Field, model_validator
 from cotal.models.status import Reconciliation
 from cotal.text import MAX_DURATION_S, MAX_PROGRESS_CHARACTERS, quoted
 

@@ -4,10 +4,9 @@ from enum import StrEnum
 from typing import Annotated, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field, model_validator
-
 from cotal.models.base import Alias, Count, Time, Wire
 from cotal.models.launch import Text
+from cotal.models.library import AfterValidator, Field, model_validator
 from cotal.text import quoted
 
 MAX_TARGET_CHARACTERS = 4096

@@ -2,11 +2,10 @@
 
 from typing import Any, Literal
 
-from pydantic import Field
-
 from cotal.models.agents import Usage
 from cotal.models.base import Alias, Count, Time, Wire
 from cotal.models.launch import Launch
+from cotal.models.library import Field
 from cotal.models.status import Failure
 
 

@@ -3,10 +3,9 @@
 from enum import StrEnum
 from typing import Annotated
 
-from pydantic import Field
-
 from cotal.models.agents import Activity, Agent
 from cotal.models.base import Count, Wire
+from cotal.models.library import Field
 from cotal.models.messages import Name
 from cotal.models.terminals import Token
 from cotal.prompt_text import MAX_PROMPT_BYTES, Prompt, check_prompt

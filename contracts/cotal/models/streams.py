@@ -3,9 +3,8 @@
 from enum import StrEnum
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
-
 from cotal.models.base import Alias, Count, Wire
+from cotal.models.library import AfterValidator, Field, model_validator
 from cotal.subjects import check_grant
 from cotal.text import MAX_DURATION_S
 

@@ -2,9 +2,8 @@
 
 from typing import Annotated
 
-from pydantic import AfterValidator
-
 from cotal.models.base import Count, Time, Wire
+from cotal.models.library import AfterValidator
 from cotal.subjects import check_subject
 
 

@@ -3,10 +3,9 @@
 from enum import StrEnum
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, Field, model_validator
-
 from cotal.models.base import Alias, Count, Time, Wire
 from cotal.models.launch import Capabilities, Period, Text
+from cotal.models.library import AfterValidator, Field, model_validator
 from cotal.text import MAX_DURATION_S, check_task_id, quoted
 
 MAX_BRIEF_CHARACTERS = 32 * 1024

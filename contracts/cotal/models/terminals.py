@@ -3,10 +3,9 @@
 import base64
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field
-
 from cotal.models.agents import Activity, State
 from cotal.models.base import Count, Wire
+from cotal.models.library import AfterValidator, Field
 from cotal.models.messages import Name
 
 MAX_INPUT_BYTES = 64 * 1024

@@ -25,8 +25,8 @@ MUTANTS = [
     Mutant(
         "a-tap-drains-as-the-stock-client-does",
         "contracts/cotal/caller.py",
-        "nats = FlushingClient()",
-        "nats = Nats()",
+        "return FlushingClient()",
+        "return FlushingClient.__base__()",
         DRAINING + "a_connection_that_is_drained_drops_no_message",
     ),
     Mutant(

@@ -1,13 +1,12 @@
 """Read a log as text for a person. What a full-screen program drew goes through an emulator."""
 
-import asyncio
 import re
 import time
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import TYPE_CHECKING
 
-from cotal import log_lines
+from cotal import log_lines, waiting
 from cotal.models.messages import LogChunk, LogsInput, LogSize, LogTime
 from cotal.text import format_size
 from cotal_cli.display.plain import PlainTextDecoder, without_reordering
@@ -109,7 +108,7 @@ async def chunks(
     elif first is not None:
         converter.feed(first)
         first = _as_chunk(converter.take(), first)
-    return _converted(log_lines.chunks(read, request, first, follow=follow), converter)
+    return _converted(log_lines.chunks(read, request, first, follow=follow), converter, follow)
 
 
 async def _end_of_log(
@@ -158,30 +157,34 @@ def _is_older(at_ms: int | None, since_ms: float | None) -> bool:
 
 
 async def _converted(
-    source: AsyncIterator[LogChunk | None], converter: _Converter
+    source: AsyncIterator[LogChunk | None], converter: _Converter, follow: bool
 ) -> AsyncIterator[LogChunk | None]:
     """Yield the first chunk, which is text already, and then the text of the others."""
     last = await anext(source)
     yield last
-    coming, due = asyncio.ensure_future(anext(source, False)), time.monotonic() + _STEADY_S
-    try:
-        while True:
-            await asyncio.wait([coming], timeout=_STEADY_S if converter.has_drawn else None)
-            if coming.done():
-                if (chunk := coming.result()) is False:
-                    break
-                coming = asyncio.ensure_future(anext(source, False))
-                if not isinstance(chunk, LogChunk):
-                    yield None
-                    continue
-                converter.feed(last := chunk)
-            if time.monotonic() >= due:
-                converter.keep_steady()
-                due = time.monotonic() + _STEADY_S
-            if last is not None:
-                yield _as_chunk(converter.take(), last)
-    finally:
-        coming.cancel()
+    if follow or (last is not None and last.remaining_bytes):
+        import asyncio
+
+        await waiting.event_loop()
+        coming, due = asyncio.ensure_future(anext(source, False)), time.monotonic() + _STEADY_S
+        try:
+            while True:
+                await asyncio.wait([coming], timeout=_STEADY_S if converter.has_drawn else None)
+                if coming.done():
+                    if (chunk := coming.result()) is False:
+                        break
+                    coming = asyncio.ensure_future(anext(source, False))
+                    if not isinstance(chunk, LogChunk):
+                        yield None
+                        continue
+                    converter.feed(last := chunk)
+                if time.monotonic() >= due:
+                    converter.keep_steady()
+                    due = time.monotonic() + _STEADY_S
+                if last is not None:
+                    yield _as_chunk(converter.take(), last)
+        finally:
+            coming.cancel()
     converter.finish()
     if last is not None and (pieces := converter.take()):
         yield _as_chunk(pieces, last)

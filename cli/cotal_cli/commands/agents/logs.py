@@ -1,15 +1,13 @@
 """`cotal logs`. It reads through the manager, or from this host's files while none answers."""
 
-import asyncio
 import os
 import sys
 import time
 from collections.abc import AsyncIterator
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
-from typing import Annotated, Any
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Annotated, Any
 
-from cotal import commands, log_lines
+from cotal import commands, log_lines, waiting
 from cotal.errors import CotalError, ExitCode, is_about_a_silent_host
 from cotal.models.messages import LogChunk, LogsInput
 from cotal.text import MAX_DURATION_S
@@ -18,8 +16,9 @@ from cotal_cli.agent_names import AgentNames
 from cotal_cli.commands.agents import log_text
 from cotal_cli.display.output import OutputPrinter, print_lines
 from cotal_cli.invocation import Invocation, duration, option, warn
-from cotal_keeper import client
-from cotal_keeper import logs as log_files
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
 
 _ASK_AGAIN_S = 5.0
 _LOCAL_WAIT_S = 1.0
@@ -38,13 +37,18 @@ class _LogReader:
         self._cli = cli
         self._warns_of_untimed = warns_of_untimed
         self._untimed: set[str] = set()
-        # Each log needs a thread to wait in, or its lines would come late and out of order.
-        self._threads = ThreadPoolExecutor(log_lines.MAX_NAMES)
         self._ask_manager_at = 0.0
         self._manager_error: CotalError | None = None
         self._unreachable: set[str] = set()
         self._warned_offline = False
         self.partial = False
+
+    @cached_property
+    def _threads(self) -> "Executor":
+        """Each log needs a thread to wait in, or its lines would come late and out of order."""
+        from concurrent.futures import ThreadPoolExecutor
+
+        return ThreadPoolExecutor(log_lines.MAX_NAMES)
 
     @property
     def manager_answered(self) -> bool:
@@ -89,12 +93,19 @@ class _LogReader:
                 if is_about_a_silent_host(error):
                     raise  # The agent is on another host, so any file here is out of date.
                 self._manager_error, self._ask_manager_at = error, time.monotonic() + _ASK_AGAIN_S
+        return await self._read_files(request)
+
+    async def _read_files(self, request: LogsInput) -> LogChunk:
+        from cotal_keeper import logs as log_files
+
         if self._manager_error is not None and not self._is_local(request):
             raise self._manager_error
         if not self._warned_offline:
             warn(f"{self._manager_error}; reading this host's log files")
             self._warned_offline = self.partial = True
         if request.wait:
+            import asyncio
+
             loop = asyncio.get_running_loop()
             await loop.run_in_executor(self._threads, self._await_output, request)
         path = self._cli.home.agent_log(request.name)
@@ -102,17 +113,22 @@ class _LogReader:
         return LogChunk.of(*found)
 
     def _is_local(self, request: LogsInput) -> bool:
+        from cotal_keeper import logs as log_files
+
         files = log_files.generations(self._cli.home.agent_log(request.name))
         if any(map(os.path.exists, files)):
             return True
         return any(agent.name == request.name for agent in offline.agents(self._cli) or ())
 
     def _await_output(self, request: LogsInput) -> None:
+        from cotal_keeper import client
+        from cotal_keeper import logs as log_files
+
         cursor = request.cursor and log_files.plain(request.cursor)
         question = {"alias": request.name, "cursor": cursor, "wait_s": _LOCAL_WAIT_S}
         try:
             client.ask(self._cli.home, 2 * _LOCAL_WAIT_S, op="await-output", **question)
-        except offline.KEEPER_ERRORS:
+        except offline.keeper_errors():
             time.sleep(_LOCAL_WAIT_S)
 
     async def read_or_skip(self, request: LogsInput) -> LogChunk | None:
@@ -163,6 +179,8 @@ async def logs(
     timed = timestamps or since is not None
     request_for = partial(log_lines.first_request, lines=lines, since_ms=since_ms, timed=timed)
     request_for(names[0])  # This refuses bad input before any request.
+    if follow or timestamps:
+        await waiting.event_loop()  # Those need it anyway, and now it costs no second connection.
     reader = _LogReader(cli, warns_of_untimed=since is not None)
     agents = await reader.resolve(names)
     log_lines.check_count(agents)
@@ -185,7 +203,7 @@ async def logs(
         async for batch in log_lines.merged(sources, follow=follow):
             print_lines(batch, labels, sys.stdout, timestamps=timestamps)
     elif follow:
-        await asyncio.gather(*(_print_log(sources[name], labels[name]) for name in agents))
+        await _follow_logs(sources, labels)
     else:
         for name in agents:
             await _print_log(sources[name], labels[name])
@@ -193,6 +211,22 @@ async def logs(
 
 
 async def _print_log(source: _Source, label: str) -> None:
+    printer = OutputPrinter(label, sys.stdout)
+    async for chunk in source:
+        if chunk is not None:
+            printer.write(chunk.data())
+    printer.finish()
+
+
+async def _follow_logs(sources: dict[str, _Source], labels: dict[str, str]) -> None:
+    import asyncio
+
+    await asyncio.gather(*(_follow_log(sources[name], labels[name]) for name in sources))
+
+
+async def _follow_log(source: _Source, label: str) -> None:
+    import asyncio
+
     printer, idle = OutputPrinter(label, sys.stdout), None
     async for chunk in source:
         if chunk is not None:

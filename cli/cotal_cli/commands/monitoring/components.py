@@ -92,6 +92,7 @@ async def _probe(
     probe: Callable[[Invocation, float], Awaitable[ComponentReport]],
 ) -> ComponentReport:
     pid, timeout_s = None, min(cli.timeout_s, offline.PROBE_TIMEOUT_S)
+    failures = (*offline.keeper_errors(), ValueError, KeyError)
     where = "alive"
     try:
         pid = files.lock_holder(cli.home.lock(name))
@@ -110,7 +111,7 @@ async def _probe(
         result = ComponentReport(
             verdict, [f"alive, but {error.message}"] if silent else [error.message, error.remedy]
         )
-    except (*offline.KEEPER_ERRORS, ValueError, KeyError) as error:
+    except failures as error:
         result = ComponentReport(Health.REFUSED, [f"cannot probe it: {error}"])
     result.pid = pid
     return result

@@ -1,20 +1,22 @@
 """`cotal status` and `cotal reconcile`."""
 
 import contextlib
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
-from cotal import commands
+from cotal import commands, waiting
 from cotal.errors import ExitCode
 from cotal.models import messages
-from cotal.models.hosts import Host
 from cotal.models.status import Status
 from cotal.text import format_duration, printable
 from cotal_cli import offline
 from cotal_cli.agent_names import OptionalAgentName
-from cotal_cli.commands.monitoring import builds, components
+from cotal_cli.commands.monitoring import builds
 from cotal_cli.display import phrases, render, status_lines
 from cotal_cli.invocation import Invocation, invalid_flag, option
 from cotal_keeper import client as keeper
+
+if TYPE_CHECKING:
+    from cotal.models.hosts import Host
 
 _KEEPER_PATIENCE_S = 0.5
 
@@ -43,9 +45,12 @@ async def status(
         raise invalid_flag("--fleet", "cannot be used with --components, which checks one host")
     if each:
         cli.require_home("status --components")
+        await waiting.event_loop()
+        from cotal_cli.commands.monitoring import components
+
         return await components.report(cli)
     if fleet:
-        found = await cli.client.hosts(timeout_s=cli.timeout_s)
+        found = await cli.call(commands.HOSTS, messages.Empty())
         cli.show(found.document(), lambda: _print_fleet(found.hosts))
         return ExitCode.DONE if found.complete else ExitCode.PARTIAL
     answer = await cli.call(commands.STATUS, messages.Empty())
@@ -58,7 +63,7 @@ async def status(
 def _with_other_builds(cli: Invocation, answer: Status) -> Status:
     """Add a warning for each process of this host that does not run the installed code."""
     warnings = [*(answer.warnings or ()), *builds.of_manager(answer)]
-    with contextlib.suppress(*offline.KEEPER_ERRORS):
+    with contextlib.suppress(*offline.keeper_errors()):
         warnings += builds.of_keeper(keeper.hello(cli.home, _KEEPER_PATIENCE_S))
     return answer.model_copy(update={"warnings": warnings or None})
 
@@ -83,7 +88,7 @@ def _print_status(answer: Status) -> None:
     render.table([*shown, ("reconciliation", first.partition("=")[2]), *(("", f) for f in rest)])
 
 
-def _print_fleet(hosts: list[Host]) -> None:
+def _print_fleet(hosts: list["Host"]) -> None:
     rows = []
     for host in hosts:
         found = host.static_reconciliation
