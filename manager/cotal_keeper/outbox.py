@@ -39,6 +39,9 @@ class EntryState(Enum):
     UNPROVED = b"!"
 
 
+_STATES = {state.value: state for state in EntryState}
+
+
 class OutboxEntry(NamedTuple):
     offset: int
     line: bytes
@@ -50,9 +53,7 @@ class OutboxEntry(NamedTuple):
     @property
     def state(self) -> EntryState:
         """A damaged line counts as committed, so that it is delivered as a gap."""
-        with contextlib.suppress(ValueError):
-            return EntryState(self.line[_DIGITS : _DIGITS + 1])
-        return EntryState.COMMITTED
+        return _STATES.get(self.line[_DIGITS : _DIGITS + 1], EntryState.COMMITTED)
 
     def fields(self) -> Fields | None:
         """Return the entry's fields, or None if the line is damaged."""
@@ -148,7 +149,10 @@ class Outbox:
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
             return OutboxEntry(os.lseek(fd, 0, os.SEEK_CUR) - len(line), line)
         finally:
-            os.close(fd)
+            self._release(fd)
+
+    def _release(self, fd: int) -> None:
+        os.close(fd)
 
     def _open(self) -> tuple[int, int]:
         """Open and lock `current`, retrying if it was just sealed. Return its fd and size."""
@@ -168,9 +172,13 @@ class Outbox:
 
     def settle(self, entry: OutboxEntry, state: EntryState, revision: int = 0) -> None:
         """Set an entry's state in place, which needs no free space. Ignore a missing entry."""
-        if not _overwrite(self._current, entry, _header(state, revision)):
+        header = _header(state, revision)
+        if not self._overwrite_in_current(entry, header):
             for path in self.sealed():
-                _overwrite(str(path), entry, _header(state, revision))
+                _overwrite_in(str(path), entry, header)
+
+    def _overwrite_in_current(self, entry: OutboxEntry, header: bytes) -> bool:
+        return _overwrite_in(self._current, entry, header)
 
     def sealed(self) -> list[Path]:
         return sorted(self.folder.glob("[0-9]" * 12 + ".sealed"))
@@ -223,15 +231,20 @@ def _header(state: EntryState, revision: int) -> bytes:
     return b"%0*x%s" % (_DIGITS, revision, state.value)
 
 
-def _overwrite(path: str, entry: OutboxEntry, header: bytes) -> bool:
+def _overwrite_in(path: str, entry: OutboxEntry, header: bytes) -> bool:
     try:
         fd = os.open(path, os.O_RDWR)
     except FileNotFoundError:
         return False
     try:
-        here = os.pread(fd, len(entry.line), entry.offset) == entry.line
-        if here:
-            os.pwrite(fd, header, entry.offset)
-        return here
+        return overwrite(fd, entry, header)
     finally:
         os.close(fd)
+
+
+def overwrite(fd: int, entry: OutboxEntry, header: bytes) -> bool:
+    """Replace the entry's header. Return False if the entry is not in this file."""
+    here = os.pread(fd, len(entry.line), entry.offset) == entry.line
+    if here:
+        os.pwrite(fd, header, entry.offset)
+    return here

@@ -12,7 +12,7 @@ import ssl
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import anyio
 from nats import errors as nats_errors
@@ -31,7 +31,7 @@ from cotal_manager.concurrency import Broadcast, start_task
 from cotal_manager.log import log
 from cotal_manager.nats_client import CheckingClient
 
-MAX_IN_FLIGHT = 32
+MAX_IN_FLIGHT = 64
 """A link's limit on requests at once. Further ones queue before their time-out begins. Few answers
 at once keep each turn of the loop short, so that commands are served during a sweep.
 """
@@ -58,14 +58,22 @@ class UnfitServer(nats_errors.Error):
         return str(self.args[0])
 
 
+class _Awaited(NamedTuple):
+    reply: asyncio.Future[Msg]
+    deadline: float
+    timeout_s: float
+
+
 @dataclass(eq=False)
 class BrokerConnection:
-    nats: Nats
+    nats: CheckingClient
     lost: anyio.Event = field(default_factory=anyio.Event)
     users: set[anyio.CancelScope] = field(default_factory=set)
     _inbox: str = ""
     _numbers: Iterator[int] = field(default_factory=itertools.count)
-    _awaited: dict[str, asyncio.Future[Msg]] = field(default_factory=dict)
+    _awaited: dict[str, _Awaited] = field(default_factory=dict)
+    _timer: asyncio.TimerHandle | None = None
+    """One timer serves all requests. It is set no later than the earliest deadline."""
 
     @property
     def server_version(self) -> tuple[int, int]:
@@ -74,43 +82,56 @@ class BrokerConnection:
 
     async def _open_inbox(self) -> None:
         """Subscribe to replies on first use: a link that asks nothing may have no such right."""
-
-        async def receive(message: Msg) -> None:
-            if (reply := self._awaited.get(message.subject)) and not reply.done():
-                reply.set_result(message)
-
         self._inbox = self.nats.new_inbox()
         with contextlib.suppress(nats_errors.Error):  # The publish that follows says why.
-            await self.nats.subscribe(f"{self._inbox}.*", cb=receive)
+            await self.nats.subscribe_directly(f"{self._inbox}.*", self._receive)
+
+    def _receive(self, message: Msg) -> None:
+        if (awaited := self._awaited.get(message.subject)) and not awaited.reply.done():
+            awaited.reply.set_result(message)
 
     async def request(
         self, subject: str, data: bytes, headers: dict[str, str] | None, timeout_s: float
     ) -> Msg:
-        """Do what `nats.request` does inside `within`, at half the cost. Every read uses it."""
+        """Do what `nats.request` does inside `within`, at a third of the cost."""
         if self.lost.is_set():
             raise Unreachable(_LOST)
         if not self._inbox:
             await self._open_inbox()
         loop, inbox = asyncio.get_running_loop(), f"{self._inbox}.{next(self._numbers)}"
-        reply = self._awaited[inbox] = loop.create_future()
-        timer = loop.call_later(timeout_s, _time_out, reply, timeout_s)
+        reply, deadline = loop.create_future(), loop.time() + timeout_s
+        self._awaited[inbox] = _Awaited(reply, deadline, timeout_s)
+        self._wake_by(deadline)
         try:
             await self.nats.publish(subject, data, inbox, headers)
             message: Msg = await reply
         except (nats_errors.Error, OSError) as error:
             raise Unreachable(f"the broker failed a request: {error}") from None
         finally:
-            timer.cancel()
             del self._awaited[inbox]
         if message.headers and message.headers.get("Status") == "503":
             raise Unreachable(_NOT_READY)
         return message
 
+    def _wake_by(self, deadline: float) -> None:
+        if self._timer is None or deadline < self._timer.when():
+            if self._timer is not None:
+                self._timer.cancel()
+            self._timer = asyncio.get_running_loop().call_at(deadline, self._time_out, deadline)
+
+    def _time_out(self, now: float) -> None:
+        self._timer = None
+        for reply, deadline, timeout_s in self._awaited.values():
+            if deadline > now:
+                self._wake_by(deadline)
+            elif not reply.done():
+                reply.set_exception(_no_answer(timeout_s))
+
     def lose(self) -> None:
         self.lost.set()
-        for reply in self._awaited.values():
-            if not reply.done():
-                reply.set_exception(Unreachable(_LOST))
+        for awaited in self._awaited.values():
+            if not awaited.reply.done():
+                awaited.reply.set_exception(Unreachable(_LOST))
         for scope in self.users:
             scope.cancel()
 
@@ -144,11 +165,6 @@ def _no_answer(timeout_s: float) -> Unreachable:
     return Unreachable(f"the broker did not answer in {format_duration(timeout_s)}")
 
 
-def _time_out(reply: asyncio.Future[Msg], timeout_s: float) -> None:
-    if not reply.done():
-        reply.set_exception(_no_answer(timeout_s))
-
-
 @dataclass(frozen=True)
 class Route:
     """Where a link dials, and how it judges and reports what it finds there."""
@@ -177,7 +193,7 @@ class Link:
         self.on_lost: Callable[[], None] = lambda: None
         self._current: BrokerConnection | None = None
         self._changed = Broadcast()
-        self._in_flight = anyio.Semaphore(MAX_IN_FLIGHT, fast_acquire=True)
+        self._in_flight = asyncio.Semaphore(MAX_IN_FLIGHT)
 
     @property
     def connected(self) -> bool:
@@ -245,20 +261,26 @@ class Link:
         async with anyio.create_task_group() as leaving:
             try:
                 while True:
-                    replaced = self._current
-                    self._current, half_life_s = await self._dial_until_connected(before_dial)
+                    replaced, was_connected = self._current, self.connected
+                    renewed, half_life_s = await self._dial_until_connected(before_dial)
+                    if was_connected and not self.connected:
+                        self._note_loss()
+                    self._current = renewed
                     self._changed.notify()
                     if replaced is not None:
                         linger_s = min(self.timeout_s, half_life_s / 2)
                         start_task(leaving, "close a connection", _phase_out, replaced, linger_s)
                     with anyio.move_on_after(half_life_s):
                         await self._current.wait_until_lost()
-                        self.losses += 1
-                        self.on_lost()
-                        log.warning("lost the broker", link=self.name)
+                        self._note_loss()
             finally:
                 if self._current is not None:
                     await _close(self._current)
+
+    def _note_loss(self) -> None:
+        self.losses += 1
+        self.on_lost()
+        log.warning("lost the broker", link=self.name)
 
     async def _dial_until_connected(
         self, before_dial: Callable[[], None]

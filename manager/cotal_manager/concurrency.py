@@ -7,6 +7,7 @@ from typing import Generic, TypeVar, TypeVarTuple
 
 import anyio
 from anyio.abc import TaskGroup
+from anyio.lowlevel import checkpoint
 
 from cotal.errors import CotalError
 from cotal_manager.log import log
@@ -14,6 +15,8 @@ from cotal_manager.log import log
 K = TypeVar("K", bound=Hashable)
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
+
+_PER_TURN = 16
 
 
 @contextmanager
@@ -83,6 +86,15 @@ class Broadcast:
             await self.next.wait()
 
 
+async def pace(woken: int) -> None:
+    """Call this with the count of tasks woken so far, so that few are woken in one loop turn.
+
+    Every task that is awake runs once in a turn, so a command would wait for all of them.
+    """
+    if woken % _PER_TURN == 0:
+        await checkpoint()
+
+
 async def side_by_side(keys: Iterable[K], act: Callable[[K], Awaitable[T]]) -> dict[K, T]:
     """In the order of `keys`. The first `CotalError` ends the rest, and is raised as it is."""
     keys = list(keys)
@@ -104,29 +116,51 @@ async def side_by_side(keys: Iterable[K], act: Callable[[K], Awaitable[T]]) -> d
     return {key: results[key] for key in keys}
 
 
+class _SharedRun(Generic[T]):
+    def __init__(self) -> None:
+        self.done = anyio.Event()
+        self.outcome: tuple[T | CotalError] | None = None
+        """It stays None if the caller that made the run was cancelled."""
+
+
 class SharedCall(Generic[T]):
-    """Each caller gets the result of a run that began after its call. Those who wait share one."""
+    """Each caller gets the result of a run that began after its call. Those who wait share one.
+
+    The first of them makes the run, and wakes all the others at once.
+    """
 
     def __init__(self, run: Callable[[], Awaitable[T]]) -> None:
         self._run = run
-        self._lock = anyio.Lock()
-        self._begun = 0
-        self._last: tuple[int, T | CotalError] | None = None
+        self._one_at_a_time = anyio.Lock()
+        self._next: _SharedRun[T] | None = None
+        """The run that has yet to begin, and so can be joined."""
         self.callers = 0
 
     async def __call__(self) -> T:
-        begun_before, self.callers = self._begun, self.callers + 1
+        outcome = None
+        self.callers += 1
         try:
-            async with self._lock:
-                if self._last is None or self._last[0] <= begun_before:
-                    self._begun += 1
-                    try:
-                        self._last = (self._begun, await self._run())
-                    except CotalError as error:
-                        self._last = (self._begun, error)
-                result = self._last[1]
+            while outcome is None:
+                if (shared := self._next) is None:
+                    shared = self._next = _SharedRun()
+                    await self._make(shared)
+                else:
+                    await shared.done.wait()
+                outcome = shared.outcome
         finally:
             self.callers -= 1
-        if isinstance(result, CotalError):
-            raise result
-        return result
+        if isinstance(outcome[0], CotalError):
+            raise outcome[0]
+        return outcome[0]
+
+    async def _make(self, shared: _SharedRun[T]) -> None:
+        try:
+            async with self._one_at_a_time:
+                self._next = None
+                shared.outcome = (await self._run(),)
+        except CotalError as error:
+            shared.outcome = (error,)
+        finally:
+            if self._next is shared:
+                self._next = None
+            shared.done.set()

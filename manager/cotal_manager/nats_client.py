@@ -6,6 +6,7 @@ from typing import Any
 
 import anyio
 from nats import errors as nats_errors
+from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 
 from cotal.errors import Code, CotalError
@@ -18,6 +19,7 @@ class CheckingClient(FlushingClient):
     def __init__(self, check_greeting: Callable[[Mapping[str, Any]], None]) -> None:
         super().__init__()
         self._check_greeting = check_greeting
+        self._receivers: dict[int, Callable[[Msg], None]] = {}
 
     def _connect_command(self) -> bytes:
         self._check_greeting(self._server_info)
@@ -42,6 +44,20 @@ class CheckingClient(FlushingClient):
                 f"raise the broker's max_payload of {self.max_payload} bytes",
             )
         await super().publish(subject, payload, reply, headers)
+
+    async def subscribe_directly(self, subject: str, receive: Callable[[Msg], None]) -> None:
+        """Pass each message to `receive` as it is read, without nats-py's queue and task."""
+        self._receivers[self._sid + 1] = receive
+        await self.subscribe(subject)
+
+    async def _process_msg(
+        self, sid: int, subject: bytes, reply: bytes, data: bytes, headers: bytes
+    ) -> None:
+        if receive := self._receivers.get(sid):
+            parsed = await self._process_headers(headers) if headers else None
+            receive(Msg(self, subject.decode(), reply.decode(), data, parsed))
+        else:
+            await super()._process_msg(sid, subject, reply, data, headers)
 
     async def drain(self) -> None:
         """Drain each subscription. nats-py's own drain logs tracebacks when it is cancelled."""

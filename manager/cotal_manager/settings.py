@@ -86,7 +86,7 @@ class Settings(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", validate_default=True)
 
-    sweep_concurrency: Amount = Field(256, description="Agents that a sweep checks at once.")
+    sweep_concurrency: Amount = Field(1024, description="Agents that a sweep checks at once.")
     sweep_interval: Annotated[float, _duration(1)] = Field(
         60, description="Time between sweeps, the periodic checks of all agents."
     )

@@ -77,6 +77,9 @@ class MemoryBucket:
     async def get(self, key):
         return await self._wire.call(lambda: self._broker.get(key))
 
+    async def get_all(self, keys):
+        return [await self.get(key) for key in keys]
+
     async def put(self, key, data, revision):
         return await self._wire.call(lambda: self._broker.put(key, data, revision))
 

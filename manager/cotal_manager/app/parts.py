@@ -68,7 +68,10 @@ class Parts:
         route = replace(route, first_is_local=network.server is not None)
         links = Links(keys, route, ttl_s, settings.broker_timeout, network.system_account)
         self.links = links
-        self.bucket = JetStreamBucket(links.store, f"cotal_{me.space}", network.replicas)
+        one_server = len(self.servers) == 1 and not settings.broker_url
+        self.bucket = JetStreamBucket(
+            links.store, f"cotal_{me.space}", network.replicas, one_server=one_server
+        )
         store = Store(self.bucket)
         entry = HostEntry(
             instance=me.instance,

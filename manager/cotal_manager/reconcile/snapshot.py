@@ -26,8 +26,7 @@ class Snapshot:
     async def read(cls, ports: Ports, alias: str) -> Self:
         # The order matters. A seat is started before its slot is active, so an active slot and then
         # an absent seat mean that the seat is lost, never that it is about to start.
-        slot = await ports.store.slots.read(alias)
-        spec = await ports.store.specs.read(alias)
+        slot, spec = await ports.store.read_alias(alias)
         seat = await ports.seats.seat(alias)
         readable = slot.row if isinstance(slot.row, Slot) else None
         revoked = None

@@ -11,13 +11,14 @@ import anyio
 from anyio.abc import TaskGroup
 
 from cotal.models.status import Disposition, Sweep, SweepKind
-from cotal_manager.concurrency import start_task
+from cotal_manager.concurrency import Wakeup, pace, start_task
 from cotal_manager.lifecycle.planner import NoAnswer, Planner
 from cotal_manager.lifecycle.plans import Defer, Leave, Refer
 from cotal_manager.log import describe, log
 from cotal_manager.reconcile.launching.readiness import Readiness
 from cotal_manager.reconcile.ports import Ports
 from cotal_manager.reconcile.snapshot import Snapshot
+from cotal_manager.redrive.attempt import Paused
 from cotal_manager.redrive.engine import Engine
 from cotal_manager.redrive.findings import FlightOutcome
 from cotal_manager.redrive.gate import Fenced, Gate
@@ -35,6 +36,18 @@ class _SweepCounts:
     succeeded: int = 0
     failed: int = 0
     error: str | None = None
+
+    @property
+    def under_way(self) -> int:
+        return self.attempted - self.succeeded - self.failed
+
+    def add(self, outcome: FlightOutcome) -> None:
+        if outcome in (FlightOutcome.SETTLED, FlightOutcome.DEFERRED):
+            self.succeeded += 1
+        elif outcome is FlightOutcome.FENCED:
+            self.attempted -= 1
+        else:
+            self.failed += 1
 
     def snapshot(self) -> Sweep:
         return Sweep(**vars(self))
@@ -54,7 +67,7 @@ class Sweeper:
     concurrency: int
 
     def __post_init__(self) -> None:
-        self._permits = anyio.Semaphore(self.concurrency)
+        self._permits = anyio.Semaphore(self.concurrency, fast_acquire=True)
         self._last: _SweepCounts | None = None
         self._startup_pending = True
         """True until the startup sweep has looked at the seats, so it covers an adoption too."""
@@ -139,17 +152,13 @@ class Sweeper:
             except Exception as error:
                 counts.error = f"cannot list the slots: {describe(error)}"
                 self._startup_pending = False
-        async with anyio.create_task_group() as flights:
+        async with anyio.create_task_group() as own_tasks:
             # Whoever has asked for a sweep waits for all of it.
-            others = flights if counts.kind is SweepKind.REQUESTED else self.tasks
+            others = own_tasks if counts.kind is SweepKind.REQUESTED else self.tasks
             if listing is not None:
                 for sweep in filter(None, (each.sweep for each in self.ports.features)):
                     start_task(others, "sweep a feature", sweep, listing)
-            with self.gate.waiting():
-                for alias in aliases or ():
-                    await self._permits.acquire()
-                    start_task(flights, f"sweep {alias}", self._drive, alias, counts)
-            self._handing_out -= 1
+            await self._drive(aliases or [], counts)
         if self.gate.closed and (aliases is None or counts.attempted < len(aliases)):
             counts.error = counts.error or Fenced().message
         counts.completed_at = self.ports.now()
@@ -189,15 +198,22 @@ class Sweeper:
             return sorted(alias for alias in wanted if not self.engine.is_in_flight(alias))
         return sorted(wanted)
 
-    async def _drive(self, alias: str, counts: _SweepCounts) -> None:
-        try:
-            counts.attempted += 1
-            outcome = await self.engine.drive(alias)
-        finally:
+    async def _drive(self, aliases: list[str], counts: _SweepCounts) -> None:
+        """Trigger each alias as a permit comes free, and wait until all have paused."""
+        all_paused = Wakeup()
+
+        def on_pause(paused: Paused[Snapshot]) -> None:
             self._permits.release()
-        if outcome in (FlightOutcome.SETTLED, FlightOutcome.DEFERRED):
-            counts.succeeded += 1
-        elif outcome is FlightOutcome.FENCED:
-            counts.attempted -= 1
-        else:
-            counts.failed += 1
+            counts.add(paused.outcome)
+            if not counts.under_way:
+                all_paused.set()
+
+        with self.gate.waiting():
+            for count, alias in enumerate(aliases, 1):
+                await self._permits.acquire()
+                counts.attempted += 1
+                self.engine.watch(alias, on_pause, to_the_end=False)
+                await pace(count)
+        self._handing_out -= 1
+        while counts.under_way:
+            await all_paused.wait()

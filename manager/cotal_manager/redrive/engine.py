@@ -65,16 +65,11 @@ class KeyHandler(Protocol[About]):
 class _Pause(Generic[About]):
     """A point at which a flight will pause or end."""
 
-    reached: anyio.Event = field(default_factory=anyio.Event)
-    result: Paused[About] = _FENCED
+    watchers: list[Callable[[Paused[About]], None]] = field(default_factory=list)
 
     def reach(self, result: Paused[About]) -> None:
-        self.result = result
-        self.reached.set()
-
-    async def wait(self) -> Paused[About]:
-        await self.reached.wait()
-        return self.result
+        for tell in self.watchers:
+            tell(result)
 
 
 @dataclass
@@ -124,13 +119,27 @@ class Engine(Generic[About]):
 
     async def follow(self, key: str, *, to_the_end: bool) -> Paused[About]:
         """Trigger the key and wait for its flight. Any read in the result began after this call."""
+        reached, results = anyio.Event(), []
+
+        def note(result: Paused[About]) -> None:
+            results.append(result)
+            reached.set()
+
+        self.watch(key, note, to_the_end=to_the_end)
+        if not results:
+            await reached.wait()
+        return results[0]
+
+    def watch(self, key: str, tell: Callable[[Paused[About]], None], *, to_the_end: bool) -> None:
+        """Do what `follow` does without a task to wait in: pass the result to `tell`, once."""
         if (flight := self._join(key)) is None:
-            return _FENCED
-        if to_the_end:
-            return await flight.end.wait()
-        if flight.awaits_retry:
-            return Paused(FlightOutcome.RETRY_SCHEDULED)
-        return await flight.pause.wait()
+            tell(_FENCED)
+        elif to_the_end:
+            flight.end.watchers.append(tell)
+        elif flight.awaits_retry:
+            tell(Paused(FlightOutcome.RETRY_SCHEDULED))
+        else:
+            flight.pause.watchers.append(tell)
 
     def rearm(self, key: str) -> None:
         """Give the key a fresh budget, and attempt it now."""

@@ -1,6 +1,6 @@
 """All that the manager asks of a key-value store. The simulation supplies a second one."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from cotal.errors import Code, CotalError, Reason
@@ -34,6 +34,9 @@ class Bucket(Protocol):
 
     async def get(self, key: str) -> BucketEntry:
         """Read a key from the stream's leader, since a replica may be stale."""
+
+    async def get_all(self, keys: Sequence[str]) -> list[BucketEntry]:
+        """Read the keys as freshly as `get` does: one after another, or all at one instant."""
 
     async def put(self, key: str, data: bytes, revision: int) -> int:
         """Compare and set. Return the new revision, or raise `Conflict`."""

@@ -5,12 +5,13 @@ from any replica if the bucket allows that, and it is tied to one connection.
 """
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 
 from cotal_manager.bus import Link
 from cotal_manager.store.bucket import ABSENT, BucketEntry, Conflict
 from cotal_manager.store.scan import Scanner
+from cotal_manager.store.shared_reads import SharedReads
 from cotal_manager.store.stream import (
     DELETED_HEADER,
     STREAM_NOT_FOUND,
@@ -21,10 +22,15 @@ from cotal_manager.store.stream import (
 
 
 class JetStreamBucket:
-    def __init__(self, link: Link, name: str, replicas: int = 1) -> None:
+    def __init__(
+        self, link: Link, name: str, replicas: int = 1, *, one_server: bool = False
+    ) -> None:
+        """With `one_server`, the store cannot go back unless the link loses its connection."""
         self._replicas = replicas
         self._stream = Stream(link, f"KV_{name}")
         self._scanner = Scanner(self._stream, replicated=replicas > 1)
+        self.one_server = one_server
+        self._shared_reads = SharedReads(self._scanner.confirm)
         self._root = f"$KV.{name}."
 
     async def open(self) -> None:
@@ -50,7 +56,21 @@ class JetStreamBucket:
         message = await self._stream.message(last_by_subj=self._root + key)
         return ABSENT if message is None else BucketEntry(message.data, message.sequence)
 
+    async def get_all(self, keys: Sequence[str]) -> list[BucketEntry]:
+        async def one_by_one() -> list[BucketEntry]:
+            return [await self.get(key) for key in keys]
+
+        if not self.one_server:
+            return await one_by_one()
+        return await self._shared_reads.read([self._root + key for key in keys], one_by_one)
+
     async def put(self, key: str, data: bytes, revision: int) -> int:
+        written = await self._put(key, data, revision)
+        if self.one_server:
+            self._scanner.note_own_write(self._root + key, BucketEntry(data, written))
+        return written
+
+    async def _put(self, key: str, data: bytes, revision: int) -> int:
         try:
             return await self._stream.append(self._root + key, data, revision)
         except Conflict:

@@ -12,7 +12,7 @@ from cotal.models.hosts import Operator
 from cotal_manager.lifecycle.rows import Asked, ReplicaSet, Row, RowPart, Slot, Spec
 from cotal_manager.store.bucket import Bucket
 from cotal_manager.store.listing import Lister
-from cotal_manager.store.table import LeaseGuard, R, Table, TableKind, UnreadableRow
+from cotal_manager.store.table import LeaseGuard, R, Stored, Table, TableKind, UnreadableRow
 
 STORE_FORMAT = 1
 FORMAT_KEY = "format"
@@ -138,6 +138,12 @@ class Store:
             if kind.replaceable:
                 self._replaceable.append(table)
         return self._opened[kind.name]
+
+    async def read_alias(self, alias: str) -> tuple[Stored[Slot], Stored[Spec]]:
+        """Read the slot and then the spec. Many such reads at once share their requests."""
+        slots, specs = self.slots, self.specs
+        slot, spec = await self.bucket.get_all([slots.key_of(alias), specs.key_of(alias)])
+        return slots.take(alias, slot), specs.take(alias, spec)
 
     @property
     def names_in_use(self) -> int | None:

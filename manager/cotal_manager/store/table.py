@@ -20,7 +20,7 @@ from cotal.models.base import problems
 from cotal_manager import retries
 from cotal_manager.bus import Unreachable
 from cotal_manager.lifecycle.rows import Row, Unreadable
-from cotal_manager.store.bucket import Bucket, Conflict, Overtaken
+from cotal_manager.store.bucket import Bucket, BucketEntry, Conflict, Overtaken
 
 R = TypeVar("R", bound=Row)
 T = TypeVar("T")
@@ -123,7 +123,10 @@ class Table(Generic[R]):
         return self._prefix + name
 
     async def read(self, key: str) -> Stored[R]:
-        entry = await self.bucket.get(self._prefix + key)
+        return self.take(key, await self.bucket.get(self._prefix + key))
+
+    def take(self, key: str, entry: BucketEntry) -> Stored[R]:
+        """Decode what a read of the key has just returned."""
         self._unreadable.pop(key, None)
         if entry.data is None:
             self._recent.pop(key, None)

@@ -34,7 +34,7 @@ from typing import Protocol, cast
 import anyio
 
 from cotal.errors import Code, CotalError, Reason
-from cotal_manager.concurrency import Wakeup
+from cotal_manager.concurrency import Wakeup, pace
 from cotal_manager.lifecycle.planner import Revoked
 from cotal_manager.lifecycle.rows import Unreadable
 from cotal_manager.log import describe, log
@@ -61,7 +61,8 @@ _MAX_PUSHES = 8
 _RECHECK_S = 60
 _RECHECK_SOON_S = 3
 _LARGE_ROUND = 16
-_MAX_REST_S = 0.25
+_REST_EACH_S = 0.000_02
+"""About what each entry of the list adds to a round."""
 
 
 class Servers(Protocol):
@@ -85,7 +86,7 @@ class RevocationRows:
 class _Batch:
     actors: dict[str, int | None] = field(default_factory=dict)
     """Each actor to revoke, and when its entry ends. None stands for the usual time."""
-    done: anyio.Event = field(default_factory=anyio.Event)
+    callers: list[anyio.Event] = field(default_factory=list)
     error: CotalError | None = None
     left_out: set[str] = field(default_factory=set)
     """The actors that the list had no room for."""
@@ -136,8 +137,9 @@ class Revoker:
     async def revoke_all(self, actors: dict[str, int | None], excused: str | None = None) -> None:
         batch = self._next.setdefault(excused, _Batch())
         batch.actors |= actors
+        batch.callers.append(answered := anyio.Event())
         self._wanted.set()
-        await batch.done.wait()
+        await answered.wait()
         if batch.error is not None:
             raise CotalError.from_document(batch.error.document())
         if not batch.left_out.isdisjoint(actors):
@@ -187,10 +189,12 @@ class Revoker:
                     if not batch.actors and self.problem is None:
                         log.warning("cannot recheck the revocations", error=batch.error.message)
                 self.problem = batch.error
-                batch.done.set()
+                for count, caller in enumerate(batch.callers, 1):
+                    caller.set()
+                    await pace(count)
             if sum(len(batch.actors) for batch in batches.values()) >= _LARGE_ROUND:
                 # A round costs as much as the whole list, so let the next batch grow first.
-                await anyio.sleep(min(anyio.current_time() - began, _MAX_REST_S))
+                await anyio.sleep(min(anyio.current_time() - began, self.entries * _REST_EACH_S))
 
     async def _enforce(self, batch: _Batch, excused: frozenset[str]) -> bool:
         """Make the servers refuse the batch. Return False if one may still lack the newest list."""

@@ -11,7 +11,9 @@ from cotal.models.status import SweepKind
 from cotal_manager.lifecycle.planner import Planner
 from cotal_manager.lifecycle.plans import Prune
 from cotal_manager.reconcile.sweep import Sweeper
+from cotal_manager.redrive.attempt import Paused
 from cotal_manager.redrive.engine import Engine
+from cotal_manager.redrive.findings import FlightOutcome
 from cotal_manager.redrive.gate import Gate
 from cotal_manager.redrive.policy import RetryBudget
 
@@ -52,8 +54,9 @@ async def test_a_slow_feature_delays_no_agent():
     async def listing():
         return Stub(removed={}, observe=lambda *_: [Stub(alias="a")])
 
-    async def drive(alias):
+    def watch(alias, tell, to_the_end):
         driven_at.append(anyio.current_time() - began)
+        tell(Paused(FlightOutcome.SETTLED))
 
     ports = Stub(
         seats=Stub(adopted=True, known={}, sockets={}),
@@ -62,7 +65,7 @@ async def test_a_slow_feature_delays_no_agent():
         directory=Stub(hosts=None),
     )
     planner = Stub(retention=timedelta(), plan=lambda *_: Prune())
-    engine = Stub(policy=RetryBudget(), ledger=Mock(snapshot=list), drive=drive)
+    engine = Stub(policy=RetryBudget(), ledger=Mock(snapshot=list), watch=watch)
     async with anyio.create_task_group() as tasks:
         sweeper = Sweeper(ports, planner, engine, Mock(), gate, tasks, int, 1)
         ports.features, ports.metrics = [Stub(sweep=lambda listing: anyio.sleep(60))], Mock()

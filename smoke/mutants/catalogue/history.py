@@ -128,7 +128,7 @@ MUTANTS = [
         "an-oversized-event-blocks-the-rest",
         f"{MANAGER}/features/history/drain.py",
         "cut_to_fit(fields or _damage(), largest)",
-        "fields or _damage()",
+        "cut_to_fit(fields or _damage(), 1 << 30)",
         MESSAGE_SIZE + "an_event_too_large_for_the_broker_is_cut_and_holds_up_no_other",
     ),
     Mutant(

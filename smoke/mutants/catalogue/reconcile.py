@@ -288,15 +288,15 @@ MUTANTS = [
     Mutant(
         "a-failure-is-counted-as-a-success",
         f"{MANAGER}/reconcile/sweep.py",
-        "counts.failed += 1",
-        "counts.succeeded += 1",
+        "self.failed += 1",
+        "self.succeeded += 1",
         RECONCILIATION + "three_orphans_the_middle_failing_once",
     ),
     Mutant(
         "the-fence-is-not-checked-between-aliases",
         f"{MANAGER}/reconcile/sweep.py",
-        '            with self.gate.waiting():\n                for alias in aliases or ():\n                    await self._permits.acquire()\n                    start_task(flights, f"sweep {alias}", self._drive, alias, counts)\n',
-        "            for alias in aliases or ():\n                async with self._permits:\n                    await self.engine._attempts.run(alias, None)\n",
+        "        with self.gate.waiting():\n            for count, alias in enumerate(aliases, 1):\n",
+        "        for alias in aliases:\n            async with self._permits:\n                await self.engine._attempts.run(alias, None)\n        with self.gate.waiting():\n            for count, alias in ():\n",
         STOP_FENCE + "stop_starts_no_later_retirement_and_refuses_sweeps_and_commands",
     ),
     Mutant(

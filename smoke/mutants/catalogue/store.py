@@ -10,6 +10,7 @@ LEASE_ROWS = "smoke/store/test_lease_rows.py::test_"
 MESSAGE_SIZE = "smoke/store/test_message_size.py::test_"
 MIGRATIONS = "smoke/store/test_migrations.py::test_"
 NEWEST_SERVER = "smoke/features/cluster/test_newest_server.py::test_"
+SHARED_READS = "smoke/store/test_shared_reads.py::test_"
 STAND_INS = "smoke/simulation/test_stand_ins.py::test_"
 TABLE = "manager/tests/store/test_table.py::test_"
 TORN_STORE = "smoke/store/test_torn_store.py::test_"
@@ -109,9 +110,58 @@ MUTANTS = [
     Mutant(
         "a-listing-misses-a-purge",
         f"{MANAGER}/store/scan.py",
-        "len(self._values) + self._new_in(written) != state.messages",
-        "False",
+        "written is None or not self._adds_up(written, state)",
+        "written is None",
         STAND_INS + "each_scan_shows_every_change_since_the_last_and_needs_no_new_consumer",
+    ),
+    Mutant(
+        "a-shared-read-trusts-the-copy",
+        f"{MANAGER}/store/scan.py",
+        "self._worth_confirming = await self._catch_up_exactly(len(subjects))",
+        "pass",
+        SHARED_READS + "a_shared_read_shows_every_earlier_write_and_deletion_by_anyone",
+    ),
+    Mutant(
+        "a-shared-read-misses-a-deletion",
+        f"{MANAGER}/store/scan.py",
+        "if not is_whole or not self._adds_up(written, state):",
+        "if not is_whole:",
+        SHARED_READS + "a_shared_read_shows_every_earlier_write_and_deletion_by_anyone",
+    ),
+    Mutant(
+        "a-shared-read-misses-a-write-that-was-replaced",
+        f"{MANAGER}/store/scan.py",
+        "if not is_whole or not self._adds_up(written, state):",
+        "if not self._adds_up(written, state):",
+        SHARED_READS + "a_write_that_is_replaced_while_it_is_fetched_is_not_skipped",
+    ),
+    Mutant(
+        "a-shared-read-trusts-the-copy-of-another-store",
+        f"{MANAGER}/store/scan.py",
+        "last.stream_id == state.stream_id and ",
+        "",
+        SHARED_READS + "nothing_of_a_store_that_was_replaced_is_read",
+    ),
+    Mutant(
+        "own-writes-outlive-their-store",
+        f"{MANAGER}/store/scan.py",
+        "self._own_writes = {}  # They",
+        "pass  # They",
+        SHARED_READS + "nothing_of_a_store_that_was_replaced_is_read",
+    ),
+    Mutant(
+        "a-late-caller-shares-a-run-that-has-begun",
+        f"{MANAGER}/concurrency.py",
+        "                self._next = None\n                shared.outcome",
+        "                shared.outcome",
+        SHARED_READS + "a_read_does_not_share_a_look_that_began_before_it",
+    ),
+    Mutant(
+        "a-loss-during-a-renewal-is-not-counted",
+        f"{MANAGER}/bus.py",
+        "if was_connected and not self.connected:",
+        "if False:",
+        SHARED_READS + "a_connection_that_is_lost_while_it_is_replaced_counts_as_lost",
     ),
     Mutant(
         "a-busy-subject-fails-a-write",

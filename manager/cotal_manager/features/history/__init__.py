@@ -10,13 +10,13 @@ from functools import partial
 from typing import Any
 
 from cotal import commands as contract
-from cotal_keeper.outbox import Outbox
 from cotal_manager.feature import Core, Feature
 from cotal_manager.features.history.audit import HistoryAudit
 from cotal_manager.features.history.commands import HistoryCommands
 from cotal_manager.features.history.follower import HistoryFollower
 from cotal_manager.features.history.journal import Journal
 from cotal_manager.features.history.lost_hosts import LostHosts
+from cotal_manager.features.history.open_outbox import OpenOutbox
 from cotal_manager.features.history.reader import HistoryReader
 from cotal_manager.features.history.slot_writer import RecordingSlotWriter
 from cotal_manager.features.history.stream import HistoryStream
@@ -28,10 +28,9 @@ from cotal_manager.store.listing import AliasListing
 
 def install(core: Core) -> Feature:
     settings, slots, me = core.settings, core.ports.store.slots, core.identity
-    outbox = Outbox(core.home.outbox, "manager")
-    one_server = len(core.servers) == 1 and not settings.broker_url
+    outbox = OpenOutbox(core.home.outbox, "manager")
     has_lost_since = core.ports.directory.registry.has_lost_since
-    writer = RecordingSlotWriter(slots, outbox, has_lost_since, one_server=one_server)
+    writer = RecordingSlotWriter(slots, outbox, has_lost_since, one_server=core.bucket.one_server)
     bounds = settings.history_retention, settings.history_size
     stream = HistoryStream(core.links.store, me.space, me.broker.replicas, *bounds)
     journal = Journal(core, outbox, writer, stream)

@@ -12,7 +12,6 @@ from functools import partial
 from pathlib import Path
 
 import anyio
-from pydantic_core import to_json
 
 from cotal.models.history import Kind
 from cotal_keeper import outbox
@@ -88,12 +87,12 @@ class Drain:
         """Return the next batch's events, their end offset, and the entry that it stopped at."""
         events, end, largest = list[Fields](), start, room
         for entry in outbox.entries(sealed, start):
-            if entry.state is not EntryState.ABANDONED:
+            if (state := entry.state) is not EntryState.ABANDONED:
                 fields = entry.fields()
-                event = cut_to_fit(fields or _damage(), largest)
-                room -= len(to_json(event)) + len(b",")
+                event, size = cut_to_fit(fields or _damage(), largest)
+                room -= size + len(b",")
                 full = (events and room < 0) or self.delivered + len(events) >= self.most
-                if full or (fields is not None and entry.state is EntryState.PREPARED):
+                if full or (fields is not None and state is EntryState.PREPARED):
                     return events, end, entry
                 events.append(event)
             end = entry.end

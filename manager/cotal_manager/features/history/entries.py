@@ -131,23 +131,24 @@ def finding(slot: Slot, revision: int, why: str, asked: Asked | None) -> Fields:
     )
 
 
-def cut_to_fit(fields: Fields, room: int) -> Fields:
-    """Return the entry, with its longest facts left out if it takes more than `room` bytes.
+def cut_to_fit(fields: Fields, room: int) -> tuple[Fields, int]:
+    """Return the entry and its size. If it needs more than `room`, its longest facts are left out.
 
     The names of the changes that are left out stay in `omitted`, so that `verify` skips them.
     """
-    fields = deepcopy(fields) if len(to_json(fields)) > room else fields
-    while len(to_json(fields)) > room:
+    while (size := len(to_json(fields))) > room:
+        fields = deepcopy(fields)
         changes = fields.get("changes", {})
         holders = (fields, changes, fields.get("implies", {}))
         facts = [(holder, name) for holder in holders for name in holder.keys() - _ESSENTIAL]
         if not facts:
-            return event(Kind.GAP, cause="too-large", detail="an event was too large to deliver")
+            gap = event(Kind.GAP, cause="too-large", detail="an event was too large to deliver")
+            return gap, len(to_json(gap))
         holder, name = max(facts, key=lambda fact: len(to_json(fact[0][fact[1]])))
         del holder[name]
         if holder is changes:
             fields["omitted"] = [*fields.get("omitted", ()), name]
-    return fields
+    return fields, size
 
 
 def judge(prepared: Fields, found: str | None) -> tuple[EntryState, int]:

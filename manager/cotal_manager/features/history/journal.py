@@ -35,6 +35,8 @@ _RETRY_S = 0.8
 _SHORT_WAIT_S = 2.0
 _FLUSH_S = 30.0
 _READS_AT_ONCE = 256
+_LARGE_BURST = 32
+"""So many writes of slots in one pause mean that the manager has more urgent work."""
 _NO_LINEAGE = ("the journal has been rolled back", "run `cotal journal bootstrap`")
 
 
@@ -76,8 +78,16 @@ class Journal:
                     await self._wakeup.wait(_IDLE_S)
                 else:
                     await anyio.sleep(_RETRY_S)
-                # The pause gathers the events of a burst into one batch.
-                await anyio.sleep(self._interval_s or _SHORT_WAIT_S)
+                await self._gather_events()
+
+    async def _gather_events(self) -> None:
+        """Pause, so that a burst's events make one batch. Let a large burst's work go first."""
+        latest = anyio.current_time() + _SHORT_WAIT_S
+        while True:
+            before = self._slot_writer.writes
+            await anyio.sleep(self._interval_s or _SHORT_WAIT_S)
+            if self._slot_writer.writes - before < _LARGE_BURST or anyio.current_time() >= latest:
+                return
 
     async def begin(self) -> None:
         """Let `run` start, and wait briefly for a new journal's first lineage.

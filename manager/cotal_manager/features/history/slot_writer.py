@@ -43,6 +43,7 @@ class RecordingSlotWriter:
         self._unsettled = defaultdict[str, dict[OutboxEntry, _UnsettledWrite]](dict)
         """Each alias's writes of unknown outcome. Its next write would destroy their proof."""
         self.on_entry: Callable[[], None] = lambda: None
+        self.writes = 0
         # A lone server has read all that a dead manager sent before it gives the next its lease.
         # In a cluster, such a write may still be waiting in a server that is frozen.
         since = None if one_server else anyio.current_time()
@@ -56,6 +57,7 @@ class RecordingSlotWriter:
         self, before: Slot | None, after: Slot, revision: int, asked: Asked | None
     ) -> tuple[Slot, int]:
         alias, mark = after.alias, entries.mark_of(before, revision)
+        self.writes += 1
         self._commit_proven(alias, mark)
         if entries.changes_nothing(before, after):
             after = after.model_copy(update={"write_id": entries.carrying(mark, new_write_id())})

@@ -25,7 +25,7 @@ def test_a_change_that_was_cut_from_an_entry_is_no_drift():
         detail="short",
     )
     second = first.model_copy(update={"write_id": "two", "detail": "long" * 1000})
-    cut = entries.cut_to_fit(entries.transition(first, second, 1, None) | {"revision": 2}, 1000)
+    cut, _ = entries.cut_to_fit(entries.transition(first, second, 1, None) | {"revision": 2}, 1000)
     assert len(to_json(cut)) <= 1000
 
     trace = Trace(second, 2)
