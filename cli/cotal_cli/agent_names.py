@@ -21,7 +21,7 @@ def complete(incomplete: str, home: str | None, creds: str | None) -> list[str]:
         client = Listings(home, creds=creds, silence_s=_TIMEOUT_S)
         if client.creds_file is None:
             found = {path.name.partition(".")[0] for path in client.home.seats.glob("[!.]*.json")}
-        found = waiting.run(_ask(client), blocking=light.has_light_models())
+        found = waiting.run(_ask(client), blocking=light.is_chosen())
     return sorted(name for name in found if name.startswith(incomplete))
 
 

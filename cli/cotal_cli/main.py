@@ -28,7 +28,7 @@ def main() -> None:
         entry.run(_build_for_completion(), "cotal")
     common, words = _split(sys.argv[1:])
     leaf = light_command(words)
-    if leaf is not None and light.choose_models():
+    if leaf is not None and light.choose():
         _run_if_plain(leaf, common + words[len(leaf.path) :])
     entry.run(build("".join(words[:1])), "cotal")
 
@@ -78,7 +78,7 @@ def _build_for_completion() -> "typer.Typer":
         return build()
     with collector.loading():
         if not words or all(leaf.is_light for leaf in leaves):
-            light.choose_models()
+            light.choose()
         from cotal_cli import full_parser
 
         return full_parser.build(leaves, only_names=not words)

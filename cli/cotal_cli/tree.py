@@ -230,7 +230,7 @@ class Leaf(NamedTuple):
 
         own = {name: value for name, value in given.items() if name not in COMMON_OPTIONS}
         common = {name: value for name, value in given.items() if name in COMMON_OPTIONS}
-        is_light = self.is_light and light.has_light_models()
+        is_light = self.is_light and light.is_chosen()
         invoked = invoke(self.load(), self._client_class(is_light), own, passed_on, **common)
         return waiting.run(invoked, blocking=is_light) or 0
 

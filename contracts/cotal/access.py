@@ -3,7 +3,6 @@
 import json
 import os
 import time
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
@@ -11,6 +10,7 @@ from cotal import subjects
 from cotal.creds import Creds
 from cotal.errors import Code, CotalError
 from cotal.home import Home, Identity
+from cotal.records import dataclass
 from cotal.text import read_text
 
 LOOK = "run `cotal status --components`; `cotal up` starts what is absent"

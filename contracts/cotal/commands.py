@@ -1,31 +1,53 @@
 """The manager's commands: the one table that client, service and revisions all read."""
 
-from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+from cotal import light
 from cotal.errors import Code, CotalError
-from cotal.models import (
-    activity,
-    execs,
-    fleet,
-    history,
-    hosts,
-    jobs,
-    lanes,
-    mail,
-    notifications,
-    peers,
-    prompts,
-    roster,
-    streams,
-    taps,
-    tasks,
-    terminals,
-)
 from cotal.models import messages as m
 from cotal.models.agents import Agent, AgentDetail
-from cotal.models.base import Wire
+from cotal.models.base import MAX_BACKUP_BYTES, MAX_FLEET_BYTES, Wire
 from cotal.models.status import Status
+from cotal.records import dataclass
+
+if TYPE_CHECKING or not light.is_chosen():
+    from cotal.models import (
+        activity,
+        execs,
+        fleet,
+        history,
+        hosts,
+        jobs,
+        lanes,
+        mail,
+        notifications,
+        peers,
+        prompts,
+        roster,
+        streams,
+        taps,
+        tasks,
+        terminals,
+    )
+else:
+    from cotal.light.later import Module
+
+    activity = Module("cotal.models.activity")
+    execs = Module("cotal.models.execs")
+    fleet = Module("cotal.models.fleet")
+    history = Module("cotal.models.history")
+    hosts = Module("cotal.models.hosts")
+    jobs = Module("cotal.models.jobs")
+    lanes = Module("cotal.models.lanes")
+    mail = Module("cotal.models.mail")
+    notifications = Module("cotal.models.notifications")
+    peers = Module("cotal.models.peers")
+    prompts = Module("cotal.models.prompts")
+    roster = Module("cotal.models.roster")
+    streams = Module("cotal.models.streams")
+    taps = Module("cotal.models.taps")
+    tasks = Module("cotal.models.tasks")
+    terminals = Module("cotal.models.terminals")
 
 In = TypeVar("In", bound=Wire)
 Out = TypeVar("Out", bound=Wire)
@@ -65,7 +87,7 @@ PS = Command("ps", m.PsInput, m.Listing, mutates=False)
 INSPECT = Command("inspect", m.Name, AgentDetail, mutates=False)
 LOGS = Command("logs", m.LogsInput, m.LogChunk, mutates=False)
 RESOLVE = Command("resolve", m.Names, m.Resolved, mutates=False)
-APPLY = Command("apply", fleet.ApplyInput, fleet.Applied, True, fleet.MAX_FLEET_BYTES)
+APPLY = Command("apply", fleet.ApplyInput, fleet.Applied, True, MAX_FLEET_BYTES)
 SCALE = Command("scale", fleet.ScaleInput, fleet.Applied, mutates=True)
 SPAWN = Command("spawn", m.SpawnInput, m.Spawned, mutates=True)
 STOP = Command("stop", m.Selection, m.Agents, mutates=True)
@@ -104,7 +126,7 @@ LIST_CREDS = Command("list-creds", m.Empty, hosts.Operators, mutates=False)
 REVOKE_CREDS = Command("revoke-creds", m.Name, hosts.Operator, mutates=True)
 TAP = Command("tap", taps.TapInput, taps.TapPermit, mutates=False, secret=True)
 BACKUP = Command("backup", m.Empty, hosts.Backup, mutates=False, secret=True)
-RESTORE = Command("restore", hosts.RestoreInput, hosts.Restored, True, hosts.MAX_BACKUP_BYTES)
+RESTORE = Command("restore", hosts.RestoreInput, hosts.Restored, True, MAX_BACKUP_BYTES)
 HISTORY = Command("history", history.HistoryInput, history.History, mutates=False)
 JOURNAL_STATUS = Command("journal-status", history.JournalInput, history.JournalStatus, False)
 JOURNAL_VERIFY = Command("journal-verify", m.Empty, history.Parity, mutates=False)
@@ -187,7 +209,7 @@ REDEEM = Command("redeem", hosts.RedeemInput, hosts.SealedKeys, True, max_bytes=
 
 GLANCE = Command("peer-glance", peers.GlanceInput, peers.Glance, mutates=False)
 OFFER = Command("peer-offer", peers.OfferInput, peers.Offer, mutates=False)
-COMPARE = Command("peer-compare", peers.CompareInput, peers.Compared, False, fleet.MAX_FLEET_BYTES)
+COMPARE = Command("peer-compare", peers.CompareInput, peers.Compared, False, MAX_FLEET_BYTES)
 DRIVE = Command("peer-drive", peers.DriveInput, m.Empty, mutates=True)
 SWEEP = Command("peer-sweep", m.Empty, m.Reconciled, mutates=True)
 RECOUNT = Command("peer-recount", m.Empty, m.Empty, mutates=False)

@@ -3,8 +3,9 @@
 import base64
 import json
 import re
-from dataclasses import dataclass, field
 from typing import Any, Self
+
+from cotal.records import dataclass, field
 
 _FILE = re.compile(
     r"BEGIN NATS USER JWT-+\s+([\w-]+\.[\w-]+\.[\w-]+)\s"

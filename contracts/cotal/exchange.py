@@ -5,13 +5,13 @@ import json
 import re
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from cotal import nats_errors, revisions, subjects
 from cotal.commands import Command, In, Out
 from cotal.errors import UNKNOWN_DIGEST as UNKNOWN_DIGEST  # Released under this name too.
 from cotal.errors import Code, CotalError, Reason
+from cotal.records import dataclass
 
 if TYPE_CHECKING:
     from nats.aio.client import Client as Nats

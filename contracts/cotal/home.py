@@ -2,12 +2,12 @@
 
 import json
 import os
-from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Literal, Self, get_args
 
 from cotal.errors import Code, CotalError
 from cotal.files import lock_holder
+from cotal.records import dataclass, field
 
 HOME_FORMAT = 2
 """A home with its own broker on loopback is still written as format 1."""
@@ -66,6 +66,8 @@ class Identity:
         return self.broker.urls[0]
 
     def encode(self) -> bytes:
+        from dataclasses import asdict  # The light path only reads an identity.
+
         stored = {name: value for name, value in asdict(self).items() if value is not None}
         stored = {"format": HOME_FORMAT if self.network else 1} | stored
         return json.dumps(stored, indent=2).encode() + b"\n"

@@ -1,7 +1,6 @@
 """The phrases for a schedule. The caller must pass them through `printable`."""
 
 from collections.abc import Iterator
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from cotal.models.agents import Agent, State
 from cotal.models.jobs import Outcome
@@ -54,6 +53,8 @@ def summary(agent: Agent) -> str:
 
 def details(schedule: ScheduleStatus) -> Iterator[tuple[str, str]]:
     """Yield the rows that `inspect` has for a schedule."""
+    from zoneinfo import ZoneInfo, ZoneInfoNotFoundError  # `ps` does not pay for this.
+
     yield "schedule", f"{schedule.expression} ({schedule.time_zone})"
     if (at := schedule.next_run_at) is not None:
         try:

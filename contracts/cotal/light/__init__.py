@@ -1,4 +1,4 @@
-"""Stand-ins for pydantic and nats-py, which take longer to import than a command takes to run.
+"""Stand-ins for libraries that take longer to import than a command takes to run.
 
 The `cotal` command uses them for its frequent commands. They are no part of the public API, and a
 program that imports `cotal` gets the real libraries. docs/light-path.md has the design.
@@ -6,16 +6,16 @@ program that imports `cotal` gets the real libraries. docs/light-path.md has the
 
 import sys
 
-_has_light_models = False
+_is_chosen = False
 
 
-def choose_models() -> bool:
-    """Have the models built on `cotal.light.models`. Return False if it is too late for that."""
-    global _has_light_models
+def choose() -> bool:
+    """Have this process use the stand-ins. Return False if it has loaded the models already."""
+    global _is_chosen
     if "cotal.models.library" not in sys.modules:
-        _has_light_models = True
-    return _has_light_models
+        _is_chosen = True
+    return _is_chosen
 
 
-def has_light_models() -> bool:
-    return _has_light_models
+def is_chosen() -> bool:
+    return _is_chosen

@@ -12,7 +12,7 @@ import operator
 import re
 from collections.abc import Callable
 from datetime import datetime
-from enum import Enum
+from enum import Enum, StrEnum
 from functools import cache
 from types import NoneType, UnionType
 from typing import (
@@ -216,7 +216,7 @@ def _unsure(value: Any) -> Any:
 
 def _text(value: Any) -> Any:
     if type(value) is not str:
-        raise ValueError
+        return value.value if isinstance(value, StrEnum) else _unsure(value)
     if not value.isascii():
         value.encode()  # Half of a surrogate pair raises a `ValueError`.
     return value

@@ -15,6 +15,9 @@ from cotal.models.library import (
 )
 from cotal.text import ALIAS_PATTERN, check_alias, printable
 
+MAX_FLEET_BYTES = 4 * 1024 * 1024
+MAX_BACKUP_BYTES = 7 * 1024 * 1024
+
 _MAX_PROBLEMS = 5
 
 

@@ -7,6 +7,7 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Annotated, Literal, Self
 
 from cotal.addresses import canonical
+from cotal.models.base import MAX_FLEET_BYTES as MAX_FLEET_BYTES  # Released under this name too.
 from cotal.models.base import Alias, Count, Wire
 from cotal.models.launch import MAX_ENV_FILES, MAX_GRACE_MS, Launch, Text
 from cotal.models.library import Field, model_validator
@@ -15,7 +16,6 @@ from cotal.text import is_alias
 
 MAX_AGENTS = 4096
 MAX_AFTER = 64
-MAX_FLEET_BYTES = 4 * 1024 * 1024
 
 Replicas = Annotated[int, Field(ge=0, le=MAX_AGENTS)]
 

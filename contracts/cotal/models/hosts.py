@@ -4,13 +4,13 @@ from enum import StrEnum
 from typing import Annotated
 
 from cotal.models.agents import Agent
+from cotal.models.base import MAX_BACKUP_BYTES as MAX_BACKUP_BYTES  # Released under this name too.
 from cotal.models.base import Alias, Count, Time, Wire
 from cotal.models.launch import Word
 from cotal.models.library import Field
 from cotal.models.status import Controller, Reconciliation
 from cotal.text import MAX_DURATION_S
 
-MAX_BACKUP_BYTES = 7 * 1024 * 1024
 DEFAULT_CREDENTIAL_TTL_MS = 90 * 86_400_000
 DEFAULT_INVITATION_TTL_MS = 3_600_000
 MAX_INVITATION_TTL_MS = 7 * 86_400_000

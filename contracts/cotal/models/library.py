@@ -9,7 +9,7 @@ __all__ = [
     "model_validator", "to_camel",
 ]  # fmt: skip
 
-if TYPE_CHECKING or not light.has_light_models():
+if TYPE_CHECKING or not light.is_chosen():
     from pydantic import (
         AfterValidator,
         AwareDatetime,

@@ -92,7 +92,7 @@ async def _probe(
     probe: Callable[[Invocation, float], Awaitable[ComponentReport]],
 ) -> ComponentReport:
     pid, timeout_s = None, min(cli.timeout_s, offline.PROBE_TIMEOUT_S)
-    failures = (*offline.keeper_errors(), ValueError, KeyError)
+    failures: tuple[type[Exception], ...] = (*offline.keeper_errors(), ValueError, KeyError)
     where = "alive"
     try:
         pid = files.lock_holder(cli.home.lock(name))
