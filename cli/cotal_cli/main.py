@@ -22,6 +22,10 @@ def build(first_word: str = "") -> "typer.Typer":
 
 
 def main() -> None:
+    if sys.argv[1:2] == ["up"]:
+        from cotal import head_start
+
+        head_start.prepare(sys.argv[2:])
     from cotal import entry
 
     if os.environ.get("_COTAL_COMPLETE"):

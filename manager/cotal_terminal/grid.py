@@ -8,14 +8,18 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
 
-from wcwidth import wcwidth
-
 from cotal_terminal.pen import PLAIN, Pen, background_of
 from cotal_terminal.row import SECOND_HALF, Row, rewrap
 from cotal_terminal.scrollback import Scrollback
 
 _LINE_DRAWING = str.maketrans("`abcdefghijklmnopqrstuvwxyz{|}~", "◆▒␉␌␍␊°±␤␋┘┐┌└┼⎺⎻─⎼⎽├┤┴┬│≤≥π≠£·")
-_width = lru_cache(maxsize=16384)(wcwidth)
+
+
+@lru_cache(maxsize=16384)
+def _width(character: str) -> int:
+    from wcwidth import wcwidth  # Its tables take 2 MiB, and most fleets have no terminal.
+
+    return wcwidth(character)
 
 
 class Charsets(NamedTuple):

@@ -1,11 +1,12 @@
-"""The commands of `manager`."""
+"""The commands of `manager`.
+
+This imports the daemon too, because `cotal upgrade` imports this to see that a release can load.
+"""
 
 import contextlib
 import inspect
 import json
 import os
-import resource
-import socket
 import sys
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -18,19 +19,18 @@ import typer
 from cotal import build, entry, files
 from cotal.errors import Code, CotalError
 from cotal.home import Home
-from cotal.successor import Successor
 from cotal.text import format_duration
 from cotal_keeper import client as keeper
-from cotal_keeper import delegation
-from cotal_keeper.cgroup import Cgroup, name_for
-from cotal_keeper.procfs import RLIMIT_LOCKS
 from cotal_manager import log, settings
+from cotal_manager.app import (
+    daemon,  # noqa: F401
+    start,
+    start_check,
+)
 from cotal_manager.app import migrate as migration
-from cotal_manager.app import start_check, upgrade_listener
-from cotal_manager.app.daemon import Daemon
 from cotal_manager.home_lock import setting_up
 from cotal_manager.setup import commands as setup_commands
-from cotal_manager.setup import own_broker, own_keys, take_home
+from cotal_manager.setup import own_broker, take_home
 from cotal_manager.setup.home_setup import HomeSetup
 from cotal_manager.trust import broker, server_program
 from cotal_manager.trust.keys import Keyring
@@ -76,67 +76,24 @@ def run(
     An empty home is set up first. Agents keep running when the manager stops. Each setting can also
     come from the variable COTAL_<NAME>, or from manager.toml in the home.
     """
-    held_lock = upgrade_listener.inherit()
-    place = Home.locate(home)
-    chosen = _settings(place, flags)
-    log.configure(chosen.log_format)
     if check:
+        place = Home.locate(home)
+        chosen = start.load_settings(place, flags)
+        log.configure(chosen.log_format)
         _check_beside_manager(place, chosen)
         print(json.dumps({"build": build.running()}))
-        return
-
-    def on_serving() -> None:
-        own_keys.remember(place)
-        if as_json:
-            _report_pid()
-
-    try:
-        # Every check that can refuse comes before the first change to the home.
-        home_setup = HomeSetup(place, chosen)
-        program = _choose_program(place, chosen, home_setup)
-        if held_lock is None:  # To probe a lock that this process holds would drop it.
-            take_home.refuse_if_running(place)
-        _check_broker(place, chosen, home_setup)
-        http = _listen(chosen.metrics_host, chosen.metrics_port) if chosen.metrics_port else None
-        ttl_s = chosen.credential_ttl
-        taken = take_home.take(place, chosen.broker_port, ttl_s, home_setup, held_lock)
-        _leave_agents_tree(place)
-        if detached:
-            log.redirect(place.own_log("manager"))
-
-        async def serve() -> Successor | None:
-            return await Daemon(place, chosen, taken, program, http).run(on_serving)
-
-        successor = anyio.run(serve)
-    except CotalError as error:
-        if detached:
-            log.log.error("exiting", error=error.message, remedy=error.remedy)
-        raise
-    if successor is not None:
-        successor.become(taken.lock)
-
-
-def _choose_program(home: Home, chosen: settings.Settings, home_setup: HomeSetup) -> str:
-    """Return the broker's program, or nothing if it is not for the manager to start."""
-    starts_broker = chosen.start_broker and home_setup.runs_broker
-    return own_broker.choose_program(home, home_setup.expected, chosen) if starts_broker else ""
-
-
-def _check_broker(home: Home, chosen: settings.Settings, home_setup: HomeSetup) -> None:
-    if chosen.start_broker and home_setup.runs_broker:
-        own_broker.check_ports(home, home_setup.expected, chosen.broker_port, chosen.listen)
-    if home_setup.expected is not None and not home_setup.runs_broker:
-        anyio.run(own_keys.check_with_broker, home, home_setup.expected, chosen)
+    else:
+        start.run(home, flags, as_json=as_json, detached=detached)
 
 
 def _check_beside_manager(home: Home, chosen: settings.Settings) -> None:
     """Raise if `run` would fail to start, were the running manager to make way for it."""
     home_setup = HomeSetup(home, chosen)
-    _choose_program(home, chosen, home_setup)
-    _check_broker(home, chosen, home_setup)
+    start.choose_program(home, chosen, home_setup)
+    start.check_broker(home, chosen, home_setup)
     start_check.check(home, chosen, home_setup)
     if port := chosen.metrics_port:
-        _listen(chosen.metrics_host, 0 if start_check.manager_listens_on(home, port) else port)
+        start.listen(chosen.metrics_host, 0 if start_check.manager_listens_on(home, port) else port)
 
 
 def run_broker(home: _HomeOption = None, as_json: _JsonOption = False, **flags: str | None) -> None:
@@ -145,7 +102,7 @@ def run_broker(home: _HomeOption = None, as_json: _JsonOption = False, **flags: 
     Use this under a service manager such as systemd, with the setting start_broker off.
     """
     place = Home.locate(home)
-    chosen = _settings(place, flags)
+    chosen = start.load_settings(place, flags)
     home_setup = HomeSetup(place, chosen)
     if not home_setup.runs_broker:
         what = f"{place.root} uses another host's broker"
@@ -157,7 +114,7 @@ def run_broker(home: _HomeOption = None, as_json: _JsonOption = False, **flags: 
     with setting_up(place):
         lock = take_home.take_lock(place, "broker")
         identity = take_home.record_identity(place, "broker", chosen.broker_port, home_setup)
-    _leave_agents_tree(place)
+    start.leave_agents_tree(place)
     server_program.remember(place, program, server_program.check(place, program))
     broker.LocalBroker(place, identity, Keyring.open(place), program).become(lock)
 
@@ -177,9 +134,9 @@ def run_keeper(home: _HomeOption = None, as_json: _JsonOption = False) -> None:
     # Bad settings are for the other two to report: agents need a keeper regardless.
     with contextlib.suppress(CotalError), setting_up(place):
         if stored is not None:
-            chosen = _settings(place, {})
+            chosen = start.load_settings(place, {})
             take_home.record_identity(place, "keeper", chosen.broker_port, HomeSetup(place, chosen))
-    _leave_agents_tree(place)
+    start.leave_agents_tree(place)
     os.execv(sys.executable, keeper.command(place, "cotal_keeper.foreground"))
 
 
@@ -202,42 +159,9 @@ def migrate(
     Every manager does this by itself when it starts.
     """
     place = Home.locate(home)
-    chosen = _settings(place, {})
+    chosen = start.load_settings(place, {})
     log.configure(chosen.log_format)
     anyio.run(partial(migration.run, place, chosen, dry_run=dry_run, as_json=as_json))
-
-
-def _settings(home: Home, flags: dict[str, str | None]) -> settings.Settings:
-    return settings.load(home, {name: v for name, v in flags.items() if v is not None})
-
-
-def _listen(host: str, port: int) -> socket.socket:
-    try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        return socket.create_server((host, port), family=family)
-    except (OSError, TypeError) as error:
-        raise CotalError(
-            Code.FAILED,
-            f"cannot serve metrics on {host}, port {port}: {str(error).partition(' (while')[0]}",
-            "free the port, or choose another with --metrics-port",
-        ) from None
-
-
-def _leave_agents_tree(home: Home) -> None:
-    """Leave an agent's mark and cgroup, so that what it has started is not ended with it."""
-    if Path(os.environ.get("NATS_CREDS", "")).parent == home.creds:
-        mark, hard = resource.getrlimit(RLIMIT_LOCKS)
-        if cgroup := Cgroup.around(os.getpid(), name_for(home.root.stat().st_ino, mark)):
-            delegation.leave(cgroup)
-        resource.setrlimit(RLIMIT_LOCKS, (hard, hard))
-
-
-def _report_pid() -> None:
-    """Print the pid, and give up standard output: `cotal up` closes its pipe on reading that."""
-    with contextlib.suppress(BrokenPipeError):
-        os.write(sys.stdout.fileno(), json.dumps({"pid": os.getpid()}).encode() + b"\n")
-    with open(os.devnull, "wb") as null:
-        os.dup2(null.fileno(), sys.stdout.fileno())
 
 
 def _flag(name: str) -> inspect.Parameter:

@@ -20,6 +20,7 @@ from cotal_keeper.holder import holder_of
 from cotal_manager import retries
 from cotal_manager.app import wiring
 from cotal_manager.app.features import MIGRATIONS
+from cotal_manager.app.first_parts import STOP_SIGNALS, FirstParts
 from cotal_manager.app.parts import Parts
 from cotal_manager.app.upgrade_listener import UpgradeListener
 from cotal_manager.bus import Unreachable
@@ -39,7 +40,6 @@ from cotal_manager.store.stream import ApiError
 _START_UP_PAUSE_S = 0.1
 _RELEASE_S = 1.0
 _EXIT_S = 5.0
-_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _WRITE_FAILED = 10077
 """The error that nats-server 2.10 answers for as long as its disk is full."""
 
@@ -50,7 +50,7 @@ class Daemon:
         home: Home,
         settings: Settings,
         taken: TakenHome,
-        server_program: str,
+        first: FirstParts,
         http: socket.socket | None,
     ) -> None:
         self._home, self._settings, self._taken, self._http = home, settings, taken, http
@@ -63,8 +63,9 @@ class Daemon:
         self._serving = False
         self._leaving = False
         """True once this host has been removed, and holds no agent."""
-        self._parts = parts = Parts(home, settings, taken, server_program, self._refused)
-        self._starts_broker = bool(server_program)
+        self._parts = parts = Parts(home, settings, taken, first, self._refused)
+        self._first = first
+        self._starts_broker = bool(first.broker.program)
         self._ports, self._keeper, self._links = parts.ports, parts.keeper, parts.links
         self._why_broker_is_down: str | None = None
         self._supervisor = wiring.broker_supervisor(parts, self._start_broker_if_down)
@@ -74,9 +75,6 @@ class Daemon:
 
         Raise if start-up fails, or if the drain of a stop misses its deadline.
         """
-        self._parts.credentials.issue_operator()
-        if self._starts_broker:
-            self._parts.broker.ensure_running()
         # Each group is cancelled only when the ones inside it have ended.
         async with anyio.create_task_group() as connections:
             start_task(connections, "stop on a signal", self._stop_on_signal)
@@ -294,10 +292,11 @@ class Daemon:
         self._successor = None
 
     async def _stop_on_signal(self) -> None:
-        with anyio.open_signal_receiver(*_STOP_SIGNALS) as received:
+        with anyio.open_signal_receiver(*STOP_SIGNALS) as received:
             # The receiver still gets each signal, but drops one that comes just as the loop ends.
-            for number in _STOP_SIGNALS:
+            for number in STOP_SIGNALS:
                 signal.signal(number, self._call_off_upgrade)
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
             async for number in received:
                 self._call_off_upgrade()
                 self._gate.close()
@@ -313,8 +312,7 @@ class Daemon:
     def _conclude(self, left_over: list[str]) -> None:
         if self._failure is not None:
             # This manager never served or has no agent left, so its children hold none.
-            for child in filter(None, (self._parts.broker.child, self._keeper.child)):
-                child.terminate()
+            self._first.terminate_children()
             if self._leaving:
                 self._end_process("keeper", ours=self._settings.start_keeper)
                 self._end_process("broker", ours=self._starts_broker)

@@ -15,6 +15,7 @@ from cotal.errors import Code, CotalError, Reason
 from cotal.home import Home
 from cotal.text import MAX_DURATION_S
 from cotal_keeper import logs
+from cotal_manager.app.first_parts import FirstParts
 from cotal_manager.feature import Feature
 from cotal_manager.hosts import machine
 from cotal_manager.hosts.directory import HostDirectory, OwnHost
@@ -23,9 +24,9 @@ from cotal_manager.hosts.durability import Durability
 from cotal_manager.hosts.peers import BrokerTransport
 from cotal_manager.hosts.registry import RegistryTable
 from cotal_manager.reconcile.launching.environment import Environment
+from cotal_manager.reconcile.metrics import Metrics
 from cotal_manager.reconcile.ports import Ports
 from cotal_manager.seats.connections import ConnectionProbe
-from cotal_manager.seats.link import KeeperLink
 from cotal_manager.settings import Settings
 from cotal_manager.setup.take_home import TakenHome, machine_name
 from cotal_manager.store import repair
@@ -35,12 +36,9 @@ from cotal_manager.store.losses import LossCheck, SyncMarks
 from cotal_manager.store.mirror import Mirror
 from cotal_manager.store.rows import HostEntry, Lease, Registry, Store
 from cotal_manager.trust import jetstream, jwts
-from cotal_manager.trust.broker import LocalBroker, revocations_mirror
+from cotal_manager.trust.broker import revocations_mirror
 from cotal_manager.trust.connection_reports import ConnectionReports
 from cotal_manager.trust.control_line import ControlLine
-from cotal_manager.trust.credentials import Credentials
-from cotal_manager.trust.expiries import Expiries
-from cotal_manager.trust.keys import Keyring
 from cotal_manager.trust.links import Links, route_of
 from cotal_manager.trust.revoker import RevocationRows, Revoker
 from cotal_manager.trust.servers import Account, AccountServers
@@ -54,16 +52,15 @@ class Parts:
         home: Home,
         settings: Settings,
         taken: TakenHome,
-        server_program: str,
+        first: FirstParts,
         on_refused: Callable[[str], None],
     ) -> None:
         self.home, self.settings, self.taken = home, settings, taken
         me, ttl_s, network = taken.identity, settings.credential_ttl, taken.identity.broker
-        self.keys = keys = Keyring.open(home)
+        self.keys = keys = first.broker.keys
         self.servers = settings.broker_servers or network.servers
         self.features: list[Feature] = []
-        self.broker = LocalBroker(home, me, keys, server_program)
-        self.keeper = KeeperLink(home, taken.epoch, start=settings.start_keeper)
+        self.broker, self.keeper = first.broker, first.keeper
         route = route_of(home, network, settings.broker_url, on_refused)
         route = replace(route, first_is_local=network.server is not None)
         links = Links(keys, route, ttl_s, settings.broker_timeout, network.system_account)
@@ -95,7 +92,7 @@ class Parts:
             name: AccountServers(self.servers, links.system, account, strict=strict[name])
             for name, account in accounts.items()
         }
-        expiries = Expiries(home, taken.earlier_credentials_expire)
+        expiries = first.expiries
         latest_expiry = {
             # A server may list another host's credential. Its lifetime is taken to be like ours.
             "agents": lambda: max(expiries.latest, time.time() + ttl_s),
@@ -109,15 +106,9 @@ class Parts:
             rows = RevocationRows(store.revocations, name, mirror, unconfirmed.get(name))
             self.revokers[name] = Revoker(rows, servers, time.time, latest_expiry[name], given_up)
         revoker = self.revokers["agents"]
-        self.credentials = Credentials(
-            home,
-            keys,
-            me.space,
-            ttl_s,
-            expiries,
-            lambda: revoker.listed,
-            lambda: store.names_in_use,
-        )
+        self.credentials = first.credentials
+        self.credentials.revoked = lambda: revoker.listed
+        self.credentials.names_in_use = lambda: store.names_in_use
         self.connected = lambda: servers_of["agents"].connected(given_up())
         self.connection_reports = ConnectionReports(
             servers_of["agents"], len(self.servers), links.system, keys.agents.public, given_up
@@ -162,6 +153,7 @@ class Parts:
             disk_problem=disk.problem,
             on_failed_write=disk.note_failed_write,
             on_retired=lambda slot: expiries.forget(slot.lifecycle_uid),
+            metrics=Metrics(served=settings.metrics_port is not None),
             features=self.features,
             checks=[ControlLine(links.system, self.servers, keys.agents, me.space).check],
         )

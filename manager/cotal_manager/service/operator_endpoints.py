@@ -23,7 +23,7 @@ from cotal_manager.concurrency import start_task
 from cotal_manager.hosts.registry import RegistryTable
 from cotal_manager.log import log
 from cotal_manager.redrive.gate import Fenced
-from cotal_manager.service import requester
+from cotal_manager.service import requester, wire
 from cotal_manager.service.responder import Endpoint, Responder
 from cotal_manager.service.stats import CountedService, ServiceCounts
 
@@ -45,8 +45,7 @@ class OperatorEndpoints:
         self._responder = responder
         self._counts = ServiceCounts()
         self.registered = anyio.Event()
-        # Read now: an upgrade on disk must not change what a running manager says that it serves.
-        revisions.load_all()
+        wire.read_earlier_schemas()
 
     async def run(self) -> None:
         """Register on each new connection, until the stop. Closing a connection unregisters."""

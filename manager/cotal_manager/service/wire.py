@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 from pydantic import ValidationError
@@ -39,6 +40,24 @@ def timeout_of(headers: Mapping[str, str]) -> float:
     return seconds
 
 
+def read_earlier_schemas() -> None:
+    """Read them at the start: an upgrade on disk must not change what a running manager serves."""
+    for command in revisions.load(revisions.newest()):
+        for digest in revisions.output_digests(command) - {revisions.output_digest(command)}:
+            _schema_text(digest)
+
+
+@cache
+def _schema_text(digest: str) -> bytes:
+    return revisions.schema_file(digest).read_bytes()
+
+
+@cache
+def _schema(digest: str) -> Any:
+    """Parse a schema only once a caller has pinned it. All of them would take megabytes."""
+    return json.loads(_schema_text(digest))
+
+
 def check_pin(command: str, pin: str | None) -> None:
     """Raise for an unknown pin, so that a caller who could not read the answer changes nothing."""
     if pin is not None and pin not in revisions.output_digests(command):
@@ -48,7 +67,7 @@ def check_pin(command: str, pin: str | None) -> None:
 def encode(command: str, output: Wire, pin: str | None) -> bytes:
     if pin is None or pin == revisions.output_digest(command):
         return output.encode()
-    pinned = revisions.load_schema(pin)
+    pinned = _schema(pin)
     silent = output.unconfirmed_servers if isinstance(output, Agents) else None
     if silent and "unconfirmedServers" not in pinned["properties"]:
         # To a caller of an earlier release, success means that every server refuses the credential.

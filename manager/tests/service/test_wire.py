@@ -51,7 +51,7 @@ def test_any_request_decodes_to_what_its_schema_allows_or_is_invalid_input(comma
 
 def test_a_reply_that_cannot_be_cut_to_fit_is_a_mismatch_naming_both_digests(monkeypatch):
     older = {"type": "object", "properties": {"state": {"enum": ["running"]}}}
-    monkeypatch.setattr(revisions, "load_schema", lambda digest: older)
+    monkeypatch.setattr(wire, "_schema", lambda digest: older)
     assert (
         wire.encode("hold", Agent(name="a", state="running"), "sha256:old")
         == b'{"state":"running"}'

@@ -12,7 +12,7 @@ STOP_FENCE = "smoke/reconcile/test_stop_fence.py::test_"
 MUTANTS = [
     Mutant(
         "a-home-never-notes-its-fleet",
-        f"{MANAGER}/app/commands.py",
+        f"{MANAGER}/app/start.py",
         "        own_keys.remember(place)\n",
         "",
         FOREIGN_KEYS + "a_joined_home_that_has_lost_its_keys_takes_only_its_own_fleets",

@@ -85,7 +85,7 @@ MUTANTS = [
     ),
     Mutant(
         "a-new-manager-probes-its-own-lock",
-        f"{MANAGER}/app/commands.py",
+        f"{MANAGER}/app/start.py",
         "if held_lock is None:",
         "if True:",
         LADDER + "no_other_manager_can_take_the_home_meanwhile[home-checked]",

@@ -5,13 +5,11 @@ import contextlib
 import json
 import select
 import signal
-import subprocess
-import sys
 import time
 from pathlib import Path
 from typing import IO, Annotated, cast
 
-from cotal import commands, files
+from cotal import commands, files, head_start
 from cotal.access import identity_of
 from cotal.detach import last_words
 from cotal.errors import Code, CotalError, ExitCode
@@ -76,6 +74,7 @@ async def ensure_serving(cli: Invocation) -> tuple[bool, Status]:
     # If options were given, a manager is started even when one runs, because it validates them.
     if cli.passed_on or not _is_running(cli.home, "manager"):
         started = _start_manager(cli, deadline)
+    head_start.dismiss()
     while (status := await _status_if_serving(cli, deadline)) is None:
         if not _is_running(cli.home, "manager"):
             if started:
@@ -96,24 +95,7 @@ def _start_manager(cli: Invocation, deadline: float) -> bool:
     if installed:
         _check_started_by_systemd(cli, installed)
         return False
-    argv = [
-        sys.executable,
-        "-P",
-        "-m",
-        "cotal_manager",
-        "run",
-        "--json",
-        "--detached",
-        "--home",
-        str(cli.home.root),
-    ]
-    manager = subprocess.Popen(
-        [*argv, *cli.passed_on],
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        start_new_session=True,
-    )
+    manager = head_start.start_manager(cli.home, cli.passed_on)
     # The manager writes one line or exits. Once it has the home, its stderr goes to the log.
     report = cast(IO[bytes], manager.stdout)
     if not _readable_by(report.fileno(), deadline):

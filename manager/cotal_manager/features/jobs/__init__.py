@@ -28,7 +28,7 @@ from cotal_manager.service.responder import Endpoint
 
 
 def install(core: Core) -> Feature:
-    metrics = JobMetrics(core.ports.metrics.registry)
+    metrics = JobMetrics(core.ports.metrics)
     controller = JobController(core.reconciler, core.settings.retention, metrics.note_result)
     jobs = JobCommands(core.reconciler, controller, core.use(AgentQueries))
     queues = QueueCommands(core.reconciler, controller)

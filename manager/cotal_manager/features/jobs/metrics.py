@@ -1,23 +1,20 @@
 """The Prometheus metrics of jobs."""
 
-from functools import partial
-
-from prometheus_client import CollectorRegistry, Counter, Histogram
-
 from cotal.models.jobs import Result
 from cotal_manager.features.jobs.rows import is_named
+from cotal_manager.reconcile.metrics import Metrics
 
 _SECONDS = (0.1, 1, 5, 15, 60, 300, 900, 3600, 14400)
 
 
 class JobMetrics:
-    def __init__(self, registry: CollectorRegistry) -> None:
-        seconds = partial(Histogram, labelnames=["queue"], buckets=_SECONDS, registry=registry)
-        self._waited = seconds("cotal_job_wait_seconds", "Until a shard's launch.")
-        self._ran = seconds("cotal_job_run_seconds", "From then to its end.")
-        self._ended = Counter(
-            "cotal_jobs", "Shards, by outcome.", ["queue", "outcome"], registry=registry
+    def __init__(self, metrics: Metrics) -> None:
+        seconds = metrics.histogram
+        self._waited = seconds(
+            "cotal_job_wait_seconds", "Until a shard's launch.", _SECONDS, "queue"
         )
+        self._ran = seconds("cotal_job_run_seconds", "From then to its end.", _SECONDS, "queue")
+        self._ended = metrics.counter("cotal_jobs", "Shards, by outcome.", "queue", "outcome")
 
     def note_result(self, queue: str, result: Result) -> None:
         queue = queue if is_named(queue) else ""

@@ -6,7 +6,7 @@ from collections import Counter
 from functools import partial
 
 import anyio
-from prometheus_client import Gauge, ProcessCollector, generate_latest
+from prometheus_client import CollectorRegistry, Gauge, ProcessCollector, generate_latest
 
 from cotal.errors import CotalError
 from cotal.models.agents import ActivityState, Agent, ConditionKind, State
@@ -18,12 +18,13 @@ _LISTING_S = 4
 
 
 class MetricsPage:
-    def __init__(self, core: Core, queries: AgentQueries) -> None:
+    def __init__(self, core: Core, queries: AgentQueries, registry: CollectorRegistry) -> None:
         self._core = core
         self._queries = queries
+        self._registry = registry
         ports = core.ports
-        ProcessCollector(registry=ports.metrics.registry)
-        gauge = partial(Gauge, registry=ports.metrics.registry)
+        ProcessCollector(registry=registry)
+        gauge = partial(Gauge, registry=registry)
         self._agents = gauge("cotal_agents", "Agents, by state.", ["state"])
         self._conditions = gauge("cotal_agent_conditions", "Agents, by condition.", ["condition"])
         self._activities = gauge("cotal_agent_activities", "Agents, by activity.", ["activity"])
@@ -56,7 +57,7 @@ class MetricsPage:
         dispositions = Counter(failure.disposition for failure in failures)
         for disposition in Disposition:
             self._keys.labels(disposition).set(dispositions[disposition])
-        return generate_latest(self._core.ports.metrics.registry)
+        return generate_latest(self._registry)
 
     async def _own_agents(self) -> list[Agent]:
         if self._core.ports.lease.held:
