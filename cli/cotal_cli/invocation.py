@@ -10,7 +10,7 @@ from cotal import waiting
 from cotal.commands import DEFAULT_TIMEOUT_S, MAX_TIMEOUT_S, RESOLVE, Command, In, Out
 from cotal.errors import Code, CotalError
 from cotal.home import Home
-from cotal.models.base import invalid_input
+from cotal.models.base import Wire, invalid_input
 from cotal.models.library import ValidationError
 from cotal.models.messages import Names
 from cotal.text import format_duration, parse_duration, printable
@@ -133,9 +133,12 @@ class Invocation(NamedTuple):
         return [call.result() for call in calls]
 
     def show(self, document: Any, as_text: Callable[[], None]) -> None:
-        """Print `document` if --json was given, and otherwise call `as_text`."""
+        """Print `document` if --json was given, and otherwise call `as_text`.
+
+        A model is turned into its document only if that is printed.
+        """
         if self.as_json:
-            print(json.dumps(document))
+            print(json.dumps(document.document() if isinstance(document, Wire) else document))
         else:
             as_text()
 

@@ -70,8 +70,9 @@ def may_have_left_strays(home: Home) -> bool:
     return dead and any(home.seats.glob("*.json"))
 
 
-def hello(home: Home, timeout_s: float) -> Hello:
-    return Hello.parse(ask(home, timeout_s, op="hello"))
+def hello(home: Home, timeout_s: float, *, seats: bool = True) -> Hello:
+    """Without `seats`, the keeper lists none, unless it is of an earlier release."""
+    return Hello.parse(ask(home, timeout_s, op="hello", seats=seats))
 
 
 def upgrade(home: Home, timeout_s: float) -> None:

@@ -36,6 +36,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 REQUIRED: Any = object()
 ConfigDict = dict
 
+_WRITTEN_AS_IS = frozenset({str, int, bool})
 _LIMITS: dict[str, Callable[[Any, Any], object]] = {
     "ge": operator.ge,
     "gt": operator.gt,
@@ -293,11 +294,9 @@ def _layout(model: type[BaseModel], without_defaults: bool) -> list[tuple[str, s
 
 
 def _written(value: Any, without_defaults: bool) -> Any:
-    if type(value) in (str, int, bool):
-        return value
     if isinstance(value, BaseModel):
         return {
-            key: _written(held, without_defaults)
+            key: held if type(held) in _WRITTEN_AS_IS else _written(held, without_defaults)
             for name, key, left_out in _layout(type(value), without_defaults)
             if (held := getattr(value, name)) != left_out
         }

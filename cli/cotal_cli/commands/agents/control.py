@@ -100,7 +100,7 @@ async def rm(cli: Invocation, names: AgentNames, lifecycle: Lifecycle = None) ->
             commands.RM, messages.RemoveInput(names=names, lifecycle=lifecycle)
         )
     lines = (f"{agent.name}: removed" for agent in removed.agents)
-    cli.show(removed.document(), lambda: print(*lines, sep="\n"))
+    cli.show(removed, lambda: print(*lines, sep="\n"))
     return _exit_code(removed)
 
 
@@ -152,7 +152,7 @@ async def _change(
     request = messages.Selection(names=names or [], all=every, lifecycle=lifecycle)
     async with progress.reporting_blockers(cli, request.names):
         result = await cli.call(command, request)
-    cli.show(result.document(), lambda: render.outcome(result.agents))
+    cli.show(result, lambda: render.outcome(result.agents))
     return result
 
 
@@ -185,7 +185,7 @@ async def ps(
             local = [a for a in local if a.name in names or a.name.rpartition("-")[0] in names]
         listing = messages.Listing(complete=False, agents=local)
     cli.show(
-        listing.document(),
+        listing,
         lambda: render.agents(listing.agents, wide=wide, with_hosts=bool(listing.host_count)),
     )
     return ExitCode.DONE if listing.complete else ExitCode.PARTIAL

@@ -64,7 +64,7 @@ def _with_other_builds(cli: Invocation, answer: Status) -> Status:
     """Add a warning for each process of this host that does not run the installed code."""
     warnings = [*(answer.warnings or ()), *builds.of_manager(answer)]
     with contextlib.suppress(*offline.keeper_errors()):
-        warnings += builds.of_keeper(keeper.hello(cli.home, _KEEPER_PATIENCE_S))
+        warnings += builds.of_keeper(keeper.hello(cli.home, _KEEPER_PATIENCE_S, seats=False))
     return answer.model_copy(update={"warnings": warnings or None})
 
 
