@@ -1,5 +1,6 @@
 """Write private files atomically, and take locks whose holder the kernel can name."""
 
+import contextlib
 import fcntl
 import os
 import struct
@@ -8,7 +9,7 @@ from pathlib import Path
 _FLOCK = struct.Struct("hhqqi4x")
 
 
-def open_private(path: Path, flags: int) -> int:
+def open_private(path: Path | str, flags: int) -> int:
     return os.open(path, flags | os.O_CREAT, 0o600)
 
 
@@ -16,16 +17,19 @@ def replace(path: Path, data: bytes, *, durable: bool, owner: int | None = None)
     """Replace a file atomically. If `durable`, the change also survives a power cut."""
     draft = draft_of(path)
     try:
-        with open(open_private(draft, os.O_WRONLY | os.O_TRUNC), "wb") as file:
-            file.write(data)
+        fd = open_private(draft, os.O_WRONLY | os.O_TRUNC)
+        try:
+            while data:
+                data = data[os.write(fd, data) :]
             if owner is not None:
-                os.fchown(file.fileno(), owner, -1)
+                os.fchown(fd, owner, -1)
             if durable:
-                file.flush()
-                os.fsync(file.fileno())
-        draft.replace(path)
+                os.fsync(fd)
+        finally:
+            os.close(fd)
+        os.replace(draft, path)
     except OSError as error:
-        draft.unlink(missing_ok=True)
+        _unlink(draft)
         error.filename = str(path)
         raise
     if durable:
@@ -34,12 +38,19 @@ def replace(path: Path, data: bytes, *, durable: bool, owner: int | None = None)
 
 def remove(path: Path) -> None:
     """Remove a file, and the draft that a crash in `replace` may have left beside it."""
-    draft_of(path).unlink(missing_ok=True)
-    path.unlink(missing_ok=True)
+    _unlink(draft_of(path))
+    _unlink(path)
 
 
-def draft_of(path: Path) -> Path:
-    return path.with_name(f".{path.name}.new")
+def _unlink(path: Path | str) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(path)
+
+
+def draft_of(path: Path) -> str:
+    """Return the path as text, since making a `Path` takes as long as writing a small file."""
+    folder, slash, name = str(path).rpartition("/")
+    return f"{folder}{slash}.{name}.new"
 
 
 def sync(path: Path) -> None:

@@ -85,7 +85,7 @@ STEPS = {
     "write-spec": _write("spec."),
     "write-provisioning": _write("slot.", '"phase":"provisioning"'),
     "write-credential": _file("/creds/"),
-    "rename-credential": (Path, "replace", lambda _, target: Path(target).parent.name == "creds"),
+    "rename-credential": (os, "replace", lambda _, target: Path(target).parent.name == "creds"),
     "write-launch-key": _file("/launched/key"),
     "write-launch-record": _file("/launched/migrate.json"),
     "start-seat": _keeper("start"),

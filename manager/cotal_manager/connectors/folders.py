@@ -84,6 +84,8 @@ class LaunchFolders:
 
     def remove(self, uid: str) -> None:
         for root in self.roots:
+            if not os.access(f"{root}/{uid}", os.F_OK):
+                continue
             shutil.rmtree(root / uid, ignore_errors=True)
             with self._roots_lock, contextlib.suppress(OSError):
                 if os.listdir(root) == ["cotal"]:

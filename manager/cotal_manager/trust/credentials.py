@@ -9,6 +9,7 @@ can tell that from damage, so until it is adopted such a file is not reported.
 """
 
 import contextlib
+import os
 import shutil
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -221,10 +222,11 @@ class Credentials:
         return creds
 
     def _copy_of(self, path: Path) -> _Copy | None:
-        in_sandboxes = (root / path.stem / "creds" for root in self._sandboxes.roots)
+        in_sandboxes = (folder / "creds" for folder in self._sandboxes.of(path.stem))
         for folder in (self._copies, *in_sandboxes):
             with contextlib.suppress(OSError):
-                return _Copy(folder / path.name, (folder / path.name).stat().st_uid)
+                owner = os.stat(f"{folder}/{path.name}").st_uid
+                return _Copy(folder / path.name, owner)
         return None
 
     def _write(self, path: Path, creds: Creds, copy: _Copy | None = None) -> None:

@@ -7,10 +7,7 @@ else. Another account may not enter the home, so its folders are under /var/lib.
 import os
 from pathlib import Path
 
-import anyio
-
 from cotal.home import Home
-from cotal_manager.removal import remove_trees
 from cotal_manager.trust import accounts
 
 OTHER_ACCOUNTS = Path("/var/lib/cotal-sandboxes")
@@ -38,9 +35,9 @@ class SandboxFolders:
             os.chown(folder / "tmp", owner, -1)
         return folder
 
-    async def remove(self, uid: str) -> None:
-        if folders := [root / uid for root in self.roots if os.path.isdir(root / uid)]:
-            await anyio.to_thread.run_sync(remove_trees, folders, abandon_on_cancel=True)
+    def of(self, uid: str) -> list[Path]:
+        """Return the folders that the lifecycle has now, which for most is none."""
+        return [root / uid for root in self.roots if os.path.isdir(f"{root}/{uid}")]
 
     def present(self) -> list[Path]:
         return [path for root in self.roots for path in root.glob("[0-9a-f]*")]

@@ -92,10 +92,10 @@ class Environment:
     async def forget(self, uid: str) -> None:
         """Remove the folders that the lifecycle had for as long as its seat."""
         self.folders.remove(uid)
-        for root in self.sandboxes.folders.roots:
-            if os.path.isdir(root / uid):
-                await _in_thread(self._logins.end, root / uid)
-        await self.sandboxes.folders.remove(uid)
+        if found := self.sandboxes.folders.of(uid):
+            for folder in found:
+                await _in_thread(self._logins.end, folder)
+            await _in_thread(remove_trees, found)
 
     def adopt(self, live_uids: Collection[str]) -> None:
         """Remove the folders of earlier managers' lifecycles that have no seat."""
@@ -131,31 +131,37 @@ class Environment:
     async def _as_agent(
         self, slot: Slot, adapter: Adapter | None, *, is_launch: bool = False
     ) -> ProcessConfig:
-        launch, network, environ = slot.launch, self._identity.broker, self._environ
+        launch, environ, identity = slot.launch, self._environ, self._identity_env(slot)
         wanted = adapter.recipe.pass_env if adapter else ()
-        passed = {name: environ[name] for name in wanted if name in environ}
+        passed = {name: environ[name] for name in wanted if name in environ} | identity
         argv = [*(adapter.recipe.command if adapter else ()), *launch.command]
-        passed |= self._identity_env(slot)
         program = await self._program(launch, argv, passed, slot, adapter, is_launch=is_launch)
+        variables = program.env | identity
+        if slot.has_credential:
+            variables = self._with_broker(variables, slot, for_other_account=bool(program.ids))
         no_input = slot.job is not None or bool(launch.empty_input)
-        program = replace(program, tty=launch.tty, no_input=no_input)
-        if not slot.has_credential:
-            return replace(program, env=program.env | self._identity_env(slot))
-        folder, authority = self._home.creds, self._home.authority
-        if launch.sandbox or program.ids:
-            own = self.sandboxes.folders.path(
-                slot.lifecycle_uid, for_other_account=bool(program.ids)
-            )
-            folder = own / "creds" if launch.sandbox else accounts.creds_folder(self._home)
-            authority = folder / authority.name
-        broker_env = {"COTAL_URLS": ",".join(network.urls)} if len(network.urls) > 1 else {}
-        if self._home.authority.exists():
-            broker_env["NATS_CA"] = str(authority)
-        variables = broker_env | program.env | self._identity_env(slot)
-        variables["COTAL_INBOX"] = subjects.inbox(slot.lifecycle_uid)
-        variables["NATS_URL"] = self._identity.url
-        variables["NATS_CREDS"] = str(folder / self._home.agent_creds(slot.lifecycle_uid).name)
-        return replace(program, env=variables)
+        return replace(program, env=variables, tty=launch.tty, no_input=no_input)
+
+    def _with_broker(
+        self, variables: dict[str, str], slot: Slot, *, for_other_account: bool
+    ) -> dict[str, str]:
+        """Add the variables by which the agent finds the broker and its own credential."""
+        home, uid, urls = self._home, slot.lifecycle_uid, self._identity.broker.urls
+        creds, authority = home.agent_creds(uid), home.authority
+        if slot.launch.sandbox or for_other_account:
+            own = self.sandboxes.folders.path(uid, for_other_account=for_other_account)
+            folder = own / "creds" if slot.launch.sandbox else accounts.creds_folder(home)
+            creds, authority = folder / creds.name, folder / authority.name
+        defaults = {"COTAL_URLS": ",".join(urls)} if len(urls) > 1 else {}
+        if os.access(home.authority, os.F_OK):
+            defaults["NATS_CA"] = str(authority)
+        return {
+            **defaults,
+            **variables,
+            "COTAL_INBOX": subjects.inbox(uid),
+            "NATS_URL": self._identity.url,
+            "NATS_CREDS": str(creds),
+        }
 
     async def connectors(self) -> list[Connector]:
         return await _in_thread(catalog.survey, self._home.connectors_file, self._environ)

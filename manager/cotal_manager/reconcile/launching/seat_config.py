@@ -45,7 +45,7 @@ def seat_config(
         alias=slot.alias,
         uid=slot.lifecycle_uid,
         actor=slot.actor,
-        program=replace(program, sockets=sockets_of(launch) or None),
+        program=replace(program, sockets=sockets_of(launch)) if launch.sockets else program,
         restart=launch.restart,
         grace_s=launch.grace_ms / 1000,
         must_start=must_start,
