@@ -4,6 +4,7 @@ import os
 import pty
 import shutil
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from smoke.rig import fleets
@@ -229,3 +230,28 @@ def test_a_group_is_adopted_whole_though_its_count_differs(fleet):
     apply(fleet, new, adopt=True)
     assert pids(fleet).keys() == {"a-1", "b", "c-1"}
     assert set(apply(fleet, new).values()) == {"unchanged", "keep"}
+
+
+def test_a_name_that_is_taken_after_the_plan_is_not_overwritten(fleet):
+    waits = "touch waiting; until [ -e go ]; do sleep 0.02; done"
+    fleets.write(
+        fleet,
+        f"gate: {{command: [sh, -c, '{waits}'], oneShot: true}}\n"
+        "late: {command: [sleep, '1d'], after: gate}",
+    )
+    with ThreadPoolExecutor() as pool:
+        applying = pool.submit(fleet.cotal, "apply", "-f", "fleet.yaml", code=1)
+        until((fleet.folder / "waiting").exists)
+        manual = fleet.spawn("late")
+        (fleet.folder / "go").touch()
+        assert "late was made by `cotal spawn`" in applying.result().stderr
+    assert pids(fleet)["late"] == manual["pid"]
+
+
+def test_agents_that_share_a_program_are_each_checked_for_what_differs(fleet):
+    alike = "".join(f"a{number}: {{command: [sleep, '{number + 99}']}}\n" for number in range(40))
+    odd = "b: {command: [sleep, 1d], cwd: nowhere}\nc: {command: [sleep, 1d], env: {PATH: /none}}"
+    message = fleet.refusal("apply", **fleets.request(fleet, alike + odd)).message
+    assert "b cannot start: no such directory" in message
+    assert "c cannot start: no such program" in message
+    assert pids(fleet) == {}

@@ -193,4 +193,18 @@ MUTANTS = [
         "if False:",
         LINKS + "a_link_that_only_the_caller_has_leaves_a_fleet_on_its_real_paths",
     ),
+    Mutant(
+        "a-program-is-checked-for-one-path-only",
+        f"{MANAGER}/reconcile/launch.py",
+        'program.cwd, program.env.get("PATH")',
+        "program.cwd",
+        APPLY + "agents_that_share_a_program_are_each_checked_for_what_differs",
+    ),
+    Mutant(
+        "a-first-spec-overwrites-a-name-that-was-taken",
+        f"{MANAGER}/service/changes.py",
+        "unused, None, 0, 0)",
+        "unused, None, *(await self.read(alias)).revisions)",
+        APPLY + "a_name_that_is_taken_after_the_plan_is_not_overwritten",
+    ),
 ]
