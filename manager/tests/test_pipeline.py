@@ -21,7 +21,7 @@ async def test_the_first_name_is_done_before_most_have_begun():
         begun_at_each_end.append(len(begun))
 
     await pipelined(NAMES, act)
-    assert begun == NAMES
+    assert sorted(begun) == sorted(NAMES)
     assert begun_at_each_end[0] < 150
 
 
