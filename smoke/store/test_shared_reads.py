@@ -11,6 +11,7 @@ from cotal_manager.bus import Route
 from cotal_manager.concurrency import side_by_side
 from cotal_manager.store.jetstream import JetStreamBucket
 from cotal_manager.store.shared_reads import MAX_LONE_READS
+from cotal_manager.store.stream import Stream
 from cotal_manager.trust.keys import Keyring
 from cotal_manager.trust.links import Links
 from smoke.rig.links import link_to
@@ -85,8 +86,12 @@ async def test_a_shared_read_shows_every_earlier_write_and_deletion_by_anyone(si
         for step in range(100):
             for _ in range(random.randrange(4)):
                 writer, key = random.choice([buckets.own, buckets.other]), random.choice(KEYS)
-                if random.random() < 0.15:
+                if (draw := random.random()) < 0.08:
                     await writer.delete(key, (await writer.get(key)).revision)
+                elif draw < 0.16:  # From 2.10 on, a deletion is only this, and takes no sequence.
+                    await Stream(buckets.other_link, "KV_test").call(
+                        "STREAM.PURGE", filter=f"$KV.test.{key}"
+                    )
                 else:
                     await buckets.write(writer, key, b"%d" % step)
             buckets.requests.clear()
