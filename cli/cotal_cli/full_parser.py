@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Callable
-from pathlib import Path
 from typing import Annotated, Any, get_args
 
 import typer
@@ -109,8 +108,7 @@ class _PlainHelpCommand(TyperCommand):
             formatter.write_dl(options)
 
 
-def build(leaves: list[tree.Leaf], *, only_names: bool = False) -> typer.Typer:
-    """Build these commands. With `only_names`, none is imported, and so none can be run."""
+def build(leaves: list[tree.Leaf]) -> typer.Typer:
     completion_init()
     app = typer.Typer(
         cls=_RootCommand,
@@ -126,18 +124,8 @@ def build(leaves: list[tree.Leaf], *, only_names: bool = False) -> typer.Typer:
             about = _help_text(tree.GROUPS[leaf.group][1])
             groups[leaf.group] = typer.Typer(rich_markup_mode=None, help=about)
             app.add_typer(groups[leaf.group], name=leaf.group)
-        if not only_names:
-            _register(groups[leaf.group], leaf)
-        elif leaf.group is None:
-            app.command(leaf.name, help=_help_text(_docstring(leaf)))(lambda: None)
+        _register(groups[leaf.group], leaf)
     return app
-
-
-def _docstring(leaf: tree.Leaf) -> str:
-    """Read a command's docstring from its source, which is much quicker than importing it."""
-    folder = Path(__file__).parent / "commands"
-    source = (folder / f"{leaf.module.replace('.', '/')}.py").read_text(encoding="utf-8")
-    return source.partition(f"async def {leaf.function}(")[2].split('"""')[1]
 
 
 def _register(app: typer.Typer, leaf: tree.Leaf) -> None:

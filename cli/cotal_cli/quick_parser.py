@@ -15,16 +15,34 @@ _SEVERAL = (list[str], list[str] | None)
 
 def parse(command: Function, words: list[str]) -> dict[str, Any] | None:
     """Return the parameters that `words` give. The others are left to their defaults."""
-    own = {name: kind for name, kind in command.__annotations__.items() if get_args(kind)}
-    own.pop("return", None)
-    declared = {name: get_args(kind) for name, kind in (own | COMMON_OPTIONS).items()}
+    declared = _declared(command)
     try:
         given, positional = _options(declared, words)
         given |= _arguments(declared, positional)
     except (LookupError, ValueError):
         return None
-    required = list(own)[: len(own) - len(command.__defaults__ or ())]
+    own = [name for name in declared if name not in COMMON_OPTIONS]
+    required = own[: len(own) - len(command.__defaults__ or ())]
     return given if all(name in given for name in required) else None
+
+
+def complete(command: Function, words: list[str], incomplete: str) -> list[str] | None:
+    """Return what fits after `words`, if an argument comes there that knows how to complete."""
+    declared = _declared(command)
+    try:
+        given, positional = _options(declared, words)
+        *_, last = _arguments(declared, [*positional, incomplete])
+        completer = declared[last][1].settings["autocompletion"]
+    except (LookupError, ValueError):
+        return None
+    names: list[str] = completer(incomplete, given.get("home"), given.get("creds"))
+    return names
+
+
+def _declared(command: Function) -> dict[str, Any]:
+    """Return each parameter's type, and its `Option` or `Argument`."""
+    own = list(command.__annotations__.items())[1:]
+    return {n: get_args(kind) for n, kind in [*own, *COMMON_OPTIONS.items()] if n != "return"}
 
 
 def _options(declared: dict[str, Any], words: list[str]) -> tuple[dict[str, Any], list[str]]:

@@ -35,6 +35,7 @@ _COMMANDS = {
 }
 """The functions of each module in `commands`. A command is named after its function."""
 
+COMMON_WITH_A_VALUE = ("--home", "--creds", "--timeout")
 PASS_OPTIONS_ON = ("up", "restore")
 GROUPS = {
     "host": (
@@ -255,6 +256,24 @@ def leaves(first_word: str = "") -> list[Leaf]:
     for group, (members, _) in GROUPS.items():
         every += _leaves(group, members)
     return [leaf for leaf in every if leaf.path[0] == first_word] or every
+
+
+def find(words: list[str]) -> Leaf | None:
+    """Return the command with whose name the words begin."""
+    return next((leaf for leaf in leaves() if words[: len(leaf.path)] == leaf.path), None)
+
+
+def split_common(words: list[str]) -> tuple[list[str], list[str]]:
+    """Return the common options that stand before the command's name, and the rest."""
+    count = 0
+    while count < len(words):
+        if words[count] in COMMON_WITH_A_VALUE:
+            count += 2
+        elif words[count] == "--json" or words[count].partition("=")[0] in COMMON_WITH_A_VALUE:
+            count += 1
+        else:
+            break
+    return words[:count], words[count:]
 
 
 def _leaves(group: str | None, by_module: dict[str, str]) -> Iterator[Leaf]:

@@ -27,7 +27,7 @@ import sys
 from pathlib import Path
 
 from cotal import collector
-from cotal_cli.main import light_command
+from cotal_cli import tree
 from cotal_keeper.libc import become_subreaper
 from smoke.rig import processes
 
@@ -65,6 +65,11 @@ _SERVER_VARIABLES = _interpreter_variables(os.environ)
 _SERVER_NAMESPACE = _mount_namespace()
 
 
+def _is_light(arguments):
+    command = tree.find(tree.split_common(arguments)[1])
+    return command is not None and command.is_light
+
+
 def popen(argv, *, env, **options):
     """Like `subprocess.Popen`, but fork the program if a forked child would behave the same."""
     words = [os.fspath(word) for word in argv]
@@ -73,7 +78,7 @@ def popen(argv, *, env, **options):
     can_fork = (
         Path(words[0]).name in _PRELOADED
         and Path(words[0]).parent in (Path(sys.executable).parent, Path(__file__).parent)
-        and not (Path(words[0]).name == "cotal" and light_command(words[1:]))
+        and not (Path(words[0]).name == "cotal" and _is_light(words[1:]))
         and _interpreter_variables(env) == _SERVER_VARIABLES
         and _mount_namespace() == _SERVER_NAMESPACE
         and len(json.dumps([words, env])) < _MAX_REQUEST_BYTES / 2
