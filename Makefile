@@ -37,7 +37,7 @@ mutants: $(READY) server tools  ## Each deliberate fault must be caught; ARGS na
 soak: compiled server  ## Thousands of cycles, after which nothing may have grown
 	$(BIN)/pytest -q -rP --show-capture=stdout smoke/soak.py
 
-bench: compiled server  ## Against supervisord, pm2 and a bare loop; ARGS=--help
+bench: compiled server  ## Against supervisord, pm2, circus, tmux and bare loops; ARGS=--help
 	@scripts/setup peers
 	$(BIN)/python -m smoke.bench $(ARGS)
 

@@ -5,10 +5,11 @@ import statistics
 import subprocess
 import time
 
+from smoke.bench import floors
 from smoke.rig import hosts, jobs
 
 _AT_ONCE = 4
-_IN_A_ROW = 100
+_IN_A_ROW = 30
 _STAMP = "date +%s.%N >> stamps"
 
 
@@ -20,7 +21,7 @@ def _gap_s(folder):
 
 
 def _drain_s(site, script, count, limit):
-    """They are all submitted first, behind runs that hold every place."""
+    """Submit them behind runs that hold every place. Return the times to submit and run one."""
     site.call("set-queue", name="q", limit=limit, max_waiting=count)
     site.flag("go").unlink(missing_ok=True)
     for _ in range(limit):
@@ -31,7 +32,7 @@ def _drain_s(site, script, count, limit):
     site.flag("go").touch()
     for run in runs[: -limit - 1 : -1]:
         assert site.run(site.client.gate(run)).outcome == "succeeded"
-    return submitted - began, time.perf_counter() - submitted
+    return (submitted - began) / count, (time.perf_counter() - submitted) / count
 
 
 def queued(sites, count, names):
@@ -47,7 +48,8 @@ def bare(folder, count):
         began = time.perf_counter()
         argv = ["xargs", "-n1", f"-P{limit}", "sh", "-c", script]
         subprocess.run(argv, input="x\n" * count, text=True, cwd=folder, check=True)
-        return time.perf_counter() - began
+        return (time.perf_counter() - began) / count
 
     xargs_s(f"{_STAMP}; {_STAMP}", _IN_A_ROW, 1)
-    return {"bare-gap": _gap_s(folder), "bare-jobs": xargs_s("true", count, _AT_ONCE)}
+    found = {"bare-gap": _gap_s(folder), "bare-jobs": xargs_s("true", count, _AT_ONCE)}
+    return found | {"bare-sync": floors.sync_s(folder)}

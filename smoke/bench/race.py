@@ -1,110 +1,89 @@
-"""One round of the rows that every contender has."""
+"""The rows that every contender has. While one is timed, this process sleeps."""
 
+import contextlib
 import os
+import random
 import signal
 import statistics
 import time
-from pathlib import Path
 
-import psutil
+from smoke.bench import usage
+from smoke.rig import processes
 
-_KILLS = 7
-_LISTINGS = 3
+_REST_S = 60
+"""This holds one of cotal's sweeps, two of pm2's periodic checks, and twelve of circus's."""
+
+
+def median_of(measure, most, within_s):
+    """Measure up to `most` times, but begin no more after `within_s`. Return the median."""
+    deadline, found = time.monotonic() + within_s, [measure()]
+    while len(found) < most and time.monotonic() < deadline:
+        found.append(measure())
+    return statistics.median(found)
+
+
+def finish(command):
+    assert command is None or command.wait() == 0, command.args
 
 
 def timed(start):
     began = time.perf_counter()
-    process = start()
-    assert process.wait() == 0, process.args
+    finish(start())
     return time.perf_counter() - began
-
-
-def await_closely(condition, every_s):
-    deadline = time.monotonic() + 300
-    while not condition():
-        assert time.monotonic() < deadline, "never came true"
-        time.sleep(every_s)
-
-
-def _identify(pid):
-    """Its name and its parent. None if it is gone."""
-    try:
-        head, _, rest = Path(f"/proc/{pid}/stat").read_text().rpartition(")")
-    except OSError:
-        return None
-    return head.partition("(")[2], int(rest.split()[1])
-
-
-class Births:
-    """The agents that a contender has started since now, once they have got as far as `exec`.
-
-    Only new pids are read. A scan of all would take longer than the restart that it times.
-    """
-
-    def __init__(self, contender):
-        self._contender, self._before = contender, set(psutil.pids())
-        self._seen, self._open, self._found = self._latest(), [], []
-        self._wrap = int(Path("/proc/sys/kernel/pid_max").read_text())
-
-    def _latest(self):
-        return int(Path("/proc/loadavg").read_text().split()[-1])
-
-    def __call__(self):
-        count = (self._latest() - self._seen) % self._wrap
-        fresh = {(self._seen + 1 + n) % self._wrap for n in range(count)} - self._before
-        self._seen = (self._seen + count) % self._wrap
-        pids, self._open, agent = [*self._open, *fresh], [], ("sleep", self._contender.parent())
-        for pid in pids:
-            if (identity := _identify(pid)) == agent:
-                self._found.append(pid)
-            elif identity or pid in fresh:  # A pid is given out a moment before /proc shows it.
-                self._open.append(pid)
-        return self._found
-
-    def alive(self):
-        return [pid for pid in self() if _identify(pid) == ("sleep", self._contender.parent())]
-
-
-def cpu_s(pids):
-    """From the scheduler's own count, which is finer than ticks."""
-    threads = (task for pid in pids for task in Path(f"/proc/{pid}/task").iterdir())
-    return sum(int((task / "schedstat").read_text().split()[0]) for task in threads) / 1e9
-
-
-def start_and_restart(contender, born, kills=_KILLS):
-    began = time.perf_counter()
-    command = contender.up()
-    await_closely(lambda: len(born()) >= contender.count, 0.01)
-    up_s = time.perf_counter() - began
-    assert command is None or command.wait() == 0
-    time.sleep(2)  # For whatever each does after a start.
-    restart_s = statistics.median(_replacement_s(contender, pid) for pid in born.alive()[:kills])
-    return {"up": up_s, "restart": restart_s}
 
 
 def race(contender):
-    born, count = Births(contender), contender.count
-    results = start_and_restart(contender, born)
-    if contender.ps is not None:
-        results["ps"] = statistics.median(timed(contender.ps) for _ in range(_LISTINGS))
-    idle_s = max(10, count / 50)  # Node takes a while to give back memory after a large listing.
-    before = cpu_s(contender.daemons())
-    time.sleep(idle_s)
-    results["idle"] = 100 * (cpu_s(contender.daemons()) - before) / idle_s
-    results["memory"] = (
-        sum(psutil.Process(p).memory_full_info().pss for p in contender.daemons()) / 2**20
-    )
-    if contender.stop_all is not None:
-        assert len(born.alive()) == count
-        results["stop"] = timed(contender.stop_all)
-        assert not born.alive()
-    return results
+    """Run one fleet from its start to its stop, alone on the machine."""
+    with contextlib.closing(contender.agents):
+        began = time.perf_counter()
+        command = contender.up()
+        pids = contender.agents.await_new(contender.count)
+        found = {"up": time.perf_counter() - began}
+        finish(command)
+        daemons = contender.daemons()
+        usage.settle(daemons, 3 if "up" in contender.rows else 0.2)
+        if "restart" in contender.rows:
+            found["restart"] = median_of(lambda: _replacement_s(contender, pids), 9, 1.5)
+        if "ps" in contender.rows:
+            usage.settle(daemons)
+            found["ps"] = median_of(lambda: timed(contender.ps), 5, 1)
+        if "json" in contender.rows:
+            found["json"] = median_of(lambda: timed(contender.ps_as_json), 3, 0.6)
+        if "stop" in contender.rows:
+            assert all(map(processes.alive, pids))
+            found["stop"] = timed(contender.stop_all)
+            assert not any(map(processes.alive, pids))
+    return {row: value for row, value in found.items() if row in contender.rows}
 
 
-def _replacement_s(contender, pid):
-    time.sleep(0.2)
-    born = Births(contender)
+def _replacement_s(contender, pids):
+    """Kill the oldest agent, at a moment that is in step with no contender's timer."""
+    time.sleep(random.uniform(0.05, 0.1))
     began = time.perf_counter()
-    os.kill(pid, signal.SIGKILL)
-    await_closely(born, 0.0002)
+    os.kill(pids.pop(0), signal.SIGKILL)
+    pids += contender.agents.await_new(1)
     return time.perf_counter() - began
+
+
+def rest(contenders):
+    """Leave all the fleets alone for the same minute. Neither figure depends on the neighbours."""
+    with contextlib.ExitStack() as stack:
+        commands, agents = [contender.up() for contender in contenders], set()
+        for contender, command in zip(contenders, commands, strict=True):
+            stack.callback(contender.agents.close)
+            agents.update(contender.agents.await_new(contender.count))
+            finish(command)
+        daemons = {contender: contender.daemons() for contender in contenders}
+        everyone = [pid for pids in daemons.values() for pid in pids]
+        usage.settle(everyone)
+        before = {contender: usage.cpu_s(pids) for contender, pids in daemons.items()}
+        time.sleep(_REST_S)
+        found = {}
+        for contender, pids in daemons.items():
+            fleet = contender.name, contender.count
+            found["idle", *fleet] = 100 * (usage.cpu_s(pids) - before[contender]) / _REST_S
+        for contender, pids in daemons.items():
+            found["memory", contender.name, contender.count] = usage.memory_mib(pids)
+        running = {process.pid for process in processes.descendants()}
+        assert running == {*agents, *everyone}, "a process has ended, or one was not counted"
+    return found

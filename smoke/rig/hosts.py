@@ -89,7 +89,8 @@ def free_ports(count):
 def cluster_homes(sites, server):
     hosts, ports = [sites(name) for name in "abc"], iter(free_ports(6))
     nodes = [f"{name}=127.0.0.1:{next(ports)}:{next(ports)}" for name in "abc"]
-    subprocess.run([BIN / "manager", "cluster", *nodes, "--out", hosts[0].folder], check=True)
+    argv = [BIN / "manager", "cluster", *nodes, "--out", hosts[0].folder]
+    subprocess.run(argv, check=True, stdout=subprocess.DEVNULL)
     for site in hosts:
         site.configure(join=site.folder / f"{site.home.root.name}.join", nats_server=server)
     return hosts
