@@ -199,17 +199,17 @@ def test_a_taker_looks_at_the_lease_again_after_it_has_read_the_slot():
     async def script(world, *hosts):
         owner, taker = await spawn(world, hosts[0], reschedule_after_ms=1000)
         owner.network.cut = True
-        directory, slots = taker.manager.ports.directory, taker.manager.ports.store.slots
-        read = slots.read
+        directory, store = taker.manager.ports.directory, taker.manager.ports.store
+        read = store.read_alias
 
         async def read_and_renew(alias):
             if directory.hosts.peers[owner.name].expired:
-                slots.read = read
+                store.read_alias = read
                 renew(world, owner)
             return await read(alias)
 
-        slots.read = read_and_renew
-        await until(lambda: slots.read == read)
+        store.read_alias = read_and_renew
+        await until(lambda: store.read_alias == read)
         await anyio.sleep(10)
 
     world = played(script, "h1", "h2")

@@ -399,3 +399,19 @@ def test_a_silent_server_is_noted_until_it_confirms(rule):
         return world
 
     assert_kept(play(script, *THREE), rule)
+
+
+def test_an_agent_keeps_the_bus_for_its_grace_and_no_longer_though_its_end_takes_longer():
+    async def script(world, host):
+        await spawn(world, host, grace_ms=5000)
+        actor, refused = world.slot("a").actor, []
+        (server,) = world.broker.servers.values()
+        host.manager.ports.seats.end = lambda *_, **__: anyio.sleep_forever()
+        stop(host)
+        await until(lambda: world.slot("a").phase is Phase.TERMINALIZING)
+        for wait_s in (4, 3):
+            await anyio.sleep(wait_s)
+            refused.append(actor in server.refused)
+        return refused
+
+    assert play(script, "h1") == [False, True]

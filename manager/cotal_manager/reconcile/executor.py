@@ -7,6 +7,7 @@ from typing import assert_never
 
 from cotal.models.status import Disposition, Failure
 from cotal_keeper.protocol import Seat
+from cotal_manager.alarms import Alarms
 from cotal_manager.hosts.peers import Peers
 from cotal_manager.lifecycle import plans
 from cotal_manager.lifecycle.planner import Observation, Planner
@@ -35,9 +36,13 @@ class PlanExecutor:
     scheduler: LaunchScheduler
     tick: Callable[[], int]
     max_attempts: int
+    alarms: Alarms
     skips_cleanup: set[str] = field(default_factory=set)
     """The aliases whose old copy may end without its cleanup. An old copy has no row to say so."""
     on_failure: Callable[[], None] = lambda: None
+
+    def is_ready(self) -> bool:
+        return not self.ports.seats.halting and self.ports.lease.problem is None
 
     async def ready(self) -> None:
         await self.ports.seats.wait_while_halting()
@@ -163,7 +168,7 @@ class PlanExecutor:
             case plans.Retire(Slot(left_on=str(left_on)) as slot):
                 return Act(partial(takeover.retire_abandoned, snapshot, slot, left_on, self.peers))
             case plans.Retire():
-                return Act(partial(retire, snapshot, plan))
+                return Act(partial(retire, snapshot, plan, self.alarms))
             case plans.RebuildSlot(seat):
                 return Act(partial(repair.rebuild_slot, snapshot, seat), bound=False)
             case plans.RebuildSpec(slot):

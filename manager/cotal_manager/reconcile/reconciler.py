@@ -15,6 +15,7 @@ from cotal.models.status import (
     Sweep,
     SweepKind,
 )
+from cotal_manager.alarms import Alarms
 from cotal_manager.concurrency import Wakeup, start_task
 from cotal_manager.hosts.peers import Peers
 from cotal_manager.lifecycle.planner import Planner
@@ -58,10 +59,23 @@ class Reconciler:
         self.reader = FleetReader(ports, peers, remote, self.readiness)
         self.scheduler = LaunchScheduler(ports, peers, self.readiness, self.reader)
         self.executor = PlanExecutor(
-            ports, planner, peers, self.readiness, self.scheduler, remote.tick, policy.max_attempts
+            ports,
+            planner,
+            peers,
+            self.readiness,
+            self.scheduler,
+            remote.tick,
+            policy.max_attempts,
+            Alarms(tasks),
         )
         self.engine: Engine[Snapshot] = Engine(
-            self.executor, policy, gate, tasks, ports.now, ports.metrics.count_attempt
+            self.executor,
+            policy,
+            gate,
+            tasks,
+            ports.now,
+            ports.metrics.count_attempt,
+            self.executor.is_ready,
         )
         self.sweeper = Sweeper(
             ports, planner, self.engine, self.readiness, gate, tasks, remote.tick, sweep_concurrency

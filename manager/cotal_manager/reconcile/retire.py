@@ -1,6 +1,7 @@
 """Retirement: the one operation that ends a lifecycle. Any attempt may repeat any step."""
 
 import contextlib
+from functools import partial
 from typing import Any
 
 import anyio
@@ -9,6 +10,7 @@ from cotal.errors import CotalError
 from cotal.models.agents import Exit, Phase
 from cotal.models.launch import StopScope
 from cotal_keeper.protocol import Seat
+from cotal_manager.alarms import Alarms
 from cotal_manager.lifecycle import planner, plans, sessions
 from cotal_manager.lifecycle.rows import Cause, Slot, Spec, Step
 from cotal_manager.log import log
@@ -16,7 +18,7 @@ from cotal_manager.reconcile.ports import Ports
 from cotal_manager.reconcile.snapshot import Snapshot
 
 
-async def retire(snapshot: Snapshot, plan: plans.Retire) -> None:
+async def retire(snapshot: Snapshot, plan: plans.Retire, alarms: Alarms) -> None:
     began = anyio.current_time()
     ports, spec = snapshot.ports, snapshot.seen.spec
     was_asked = plan.slot.cause is None and plan.cause in (Cause.STOPPED, Cause.REPLACED)
@@ -30,7 +32,7 @@ async def retire(snapshot: Snapshot, plan: plans.Retire) -> None:
         cause=plan.cause,
     )
     if slot.next_step in (Step.END_SEAT, Step.REVOKE):
-        slot = await _end_and_revoke(snapshot, slot)
+        slot = await _end_and_revoke(snapshot, slot, alarms)
     await run_feature_steps(ports, slot)
     if slot.launch.cleanup is not None and not slot.skip_cleanup:
         if slot != snapshot.slot:
@@ -67,45 +69,51 @@ async def forget_seat(snapshot: Snapshot, uid: str) -> None:
     await snapshot.ports.seats.forget(snapshot.seen.alias, uid)
 
 
-async def _end_and_revoke(snapshot: Snapshot, slot: Slot) -> Slot:
+async def _end_and_revoke(snapshot: Snapshot, slot: Slot, alarms: Alarms) -> Slot:
     """End the seat and revoke its credential. Return the updated slot, not yet written."""
     ports, grace_s = snapshot.ports, slot.launch.grace_ms / 1000
-    ended = anyio.Event()
-    end_error = revoke_error = None
-
-    async def end_seat() -> None:
-        nonlocal slot, end_error
-        try:
-            main_only = slot.launch.stop_scope is StopScope.MAIN
+    grace_ends = anyio.current_time() + grace_s
+    main_only = slot.launch.stop_scope is StopScope.MAIN
+    try:
+        # The agent keeps the bus while it shuts down, but a silent keeper buys it no more time.
+        with alarms.at(grace_ends, partial(_begin_revoking, ports, slot)):
             seat = await ports.seats.end(
                 slot.alias, slot.lifecycle_uid, grace_s, main_only=main_only
             )
-            facts = _last_facts(slot, seat)
-            slot = slot.model_copy(update={"finished_step": Step.END_SEAT, **facts})
-        except CotalError as error:
-            end_error = error
-        else:
-            ended.set()
-
-    async with anyio.create_task_group() as tasks:
-        tasks.start_soon(end_seat, name=f"end the seat of {slot.alias}")
-        # The agent keeps the bus while it shuts down, but a silent keeper buys it no more time.
-        with anyio.move_on_after(grace_s):
-            await ended.wait()
-        try:
-            # Withdrawn first, so that no renewal can outlive the entry in the revocation list.
-            if slot.has_credential:
-                ports.issuer.withdraw(slot.lifecycle_uid)
-                await ports.revoker.revoke(slot.actor, ports.issuer.entry_until(slot.lifecycle_uid))
-        except (CotalError, OSError) as error:
-            revoke_error = error
-    if end_error is not None:
-        raise end_error
-    if revoke_error is not None:
+    except CotalError:
+        await anyio.sleep_until(grace_ends)
+        with contextlib.suppress(CotalError, OSError):
+            await _revoke(ports, slot)
+        raise
+    facts = _last_facts(slot, seat)
+    try:
+        await _revoke(ports, slot)
+    except (CotalError, OSError):
         with contextlib.suppress(CotalError):
-            await snapshot.write_slot(slot)
-        raise revoke_error
-    return slot.model_copy(update={"finished_step": Step.REVOKE})
+            await snapshot.advance(slot, finished_step=Step.END_SEAT, **facts)
+        raise
+    return slot.model_copy(update={"finished_step": Step.REVOKE, **facts})
+
+
+async def _revoke(ports: Ports, slot: Slot) -> None:
+    if slot.has_credential:
+        await ports.revoker.revoke(slot.actor, _withdraw(ports, slot))
+
+
+def _begin_revoking(ports: Ports, slot: Slot) -> None:
+    """Nobody waits for this. `_revoke` repeats it, and reports what goes wrong."""
+    if slot.has_credential:
+        with contextlib.suppress(CotalError, OSError):
+            ports.revoker.begin(slot.actor, _withdraw(ports, slot))
+
+
+def _withdraw(ports: Ports, slot: Slot) -> int | None:
+    """Stop renewing the credential, and return when its entry in the revocation list may end.
+
+    This comes first, so that no renewal can outlive that entry.
+    """
+    ports.issuer.withdraw(slot.lifecycle_uid)
+    return ports.issuer.entry_until(slot.lifecycle_uid)
 
 
 def _last_facts(slot: Slot, seat: Seat | None) -> dict[str, Any]:

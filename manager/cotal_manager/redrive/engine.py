@@ -92,11 +92,14 @@ class Engine(Generic[About]):
         tasks: TaskGroup,
         now: Callable[[], datetime],
         on_attempt: Callable[[str], None] = lambda outcome: None,
+        is_ready: Callable[[], bool] = lambda: False,
     ) -> None:
+        """`is_ready` is True if the handler's `ready` would return at once, which saves a wait."""
         self.policy = policy
         self.ledger: Ledger[About] = Ledger(policy, now, handler.on_trouble)
         self._attempts = Attempts(handler.examine, self.ledger, handler.refuse_other_incarnation)
         self._ready = handler.ready
+        self._is_ready = is_ready
         self._gate = gate
         self._tasks = tasks
         self._on_attempt = on_attempt
@@ -197,8 +200,9 @@ class Engine(Generic[About]):
     async def _attempt(
         self, key: str, flight: _Flight[About], last: Acted[About] | None
     ) -> Acted[About] | Paused[About]:
-        with self._gate.waiting():
-            await self._ready()
+        if not self._is_ready():
+            with self._gate.waiting():
+                await self._ready()
         with self._gate.admit(key):
             flight.triggered = False
             before = self.ledger.get(key)

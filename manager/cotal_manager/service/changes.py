@@ -33,6 +33,9 @@ Intent = Callable[[Observation], Spec | Slot | None]
 Until = Literal["paused", "settled"]
 Rearm = Literal["always", "if-unbound"]
 
+READS_AT_ONCE = 128
+"""A task costs more than a read, so a command reads its names in so many tasks."""
+
 WRITES_AT_ONCE = 64
 """This many keep broker and keeper busy. More only cost memory, which Python does not return."""
 

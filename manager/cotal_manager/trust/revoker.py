@@ -134,11 +134,19 @@ class Revoker:
         """
         await self.revoke_all({actor: until}, excused)
 
-    async def revoke_all(self, actors: dict[str, int | None], excused: str | None = None) -> None:
+    def begin(self, actor: str, until: int | None) -> None:
+        """Put the actor in the next round. Only `revoke` tells whether it has been revoked."""
+        self._join({actor: until}, None)
+
+    def _join(self, actors: dict[str, int | None], excused: str | None) -> _Batch:
         batch = self._next.setdefault(excused, _Batch())
         batch.actors |= actors
-        batch.callers.append(answered := anyio.Event())
         self._wanted.set()
+        return batch
+
+    async def revoke_all(self, actors: dict[str, int | None], excused: str | None = None) -> None:
+        batch, answered = self._join(actors, excused), anyio.Event()
+        batch.callers.append(answered)
         await answered.wait()
         if batch.error is not None:
             raise CotalError.from_document(batch.error.document())

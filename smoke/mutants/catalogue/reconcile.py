@@ -232,9 +232,16 @@ MUTANTS = [
     Mutant(
         "the-seat-is-forgotten-before-the-row-has-its-exit",
         f"{MANAGER}/reconcile/retire.py",
-        "        slot = await _end_and_revoke(snapshot, slot)\n",
-        "        slot = await _end_and_revoke(snapshot, slot)\n        await forget_seat(snapshot, slot.lifecycle_uid)\n",
+        "        slot = await _end_and_revoke(snapshot, slot, alarms)\n",
+        "        slot = await _end_and_revoke(snapshot, slot, alarms)\n        await forget_seat(snapshot, slot.lifecycle_uid)\n",
         CRASH_LADDER + "retirement[write-progress-before]",
+    ),
+    Mutant(
+        "a-silent-keeper-keeps-an-agent-on-the-bus",
+        f"{MANAGER}/reconcile/retire.py",
+        "ports.revoker.begin(slot.actor, _withdraw(ports, slot))",
+        "pass",
+        "smoke/simulation/test_interleavings.py::test_an_agent_keeps_the_bus_for_its_grace_and_no_longer_though_its_end_takes_longer",
     ),
     Mutant(
         "a-finished-job-is-forgotten-before-its-row-is-on-disk",

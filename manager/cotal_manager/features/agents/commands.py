@@ -22,7 +22,7 @@ from cotal_manager.lifecycle.rows import Cause, Slot, Spec, Unreadable
 from cotal_manager.log import log
 from cotal_manager.reconcile.reconciler import Reconciler
 from cotal_manager.reconcile.snapshot import Snapshot
-from cotal_manager.service.changes import Changes, Intent, cannot_start
+from cotal_manager.service.changes import READS_AT_ONCE, Changes, Intent, cannot_start
 from cotal_manager.service.requester import asked
 
 SpecIntent = Callable[[Observation], Spec | None]
@@ -68,7 +68,7 @@ class AgentCommands:
         if not request.all:
             return await self._stop_all(names, _tied(intents.stop, request))
         # Not checked first: one name that cannot be stopped must not keep the rest running.
-        snapshots = await self._changes.each(names, self._reconciler.reader.one)
+        snapshots = await self._changes.each(names, self._reconciler.reader.one, READS_AT_ONCE)
         return await self._stop_and_report(snapshots, _stop_unless_gone)
 
     async def remove(self, request: messages.RemoveInput) -> messages.Agents:
@@ -171,7 +171,7 @@ class AgentCommands:
 
         names = await selection.select(self._ports.store, request, is_skipped, refuse_empty=True)
         # All are checked first, so that a mistyped name changes nothing.
-        found = await self._changes.each(names, self._changes.read)
+        found = await self._changes.each(names, self._changes.read, READS_AT_ONCE)
         await self._check_startable(found, intent)
         snapshots = {snapshot.seen.alias: snapshot for snapshot in found}
         return messages.Agents(agents=await self._changes.each(names, start_one))
@@ -207,7 +207,7 @@ class AgentCommands:
             intent(snapshot.seen)
             return snapshot
 
-        snapshots = await self._changes.each(names, check)
+        snapshots = await self._changes.each(names, check, READS_AT_ONCE)
         return await self._stop_and_report(snapshots, intent)
 
     async def _stop_and_report(self, snapshots: list[Snapshot], intent: Intent) -> messages.Agents:
