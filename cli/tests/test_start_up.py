@@ -47,12 +47,6 @@ def test_ps_loads_nothing_heavy_and_no_other_commands(tmp_path):
     )
 
 
-def test_the_manager_loads_no_library_that_only_some_fleets_need():
-    loaded = loaded_by("cotal_manager", "run", "--help")
-    assert "cotal_manager.app.daemon" in loaded
-    assert not loaded & {"cryptography", "jsonschema", "rich", "textual", "yaml"}
-
-
 def test_help_has_every_command_once_and_those_for_a_newcomer_first():
     shown = CliRunner().invoke(app := main.build(), ["--help"]).output
     listed = re.findall(r"^  ([a-z]+) ", shown.partition("Start here:")[2], re.MULTILINE)

@@ -1,6 +1,7 @@
 """The conventions of every JSON document: camelCase, no nulls, no unknown keys."""
 
 from datetime import UTC, datetime
+from functools import cache
 from typing import Annotated, Any
 
 from cotal.errors import Code, CotalError
@@ -34,7 +35,7 @@ Time = Annotated[AwareDatetime, AfterValidator(_utc_milliseconds)]
 
 class Wire(BaseModel):
     model_config = ConfigDict(
-        alias_generator=to_camel,
+        alias_generator=cache(to_camel),
         validate_by_name=True,
         serialize_by_alias=True,
         extra="forbid",

@@ -18,7 +18,7 @@ from cotal.successor import Successor
 from cotal.text import format_duration
 from cotal_keeper.holder import holder_of
 from cotal_manager import retries
-from cotal_manager.app import wiring
+from cotal_manager.app import memory, wiring
 from cotal_manager.app.features import MIGRATIONS
 from cotal_manager.app.first_parts import STOP_SIGNALS, FirstParts
 from cotal_manager.app.parts import Parts
@@ -107,6 +107,7 @@ class Daemon:
         for_agents = wiring.agent_endpoints(parts, gate, work)
         listener = wiring.keeper_listener(parts, reconciler)
         start_task(support, "keep the keeper link up", self._keeper.run, listener)
+        start_task(support, "give back memory", memory.keep_tidy)
         start_task(support, "trim logs", self._trim_logs)
         if self._supervisor is not None:
             start_task(work, "supervise the broker", self._supervisor.run)
@@ -211,6 +212,7 @@ class Daemon:
         async def may_leave() -> bool:
             return self._is_removed and self._keeper.adopted and not self._keeper.known
 
+        await self._ports.directory.viewed.wait_until(lambda: self._is_removed)
         await retries.every(self._settings.lease / 5).until(may_leave)
         self._leaving = True
         remedy = "invite it anew, and join from an empty home"

@@ -119,4 +119,5 @@ def broker_supervisor(parts: Parts, start_if_down: Callable[[], None]) -> Broker
     server_check = ServerCheck(
         parts.links.system, me.url, me.broker.server, home.broker, patience_s, me.broker.replicas
     )
-    return BrokerSupervisor(home, server_check, parts.ports.lease, start_if_down)
+    in_cluster = me.broker.route_port is not None
+    return BrokerSupervisor(home, server_check, parts.ports.lease, start_if_down, in_cluster)

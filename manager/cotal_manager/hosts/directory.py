@@ -14,7 +14,7 @@ import anyio
 
 from cotal.errors import Code, CotalError, Reason
 from cotal.models.status import StoreLoss
-from cotal_manager.concurrency import SharedCall, side_by_side
+from cotal_manager.concurrency import Broadcast, SharedCall, side_by_side
 from cotal_manager.hosts.registry import RegistryTable, with_host
 from cotal_manager.lifecycle.hosts import HostsView, PeerHost
 from cotal_manager.lifecycle.rows import Asked
@@ -58,6 +58,8 @@ class HostDirectory:
         """Reads the registry and the other hosts' leases afresh."""
         self.on_change: Callable[[], None] = lambda: None
         """Is called when a host has come, gone, fallen silent or changed."""
+        self.viewed = Broadcast()
+        """Is notified each time that `hosts` has been worked out anew."""
         self._looked_at = self._unbroken_since = float("-inf")
         self._loss_id: str | None = None
         self._unanswered: dict[str, int] = {}
@@ -168,10 +170,10 @@ class HostDirectory:
 
     async def run(self) -> None:
         while True:
-            # Sleep in short steps, since a host may join in the middle of a long one.
-            began = anyio.current_time()
-            while anyio.current_time() - began < self.look_every_s:
-                await anyio.sleep(self.lifetime_s / _LOOKS_PER_LEASE)
+            with anyio.move_on_after(self.look_every_s):
+                if self.hosts.alone:  # A host may join in the middle of the long pause.
+                    await self.viewed.wait_until(lambda: not self.hosts.alone)
+                await anyio.sleep(self.look_every_s)
             with contextlib.suppress(CotalError):
                 await self.refresh()
 
@@ -215,6 +217,7 @@ class HostDirectory:
         }
         rebuilding = registry.loss is not None and me in registry.loss.awaiting
         self.hosts = HostsView(me, peers, rebuilding, removed=self.own_entry is None)
+        self.viewed.notify()
         states = {i: (peer.answers, peer.expired, peer.evicted) for i, peer in peers.items()}
         before, self._last_summary = self._last_summary, (states, registry.hosts, registry.loss)
         if before not in (None, self._last_summary):

@@ -4,8 +4,9 @@ import zlib
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Annotated, Literal, NamedTuple, Self
+from weakref import WeakValueDictionary
 
-from pydantic import ConfigDict, Field, model_validator
+from pydantic import AfterValidator, ConfigDict, Field, ValidationInfo, model_validator
 
 from cotal.errors import Reason
 from cotal.models.agents import Exit, Operation, Phase
@@ -14,6 +15,16 @@ from cotal.models.launch import Launch, Restart
 
 RETIREMENT = "retirement"
 HOLD = "hold"
+
+_decoded_launches: WeakValueDictionary[bytes, Launch] = WeakValueDictionary()
+
+
+def _share(launch: Launch, info: ValidationInfo) -> Launch:
+    """Give decoded rows one object for equal launches. It is most of a row, and never changes."""
+    return _decoded_launches.setdefault(launch.encode(), launch) if info.mode == "json" else launch
+
+
+StoredLaunch = Annotated[Launch, AfterValidator(_share)]
 
 
 class RowPart(Wire):
@@ -95,7 +106,7 @@ class ReplicaSet(Row):
     model_config = ConfigDict(extra="forbid")
 
     alias: Alias
-    launch: Launch
+    launch: StoredLaunch
     member: Member
 
     def matches(self, other: "ReplicaSet") -> bool:
@@ -137,7 +148,7 @@ class Spec(Row):
     desired: Desired
     run: Count
     """The number of the run. It rises with `start`, `restart` and a changed launch."""
-    launch: Launch
+    launch: StoredLaunch
     member: Member | None = None
     """The agent's place in a fleet file, or None if it belongs to none."""
     asked: Asked | None = None
@@ -208,7 +219,7 @@ class Slot(Row):
     instance: str
     host: str
     phase: Phase
-    launch: Launch
+    launch: StoredLaunch
     member: Member | None = None
     job: Job | None = None
     run: Count

@@ -19,6 +19,7 @@ from cotal.errors import Code, CotalError, Reason
 from cotal.models.base import problems
 from cotal_manager import retries
 from cotal_manager.bus import Unreachable
+from cotal_manager.compact import compact
 from cotal_manager.lifecycle.rows import Row, Unreadable
 from cotal_manager.store.bucket import Bucket, BucketEntry, Conflict, Overtaken
 
@@ -195,7 +196,7 @@ class Table(Generic[R]):
         ):
             raise UnreadableRow(self._prefix + key, replaced)
         data = row.encode()
-        self._remember(key, data, row)
+        self._remember(key, data, compact(row))
         key = self._prefix + key
         for sends_left in reversed(range(MAX_SENDS)):
             try:
@@ -235,7 +236,7 @@ class Table(Generic[R]):
         if recent is not None and recent[0] == data:
             return recent[1]
         try:
-            row = self.model.model_validate_json(data)
+            row = compact(self.model.model_validate_json(data))
         except ValidationError as error:
             kinds = {found["type"] for found in error.errors(include_input=False)}
             return Unreadable(problems(error), newer=kinds == {"extra_forbidden"})

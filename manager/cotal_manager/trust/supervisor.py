@@ -23,14 +23,15 @@ from cotal.home import Home
 from cotal.text import format_duration
 from cotal_keeper.holder import LockHolder, holder_of
 from cotal_manager.bus import Unreachable
-from cotal_manager.concurrency import start_task
+from cotal_manager.concurrency import Wakeup, start_task
 from cotal_manager.log import log
 from cotal_manager.store.lease import LeaseHolder
 from cotal_manager.trust import room
 from cotal_manager.trust.server_check import Fault, ServerCheck
 
 _TICK_S = 1.0
-_TICKS_PER_ROUTINE_EXAMINATION = 5
+_ROUTINE_S, _ROUTINE_IN_CLUSTER_S = 30.0, 5.0
+"""A lone server's failure mostly shows in the lease or the disk first. A node's may not."""
 _CONFIRM_AFTER_S = 0.5
 _FIRST_PAUSE_S = 5.0
 _LONGEST_PAUSE_S = 300.0
@@ -42,8 +43,10 @@ class BrokerSupervisor:
     server_check: ServerCheck
     lease: LeaseHolder
     start_if_down: Callable[[], None]
+    in_cluster: bool
 
     def __post_init__(self) -> None:
+        self._suspected = Wakeup()
         self._no_room: str | None = None
         self._fault: Fault | None = None
         self._silent = self._said_pausing = False
@@ -68,6 +71,8 @@ class BrokerSupervisor:
                 await anyio.sleep(_TICK_S)
                 self._check_room()
                 self.start_if_down()
+                if self._is_suspect:
+                    self._suspected.set()
 
     @property
     def _is_suspect(self) -> bool:
@@ -94,10 +99,8 @@ class BrokerSupervisor:
                     self._kill_if_it_may_help(server, self._fault)
 
     async def _until_examination_is_due(self) -> None:
-        for _ in range(_TICKS_PER_ROUTINE_EXAMINATION):
-            await anyio.sleep(_TICK_S)
-            if self._is_suspect:
-                break
+        self._suspected.clear()
+        await self._suspected.wait(_ROUTINE_IN_CLUSTER_S if self.in_cluster else _ROUTINE_S)
         while self._no_room is not None:
             await anyio.sleep(_TICK_S / 4)
 

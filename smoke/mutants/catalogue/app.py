@@ -4,12 +4,42 @@ from smoke.mutants.mutant import MANAGER, Mutant
 
 FOREIGN_KEYS = "smoke/setup/test_foreign_keys.py::test_"
 LEAVING = "smoke/features/cluster/test_leaving.py::test_"
+LOADING = "smoke/setup/test_loading.py::test_"
 RECONCILIATION = "smoke/reconcile/test_reconciliation.py::test_"
 REVOCATION_LIST = "smoke/trust/test_revocation_list.py::test_"
 SILENT_SERVER = "smoke/trust/test_silent_server.py::test_"
 STOP_FENCE = "smoke/reconcile/test_stop_fence.py::test_"
 
 MUTANTS = [
+    Mutant(
+        "an-early-manager-does-not-wait-for-up",
+        f"{MANAGER}/app/start.py",
+        "    head_start.await_go_ahead()\n",
+        "",
+        LOADING + "an_up_that_ends_before_it_wants_a_manager_leaves_none_and_no_home[a kill]",
+    ),
+    Mutant(
+        "a-signal-kills-a-manager-that-is-loading",
+        f"{MANAGER}/app/first_parts.py",
+        "signal.SIG_BLOCK",
+        "signal.SIG_UNBLOCK",
+        LOADING + "a_manager_that_is_stopped_while_it_loads_stops_in_good_order",
+    ),
+    Mutant(
+        "a-manager-that-cannot-load-leaves-its-children",
+        f"{MANAGER}/app/first_parts.py",
+        "            self.terminate_children()\n",
+        "",
+        LOADING + "a_manager_that_cannot_load_ends_the_broker_and_keeper_that_it_has_started",
+    ),
+    Mutant(
+        "ps-shows-an-outdated-description",
+        f"{MANAGER}/features/agents/queries.py",
+        "kept is None or kept[0] != seen",
+        "kept is None",
+        "smoke/features/agents/test_listing.py"
+        "::test_a_listing_describes_anew_exactly_the_agents_that_have_changed",
+    ),
     Mutant(
         "a-home-never-notes-its-fleet",
         f"{MANAGER}/app/start.py",

@@ -2,9 +2,9 @@
 
 import contextlib
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 
 import anyio
 
@@ -13,6 +13,7 @@ from cotal.models import messages
 from cotal.models.agents import Agent, AgentDetail, Phase, State
 from cotal.models.peers import Glance, GlanceInput
 from cotal_keeper import logs
+from cotal_manager.compact import compact
 from cotal_manager.feature import Feature
 from cotal_manager.features.agents import selection, views
 from cotal_manager.features.agents.connection_watcher import ConnectionWatcher
@@ -44,12 +45,15 @@ class AgentQueries:
 
     def __post_init__(self) -> None:
         self._ports = self.reconciler.ports
+        self._in_order = lru_cache(maxsize=1)(selection.in_order)
+        self._listed: dict[str, tuple[Observation, Agent]] = {}
+        """Saves describing the same facts again. It never stands in for reading them."""
 
     async def ps(self, request: messages.PsInput) -> messages.Listing:
         stopped = request.all or request.names is not None
         reading, is_whole = await self.read_everything(stopped=stopped, wide=request.wide)
         shown = {seen.alias: seen for seen in reading.seen if not views.is_gone(seen)}
-        agents = [self.view(shown[alias]) for alias in selection.in_order(shown)]
+        agents = self._views(shown[alias] for alias in self._in_order(tuple(shown)))
         agents = await described(self.features, agents)
         if request.names is not None:
             agents = _named(agents, request.names)
@@ -65,6 +69,22 @@ class AgentQueries:
             agents=agents,
             host_count=self._ports.directory.hosts.count,
         )
+
+    def _views(self, everything: Iterable[Observation]) -> list[Agent]:
+        """Return the view of each, and keep for the next listing those that nothing else shapes."""
+        earlier, self._listed, agents = self._listed, {}, []
+        for seen in everything:
+            if self.reconciler.failure(seen.alias) is not None:
+                agents.append(self.view(seen))
+                continue
+            kept = earlier.get(seen.alias)
+            if kept is None or kept[0] != seen:
+                kept = seen, compact(self.view(seen))
+            # A running agent's view depends neither on the time nor on what a launch waits for.
+            if kept[1].state is State.RUNNING:
+                self._listed[seen.alias] = kept
+            agents.append(kept[1])
+        return agents
 
     async def read_everything(
         self, *, stopped: bool, wide: bool = False

@@ -98,7 +98,7 @@ class FleetReader:
     def _merge_reports(
         self, seen: Observation, reports: dict[str, HostReport], tick: int
     ) -> Observation:
-        report = reports.get(self.driver(seen))
+        report = reports.get(self.driver(seen)) if reports else None
         self.remote.keep(seen.alias, tick, report)
         slot = seen.slot
         if not isinstance(slot, Slot) or not slot.taken or slot.instance == self.ports.instance:
