@@ -8,6 +8,8 @@ from pathlib import Path
 
 from cotal.access import authority_of
 from cotal.errors import CotalError
+from cotal_manager.trust import jwts
+from cotal_manager.trust.keys import Key, KeyKind, Keyring
 from cotal_manager.lifecycle.hosts import rank
 from cotal_manager.setup.invitation import InvitationWithKeys
 from smoke.rig.outcomes import NotMeasured
@@ -113,6 +115,25 @@ def stream_leader(hosts):
     )
     leader = json.loads(reply.data)["cluster"]["leader"]
     return next(site for site in hosts if leader == f"cotal-{site.home.root.name}")
+
+
+def cluster_leader(hosts):
+    """Return the host whose server leads JetStream as a whole. It need not lead the store."""
+    keys = Keyring.open(hosts[0].home)
+    creds = jwts.user_creds(keys.system, Key(KeyKind.USER), "test", 60, [">"], [">"])
+    system = hosts[0].connect(creds.render())
+    report = system.request("$SYS.REQ.SERVER.PING.JSZ", b'{"leader_only":true}', timeout=10)
+    leader = json.loads(hosts[0].run(report).data)["server"]["name"]
+    return next(site for site in hosts if leader == f"cotal-{site.home.root.name}")
+
+
+def by_role(hosts):
+    """Return the store's leader, a host that leads nothing, and the rest.
+
+    While either leader is replaced, reads of the store fail.
+    """
+    first, leader = stream_leader(hosts), cluster_leader(hosts)
+    return first, *sorted((site for site in hosts if site is not first), key=lambda s: s is leader)
 
 
 def copies(hosts, name):

@@ -11,9 +11,7 @@ from smoke.rig.processes import frozen, kill, until
 
 def three_hosts(sites, **settings):
     """Start a cluster. Return the store's leader, a host that will be silent, and the third."""
-    fleet = hosts.cluster(sites, broker_timeout="2s", **settings)
-    ours = hosts.stream_leader(fleet)
-    return ours, *(site for site in fleet if site is not ours)
+    return hosts.by_role(hosts.cluster(sites, broker_timeout="2s", **settings))
 
 
 def name_of(site):

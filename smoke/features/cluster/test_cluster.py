@@ -113,8 +113,7 @@ def test_a_frozen_node_leaves_a_retirement_unverified_and_its_host_can_be_evicte
     fleet = hosts.cluster(
         sites, retry_delays="1s,1s,1h", broker_timeout="2s", lease="4s", strict_revocation=True
     )
-    ours = hosts.stream_leader(fleet)
-    theirs = next(site for site in fleet if site is not ours)
+    ours, theirs, _ = hosts.by_role(fleet)
     here, there = ours.home.root.name, theirs.home.root.name
     creds = ours.creds(ours.spawn("x", on=here))
     ours.spawn("z", on=here)
