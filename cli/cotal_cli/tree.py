@@ -187,6 +187,7 @@ _LIGHT = {
     "wait who": "activity",
     "send inbox message": "mail",
     "prompt answer": "prompts",
+    "input screen": "terminals",
     "task": "tasks",
 }
 """The commands and groups that take the light path, and the modules with their client's methods."""
@@ -198,6 +199,7 @@ _CLIENT_PARTS = {
     "mail": "Mail",
     "prompts": "Prompts",
     "tasks": "Tasks",
+    "terminals": "Terminals",
 }
 
 

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, Self
 from cotal import commands, nats_errors, subjects, waiting
 from cotal.access import LOOK, Access, bad_credential, identity_of
 from cotal.commands import DEFAULT_TIMEOUT_S, Command, In, Out
+from cotal.denials import Denial, denial_in
 from cotal.errors import Code, CotalError
 from cotal.exchange import SILENCE_S, Exchange
 from cotal.home import Home, Identity
@@ -257,8 +258,6 @@ async def dial(
             await _open(nats, url, access, each_s, on_error)
             return nats
         except (nats_errors.Error, OSError) as error:
-            from cotal.denials import Denial, denial_in
-
             await close_quietly(nats)
             if denial_in(error) is Denial.CREDENTIAL_REFUSED:
                 if access.own_commands and access.creds.claims()["exp"] <= time.time():

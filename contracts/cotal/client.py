@@ -6,11 +6,7 @@ async with cotal.Client() as client:
 ```
 """
 
-import asyncio
-import base64
 import os
-import secrets
-import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Unpack
@@ -18,7 +14,7 @@ from typing import Unpack
 from cotal import commands
 from cotal.activity import Activities
 from cotal.administration import Administration
-from cotal.caller import OutcomeUnknown, checked
+from cotal.caller import checked
 from cotal.chronicle import Chronicle
 from cotal.commands import DEFAULT_TIMEOUT_S, ROLLOUT_TIMEOUT_S
 from cotal.errors import Code, CotalError
@@ -30,19 +26,18 @@ from cotal.launching import LaunchOptions, launch_fields
 from cotal.listings import Listings
 from cotal.logs import Logs
 from cotal.mail import Mail
-from cotal.models import messages, terminals
+from cotal.models import messages
 from cotal.models.agents import Agent
 from cotal.models.fleet import Applied, Fleet, Progress
 from cotal.models.status import Reconciliation
 from cotal.notifications import Notifications
-from cotal.prompts import Prompts, quoting
+from cotal.prompts import Prompts
 from cotal.streams import Streams
 from cotal.taps import Taps
 from cotal.tasks import Tasks
+from cotal.terminals import Terminals
 
 __all__ = ["SILENCE_S", "Client", "LaunchOptions"]
-
-_REPEAT_AFTER_S = 0.2
 
 
 class Client(
@@ -60,6 +55,7 @@ class Client(
     Notifications,
     Prompts,
     Streams,
+    Terminals,
 ):
     """Controls a fleet. It connects on first use, and every failure is a `CotalError`."""
 
@@ -187,82 +183,3 @@ class Client(
         self, name: str, replicas: int, *, timeout_s: float = ROLLOUT_TIMEOUT_S
     ) -> Applied:
         return await self._send(commands.SCALE, timeout_s, name=name, replicas=replicas)
-
-    async def screen(
-        self,
-        name: str,
-        *,
-        styled: bool = False,
-        scrollback: bool = False,
-        timeout_s: float = DEFAULT_TIMEOUT_S,
-    ) -> terminals.Screen:
-        return await self._send(
-            commands.SCREEN, timeout_s, name=name, styled=styled, scrollback=scrollback or None
-        )
-
-    async def watch(
-        self,
-        name: str,
-        size: terminals.Size,
-        position: str | None = None,
-        scrollback: str | None = None,
-    ) -> terminals.Frame:
-        """Return the next frame to draw on a viewer's terminal of the given size.
-
-        Pass the last frame's `position` and `scrollback`, which `WatchInput` describes.
-        """
-        return await self._send(
-            commands.WATCH,
-            DEFAULT_TIMEOUT_S,
-            name=name,
-            size=size,
-            position=position,
-            scrollback=scrollback,
-        )
-
-    async def resize(self, name: str, size: terminals.Size) -> None:
-        await self._send(commands.RESIZE, DEFAULT_TIMEOUT_S, name=name, size=size)
-
-    async def input(
-        self,
-        name: str,
-        text: str | bytes,
-        *,
-        enter: bool = True,
-        timeout_s: float = DEFAULT_TIMEOUT_S,
-    ) -> terminals.Typed:
-        """Write `text` to an agent's input exactly once, even if the manager restarts.
-
-        If a question is open, the keys go to it, and `on_warning` is told so first.
-        """
-        data = text.encode(errors="surrogateescape") if isinstance(text, str) else text
-        keys = {"base64": base64.b64encode(data).decode(), "enter": enter, "paste": True}
-        request = checked(commands.INPUT, name=name, id=secrets.token_hex(16), **keys)
-        deadline = time.monotonic() + timeout_s
-        # The keeper knows a repeat by its id. A new keeper would not, so it is tied to one process.
-        try:
-            found = await self._send(commands.INPUT, timeout_s, name=name, id=secrets.token_hex(16))
-        except CotalError as error:
-            why = error.why if isinstance(error, OutcomeUnknown) else error.message
-            what = f"{why}; nothing was typed"
-            raise CotalError(error.code, what, error.remedy, error.reason) from None
-        if found.question is not None:
-            risk = "these keys go to it, and an Enter may approve it whatever the text says"
-            self.on_warning(f"{name} is blocked on {quoting(found.question)}; {risk}")
-        request = request.model_copy(update={"process": found.process})
-        doubtful = False
-        while True:
-            try:
-                left_s = max(deadline - time.monotonic(), _REPEAT_AFTER_S)
-                typed = await self.call(commands.INPUT, request, timeout_s=left_s)
-                return typed.model_copy(update={"question": found.question})
-            except CotalError as error:
-                doubtful |= error.code == Code.UNREACHABLE
-                passing = error.code in (Code.UNREACHABLE, Code.STOPPING)
-                # Only `failed` has the keeper's own count of what it wrote.
-                if not passing and (error.code == Code.FAILED or not doubtful):
-                    raise
-                if not passing or time.monotonic() + _REPEAT_AFTER_S > deadline:
-                    unknown = f"{name} may have got all, part or none of the text: {error.message}"
-                    raise CotalError(Code.UNREACHABLE, unknown, error.remedy) from None
-            await asyncio.sleep(_REPEAT_AFTER_S)

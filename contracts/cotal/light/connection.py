@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 from cotal import __version__, waiting
 from cotal.access import Access
+from cotal.exchange import SILENCE_S
 
 _HEADERS_BEGIN = "NATS/1.0"
 
@@ -78,11 +79,10 @@ class Connection:
         self._subscribed = self._pongs = 0
         self._info: dict[str, Any] = {}
         self._inbox_prefix = ""
-        self._timeout_s = 0.0
 
     def open(self, url: str, access: Access, name: str, timeout_s: float) -> None:
         """Connect and log in. Each step may take `timeout_s`."""
-        self._inbox_prefix, self._timeout_s = access.inbox, timeout_s
+        self._inbox_prefix = access.inbox
         host, port = address_of(url) or ("", 0)
         self._socket = _reach(host, port, timeout_s)
         deadline = time.monotonic() + timeout_s
@@ -90,7 +90,7 @@ class Connection:
             self.receive(deadline)
         wants_tls = url.startswith("tls://")
         if wants_tls or self._info.get("tls_required"):
-            self._start_tls(host, access.authority if wants_tls else None)
+            self._start_tls(host, access.authority if wants_tls else None, timeout_s)
         login = {
             "name": name,
             "lang": "python3",
@@ -106,7 +106,7 @@ class Connection:
         self._unsent = f"CONNECT {json.dumps(login)}\r\n".encode()
         self._ping(timeout_s)
 
-    def _start_tls(self, host: str, authority: str | None) -> None:
+    def _start_tls(self, host: str, authority: str | None, timeout_s: float) -> None:
         import ssl
 
         if not (self._info.get("tls_required") or self._info.get("tls_available")):
@@ -114,7 +114,7 @@ class Connection:
         if self._received:
             raise Error("nats: the server has sent more before TLS than its greeting")
         context = ssl.create_default_context(cadata=authority)
-        self._socket = context.wrap_socket(self._ready(self._timeout_s), server_hostname=host)
+        self._socket = context.wrap_socket(self._ready(timeout_s), server_hostname=host)
 
     @property
     def max_payload(self) -> int:
@@ -198,7 +198,7 @@ class Connection:
     def _send(self, data: bytes) -> None:
         data, self._unsent = self._unsent + data, b""
         try:
-            self._ready(self._timeout_s).sendall(data)
+            self._ready(SILENCE_S).sendall(data)
         except BaseException as error:
             self._drop()  # Half of a message may have left, so nothing may follow it.
             if isinstance(error, OSError) and not isinstance(error, TimeoutError):
