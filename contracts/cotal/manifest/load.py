@@ -1,6 +1,7 @@
 """Load a fleet file as a `Fleet`. Every problem is reported at once, each with its line."""
 
 import difflib
+import functools
 import os
 from pathlib import Path
 from typing import Any, TypeVar
@@ -125,6 +126,9 @@ class _Reader:
         self._real_path = Path(paths.in_real_folder(path))
         self._inherited_path = inherited_path
         self._recipes: dict[str | None, Recipe] = {}
+        # Most agents of a file have the same directory.
+        self._resolve = functools.cache(functools.partial(_resolved, path.parent))
+        self._in_real_folder = functools.cache(functools.partial(_joined, self._real_path.parent))
 
     def read(self) -> fleet.Fleet | None:
         document = self._root.plain()
@@ -324,14 +328,8 @@ class _Reader:
             real=None if (real.cwd, real.env_files) == (launch.cwd, launch.env_files) else real,
         )
 
-    def _resolve(self, path: str) -> str:
-        return str(paths.absolute(os.path.normpath(os.path.expanduser(path)), self._path.parent))
-
     def _granted(self, given: list[str] | None) -> list[str] | None:
         return [granted_path(path, self._path.parent) for path in given or ()] or None
-
-    def _in_real_folder(self, path: str) -> str:
-        return os.path.normpath(self._real_path.parent / os.path.expanduser(path))
 
     def _socket_path(self, path: str) -> str:
         """Follow a relative path's links now, since a socket stays where it was first bound."""
@@ -365,6 +363,14 @@ class _Reader:
         self._problems.append(
             (self._root.line_of(where), f"{name}: {what}" if label and name else what)
         )
+
+
+def _resolved(folder: Path, path: str) -> str:
+    return str(paths.absolute(os.path.normpath(os.path.expanduser(path)), folder))
+
+
+def _joined(folder: Path, path: str) -> str:
+    return os.path.normpath(folder / os.path.expanduser(path))
 
 
 def _program_problem(agent: format.Agent) -> str | None:

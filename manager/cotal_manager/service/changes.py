@@ -1,5 +1,6 @@
 """How a command changes an agent: it writes a row, lets the engine act, and reads the result."""
 
+import math
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import replace
 from functools import partial
@@ -53,7 +54,7 @@ class Changes:
         self._ports = reconciler.ports
 
     async def read(self, alias: str) -> Snapshot:
-        await self.wait(self._ports.lease.wait_until_held)
+        await self._await_lease()
         snapshot = await self._reader.one(alias)
         self._check_known(snapshot)
         return snapshot
@@ -63,9 +64,13 @@ class Changes:
 
         That takes no read. The write fails if the name has a spec by now, and `write` then reads.
         """
-        await self.wait(self._ports.lease.wait_until_held)
+        await self._await_lease()
         unused = Observation(alias, None, None, None)
         await self.write(Snapshot(self._ports, unused, None, 0, 0), intent)
+
+    async def _await_lease(self) -> None:
+        if not self._ports.lease.held or self._reconciler.gate.closed:
+            await self.wait(self._ports.lease.wait_until_held)
 
     def _check_known(self, snapshot: Snapshot) -> None:
         slot, hosts = snapshot.slot, self._ports.directory.hosts
@@ -272,9 +277,12 @@ class Changes:
             blocker = f": {note}"
         return CotalError(Code.TIMEOUT, f"timed out waiting for {alias}{blocker}", remedy)
 
-    async def wait(self, until: Callable[[], Awaitable[object]]) -> None:
+    async def wait(
+        self, until: Callable[[], Awaitable[object]], deadline: float = math.inf
+    ) -> None:
         """Wait for `until`. A stop raises `Fenced`, so that no command's wait holds it up."""
-        with self._reconciler.gate.waiting():
+        with self._reconciler.gate.waiting() as scope:
+            scope.deadline = deadline
             await until()
         if self._reconciler.gate.closed:
             raise Fenced

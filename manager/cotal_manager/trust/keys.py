@@ -19,7 +19,8 @@ from cotal_manager.home_lock import setting_up
 _SEED = 18
 _SIGNS_FOR = "signs_for"
 """The seeds file's key for each `AccountSigner`'s account. The first release refuses it."""
-_JWT_HEADER = b'{"typ":"JWT","alg":"ed25519-nkey"}'
+_JWT_HEADER = base64.urlsafe_b64encode(b'{"typ":"JWT","alg":"ed25519-nkey"}').rstrip(b"=")
+_to_json = json.JSONEncoder(separators=(",", ":")).encode
 
 
 class KeyKind(IntEnum):
@@ -54,8 +55,7 @@ class Key:
     def sign(self, claims: dict[str, Any]) -> str:
         """Return a signed JWT. Its `jti` is random, since a server skips one that it has seen."""
         body = claims | {"iss": self.issuer, "jti": secrets.token_hex(16)}
-        payload = json.dumps(body, separators=(",", ":")).encode()
-        signed = _base64(_JWT_HEADER) + b"." + _base64(payload)
+        signed = _JWT_HEADER + b"." + _base64(_to_json(body).encode())
         return (signed + b"." + _base64(self._key.sign(signed).signature)).decode()
 
     def has_signed(self, jwt: str) -> bool:

@@ -82,8 +82,8 @@ class ReadyWaiter:
                     return True
             elif seat.overdue or now >= deadline or len(steady_at) >= _MAX_FALSE_STARTS:
                 raise self._failed(_why_not_ready(seat))
-            with anyio.move_on_at(steady_at[seat.restarts] if seat.ready else deadline):
-                await self._changes.wait(readiness.next_change(alias).wait)
+            look_again_at = steady_at[seat.restarts] if seat.ready else deadline
+            await self._changes.wait(readiness.next_change(alias).wait, look_again_at)
         return False
 
     async def _has_succeeded(self) -> bool:

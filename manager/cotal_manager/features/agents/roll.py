@@ -27,7 +27,12 @@ from cotal_manager.features.agents.aftermath import CrashWatch, set_aside
 from cotal_manager.features.agents.ready_waiter import ReadyWaiter, is_ready_already, not_launched
 from cotal_manager.lifecycle.rows import Member
 from cotal_manager.reconcile.reconciler import Reconciler
-from cotal_manager.service.changes import WRITES_AT_ONCE, Changes, combined
+from cotal_manager.service.changes import Changes, combined
+
+LAUNCHES_AT_ONCE = 256
+"""The keeper takes its orders some dozens at a time. With few more than that under way, it and the
+manager would take turns. Each costs memory while it lasts.
+"""
 
 _BATCHES = 10
 """Each batch takes over a second, and a roll of any size should fit in a time-out of a minute."""
@@ -59,7 +64,7 @@ class Roller:
         self._waiting: dict[str, str | None] = {}
         """Each alias that is waited for, with the reason unless its seat gives that."""
         self._crashes = CrashWatch(reconciler, command)
-        self.write_limit = anyio.Semaphore(WRITES_AT_ONCE, fast_acquire=True)
+        self.write_limit = anyio.Semaphore(LAUNCHES_AT_ONCE, fast_acquire=True)
 
     def progress(self) -> Progress:
         alias = next(iter(self._waiting), None)

@@ -18,7 +18,7 @@ from cotal.errors import Code, CotalError
 from cotal.models.agents import Phase
 from cotal.models.fleet import Action, Change
 from cotal_manager.features.agents.ready_waiter import overtaken
-from cotal_manager.features.agents.roll import Roller, RollTurns
+from cotal_manager.features.agents.roll import LAUNCHES_AT_ONCE, Roller, RollTurns
 from cotal_manager.features.agents.selection import member_of
 from cotal_manager.features.agents.stopping import stop_in_reverse
 from cotal_manager.features.apply import membership
@@ -28,7 +28,7 @@ from cotal_manager.lifecycle import intents
 from cotal_manager.lifecycle.planner import Observation
 from cotal_manager.lifecycle.rows import Desired, Member, ReplicaSet, Slot, Spec
 from cotal_manager.reconcile.reconciler import Reconciler
-from cotal_manager.service.changes import WRITES_AT_ONCE, Changes
+from cotal_manager.service.changes import Changes
 
 
 @dataclass
@@ -144,7 +144,7 @@ class Rollout:
             await self._write_set(name, group.target)
             edited = {c.name: c.action for c in rest if c.action is not Action.UNCHANGED}
             edit = partial(self._edit, edited, group.target)
-            await self._changes.each(edited, edit, WRITES_AT_ONCE)
+            await self._changes.each(edited, edit, LAUNCHES_AT_ONCE)
             if not stale:
                 # Later groups may now be written: their own rows make them wait for this one.
                 group.halted = bool(group.target.launch.one_shot)

@@ -127,10 +127,12 @@ class Readiness:
 
     def seat(self, alias: str) -> Seat | None:
         """Return the alias's seat, on any host, if it belongs to the run that is wanted."""
-        if (wanted := self._wanted.get(alias)) is None:
+        if (wanted := self._wanted.get(alias)) is None or wanted.uid is None:
             return None
-        seats = (self._seats.known.get(alias), self._remote.seat(alias))
-        return next((seat for seat in seats if seat is not None and seat.uid == wanted.uid), None)
+        seat = self._seats.known.get(alias)
+        if seat is None or seat.uid != wanted.uid:
+            seat = self._remote.seat(alias)
+        return seat if seat is not None and seat.uid == wanted.uid else None
 
     def next_change(self, alias: str) -> anyio.Event:
         return self._changed.setdefault(alias, anyio.Event())
@@ -183,6 +185,8 @@ class Readiness:
         return (wait for wait in waits if not self._is_over(wait))
 
     def _wake(self, group: str) -> None:
+        if not self._waiters:
+            return
         for wait in (_Wait(group, False), _Wait(group, True)):
             if wait in self._waiters and self._is_over(wait):
                 for alias in sorted(self._waiters.pop(wait)):
