@@ -415,6 +415,8 @@ class Launch(Wire):
 
     def differences(self, other: "Launch") -> list[str]:
         """Return the names of the fields that differ, other than `inherited_path`."""
+        if vars(self) == vars(other):
+            return []
         return [
             to_camel(field.removesuffix("_ms").removesuffix("_bytes"))
             for field in Launch.model_fields

@@ -207,4 +207,12 @@ MUTANTS = [
         "unused, None, *(await self.read(alias)).revisions)",
         APPLY + "a_name_that_is_taken_after_the_plan_is_not_overwritten",
     ),
+    Mutant(
+        "a-launch-waits-for-an-earlier-read",
+        f"{MANAGER}/reconcile/launching/thread_batches.py",
+        "self._open.pop(kind, None)",
+        "pass",
+        "manager/tests/reconcile/test_thread_batches.py::"
+        "test_a_read_neither_joins_nor_waits_for_one_that_has_begun",
+    ),
 ]

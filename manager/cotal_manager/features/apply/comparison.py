@@ -19,6 +19,7 @@ from cotal_manager.features.apply.launch_records import UNREADABLE, LaunchRecord
 from cotal_manager.hosts.peers import PeerSilent
 from cotal_manager.lifecycle.planner import Observation
 from cotal_manager.lifecycle.rows import Cause, Slot
+from cotal_manager.reconcile.launching.thread_batches import ThreadBatches
 from cotal_manager.reconcile.reconciler import Reconciler
 from cotal_manager.service.changes import Changes
 
@@ -32,6 +33,7 @@ class Comparer:
         self._ports = reconciler.ports
         self._changes = Changes(reconciler)
         self._records = records
+        self._notes = ThreadBatches(records.note)
         self._meter = meter
 
     async def note_launch(self, slot: Slot) -> None:
@@ -50,7 +52,7 @@ class Comparer:
 
     async def _note(self, slot: Slot) -> None:
         if slot.member is not None and slot.job is None:
-            await anyio.to_thread.run_sync(self._records.note, slot, abandon_on_cancel=True)
+            await self._notes.run(slot.launch.encode(), slot)
 
     async def note_earlier_launches(self) -> None:
         """At the first start after an upgrade, record the agents that an earlier release launched.

@@ -56,12 +56,15 @@ class LaunchRecords:
             digest = UNREADABLE
         return Resolved(directory=os.path.realpath(launch.cwd), variables=digest)
 
-    def note(self, slot: Slot) -> None:
-        """Record what the paths lead to now. A failure must not hold the lifecycle up."""
-        try:
-            self._write(slot, self.resolve(slot.launch))
-        except OSError as error:
-            log.warning("cannot record a launch", alias=slot.alias, error=error.strerror)
+    def note(self, slots: list[Slot]) -> None:
+        """Record what the paths of the slots' one launch lead to now. A failure holds none up."""
+        resolved = None
+        for slot in slots:
+            try:
+                resolved = resolved or self.resolve(slot.launch)
+                self._write(slot, resolved)
+            except OSError as error:
+                log.warning("cannot record a launch", alias=slot.alias, error=error.strerror)
 
     def of(self, slot: Slot) -> Resolved:
         """Return the lifecycle's record. If it has none, record what its paths lead to now."""

@@ -24,7 +24,8 @@ from cotal_manager.lifecycle.rows import Slot
 from cotal_manager.reconcile.launching import envfile, expanded_env, sandboxes
 from cotal_manager.reconcile.launching.command_lines import CommandLines, command_lines
 from cotal_manager.reconcile.launching.sandboxed_tools import SandboxedTool
-from cotal_manager.reconcile.launching.terminal_env import on_terminal
+from cotal_manager.reconcile.launching.terminal_env import account_of, on_terminal
+from cotal_manager.reconcile.launching.thread_batches import shared_read
 from cotal_manager.removal import remove_trees
 from cotal_manager.trust import accounts
 
@@ -40,6 +41,12 @@ class Programs(NamedTuple):
     messages: Mapping[str, str] | None = None
 
 
+class _EnvFiles(NamedTuple):
+    paths: tuple[str, ...]
+    writable: tuple[str, ...]
+    """The folders that a sandboxed agent can write."""
+
+
 class Environment:
     def __init__(self, home: Home, identity: Identity, environ: Mapping[str, str]) -> None:
         self._home = home
@@ -49,6 +56,8 @@ class Environment:
         self.sandboxes = sandboxes.Sandboxes(home, environ, self.folders)
         self._found_sandboxes = self.sandboxes.folders.present()
         self._logins = LoginCarrier()
+        self._account_of = shared_read(account_of)
+        self._read_env_files = shared_read(_read_env_files)
         self._inherited = {"PATH": os.defpath} | {
             name: value
             for name, value in environ.items()
@@ -199,7 +208,8 @@ class Environment:
             variables["LOGNAME"] = account.pw_name
             ids = await _in_thread(accounts.ids_of, account)
         if launch.tty:
-            variables = await _in_thread(on_terminal, variables, ids[0] if ids else os.geteuid())
+            owner = await self._account_of(ids[0] if ids else os.geteuid())
+            variables = on_terminal(variables, owner)
         sandbox, writable, tool = None, [], None
         if launch.sandbox:
             uid = slot.lifecycle_uid if slot else None
@@ -215,7 +225,10 @@ class Environment:
         if launch.expand_env:
             variables |= await _in_thread(expanded_env.read, launch, variables, writable)
         else:
-            variables |= await _secrets(launch, writable) | launch.env
+            if launch.env_files:
+                files = _EnvFiles(tuple(launch.env_files), tuple(writable))
+                variables |= await self._read_env_files(files)
+            variables |= launch.env
         if tool is not None:
             variables |= tool.variables
         if launch.sandbox and slot is not None:
@@ -242,8 +255,8 @@ async def _in_thread(read: Callable[..., T], *arguments: object) -> T:
     return await anyio.to_thread.run_sync(read, *arguments, abandon_on_cancel=True)
 
 
-async def _secrets(launch: Launch, writable: list[str]) -> dict[str, str]:
+def _read_env_files(files: _EnvFiles) -> Mapping[str, str]:
     found: dict[str, str] = {}
-    for path in launch.env_files:
-        found |= await _in_thread(envfile.read, Path(path), writable)
+    for path in files.paths:
+        found |= envfile.read(Path(path), files.writable)
     return found

@@ -1,6 +1,5 @@
 """The variables that a program on a terminal expects, as a terminal emulator or tmux sets them."""
 
-import contextlib
 import os
 import pwd
 from collections.abc import Mapping
@@ -10,14 +9,21 @@ _OF_ANOTHER_TERMINAL = ("LC_TERMINAL", "LC_TERMINAL_VERSION")
 _NOT_SHELLS = ("", "nologin", "false")
 
 
-def on_terminal(inherited: Mapping[str, str], uid: int) -> dict[str, str]:
+def account_of(uid: int) -> pwd.struct_passwd | None:
+    """Return the uid's account, which in a container it may lack. This may block."""
+    try:
+        return pwd.getpwuid(uid)
+    except KeyError:
+        return None
+
+
+def on_terminal(inherited: Mapping[str, str], account: pwd.struct_passwd | None) -> dict[str, str]:
     """Describe the agent's own terminal, and not the one in which the manager was started."""
     variables = {k: v for k, v in inherited.items() if k not in _OF_ANOTHER_TERMINAL}
     variables |= {"TERM": "xterm-256color", "COLORTERM": "truecolor"}
     # The screen is always read as UTF-8, but a service manager often gives no locale.
     variables["LANG"] = variables.get("LANG") or "C.UTF-8"
-    with contextlib.suppress(KeyError):  # In a container, the uid may have no account.
-        account = pwd.getpwuid(uid)
+    if account is not None:
         variables["LOGNAME"] = account.pw_name
         if os.path.basename(account.pw_shell) not in _NOT_SHELLS:
             variables["SHELL"] = account.pw_shell
