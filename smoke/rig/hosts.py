@@ -8,10 +8,10 @@ from pathlib import Path
 
 from cotal.access import authority_of
 from cotal.errors import CotalError
-from cotal_manager.trust import jwts
-from cotal_manager.trust.keys import Key, KeyKind, Keyring
 from cotal_manager.lifecycle.hosts import rank
 from cotal_manager.setup.invitation import InvitationWithKeys
+from cotal_manager.trust import jwts
+from cotal_manager.trust.keys import Key, KeyKind, Keyring
 from smoke.rig.outcomes import NotMeasured
 from smoke.rig.processes import until
 from smoke.rig.site import BIN

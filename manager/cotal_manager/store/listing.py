@@ -66,6 +66,12 @@ class Lister:
         self.read = SharedCall(self._read)
         self.live_count: int | None = None
 
+    def lend(self, alias: str) -> None:
+        """Offer the tables the alias's decoded rows, so that a sweep decodes each only once."""
+        source, (slot, spec) = self._last._source, self._last._live.get(alias, (None, None))
+        source.slots.offer(alias, source.slot_bytes.get(alias), slot)
+        source.specs.offer(alias, source.spec_bytes.get(alias), spec)
+
     async def _read(self) -> AliasListing:
         last, old = self._last, self._last._source
         slots, specs = old.slots, old.specs

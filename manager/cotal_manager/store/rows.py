@@ -143,6 +143,7 @@ class Store:
         """Read the slot and then the spec. Many such reads at once share their requests."""
         slots, specs = self.slots, self.specs
         slot, spec = await self.bucket.get_all([slots.key_of(alias), specs.key_of(alias)])
+        self._lister.lend(alias)
         return slots.take(alias, slot), specs.take(alias, spec)
 
     @property

@@ -226,6 +226,11 @@ class Table(Generic[R]):
         await self.bucket.delete(self._prefix + key, revision)
         self._unreadable.pop(key, None)
 
+    def offer(self, key: str, data: bytes | None, row: R | Unreadable | None) -> None:
+        """Say what these bytes decode to, in case the next read of the key returns them."""
+        if data is not None and row is not None and key not in self._recent:
+            self._remember(key, data, row)
+
     def _remember(self, key: str, data: bytes, row: R | Unreadable) -> None:
         self._recent[key] = (data, row)
         if len(self._recent) > _MAX_RECENT:
