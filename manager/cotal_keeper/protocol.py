@@ -4,11 +4,12 @@ A keeper outlives upgrades, so a new manager will meet an old one. Within a vers
 operations are only ever added, and each side ignores the fields that it does not know.
 """
 
+import functools
 import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import MISSING, dataclass, field, fields
 from enum import StrEnum
 from pathlib import Path
 from typing import Any, Self
@@ -35,6 +36,7 @@ UPDATABLE = (
 """An `update` replaces these fields of a seat's `SeatConfig`, and its program's `cwd`."""
 
 _to_json = json.JSONEncoder(separators=(",", ":")).encode
+_from_json = json.JSONDecoder().decode
 
 
 class Refusal(StrEnum):
@@ -86,10 +88,11 @@ class Decoder:
     def feed(self, data: bytes) -> Iterator[Frame]:
         *lines, rest = data.split(b"\n")
         for line in lines:
-            self._append(line)
-            whole, self._partial = self._partial, bytearray()
+            if self._partial or len(line) > self._max_bytes:
+                self._append(line)
+                line, self._partial = bytes(self._partial), bytearray()
             try:
-                frame = json.loads(whole.decode())
+                frame = _from_json(line.decode())
             except (ValueError, RecursionError):
                 raise BadFrame("a frame is not JSON") from None
             if not isinstance(frame, dict):
@@ -136,6 +139,10 @@ class EndReason(StrEnum):
 
 @dataclass(frozen=True)
 class _Value:
+    """A frozen dataclass's constructor sets each field by a call of its own, and most of ours are
+    None. So `parse` and `changed` fill in the instance's dictionary, and leave None to the class.
+    """
+
     def frame(self) -> Frame:
         return {
             name: value.frame() if isinstance(value, _Value) else value
@@ -143,13 +150,42 @@ class _Value:
             if value is not None
         }
 
-    @classmethod
-    def _known(cls, frame: Frame) -> Frame:
-        return {name: value for name, value in frame.items() if name in cls.__dataclass_fields__}
+    def changed(self, **changes: Any) -> Self:
+        """Return a copy with other values in these fields, as `dataclasses.replace` does."""
+        if not changes.keys() <= self.__dataclass_fields__.keys():
+            raise TypeError(f"a {type(self).__name__} lacks one of {sorted(changes)}")
+        return self._with(vars(self) | changes)
 
     @classmethod
     def parse(cls, frame: Frame) -> Self:
-        return cls(**cls._known(frame))
+        return cls._with(cls._known(frame))
+
+    @classmethod
+    def _known(cls, frame: Frame) -> Frame:
+        """Return the frame's values for our fields, and the defaults that are not None."""
+        known = {}
+        for name, default in _defaults(cls):
+            if name in frame:
+                known[name] = frame[name]
+            elif default is MISSING:
+                raise TypeError(f"a {cls.__name__} needs `{name}`")
+            elif default is not None:
+                known[name] = default
+        return known
+
+    @classmethod
+    def _with(cls, values: Frame) -> Self:
+        value = object.__new__(cls)
+        object.__setattr__(value, "__dict__", values)
+        return value
+
+
+@functools.cache
+def _defaults(kind: type[Any]) -> list[tuple[str, object]]:
+    return [
+        (each.name, each.default if each.default_factory is MISSING else each.default_factory())
+        for each in fields(kind)
+    ]
 
 
 @dataclass(frozen=True)
@@ -223,11 +259,11 @@ class ProcessConfig(_Value):
             known["limits"] = Limits.parse(known["limits"])
         if "sandbox" in known:
             known["sandbox"] = SandboxConfig.parse(known["sandbox"])
-        return cls(**known)
+        return cls._with(known)
 
     def joining(self, running: list[int] | None) -> Self:
         """Return the program, to be run in that sandbox if it has one itself."""
-        return replace(self, sandbox=self.sandbox and replace(self.sandbox, running=running))
+        return self.changed(sandbox=self.sandbox and self.sandbox.changed(running=running))
 
 
 @dataclass(frozen=True)
@@ -344,7 +380,7 @@ class Seat(_Value):
             known["last_exit"] = ProcessExit.parse(known["last_exit"])
         if "status" in known:
             known["status"] = ProgramStatus.parse(known["status"])
-        return cls(**known)
+        return cls._with(known)
 
 
 @dataclass(frozen=True)
@@ -429,7 +465,7 @@ class SeatConfig(_Value):
     @property
     def limits(self) -> Limits:
         """Return the program's limits, with the ceiling on memory that an `update` may have set."""
-        return replace(self.program.limits or Limits(), memory_bytes=self.max_memory_bytes)
+        return (self.program.limits or Limits()).changed(memory_bytes=self.max_memory_bytes)
 
     @classmethod
     def parse(cls, frame: Frame) -> Self:
@@ -439,4 +475,4 @@ class SeatConfig(_Value):
             known["session"] = SessionConfig.parse(known["session"])
         for name in known.keys() & {"probe", "liveness"}:
             known[name] = ProbeConfig.parse(known[name])
-        return cls(**known)
+        return cls._with(known)

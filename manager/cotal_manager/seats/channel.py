@@ -1,8 +1,12 @@
-"""One connection to the keeper: requests matched to answers, and events as they come."""
+"""One connection to the keeper: requests matched to answers, and events as they come.
+
+A request has no task, timer or write of its own. Those of one turn of the event loop go out
+together, and one task looks for the ones that are overdue.
+"""
 
 import itertools
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import anyio
 from anyio.abc import ByteStream
@@ -31,10 +35,16 @@ class ConnectionLost(KeeperSilent):
         super().__init__("the connection to the keeper was lost")
 
 
-@dataclass
+@dataclass(slots=True)
 class _Call:
+    number: int
+    takes_s: float
     on_result: Callable[[Frame], None] | None
-    answered: anyio.Event = field(default_factory=anyio.Event)
+    settled: anyio.Event
+    due_at: float = 0
+    answered_before: int = 0
+    """This was the number of the last answer when `due_at` was set."""
+    is_given_up: bool = False
     reply: Frame | None = None
 
 
@@ -46,6 +56,7 @@ class Channel:
         self._calls: dict[int, _Call] = {}
         self._unsent = bytearray()
         self._sendable = Wakeup()
+        self._asked = Wakeup()
         self._last_answer = 0
         self._closed = False
         self.silent = False
@@ -56,6 +67,7 @@ class Channel:
         try:
             async with self._stream, anyio.create_task_group() as tasks:
                 tasks.start_soon(self._send, name="send to the keeper")
+                tasks.start_soon(self._watch_for_silence, name="watch the keeper for silence")
                 decoder = protocol.Decoder(protocol.MAX_REPLY_BYTES)
                 async for data in self._stream:
                     self.silent = False
@@ -67,7 +79,7 @@ class Channel:
         finally:
             self._closed = True
             for call in self._calls.values():
-                call.answered.set()
+                call.settled.set()
 
     async def ask(
         self, request: Frame, takes_s: float = 0, on_result: Callable[[Frame], None] | None = None
@@ -77,28 +89,53 @@ class Channel:
         `takes_s` is how long the operation itself may last. `on_result` is called before any
         event that the keeper sent after the result.
         """
-        number, call = next(self._ids), _Call(on_result)
-        self._calls[number] = call
-        self._unsent += protocol.encode(request | {"id": number})
-        self._sendable.set()
-        try:
-            while not self._closed and not call.answered.is_set():
-                progress = self._last_answer
-                # Wait twice: if it was this process that stalled, the answer is there, but unread.
-                for wait_s in (takes_s + SILENCE_S, _CATCH_UP_S):
-                    with anyio.move_on_after(wait_s):
-                        await call.answered.wait()
-                        break
-                # A keeper that is still answering earlier requests is busy, not silent.
-                if not call.answered.is_set() and not progress < self._last_answer < number:
-                    self.silent = self.silent or not takes_s
-                    waited = format_duration(takes_s + SILENCE_S)
-                    raise KeeperSilent(f"the keeper did not answer `{request['op']}` in {waited}")
-        finally:
-            del self._calls[number]
-        if call.reply is None:
+        if self._closed:
             raise ConnectionLost
-        return protocol.result_of(call.reply)
+        call = _Call(next(self._ids), takes_s, on_result, anyio.Event())
+        self._unsent += protocol.encode(request | {"id": call.number})
+        self._allow_time(call)
+        self._calls[call.number] = call
+        self._sendable.set()
+        self._asked.set()
+        try:
+            await call.settled.wait()
+        finally:
+            del self._calls[call.number]
+        if call.reply is not None:
+            return protocol.result_of(call.reply)
+        if call.is_given_up:
+            waited = format_duration(takes_s + SILENCE_S)
+            raise KeeperSilent(f"the keeper did not answer `{request['op']}` in {waited}")
+        raise ConnectionLost
+
+    def _allow_time(self, call: _Call) -> None:
+        call.due_at = anyio.current_time() + call.takes_s + SILENCE_S
+        call.answered_before = self._last_answer
+
+    async def _watch_for_silence(self) -> None:
+        while True:
+            if not self._calls:
+                await self._asked.wait()
+            # No request that is yet to be made can be due sooner than this.
+            latest = anyio.current_time() + SILENCE_S
+            await anyio.sleep_until(min([latest, *(c.due_at for c in self._calls.values())]))
+            now = anyio.current_time()
+            if overdue := [call for call in self._calls.values() if call.due_at <= now]:
+                # If it was this process that stalled, the answers are there, but unread.
+                await anyio.sleep(_CATCH_UP_S)
+                for call in overdue:
+                    self._judge(call)
+
+    def _judge(self, call: _Call) -> None:
+        if call.settled.is_set() or call.number not in self._calls:
+            return
+        # A keeper that is still answering earlier requests is busy, not silent.
+        if call.answered_before < self._last_answer < call.number:
+            self._allow_time(call)
+        else:
+            self.silent = self.silent or not call.takes_s
+            call.is_given_up = True
+            call.settled.set()
 
     def _receive(self, frame: Frame) -> None:
         if "event" in frame:
@@ -109,7 +146,7 @@ class Channel:
             call.reply = frame
             if call.on_result is not None and "result" in frame:
                 call.on_result(frame["result"])
-            call.answered.set()
+            call.settled.set()
 
     async def _send(self) -> None:
         while True:

@@ -247,7 +247,8 @@ class KeeperLink:
     ) -> Frame:
         """Send a request. If the keeper dies, send it again to the one that carries on."""
         for _ in range(_MAX_REPEATS):
-            channel, line = await self._adopted_channel(), self._line
+            channel = self._channel or await self._adopted_channel()
+            line = self._line
             if feature is not None and self.lacks(feature):
                 raise outdated(Code.REFUSED, feature)
             try:
