@@ -22,6 +22,7 @@ from cotal_keeper.state import State
 OnExit = Callable[[int | None], None]
 """It gets the exit code, the negated number of a signal, or None if the status is unknown."""
 
+_NOT_EXITS = (os.CLD_STOPPED, os.CLD_TRAPPED, os.CLD_CONTINUED)
 _RETRY_S = 0.05
 _MAX_RETRIES = 40
 _REAP_S = 0.02
@@ -40,6 +41,11 @@ class Leader:
     def holds_its_pid(self) -> bool:
         """True if what was just read about the pid was about this process."""
         return not (self.adopted and self.has_exited())
+
+    def send(self, *numbers: int) -> None:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            for number in numbers:
+                libc.pidfd_send_signal(self.handle, number)
 
     def has_exited(self) -> bool:
         poll = select.poll()
@@ -76,42 +82,42 @@ class Leaders:
             self._adopted.add(leader)
             self._loop.watch(leader.handle, partial(self._look_up_status, leader, 0))
 
-    def account_for_all_children(self) -> bool:
-        """True if the keeper is known to have no child but leaders."""
+    def other_children(self) -> set[int] | None:
+        """Return the keeper's children that are not leaders, or None if that is unknown."""
         children = procfs.children_listing()
         if children is None:
-            return False
+            return None
         # Each leader that is not adopted is a child, so counting is usually enough.
-        started_here = len(self.by_pid) - len(self._adopted)
-        return len(children) == started_here or self.by_pid.keys() >= set(map(int, children))
+        if len(children) == len(self.by_pid) - len(self._adopted):
+            return set()
+        return set(map(int, children)).difference(self.by_pid)
 
     def reap(self) -> None:
         if self._next_reap is not None:
             self._next_reap.cancel()
         yield_at = time.monotonic() + _REAP_S
-        while True:
-            try:
-                child = os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-            except ChildProcessError:
-                break
-            if child is None:
-                break
-            leader = self.by_pid.get(child.si_pid)
-            if leader is not None and (not leader.adopted or _is_unreaped(leader)):
-                # The zombie keeps the status for the next keeper, until the state has it.
-                self._exited(leader, standby.status_of(child))
-            os.waitpid(child.si_pid, 0)
+        while child := _changed_child():
+            if child.si_code in _NOT_EXITS:
+                self._note_stop_or_continue(child.si_pid)
+            else:
+                self._reap_one(child)
             if time.monotonic() >= yield_at:
                 self._next_reap = self._loop.after(0, self.reap)
                 break
-        self._note_stops()
         self._on_change()
 
-    def _note_stops(self) -> None:
-        with contextlib.suppress(ChildProcessError):
-            while child := os.waitid(os.P_ALL, 0, os.WSTOPPED | os.WCONTINUED | os.WNOHANG):
-                if leader := self.by_pid.get(child.si_pid):
-                    guarded(self.on_stop_or_continue.get(leader.mark))
+    def _reap_one(self, child: os.waitid_result) -> None:
+        leader = self.by_pid.get(child.si_pid)
+        if leader is not None and (not leader.adopted or _is_unreaped(leader)):
+            # The zombie keeps the status for the next keeper, until the state has it.
+            self._exited(leader, standby.status_of(child))
+        os.waitpid(child.si_pid, 0)
+
+    def _note_stop_or_continue(self, pid: int) -> None:
+        with contextlib.suppress(ChildProcessError):  # It has exited since.
+            os.waitid(os.P_PID, pid, os.WSTOPPED | os.WCONTINUED | os.WNOHANG)
+        if leader := self.by_pid.get(pid):
+            guarded(self.on_stop_or_continue.get(leader.mark))
 
     def _look_up_status(self, leader: Leader, retries: int) -> None:
         if leader not in self._adopted or leader.holds_its_pid():
@@ -148,6 +154,15 @@ class Leaders:
         self._adopted.discard(leader)
         if leader.adopted and not self._adopted:
             os.ftruncate(self._notes, 0)
+
+
+def _changed_child() -> os.waitid_result | None:
+    """Ask for every kind of change at once, because the kernel walks all children each time."""
+    changes = os.WEXITED | os.WSTOPPED | os.WCONTINUED
+    try:
+        return os.waitid(os.P_ALL, 0, changes | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return None
 
 
 def _is_unreaped(leader: Leader) -> bool:

@@ -8,6 +8,7 @@ import contextlib
 import ctypes
 import errno
 import fcntl
+import functools
 import os
 import struct
 from collections.abc import Iterator, Mapping, Sequence
@@ -120,32 +121,47 @@ def spawn_session(
     The child first empties the file that is open as `to_empty`.
     """
     arguments, variables = _strings(argv), _strings([f"{k}={v}" for k, v in env.items()])
-    attributes, actions, signals, pid = _Opaque(), _Opaque(), _Opaque(), ctypes.c_int()
+    file, pid = os.fsencode(path), ctypes.c_int()
+    on_terminal = isinstance(streams, str)
+    actions = (_file_actions if on_terminal else _kept_file_actions)(streams, to_empty)
+    failure = _LIBC.posix_spawn(
+        ctypes.byref(pid), file, actions, _attributes(), arguments, variables
+    )
+    if on_terminal:
+        _LIBC.posix_spawn_file_actions_destroy(actions)
+    _check(failure)
+    return pid.value
+
+
+@functools.cache
+def _attributes() -> "ctypes.Array[ctypes.c_uint64]":
+    attributes, signals = _Opaque(), _Opaque()
     _LIBC.posix_spawnattr_init(attributes)
     _LIBC.posix_spawnattr_setflags(attributes, _SETSIGDEF | _SETSIGMASK | _SETSID)
     _LIBC.posix_spawnattr_setsigmask(attributes, signals)
     _LIBC.sigfillset(signals)
     _LIBC.posix_spawnattr_setsigdefault(attributes, signals)
+    return attributes
+
+
+def _file_actions(streams: tuple[int, int] | str, to_empty: int) -> "ctypes.Array[ctypes.c_uint64]":
+    actions = _Opaque()
     _LIBC.posix_spawn_file_actions_init(actions)
-    try:
-        # Opening a file is the only way that `posix_spawn` has to truncate one.
-        _open_as_input(actions, f"/proc/self/fd/{to_empty}", os.O_WRONLY | os.O_TRUNC)
-        if isinstance(streams, str):
-            # Opening it by path after setsid is what makes it the controlling terminal.
-            _open_as_input(actions, streams, os.O_RDWR)
-            copies = {1: 0, 2: 0}
-        else:
-            copies = {0: streams[0], 1: streams[1], 2: streams[1]}
-        for target, source in copies.items():
-            _check(_LIBC.posix_spawn_file_actions_adddup2(actions, source, target))
-        file = os.fsencode(path)
-        _check(
-            _LIBC.posix_spawn(ctypes.byref(pid), file, actions, attributes, arguments, variables)
-        )
-    finally:
-        _LIBC.posix_spawn_file_actions_destroy(actions)
-        _LIBC.posix_spawnattr_destroy(attributes)
-    return pid.value
+    # Opening a file is the only way that `posix_spawn` has to truncate one.
+    _open_as_input(actions, f"/proc/self/fd/{to_empty}", os.O_WRONLY | os.O_TRUNC)
+    if isinstance(streams, str):
+        # Opening it by path after setsid is what makes it the controlling terminal.
+        _open_as_input(actions, streams, os.O_RDWR)
+        copies = {1: 0, 2: 0}
+    else:
+        copies = {0: streams[0], 1: streams[1], 2: streams[1]}
+    for target, source in copies.items():
+        _check(_LIBC.posix_spawn_file_actions_adddup2(actions, source, target))
+    return actions
+
+
+_kept_file_actions = functools.cache(_file_actions)
+"""Every process on pipes gets its streams by the same few numbers."""
 
 
 def _open_as_input(actions: "ctypes.Array[ctypes.c_uint64]", path: str, flags: int) -> None:

@@ -15,7 +15,7 @@ from cotal_keeper.standby import report
 Callback = Callable[[], None]
 
 FIRST = 0.0
-"""A timer for this moment runs before a new keeper looks at anything else."""
+"""A timer for this moment runs in the present turn, or before a new keeper looks at anything."""
 
 _MAX_WAIT_S = 3600
 """epoll rejects a time-out of more than 24 days."""
@@ -36,6 +36,7 @@ class Loop:
         self._timers: list[tuple[float, int, Timer]] = []
         self._order = itertools.count()
         self._signals: dict[int, Callback] = {}
+        self._at_end_of_turn: list[Callback] = []
         self._running = True
         self.after_each: Callback = lambda: None
         """This is called after every callback."""
@@ -64,6 +65,10 @@ class Loop:
         heapq.heappush(self._timers, (moment, next(self._order), timer))
         return timer
 
+    def at_end_of_turn(self, callback: Callback, *, first: bool = False) -> None:
+        """Call `callback` once the descriptors that were ready and the timers have been served."""
+        self._at_end_of_turn.insert(0 if first else len(self._at_end_of_turn), callback)
+
     def on_signal(self, number: int, callback: Callback) -> None:
         self._signals[number] = callback
         signal.signal(number, lambda *_: None)
@@ -77,11 +82,17 @@ class Loop:
         self._running = False
 
     def run(self) -> None:
+        self._end_turn()
         while self._running:
             wait_s = self._timers[0][0] - time.monotonic() if self._timers else _MAX_WAIT_S
             for fd, _ in self._epoll.poll(min(max(0, wait_s), _MAX_WAIT_S)):
                 self._call(self._watched.get(fd))
             self.run_timers(until=time.monotonic())
+            self._end_turn()
+
+    def _end_turn(self) -> None:
+        while self._at_end_of_turn:
+            self._call(self._at_end_of_turn.pop(0))
 
     def run_timers(self, until: float) -> None:
         while self._timers and self._timers[0][0] <= until:

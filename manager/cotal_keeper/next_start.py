@@ -19,7 +19,7 @@ import re
 import time
 import uuid
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from cotal_keeper.loop import Timer
 from cotal_keeper.protocol import (
@@ -82,9 +82,9 @@ class NextStart:
         named = last if last and os.path.isdir(last) else config.program.cwd
         if sandbox := config.program.sandbox:
             # The sandbox must see the links on the way, since the agent may have made one.
-            sandbox = replace(sandbox, directory=sandbox.directory or named)
+            sandbox = sandbox.changed(directory=sandbox.directory or named)
         cwd = named if named is last else os.path.realpath(named)
-        return replace(config.program, argv=argv, cwd=cwd, env=env, sandbox=sandbox), resumes
+        return config.program.changed(argv=argv, cwd=cwd, env=env, sandbox=sandbox), resumes
 
     def _begins_under_same_id(self, config: SeatConfig) -> bool:
         return config.named_session and self._kept.failed_resumes >= MAX_FAILED_RESUMES

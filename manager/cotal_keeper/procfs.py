@@ -11,6 +11,7 @@ import resource
 import time
 import zlib
 from collections.abc import Collection
+from functools import partial
 from typing import NamedTuple
 
 from cotal_keeper import libc
@@ -26,6 +27,7 @@ class ProcessInfo(NamedTuple):
     """The start time is in clock ticks since boot. With the pid, it identifies one process."""
     zombie: bool
     stopped: bool = False
+    threads: int = 0
 
 
 def mark_for(home_inode: int, uid: str, *, hook: bool = False) -> int:
@@ -39,6 +41,11 @@ def mark_for(home_inode: int, uid: str, *, hook: bool = False) -> int:
 def holder_mark(mark: int) -> int:
     """Return the mark of the processes that hold this tree's sandbox, and are not a part of it."""
     return mark | 1 << 60
+
+
+def tree_mark(mark: int) -> int:
+    """Return the mark of the tree that a process with this mark is a part of, or holds."""
+    return mark & ~(1 << 60)
 
 
 def set_mark(pid: int, mark: int) -> None:
@@ -65,10 +72,15 @@ def children_listing(pid: int | None = None) -> list[bytes] | None:
     """Return the children of a process with one thread, by default ours, or None if unknown."""
     folder = f"self/task/{os.getpid()}" if pid is None else f"{pid}/task/{pid}"
     try:
-        with open(f"/proc/{folder}/children", "rb") as file:
-            return file.read().split()
+        with open(f"/proc/{folder}/children", "rb", buffering=0) as file:
+            return b"".join(iter(partial(file.read, 65536), b"")).split()
     except (FileNotFoundError, ProcessLookupError, PermissionError):
         return None
+
+
+def is_childless(process: ProcessInfo) -> bool:
+    """True if the process is known to have no child. Each thread would have a list of its own."""
+    return process.threads == 1 and children_listing(process.pid) == []
 
 
 def mark_of(pid: int) -> int | None:
@@ -102,8 +114,9 @@ def look_up(pid: int) -> ProcessInfo | None:
     if not stat:
         return None
     # A process whose main thread has left shows as a zombie while its other threads run.
-    zombie = stat[0] in b"ZX" and int(stat[17]) <= 1
-    return ProcessInfo(pid, int(stat[1]), int(stat[19]), zombie, stat[0] == b"T")
+    threads = int(stat[17])
+    zombie = stat[0] in b"ZX" and threads <= 1
+    return ProcessInfo(pid, int(stat[1]), int(stat[19]), zombie, stat[0] == b"T", threads)
 
 
 def status_of_zombie(pid: int) -> int | None:
@@ -148,7 +161,10 @@ def send(process: ProcessInfo, *numbers: int) -> None:
 def _read(path: str, most: int = 4096) -> bytes:
     """Return no bytes if the process is gone or hidden. Other errors must not look like that."""
     try:
-        with open(path, "rb", buffering=0) as file:
-            return file.read(most)
+        fd = os.open(path, os.O_RDONLY)
+        try:
+            return os.read(fd, most)
+        finally:
+            os.close(fd)
     except (FileNotFoundError, ProcessLookupError, PermissionError):
         return b""

@@ -7,7 +7,7 @@ operations are only ever added, and each side ignores the fields that it does no
 import functools
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import MISSING, dataclass, field, fields
 from enum import StrEnum
@@ -154,7 +154,8 @@ class _Value:
         """Return a copy with other values in these fields, as `dataclasses.replace` does."""
         if not changes.keys() <= self.__dataclass_fields__.keys():
             raise TypeError(f"a {type(self).__name__} lacks one of {sorted(changes)}")
-        return self._with(vars(self) | changes)
+        values = vars(self) | changes
+        return self._with({name: value for name, value in values.items() if value is not None})
 
     @classmethod
     def parse(cls, frame: Frame) -> Self:
@@ -180,12 +181,14 @@ class _Value:
         return value
 
 
-@functools.cache
-def _defaults(kind: type[Any]) -> list[tuple[str, object]]:
+def _list_defaults(kind: type[Any]) -> list[tuple[str, object]]:
     return [
         (each.name, each.default if each.default_factory is MISSING else each.default_factory())
         for each in fields(kind)
     ]
+
+
+_defaults: Callable[[type[Any]], list[tuple[str, object]]] = functools.cache(_list_defaults)
 
 
 @dataclass(frozen=True)

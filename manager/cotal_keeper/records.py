@@ -1,6 +1,10 @@
 """Seat records tell a keeper that starts afresh which seats the previous one held.
 
 The alias and uid are in the file's name, so even a damaged record says whose processes to end.
+
+A record is replaced as a whole, by a rename. But what changes in a seat's life comes first, padded
+to the size of a disk's sector. If nothing else has changed, that sector is written in place, which
+neither a kill nor a power cut can divide, and which spares the file system a new file.
 """
 
 import contextlib
@@ -11,9 +15,8 @@ import signal
 import time
 from collections import deque
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 from cotal import files
 from cotal.text import ALIAS_PATTERN
@@ -25,11 +28,11 @@ UID_PATTERN = "[0-9a-f]{32}"
 UNKNOWN_GRACE_S = 10
 """A seat whose record is damaged or missing gets this long to stop."""
 
+_SECTOR_BYTES = 512
 _NAME = re.compile(rf"({ALIAS_PATTERN})\.({UID_PATTERN})\.json")
 
 
-@dataclass(frozen=True)
-class SeatRecord:
+class SeatRecord(NamedTuple):
     seat: Seat
     grace_s: float
     origin: str | None
@@ -44,8 +47,21 @@ class SeatRecord:
     def frame(self) -> Frame:
         """Return the record as plain values, with no enums."""
         seat = self.seat.frame()
-        seat |= {name: str(seat[name]) for name in seat.keys() & {"activity", "fate"}}
-        return vars(self) | {"seat": seat, "stop_signal": int(self.stop_signal)}
+        for name in seat.keys() & {"activity", "fate"}:
+            seat[name] = str(seat[name])
+        return {"seat": seat, **self._settings()}
+
+    def text(self) -> bytes:
+        head = b'{"seat":' + encode(self.seat.frame()).rstrip() + b","
+        return head.ljust(_SECTOR_BYTES) + encode(self._settings()).removeprefix(b"{")
+
+    def _settings(self) -> Frame:
+        return {
+            "grace_s": self.grace_s,
+            "origin": self.origin,
+            "stop_signal": int(self.stop_signal),
+            "main_only": self.main_only,
+        }
 
     @classmethod
     def parse(cls, frame: Frame) -> Self:
@@ -62,8 +78,13 @@ class SeatRecords:
         self.damaged: list[str] = []
 
     def save(self, record: SeatRecord) -> None:
-        self._folder.mkdir(mode=0o700, exist_ok=True)
-        files.replace(self._path(record.seat), encode(record.frame()), durable=False)
+        path, text = self._path(record.seat), record.text()
+        if not _rewrite_first_sector(path, text):
+            try:
+                files.replace(path, text, durable=False)
+            except FileNotFoundError:
+                self._folder.mkdir(mode=0o700, exist_ok=True)
+                files.replace(path, text, durable=False)
         self._sync_if_needed(record.seat)
 
     def sync(self, seats: list[Seat]) -> None:
@@ -129,6 +150,23 @@ class SeatRecords:
 
     def _path(self, seat: Seat) -> Path:
         return self._folder / f"{seat.alias}.{seat.uid}.json"
+
+
+def _rewrite_first_sector(path: Path, text: bytes) -> bool:
+    """Return True if that was enough to give the file this text."""
+    try:
+        fd = os.open(path, os.O_RDWR | os.O_NONBLOCK)
+    except OSError:
+        return False
+    try:
+        head, rest = text[:_SECTOR_BYTES], text[_SECTOR_BYTES:]
+        if os.pread(fd, len(rest) + 1, _SECTOR_BYTES) != rest:
+            return False
+        return os.pwrite(fd, head, 0) == len(head)
+    except OSError:
+        return False
+    finally:
+        os.close(fd)
 
 
 def _was_never_written(path: Path) -> bool:

@@ -2,18 +2,19 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from cotal.text import check_alias
 from cotal_keeper.protocol import Frame, Refusal, Refused
 from cotal_keeper.records import UID_PATTERN
 from cotal_keeper.server import ClientConnection
 
+_UID = re.compile(UID_PATTERN)
 
-@dataclass(frozen=True, eq=False)
+
 class Request:
-    client: ClientConnection
-    frame: Frame
+    def __init__(self, client: ClientConnection, frame: Frame) -> None:
+        self.client = client
+        self.frame = frame
 
     @property
     def alias(self) -> str:
@@ -21,7 +22,7 @@ class Request:
 
     @property
     def uid(self) -> str:
-        if not re.fullmatch(UID_PATTERN, self.frame["uid"]):
+        if not _UID.fullmatch(self.frame["uid"]):
             raise ValueError("a uid is 32 hexadecimal digits")
         return str(self.frame["uid"])
 

@@ -2,7 +2,6 @@
 
 import signal
 import time
-from dataclasses import replace
 from typing import Any, Self
 
 from cotal_keeper import protocol
@@ -34,7 +33,8 @@ _NOT_READY = {"ready": False, "ready_at": None, "awaits": None, "overdue": False
 
 def _probed_in(directory: str | None, config: SeatConfig) -> SeatConfig:
     """Keep the probes where the process is. A link in `cwd` may be moved while it runs."""
-    return replace(config, program=replace(config.program, cwd=directory or config.program.cwd))
+    program = config.program.changed(cwd=directory or config.program.cwd)
+    return config if program.cwd == config.program.cwd else config.changed(program=program)
 
 
 class SeatSupervisor:
@@ -126,7 +126,7 @@ class SeatSupervisor:
         facts = self.monitor.facts() if self.monitor else {}
         if not self._log.dropped_bytes and not any(facts.values()):
             return self._record.seat
-        return replace(self._record.seat, dropped_bytes=self._log.dropped_bytes, **facts)
+        return self._record.seat.changed(dropped_bytes=self._log.dropped_bytes, **facts)
 
     @property
     def monitor(self) -> ProcessMonitor | None:
@@ -211,7 +211,7 @@ class SeatSupervisor:
         spawner, progress, config = self._services.spawner, self._progress, self._settings
         process, restarts = self._next_process()
         program, resumes = self._next.choose(config, restarts)
-        program = replace(program, limits=config.limits)
+        program = program.changed(limits=config.limits)
         if not spawner.was_starting(process):
             progress.spawned_at = time.monotonic()
         try:
@@ -298,13 +298,13 @@ class SeatSupervisor:
         if progress.termination is None and (how := cgroups.memory_kill(self._mark, last_exit)):
             progress.termination = ("memory", how)
         if last_exit.code and (refused := cgroups.refused_forks(self._mark)):
-            problem, last_exit = refused, replace(last_exit, detail=refused)
+            problem, last_exit = refused, last_exit.changed(detail=refused)
         if last_exit.code is None and last_exit.signal is None:
             problem = _UNKNOWN_STATUS
-            last_exit = replace(last_exit, detail=problem)
+            last_exit = last_exit.changed(detail=problem)
         if progress.termination is not None:
             (cause, problem), progress.termination = progress.termination, None
-            last_exit = replace(last_exit, cause=cause, detail=problem)
+            last_exit = last_exit.changed(cause=cause, detail=problem)
         was_short = progress.was_short
         progress.short_runs = progress.short_runs if was_short else 0
         progress.is_excused = self._next.note_exit(config, last_exit, was_short=was_short)
@@ -364,7 +364,8 @@ class SeatSupervisor:
 
     def _plan_restart(self) -> None:
         delay_s = self._progress.plan_restart()
-        self._restart = self._services.loop.at(self._progress.restart_at, self._respawn)
+        moment = self._progress.restart_at if delay_s else FIRST
+        self._restart = self._services.loop.at(moment, self._respawn)
         if delay_s:
             self._change(next_start_at=time.time() + delay_s)
             self._save()
@@ -378,7 +379,7 @@ class SeatSupervisor:
         self._services.on_output(self._record.seat.alias)
 
     def _change(self, **changes: Any) -> None:
-        self._record = replace(self._record, seat=replace(self._record.seat, **changes))
+        self._record = self._record._replace(seat=self._record.seat.changed(**changes))
         self._services.state.touch(("seat", self._uid))
         if self._progress.note_readiness(self._record.seat):
             self._services.events.was_not_ready(self._record.seat)

@@ -20,6 +20,7 @@ class ClientConnection:
         self._socket = connection
         self._decoder = protocol.Decoder(protocol.MAX_REQUEST_BYTES)
         self._unsent = bytearray()
+        self._is_full = False
         self._open = True
         self.epoch: int | None = None
         """A manager's `hello` sets this. Only the newest epoch gets events and changes seats."""
@@ -30,7 +31,8 @@ class ClientConnection:
         if not self._open:
             return
         if not self._unsent:
-            self._loop.after(0, self.flush)
+            # One write serves the whole turn, and wakes no client until a restart is done.
+            self._loop.at_end_of_turn(self.flush)
         self._unsent += protocol.encode(frame)
         if len(self._unsent) > protocol.MAX_REPLY_BYTES:
             self._close()
@@ -43,11 +45,14 @@ class ClientConnection:
                 del self._unsent[: self._socket.send(self._unsent)]
         except OSError:
             self._close()
-        else:
-            self._loop.watch_writable(self._socket.fileno(), bool(self._unsent))
+            return
+        if self._is_full != bool(self._unsent):
+            self._is_full = bool(self._unsent)
+            self._loop.watch_writable(self._socket.fileno(), self._is_full)
 
     def _ready(self) -> None:
-        self.flush()
+        if self._is_full:
+            self.flush()
         try:
             data = self._socket.recv(65536)
             for frame in self._decoder.feed(data):

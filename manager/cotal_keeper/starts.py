@@ -1,7 +1,10 @@
 """Create seats. Each one's record is written before its first process starts.
 
+The requests of one turn of the loop are a group: all their records are written, and then all their
+processes are started. Each step is cheaper when it is repeated with no other in between.
+
 A seat that must not run twice also waits until its record is on the disk, because after a power cut
-only the record can say that it ran. One sync serves all that arrive in one turn of the loop.
+only the record can say that it ran. One sync serves all of those in a group.
 """
 
 import contextlib
@@ -18,10 +21,12 @@ class SeatStarter:
     def __init__(self, services: SeatServices, seats: dict[str, SeatSupervisor]) -> None:
         self._services = services
         self._seats = seats
-        self._unsynced: dict[str, tuple[Request, SeatConfig, SeatRecord]] = {}
+        self._waiting: dict[str, tuple[Request, SeatConfig, SeatRecord]] = {}
+        self._unsynced: list[Seat] = []
+        self._last_texts: dict[str, str] = {}
 
     def start(self, request: Request) -> None:
-        config = SeatConfig.parse(request.frame)
+        config = self._sharing_variables(SeatConfig.parse(request.frame))
         seat = Seat(
             config.alias,
             config.uid,
@@ -37,31 +42,38 @@ class SeatStarter:
         except OSError as error:
             raise _cannot_record(error) from None
         if config.restart == "never":
-            if not self._unsynced:
-                self._services.loop.after(0, self.finish)
-            self._unsynced[config.alias] = (request, config, record)
-        else:
-            self._run(request, config, record)
+            self._unsynced.append(seat)
+        if not self._waiting:
+            self._services.loop.after(0, self.finish)
+        self._waiting[config.alias] = (request, config, record)
 
     def finish_before(self, request: Request) -> None:
         """Start the waiting seats now if this request could tell that they are late."""
-        if "alias" not in request.frame or str(request.frame["alias"]) in self._unsynced:
+        frame = request.frame
+        if "alias" not in frame or str(frame["alias"]) in self._waiting or "addresses" in frame:
             self.finish()
 
     def finish(self) -> None:
-        waiting, self._unsynced = list(self._unsynced.values()), {}
-        if not waiting:
-            return
+        waiting, self._waiting = self._waiting, {}
+        unsynced, self._unsynced = self._unsynced, []
         try:
-            self._services.records.sync([record.seat for _, _, record in waiting])
+            if unsynced:
+                self._services.records.sync(unsynced)
         except OSError as error:
-            for request, _, record in waiting:
+            for seat in unsynced:
                 with contextlib.suppress(OSError):
-                    self._services.records.remove(record.seat)
+                    self._services.records.remove(seat)
+                request, _, _ = waiting.pop(seat.alias)
                 request.refuse(_cannot_record(error))
-            return
-        for request, config, record in waiting:
+        for request, config, record in waiting.values():
             request.attempt(partial(self._run, request, config, record))
+
+    def _sharing_variables(self, config: SeatConfig) -> SeatConfig:
+        """Keep no second copy of the names and values that the previous seat has too."""
+        known = self._last_texts.get
+        env = {known(name, name): known(value, value) for name, value in config.program.env.items()}
+        self._last_texts = {text: text for text in (*env, *env.values())}
+        return config.changed(program=config.program.changed(env=env))
 
     def _run(self, request: Request, config: SeatConfig, record: SeatRecord) -> None:
         self._seats[config.alias] = SeatSupervisor.start(self._services, record, config)

@@ -3,6 +3,7 @@
 import errno
 import fcntl
 import os
+import select
 import struct
 import termios
 import tty
@@ -122,7 +123,7 @@ class ProcessStreams:
 
     def _read(self) -> bool:
         try:
-            if self._read_once():
+            if not self._is_spent() and self._read_once():
                 return True
         except BlockingIOError:
             return False
@@ -132,6 +133,14 @@ class ProcessStreams:
         self._at_end = True
         self._loop.unwatch(self._source)
         return False
+
+    def _is_spent(self) -> bool:
+        """True if the pipe is empty and has no writer. Asking is cheaper than preparing a read."""
+        if self._is_terminal:
+            return False
+        poll = select.poll()
+        poll.register(self._source, select.POLLIN)
+        return poll.poll(0) == [(self._source, select.POLLHUP)]
 
     def drain(self) -> None:
         """Read what has been written so far."""

@@ -4,6 +4,9 @@ The keeper is a subreaper, so the last process of a tree dies as its child. Each
 triggers a scan, and one scan serves every tree that is being ended. The keeper does not reap during
 a scan, so a tree that keeps forking shows at least a zombie. An empty scan proves that it is gone.
 
+Many scans need not look at all of /proc. If the keeper holds no orphan that may be theirs, the
+trees are their leaders and what descends from those. So childless leaders are all that there is.
+
 A tree that an earlier keeper started is reaped by someone else, and sends no SIGCHLD. It is scanned
 at intervals, and needs two empty scans in a row.
 
@@ -22,6 +25,7 @@ import os
 import signal
 import time
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -207,10 +211,10 @@ class ProcessTrees:
             cgroup.kill()
         for process in alive if now >= ending.kill_at else self._to_signal(mark, alive):
             if now >= ending.kill_at:
-                procfs.send(process, signal.SIGKILL)
+                self._send(process, signal.SIGKILL)
             elif (process.pid, process.birth) not in ending.signalled:
                 signalled.add((process.pid, process.birth))
-                procfs.send(process, ending.stop_signal, signal.SIGCONT)
+                self._send(process, ending.stop_signal, signal.SIGCONT)
         ending.empty_scans = 0 if alive else ending.empty_scans + 1
         if signalled:
             # A kill just before this repeats the signal, which is better than never sending it.
@@ -218,6 +222,13 @@ class ProcessTrees:
             self._state.commit()
         # Someone else reaps an inherited tree, so one scan can fall between a fork and an exit.
         return ending.empty_scans >= (2 if mark in self._inherited else 1)
+
+    def _send(self, process: ProcessInfo, *numbers: int) -> None:
+        leader = self.leaders.by_pid.get(process.pid)
+        if leader is not None and leader.holds_its_pid():
+            leader.send(*numbers)
+        else:
+            procfs.send(process, *numbers)
 
     def _to_signal(self, mark: int, alive: list[ProcessInfo]) -> list[ProcessInfo]:
         """Return the processes that should have had the stop signal by now."""
@@ -241,10 +252,26 @@ class ProcessTrees:
         # What survives SIGKILL is stuck in the kernel or is another user's: look ever less often.
         return now + min(max(_RESCAN_S, now - ending.kill_at), 10)
 
+    def _lone_leaders(self, pids: Collection[int]) -> list[ProcessInfo] | None:
+        """Return these leaders if they are known to be all that is left of the ending trees."""
+        if not self._inherited.isdisjoint(self._endings):
+            return None
+        found = []
+        for process in map(procfs.look_up, pids):
+            if process is None or not procfs.is_childless(process):
+                return None
+            found.append(process)
+        # This comes second, because a leader's descendant may become our child at any moment.
+        return found if self._holds_no_orphan() else None
+
     def _holds_no_orphan(self) -> bool:
-        """True if all our children are leaders, so nothing of a leaderless tree can be left."""
-        inherited = not self._inherited.isdisjoint(self._endings)
-        return not inherited and self.leaders.account_for_all_children()
+        """True if each of our children is a leader, or has the mark of a tree that carries on."""
+        others = self.leaders.other_children()
+        return others is not None and all(map(self._carries_on, others))
+
+    def _carries_on(self, pid: int) -> bool:
+        mark = procfs.tree_mark(procfs.mark_of(pid) or 0)
+        return mark in self.leaders.by_mark and mark not in self._endings
 
     def _noted_holder(self, mark: int) -> list[ProcessInfo]:
         """Find the holder without its mark, which the processes in its sandbox can change."""
@@ -269,7 +296,9 @@ class ProcessTrees:
         leaders = {by_mark[mark].pid: mark for mark in self._endings if mark in by_mark}
         trees: _ByMark = {mark: [] for mark in self._endings}
         holders: _ByMark = {mark: [] for mark in self._endings}
-        if not leaders and self._holds_no_orphan():
+        if (alone := self._lone_leaders(leaders)) is not None:
+            for leader in alone:
+                trees[leaders[leader.pid]].append(leader)
             return trees, holders
         held = {procfs.holder_mark(mark): mark for mark in self._endings}
         # We and the standby carry a mark if an agent's command started us.

@@ -14,6 +14,7 @@ import time
 # A step is a function, and optionally the start of its first argument.
 STEPS = {
     "write-record": ("records", "SeatRecords.save"),
+    "rewrite-sector": ("records", "_rewrite_first_sector"),
     "sync-records": ("records", "SeatRecords.sync"),
     "hold-streams": ("standby_link", "StandbyLink.hold", "streams"),
     "spawn": ("libc", "spawn_session"),

@@ -118,8 +118,9 @@ class Channel:
                 await self._asked.wait()
             # No request that is yet to be made can be due sooner than this.
             latest = anyio.current_time() + SILENCE_S
-            await anyio.sleep_until(min([latest, *(c.due_at for c in self._calls.values())]))
-            now = anyio.current_time()
+            soonest = min([latest, *(call.due_at for call in self._calls.values())])
+            await anyio.sleep_until(soonest)
+            now = max(soonest, anyio.current_time())
             if overdue := [call for call in self._calls.values() if call.due_at <= now]:
                 # If it was this process that stalled, the answers are there, but unread.
                 await anyio.sleep(_CATCH_UP_S)

@@ -2,7 +2,7 @@ import pytest
 
 from cotal.home import Home
 from cotal_keeper import client
-from smoke.rig.keepers import Manager
+from smoke.rig.keepers import Manager, copy_of_the_keeper
 
 
 @pytest.fixture
@@ -18,3 +18,17 @@ def home(tmp_path, reaper):
 def manager(home):
     client.start(home)
     return Manager(home)
+
+
+@pytest.fixture
+def start_copy(home, tmp_path_factory, monkeypatch):
+    """Start a keeper whose modules have these lines added, and return a manager of it."""
+
+    def start(**endings):
+        monkeypatch.setenv(
+            "PYTHONPATH", copy_of_the_keeper(tmp_path_factory.mktemp("k"), **endings)
+        )
+        client.start(home)
+        return Manager(home)
+
+    return start

@@ -139,6 +139,34 @@ def test_a_seats_life(row, step, when, victim):
 
 @pytest.mark.slow_except(when="after")
 @pytest.mark.parametrize("when", BOTH)
+def test_an_end_that_is_recorded_in_place(row, when):
+    pid = row.start_subject(tty=False)
+    row.arm("rewrite-sector", when)
+    row.manager.end()
+    row.await_kill()
+    row.check_the_rest_of_its_life(pid)
+    row.check_that_nothing_is_left()
+
+
+@pytest.mark.slow_except(step="record-event", when="after")
+@pytest.mark.parametrize("when", BOTH)
+@pytest.mark.parametrize("step", ["write-record", "spawn", "hold-pidfd", "record-event"])
+def test_a_group_of_starts(row, step, when):
+    manager, aliases = row.manager, [f"n{number}" for number in range(20)]
+    row.arm(step, when)
+    with keepers.frozen(pair(row.home)["keeper"]):
+        script = "echo ran; exec sleep 3600"
+        started = [manager.begin_start(script, alias=each, restart="always") for each in aliases]
+    assert [answer() for answer in started] == [{}] * len(aliases)
+    row.await_kill()
+    until(lambda: all(map(manager.output, aliases)))
+    assert len(manager.others()) == len(list(row.home.seats.iterdir())) == len(aliases)
+    for alias in aliases:
+        assert (manager.output(alias), manager.events(alias)) == ("ran\n", [("started", None)])
+
+
+@pytest.mark.slow_except(when="after")
+@pytest.mark.parametrize("when", BOTH)
 @pytest.mark.parametrize("what", ["job", "restart", "cleanup"])
 def test_a_process_that_exits_as_soon_as_it_has_started_runs_once(row, what, when):
     manager, run = row.manager, "echo ran >> runs; echo ran"

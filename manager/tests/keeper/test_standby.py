@@ -17,7 +17,6 @@ from cotal_keeper.protocol import Refused, SeatConfig
 from smoke.rig.keepers import (
     AWAIT_GO,
     UID,
-    Manager,
     copy_of_the_keeper,
     go,
     kill_both,
@@ -29,20 +28,6 @@ from smoke.rig.sandboxes import bare_sandbox
 
 OLD_KERNEL = "_PIDFD_GET_INFO = 0"
 ONLY_FORMAT_1 = "CONTAINED_FORMAT = FORMAT"
-
-
-@pytest.fixture
-def start_copy(home, tmp_path_factory, monkeypatch):
-    """Start a keeper whose modules have these lines added, and return a manager of it."""
-
-    def start(**endings):
-        monkeypatch.setenv(
-            "PYTHONPATH", copy_of_the_keeper(tmp_path_factory.mktemp("k"), **endings)
-        )
-        client.start(home)
-        return Manager(home)
-
-    return start
 
 
 def exit_unseen(manager, reap):

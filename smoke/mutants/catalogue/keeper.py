@@ -3,13 +3,50 @@
 from smoke.mutants.mutant import KEEPER, Mutant
 
 KEEPERS = "manager/tests/keeper/test_keeper.py::test_"
+SHARED = "manager/tests/keeper/test_shared_work.py::test_"
+SEEMS_ALONE = SHARED + "the_stop_signal_reaches_more_than_a_leader_that_only_seems_alone"
 
 MUTANTS = [
     Mutant(
+        "a-leaders-child-gets-no-stop-signal",
+        f"{KEEPER}/trees.py",
+        " or not procfs.is_childless(process)",
+        "",
+        f"{SEEMS_ALONE}[child]",
+    ),
+    Mutant(
+        "a-threads-child-gets-no-stop-signal",
+        f"{KEEPER}/procfs.py",
+        "process.threads == 1 and ",
+        "",
+        f"{SEEMS_ALONE}[thread]",
+    ),
+    Mutant(
+        "a-live-leaders-orphan-gets-no-stop-signal",
+        f"{KEEPER}/trees.py",
+        " and mark not in self._endings",
+        "",
+        f"{SEEMS_ALONE}[orphan]",
+    ),
+    Mutant(
+        "a-damaged-record-is-only-patched",
+        f"{KEEPER}/records.py",
+        "if os.pread(fd, len(rest) + 1, _SECTOR_BYTES) != rest:",
+        "if False:",
+        SHARED + "a_damaged_record_is_written_anew_as_a_whole",
+    ),
+    Mutant(
+        "an-answer-overtakes-its-history",
+        f"{KEEPER}/event_recorder.py",
+        "self._loop.at_end_of_turn(self._write, first=True)",
+        "self._loop.after(0, self._write)",
+        SHARED + "a_start_is_in_the_outbox_before_it_is_answered",
+    ),
+    Mutant(
         "an-orphan-passes-for-a-leader",
         f"{KEEPER}/trees.py",
-        " and self.leaders.account_for_all_children()",
-        "",
+        "found if self._holds_no_orphan() else None",
+        "found",
         KEEPERS + "a_restart_waits_until_the_last_runs_leftovers_are_gone",
     ),
     Mutant(

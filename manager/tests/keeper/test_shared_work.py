@@ -1,0 +1,101 @@
+"""The keeper shares work among seats, and leaves out what it can prove to be needless."""
+
+import json
+import sys
+
+import pytest
+
+from cotal_keeper import client
+from smoke.rig.keepers import kill_both, pair
+from smoke.rig.processes import frozen, until
+
+NOTE_SCANS = """
+def marks(*arguments, real=marks, **options):
+    open(__import__("sys").argv[1] + "/scanned", "w").close()
+    return real(*arguments, **options)
+"""
+NOTE_WRITES = """
+def flush(self, real=ClientConnection.flush):
+    with open(__import__("sys").argv[1] + "/writes", "a") as file:
+        print(self._unsent.count(b'"result":{}'), file=file)
+    real(self)
+ClientConnection.flush = flush
+"""
+SLOW_OUTBOX = """
+def append(*arguments, real=Outbox.append):
+    time.sleep(0.3)
+    return real(*arguments)
+Outbox.append = append
+"""
+# The leader outlives the stop signal, so only that signal can make the other process write.
+NOTES_TERM = "trap 'touch termed; exit' TERM; touch ready; while :; do sleep 0.01; done"
+DEAF = "import signal, subprocess, sys, threading; signal.signal(15, lambda *_: None)\n"
+RELATIVES = {
+    "child": "subprocess.run(['sh', '-c', sys.argv[1]])",
+    "thread": "threading.Thread(target=subprocess.run, args=[['sh', '-c', sys.argv[1]]]).start()",
+    "orphan": "subprocess.run(['sh', '-c', 'sh -c \"$0\" &', sys.argv[1]])",
+}
+
+
+def test_the_starts_that_arrive_together_are_answered_in_one_write(start_copy):
+    manager = start_copy(server=NOTE_WRITES)
+    with frozen(pair(manager.home)["keeper"]):
+        started = [
+            manager.begin_start(["sleep", "3600"], alias=f"n{n}", restart="always")
+            for n in range(20)
+        ]
+    assert [answer() for answer in started] == [{}] * 20
+    assert "20" in (manager.home.root / "writes").read_text().split()
+
+
+def test_a_start_is_in_the_outbox_before_it_is_answered(start_copy):
+    manager = start_copy(outbox=SLOW_OUTBOX)
+    manager.start(["sleep", "3600"], restart="always")
+    assert manager.events("a") == [("started", None)]
+    manager.end()()
+    assert [kind for kind, _ in manager.events("a")] == ["started", "exited"]
+
+
+def test_a_childless_agent_is_ended_with_no_scan_even_beside_a_neighbours_daemon(start_copy):
+    manager = start_copy(procfs=NOTE_SCANS)
+    pair(manager.home)
+    manager.start("(sleep 3600 &); touch ready; exec sleep 3600", alias="neighbour")
+    until((manager.home.root / "ready").exists)
+    manager.start(["sleep", "3600"])
+    assert manager.end()()["seat"]["last_exit"]["signal"] == "SIGTERM"
+    assert not (manager.home.root / "scanned").exists()
+    manager.end("neighbour")()
+    assert (manager.home.root / "scanned").exists()
+
+
+@pytest.mark.parametrize("relative", RELATIVES)
+def test_the_stop_signal_reaches_more_than_a_leader_that_only_seems_alone(manager, relative):
+    pair(manager.home)
+    script = f"{DEAF}{RELATIVES[relative]}\nopen('forked', 'w'); threading.Event().wait()"
+    if relative == "child":
+        script = f"open('forked', 'w'); {script}"
+    manager.start([sys.executable, "-c", script, NOTES_TERM], grace_s=3600)
+    until(lambda: all((manager.home.root / name).exists() for name in ("forked", "ready")))
+    manager.end()
+    until((manager.home.root / "termed").exists)
+
+
+def test_an_end_is_recorded_in_place_and_outlasts_both_processes(manager):
+    manager.start(["sleep", "3600"], restart="always")
+    (record,) = manager.home.seats.iterdir()
+    with record.open() as first:
+        manager.end()()
+        assert json.load(first)["seat"]["fate"] == "ended"
+    kill_both(manager.home)
+    client.start(manager.home)
+    hello = manager.ask("hello")
+    assert (hello["seats"][0]["fate"], hello["damaged"]) == ("ended", [])
+
+
+@pytest.mark.parametrize("damage", [b"", b"x" * 4096], ids=["emptied", "overwritten"])
+def test_a_damaged_record_is_written_anew_as_a_whole(manager, damage):
+    manager.start(["sleep", "3600"], restart="always")
+    (record,) = manager.home.seats.iterdir()
+    record.write_bytes(damage)
+    manager.end()()
+    assert json.loads(record.read_bytes())["seat"]["fate"] == "ended"
