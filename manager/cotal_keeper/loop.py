@@ -82,15 +82,17 @@ class Loop:
         self._running = False
 
     def run(self) -> None:
-        self._end_turn()
+        self.end_turn()
         while self._running:
             wait_s = self._timers[0][0] - time.monotonic() if self._timers else _MAX_WAIT_S
             for fd, _ in self._epoll.poll(min(max(0, wait_s), _MAX_WAIT_S)):
                 self._call(self._watched.get(fd))
             self.run_timers(until=time.monotonic())
-            self._end_turn()
+            self.end_turn()
 
-    def _end_turn(self) -> None:
+    def end_turn(self) -> None:
+        """A long callback may call this on its way, wherever it could as well have returned."""
+        self.after_each()
         while self._at_end_of_turn:
             self._call(self._at_end_of_turn.pop(0))
 

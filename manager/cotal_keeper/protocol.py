@@ -7,7 +7,7 @@ operations are only ever added, and each side ignores the fields that it does no
 import functools
 import json
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import MISSING, dataclass, field, fields
 from enum import StrEnum
@@ -164,8 +164,9 @@ class _Value:
     @classmethod
     def _known(cls, frame: Frame) -> Frame:
         """Return the frame's values for our fields, and the defaults that are not None."""
+        kind: type = cls
         known = {}
-        for name, default in _defaults(cls):
+        for name, default in _defaults(kind):
             if name in frame:
                 known[name] = frame[name]
             elif default is MISSING:
@@ -181,14 +182,12 @@ class _Value:
         return value
 
 
-def _list_defaults(kind: type[Any]) -> list[tuple[str, object]]:
+@functools.cache
+def _defaults(kind: type) -> list[tuple[str, object]]:
     return [
         (each.name, each.default if each.default_factory is MISSING else each.default_factory())
         for each in fields(kind)
     ]
-
-
-_defaults: Callable[[type[Any]], list[tuple[str, object]]] = functools.cache(_list_defaults)
 
 
 @dataclass(frozen=True)

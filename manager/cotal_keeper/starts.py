@@ -16,6 +16,9 @@ from cotal_keeper.request import Request
 from cotal_keeper.seat_supervisor import SeatSupervisor
 from cotal_keeper.services import SeatServices
 
+_ANSWERED_EVERY = 8
+"""The manager works on these answers while the rest of the group is started."""
+
 
 class SeatStarter:
     def __init__(self, services: SeatServices, seats: dict[str, SeatSupervisor]) -> None:
@@ -65,8 +68,10 @@ class SeatStarter:
                     self._services.records.remove(seat)
                 request, _, _ = waiting.pop(seat.alias)
                 request.refuse(_cannot_record(error))
-        for request, config, record in waiting.values():
+        for count, (request, config, record) in enumerate(waiting.values(), start=1):
             request.attempt(partial(self._run, request, config, record))
+            if count % _ANSWERED_EVERY == 0:
+                self._services.loop.end_turn()
 
     def _sharing_variables(self, config: SeatConfig) -> SeatConfig:
         """Keep no second copy of the names and values that the previous seat has too."""

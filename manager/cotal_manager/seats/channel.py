@@ -5,6 +5,7 @@ together, and one task looks for the ones that are overdue.
 """
 
 import itertools
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -20,6 +21,7 @@ from cotal_manager.concurrency import Wakeup
 SILENCE_S = 3.0
 
 _CATCH_UP_S = 0.1
+_REMEMBERED_ANSWERS = 1024
 
 
 class KeeperSilent(CotalError):
@@ -42,8 +44,8 @@ class _Call:
     on_result: Callable[[Frame], None] | None
     settled: anyio.Event
     due_at: float = 0
-    answered_before: int = 0
-    """This was the number of the last answer when `due_at` was set."""
+    answers_before: int = 0
+    """This many answers had come when `due_at` was set."""
     is_given_up: bool = False
     reply: Frame | None = None
 
@@ -57,7 +59,9 @@ class Channel:
         self._unsent = bytearray()
         self._sendable = Wakeup()
         self._asked = Wakeup()
-        self._last_answer = 0
+        self._answers = 0
+        self._last_answered: deque[int] = deque(maxlen=_REMEMBERED_ANSWERS)
+        """These are the numbers of the requests, with the latest answer's first."""
         self._closed = False
         self.silent = False
         """True if a request went unanswered, and nothing has been heard since."""
@@ -110,7 +114,7 @@ class Channel:
 
     def _allow_time(self, call: _Call) -> None:
         call.due_at = anyio.current_time() + call.takes_s + SILENCE_S
-        call.answered_before = self._last_answer
+        call.answers_before = self._answers
 
     async def _watch_for_silence(self) -> None:
         while True:
@@ -131,7 +135,8 @@ class Channel:
         if call.settled.is_set() or call.number not in self._calls:
             return
         # A keeper that is still answering earlier requests is busy, not silent.
-        if call.answered_before < self._last_answer < call.number:
+        answered_since = itertools.islice(self._last_answered, self._answers - call.answers_before)
+        if any(number < call.number for number in answered_since):
             self._allow_time(call)
         else:
             self.silent = self.silent or not call.takes_s
@@ -142,7 +147,8 @@ class Channel:
         if "event" in frame:
             self._on_event(frame)
             return
-        self._last_answer = max(self._last_answer, frame["id"])
+        self._answers += 1
+        self._last_answered.appendleft(frame["id"])
         if call := self._calls.get(frame["id"]):
             call.reply = frame
             if call.on_result is not None and "result" in frame:

@@ -37,7 +37,7 @@ RELATIVES = {
 }
 
 
-def test_the_starts_that_arrive_together_are_answered_in_one_write(start_copy):
+def test_the_starts_that_arrive_together_are_answered_eight_to_a_write(start_copy):
     manager = start_copy(server=NOTE_WRITES)
     with frozen(pair(manager.home)["keeper"]):
         started = [
@@ -45,7 +45,8 @@ def test_the_starts_that_arrive_together_are_answered_in_one_write(start_copy):
             for n in range(20)
         ]
     assert [answer() for answer in started] == [{}] * 20
-    assert "20" in (manager.home.root / "writes").read_text().split()
+    counts = (manager.home.root / "writes").read_text().split()
+    assert [count for count in counts if count != "0"] == ["8", "8", "4"]
 
 
 def test_a_start_is_in_the_outbox_before_it_is_answered(start_copy):

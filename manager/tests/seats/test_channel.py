@@ -45,6 +45,42 @@ async def test_a_keeper_that_is_working_through_a_queue_is_not_silent(keeper):
     assert not channel.silent
 
 
+async def test_a_read_that_overtakes_a_queue_does_not_make_the_keeper_silent(keeper):
+    channel, answer = keeper
+    async with anyio.create_task_group() as asking:
+        for _ in range(5):
+            asking.start_soon(channel.ask, {"op": "start"})
+        for number in (5, 1, 2, 3, 4):
+            await anyio.sleep(SILENCE_S / 3)
+            answer(number)
+    assert not channel.silent
+
+
+async def test_answers_to_later_requests_do_not_excuse_a_missing_one(keeper):
+    channel, answer = keeper
+
+    async def ask_and_answer():
+        for number in range(2, 7):
+            asking.start_soon(channel.ask, {"op": "ping"})
+            await anyio.sleep(1)
+            answer(number)
+
+    async with anyio.create_task_group() as asking:
+        asking.start_soon(ask_and_answer)
+        with anyio.fail_after(SILENCE_S + 1), pytest.raises(KeeperSilent):
+            await channel.ask({"op": "start"})
+
+
+async def test_a_request_is_overdue_in_its_own_time_beside_a_long_one(keeper):
+    channel, answer = keeper
+    async with anyio.create_task_group() as asking:
+        asking.start_soon(channel.ask, {"op": "end"}, 3600)
+        await anyio.sleep(10)
+        with anyio.fail_after(SILENCE_S + 1), pytest.raises(KeeperSilent):
+            await channel.ask({"op": "ping"})
+        answer(1)
+
+
 async def test_a_manager_that_stalls_does_not_blame_the_keeper(keeper):
     channel, answer = keeper
     async with anyio.create_task_group() as asking:
