@@ -20,7 +20,10 @@ def as_typer_reads(leaf, words):
     command = ROOT
     for word in leaf.path:
         command = command.commands[word]
-    return command.make_context(leaf.name, list(words)).params
+    try:
+        return command.make_context(leaf.name, list(words)).params
+    except typer.TyperException as error:
+        raise AssertionError(f"Typer refuses {words}: {error}") from None
 
 
 def flags_of(leaf):
@@ -60,6 +63,11 @@ def test_a_repeated_option_keeps_every_value_or_the_last():
     quick = quick_parser.parse(wait.load(), words)
     assert quick == {"name": "a", "until": ["idle", "error"], "home": "y"}
     assert list(as_typer_reads(wait, words)["until"]) == quick["until"]
+
+
+@pytest.mark.parametrize("word", ["--all=yes", "--timeout", "--al", "-aw", "--help"])
+def test_an_unusual_word_is_left_to_typer(word):
+    assert quick_parser.parse(tree.find(["ps"]).load(), ["web", word]) is None
 
 
 LINES = [

@@ -10,6 +10,7 @@ import pytest
 
 from cotal import waiting
 from cotal.access import Access
+from cotal.caller import OutcomeUnknown
 from cotal.client import Client
 from smoke.rig.both_paths import agree, finish, start
 from smoke.rig.processes import until
@@ -108,9 +109,11 @@ def test_a_connection_that_was_lost_between_requests_is_made_anew(fleet, relay):
         async with Client(creds=relay.creds) as client:
             await client.status()
             relay.cut()
-            return await client.add_task("After")
+            with contextlib.suppress(OutcomeUnknown):
+                await client.add_task("After")
 
-    assert waiting.run(add_after_a_loss()).title == "After"
+    waiting.run(add_after_a_loss())
+    assert [task["title"] for task in fleet.call("list-tasks")["tasks"]] == ["After"]
 
 
 @contextlib.contextmanager

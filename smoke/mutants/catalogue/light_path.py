@@ -78,7 +78,7 @@ MUTANTS = [
         "cli/cotal_cli/quick_parser.py",
         "if kind is bool and not equals:",
         "if kind is bool:",
-        "cli/tests/test_quick_parser.py::test_a_line_that_is_read_quickly_means_what_it_means_to_typer",
+        "cli/tests/test_quick_parser.py::test_an_unusual_word_is_left_to_typer",
     ),
     Mutant(
         "the-light-path-imports-asyncio",
