@@ -31,13 +31,12 @@ async def test_a_read_neither_joins_nor_waits_for_one_that_has_begun():
             may_end.wait(60)
         return text
 
-    read = shared_read(read_file)
+    read, answer = shared_read(read_file), None
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(read, "file")
         await anyio.to_thread.run_sync(has_begun.wait)
         texts.append("new")
-        try:
-            with anyio.fail_after(20):
-                assert await read("file") == "new"
-        finally:
-            may_end.set()
+        with anyio.move_on_after(20):
+            answer = await read("file")
+        may_end.set()
+    assert answer == "new"
