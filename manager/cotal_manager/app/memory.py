@@ -17,10 +17,14 @@ _LONGEST_BURST_CPU_S = 5
 """A manager that is never quiet tidies up after this much work."""
 _YOUNG_OBJECTS = 300_000
 """Python's own collections are only a safeguard, for a burst that makes this many objects."""
+_M_ARENA_MAX = -8
+_LIBC = ctypes.CDLL(None)
 
 
 async def keep_tidy() -> None:
     gc.set_threshold(_YOUNG_OBJECTS)
+    # Each worker thread would get a heap of its own, which grows in holes and is never trimmed.
+    _ask_glibc("mallopt", _M_ARENA_MAX, 1)
     tidied_at = 0.0
     while True:
         before = time.process_time()
@@ -39,5 +43,9 @@ def is_due(*, since_tidying_s: float, lately_s: float) -> bool:
 
 def _tidy() -> None:
     gc.collect()
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # musl has none, and needs none.
-        trim(0)
+    _ask_glibc("malloc_trim", 0)
+
+
+def _ask_glibc(function: str, *arguments: int) -> None:
+    if call := getattr(_LIBC, function, None):  # musl has neither of these, and needs neither.
+        call(*arguments)
