@@ -6,7 +6,6 @@ ends it ends the sandbox too. Only the keeper has cgroups, so the command's limi
 
 import json
 import os
-import secrets
 import select
 import sys
 from dataclasses import replace
@@ -37,7 +36,7 @@ def main() -> int:
     frame = json.loads(os.environ[_CONFIG])
     env = {k.removeprefix(_PREFIX): v for k, v in os.environ.items() if k.startswith(_PREFIX)}
     program = ProcessConfig.parse(frame | {"argv": sys.argv[1:], "env": env})
-    mark = procfs.mark_for(0, secrets.token_hex(16))
+    mark = procfs.mark_for(0, os.urandom(16).hex())
     libc.become_subreaper()
     try:
         sandbox = holder.start(program, mark, None, lasts=False)

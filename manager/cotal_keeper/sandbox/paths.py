@@ -33,7 +33,11 @@ def follow(path: str) -> Route:
     real, links, ahead = "/", dict[str, str](), path.split("/")[::-1]
     followed = 0
     while ahead:
-        step = os.path.normpath(os.path.join(real, ahead.pop()))
+        name = ahead.pop()
+        if name in ("", ".", ".."):
+            real = os.path.dirname(real) if name == ".." else real
+            continue
+        step = f"{real.rstrip('/')}/{name}"
         try:
             text = os.readlink(step)
         except OSError:
@@ -49,7 +53,7 @@ def follow(path: str) -> Route:
 
 def is_within(path: str, folders: Iterable[str]) -> bool:
     """True if the path is one of the folders, or lies under one."""
-    return any(f"{path}/".startswith(f"{folder.rstrip('/')}/") for folder in folders)
+    return f"{path}/".startswith(tuple([f"{folder.rstrip('/')}/" for folder in folders]))
 
 
 def parents(path: str) -> list[str]:
