@@ -19,15 +19,11 @@ from cotal_keeper.keeper import Keeper
 from cotal_keeper.loop import Loop
 from cotal_keeper.standby_link import StandbyLink, take_keepers_lock
 
-_COLLECTED_EVERY = 20_000
-"""A seat is some hundred objects, so by default the collector would run for every few starts."""
-
 
 def main() -> None:
     home = Home(Path(sys.argv[1]))
     is_trial = upgrade.TRIAL in sys.argv
-    gc.freeze()
-    gc.set_threshold(_COLLECTED_EVERY)
+    gc.freeze()  # The collector need not look at the modules again.
     os.chdir("/")
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     # Whoever sees the lock may signal at once; the signal waits until there is a handler.

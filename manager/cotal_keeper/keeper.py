@@ -358,7 +358,7 @@ class Keeper:
         python, path = str(request.frame["python"]), str(request.frame["path"])
         code = upgrade.try_out(self._home, self._link.held, python, path)
         request.answer()
-        self._server.flush()
+        self.loop.end_turn()
         self._link.move_to(code)
 
     def _note_output(self, alias: str) -> None:
@@ -401,5 +401,4 @@ class Keeper:
             if supervisor.depth == deepest:
                 supervisor.end(EndReason.HALTED)
         if not live:
-            self._server.flush()
             self.loop.stop()

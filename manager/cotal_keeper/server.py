@@ -52,7 +52,7 @@ class ClientConnection:
 
     def _ready(self) -> None:
         if self._is_full:
-            self.flush()
+            self._loop.at_end_of_turn(self.flush)
         try:
             data = self._socket.recv(65536)
             for frame in self._decoder.feed(data):
@@ -96,10 +96,6 @@ class SocketServer:
         listener = socket.socket(fileno=os.dup(self._link.claim("listener")[0]))
         listener.setblocking(False)
         self._watch(listener)
-
-    def flush(self) -> None:
-        for client in list(self.clients):
-            client.flush()
 
     def _watch(self, listener: socket.socket) -> None:
         self._loop.watch(listener.fileno(), partial(self._accept, listener))
