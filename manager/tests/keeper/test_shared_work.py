@@ -99,4 +99,5 @@ def test_a_damaged_record_is_written_anew_as_a_whole(manager, damage):
     (record,) = manager.home.seats.iterdir()
     record.write_bytes(damage)
     manager.end()()
+    assert record.read_bytes().endswith(b"}\n")
     assert json.loads(record.read_bytes())["seat"]["fate"] == "ended"
