@@ -49,10 +49,11 @@ def test_a_serving_manager_has_loaded_no_library_that_only_some_fleets_need(site
 
 
 def held_up(site):
-    """Start a manager that is held up, and return the pids of its broker and its keeper."""
+    """Start a manager that is held up, and return the pids of its keeper and its broker."""
     os.mkfifo(site.flag("go-on"))
     site.launch_manager(command=[sys.executable, "-c", HELD_UP])
-    return [until(lambda part=part: site.pid(part)) for part in ("broker", "keeper")]
+    # The manager holds the broker's lock for a moment itself, but not once it has a keeper.
+    return [until(lambda part=part: site.pid(part)) for part in ("keeper", "broker")]
 
 
 def test_a_manager_that_is_stopped_while_it_loads_stops_in_good_order(site):
