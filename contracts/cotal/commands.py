@@ -210,7 +210,7 @@ REDEEM = Command("redeem", hosts.RedeemInput, hosts.SealedKeys, True, max_bytes=
 GLANCE = Command("peer-glance", peers.GlanceInput, peers.Glance, mutates=False)
 OFFER = Command("peer-offer", peers.OfferInput, peers.Offer, mutates=False)
 COMPARE = Command("peer-compare", peers.CompareInput, peers.Compared, False, MAX_FLEET_BYTES)
-DRIVE = Command("peer-drive", peers.DriveInput, m.Empty, mutates=True)
+DRIVE = Command("peer-drive", peers.DriveInput, peers.Driven, mutates=True)
 SWEEP = Command("peer-sweep", m.Empty, m.Reconciled, mutates=True)
 RECOUNT = Command("peer-recount", m.Empty, m.Empty, mutates=False)
 SYNC = Command("peer-sync", m.Empty, m.Empty, mutates=True)

@@ -7,7 +7,7 @@ from functools import partial
 
 import pytest
 
-from smoke.rig import hosts, jobs
+from smoke.rig import fleets, hosts, jobs
 from smoke.rig.hosts import copies
 from smoke.rig.peers import Peer, add, every
 from smoke.rig.processes import kill, until
@@ -169,6 +169,12 @@ def test_both_run_in_one_fleet_and_carry_out_each_others_commands(sites, release
         assert list(copies(fleet, "moves")) == [here]
         other.call("uncordon", name=there)
         other.call("rm", names=["moves"])
+    for asked, other in (fleet, fleet[::-1]):  # So many at once are sent in batches.
+        host = other.home.root.name
+        fleets.apply(asked, f"many: {{command: [sleep, 1d], replicas: 20, 'on': {host}}}")
+        assert len(other.agent_pids()) == 20
+        asked.call("rm", names=[f"many-{number}" for number in range(1, 21)])
+        assert other.agent_pids() == []
     assert agents(old) == agents(new)
     for cotal in (new.cotal, partial(release.cotal, old)):
         for command in (["hosts"], ["status", "--fleet"], ["reconcile"], ["journal", "verify"]):

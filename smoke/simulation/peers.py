@@ -15,16 +15,28 @@ class Reply:
 class MemoryPeers:
     def __init__(self, hosts, me, wire, view):
         self._hosts, self._me, self._wire, self._view = hosts, me, wire, view
+        self._granted_on_seeing = {}
+
+    def noting_views(self, drive):
+        """Wrap `Peers.drive`, since another task may send the grant that this one has chosen."""
+
+        async def noting(instance, request):
+            if request.grant is not None:
+                self._granted_on_seeing[request.alias] = self._view()
+            await drive(instance, request)
+
+        return noting
 
     async def call(self, instance, command, request, pin):
         host, reply, line = self._hosts[instance], Reply(), self._me.network
         connection = line.connection
-        view = self._view() if command is DRIVE and request.grant is not None else None
+        is_grant = command is DRIVE and request.grant is not None
+        granted = [request, *(request.others or ())] if is_grant else []
+        views = {each.alias: self._granted_on_seeing[each.alias] for each in granted}
 
         def deliver():
             if not host.network.cut:
-                if view is not None:
-                    host.granted_on_seeing[request.alias] = view
+                host.granted_on_seeing.update(views)
                 timeout_s = _DRIVE_S if command is DRIVE else MAX_TIMEOUT_S
                 return host.manager.accept(command, request, timeout_s, reply)
             return None

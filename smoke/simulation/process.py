@@ -193,6 +193,7 @@ class Process:
             await anyio.sleep(self._world.random.choice((1, 30)))
 
     def _route(self, fleet):
+        fleet.peers.drive = self.ports.transport.noting_views(fleet.peers.drive)
         queries = AgentQueries(_HOME, fleet, self._link, None, _NoConnections(), features=())
         actions, siblings = AgentCommands(fleet, queries.view, ()), PeerCommands(fleet)
         hosts = HostCommands(fleet, actions, queries, status=None, servers=[])

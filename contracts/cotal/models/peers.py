@@ -65,12 +65,24 @@ class Offer(Wire):
     """These are the requested aliases that have a live seat on this host."""
 
 
+class OtherAlias(Wire):
+    alias: Alias
+    grant: Count | None = None
+
+
 class DriveInput(Wire):
     alias: Alias
     until: Literal["triggered", "paused", "settled"]
     rearm: Literal["always", "if-unbound"] | None = None
     grant: Count | None = None
     """This host has been chosen to launch this run number of the spec."""
+    others: list[OtherAlias] | None = None
+    """These aliases are driven in the same way, side by side with the first."""
+
+
+class Driven(Wire):
+    errors: dict[str, dict[str, str]] | None = None
+    """With `others`, the error of each alias that has failed or is not done yet."""
 
 
 class Wanted(Wire):

@@ -17,6 +17,7 @@ from cotal.models.peers import DriveInput
 from cotal_manager.bus import Link
 from cotal_manager.concurrency import side_by_side, start_task
 from cotal_manager.hosts.directory import HostDirectory
+from cotal_manager.hosts.drives import DriveBatcher
 
 SILENCE_S = 3.0
 
@@ -64,6 +65,11 @@ class Peers:
     directory: HostDirectory
     tasks: TaskGroup
 
+    def __post_init__(self) -> None:
+        batcher = DriveBatcher(lambda i, request: self.call(i, commands.DRIVE, request))
+        self.drive = batcher.drive
+        """Has an instance's engine act on an alias. Many calls at once share their requests."""
+
     async def call(
         self, instance: str, command: Command[In, Out], request: In, pin: str | None = None
     ) -> Out:
@@ -102,7 +108,7 @@ class Peers:
         async def nudge() -> None:
             request = DriveInput(alias=alias, until="triggered")
             with contextlib.suppress(CotalError):
-                await self.call(instance, commands.DRIVE, request)
+                await self.drive(instance, request)
 
         start_task(self.tasks, f"nudge {instance}", nudge)
 

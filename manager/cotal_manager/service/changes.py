@@ -8,7 +8,6 @@ from typing import Literal, TypeVar
 
 import anyio
 
-from cotal import commands
 from cotal.errors import Code, CotalError, ExitCode
 from cotal.models.peers import DriveInput
 from cotal_keeper.protocol import Activity
@@ -18,7 +17,7 @@ from cotal_manager.bus import Unreachable
 from cotal_manager.concurrency import move_on_early
 from cotal_manager.hosts.peers import PeerSilent
 from cotal_manager.lifecycle import planner, plans
-from cotal_manager.lifecycle.planner import Observation
+from cotal_manager.lifecycle.planner import NoAnswer, Observation
 from cotal_manager.lifecycle.rows import Desired, Slot, Spec, Unreadable
 from cotal_manager.pipeline import pipelined
 from cotal_manager.reconcile.reconciler import Reconciler
@@ -140,7 +139,10 @@ class Changes:
         if not self._ports.directory.hosts.peers:
             at_rest = await self.drive_here(alias, until, rearm if rearm == "always" else None)
             return replace(at_rest) if at_rest else await Snapshot.read(self._ports, alias)
-        snapshot, driven = await self._reader.one(alias), set[str]()
+        engine, just_read = self._reconciler.engine, None
+        if engine.is_in_flight(alias):  # The command's write has begun a read, which can be shared.
+            just_read = (await engine.follow(alias, to_the_end=False)).at_rest
+        snapshot, driven = await self._reader.rows(alias, just_read), set[str]()
         # A restart passes from its host to a steward, and on to the next host.
         for _ in range(_MAX_HOPS):
             driver = self._reader.driver(snapshot.seen)
@@ -151,10 +153,25 @@ class Changes:
             snapshot = await self._reader.one(alias)
             if answered:
                 driven.add(driver)
+                if self._is_at_rest(snapshot.seen, driver):
+                    break
                 is_done = snapshot.revisions == before or self._reconciler.failure(alias)
                 if is_done and self._reader.driver(snapshot.seen) == driver:
                     break
         return snapshot
+
+    def _is_at_rest(self, seen: Observation, driven: str) -> bool:
+        """True if the slot's host would plan nothing for what it has just reported.
+
+        A host that has retired a slot may still be tidying up, unless it is the one just `driven`.
+        """
+        slot = seen.slot
+        if not isinstance(slot, Slot) or isinstance(seen.seat, NoAnswer):
+            return False
+        if self._reconciler.failure(seen.alias) or not (slot.taken or slot.instance == driven):
+            return False
+        its_planner = replace(self._reconciler.executor.planner, instance=slot.instance)
+        return its_planner.plan(seen, self._ports.now()) == plans.Leave()
 
     async def drive_here(self, alias: str, until: Until, rearm: Rearm | None) -> Snapshot | None:
         """Wait for this host's engine. Return its last read, if that found nothing to do.
@@ -187,7 +204,7 @@ class Changes:
         request = DriveInput(alias=alias, until=until, rearm=rearm)
         while driver in peers.worth_asking():
             try:
-                await self.wait(partial(peers.call, driver, commands.DRIVE, request))
+                await self.wait(partial(peers.drive, driver, request))
                 return True
             except (PeerSilent, Unreachable):
                 if self._reader.driver(snapshot.seen) != driver:

@@ -3,12 +3,27 @@
 from smoke.mutants.mutant import MANAGER, Mutant
 
 DATA_LOSS = "smoke/features/backup/test_data_loss.py::test_"
+DRIVES = "manager/tests/hosts/test_drives.py::test_"
 EXCUSES = "smoke/simulation/test_excuses.py::test_"
 HOST_FAULTS = "smoke/reconcile/test_host_faults.py::test_"
 INTERLEAVINGS = "smoke/simulation/test_interleavings.py::test_"
 STATUS_PROBLEMS = "smoke/features/monitoring/test_status_problems.py::test_"
 
 MUTANTS = [
+    Mutant(
+        "an-unfinished-drive-in-a-batch-passes-for-done",
+        f"{MANAGER}/hosts/drives.py",
+        "(outcome.errors or {}).get(request.alias)",
+        "None",
+        DRIVES + "a_slow_alias_neither_holds_up_the_others_nor_passes_for_done",
+    ),
+    Mutant(
+        "a-batch-withdraws-a-slow-launchs-grant",
+        f"{MANAGER}/features/cluster/peer_commands.py",
+        " if request.grant is None else math.inf",
+        "",
+        DRIVES + "a_slow_launch_keeps_its_grant",
+    ),
     Mutant(
         "a-spent-eviction-holds-again",
         f"{MANAGER}/hosts/directory.py",

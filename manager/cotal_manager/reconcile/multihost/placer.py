@@ -11,6 +11,7 @@ from cotal.errors import Code, CotalError, Reason
 from cotal.models.launch import Launch
 from cotal.models.peers import DriveInput, Offer, OfferInput
 from cotal_manager.concurrency import SharedCall
+from cotal_manager.hosts.drives import await_company
 from cotal_manager.hosts.peers import Peers, PeerSilent
 from cotal_manager.lifecycle import placement
 from cotal_manager.lifecycle.hosts import PeerHost
@@ -112,6 +113,7 @@ class Placer:
                 del self._rounds[key]
 
     async def _ask(self, launch: Launch, for_job: bool, shared: _OfferRound) -> Offers:
+        await await_company(len(self._under_way))
         await self._directory.refresh()
         hosts = self._directory.hosts
         under_way = dict(self._under_way)
@@ -218,11 +220,11 @@ class Placer:
     async def hand_over(self, snapshot: Snapshot, spec: Spec, instance: str) -> None:
         request = DriveInput(alias=spec.alias, until="paused", rearm="if-unbound", grant=spec.run)
         try:
-            await self._peers.call(instance, commands.DRIVE, request)
+            await self._peers.drive(instance, request)
         except PeerSilent:
             return  # The next read shows whether it got as far as the slot.
-        after = await Snapshot.read(self._ports, spec.alias)
-        if after.revisions == snapshot.revisions:
+        slot_now, spec_now = await self._ports.store.read_alias(spec.alias)
+        if (slot_now.revision, spec_now.revision) == snapshot.revisions:
             host = self._directory.name_of(instance)
             what, remedy = f"{host} did not launch it", "see `cotal status --fleet`"
             raise CotalError(Code.FAILED, what, remedy, Reason.NOT_TAKEN_BY_HOST)

@@ -56,18 +56,22 @@ class FleetReader:
         spec = seen.spec if isinstance(seen.spec, Spec) else None
         return self.ports.directory.hosts.driver(seen.alias, slot, spec)
 
-    async def one(self, alias: str) -> Snapshot:
-        directory = self.ports.directory
-        tick = self.remote.tick()
-        snapshot = await Snapshot.read(self.ports, alias)
-        slot, hosts = snapshot.slot, directory.hosts
+    async def rows(self, alias: str, just_read: Snapshot | None = None) -> Snapshot:
+        """Read enough to know the alias's driver. No other host is asked."""
+        snapshot = just_read or await Snapshot.read(self.ports, alias)
+        slot, hosts = snapshot.slot, self.ports.directory.hosts
         if slot and slot.taken and slot.instance not in (hosts.me, *hosts.peers):
-            await directory.refresh()  # The slot's host may have just joined.
+            await self.ports.directory.refresh()  # The slot's host may have just joined.
+        return snapshot
+
+    async def one(self, alias: str) -> Snapshot:
+        tick = self.remote.tick()
+        snapshot = await self.rows(alias)
         driver = self.driver(snapshot.seen)
-        if driver == self.ports.instance and directory.hosts.alone:
+        if driver == self.ports.instance and self.ports.directory.hosts.alone:
             return snapshot
-        asked = [driver] if driver in self.peers.worth_asking() else []
-        reports = await self.remote.ask(asked, [alias])
+        is_worth_asking = driver in self.peers.worth_asking()
+        reports = await self.remote.ask_about(driver, alias) if is_worth_asking else {}
         snapshot.seen = self._merge_reports(snapshot.seen, reports, tick)
         self.readiness.note(snapshot.seen, tick)
         return snapshot

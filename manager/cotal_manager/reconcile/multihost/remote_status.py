@@ -1,13 +1,16 @@
 """What the other hosts have said of their aliases. A hint, for commands that wait and show."""
 
 import itertools
+from collections import defaultdict
 from collections.abc import Collection, Iterable
+from functools import partial
 
 from cotal import commands
 from cotal.errors import CotalError, Reason
 from cotal.models.peers import Glance, GlanceInput
 from cotal.models.status import Failure
 from cotal_keeper.protocol import Seat
+from cotal_manager.concurrency import SharedCall
 from cotal_manager.hosts.peers import Peers
 from cotal_manager.lifecycle.planner import NoAnswer
 
@@ -39,10 +42,27 @@ class RemoteStatusCache:
         self._ticks = itertools.count(1)
         self._heard: dict[str, tuple[int, HostReport]] = {}
         """For each alias, the tick at which its driver was asked, and the answer."""
+        self._shared_asks: dict[str, SharedCall[dict[str, HostReport]]] = {}
+        self._wanted = defaultdict[str, list[str]](list)
+        """For each instance, the aliases of the callers that wait for its report."""
 
     def tick(self) -> int:
         """Return a rising number, taken before a read so that no slow answer replaces a newer."""
         return next(self._ticks)
+
+    async def ask_about(self, instance: str, alias: str) -> dict[str, HostReport]:
+        """Do what `ask` does for one alias. Calls that come together share the next request."""
+        if instance not in self._shared_asks:
+            self._shared_asks[instance] = SharedCall(partial(self._ask_about_wanted, instance))
+        wanted = self._wanted[instance]
+        wanted.append(alias)
+        try:
+            return await self._shared_asks[instance]()
+        finally:
+            wanted.remove(alias)
+
+    async def _ask_about_wanted(self, instance: str) -> dict[str, HostReport]:
+        return await self.ask([instance], set(self._wanted[instance]))
 
     async def ask(
         self,
