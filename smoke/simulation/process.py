@@ -120,6 +120,7 @@ class Process:
             ),
             environment=Environment(_HOME, Identity(name, "default", name, 1, "/home"), {}),
             make_durable=world.make_durable,
+            make_durable_unhurried=world.make_durable,
             remove_logs=lambda alias: None,
             now=now,
             max_agents=100,

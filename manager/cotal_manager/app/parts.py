@@ -144,6 +144,7 @@ class Parts:
             revoker=revoker,
             environment=Environment(home, me, os.environ),
             make_durable=self.durability.sync,
+            make_durable_unhurried=self.durability.sync_unhurried,
             remove_logs=lambda alias: logs.remove(home.agent_log(alias)),
             now=_now,
             max_agents=settings.max_agents,

@@ -7,14 +7,18 @@ sync is marked all the same, so that a later loss of data can be weighed (`store
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+import anyio
+
 from cotal import commands
 from cotal.errors import Code, CotalError, Reason
 from cotal.models.messages import Empty
-from cotal_manager.concurrency import SharedCall
+from cotal_manager.concurrency import Broadcast, SharedCall
 from cotal_manager.hosts.directory import HostDirectory
 from cotal_manager.hosts.peers import PeerTransport
 from cotal_manager.store.lease import LeaseHolder
 from cotal_manager.store.losses import SyncMarks
+
+_UNHURRIED_S = 0.05
 
 
 @dataclass(eq=False)
@@ -30,14 +34,32 @@ class Durability:
 
     def __post_init__(self) -> None:
         self._shared_sync = SharedCall(self._sync_and_mark)
+        self._begun = self._last_good = 0
+        """The numbers of the latest sync that has begun, and of the latest that has worked."""
+        self._synced = Broadcast()
 
     async def sync(self) -> str | None:
         """Sync the broker's files, or raise. Return a warning if no manager is there to do it."""
         return await self._shared_sync()
 
+    async def sync_unhurried(self) -> None:
+        """Do what `sync` does, but first wait a moment for one that somebody else asks for.
+
+        A sync begins only after the last has ended, so one that nobody waits for would delay the
+        next job's start.
+        """
+        begun_before = self._begun
+        with anyio.move_on_after(_UNHURRIED_S):
+            await self._synced.wait_until(lambda: self._last_good > begun_before)
+            return
+        await self.sync()
+
     async def _sync_and_mark(self) -> str | None:
+        self._begun += 1
         async with self.marks.around_sync():
             await self.sync_unmarked()
+        self._last_good = self._begun
+        self._synced.notify()
         return unsynced.message if (unsynced := self._unsynced()) else None
 
     async def sync_unmarked(self) -> None:

@@ -149,6 +149,8 @@ class Ports:
     environment: Environment
     make_durable: Callable[[], Awaitable[str | None]]
     """Puts every acknowledged write on the disk, or raises. If nobody can, it returns a warning."""
+    make_durable_unhurried: Callable[[], Awaitable[object]]
+    """Does the same for work that nobody waits for, by sharing another's sync if one comes soon."""
     remove_logs: Callable[[str], None]
     now: Callable[[], datetime]
     max_agents: int

@@ -64,9 +64,17 @@ async def forget_seat(snapshot: Snapshot, uid: str) -> None:
     if slot is not None and (slot.runs_once or slot.cause is Cause.FINISHED or slot.last_session):
         # With neither the retired slot nor the record after a power cut, it would be run again,
         # or its tool would not find its session.
-        await snapshot.ports.make_durable()
+        await _sync_for(snapshot.ports, slot)
     await snapshot.ports.environment.forget(uid)
     await snapshot.ports.seats.forget(snapshot.seen.alias, uid)
+
+
+async def _sync_for(ports: Ports, slot: Slot) -> None:
+    """A job's result is known already. Only on a full host does anything wait for its seat."""
+    if slot.job is not None and len(ports.seats.known) < ports.max_agents:
+        await ports.make_durable_unhurried()
+    else:
+        await ports.make_durable()
 
 
 async def _end_and_revoke(snapshot: Snapshot, slot: Slot, alarms: Alarms) -> Slot:

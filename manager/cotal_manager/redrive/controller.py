@@ -30,6 +30,8 @@ class Do(NamedTuple):
     run: Callable[[], Awaitable[None]]
     state: object = None
     """If given, the key is read again afterwards, and an equal state counts as a failure."""
+    left_at_rest: Callable[[], bool] = lambda: False
+    """Asked after the work. True spares that read, since the key is known to need nothing more."""
 
 
 class Controller(Protocol):
@@ -66,7 +68,8 @@ class ControllerRunner(Generic[Rows]):
         act = Act(need.run, bound=False)
         if need.state is None:
             return Finding(None, act, False, if_at_rest=lambda: True)  # No read need follow.
-        return Finding(None, act, False, state=need.state)
+        at_rest = need.left_at_rest
+        return Finding(None, act, False, state=need.state, if_at_rest=lambda: at_rest() or None)
 
     async def sweep(self, listing: Rows) -> None:
         """Run the feature's sweep. A failure is not raised, but shown in status until one works."""

@@ -4,12 +4,20 @@ from smoke.mutants.mutant import MANAGER, Mutant
 
 DATA_LOSS = "smoke/features/backup/test_data_loss.py::test_"
 DRIVES = "manager/tests/hosts/test_drives.py::test_"
+DURABILITY = "manager/tests/hosts/test_durability.py::test_"
 EXCUSES = "smoke/simulation/test_excuses.py::test_"
 HOST_FAULTS = "smoke/reconcile/test_host_faults.py::test_"
 INTERLEAVINGS = "smoke/simulation/test_interleavings.py::test_"
 STATUS_PROBLEMS = "smoke/features/monitoring/test_status_problems.py::test_"
 
 MUTANTS = [
+    Mutant(
+        "an-unhurried-sync-counts-on-one-that-began-too-early",
+        f"{MANAGER}/hosts/durability.py",
+        "begun_before = self._begun",
+        "begun_before = self._last_good",
+        DURABILITY + "an_unhurried_sync_does_not_count_on_one_that_had_begun",
+    ),
     Mutant(
         "an-unfinished-drive-in-a-batch-passes-for-done",
         f"{MANAGER}/hosts/drives.py",

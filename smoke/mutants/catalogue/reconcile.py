@@ -246,7 +246,7 @@ MUTANTS = [
     Mutant(
         "a-finished-job-is-forgotten-before-its-row-is-on-disk",
         f"{MANAGER}/reconcile/retire.py",
-        "await snapshot.ports.make_durable()",
+        "await _sync_for(snapshot.ports, slot)",
         "pass",
         SIMULATION + "fifty_seeds_stay_safe_and_converge[0]",
     ),

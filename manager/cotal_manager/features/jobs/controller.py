@@ -102,7 +102,7 @@ class JobController:
         also = self._shards_to_read.pop(run, ())
         snapshot = await RunSnapshot.read(self._reconciler, self.queues, queue, run, also)
         if snapshot.needs() or snapshot.leaving_the_line:
-            return Do(partial(self._carry_out, snapshot), snapshot.state)
+            return Do(partial(self._carry_out, snapshot), snapshot.state, lambda: snapshot.at_rest)
         if (row := snapshot.run) is not None and row.schedule is not None:
             if snapshot.joining:  # No submitter waits to hear of a failure, so any manager goes on.
                 return Do(partial(self._join, row), snapshot.state)

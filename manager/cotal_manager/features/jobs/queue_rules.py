@@ -13,21 +13,22 @@ MAX_TICKETS = 2000
 
 def admit(queue: QueueRow) -> QueueRow:
     """Give out the free places, first come, first served."""
-    if not queue.line:
-        return queue
 
     def pool(index: int) -> int:
         return index if queue.per_shard else 0
 
     taken = Counter(pool(index) for ticket in queue.tickets for index in ticket.holding)
-    tickets = []
-    for ticket in queue.tickets:
+    tickets = list(queue.tickets)
+    for position, ticket in enumerate(tickets):
         admitted = []
         for index in ticket.waiting if ticket.ending is None else ():
             if queue.limit is None or taken[pool(index)] < queue.limit:
                 taken[pool(index)] += 1
                 admitted.append(index)
-        tickets.append(_moved(ticket, admitted, admitted) if admitted else ticket)
+        if admitted:
+            tickets[position] = _moved(ticket, admitted, admitted)
+        elif ticket.waiting and ticket.ending is None and not queue.per_shard:
+            break  # The one pool is full, so nobody further back gets a place either.
     return queue.model_copy(update={"tickets": tickets})
 
 

@@ -22,6 +22,7 @@ from cotal_manager.features.jobs.queue_table import QueueTable
 from cotal_manager.features.jobs.rows import NO_LAUNCH, RUNS, Ending, RunRow, Ticket, shard_name
 from cotal_manager.features.jobs.shards import ShardNeed
 from cotal_manager.lifecycle.intents import spec_of
+from cotal_manager.lifecycle.planner import Observation
 from cotal_manager.lifecycle.rows import Cause, Desired, Job, Slot, Spec, Unreadable
 from cotal_manager.reconcile.reconciler import Reconciler
 from cotal_manager.reconcile.snapshot import Snapshot
@@ -49,6 +50,8 @@ class RunSnapshot:
     run: RunRow | None
     revision: int
     by_shard: dict[int, Snapshot]
+    at_rest: bool = False
+    """True once `carry_out` has done all that the run needs until something else changes it."""
 
     @classmethod
     async def read(
@@ -67,10 +70,16 @@ class RunSnapshot:
         run, revision = await read_run(reconciler, run_id)
         self = cls(reconciler, queues, queue, run_id, ticket, run, revision, {})
         indexes = sorted({*also, *self.holding, *(() if self.joining else self.unaccounted)})
-        self.by_shard = await side_by_side(
-            indexes, lambda index: Snapshot.read(reconciler.ports, shard_name(run_id, index))
-        )
+        self.by_shard = await side_by_side(indexes, self._read_shard)
         return self
+
+    async def _read_shard(self, index: int) -> Snapshot:
+        """Read a shard's rows. They alone decide what it needs, so the keeper is not asked."""
+        ports, alias = self.reconciler.ports, shard_name(self.id, index)
+        slot, spec = await ports.store.read_alias(alias)
+        seen = Observation(alias, slot.row, spec.row, None)
+        readable = slot.row if isinstance(slot.row, Slot) else None
+        return Snapshot(ports, seen, readable, slot.revision, spec.revision)
 
     @property
     def state(self) -> object:
@@ -135,7 +144,7 @@ class RunSnapshot:
         needs = self.needs()
         over = [index for index, need in needs.items() if need is ShardNeed.FINISH]
         with contextlib.suppress(Conflict):
-            await side_by_side(needs.keys() - over, lambda index: self._step(index, needs[index]))
+            won = await side_by_side(needs.keys() - over, lambda n: self._step(n, needs[n]))
             await self._record_results(over, on_result)
             await side_by_side(over, partial(self._set_desired, Desired.REMOVED))
             if self.ticket is not None and (over or self.leaving_the_line):
@@ -143,8 +152,16 @@ class RunSnapshot:
                     self.queue,
                     lambda row: queue_rules.free_places(row, self.id, over, self.leaving_the_line),
                 )
+            self.at_rest = all(won.values()) and self._is_routine(needs.values())
 
-    async def _step(self, index: int, need: ShardNeed) -> None:
+    def _is_routine(self, needs: Collection[ShardNeed]) -> bool:
+        """True if shards only begin and end. Whatever follows that triggers the run by itself."""
+        is_plain = self.run is not None and self.run.schedule is None
+        goes_on = self.ticket is not None and self.ending is None
+        return is_plain and goes_on and set(needs) <= {ShardNeed.START, ShardNeed.FINISH}
+
+    async def _step(self, index: int, need: ShardNeed) -> bool:
+        """Return False if the write has lost a race."""
         # A conflict would cancel the other shards' writes, and leave their outcomes unknown.
         with contextlib.suppress(Conflict):
             if need is ShardNeed.PREVENT_LAUNCH:
@@ -152,6 +169,8 @@ class RunSnapshot:
             else:
                 desired = Desired.RUNNING if need is ShardNeed.START else Desired.STOPPED
                 await self._set_desired(desired, index)
+            return True
+        return False
 
     async def _set_desired(self, desired: Desired, index: int) -> None:
         snapshot, spec = self.by_shard[index], self._template(index)
