@@ -1,6 +1,5 @@
 """What a manager loads, and what happens while it is still loading."""
 
-import os
 import re
 import signal
 import subprocess
@@ -20,16 +19,17 @@ ONLY_SOME_FLEETS_NEED = {
     "typer", "wcwidth", "yaml",
 }  # fmt: skip
 
-# This manager stops before it loads the daemon, until the pipe `go-on` says how to go on.
+# This manager stops before it loads the daemon, until there is a file `go-on` or `fail`.
 HELD_UP = """
-import sys
+import os, sys, time
 from cotal_manager.main import main
 
 def hold_up(event, arguments):
     if event == "import" and arguments[0] == "cotal_manager.app.daemon":
-        with open("go-on") as pipe:
-            if pipe.read() == "fail":
+        while not os.path.exists("go-on"):
+            if os.path.exists("fail"):
                 raise OSError(5, "the disk has failed")
+            time.sleep(0.02)
 
 sys.addaudithook(hold_up)
 main()
@@ -50,7 +50,6 @@ def test_a_serving_manager_has_loaded_no_library_that_only_some_fleets_need(site
 
 def held_up(site):
     """Start a manager that is held up, and return the pids of its keeper and its broker."""
-    os.mkfifo(site.flag("go-on"))
     site.launch_manager(command=[sys.executable, "-c", HELD_UP])
     # The manager holds the broker's lock for a moment itself, but not once it has a keeper.
     return [until(lambda part=part: site.pid(part)) for part in ("keeper", "broker")]
@@ -60,7 +59,7 @@ def test_a_manager_that_is_stopped_while_it_loads_stops_in_good_order(site):
     children = held_up(site)
     assert site.home.operator_creds.exists()
     site.manager.send_signal(signal.SIGTERM)
-    site.flag("go-on").write_text("")
+    site.flag("go-on").touch()
 
     assert site.manager.wait() == 0
     assert site.events("stopped") and all(map(alive, children))
@@ -68,7 +67,7 @@ def test_a_manager_that_is_stopped_while_it_loads_stops_in_good_order(site):
 
 def test_a_manager_that_cannot_load_ends_the_broker_and_keeper_that_it_has_started(site):
     held_up(site)
-    site.flag("go-on").write_text("fail")
+    site.flag("fail").touch()
 
     assert site.manager.wait() == 1
     until(lambda: (site.pid("broker"), site.pid("keeper")) == (None, None))

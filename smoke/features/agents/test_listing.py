@@ -36,6 +36,6 @@ def test_a_listing_describes_anew_exactly_the_agents_that_have_changed(site):
     restarted = site.await_agent("killed", state="running", restarts=1)
 
     after = listed(site)
-    assert (after["held"]["note"], after["killed"]["pid"]) == ("held", restarted["pid"])
+    assert (after["held"].get("note"), after["killed"]["pid"]) == ("held", restarted["pid"])
     assert after["same"] == before["same"]
     assert len(site.events("described", alias="same")) == descriptions
