@@ -1,8 +1,7 @@
 """Record starts, exits and statuses in the history's outbox, whether or not a manager runs.
 
 An entry goes into the state with the change that it describes, and from there into the outbox. So
-the next keeper can write what the last one had not. The entries of one turn of the loop are
-written together, at its end, but before any client hears of the changes.
+the next keeper can write what the last one had not.
 """
 
 import os
@@ -17,8 +16,6 @@ from cotal_keeper.state import State
 from cotal_keeper.view import readiness_note
 
 _RETRY_S = 1.0
-_MAX_UNWRITTEN = 16
-"""Each commit holds the whole list, so a long turn writes it out on the way."""
 _UNWRITTEN = ("unwritten events",)
 
 
@@ -75,12 +72,8 @@ class EventRecorder:
         self._record(event("gap", cause="keeper-lost", detail=what))
 
     def _record(self, fields: Fields) -> None:
-        unwritten = [*self._state.get(_UNWRITTEN, []), fields]
-        self._state.put(_UNWRITTEN, unwritten)
-        if len(unwritten) >= _MAX_UNWRITTEN:
-            self._state.after_commit(self._write)
-        elif len(unwritten) == 1:
-            self._loop.at_end_of_turn(self._write, first=True)
+        self._state.put(_UNWRITTEN, [*self._state.get(_UNWRITTEN, []), fields])
+        self._state.after_commit(self._write)
 
     def _write(self) -> None:
         unwritten = self._state.get(_UNWRITTEN, [])

@@ -65,9 +65,9 @@ class Loop:
         heapq.heappush(self._timers, (moment, next(self._order), timer))
         return timer
 
-    def at_end_of_turn(self, callback: Callback, *, first: bool = False) -> None:
+    def at_end_of_turn(self, callback: Callback) -> None:
         """Call `callback` once the descriptors that were ready and the timers have been served."""
-        self._at_end_of_turn.insert(0 if first else len(self._at_end_of_turn), callback)
+        self._at_end_of_turn.append(callback)
 
     def on_signal(self, number: int, callback: Callback) -> None:
         self._signals[number] = callback

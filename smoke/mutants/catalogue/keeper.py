@@ -38,7 +38,7 @@ MUTANTS = [
     Mutant(
         "an-answer-overtakes-its-history",
         f"{KEEPER}/event_recorder.py",
-        "self._loop.at_end_of_turn(self._write, first=True)",
+        "self._state.after_commit(self._write)",
         "self._loop.after(0, self._write)",
         SHARED + "a_start_is_in_the_outbox_before_it_is_answered",
     ),
