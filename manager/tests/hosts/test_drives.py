@@ -7,7 +7,8 @@ import anyio
 import pytest
 
 from cotal.errors import Code, CotalError
-from cotal.models.peers import DriveInput, Driven, Glance
+from cotal.models.peers import DriveInput, Driven, Glance, OtherAlias
+from cotal_manager import pipeline
 from cotal_manager.features.cluster import peer_commands
 from cotal_manager.hosts.drives import MAX_BATCH, DriveBatcher
 from cotal_manager.reconcile.multihost.remote_status import RemoteStatusCache
@@ -30,7 +31,7 @@ class OtherHost:
             gate=SimpleNamespace(closed=False),
         )
         self._commands = peer_commands.PeerCommands(reconciler)
-        self._batcher = DriveBatcher(self._send)
+        self._batcher = DriveBatcher(self.send)
 
     @contextlib.contextmanager
     def _grant(self, alias, run):
@@ -42,7 +43,7 @@ class OtherHost:
     async def drive_here(self, alias, until, rearm):
         await anyio.sleep(self.takes_s.get(alias, 0.1))
 
-    async def _send(self, instance, request):
+    async def send(self, instance, request):
         self.requests.append(request)
         if self.is_old and request.others:
             raise CotalError(Code.INVALID_INPUT, "it does not know `others`", "upgrade it")
@@ -108,6 +109,26 @@ async def test_a_slow_alias_neither_holds_up_the_others_nor_passes_for_done(othe
 
     assert outcomes["x"] == (None, pytest.approx(1.1, abs=0.01))
     assert outcomes["slow"][0].code == Code.TIMEOUT
+
+
+async def test_a_busy_host_begins_every_drive_of_a_batch_before_it_answers(other, monkeypatch):
+    """A caller whose drive has timed out asks again without `rearm`."""
+    begun = []
+
+    async def drive_here(alias, until, rearm):
+        begun.append(alias)
+        await anyio.sleep(0 if alias == NAMES[0] else 1000)
+
+    monkeypatch.setattr(other, "drive_here", drive_here)
+    monkeypatch.setattr(pipeline, "checkpoint", lambda: anyio.sleep(0.3))  # Each turn is long.
+    others = [OtherAlias(alias=name) for name in NAMES[1:100]]
+    request = DriveInput(alias=NAMES[0], until="settled", rearm="always", others=others)
+
+    with anyio.move_on_after(100) as held_up:
+        await other.send("b", request)
+
+    assert sorted(begun) == sorted(NAMES[:100])
+    assert not held_up.cancelled_caught
 
 
 async def test_a_slow_launch_keeps_its_grant(other):

@@ -33,6 +33,13 @@ MUTANTS = [
         DRIVES + "a_slow_launch_keeps_its_grant",
     ),
     Mutant(
+        "a-batch-gives-up-on-drives-that-have-not-begun",
+        f"{MANAGER}/features/cluster/peer_commands.py",
+        " and begun == len(aliases)",
+        "",
+        DRIVES + "a_busy_host_begins_every_drive_of_a_batch_before_it_answers",
+    ),
+    Mutant(
         "a-spent-eviction-holds-again",
         f"{MANAGER}/hosts/directory.py",
         "await self._clear_spent_evictions(registry)",

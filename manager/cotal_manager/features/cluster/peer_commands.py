@@ -64,18 +64,30 @@ class PeerCommands:
 async def _each_outcome(
     aliases: list[str], drive: Callable[[str], Awaitable[None]], patience_s: float
 ) -> dict[str, CotalError]:
-    """Return the drives' errors. Those not done `patience_s` after the first have timed out."""
+    """Return the drives' errors. Those not done `patience_s` after the first have timed out.
+
+    That time runs only once all have begun, since a caller that asks again leaves out `rearm`.
+    """
     late = CotalError(Code.TIMEOUT, "`peer-drive` did not finish in time", "ask again")
     errors = dict.fromkeys(aliases, late)
+    begun = ended = 0
+
+    def limit_the_wait() -> None:
+        if ended and begun == len(aliases):
+            waiting.deadline = min(waiting.deadline, anyio.current_time() + patience_s)
 
     async def one(alias: str) -> None:
+        nonlocal begun, ended
+        begun += 1
+        limit_the_wait()
         try:
             await drive(alias)
         except CotalError as error:
             errors[alias] = error
         else:
             del errors[alias]
-        waiting.deadline = min(waiting.deadline, anyio.current_time() + patience_s)
+        ended += 1
+        limit_the_wait()
 
     with leaving_time_to_answer(math.inf) as waiting:
         await pipelined(aliases, one)
