@@ -260,19 +260,21 @@ class Link:
         """Keep a connection up until cancelled, and then close every connection."""
         async with anyio.create_task_group() as leaving:
             try:
+                is_renewal = False
                 while True:
-                    replaced, was_connected = self._current, self.connected
+                    replaced = self._current
                     renewed, half_life_s = await self._dial_until_connected(before_dial)
-                    if was_connected and not self.connected:
+                    if is_renewal and not self.connected:
                         self._note_loss()
                     self._current = renewed
                     self._changed.notify()
                     if replaced is not None:
                         linger_s = min(self.timeout_s, half_life_s / 2)
                         start_task(leaving, "close a connection", _phase_out, replaced, linger_s)
-                    with anyio.move_on_after(half_life_s):
+                    with anyio.move_on_after(half_life_s) as half_life:
                         await self._current.wait_until_lost()
                         self._note_loss()
+                    is_renewal = half_life.cancelled_caught
             finally:
                 if self._current is not None:
                     await _close(self._current)

@@ -7,7 +7,7 @@ from random import Random
 import anyio
 import pytest
 
-from cotal_manager.bus import Route
+from cotal_manager.bus import BrokerConnection, Route
 from cotal_manager.concurrency import side_by_side
 from cotal_manager.store.jetstream import JetStreamBucket
 from cotal_manager.store.shared_reads import MAX_LONE_READS
@@ -155,5 +155,24 @@ async def test_a_connection_that_is_lost_while_it_is_replaced_counts_as_lost(sit
         tasks.start_soon(link.run, lose_the_first)
         first.append(await link.connection())
         await link.next_connection(after=first[0])
+        tasks.cancel_scope.cancel()
+    assert link.losses == 1
+
+
+async def test_a_connection_that_is_lost_just_as_it_is_due_counts_as_lost(site, monkeypatch):
+    async def lose_when_due(connection):
+        monkeypatch.setattr(BrokerConnection, "wait_until_lost", as_usual)
+        try:
+            await anyio.sleep_forever()
+        finally:
+            connection.lose()
+
+    route = Route([site.start().home.identity().url])
+    link = Links(Keyring.open(site.home), route, ttl_s=2, timeout_s=20).store
+    as_usual = BrokerConnection.wait_until_lost
+    monkeypatch.setattr(BrokerConnection, "wait_until_lost", lose_when_due)
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(link.run)
+        await link.next_connection(after=await link.connection())
         tasks.cancel_scope.cancel()
     assert link.losses == 1

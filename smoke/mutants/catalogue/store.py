@@ -159,7 +159,7 @@ MUTANTS = [
     Mutant(
         "a-loss-during-a-renewal-is-not-counted",
         f"{MANAGER}/bus.py",
-        "if was_connected and not self.connected:",
+        "if is_renewal and not self.connected:",
         "if False:",
         SHARED_READS + "a_connection_that_is_lost_while_it_is_replaced_counts_as_lost",
     ),
