@@ -34,9 +34,9 @@ class Durability:
 
     def __post_init__(self) -> None:
         self._shared_sync = SharedCall(self._sync_and_mark)
-        self._begun = self._last_good = 0
-        """The numbers of the latest sync that has begun, and of the latest that has worked."""
-        self._synced = Broadcast()
+        self._begun = self._ended = self._last_good = 0
+        """The numbers of the latest syncs that have begun, ended and worked."""
+        self._progress = Broadcast()
 
     async def sync(self) -> str | None:
         """Sync the broker's files, or raise. Return a warning if no manager is there to do it."""
@@ -48,18 +48,24 @@ class Durability:
         A sync begins only after the last has ended, so one that nobody waits for would delay the
         next job's start.
         """
-        begun_before = self._begun
+        wanted = self._begun + 1
         with anyio.move_on_after(_UNHURRIED_S):
-            await self._synced.wait_until(lambda: self._last_good > begun_before)
-            return
-        await self.sync()
+            await self._progress.wait_until(lambda: self._begun >= wanted)
+        if self._begun >= wanted:
+            await self._progress.wait_until(lambda: self._ended >= wanted)
+        if self._last_good < wanted:
+            await self.sync()
 
     async def _sync_and_mark(self) -> str | None:
         self._begun += 1
-        async with self.marks.around_sync():
-            await self.sync_unmarked()
-        self._last_good = self._begun
-        self._synced.notify()
+        self._progress.notify()
+        try:
+            async with self.marks.around_sync():
+                await self.sync_unmarked()
+            self._last_good = self._begun
+        finally:
+            self._ended = self._begun
+            self._progress.notify()
         return unsynced.message if (unsynced := self._unsynced()) else None
 
     async def sync_unmarked(self) -> None:

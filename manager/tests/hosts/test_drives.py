@@ -108,7 +108,8 @@ async def test_a_slow_alias_neither_holds_up_the_others_nor_passes_for_done(othe
     outcomes = await other.drive_all(dict.fromkeys(["lone", "x", "slow"]))
 
     assert outcomes["x"] == (None, pytest.approx(1.1, abs=0.01))
-    assert outcomes["slow"][0].code == Code.TIMEOUT
+    error, _ = outcomes["slow"]
+    assert error is not None and error.code == Code.TIMEOUT
 
 
 async def test_a_busy_host_begins_every_drive_of_a_batch_before_it_answers(other, monkeypatch):

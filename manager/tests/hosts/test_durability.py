@@ -14,9 +14,10 @@ pytestmark = pytest.mark.anyio
 
 
 class Disk:
-    """Each sync takes 10 ms, and saves what had been written when it began."""
+    """Each sync takes its time, and saves what had been written when it began."""
 
-    def __init__(self):
+    def __init__(self, takes_s=0.01):
+        self._takes_s = takes_s
         self.written = self.saved = self.syncs = 0
         self.is_broken = False
         directory = SimpleNamespace(hosts=SimpleNamespace(peers={}))
@@ -25,7 +26,7 @@ class Disk:
 
     async def _flush(self):
         written = self.written
-        await anyio.sleep(0.01)
+        await anyio.sleep(self._takes_s)
         if self.is_broken:
             raise OSError(errno.EIO, "Input/output error")
         self.saved, self.syncs = written, self.syncs + 1
@@ -36,8 +37,9 @@ class Disk:
             await self.durability.sync()
 
 
-async def test_an_unhurried_sync_shares_the_next_one():
-    disk = Disk()
+@pytest.mark.parametrize("takes_s", [0.01, 1])
+async def test_an_unhurried_sync_shares_the_next_one(takes_s):
+    disk = Disk(takes_s)
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(disk.sync_after, 0.02)
         disk.written = 1

@@ -14,8 +14,8 @@ MUTANTS = [
     Mutant(
         "an-unhurried-sync-counts-on-one-that-began-too-early",
         f"{MANAGER}/hosts/durability.py",
-        "begun_before = self._begun",
-        "begun_before = self._last_good",
+        "wanted = self._begun + 1",
+        "wanted = self._last_good + 1",
         DURABILITY + "an_unhurried_sync_does_not_count_on_one_that_had_begun",
     ),
     Mutant(
