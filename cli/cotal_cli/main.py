@@ -20,6 +20,13 @@ def build(first_word: str = "") -> "typer.Typer":
 
 
 def main() -> None:
+    try:
+        _load_and_run()
+    except KeyboardInterrupt:
+        sys.exit(130)  # Ctrl-C came while the command was still loading.
+
+
+def _load_and_run() -> None:
     if sys.argv[1:2] == ["up"]:
         from cotal import head_start
 

@@ -198,7 +198,11 @@ class Caller:
     def _access(self) -> Access:
         if self.is_agent:
             return Access.of_agent()
-        return Access.of_file(self.creds_file) if self.creds_file else Access.of_home(self.home)
+        if self.creds_file is None:
+            return Access.of_home(self.home)
+        if self._connection is not None and self.creds_file.is_fifo():
+            return self._connection[1]  # A pipe can be read only once.
+        return Access.of_file(self.creds_file)
 
     async def _connected(self, timeout_s: float) -> tuple["Nats", Access]:
         timeout_s = min(timeout_s, self._silence_s)

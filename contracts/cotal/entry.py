@@ -1,5 +1,6 @@
 """Run a CLI so that it fails with a message and the documented exit code, never a traceback."""
 
+import contextlib
 import errno
 import io
 import json
@@ -44,22 +45,29 @@ def run_function(function: Callable[[list[str]], int | None], program: str) -> N
         print(f"{program} {__version__}")
         sys.exit()
     try:
-        sys.exit(function(arguments))
+        code = function(arguments)
+        sys.stdout.flush()
+        sys.exit(code)
     except CotalError as error:
         failure = error
     except KeyboardInterrupt:
         sys.exit(_INTERRUPTED)
     except OSError as error:
         if error.errno == errno.EPIPE:
-            _end_without_a_reader()
+            _exit(1)  # The reader has left. Typer says no word of that either.
         failure = _os_failure(error)
-    if "--json" in own:
-        print(json.dumps(failure.document()))
-    else:
-        for line in failure.message.split("\n"):
-            print(f"error: {printable(line)}", file=sys.stderr)
-        print(f"  next: {printable(failure.remedy)}", file=sys.stderr)
-    sys.exit(failure.exit_code)
+    _report(failure, as_json="--json" in own)
+    _exit(failure.exit_code)
+
+
+def _report(failure: CotalError, *, as_json: bool) -> None:
+    if as_json:
+        with contextlib.suppress(OSError):  # Standard output may be the very thing that failed.
+            print(json.dumps(failure.document()), flush=True)
+            return
+    for line in failure.message.split("\n"):
+        print(f"error: {printable(line)}", file=sys.stderr)
+    print(f"  next: {printable(failure.remedy)}", file=sys.stderr)
 
 
 def _run_app(app: "typer.Typer", program: str, arguments: list[str]) -> int | None:
@@ -81,14 +89,14 @@ def _run_app(app: "typer.Typer", program: str, arguments: list[str]) -> int | No
         raise CotalError(Code.INVALID_INPUT, error.format_message(), usage) from None
 
 
-def _end_without_a_reader() -> NoReturn:
-    """Exit as Typer does when a pipe has been closed: with 1, and with no word of it."""
+def _exit(code: int) -> NoReturn:
+    """Exit, and drop any output that cannot be written."""
     for stream in filter(None, (sys.stdout, sys.stderr)):
         try:
             stream.flush()
-        except BrokenPipeError:  # Python would try again as it exits, and complain.
+        except OSError:  # Python would try again as it exits, and complain.
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
-    sys.exit(1)
+    sys.exit(code)
 
 
 def with_parameters(

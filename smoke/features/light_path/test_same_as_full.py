@@ -250,7 +250,7 @@ def test_a_closed_pipe_ends_both_alike(fleet, line, unbuffered):
         both = [
             subprocess.Popen([*p, *line], stdout=closed, **options) for p in ([BIN / "cotal"], FULL)
         ]
-    assert agree(*map(finish, both)).code != 0
+    assert agree(*map(finish, both)) == Seen(1, "", "")
 
 
 @pytest.mark.slow

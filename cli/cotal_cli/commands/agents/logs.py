@@ -1,5 +1,6 @@
 """`cotal logs`. It reads through the manager, or from this host's files while none answers."""
 
+import contextlib
 import os
 import sys
 import time
@@ -41,7 +42,12 @@ class _LogReader:
         self._manager_error: CotalError | None = None
         self._unreachable: set[str] = set()
         self._warned_offline = False
+        self._is_closed = False
         self.partial = False
+
+    def close(self) -> None:
+        """Note that the command ends. It closes its connection under any read that still waits."""
+        self._is_closed = True
 
     @cached_property
     def _threads(self) -> "Executor":
@@ -88,6 +94,8 @@ class _LogReader:
                 call = partial(self._cli.client.call, commands.LOGS, timeout_s=timeout_s)
                 return await log_lines.ask(call, request)
             except CotalError as error:
+                if self._is_closed:
+                    raise waiting.interruption() from None
                 if self._cli.remote or not offline.manager_is_silent(error):
                     raise
                 if is_about_a_silent_host(error):
@@ -196,17 +204,19 @@ async def logs(
         sources[first.name] = source
     width = max(map(len, agents), default=0)
     labels = {name: f"{name:{width}} | " if len(agents) > 1 else "" for name in agents}
-    if cli.as_json:
-        document = await _document(sources, timed=timed)
-        cli.show({"complete": not reader.partial} | document, lambda: None)
-    elif timestamps or (timed and len(agents) > 1):
-        async for batch in log_lines.merged(sources, follow=follow):
-            print_lines(batch, labels, sys.stdout, timestamps=timestamps)
-    elif follow:
-        await _follow_logs(sources, labels)
-    else:
-        for name in agents:
-            await _print_log(sources[name], labels[name])
+    with contextlib.closing(reader):
+        if cli.as_json:
+            document = await _document(sources, timed=timed)
+            cli.show({"complete": not reader.partial} | document, lambda: None)
+        elif timestamps or (timed and len(agents) > 1):
+            async with contextlib.aclosing(log_lines.merged(sources, follow=follow)) as batches:
+                async for batch in batches:
+                    print_lines(batch, labels, sys.stdout, timestamps=timestamps)
+        elif follow:
+            await _follow_logs(sources, labels)
+        else:
+            for name in agents:
+                await _print_log(sources[name], labels[name])
     return ExitCode.PARTIAL if reader.partial else ExitCode.DONE
 
 
