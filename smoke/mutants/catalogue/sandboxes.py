@@ -252,7 +252,7 @@ MUTANTS = [
     Mutant(
         "a-lanes-hook-is-charged-for-the-hosts-processes",
         f"{KEEPER}/sandbox/once.py",
-        "procfs.mark_for(0, secrets.token_hex(16))",
+        "procfs.mark_for(0, os.urandom(16).hex())",
         "procfs.mark_of(0)",
         "manager/tests/keeper/test_once.py::"
         "test_its_limits_count_its_own_processes_and_none_of_the_hosts",
