@@ -26,7 +26,7 @@ def reserved(path: Path, *, force: bool) -> Iterator[Callable[[str], None]]:
         raise CotalError(Code.CONFLICT, f"{path} exists", remedy)
     try:
         os.close(files.open_private(files.draft_of(path), os.O_WRONLY))
-        os.unlink(files.draft_of(path))
+        files.draft_of(path).unlink()
     except OSError as error:
         raise CotalError(
             Code.INVALID_INPUT, f"cannot write {path}: {error.strerror}", "name another file"

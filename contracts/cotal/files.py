@@ -15,7 +15,7 @@ def open_private(path: Path | str, flags: int) -> int:
 
 def replace(path: Path, data: bytes, *, durable: bool, owner: int | None = None) -> None:
     """Replace a file atomically. If `durable`, the change also survives a power cut."""
-    draft = draft_of(path)
+    draft = _draft_as_text(path)
     try:
         fd = open_private(draft, os.O_WRONLY | os.O_TRUNC)
         try:
@@ -38,7 +38,7 @@ def replace(path: Path, data: bytes, *, durable: bool, owner: int | None = None)
 
 def remove(path: Path) -> None:
     """Remove a file, and the draft that a crash in `replace` may have left beside it."""
-    _unlink(draft_of(path))
+    _unlink(_draft_as_text(path))
     _unlink(path)
 
 
@@ -47,8 +47,12 @@ def _unlink(path: Path | str) -> None:
         os.unlink(path)
 
 
-def draft_of(path: Path) -> str:
-    """Return the path as text, since making a `Path` takes as long as writing a small file."""
+def draft_of(path: Path) -> Path:
+    return Path(_draft_as_text(path))
+
+
+def _draft_as_text(path: Path) -> str:
+    """Making a `Path` takes as long as writing a small file."""
     folder, slash, name = str(path).rpartition("/")
     return f"{folder}{slash}.{name}.new"
 
