@@ -12,7 +12,9 @@ _MAX_LOG_BYTES = 1024 * 1024
 _NEW_START = b"--- starting ---\n"
 
 
-def start_detached(argv: list[str], cwd: Path, log: Path) -> subprocess.Popen[bytes]:
+def start_detached(
+    argv: list[str], cwd: Path, log: Path, env: dict[str, str] | None = None
+) -> subprocess.Popen[bytes]:
     """Start a process in its own session, with its output appended to `log`."""
     output = open_private(log, os.O_WRONLY | os.O_APPEND)
     try:
@@ -21,6 +23,7 @@ def start_detached(argv: list[str], cwd: Path, log: Path) -> subprocess.Popen[by
         return subprocess.Popen(
             argv,
             cwd=cwd,
+            env=env,
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,

@@ -19,6 +19,9 @@ from cotal import files
 from cotal.errors import CotalError
 from cotal.home import Home
 
+MANAGER_MODULE = ("-P", "-X", "no_debug_ranges", "-m", "cotal_manager")
+"""Python's arguments for a manager. The columns for tracebacks would take 1.5 MiB of its memory."""
+
 _WAIT_VARIABLE = "COTAL_MANAGER_WAITS"
 _OPTIONS_OF_UP = {"-f", "--file", "--prune", "--home", "--json", "--timeout"}
 
@@ -67,7 +70,7 @@ def await_go_ahead() -> None:
 
 
 def _argv(home: Home, options: Sequence[str]) -> list[str]:
-    program = [sys.executable, "-P", "-m", "cotal_manager"]
+    program = [sys.executable, *MANAGER_MODULE]
     return [*program, "run", "--json", "--detached", "--home", str(home.root), *options]
 
 

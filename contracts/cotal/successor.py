@@ -19,6 +19,7 @@ from typing import Any, NoReturn, Self
 
 from cotal import build
 from cotal.errors import Code, CotalError
+from cotal.head_start import MANAGER_MODULE
 from cotal.text import format_duration
 
 LOCK_VARIABLE = "COTAL_MANAGER_LOCK"
@@ -50,7 +51,7 @@ class Successor:
     variables: Mapping[str, str]
 
     def argv(self, *more: str) -> list[str]:
-        return [self.installation.python, "-P", "-m", "cotal_manager", "run", *more, *self.options]
+        return [self.installation.python, *MANAGER_MODULE, "run", *more, *self.options]
 
     async def check(self, cwd: str | None = None) -> None:
         """Raise unless a child proves that this manager could start. Nothing is changed."""

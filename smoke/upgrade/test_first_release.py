@@ -8,6 +8,7 @@ import psutil
 import pytest
 
 from cotal import build
+from cotal_cli.commands.setup.upgrade.steps import options_of
 from smoke.rig.processes import until
 from smoke.rig.site import BIN
 from smoke.upgrade.counters import Counters, outcomes
@@ -19,14 +20,14 @@ def test_its_manager_is_restarted_as_it_was_and_its_keeper_is_kept(site, release
     site.env["API_TOKEN"] = "secret"
     old = psutil.Process(release.json(site, "up", "--retention", "2h")["pid"])
     del site.env["API_TOKEN"]
-    options, folder, keeper = old.cmdline()[1:], old.cwd(), site.pid("keeper")
+    options, folder, keeper = options_of(old.pid), old.cwd(), site.pid("keeper")
     counters = Counters(site)
 
     assert "the manager runs the first release" in site.cotal("status").stdout
     printed = site.cotal("upgrade").stdout
     manager = psutil.Process(site.pid("manager"))
     assert f"manager: moved from 0.1.0 to {build.installed()} (pid {manager.pid})" in printed
-    assert (manager.cmdline()[1:], manager.cwd()) == (options, folder)
+    assert (options_of(manager.pid), manager.cwd()) == (options, folder) and "2h" in options
     assert manager.environ()["API_TOKEN"] == "secret" and not release.runs(manager.pid)
     assert printed.count("restarts 2 agents") == 1 and site.pid("keeper") == keeper
     counters.check()

@@ -128,7 +128,7 @@ class LocalBroker:
                 os.close(lock)
             locked = [sys.executable, "-P", "-m", "cotal_manager.trust.run_locked", str(lock_file)]
             argv = [*locked, self.program, "-c", "nats.conf"]
-            self.child = start_detached(argv, self.home.broker, log_file)
+            self.child = start_detached(argv, self.home.broker, log_file, _server_variables())
             log.info("started the broker", pid=self.child.pid, port=self.identity.port)
 
     def become(self, lock: int) -> NoReturn:
@@ -142,7 +142,7 @@ class LocalBroker:
         os.set_inheritable(lock, True)
         os.chdir(self.home.broker)
         try:
-            os.execv(self.program, [self.program, "-c", "nats.conf"])
+            os.execve(self.program, [self.program, "-c", "nats.conf"], _server_variables())
         except OSError as error:
             what = f"cannot run {self.program}: {error.strerror}"
             remedy = "set COTAL_NATS_SERVER to nats-server 2.9.10 or later"
@@ -232,3 +232,9 @@ def address_of(host: str, port: int) -> str:
 
 def revocations_mirror(home: Home, account: str) -> Mirror[Revocations]:
     return Mirror(Revocations, home.mirror / f"revoked-{account}.json")
+
+
+def _server_variables() -> dict[str, str]:
+    """Have Go collect when the heap has grown by half, unless the user has tuned its collector."""
+    is_tuned = "GOGC" in os.environ or "GOMEMLIMIT" in os.environ
+    return dict(os.environ) if is_tuned else os.environ | {"GOGC": "50"}
