@@ -4,7 +4,7 @@ import logging
 import ssl
 
 
-def tls_for(url: str, authority: str | None) -> "ssl.SSLContext | None":
+def tls_for(url: str, authority: str | None) -> ssl.SSLContext | None:
     """Return a context for a `tls://` URL that trusts the PEM `authority`, or the system's CAs."""
     if not url.startswith("tls://"):
         return None

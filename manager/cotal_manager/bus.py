@@ -8,6 +8,7 @@ requests in flight.
 import asyncio
 import contextlib
 import itertools
+import ssl
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -308,9 +309,8 @@ class Link:
         return await retries.RECONNECT.retry(dial_each, on=Unreachable)
 
     def _tell_if_refused(self, url: str, error: Exception) -> None:
-        # To name the class of that error would load OpenSSL, for a broker that is just starting.
-        untrusted = hasattr(error, "verify_message")
-        if untrusted or isinstance(error, UnfitServer | nats_errors.SecureConnWantedError):
+        insecure = ssl.SSLCertVerificationError | nats_errors.SecureConnWantedError
+        if isinstance(error, UnfitServer | insecure):
             self.route.on_refused(f"{url}: {getattr(error, 'verify_message', error)}")
         elif denial_in(error) is Denial.CREDENTIAL_REFUSED:
             self.route.on_refused(f"{url}: it does not accept this home's keys")

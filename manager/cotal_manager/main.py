@@ -3,12 +3,10 @@
 import sys
 
 from cotal import collector
-from cotal_manager.app import postponed
 
 
 def main() -> None:
     with collector.loading():
-        postponed.postpone()
         from cotal import entry
         from cotal_manager.app import plain_run
 

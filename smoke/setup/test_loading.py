@@ -2,10 +2,8 @@
 
 import re
 import signal
-import socket
 import subprocess
 import sys
-from pathlib import Path
 
 import psutil
 import pytest
@@ -13,7 +11,6 @@ import pytest
 from cotal import files
 from smoke.rig.processes import alive, until
 from smoke.rig.site import BIN
-from smoke.rig.webhook import Asker
 
 pytestmark = pytest.mark.installed
 
@@ -21,8 +18,6 @@ ONLY_SOME_FLEETS_NEED = {
     "cronsim", "cryptography", "httpx2", "jsonschema", "prometheus_client", "rich", "textual",
     "typer", "wcwidth", "yaml",
 }  # fmt: skip
-
-TLS_HANDSHAKE = b"\x16"
 
 # This manager stops before it loads the daemon, until there is a file `go-on` or `fail`.
 HELD_UP = """
@@ -51,45 +46,6 @@ def test_a_serving_manager_has_loaded_no_library_that_only_some_fleets_need(site
     loaded = set(re.findall(r"^import time:.*\| +(\w+)\.", site.log(), re.MULTILINE))
     assert {"cotal_manager", "nats"} <= loaded
     assert not loaded & ONLY_SOME_FLEETS_NEED
-
-
-def libraries_of(pid):
-    return {Path(each.path).name.split(".")[0] for each in psutil.Process(pid).memory_maps()}
-
-
-def test_a_manager_without_tls_has_loaded_nothing_that_is_postponed(site):
-    site.start(command=[sys.executable, "-X", "importtime", "-m", "cotal_manager"])
-    site.spawn("a")
-    site.call("ps")
-    site.call("stop", names=["a"])
-
-    loaded = set(re.findall(r"^import time:.*\| +([\w.]+)$", site.log(), re.MULTILINE))
-    assert "nats.js.api" in loaded
-    assert not loaded & {"difflib", "email", "nats.js.kv", "zipfile"}
-    libraries = libraries_of(site.pid("manager"))
-    assert "_pydantic_core" in libraries
-    assert not libraries & {"_bz2", "_hashlib", "_lzma", "_ssl", "libcrypto"}
-
-
-def test_a_manager_loads_openssl_once_it_needs_tls(site):
-    site.cotal("up", "--listen", "127.0.0.1", "--tls", "on")
-    site.spawn("a")
-
-    assert site.home.identity().url.startswith("tls://")
-    assert site.agent("a")["state"] == "running"
-
-
-def test_a_manager_that_began_without_tls_can_call_an_https_receiver(site):
-    site.cotal("up")
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        listener.settimeout(30)
-        url = f"https://127.0.0.1:{listener.getsockname()[1]}/"
-        add = [BIN / "cotal", "notify", "add", "hook", "--url", "-"]
-        subprocess.run(add, input=url.encode(), env=site.env, check=True)
-        Asker(site).ask("May I?")
-        connection, _ = listener.accept()
-        with connection:
-            assert connection.recv(1) == TLS_HANDSHAKE
 
 
 @pytest.mark.parametrize(

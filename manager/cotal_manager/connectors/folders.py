@@ -10,6 +10,7 @@ mounted `noexec`: a script here is run by naming its interpreter.
 
 import contextlib
 import functools
+import importlib.metadata
 import os
 import shlex
 import shutil
@@ -110,8 +111,6 @@ def _link_command(root: Path) -> None:
 @functools.cache
 def installed_command() -> str:
     """Return where the installer put `cotal`, which need not be beside Python."""
-    import importlib.metadata
-
     installed = importlib.metadata.files("cotal-manager") or ()
     listed = (os.path.normpath(file.locate()) for file in installed if file.name == "cotal")
     return next(listed, os.path.join(sysconfig.get_path("scripts"), "cotal"))
