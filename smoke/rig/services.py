@@ -50,7 +50,8 @@ if (child := os.fork()) == 0:
     open("working", "w").close()
     wait_for("finish")
     os._exit(0)
-helper = os.spawnlp(os.P_NOWAIT, "sleep", "sleep", "3600")
+# Until its exec, a forked helper would note a signal as if it were the main process.
+helper = os.posix_spawnp("sleep", ["sleep", "3600"], os.environ)
 # Python runs no handler for a signal that comes just before a call that blocks.
 while not os.waitpid(child, os.WNOHANG)[0]:
     time.sleep(0.01)
