@@ -29,7 +29,7 @@ from cotal_manager.lifecycle.rows import Member
 from cotal_manager.reconcile.reconciler import Reconciler
 from cotal_manager.service.changes import Changes, combined
 
-LAUNCHES_AT_ONCE = 256
+LAUNCHES_AT_ONCE = 128
 """The keeper takes its orders some dozens at a time. With few more than that under way, it and the
 manager would take turns. Each costs memory while it lasts.
 """
