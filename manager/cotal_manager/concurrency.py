@@ -7,7 +7,6 @@ from typing import Generic, TypeVar, TypeVarTuple
 
 import anyio
 from anyio.abc import TaskGroup
-from anyio.lowlevel import checkpoint
 
 from cotal.errors import CotalError
 from cotal_manager.log import log
@@ -15,8 +14,6 @@ from cotal_manager.log import log
 K = TypeVar("K", bound=Hashable)
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
-
-_PER_TURN = 16
 
 
 @contextmanager
@@ -84,15 +81,6 @@ class Broadcast:
     async def wait_until(self, condition: Callable[[], object]) -> None:
         while not condition():
             await self.next.wait()
-
-
-async def pace(woken: int) -> None:
-    """Call this with the count of tasks woken so far, so that few are woken in one loop turn.
-
-    Every task that is awake runs once in a turn, so a command would wait for all of them.
-    """
-    if woken % _PER_TURN == 0:
-        await checkpoint()
 
 
 async def side_by_side(keys: Iterable[K], act: Callable[[K], Awaitable[T]]) -> dict[K, T]:

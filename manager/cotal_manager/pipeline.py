@@ -11,6 +11,16 @@ import anyio
 from anyio.lowlevel import checkpoint
 
 _BEGUN_PER_TURN = 8
+_WOKEN_PER_TURN = 16
+
+
+async def pace(woken: int, per_turn: int = _WOKEN_PER_TURN) -> None:
+    """Call this with the count of tasks woken so far, so that few are woken in one loop turn.
+
+    Every task that is awake runs once in a turn, so a command would wait for all of them.
+    """
+    if woken and woken % per_turn == 0:
+        await checkpoint()
 
 
 async def pipelined(
@@ -30,6 +40,5 @@ async def pipelined(
 
     async with anyio.create_task_group() as tasks:
         for begun, name in enumerate(names[:at_once]):
-            if begun and begun % _BEGUN_PER_TURN == 0:
-                await checkpoint()
+            await pace(begun, _BEGUN_PER_TURN)
             tasks.start_soon(work, name, name=name)

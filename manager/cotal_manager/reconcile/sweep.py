@@ -11,10 +11,11 @@ import anyio
 from anyio.abc import TaskGroup
 
 from cotal.models.status import Disposition, Sweep, SweepKind
-from cotal_manager.concurrency import Wakeup, pace, start_task
+from cotal_manager.concurrency import Wakeup, start_task
 from cotal_manager.lifecycle.planner import NoAnswer, Planner
 from cotal_manager.lifecycle.plans import Defer, Leave, Refer
 from cotal_manager.log import describe, log
+from cotal_manager.pipeline import pace
 from cotal_manager.reconcile.launching.readiness import Readiness
 from cotal_manager.reconcile.ports import Ports
 from cotal_manager.reconcile.snapshot import Snapshot

@@ -34,10 +34,11 @@ from typing import Protocol, cast
 import anyio
 
 from cotal.errors import Code, CotalError, Reason
-from cotal_manager.concurrency import Wakeup, pace
+from cotal_manager.concurrency import Wakeup
 from cotal_manager.lifecycle.planner import Revoked
 from cotal_manager.lifecycle.rows import Unreadable
 from cotal_manager.log import describe, log
+from cotal_manager.pipeline import pace
 from cotal_manager.store.mirror import Mirror
 from cotal_manager.store.rows import Revocations, Unconfirmed
 from cotal_manager.store.table import Table, UnreadableRow
