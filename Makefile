@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test test-all test-servers test-agents recordings test-vm simulate mutants soak bench lint format revision lock server tools units compiled
+.PHONY: demo test test-all test-servers test-agents recordings test-vm simulate mutants soak bench lint format revision lock server tools peers units compiled
 
 demo: compiled server  ## A real fleet in a scratch home, crashed and recovered
 	@$(BIN)/python scripts/demo.py
@@ -10,7 +10,7 @@ demo: compiled server  ## A real fleet in a scratch home, crashed and recovered
 test: compiled server tools  ## Every test that is not marked slow; pass pytest's own options in ARGS
 	$(BIN)/pytest -q -n 6 --dist worksteal --quick $(ARGS)
 
-test-all: compiled server tools  ## Every test; ARGS='-m slow' runs only those that `test` leaves out
+test-all: compiled server tools peers  ## Every test; ARGS='-m slow' runs only those that `test` leaves out
 	$(BIN)/pytest -q -n 4 --dist worksteal $(ARGS)
 
 test-servers: compiled tools  ## The broker's suites on nats-server 2.9, 2.10 and the newest
@@ -37,8 +37,7 @@ mutants: $(READY) server tools  ## Each deliberate fault must be caught; ARGS na
 soak: compiled server  ## Thousands of cycles, after which nothing may have grown
 	$(BIN)/pytest -q -rP --show-capture=stdout smoke/soak.py
 
-bench: compiled server  ## Against supervisord, pm2, circus, tmux and bare loops; ARGS=--help
-	@scripts/setup peers
+bench: compiled server peers  ## Against supervisord, pm2, circus, tmux and bare loops; ARGS=--help
 	$(BIN)/python -m smoke.bench $(ARGS)
 
 lint: $(READY)
@@ -70,6 +69,9 @@ server:
 
 tools: $(READY)
 	@scripts/setup tools
+
+peers:
+	@scripts/setup peers
 
 $(READY): pyproject.toml requirements-dev.txt
 	@PYTHON=$(PYTHON) scripts/setup venv
