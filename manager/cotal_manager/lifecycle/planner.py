@@ -52,7 +52,7 @@ class NoAnswer(Enum):
 
 
 class Revoked(Enum):
-    """What the revocation list says of a seat's actor."""
+    """What the revocation list, or else a withdrawn credential, says of a seat's actor."""
 
     BY_ITS_HOST = auto()
     BY_TAKEOVER = auto()

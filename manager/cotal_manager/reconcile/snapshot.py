@@ -1,12 +1,12 @@
 """One fresh read of an alias, and the compare-and-set writes that build on it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from pydantic import ValidationError
 
 from cotal.models.agents import Phase
-from cotal_keeper.protocol import Seat
+from cotal_keeper.protocol import EndReason, Seat
 from cotal_manager.lifecycle import phases
 from cotal_manager.lifecycle.planner import Observation, Revoked
 from cotal_manager.lifecycle.rows import Asked, Desired, Slot, Spec
@@ -38,7 +38,26 @@ class Snapshot:
             if lives_on and _was_being_retired(ports, readable):
                 revoked = Revoked.BY_ITS_HOST
         seen = Observation(alias, slot.row, spec.row, seat, revoked)
-        return cls(ports, seen, readable, slot.revision, spec.revision)
+        snapshot = cls(ports, seen, readable, slot.revision, spec.revision)
+        if isinstance(seat, Seat) and revoked is None and await snapshot._was_given_up(seat):
+            snapshot.seen = replace(seen, revoked=Revoked.BY_ITS_HOST)
+        return snapshot
+
+    async def _was_given_up(self, seat: Seat) -> bool:
+        """Return True if a withdrawn credential shows that this seat, with no row, is an old copy.
+
+        Its revocation shows that too, but that entry expires, and the seat may outlast it.
+        """
+        if self.slot is not None and self.slot.lifecycle_uid == seat.uid:
+            return False
+        if self.slot is None and seat.fate is None:
+            return False  # A missing row never ends an agent.
+        if seat.fate is EndReason.LOST and self.ports.directory.hosts.rebuilding:
+            return False  # One power cut can take the seat, its row and its file.
+        if not self.ports.issuer.is_withdrawn(seat.uid):
+            return False
+        origin = await self.origin_of(seat)
+        return origin is not None and origin.has_credential
 
     @property
     def revisions(self) -> tuple[int, int]:
