@@ -94,14 +94,14 @@ def bare_sweep(site, count):
     site.start()
     _plant(site, count, "running", phase="active")
     site.kill_manager()
-    keys, bucket, revoked = Keyring.open(site.home), site.rows().bucket, []
+    keys, bucket, revoked = Keyring.open(site.home), site.rows().bucket, {}
     system = site.connect(
         jwts.user_creds(keys.system, Key(KeyKind.USER), "bench", 600, [">"], [">"]).render()
     )
 
     async def freeze(key):
         entry = await bucket.get(key)
-        revoked.append(json.loads(entry.value)["actor"])
+        revoked[json.loads(entry.value)["actor"]] = 0
         return key, entry.value, await bucket.update(key, entry.value, entry.revision)
 
     async def batch(names):

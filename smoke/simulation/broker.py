@@ -58,7 +58,7 @@ class Broker:
         """Revisions are used again, as they are in a stream that was restored or made anew."""
         self.entries, self.sequence = dict(snapshot.entries), snapshot.sequence
         for name, server in self.servers.items() if servers_too else ():
-            server.refused = snapshot.refused.get(name, frozenset())
+            server.refused = snapshot.refused.get(name, {})
 
     def push(self, actors):
         """A server with no room for the account's file keeps the old one."""

@@ -2,11 +2,13 @@
 
 import json
 import math
+from datetime import UTC, datetime
 from types import SimpleNamespace
 
 import anyio
 
 from cotal_manager.bus import Unreachable
+from cotal_manager.trust import jwts
 from cotal_manager.trust.servers import Account, AccountServers
 from smoke.simulation.clocks import Clock
 from smoke.simulation.faults import TIMEOUT_S, Outage
@@ -16,7 +18,9 @@ _MANAGER = "the manager's own user"
 
 class Server:
     def __init__(self):
-        self.refused, self.connected = frozenset(), set()
+        self.refused = {}
+        """By actor: the timestamp of its revocation."""
+        self.connected = set()
         self.once_refused = set()
         """A push that arrives late undoes newer ones, until the next recheck."""
         self.silence = Outage()
@@ -28,13 +32,14 @@ class Server:
             self.connected.add(actor)
 
     def enforce(self, actors, *, drops):
-        self.refused = frozenset(actors)
-        self.once_refused |= self.refused
+        self.refused = dict(actors)
+        self.once_refused |= self.refused.keys()
         if drops:
-            self.connected -= self.refused
+            self.connected -= self.refused.keys()
 
     def account_info(self):
-        return {"revoked_user": list(self.refused)}
+        times = {actor: datetime.fromtimestamp(at, UTC) for actor, at in self.refused.items()}
+        return {"revoked_user": {actor: time.isoformat() for actor, time in times.items()}}
 
     def connections(self):
         users = [_MANAGER, *self.connected]
@@ -72,10 +77,14 @@ class _SystemLink:
         ]
 
 
+def _jwt(actors, issued_at):
+    return json.dumps(jwts.timestamps(actors))
+
+
 class MemoryRoster(AccountServers):
     def __init__(self, broker, wire, patience_s=TIMEOUT_S):
         self._link = link = _SystemLink(broker, wire, patience_s)
-        account = Account("A", lambda actors, issued_at: json.dumps(list(actors)), link, _MANAGER)
+        account = Account("A", _jwt, link, _MANAGER)
         super().__init__(broker.servers, link, account, strict=False)
         self.least_lead_s = math.inf
         """How far the slowest clock of the last survey was ahead of the true time."""

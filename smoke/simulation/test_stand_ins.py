@@ -27,6 +27,7 @@ from cotal_manager.trust import jwts
 from cotal_manager.trust.broker import LocalBroker, find_server
 from cotal_manager.trust.keys import Key, KeyKind, Keyring
 from cotal_manager.trust.links import Links
+from cotal_manager.trust.revoker import UNTIL_ITS_HOST_RETURNS
 from cotal_manager.trust.servers import Account, AccountServers
 from smoke.rig import keepers, processes
 from smoke.rig.disks import small_disk
@@ -235,7 +236,7 @@ async def test_a_push_drops_and_refuses_and_the_last_push_wins(real, home):
         await broker.connect(other)
         assert await connected() == {revoked.public, other.public}
 
-        await broker.servers.push([revoked.public], 1000)
+        await broker.servers.push({revoked.public: 2_000_000_000}, 1000)
         await broker.connect(revoked)
         assert (await broker.servers.survey()).refused == {revoked.public}
 
@@ -243,8 +244,16 @@ async def test_a_push_drops_and_refuses_and_the_last_push_wins(real, home):
             return await connected() == {other.public}
 
         await until(dropped)
-        await broker.servers.push([], 999)
+        await broker.servers.push({}, 999)
         assert (await broker.servers.survey()).refused == set()
+
+
+async def test_a_server_tells_when_each_entry_ends_unless_an_earlier_release_pushed_it(real, home):
+    usual, taken_over, earlier = (Key(KeyKind.USER).public for _ in range(3))
+    ends = {usual: 2_000_000_000, taken_over: UNTIL_ITS_HOST_RETURNS}
+    async with a_broker(real, home) as broker:
+        await broker.servers.push(ends | {earlier: 0}, 1000)
+        assert (await broker.servers.survey()).entries() == ends | {earlier: None}
 
 
 async def test_silent_servers_leave_a_survey_unverified_unless_they_are_excused(real, home):

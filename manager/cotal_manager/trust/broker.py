@@ -197,10 +197,10 @@ class LocalBroker:
         text += self._tls() + self._cluster()
         files.replace(self.home.broker / "nats.conf", text.encode(), durable=False)
 
-    def _revoked(self, account: str) -> list[str]:
+    def _revoked(self, account: str) -> dict[str, int]:
         """Return the revoked actors, so that a server that lost its files never accepts them."""
         last = revocations_mirror(self.home, account).value
-        return list(last.actors) if last else []
+        return last.actors if last else {}
 
     def _tls(self, *, for_routes: bool = False) -> str:
         network = self._network

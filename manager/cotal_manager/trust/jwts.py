@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from cotal import subjects
@@ -13,6 +13,8 @@ from cotal_manager.trust.keys import Key, Keyring
 
 FOR_EVER = 32_503_680_000
 """A revocation bars what was issued up to its timestamp. No renewal passes the year 3000."""
+
+_NONE: Mapping[str, int] = {}
 
 _USER_LIMITS = {"subs": -1, "data": -1, "payload": -1}
 _ACCOUNT_LIMITS = _USER_LIMITS | {
@@ -34,27 +36,37 @@ def system_jwt(keys: Keyring) -> str:
     return keys.operator.sign(_claims("account", keys.system, "SYS", {"limits": _ACCOUNT_LIMITS}))
 
 
-def control_jwt(keys: Keyring, revoked: Iterable[str] = (), issued_at: int = 1) -> str:
+def control_jwt(keys: Keyring, revoked: Mapping[str, int] = _NONE, issued_at: int = 1) -> str:
     """Return the control account's JWT. By default it is too old to win over any pushed one."""
     limits = _ACCOUNT_LIMITS | _JETSTREAM_LIMITS
-    body = {"limits": limits, "revocations": dict.fromkeys(revoked, FOR_EVER)}
+    body = {"limits": limits, "revocations": timestamps(revoked)}
     return keys.operator.sign(
         _claims("account", keys.control, "control", body) | {"iat": issued_at}
     )
 
 
 def agents_jwt(
-    keys: Keyring, revoked: Iterable[str] = (), issued_at: int = 1, *, copies: int = 0
+    keys: Keyring, revoked: Mapping[str, int] = _NONE, issued_at: int = 1, *, copies: int = 0
 ) -> str:
     """Return the agents' account's JWT. It has JetStream if servers keep `copies` of streams."""
     body: dict[str, Any] = {
         "limits": _ACCOUNT_LIMITS,
-        "revocations": dict.fromkeys(revoked, FOR_EVER),
+        "revocations": timestamps(revoked),
     }
     if copies:
         body["limits"] = _ACCOUNT_LIMITS | jetstream.account_limits(copies)
         body["imports"] = [jetstream.api_import(keys.system.public)]
     return keys.operator.sign(_claims("account", keys.agents, "agents", body) | {"iat": issued_at})
+
+
+def timestamps(revoked: Mapping[str, int]) -> dict[str, int]:
+    """Add each entry's end to its timestamp, so that the servers hold a whole copy of the list."""
+    return {actor: FOR_EVER + until for actor, until in revoked.items()}
+
+
+def entry_end(timestamp: int) -> int | None:
+    """Return the end that `timestamps` has added. An earlier release adds none."""
+    return timestamp - FOR_EVER if timestamp > FOR_EVER else None
 
 
 def agent_grants(space: str, alias: str, uid: str, launch: Launch) -> tuple[list[str], list[str]]:

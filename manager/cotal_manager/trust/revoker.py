@@ -19,6 +19,7 @@ Why it is safe.
   is noticed, and whatever that host added is pushed again.
 - A push replaces the whole list, and the store may have lost data. So the mirror is always merged
   in, and so is what the servers enforce, if the row is missing or may be older than one seen here.
+  The servers hold each entry's end too, since only the host that issued a credential knows that.
 - A survey may do without a silent server (see `servers.py`). That server is then noted in the store
   before any caller is answered, and is asked again until it confirms or its host is given up.
 - An entry leaves only after its credential has expired: `expiries.py` knows when that is, and
@@ -27,7 +28,7 @@ Why it is safe.
 """
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Protocol, cast
 
@@ -67,7 +68,7 @@ _REST_EACH_S = 0.000_02
 
 
 class Servers(Protocol):
-    async def push(self, actors: Collection[str], issued_at: int) -> None: ...
+    async def push(self, actors: Mapping[str, int], issued_at: int) -> None: ...
 
     async def survey(self, excused: Collection[str] = ()) -> Survey: ...
 
@@ -244,7 +245,7 @@ class Revoker:
 
     async def _record(self, batch: _Batch, excused: frozenset[str]) -> tuple[Revocations, bool]:
         """Add the batch to the stored list. Return that list, and whether it has changed."""
-        key, enforced = self.rows.key, frozenset[str]()
+        key, enforced = self.rows.key, dict[str, int | None]()
 
         async def change(row: Revocations | Unreadable | None) -> Revocations | None:
             nonlocal enforced
@@ -252,7 +253,7 @@ class Revoker:
                 raise UnreadableRow(f"revocations.{key}", row)
             if row is None or row.issued_at < self._newest_seen:
                 # The store may have lost data. A push of what it has would undo revocations.
-                enforced = (await self._survey(excused)).refused_by_any
+                enforced = (await self._survey(excused)).entries()
             return self._merged(row, batch, enforced)
 
         before, after = await self.rows.table.update(key, change)
@@ -262,14 +263,19 @@ class Revoker:
         return row, after is not None and bool(before or after.actors or batch.push_again)
 
     def _merged(
-        self, row: Revocations | None, batch: _Batch, enforced: frozenset[str]
+        self, row: Revocations | None, batch: _Batch, enforced: Mapping[str, int | None]
     ) -> Revocations | None:
         """Return the row with all that is revoked and unexpired, or None if it is that already."""
         now, before = self._cautious.now(), row.actors if row else {}
         usual = int(self.latest_expiry()) + CLOCK_MARGIN_S
         released = set(row.released or () if row else ())
-        known = dict.fromkeys(enforced - self.listed.keys(), usual) | before
-        for actor, until in self.listed.items():
+        known = dict(before)
+        on_servers = [
+            (actor, until or usual)
+            for actor, until in enforced.items()
+            if until or not (actor in before or actor in self.listed)
+        ]
+        for actor, until in (*self.listed.items(), *on_servers):
             if actor not in released:
                 known[actor] = max(until, known.get(actor, 0))
         after = {actor: until for actor, until in known.items() if until > now}

@@ -1,7 +1,7 @@
 """Pushing an account's revocations to the broker's servers, and asking each what it enforces."""
 
 import json
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
@@ -11,6 +11,7 @@ from nats.aio.msg import Msg
 
 from cotal.errors import Code, CotalError, Reason
 from cotal_manager.bus import Link, Unreachable
+from cotal_manager.trust import jwts
 
 _ALL_CONNECTIONS = 1 << 20
 """The size of the only page: paging by offset skips connections when others come and go."""
@@ -23,19 +24,29 @@ class Survey:
     """The actors that every server which answered refuses."""
     connected: frozenset[str]
     """The users that are connected to any server."""
-    refused_by_any: frozenset[str] = frozenset()
+    lists: Sequence[Mapping[str, str]] = ()
+    """What each server refuses: the actors, with their timestamps."""
     silent: frozenset[str] = frozenset()
     """The servers that did not answer. They are excused, or are a minority."""
     answered: frozenset[str] = frozenset()
     time: float | None = None
     """The time by the slowest clock among the servers that answered."""
 
+    def entries(self) -> dict[str, int | None]:
+        """Return each actor that any server refuses, and when its entry ends, if one says so."""
+        latest: dict[str, int] = {}
+        for listed in self.lists:
+            for actor, text in listed.items():
+                timestamp = int(datetime.fromisoformat(text).timestamp())
+                latest[actor] = max(timestamp, latest.get(actor, 0))
+        return {actor: jwts.entry_end(timestamp) for actor, timestamp in latest.items()}
+
 
 @dataclass(frozen=True)
 class Account:
     public: str
-    jwt: Callable[[Collection[str], int], str]
-    """Returns the account's JWT, given the revoked actors and the time of issue."""
+    jwt: Callable[[Mapping[str, int], int], str]
+    """Returns the account's JWT, given the revocation list and the time of issue."""
     own_link: Link
     own_user: str
     """A scan must show this user, since a scan of the wrong account is an empty success."""
@@ -53,7 +64,7 @@ class AccountServers:
         self._silent = frozenset[str]()
         """The servers that were silent last time. A majority waits for them only briefly."""
 
-    async def push(self, actors: Collection[str], issued_at: int) -> None:
+    async def push(self, actors: Mapping[str, int], issued_at: int) -> None:
         """Send the list. Pushes are last-writer-wins, so only a survey proves that it holds."""
         jwt = self._account.jwt(actors, issued_at)
         await self._system.request("$SYS.REQ.CLAIMS.UPDATE", jwt.encode())
@@ -64,14 +75,14 @@ class AccountServers:
         # Refusals come first: an actor that is refused and then has no connection can get none.
         subject = f"$SYS.REQ.ACCOUNT.{self._account.public}.INFO"
         infos = await self._ask(subject, {}, excused, self._enough, _EXCUSED_PATIENCE_S)
-        enforced = [frozenset(info["data"].get("revoked_user") or ()) for info in infos.values()]
+        lists = [info["data"].get("revoked_user") or {} for info in infos.values()]
         self._silent = silent = self._names - infos.keys()
         times = (datetime.fromisoformat(info["server"]["time"]) for info in infos.values())
         return Survey(
-            frozenset.intersection(*enforced),
+            frozenset.intersection(*map(frozenset, lists)),
             # Each server that has just answered must answer this too.
             frozenset(await self._connected(silent, len(self._names))),
-            frozenset.union(*enforced),
+            lists,
             silent,
             frozenset(infos),
             min(times).timestamp(),

@@ -112,8 +112,8 @@ MUTANTS = [
     Mutant(
         "revocations-go-back-with-the-store",
         f"{MANAGER}/trust/revoker.py",
-        "for actor, until in self.listed.items():",
-        "for actor, until in {}.items():",
+        "(*self.listed.items(), *on_servers)",
+        "on_servers",
         DATA_LOSS + "a_broker_restored_from_an_older_copy_kills_and_doubles_nothing[stay]",
     ),
     Mutant(
@@ -255,5 +255,12 @@ MUTANTS = [
         "(server in confirmed and wanted <= issued_at)",
         "(server in confirmed)",
         REVOCATION_PARTS + "a_survey_of_an_older_list_clears_no_note_of_a_later_one",
+    ),
+    Mutant(
+        "an-entry-from-the-servers-ends-at-the-usual-time",
+        f"{MANAGER}/trust/revoker.py",
+        "(actor, until or usual)",
+        "(actor, usual)",
+        INTERLEAVINGS + "an_entry_that_only_the_servers_still_have_keeps_its_end[takeover]",
     ),
 ]
