@@ -90,6 +90,8 @@ class LeaseHolder:
         """A loss is remembered until the lease is held, as a second can erase its declaration."""
         self._due_now = Wakeup()
         self._disconnections = 0
+        self.times_taken = 0
+        """It rises when the lease is taken anew, as after each lost connection."""
         self._revision: int | None = None
         self._was_cut_short = False
         """True if the manager's stop came during a renewal, which may or may not have landed."""
@@ -153,6 +155,7 @@ class LeaseHolder:
             self._held_until = float("-inf")
             raise StoreDamaged
         self._revision, self._loss = revision, None
+        self.times_taken += acquiring
         self._held_until = sent + self.lifetime_s
         self._last_error = "a renewal is unanswered"
         self._renewed.notify()

@@ -2,6 +2,10 @@
 
 Nothing is sent without the lease. A row that could not be read is not overwritten: it has to be
 deleted, which only an operator asks for. A write whose outcome was not heard is read back.
+
+A store that has gone back gives out its revisions again, so a compare-and-set alone could replace
+a row that was never read. The lease is taken anew before such a store is written. So if that has
+happened since a revision was learned, the row is first read again, and must have the same bytes.
 """
 
 import contextlib
@@ -57,12 +61,21 @@ class TableKind(Generic[R]):
     """True if a damaged row may be discarded, since it is rebuilt or one command writes it anew."""
 
 
+class _Revision(int):
+    """A revision that remembers the bytes which it stood for, and under which lease."""
+
+    data: bytes
+    times_taken: int
+
+
 class Stored(NamedTuple, Generic[R]):
     row: R | Unreadable | None
     revision: int
 
 
 class LeaseState(Protocol):
+    times_taken: int
+
     @property
     def problem(self) -> str | None:
         """Why the lease is not held, if it is not."""
@@ -85,6 +98,10 @@ class LeaseGuard:
     def problem(self) -> str | None:
         return None if self.holder is None else self.holder.problem
 
+    @property
+    def times_taken(self) -> int:
+        return 0 if self.holder is None else self.holder.times_taken
+
     def require(self) -> None:
         if problem := self.problem:
             raise NoLease(problem)
@@ -101,6 +118,11 @@ class UnreadableRow(CotalError):
         code = Code.NEWER_FORMAT if row.newer else Code.FAILED
         super().__init__(code, row.describe(f"the row {key}"), remedy, row.reason)
         self.key = key
+
+
+def _is_other_row(present: BucketEntry, revision: int) -> bool:
+    has_other_bytes = isinstance(revision, _Revision) and present.data != revision.data
+    return has_other_bytes or present.revision != revision
 
 
 @dataclass(eq=False)
@@ -136,7 +158,18 @@ class Table(Generic[R]):
         self._remember(key, entry.data, row)
         if isinstance(row, Unreadable):
             self._unreadable[key] = row, entry.revision
-        return Stored(row, entry.revision)
+        return Stored(row, self._revision(entry.revision, entry.data))
+
+    def _revision(self, number: int, data: bytes) -> int:
+        revision = _Revision(number)
+        revision.data, revision.times_taken = data, self._guard.times_taken
+        return revision
+
+    async def _changed_under_new_lease(self, key: str, revision: int) -> bool:
+        """Return True if the lease has been taken anew, and the row is no longer what it was."""
+        if isinstance(revision, _Revision) and revision.times_taken != self._guard.times_taken:
+            return _is_other_row(await self.bucket.get(self._prefix + key), revision)
+        return False
 
     def unreadable(self) -> list[UnreadableRow]:
         """Return an error for each row that could not be understood when it was last read."""
@@ -187,6 +220,8 @@ class Table(Generic[R]):
 
     async def put(self, key: str, row: R, revision: int) -> int:
         """Do what `write` does, for a row that already has its new `write_id`."""
+        if await self._changed_under_new_lease(key, revision):
+            raise Conflict(self._prefix + key)
         self._guard.require()
         replaced, replaced_revision = self._unreadable.get(key, (None, None))
         if (
@@ -200,7 +235,7 @@ class Table(Generic[R]):
         key = self._prefix + key
         for sends_left in reversed(range(MAX_SENDS)):
             try:
-                return await self.bucket.put(key, data, revision)
+                return self._revision(await self.bucket.put(key, data, revision), data)
             except Conflict:
                 if sends_left == MAX_SENDS - 1:
                     raise
@@ -210,8 +245,8 @@ class Table(Generic[R]):
             await self._guard.wait_briefly()
             present = await self.bucket.get(key)
             if present.data == data:
-                return present.revision
-            if present.revision != revision:
+                return self._revision(present.revision, data)
+            if _is_other_row(present, revision):
                 raise Overtaken(key)
             if self._guard.problem is not None:
                 break
@@ -221,6 +256,8 @@ class Table(Generic[R]):
 
     async def delete(self, key: str, revision: int) -> None:
         # A delete takes any older revision too, so it must not reach a store that has gone back.
+        if await self._changed_under_new_lease(key, revision):
+            return
         self._guard.require()
         self._recent.pop(key, None)
         await self.bucket.delete(self._prefix + key, revision)

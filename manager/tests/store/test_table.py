@@ -20,7 +20,7 @@ BEFORE_THE_LEASE = {"leases", "registry", "revocations", "unconfirmed"}
 
 
 class Holder:
-    problem = None
+    problem, times_taken = None, 1
 
     async def wait_until_held(self):
         if self.problem:
