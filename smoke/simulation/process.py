@@ -20,7 +20,7 @@ from cotal_manager.features.cluster.peer_commands import PeerCommands
 from cotal_manager.features.history.slot_writer import RecordingSlotWriter
 from cotal_manager.hosts.directory import HostDirectory, OwnHost
 from cotal_manager.hosts.registry import RegistryTable
-from cotal_manager.lifecycle import intents
+from cotal_manager.lifecycle import intents, plans
 from cotal_manager.reconcile.launching.environment import Environment
 from cotal_manager.reconcile.ports import Ports
 from cotal_manager.reconcile.reconciler import Reconciler
@@ -155,6 +155,7 @@ class Process:
             sweep_concurrency=self._world.random.choice((1, 8)),
         )
         self._report_failures(fleet)
+        self._drop_spent_grants(fleet.scheduler)
         tasks.start_soon(self._issuer.keep_renewed, ports.revoker)
         tasks.start_soon(self._link.run, Listener(fleet.on_adopted, fleet.engine.trigger, int))
         while True:
@@ -183,6 +184,17 @@ class Process:
             self._host.note_troubles(fleet.engine.ledger.snapshot())
 
         fleet.executor.on_failure = on_failure
+
+    def _drop_spent_grants(self, scheduler):
+        """A launch that this host places itself is judged by its own view, not an old steward's."""
+        verdict = scheduler.verdict
+
+        async def dropping(snapshot, plan):
+            if isinstance(plan, plans.FindHost):
+                self._host.granted_on_seeing.pop(snapshot.seen.alias, None)
+            return await verdict(snapshot, plan)
+
+        scheduler.verdict = dropping
 
     async def _settle_entries(self):
         """The part of a drain that reads rows back."""

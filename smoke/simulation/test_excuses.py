@@ -260,6 +260,23 @@ def test_no_second_copy_starts_while_a_loss_is_known_and_the_first_ones_host_is_
     assert_kept(played(script, *THREE), "a name has two live copies only after a takeover")
 
 
+def test_a_launch_is_not_judged_by_an_earlier_grant_that_came_to_nothing():
+    async def script(world, *hosts):
+        for host in hosts:
+            host.granted_on_seeing["a"] = host.manager._bucket.view()
+        owner, other, third = await spawn(world, hosts[0])
+        await third.manager.crash()  # So the host that is left chooses itself.
+        owner.network.cut = True
+        world.lose_data(EMPTY, servers_too=False)
+        await evict(other, owner)
+        await evict(other, third)
+        ask_for(other)
+        await active(world)
+
+    world = played(script, *THREE)
+    assert (set(world.excused), world.violations) == ({Excuse.EVICTED_UNSEEN}, [])
+
+
 def test_a_never_agent_whose_row_has_outlived_a_loss_does_not_run_again():
     async def script(world, host):
         await spawn(world, host, restart="never")
@@ -335,7 +352,7 @@ def test_an_entry_outlasts_a_credential_from_a_clock_that_has_been_corrected():
 
     world = played(script, "me", credential_ttl_s=120)
     assert_kept(world, ENTRY_OUTLASTS)
-    assert world.broker.servers["me"].refused == set(), "the entry does leave in the end"
+    assert world.broker.servers["me"].refused == {}, "the entry does leave in the end"
 
 
 @pytest.mark.parametrize("fast", ["all", "the host's, from its start"], ids=["step", "start"])

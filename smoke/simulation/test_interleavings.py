@@ -1,5 +1,7 @@
 """Rare interleavings, step by step. A seed would stop reaching one as soon as the code changed."""
 
+import contextlib
+
 import anyio
 import pytest
 
@@ -10,9 +12,12 @@ from cotal.models.agents import Phase
 from cotal.models.launch import Launch
 from cotal_keeper.protocol import EndReason
 from cotal_manager.bus import Unreachable
+from cotal_manager.features.tasks.rows import BOARD, Board
 from cotal_manager.seats.channel import KeeperSilent
+from cotal_manager.store.bucket import Conflict
 from cotal_manager.store.rows import Lease, Revocations
 from cotal_manager.store.stream import ApiError
+from smoke.simulation.broker import EMPTY
 from smoke.simulation.calm import Calm
 from smoke.simulation.leases import LEASE_S
 from smoke.simulation.run import play
@@ -24,6 +29,7 @@ from smoke.simulation.script import (
     failure,
     restart,
     run_twice,
+    send,
     spawn,
     stop,
     until,
@@ -238,7 +244,7 @@ def test_a_copy_does_not_give_way_to_a_slot_that_is_out_of_date(other_copy):
             for host in hosts:
                 host.mirrors[Revocations].value = None
             del world.broker.entries["revocations.agents"]
-            world.broker.push([])
+            world.broker.push({})
         # Its host answers for its seats, but has yet to look at the alias.
         first_host.manager.fleet.engine._ready = anyio.sleep_forever
         first_host.bring_back()
@@ -415,3 +421,125 @@ def test_an_agent_keeps_the_bus_for_its_grace_and_no_longer_though_its_end_takes
         return refused
 
     assert play(script, "h1") == [False, True]
+
+
+@pytest.mark.parametrize("fate", [EndReason.ENDED, EndReason.FINISHED, EndReason.LOST])
+@pytest.mark.parametrize("name_is", ["finished", "removed"])
+def test_an_old_copy_that_outlasts_its_revocation_does_not_get_the_name_back(name_is, fate):
+    async def script(world, *hosts):
+        old_host, other, _ = await spawn(world, hosts[0], restart="never")
+        first, seats = world.slot("a"), old_host.manager.ports.seats
+        old_host.network.cut = True
+        if fate is EndReason.FINISHED:
+            old_host.keeper.exit("a", 0)
+        elif fate is EndReason.LOST:
+            old_host.keeper.replace(fate)
+        await evict(other, old_host)
+        await until(lambda: not world.slot("a").taken)
+        restart(other)
+        world.hosts[(await active(world, after=first)).instance].keeper.exit("a", 0)
+        await until(lambda: not world.slot("a").taken)
+        if name_is == "removed":
+            send(other, commands.RM, messages.RemoveInput(names=["a"]))
+            await until(lambda: not world.spec("a"))
+        rows = world.slot("a"), world.spec("a")
+        about_to_forget = anyio.Event()
+
+        async def unheard(*_):
+            about_to_forget.set()
+            await anyio.sleep_forever()
+
+        seats.forget = unheard
+        old_host.bring_back()
+        await until(about_to_forget.is_set)
+        await old_host.manager.crash()
+        await until(lambda: first.actor not in other.manager.ports.revoker.listed)
+        await Calm(world).run()
+        return world, rows
+
+    world, rows = play(script, *THREE, credential_ttl_s=120)
+    assert (world.violations, world.slot("a"), world.spec("a")) == ([], *rows)
+
+
+@pytest.mark.parametrize("fate", [None, EndReason.LOST], ids=["running", "power-cut"])
+def test_a_seat_that_has_lost_its_credential_file_by_accident_gets_its_rows_back(fate):
+    async def script(world, host):
+        await spawn(world, host)
+        await host.manager.crash()
+        host.creds_files.clear()
+        if fate is None:
+            del world.broker.entries["slot.a"]
+        else:
+            host.keeper.replace(fate)
+            world.lose_data(EMPTY, servers_too=False)
+        host.start_manager()
+        await anyio.sleep(2 * LEASE_S)
+        return world
+
+    world = play(script, "me")
+    assert [seat.fate for seat in world.seats("a").values()] == [None]
+    assert world.started["a"] == (1 if fate is None else 2)
+
+
+@pytest.mark.parametrize("ended_by", ["a stop", "a takeover"], ids=["stop", "takeover"])
+def test_an_entry_that_only_the_servers_still_have_keeps_its_end(ended_by):
+    async def script(world, owner, other, third):
+        if ended_by == "a stop":
+            owner.clock.lead_s = 3600
+        await spawn(world, owner, on=owner.name)
+        await third.manager.crash()  # So that its home gets no copy of the entry.
+        if ended_by == "a stop":
+            stop(owner)
+        else:
+            owner.network.cut = True
+            await evict(other, owner)
+        await until(lambda: not world.slot("a").taken)
+        actor = world.slot("a").actor
+        owner.network.cut = other.network.cut = True
+        world.lose_data(EMPTY, servers_too=False)
+        third.start_manager()
+        await anyio.sleep(600)
+        return world, actor
+
+    world, actor = play(script, *THREE, credential_ttl_s=120)
+    assert_kept(world, "an entry outlasts every credential that was issued")
+    assert all(actor in server.refused for server in world.broker.servers.values())
+
+
+@pytest.mark.parametrize("moment", ["before it is sent", "unanswered"], ids=["unsent", "sent"])
+def test_a_write_does_not_replace_another_row_that_has_got_the_same_revision(moment):
+    async def script(world, host):
+        table, broker = host.manager.ports.store.table(BOARD), world.broker
+        await table.write("claims", Board(), 0)
+        revision = (await table.read("claims")).revision
+        theirs = broker.get("board.claims")._replace(data=Board(write_id="theirs").encode())
+        store = broker.snapshot()
+        store.entries["board.claims"] = theirs
+
+        async def lose_data():
+            world.lose_data(store, servers_too=False)
+
+        if moment == "unanswered":
+            world.tasks.start_soon(lose_data)
+        else:
+            await lose_data()
+            await host.manager.ports.lease.wait_until_held()
+        with contextlib.suppress(Conflict):
+            await table.write("claims", Board(), revision)
+        await host.manager.ports.lease.wait_until_held()
+        await table.delete("claims", revision)
+        return broker.get("board.claims") == theirs
+
+    assert play(script, "me")
+
+
+def test_a_write_goes_on_after_a_lost_connection_if_its_row_is_as_it_was_read():
+    async def script(world, host):
+        table = host.manager.ports.store.table(BOARD)
+        revision = await table.write("claims", Board(), 0)
+        host.lose_connection()
+        await host.manager.ports.lease.wait_until_held()
+        return revision, await table.write("claims", Board(), revision)
+
+    before, after = play(script, "me")
+    assert after > before

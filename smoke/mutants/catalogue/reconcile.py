@@ -320,4 +320,28 @@ MUTANTS = [
         "await sweep(listing)",
         SWEEP + "a_slow_feature_delays_no_agent",
     ),
+    Mutant(
+        "an-old-copy-is-known-only-by-its-revocation",
+        f"{MANAGER}/reconcile/snapshot.py",
+        "return origin is not None and origin.has_credential",
+        "return False",
+        INTERLEAVINGS
+        + "an_old_copy_that_outlasts_its_revocation_does_not_get_the_name_back[finished-lost]",
+    ),
+    Mutant(
+        "a-missing-file-and-row-end-an-agent",
+        f"{MANAGER}/reconcile/snapshot.py",
+        "if self.slot is None and seat.fate is None:",
+        "if False:",
+        INTERLEAVINGS
+        + "a_seat_that_has_lost_its_credential_file_by_accident_gets_its_rows_back[running]",
+    ),
+    Mutant(
+        "a-power-cut-makes-an-old-copy",
+        f"{MANAGER}/reconcile/snapshot.py",
+        "if seat.fate is EndReason.LOST and self.ports.directory.hosts.rebuilding:",
+        "if False:",
+        INTERLEAVINGS
+        + "a_seat_that_has_lost_its_credential_file_by_accident_gets_its_rows_back[power-cut]",
+    ),
 ]

@@ -212,4 +212,27 @@ MUTANTS = [
         "pass",
         TABLE + "a_row_that_cannot_be_read_is_not_overwritten",
     ),
+    Mutant(
+        "a-write-trusts-a-revision-from-before-a-loss",
+        f"{MANAGER}/store/lease.py",
+        "self.times_taken += acquiring",
+        "pass",
+        INTERLEAVINGS
+        + "a_write_does_not_replace_another_row_that_has_got_the_same_revision[unsent]",
+    ),
+    Mutant(
+        "a-write-is-sent-again-over-another-row",
+        f"{MANAGER}/store/table.py",
+        "if _is_other_row(present, revision):",
+        "if present.revision != revision:",
+        INTERLEAVINGS + "a_write_does_not_replace_another_row_that_has_got_the_same_revision[sent]",
+    ),
+    Mutant(
+        "a-delete-trusts-a-revision-from-before-a-loss",
+        f"{MANAGER}/store/table.py",
+        "(key, revision):\n            return\n",
+        "(key, revision):\n            pass\n",
+        INTERLEAVINGS
+        + "a_write_does_not_replace_another_row_that_has_got_the_same_revision[unsent]",
+    ),
 ]
