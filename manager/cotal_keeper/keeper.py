@@ -224,8 +224,8 @@ class Keeper:
             standby={"pid": self._link.pid, "build": self._link.build} if covered else None,
         )
         for supervisor in self._seats.values() if "epoch" in request.frame else ():
-            if supervisor.monitor is not None:
-                supervisor.monitor.io.notify_new_manager()
+            if supervisor.monitor is not None and supervisor.console is not None:
+                supervisor.console.io.notify_new_manager()
 
     def _ping(self, request: Request) -> None:
         for alias in self._active & self._seats.keys():

@@ -16,11 +16,11 @@ from functools import partial
 
 from cotal_keeper import libc, procfs, standby
 from cotal_keeper.loop import Callback, Loop, Timer, guarded
+from cotal_keeper.protocol import ProcessExit
 from cotal_keeper.standby_link import StandbyLink
 from cotal_keeper.state import State
 
-OnExit = Callable[[int | None], None]
-"""It gets the exit code, the negated number of a signal, or None if the status is unknown."""
+OnExit = Callable[[ProcessExit], None]
 
 _NOT_EXITS = (os.CLD_STOPPED, os.CLD_TRAPPED, os.CLD_CONTINUED)
 _RETRY_S = 0.05
@@ -29,7 +29,7 @@ _REAP_S = 0.02
 """Reaping yields to the loop after this long, so that a thousand exits stall no other agent."""
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Leader:
     pid: int
     mark: int
@@ -148,12 +148,22 @@ class Leaders:
         if self.by_pid.get(leader.pid) is leader:
             del self.by_pid[leader.pid]
         self.by_mark.pop(leader.mark, None)
-        guarded(partial(leader.on_exit, status))
+        guarded(partial(leader.on_exit, _exit_of(status)))
         self._state.commit()
         self._link.release(leader.name)
         self._adopted.discard(leader)
         if leader.adopted and not self._adopted:
             os.ftruncate(self._notes, 0)
+
+
+def _exit_of(status: int | None) -> ProcessExit:
+    """The status is the exit code, the negated number of a signal, or None if it is unknown."""
+    if status is None or status >= 0:
+        return ProcessExit(time.time(), code=status)
+    try:
+        return ProcessExit(time.time(), signal=signal.Signals(-status).name)
+    except ValueError:
+        return ProcessExit(time.time(), signal=f"SIGRTMIN+{-status - signal.SIGRTMIN}")
 
 
 def _changed_child() -> os.waitid_result | None:

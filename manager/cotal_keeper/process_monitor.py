@@ -3,7 +3,6 @@
 import signal
 import time
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from functools import partial
 from operator import attrgetter
 from typing import Any
@@ -11,18 +10,13 @@ from typing import Any
 from cotal.text import format_duration, format_size
 from cotal_keeper import status_reports
 from cotal_keeper.conditions import BLOCKED, Activeness, ConditionTracker
-from cotal_keeper.input_writer import InputWriter
+from cotal_keeper.console import Console
 from cotal_keeper.liveness import LivenessCheck
 from cotal_keeper.loop import Timer
-from cotal_keeper.process_io import Ends, ProcessIO
-from cotal_keeper.prompts import PromptTyper
-from cotal_keeper.protocol import TRIAL_PENDING, ProgramStatus, Refused, SeatConfig
-from cotal_keeper.queries import ANSWER_WITHIN_S, Queries
+from cotal_keeper.protocol import TRIAL_PENDING, ProgramStatus, SeatConfig
 from cotal_keeper.readiness import POLLED_EVERY_S, ReadinessCheck
 from cotal_keeper.services import SeatServices
-from cotal_keeper.status_tracker import StatusListener, StatusTracker
 from cotal_keeper.streams import ProcessStreams
-from cotal_keeper.suspension import SuspensionWatch
 from cotal_keeper.terminal_buffer import Size
 
 
@@ -42,11 +36,14 @@ class ProcessMonitor:
         """`report` is called with changes to the seat, `terminate` with a cause and a detail."""
         self._services = services
         self._config = config
+        self._process_key = process_key
         self._spawned_at = spawned_at
         self._streams = streams
+        self._size = size
         self._mark = services.trees.mark(config.uid)
         self._report = report
         self._terminate = terminate
+        self._on_session = on_session
         self._readiness: ReadinessCheck | None = None
         self._liveness: LivenessCheck | None = None
         self._deadline: Timer | None = None
@@ -55,57 +52,35 @@ class ProcessMonitor:
         loop, state = services.loop, services.state
         activeness = state.keep(("activeness", config.uid), Activeness(spawned_at))
         self.tracker = ConditionTracker(loop, activeness, config.stalled_after_s, report)
-        writer = InputWriter(
-            loop,
-            state,
-            services.input_stage,
-            process_key,
-            spawned_at,
-            *streams.input(),
-            lambda: self.status,
-        )
-        self.io = ProcessIO(
-            state,
-            process_key,
-            Ends(streams, writer, Queries(loop, state, process_key, writer)),
-            size if config.program.tty else None,
-            config.patterns,
-            partial(services.on_render_due, config.alias),
-        )
-        listener = StatusListener(
-            self._note_status, on_session, self._accept_reports, self._note_reset
-        )
-        self.reports = StatusTracker(
-            loop, state, process_key, config.titles or (), listener, config.messages
-        )
-        self.suspension = SuspensionWatch(services, process_key, self._mark, streams, report)
-        self.prompts = PromptTyper(
-            loop,
-            state,
-            config.alias,
-            process_key,
-            writer,
-            lambda: self.status,
-            lambda: self.reports.is_interrupted,
-            report,
-        )
+        services.trees.leaders.on_stop_or_continue[self._mark] = self._note_stop_or_continue
+        self.console: Console | None = None
+        """This is None until something needs it. A process with a terminal always has one."""
+        if config.program.tty or state.has_inherited(process_key):
+            self.open_console()
+
+    def open_console(self) -> Console:
+        if self.console is None:
+            self.console = Console(
+                self._services,
+                self._config,
+                self._process_key,
+                self._spawned_at,
+                self._streams,
+                self._size,
+                self._report,
+                self._on_session,
+            )
+        return self.console
 
     @property
     def status(self) -> ProgramStatus | None:
-        """Return what the process is doing. A suspended one is not doing what it last said."""
-        return None if self.suspension.is_away else self.reports.status
+        return self.console.status if self.console else None
 
     def facts(self) -> dict[str, Any]:
         """Return the fields of `Seat` that hold only while this process runs."""
-        suspended = self.suspension.is_stopped or None
-        own: dict[str, Any] = {"status": self.status, "suspended": suspended}
-        own["prompt_note"] = self.prompts.note
-        own["sandbox"] = self._services.trees.sandbox_of(self._mark)
-        return self.tracker.facts() | own | {"interrupted": self.reports.is_interrupted or None}
-
-    @property
-    def full_screen(self) -> bool:
-        return self._config.full_screen and self._config.program.tty
+        facts = self.tracker.facts()
+        facts["sandbox"] = self._services.trees.sandbox_of(self._mark)
+        return facts | self.console.facts() if self.console else facts
 
     def start(self, *, ready: bool, on_trial: bool = False, probed_from: float = 0) -> None:
         config, self._checking = self._config, True
@@ -135,8 +110,9 @@ class ProcessMonitor:
             self._services.cgroups.set_limits(self._mark, config.limits)
         if config.patterns != old.patterns:
             self.tracker.note_screen({})
-            self.io.patterns = config.patterns
-            self.io.notify_new_manager()
+            io = self.open_console().io
+            io.patterns = config.patterns
+            io.notify_new_manager()
         checks = attrgetter("probe", "liveness", "max_memory_bytes")
         if not self._checking or checks(config) == checks(old):
             return
@@ -155,11 +131,8 @@ class ProcessMonitor:
 
     def feed(self, data: bytes) -> None:
         self.tracker.note_output()
-        self.io.writer.note_output()
-        self.io.feed(data)
-        self.reports.feed(data)
-        if not self.full_screen:  # A connector's tool has no shell to return to.
-            self.reports.follow_job(self._streams.foreground)
+        if self.console is not None or status_reports.ESCAPE in data:
+            self.open_console().feed(data)
         if self._readiness is not None:
             self._readiness.feed(data)
 
@@ -175,14 +148,19 @@ class ProcessMonitor:
         trees = self._services.trees
         if not trees.signal_main(self._mark, number):
             return False
-        if self.full_screen and number in (signal.SIGSTOP, signal.SIGCONT):
+        console = self.open_console()
+        if console.full_screen and number in (signal.SIGSTOP, signal.SIGCONT):
             trees.signal_group(self._mark, number)  # The tool may be the child of a launcher.
-        self.suspension.note_signal(number)
+        console.suspension.note_signal(number)
         return True
 
     def pass_probe(self) -> None:
         if self._readiness is not None:
             self._readiness.succeed()
+
+    def lift_suspension(self) -> None:
+        if self.console is not None:
+            self.console.suspension.lift()
 
     def stop_checks(self) -> None:
         """Stop the probes and limits while the tree is ended. Input and output still work."""
@@ -195,33 +173,13 @@ class ProcessMonitor:
 
     def close(self) -> None:
         self.tracker.cancel()
-        self.reports.cancel()
-        self.suspension.cancel()
-        self.io.close()
-        self.prompts.close()
-        self._services.on_closed(self._config.alias, self.io)
+        self._services.trees.leaders.on_stop_or_continue.pop(self._mark, None)
+        if self.console is not None:
+            self.console.close()
+        self._services.on_closed(self._config.alias, self.console.io if self.console else None)
 
-    def _note_status(self) -> None:
-        ends_turn = self.reports.take_turn_end()
-        if (status := self.reports.status) is not None:
-            cause = status.kind
-            if ends_turn and status.state == "idle":
-                is_cut_short = self.prompts.was_interrupted or self.reports.was_denied
-                cause = "interrupted" if is_cut_short else "finished"
-            question = status.id if status.state == BLOCKED else None
-            events = self._services.events
-            events.reported(self._config, status.state, cause, status.detail, question)
-        self.prompts.look()
-        self._report()
-
-    def _note_reset(self) -> None:
-        self.prompts.cut_short("its program has ended, or has reset its terminal")
-
-    def _accept_reports(self) -> None:
-        if self.io.has_terminal:
-            deadline = time.monotonic() + ANSWER_WITHIN_S
-            with suppress(Refused):
-                self.io.writer.add(status_reports.SUPPORTED, deadline, ahead=True)
+    def _note_stop_or_continue(self) -> None:
+        self.open_console().suspension.look()
 
     def _ready(self) -> None:
         self._report(**_passed())

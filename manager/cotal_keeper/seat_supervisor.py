@@ -5,9 +5,9 @@ import time
 from typing import Any, Self
 
 from cotal_keeper import protocol
+from cotal_keeper.console import Console
 from cotal_keeper.loop import FIRST, Callback, Timer, guarded
 from cotal_keeper.next_start import NextStart
-from cotal_keeper.process_io import ProcessIO
 from cotal_keeper.process_monitor import ProcessMonitor
 from cotal_keeper.protocol import (
     Activity,
@@ -50,7 +50,7 @@ class SeatSupervisor:
         self._config = config
         self._uid = record.seat.uid
         self._progress = services.state.keep(("progress", self._uid), Progress())
-        self._next = NextStart(services, lambda: self._record.seat, self._save_session)
+        self._next = NextStart(services, self._recorded_seat, self._save_session)
         self._mark = services.trees.mark(self._uid)
         self._log = services.log_of(record.seat.alias)
         self._log.dropped_bytes = self._progress.dropped_bytes
@@ -118,6 +118,9 @@ class SeatSupervisor:
         self._progress.discard()
         self._next.discard()
 
+    def _recorded_seat(self) -> Seat:
+        return self._record.seat
+
     def _snapshot(self) -> protocol.Frame:
         return self._record.frame()
 
@@ -134,9 +137,14 @@ class SeatSupervisor:
         return self._monitor if self._record.seat.pid else None
 
     @property
-    def io(self) -> ProcessIO | None:
-        """Return the process's I/O, which outlasts it until its tree's last output is read."""
-        return self._monitor.io if self._monitor else None
+    def last_monitor(self) -> ProcessMonitor | None:
+        """Return the monitor, which outlasts its process until the tree's last output is read."""
+        return self._monitor
+
+    @property
+    def console(self) -> Console | None:
+        """Return that monitor's console, if anything has needed one."""
+        return self._monitor.console if self._monitor else None
 
     @property
     def origin(self) -> str | None:
@@ -333,7 +341,7 @@ class SeatSupervisor:
     def _end_tree(self, *, inherited: bool = False) -> None:
         if self._monitor is not None:
             self._monitor.stop_checks()
-            self._monitor.suspension.lift()
+            self._monitor.lift_suspension()
         if not self._progress.ending_tree:
             self._progress.ending_tree = True
             record = self._record
@@ -375,7 +383,7 @@ class SeatSupervisor:
         if self._monitor is not None:
             self._monitor.feed(data)
             if self._record.seat.resumed:
-                self._next.note_output(data, self._monitor.reports.status)
+                self._next.note_output(data, self.console.reports.status if self.console else None)
         self._services.on_output(self._record.seat.alias)
 
     def _change(self, **changes: Any) -> None:

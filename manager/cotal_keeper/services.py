@@ -35,6 +35,6 @@ class SeatServices:
     on_output: Callable[[str], None]
     on_render_due: Callable[[str, bool], None]
     """This asks the manager to render an alias's terminal buffer, at once if given True."""
-    on_closed: Callable[[str, ProcessIO], None]
+    on_closed: Callable[[str, ProcessIO | None], None]
     on_withdrawn: Callable[[str], object]
     """This removes an alias's seat, whose start is to be refused."""

@@ -4,17 +4,17 @@ import errno
 import os
 import resource
 import signal
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, chdir, contextmanager, suppress
 from dataclasses import replace
 
 from cotal_keeper import forking, libc, procfs, streams
+from cotal_keeper.leaders import OnExit
 from cotal_keeper.listeners import Listeners
 from cotal_keeper.loop import Loop
 from cotal_keeper.procfs import RLIMIT_LOCKS
 from cotal_keeper.program_files import explain, find_program
-from cotal_keeper.protocol import ProcessConfig, ProcessExit, Refusal, Refused
+from cotal_keeper.protocol import ProcessConfig, Refusal, Refused
 from cotal_keeper.sandbox import entry, holder, layout
 from cotal_keeper.sandbox.holder import Sandbox
 from cotal_keeper.standby_link import StandbyLink
@@ -24,7 +24,6 @@ from cotal_keeper.trees import ProcessTrees
 
 FIRST_SIZE = (24, 80)
 
-OnExit = Callable[[ProcessExit], None]
 _Ends = tuple[int, int, tuple[int, int] | str]
 """The fd that we read, the other fd that we hold, and the child's fds or terminal path."""
 _STARTING = ("starting",)
@@ -101,7 +100,7 @@ class Spawner:
 
     def _watch(self, pid: int, mark: int, name: str, on_exit: OnExit) -> None:
         try:
-            self._trees.leaders.watch(pid, mark, name, lambda status: on_exit(_exit_of(status)))
+            self._trees.leaders.watch(pid, mark, name, on_exit)
         except OSError as error:
             os.kill(pid, signal.SIGKILL)
             with suppress(ProcessLookupError):  # In a sandbox, it may have no group yet.
@@ -121,7 +120,7 @@ class Spawner:
         """Carry on with an earlier keeper's process. There is no pid if it has exited."""
         leaders = self._trees.leaders
         if pid is not None:
-            leaders.adopt(leaders.watch(pid, mark, name, lambda status: on_exit(_exit_of(status))))
+            leaders.adopt(leaders.watch(pid, mark, name, on_exit))
         self._trees.inherit(mark)
         self._resumed[name] = sink
         return self._streams(name, sink)
@@ -218,12 +217,3 @@ def _soft_limit(limit: int, value: int) -> Iterator[None]:
         yield
     finally:
         resource.setrlimit(limit, before)
-
-
-def _exit_of(status: int | None) -> ProcessExit:
-    if status is None or status >= 0:
-        return ProcessExit(time.time(), code=status)
-    try:
-        return ProcessExit(time.time(), signal=signal.Signals(-status).name)
-    except ValueError:
-        return ProcessExit(time.time(), signal=f"SIGRTMIN+{-status - signal.SIGRTMIN}")

@@ -87,6 +87,7 @@ class State:
         """This says why the state cannot be saved. The next keeper would then start afresh."""
         if "state" in link.held:
             self._load(link.claim("state")[0])
+        self._inherited = {key[1] for key in self._entries if len(key) > 1}
         self.resumed = bool(self._entries)
         """True if this keeper carries on from another."""
         if self.get(("format",), FORMAT) not in (FORMAT, CONTAINED_FORMAT):
@@ -97,6 +98,10 @@ class State:
 
     def get(self, key: Key, default: Any = None) -> Any:
         return self._entries.get(key, default)
+
+    def has_inherited(self, subject: str) -> bool:
+        """True if the last keeper left an entry of any kind about this."""
+        return subject in self._inherited
 
     def of_kind(self, kind: str) -> list[tuple[Key, Any]]:
         """Return the entries of one kind, oldest first."""

@@ -10,6 +10,8 @@ import re
 from typing import NamedTuple
 
 MAX_SEQUENCE_BYTES = 4096
+ESCAPE = b"\x1b"
+"""Everything that is looked for here begins with this."""
 SUPPORTED = b"\x1b]7501;?\x1b\\"
 """A program sends this to ask whether it should report, and gets the same bytes for a yes."""
 

@@ -128,7 +128,7 @@ class StatusTracker:
 
     def feed(self, data: bytes) -> None:
         kept = self._kept
-        if not kept.unfinished and b"\x1b" not in data:
+        if not kept.unfinished and status_reports.ESCAPE not in data:
             return
         everything, kept.unfinished = status_reports.scan(kept.unfinished + data)
         for found in everything:

@@ -91,11 +91,11 @@ class ProcessStreams:
         self._state = state
         self._name = name
         self._at_end = False
-        self._release = partial(link.release, f"streams {name}")
+        self._link = link
+        self._reader = reader
+        self._sink = sink
         self._source, self._held = link.claim(f"streams {name}")
         self._is_terminal = os.isatty(self._source)
-        most = _TERMINAL_READ_BYTES if self._is_terminal else staging.MAX_BYTES
-        self._read_once = partial(reader.read, name, self._source, most, sink)
         os.set_blocking(self._source, False)
         loop.watch(self._source, self._pump)
 
@@ -134,6 +134,10 @@ class ProcessStreams:
         self._loop.unwatch(self._source)
         return False
 
+    def _read_once(self) -> bool:
+        most = _TERMINAL_READ_BYTES if self._is_terminal else staging.MAX_BYTES
+        return self._reader.read(self._name, self._source, most, self._sink)
+
     def _is_spent(self) -> bool:
         """True if the pipe is empty and has no writer. Asking is cheaper than preparing a read."""
         if self._is_terminal:
@@ -151,7 +155,7 @@ class ProcessStreams:
     def close(self) -> None:
         self.drain()
         self._loop.unwatch(self._source)
-        self._state.after_commit(self._release)
+        self._state.after_commit(partial(self._link.release, f"streams {self._name}"))
 
 
 def open_terminal() -> tuple[int, int]:

@@ -53,7 +53,6 @@ class SuspensionWatch:
         self._on_change = on_change
         self._kept = services.state.keep(("suspension", process_key), _Suspension())
         self._next: Timer | None = None
-        self._trees.leaders.on_stop_or_continue[mark] = self._look
         self._plan_look()
 
     @property
@@ -86,7 +85,6 @@ class SuspensionWatch:
 
     def cancel(self) -> None:
         self._kept.discard()
-        self._trees.leaders.on_stop_or_continue.pop(self._mark, None)
         if self._next is not None:
             self._next.cancel()
 
@@ -98,11 +96,12 @@ class SuspensionWatch:
         if self._next is not None:
             self._next.cancel()
         if self._kept.watched_until:
-            self._next = self._loop.after(_LOOK_EVERY_S, self._look)
+            self._next = self._loop.after(_LOOK_EVERY_S, self.look)
         elif self._kept.is_stopped:
-            self._next = self._loop.after(_LOOK_WHILE_STOPPED_S, self._look)
+            self._next = self._loop.after(_LOOK_WHILE_STOPPED_S, self.look)
 
-    def _look(self) -> None:
+    def look(self) -> None:
+        """Call this also when the process's parent is told that it has stopped or continued."""
         kept, main = self._kept, self._trees.main_process(self._mark)
         is_stopped = main is not None and main.stopped
         is_late = time.monotonic() > kept.watched_until

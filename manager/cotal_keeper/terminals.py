@@ -5,11 +5,11 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
 
+from cotal_keeper.console import Console
 from cotal_keeper.input_writer import QueuedInput
 from cotal_keeper.loop import Loop
 from cotal_keeper.masking import masked
 from cotal_keeper.process_io import ProcessIO
-from cotal_keeper.process_monitor import ProcessMonitor
 from cotal_keeper.prompts import Seen, receipt_of
 from cotal_keeper.protocol import Refusal, Refused
 from cotal_keeper.request import Request
@@ -47,7 +47,7 @@ class TerminalOperations:
 
     def resume(self) -> None:
         """Take over the last keeper's inputs and last screens, once its seats are back."""
-        writers = [each.io.writer for each in self._seats.values() if each.io is not None]
+        writers = [each.console.io.writer for each in self._seats.values() if each.console]
         unfinished = {queued.name: queued for writer in writers for queued in writer.queue}
         for (_, name), saved in self._state.of_kind("input"):
             if saved["remembered"]:
@@ -56,9 +56,9 @@ class TerminalOperations:
             io = ProcessIO(self._state, process, None, FIRST_SIZE, patterns, lambda _: None)
             self._ended[alias] = io
 
-    def keep_ended(self, alias: str, io: ProcessIO) -> None:
+    def keep_ended(self, alias: str, io: ProcessIO | None) -> None:
         self._forget_screen(alias)
-        if io.has_terminal:
+        if io is not None and io.has_terminal:
             self._ended[alias] = io
             self._state.put(("last screen", alias), (io.process_key, io.patterns))
         if len(self._ended) > MAX_LAST_SCREENS:
@@ -71,29 +71,33 @@ class TerminalOperations:
 
     def _io(self, request: Request) -> ProcessIO:
         supervisor = self._seats.get(request.alias)
-        present = supervisor.io if supervisor else None
-        return present or self._ended.get(request.alias) or self._monitor(request).io
+        if supervisor is not None and supervisor.last_monitor is not None:
+            return supervisor.last_monitor.open_console().io
+        return self._ended.get(request.alias) or self._console(request).io
 
-    def _monitor(self, request: Request) -> ProcessMonitor:
-        supervisor = self._seats.get(request.alias)
-        if supervisor is None or supervisor.monitor is None:
+    def _console(self, request: Request) -> Console:
+        if (console := self._console_if_running(request)) is None:
             raise Refused(Refusal.NOT_RUNNING, "no process of it runs")
-        return supervisor.monitor
+        return console
+
+    def _console_if_running(self, request: Request) -> Console | None:
+        supervisor = self._seats.get(request.alias)
+        return supervisor.monitor.open_console() if supervisor and supervisor.monitor else None
 
     def _input(self, request: Request) -> None:
         frame, key = request.frame, _input_key(request)
         if key not in self._inputs:
-            monitor = self._monitor(request)
-            io, data, enter = monitor.io, _keys(request), bool(frame["enter"])
+            console = self._console(request)
+            io, data, enter = console.io, _keys(request), bool(frame["enter"])
             if frame.get("process") not in (None, io.process_key):
                 raise Refused(Refusal.NOT_RUNNING, "the process that this was meant for has ended")
             if not data and not enter:
                 request.answer(process=io.process_key, written=0, problem=None)
                 return
             if io.has_terminal:
-                monitor.suspension.note_keys(data)
-                monitor.prompts.note_keys(data + b"\r" * enter)
-            patient = monitor.full_screen and bool(frame.get("patient"))
+                console.suspension.note_keys(data)
+                console.prompts.note_keys(data + b"\r" * enter)
+            patient = console.full_screen and bool(frame.get("patient"))
             deadline = _deadline(request)
             self._remember(
                 io.writer.add(data, deadline, key, enter=enter, wait_for_startup=patient)
@@ -101,9 +105,8 @@ class TerminalOperations:
         self._answer_once_written(request, self._inputs[key])
 
     def _keyboard(self, request: Request) -> None:
-        supervisor = self._seats.get(request.alias)
-        monitor = supervisor.monitor if supervisor else None
-        keyboard = monitor and monitor.prompts.keyboard().frame()
+        supervisor, console = self._seats.get(request.alias), self._console_if_running(request)
+        keyboard = console and console.prompts.keyboard().frame()
         receipt = receipt_of(self._state, request.alias, str(request.frame["prompt_id"]))
         request.answer(
             seat=supervisor and supervisor.seat.frame(), keyboard=keyboard, receipt=receipt
@@ -112,7 +115,7 @@ class TerminalOperations:
     def _prompt(self, request: Request) -> None:
         frame, prompt_id = request.frame, str(request.frame["prompt_id"])
         if receipt_of(self._state, request.alias, prompt_id) is None:
-            self._monitor(request).prompts.prompt(
+            self._console(request).prompts.prompt(
                 prompt_id,
                 _seen(request),
                 _keys(request),
@@ -123,7 +126,7 @@ class TerminalOperations:
         request.answer()
 
     def _clear(self, request: Request) -> None:
-        prompts = self._monitor(request).prompts
+        prompts = self._console(request).prompts
         prompts.clear(_seen(request), _keys(request), _deadline(request))
         request.answer()
 
@@ -135,16 +138,15 @@ class TerminalOperations:
             if not keys and not enter:
                 request.answer(process=None, written=0, problem=None)
                 return
-            monitor, seen, deadline = self._monitor(request), _seen(request), _deadline(request)
-            self._remember(monitor.prompts.answer(key, seen, keys, deadline, enter=enter))
-            monitor.reports.note_answer()
+            console, seen, deadline = self._console(request), _seen(request), _deadline(request)
+            self._remember(console.prompts.answer(key, seen, keys, deadline, enter=enter))
+            console.reports.note_answer()
         self._answer_once_written(request, self._inputs[key])
 
     def _prompt_note(self, request: Request) -> None:
-        supervisor = self._seats.get(request.alias)
-        monitor = supervisor.monitor if supervisor else None
-        if monitor is not None and request.frame["process"] == monitor.io.process_key:
-            monitor.prompts.set_note(request.frame["note"])
+        console = self._console_if_running(request)
+        if console is not None and request.frame["process"] == console.io.process_key:
+            console.prompts.set_note(request.frame["note"])
         request.answer()
 
     def _remember(self, queued: QueuedInput) -> None:
@@ -163,7 +165,7 @@ class TerminalOperations:
             queued.waiters.append(answer)
 
     def _resize(self, request: Request) -> None:
-        self._monitor(request).io.resize(_size(request))
+        self._console(request).io.resize(_size(request))
         self._seats[request.alias].keep_size(_size(request))
         request.answer()
 
@@ -199,12 +201,13 @@ class TerminalOperations:
         """Take the manager's render: a keyframe, pattern matches and answers to queries."""
         supervisor, frame = self._seats.get(request.alias), request.frame
         monitor = supervisor.monitor if supervisor else None
-        if monitor is not None and frame["process"] == monitor.io.process_key:
+        io = monitor.open_console().io if monitor else None
+        if monitor is not None and io is not None and frame["process"] == io.process_key:
             if "keyframe" in frame:
                 keyframe = base64.b64decode(frame["keyframe"])
-                monitor.io.keep(keyframe, _size(request), frame["offset"])
+                io.keep(keyframe, _size(request), frame["offset"])
             monitor.note_screen(frame["matches"])
-            monitor.io.answer(frame["answers"])
+            io.answer(frame["answers"])
         request.answer()
 
 

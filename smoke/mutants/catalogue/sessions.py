@@ -101,7 +101,7 @@ MUTANTS = [
     ),
     Mutant(
         "a-suspended-agent-is-shown-as-working",
-        f"{KEEPER}/process_monitor.py",
+        f"{KEEPER}/console.py",
         "None if self.suspension.is_away else self.reports.status",
         "self.reports.status",
         SUSPENSION + "a_stop_from_outside_is_shown",
@@ -109,7 +109,7 @@ MUTANTS = [
     Mutant(
         "a-stop-continues-only-the-main-process",
         f"{KEEPER}/seat_supervisor.py",
-        "            self._monitor.suspension.lift()\n",
+        "            self._monitor.lift_suspension()\n",
         "",
         SUSPENSION + "a_suspended_agent_ends_by_its_stop_signal[True]",
     ),
