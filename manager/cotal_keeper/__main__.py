@@ -14,16 +14,20 @@ from pathlib import Path
 
 from cotal import files
 from cotal.home import Home
-from cotal_keeper import code_image, libc, standby, upgrade
+from cotal_keeper import code_image, standby, upgrade
 from cotal_keeper.keeper import Keeper
 from cotal_keeper.loop import Loop
 from cotal_keeper.standby_link import StandbyLink, take_keepers_lock
+
+_YOUNG_OBJECTS = 10_000
+"""Collecting after Python's usual 700 would walk over each new seat several times."""
 
 
 def main() -> None:
     home = Home(Path(sys.argv[1]))
     is_trial = upgrade.TRIAL in sys.argv
     gc.freeze()  # The collector need not look at the modules again.
+    gc.set_threshold(_YOUNG_OBJECTS)
     os.chdir("/")
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     # Whoever sees the lock may signal at once; the signal waits until there is a handler.
@@ -44,9 +48,7 @@ def main() -> None:
         return
     keeper.recover()
     if not code_image.IN_USE:
-        image = libc.memory_file("code")
-        code_image.write(image, home)
-        link.hold("code", image)
+        link.hold("code", code_image.make(home))
     keeper.serve()
     with contextlib.suppress(OSError):
         home.keeper_halted.touch()

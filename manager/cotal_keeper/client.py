@@ -14,6 +14,7 @@ from cotal.detach import start_detached
 from cotal.home import Home
 from cotal_keeper import protocol
 from cotal_keeper.protocol import Frame, Seat
+from cotal_keeper.standby import OPTIONS
 
 _MAX_REPEATS = 5
 
@@ -55,8 +56,7 @@ class Hello:
 
 
 def command(home: Home, module: str = "cotal_keeper") -> list[str]:
-    # In UTF-8 mode, an agent gets the bytes of its spec whatever the manager's locale is.
-    return [sys.executable, "-P", "-X", "utf8", "-m", module, str(home.root)]
+    return [sys.executable, "-P", *OPTIONS, "-m", module, str(home.root)]
 
 
 def start(home: Home) -> subprocess.Popen[bytes]:

@@ -10,12 +10,13 @@ An image is a header, which `standby.about` reads, followed by a zip file of com
 import marshal
 import os
 import sys
-import zipfile
+import traceback
 from importlib.machinery import SourceFileLoader
 from importlib.util import MAGIC_NUMBER, find_spec
 
 from cotal import build
 from cotal.home import Home
+from cotal_keeper import libc
 
 IN_USE = __file__.startswith("/proc/self/fd/")
 """True if this process runs from an image, and not from the installation."""
@@ -24,8 +25,26 @@ _NO_SOURCE = bytes(12)
 """This is the part of a compiled module's header that would describe its source file."""
 
 
+def make(home: Home) -> int:
+    """Return an image in memory. A child writes it, and takes `zipfile` and its garbage along."""
+    image = libc.memory_file("code")
+    if (child := os.fork()) == 0:
+        try:
+            write(image, home)
+            os._exit(0)
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            os._exit(1)
+    if os.waitpid(child, 0)[1]:
+        raise OSError("cannot pack the keeper's code")
+    return image
+
+
 def write(fd: int, home: Home) -> None:
     """Write an image of the product's modules that this process has imported from disk."""
+    import zipfile
+
     header = {
         "build": build.installed(),
         "home": str(home.root),

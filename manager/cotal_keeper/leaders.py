@@ -3,6 +3,9 @@
 The keeper reaps the leaders that it started. A leader that an earlier keeper started is *adopted*:
 its parent may be the standby, or init. Its pidfd shows when it has exited, and the status comes
 from the first of these that has it: the zombie, the pidfd (since Linux 6.15), the standby's notes.
+
+The standby holds a pidfd for every leader. The keeper needs none for its own children, whose pids
+cannot be reused until it reaps them, so it opens those only when it must supply a new standby.
 """
 
 import contextlib
@@ -34,20 +37,25 @@ class Leader:
     pid: int
     mark: int
     name: str
-    handle: int
     on_exit: OnExit
-    adopted: bool = False
+    handle: int | None = None
+    """Only an adopted leader has this pidfd."""
 
     def holds_its_pid(self) -> bool:
         """True if what was just read about the pid was about this process."""
-        return not (self.adopted and self.has_exited())
+        return self.handle is None or not self.has_exited()
 
     def send(self, *numbers: int) -> None:
         with contextlib.suppress(ProcessLookupError, PermissionError):
             for number in numbers:
-                libc.pidfd_send_signal(self.handle, number)
+                if self.handle is None:
+                    os.kill(self.pid, number)
+                else:
+                    libc.pidfd_send_signal(self.handle, number)
 
     def has_exited(self) -> bool:
+        if self.handle is None:
+            return os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
         poll = select.poll()
         poll.register(self.handle, select.POLLIN)
         return bool(poll.poll(0))
@@ -67,20 +75,42 @@ class Leaders:
         """Each is called for the leader with that mark. Only a leader's parent is told of that."""
         self._adopted: set[Leader] = set()
         self._next_reap: Timer | None = None
+        self._quiet_from = 0.0
         loop.on_signal(signal.SIGCHLD, self.reap)
+        link.before_fork = self._hold_pidfds
 
-    def watch(self, pid: int, mark: int, name: str, on_exit: OnExit) -> Leader:
+    @property
+    def own_count(self) -> int:
+        """Return how many leaders are not adopted."""
+        return len(self.by_pid) - len(self._adopted)
+
+    def watch(self, pid: int, mark: int, name: str, on_exit: OnExit, *, is_ours: bool) -> None:
         """Watch a process that cannot have been reaped yet, or whose pidfd is already held."""
-        name = f"leader {pid} {name}"
-        (handle,) = self._link.keep(name, lambda: [libc.pidfd_open(pid)])
-        self.by_pid[pid] = self.by_mark[mark] = Leader(pid, mark, name, handle, on_exit)
-        return self.by_pid[pid]
+        leader = Leader(pid, mark, f"leader {pid} {name}", on_exit)
+        self._hold_pidfd(leader)
+        self.by_pid[pid] = self.by_mark[mark] = leader
+        if is_ours:
+            self._link.leave_to_standby(leader.name)
+        else:
+            self.adopt(leader)
 
     def adopt(self, leader: Leader) -> None:
-        if not leader.adopted:
-            leader.adopted = True
+        if leader.handle is None:
+            leader.handle = self._hold_pidfd(leader)
             self._adopted.add(leader)
-            self._loop.watch(leader.handle, partial(self._look_up_status, leader, 0))
+            self._loop.watch(leader.handle, partial(self._look_up_status, leader, leader.handle, 0))
+
+    def _hold_pidfd(self, leader: Leader) -> int:
+        return self._link.keep(leader.name, lambda: [libc.pidfd_open(leader.pid)])[0]
+
+    def _hold_pidfds(self) -> None:
+        """Hold one for each of our children, or else for none, so that clients can connect."""
+        with contextlib.ExitStack() as on_failure:
+            for leader in self.by_pid.values():
+                if leader.handle is None:
+                    self._hold_pidfd(leader)
+                    on_failure.callback(self._link.leave_to_standby, leader.name)
+            on_failure.pop_all()
 
     def other_children(self) -> set[int] | None:
         """Return the keeper's children that are not leaders, or None if that is unknown."""
@@ -88,27 +118,33 @@ class Leaders:
         if children is None:
             return None
         # Each leader that is not adopted is a child, so counting is usually enough.
-        if len(children) == len(self.by_pid) - len(self._adopted):
+        if len(children) == self.own_count:
             return set()
         return set(map(int, children)).difference(self.by_pid)
 
     def reap(self) -> None:
         if self._next_reap is not None:
             self._next_reap.cancel()
-        yield_at = time.monotonic() + _REAP_S
+        now = time.monotonic()
+        # An exit after a quiet spell is usually alone. Its restart need not wait for the kernel to
+        # walk over all our children to prove that. But a deadline that is due must see every exit.
+        is_alone = now > self._quiet_from and not self._loop.has_timer_due(now)
+        yield_at = now if is_alone else now + _REAP_S
         while child := _changed_child():
             if child.si_code in _NOT_EXITS:
                 self._note_stop_or_continue(child.si_pid)
             else:
                 self._reap_one(child)
             if time.monotonic() >= yield_at:
-                self._next_reap = self._loop.after(0, self.reap)
                 break
         self._on_change()
+        self._quiet_from = time.monotonic() + _REAP_S
+        if child is not None:
+            self._next_reap = self._loop.after(0, self.reap)
 
     def _reap_one(self, child: os.waitid_result) -> None:
         leader = self.by_pid.get(child.si_pid)
-        if leader is not None and (not leader.adopted or _is_unreaped(leader)):
+        if leader is not None and (leader.handle is None or _is_unreaped(leader.handle)):
             # The zombie keeps the status for the next keeper, until the state has it.
             self._exited(leader, standby.status_of(child))
         os.waitpid(child.si_pid, 0)
@@ -119,21 +155,21 @@ class Leaders:
         if leader := self.by_pid.get(pid):
             guarded(self.on_stop_or_continue.get(leader.mark))
 
-    def _look_up_status(self, leader: Leader, retries: int) -> None:
+    def _look_up_status(self, leader: Leader, handle: int, retries: int) -> None:
         if leader not in self._adopted or leader.holds_its_pid():
             return
-        self._loop.unwatch(leader.handle)
+        self._loop.unwatch(handle)
         try:
             status = procfs.status_of_zombie(leader.pid)
         except OSError:  # We are out of descriptors for now.
-            self._loop.after(_RETRY_S, partial(self._look_up_status, leader, retries))
+            self._loop.after(_RETRY_S, partial(self._look_up_status, leader, handle, retries))
             return
-        if not _is_unreaped(leader):
-            status = libc.pidfd_exit_status(leader.handle)
+        if not _is_unreaped(handle):
+            status = libc.pidfd_exit_status(handle)
             status = self._noted_status(leader) if status is None else status
         elif status is None and retries < _MAX_RETRIES:
             # It is another user's, so only its parent can tell.
-            self._loop.after(_RETRY_S, partial(self._look_up_status, leader, retries + 1))
+            self._loop.after(_RETRY_S, partial(self._look_up_status, leader, handle, retries + 1))
             return
         self._exited(leader, status)
         self._on_change()
@@ -144,7 +180,8 @@ class Leaders:
         return int(status) if newline else None
 
     def _exited(self, leader: Leader, status: int | None) -> None:
-        self._loop.unwatch(leader.handle)
+        if leader.handle is not None:
+            self._loop.unwatch(leader.handle)
         if self.by_pid.get(leader.pid) is leader:
             del self.by_pid[leader.pid]
         self.by_mark.pop(leader.mark, None)
@@ -152,7 +189,7 @@ class Leaders:
         self._state.commit()
         self._link.release(leader.name)
         self._adopted.discard(leader)
-        if leader.adopted and not self._adopted:
+        if leader.handle is not None and not self._adopted:
             os.ftruncate(self._notes, 0)
 
 
@@ -175,9 +212,9 @@ def _changed_child() -> os.waitid_result | None:
         return None
 
 
-def _is_unreaped(leader: Leader) -> bool:
+def _is_unreaped(handle: int) -> bool:
     try:
-        libc.pidfd_send_signal(leader.handle, 0)
+        libc.pidfd_send_signal(handle, 0)
     except ProcessLookupError:
         return False
     except PermissionError:

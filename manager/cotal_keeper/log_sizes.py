@@ -28,14 +28,19 @@ class Entry(NamedTuple):
 
 
 def path_of(log: Path) -> Path:
-    return log.with_name(f".{log.stem}.sizes")
+    return Path(_path_as_text(str(log)))
 
 
-def note(log: Path, size: tuple[int, int] | None, *, is_start: bool) -> None:
+def _path_as_text(log: str) -> str:
+    folder, slash, name = log.rpartition("/")
+    return f"{folder}{slash}.{os.path.splitext(name)[0]}.sizes"
+
+
+def note(log: str, size: tuple[int, int] | None, *, is_start: bool) -> None:
     """Add an entry, if the disk allows. A log that has only ever been on pipes needs none."""
-    path = path_of(log)
-    if size is None and not os.path.exists(path):
+    if size is None and not os.access(_path_as_text(log), os.F_OK):
         return
+    path = Path(_path_as_text(log))
     entry = _ENTRY.pack(time.time_ns() // 1_000_000, *(size or (0, 0)), is_start)
     with contextlib.suppress(OSError):
         path.parent.mkdir(mode=0o700, exist_ok=True)

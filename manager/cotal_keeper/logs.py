@@ -42,13 +42,14 @@ class Writer:
     """
 
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self._path = str(path)
         self._size = 0
-        self._times = log_times.TimeRecorder(path)
+        self._times: log_times.TimeRecorder | None = None
         self.dropped_bytes = 0
 
     def write(self, data: bytes) -> None:
         written = 0
+        self._times = self._times or log_times.TimeRecorder(Path(self._path))
         with contextlib.suppress(OSError):
             fd = self._open()
             try:
@@ -72,7 +73,7 @@ class Writer:
 
     def bytes_after(self, end: tuple[int, int]) -> int:
         """Return how much one `write` has added since `end`. It may have rotated the file too."""
-        sizes = dict(map(_end_of, generations(self._path)[:2])) if end[0] else {0: self.end()[1]}
+        sizes = dict(map(_end_of, self._files()[:2])) if end[0] else {0: self.end()[1]}
         return max(0, sizes.get(end[0], 0) - end[1])
 
     def _open(self) -> int:
@@ -82,18 +83,20 @@ class Writer:
         except FileNotFoundError:
             self.dropped_bytes += self._size
             self._size = 0
-            self._path.parent.mkdir(mode=0o700, exist_ok=True)
+            Path(self._path).parent.mkdir(mode=0o700, exist_ok=True)
             return open_private(self._path, flags)
 
+    def _files(self) -> list[Path]:
+        return generations(Path(self._path))
+
     def _rotate(self) -> None:
-        files = generations(self._path)
-        for newer, older in reversed(list(pairwise(files))):
+        for newer, older in reversed(list(pairwise(self._files()))):
             with contextlib.suppress(FileNotFoundError):
                 newer.replace(older)
         self._size = 0
 
 
-def _end_of(path: Path) -> tuple[int, int]:
+def _end_of(path: Path | str) -> tuple[int, int]:
     try:
         found = os.stat(path)
     except OSError:

@@ -22,6 +22,8 @@ _MAX_WAIT_S = 3600
 
 
 class Timer:
+    __slots__ = ("callback",)
+
     def __init__(self, callback: Callback) -> None:
         self.callback: Callback | None = callback
 
@@ -64,6 +66,9 @@ class Loop:
         timer = Timer(callback)
         heapq.heappush(self._timers, (moment, next(self._order), timer))
         return timer
+
+    def has_timer_due(self, now: float) -> bool:
+        return bool(self._timers) and self._timers[0][0] <= now
 
     def at_end_of_turn(self, callback: Callback) -> None:
         """Call `callback` once the descriptors that were ready and the timers have been served."""

@@ -17,7 +17,6 @@ interrupted start makes the same choice as the one that began it.
 import os
 import re
 import time
-import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -139,7 +138,7 @@ class NextStart:
             events.gave_up_session(seat, f"{MAX_FAILED_RESUMES} tries to resume it have failed")
         if config.session is not None and (is_unknown or seat.session == ""):
             kept.is_unused = config.named_session
-            self._save(str(uuid.uuid4()) if config.named_session else "")
+            self._save(_new_uuid() if config.named_session else "")
         return is_unknown
 
     def _says_unknown(self, config: SeatConfig) -> bool:
@@ -158,3 +157,10 @@ class NextStart:
 
     def discard(self) -> None:
         self._kept.discard()
+
+
+def _new_uuid() -> str:
+    """Return a UUID of version 4. The module `uuid` would take as much memory as forty seats."""
+    digits = os.urandom(16).hex()
+    variant = "89ab"[int(digits[16], 16) % 4]
+    return f"{digits[:8]}-{digits[8:12]}-4{digits[13:16]}-{variant}{digits[17:20]}-{digits[20:]}"

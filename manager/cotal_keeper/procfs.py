@@ -72,8 +72,11 @@ def children_listing(pid: int | None = None) -> list[bytes] | None:
     """Return the children of a process with one thread, by default ours, or None if unknown."""
     folder = f"self/task/{os.getpid()}" if pid is None else f"{pid}/task/{pid}"
     try:
-        with open(f"/proc/{folder}/children", "rb", buffering=0) as file:
-            return b"".join(iter(partial(file.read, 65536), b"")).split()
+        fd = os.open(f"/proc/{folder}/children", os.O_RDONLY)
+        try:
+            return b"".join(iter(partial(os.read, fd, 65536), b"")).split()
+        finally:
+            os.close(fd)
     except (FileNotFoundError, ProcessLookupError, PermissionError):
         return None
 

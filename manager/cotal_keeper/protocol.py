@@ -154,8 +154,19 @@ class _Value:
         """Return a copy with other values in these fields, as `dataclasses.replace` does."""
         if not changes.keys() <= self.__dataclass_fields__.keys():
             raise TypeError(f"a {type(self).__name__} lacks one of {sorted(changes)}")
-        values = vars(self) | changes
-        return self._with({name: value for name, value in values.items() if value is not None})
+        values = vars(self).copy()
+        for name, value in changes.items():
+            if value is None:
+                values.pop(name, None)
+            else:
+                values[name] = value
+        return self._with(values)
+
+    def sharing(self, other: Self) -> Self:
+        """Return an equal value, which keeps no second copy of a field that `other` has too."""
+        ours = vars(self)
+        same = {name: value for name, value in vars(other).items() if ours.get(name) == value}
+        return self._with(ours | same)
 
     @classmethod
     def parse(cls, frame: Frame) -> Self:

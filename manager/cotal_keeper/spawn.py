@@ -29,6 +29,7 @@ _Ends = tuple[int, int, tuple[int, int] | str]
 _STARTING = ("starting",)
 _AGENT_NOFILE = "COTAL_AGENT_NOFILE"
 """This variable tells later keepers the limit on descriptors that the first one found."""
+_PER_PROCESS = 3
 _SPARE_DESCRIPTORS = 32
 """Seats may not use these, so that a full keeper can still be reached and can stop them."""
 
@@ -58,6 +59,7 @@ class Spawner:
         self._reader = OutputReader(state, link)
         self._resumed: dict[str, Sink] = {}
         soft, self._own_nofile = resource.getrlimit(resource.RLIMIT_NOFILE)
+        self._most_descriptors = self._own_nofile - _SPARE_DESCRIPTORS
         self._agent_nofile = int(os.environ.setdefault(_AGENT_NOFILE, str(soft)))
         resource.setrlimit(resource.RLIMIT_NOFILE, (self._own_nofile, self._own_nofile))
         # glibc will not dup2 from an fd above the child's limit, so streams pass through low fds.
@@ -100,7 +102,7 @@ class Spawner:
 
     def _watch(self, pid: int, mark: int, name: str, on_exit: OnExit) -> None:
         try:
-            self._trees.leaders.watch(pid, mark, name, on_exit)
+            self._trees.leaders.watch(pid, mark, name, on_exit, is_ours=True)
         except OSError as error:
             os.kill(pid, signal.SIGKILL)
             with suppress(ProcessLookupError):  # In a sandbox, it may have no group yet.
@@ -118,9 +120,8 @@ class Spawner:
         self, name: str, pid: int | None, mark: int, sink: Sink, on_exit: OnExit
     ) -> ProcessStreams:
         """Carry on with an earlier keeper's process. There is no pid if it has exited."""
-        leaders = self._trees.leaders
         if pid is not None:
-            leaders.adopt(leaders.watch(pid, mark, name, on_exit))
+            self._trees.leaders.watch(pid, mark, name, on_exit, is_ours=False)
         self._trees.inherit(mark)
         self._resumed[name] = sink
         return self._streams(name, sink)
@@ -148,7 +149,7 @@ class Spawner:
                     # A tool's hooks have no controlling terminal, and report to this path.
                     known_as = layout.TERMINAL if program.sandbox else str(theirs)
                     program = replace(program, env=program.env | {"COTAL_TTY": known_as})
-                if max(source, held) >= self._own_nofile - _SPARE_DESCRIPTORS:
+                if self._descriptors_in_use(max(source, held)) >= self._most_descriptors:
                     raise OSError(errno.EMFILE, "the keeper is out of descriptors (ulimit -Hn)")
                 cgroup = always.enter_context(self._trees.cgroups.entrance(mark, program.limits))
                 on_failure.pop_all()
@@ -172,6 +173,12 @@ class Spawner:
                 return libc.spawn_session(path, program.argv, program.env, theirs, self._unstarted)
         except (OSError, ValueError) as error:
             raise Refused(Refusal.CANNOT_START, explain(path, error)) from None
+
+    def _descriptors_in_use(self, newest: int) -> int:
+        """Count also the pidfds that only the standby holds, which we need to replace it."""
+        leaders = self._trees.leaders
+        # A new descriptor may have filled a hole, and then says little about the others.
+        return max(newest + leaders.own_count, _PER_PROCESS * len(leaders.by_pid))
 
     def _sandbox_for(
         self, program: ProcessConfig, mark: int, streams: Sequence[int] | str

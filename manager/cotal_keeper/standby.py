@@ -38,6 +38,10 @@ SERVING = "serving"
 """The keeper sends this once it has found its processes. Any other message is a name."""
 HANDOVER = "COTAL_HANDOVER"
 """This variable holds the descriptor of the table of names, and then the role's own numbers."""
+OPTIONS = ("-X", "utf8", "-X", "no_debug_ranges")
+"""In UTF-8 mode, an agent gets the bytes of its spec whatever the manager's locale is. And Python's
+columns for tracebacks would only take memory.
+"""
 
 _ARGUMENTS = {
     "keeper": ["-m", "cotal_keeper"],
@@ -241,7 +245,7 @@ def become(
     for descriptors in held.values():
         for fd in descriptors:
             os.set_inheritable(fd, True)
-    options = ["-P" if installed else "-SP", "-X", "utf8", *_ARGUMENTS[role], header["home"]]
+    options = ["-P" if installed else "-SP", *OPTIONS, *_ARGUMENTS[role], header["home"]]
     python = header["python"] if installed else interpreter(header)
     os.execve(python, [python, *options], variables)
 

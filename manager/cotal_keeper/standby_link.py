@@ -30,6 +30,8 @@ class StandbyLink:
         self.pid = standby_pid
         self.build: str | None = None
         """The standby sends its build once it runs. Until then, the keeper has no standby."""
+        self.before_fork: Callback = lambda: None
+        """This must hold again what was left to the standby, or else raise `OSError`."""
         self.on_forked: Callback = lambda: None
         for descriptors in held.values():
             for fd in descriptors:
@@ -59,6 +61,11 @@ class StandbyLink:
         if descriptors:
             self.held[name] = list(descriptors)
         self._send(name, descriptors)
+
+    def leave_to_standby(self, name: str) -> None:
+        """Close only our own copy. Each descriptor here makes every start of a process slower."""
+        for fd in self.held.pop(name):
+            os.close(fd)
 
     def release(self, name: str) -> None:
         self.hold(name)
@@ -138,6 +145,7 @@ class StandbyLink:
         try:
             # A fork cannot be undone, so first try what the parent will need.
             os.stat(standby.interpreter(standby.about(self.held)))
+            self.before_fork()
             ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
             with theirs:
                 self.hold("link", ours.detach())

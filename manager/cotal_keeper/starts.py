@@ -26,18 +26,13 @@ class SeatStarter:
         self._seats = seats
         self._waiting: dict[str, tuple[Request, SeatConfig, SeatRecord]] = {}
         self._unsynced: list[Seat] = []
-        self._last_texts: dict[str, str] = {}
+        self._last: SeatConfig | None = None
 
     def start(self, request: Request) -> None:
-        config = self._sharing_variables(SeatConfig.parse(request.frame))
-        seat = Seat(
-            config.alias,
-            config.uid,
-            Activity.BACKOFF,
-            actor=config.actor,
-            one_shot=config.one_shot,
-            session=config.session.id if config.session else None,
-        )
+        config = self._sharing(SeatConfig.parse(request.frame))
+        seat = Seat.parse({"alias": config.alias, "uid": config.uid, "activity": Activity.BACKOFF})
+        session = config.session.id if config.session else None
+        seat = seat.changed(actor=config.actor, one_shot=config.one_shot, session=session)
         record = SeatRecord.of(seat, config)
         try:
             # The record comes first: a process without one could never be found again.
@@ -73,12 +68,14 @@ class SeatStarter:
             if count % _ANSWERED_EVERY == 0:
                 self._services.loop.end_turn()
 
-    def _sharing_variables(self, config: SeatConfig) -> SeatConfig:
-        """Keep no second copy of the names and values that the previous seat has too."""
-        known = self._last_texts.get
+    def _sharing(self, config: SeatConfig) -> SeatConfig:
+        """Keep no second copy of the settings and variables that the previous seat has too."""
+        last = self._last or config
+        known = {text: text for pair in last.program.env.items() for text in pair}.get
         env = {known(name, name): known(value, value) for name, value in config.program.env.items()}
-        self._last_texts = {text: text for text in (*env, *env.values())}
-        return config.changed(program=config.program.changed(env=env))
+        program = config.program.changed(env=env).sharing(last.program)
+        self._last = config.changed(program=program).sharing(last)
+        return self._last
 
     def _run(self, request: Request, config: SeatConfig, record: SeatRecord) -> None:
         self._seats[config.alias] = SeatSupervisor.start(self._services, record, config)

@@ -38,7 +38,7 @@ def try_out(home: Home, held: Descriptors, python: str, path: str) -> int:
     try:
         handover = standby.hand_over(table, held, [0])
         trial = subprocess.run(
-            [python, "-P", "-X", "utf8", "-m", "cotal_keeper", home.root, TRIAL],
+            [python, "-P", *standby.OPTIONS, "-m", "cotal_keeper", home.root, TRIAL],
             env=os.environ | {standby.HANDOVER: handover, "PYTHONPATH": path},
             pass_fds=[table, *(fd for descriptors in held.values() for fd in descriptors)],
             stdout=image,

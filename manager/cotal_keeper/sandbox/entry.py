@@ -10,7 +10,6 @@ and stop. So it cannot be inspected, it holds none of the caller's files, and no
 import errno
 import fcntl
 import os
-import shutil
 import signal
 import termios
 from collections.abc import Sequence
@@ -151,7 +150,7 @@ def _check(program: ProcessConfig) -> str:
         raise NotRunnable(Refusal.CANNOT_START, what) from None
     # Run from here, a script that begins `#!/proc/self/exe` would get a handle on our Python, by
     # which it could be overwritten. `nice -n 0` changes nothing, and takes any name for a program.
-    return shutil.which("nice", path=os.defpath) or "/usr/bin/nice"
+    return "/bin/nice" if os.access("/bin/nice", os.X_OK) else "/usr/bin/nice"
 
 
 def _run(launcher: str, program: ProcessConfig, start: Start, may_run: int) -> NoReturn:
