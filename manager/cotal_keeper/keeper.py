@@ -208,12 +208,13 @@ class Keeper:
         # A standby without the state could not carry on, so it does not count.
         covered = self._link.build is not None and self._state.problem is None
         listed = self._seats.values() if request.frame.get("seats", True) else ()
-        request.answer(
+        request.answer_with_list(
+            "seats",
+            (supervisor.seat.frame() for supervisor in listed),
             version=protocol.VERSION,
             features=protocol.FEATURES,
             cgroups=self._services.cgroups.support.frame(),
             pid=os.getpid(),
-            seats=[supervisor.seat.frame() for supervisor in listed],
             sockets={
                 a: held for a, held in self._services.listeners.by_alias.items() if a != RESERVED
             },

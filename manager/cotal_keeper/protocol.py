@@ -7,7 +7,7 @@ operations are only ever added, and each side ignores the fields that it does no
 import functools
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import MISSING, dataclass, field, fields
 from enum import StrEnum
@@ -35,7 +35,7 @@ UPDATABLE = (
 )  # fmt: skip
 """An `update` replaces these fields of a seat's `SeatConfig`, and its program's `cwd`."""
 
-_to_json = json.JSONEncoder(separators=(",", ":")).encode
+_to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 _from_json = json.JSONDecoder().decode
 
 
@@ -69,6 +69,17 @@ class BadFrame(ValueError):
 
 def encode(frame: Frame) -> bytes:
     return _to_json(frame).encode() + b"\n"
+
+
+def encode_listing(request_id: object, result: Frame, name: str, items: Iterable[Frame]) -> bytes:
+    """Encode an answer whose result also has this list, one item at a time.
+
+    For a thousand seats, encoding all at once takes 2 MiB that Python would never give back.
+    """
+    ending = b"]}}\n"
+    empty = encode({"id": request_id, "result": result | {name: []}})
+    listed = b",".join(_to_json(item).encode() for item in items)
+    return empty.removesuffix(ending) + listed + ending
 
 
 def result_of(reply: Frame) -> Frame:

@@ -1,10 +1,10 @@
 """A `Request` checks the names in one frame from a client, and sends the answer."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from cotal.text import check_alias
-from cotal_keeper.protocol import Frame, Refusal, Refused
+from cotal_keeper.protocol import Frame, Refusal, Refused, encode_listing
 from cotal_keeper.records import UID_PATTERN
 from cotal_keeper.server import ClientConnection
 
@@ -28,6 +28,9 @@ class Request:
 
     def answer(self, **result: object) -> None:
         self.client.send({"id": self.frame.get("id"), "result": result})
+
+    def answer_with_list(self, name: str, items: Iterable[Frame], **result: object) -> None:
+        self.client.send_encoded(encode_listing(self.frame.get("id"), result, name, items))
 
     def refuse(self, refusal: Refused) -> None:
         error = {"code": refusal.code, "message": str(refusal)}

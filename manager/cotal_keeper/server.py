@@ -28,12 +28,15 @@ class ClientConnection:
         loop.watch(connection.fileno(), self._ready)
 
     def send(self, frame: Frame) -> None:
+        self.send_encoded(protocol.encode(frame))
+
+    def send_encoded(self, frame: bytes) -> None:
         if not self._open:
             return
         if not self._unsent:
             # One write serves the whole turn, and wakes no client until a restart is done.
             self._loop.at_end_of_turn(self.flush)
-        self._unsent += protocol.encode(frame)
+        self._unsent += frame
         if len(self._unsent) > protocol.MAX_REPLY_BYTES:
             self._close()
 

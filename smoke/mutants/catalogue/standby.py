@@ -61,8 +61,8 @@ MUTANTS = [
     Mutant(
         "a-rotation-hides-what-was-logged",
         f"{KEEPER}/logs.py",
-        "generations(self._path)[:2]",
-        "generations(self._path)[:1]",
+        "self._files()[:2]",
+        "self._files()[:1]",
         LADDER + "a_flood[rotate-log-after]",
     ),
     Mutant(
