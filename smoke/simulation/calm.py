@@ -125,7 +125,7 @@ class Calm:
                 f"{name} is refused, and is not connected",
                 unless=orphan or (pruned and Excuse.EVERY_CLOCK_FAST),
             )
-        owed = uid in world.ran and first.launch.cleanup is not None
+        owed = uid in world.ran - world.cleanup_dropped and first.launch.cleanup is not None
         self._require(not owed or uid in world.cleaned, f"{name} is cleaned up")
 
 

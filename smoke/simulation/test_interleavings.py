@@ -1,6 +1,7 @@
 """Rare interleavings, step by step. A seed would stop reaching one as soon as the code changed."""
 
 import contextlib
+from functools import partial
 
 import anyio
 import pytest
@@ -543,3 +544,57 @@ def test_a_write_goes_on_after_a_lost_connection_if_its_row_is_as_it_was_read():
 
     before, after = play(script, "me")
     assert after > before
+
+
+def test_an_agent_is_replaced_if_a_takeover_that_the_store_has_lost_revokes_it_afterwards():
+    async def script(world, *hosts):
+        owner, other, _ = await spawn(world, hosts[0])
+        first, may_revoke = world.slot("a"), anyio.Event()
+
+        async def held_back(revoke, *arguments):
+            await may_revoke.wait()
+            await revoke(*arguments)
+
+        for host in hosts:
+            revoker = host.manager.ports.revoker
+            revoker.revoke = partial(held_back, revoker.revoke)
+        owner.network.cut = True
+        await evict(other, owner)
+        await until(lambda: world.taken_over)
+        await anyio.sleep(5)
+        world.lose_data(EMPTY, servers_too=False)
+        owner.bring_back()
+        await active(world)
+        await until(lambda: not owner.manager.ports.directory.hosts.rebuilding)
+        await anyio.sleep(LEASE_S)
+        may_revoke.set()
+        await Calm(world).run()
+        return world, first
+
+    world, first = play(script, *THREE)
+    assert_kept(world, "lives, and is accepted")
+    assert world.slot("a").lifecycle_uid != first.lifecycle_uid
+
+
+@pytest.mark.parametrize(
+    ("earlier", "has_slot"),
+    [({"env": {"OLD": "1"}}, False), ({"restart": "never"}, True)],
+    ids=["spec", "both-rows"],
+)
+def test_an_agent_does_not_take_the_settings_of_an_earlier_use_of_its_name(earlier, has_slot):
+    async def script(world, host):
+        await spawn(world, host, **earlier)
+        older = world.broker.snapshot()
+        send(host, commands.RM, messages.RemoveInput(names=["a"]))
+        await until(lambda: not world.spec("a"))
+        await spawn(world, host, cleanup="clean")
+        running = world.slot("a")
+        if not has_slot:
+            del older.entries["slot.a"]
+        world.lose_data(older, servers_too=False)
+        await Calm(world).run()
+        return world, running
+
+    world, running = play(script, "me")
+    assert (world.violations, world.slot("a").lifecycle_uid) == ([], running.lifecycle_uid)
+    assert world.slot("a").launch == world.spec("a").launch == running.launch

@@ -42,6 +42,8 @@ class World:
         """By uid: when its retirement began."""
         self.doubled = set()
         """The uids that had a seat while their slot named a copy that ran on another host."""
+        self.cleanup_dropped = set()
+        """The uids whose cleanup command has been taken away by an update in place."""
         self.ran, self.activated = set(), set()
         self.taken_over, self.cleaned, self.retired = set(), set(), set()
         self.refills, self.started = Counter(), Counter()

@@ -93,6 +93,8 @@ class Writes:
         self._note_requests(alias, world.spec(alias))
         if after.phase is Phase.ACTIVE:
             world.activated.add(uid)
+            if same and before.launch.cleanup and not after.launch.cleanup:
+                world.cleanup_dropped.add(uid)
         if after.phase is Phase.TERMINALIZING:
             self._require(before.foreign_freeze is None, "a hold is not forced")
             if uid in world.activated and uid not in world.condemned and after.left_on is None:

@@ -65,7 +65,7 @@ class Observation:
     spec: Spec | Unreadable | None
     seat: Seat | NoAnswer | None
     revoked: Revoked | None = None
-    """Looked up only if the slot does not name the seat, or the store has lost data."""
+    """Read afresh only if the slot does not name the seat, or the store has lost data."""
 
 
 _CAUSE_OF_FATE = {
@@ -212,10 +212,19 @@ def _plan_active(slot: Slot, spec: Spec | None, seat: Seat | NoAnswer | None) ->
         slot_agrees = (slot.launch, slot.member) == (spec.launch, spec.member)
         # After an update that was cut short and then taken back, only the keeper knows of it.
         seat_agrees = seat.updated_to is None or seat.updated_to == spec.checksum
+        if not slot_agrees and _is_for_another_process(spec, slot):
+            return plans.RebuildSpec(slot)
         if not (slot_agrees and seat_agrees):
             return plans.Update(slot, spec)
         return plans.RecordSession(slot, seat) if _has_new_session(slot, seat) else plans.Leave()
     return _retire(slot, cause_of(seat.fate if seat else None))
+
+
+def _is_for_another_process(spec: Spec, slot: Slot) -> bool:
+    """Return True if no update explains the spec: a loss of data has let its run be used twice."""
+    # Within a run, the paths may be spelled anew, and so may a prompt that a session has had.
+    same = {name: getattr(slot.launch, name) for name in ("cwd", "env_files", "prompt")}
+    return slot.launch.needs_new_process(spec.launch.model_copy(update=same))
 
 
 def _has_new_session(slot: Slot, seat: Seat) -> bool:

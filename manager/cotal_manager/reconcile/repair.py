@@ -6,7 +6,7 @@ from cotal.errors import Code, CotalError
 from cotal.models.agents import Phase
 from cotal_keeper.protocol import Seat
 from cotal_manager.lifecycle.intents import spec_of
-from cotal_manager.lifecycle.rows import Cause, ReplicaSet, Slot
+from cotal_manager.lifecycle.rows import Cause, Desired, ReplicaSet, Slot, Spec
 from cotal_manager.log import log
 from cotal_manager.reconcile.retire import forget_seat
 from cotal_manager.reconcile.snapshot import Snapshot
@@ -21,6 +21,8 @@ async def rebuild_slot(snapshot: Snapshot, seat: Seat) -> None:
         raise CotalError(Code.FAILED, what, "see the runbook")
     if snapshot.slot is not None and _name_was_reused(snapshot.slot, slot):
         await rebuild_spec(snapshot, slot)  # The stored spec would end this agent.
+    elif snapshot.slot is not None and _spec_is_predecessors(snapshot, snapshot.slot, slot):
+        await rebuild_spec(snapshot, slot)  # It would give this agent the other's settings.
     await snapshot.advance(slot, phase=Phase.ACTIVE)
     log.warning("rebuilt a lost slot from its seat", alias=seat.alias, lifecycleUid=seat.uid)
 
@@ -32,6 +34,14 @@ def _name_was_reused(old: Slot, new: Slot) -> bool:
     """
     over = old.cause in (Cause.STOPPED, Cause.REPLACED, Cause.FINISHED, Cause.CANNOT_START)
     return new.created_at > old.created_at and new.run < old.run + over
+
+
+def _spec_is_predecessors(snapshot: Snapshot, old: Slot, new: Slot) -> bool:
+    """Return True if the spec is still that of `old`, and `new` had other settings for that run."""
+    spec = snapshot.seen.spec
+    if not isinstance(spec, Spec) or (spec.desired, spec.run) != (Desired.RUNNING, new.run):
+        return False
+    return new.created_at > old.created_at and spec.launch == old.launch != new.launch
 
 
 async def confirm(snapshot: Snapshot, slot: Slot) -> None:

@@ -24,6 +24,7 @@ class Snapshot:
 
     @classmethod
     async def read(cls, ports: Ports, alias: str) -> Self:
+        revoked_earlier = ports.revoker.listed
         # The order matters. A seat is started before its slot is active, so an active slot and then
         # an absent seat mean that the seat is lost, never that it is about to start.
         slot, spec = await ports.store.read_alias(alias)
@@ -35,7 +36,8 @@ class Snapshot:
             if not slot_names_it or ports.directory.hosts.rebuilding:
                 revoked = await ports.revoker.look_up(seat.actor)
             lives_on = slot_names_it and seat.fate is None and revoked is None
-            if lives_on and _was_being_retired(ports, readable):
+            # A takeover that the store has lost can still revoke, after the slot has been rebuilt.
+            if lives_on and (seat.actor in revoked_earlier or _was_being_retired(ports, readable)):
                 revoked = Revoked.BY_ITS_HOST
         seen = Observation(alias, slot.row, spec.row, seat, revoked)
         snapshot = cls(ports, seen, readable, slot.revision, spec.revision)

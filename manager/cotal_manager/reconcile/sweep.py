@@ -187,6 +187,8 @@ class Sweeper:
             if not isinstance(self.planner.plan(seen, now, hosts), Leave | Defer | Refer)
         }
         wanted |= seats.sockets.keys() - seats.known.keys()
+        revoked = self.ports.revoker.listed
+        wanted |= {alias for alias, seat in seats.known.items() if seat.actor in revoked}
         for trouble in self.engine.ledger.snapshot():
             # An alias that is spending or has spent its budget is no work of this sweep's. A read
             # may still show that it has been resolved.

@@ -36,6 +36,7 @@ async def test_one_sweep_sees_the_seats_whenever_the_keeper_is_adopted(adopted_a
         return Stub(removed={}, observe=observe)
 
     ports = Stub(seats=seats, now=now, store=Stub(listing=listing), directory=Stub(hosts=None))
+    ports.revoker = Stub(listed={})
     planner, readiness = Planner("me", timedelta()), Stub(note_listing=lambda seen, tick: None)
     async with anyio.create_task_group() as tasks:
         engine = Engine(Mock(), RetryBudget(), gate, tasks, now, print)
@@ -63,6 +64,7 @@ async def test_a_slow_feature_delays_no_agent():
         now=lambda: datetime.now(UTC),
         store=Stub(listing=listing),
         directory=Stub(hosts=None),
+        revoker=Stub(listed={}),
     )
     planner = Stub(retention=timedelta(), plan=lambda *_: Prune())
     engine = Stub(policy=RetryBudget(), ledger=Mock(snapshot=list), watch=watch)

@@ -67,8 +67,8 @@ MUTANTS = [
     Mutant(
         "a-missing-spec-justifies-a-kill",
         f"{MANAGER}/lifecycle/planner.py",
-        "return plans.RebuildSpec(slot)",
-        "return _retire(slot, Cause.STOPPED)",
+        "slot.run:\n        return plans.RebuildSpec(slot)",
+        "slot.run:\n        return _retire(slot, Cause.STOPPED)",
         CRASHES + "a_store_lost_under_a_running_manager_heals_and_undoes_no_revocation",
     ),
     Mutant(

@@ -344,4 +344,35 @@ MUTANTS = [
         INTERLEAVINGS
         + "a_seat_that_has_lost_its_credential_file_by_accident_gets_its_rows_back[power-cut]",
     ),
+    Mutant(
+        "a-late-revocation-goes-unnoticed",
+        f"{MANAGER}/reconcile/snapshot.py",
+        "seat.actor in revoked_earlier or ",
+        "",
+        INTERLEAVINGS
+        + "an_agent_is_replaced_if_a_takeover_that_the_store_has_lost_revokes_it_afterwards",
+    ),
+    Mutant(
+        "a-sweep-passes-over-a-revoked-agent",
+        f"{MANAGER}/reconcile/sweep.py",
+        "if seat.actor in revoked}",
+        "if False}",
+        INTERLEAVINGS
+        + "an_agent_is_replaced_if_a_takeover_that_the_store_has_lost_revokes_it_afterwards",
+    ),
+    Mutant(
+        "an-update-takes-a-spec-for-another-process",
+        f"{MANAGER}/lifecycle/planner.py",
+        "if not slot_agrees and _is_for_another_process(spec, slot):",
+        "if False:",
+        INTERLEAVINGS + "an_agent_does_not_take_the_settings_of_an_earlier_use_of_its_name[spec]",
+    ),
+    Mutant(
+        "a-rebuilt-slot-takes-its-predecessors-spec",
+        f"{MANAGER}/reconcile/repair.py",
+        "and _spec_is_predecessors(snapshot, snapshot.slot, slot)",
+        "and False",
+        INTERLEAVINGS
+        + "an_agent_does_not_take_the_settings_of_an_earlier_use_of_its_name[both-rows]",
+    ),
 ]
