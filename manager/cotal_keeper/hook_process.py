@@ -53,7 +53,7 @@ class HookProcess:
     def start(self, program: ProcessConfig, timeout_s: float) -> None:
         services, progress = self._services, self._progress
         self._variables = program.env
-        timed_out = partial(self.finish, f"timed out after {format_duration(timeout_s)}")
+        timed_out = partial(self._time_out, timeout_s)
         self._deadline = services.loop.at(progress.began_at + timeout_s, timed_out)
         if progress.spawned:
             self._streams = services.spawner.resume(
@@ -72,6 +72,12 @@ class HookProcess:
             self._progress.finished = True
             self._progress.failure = failure
             self._services.trees.end(self._mark, 0, self._report)
+
+    def _time_out(self, timeout_s: float) -> None:
+        leaders = self._services.trees.leaders
+        has_ended = self._progress.spawned and leaders.awaits_reaping(self._mark)
+        if not has_ended:
+            self.finish(f"timed out after {format_duration(timeout_s)}")
 
     def _spawn(self, program: ProcessConfig) -> None:
         if self._progress.finished:

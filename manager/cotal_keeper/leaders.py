@@ -94,6 +94,11 @@ class Leaders:
         else:
             self.adopt(leader)
 
+    def awaits_reaping(self, mark: int) -> bool:
+        """True if the tree's leader has exited by itself, and that has yet to be reported."""
+        leader = self.by_mark.get(mark)
+        return leader is not None and leader.has_exited()
+
     def adopt(self, leader: Leader) -> None:
         if leader.handle is None:
             leader.handle = self._hold_pidfd(leader)
@@ -127,9 +132,8 @@ class Leaders:
             self._next_reap.cancel()
         now = time.monotonic()
         # An exit after a quiet spell is usually alone. Its restart need not wait for the kernel to
-        # walk over all our children to prove that. But a deadline that is due must see every exit.
-        is_alone = now > self._quiet_from and not self._loop.has_timer_due(now)
-        yield_at = now if is_alone else now + _REAP_S
+        # walk over all our children to prove that.
+        yield_at = now if now > self._quiet_from else now + _REAP_S
         while child := _changed_child():
             if child.si_code in _NOT_EXITS:
                 self._note_stop_or_continue(child.si_pid)

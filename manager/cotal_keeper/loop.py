@@ -67,9 +67,6 @@ class Loop:
         heapq.heappush(self._timers, (moment, next(self._order), timer))
         return timer
 
-    def has_timer_due(self, now: float) -> bool:
-        return bool(self._timers) and self._timers[0][0] <= now
-
     def at_end_of_turn(self, callback: Callback) -> None:
         """Call `callback` once the descriptors that were ready and the timers have been served."""
         self._at_end_of_turn.append(callback)

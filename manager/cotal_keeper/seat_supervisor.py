@@ -275,9 +275,8 @@ class SeatSupervisor:
         return self._monitor
 
     def _terminate(self, cause: str, detail: str) -> None:
-        leader = self._services.trees.leaders.by_mark.get(self._mark)
-        if leader is not None and leader.has_exited():
-            return  # It has ended by itself, and only waits to be reaped.
+        if self._services.trees.leaders.awaits_reaping(self._mark):
+            return
         self._progress.termination = (cause, detail)
         self._change(problem=f"being ended: {detail}", **_NOT_READY)
         self._end_tree()

@@ -7,7 +7,8 @@ import pytest
 
 from cotal_keeper import client
 from cotal_keeper.outbox import Outbox
-from smoke.rig.keepers import Manager, copy_of_the_keeper, pair
+from cotal_keeper.protocol import Refused
+from smoke.rig.keepers import AWAIT_GO, Manager, copy_of_the_keeper, go, pair
 from smoke.rig.processes import frozen, until
 
 ALIASES = "bcdef"
@@ -60,3 +61,20 @@ def test_an_exit_that_waits_to_be_reaped_has_missed_no_deadline(home, manager):
     (home.root / "asked").touch()
     exit_together(manager, frozen_s=5, deadline_s=5)
     assert {manager.seat(alias)["last_exit"].get("cause") for alias in ALIASES} == {None}
+
+
+@pytest.mark.slow
+def test_a_cleanup_that_ended_in_time_behind_another_exit_has_not_timed_out(home, manager):
+    (home.root / "asked").touch()
+    keeper = psutil.Process(pair(home)["keeper"])
+    manager.start(AWAIT_GO, alias="b")
+    cleaned = manager.clean(f"touch began; {AWAIT_GO}", timeout_s=5)
+    until((home.root / "began").exists)
+    with frozen(keeper.pid):
+        go(home)
+        until(lambda: all(each.status() == psutil.STATUS_ZOMBIE for each in keeper.children()))
+        time.sleep(5)
+    try:
+        cleaned()
+    except Refused as refusal:
+        raise AssertionError(refusal) from None

@@ -48,7 +48,7 @@ def test_a_tool_that_has_left_its_session_does_not_return_to_it(tool, named):
     tool.move_to("")
     tool.crash()
     verb, *name = tool.starts(2)[1].split()
-    assert verb == "begin" and len([uuid.UUID(each) for each in name]) == named
+    assert verb == "begin" and [uuid.UUID(each).version for each in name] == [4] * named
 
 
 def test_a_report_just_before_an_exit_counts(tool):

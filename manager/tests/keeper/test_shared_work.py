@@ -1,12 +1,14 @@
 """The keeper shares work among seats, and leaves out what it can prove to be needless."""
 
 import json
+import os
 import sys
+from pathlib import Path
 
 import pytest
 
 from cotal_keeper import client
-from smoke.rig.keepers import kill_both, pair
+from smoke.rig.keepers import kill_both, kill_one, pair
 from smoke.rig.processes import frozen, until
 
 NOTE_SCANS = """
@@ -20,6 +22,12 @@ def flush(self, real=ClientConnection.flush):
         print(self._unsent.count(b'"result":{}'), file=file)
     real(self)
 ClientConnection.flush = flush
+"""
+NOTE_CONSOLES = """
+def init(*arguments, real=Console.__init__):
+    open(__import__("sys").argv[1] + "/console", "w").close()
+    real(*arguments)
+Console.__init__ = init
 """
 SLOW_OUTBOX = """
 def append(*arguments, real=Outbox.append):
@@ -35,6 +43,11 @@ RELATIVES = {
     "thread": "threading.Thread(target=subprocess.run, args=[['sh', '-c', sys.argv[1]]]).start()",
     "orphan": "subprocess.run(['sh', '-c', 'sh -c \"$0\" &', sys.argv[1]])",
 }
+
+
+def count_pidfds(pid):
+    links = (os.path.realpath(fd) for fd in Path(f"/proc/{pid}/fd").iterdir())
+    return sum("pidfd" in os.path.basename(link) for link in links)
 
 
 def test_the_starts_that_arrive_together_are_answered_eight_to_a_write(start_copy):
@@ -101,3 +114,28 @@ def test_a_damaged_record_is_written_anew_as_a_whole(manager, damage):
     manager.end()()
     assert record.read_bytes().endswith(b"}\n")
     assert json.loads(record.read_bytes())["seat"]["fate"] == "ended"
+
+
+def test_only_the_standby_holds_a_pidfd_of_the_keepers_own_child(manager):
+    pids = pair(manager.home)
+    for alias in "abc":
+        manager.start(["sleep", "3600"], alias=alias)
+    assert count_pidfds(pids["keeper"]) == 0
+    until(lambda: count_pidfds(pids["standby"]) == 3)
+
+
+def test_a_program_that_writes_plain_text_gets_no_console_even_in_the_next_keeper(start_copy):
+    manager = start_copy(console=NOTE_CONSOLES)
+    manager.start("echo plain; read line; echo $line")
+    until(manager.output)
+    kill_one(manager.home, "keeper")
+    assert manager.seat()["output_at"] and not (manager.home.root / "console").exists()
+    manager.type(b"typed", "1", enter=True)()
+    assert manager.finished() == "plain\ntyped\n" and (manager.home.root / "console").exists()
+
+
+def test_a_status_that_came_through_a_pipe_outlasts_the_keeper(manager):
+    manager.start(r"printf '\033]7501;state=working\007'; exec sleep 3600")
+    status = until(lambda: manager.seat().get("status"))
+    kill_one(manager.home, "keeper")
+    assert manager.seat().get("status") == status

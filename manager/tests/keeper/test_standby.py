@@ -5,6 +5,7 @@ import resource
 import shutil
 import signal
 import subprocess
+import sys
 import time
 from dataclasses import replace
 
@@ -17,6 +18,7 @@ from cotal_keeper.protocol import Refused, SeatConfig
 from smoke.rig.keepers import (
     AWAIT_GO,
     UID,
+    Manager,
     copy_of_the_keeper,
     go,
     kill_both,
@@ -27,6 +29,15 @@ from smoke.rig.processes import alive, frozen, kill, until
 from smoke.rig.sandboxes import bare_sandbox
 
 OLD_KERNEL = "_PIDFD_GET_INFO = 0"
+HELD_AFTER_FORK = """
+import pathlib, sys, time
+
+def take_keepers_lock(lock, real=take_keepers_lock, home=pathlib.Path(sys.argv[1])):
+    while (home / "hold").exists():
+        (home / "forked").touch()
+        time.sleep(0.01)
+    real(lock)
+"""
 ONLY_FORMAT_1 = "CONTAINED_FORMAT = FORMAT"
 
 
@@ -304,3 +315,32 @@ def test_a_record_that_a_power_cut_left_empty_is_no_damage(manager, before_boot)
     client.start(manager.home)
     hello = manager.ask("hello")
     assert (hello["seats"][0]["fate"], bool(hello["damaged"])) == ("lost", not before_boot)
+
+
+def test_a_keeper_that_is_full_of_agents_can_still_replace_its_standby(home):
+    keeper = 'ulimit -n 200; exec "$0" -m cotal_keeper "$1"'
+    subprocess.Popen(["sh", "-c", keeper, sys.executable, home.root])
+    manager, started = Manager(home), []
+    with pytest.raises(Refused, match="out of descriptors"):
+        for alias in (f"n{number}" for number in range(100)):
+            manager.start(["sleep", "3600"], alias=alias)
+            started.append(alias)
+    assert 40 <= len(started) <= (200 - 32) // 3
+    for role in ("standby", "keeper"):
+        kill_one(home, role)
+    assert all(alive(manager.seat(alias)["pid"]) for alias in started)
+
+
+def test_an_exit_keeps_its_status_if_a_new_standby_reaps_it_before_the_keeper_looks(start_copy):
+    manager = start_copy(standby_link=HELD_AFTER_FORK)
+    root, standby = manager.home.root, pair(manager.home)["standby"]
+    manager.start(f"{AWAIT_GO}; exit 3")
+    pid = manager.seat()["pid"]
+    (root / "hold").touch()
+    kill(standby)
+    until((root / "forked").exists)
+    go(manager.home)
+    until(lambda: not psutil.pid_exists(pid))
+    (root / "hold").unlink()
+    manager.finished()
+    assert manager.seat()["last_exit"]["code"] == 3

@@ -219,7 +219,7 @@ MUTANTS = [
     Mutant(
         "an-unreaped-exit-misses-its-deadline",
         f"{KEEPER}/seat_supervisor.py",
-        "leader is not None and leader.has_exited()",
+        "self._services.trees.leaders.awaits_reaping(self._mark)",
         "False",
         "manager/tests/keeper/test_mass_exits.py"
         "::test_an_exit_that_waits_to_be_reaped_has_missed_no_deadline",

@@ -5,8 +5,38 @@ from smoke.mutants.mutant import KEEPER, Mutant
 KEEPERS = "manager/tests/keeper/test_keeper.py::test_"
 SHARED = "manager/tests/keeper/test_shared_work.py::test_"
 SEEMS_ALONE = SHARED + "the_stop_signal_reaches_more_than_a_leader_that_only_seems_alone"
+STANDBY = "manager/tests/keeper/test_standby.py::test_"
 
 MUTANTS = [
+    Mutant(
+        "a-new-standby-begins-without-the-pidfds",
+        f"{KEEPER}/standby_link.py",
+        "            self.before_fork()\n",
+        "",
+        STANDBY + "an_exit_keeps_its_status_if_a_new_standby_reaps_it_before_the_keeper_looks",
+    ),
+    Mutant(
+        "a-time-out-overtakes-the-second-of-two-exits",
+        f"{KEEPER}/hook_process.py",
+        "leaders.awaits_reaping(self._mark)",
+        "False",
+        "manager/tests/keeper/test_mass_exits.py"
+        "::test_a_cleanup_that_ended_in_time_behind_another_exit_has_not_timed_out",
+    ),
+    Mutant(
+        "a-full-keeper-has-no-room-for-a-new-standbys-pidfds",
+        f"{KEEPER}/spawn.py",
+        "max(newest + leaders.own_count, _PER_PROCESS * len(leaders.by_pid))",
+        "newest",
+        STANDBY + "a_keeper_that_is_full_of_agents_can_still_replace_its_standby",
+    ),
+    Mutant(
+        "the-next-keeper-forgets-the-console-of-a-pipe",
+        f"{KEEPER}/process_monitor.py",
+        " or state.has_inherited(process_key)",
+        "",
+        SHARED + "a_status_that_came_through_a_pipe_outlasts_the_keeper",
+    ),
     Mutant(
         "a-leaders-child-gets-no-stop-signal",
         f"{KEEPER}/trees.py",
