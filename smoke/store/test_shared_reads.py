@@ -7,7 +7,7 @@ from random import Random
 import anyio
 import pytest
 
-from cotal_manager.bus import BrokerConnection, Route
+from cotal_manager.bus import MAX_IN_FLIGHT, BrokerConnection, Route
 from cotal_manager.concurrency import side_by_side
 from cotal_manager.store.jetstream import JetStreamBucket
 from cotal_manager.store.shared_reads import MAX_LONE_READS
@@ -78,6 +78,16 @@ async def test_reads_at_once_share_a_request_and_own_writes_are_not_fetched(site
             "$JS.API.STREAM.INFO": 1,
             "$JS.API.STREAM.MSG.GET": MAX_LONE_READS,
         }
+
+
+async def test_writes_that_await_their_acknowledgement_do_not_end_the_sharing(site):
+    async with buckets_of(site) as buckets:
+        for number in range(MAX_IN_FLIGHT):  # Until then, the copy takes them for another's.
+            await buckets.write(buckets.other, f"u.{number}", b"first")
+        await buckets.read_together()
+        buckets.requests.clear()
+        assert await buckets.read_together() == await buckets.read_apart()
+        assert buckets.requests["$JS.API.STREAM.MSG.GET"] == MAX_LONE_READS
 
 
 async def test_a_shared_read_shows_every_earlier_write_and_deletion_by_anyone(site):

@@ -14,7 +14,7 @@ from typing import NamedTuple, TypeVar
 import anyio
 from nats.aio.msg import Msg
 
-from cotal_manager.bus import Unreachable
+from cotal_manager.bus import MAX_IN_FLIGHT, Unreachable
 from cotal_manager.concurrency import SharedCall, side_by_side
 from cotal_manager.store.bucket import ABSENT, BucketEntry
 from cotal_manager.store.stream import DELETED_HEADER, ApiError, Message, Stream
@@ -78,7 +78,8 @@ class Scanner:
     async def _catch_up_exactly(self, most_fetches: int) -> bool:
         """Return True if the copy has been made equal to the stream as it was during this call."""
         last, state = self._state, await self._look()
-        if last is None or not self._is_near(last, state, most_fetches):
+        # Own writes that are not acknowledged yet look like another's, but they pass.
+        if last is None or not self._is_near(last, state, most_fetches + MAX_IN_FLIGHT):
             return False
         written, is_whole = await self._writes_between(last, state)
         if not is_whole or not self._adds_up(written, state):
