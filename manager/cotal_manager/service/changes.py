@@ -4,34 +4,29 @@ import math
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import replace
 from functools import partial
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 import anyio
 
 from cotal.errors import Code, CotalError, ExitCode
-from cotal.models.peers import DriveInput
 from cotal_keeper.protocol import Activity
 from cotal_keeper.view import readiness_note
 from cotal_manager import retries
-from cotal_manager.bus import Unreachable
 from cotal_manager.concurrency import move_on_early
-from cotal_manager.hosts.peers import PeerSilent
-from cotal_manager.lifecycle import planner, plans
-from cotal_manager.lifecycle.planner import NoAnswer, Observation
-from cotal_manager.lifecycle.rows import Desired, Slot, Spec, Unreadable
+from cotal_manager.lifecycle.planner import Observation
+from cotal_manager.lifecycle.rows import Slot, Spec, Unreadable
 from cotal_manager.pipeline import pipelined
 from cotal_manager.reconcile.reconciler import Reconciler
 from cotal_manager.reconcile.snapshot import Snapshot
 from cotal_manager.redrive.findings import FlightOutcome
 from cotal_manager.redrive.gate import Fenced
+from cotal_manager.service.across_hosts import AcrossHosts, Rearm, Until
 from cotal_manager.service.requester import asked
 from cotal_manager.store.bucket import Conflict
 from cotal_manager.store.table import retry_on_conflict
 
 T = TypeVar("T")
 Intent = Callable[[Observation], Spec | Slot | None]
-Until = Literal["paused", "settled"]
-Rearm = Literal["always", "if-unbound"]
 
 READS_AT_ONCE = 128
 """A task costs more than a read, so a command reads its names in so many tasks."""
@@ -39,8 +34,6 @@ READS_AT_ONCE = 128
 WRITES_AT_ONCE = 64
 """This many keep broker and keeper busy. More only cost memory, which Python does not return."""
 
-_MAX_HOPS = 20
-_ASK_AGAIN_S = 0.25
 _TIME_TO_ANSWER_S = 0.2
 _MAX_NAMED_ERRORS = 10
 _TIME_TO_EXPLAIN_S = 0.02
@@ -129,49 +122,17 @@ class Changes:
         self, alias: str, *, until: Until = "settled", rearm: Rearm = "if-unbound"
     ) -> Snapshot:
         """Return a fresh read once the engine, on whichever hosts, has done all that it can."""
-        snapshot = await self._settle_engines(alias, until, rearm)
+        if self._ports.directory.hosts.peers:
+            across = AcrossHosts(self._reconciler, self.drive_here, self.wait)
+            snapshot = await across.settle(alias, until, rearm)
+        elif at_rest := await self.drive_here(alias, until, rearm if rearm == "always" else None):
+            snapshot = replace(at_rest)
+        else:
+            snapshot = await Snapshot.read(self._ports, alias)
         for feature in self._ports.features if until == "settled" else ():
             if feature.settle_name is not None:
                 await feature.settle_name(snapshot.seen)
         return snapshot
-
-    async def _settle_engines(self, alias: str, until: Until, rearm: Rearm) -> Snapshot:
-        if not self._ports.directory.hosts.peers:
-            at_rest = await self.drive_here(alias, until, rearm if rearm == "always" else None)
-            return replace(at_rest) if at_rest else await Snapshot.read(self._ports, alias)
-        engine, just_read = self._reconciler.engine, None
-        if engine.is_in_flight(alias):  # The command's write has begun a read, which can be shared.
-            just_read = (await engine.follow(alias, to_the_end=False)).at_rest
-        snapshot, driven = await self._reader.rows(alias, just_read), set[str]()
-        # A restart passes from its host to a steward, and on to the next host.
-        for _ in range(_MAX_HOPS):
-            driver = self._reader.driver(snapshot.seen)
-            answered = await self._drive_on(
-                driver, snapshot, until, None if driver in driven else rearm
-            )
-            before = snapshot.revisions
-            snapshot = await self._reader.one(alias)
-            if answered:
-                driven.add(driver)
-                if self._is_at_rest(snapshot.seen, driver):
-                    break
-                is_done = snapshot.revisions == before or self._reconciler.failure(alias)
-                if is_done and self._reader.driver(snapshot.seen) == driver:
-                    break
-        return snapshot
-
-    def _is_at_rest(self, seen: Observation, driven: str) -> bool:
-        """True if the slot's host would plan nothing for what it has just reported.
-
-        A host that has retired a slot may still be tidying up, unless it is the one just `driven`.
-        """
-        slot = seen.slot
-        if not isinstance(slot, Slot) or isinstance(seen.seat, NoAnswer):
-            return False
-        if self._reconciler.failure(seen.alias) or not (slot.taken or slot.instance == driven):
-            return False
-        its_planner = replace(self._reconciler.executor.planner, instance=slot.instance)
-        return its_planner.plan(seen, self._ports.now()) == plans.Leave()
 
     async def drive_here(self, alias: str, until: Until, rearm: Rearm | None) -> Snapshot | None:
         """Wait for this host's engine. Return its last read, if that found nothing to do.
@@ -189,44 +150,6 @@ class Changes:
             if paused.outcome is not FlightOutcome.DEFERRED or not awaits_keeper:
                 return paused.at_rest
             await self.wait(self._ports.seats.wait_until_adopted)
-
-    async def _drive_on(
-        self, driver: str, snapshot: Snapshot, until: Until, rearm: Rearm | None
-    ) -> bool:
-        """Wait for the driver's engine. Return False if the alias has another driver by now.
-
-        A silent driver is asked again while it is needed, since its manager may only be restarting.
-        """
-        alias, peers = snapshot.seen.alias, self._reconciler.peers
-        if driver == self._ports.instance:
-            await self.drive_here(alias, until, rearm)
-            return True
-        request = DriveInput(alias=alias, until=until, rearm=rearm)
-        while driver in peers.worth_asking():
-            try:
-                await self.wait(partial(peers.drive, driver, request))
-                return True
-            except (PeerSilent, Unreachable):
-                if self._reader.driver(snapshot.seen) != driver:
-                    return False
-                if not _needs_its_host(snapshot.seen):
-                    return True
-                await self.sleep(_ASK_AGAIN_S)
-            except CotalError as error:
-                if error.code != Code.TIMEOUT:
-                    raise
-                request = request.model_copy(update={"rearm": None})
-        if self._reader.driver(snapshot.seen) != driver:
-            return False
-        if not _needs_its_host(snapshot.seen):
-            return True
-        silent = PeerSilent(self._ports.directory.name_of(driver))
-        raise CotalError(
-            silent.code,
-            f"{alias}: {silent.message}",
-            f"the request is recorded; {silent.remedy}",
-            silent.reason,
-        )
 
     def stuck(self, alias: str, goal: str) -> CotalError:
         """Return the error that says why a settled alias is not where the command wanted it."""
@@ -322,15 +245,6 @@ def cannot_start(name: str, why: str) -> CotalError:
     return CotalError(
         Code.CANNOT_START, f"{name} cannot start: {why}", "correct that and try again"
     )
-
-
-def _needs_its_host(seen: Observation) -> bool:
-    """Return True if the alias has a slot, and that is taken or a launch is due after it."""
-    slot, spec = seen.slot, seen.spec
-    if not isinstance(slot, Slot) or slot.taken or not isinstance(spec, Spec):
-        return isinstance(slot, Slot) and slot.taken
-    due = planner.next_launch(slot, spec, slot.created_at) != plans.Leave()
-    return due and spec.desired is Desired.RUNNING
 
 
 def _with_requester(spec: Spec, before: Spec | Unreadable | None) -> Spec:
