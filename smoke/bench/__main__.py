@@ -61,7 +61,7 @@ def races(counts):
     found = {
         f"{kind.__name__.lower()}-{count}": partial(fleet, kind, count)
         for count in counts
-        for kind in contenders.ALL
+        for kind in contenders.RACERS
         if kind.rows != {"rest"}
     }
     return found | {f"typing-{kind.name}": partial(typing, kind) for kind in typing_in.ALL}

@@ -15,6 +15,7 @@ from pathlib import Path
 from cotal import files
 from cotal.home import Home
 from cotal_keeper import client
+from cotal_manager.trust.broker import find_server
 from smoke.bench.agents import Agents
 from smoke.rig.site import BIN
 
@@ -238,4 +239,19 @@ class Floor(Contender):
         return [self._loop.pid]
 
 
+class DurableLoop(Floor):
+    """The floor of a program that also keeps cotal's rows, history and credentials."""
+
+    name = "durable loop"
+    rows = frozenset({"up", "stop"})
+
+    def configure(self):
+        self._server = find_server(os.environ.get("COTAL_NATS_SERVER"))
+
+    def up(self):
+        loop = sys.executable, "-P", Path(__file__).with_name("durable_loop.py")
+        self._loop = self.command(*loop, self._server, str(self.count), *self.program)
+
+
 ALL = (Cotal, Supervisord, Pm2, FrugalPm2, Circus, WatchfulCircus, Floor)
+RACERS = (*ALL, DurableLoop)

@@ -46,7 +46,7 @@ def race(contender):
             found["restart"] = median_of(lambda: _replacement_s(contender, pids), 9, 1.5)
         if "ps" in contender.rows:
             usage.settle(daemons)
-            found["ps"] = median_of(lambda: timed(contender.ps), 5, 1)
+            found["ps"] = median_of(lambda: timed(contender.ps), 9, 1.5)
         if "json" in contender.rows:
             found["json"] = median_of(lambda: timed(contender.ps_as_json), 3, 0.6)
         if "stop" in contender.rows:

@@ -30,6 +30,13 @@ TYPING = [
 ]
 PAIRS = {
     # By table: a figure and its label, the same for its comparison, the unit, and any target.
+    "Floors, with {n}": [
+        ("loop-up", "The durable loop's cold start", "peer-up", "supervisord", "s"),
+        ("loaded-loop-up", "The same, with cotal's code to load", "peer-up", "supervisord", "s"),
+        ("up", "cotal's cold start", "loaded-loop-up", "that", "s"),
+        ("loop-stop", "The durable loop's stop", "peer-stop", "pm2", "s"),
+        ("stop", "cotal's stop", "loop-stop", "that", "s"),
+    ],
     "Recovery and growth, with {n}": [
         ("sweep", "Sweep of {n} orphans", "bare-sweep", "a bare loop", "s", 3),
         ("sweep-tenfold", "Sweep of ten times the orphans", "sweep", "{n}", "s", 11),
@@ -139,11 +146,29 @@ def _pairs(samples, title, rows, largest):
             verdict = f"{target[0]:g}: {_verdict(ratio, *target)}" if target else ""
             cells = [_figure(ours, unit), against, f"{ratio:.2f}", verdict]
         lines.append([label.format(**sizes), *cells])
-    return [title.format(**sizes), "cotal", "Against", "Ratio", "Target"], lines
+    return [title.format(**sizes), "Measured", "Against", "Ratio", "Target"], lines
+
+
+def _floors(samples, few, many):
+    """Pick the samples of the table of floors. The code's load is what a small fleet takes more."""
+    loop = "durable loop"
+    fleets = (loop, many), ("cotal", few), (loop, few)
+    starts = [samples.get(("up", *fleet), ()) for fleet in fleets]
+    loaded = [large + ours - small for large, ours, small in zip(*starts, strict=False)]
+    return {
+        "up": samples.get(("up", "cotal", many)),
+        "peer-up": samples.get(("up", "supervisord", many)),
+        "loop-up": starts[0],
+        "loaded-loop-up": loaded if few < many else None,
+        "stop": samples.get(("stop", "cotal", many)),
+        "peer-stop": samples.get(("stop", "pm2", many)),
+        "loop-stop": samples.get(("stop", loop, many)),
+    }
 
 
 def tables(samples, counts, *, even_empty=False):
     """Return each table that has a figure. One that has no target leaves that column out."""
+    samples = samples | _floors(samples, min(counts), max(counts))
     found = [
         *(_contest(samples, f"{n:,} agents", RACES, PEERS, n) for n in sorted(counts)),
         _contest(samples, "Until the agent has read it", TYPING, TYPING_PEERS, 1),

@@ -57,12 +57,12 @@ def test_circus_listens_on_no_network(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", [contenders.Cotal, contenders.Floor])
+@pytest.mark.parametrize("kind", [contenders.Cotal, contenders.Floor, contenders.DurableLoop])
 def test_a_race_runs_from_start_to_stop(kind, tmp_path):
     with processes.contained():
         found = race.race(kind(tmp_path, 10))
 
-    assert found.keys() >= {"up", "restart", "ps", "stop"}
+    assert found.keys() == kind.rows - {"rest"}
 
 
 @pytest.mark.slow
@@ -114,6 +114,15 @@ def test_the_best_peer_may_be_circus_and_is_never_the_floor():
     row = _row("Cold", "up", cotal=[2], pm2=[8], supervisord=[5], circus=[2.5], floor=[0.5])
 
     assert row[-2:] == ["0.80 of circus", "0.6 of the best: **missed**, at 0.80"]
+
+
+def test_the_loaded_floor_adds_what_a_small_fleet_takes_more_than_the_loops():
+    starts = {("durable loop", 1000): 1.25, ("durable loop", 10): 0.25, ("cotal", 10): 1}
+    samples = {("up", *fleet): [seconds] for fleet, seconds in starts.items()}
+
+    tables = "".join(report.tables(samples | {("up", "supervisord", 1000): [4]}, [10, 1000]))
+
+    assert "code to load | 2 s (2 to 2) | supervisord: 4 s (4 to 4) | 0.50 |" in tables
 
 
 def test_the_page_has_a_place_for_each_table_and_keeps_its_text():
