@@ -3,6 +3,7 @@
 import zlib
 from dataclasses import dataclass
 from enum import StrEnum
+from itertools import pairwise
 from typing import Annotated, Literal, NamedTuple, Self
 from weakref import WeakValueDictionary
 
@@ -194,6 +195,9 @@ class Step(StrEnum):
     FREE = "free"
 
 
+_STEP_AFTER = dict(pairwise(Step))
+
+
 class Incarnation(NamedTuple):
     uid: str
     actor: str
@@ -304,5 +308,4 @@ class Slot(Row):
 
     @property
     def next_step(self) -> Step:
-        steps = list(Step)
-        return steps[min(steps.index(self.finished_step or Step.FREEZE) + 1, len(steps) - 1)]
+        return _STEP_AFTER.get(self.finished_step or Step.FREEZE, Step.FREE)

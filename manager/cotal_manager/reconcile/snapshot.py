@@ -61,6 +61,14 @@ class Snapshot:
         origin = await self.origin_of(seat)
         return origin is not None and origin.has_credential
 
+    @classmethod
+    async def read_rows(cls, ports: Ports, alias: str) -> Self:
+        """Read the rows afresh, for a write of the spec. The seat is only as last heard."""
+        slot, spec = await ports.store.read_alias(alias)
+        readable = slot.row if isinstance(slot.row, Slot) else None
+        seen = Observation(alias, slot.row, spec.row, ports.seats.known.get(alias))
+        return cls(ports, seen, readable, slot.revision, spec.revision)
+
     @property
     def revisions(self) -> tuple[int, int]:
         return self.slot_revision, self.spec_revision

@@ -37,7 +37,7 @@ class SandboxFolders:
 
     def of(self, uid: str) -> list[Path]:
         """Return the folders that the lifecycle has now, which for most is none."""
-        return [root / uid for root in self.roots if os.path.isdir(f"{root}/{uid}")]
+        return [root / uid for root in self.roots if os.access(f"{root}/{uid}/", os.F_OK)]
 
     def present(self) -> list[Path]:
         return [path for root in self.roots for path in root.glob("[0-9a-f]*")]

@@ -67,8 +67,13 @@ class AgentCommands:
         names = await selection.select(self._ports.store, request, views.is_stopped)
         if not request.all:
             return await self._stop_all(names, _tied(intents.stop, request))
+
+        async def read(alias: str) -> Snapshot:
+            rows = await Snapshot.read_rows(self._ports, alias)
+            return await self._reconciler.reader.rows(alias, rows)
+
         # Not checked first: one name that cannot be stopped must not keep the rest running.
-        snapshots = await self._changes.each(names, self._reconciler.reader.one, READS_AT_ONCE)
+        snapshots = await self._changes.each(names, read, READS_AT_ONCE)
         return await self._stop_and_report(snapshots, _stop_unless_gone)
 
     async def remove(self, request: messages.RemoveInput) -> messages.Agents:

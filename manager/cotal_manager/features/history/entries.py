@@ -51,7 +51,8 @@ def changes_nothing(before: Slot | None, after: Slot) -> bool:
 def facts_of(slot: Slot, before: Slot | None = None) -> Fields:
     """Return the slot's recorded fields that differ from those of `before`."""
     old, new = vars(before) if before else {}, vars(slot)
-    changed = {name: new[name] for name in _FACTS if new[name] != old.get(name)}
+    replaced = (name for name in _FACTS if new[name] is not old.get(name))
+    changed = {name: new[name] for name in replaced if new[name] != old.get(name)}
     facts: Fields = to_jsonable_python(changed, exclude_none=True)
     return facts
 
