@@ -17,7 +17,8 @@ PROBE_TIMEOUT_S = 3.0
 
 def keeper_errors() -> tuple[type[Exception], ...]:
     from cotal_keeper.client import Incompatible
-    from cotal_keeper.protocol import BadFrame, Refused
+    from cotal_keeper.framing import BadFrame
+    from cotal_keeper.protocol import Refused
 
     return OSError, BadFrame, Refused, Incompatible
 

@@ -12,7 +12,7 @@ from typing import Self
 from cotal import files
 from cotal.detach import start_detached
 from cotal.home import Home
-from cotal_keeper import protocol
+from cotal_keeper import framing, protocol
 from cotal_keeper.protocol import Frame, Seat
 from cotal_keeper.standby import OPTIONS
 
@@ -95,12 +95,12 @@ def ask(home: Home, timeout_s: float, **request: object) -> Frame:
 
 
 def _ask_once(home: Home, timeout_s: float, request: Frame) -> Frame:
-    decoder = protocol.Decoder(protocol.MAX_REPLY_BYTES)
+    decoder = framing.Decoder(framing.MAX_REPLY_BYTES)
     with socket.socket(socket.AF_UNIX) as connection:
         connection.settimeout(timeout_s)
-        with protocol.short_address(home.keeper_socket) as address:
+        with framing.short_address(home.keeper_socket) as address:
             connection.connect(address)
-        connection.sendall(protocol.encode(request))
+        connection.sendall(framing.encode(request))
         while data := connection.recv(65536):
             for reply in decoder.feed(data):
                 return protocol.result_of(reply)

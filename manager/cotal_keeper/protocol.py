@@ -1,17 +1,12 @@
-"""The keeper's socket protocol: one JSON object a line, described in docs/keeper.md.
+"""What the keeper's requests, answers and events say. `framing` carries them: see docs/keeper.md.
 
 A keeper outlives upgrades, so a new manager will meet an old one. Within a version, fields and
 operations are only ever added, and each side ignores the fields that it does not know.
 """
 
 import functools
-import json
-import os
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from dataclasses import MISSING, dataclass, field, fields
 from enum import StrEnum
-from pathlib import Path
 from typing import Any, Self
 
 VERSION = 1
@@ -20,8 +15,6 @@ FEATURES = (
     "sandbox",
 )  # fmt: skip
 """A manager learns from these names what a keeper can do beyond the first release."""
-MAX_REQUEST_BYTES = 1024 * 1024
-MAX_REPLY_BYTES = 64 * 1024 * 1024
 
 Frame = dict[str, Any]
 
@@ -34,9 +27,6 @@ UPDATABLE = (
     "origin",
 )  # fmt: skip
 """An `update` replaces these fields of a seat's `SeatConfig`, and its program's `cwd`."""
-
-_to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
-_from_json = json.JSONDecoder().decode
 
 
 class Refusal(StrEnum):
@@ -63,68 +53,11 @@ class Refused(Exception):
         self.code = code
 
 
-class BadFrame(ValueError):
-    pass
-
-
-def encode(frame: Frame) -> bytes:
-    return _to_json(frame).encode() + b"\n"
-
-
-def encode_listing(request_id: object, result: Frame, name: str, items: Iterable[Frame]) -> bytes:
-    """Encode an answer whose result also has this list, one item at a time.
-
-    For a thousand seats, encoding all at once takes 2 MiB that Python would never give back.
-    """
-    ending = b"]}}\n"
-    empty = encode({"id": request_id, "result": result | {name: []}})
-    listed = b",".join(_to_json(item).encode() for item in items)
-    return empty.removesuffix(ending) + listed + ending
-
-
 def result_of(reply: Frame) -> Frame:
     if "error" in reply:
         raise Refused(reply["error"]["code"], reply["error"]["message"])
     result: Frame = reply["result"]
     return result
-
-
-class Decoder:
-    """Turns bytes, however they were split, into frames. Discard it after a `BadFrame`."""
-
-    def __init__(self, max_bytes: int) -> None:
-        self._max_bytes = max_bytes
-        self._partial = bytearray()
-
-    def feed(self, data: bytes) -> Iterator[Frame]:
-        *lines, rest = data.split(b"\n")
-        for line in lines:
-            if self._partial or len(line) > self._max_bytes:
-                self._append(line)
-                line, self._partial = bytes(self._partial), bytearray()
-            try:
-                frame = _from_json(line.decode())
-            except (ValueError, RecursionError):
-                raise BadFrame("a frame is not JSON") from None
-            if not isinstance(frame, dict):
-                raise BadFrame("a frame is not a JSON object")
-            yield frame
-        self._append(rest)
-
-    def _append(self, data: bytes) -> None:
-        if len(self._partial) + len(data) > self._max_bytes:
-            raise BadFrame(f"a frame is longer than {self._max_bytes} bytes")
-        self._partial += data
-
-
-@contextmanager
-def short_address(socket_path: Path) -> Iterator[str]:
-    """Yield an address for the socket that fits in 108 bytes, however long its path is."""
-    folder = os.open(socket_path.parent, os.O_PATH)
-    try:
-        yield f"/proc/self/fd/{folder}/{socket_path.name}"
-    finally:
-        os.close(folder)
 
 
 class Activity(StrEnum):

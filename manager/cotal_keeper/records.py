@@ -20,8 +20,9 @@ from typing import NamedTuple, Self
 
 from cotal import files
 from cotal.text import ALIAS_PATTERN
+from cotal_keeper.framing import encode
 from cotal_keeper.loop import Loop
-from cotal_keeper.protocol import Activity, EndReason, Frame, ProcessExit, Seat, SeatConfig, encode
+from cotal_keeper.protocol import Activity, EndReason, Frame, ProcessExit, Seat, SeatConfig
 from cotal_keeper.status_reports import SESSION_ID
 
 UID_PATTERN = "[0-9a-f]{32}"

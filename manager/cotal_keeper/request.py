@@ -4,7 +4,8 @@ import re
 from collections.abc import Callable, Iterable
 
 from cotal.text import check_alias
-from cotal_keeper.protocol import Frame, Refusal, Refused, encode_listing
+from cotal_keeper.framing import encode_listing
+from cotal_keeper.protocol import Frame, Refusal, Refused
 from cotal_keeper.records import UID_PATTERN
 from cotal_keeper.server import ClientConnection
 

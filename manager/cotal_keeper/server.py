@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from cotal_keeper import protocol
+from cotal_keeper import framing
 from cotal_keeper.loop import Loop, guarded
 from cotal_keeper.protocol import Frame
 from cotal_keeper.standby_link import StandbyLink
@@ -18,7 +18,7 @@ class ClientConnection:
         self._server = server
         self._loop = loop
         self._socket = connection
-        self._decoder = protocol.Decoder(protocol.MAX_REQUEST_BYTES)
+        self._decoder = framing.Decoder(framing.MAX_REQUEST_BYTES)
         self._unsent = bytearray()
         self._is_full = False
         self._open = True
@@ -28,7 +28,7 @@ class ClientConnection:
         loop.watch(connection.fileno(), self._ready)
 
     def send(self, frame: Frame) -> None:
-        self.send_encoded(protocol.encode(frame))
+        self.send_encoded(framing.encode(frame))
 
     def send_encoded(self, frame: bytes) -> None:
         if not self._open:
@@ -37,7 +37,7 @@ class ClientConnection:
             # One write serves the whole turn, and wakes no client until a restart is done.
             self._loop.at_end_of_turn(self.flush)
         self._unsent += frame
-        if len(self._unsent) > protocol.MAX_REPLY_BYTES:
+        if len(self._unsent) > framing.MAX_REPLY_BYTES:
             self._close()
 
     def flush(self) -> None:
@@ -62,7 +62,7 @@ class ClientConnection:
                 guarded(partial(self._server.on_request, self, frame))
         except BlockingIOError:
             return
-        except (OSError, protocol.BadFrame):
+        except (OSError, framing.BadFrame):
             data = b""
         if not data:
             self.flush()
@@ -117,7 +117,7 @@ class SocketServer:
 def _bind(path: Path) -> int:
     with socket.socket(socket.AF_UNIX) as listener:
         path.unlink(missing_ok=True)
-        with protocol.short_address(path) as address:
+        with framing.short_address(path) as address:
             listener.bind(address)
         os.chmod(path, 0o600)
         listener.listen(128)

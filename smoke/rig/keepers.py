@@ -13,7 +13,7 @@ import socket
 from functools import partial
 from pathlib import Path
 
-from cotal_keeper import client, protocol
+from cotal_keeper import client, framing, protocol
 from cotal_keeper.outbox import Outbox
 from cotal_keeper.protocol import ProcessConfig, SeatConfig
 from smoke.rig import keeper_tripwire
@@ -38,16 +38,16 @@ class Manager:
     def _connect(self):
         self._socket = socket.socket(socket.AF_UNIX)
         self._socket.settimeout(PATIENCE_S)
-        with protocol.short_address(self.home.keeper_socket) as address:
+        with framing.short_address(self.home.keeper_socket) as address:
             until(lambda: self._socket.connect_ex(address) == 0)
-        self._decoder = protocol.Decoder(1 << 24)
+        self._decoder = framing.Decoder(1 << 24)
         self._write({"id": "hello", "op": "hello", "epoch": self._epoch})
         for request in self._unanswered.values():
             self._write(request)
 
     def _write(self, request):
         with contextlib.suppress(ConnectionError):
-            self._socket.sendall(protocol.encode(request))
+            self._socket.sendall(framing.encode(request))
 
     def send(self, op, **fields):
         number = next(self._ids)

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from cotal import build
-from cotal_keeper.protocol import short_address
+from cotal_keeper.framing import short_address
 from smoke.rig import hosts, keepers
 from smoke.rig.builds import Build, finish
 from smoke.rig.disks import small_disk

@@ -17,7 +17,7 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 from cotal.errors import CotalError
 from cotal.home import Home
 from cotal.successor import LOCK_VARIABLE, Installation, Successor
-from cotal_keeper import procfs, protocol
+from cotal_keeper import framing, procfs
 from cotal_manager.log import log
 
 _REQUEST_S = 5
@@ -46,7 +46,7 @@ class UpgradeListener:
     async def run(self, on_accepted: Callable[[Successor], None]) -> None:
         """Answer one request at a time. Only a successor that has passed its check is accepted."""
         try:
-            with protocol.short_address(self._home.manager_socket) as address:
+            with framing.short_address(self._home.manager_socket) as address:
                 listener = await anyio.create_unix_listener(address)
             async with listener:
                 while True:

@@ -14,7 +14,7 @@ from anyio.abc import ByteStream
 
 from cotal.errors import Code, CotalError, Reason
 from cotal.text import format_duration
-from cotal_keeper import protocol
+from cotal_keeper import framing, protocol
 from cotal_keeper.protocol import Frame
 from cotal_manager.concurrency import Wakeup
 
@@ -72,13 +72,13 @@ class Channel:
             async with self._stream, anyio.create_task_group() as tasks:
                 tasks.start_soon(self._send, name="send to the keeper")
                 tasks.start_soon(self._watch_for_silence, name="watch the keeper for silence")
-                decoder = protocol.Decoder(protocol.MAX_REPLY_BYTES)
+                decoder = framing.Decoder(framing.MAX_REPLY_BYTES)
                 async for data in self._stream:
                     self.silent = False
                     for frame in decoder.feed(data):
                         self._receive(frame)
                 tasks.cancel_scope.cancel()
-        except* (anyio.BrokenResourceError, anyio.ClosedResourceError, OSError, protocol.BadFrame):
+        except* (anyio.BrokenResourceError, anyio.ClosedResourceError, OSError, framing.BadFrame):
             pass
         finally:
             self._closed = True
@@ -96,7 +96,7 @@ class Channel:
         if self._closed:
             raise ConnectionLost
         call = _Call(next(self._ids), takes_s, on_result, anyio.Event())
-        self._unsent += protocol.encode(request | {"id": call.number})
+        self._unsent += framing.encode(request | {"id": call.number})
         self._allow_time(call)
         self._calls[call.number] = call
         self._sendable.set()

@@ -13,7 +13,7 @@ from cotal.detach import last_words
 from cotal.errors import Code, CotalError, Reason
 from cotal.home import Home
 from cotal.text import quoted
-from cotal_keeper import client, limits, protocol
+from cotal_keeper import client, framing, limits
 from cotal_keeper.program_files import find_program
 from cotal_keeper.protocol import (
     CgroupSupport,
@@ -301,7 +301,7 @@ class KeeperLink:
         """Connect to the keeper and adopt it. Return when the connection is refused or lost."""
         try:
             self.ensure_running()
-            with protocol.short_address(self._home.keeper_socket) as address:
+            with framing.short_address(self._home.keeper_socket) as address:
                 stream = await anyio.connect_unix(address)
         except (FileNotFoundError, ConnectionError):
             return

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cotal_keeper import client, procfs, protocol
+from cotal_keeper import client, framing, procfs
 from cotal_keeper.protocol import Refused
 from cotal_keeper.restarts import backoff_s
 from smoke.rig.keepers import UID, Manager, kill_both, kill_one
@@ -185,7 +185,7 @@ def test_junk_on_the_socket_harms_nothing(manager):
     for fields in ({"op": "nonsense"}, {"op": "seat", "alias": "../x"}, {"op": ["end"]}):
         assert code_of(client.ask, manager.home, 30, **fields) == "bad-request"
     with pytest.raises(ConnectionError):
-        client.ask(manager.home, 30, op="ping", padding="x" * protocol.MAX_REQUEST_BYTES)
+        client.ask(manager.home, 30, op="ping", padding="x" * framing.MAX_REQUEST_BYTES)
     assert alive(manager.seat()["pid"])
 
 
@@ -212,17 +212,17 @@ json_values = st.recursive(
     st.lists(st.dictionaries(st.text(), json_values, max_size=3), max_size=4), st.integers(1, 50)
 )
 def test_frames_survive_any_splitting(frames, size):
-    stream, decoder = b"".join(map(protocol.encode, frames)), protocol.Decoder(1 << 20)
+    stream, decoder = b"".join(map(framing.encode, frames)), framing.Decoder(1 << 20)
     pieces = (stream[start : start + size] for start in range(0, len(stream), size))
     assert [frame for piece in pieces for frame in decoder.feed(piece)] == frames
 
 
 @given(st.lists(st.binary(max_size=30) | st.sampled_from([b"\n", b"{}", b"[" * 2000, b"1"])))
 def test_any_bytes_give_frames_or_a_bad_frame(pieces):
-    decoder = protocol.Decoder(4096)
+    decoder = framing.Decoder(4096)
     try:
         frames = [frame for piece in pieces for frame in decoder.feed(piece)]
-    except protocol.BadFrame:
+    except framing.BadFrame:
         return
     assert all(isinstance(frame, dict) for frame in frames)
     assert len(frames) == b"".join(pieces).count(b"\n")

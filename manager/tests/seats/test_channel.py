@@ -5,7 +5,7 @@ import pytest
 import trio
 from anyio.streams.stapled import StapledObjectStream
 
-from cotal_keeper.protocol import encode
+from cotal_keeper.framing import encode
 from cotal_manager.seats.channel import SILENCE_S, Channel, KeeperSilent
 
 pytestmark = pytest.mark.anyio

@@ -20,7 +20,8 @@ from cotal_cli.commands.setup.upgrade.steps import (
 )
 from cotal_cli.commands.setup.upgrade.systemd import cotal_command
 from cotal_keeper import client
-from cotal_keeper.protocol import BadFrame, Refused
+from cotal_keeper.framing import BadFrame
+from cotal_keeper.protocol import Refused
 
 _MAX_REQUESTS = 3
 

@@ -25,7 +25,7 @@ from cotal_cli.commands.setup.upgrade.steps import (
     runs,
 )
 from cotal_cli.invocation import Invocation
-from cotal_keeper.protocol import short_address
+from cotal_keeper.framing import short_address
 
 
 class ManagerUpgrade:
