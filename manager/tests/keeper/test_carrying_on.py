@@ -143,6 +143,20 @@ def test_what_exited_in_time_while_no_keeper_served_has_not_missed_its_deadline(
     assert manager.seat()["last_exit"].keys() == {"at", "code"}
 
 
+@pytest.mark.slow
+def test_what_became_ready_in_time_while_no_keeper_served_is_not_called_late(manager):
+    pids = pair(manager.home)
+    script = f"{AWAIT_GO}; echo ready; touch said; exec sleep 3600"
+    manager.start(script, probe=ProbeConfig("log", 5, text="ready"))
+    began = time.monotonic()
+    with frozen(pids["standby"]):
+        kill(pids["keeper"])
+        go(manager.home)
+        until(lambda: (manager.home.root / "said").exists() and time.monotonic() > began + 5)
+    until(lambda: manager.seat()["ready"])
+    assert manager.events("a") == [("started", None)]
+
+
 def test_a_shutdown_that_is_under_way_finishes(manager):
     manager.start(f"trap 'echo TERM' TERM; echo up; {AWAIT_GO} 2>/dev/null", grace_s=3600)
     until(manager.output)

@@ -171,11 +171,11 @@ MUTANTS = [
         STANDBY + "code_that_cannot_load_the_state_is_not_moved_to[FORMAT = 0-has format 1]",
     ),
     Mutant(
-        "a-deadline-comes-before-an-exit-that-was-in-time",
+        "a-deadline-comes-before-output-that-was-in-time",
         f"{KEEPER}/keeper.py",
         "until=FIRST",
         "until=__import__('time').monotonic()",
-        CARRYING_ON + "what_exited_in_time_while_no_keeper_served_has_not_missed_its_deadline",
+        CARRYING_ON + "what_became_ready_in_time_while_no_keeper_served_is_not_called_late",
     ),
     Mutant(
         "each-keeper-makes-its-own-copy-pipe",
