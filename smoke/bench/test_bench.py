@@ -96,6 +96,13 @@ def test_memory_does_not_shrink_because_the_benchmark_shares_its_python():
     assert with_this_one < ours + this_one - 1, "pages that a tool's processes share count once"
 
 
+def test_a_file_in_memory_counts_though_it_is_not_mapped():
+    with open(os.memfd_create("state"), "wb", buffering=0) as file:
+        file.write(bytes(16 * 2**20))
+        with subprocess.Popen(["cat"], stdin=subprocess.PIPE, pass_fds=[file.fileno()]) as holder:
+            assert 16 < usage.memory_mib([holder.pid]) < 32
+
+
 def _row(label, key, **figures):
     samples = {(key, name, 1000): values for name, values in figures.items()}
     (table,) = report.tables(samples, [1000])

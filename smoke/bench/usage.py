@@ -1,5 +1,7 @@
 """What a tool's processes use, from /proc."""
 
+import contextlib
+import os
 import time
 from collections import defaultdict
 from pathlib import Path
@@ -26,7 +28,7 @@ def memory_mib(pids):
     """Return their PSS as it would be if no other process shared their files' pages.
 
     The kernel's own figure would favour cotal, because the benchmark has loaded the same Python
-    and the same libraries, and so would be charged half of them.
+    and the same libraries, and so would be charged half of them. Their files in memory count too.
     """
     own_kib, file_kib = 0, defaultdict(int)
     for pid in pids:
@@ -34,6 +36,10 @@ def memory_mib(pids):
         own_kib += totals["Pss_Anon"]
         for place, sizes in _mappings(f"/proc/{pid}/smaps"):
             file_kib[place] = max(file_kib[place], sizes["Rss"] - sizes["Anonymous"])
+        for fd in Path(f"/proc/{pid}/fd").iterdir():
+            with contextlib.suppress(FileNotFoundError):
+                if os.readlink(fd).startswith("/memfd:"):
+                    file_kib[fd.stat().st_ino] = fd.stat().st_blocks / 2
     return (own_kib + sum(file_kib.values())) / 1024
 
 
