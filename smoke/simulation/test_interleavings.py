@@ -21,6 +21,7 @@ from cotal_manager.store.stream import ApiError
 from smoke.simulation.broker import EMPTY
 from smoke.simulation.calm import Calm
 from smoke.simulation.leases import LEASE_S
+from smoke.simulation.peers import Reply
 from smoke.simulation.run import play
 from smoke.simulation.script import (
     active,
@@ -598,3 +599,27 @@ def test_an_agent_does_not_take_the_settings_of_an_earlier_use_of_its_name(earli
     world, running = play(script, "me")
     assert (world.violations, world.slot("a").lifecycle_uid) == ([], running.lifecycle_uid)
     assert world.slot("a").launch == world.spec("a").launch == running.launch
+
+
+def test_a_stop_that_the_store_has_lost_fails_if_it_sees_that_the_agent_still_runs():
+    async def script(world, host):
+        await spawn(world, host)
+        ports, succeeded = host.manager.ports, anyio.Event()
+        write = ports.store.specs.write
+
+        async def write_and_lose(*row):
+            ports.store.specs.write = write
+            revision = await write(*row)
+            world.lose_data(EMPTY, servers_too=False)
+            return revision
+
+        async def unheard(*_):
+            raise KeeperSilent("no answer")
+
+        ports.store.specs.write, ports.seats.origin = write_and_lose, unheard
+        request, reply = messages.Selection(names=["a"]), Reply()
+        host.manager.accept(commands.STOP, request, 300, reply, succeeded.set)
+        await until(reply.sent.is_set)
+        return world.seats("a")["me"].fate, succeeded.is_set()
+
+    assert play(script, "me") == (None, False)

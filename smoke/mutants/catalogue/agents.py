@@ -17,8 +17,8 @@ MUTANTS = [
     Mutant(
         "simulated-stop-succeeds-too-early",
         f"{MANAGER}/features/agents/stopping.py",
-        "if intents.is_taken(slot) or (spec is not None",
-        "if (spec is not None",
+        "if intents.is_taken(slot) or is_wanted",
+        "if is_wanted",
         EXCUSES + "a_stop_after_a_loss_still_succeeds_only_once_the_lifecycle_is_retired",
     ),
 ]

@@ -375,4 +375,11 @@ MUTANTS = [
         INTERLEAVINGS
         + "an_agent_does_not_take_the_settings_of_an_earlier_use_of_its_name[both-rows]",
     ),
+    Mutant(
+        "a-lost-stop-succeeds",
+        f"{MANAGER}/features/agents/stopping.py",
+        " or _runs_without_its_row(seen):",
+        ":",
+        INTERLEAVINGS + "a_stop_that_the_store_has_lost_fails_if_it_sees_that_the_agent_still_runs",
+    ),
 ]

@@ -6,6 +6,7 @@ from functools import partial
 import anyio
 
 from cotal.errors import Code, CotalError
+from cotal_keeper.protocol import Seat
 from cotal_manager.features.agents.selection import member_of
 from cotal_manager.lifecycle import intents
 from cotal_manager.lifecycle.planner import Observation
@@ -33,7 +34,8 @@ async def stop_in_reverse(
             await changes.write(level[alias], intent)
         seen = (await changes.settle(alias)).seen
         slot, spec = intents.readable(seen)
-        if intents.is_taken(slot) or (spec is not None and spec.desired is Desired.RUNNING):
+        is_wanted = spec is not None and spec.desired is Desired.RUNNING
+        if intents.is_taken(slot) or is_wanted or _runs_without_its_row(seen):
             raise changes.stuck(alias, "stopped")
         stopped[alias] = seen
 
@@ -48,3 +50,8 @@ async def stop_in_reverse(
     if errors:
         raise combined(errors)
     return [stopped[snapshot.seen.alias] for snapshot in snapshots]
+
+
+def _runs_without_its_row(seen: Observation) -> bool:
+    """Return True if the store has lost the agent's slot, and the stop along with it."""
+    return isinstance(seen.seat, Seat) and seen.seat.fate is None and seen.revoked is None
