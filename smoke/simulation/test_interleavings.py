@@ -14,6 +14,7 @@ from cotal.models.launch import Launch
 from cotal_keeper.protocol import EndReason
 from cotal_manager.bus import Unreachable
 from cotal_manager.features.tasks.rows import BOARD, Board
+from cotal_manager.lifecycle.rows import Desired
 from cotal_manager.seats.channel import KeeperSilent
 from cotal_manager.store.bucket import Conflict
 from cotal_manager.store.rows import Lease, Revocations
@@ -623,3 +624,21 @@ def test_a_stop_that_the_store_has_lost_fails_if_it_sees_that_the_agent_still_ru
         return world.seats("a")["me"].fate, succeeded.is_set()
 
     assert play(script, "me") == (None, False)
+
+
+def test_a_retry_gives_way_to_a_takeover_whose_name_has_been_pruned_since():
+    async def script(world, *hosts):
+        owner, other, _ = await spawn(world, hosts[0], cleanup="clean", grace_ms=0)
+        stopped = world.spec("a").model_copy(update={"desired": Desired.STOPPED})
+        world.broken_cleanups.add("a")
+        send(owner, commands.RM, messages.RemoveInput(names=["a"]))
+        await until(lambda: failure(owner))
+        owner.network.cut = True
+        await evict(other, owner)
+        await until(lambda: not world.spec("a"))
+        # The name is used again, so its spec's revision has not fallen.
+        await other.manager.ports.store.specs.write("a", stopped, 0)
+        await Calm(world).run()
+        return world.violations
+
+    assert play(script, *THREE) == []

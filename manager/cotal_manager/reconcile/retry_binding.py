@@ -7,6 +7,7 @@ fresh read. Anything else was done by an outsider, and is refused until an opera
 
 from dataclasses import dataclass, field
 
+from cotal_manager.lifecycle.planner import Revoked
 from cotal_manager.lifecycle.rows import Incarnation
 from cotal_manager.reconcile.ports import Ports
 from cotal_manager.reconcile.snapshot import Snapshot
@@ -31,10 +32,18 @@ def fleet_explains_change(snapshot: Snapshot, trouble: Trouble[Snapshot]) -> boo
     """Return True if the fleet accounts for the change between the failed attempt and this read."""
     if snapshot.slot is not None and snapshot.slot.instance in snapshot.ports.directory.hosts.peers:
         return True
+    if _was_taken_over(snapshot, trouble):
+        return True  # Its name may have been pruned since, which leaves no slot to show that.
     bound_to = trouble.bound_to
     if isinstance(bound_to, Binding) and bound_to.last_loss != last_loss(snapshot.ports):
         return True
     return trouble.about is not None and _has_gone_back(trouble.about, snapshot)
+
+
+def _was_taken_over(snapshot: Snapshot, trouble: Trouble[Snapshot]) -> bool:
+    earlier = trouble.about.slot if trouble.about else None
+    is_listed_so = earlier is not None and snapshot.ports.revoker.shows_takeover(earlier.actor)
+    return is_listed_so or snapshot.seen.revoked is Revoked.BY_TAKEOVER
 
 
 def _has_gone_back(earlier: Snapshot, snapshot: Snapshot) -> bool:

@@ -181,6 +181,11 @@ class Revoker:
             return None
         return Revoked.BY_TAKEOVER if until == UNTIL_ITS_HOST_RETURNS else Revoked.BY_ITS_HOST
 
+    def shows_takeover(self, actor: str) -> bool:
+        """Return True if the list, as last read, has a takeover's entry, released or not."""
+        released = self.rows.mirror.value and self.rows.mirror.value.released
+        return self.listed.get(actor) == UNTIL_ITS_HOST_RETURNS or actor in (released or ())
+
     def recheck(self) -> None:
         """Ask for a round, as when a server has returned, perhaps with an older list."""
         self._wanted.set()

@@ -382,4 +382,11 @@ MUTANTS = [
         ":",
         INTERLEAVINGS + "a_stop_that_the_store_has_lost_fails_if_it_sees_that_the_agent_still_runs",
     ),
+    Mutant(
+        "a-pruned-takeover-counts-as-an-outsiders-change",
+        f"{MANAGER}/reconcile/retry_binding.py",
+        "if _was_taken_over(snapshot, trouble):",
+        "if False:",
+        INTERLEAVINGS + "a_retry_gives_way_to_a_takeover_whose_name_has_been_pruned_since",
+    ),
 ]
