@@ -32,8 +32,8 @@ from cotal_manager.log import log
 from cotal_manager.nats_client import CheckingClient
 
 MAX_IN_FLIGHT = 64
-"""A link's limit on requests at once. Further ones queue before their time-out begins. Few answers
-at once keep each turn of the loop short, so that commands are served during a sweep.
+"""A link's limit on writes at once, and on other requests. Further ones queue before their time-out
+begins. So a sweep's thousand writes hold up no command's read, and each turn of the loop is short.
 """
 
 _QUIET_DIALLING_S = 2.5
@@ -193,7 +193,8 @@ class Link:
         self.on_lost: Callable[[], None] = lambda: None
         self._current: BrokerConnection | None = None
         self._changed = Broadcast()
-        self._in_flight = asyncio.Semaphore(MAX_IN_FLIGHT)
+        self._reads = asyncio.Semaphore(MAX_IN_FLIGHT)
+        self._writes = asyncio.Semaphore(MAX_IN_FLIGHT)
 
     @property
     def connected(self) -> bool:
@@ -219,7 +220,7 @@ class Link:
         self, subject: str, data: bytes = b"", headers: dict[str, str] | None = None
     ) -> Msg:
         connection = await self.connection()
-        async with self._in_flight:
+        async with self._writes if headers else self._reads:
             current = self._current or connection
             return await current.request(subject, data, headers, self.timeout_s)
 

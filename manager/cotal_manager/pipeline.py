@@ -10,8 +10,8 @@ from collections.abc import Awaitable, Callable, Sequence
 import anyio
 from anyio.lowlevel import checkpoint
 
-_BEGUN_PER_TURN = 8
-_WOKEN_PER_TURN = 16
+_BEGUN_PER_TURN = 32
+_WOKEN_PER_TURN = 32
 
 
 async def pace(woken: int, per_turn: int = _WOKEN_PER_TURN) -> None:

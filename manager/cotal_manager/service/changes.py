@@ -31,7 +31,7 @@ Intent = Callable[[Observation], Spec | Slot | None]
 READS_AT_ONCE = 128
 """A task costs more than a read, so a command reads its names in so many tasks."""
 
-WRITES_AT_ONCE = 64
+WRITES_AT_ONCE = 128
 """This many keep broker and keeper busy. More only cost memory, which Python does not return."""
 
 _TIME_TO_ANSWER_S = 0.2
