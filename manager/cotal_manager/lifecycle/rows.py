@@ -1,13 +1,15 @@
 """The two durable rows of an alias: the spec says what is wanted, the slot who holds the name."""
 
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
 from itertools import pairwise
 from typing import Annotated, Literal, NamedTuple, Self
 from weakref import WeakValueDictionary
 
-from pydantic import AfterValidator, ConfigDict, Field, ValidationInfo, model_validator
+from pydantic import ConfigDict, Field, ValidationInfo, WrapValidator, model_validator
+from pydantic_core import to_json
 
 from cotal.errors import Reason
 from cotal.models.agents import Exit, Operation, Phase
@@ -20,12 +22,15 @@ HOLD = "hold"
 _decoded_launches: WeakValueDictionary[bytes, Launch] = WeakValueDictionary()
 
 
-def _share(launch: Launch, info: ValidationInfo) -> Launch:
-    """Give decoded rows one object for equal launches. It is most of a row, and never changes."""
-    return _decoded_launches.setdefault(launch.encode(), launch) if info.mode == "json" else launch
+def _share(given: object, validate: Callable[[object], Launch], info: ValidationInfo) -> Launch:
+    """Decode equal launches once, into one object. It is most of a row, and never changes."""
+    if info.mode != "json":
+        return validate(given)
+    text = to_json(given)
+    return _decoded_launches.get(text) or _decoded_launches.setdefault(text, validate(given))
 
 
-StoredLaunch = Annotated[Launch, AfterValidator(_share)]
+StoredLaunch = Annotated[Launch, WrapValidator(_share)]
 
 
 class RowPart(Wire):
