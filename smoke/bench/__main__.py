@@ -84,6 +84,9 @@ def others(counts):
         "tenfold-sweep": lambda _, sites: {
             "sweep-tenfold": recovery.sweep(sites(), 10 * largest)["sweep"]
         },
+        "bare-tenfold-sweep": lambda _, sites: {
+            "bare-tenfold": recovery.bare_sweep(sites(), 10 * largest)["bare-sweep"]
+        },
         "handover": lambda _, sites: handover.kills(sites(), largest),
         "living": lambda _, sites: recovery.living(sites(), largest),
         "retired": lambda _, sites: recovery.retired(sites(), largest, 100 * largest),

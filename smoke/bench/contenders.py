@@ -243,7 +243,7 @@ class DurableLoop(Floor):
     """The floor of a program that also keeps cotal's rows, history and credentials."""
 
     name = "durable loop"
-    rows = frozenset({"up", "stop"})
+    rows = frozenset({"up", "restart", "stop"})
 
     def configure(self):
         self._server = find_server(os.environ.get("COTAL_NATS_SERVER"))

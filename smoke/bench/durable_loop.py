@@ -18,17 +18,30 @@ _ROW = {"launch": "x" * 500}
 
 def hold(channel, program):
     """Be the keeper: give each agent a record, a log and a pipe. Answer each order with itself."""
-    pids = {}
+    pids, names = {}, {}
+
+    def spawn(name):
+        _write(f"{name}.record", json.dumps(_ROW).encode())
+        _, output = os.pipe()
+        streams = [(os.POSIX_SPAWN_DUP2, output, 1), (os.POSIX_SPAWN_DUP2, output, 2)]
+        pid = os.posix_spawn(program[0], program, os.environ, file_actions=streams, setsid=True)
+        pids[name], names[pid] = pid, name
+        os.close(output)
+
+    def replace(*_):
+        name = names.pop(os.wait()[0])
+        with open(f"/proc/self/task/{os.getpid()}/children", "rb") as children:
+            assert len(children.read().split()) == len(names), "the old process left something"
+        spawn(name)
+
+    signal.signal(signal.SIGCHLD, replace)
     for order in channel.makefile("rb"):
         verb, name = order.decode().split()
         if verb == "start":
-            _write(f"{name}.record", json.dumps(_ROW).encode())
             _write(f"{name}.log", b"")
-            _, output = os.pipe()
-            streams = [(os.POSIX_SPAWN_DUP2, output, 1), (os.POSIX_SPAWN_DUP2, output, 2)]
-            pids[name] = os.posix_spawn(program[0], program, os.environ, file_actions=streams)
-            os.close(output)
+            spawn(name)
         else:
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
             os.kill(pids[name], signal.SIGTERM)
             os.waitpid(pids[name], 0)
             os.unlink(f"{name}.record")
