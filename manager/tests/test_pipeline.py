@@ -22,7 +22,7 @@ async def test_the_first_name_is_done_before_most_have_begun():
 
     await pipelined(NAMES, act)
     assert sorted(begun) == sorted(NAMES)
-    assert begun_at_each_end[0] < 150
+    assert begun_at_each_end[0] < len(NAMES) / 2
 
 
 @pytest.mark.parametrize(("at_once", "most"), [(None, 1000), (50, 50), (5000, 1000)])
