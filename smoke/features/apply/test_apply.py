@@ -237,7 +237,7 @@ def test_a_name_that_is_taken_after_the_plan_is_not_overwritten(fleet):
     fleets.write(
         fleet,
         f"gate: {{command: [sh, -c, '{waits}'], oneShot: true}}\n"
-        "late: {command: [sleep, '1d'], after: gate}",
+        "late: {command: [sleep, '3600'], after: gate}",
     )
     with ThreadPoolExecutor() as pool:
         applying = pool.submit(fleet.cotal, "apply", "-f", "fleet.yaml", code=1)
