@@ -41,7 +41,8 @@ class AcrossHosts:
             just_read = (await engine.follow(alias, to_the_end=False)).at_rest
         snapshot, driven = await self._reader.rows(alias, just_read), set[str]()
         # A restart passes from its host to a steward, and on to the next host.
-        for _ in range(_MAX_HOPS):
+        hops = 0
+        while hops < _MAX_HOPS:
             driver = self._reader.driver(snapshot.seen)
             answered = await self._drive_on(
                 driver, snapshot, until, None if driver in driven else rearm
@@ -54,8 +55,27 @@ class AcrossHosts:
                     break
                 is_done = snapshot.revisions == before or self.reconciler.failure(alias)
                 if is_done and self._reader.driver(snapshot.seen) == driver:
-                    break
+                    if until == "paused" or not self._was_left_to_another(snapshot):
+                        break
+                    await self.wait(partial(anyio.sleep, _ASK_AGAIN_S))
+                    continue
+            hops += 1
         return snapshot
+
+    def _was_left_to_another(self, snapshot: Snapshot) -> bool:
+        """True if a launch or a takeover is still due, though its steward reports no failure.
+
+        The steward then sees the hosts differently, as it has yet to learn of a silence or an
+        eviction, or this host of a return. Both read the leases, so they soon agree.
+        """
+        slot, spec = snapshot.slot, snapshot.seen.spec
+        if self.reconciler.failure(snapshot.seen.alias):
+            return False
+        if slot is not None and slot.taken:
+            return self._ports.directory.hosts.takeover_in_s(slot) == 0
+        if not isinstance(spec, Spec) or spec.desired is not Desired.RUNNING:
+            return False
+        return isinstance(planner.next_launch(slot, spec, self._ports.now()), plans.LaunchHere)
 
     def _is_at_rest(self, seen: Observation, driven: str) -> bool:
         """True if the slot's host would plan nothing for what it has just reported.

@@ -4,8 +4,23 @@ from smoke.mutants.mutant import MANAGER, Mutant
 
 REPLIES = "smoke/service/test_replies.py::test_"
 TASKS = "smoke/features/tasks/test_tasks.py::test_"
+VIEWS = "smoke/simulation/test_differing_views.py::test_"
 
 MUTANTS = [
+    Mutant(
+        "a-launch-that-its-steward-left-to-another-is-a-conflict",
+        f"{MANAGER}/service/across_hosts.py",
+        "isinstance(planner.next_launch(slot, spec, self._ports.now()), plans.LaunchHere)",
+        "False",
+        VIEWS + "a_restart_waits_for_a_steward_that_has_yet_to_find_another_host_silent",
+    ),
+    Mutant(
+        "a-takeover-that-its-steward-has-yet-to-see-is-a-conflict",
+        f"{MANAGER}/service/across_hosts.py",
+        "self._ports.directory.hosts.takeover_in_s(slot) == 0",
+        "False",
+        VIEWS + "a_stop_waits_for_a_steward_that_has_yet_to_read_of_an_eviction",
+    ),
     Mutant(
         "a-dead-process-passes-for-its-successor",
         f"{MANAGER}/service/agent_endpoints.py",
