@@ -229,9 +229,10 @@ class Keeper:
                 supervisor.console.io.notify_new_manager()
 
     def _ping(self, request: Request) -> None:
-        for alias in self._active & self._seats.keys():
-            self._announce(self._seats[alias].seat)
-        self._active.clear()
+        if not request.frame.get("quiet"):
+            for alias in self._active & self._seats.keys():
+                self._announce(self._seats[alias].seat)
+            self._active.clear()
         request.answer()
 
     def _seat(self, request: Request) -> None:

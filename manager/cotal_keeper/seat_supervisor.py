@@ -26,6 +26,7 @@ from cotal_keeper.streams import ProcessStreams, Sink
 from cotal_keeper.terminal_buffer import Size
 
 _CANNOT_EXECUTE = 127
+_LINGERS_S = 0.2
 _REMEMBERED_SIGNALS = 16
 _UNKNOWN_STATUS = "its exit status is unknown: it had outlived both a keeper and a standby"
 _NOT_READY = {"ready": False, "ready_at": None, "awaits": None, "overdue": False, "trial": None}
@@ -323,7 +324,7 @@ class SeatSupervisor:
         self._services.events.exited(self._record.seat, last_exit, problem)
         if fate is None and not progress.is_excused and progress.count_exit(last_exit):
             self._services.events.began_crash_loop(self._record.seat, last_exit, problem)
-        self._change(
+        self._note(
             activity=Activity.ENDING if fate else Activity.BACKOFF,
             fate=fate,
             pid=None,
@@ -333,8 +334,13 @@ class SeatSupervisor:
             problem=problem,
             **_NOT_READY,
         )
-        if fate not in (None, EndReason.ENDED):  # An ended seat's exit goes in the answer.
-            self._save()
+        if fate is EndReason.ENDED:
+            # Its exit goes in the answer, and the event that the seat is gone mostly comes at once.
+            self._services.loop.after(_LINGERS_S, self._announce_unless_gone)
+        else:
+            self._services.on_change(self.seat)
+            if fate is not None:
+                self._save()
         self._end_tree()
 
     def _end_tree(self, *, inherited: bool = False) -> None:
@@ -386,11 +392,18 @@ class SeatSupervisor:
         self._services.on_output(self._record.seat.alias)
 
     def _change(self, **changes: Any) -> None:
+        self._note(**changes)
+        self._services.on_change(self.seat)
+
+    def _announce_unless_gone(self) -> None:
+        if self._record.seat.activity is not Activity.GONE:
+            self._services.on_change(self.seat)
+
+    def _note(self, **changes: Any) -> None:
         self._record = self._record._replace(seat=self._record.seat.changed(**changes))
         self._services.state.touch(("seat", self._uid))
         if self._progress.note_readiness(self._record.seat):
             self._services.events.was_not_ready(self._record.seat)
-        self._services.on_change(self.seat)
 
     def _save_session(self, session: str) -> None:
         self._change(session=session)

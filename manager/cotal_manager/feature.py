@@ -18,9 +18,8 @@ from cotal.models.launch import Launch
 from cotal.models.messages import LogChunk, LogsInput
 from cotal.models.status import Controller as ControllerStatus
 from cotal.models.streams import StreamChange
-from cotal_manager.lifecycle.planner import Observation
 from cotal_manager.lifecycle.rows import Slot, Spec, Unreadable
-from cotal_manager.reconcile.ports import Ports, SlotWriter
+from cotal_manager.reconcile.ports import Ports, SlotWriter, WaitForName
 from cotal_manager.reconcile.reconciler import Reconciler
 from cotal_manager.seats.link import KeeperLink
 from cotal_manager.service.agent_endpoints import AgentHandler
@@ -83,8 +82,8 @@ class Feature:
     """Told of each name whose work has failed, been refused, or recovered."""
     on_spec_written: Callable[[Spec | Unreadable | None, Spec], None] = lambda before, after: None
     """Told of each spec that a command here has, or may have, written, and of the one before."""
-    settle_name: Callable[[Observation], Awaitable[None]] | None = None
-    """Awaited by a command once the engine is done with a name, for the feature's part in it."""
+    wait_for_name: WaitForName | None = None
+    """Once the engine is done with a name, it returns what a command must still await, if any."""
     before_reuse: Callable[[str], Awaitable[None]] | None = None
     """Awaited before a removed name is given to a new agent. It must be safe to repeat."""
     on_pruned: Callable[[str], None] = lambda alias: None

@@ -32,6 +32,8 @@ class Manager:
         self.home = home
         self._epoch = epoch
         self._ids, self._unanswered, self._replies = itertools.count(), {}, {}
+        self.told = []
+        """The keeper's events, as far as they have been read on the way to an answer."""
         self._connect()
         self._result("hello")
 
@@ -59,7 +61,9 @@ class Manager:
         for _ in range(_MAX_REPEATS):
             with contextlib.suppress(ConnectionError):
                 while number not in self._replies and (data := self._socket.recv(65536)):
-                    self._replies |= {f["id"]: f for f in self._decoder.feed(data) if "id" in f}
+                    frames = list(self._decoder.feed(data))
+                    self._replies |= {frame["id"]: frame for frame in frames if "id" in frame}
+                    self.told += [frame for frame in frames if "event" in frame]
             for answered in self._replies:
                 self._unanswered.pop(answered, None)
             if number in self._replies:

@@ -239,6 +239,8 @@ class MemoryLink:
         except KeeperSilent:
             return NoAnswer.SILENT if self.adopted else NoAnswer.NOT_YET
 
+    confirmed_seat = seat
+
     async def origin(self, alias, uid):
         keeper = self._keeper
         return await self._ask(

@@ -51,7 +51,7 @@ class PlanExecutor:
     async def examine(self, key: str) -> Finding[Snapshot]:
         ports, tick = self.ports, self.tick()
         last_loss = retry_binding.last_loss(ports)
-        snapshot = await Snapshot.read(ports, key)
+        snapshot = await Snapshot.read(ports, key, to_plan=True)
         self.readiness.note(snapshot.seen, tick)
         grant = self.scheduler.grants.get(key)
         plan = self.planner.plan(snapshot.seen, ports.now(), ports.directory.hosts, grant)

@@ -20,6 +20,8 @@ from cotal_manager.store.rows import Store
 from cotal_manager.trust.keys import Key
 from cotal_manager.trust.revoker import Revoker
 
+WaitForName = Callable[[Observation], Callable[[], Awaitable[object]] | None]
+
 
 class Seats(Protocol):
     """The keeper, as `KeeperLink` presents it. Each call is safe to repeat."""
@@ -48,6 +50,8 @@ class Seats(Protocol):
     async def confirm(self, timeout_s: float) -> bool: ...
 
     async def seat(self, alias: str) -> Seat | NoAnswer | None: ...
+
+    async def confirmed_seat(self, alias: str) -> Seat | NoAnswer | None: ...
 
     async def origin(self, alias: str, uid: str) -> str | None: ...
 
@@ -123,7 +127,7 @@ class FeatureHooks(Protocol):
     def on_spec_written(self) -> Callable[[Spec | Unreadable | None, Spec], None]: ...
 
     @property
-    def settle_name(self) -> Callable[[Observation], Awaitable[None]] | None: ...
+    def wait_for_name(self) -> WaitForName | None: ...
 
     @property
     def before_reuse(self) -> Callable[[str], Awaitable[None]] | None: ...

@@ -23,12 +23,13 @@ class Snapshot:
     spec_revision: int
 
     @classmethod
-    async def read(cls, ports: Ports, alias: str) -> Self:
+    async def read(cls, ports: Ports, alias: str, *, to_plan: bool = False) -> Self:
+        """A plan needs only what the keeper's events tell of a seat, which is cheaper to read."""
         revoked_earlier = ports.revoker.listed
         # The order matters. A seat is started before its slot is active, so an active slot and then
         # an absent seat mean that the seat is lost, never that it is about to start.
         slot, spec = await ports.store.read_alias(alias)
-        seat = await ports.seats.seat(alias)
+        seat = await (ports.seats.confirmed_seat if to_plan else ports.seats.seat)(alias)
         readable = slot.row if isinstance(slot.row, Slot) else None
         revoked = None
         if isinstance(seat, Seat) and seat.actor is not None:

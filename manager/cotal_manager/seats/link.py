@@ -5,6 +5,7 @@ import subprocess
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Collection
 from dataclasses import dataclass
+from functools import partial
 
 import anyio
 
@@ -28,7 +29,7 @@ from cotal_keeper.protocol import (
 )
 from cotal_keeper.sandbox import once
 from cotal_manager import retries
-from cotal_manager.concurrency import Broadcast, start_task
+from cotal_manager.concurrency import Broadcast, SharedCall, start_task
 from cotal_manager.lifecycle.planner import NoAnswer
 from cotal_manager.log import log
 from cotal_manager.seats.channel import SILENCE_S, Channel, ConnectionLost, KeeperSilent
@@ -95,6 +96,7 @@ class KeeperLink:
         self.sockets: dict[str, list[str]] = {}
         """The addresses that the keeper listens on, by alias. They outlast the alias's seat."""
         self._reserved: Counter[str] = Counter()
+        self._shared_ping = SharedCall(partial(self._ask_unless_silent, "ping", quiet=True))
 
     @property
     def adopted(self) -> bool:
@@ -132,13 +134,25 @@ class KeeperLink:
         return False
 
     async def seat(self, alias: str) -> Seat | NoAnswer | None:
+        answer = await self._ask_unless_silent("seat", alias=alias)
+        return answer if isinstance(answer, NoAnswer) else _seat_in(answer)
+
+    async def confirmed_seat(self, alias: str) -> Seat | NoAnswer | None:
+        """Return the seat as its events tell of it, after a ping that many callers can share.
+
+        That is as fresh as `seat`, but for the facts that have no event, such as `output_at`.
+        """
+        answer = await self._shared_ping()
+        return answer if isinstance(answer, NoAnswer) else self.known.get(alias)
+
+    async def _ask_unless_silent(self, op: str, **fields: object) -> Frame | NoAnswer:
         if self._channel is None:
             return NoAnswer.NOT_YET
         if self._channel.silent:
             # The unanswered request is still in its socket. The answer will show that it is back.
             return NoAnswer.SILENT
         try:
-            return _seat_in(await self.ask("seat", alias=alias))
+            return await self.ask(op, 0, None, **fields)
         except KeeperSilent:
             return NoAnswer.SILENT if self.adopted else NoAnswer.NOT_YET
 

@@ -1,14 +1,14 @@
 """How a command changes an agent: it writes a row, lets the engine act, and reads the result."""
 
 import math
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
 import anyio
 
-from cotal.errors import Code, CotalError, ExitCode
+from cotal.errors import Code, CotalError
 from cotal_keeper.protocol import Activity
 from cotal_keeper.view import readiness_note
 from cotal_manager import retries
@@ -21,7 +21,9 @@ from cotal_manager.reconcile.snapshot import Snapshot
 from cotal_manager.redrive.findings import FlightOutcome
 from cotal_manager.redrive.gate import Fenced
 from cotal_manager.service.across_hosts import AcrossHosts, Rearm, Until
+from cotal_manager.service.outcomes import Outcomes
 from cotal_manager.service.requester import asked
+from cotal_manager.service.watched_writes import WatchedWrites
 from cotal_manager.store.bucket import Conflict
 from cotal_manager.store.table import retry_on_conflict
 
@@ -35,7 +37,6 @@ WRITES_AT_ONCE = 128
 """This many keep broker and keeper busy. More only cost memory, which Python does not return."""
 
 _TIME_TO_ANSWER_S = 0.2
-_MAX_NAMED_ERRORS = 10
 _TIME_TO_EXPLAIN_S = 0.02
 
 
@@ -129,10 +130,38 @@ class Changes:
             snapshot = replace(at_rest)
         else:
             snapshot = await Snapshot.read(self._ports, alias)
-        for feature in self._ports.features if until == "settled" else ():
-            if feature.settle_name is not None:
-                await feature.settle_name(snapshot.seen)
+        for wait in self._waits_of_features(snapshot.seen) if until == "settled" else ():
+            await wait()
         return snapshot
+
+    def _waits_of_features(self, seen: Observation) -> list[Callable[[], Awaitable[object]]]:
+        hooks = (feature.wait_for_name for feature in self._ports.features)
+        return [wait for hook in hooks if hook is not None and (wait := hook(seen))]
+
+    async def write_and_settle(
+        self, snapshots: Mapping[str, Snapshot], intent: Intent, check: Callable[[Snapshot], T]
+    ) -> list[T]:
+        """Do `write`, `settle` and then `check` for all aliases side by side, as `each` would."""
+        aliases, write_limit = list(snapshots), anyio.Semaphore(WRITES_AT_ONCE, fast_acquire=True)
+
+        def write(alias: str) -> Awaitable[object]:
+            return self.write(snapshots[alias], intent)
+
+        async def one(alias: str) -> T:
+            async with write_limit:
+                await write(alias)
+            return check(await self.settle(alias))
+
+        def is_settled(at_rest: Snapshot) -> bool:
+            return not self._waits_of_features(at_rest.seen)
+
+        if len(aliases) == 1 or self._ports.directory.hosts.peers:
+            return await self.each(aliases, one)
+        engine, outcomes = self._reconciler.engine, Outcomes[T]()
+        writes = WatchedWrites(engine, outcomes, write, is_settled, self.settle, check)
+        with move_on_early(_TIME_TO_EXPLAIN_S):
+            await writes.run(aliases, WRITES_AT_ONCE)
+        return outcomes.of(aliases, self._timed_out)
 
     async def drive_here(self, alias: str, until: Until, rearm: Rearm | None) -> Snapshot | None:
         """Wait for this host's engine. Return its last read, if that found nothing to do.
@@ -180,21 +209,11 @@ class Changes:
         aliases = list(dict.fromkeys(aliases))
         if not aliases:
             return []
-        results: dict[str, T] = {}
-        errors: dict[str, CotalError] = {}
-
-        async def one(alias: str) -> None:
-            try:
-                results[alias] = await act(alias)
-            except CotalError as error:
-                errors[alias] = error
-
+        outcomes = Outcomes[T]()
         # Give up just before the request's own time-out, which could not say what is in the way.
         with move_on_early(_TIME_TO_EXPLAIN_S):
-            await pipelined(aliases, one, at_once)
-        if failed := [errors.get(a) or self._timed_out(a) for a in aliases if a not in results]:
-            raise combined(failed)
-        return [results[alias] for alias in aliases]
+            await pipelined(aliases, partial(outcomes.record, act), at_once)
+        return outcomes.of(aliases, self._timed_out)
 
     def _timed_out(self, alias: str) -> CotalError:
         failure = self._reconciler.failure(alias)
@@ -250,11 +269,3 @@ def cannot_start(name: str, why: str) -> CotalError:
 def _with_requester(spec: Spec, before: Spec | Unreadable | None) -> Spec:
     same = isinstance(before, Spec) and (before.desired, before.run) == (spec.desired, spec.run)
     return spec if same else spec.model_copy(update={"asked": asked.get()})
-
-
-def combined(errors: list[CotalError]) -> CotalError:
-    worst = next((e for e in errors if e.exit_code is ExitCode.UNKNOWN), errors[0])
-    messages = list(dict.fromkeys(error.message for error in errors))
-    if (more := len(messages) - _MAX_NAMED_ERRORS) > 0:
-        messages[_MAX_NAMED_ERRORS:] = [f"and {more} more"]
-    return CotalError(worst.code, "; ".join(messages), worst.remedy, worst.reason)

@@ -3,10 +3,18 @@
 from smoke.mutants.mutant import MANAGER, Mutant
 
 REPLIES = "smoke/service/test_replies.py::test_"
+STOPPING_MANY = "smoke/features/agents/test_stopping_many.py::test_"
 TASKS = "smoke/features/tasks/test_tasks.py::test_"
 VIEWS = "smoke/simulation/test_differing_views.py::test_"
 
 MUTANTS = [
+    Mutant(
+        "a-stop-of-several-names-waits-for-no-feature",
+        f"{MANAGER}/service/watched_writes.py",
+        " and self.is_settled(at_rest)",
+        "",
+        STOPPING_MANY + "a_schedules_run_has_ended_when_a_stop_of_several_names_returns",
+    ),
     Mutant(
         "a-launch-that-its-steward-left-to-another-is-a-conflict",
         f"{MANAGER}/service/across_hosts.py",

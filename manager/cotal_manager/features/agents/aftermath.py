@@ -9,7 +9,8 @@ from cotal.text import format_exit
 from cotal_keeper.protocol import Seat
 from cotal_manager.lifecycle import intents
 from cotal_manager.reconcile.reconciler import Reconciler
-from cotal_manager.service.changes import Changes, combined
+from cotal_manager.service.changes import Changes
+from cotal_manager.service.outcomes import combined
 
 
 class CrashWatch:

@@ -7,7 +7,8 @@ from cotal.models.launch import Launch
 from cotal_manager.reconcile.launch import TriedPrograms
 from cotal_manager.reconcile.reconciler import Reconciler
 from cotal_manager.redrive.gate import Fenced
-from cotal_manager.service.changes import Changes, cannot_start, combined
+from cotal_manager.service.changes import Changes, cannot_start
+from cotal_manager.service.outcomes import combined
 
 _FIRST_REVISION_WITH_SCHEDULES = 5
 _CHECKS_AT_ONCE = 16

@@ -27,7 +27,8 @@ from cotal_manager.features.agents.aftermath import CrashWatch, set_aside
 from cotal_manager.features.agents.ready_waiter import ReadyWaiter, is_ready_already, not_launched
 from cotal_manager.lifecycle.rows import Member
 from cotal_manager.reconcile.reconciler import Reconciler
-from cotal_manager.service.changes import Changes, combined
+from cotal_manager.service.changes import Changes
+from cotal_manager.service.outcomes import combined
 
 LAUNCHES_AT_ONCE = 128
 """The keeper takes its orders some dozens at a time. With few more than that under way, it and the

@@ -1,9 +1,6 @@
 """Stopping several agents in the reverse of the order in which they start."""
 
 from collections import defaultdict
-from functools import partial
-
-import anyio
 
 from cotal.errors import Code, CotalError
 from cotal_keeper.protocol import Seat
@@ -13,7 +10,8 @@ from cotal_manager.lifecycle.planner import Observation
 from cotal_manager.lifecycle.rows import Desired
 from cotal_manager.reconcile.reconciler import Reconciler
 from cotal_manager.reconcile.snapshot import Snapshot
-from cotal_manager.service.changes import WRITES_AT_ONCE, Changes, Intent, combined
+from cotal_manager.service.changes import Changes, Intent
+from cotal_manager.service.outcomes import combined
 
 
 async def stop_in_reverse(
@@ -27,21 +25,18 @@ async def stop_in_reverse(
         levels[member.depth if member else 0][snapshot.seen.alias] = snapshot
     stopped: dict[str, Observation] = {}
     errors = []
-    write_limit = anyio.Semaphore(WRITES_AT_ONCE, fast_acquire=True)
 
-    async def stop(level: dict[str, Snapshot], alias: str) -> None:
-        async with write_limit:
-            await changes.write(level[alias], intent)
-        seen = (await changes.settle(alias)).seen
+    def check(settled: Snapshot) -> None:
+        seen = settled.seen
         slot, spec = intents.readable(seen)
         is_wanted = spec is not None and spec.desired is Desired.RUNNING
         if intents.is_taken(slot) or is_wanted or _runs_without_its_row(seen):
-            raise changes.stuck(alias, "stopped")
-        stopped[alias] = seen
+            raise changes.stuck(seen.alias, "stopped")
+        stopped[seen.alias] = seen
 
     for depth in sorted(levels, reverse=True):
         try:
-            await changes.each(levels[depth], partial(stop, levels[depth]))
+            await changes.write_and_settle(levels[depth], intent, check)
         except CotalError as error:
             errors.append(error)
             if error.code == Code.TIMEOUT and depth > min(levels):

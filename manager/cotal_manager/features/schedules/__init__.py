@@ -37,7 +37,7 @@ def install(core: Core) -> Feature:
         status=controller.runner.status,
         on_retired=controller.on_retired,
         on_spec_written=controller.on_spec_written,
-        settle_name=schedules.settle,
+        wait_for_name=schedules.wait_for,
         describe=schedules.describe,
         after_start=schedules.after_start,
         read_log=ScheduleLogs(core.reconciler, core.use(AgentQueries)).read,

@@ -1,5 +1,6 @@
 """What the agents' commands do in addition when a name is a schedule's."""
 
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 from cotal.errors import Code, CotalError
@@ -45,10 +46,11 @@ class ScheduleCommands:
         row = (await self._table.read(name)).row
         return [shard_name(run.id, 0) for run in row.runs] if isinstance(row, ScheduleRow) else []
 
-    async def settle(self, seen: Observation) -> None:
-        """Return once the schedule counts its ticks or, if it is not to, has no run in progress."""
+    def wait_for(self, seen: Observation) -> Callable[[], Awaitable[object]] | None:
+        """The wait ends once the schedule counts its ticks or, if it is not to, has no run left."""
         if rules.is_schedule(seen.spec) or self._engine.is_in_flight(seen.alias):
-            await self._changes.poll(_LOOK_EVERY_S, partial(self._is_settled, seen.alias))
+            return partial(self._changes.poll, _LOOK_EVERY_S, partial(self._is_settled, seen.alias))
+        return None
 
     async def _is_settled(self, name: str) -> bool:
         await self._engine.drive(name)
