@@ -249,8 +249,13 @@ class Site:
         for process in processes.descendants():
             with contextlib.suppress(psutil.Error):
                 variables = process.environ()
-                if variables.get("NATS_CREDS", "").startswith(str(self.home.creds)):
+                if self._is_ours(variables):
                     yield process.pid, variables
+
+    def _is_ours(self, variables):
+        if "COTAL_RUN_ID" in variables and "NATS_CREDS" not in variables:
+            return True  # A job with no credential does not show its home, so it counts for each.
+        return variables.get("NATS_CREDS", "").startswith(str(self.home.creds))
 
     def agent_pids(self, name=None):
         return sorted(

@@ -30,10 +30,11 @@ def test_a_time_out_names_only_what_is_unfinished_and_that_may_finish_later(site
     assert [site.agent(name)["state"] for name in ("a", "b")] == ["stopped", "stopped"]
 
 
-def test_a_schedules_run_has_ended_when_a_stop_of_several_names_returns(fleet):
-    schedules.add(fleet, script=f"trap '' TERM; {jobs.GATED}", grace_ms=1000)
+def test_a_stop_of_several_names_waits_for_a_schedules_run_to_end(fleet):
+    schedules.add(fleet, script=f"trap '' TERM; {jobs.GATED}", grace_ms=600_000)
     fleet.spawn("a")
     fleet.call("start", names=["s"])
     until(lambda: jobs.begun(fleet))
-    fleet.call("stop", names=["s", "a"])
-    assert fleet.agent_pids() == []
+    refusal = fleet.refusal("stop", names=["s", "a"], timeout_s=3)
+    fleet.flag("go").touch()
+    assert refusal.message == "timed out waiting for s"

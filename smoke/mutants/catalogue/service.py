@@ -13,7 +13,7 @@ MUTANTS = [
         f"{MANAGER}/service/watched_writes.py",
         " and self.is_settled(at_rest)",
         "",
-        STOPPING_MANY + "a_schedules_run_has_ended_when_a_stop_of_several_names_returns",
+        STOPPING_MANY + "a_stop_of_several_names_waits_for_a_schedules_run_to_end",
     ),
     Mutant(
         "a-launch-that-its-steward-left-to-another-is-a-conflict",
