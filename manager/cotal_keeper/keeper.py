@@ -132,6 +132,7 @@ class Keeper:
             "end": self._end,
             "clean": self._clean,
             "forget": self._forget,
+            "catch-up": self._starter.answer_after_starts,
             **terminals.operations,
         }
         for _, frame in state.of_kind("seat"):
@@ -174,7 +175,7 @@ class Keeper:
         for record in records:
             # Should an alias have two records, both trees end, and one seat is kept.
             if other := self._seats.get(record.seat.alias):
-                other.forget()
+                other.abandon()
             self._seats[record.seat.alias] = SeatSupervisor.inherit(services, record)
         self._standing.damaged = tuple(services.records.damaged)
         for name in self._standing.damaged:
@@ -229,10 +230,9 @@ class Keeper:
                 supervisor.console.io.notify_new_manager()
 
     def _ping(self, request: Request) -> None:
-        if not request.frame.get("quiet"):
-            for alias in self._active & self._seats.keys():
-                self._announce(self._seats[alias].seat)
-            self._active.clear()
+        for alias in self._active & self._seats.keys():
+            self._announce(self._seats[alias].seat)
+        self._active.clear()
         request.answer()
 
     def _seat(self, request: Request) -> None:

@@ -12,7 +12,7 @@ from typing import Any, Self
 VERSION = 1
 FEATURES = (
     "terminals", "health", "accounts", "outbox", "jobs", "services", "activity", "masking",
-    "sandbox",
+    "sandbox", "catch-up",
 )  # fmt: skip
 """A manager learns from these names what a keeper can do beyond the first release."""
 

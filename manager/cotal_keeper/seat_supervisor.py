@@ -2,6 +2,7 @@
 
 import signal
 import time
+from dataclasses import replace
 from typing import Any, Self
 
 from cotal_keeper import protocol
@@ -111,6 +112,11 @@ class SeatSupervisor:
         services.trees.end(services.trees.mark(record.seat.uid, hook=True), 0, None, inherited=True)
         supervisor._end_tree(inherited=True)
         return supervisor
+
+    def abandon(self) -> None:
+        """Forget the seat while its tree is still being ended. No more is said of it."""
+        self._services = replace(self._services, on_change=lambda seat: None)
+        self.forget()
 
     def forget(self) -> None:
         self._services.records.remove(self._record.seat)

@@ -48,8 +48,14 @@ class SeatStarter:
     def finish_before(self, request: Request) -> None:
         """Start the waiting seats now if this request could tell that they are late."""
         frame = request.frame
+        if frame.get("op") == "catch-up":
+            return
         if "alias" not in frame or str(frame["alias"]) in self._waiting or "addresses" in frame:
             self.finish()
+
+    def answer_after_starts(self, request: Request) -> None:
+        """Answer once the waiting seats have started, without splitting their group."""
+        self._services.loop.after(0, request.answer)
 
     def finish(self) -> None:
         waiting, self._waiting = self._waiting, {}

@@ -33,7 +33,7 @@ class Manager:
         self._epoch = epoch
         self._ids, self._unanswered, self._replies = itertools.count(), {}, {}
         self.told = []
-        """The keeper's events, as far as they have been read on the way to an answer."""
+        """The keeper's answers and events, in order, as far as they have been read."""
         self._connect()
         self._result("hello")
 
@@ -63,7 +63,7 @@ class Manager:
                 while number not in self._replies and (data := self._socket.recv(65536)):
                     frames = list(self._decoder.feed(data))
                     self._replies |= {frame["id"]: frame for frame in frames if "id" in frame}
-                    self.told += [frame for frame in frames if "event" in frame]
+                    self.told += frames
             for answered in self._replies:
                 self._unanswered.pop(answered, None)
             if number in self._replies:

@@ -63,3 +63,20 @@ def test_a_stop_waits_for_a_steward_that_has_yet_to_read_of_an_eviction():
         return error, world.slot(alias).phase
 
     assert play(script, *THREE) == (None, "retired")
+
+
+def test_a_launch_that_a_stopping_manager_leaves_undone_is_said_to_be_recorded():
+    async def script(world, asked, other):
+        put = world.broker.put
+
+        def write(key, *row):
+            if key.startswith("spec."):
+                asked.manager.gate.close()
+            return put(key, *row)
+
+        world.broker.put = write
+        alias = alias_stewarded_by(asked, other)
+        request = messages.SpawnInput(name=alias, launch=Launch(command=["x"], cwd="/"))
+        return await outcome(asked, commands.SPAWN, request)
+
+    assert "the request is recorded" in play(script, "h1", "h2").remedy

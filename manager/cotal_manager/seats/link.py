@@ -96,7 +96,7 @@ class KeeperLink:
         self.sockets: dict[str, list[str]] = {}
         """The addresses that the keeper listens on, by alias. They outlast the alias's seat."""
         self._reserved: Counter[str] = Counter()
-        self._shared_ping = SharedCall(partial(self._ask_unless_silent, "ping", quiet=True))
+        self._catch_up = SharedCall(partial(self._ask_unless_silent, "catch-up"))
 
     @property
     def adopted(self) -> bool:
@@ -138,11 +138,13 @@ class KeeperLink:
         return answer if isinstance(answer, NoAnswer) else _seat_in(answer)
 
     async def confirmed_seat(self, alias: str) -> Seat | NoAnswer | None:
-        """Return the seat as its events tell of it, after a ping that many callers can share.
+        """Return the seat as its events tell of it, after a request that many callers can share.
 
         That is as fresh as `seat`, but for the facts that have no event, such as `output_at`.
         """
-        answer = await self._shared_ping()
+        if self.lacks("catch-up"):
+            return await self.seat(alias)
+        answer = await self._catch_up()
         return answer if isinstance(answer, NoAnswer) else self.known.get(alias)
 
     async def _ask_unless_silent(self, op: str, **fields: object) -> Frame | NoAnswer:

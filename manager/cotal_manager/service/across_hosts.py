@@ -57,7 +57,7 @@ class AcrossHosts:
                 if is_done and self._reader.driver(snapshot.seen) == driver:
                     if until == "paused" or not self._was_left_to_another(snapshot):
                         break
-                    await self.wait(partial(anyio.sleep, _ASK_AGAIN_S))
+                    await anyio.sleep(_ASK_AGAIN_S)
                     continue
             hops += 1
         return snapshot
@@ -69,7 +69,7 @@ class AcrossHosts:
         eviction, or this host of a return. Both read the leases, so they soon agree.
         """
         slot, spec = snapshot.slot, snapshot.seen.spec
-        if self.reconciler.failure(snapshot.seen.alias):
+        if self.reconciler.gate.closed or self.reconciler.failure(snapshot.seen.alias):
             return False
         if slot is not None and slot.taken:
             return self._ports.directory.hosts.takeover_in_s(slot) == 0

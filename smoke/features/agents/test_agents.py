@@ -218,3 +218,11 @@ def test_accents_reach_an_agent_and_break_no_output_under_an_ascii_locale(site):
     site.await_agent("a", state="exited")
     assert site.output("a") == "Zoë\n"
     assert "Zo\\xeb" in site.cotal("inspect", "a").stdout
+
+
+def test_starting_an_agent_that_runs_shows_its_latest_output(fleet):
+    fleet.spawn("a", ["sh", "-c", "until [ -e go ]; do sleep 0.01; done; echo hi; sleep 3600"])
+    fleet.flag("go").touch()
+    until(lambda: fleet.home.agent_log("a").exists())
+    (started,) = fleet.call("start", names=["a"])["agents"]
+    assert started.get("lastOutputAt") == fleet.agent("a")["lastOutputAt"]

@@ -2,12 +2,27 @@
 
 from smoke.mutants.mutant import KEEPER, Mutant
 
+EVENTS = "manager/tests/keeper/test_events.py::test_"
 KEEPERS = "manager/tests/keeper/test_keeper.py::test_"
 SHARED = "manager/tests/keeper/test_shared_work.py::test_"
 SEEMS_ALONE = SHARED + "the_stop_signal_reaches_more_than_a_leader_that_only_seems_alone"
 STANDBY = "manager/tests/keeper/test_standby.py::test_"
 
 MUTANTS = [
+    Mutant(
+        "a-manager-catches-up-before-a-waiting-start",
+        f"{KEEPER}/starts.py",
+        "self._services.loop.after(0, request.answer)",
+        "request.answer()",
+        EVENTS + "catching_up_waits_for_a_start_that_was_asked_for_before",
+    ),
+    Mutant(
+        "a-seat-that-the-keeper-dropped-still-has-events",
+        f"{KEEPER}/keeper.py",
+        "other.abandon()",
+        "other.forget()",
+        EVENTS + "of_two_records_for_one_name_only_the_seat_that_is_kept_has_events",
+    ),
     Mutant(
         "a-new-standby-begins-without-the-pidfds",
         f"{KEEPER}/standby_link.py",

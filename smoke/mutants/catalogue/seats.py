@@ -9,7 +9,7 @@ MUTANTS = [
     Mutant(
         "a-plan-takes-a-seat-as-last-heard",
         f"{MANAGER}/seats/link.py",
-        "answer = await self._shared_ping()",
+        "answer = await self._catch_up()",
         "answer = None",
         EVENTS + "a_confirmed_seat_shows_a_change_whose_event_had_not_been_read",
     ),

@@ -204,6 +204,9 @@ class AgentCommands:
         adopted = slot.phase is Phase.ACTIVE and self._reconciler.failure(alias) is None
         if not adopted and slot.cause is not Cause.FINISHED:
             raise self._changes.stuck(alias, "started")
+        if written is None and isinstance(snapshot.seen.seat, Seat):
+            # It was running already, and the engine's read lacks its latest output and progress.
+            snapshot = await self._changes.read(alias)
         return self._view(snapshot.seen)
 
     async def _stop_all(self, names: list[str], intent: SpecIntent) -> messages.Agents:
