@@ -1,13 +1,11 @@
 """What the manager does to hold less memory."""
 
 import pytest
-from pydantic import BaseModel
 
 from cotal.models.launch import Launch
 from cotal_manager.app import memory
 from cotal_manager.compact import compact
 from cotal_manager.lifecycle.rows import Spec
-from cotal_manager.store.rows import Lease
 
 
 def spec(alias, *command):
@@ -36,12 +34,3 @@ def test_a_copy_of_a_compact_model_changes_no_other():
 )
 def test_memory_is_given_back_after_a_burst_and_not_during_one(since_tidying_s, lately_s, is_due):
     assert memory.is_due(since_tidying_s=since_tidying_s, lately_s=lately_s) is is_due
-
-
-@pytest.mark.parametrize("update", [{"epoch": 2}, {"released": True}, {"later": 2}, {}])
-def test_a_rows_copy_is_the_one_that_pydantic_would_make(update):
-    row = Lease(epoch=1, machine="m", home="/", later=1)
-    before = row.encode()
-    ours, theirs = row.model_copy(update=update), BaseModel.model_copy(row, update=update)
-    assert (ours.encode(), ours.model_fields_set) == (theirs.encode(), theirs.model_fields_set)
-    assert row.encode() == before

@@ -1,11 +1,11 @@
 """The two durable rows of an alias: the spec says what is wanted, the slot who holds the name."""
 
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
 from itertools import pairwise
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Annotated, Literal, NamedTuple, Self
 from weakref import WeakValueDictionary
 
 from pydantic import ConfigDict, Field, ValidationInfo, WrapValidator, model_validator
@@ -42,17 +42,6 @@ class RowPart(Wire):
 class Row(RowPart):
     write_id: str = ""
     """New with every write, so that a writer who heard nothing back can recognise its own."""
-
-    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
-        """Do what pydantic does, in a third of the time. A start or a stop makes eight copies."""
-        if deep or not update or not update.keys() <= self.__dict__.keys():
-            return super().model_copy(update=update, deep=deep)
-        copied, assign = object.__new__(type(self)), object.__setattr__
-        assign(copied, "__dict__", {**self.__dict__, **update})
-        assign(copied, "__pydantic_fields_set__", self.__pydantic_fields_set__.union(update))
-        assign(copied, "__pydantic_extra__", self.__pydantic_extra__)
-        assign(copied, "__pydantic_private__", self.__pydantic_private__)
-        return copied
 
 
 @dataclass(frozen=True)
