@@ -56,6 +56,7 @@ def _complete_if_plain() -> list[str]:
     """Complete the shell's line and exit. If that needs Typer, return the words that are known."""
     from cotal_cli import quick_completion
 
+    quick_completion.drop_equals_signs()
     line = quick_completion.line_in_the_shell()
     if line is None:
         return []

@@ -37,12 +37,14 @@ async def reporting_blockers(cli: Invocation, names: list[str]) -> AsyncIterator
 
 
 @contextlib.contextmanager
-def warn_if_interrupted() -> Iterator[None]:
-    """On Ctrl-C, tell the user that only the waiting has ended, and not the request."""
+def warn_if_interrupted(
+    what_goes_on: str = "the manager carries on with the request",
+) -> Iterator[None]:
+    """On Ctrl-C, tell the user that only the waiting has ended, and not the work."""
     try:
         yield
-    except waiting.interruption():
-        warn("no longer waiting; the manager carries on with the request")
+    except (KeyboardInterrupt, waiting.interruption()):
+        warn(f"no longer waiting; {what_goes_on}")
         raise
 
 

@@ -25,6 +25,19 @@ class Line(NamedTuple):
     incomplete: str
 
 
+def drop_equals_signs() -> None:
+    """Bash makes three words of `--home=DIR`. Make that `--home DIR`, for Typer as well."""
+    words, dropped = os.environ.get("COMP_WORDS", "").split("\n"), []
+    for index in range(len(words) - 1, 0, -1):
+        if words[index] == "=" and words[index - 1].startswith("--"):
+            dropped.append(index)
+            del words[index]
+    if dropped:
+        position = int(os.environ["COMP_CWORD"])
+        os.environ["COMP_CWORD"] = str(position - sum(index < position for index in dropped))
+        os.environ["COMP_WORDS"] = "\n".join(words)
+
+
 def line_in_the_shell() -> Line | None:
     """Read the variables that the scripts of `cotal completion` set."""
     shell = os.environ["_COTAL_COMPLETE"].removeprefix("complete_")

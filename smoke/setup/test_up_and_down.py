@@ -88,6 +88,46 @@ def test_down_with_agents_ends_what_a_killed_keeper_left(fleet):
     assert fleet.json("down", "--with-agents") == {"stopped": [], "complete": True, "agents": []}
 
 
+@pytest.mark.slow
+def test_up_says_that_a_host_cannot_be_renamed(site):
+    assert "--host-name" not in site.cotal("up", "--host-name", "first").stderr
+    site.cotal("down")
+    assert "keeps its name, first" in site.cotal("up", "--host-name=second").stderr
+
+
+def interrupted(site, arguments, once):
+    """Press Ctrl-C a single time when `once()` holds, and return the command's standard error."""
+    with subprocess.Popen(
+        [BIN / "cotal", *arguments],
+        env=site.env,
+        cwd=site.folder,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as command:
+        until(once)
+        command.send_signal(signal.SIGINT)
+        stderr = command.communicate(timeout=30)[1]
+    assert command.returncode == 130
+    return stderr
+
+
+def test_ctrl_c_ends_up_at_once_and_says_that_the_manager_goes_on(site):
+    site.flag("f.yaml").write_text("{apiVersion: cotal/v1, kind: Fleet, agents: {a: {command: x}}}")
+    arguments = ["up", "-f", "f.yaml", "--start-broker", "false"]
+    said = interrupted(site, arguments, once=site.home.own_log("manager").exists)
+    assert "the manager goes on starting" in said and "f.yaml was not applied" in said
+    assert "manager" in site.json("down")["stopped"]
+
+
+def test_ctrl_c_ends_down_at_once_and_says_what_is_left(fleet):
+    deaf = "trap 'echo asked' TERM; echo set; while :; do sleep 0.1; done"
+    fleet.spawn("slow", ["sh", "-c", deaf], grace_ms=600_000)
+    until(lambda: "set" in fleet.output("slow"))
+    said = interrupted(fleet, ["down", "--with-agents"], lambda: "asked" in fleet.output("slow"))
+    assert "the keeper is still stopping" in said
+
+
 def test_a_killed_broker_is_started_again_and_costs_no_agent(fleet):
     agent, broker = fleet.spawn("a"), fleet.pid("broker")
     kill(broker)

@@ -31,6 +31,8 @@ class HomeSetup:
             # A used invitation may be deleted while the setting still names it.
             if path.exists() or not (joined and home.seeds_file.exists()):
                 self._invitation = read_invitation(path)
+                if self.expected is None:
+                    _check_host_name(self._invitation, settings.host_name)
                 self.expected = identity_after(self._invitation, home)
                 if own_keys.is_foreign(home, self._invitation.fleet):
                     what = f"{home.root} already belongs to another fleet"
@@ -53,3 +55,12 @@ class HomeSetup:
 
     def provide_certificates(self, identity: Identity) -> None:
         exposure.provide_certificates(self._home, self._settings, identity.network)
+
+
+def _check_host_name(invitation: Invitation, asked: str | None) -> None:
+    if asked not in (None, invitation.host):
+        raise CotalError(
+            Code.INVALID_INPUT,
+            f"the invitation is for the host {invitation.host}, so it cannot be named {asked}",
+            f"leave out --host-name, or make another with `cotal host invite {asked} --out FILE`",
+        )

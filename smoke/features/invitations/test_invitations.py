@@ -153,6 +153,16 @@ def test_a_home_takes_no_keys_but_those_that_signed_its_invitation(sites):
 
 
 @pytest.mark.slow
+def test_joining_under_another_name_is_refused_and_does_not_spend_the_invitation(sites):
+    a, b = sites("a").start("--host-name", "a"), sites("b")
+    a.cotal("host", "invite", "b", "--out", "b.join")
+    refusal = b.cotal("up", "--join", "b.join", "--host-name", "c", code=2).stderr
+    assert "is for the host b, so it cannot be named c" in refusal
+    b.start("--join", "b.join", "--host-name", "b")
+    until(lambda: host_names(a) == ["a", "b"])
+
+
+@pytest.mark.slow
 def test_an_invitation_is_redeemed_only_for_its_own_host_name(sites):
     a = sites("a").start("--host-name", "a")
     a.flag("c.join").write_text(json.dumps(json.loads(Holder(a).text) | {"host": "c"}))

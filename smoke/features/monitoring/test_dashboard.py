@@ -67,3 +67,19 @@ def test_bash_completes_names_with_and_without_a_manager(fleet):
     fleet.kill_manager()
     user.press("\x15cotal attach r\t")
     user.sees("cotal attach reviewer")
+
+
+def test_bash_completes_after_an_option_with_an_equals_sign(fleet):
+    fleet.spawn("reviewer")
+    fleet.env["PATH"] = f"{BIN}:{fleet.env['PATH']}"
+    user = Terminal(fleet, "bash", "--norc")
+    user.press('unset COTAL_HOME; eval "$(cotal completion bash)"; echo set $?\r')
+    user.sees("set 0")
+    for typed, completed in [
+        ("cotal --home=home atta", "cotal --home=home attach"),
+        ("cotal logs --home=home --timeout=5 r", "--timeout=5 reviewer"),
+        ("cotal ps --home=home --wi", "--home=home --wide"),
+        ("cotal who --home=home.s", "--home=home.stderr"),
+    ]:
+        user.press(f"\x15{typed}\t")
+        user.sees(completed)

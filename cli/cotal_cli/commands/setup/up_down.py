@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import json
 import select
 import signal
@@ -19,11 +20,12 @@ from cotal.models.fleet import ApplyInput
 from cotal.models.messages import Empty
 from cotal.models.status import Status
 from cotal.text import printable
-from cotal_cli import offline
+from cotal_cli import offline, stdin
 from cotal_cli.commands.apply import fleet
 from cotal_cli.commands.setup import logout, units
 from cotal_cli.commands.setup.upgrade.steps import Deadline, take_turn
 from cotal_cli.invocation import Invocation, option, warn
+from cotal_cli.progress import warn_if_interrupted
 from cotal_keeper import client as keeper
 from cotal_keeper.holder import holder_of
 
@@ -54,7 +56,9 @@ async def up(
         raise CotalError(Code.INVALID_INPUT, "--prune needs a fleet file", "give one with -f")
     # The file is read first, so that an invalid one starts nothing.
     request = None if file is None else ApplyInput(fleet=fleet.load(cli, file), prune=prune)
-    started, status = await ensure_serving(cli)
+    unapplied = "" if file is None else f"; {file} was not applied"
+    with warn_if_interrupted(f"the manager goes on starting, and `cotal down` stops it{unapplied}"):
+        started, status = await ensure_serving(cli)
     what = "serving" if started else "already serving"
     text = f"{what} {cli.home.root} (manager pid {status.pid})"
     document = {"started": started, **status.document()}
@@ -86,7 +90,16 @@ async def ensure_serving(cli: Invocation) -> tuple[bool, Status]:
         warn(ends_at_logout)
     if cli.passed_on and not started:
         warn("the running manager keeps its settings; to change them, run `cotal down` first")
+    if started:
+        _warn_if_name_is_ignored(cli)
     return started, status
+
+
+def _warn_if_name_is_ignored(cli: Invocation) -> None:
+    words = [part for word in cli.passed_on for part in word.split("=", 1)]
+    asked = dict(itertools.pairwise(words)).get("--host-name")
+    if asked is not None and asked != (name := identity_of(cli.home).host):
+        warn(f"this host keeps its name, {name}: --host-name is only for a new home")
 
 
 def _start_manager(cli: Invocation, deadline: float) -> bool:
@@ -197,10 +210,12 @@ async def down(
     if others:
         warn(f"this home's broker also serves {others}")
     for component in order:
-        if component == "keeper":
-            was_running = _terminate_keeper(home, deadline)
-        else:
-            was_running = _terminate(home, component, deadline)
+        unfinished = f"the {component} is still stopping, so repeat this command to finish"
+        with warn_if_interrupted(unfinished), stdin.interruptible():
+            if component == "keeper":
+                was_running = _terminate_keeper(home, deadline)
+            else:
+                was_running = _terminate(home, component, deadline)
         if was_running:
             stopped.append(component)
     if "broker" in stopped:
@@ -282,7 +297,8 @@ def _terminate_each_holder(home: Home, deadline: float) -> bool:
 
 
 def _readable_by(fd: int, deadline: float) -> bool:
-    return bool(select.select([fd], [], [], max(0, deadline - time.monotonic()))[0])
+    with stdin.interruptible():
+        return bool(select.select([fd], [], [], max(0, deadline - time.monotonic()))[0])
 
 
 def _is_running(home: Home, component: Component) -> bool:
