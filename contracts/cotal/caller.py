@@ -126,6 +126,9 @@ class Caller:
             raise CotalError(Code.REFUSED, what, "run it inside one, with no --home or --creds")
         nats, access = await self._connected(timeout_s)
         if not (self.is_agent or access.permits(command.name)):
+            if command.harmless and command in commands.ALL:
+                what = f"{access.file} was issued by an earlier release, without `{command.name}`"
+                raise CotalError(Code.REFUSED, what, "have a new one issued: `cotal creds issue`")
             what = f"{access.file} is read-only, so it may not call `{command.name}`"
             remedy = "use a credential with the admin role"
             if command is commands.TAKE_MAIL:
