@@ -17,6 +17,12 @@ _FROM_OTHER_TOOLS = {
     "reread": "apply -f FILE --dry-run",
     "reload": "restart NAME",
     "list": "ps",
+    "ls": "ps",
+    "describe": "inspect NAME",
+    "show": "inspect NAME",
+    "monit": "top",
+    "startup": "service install",
+    "help": "COMMAND --help",
     "tail": "logs -f NAME",
     "delete": "rm NAME",
     "remove": "rm NAME",
@@ -29,6 +35,8 @@ class _RootCommand(TyperGroup):
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
         if args[0] in _FROM_OTHER_TOOLS and not ctx.resilient_parsing:
             ctx.fail(f"No such command '{args[0]}'. Try `cotal {_FROM_OTHER_TOOLS[args[0]]}`.")
+        if args[0] == "save" and not ctx.resilient_parsing:
+            ctx.fail("No such command 'save'. None is needed: every change is stored at once.")
         return super().resolve_command(ctx, args)
 
     def format_options(self, ctx: Any, formatter: Any) -> None:

@@ -102,8 +102,24 @@ def test_an_option_says_so_if_it_may_be_repeated(help_of):
 
 
 @pytest.mark.parametrize(
-    ("typed", "meant"), [("update", "apply -f FILE"), ("reload", "restart NAME"), ("list", "ps")]
+    ("typed", "meant"),
+    [("update", "apply -f FILE"), ("reload", "restart NAME"), ("list", "ps"), ("ls", "ps")],
 )
 def test_another_tools_command_leads_to_the_nearest_one(cotal, typed, meant):
     code, _, err = cotal(typed)
     assert (code, f"Try `cotal {meant}`" in err) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("typed", "advice"),
+    [
+        ("save", "every change is stored at once"),
+        ("status web", "`cotal ps NAME`"),
+        ("start app.js", "`cotal spawn NAME -- COMMAND`"),
+        ("apply fleet.yaml", "fleet file with -f"),
+        ("up fleet.yaml", "fleet file with -f"),
+    ],
+)
+def test_another_tools_habit_gets_the_way_to_do_it_here(cotal, typed, advice):
+    code, _, err = cotal(*typed.split())
+    assert (code, advice in err) == (2, True)

@@ -25,6 +25,8 @@ _LIKELY_SLIPS = {
     **dict.fromkeys(
         ("send", "prompt", "input"), "put TEXT in quotes, and after `--` if it begins with a dash"
     ),
+    "apply": "give the fleet file with -f",
+    "status": "run `cotal ps NAME` to see an agent",
     "inbox": "give `--of NAME` to see an agent's mail",
 }
 

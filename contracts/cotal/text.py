@@ -126,6 +126,17 @@ def quoted(text: str) -> str:
     return f"'{printable(text if len(text) <= 80 else text[:77] + '...')}'"
 
 
+def pasting_hint(text: str) -> str:
+    """Name what copying from a page has left in a file that cannot be parsed, or return nothing."""
+    if text.lstrip().startswith("```"):
+        return "; remove the Markdown fence"
+    if "\xa0" in text:
+        return "; the file has no-break spaces, as text copied from a web page does"
+    if re.search(r"[=\[,] *[\u2018\u201c\u201e]", text):
+        return "; the file has curly quotes, where it needs straight ones"
+    return ""
+
+
 def read_text(path: Path, max_bytes: int) -> str:
     """Read a text file: UTF-8 with or without a byte-order mark, or UTF-16 with one."""
     try:

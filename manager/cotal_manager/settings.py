@@ -13,7 +13,15 @@ from cotal.errors import Code, CotalError
 from cotal.home import Home
 from cotal.models.base import Alias
 from cotal.models.launch import Labels
-from cotal.text import format_duration, parse_duration, parse_pair, parse_size, quoted, read_text
+from cotal.text import (
+    format_duration,
+    parse_duration,
+    parse_pair,
+    parse_size,
+    pasting_hint,
+    quoted,
+    read_text,
+)
 
 MAX_FILE_BYTES = 64 * 1024
 
@@ -210,13 +218,14 @@ def _read_file(home: Home) -> dict[str, Any]:
     path = home.settings_file
     if not os.path.lexists(path):
         return {}
+    text = read_text(path, MAX_FILE_BYTES)
     try:
-        stored = tomllib.loads(read_text(path, MAX_FILE_BYTES))
+        stored = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         why = "nested too deeply" if isinstance(error, RecursionError) else error
         raise CotalError(
             Code.INVALID_INPUT,
-            f"{path} is not TOML: {why}",
+            f"{path} is not TOML: {why}{pasting_hint(text)}",
             'write one setting a line, with text and durations in plain quotes: lease = "10s"',
         ) from None
     settings: dict[str, Any] = {}

@@ -14,7 +14,7 @@ from cotal.errors import Code, CotalError
 from cotal.models.base import problems
 from cotal.models.launch import Launch, Recipe
 from cotal.models.status import Connector
-from cotal.text import quoted, read_text
+from cotal.text import pasting_hint, quoted, read_text
 from cotal_manager.connectors import claude, codex, gemini, opencode
 from cotal_manager.connectors.adapter import Adapter
 
@@ -65,13 +65,14 @@ def survey(path: Path, environment: Mapping[str, str]) -> list[Connector]:
 def _entries(path: Path) -> dict[str, object]:
     """Return all connectors unvalidated, so that one which is wrong spoils no other."""
     try:
-        own = tomllib.loads(read_text(path, MAX_FILE_BYTES)) if os.path.lexists(path) else {}
+        text = read_text(path, MAX_FILE_BYTES) if os.path.lexists(path) else ""
+        own = tomllib.loads(text)
     except CotalError as error:
         raise _cannot_start(error.message) from None
     except RecursionError:
         raise _cannot_start(f"{path} is nested too deeply") from None
     except ValueError as error:
-        raise _cannot_start(f"{path} is not TOML: {error}") from None
+        raise _cannot_start(f"{path} is not TOML: {error}{pasting_hint(text)}") from None
     built_in = {
         name: {"adapter": name, "command": tool.recipe.command} for name, tool in BUILT_IN.items()
     }

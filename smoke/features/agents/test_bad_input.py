@@ -96,3 +96,10 @@ def test_malformed_and_oversized_requests_are_answered_and_change_nothing(fleet)
         json.loads(fleet.run(operator.request(spawn, changed(), timeout=20)).data)["state"]
         == "running"
     )
+
+
+def test_all_as_a_name_leads_to_the_option_unless_an_agent_has_it(fleet):
+    for command in ("stop", "restart"):
+        assert "give --all" in fleet.cotal(command, "all", code=1).stderr
+    fleet.spawn("all")
+    assert "all: stopped" in fleet.cotal("stop", "all").stdout

@@ -99,6 +99,8 @@ def test_connectors_of_ones_own_on_the_host_and_in_a_fleet_file(mine):
     ):
         refusal = site.refusal("spawn", name="c", launch=site.launch([], connector=connector))
         assert words in refusal.message
+    site.home.connectors_file.write_text("[hosts]\ncommand = [\u201ccat\u201d]\n")
+    assert "curly quotes" in site.refusal("restart", names=["a"]).message
     site.home.connectors_file.write_text("[hosts]\ncomand = 1\n")
     assert "connectors.toml" in site.refusal("restart", names=["a"]).message
     assert site.spawn("plain", SLEEP)["state"] == site.agent("a")["state"] == "running"

@@ -1,7 +1,7 @@
 """Commands that list, stop, start and hold agents that exist already."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Annotated, Any
 
 from cotal import commands
@@ -48,6 +48,12 @@ async def start(cli: Invocation, names: OptionalAgentNames = None, every: Every 
     Example:
       cotal start web
     """
+    if any("." in name or "/" in name for name in names or ()):  # As pm2's `start` takes a file.
+        raise CotalError(
+            Code.INVALID_INPUT,
+            "`start` takes the names of agents that exist already, and no file",
+            "run `cotal spawn NAME -- COMMAND` for a program, or `cotal apply -f FILE` for a fleet",
+        )
     await _change(cli, commands.START, names, every)
 
 
@@ -74,7 +80,7 @@ async def restart(
       cotal restart web --at-once
     """
     async with progress.reporting_blockers(cli, names or []):
-        with progress.showing_readiness() as show:
+        with progress.showing_readiness() as show, _suggesting_all(names):
             agents = await cli.client.restart(
                 *names or (),
                 all=every,
@@ -142,6 +148,17 @@ def _exit_code(retired: messages.Agents) -> ExitCode:
     return ExitCode.PARTIAL
 
 
+@contextlib.contextmanager
+def _suggesting_all(names: list[str] | None) -> Iterator[None]:
+    """To supervisorctl and pm2, `all` means every program. Here it is a name like any other."""
+    try:
+        yield
+    except CotalError as error:
+        if error.code == Code.NOT_FOUND and names == ["all"]:
+            raise CotalError(error.code, error.message, "for every agent, give --all") from None
+        raise
+
+
 async def _change(
     cli: Invocation,
     command: commands.Command[messages.Selection, messages.Agents],
@@ -151,7 +168,8 @@ async def _change(
 ) -> messages.Agents:
     request = messages.Selection(names=names or [], all=every, lifecycle=lifecycle)
     async with progress.reporting_blockers(cli, request.names):
-        result = await cli.call(command, request)
+        with _suggesting_all(names):
+            result = await cli.call(command, request)
     cli.show(result, lambda: render.outcome(result.agents))
     return result
 

@@ -19,7 +19,7 @@ from cotal.models.agents import State
 from cotal.models.fleet import ApplyInput
 from cotal.models.messages import Empty
 from cotal.models.status import Status
-from cotal.text import printable
+from cotal.text import printable, quoted
 from cotal_cli import offline, stdin
 from cotal_cli.commands.apply import fleet
 from cotal_cli.commands.setup import logout, units
@@ -54,6 +54,9 @@ async def up(
     cli.require_home("up")
     if prune and file is None:
         raise CotalError(Code.INVALID_INPUT, "--prune needs a fleet file", "give one with -f")
+    if cli.passed_on and not cli.passed_on[0].startswith("-"):
+        what = f"`up` takes only options, and got {quoted(cli.passed_on[0])}"
+        raise CotalError(Code.INVALID_INPUT, what, "give a fleet file with -f")
     # The file is read first, so that an invalid one starts nothing.
     request = None if file is None else ApplyInput(fleet=fleet.load(cli, file), prune=prune)
     unapplied = "" if file is None else f"; {file} was not applied"
