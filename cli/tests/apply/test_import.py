@@ -465,3 +465,8 @@ def test_any_text_is_read_back_as_itself(text):
 @pytest.mark.parametrize("text", ["1e3", "0o7", "1_0", "1:30", "y", "Off", ".inf", "=", "<<"])
 def test_what_either_yaml_version_would_retype_is_quoted(text):
     assert scalar(text) == f'"{text}"'
+
+
+def test_an_empty_javascript_file_is_called_empty(cotal):
+    code, _, err = cotal("\n", "ecosystem.config.js")
+    assert (code, "the file is empty" in err) == (2, True)

@@ -12,7 +12,7 @@ from typing import Any
 
 import yaml
 
-from cotal.text import quoted
+from cotal.text import pasting_hint, quoted
 
 MAX_DEPTH = 16
 MAX_VALUES = 200_000
@@ -87,10 +87,8 @@ def _is_too_deep(error: yaml.MarkedYAMLError) -> bool:
 
 
 def _hint(line: str, text: str) -> str:
-    if line.startswith("```"):
-        return "; remove the Markdown fence"
-    if "\xa0" in line or ":\xa0" in text:
-        return "; the file has no-break spaces, as text copied from a web page does"
+    if hint := pasting_hint(text if ":\xa0" in text else line):
+        return hint
     if re.search(r"^\s*//", text, re.MULTILINE):
         return "; a comment starts with #, not //"
     if "\t" in line[: len(line) - len(line.lstrip())]:

@@ -31,7 +31,7 @@ _SPELLINGS = {
 
 
 def parse(path: Path, text: str) -> tree.Node:
-    if detect.is_javascript(path, text):
+    if text.strip() and detect.is_javascript(path, text):
         text = _exported_json(path, text)
     elif path.suffix.lower() not in (".yml", ".yaml") and text.lstrip().startswith(_JSON_STARTS):
         text = _strict_json(path, text)
