@@ -10,13 +10,14 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from cotal.errors import Code, CotalError
+from cotal.errors import CotalError
 from cotal.models.base import problems
 from cotal.models.launch import Launch, Recipe
 from cotal.models.status import Connector
 from cotal.text import pasting_hint, quoted, read_text
 from cotal_manager.connectors import claude, codex, gemini, opencode
 from cotal_manager.connectors.adapter import Adapter
+from cotal_manager.lifecycle.start_errors import start_error
 
 MAX_FILE_BYTES = 64 * 1024
 
@@ -36,7 +37,7 @@ def find(path: Path, launch: Launch) -> Adapter:
     else:
         adapter = _adapter_for(launch.recipe, f"the connector {name}")
     if launch.trust_folder and adapter.recipe.adapter is None:
-        raise _cannot_start(
+        raise start_error(
             f"`trustFolder` needs to know which tool the connector {name} runs: "
             f"give that connector an `adapter` ({', '.join(BUILT_IN)}), or leave `trustFolder` out"
         )
@@ -68,11 +69,11 @@ def _entries(path: Path) -> dict[str, object]:
         text = read_text(path, MAX_FILE_BYTES) if os.path.lexists(path) else ""
         own = tomllib.loads(text)
     except CotalError as error:
-        raise _cannot_start(error.message) from None
+        raise start_error(error.message) from None
     except RecursionError:
-        raise _cannot_start(f"{path} is nested too deeply") from None
+        raise start_error(f"{path} is nested too deeply") from None
     except ValueError as error:
-        raise _cannot_start(f"{path} is not TOML: {error}{pasting_hint(text)}") from None
+        raise start_error(f"{path} is not TOML: {error}{pasting_hint(text)}") from None
     built_in = {
         name: {"adapter": name, "command": tool.recipe.command} for name, tool in BUILT_IN.items()
     }
@@ -81,7 +82,7 @@ def _entries(path: Path) -> dict[str, object]:
 
 def _adapter_in(entries: Mapping[str, object], name: str, path: Path) -> Adapter:
     if (entry := entries.get(name)) is None:
-        raise _cannot_start(
+        raise start_error(
             f"there is no connector {name}; this host has {', '.join(sorted(entries))}"
         )
     try:
@@ -93,7 +94,7 @@ def _adapter_in(entries: Mapping[str, object], name: str, path: Path) -> Adapter
         return _adapter_for(Recipe.model_validate(entry), f"{path}: [{name}]")
     except ValueError as error:
         why = problems(error) if isinstance(error, ValidationError) else error
-        raise _cannot_start(f"{path}: [{name}]: {why}") from None
+        raise start_error(f"{path}: [{name}]: {why}") from None
 
 
 def _adapter_for(recipe: Recipe, where: str) -> Adapter:
@@ -102,7 +103,7 @@ def _adapter_for(recipe: Recipe, where: str) -> Adapter:
         return Adapter(recipe)
     if (tool := BUILT_IN.get(recipe.adapter)) is None:
         known = ", ".join(BUILT_IN)
-        raise _cannot_start(
+        raise start_error(
             f"{where}: there is no adapter {quoted(recipe.adapter)}; use one of {known}"
         )
     changes = {
@@ -115,10 +116,6 @@ def _adapter_for(recipe: Recipe, where: str) -> Adapter:
         "readable": recipe.readable,
     }
     return replace(tool, recipe=tool.recipe.model_copy(update=changes))
-
-
-def _cannot_start(why: str) -> CotalError:
-    return CotalError(Code.CANNOT_START, why, "correct that and try again")
 
 
 def _unavailable(name: str, reason: str, *, misconfigured: bool | None = None) -> Connector:

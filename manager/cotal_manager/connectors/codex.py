@@ -11,7 +11,6 @@ import rfc8785
 from pydantic.alias_generators import to_snake
 
 from cotal.access import AGENT_VARIABLES
-from cotal.errors import Code, CotalError
 from cotal.mcp_names import SERVER, UNASKED_TOOLS
 from cotal.models.launch import Recipe
 from cotal_manager.connectors import mcp_server
@@ -19,6 +18,7 @@ from cotal_manager.connectors.adapter import PROXY_VARIABLES, Adapter, Additions
 from cotal_manager.connectors.hooks import codex as hooks
 from cotal_manager.connectors.keys import ESCAPE, Dialog, InputBox, Keys, Press
 from cotal_manager.connectors.tool_homes.plan import SCRIPTS_AND_NOTES, Mirror, Places, ToolFiles
+from cotal_manager.lifecycle.start_errors import start_error
 
 _VARIABLES = (
     "CODEX_HOME", "CODEX_SQLITE_HOME", "CODEX_ACCESS_TOKEN", "CODEX_API_KEY", "OPENAI_API_KEY",
@@ -55,7 +55,7 @@ def _check_own_sandbox(context: LaunchContext, given: Sequence[str]) -> None:
             "as root, Codex cannot make its own sandbox inside ours, so its commands would fail; "
             "give the agent a `user`, or the arguments `-s danger-full-access` to rely on ours"
         )
-        raise CotalError(Code.CANNOT_START, what, "correct that and try again")
+        raise start_error(what)
 
 
 def _shell_settings(context: LaunchContext) -> Iterator[tuple[str, object]]:

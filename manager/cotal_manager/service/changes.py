@@ -260,12 +260,6 @@ def leaving_time_to_answer(most_s: float) -> anyio.CancelScope:
     return anyio.move_on_at(min(anyio.current_time() + most_s, deadline))
 
 
-def cannot_start(name: str, why: str) -> CotalError:
-    return CotalError(
-        Code.CANNOT_START, f"{name} cannot start: {why}", "correct that and try again"
-    )
-
-
 def _with_requester(spec: Spec, before: Spec | Unreadable | None) -> Spec:
     same = isinstance(before, Spec) and (before.desired, before.run) == (spec.desired, spec.run)
     return spec if same else spec.model_copy(update={"asked": asked.get()})

@@ -19,10 +19,11 @@ from cotal_manager.features.agents.stopping import stop_in_reverse
 from cotal_manager.lifecycle import intents
 from cotal_manager.lifecycle.planner import Observation
 from cotal_manager.lifecycle.rows import Cause, Slot, Spec, Unreadable
+from cotal_manager.lifecycle.start_errors import cannot_start
 from cotal_manager.log import log
 from cotal_manager.reconcile.reconciler import Reconciler
 from cotal_manager.reconcile.snapshot import Snapshot
-from cotal_manager.service.changes import READS_AT_ONCE, Changes, Intent, cannot_start
+from cotal_manager.service.changes import READS_AT_ONCE, Changes, Intent
 from cotal_manager.service.requester import asked
 
 SpecIntent = Callable[[Observation], Spec | None]

@@ -4,10 +4,11 @@ from collections.abc import Collection, Mapping
 
 from cotal.errors import Code, CotalError
 from cotal.models.launch import Launch
+from cotal_manager.lifecycle.start_errors import cannot_start
 from cotal_manager.reconcile.launch import TriedPrograms
 from cotal_manager.reconcile.reconciler import Reconciler
 from cotal_manager.redrive.gate import Fenced
-from cotal_manager.service.changes import Changes, cannot_start
+from cotal_manager.service.changes import Changes
 from cotal_manager.service.outcomes import combined
 
 _FIRST_REVISION_WITH_SCHEDULES = 5

@@ -21,7 +21,7 @@ import anyio
 from anyio.abc import UNIXSocketStream
 from anyio.streams.buffered import BufferedByteReceiveStream
 
-from cotal.errors import Code, CotalError
+from cotal.errors import CotalError
 from cotal.models.execs import GRACE_S, PATIENCE_S, EndCause, Ending
 from cotal.models.history import Kind
 from cotal.models.terminals import Size
@@ -33,6 +33,7 @@ from cotal_manager import retries
 from cotal_manager.concurrency import Broadcast
 from cotal_manager.features.exec import streams, supervisor
 from cotal_manager.features.history.journal import Journal
+from cotal_manager.lifecycle.start_errors import start_error
 from cotal_manager.redrive.gate import Fenced, Gate
 
 _LAST_READ_S = 2.0
@@ -245,7 +246,7 @@ class Session:
 
     def _refuse(self, why: str) -> None:
         what = f"the command cannot start beside {self._facts['alias']}: {why}"
-        self.refusal = CotalError(Code.CANNOT_START, what, "correct that and try again")
+        self.refusal = start_error(what)
         self._changed.notify()
 
 

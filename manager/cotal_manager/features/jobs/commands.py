@@ -22,8 +22,9 @@ from cotal_manager.features.jobs.rows import NO_QUEUE, QUEUES, RUNS, QueueRow, R
 from cotal_manager.features.jobs.snapshot import read_run
 from cotal_manager.lifecycle.ids import new_id
 from cotal_manager.lifecycle.rows import Slot, Unreadable
+from cotal_manager.lifecycle.start_errors import cannot_start
 from cotal_manager.reconcile.reconciler import Reconciler
-from cotal_manager.service.changes import Changes, cannot_start
+from cotal_manager.service.changes import Changes
 from cotal_manager.service.requester import asked
 
 _LONG_POLL_S = 10.0

@@ -14,8 +14,9 @@ from cotal_manager.features.lanes.confinement import beside
 from cotal_manager.features.lanes.rows import LaneRow, all_lanes
 from cotal_manager.hosts.peers import PeerSilent
 from cotal_manager.lifecycle import placement
+from cotal_manager.lifecycle.start_errors import cannot_start
 from cotal_manager.reconcile.reconciler import Reconciler
-from cotal_manager.service.changes import Changes, cannot_start
+from cotal_manager.service.changes import Changes
 
 
 class HostDoctor:

@@ -7,10 +7,11 @@ from pathlib import Path
 
 from dotenv.parser import parse_stream
 
-from cotal.errors import Code, CotalError
+from cotal.errors import CotalError
 from cotal.expansion import is_literal
 from cotal.text import decode_text, read_text
 from cotal_keeper.sandbox.paths import follow
+from cotal_manager.lifecycle.start_errors import start_error
 
 MAX_BYTES = 64 * 1024
 
@@ -27,10 +28,10 @@ def lines(path: Path, writable: Collection[str] = ()) -> list[tuple[str, str, bo
     """
     try:
         if not path.is_file():
-            raise _cannot_start(f"no such envFile: {path}")
+            raise start_error(f"no such envFile: {path}")
         text = _read_for_sandbox(path, writable) if writable else read_text(path, MAX_BYTES)
     except (CotalError, OSError) as error:
-        raise _cannot_start(str(error)) from None
+        raise start_error(str(error)) from None
     variables = []
     for binding in parse_stream(io.StringIO(text)):
         if binding.key is not None and binding.value is not None and "=" not in binding.key:
@@ -38,7 +39,7 @@ def lines(path: Path, writable: Collection[str] = ()) -> list[tuple[str, str, bo
         elif binding.error or binding.key is not None:
             source = binding.original.string
             line = binding.original.line + source.count("\n", 0, len(source) - len(source.lstrip()))
-            raise _cannot_start(f"{path}:{line}: not NAME=value, or a quote is not closed")
+            raise start_error(f"{path}:{line}: not NAME=value, or a quote is not closed")
     return variables
 
 
@@ -49,9 +50,5 @@ def _read_for_sandbox(path: Path, writable: Collection[str]) -> str:
         opened = os.readlink(f"/proc/self/fd/{file.fileno()}").removesuffix(" (deleted)")
         if route.link_within(writable) or opened != route.real:
             what = f"the envFile {path} is reached by a link that the sandboxed agent can change"
-            raise _cannot_start(f"{what}; name the real file")
+            raise start_error(f"{what}; name the real file")
         return decode_text(file.read(MAX_BYTES + 1) or b"", path, MAX_BYTES)
-
-
-def _cannot_start(why: str) -> CotalError:
-    return CotalError(Code.CANNOT_START, why, "correct that and try again")

@@ -5,8 +5,8 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from cotal import expansion
-from cotal.errors import Code, CotalError
 from cotal.models.launch import Launch
+from cotal_manager.lifecycle.start_errors import start_error
 from cotal_manager.reconcile.launching import envfile
 
 _MAX_CHARACTERS = 1024 * 1024
@@ -29,10 +29,10 @@ def read(
         try:
             value = expansion.expand(name, value, known, syntax)
         except ValueError as error:
-            raise _cannot_start(str(error)) from None
+            raise start_error(str(error)) from None
         size += len(value)
         if size > _MAX_CHARACTERS:
-            raise _cannot_start(f"expanded, its variables pass {_MAX_CHARACTERS >> 20} MiB in all")
+            raise start_error(f"expanded, its variables pass {_MAX_CHARACTERS >> 20} MiB in all")
         return value
 
     for path in launch.env_files:
@@ -40,7 +40,3 @@ def read(
             variables[name] = value if is_literal else expand(name, value, expansion.IN_FILE)
             known[name] = variables[name]
     return variables | {name: expand(name, v, expansion.IN_ENV) for name, v in launch.env.items()}
-
-
-def _cannot_start(why: str) -> CotalError:
-    return CotalError(Code.CANNOT_START, why, "correct that and try again")

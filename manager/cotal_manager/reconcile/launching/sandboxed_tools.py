@@ -9,7 +9,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from cotal.errors import Code, CotalError
 from cotal.models.launch import Launch
 from cotal.text import quoted
 from cotal_keeper.protocol import Refused, SandboxConfig
@@ -21,6 +20,7 @@ from cotal_manager.connectors.tool_homes.files import AccountFiles
 from cotal_manager.connectors.tool_homes.homes import ToolHome
 from cotal_manager.connectors.tool_homes.plan import Places
 from cotal_manager.lifecycle.rows import Slot
+from cotal_manager.lifecycle.start_errors import start_error
 from cotal_manager.reconcile.launching.sandbox_places import USERS_SECRETS
 from cotal_manager.reconcile.launching.sandboxes import expand, home_of, spec_variables
 from cotal_manager.trust.sandbox_folders import SandboxFolders
@@ -132,7 +132,7 @@ def _explained(path: Path | str) -> Iterator[None]:
     try:
         yield
     except Refused as refusal:
-        raise CotalError(Code.CANNOT_START, str(refusal), "correct that and try again") from None
+        raise start_error(str(refusal)) from None
     except (OSError, RecursionError) as error:
         what = f"cannot prepare {quoted(str(path))} for the sandboxed tool: {error}"
-        raise CotalError(Code.CANNOT_START, what, "correct that and try again") from None
+        raise start_error(what) from None

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from cotal import expansion
 from cotal.addresses import canonical, is_path
-from cotal.errors import Code, CotalError
+from cotal.errors import CotalError
 from cotal.home import Home
 from cotal.models.launch import Launch
 from cotal.text import read_text
@@ -26,6 +26,7 @@ from cotal_keeper.sandbox.paths import is_within
 from cotal_manager.connectors.catalog import BUILT_IN
 from cotal_manager.connectors.folders import LaunchFolders, installed_command
 from cotal_manager.connectors.tool_homes.plan import Places
+from cotal_manager.lifecycle.start_errors import start_error
 from cotal_manager.reconcile.launching import sandbox_places as places
 from cotal_manager.trust import accounts
 from cotal_manager.trust.sandbox_folders import OTHER_ACCOUNTS, SandboxFolders
@@ -87,10 +88,10 @@ class Sandboxes:
         found = shutil.which("bwrap", path=self._environ.get("PATH"))
         if found is None:
             what = "`sandbox` needs bubblewrap, and there is no `bwrap` on the manager's PATH"
-            raise _cannot(f"{what}; install it, as with `apt install bubblewrap`")
+            raise start_error(f"{what}; install it, as with `apt install bubblewrap`")
         is_abstract = "abstract=" in self._environ.get("DBUS_SESSION_BUS_ADDRESS", "")
         if is_abstract and not libc.can_shut_out_abstract_sockets():
-            raise _cannot(
+            raise start_error(
                 "this kernel cannot keep a sandbox from the session bus, which has an abstract "
                 "address; use Linux 6.12 or later, or a bus with a socket file (dbus-user-session)"
             )
@@ -147,7 +148,7 @@ def spec_variables(launch: Launch, inherited: Mapping[str, str]) -> dict[str, st
     try:
         own = {k: expansion.expand(k, v, known, expansion.IN_ENV) for k, v in launch.env.items()}
     except ValueError as error:
-        raise _cannot(str(error)) from None
+        raise start_error(str(error)) from None
     return {**inherited, **own}
 
 
@@ -177,7 +178,3 @@ def _installation() -> list[str]:
 
 def _imported_from() -> list[str]:
     return list(filter(os.path.isabs, sys.path if sys.flags.safe_path else sys.path[1:]))
-
-
-def _cannot(why: str) -> CotalError:
-    return CotalError(Code.CANNOT_START, why, "correct that and try again")
