@@ -1,5 +1,6 @@
 """One fresh read of an alias, and the compare-and-set writes that build on it."""
 
+from collections.abc import Container
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -31,20 +32,28 @@ class Snapshot:
         slot, spec = await ports.store.read_alias(alias)
         seat = await (ports.seats.confirmed_seat if to_plan else ports.seats.seat)(alias)
         readable = slot.row if isinstance(slot.row, Slot) else None
-        revoked = None
-        if isinstance(seat, Seat) and seat.actor is not None:
-            slot_names_it = readable is not None and readable.lifecycle_uid == seat.uid
+        seen = Observation(alias, slot.row, spec.row, seat)
+        snapshot = cls(ports, seen, readable, slot.revision, spec.revision)
+        if isinstance(seat, Seat):
+            revoked = await snapshot._find_revocation(seat, revoked_earlier)
+            if revoked is not None:
+                snapshot.seen = replace(seen, revoked=revoked)
+        return snapshot
+
+    async def _find_revocation(self, seat: Seat, revoked_earlier: Container[str]) -> Revoked | None:
+        """Return how the seat's credential was revoked, where the rows may not show that."""
+        ports, slot = self.ports, self.slot
+        if seat.actor is not None:
+            slot_names_it = slot is not None and slot.lifecycle_uid == seat.uid
             if not slot_names_it or ports.directory.hosts.rebuilding:
                 revoked = await ports.revoker.look_up(seat.actor)
-            lives_on = slot_names_it and seat.fate is None and revoked is None
+                if revoked is not None:
+                    return revoked
+            lives_on = slot_names_it and seat.fate is None
             # A takeover that the store has lost can still revoke, after the slot has been rebuilt.
-            if lives_on and (seat.actor in revoked_earlier or _was_being_retired(ports, readable)):
-                revoked = Revoked.BY_ITS_HOST
-        seen = Observation(alias, slot.row, spec.row, seat, revoked)
-        snapshot = cls(ports, seen, readable, slot.revision, spec.revision)
-        if isinstance(seat, Seat) and revoked is None and await snapshot._was_given_up(seat):
-            snapshot.seen = replace(seen, revoked=Revoked.BY_ITS_HOST)
-        return snapshot
+            if lives_on and (seat.actor in revoked_earlier or _was_being_retired(ports, slot)):
+                return Revoked.BY_ITS_HOST
+        return Revoked.BY_ITS_HOST if await self._was_given_up(seat) else None
 
     async def _was_given_up(self, seat: Seat) -> bool:
         """Return True if a withdrawn credential shows that this seat, with no row, is an old copy.

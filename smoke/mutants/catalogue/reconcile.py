@@ -281,8 +281,8 @@ MUTANTS = [
     Mutant(
         "simulated-agent-has-no-credential-file",
         f"{MANAGER}/reconcile/snapshot.py",
-        "revoked = Revoked.BY_ITS_HOST",
-        "pass",
+        "return Revoked.BY_ITS_HOST\n",
+        "pass\n",
         EXCUSES + "a_retirement_that_is_known_to_be_lost_is_finished_once_it_has_removed_the_file",
     ),
     Mutant(
