@@ -9,7 +9,8 @@ from cotal_manager.repositories.repository import QUERY_S, Repository, as_input
 _CLONED = "+refs/heads/*:refs/remotes/origin/*", "+refs/tags/*:refs/tags/*"
 
 
-def is_within(url: str, folder: Path) -> bool:
+def leads_into(url: str, folder: Path) -> bool:
+    """Return True if the URL is a path on this host that, with its links followed, is in there."""
     path = Path(url.removeprefix("file://"))
     return path.is_absolute() and path.resolve().is_relative_to(folder.resolve())
 

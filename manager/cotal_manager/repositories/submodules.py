@@ -80,7 +80,7 @@ async def _require(
             what = f"{path} is a repository of its own that .gitmodules does not name"
             raise MissingObject(f"{what}, so no clone would get its commit {targets[0][:12]}")
         inner_url, inner_work = _absolute(named, url), checkout_at(work, path)
-        if remotes.is_within(inner_url, lanes):
+        if remotes.leads_into(inner_url, lanes):
             raise MissingObject(f"the URL of the submodule {path} leads into a lane's folder")
         was = next((link.commit for link in before if (link.path, link.url) == (path, named)), None)
         try:

@@ -158,7 +158,7 @@ class UnsavedWorkSearch:
         for name in sorted(await repository.records("remote"), key=lambda name: name != "origin"):
             if url := await repository.ask("config", f"remote.{name}.url"):
                 urls.append(url if ":" in url else str(repository.path / os.path.expanduser(url)))
-        safe = [url for url in dict.fromkeys(urls) if not remotes.is_within(url, self.lanes)]
+        safe = [url for url in dict.fromkeys(urls) if not remotes.leads_into(url, self.lanes)]
         return [self.mirror or url if url == self.url else url for url in safe]
 
 

@@ -15,7 +15,7 @@ from cotal_manager.features.lanes.confinement import beside
 from cotal_manager.features.lanes.git.folder import branches_of
 from cotal_manager.reconcile.launching.environment import Environment
 from cotal_manager.repositories import processes
-from cotal_manager.repositories.remotes import is_within
+from cotal_manager.repositories.remotes import leads_into
 from cotal_manager.seats.link import KeeperLink
 
 GIT = Requirement(command="git --version", text="git version")
@@ -41,7 +41,7 @@ def _grant_that_opens(repo: str, launch: Launch) -> str | None:
     for grant in launch.writable or ():
         folder = Path(grant).expanduser()
         path = Path(repo.removeprefix("file://"))
-        if is_within(repo, folder) or (path.is_absolute() and is_within(str(folder), path)):
+        if leads_into(repo, folder) or (path.is_absolute() and leads_into(str(folder), path)):
             return grant
     return None
 
