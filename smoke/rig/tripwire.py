@@ -23,7 +23,7 @@ from cotal_manager.features.lanes.git.confined import ConfinedCheckout
 from cotal_manager.features.lanes.git.folder import LaneFolder
 from cotal_manager.features.lanes.git.sandboxed import SandboxedFolder
 from cotal_manager.features.mail.letters import LetterStream
-from cotal_manager.features.mail.post_office import PostOffice
+from cotal_manager.features.mail.writer import MailWriter
 from cotal_manager.features.prompts.delivery import Prompter
 from cotal_manager.features.streams.account import AgentsJetStream
 from cotal_manager.main import main
@@ -147,7 +147,7 @@ STEPS = {
         "put",
         lambda _, __, data, *___: b'"verdicts":' in data and b'"unsettled"' not in data,
     ),
-    "post-notice": _any(PostOffice, "post"),
+    "post-notice": _any(MailWriter, "post"),
     "write-told": _write("task.", '"prompt":"told"'),
     "write-reminded": _write("task.", '"prompt":"reminded"'),
     "write-declined": _write("task.", '"declinedAt"'),

@@ -23,7 +23,7 @@ from cotal.errors import Code, CotalError
 from cotal.models.fleet import Progress
 from cotal.models.launch import Launch
 from cotal_keeper.view import readiness_note
-from cotal_manager.features.agents.aftermath import CrashWatch, set_aside
+from cotal_manager.features.agents.failed_replicas import CrashWatch, set_aside
 from cotal_manager.features.agents.ready_waiter import ReadyWaiter, is_ready_already, not_launched
 from cotal_manager.lifecycle.rows import Member
 from cotal_manager.reconcile.reconciler import Reconciler

@@ -13,11 +13,11 @@ from cotal_manager.feature import Core
 from cotal_manager.features.agents import views
 from cotal_manager.features.history.journal import Journal
 from cotal_manager.features.mail import rules, texts
-from cotal_manager.features.mail.courier import Courier
 from cotal_manager.features.mail.mailboxes import Mailboxes
-from cotal_manager.features.mail.post_office import PostOffice
+from cotal_manager.features.mail.prompter import MailPrompter
 from cotal_manager.features.mail.rights import Limits
 from cotal_manager.features.mail.rows import Entry, Mailbox
+from cotal_manager.features.mail.writer import MailWriter
 from cotal_manager.lifecycle.planner import Observation
 from cotal_manager.lifecycle.rows import Desired, Slot, Spec, Unreadable
 from cotal_manager.redrive.findings import Later, Rest
@@ -31,14 +31,19 @@ READS_WITHIN_S = 15.0
 
 class MailController:
     def __init__(
-        self, core: Core, boxes: Mailboxes, courier: Courier, office: PostOffice, limits: Limits
+        self,
+        core: Core,
+        boxes: Mailboxes,
+        prompter: MailPrompter,
+        writer: MailWriter,
+        limits: Limits,
     ) -> None:
         self._ports = core.ports
         self._peers = core.reconciler.peers
         self._journal = core.use(Journal)
         self._boxes = boxes
-        self._courier = courier
-        self._office = office
+        self._prompter = prompter
+        self._writer = writer
         self._limits = limits
         self._readers: dict[str, tuple[str, float]] = {}
         """Each mailbox's reader, and when this manager first saw it. An outage is not counted."""
@@ -67,7 +72,7 @@ class MailController:
             self._boxes.known.update(await self._boxes.table.scan_bytes())
         if slot.alias in self._boxes.known:
             with contextlib.suppress(UnreadableRow):  # Status shows it, and it holds no name.
-                await self._courier.settle(slot.alias)
+                await self._prompter.settle(slot.alias)
 
     async def before_reuse(self, name: str) -> None:
         if name != OPERATOR:
@@ -75,7 +80,7 @@ class MailController:
                 await self._boxes.update(name, lambda b: rules.closed(b, name, self._ports.now()))
 
     async def examine(self, key: str) -> Rest | Later:
-        again_s = None if key == OPERATOR else await self._courier.deliver(key)
+        again_s = None if key == OPERATOR else await self._prompter.deliver(key)
         box, revision = await self._boxes.table.read(key)
         if isinstance(box, Unreadable):
             return Rest()  # The store reports it.
@@ -144,7 +149,7 @@ class MailController:
         for key, entries in failures.items():
             notice = texts.failure_notice(name, entries)
             try:
-                await self._office.post(key, name, OPERATOR, notice, notice=True)
+                await self._writer.post(key, name, OPERATOR, notice, notice=True)
             except CotalError as error:
                 if error.code != Code.REFUSED:  # A full inbox must not hold up this one.
                     raise
@@ -166,7 +171,7 @@ class MailController:
     def _forget(self, name: str) -> None:
         self._boxes.known.discard(name)
         self._readers.pop(name, None)
-        self._courier.forget(name)
+        self._prompter.forget(name)
 
     async def _sweep(self, listing: AliasListing) -> None:
         boxes = await self._boxes.table.scan()

@@ -21,11 +21,11 @@ from cotal_manager.features.agents import selection
 from cotal_manager.features.agents.queries import AgentQueries
 from cotal_manager.features.mail import rules
 from cotal_manager.features.mail.controller import MailController
-from cotal_manager.features.mail.courier import Courier
 from cotal_manager.features.mail.letters import KEPT_FOR
 from cotal_manager.features.mail.mailboxes import Mailboxes
-from cotal_manager.features.mail.post_office import mailbox_name
+from cotal_manager.features.mail.prompter import MailPrompter
 from cotal_manager.features.mail.rows import Mailbox
+from cotal_manager.features.mail.writer import mailbox_name
 from cotal_manager.lifecycle.rows import Slot
 from cotal_manager.reconcile.ports import Ports
 from cotal_manager.service.changes import Changes
@@ -39,7 +39,7 @@ class InboxCommands:
     changes: Changes
     queries: AgentQueries
     boxes: Mailboxes
-    courier: Courier
+    prompter: MailPrompter
     controller: MailController
 
     async def message(self, request: MessageInput, agent: Slot | None = None) -> Message:
@@ -73,7 +73,7 @@ class InboxCommands:
         if agent.activity is None:
             return f"{name} is {agent.state}, and has not read its inbox"
         if agent.activity.state is ActivityState.IDLE:
-            return self.courier.obstacle(name)
+            return self.prompter.obstacle(name)
         is_error = agent.activity.state is ActivityState.ERROR
         return f"{name} {'has reported an error' if is_error else f'is {agent.activity.state}'}"
 
@@ -114,7 +114,7 @@ class InboxCommands:
             return rules.taken(box, request.reader, process, request.limit)
 
         async def attempt() -> Inbox | None:
-            await self.courier.settle(name)
+            await self.prompter.settle(name)
             box = await self.boxes.update(name, claim)
             waiting = box.waiting if box else []
             if box is None or not waiting or not request.limit:
@@ -129,7 +129,7 @@ class InboxCommands:
 
     async def mark_read(self, request: MarkInput, agent: Slot | None = None) -> Empty:
         name = mailbox_name(agent)
-        await self.courier.settle(name)  # A late reader may yet spare the tool a repeat.
+        await self.prompter.settle(name)  # A late reader may yet spare the tool a repeat.
         mark = partial(rules.marked_read, reader=request.reader, ids=request.ids)
         await self.boxes.update(name, partial(mark, now=self.ports.now()))
         return Empty()

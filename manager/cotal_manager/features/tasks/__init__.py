@@ -8,7 +8,7 @@ from functools import partial
 
 from cotal import commands as contract
 from cotal_manager.feature import BackedUp, Core, Feature
-from cotal_manager.features.mail.post_office import PostOffice
+from cotal_manager.features.mail.writer import MailWriter
 from cotal_manager.features.prompts.delivery import Prompter
 from cotal_manager.features.tasks.commands import TaskCommands
 from cotal_manager.features.tasks.controller import TaskController
@@ -27,7 +27,7 @@ from cotal_manager.store.rows import Store
 def install(core: Core) -> Feature:
     writer = TaskWriter(core.ports)
     controller = TaskController(core.reconciler, writer, core.settings.task_retention)
-    notices, patience_s = Notices(core.use(PostOffice)), core.settings.task_patience
+    notices, patience_s = Notices(core.use(MailWriter)), core.settings.task_patience
     verdicts = VerdictController(core.reconciler, writer, notices, patience_s)
     prompter = core.use(Prompter)
     takers = TaskTakers(core.reconciler, writer, controller, prompter, notices, patience_s)

@@ -142,7 +142,7 @@ class TaskCommands:
         )
         is_newly_done = task.state is tasks.State.DONE and (task.closed_at or began) >= began
         if caller is not None and is_newly_done:
-            await self.notices.office.note_finished_task(caller.alias)
+            await self.notices.mail.note_finished_task(caller.alias)
         await self.controller.create_successors(task)
         if task.unsettled:
             await self.verdicts.settle(task)

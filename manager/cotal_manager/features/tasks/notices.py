@@ -8,7 +8,7 @@ from functools import partial
 
 from cotal.errors import CotalError
 from cotal.models.mail import OPERATOR, MessageState
-from cotal_manager.features.mail.post_office import PostOffice
+from cotal_manager.features.mail.writer import MailWriter
 from cotal_manager.features.tasks import offers, reviews, texts
 from cotal_manager.features.tasks.rows import TaskRow
 from cotal_manager.features.tasks.rules import Claimant
@@ -16,7 +16,7 @@ from cotal_manager.features.tasks.rules import Claimant
 
 @dataclass(frozen=True)
 class Notices:
-    office: PostOffice
+    mail: MailWriter
 
     async def sent_back(self, work: TaskRow, gone_ahead: Sequence[TaskRow]) -> None:
         """Tell the author, and whoever has built on the work. Nobody gets two messages."""
@@ -32,7 +32,7 @@ class Notices:
             mail.pop(author, None)
             mail = {author: texts.changes_wanted(work, past, held[author])} | mail
         mail.pop(OPERATOR, None)  # An agent of that name gets no mail.
-        post = partial(self.office.post, key, past.reviewer)
+        post = partial(self.mail.post, key, past.reviewer)
         posts: list[Callable[[], Awaitable[object]]] = [partial(post, *to) for to in mail.items()]
         if reviews.is_last(past):
             text = texts.out_of_rounds(work, past)
@@ -54,7 +54,7 @@ class Notices:
         """True if the author has yet to get the mail which says that its work is sent back."""
         if work.kept is None:
             return False
-        message = await self.office.posted(_round_key(work), work.kept.author)
+        message = await self.mail.posted(_round_key(work), work.kept.author)
         return message is not None and message.state is MessageState.STORED
 
     async def left_lying(self, task: TaskRow) -> None:
@@ -66,7 +66,7 @@ class Notices:
         await self._tell_a_person(f"{agent.uid}.{since.isoformat()}", agent.alias, text)
 
     async def _tell_a_person(self, key: str, about: str, text: str) -> None:
-        await self.office.post(key, about, OPERATOR, text, notice=True)
+        await self.mail.post(key, about, OPERATOR, text, notice=True)
 
 
 def _round_key(work: TaskRow) -> str:

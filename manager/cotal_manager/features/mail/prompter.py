@@ -31,7 +31,7 @@ _AGAIN_S = 2.0
 """A draft or an open menu ends with no event."""
 
 
-class Courier:
+class MailPrompter:
     def __init__(self, core: Core, boxes: Mailboxes) -> None:
         self._ports = core.ports
         self._keeper = core.keeper

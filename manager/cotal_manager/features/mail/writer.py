@@ -41,7 +41,7 @@ class _Sending:
         return _message_id(self.own.epoch if self.own else OPERATOR, to, self.request.key)
 
 
-class PostOffice:
+class MailWriter:
     def __init__(self, core: Core, boxes: Mailboxes, limits: Limits) -> None:
         self._ports = core.ports
         self._keeper = core.keeper
