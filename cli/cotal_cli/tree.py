@@ -20,11 +20,11 @@ _COMMANDS = {
     "apply.importers.command": "import_",
     "terminals.terminal": "attach input_ screen",
     "terminals.exec": "exec_",
-    "activity": "wait",
-    "roster": "who",
+    "activity.wait": "wait",
+    "activity.who": "who",
     "mail": "send inbox message",
     "mcp.command": "mcp",
-    "tap": "tap",
+    "access.tap": "tap",
     "prompts": "prompt answer",
     "cluster": "hosts",
     "backup": "backup restore",
@@ -135,7 +135,7 @@ GROUPS = {
         """,
     ),
     "creds": (
-        {"access": "issue list_ revoke"},
+        {"access.creds": "issue list_ revoke"},
         """Give people access to the fleet, and take it away.
 
         Example:

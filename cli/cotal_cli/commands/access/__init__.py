@@ -1,0 +1,1 @@
+"""Commands that hand out trust: credentials for operators, and taps."""
