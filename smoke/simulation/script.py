@@ -12,6 +12,8 @@ from smoke.rig.outcomes import NotMeasured
 from smoke.simulation.broker import EMPTY
 from smoke.simulation.leases import LEASE_S
 
+THREE = ("h1", "h2", "h3")
+
 _PATIENCE_S = 300
 
 

@@ -6,9 +6,7 @@ from cotal.models.launch import Launch
 from cotal_manager.lifecycle.hosts import rank
 from smoke.simulation.peers import Reply
 from smoke.simulation.run import play
-from smoke.simulation.script import spawn, until
-
-THREE = ("h1", "h2", "h3")
+from smoke.simulation.script import THREE, spawn, until
 
 
 def alias_stewarded_by(*hosts):

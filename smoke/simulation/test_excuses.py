@@ -15,6 +15,7 @@ from smoke.simulation.excuses import Excuse
 from smoke.simulation.leases import LEASE_S
 from smoke.simulation.run import play
 from smoke.simulation.script import (
+    THREE,
     active,
     ask_for,
     assert_kept,
@@ -27,7 +28,6 @@ from smoke.simulation.script import (
     until,
 )
 
-THREE = ("h1", "h2", "h3")
 HOUR_S = 3600
 
 

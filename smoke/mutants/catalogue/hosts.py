@@ -7,7 +7,7 @@ DRIVES = "manager/tests/hosts/test_drives.py::test_"
 DURABILITY = "manager/tests/hosts/test_durability.py::test_"
 EXCUSES = "smoke/simulation/test_excuses.py::test_"
 HOST_FAULTS = "smoke/reconcile/test_host_faults.py::test_"
-INTERLEAVINGS = "smoke/simulation/test_interleavings.py::test_"
+LOST_DATA = "smoke/simulation/interleavings/test_lost_data.py::test_"
 STATUS_PROBLEMS = "smoke/features/monitoring/test_status_problems.py::test_"
 
 MUTANTS = [
@@ -51,21 +51,21 @@ MUTANTS = [
         f"{MANAGER}/hosts/directory.py",
         "leases = await side_by_side(others, self.leases.read)",
         "leases = await side_by_side(others, self.leases.read)\n            await self._clear_spent_evictions(registry)",
-        INTERLEAVINGS + "the_host_directory_heeds_every_renewal_that_it_has_read[2]",
+        LOST_DATA + "the_host_directory_heeds_every_renewal_that_it_has_read[2]",
     ),
     Mutant(
         "a-silence-is-counted-across-a-loss",
         f"{MANAGER}/hosts/directory.py",
         " or loss_id != self._loss_id",
         "",
-        INTERLEAVINGS + "a_loss_of_data_gives_every_host_a_whole_lease[crash]",
+        LOST_DATA + "a_loss_of_data_gives_every_host_a_whole_lease[crash]",
     ),
     Mutant(
         "a-release-in-an-older-store-is-believed",
         f"{MANAGER}/hosts/directory.py",
         "lease.released and (loss is None or instance not in loss.awaiting)",
         "lease.released",
-        INTERLEAVINGS + "a_loss_of_data_gives_every_host_a_whole_lease[stop]",
+        LOST_DATA + "a_loss_of_data_gives_every_host_a_whole_lease[stop]",
     ),
     Mutant(
         "simulated-takeover-across-a-known-loss",

@@ -7,7 +7,7 @@ CRASH_LADDER = "smoke/reconcile/test_crash_ladder.py::test_"
 DATA_LOSS = "smoke/features/backup/test_data_loss.py::test_"
 EXCUSES = "smoke/simulation/test_excuses.py::test_"
 HOSTS = "smoke/features/cluster/test_hosts.py::test_"
-INTERLEAVINGS = "smoke/simulation/test_interleavings.py::test_"
+SILENT_KEEPER = "smoke/simulation/interleavings/test_silent_keeper.py::test_"
 NEWER_ROWS = "smoke/store/test_newer_rows.py::test_"
 PLANNER = "manager/tests/lifecycle/test_planner.py::test_"
 QUEUES = "smoke/features/jobs/test_queues.py::test_"
@@ -76,7 +76,7 @@ MUTANTS = [
         f"{MANAGER}/lifecycle/planner.py",
         "    if isinstance(seat, NoAnswer):\n        return plans.CannotTell()",
         "    if isinstance(seat, NoAnswer):\n        seat = None",
-        INTERLEAVINGS + "a_keeper_that_falls_silent_costs_no_agent",
+        SILENT_KEEPER + "a_keeper_that_falls_silent_costs_no_agent",
     ),
     Mutant(
         "a-seat-left-by-a-crash-is-never-released",

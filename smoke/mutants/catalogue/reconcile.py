@@ -10,7 +10,11 @@ EXCUSES = "smoke/simulation/test_excuses.py::test_"
 HEALTH = "smoke/features/agents/test_health.py::test_"
 HOSTS = "smoke/features/cluster/test_hosts.py::test_"
 HOST_FAULTS = "smoke/reconcile/test_host_faults.py::test_"
-INTERLEAVINGS = "smoke/simulation/test_interleavings.py::test_"
+LOST_DATA = "smoke/simulation/interleavings/test_lost_data.py::test_"
+OLD_COPIES = "smoke/simulation/interleavings/test_old_copies.py::test_"
+RETRIES = "smoke/simulation/interleavings/test_retries.py::test_"
+REVOCATIONS = "smoke/simulation/interleavings/test_revocations.py::test_"
+SILENT_KEEPER = "smoke/simulation/interleavings/test_silent_keeper.py::test_"
 ORDERING = "smoke/features/apply/test_ordering.py::test_"
 QUEUES = "smoke/features/jobs/test_queues.py::test_"
 RECONCILIATION = "smoke/reconcile/test_reconciliation.py::test_"
@@ -32,14 +36,14 @@ MUTANTS = [
         f"{MANAGER}/reconcile/executor.py",
         "        await self.ports.seats.wait_while_halting()\n",
         "",
-        INTERLEAVINGS + "a_launch_waits_for_a_keeper_that_is_halting",
+        SILENT_KEEPER + "a_launch_waits_for_a_keeper_that_is_halting",
     ),
     Mutant(
         "a-name-stays-doubled",
         f"{MANAGER}/reconcile/executor.py",
         "plan = plans.EndOldCopy(plan.seat)",
         "pass",
-        INTERLEAVINGS + "of_two_copies_the_one_without_the_slot_is_ended",
+        OLD_COPIES + "of_two_copies_the_one_without_the_slot_is_ended",
     ),
     Mutant(
         "an-env-files-secrets-are-stored",
@@ -109,7 +113,7 @@ MUTANTS = [
         f"{MANAGER}/reconcile/multihost/rebuilder.py",
         "if seat.fate is None and self.engine.is_in_flight(alias):",
         "if False:",
-        INTERLEAVINGS
+        OLD_COPIES
         + "a_retirement_that_the_store_has_lost_leaves_no_agent_with_a_revoked_credential[before]",
     ),
     Mutant(
@@ -117,7 +121,7 @@ MUTANTS = [
         f"{MANAGER}/reconcile/multihost/rebuilder.py",
         "if isinstance(seen.seat, NoAnswer):",
         "if False:",
-        INTERLEAVINGS
+        OLD_COPIES
         + "a_retirement_that_the_store_has_lost_leaves_no_agent_with_a_revoked_credential[after]",
     ),
     Mutant(
@@ -167,14 +171,14 @@ MUTANTS = [
         f"{MANAGER}/reconcile/multihost/takeover.py",
         "if seat is None or seat.uid != slot.lifecycle_uid or seat.fate is not None:",
         "if False:",
-        INTERLEAVINGS + "a_copy_does_not_give_way_to_a_slot_that_is_out_of_date[gone]",
+        OLD_COPIES + "a_copy_does_not_give_way_to_a_slot_that_is_out_of_date[gone]",
     ),
     Mutant(
         "a-copy-gives-way-to-one-that-is-revoked",
         f"{MANAGER}/reconcile/multihost/takeover.py",
         "await snapshot.ports.revoker.look_up(slot.actor) is None",
         "True",
-        INTERLEAVINGS + "a_copy_does_not_give_way_to_a_slot_that_is_out_of_date[revoked]",
+        OLD_COPIES + "a_copy_does_not_give_way_to_a_slot_that_is_out_of_date[revoked]",
     ),
     Mutant(
         "a-return-refills-no-budget",
@@ -188,22 +192,21 @@ MUTANTS = [
         f"{MANAGER}/reconcile/refill.py",
         "KEEPER_REASONS = (",
         "KEEPER_REASONS = (Reason.CLEANUP_FAILED, ",
-        INTERLEAVINGS + "a_failing_cleanup_stays_exhausted_whatever_else_returns",
+        RETRIES + "a_failing_cleanup_stays_exhausted_whatever_else_returns",
     ),
     Mutant(
         "a-brief-refusal-of-the-store-needs-an-operator",
         f"{MANAGER}/reconcile/refill.py",
         "elif trouble.reason == Reason.STORE_REFUSED and",
         "elif False and",
-        INTERLEAVINGS
-        + "a_store_that_refused_every_attempt_but_takes_the_lease_gets_one_more_budget[4]",
+        RETRIES + "a_store_that_refused_every_attempt_but_takes_the_lease_gets_one_more_budget[4]",
     ),
     Mutant(
         "a-lasting-refusal-of-the-store-is-retried-for-ever",
         f"{MANAGER}/reconcile/refill.py",
         "self._refused_twice.add(trouble.key)",
         "pass",
-        INTERLEAVINGS
+        RETRIES
         + "a_store_that_refused_every_attempt_but_takes_the_lease_gets_one_more_budget[1000]",
     ),
     Mutant(
@@ -211,7 +214,7 @@ MUTANTS = [
         f"{MANAGER}/reconcile/refill.py",
         ", *filter(is_refilled, trouble.earlier_reasons)}",
         "}",
-        INTERLEAVINGS
+        RETRIES
         + "a_budget_that_went_partly_on_lost_requests_is_refilled_unless_a_cleanup_ended_it[untyped]",
     ),
     Mutant(
@@ -219,7 +222,7 @@ MUTANTS = [
         f"{MANAGER}/reconcile/refill.py",
         " or trouble.reason == Reason.CLEANUP_FAILED:",
         ":",
-        INTERLEAVINGS
+        RETRIES
         + "a_budget_that_went_partly_on_lost_requests_is_refilled_unless_a_cleanup_ended_it[cleanup]",
     ),
     Mutant(
@@ -241,7 +244,8 @@ MUTANTS = [
         f"{MANAGER}/reconcile/retire.py",
         "ports.revoker.begin(slot.actor, _withdraw(ports, slot))",
         "pass",
-        "smoke/simulation/test_interleavings.py::test_an_agent_keeps_the_bus_for_its_grace_and_no_longer_though_its_end_takes_longer",
+        REVOCATIONS
+        + "an_agent_keeps_the_bus_for_its_grace_and_no_longer_though_its_end_takes_longer",
     ),
     Mutant(
         "a-finished-job-is-forgotten-before-its-row-is-on-disk",
@@ -255,28 +259,28 @@ MUTANTS = [
         f"{MANAGER}/reconcile/retry_binding.py",
         "bound_to.last_loss != last_loss(snapshot.ports)",
         "False",
-        INTERLEAVINGS + "a_retry_goes_on_in_a_store_that_has_gone_back[noticed]",
+        RETRIES + "a_retry_goes_on_in_a_store_that_has_gone_back[noticed]",
     ),
     Mutant(
         "a-retry-is-refused-after-an-unseen-loss",
         f"{MANAGER}/reconcile/retry_binding.py",
         "_has_gone_back(trouble.about, snapshot)",
         "False",
-        INTERLEAVINGS + "a_retry_goes_on_in_a_store_that_has_gone_back[unnoticed]",
+        RETRIES + "a_retry_goes_on_in_a_store_that_has_gone_back[unnoticed]",
     ),
     Mutant(
         "a-retry-is-refused-after-a-takeover",
         f"{MANAGER}/reconcile/retry_binding.py",
         "snapshot.slot.instance in snapshot.ports.directory.hosts.peers",
         "False",
-        INTERLEAVINGS + "a_retry_gives_way_to_a_takeover",
+        RETRIES + "a_retry_gives_way_to_a_takeover",
     ),
     Mutant(
         "a-deleted-slot-is-taken-for-a-loss",
         f"{MANAGER}/reconcile/retry_binding.py",
         "0 < snapshot.slot_revision <",
         "snapshot.slot_revision <",
-        INTERLEAVINGS + "a_retry_is_refused_for_a_slot_that_an_outsider_has_changed[deleted]",
+        RETRIES + "a_retry_is_refused_for_a_slot_that_an_outsider_has_changed[deleted]",
     ),
     Mutant(
         "simulated-agent-has-no-credential-file",
@@ -325,7 +329,7 @@ MUTANTS = [
         f"{MANAGER}/reconcile/snapshot.py",
         "return origin is not None and origin.has_credential",
         "return False",
-        INTERLEAVINGS
+        OLD_COPIES
         + "an_old_copy_that_outlasts_its_revocation_does_not_get_the_name_back[finished-lost]",
     ),
     Mutant(
@@ -333,7 +337,7 @@ MUTANTS = [
         f"{MANAGER}/reconcile/snapshot.py",
         "if self.slot is None and seat.fate is None:",
         "if False:",
-        INTERLEAVINGS
+        OLD_COPIES
         + "a_seat_that_has_lost_its_credential_file_by_accident_gets_its_rows_back[running]",
     ),
     Mutant(
@@ -341,7 +345,7 @@ MUTANTS = [
         f"{MANAGER}/reconcile/snapshot.py",
         "if seat.fate is EndReason.LOST and self.ports.directory.hosts.rebuilding:",
         "if False:",
-        INTERLEAVINGS
+        OLD_COPIES
         + "a_seat_that_has_lost_its_credential_file_by_accident_gets_its_rows_back[power-cut]",
     ),
     Mutant(
@@ -349,7 +353,7 @@ MUTANTS = [
         f"{MANAGER}/reconcile/snapshot.py",
         "seat.actor in revoked_earlier or ",
         "",
-        INTERLEAVINGS
+        OLD_COPIES
         + "an_agent_is_replaced_if_a_takeover_that_the_store_has_lost_revokes_it_afterwards",
     ),
     Mutant(
@@ -357,7 +361,7 @@ MUTANTS = [
         f"{MANAGER}/reconcile/sweep.py",
         "if seat.actor in revoked}",
         "if False}",
-        INTERLEAVINGS
+        OLD_COPIES
         + "an_agent_is_replaced_if_a_takeover_that_the_store_has_lost_revokes_it_afterwards",
     ),
     Mutant(
@@ -365,28 +369,27 @@ MUTANTS = [
         f"{MANAGER}/lifecycle/planner.py",
         "if not slot_agrees and _is_for_another_process(spec, slot):",
         "if False:",
-        INTERLEAVINGS + "an_agent_does_not_take_the_settings_of_an_earlier_use_of_its_name[spec]",
+        LOST_DATA + "an_agent_does_not_take_the_settings_of_an_earlier_use_of_its_name[spec]",
     ),
     Mutant(
         "a-rebuilt-slot-takes-its-predecessors-spec",
         f"{MANAGER}/reconcile/repair.py",
         "and _spec_is_predecessors(snapshot, snapshot.slot, slot)",
         "and False",
-        INTERLEAVINGS
-        + "an_agent_does_not_take_the_settings_of_an_earlier_use_of_its_name[both-rows]",
+        LOST_DATA + "an_agent_does_not_take_the_settings_of_an_earlier_use_of_its_name[both-rows]",
     ),
     Mutant(
         "a-lost-stop-succeeds",
         f"{MANAGER}/features/agents/stopping.py",
         " or _runs_without_its_row(seen):",
         ":",
-        INTERLEAVINGS + "a_stop_that_the_store_has_lost_fails_if_it_sees_that_the_agent_still_runs",
+        LOST_DATA + "a_stop_that_the_store_has_lost_fails_if_it_sees_that_the_agent_still_runs",
     ),
     Mutant(
         "a-pruned-takeover-counts-as-an-outsiders-change",
         f"{MANAGER}/reconcile/retry_binding.py",
         "if _was_taken_over(snapshot, trouble):",
         "if False:",
-        INTERLEAVINGS + "a_retry_gives_way_to_a_takeover_whose_name_has_been_pruned_since",
+        RETRIES + "a_retry_gives_way_to_a_takeover_whose_name_has_been_pruned_since",
     ),
 ]

@@ -5,7 +5,7 @@ from smoke.mutants.mutant import MANAGER, Mutant
 BROKER_FAULTS = "smoke/reconcile/test_broker_faults.py::test_"
 DRAINING = "manager/tests/test_draining.py::test_"
 FULL_DISK = "smoke/trust/test_full_disk.py::test_"
-INTERLEAVINGS = "smoke/simulation/test_interleavings.py::test_"
+LOST_DATA = "smoke/simulation/interleavings/test_lost_data.py::test_"
 LEASE_ROWS = "smoke/store/test_lease_rows.py::test_"
 MESSAGE_SIZE = "smoke/store/test_message_size.py::test_"
 MIGRATIONS = "smoke/store/test_migrations.py::test_"
@@ -84,7 +84,7 @@ MUTANTS = [
         f"{MANAGER}/store/lease.py",
         "self._loss_shown_by(row)) or self._loss",
         "self._loss_shown_by(row))",
-        INTERLEAVINGS + "a_loss_is_declared_again_if_a_second_one_takes_the_declaration",
+        LOST_DATA + "a_loss_is_declared_again_if_a_second_one_takes_the_declaration",
     ),
     Mutant(
         "a-migration-runs-again",
@@ -189,7 +189,7 @@ MUTANTS = [
         f"{MANAGER}/store/table.py",
         "self._guard.require()\n        self._recent.pop(",
         "self._recent.pop(",
-        INTERLEAVINGS + "a_prune_deletes_nothing_from_a_store_that_has_gone_back",
+        LOST_DATA + "a_prune_deletes_nothing_from_a_store_that_has_gone_back",
     ),
     Mutant(
         "a-row-is-written-without-the-lease",
@@ -217,22 +217,20 @@ MUTANTS = [
         f"{MANAGER}/store/lease.py",
         "self.times_taken += acquiring",
         "pass",
-        INTERLEAVINGS
-        + "a_write_does_not_replace_another_row_that_has_got_the_same_revision[unsent]",
+        LOST_DATA + "a_write_does_not_replace_another_row_that_has_got_the_same_revision[unsent]",
     ),
     Mutant(
         "a-write-is-sent-again-over-another-row",
         f"{MANAGER}/store/table.py",
         "if _is_other_row(present, revision):",
         "if present.revision != revision:",
-        INTERLEAVINGS + "a_write_does_not_replace_another_row_that_has_got_the_same_revision[sent]",
+        LOST_DATA + "a_write_does_not_replace_another_row_that_has_got_the_same_revision[sent]",
     ),
     Mutant(
         "a-delete-trusts-a-revision-from-before-a-loss",
         f"{MANAGER}/store/table.py",
         "(key, revision):\n            return\n",
         "(key, revision):\n            pass\n",
-        INTERLEAVINGS
-        + "a_write_does_not_replace_another_row_that_has_got_the_same_revision[unsent]",
+        LOST_DATA + "a_write_does_not_replace_another_row_that_has_got_the_same_revision[unsent]",
     ),
 ]

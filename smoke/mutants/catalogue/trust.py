@@ -10,7 +10,7 @@ DATA_LOSS = "smoke/features/backup/test_data_loss.py::test_"
 EXAMINER = "manager/tests/trust/test_examiner.py::test_"
 EXCUSES = "smoke/simulation/test_excuses.py::test_"
 FULL_DISK = "smoke/trust/test_full_disk.py::test_"
-INTERLEAVINGS = "smoke/simulation/test_interleavings.py::test_"
+REVOCATIONS = "smoke/simulation/interleavings/test_revocations.py::test_"
 REVOCATION_LIST = "smoke/trust/test_revocation_list.py::test_"
 REVOCATION_PARTS = "manager/tests/trust/test_revocation_parts.py::test_"
 SERVER_PROGRAM = "smoke/trust/test_server_program.py::test_"
@@ -149,14 +149,14 @@ MUTANTS = [
         f"{MANAGER}/trust/revoker.py",
         "silent=survey.silent if batch.actors else (),",
         "silent=(),",
-        INTERLEAVINGS + "a_silent_server_is_noted_until_it_confirms[written]",
+        REVOCATIONS + "a_silent_server_is_noted_until_it_confirms[written]",
     ),
     Mutant(
         "simulated-note-goes-unconfirmed",
         f"{MANAGER}/trust/revoker.py",
         "confirmed=survey.answered,",
         "confirmed=survey.answered if batch.actors else survey.silent,",
-        INTERLEAVINGS + "a_silent_server_is_noted_until_it_confirms[kept]",
+        REVOCATIONS + "a_silent_server_is_noted_until_it_confirms[kept]",
     ),
     Mutant(
         "a-working-server-counts-as-hung",
@@ -219,7 +219,7 @@ MUTANTS = [
         f"{MANAGER}/trust/servers.py",
         "len(self._names) // 2 + 1",
         "len(self._names) // 2",
-        INTERLEAVINGS + "a_name_is_freed_on_a_majority_of_the_servers_and_not_before[2]",
+        REVOCATIONS + "a_name_is_freed_on_a_majority_of_the_servers_and_not_before[2]",
     ),
     Mutant(
         "only-a-lost-link-starts-the-server",
@@ -261,6 +261,6 @@ MUTANTS = [
         f"{MANAGER}/trust/revoker.py",
         "(actor, until or usual)",
         "(actor, usual)",
-        INTERLEAVINGS + "an_entry_that_only_the_servers_still_have_keeps_its_end[takeover]",
+        REVOCATIONS + "an_entry_that_only_the_servers_still_have_keeps_its_end[takeover]",
     ),
 ]
