@@ -69,6 +69,8 @@ class BrokerConnection:
     nats: CheckingClient
     lost: anyio.Event = field(default_factory=anyio.Event)
     users: set[anyio.CancelScope] = field(default_factory=set)
+    on_lost: Callable[[], None] = lambda: None
+    """It is called when the connection is lost or closed, and perhaps again."""
     _inbox: str = ""
     _numbers: Iterator[int] = field(default_factory=itertools.count)
     _awaited: dict[str, _Awaited] = field(default_factory=dict)
@@ -134,6 +136,7 @@ class BrokerConnection:
                 awaited.reply.set_exception(Unreachable(_LOST))
         for scope in self.users:
             scope.cancel()
+        self.on_lost()
 
     async def wait_until_lost(self) -> None:
         # nats-py skips its callbacks if its last flush fails, so look now and then as well.

@@ -77,6 +77,7 @@ class OperatorEndpoints:
         )
         with connection.within(self._responder.link.timeout_s) as nats:
             service = CountedService(nats, config, self._counts)
+            connection.on_lost = service.release
             for endpoint in self._endpoints:
                 name = endpoint.command.name
                 await service.add_endpoint(

@@ -55,6 +55,15 @@ class CountedService(Service):
         # Two connections overlap in a renewal. The same id shows that they report the same counts.
         self._id = counts.id
 
+    def release(self) -> None:
+        """Let the endpoints be freed now that the connection is gone, and not by the collector.
+
+        Each is in a cycle with its subscription, and every renewal makes a whole new set of them.
+        """
+        for endpoint in self._endpoints:
+            endpoint._subscription = None
+        self._endpoints, self._subscriptions = [], {}
+
     def stats(self) -> ServiceStats:
         stats = super().stats()
         endpoints = [self._counted(endpoint) for endpoint in stats.endpoints]

@@ -64,4 +64,12 @@ MUTANTS = [
         "shield=True):",
         REPLIES + "a_sync_that_fails_does_not_hide_why_a_command_was_refused",
     ),
+    Mutant(
+        "a-closed-connection-keeps-its-endpoints",
+        f"{MANAGER}/service/operator_endpoints.py",
+        "connection.on_lost = service.release",
+        "pass",
+        "smoke/service/test_renewals.py::"
+        "test_the_endpoints_of_a_closed_connection_are_freed_without_the_collector",
+    ),
 ]
