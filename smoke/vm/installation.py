@@ -2,7 +2,7 @@
 
 import json
 
-from smoke.vm.guest import eventually
+from smoke.vm.guest import PATIENCE_S, eventually
 
 UNITS = "cotal-broker cotal-keeper cotal-manager"
 
@@ -23,6 +23,10 @@ class Installation:
         written = self.guest.sh(f"cotal service install --json --home {self.home} {flags}", owner)
         answer = json.loads(written)
         self.guest.write(answer["environmentFile"], "LANG=C.UTF-8\n", owner)
+        # Under emulation the keeper's start takes half of systemd's 90 s, and more on a busy host.
+        units = "/home/ada/.config/systemd/user" if self.is_user else "/etc/systemd/system"
+        patience = f"[Service]\nTimeoutStartSec={PATIENCE_S}\n"
+        self.guest.write(f"{units}/cotal-keeper.service.d/emulation.conf", patience, owner)
         for step in answer["next"]:
             if step.startswith("loginctl"):  # The guest has no polkit to let a user do that.
                 self.guest.sh(f"{step}; systemctl start user@$(id -u {self.account})")
