@@ -8,6 +8,7 @@ from cotal_manager.trust.broker import find_server
 from smoke.rig.coding import stand_in
 from smoke.rig.coding.model import Model
 from smoke.rig.coding.tool import NAMES, Tool, furnish
+from smoke.rig.console import chromium
 from smoke.rig.outcomes import NotMeasured
 from smoke.rig.proxy import Proxy
 from smoke.rig.release import Release
@@ -57,6 +58,13 @@ def fleet(site):
 @pytest.fixture
 def proxy(site):
     return Proxy(site)
+
+
+@pytest.fixture
+def browser(reaper):
+    """Return a real Chromium, which can reach only loopback."""
+    with chromium() as launched:
+        yield launched
 
 
 @pytest.fixture(scope="session")

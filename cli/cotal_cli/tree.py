@@ -31,6 +31,7 @@ _COMMANDS = {
     "history": "history",
     "jobs.runs": "run runs gate cancel",
     "monitoring.top": "top",
+    "web.command": "web",
     "monitoring.status": "status reconcile",
 }
 """The functions of each module in `commands`. A command is named after its function."""
@@ -171,7 +172,8 @@ GROUPS = {
 
 SECTIONS = {
     "Start here": "up spawn ps logs stop down",
-    "Agents": "apply scale start restart rm signal inspect history top attach input screen exec",
+    "Agents": "apply scale start restart rm signal inspect history attach input screen exec",
+    "Watching the fleet": "top web",
     "Coding agents": "prompt wait answer",
     "Working together": "who send inbox message notify mcp bucket stream tap",
     "Jobs, tasks and git branches": "run runs gate cancel queue task lane window",

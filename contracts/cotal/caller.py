@@ -195,6 +195,10 @@ class Caller:
     async def connect(self, timeout_s: float = DEFAULT_TIMEOUT_S) -> "Nats":
         return (await self._connected(timeout_s))[0]
 
+    async def permits(self, command: Command[Any, Any]) -> bool:
+        """Return True if an operator's credential may call the command."""
+        return (await self._connected(DEFAULT_TIMEOUT_S))[1].permits(command.name)
+
     def identity(self) -> Identity:
         return identity_of(self.home)
 

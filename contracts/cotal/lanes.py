@@ -113,8 +113,11 @@ class Lanes(Caller):
     ) -> n.Lane:
         return await self._send(commands.SIGNAL_LANE, timeout_s, name=name)
 
-    async def land_lane(self, name: str, *, timeout_s: float = MAX_TIMEOUT_S) -> n.Lane:
-        return await self._send(commands.LAND_LANE, timeout_s, name=name)
+    async def land_lane(
+        self, name: str, *, commit: str | None = None, timeout_s: float = MAX_TIMEOUT_S
+    ) -> n.Lane:
+        """With `commit`, such as that of a diff that you have read, refuse to land any other."""
+        return await self._send(commands.LAND_LANE, timeout_s, name=name, commit=commit)
 
     async def remove_lane(
         self, name: str, *, force: bool = False, timeout_s: float = DEFAULT_TIMEOUT_S

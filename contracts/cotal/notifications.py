@@ -21,6 +21,7 @@ class Notifications(Caller):
         when: Sequence[str] = (),
         host: str | None = None,
         replace: bool = False,
+        console: str | None = None,
         timeout_s: float = DEFAULT_TIMEOUT_S,
     ) -> n.Receiver:
         """Send notices of what happens from now on to a URL, or to a shell command."""
@@ -35,6 +36,7 @@ class Notifications(Caller):
             when=when or None,
             host=host,
             replace=replace,
+            console=console,
         )
 
     async def list_receivers(self, *, timeout_s: float = DEFAULT_TIMEOUT_S) -> list[n.Receiver]:

@@ -145,12 +145,14 @@ class Site:
 
     # Commands.
 
-    def cotal(self, *arguments, code=0):
+    def popen(self, *arguments, **streams):
         argv = [BIN / "cotal", *arguments]
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        process = self._popen(argv, env=self.env, cwd=self.folder, **pipes)
+        return self._popen(argv, env=self.env, cwd=self.folder, text=True, **streams)
+
+    def cotal(self, *arguments, code=0):
+        process = self.popen(*arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
         stdout, stderr = process.communicate(timeout=120)
-        done = subprocess.CompletedProcess(argv, process.returncode, stdout, stderr)
+        done = subprocess.CompletedProcess(arguments, process.returncode, stdout, stderr)
         assert code is None or done.returncode == code, (done.returncode, done.stdout, done.stderr)
         assert "Traceback" not in done.stderr, done.stderr
         return done

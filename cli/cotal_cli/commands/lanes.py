@@ -265,13 +265,20 @@ async def signal(
 
 
 @as_agent
-async def land(cli: Invocation, name: LaneName) -> None:
+async def land(
+    cli: Invocation,
+    name: LaneName,
+    commit: Annotated[
+        str | None, option("--commit ID", "Refuse unless this is the lane's last commit.")
+    ] = None,
+) -> None:
     """Merge a lane that has passed into its base branch.
 
     The checks run again on the merge, which is pushed only if they pass.
     """
+    timeout_s = cli.given_timeout_s or MAX_TIMEOUT_S
     with warn_if_interrupted():
-        lane = await cli.client.land_lane(name, timeout_s=cli.given_timeout_s or MAX_TIMEOUT_S)
+        lane = await cli.client.land_lane(name, commit=commit, timeout_s=timeout_s)
     _show_result(cli, lane, f"{lane.base} has {(lane.landed or '')[:12]}")
 
 

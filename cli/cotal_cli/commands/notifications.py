@@ -61,6 +61,10 @@ async def add(
     replace: Annotated[
         bool, option("--replace", "Change a receiver that exists. Its waiting notices are kept.")
     ] = False,
+    console: Annotated[
+        str | None,
+        option("--console URL", "Link each notice to its page in the `cotal web` at this address."),
+    ] = None,
 ) -> None:
     """Send a notice to a URL or a command when a person is needed.
 
@@ -95,6 +99,7 @@ async def add(
         when=when or (),
         host=host,
         replace=replace,
+        console=console,
         timeout_s=cli.timeout_s,
     )
     said = f"{name}: added, as {_type(added)}; try it with `cotal notify test {name}`"

@@ -8,18 +8,24 @@ from cotal.models.lanes import Diff
 from cotal.text import printable
 from cotal_cli.display import render
 
-_BOLD = "1"
-_COLOURS = {"+": "32", "-": "31", "@": "36"}
+_KINDS = {"+": "added", "-": "deleted", "@": "hunk"}
+_COLOURS = {"header": "1", "added": "32", "deleted": "31", "hunk": "36"}
+
+
+def lines(diff: Diff) -> Iterator[tuple[str, str]]:
+    """Yield the kind and the text of each line of the patch."""
+    in_header = False
+    for line in (diff.patch or "").split("\n")[:-1]:
+        in_header = line.startswith("diff ") or (in_header and not line.startswith("@@"))
+        yield "header" if in_header else _KINDS.get(line[:1], "same"), line
 
 
 def patch(diff: Diff) -> None:
     if not sys.stdout.isatty():
         sys.stdout.buffer.write(diff.patch_bytes)
         return
-    in_header = False
-    for line in (diff.patch or "").split("\n")[:-1]:
-        in_header = line.startswith("diff ") or (in_header and not line.startswith("@@"))
-        colour = _BOLD if in_header else _COLOURS.get(line[:1])
+    for kind, line in lines(diff):
+        colour = _COLOURS.get(kind)
         text = "\t".join(map(printable, line.split("\t")))
         print(f"\x1b[{colour}m{text}\x1b[0m" if colour and not os.environ.get("NO_COLOR") else text)
 

@@ -35,6 +35,12 @@ def _check_branch(name: str) -> str:
     return name
 
 
+def _check_commit(commit: str) -> str:
+    if re.fullmatch("[0-9a-f]{7,64}", commit) is None:
+        raise ValueError(f"{quoted(commit)} is not a commit's id, of at least 7 digits")
+    return commit
+
+
 def _check_path(path: str) -> str:
     if path.startswith("/") or ".." in path.split("/"):
         raise ValueError(f"{quoted(path)} is not a path from the top of the repository")
@@ -147,6 +153,12 @@ class AddInput(Wire):
 class SignalInput(Wire):
     name: Alias | None = None
     """An agent may leave this out, to signal its own lane."""
+
+
+class LandInput(Wire):
+    name: Alias
+    commit: Annotated[str, AfterValidator(_check_commit)] | None = None
+    """The lane lands only if this is its last commit. The first digits are enough."""
 
 
 class RemoveInput(Wire):

@@ -4,6 +4,7 @@ from enum import StrEnum
 from typing import Annotated, Self
 from urllib.parse import urlsplit
 
+from cotal.console import check_address
 from cotal.models.base import Alias, Count, Time, Wire
 from cotal.models.launch import Text
 from cotal.models.library import AfterValidator, Field, model_validator
@@ -59,6 +60,8 @@ class Notice(Wire):
     """Only a summary has this. It is the number of notices that the summary stands for."""
     names: list[str] | None = None
     """These are the first few agents or hosts in a summary."""
+    link: str | None = None
+    """This is the console's page for the notice, if the receiver was given a `console`."""
 
 
 def _check_url(url: str) -> str:
@@ -99,6 +102,8 @@ class ReceiverInput(Wire):
     host: Alias | None = None
     """If this is set, no other host ever sends to the receiver."""
     replace: bool = False
+    console: Annotated[str, AfterValidator(check_address)] | None = None
+    """Each notice links to the console at this address."""
 
     @model_validator(mode="after")
     def _has_one_target(self) -> Self:

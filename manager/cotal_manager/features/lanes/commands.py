@@ -14,6 +14,7 @@ from cotal.models.lanes import (
     AddInput,
     Diff,
     DiffInput,
+    LandInput,
     Lane,
     Lanes,
     RemoveInput,
@@ -247,12 +248,15 @@ class LaneCommands:
         await self._wait_for(name, lambda row: row.signals_seen == row.signals or bool(row.blocker))
         return await self._view(await self._row(name))
 
-    async def land(self, request: Name) -> Lane:
+    async def land(self, request: LandInput) -> Lane:
         name = request.name
         row = await self._row(name)
         if row.landed is None:
             await self._advance(row)
             row = await self._row(name)
+        if request.commit is not None and not (row.head or "").startswith(request.commit):
+            what = f"{request.commit[:12]} is not, or no longer, the last commit of {name}"
+            raise CotalError(Code.CONFLICT, f"{what}; nothing was done", "read its diff again")
         if row.landed is None and row.landing is None:
             if why := await why_not_land(self._store, row) or row.blocker:
                 raise _refused(name, f"is not landed: {why}")

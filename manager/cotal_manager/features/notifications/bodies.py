@@ -40,10 +40,13 @@ def post(notice: Notice, body_format: str, now: datetime) -> Post:
             headers["Content-Type"] = "text/plain; charset=utf-8"
             headers["X-Title"] = re.sub("[^a-z0-9:_ -]", "?", title)
             headers["X-Priority"] = "high" if notice.kind in _URGENT else "default"
+            if notice.link is not None:
+                headers["X-Click"] = notice.link
             return Post(headers, text.encode()[:_MAX_NTFY_BYTES].decode(errors="ignore").encode())
         case Format.SLACK:
             plain = {"mrkdwn": False, "unfurl_links": False, "unfurl_media": False}
-            return Post(headers, json.dumps({"text": _without_markup(text), **plain}).encode())
+            text = "\n".join(filter(None, (_without_markup(text), notice.link)))
+            return Post(headers, json.dumps({"text": text, **plain}).encode())
     return Post(headers, notice.encode())
 
 

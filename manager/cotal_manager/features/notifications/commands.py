@@ -72,6 +72,7 @@ class ReceiverCommands:
             when=list(dict.fromkeys(request.when or [DEFAULT])),
             host=request.host or self._ports.host,
             only_there=request.host is not None,
+            console=request.console,
         )
 
     async def host_to_add_on(self, request: ReceiverInput) -> str | None:

@@ -20,6 +20,7 @@ class Target(RowPart):
     host: str
     """The name of the host that sends whenever it is there."""
     only_there: bool
+    console: str | None = None
 
 
 class StoredNotice(Notice):

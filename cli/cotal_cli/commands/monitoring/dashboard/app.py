@@ -26,10 +26,10 @@ from cotal_cli.commands.monitoring.dashboard.table import (
     RED,
     YELLOW,
     AgentTable,
-    headline,
 )
 from cotal_cli.commands.monitoring.dashboard.tasks import TaskView
 from cotal_cli.display import phrases
+from cotal_cli.display.headlines import headline
 from cotal_cli.display.plain import plain, without_reordering
 
 _EVERY_S = 1.0

@@ -14,17 +14,16 @@ from textual.strip import Strip
 
 from cotal.models.agents import ActivityState, Agent, ConditionKind, State
 from cotal.text import printable
-from cotal_cli.display import phrases, schedules
+from cotal_cli.display import headlines, phrases, schedules
 
 RED, YELLOW, GREEN, GREY = "#ff7b86", "#f2c464", "#8fd694", "#9aa0aa"
-_DISCONNECTED = "disconnected"
 COLOURS: dict[str, str] = {
     ConditionKind.BLOCKED: RED,
     ConditionKind.WAITING: YELLOW,
     ActivityState.ERROR: RED,
     State.FAILED: RED,
     ConditionKind.STALLED: YELLOW,
-    _DISCONNECTED: YELLOW,
+    headlines.DISCONNECTED: YELLOW,
     State.BACKOFF: YELLOW,
     State.UNKNOWN: YELLOW,
     State.STARTING: GREY,
@@ -40,40 +39,20 @@ _URGENCY = {word: rank for rank, word in enumerate(COLOURS)}
 _SELECTED = Style(bgcolor="#2b4a6f", bold=True)
 
 
-def _remark(agent: Agent) -> str:
-    shown = phrases.question(agent) or (agent.conditions[0].detail if agent.conditions else "")
-    return shown or schedules.summary(agent) or phrases.note(agent) or phrases.last_exit(agent)
-
-
-def _condition(agent: Agent) -> str:
-    """Return the activity or the first condition, whichever needs a person more."""
-    first = "" if phrases.needs_a_person(agent) else phrases.conditions(agent).partition(",")[0]
-    return first or phrases.activity(agent)
-
-
 _Column = tuple[str, int, int, phrases.Cell]
 """A column's label, its width, the narrowest window that shows it, and its content."""
 
 _COLUMNS: list[_Column] = [
     ("STATE", 10, 0, schedules.state),
-    ("CONDITION", 28, 0, _condition),
+    ("CONDITION", 28, 0, headlines.condition),
     ("UPTIME", 7, 100, lambda agent: phrases.age(agent.started_at)),
     ("RESTARTS", 9, 100, lambda agent: str(agent.restarts)),
     ("BUS", 4, 120, lambda a: {True: "yes", False: "no", None: ""}[a.connected]),
     ("ACTIVE", 11, 120, phrases.last_active),
     ("CPU", 5, 0, phrases.cpu),
     ("MEMORY", 9, 0, phrases.memory),
-    ("NOTE", 200, 0, _remark),
+    ("NOTE", 200, 0, headlines.remark),
 ]
-
-
-def headline(agent: Agent) -> str:
-    """Return what most needs a person: its activity, its first condition or its state."""
-    if agent.activity is not None and phrases.needs_a_person(agent):
-        return agent.activity.state
-    if agent.conditions:
-        return agent.conditions[0].kind
-    return _DISCONNECTED if agent.disconnected_at else schedules.state(agent)
 
 
 class AgentTable(ScrollView, can_focus=True):
@@ -103,7 +82,7 @@ class AgentTable(ScrollView, can_focus=True):
     def show(self, agents: list[Agent]) -> None:
         """Replace the list. The selection follows its agent to the agent's new row."""
         before = self.selected
-        self.agents = sorted(agents, key=lambda agent: _URGENCY[headline(agent)])
+        self.agents = sorted(agents, key=lambda agent: _URGENCY[headlines.headline(agent)])
         self._name_width = min(max((len(a.name) for a in agents), default=0), 32) + 2
         self.virtual_size = Size(0, len(agents) + 1)
         names = [agent.name for agent in self.agents]

@@ -1,0 +1,107 @@
+// Sends what a button asks for, and says how it went.
+
+import { hold, isHeld, refreshAll } from "./live.js";
+import { request } from "./request.js";
+
+const SHOW_SUCCESS_MS = 5000;
+
+const said = document.getElementById("said");
+const dialog = document.getElementById("confirm");
+const underWay = new Set();
+// A request that got no answer is repeated with the same `once`, so that it cannot act twice.
+const unanswered = new Map();
+let hiding;
+
+export function say(message, isBad) {
+  clearTimeout(hiding);
+  said.querySelector("p").textContent = message;
+  said.classList.toggle("bad", isBad);
+  said.hidden = !message;
+  if (!isBad) hiding = setTimeout(() => (said.hidden = true), SHOW_SUCCESS_MS);
+}
+
+export const newId = () =>
+  [...crypto.getRandomValues(new Uint32Array(4))].map((number) => number.toString(36)).join("-");
+
+// Return the answer's `message`, and whether the action is done or goes on in the console.
+export async function post(action, fields, once) {
+  try {
+    const body = JSON.stringify({ ...fields, once });
+    const response = await request(`/actions/${action}`, { method: "POST", body });
+    if (response.status === 401) return { isTaken: false, message: "You are not logged in." };
+    return { isTaken: response.ok, message: (await response.json()).message };
+  } catch {
+    const message = "The console did not answer, so this may or may not have happened.";
+    return { isTaken: false, isUnknown: true, message };
+  } finally {
+    refreshAll();
+  }
+}
+
+// Ask first, if the button has a question. Going back is the default.
+export function confirmed(button) {
+  if (!button.dataset.confirm) return true;
+  const [back, ahead] = dialog.querySelectorAll("button");
+  dialog.querySelector("p").textContent = button.dataset.confirm;
+  ahead.textContent = button.textContent;
+  back.onclick = () => isHeld(back) || dialog.close("");
+  ahead.onclick = () => isHeld(ahead) || dialog.close("yes");
+  dialog.returnValue = "";
+  dialog.showModal();
+  hold(dialog);
+  return new Promise((resolve) => {
+    dialog.onclose = () => {
+      hold(document.querySelector("main"));
+      resolve(dialog.returnValue === "yes");
+    };
+  });
+}
+
+async function act(button, form) {
+  if (isHeld(button)) return;
+  // The fields are read now, because the page may change while the dialog is open.
+  const action = button.dataset.action;
+  const typed = form ? Object.fromEntries(new FormData(form)) : {};
+  const fields = { ...JSON.parse(button.dataset.fields), ...typed };
+  const what = JSON.stringify([action, fields]);
+  if (underWay.has(what)) return;
+  underWay.add(what);
+  if (await confirmed(button)) await send(what, action, fields, button, typed);
+  underWay.delete(what);
+  document.body.classList.toggle("busy", underWay.size > 0);
+}
+
+async function send(what, action, fields, button, typed) {
+  const form = button.form;
+  const place = form ?? button.closest("[data-live]");
+  const once = unanswered.get(what) ?? newId();
+  document.body.classList.add("busy");
+  const { isTaken, isUnknown, message } = await post(action, fields, once);
+  if (isUnknown) unanswered.set(what, once);
+  else unanswered.delete(what);
+  say(message, !isTaken);
+  if (!isTaken) return;
+  if (place) hold(place);
+  for (const [name, text] of Object.entries(typed)) {
+    const field = form.elements[name];
+    if (field.value.startsWith(text)) field.value = field.value.slice(text.length);
+  }
+}
+
+said.querySelector("button").addEventListener("click", () => (said.hidden = true));
+
+document.addEventListener("click", ({ target }) => {
+  const button = target.closest("button[type=button][data-action]");
+  if (button) act(button, null);
+});
+
+document.addEventListener("submit", (event) => {
+  event.preventDefault();
+  act(event.submitter, event.target);
+});
+
+document.addEventListener("keydown", (event) => {
+  if (event.key === "Enter" && (event.ctrlKey || event.metaKey) && event.target.matches("textarea")) {
+    event.target.form.querySelector("[type=submit]").click();
+  }
+});

@@ -1,0 +1,49 @@
+// Sends keys to the agent on the page, in order. They are tied to its process and its question.
+
+import { confirmed, newId, post, say } from "./actions.js";
+import { isHeld } from "./live.js";
+
+const NAMED = /^(Enter|Escape|Backspace|Delete|Home|End|Page(Up|Down)|Arrow\w+)$/;
+
+const batches = [];
+let isSending = false;
+
+async function press(key, tie) {
+  if (batches.at(-1)?.tie === tie) batches.at(-1).keys.push(key);
+  else batches.push({ tie, keys: [key] });
+  if (isSending) return;
+  isSending = true;
+  while (batches.length) {
+    const { tie, keys } = batches.shift();
+    const { isTaken, message } = await post("type", { ...JSON.parse(tie), keys }, newId());
+    if (!isTaken) {
+      batches.length = 0; // The rest of a line means something else without its beginning.
+      document.activeElement.blur();
+      say(message, true);
+    }
+  }
+  isSending = false;
+}
+
+function nameOf(event) {
+  const isCharacter = [...event.key].length === 1;
+  if (event.getModifierState("AltGraph")) return isCharacter ? event.key : null;
+  if (event.metaKey || event.altKey) return null;
+  if (!event.ctrlKey) return isCharacter || NAMED.test(event.key) ? event.key : null;
+  const copies = event.key === "c" && !getSelection().isCollapsed;
+  return /^[a-z]$/.test(event.key) && !copies ? `Control+${event.key}` : null;
+}
+
+document.addEventListener("keydown", (event) => {
+  const tie = event.target.dataset.typing;
+  const key = tie && nameOf(event);
+  if (!key) return;
+  event.preventDefault();
+  press(key, tie);
+});
+
+document.addEventListener("click", async ({ target }) => {
+  const tie = document.querySelector("[data-typing]")?.dataset.typing;
+  const key = target.dataset.press;
+  if (key && tie && !isHeld(target) && (await confirmed(target))) press(key, tie);
+});
