@@ -114,7 +114,8 @@ class Stream:
 
 
 def parse_reply(data: bytes) -> dict[str, Any]:
-    reply: dict[str, Any] = from_json(data, cache_strings="keys")
+    # In a listing the keys are the names of rows, which would fill the cache and stay in it.
+    reply: dict[str, Any] = from_json(data, cache_strings=False)
     if "error" in reply and reply["error"].get("err_code") in _NO_LEADER:
         raise Unreachable(f"the store has no leader: {reply['error'].get('description')}")
     if "error" in reply:

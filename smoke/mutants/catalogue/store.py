@@ -233,4 +233,11 @@ MUTANTS = [
         "(key, revision):\n            pass\n",
         LOST_DATA + "a_write_does_not_replace_another_row_that_has_got_the_same_revision[unsent]",
     ),
+    Mutant(
+        "listed-names-are-cached",
+        f"{MANAGER}/store/stream.py",
+        "cache_strings=False",
+        'cache_strings="keys"',
+        "manager/tests/store/test_stream.py::test_the_names_in_a_listing_are_not_kept",
+    ),
 ]
