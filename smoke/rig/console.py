@@ -52,11 +52,11 @@ class Browser:
 
 
 class Console:
-    def __init__(self, site, *flags):
+    def __init__(self, site, *flags, **options):
         self._errors = site.folder / "web.stderr"
         with self._errors.open("ab") as errors:
             arguments = ["web", "--json", "--port", "0", *map(str, flags)]
-            self.process = site.popen(*arguments, stdout=subprocess.PIPE, stderr=errors)
+            self.process = site.popen(*arguments, stdout=subprocess.PIPE, stderr=errors, **options)
         self.url = json.loads(self.process.stdout.readline())["url"]
         self.origin, _, self.token = self.url.partition("/?token=")
         self.port = urlsplit(self.url).port

@@ -129,6 +129,10 @@ class Lane(Wire):
     """If the lane prompts its tool, this counts from 1 up to `attempts`."""
     attempts: Count | None = None
     question: Question | None = None
+    may_land: bool | None = None
+    """A checked lane has this. It is true if `land` would begin, though the merge may yet fail."""
+    refusal: str | None = None
+    """This says why its last landing or removal was given up. `blocker` says so too."""
 
 
 class AddInput(Wire):

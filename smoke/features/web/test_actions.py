@@ -76,6 +76,7 @@ def test_retry_what_has_failed_or_is_stuck(site, browser, size):
     fleet.flag("mended").touch()
     fleet.flag("fail.messy").unlink()
     button(card(page, "messy"), "Retry").click()
+    sees(page, "messy: no longer stuck")
     fleet.await_agent("messy", state="stopped")
     expect(card(page, "messy")).to_have_count(0)
     button(card(page, "failing"), "Retry").click()
@@ -88,7 +89,8 @@ def test_retry_what_has_failed_or_is_stuck(site, browser, size):
 def test_filter_restart_stop_and_start(fleet, console, browser, size):
     first, other = fleet.spawn("alpha"), fleet.spawn("beta")
     page = browser.open(console.at("/fleet"), size)
-    rows = page.locator("tbody tr:visible")
+    rows, sent = page.locator("tbody tr:visible"), []
+    page.on("request", lambda request: request.method == "POST" and sent.append(request.url))
     expect(rows).to_have_count(2)
     page.get_by_label("Filter").fill("RUNNING alp")
     expect(rows).to_have_count(1)
@@ -97,9 +99,9 @@ def test_filter_restart_stop_and_start(fleet, console, browser, size):
     expect(page.get_by_role("dialog")).to_contain_text("Stop alpha?")
     confirm(page, "Go back")
     button(rows, "Restart").click()
-    assert fleet.agent("alpha")["pid"] == first["pid"]
     confirm(page, "Restart")
     sees(page, "alpha: running")
+    assert [url.rpartition("/")[2] for url in sent] == ["restart"]
     second = fleet.agent("alpha")
     assert second["lifecycleUid"] != first["lifecycleUid"]
     expect(
@@ -127,11 +129,13 @@ def test_watch_and_type(fleet, console, browser, size):
     expect(page.get_by_role("listitem").filter(has_text="started")).to_have_count(1)
 
     # It asks for the arrows' other form, as less does, and shows each byte that it gets.
-    dump = r"printf '\033[?1h\033[38;2;1;2;3mready\033[m\n'; stty raw -echo; exec cat -v"
+    styled = r"\033[38;2;1;2;3mready\033[m \033[7mchosen\033[m\n"
+    dump = rf"printf '\033[?1h{styled}'; stty raw -echo; exec cat -v"
     fleet.spawn("keys", ["sh", "-c", dump], tty=True)
     page.goto(f"{console.origin}/agents/keys")
     screen = page.get_by_role("group", name="The screen")
     expect(screen.get_by_text("ready")).to_have_css("color", "rgb(1, 2, 3)")
+    expect(screen.get_by_text("chosen")).to_have_css("background-color", "rgb(220, 226, 232)")
     page.get_by_label("Text to type").fill("ab")
     button(page, "Type").click()
     expect(screen).to_contain_text("ab")
@@ -160,6 +164,7 @@ def test_add_a_task_cancel_a_run_and_land_a_lane(fleet, console, browser, size):
     page.get_by_label("Title").fill("Port the lexer")
     page.get_by_label("Brief").fill("Keep\nthe API")
     button(page, "Add task").click()
+    sees(page, ": added")
     button(page, "Cancel run").click()
     confirm(page, "Cancel run")
     expect(page.get_by_role("listitem").filter(has_text=run)).to_contain_text("cancelled")
@@ -191,8 +196,10 @@ def test_cordon_and_drain(sites, browser, size):
     expect(of_b).to_contain_text(f"pid {b.manager.pid}")
     expect(of_b).to_contain_text(b.call("status")["build"])
     button(of_a, "Uncordon").click()
+    sees(page, "a: uncordoned")
     expect(of_a).not_to_contain_text("cordoned")
     button(of_b, "Cordon").click()
+    sees(page, "b: cordoned")
     expect(of_b).to_contain_text("cordoned")
     assert [host["cordoned"] for host in a.call("hosts")["hosts"]] == [False, True]
     button(of_b, "Drain").click()

@@ -17,18 +17,8 @@ from smoke.rig.tools import tool
 from smoke.rig.webhook import Asker
 
 PAGES = ["/", "/fleet", "/agents/secret", "/work", "/hosts", "/lanes/secret", "/tasks/secret"]
-PARTS = [
-    "notices",
-    "needs",
-    "fleet",
-    "agent",
-    "scrollback",
-    "past",
-    "work",
-    "task",
-    "lane",
-    "hosts",
-]
+PARTS = ["notices", "count", "needs", "fleet", "agent", "scrollback", "past"]
+PARTS += ["work", "task", "lane", "hosts"]
 
 MARKUP = "\"'></pre></textarea><img src=x id=injected><script>alert(1)</script>{{ 6 * 7 }}"
 
@@ -41,7 +31,7 @@ def test_a_stranger_is_served_nothing_about_the_fleet(fleet, console):
     agent = fleet.spawn("secret")
     parts = [f"/parts/{part}?name=secret" for part in PARTS]
     own = console.log_in()
-    assert agent["host"] in own.get("/parts/fleet").text
+    until(lambda: "secret" in own.get("/parts/fleet").text)
     only_key = stranger(console, headers=own.headers)
     only_cookie = stranger(console, cookies=own.cookies, headers={"Origin": console.origin})
     nothing = stranger(console, headers={"Origin": console.origin})
@@ -80,6 +70,7 @@ def test_another_site_and_another_name_are_refused_even_with_the_login(fleet, co
     upgrade = {"Connection": "Upgrade", "Upgrade": "websocket", "Sec-WebSocket-Version": "13"}
     upgrade |= {"Sec-WebSocket-Key": "AAAAAAAAAAAAAAAAAAAAAA==", "Origin": "http://evil.example"}
     assert own.get("/parts/fleet", headers=upgrade).status_code == 403
+    assert own.get("/parts/fleet", headers=upgrade | {"Origin": console.origin}).status_code != 101
 
 
 def test_a_login_leads_to_no_other_site_and_every_answer_has_the_policy(console):

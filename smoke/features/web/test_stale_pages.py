@@ -1,9 +1,12 @@
 """A page that is out of date says so, and does no harm. Nor does a double tap."""
 
+import json
+import re
+
 import pytest
 from playwright.sync_api import expect
 
-from smoke.features.web.helpers import ECHO, act, freeze, post, process_of, sees
+from smoke.features.web.helpers import ECHO, act, freeze, post, process_of, sees, write_to_operator
 from smoke.rig import fleets, processes
 from smoke.rig.console import Console, button, card, confirm
 from smoke.rig.hosts import free_ports
@@ -69,7 +72,8 @@ def test_a_stale_page_neither_answers_nor_stops_what_came_after(tool, browser):
     freeze(page)
     site.call("restart", names=["a"])
     question = ask(tool, "a", "touch harmful")
-    for name, why in (("Allow", "question"), ("Enter", "come or gone"), ("Stop", "started anew")):
+    reasons = {"Allow": "question", "Enter": "did not show", "Stop": "started or stopped"}
+    for name, why in reasons.items():
         button(page.get_by_role("main"), name).click()
         if name == "Stop":
             confirm(page, name)
@@ -142,6 +146,104 @@ def test_a_reply_is_tied_to_its_question_and_keys_to_their_process(fleet, consol
     assert until(lambda: fleet.output("b")) == "got fresh\n"
 
 
+def test_a_prompt_that_looks_the_same_is_told_apart_by_the_lines_above(fleet, console):
+    script = r'for x in cache thesis; do printf "$x\nRemove it? "; read -r a; echo "$x: $a"; done'
+    fleet.spawn("a", ["sh", "-c", script], tty=True, waiting_when=[r"it\? ?\Z"])
+    own = console.log_in()
+
+    def reply_button():
+        found = re.search(r"""action="reply" data-fields='(.*?)'""", own.get("/parts/needs").text)
+        return found and json.loads(found[1])
+
+    for_the_cache = until(reply_button)
+    assert act(own, "reply", text="yes", **for_the_cache)[0] == 200
+    for_the_thesis = until(lambda: "thesis" in own.get("/parts/needs").text and reply_button())
+    assert act(own, "reply", text="yes", **for_the_cache)[0] == 409
+    assert act(own, "type", keys=["y", "Enter"], **for_the_cache)[0] == 409
+    assert act(own, "reply", text="no", **for_the_thesis)[0] == 200
+    until(lambda: "thesis: no" in fleet.output("a"))
+
+
+@pytest.mark.slow
+def test_keys_stop_at_a_new_question_and_ctrl_c_asks_first(fleet, console, browser):
+    script = 'until test -e ask; do sleep 0.1; done; printf "Sure? "; read -r a; echo "got $a."'
+    fleet.spawn("a", ["sh", "-c", f"{script}; sleep 3600"], tty=True, waiting_when=[r"Sure\?"])
+    page = browser.open(console.at("/agents/a"))
+    screen = page.get_by_role("group", name="The screen")
+    screen.press("Control+c")
+    confirm(page, "Go back")
+    # A key goes down just as the question appears.
+    page.evaluate("""() => new MutationObserver((_, watch) => {
+        if (!document.querySelector("article")) return;
+        watch.disconnect();
+        const key = new KeyboardEvent("keydown", {key: "y", bubbles: true});
+        document.querySelector("[data-typing]").dispatchEvent(key);
+    }).observe(document.body, {childList: true, subtree: true})""")
+    fleet.flag("ask").touch()
+    expect(button(page, "Reply")).to_be_enabled()
+    screen.press_sequentially("no")
+    screen.press("Enter")
+    expect(screen).to_contain_text("got no.")
+    sees(page, "that key was not sent")
+    assert fleet.agent("a")["restarts"] == 0
+
+
+@pytest.mark.slow
+def test_what_someone_has_written_is_never_lost(fleet, browser):
+    flags = ("--port", *free_ports(1), "--token-file", "token")
+    asker, console = Asker(fleet), Console(fleet, *flags)
+    write_to_operator(fleet, "author", "Shall I?")
+    page = browser.open(console.url, "phone")
+    page.get_by_label("Reply to author").fill("Half a thought")
+    page.reload()
+    expect(page.get_by_label("Reply to author")).to_have_value("Half a thought")
+    page.get_by_label("Reply to author").fill("A whole thought")
+    fleet.cotal("inbox")
+    expect(page.locator("#said.bad")).to_contain_text("A whole thought")
+
+    asker.report(state="working")
+    until(lambda: fleet.agent("asker").get("activity"))
+    assert post(console.log_in(), "prompt", name="asker", text="A long brief").status_code == 202
+    sees(page, "Prompting asker")
+    console.stop()
+    console = Console(fleet, *flags)
+    expect(page.locator("#said.bad")).to_contain_text("A long brief")
+    console.stop()
+
+
+@pytest.mark.slow
+def test_a_login_while_the_manager_is_down_outlasts_a_reload(fleet, console, browser):
+    fleet.spawn("secret")
+    fleet.kill_manager()
+    page = browser.open(console.at("/fleet"))
+    expect(page.get_by_role("alert")).to_contain_text("no manager serves")
+    page.reload()
+    fleet.start()
+    sees(page, "secret")
+
+
+@pytest.mark.slow
+def test_only_a_lane_that_can_land_is_offered(fleet, console):
+    repo, own = Repo(fleet), console.log_in()
+    repo.work("first", commit("same", "one"))
+    repo.work("rival", commit("same", "two"))
+    repo.work("idle", "true")
+    repo.begin("failing", commit("other"), "false")
+    repo.wait("failing")
+
+    def offered():
+        sections = own.get("/parts/needs").text.split("<h2>")[1:]
+        return {s.partition("<")[0]: re.findall(r'<article[^>]*key="(\w+)"', s) for s in sections}
+
+    stuck = ["idle", "failing"]
+    assert offered() == {"Lanes that can land": ["first", "rival"], "Lanes that are stuck": stuck}
+    repo.lane("land", "first")
+    repo.lane("land", "rival", code=1)
+    until(lambda: offered() == {"Lanes that are stuck": ["rival", *stuck]})
+    lanes = fleet.call("list-lanes")["lanes"]
+    assert [lane.get("mayLand") for lane in lanes] == [None, True, False, False]
+
+
 def test_start_stop_and_restart_are_tied_to_the_lifecycle(fleet, console):
     own, first = console.log_in(), fleet.spawn("a")["lifecycleUid"]
     second = fleet.call("restart", names=["a"])["agents"][0]
@@ -150,10 +252,30 @@ def test_start_stop_and_restart_are_tied_to_the_lifecycle(fleet, console):
     assert fleet.agent("a")["pid"] == second["pid"]
     assert act(own, "stop", name="a", lifecycle=second["lifecycleUid"]) == (200, "a: stopped")
     assert act(own, "start", name="a", lifecycle=first)[0] == 409
+    assert act(own, "restart", name="a", lifecycle=second["lifecycleUid"])[0] == 409
     assert fleet.agent("a")["state"] == "stopped"
 
-    fleet.spawn("nightly", schedule="0 3 * * *", restart="never")
-    assert act(own, "stop", name="nightly") == (200, "nightly: stopped")
+
+@pytest.mark.slow
+def test_a_schedule_runs_again_only_when_its_failed_run_is_retried(fleet, console, browser):
+    fails = ["sh", "-c", "echo >> ran; exit 1"]
+    fleet.spawn("yearly", fails, schedule="0 3 29 2 *", restart="never")
+    page = browser.open(console.at("/fleet"))
+    button(page, "Stop").click()
+    confirm(page, "Stop")
+    button(page, "Resume").click()
+    sees(page, "yearly: scheduled")
+    assert fleet.call("runs")["runs"] == []
+
+    fleet.call("start", names=["yearly"])
+    page.get_by_role("link", name="Needs you").click()
+    sees(page, "Its last run has failed")
+    freeze(page)
+    button(page, "Retry").click()
+    until(lambda: [run.get("outcome") for run in fleet.call("runs")["runs"]] == ["failed"] * 2)
+    button(page, "Retry").click()
+    sees(page, "started or stopped")
+    assert fleet.flag("ran").read_text() == "\n\n"
 
 
 def test_a_landing_is_tied_to_the_commit(fleet, console):
@@ -181,14 +303,15 @@ def test_a_prompt_that_fails_after_its_page_has_gone_is_shown_with_its_text(flee
     asker, console = Asker(fleet), Console(fleet)
     asker.report(state="working")
     until(lambda: fleet.agent("asker").get("activity"))
-    assert post(console.log_in(), "prompt", name="asker", text="A long brief").status_code == 202
+    brief = "A long <b>brief</b>"
+    assert post(console.log_in(), "prompt", name="asker", text=brief).status_code == 202
     page = browser.open(console.at("/work"), "phone")
     sees(page, "Prompting asker once it is idle…")
     asker.ask("May I?")
     sees(page, "the prompt was not sent")
-    sees(page, "A long brief")
+    sees(page, brief)
     button(page, "Dismiss").click()
-    expect(page.get_by_text("A long brief")).to_have_count(0)
+    expect(page.get_by_text(brief)).to_have_count(0)
 
     asker.report(state="working")
     until(lambda: fleet.agent("asker")["activity"]["state"] == "working")
@@ -198,7 +321,7 @@ def test_a_prompt_that_fails_after_its_page_has_gone_is_shown_with_its_text(flee
 
 @pytest.mark.slow
 def test_a_thousand_agents_are_all_shown_and_an_update_keeps_the_rows(fleet, console, browser):
-    fleets.apply(fleet, {"w": {"command": ["sleep", "3600"], "replicas": 1000}})
+    fleets.apply(fleet, "w: {command: [sleep, '3600'], replicas: 1000}")
     page = browser.open(console.at("/fleet"), "phone")
     expect(page.locator("tbody tr")).to_have_count(1000)
     page.evaluate("document.querySelectorAll('tbody tr').forEach((row) => { row.isOld = true; })")

@@ -6,6 +6,7 @@ someone dismisses its failure.
 """
 
 import asyncio
+import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -43,7 +44,7 @@ class Entry:
     outcome: Outcome | None = None
     ended_at: float = 0
     is_unreported: bool = False
-    """True if its request was answered before it ended, and nobody has dismissed it."""
+    """True if its request was over before it was, and nobody has dismissed it."""
 
     @property
     def has_failed(self) -> bool:
@@ -60,6 +61,8 @@ class ActionLog:
         self._client = client
         self._on_change = on_change
         self._entries: dict[str, Entry] = {}
+        self.run_id = os.urandom(8).hex()
+        """By this, a browser can tell that the console has been restarted, and has forgotten."""
 
     def routes(self) -> list[Route]:
         return [Route("/actions/{action}", self._post, methods=["POST"])]
@@ -73,16 +76,16 @@ class ActionLog:
 
     async def _post(self, request: Request) -> Response:
         try:
-            status, message = await self._take(request.path_params["action"], await request.body())
+            status, message = await self._take(request.path_params["action"], request)
         except CotalError as error:
             status, message = _failure(error)
         return JSONResponse({"message": message}, status)
 
-    async def _take(self, name: str, body: bytes) -> Outcome:
+    async def _take(self, name: str, request: Request) -> Outcome:
         if not await self._client.permits(commands.STOP):
             return Outcome(403, "This console's credential is read-only.")
         try:
-            form = Form.model_validate_json(body)
+            form = Form.model_validate_json(await request.body())
         except ValidationError as error:
             raise invalid_input(error) from None
         if name == "dismiss":
@@ -93,14 +96,14 @@ class ActionLog:
             return Outcome(404, "There is no such action; reload the page.")
         entry = self._entries.get(form.once) or self._begin(actions.BY_NAME[name], form)
         await asyncio.wait([entry.task], timeout=_WAIT_S)
-        entry.is_unreported |= entry.outcome is None
+        entry.is_unreported |= entry.outcome is None or await request.is_disconnected()
         return entry.outcome or Outcome(202, "")
 
     def _begin(self, action: actions.Action, form: Form) -> Entry:
         if sum(entry.outcome is None for entry in self._entries.values()) >= MAX_UNDER_WAY:
             what = f"the limit is {MAX_UNDER_WAY} actions at once"
             raise CotalError(Code.REFUSED, what, "wait for one to end")
-        over = [once for once, e in self._entries.items() if e.outcome and not e.is_shown]
+        over = [once for once, e in self._entries.items() if e.outcome]
         for once in over[:-_REMEMBERED]:
             del self._entries[once]
         entry = self._entries[form.once] = Entry(action.label.format(form.name), form)
@@ -115,7 +118,8 @@ class ActionLog:
             outcome = _failure(error)
         finally:
             entry.outcome, entry.ended_at = outcome, time.monotonic()
-            self._on_change()
+            if not entry.form.keys:  # Keys come quickly, and the screen is never a shared answer.
+                self._on_change()
 
 
 def _failure(error: CotalError) -> Outcome:

@@ -1,6 +1,7 @@
 """What the console's buttons do. An action is refused unless the fleet is as its page showed."""
 
 import base64
+import contextlib
 import os
 from collections.abc import Awaitable, Callable
 from typing import Annotated, NamedTuple
@@ -11,12 +12,12 @@ from cotal import commands
 from cotal.caller import checked
 from cotal.client import Client
 from cotal.errors import Code, CotalError
-from cotal.models.agents import Agent, AgentDetail, Phase
+from cotal.models.agents import Agent, AgentDetail, Phase, State
 from cotal.models.base import Wire
 from cotal.models.prompts import Choice
 from cotal.models.terminals import Token
-from cotal_cli.commands.web import keys, needs
-from cotal_cli.display import phrases
+from cotal_cli.commands.web import keys, questions
+from cotal_cli.display import phrases, schedules
 
 
 class Form(Wire):
@@ -47,6 +48,13 @@ def process_of(agent: Agent) -> str:
     return f"{agent.lifecycle_uid}.{agent.restarts}"
 
 
+def lifecycle_of(agent: Agent) -> str:
+    """Return a text that changes with each start and stop. A schedule starts with each run."""
+    run = agent.schedule and (agent.schedule.current_run or agent.schedule.last_run)
+    latest = run.id if run else agent.lifecycle_uid or ""
+    return f"{latest} stopped" if agent.state is State.STOPPED else latest
+
+
 def _has_changed(what: str) -> CotalError:
     return CotalError(Code.CONFLICT, f"{what}; nothing was done", "look at it again")
 
@@ -54,8 +62,8 @@ def _has_changed(what: str) -> CotalError:
 async def _lifecycle_as_shown(client: Client, form: Form) -> str | None:
     """Refuse a stale page. Return the lifecycle for the manager to check again, if one is live."""
     agent = await client.inspect(form.name)
-    if (agent.lifecycle_uid or "") != form.lifecycle:
-        raise _has_changed(f"{form.name} has been started anew since the page showed it")
+    if lifecycle_of(agent) != form.lifecycle:
+        raise _has_changed(f"{form.name} has been started or stopped since the page showed it")
     return None if agent.phase is Phase.RETIRED else agent.lifecycle_uid
 
 
@@ -78,7 +86,7 @@ async def _restart(client: Client, form: Form) -> str:
 
 
 def _states(agents: list[Agent]) -> str:
-    return ", ".join(f"{agent.name}: {agent.state}" for agent in agents)
+    return ", ".join(f"{agent.name}: {schedules.state(agent)}" for agent in agents)
 
 
 async def _reconcile(client: Client, form: Form) -> str:
@@ -103,7 +111,8 @@ async def _prompt(client: Client, form: Form) -> str:
 
 async def _reply(client: Client, form: Form) -> str:
     agent = await client.inspect(form.name)
-    if needs.asked(agent) != form.question:
+    question = await questions.open_for(client, agent)
+    if question is None or question.tie != form.question:
         raise _has_changed(f"{form.name} no longer asks that")
     await _write_text(client, agent, form, enter=True)
     return f"{form.name}: replied"
@@ -111,8 +120,11 @@ async def _reply(client: Client, form: Form) -> str:
 
 async def _type(client: Client, form: Form) -> str:
     agent = await client.inspect(form.name)
-    if needs.question_id(agent) != form.question:
-        raise _has_changed(f"a question of {form.name} has come or gone since the page showed it")
+    question = await questions.open_for(client, agent)
+    # An arrow answers nothing, and would otherwise be refused while it moves through a menu.
+    only_moves = form.keys and all(name.startswith("Arrow") for name in form.keys)
+    if question and not only_moves and not question.is_being_answered(form.question):
+        raise _has_changed(f"{form.name} asks something that the page did not show")
     if form.keys:
         await _write(client, form, await keys.encode(client, form.name, form.keys), paste=False)
     else:
@@ -122,7 +134,7 @@ async def _type(client: Client, form: Form) -> str:
 
 def takes_replies(agent: AgentDetail) -> bool:
     """In a coding tool's dialog, Enter chooses what is selected, whatever was typed before it."""
-    return not (agent.spec and agent.spec.connector and needs.asked(agent))
+    return not (agent.spec and agent.spec.connector and questions.source(agent))
 
 
 async def _write_text(client: Client, agent: AgentDetail, form: Form, *, enter: bool) -> None:
@@ -142,7 +154,8 @@ async def _write(
 
 async def _reply_to_mail(client: Client, form: Form) -> str:
     await client.send(form.name, form.text, key=form.once)
-    await _mark_read(client, form)
+    with contextlib.suppress(CotalError):  # An error would invite sending the reply again.
+        await _mark_read(client, form)
     return f"{form.name}: your reply is in its inbox"
 
 

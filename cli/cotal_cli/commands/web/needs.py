@@ -5,14 +5,15 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 from cotal.models import lanes as lane_models
-from cotal.models.agents import ActivityState, Agent, Condition, ConditionKind, State
+from cotal.models.agents import ActivityState, Agent, ConditionKind, State
 from cotal.models.hosts import HostState
 from cotal.models.lanes import Lane, Verdict
 from cotal.models.mail import Inbox
 from cotal.models.messages import Listing
 from cotal.models.status import Failure, ReconciliationState
+from cotal_cli.commands.web import questions
 from cotal_cli.commands.web.reader import HostReport
-from cotal_cli.display import phrases, status_lines
+from cotal_cli.display import phrases, schedules, status_lines
 
 _CRASHES = 3
 _RECENT = timedelta(minutes=1)
@@ -40,7 +41,7 @@ def among(listing: Listing, hosts: list[HostReport], lanes: list[Lane], mail: In
     reconciliations = filter(None, (report.host.static_reconciliation for report in hosts))
     failures = (failure for each in reconciliations for failure in each.failures)
     stuck = {failure.alias: failure for failure in failures if failure.disposition.needs_operator}
-    asked_at = {a.name: since for a in listing.agents if (since := _asks_since(a)) is not None}
+    asked_at = {a.name: found.since for a in listing.agents if (found := questions.source(a))}
     others = [a for a in listing.agents if a.name not in asked_at and a.name not in stuck]
     # A new question goes last, so that it does not push another from under a finger.
     asking = [agent for agent in listing.agents if agent.name in asked_at]
@@ -49,38 +50,16 @@ def among(listing: Listing, hosts: list[HostReport], lanes: list[Lane], mail: In
         asking,
         list(stuck.values()),
         [agent for agent in others if ailment(agent)],
-        [lane for lane in lanes if _is_stuck(lane)],
-        [lane for lane in lanes if may_land(lane, lanes)],
+        [lane for lane in lanes if _is_stuck(lane, lanes)],
+        [lane for lane in lanes if lane.may_land and not lane.refusal],
         mail,
         [(report.host.name, problem) for report in hosts for problem in problems_of(report)],
     )
 
 
-def question_id(agent: Agent) -> str:
-    """Return the id of the question that the agent has reported, or nothing."""
-    activity = agent.activity
-    return activity.id if activity and activity.state is ActivityState.BLOCKED else ""
-
-
-def prompt_on_screen(agent: Agent) -> Condition | None:
-    """Return the screen pattern that says that the agent waits for a person, if one does."""
-    return next((c for c in agent.conditions or () if c.kind is not ConditionKind.STALLED), None)
-
-
-def asked(agent: Agent) -> str:
-    """Return a text that is different for each question, whether reported or seen on the screen."""
-    seen = prompt_on_screen(agent)
-    return question_id(agent) or (f"{seen.since.isoformat()} {seen.detail}" if seen else "")
-
-
-def _asks_since(agent: Agent) -> datetime | None:
-    source = agent.activity if question_id(agent) else prompt_on_screen(agent)
-    return source.since if source else None
-
-
 def ailment(agent: Agent) -> str:
     """Return a word for what is wrong with the agent, or nothing."""
-    if agent.state is State.FAILED:
+    if schedules.state(agent) == State.FAILED:
         return "failed"
     if agent.activity is not None and agent.activity.state is ActivityState.ERROR:
         return "error"
@@ -99,15 +78,13 @@ def _keeps_crashing(agent: Agent) -> bool:
     return agent.state is State.BACKOFF or (agent.state is State.RUNNING and is_recent)
 
 
-def _is_stuck(lane: Lane) -> bool:
-    has_failed = lane.state is lane_models.State.CHECKED and lane.verdict is not Verdict.PASSED
-    return has_failed or lane.state is lane_models.State.STUCK
-
-
-def may_land(lane: Lane, lanes: list[Lane]) -> bool:
-    has_passed = lane.state is lane_models.State.CHECKED and lane.verdict is Verdict.PASSED
-    waits = any(other.name in lane.after and not other.landed for other in lanes)
-    return has_passed and not waits and lane.window_open is not False
+def _is_stuck(lane: Lane, lanes: list[Lane]) -> bool:
+    if lane.state is not lane_models.State.CHECKED:
+        return lane.state is lane_models.State.STUCK
+    follows_another = any(other.name in lane.after and not other.landed for other in lanes)
+    waits_its_turn = follows_another or lane.window_open is False
+    is_well = lane.verdict is Verdict.PASSED and (lane.may_land is not False or waits_its_turn)
+    return not is_well or lane.refusal is not None
 
 
 def problems_of(report: HostReport) -> Iterator[str]:

@@ -12,8 +12,8 @@ from starlette.responses import HTMLResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
 from cotal import commands, console
-from cotal.errors import Code, CotalError, ExitCode, is_passing
-from cotal.models.agents import Agent, AgentDetail
+from cotal.errors import Code, CotalError, ExitCode, is_about_a_silent_host, is_passing
+from cotal.models.agents import AgentDetail
 from cotal.models.mail import Inbox
 from cotal_cli.commands.web import actions, needs, screens, templating
 from cotal_cli.commands.web.action_log import ActionLog
@@ -48,6 +48,7 @@ class Pages:
     def routes(self) -> list[Route]:
         parts: dict[str, _Part] = {
             "notices": self._notices,
+            "count": self._count,
             "needs": self._needs,
             "fleet": self._fleet,
             "agent": self._agent,
@@ -70,9 +71,10 @@ class Pages:
     async def _part(self, template: str, read: _Part, request: Request) -> Response:
         try:
             values = await read(request.query_params.get("name", ""))
-            values["may_act"] = await self._client.permits(commands.STOP)
+            if "may_act" not in values:
+                values["may_act"] = await self._client.permits(commands.STOP)
         except CotalError as error:
-            if is_passing(error) or error.exit_code is ExitCode.UNKNOWN:
+            if _is_outage(error):
                 return PlainTextResponse(f"{error.message}; {error.remedy}", 503)
             template, values = "error", {"error": error}
         rules = {"needs": needs, "actions": actions, "limits": _LIMITS}
@@ -82,7 +84,7 @@ class Pages:
             return Response(status_code=304)
         return HTMLResponse(html, headers={"ETag": tag})
 
-    async def _all_needs(self) -> _Values:
+    async def _count(self, _: str) -> _Values:
         reader = self._reader
         listing, hosts, lanes, mail = await asyncio.gather(
             reader.agents(), reader.hosts(), reader.lanes(), reader.mail()
@@ -91,22 +93,13 @@ class Pages:
         return {"listing": listing, "found": found, "sees_mail": mail is not None}
 
     async def _notices(self, _: str) -> _Values:
-        return await self._all_needs() | {"entries": self._action_log.shown()}
+        """This asks the manager nothing, since it matters most when that does not answer."""
+        return {"log": self._action_log, "may_act": True}
 
     async def _needs(self, _: str) -> _Values:
-        values = await self._all_needs()
-        shown: list[Agent] = values["found"].asking[: _LIMITS["cards"]]
-        # Only `inspect` says whether it is a coding tool, which decides how it can be answered.
-        details = await asyncio.gather(*(self._detail_if_any(agent.name) for agent in shown))
-        return values | {"asking": [agent for agent in details if agent and needs.asked(agent)]}
-
-    async def _detail_if_any(self, name: str) -> AgentDetail | None:
-        try:
-            return await self._client.inspect(name, timeout_s=TIMEOUT_S)
-        except CotalError as error:
-            if error.code != Code.NOT_FOUND:
-                raise
-            return None
+        values = await self._count("")
+        names = [agent.name for agent in values["found"].asking[: _LIMITS["cards"]]]
+        return values | {"asking": await self._reader.asking(names)}
 
     async def _fleet(self, _: str) -> _Values:
         listing = await self._reader.agents(wide=True)
@@ -114,12 +107,13 @@ class Pages:
 
     async def _agent(self, name: str) -> _Values:
         """The question and the screen are one part, so that a key is tied to what is in view."""
-        agent = await self._detail_if_any(name)
-        values: _Values = {"name": name, "agent": agent, "rows": None, "lines": [], "lack": None}
+        agent, question = await self._reader.agent(name)
+        values: _Values = {"name": name, "agent": agent, "question": question}
+        values |= {"rows": None, "lines": [], "lack": None}
         try:
             return values | await self._output(name, agent)
         except CotalError as error:
-            if agent is None:
+            if agent is None or _is_outage(error):
                 raise
             return values | {"lack": error}
 
@@ -162,11 +156,19 @@ class Pages:
         lanes = await self._reader.lanes()
         if (lane := next((each for each in lanes if each.name == name), None)) is None:
             raise CotalError(Code.NOT_FOUND, f"no lane is named {name}", "see the page Work")
-        values: _Values = {"lane": lane, "lanes": lanes, "diff": None, "lack": None}
+        values: _Values = {"lane": lane, "diff": None, "lack": None}
         try:
             return values | {"diff": await self._reader.diff(lane)}
         except CotalError as error:
+            if _is_outage(error):
+                raise
             return values | {"lack": error}
 
     async def _hosts(self, _: str) -> _Values:
         return {"reports": await self._reader.hosts(), "broker": await self._client.connect()}
+
+
+def _is_outage(error: CotalError) -> bool:
+    """True if the page should keep what it has. One silent host is shown like any other fact."""
+    is_unknown = is_passing(error) or error.exit_code is ExitCode.UNKNOWN
+    return is_unknown and not is_about_a_silent_host(error)

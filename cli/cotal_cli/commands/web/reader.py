@@ -1,4 +1,4 @@
-"""Asks the manager what the pages show. However many are open, they share each answer."""
+"""Asks the manager what the pages show. However many are open, they share the costly answers."""
 
 import asyncio
 import contextlib
@@ -10,12 +10,15 @@ from typing import Any, NamedTuple, TypeVar
 
 from cotal import commands
 from cotal.client import Client
-from cotal.errors import CotalError
+from cotal.errors import Code, CotalError
+from cotal.models.agents import AgentDetail
 from cotal.models.hosts import Host, HostState
 from cotal.models.lanes import Diff, Lane
 from cotal.models.mail import Inbox
 from cotal.models.messages import Empty, Listing
 from cotal.models.status import Status
+from cotal_cli.commands.web import questions
+from cotal_cli.commands.web.questions import Question
 
 TIMEOUT_S = 10.0
 
@@ -54,6 +57,23 @@ class FleetReader:
         return await self._shared(
             f"agents {wide}", lambda: self.client.ps(all=True, wide=wide, timeout_s=TIMEOUT_S)
         )
+
+    async def agent(self, name: str) -> tuple[AgentDetail | None, Question | None]:
+        """Return the agent, unless there is none of that name, and its open question."""
+        try:
+            agent = await self.client.inspect(name, timeout_s=TIMEOUT_S)
+        except CotalError as error:
+            if error.code != Code.NOT_FOUND:
+                raise
+            return None, None
+        return agent, await questions.open_for(self.client, agent)
+
+    async def asking(self, names: list[str]) -> list[tuple[AgentDetail, Question]]:
+        async def ask_each() -> list[tuple[AgentDetail, Question]]:
+            found = await asyncio.gather(*map(self.agent, names))
+            return [(agent, question) for agent, question in found if agent and question]
+
+        return await self._shared(f"asking {names}", ask_each)
 
     async def lanes(self) -> list[Lane]:
         return await self._shared("lanes", lambda: self.client.list_lanes(timeout_s=TIMEOUT_S))

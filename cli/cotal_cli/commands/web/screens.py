@@ -22,6 +22,7 @@ _THEME = TerminalTheme(
 )  # fmt: skip
 """A screen is dark in both of the page's themes, since its program has chosen colours for that."""
 
+_USUAL = Style(color=_THEME.foreground_color.hex, bgcolor=_THEME.background_color.hex)
 _CONSOLE = Console()
 
 
@@ -52,6 +53,11 @@ def _runs(line: str, cursor_column: int | None) -> tuple[Run, ...]:
         at = len(chop_cells(text.plain, cursor_column)[0]) if cursor_column else 0
         text.stylize(Style(underline=True), at, at + 1)
     return tuple(
-        Run(segment.text, segment.style.get_html_style(_THEME) if segment.style else "")
+        Run(segment.text, _css(segment.style) if segment.style else "")
         for segment in text.render(_CONSOLE)
     )
+
+
+def _css(style: Style) -> str:
+    # Reverse video swaps the two colours, so both must be named.
+    return (_USUAL + style if style.reverse else style).get_html_style(_THEME)

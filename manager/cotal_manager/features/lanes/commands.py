@@ -19,6 +19,7 @@ from cotal.models.lanes import (
     Lanes,
     RemoveInput,
     SignalInput,
+    State,
     Window,
 )
 from cotal.models.launch import MAX_PATHS
@@ -157,7 +158,10 @@ class LaneCommands:
     async def _view(self, lane: LaneRow) -> Lane:
         window_open = await is_open(self._store, lane.spec.window)
         silent = lane.instance not in self._ports.directory.hosts.live
-        return views.lane(lane, window_open=window_open, silent=silent)
+        may_land = None
+        if views.state_of(lane) is State.CHECKED:
+            may_land = not (silent or lane.blocker or await why_not_land(self._store, lane))
+        return views.lane(lane, window_open=window_open, silent=silent, may_land=may_land)
 
     async def _advance(self, lane: LaneRow) -> None:
         name = Name(name=lane.spec.name)

@@ -93,7 +93,7 @@ def _briefing_progress(name: str, briefing: Briefing) -> str | None:
     return None
 
 
-def lane(row: LaneRow, *, window_open: bool, silent: bool) -> Lane:
+def lane(row: LaneRow, *, window_open: bool, silent: bool, may_land: bool | None) -> Lane:
     spec, state = row.spec, state_of(row)
     blockers = (
         silent and f"its host, {row.host}, is silent",
@@ -129,4 +129,6 @@ def lane(row: LaneRow, *, window_open: bool, silent: bool) -> Lane:
         attempt=row.briefing.attempt if row.briefing else None,
         attempts=row.retries + 1 if row.briefing else None,
         question=None if row.landed else row.question,
+        may_land=may_land,
+        refusal=None if row.landed else row.refusal,
     )

@@ -1,24 +1,14 @@
 // Sends what a button asks for, and says how it went.
 
-import { hold, isHeld, refreshAll } from "./live.js";
+import { save } from "./drafts.js";
+import { hold, isHeld, refresh } from "./live.js";
 import { request } from "./request.js";
+import { say } from "./say.js";
 
-const SHOW_SUCCESS_MS = 5000;
-
-const said = document.getElementById("said");
 const dialog = document.getElementById("confirm");
 const underWay = new Set();
-// A request that got no answer is repeated with the same `once`, so that it cannot act twice.
-const unanswered = new Map();
-let hiding;
-
-export function say(message, isBad) {
-  clearTimeout(hiding);
-  said.querySelector("p").textContent = message;
-  said.classList.toggle("bad", isBad);
-  said.hidden = !message;
-  if (!isBad) hiding = setTimeout(() => (said.hidden = true), SHOW_SUCCESS_MS);
-}
+// If the last request got no answer, a repeat has the same `once`, so that it cannot act twice.
+let unanswered = null;
 
 export const newId = () =>
   [...crypto.getRandomValues(new Uint32Array(4))].map((number) => number.toString(36)).join("-");
@@ -29,12 +19,11 @@ export async function post(action, fields, once) {
     const body = JSON.stringify({ ...fields, once });
     const response = await request(`/actions/${action}`, { method: "POST", body });
     if (response.status === 401) return { isTaken: false, message: "You are not logged in." };
-    return { isTaken: response.ok, message: (await response.json()).message };
+    const { message } = await response.json();
+    return { isTaken: response.ok, isDone: response.status === 200, message };
   } catch {
     const message = "The console did not answer, so this may or may not have happened.";
     return { isTaken: false, isUnknown: true, message };
-  } finally {
-    refreshAll();
   }
 }
 
@@ -74,21 +63,22 @@ async function act(button, form) {
 async function send(what, action, fields, button, typed) {
   const form = button.form;
   const place = form ?? button.closest("[data-live]");
-  const once = unanswered.get(what) ?? newId();
+  const once = unanswered?.what === what ? unanswered.once : newId();
   document.body.classList.add("busy");
+  if (form) form.isSending = true;
   const { isTaken, isUnknown, message } = await post(action, fields, once);
-  if (isUnknown) unanswered.set(what, once);
-  else unanswered.delete(what);
+  if (form) form.isSending = false;
+  unanswered = isUnknown ? { what, once } : null;
+  refresh();
   say(message, !isTaken);
   if (!isTaken) return;
   if (place) hold(place);
   for (const [name, text] of Object.entries(typed)) {
     const field = form.elements[name];
     if (field.value.startsWith(text)) field.value = field.value.slice(text.length);
+    save(field);
   }
 }
-
-said.querySelector("button").addEventListener("click", () => (said.hidden = true));
 
 document.addEventListener("click", ({ target }) => {
   const button = target.closest("button[type=button][data-action]");

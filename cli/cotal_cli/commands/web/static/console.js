@@ -1,6 +1,7 @@
 // Starts the page, and adds to each part what only the browser knows.
 
 import "./typing.js";
+import { noteUnderWay, restore } from "./drafts.js";
 import { follow } from "./live.js";
 
 const filter = document.getElementById("filter");
@@ -23,11 +24,10 @@ function prepare(content) {
     time.textContent = day + clock.format(at);
   }
   for (const run of content.querySelectorAll("[data-style]")) run.style.cssText = run.dataset.style;
-  const count = content.querySelector("[data-count]")?.dataset.count;
-  if (count !== undefined) {
-    document.getElementById("count").textContent = count === "0" ? "" : count;
-    document.title = count === "0" ? title : `(${count}) ${title}`;
-  }
+  const count = content.querySelector("[data-count]")?.textContent;
+  if (count !== undefined) document.title = count ? `(${count}) ${title}` : title;
+  restore(content);
+  noteUnderWay(content);
   if (filter) applyFilter(content);
 }
 

@@ -1,5 +1,6 @@
 // Keeps each part of the page up to date, and says so whenever one is not.
 
+import { showOrphan } from "./drafts.js";
 import { morph } from "./morph.js";
 import { request } from "./request.js";
 
@@ -70,6 +71,7 @@ class Part {
     morph(this.element, template.content);
     if (this.shownAt && answerable(this.element) !== before) hold(this.element);
     this.tag = tag;
+    showOrphan();
   }
 }
 
@@ -82,8 +84,8 @@ function showStaleness() {
   banner.hidden = !stale;
 }
 
-export function refreshAll() {
-  for (const part of parts) part.wake();
+export function refresh(onlyId) {
+  for (const part of parts) if (!onlyId || part.element.id === onlyId) part.wake();
 }
 
 // `prepare` gets each part's new content before it is shown.
@@ -93,6 +95,6 @@ export function follow(prepare) {
   setInterval(showStaleness, 1000);
   document.addEventListener("visibilitychange", () => {
     showStaleness();
-    refreshAll();
+    refresh();
   });
 }

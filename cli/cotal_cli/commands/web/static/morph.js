@@ -15,7 +15,8 @@ export function morph(shown, wanted) {
   let next = shown.firstChild;
   for (const [old, node] of pairs) {
     if (old && !old.isEqualNode(node)) update(old, node);
-    // Moving an element takes its focus, so whatever stands in its way moves instead.
+    // Moving an element takes its focus or its selection, so what stands in its way moves instead.
+    while (old?.nodeType === Node.ELEMENT_NODE && next?.nodeType === Node.TEXT_NODE) next = next.nextSibling;
     if (old === next || old?.contains(document.activeElement)) next = old.nextSibling;
     else shown.insertBefore(old ?? node, next);
   }
@@ -27,7 +28,8 @@ function update(old, node) {
     return;
   }
   for (const name of old.getAttributeNames()) {
-    if (!node.hasAttribute(name)) old.removeAttribute(name);
+    const isResized = name === "style" && !old.dataset.style;
+    if (!node.hasAttribute(name) && !isResized) old.removeAttribute(name);
   }
   for (const { name, value } of node.attributes) {
     if (old.getAttribute(name) === value) continue;

@@ -1,7 +1,8 @@
 // Sends keys to the agent on the page, in order. They are tied to its process and its question.
 
-import { confirmed, newId, post, say } from "./actions.js";
-import { isHeld } from "./live.js";
+import { confirmed, newId, post } from "./actions.js";
+import { isHeld, refresh } from "./live.js";
+import { say } from "./say.js";
 
 const NAMED = /^(Enter|Escape|Backspace|Delete|Home|End|Page(Up|Down)|Arrow\w+)$/;
 
@@ -15,14 +16,17 @@ async function press(key, tie) {
   isSending = true;
   while (batches.length) {
     const { tie, keys } = batches.shift();
-    const { isTaken, message } = await post("type", { ...JSON.parse(tie), keys }, newId());
-    if (!isTaken) {
-      batches.length = 0; // The rest of a line means something else without its beginning.
-      document.activeElement.blur();
-      say(message, true);
-    }
+    const { isDone, message } = await post("type", { ...JSON.parse(tie), keys }, newId());
+    refresh("agent");
+    if (!isDone) stopTyping(message || "It does not read its input now, so later keys were not sent.");
   }
   isSending = false;
+}
+
+function stopTyping(why) {
+  batches.length = 0; // The rest of a line means something else without its beginning.
+  document.activeElement.blur();
+  say(why, true);
 }
 
 function nameOf(event) {
@@ -34,12 +38,16 @@ function nameOf(event) {
   return /^[a-z]$/.test(event.key) && !copies ? `Control+${event.key}` : null;
 }
 
-document.addEventListener("keydown", (event) => {
+document.addEventListener("keydown", async (event) => {
   const tie = event.target.dataset.typing;
   const key = tie && nameOf(event);
   if (!key) return;
   event.preventDefault();
-  press(key, tie);
+  if (isHeld(event.target) && JSON.parse(tie).question) {
+    stopTyping("It has just asked something, so that key was not sent. Click the screen to go on.");
+  } else if (key !== "Control+c" || (await confirmed(document.querySelector("[data-press='Control+c']")))) {
+    press(key, tie);
+  }
 });
 
 document.addEventListener("click", async ({ target }) => {
