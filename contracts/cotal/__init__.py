@@ -6,7 +6,7 @@ The names are loaded lazily, because the keeper imports this and uses only the s
 import importlib
 from typing import TYPE_CHECKING
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["Client", "CotalError", "Home", "agent"]
 
 if TYPE_CHECKING:

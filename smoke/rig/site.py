@@ -145,8 +145,8 @@ class Site:
 
     # Commands.
 
-    def popen(self, *arguments, **streams):
-        argv = [BIN / "cotal", *arguments]
+    def popen(self, *arguments, program=BIN / "cotal", **streams):
+        argv = [program, *arguments]
         return self._popen(argv, env=self.env, cwd=self.folder, text=True, **streams)
 
     def cotal(self, *arguments, code=0):
