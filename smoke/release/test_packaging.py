@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from cotal import revisions
+from smoke.rig.console import Console
 
 # How the programs are installed is the subject here.
 pytestmark = pytest.mark.installed
@@ -44,6 +45,9 @@ def test_a_built_wheel_runs_outside_the_checkout(site):
 
     site.start(command=[prefix / "bin/manager"])
     assert "running" in cotal("spawn", "a", "--", "sleep", "3600")
+    console = Console(site, program=prefix / "bin/cotal")
+    assert console.log_in().get("/static/console.js").status_code == 200
+    assert "/agents/a" in console.log_in().get("/parts/fleet").text
     assert (
         json.loads(cotal("contract", "show", "status", "--json"))["revision"] == revisions.newest()
     )
