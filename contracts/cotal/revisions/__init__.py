@@ -45,6 +45,7 @@ def load_schema(digest: str) -> dict[str, Any]:
 
 
 def load_all() -> None:
+    """Read each reply's schemas now. Nothing here calls this, but it has been released."""
     for command in load(newest()):
         for digest in output_digests(command):
             load_schema(digest)
