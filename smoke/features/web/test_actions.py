@@ -233,3 +233,17 @@ def test_it_works_by_keyboard_alone(fleet, console, browser):
     page.keyboard.press("Tab")
     page.keyboard.press("Enter")
     fleet.await_agent("beta", state="stopped")
+
+
+@pytest.mark.slow
+def test_a_diff_that_is_too_wide_or_too_large_says_what_it_leaves_out(fleet, console):
+    repo, own = Repo(fleet), console.log_in()
+    repo.work("wide", f"printf '%0300000d' 0 > app.min.js; {commit('last', 'the-end')}")
+    shown = own.get("/parts/lane?name=wide").text
+    assert "298001 more characters are not shown" in shown
+    assert "+the-end" in shown and len(shown) < 10_000
+
+    repo.work("large", f"seq 900000 > numbers; {commit('small')}")
+    shown = own.get("/parts/lane?name=large").text
+    assert "too large to show" in shown
+    assert "+900000 -0" in shown and 'data-action="land"' in shown

@@ -21,7 +21,9 @@ from cotal_cli.commands.web.reader import TIMEOUT_S, FleetReader
 from cotal_cli.commands.web.usage import UsageSamples
 from cotal_cli.display.headlines import headline
 
-_LIMITS = {"cards": 50, "log": 300, "events": 30, "tasks": 300, "runs": 50, "diff": 5000}
+_LIMITS = {
+    "cards": 50, "log": 300, "events": 30, "tasks": 300, "runs": 50, "diff": 5000, "line": 2000,
+}  # fmt: skip
 
 _PAGES = {
     "/": "needs",

@@ -85,10 +85,18 @@ class FleetReader:
         return await self._shared("mail", lambda: self.client.peek_mail(timeout_s=TIMEOUT_S))
 
     async def diff(self, lane: Lane) -> Diff:
+        """If the patch is too large to be sent, the result has only the files."""
+
+        async def ask() -> Diff:
+            try:
+                return await self.client.diff_lane(lane.name, binary=False)
+            except CotalError as error:
+                if error.code != Code.TOO_LARGE:
+                    raise
+                return await self.client.diff_lane(lane.name, stat=True)
+
         key = f"diff {lane.name} {lane.commit} {lane.landed}"
-        return await self._shared(
-            key, lambda: self.client.diff_lane(lane.name, binary=False), _KEEP_DIFF_S
-        )
+        return await self._shared(key, ask, _KEEP_DIFF_S)
 
     async def hosts(self) -> list[HostReport]:
         async def ask_each() -> list[HostReport]:
