@@ -247,3 +247,18 @@ def test_a_diff_that_is_too_wide_or_too_large_says_what_it_leaves_out(fleet, con
     shown = own.get("/parts/lane?name=large").text
     assert "too large to show" in shown
     assert "+900000 -0" in shown and 'data-action="land"' in shown
+
+
+@pytest.mark.slow
+def test_a_paste_into_the_screen_arrives_in_order_and_as_a_paste(fleet, console, browser):
+    dump = r"stty raw -echo; printf '\033[?2004hready'; exec cat > got"
+    fleet.spawn("a", ["sh", "-c", dump], tty=True)
+    page = browser.open(console.at("/agents/a"), permissions=["clipboard-write"])
+    screen = page.get_by_role("group", name="The screen")
+    expect(screen).to_contain_text("ready")
+    page.evaluate("text => navigator.clipboard.writeText(text)", "één\r\ntwee")
+    screen.click()
+    for key in ("a", "b", "Control+v", "c", "d"):
+        page.keyboard.press(key)
+    until(lambda: fleet.flag("got").read_bytes().endswith(b"d"))
+    assert fleet.flag("got").read_text() == "ab\x1b[200~één\ntwee\x1b[201~cd"

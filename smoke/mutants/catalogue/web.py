@@ -42,6 +42,7 @@ MUTANTS = [
     Mutant("web-takes-a-tap-meant-for-another", f"{WEB}/static/actions.js", "  if (isHeld(button)) return;\n", "", TAPS),
     Mutant("web-hides-that-it-is-stale", f"{WEB}/static/live.js", "banner.hidden = !stale;", "banner.hidden = true;", STALE + "it_says_that_it_is_stale_and_resumes_by_itself[phone]"),
     Mutant("web-ties-a-reply-to-the-prompt-alone", f"{WEB}/questions.py", "_LINES = 8", "_LINES = 1", STALE + "a_prompt_that_looks_the_same_is_told_apart_by_the_lines_above"),
-    Mutant("web-takes-a-key-meant-for-before-a-question", f"{WEB}/static/typing.js", "isHeld(event.target) && ", "false && ", STALE + "keys_stop_at_a_new_question_and_ctrl_c_asks_first"),
+    Mutant("web-takes-a-key-meant-for-before-a-question", f"{WEB}/static/typing.js", "isHeld(screen) && ", "false && ", STALE + "keys_stop_at_a_new_question_and_ctrl_c_asks_first"),
     Mutant("web-lists-no-files-of-a-large-diff", f"{WEB}/reader.py", "if error.code != Code.TOO_LARGE:", "if True:", ACTIONS + "a_diff_that_is_too_wide_or_too_large_says_what_it_leaves_out"),
+    Mutant("web-presses-ctrl-v-for-a-paste", f"{WEB}/static/typing.js", 'event.key === "v" || ', "", ACTIONS + "a_paste_into_the_screen_arrives_in_order_and_as_a_paste"),
 ]  # fmt: skip

@@ -9,14 +9,19 @@ const NAMED = /^(Enter|Escape|Backspace|Delete|Home|End|Page(Up|Down)|Arrow\w+)$
 const batches = [];
 let isSending = false;
 
-async function press(key, tie) {
-  if (batches.at(-1)?.tie === tie) batches.at(-1).keys.push(key);
-  else batches.push({ tie, keys: [key] });
+function press(key, tie) {
+  const last = batches.at(-1);
+  if (last?.keys && last.tie === tie) last.keys.push(key);
+  else send({ tie, keys: [key] });
+}
+
+async function send(batch) {
+  batches.push(batch);
   if (isSending) return;
   isSending = true;
   while (batches.length) {
-    const { tie, keys } = batches.shift();
-    const { isDone, message } = await post("type", { ...JSON.parse(tie), keys }, newId());
+    const { tie, ...input } = batches.shift();
+    const { isDone, message } = await post("type", { ...JSON.parse(tie), ...input }, newId());
     refresh("agent");
     if (!isDone) stopTyping(message || "It does not read its input now, so later keys were not sent.");
   }
@@ -34,20 +39,30 @@ function nameOf(event) {
   if (event.getModifierState("AltGraph")) return isCharacter ? event.key : null;
   if (event.metaKey || event.altKey) return null;
   if (!event.ctrlKey) return isCharacter || NAMED.test(event.key) ? event.key : null;
-  const copies = event.key === "c" && !getSelection().isCollapsed;
-  return /^[a-z]$/.test(event.key) && !copies ? `Control+${event.key}` : null;
+  const isForClipboard = event.key === "v" || (event.key === "c" && !getSelection().isCollapsed);
+  return /^[a-z]$/.test(event.key) && !isForClipboard ? `Control+${event.key}` : null;
 }
+
+const hasJustAsked = (screen) => isHeld(screen) && JSON.parse(screen.dataset.typing).question;
 
 document.addEventListener("keydown", async (event) => {
   const tie = event.target.dataset.typing;
   const key = tie && nameOf(event);
   if (!key) return;
   event.preventDefault();
-  if (isHeld(event.target) && JSON.parse(tie).question) {
+  if (hasJustAsked(event.target)) {
     stopTyping("It has just asked something, so that key was not sent. Click the screen to go on.");
   } else if (key !== "Control+c" || (await confirmed(document.querySelector("[data-press='Control+c']")))) {
     press(key, tie);
   }
+});
+
+document.addEventListener("paste", ({ clipboardData }) => {
+  const screen = document.activeElement;
+  const text = clipboardData.getData("text/plain").replaceAll("\r\n", "\n");
+  if (!screen.dataset.typing || !text) return;
+  if (hasJustAsked(screen)) stopTyping("It has just asked something, so nothing was pasted.");
+  else send({ tie: screen.dataset.typing, text });
 });
 
 document.addEventListener("click", async ({ target }) => {
