@@ -330,3 +330,13 @@ def test_a_thousand_agents_are_all_shown_and_an_update_keeps_the_rows(fleet, con
     fleet.call("stop", names=["w-777"])
     expect(page.locator("tbody tr:visible")).to_contain_text(["w-777"])
     assert page.evaluate("[...document.querySelectorAll('tbody tr')].every((row) => row.isOld)")
+
+
+@pytest.mark.slow
+def test_a_half_written_reply_is_given_back_when_its_question_goes(fleet, console, browser):
+    script = 'printf "Why? "; read -r a; echo Thanks; exec sleep 3600'
+    fleet.spawn("a", ["sh", "-c", script], tty=True, waiting_when=[r"Why\? ?\Z"])
+    page = browser.open(console.url, "phone")
+    page.get_by_label("Reply to a").fill("For a long reason")
+    fleet.type("a", "someone else answers")
+    sees(page, "it was not sent: For a long reason")

@@ -38,5 +38,5 @@ export function noteUnderWay(content) {
 
 document.addEventListener("input", ({ target }) => {
   save(target);
-  if (target.dataset.draft) beingWritten = target;
+  if (target.form) beingWritten = target;
 });
