@@ -82,6 +82,14 @@ MUTANTS = [
         JOURNAL + "a_rollback_archives_what_is_pending_and_the_fleet_keeps_working",
     ),
     Mutant(
+        "a-write-id-passes-for-a-revision",
+        f"{MANAGER}/features/history/entries.py",
+        'mark.partition("@")',
+        'mark.rpartition("@")',
+        "manager/tests/features/history/test_entries.py::"
+        "test_an_unproved_write_whose_id_is_all_digits_is_no_missing_row",
+    ),
+    Mutant(
         "bytes-put-back-pass-for-the-original",
         f"{MANAGER}/features/history/parity.py",
         "self._unlinked.pop(entries.split(mark)[0], None)",

@@ -38,7 +38,8 @@ def carrying(mark: str | None, write_id: str) -> str:
 
 
 def split(mark: str) -> tuple[str, int]:
-    write_id, _, revision = mark.rpartition("@")
+    """Return the write id and the revision. An unproved write's id comes alone, and gives 0."""
+    write_id, _, revision = mark.partition("@")
     return write_id, int(revision) if revision.isdecimal() else 0
 
 

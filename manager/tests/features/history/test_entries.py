@@ -1,4 +1,4 @@
-"""An entry that is too large to deliver whole."""
+"""Entries that are too large to deliver whole, or whose write was never proved."""
 
 from datetime import UTC, datetime
 
@@ -6,7 +6,7 @@ from pydantic_core import to_json
 
 from cotal.models.launch import Launch
 from cotal_manager.features.history import entries
-from cotal_manager.features.history.parity import Trace
+from cotal_manager.features.history.parity import Fold, Trace
 from cotal_manager.lifecycle.rows import Slot
 
 
@@ -32,3 +32,9 @@ def test_a_change_that_was_cut_from_an_entry_is_no_drift():
     trace.take(cut)
     trace.take(entries.transition(None, first, 0, None) | {"revision": 1})
     assert trace.whole and trace.drift(-1) is None
+
+
+def test_an_unproved_write_whose_id_is_all_digits_is_no_missing_row():
+    fold = Fold({})
+    fold.take({"kind": "provisioning", "alias": "a", "writeId": "0123456789012345"})
+    assert fold.missing == []
