@@ -69,7 +69,11 @@ class Part {
     this.prepare(template.content);
     const before = answerable(this.element);
     morph(this.element, template.content);
-    if (this.shownAt && answerable(this.element) !== before) hold(this.element);
+    if (this.shownAt && answerable(this.element) !== before) {
+      hold(this.element);
+      // On a phone, an agent's question would appear above the part of its page that is in view.
+      if (!document.activeElement.value) this.element.querySelector("#agent > .asks")?.scrollIntoView({ block: "nearest" });
+    }
     this.tag = tag;
     showOrphan();
   }

@@ -50,9 +50,10 @@ document.addEventListener("keydown", async (event) => {
   const key = tie && nameOf(event);
   if (!key) return;
   event.preventDefault();
+  const asking = [...document.querySelectorAll("[data-press][data-confirm]")].find((it) => it.dataset.press === key);
   if (hasJustAsked(event.target)) {
     stopTyping("It has just asked something, so that key was not sent. Click the screen to go on.");
-  } else if (key !== "Control+c" || (await confirmed(document.querySelector("[data-press='Control+c']")))) {
+  } else if (!asking || (await confirmed(asking))) {
     press(key, tie);
   }
 });
