@@ -121,7 +121,8 @@ async def test_a_busy_host_begins_every_drive_of_a_batch_before_it_answers(other
         await anyio.sleep(0 if alias == NAMES[0] else 1000)
 
     monkeypatch.setattr(other, "drive_here", drive_here)
-    monkeypatch.setattr(pipeline, "checkpoint", lambda: anyio.sleep(0.3))  # Each turn is long.
+    # Each turn of the loop is longer than the wait for stragglers.
+    monkeypatch.setattr(pipeline, "checkpoint", lambda: anyio.sleep(5))
     others = [OtherAlias(alias=name) for name in NAMES[1:100]]
     request = DriveInput(alias=NAMES[0], until="settled", rearm="always", others=others)
 

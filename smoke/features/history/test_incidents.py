@@ -137,6 +137,9 @@ def test_a_lost_host_is_recorded_once_in_the_fleet(sites):
 def test_a_host_that_was_shut_down_is_not_lost(sites):
     a, b, c = hosts.fleet_of(sites, "a", "b", "c")
     b.cotal("down")
+    # c renews its lease well after b has released its own, so b would be recorded first.
+    c.kill_manager()
+    c.start()
     c.kill_manager()
     until(lambda: "c" in [event["cause"] for event in of_kind(a, "host-lost")])
     assert [event["cause"] for event in of_kind(a, "host-lost")] == ["c"]

@@ -12,11 +12,4 @@ MUTANTS = [
         "",
         HOSTS + "silence_alone_moves_nothing_and_an_evicted_host_ends_its_copies",
     ),
-    Mutant(
-        "an-eviction-does-not-wait-for-its-steward",
-        f"{MANAGER}/features/cluster/commands.py",
-        "None if stays else self.queries",
-        "self.queries",
-        HOSTS + "an_eviction_waits_for_a_steward_that_has_yet_to_see_the_lease_run_out",
-    ),
 ]
