@@ -113,16 +113,14 @@ MUTANTS = [
         f"{MANAGER}/reconcile/multihost/rebuilder.py",
         "if seat.fate is None and self.engine.is_in_flight(alias):",
         "if False:",
-        OLD_COPIES
-        + "a_retirement_that_the_store_has_lost_leaves_no_agent_with_a_revoked_credential[before]",
+        OLD_COPIES + "a_host_is_not_rebuilt_while_a_lost_retirement_may_yet_show[answers]",
     ),
     Mutant(
         "a-host-is-rebuilt-without-its-keepers-word",
         f"{MANAGER}/reconcile/multihost/rebuilder.py",
         "if isinstance(seen.seat, NoAnswer):",
         "if False:",
-        OLD_COPIES
-        + "a_retirement_that_the_store_has_lost_leaves_no_agent_with_a_revoked_credential[after]",
+        OLD_COPIES + "a_host_is_not_rebuilt_while_a_lost_retirement_may_yet_show[silent]",
     ),
     Mutant(
         "a-takeovers-revocation-expires",

@@ -8,6 +8,7 @@ import pytest
 from cotal import commands
 from cotal.models import messages
 from cotal_keeper.protocol import EndReason
+from cotal_manager.lifecycle.planner import NoAnswer
 from cotal_manager.seats.channel import KeeperSilent
 from cotal_manager.store.rows import Revocations
 from smoke.simulation.broker import EMPTY
@@ -98,6 +99,35 @@ def test_a_retirement_that_the_store_has_lost_leaves_no_agent_with_a_revoked_cre
         return world
 
     assert_kept(play(script, "me"), "lives, and is accepted")
+
+
+@pytest.mark.parametrize("keeper", ["answers", "silent"])
+def test_a_host_is_not_rebuilt_while_a_lost_retirement_may_yet_show(keeper):
+    async def script(world, host):
+        await spawn(world, host, grace_ms=10_000)
+        older, ports = world.broker.snapshot(), host.manager.ports
+        await anyio.sleep(LEASE_S)
+        end = ports.seats.end
+
+        async def unheard(*_, **__):
+            ports.seats.end = end
+            raise KeeperSilent("no answer")
+
+        async def no_answer(_):
+            return NoAnswer.SILENT
+
+        if keeper == "silent":
+            ports.seats.seat = no_answer
+        else:
+            ports.seats.end = unheard
+            stop(host)
+            await until(lambda: ports.seats.end == end)
+        world.lose_data(older, servers_too=False)
+        await until(lambda: ports.directory.hosts.rebuilding)
+        await anyio.sleep(5)
+        return ports.directory.hosts.rebuilding
+
+    assert play(script, "me")
 
 
 @pytest.mark.parametrize("fate", [EndReason.ENDED, EndReason.FINISHED, EndReason.LOST])
