@@ -48,14 +48,15 @@ async def verdicts_behind_a_write_under_way(fleet):
 
         async def write():
             try:
-                await bucket.put("contested", b"x", 0)
+                await bucket.put("contested", b"x", revision)
                 events.append("won")
             except Conflict:
                 events.append("lost")
             except ApiError:
                 events.append("failed")
 
-        await bucket.get("contested")
+        # A writer that fails to create a key reads it and tries again, which would hide a verdict.
+        revision = await bucket.put("contested", b"", 0)
         link.request = noted_request
         async with anyio.create_task_group() as writers:
             with frozen(first), frozen(second):
