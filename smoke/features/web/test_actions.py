@@ -1,8 +1,5 @@
 """Each action, from a real browser, on a phone and on a desktop."""
 
-import re
-import sys
-
 import pytest
 from playwright.sync_api import expect
 
@@ -244,20 +241,6 @@ def test_it_works_by_keyboard_alone(fleet, console, browser):
 
 
 @pytest.mark.slow
-def test_a_diff_that_is_too_wide_or_too_large_says_what_it_leaves_out(fleet, console):
-    repo, own = Repo(fleet), console.log_in()
-    repo.work("wide", f"printf '%0300000d' 0 > app.min.js; {commit('last', 'the-end')}")
-    shown = own.get("/parts/lane?name=wide").text
-    assert "298001 more characters are not shown" in shown
-    assert "+the-end" in shown and len(shown) < 10_000
-
-    repo.work("large", f"seq 900000 > numbers; {commit('small')}")
-    shown = own.get("/parts/lane?name=large").text
-    assert "too large to show" in shown
-    assert "+900000 -0" in shown and 'data-action="land"' in shown
-
-
-@pytest.mark.slow
 def test_a_paste_into_the_screen_arrives_in_order_and_as_a_paste(fleet, console, browser):
     dump = r"stty raw -echo; printf '\033[?2004hready'; exec cat > got"
     fleet.spawn("a", ["sh", "-c", dump], tty=True)
@@ -270,19 +253,3 @@ def test_a_paste_into_the_screen_arrives_in_order_and_as_a_paste(fleet, console,
         page.keyboard.press(key)
     until(lambda: fleet.flag("got").read_bytes().endswith(b"d"))
     assert fleet.flag("got").read_text() == "ab\x1b[200~één\ntwee\x1b[201~cd"
-
-
-@pytest.mark.slow
-def test_a_phone_shows_all_the_rows_of_a_usual_terminal(fleet, console, browser):
-    fleet.spawn("a", ["sh", "-c", "echo top; seq 22; printf bottom; exec sleep 3600"], tty=True)
-    page = browser.open(console.at("/agents/a"), "phone")
-    for row in ("top", "bottom"):
-        expect(page.get_by_role("group", name="The screen").get_by_text(row)).to_be_in_viewport()
-
-
-@pytest.mark.slow
-def test_on_a_phone_the_buttons_leave_room_for_the_memory(fleet, console, browser):
-    fleet.spawn("a", [sys.executable, "-c", "held = b'x' * 120_000_000; input()"])
-    page = browser.open(console.at("/fleet"), "phone")
-    memory = page.get_by_text(re.compile(r"^\d{3}(\.\d)?MiB$"))
-    assert memory.evaluate("cell => cell.scrollWidth - cell.clientWidth") == 0

@@ -6,8 +6,8 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from smoke.features.web.helpers import ECHO, act, freeze, post, process_of, sees, write_to_operator
-from smoke.rig import fleets, processes
+from smoke.features.web.helpers import ECHO, act, freeze, process_of, sees
+from smoke.rig import processes
 from smoke.rig.console import Console, button, card, confirm
 from smoke.rig.hosts import free_ports
 from smoke.rig.processes import until
@@ -189,29 +189,6 @@ def test_keys_stop_at_a_new_question_and_ctrl_c_asks_first(fleet, console, brows
 
 
 @pytest.mark.slow
-def test_what_someone_has_written_is_never_lost(fleet, browser):
-    flags = ("--port", *free_ports(1), "--token-file", "token")
-    asker, console = Asker(fleet), Console(fleet, *flags)
-    write_to_operator(fleet, "author", "Shall I?")
-    page = browser.open(console.url, "phone")
-    page.get_by_label("Reply to author").fill("Half a thought")
-    page.reload()
-    expect(page.get_by_label("Reply to author")).to_have_value("Half a thought")
-    page.get_by_label("Reply to author").fill("A whole thought")
-    fleet.cotal("inbox")
-    expect(page.locator("#said.bad")).to_contain_text("A whole thought")
-
-    asker.report(state="working")
-    until(lambda: fleet.agent("asker").get("activity"))
-    assert post(console.log_in(), "prompt", name="asker", text="A long brief").status_code == 202
-    sees(page, "Prompting asker")
-    console.stop()
-    console = Console(fleet, *flags)
-    expect(page.locator("#said.bad")).to_contain_text("A long brief")
-    console.stop()
-
-
-@pytest.mark.slow
 def test_a_login_while_the_manager_is_down_outlasts_a_reload(fleet, console, browser):
     fleet.spawn("secret")
     fleet.kill_manager()
@@ -220,28 +197,6 @@ def test_a_login_while_the_manager_is_down_outlasts_a_reload(fleet, console, bro
     page.reload()
     fleet.start()
     sees(page, "secret")
-
-
-@pytest.mark.slow
-def test_only_a_lane_that_can_land_is_offered(fleet, console):
-    repo, own = Repo(fleet), console.log_in()
-    repo.work("first", commit("same", "one"))
-    repo.work("rival", commit("same", "two"))
-    repo.work("idle", "true")
-    repo.begin("failing", commit("other"), "false")
-    repo.wait("failing")
-
-    def offered():
-        sections = own.get("/parts/needs").text.split("<h2>")[1:]
-        return {s.partition("<")[0]: re.findall(r'<article[^>]*key="(\w+)"', s) for s in sections}
-
-    stuck = ["idle", "failing"]
-    assert offered() == {"Lanes that can land": ["first", "rival"], "Lanes that are stuck": stuck}
-    repo.lane("land", "first")
-    repo.lane("land", "rival", code=1)
-    until(lambda: offered() == {"Lanes that are stuck": ["rival", *stuck]})
-    lanes = fleet.call("list-lanes")["lanes"]
-    assert [lane.get("mayLand") for lane in lanes] == [None, True, False, False]
 
 
 def test_start_stop_and_restart_are_tied_to_the_lifecycle(fleet, console):
@@ -296,47 +251,3 @@ def test_a_request_that_is_repeated_acts_once(fleet, console):
     own = console.log_in()
     first, second = (act(own, "add-task", once="same", text="Only one") for _ in range(2))
     assert (first, len(fleet.call("list-tasks")["tasks"])) == (second, 1)
-
-
-@pytest.mark.slow
-def test_a_prompt_that_fails_after_its_page_has_gone_is_shown_with_its_text(fleet, browser):
-    asker, console = Asker(fleet), Console(fleet)
-    asker.report(state="working")
-    until(lambda: fleet.agent("asker").get("activity"))
-    brief = "A long <b>brief</b>"
-    assert post(console.log_in(), "prompt", name="asker", text=brief).status_code == 202
-    page = browser.open(console.at("/work"), "phone")
-    sees(page, "Prompting asker once it is idle…")
-    asker.ask("May I?")
-    sees(page, "the prompt was not sent")
-    sees(page, brief)
-    button(page, "Dismiss").click()
-    expect(page.get_by_text(brief)).to_have_count(0)
-
-    asker.report(state="working")
-    until(lambda: fleet.agent("asker")["activity"]["state"] == "working")
-    assert post(console.log_in(), "prompt", name="asker", text="Another").status_code == 202
-    assert "the outcome of this is unknown: Prompting asker" in console.stop()
-
-
-@pytest.mark.slow
-def test_a_thousand_agents_are_all_shown_and_an_update_keeps_the_rows(fleet, console, browser):
-    fleets.apply(fleet, "w: {command: [sleep, '3600'], replicas: 1000}")
-    page = browser.open(console.at("/fleet"), "phone")
-    expect(page.locator("tbody tr")).to_have_count(1000)
-    page.evaluate("document.querySelectorAll('tbody tr').forEach((row) => { row.isOld = true; })")
-    page.get_by_label("Filter").fill("stopped")
-    sees(page, "No agent matches")
-    fleet.call("stop", names=["w-777"])
-    expect(page.locator("tbody tr:visible")).to_contain_text(["w-777"])
-    assert page.evaluate("[...document.querySelectorAll('tbody tr')].every((row) => row.isOld)")
-
-
-@pytest.mark.slow
-def test_a_half_written_reply_is_given_back_when_its_question_goes(fleet, console, browser):
-    script = 'printf "Why? "; read -r a; echo Thanks; exec sleep 3600'
-    fleet.spawn("a", ["sh", "-c", script], tty=True, waiting_when=[r"Why\? ?\Z"])
-    page = browser.open(console.url, "phone")
-    page.get_by_label("Reply to a").fill("For a long reason")
-    fleet.type("a", "someone else answers")
-    sees(page, "it was not sent: For a long reason")

@@ -5,6 +5,7 @@ from smoke.mutants.mutant import MANAGER, Mutant
 WEB = "cli/cotal_cli/commands/web"
 SAFETY = "smoke/features/web/test_safety.py::test_"
 ACTIONS = "smoke/features/web/test_actions.py::test_"
+SHOWN = "smoke/features/web/test_what_is_shown.py::test_"
 STALE = "smoke/features/web/test_stale_pages.py::test_"
 
 STRANGER = SAFETY + "a_stranger_is_served_nothing_about_the_fleet"
@@ -43,6 +44,6 @@ MUTANTS = [
     Mutant("web-hides-that-it-is-stale", f"{WEB}/static/live.js", "banner.hidden = !stale;", "banner.hidden = true;", STALE + "it_says_that_it_is_stale_and_resumes_by_itself[phone]"),
     Mutant("web-ties-a-reply-to-the-prompt-alone", f"{WEB}/questions.py", "_LINES = 8", "_LINES = 1", STALE + "a_prompt_that_looks_the_same_is_told_apart_by_the_lines_above"),
     Mutant("web-takes-a-key-meant-for-before-a-question", f"{WEB}/static/typing.js", "isHeld(screen) && ", "false && ", STALE + "keys_stop_at_a_new_question_and_ctrl_c_asks_first"),
-    Mutant("web-lists-no-files-of-a-large-diff", f"{WEB}/reader.py", "if error.code != Code.TOO_LARGE:", "if True:", ACTIONS + "a_diff_that_is_too_wide_or_too_large_says_what_it_leaves_out"),
+    Mutant("web-lists-no-files-of-a-large-diff", f"{WEB}/reader.py", "if error.code != Code.TOO_LARGE:", "if True:", SHOWN + "a_diff_that_is_too_wide_or_too_large_says_what_it_leaves_out"),
     Mutant("web-presses-ctrl-v-for-a-paste", f"{WEB}/static/typing.js", 'event.key === "v" || ', "", ACTIONS + "a_paste_into_the_screen_arrives_in_order_and_as_a_paste"),
 ]  # fmt: skip
