@@ -160,8 +160,11 @@ class LaneCommands:
         silent = lane.instance not in self._ports.directory.hosts.live
         may_land = None
         if views.state_of(lane) is State.CHECKED:
-            may_land = not (silent or lane.blocker or await why_not_land(self._store, lane))
+            may_land = not (silent or await self._why_refuse_landing(lane))
         return views.lane(lane, window_open=window_open, silent=silent, may_land=may_land)
+
+    async def _why_refuse_landing(self, lane: LaneRow) -> str | None:
+        return await why_not_land(self._store, lane) or lane.blocker
 
     async def _advance(self, lane: LaneRow) -> None:
         name = Name(name=lane.spec.name)
@@ -262,7 +265,7 @@ class LaneCommands:
             what = f"{request.commit[:12]} is not, or no longer, the last commit of {name}"
             raise CotalError(Code.CONFLICT, f"{what}; nothing was done", "read its diff again")
         if row.landed is None and row.landing is None:
-            if why := await why_not_land(self._store, row) or row.blocker:
+            if why := await self._why_refuse_landing(row):
                 raise _refused(name, f"is not landed: {why}")
             wanted = {"landing": Landing(head=row.head or ""), "refusal": None}
             await self._request(
