@@ -72,21 +72,27 @@ def test_a_copy_does_not_give_way_to_a_slot_that_is_out_of_date(other_copy):
     assert seat.fate is None
 
 
+async def stop_unheard_by_the_keeper(host):
+    """Ask for a stop, and return once the first order to end the seat has been lost."""
+    seats = host.manager.ports.seats
+    end = seats.end
+
+    async def unheard(*_, **__):
+        seats.end = end
+        raise KeeperSilent("no answer")
+
+    seats.end = unheard
+    stop(host)
+    await until(lambda: seats.end == end)
+
+
 @pytest.mark.parametrize("lost", ["before the revocation", "after it"], ids=["before", "after"])
 def test_a_retirement_that_the_store_has_lost_leaves_no_agent_with_a_revoked_credential(lost):
     async def script(world, host):
         await spawn(world, host, grace_ms=10_000)
-        older, seats = world.broker.snapshot(), host.manager.ports.seats
+        older = world.broker.snapshot()
         await anyio.sleep(LEASE_S)
-        end = seats.end
-
-        async def unheard(*_, **__):
-            seats.end = end
-            raise KeeperSilent("no answer")
-
-        seats.end = unheard
-        stop(host)
-        await until(lambda: seats.end == end)
+        await stop_unheard_by_the_keeper(host)
         if lost == "after it":
             await until(lambda: failure(host))
             await host.manager.crash()
@@ -107,11 +113,6 @@ def test_a_host_is_not_rebuilt_while_a_lost_retirement_may_yet_show(keeper):
         await spawn(world, host, grace_ms=10_000)
         older, ports = world.broker.snapshot(), host.manager.ports
         await anyio.sleep(LEASE_S)
-        end = ports.seats.end
-
-        async def unheard(*_, **__):
-            ports.seats.end = end
-            raise KeeperSilent("no answer")
 
         async def no_answer(_):
             return NoAnswer.SILENT
@@ -119,9 +120,7 @@ def test_a_host_is_not_rebuilt_while_a_lost_retirement_may_yet_show(keeper):
         if keeper == "silent":
             ports.seats.seat = no_answer
         else:
-            ports.seats.end = unheard
-            stop(host)
-            await until(lambda: ports.seats.end == end)
+            await stop_unheard_by_the_keeper(host)
         world.lose_data(older, servers_too=False)
         await until(lambda: ports.directory.hosts.rebuilding)
         await anyio.sleep(5)
