@@ -4,6 +4,7 @@ import random as randomness
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 import anyio
 import structlog
@@ -71,5 +72,10 @@ def play(script, *names, seed=0, **options):
     scheduler = trio._core._run
     scheduler._ALLOW_DETERMINISTIC_SCHEDULING = True
     scheduler._r.seed(seed)
-    with tempfile.TemporaryDirectory(prefix="simulation-", dir=_IN_MEMORY) as folder:
+    ids = randomness.Random(f"ids {seed}")
+    with (
+        # The product draws its ids from `secrets`, and a fault may show only with one of them.
+        mock.patch.multiple("secrets", token_bytes=ids.randbytes, randbits=ids.getrandbits),
+        tempfile.TemporaryDirectory(prefix="simulation-", dir=_IN_MEMORY) as folder,
+    ):
         return trio.run(live, Path(folder), clock=MockClock(autojump_threshold=0))

@@ -4,7 +4,8 @@ import sys
 
 import pytest
 
-from smoke.simulation.run import simulate
+from smoke.simulation.run import play, simulate
+from smoke.simulation.script import spawn
 
 
 def check(seed, hosts):
@@ -34,6 +35,14 @@ def test_eight_seeds_on_three_hosts_stay_safe_and_converge(first):
 
 def test_a_seed_replays_exactly_in_another_process():
     assert replayed(7, hosts=1) == simulate(7).trace != simulate(8).trace
+
+
+def test_a_seed_also_fixes_the_ids_that_the_product_draws():
+    async def script(world, host):
+        await spawn(world, host)
+        return world.slot("a").write_id, world.slot("a").lifecycle_uid
+
+    assert play(script, "me", seed=7) == play(script, "me", seed=7) != play(script, "me", seed=8)
 
 
 @pytest.mark.slow
