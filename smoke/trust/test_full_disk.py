@@ -190,11 +190,12 @@ def test_a_cluster_node_holds_its_copies_again_after_a_full_disk(sites, tmp_path
     with small_disk(tmp_path / "a") as disk:
         a, b, c = cluster(sites, version)
         agent, others = a.spawn("x", on="a"), [b.pid("broker"), c.pid("broker")]
+        node = a.pid("broker")
         with full(disk, a):
-            until(lambda: a.run(examine(a, a.pid("broker"))), "its node has failed")
+            until(lambda: a.run(examine(a, node)), "its node has failed")
             a.kill_manager()
         a.start()  # It must not take a node with no store for a broker that is unfit.
-        until(lambda: a.events(RESTARTING) and listens(a))
+        until(lambda: a.events(RESTARTING, pid=str(node)) and listens(a))
         until(lambda: takes_work(a) and holds_current_copies(a))
         assert [b.pid("broker"), c.pid("broker")] == others
         # Only a node that really writes can make a majority with one other.
@@ -232,7 +233,7 @@ def leaderless(site):
 @on_servers("2.10", also=["newest"])
 def test_a_node_whose_cluster_has_no_quorum_is_not_ended(sites, version):
     a, b, c = cluster(sites, version)
-    node = a.pid("broker")
+    node = a.pid("broker")  # An earlier one may have been ended as the cluster formed without it.
     for site in (b, c):
         site.kill_manager()
         kill(site.pid("broker"))
@@ -240,7 +241,7 @@ def test_a_node_whose_cluster_has_no_quorum_is_not_ended(sites, version):
     until(lambda: leaderless(a))
     # The manager has examined it all along, and this is what each examination finds.
     assert a.run(examine(a, node)) is None
-    assert alive(node) and a.events(RESTARTING) == []
+    assert alive(node) and a.events(RESTARTING, pid=str(node)) == []
 
 
 @pytest.mark.slow
