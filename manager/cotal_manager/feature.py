@@ -72,6 +72,8 @@ class Feature:
     """Run beside each sweep of the agents, with that sweep's listing."""
     status: Callable[[], ControllerStatus] | None = None
     """Returns the feature's failures, for `cotal status`."""
+    warnings: Callable[[], Iterable[CotalError]] = tuple
+    """Returns what `cotal status` should mention, though the host is healthy."""
     before_start: Callable[[Slot], Awaitable[None]] | None = None
     """Awaited once a new lifecycle has its slot, and before its program and variables are read."""
     retirement_step: Callable[[Slot], Awaitable[None]] | None = None

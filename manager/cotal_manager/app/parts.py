@@ -172,6 +172,8 @@ class Parts:
         yield from self.credentials.warnings()
         yield from self.durability.warnings()
         yield from self.ports.directory.warnings()
+        for feature in self.features:
+            yield from feature.warnings()
 
     def problems(self) -> Iterator[CotalError]:
         """Yield what is wrong with this host or the store, from what is already known."""

@@ -12,13 +12,7 @@ from cotal_manager.bus import Link
 from cotal_manager.store.bucket import ABSENT, BucketEntry, Conflict
 from cotal_manager.store.scan import Scanner
 from cotal_manager.store.shared_reads import SharedReads
-from cotal_manager.store.stream import (
-    DELETED_HEADER,
-    STREAM_NOT_FOUND,
-    ApiError,
-    Stream,
-    parse_reply,
-)
+from cotal_manager.store.stream import DELETED_HEADER, ApiError, Stream, parse_reply
 
 
 class JetStreamBucket:
@@ -34,23 +28,13 @@ class JetStreamBucket:
         self._root = f"$KV.{name}."
 
     async def open(self) -> None:
-        try:
-            await self._stream.call("STREAM.INFO")
-        except ApiError as error:
-            if error.number != STREAM_NOT_FOUND:
-                raise
-            await self._stream.call(
-                "STREAM.CREATE",
-                name=self._stream.name,
-                subjects=[f"{self._root}>"],
-                storage="file",
-                num_replicas=self._replicas,
-                max_msgs_per_subject=1,
-                discard="new",
-                allow_rollup_hdrs=True,
-                deny_delete=True,
-                allow_direct=False,
-            )
+        await self._stream.open(
+            subjects=[f"{self._root}>"],
+            num_replicas=self._replicas,
+            max_msgs_per_subject=1,
+            discard="new",
+            allow_rollup_hdrs=True,
+        )
 
     async def get(self, key: str) -> BucketEntry:
         message = await self._stream.message(last_by_subj=self._root + key)

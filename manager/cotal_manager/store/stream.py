@@ -4,6 +4,7 @@ from binascii import a2b_base64
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import anyio
 from pydantic_core import from_json, to_json
 
 from cotal.errors import Code, CotalError, Reason
@@ -16,7 +17,8 @@ DELETED_HEADER = "KV-Operation"
 
 STREAM_NOT_FOUND = 10059
 
-_SECOND_NS = 1_000_000_000
+_DELETION_S = 2.0
+"""A server takes up to 25 ms to delete a stream of 60 MiB. The rest allows for a busy disk."""
 _NO_MESSAGE = 10037
 _NAME_IN_USE = 10058
 _WRONG_LAST_SEQUENCE = 10071
@@ -52,6 +54,10 @@ class Stream:
     link: Link
     name: str
 
+    def __post_init__(self) -> None:
+        self._creating = anyio.Lock()
+        self._has_existed = False
+
     async def call(
         self, operation: str, consumer: str = "", /, **request: object
     ) -> dict[str, Any]:
@@ -59,21 +65,38 @@ class Stream:
         body = to_json(request) if request else b""
         return parse_reply((await self.link.request(subject, body)).data)
 
-    async def create(self, **config: object) -> None:
-        """Create the stream on disk, unless another host just has. Only its leader reads it."""
+    async def open(self, **config: object) -> dict[str, Any]:
+        """Return the stream's info. If it is missing, create it on disk with this configuration.
+
+        A server frees a stream's name before it removes the folder. One that is created in between
+        loses its files, so a stream that has vanished is left alone for a moment.
+        """
+        if (info := await self._info()) is None:
+            async with self._creating:
+                if (info := await self._info()) is None:
+                    if self._has_existed:
+                        await anyio.sleep(_DELETION_S)
+                    info = await self._create(config)
+        self._has_existed = True
+        return info
+
+    async def _info(self) -> dict[str, Any] | None:
         try:
-            await self.call(
-                "STREAM.CREATE",
-                name=self.name,
-                storage="file",
-                duplicate_window=_SECOND_NS,
-                deny_delete=True,
-                allow_direct=False,
-                **config,
-            )
+            return await self.call("STREAM.INFO")
+        except ApiError as error:
+            if error.number != STREAM_NOT_FOUND:
+                raise
+            return None
+
+    async def _create(self, config: dict[str, object]) -> dict[str, Any]:
+        """Create the stream, unless another host just has. Only its leader reads it."""
+        common = {"name": self.name, "storage": "file", "deny_delete": True, "allow_direct": False}
+        try:
+            return await self.call("STREAM.CREATE", **common, **config)
         except ApiError as error:
             if error.number != _NAME_IN_USE:
                 raise
+            return await self.call("STREAM.INFO")
 
     async def append(self, subject: str, data: bytes, after: int) -> int:
         """Return the new message's sequence. Raise `Conflict` unless the subject's last is `after`.

@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from smoke.rig import hosts
+from smoke.rig.healing import on_servers, program
 from smoke.rig.processes import kill, until
 
 STREAM = "HISTORY_cotal_default"
@@ -173,9 +174,11 @@ def test_a_rollback_archives_what_is_pending_and_the_fleet_keeps_working(site):
     site.start().call("stop", names=["a"])
     assert "lineage" not in journal(site, "status")
     assert "bootstrap" in journal(site, "drain", code=1)["error"]["remedy"]
+    assert "notifications wait: the journal has been rolled back" in site.cotal("status").stdout
     journal(site, "verify", code=4)
 
     assert journal(site, "bootstrap")["lineage"] != lineage
+    assert "warnings" not in site.call("status")
     assert (drift(site), site.agent("b")["pid"]) == ([], pid)
     assert site.kinds("b") == ["gap", "found"]
     assert site.kinds("a") == [*LAUNCH, "terminalizing", "exited", "retired", "gap", "found"]
@@ -246,3 +249,21 @@ def test_nothing_is_delivered_onto_a_brokers_disk_that_is_nearly_full(site):
     assert "the broker's disk has less than" in site.refusal("journal-drain").message
     site.call("stop", names=["a"])
     assert (site.call("journal-status")["pending"], stream(site).messages) == (6, 0)
+
+
+@on_servers("2.9")
+def test_entries_wait_while_the_broker_cannot_read_the_history(site, version):
+    """This server acknowledges writes to a stream whose folder is gone."""
+    site.configure(nats_server=program(version))
+    site.start("--journal-interval", "off").spawn("lost")
+    shutil.rmtree(next(site.home.broker.glob(f"store/jetstream/*/streams/{STREAM}")))
+    assert site.call("journal-drain")["delivered"] == len(LAUNCH)
+    site.spawn("kept")
+    assert "cannot read the history's files" in site.refusal("journal-drain").message
+    assert "must be restarted" in site.cotal("status").stdout
+    assert site.call("journal-status")["pending"] == len(LAUNCH)
+    kill(site.pid("broker"))
+    until(lambda: journal(site, "drain", code=None).get("pending") == 0)
+    assert site.kinds("kept") == [*LAUNCH, "gap", "found"]
+    assert site.kinds("lost") == ["gap", "found"]
+    assert "warnings" not in site.call("status")

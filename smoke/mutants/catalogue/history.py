@@ -19,6 +19,13 @@ MUTANTS = [
         MESSAGE_SIZE + "the_history_is_delivered_in_batches_that_the_broker_carries",
     ),
     Mutant(
+        "entries-go-to-a-history-that-cannot-be-read",
+        f"{MANAGER}/features/history/journal.py",
+        "if await self._history.is_unreadable(extent):",
+        "if False:",
+        JOURNAL + "entries_wait_while_the_broker_cannot_read_the_history",
+    ),
+    Mutant(
         "verify-ignores-drift",
         f"{MANAGER}/features/history/audit.py",
         "if why := trace.drift(kept_after):",

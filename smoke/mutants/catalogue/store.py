@@ -3,6 +3,7 @@
 from smoke.mutants.mutant import MANAGER, Mutant
 
 BROKER_FAULTS = "smoke/reconcile/test_broker_faults.py::test_"
+DELETED_STREAMS = "smoke/store/test_deleted_streams.py::test_"
 DRAINING = "manager/tests/test_draining.py::test_"
 FULL_DISK = "smoke/trust/test_full_disk.py::test_"
 LOST_DATA = "smoke/simulation/interleavings/test_lost_data.py::test_"
@@ -162,6 +163,13 @@ MUTANTS = [
         "if is_renewal and not self.connected:",
         "if False:",
         SHARED_READS + "a_connection_that_is_lost_while_it_is_replaced_counts_as_lost",
+    ),
+    Mutant(
+        "a-stream-is-replaced-during-its-deletion",
+        f"{MANAGER}/store/stream.py",
+        "if self._has_existed:",
+        "if False:",
+        DELETED_STREAMS + "a_stream_that_is_replaced_during_its_deletion_keeps_its_files",
     ),
     Mutant(
         "a-busy-subject-fails-a-write",

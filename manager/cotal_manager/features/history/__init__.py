@@ -61,6 +61,7 @@ def install(core: Core) -> Feature:
         shares=[journal, follower],
         sweep=sweep,
         status=partial(status_of_all, (stuck.runner, lost.runner)),
+        warnings=journal.warnings,
         slot_writer=writer,
         on_trouble=stuck.runner.engine.trigger,
         on_keeper_adopted=journal.wake,

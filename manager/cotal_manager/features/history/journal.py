@@ -38,6 +38,10 @@ _READS_AT_ONCE = 256
 _LARGE_BURST = 32
 """So many writes of slots in one pause mean that the manager has more urgent work."""
 _NO_LINEAGE = ("the journal has been rolled back", "run `cotal journal bootstrap`")
+_UNREADABLE = (
+    "the broker cannot read the history's files, and must be restarted",
+    "run `cotal down` and `cotal up` on its host; agents keep running, and entries wait",
+)
 
 
 class Journal:
@@ -55,7 +59,7 @@ class Journal:
         self._lock = anyio.Lock()
         self._wakeup = Wakeup()
         self._store_is_open = anyio.Event()
-        self._problem: str | None = None
+        self._problem: CotalError | None = None
         self._first_pass_done = anyio.Event()
         slot_writer.on_entry = self.wake
 
@@ -150,14 +154,30 @@ class Journal:
     def _reporting_problems(self) -> Iterator[None]:
         try:
             yield
+        except Conflict:
+            raise
+        except CotalError as error:
+            self._note_problem(error)
+            raise
         except Exception as error:
-            if (problem := describe(error)) != self._problem and not isinstance(error, Conflict):
-                log.warning("the journal is behind", error=problem)
-                self._problem = problem
-            if isinstance(error, CotalError):
-                raise
-            raise CotalError(Code.FAILED, problem, "check the home's free space") from None
+            problem = CotalError(Code.FAILED, describe(error), "check the home's free space")
+            self._note_problem(problem)
+            raise problem from None
         self._problem = None
+
+    def _note_problem(self, problem: CotalError) -> None:
+        if self._problem is None or self._problem.message != problem.message:
+            log.warning("the journal is behind", error=problem.message)
+        self._problem = problem
+
+    def warnings(self) -> Iterator[CotalError]:
+        """Say why events are not delivered, unless the broker is away, which status says anyway."""
+        problem = self._problem
+        if self._bookmark.position.archived is not None:
+            problem = CotalError(Code.REFUSED, *_NO_LINEAGE)
+        if problem is not None and problem.code is not Code.UNREACHABLE:
+            what = f"the journal is behind, so notifications wait: {problem.message}"
+            yield CotalError(problem.code, what, problem.remedy, problem.reason)
 
     async def _check_lineage(self, extent: Extent, last: Delivery | None) -> None:
         """Record any loss as a gap, and begin a new lineage if the old one cannot continue."""
@@ -177,6 +197,8 @@ class Journal:
         elif extent.id != position.stream:
             await self._start_over(extent, "history-lost", "the history was deleted")
         elif last_sequence < position.receipt and position.receipt >= extent.first:
+            if await self._history.is_unreadable(extent):
+                raise CotalError(Code.FAILED, *_UNREADABLE)
             self._record_gap("history-lost", "the history has lost this host's latest events")
             self._bookmark.move(receipt=last_sequence)
 
@@ -286,8 +308,9 @@ class Journal:
             unreadable = f"cannot read the outbox: {error.strerror}"
         pending = states.total() - states[EntryState.ABANDONED]
         rolled_back = position.archived is not None
+        failure = None if self._problem is None else self._problem.message
         problems = (
-            "; ".join(_NO_LINEAGE) if rolled_back else unreadable or self._problem,
+            "; ".join(_NO_LINEAGE) if rolled_back else unreadable or failure,
             self._outbox.problem and f"entries are being lost: {self._outbox.problem}",
             self._ports.seats.lacks("outbox")
             and "the keeper is of an earlier release, and records no starts or exits",

@@ -11,7 +11,7 @@ from cotal import subjects
 from cotal.models.base import Count, Wire
 from cotal_keeper.outbox import Fields
 from cotal_manager.bus import Link, Unreachable
-from cotal_manager.store.stream import STREAM_NOT_FOUND, ApiError, Stream
+from cotal_manager.store.stream import Stream
 
 _MAX_BATCH_BYTES = 128 * 1024
 _NS = 1_000_000_000
@@ -73,13 +73,14 @@ class HistoryStream:
 
     async def extent(self) -> Extent:
         """Return what the stream holds, and create the stream first if it is missing."""
-        try:
-            info = await self._stream.call("STREAM.INFO")
-        except ApiError as error:
-            if error.number != STREAM_NOT_FOUND:
-                raise
-            await self._create()
-            info = await self._stream.call("STREAM.INFO")
+        info = await self._stream.open(
+            description=secrets.token_hex(8),
+            subjects=[subjects.history(self._space, "*")],
+            num_replicas=self._replicas,
+            discard="old",
+            duplicate_window=_NS,
+            **self._bounds,
+        )
         config, state = info["config"], info["state"]
         if not self._bounds_are_set and config != config | self._bounds:
             await self._stream.call("STREAM.UPDATE", **config | self._bounds)
@@ -89,13 +90,11 @@ class HistoryStream:
         trimmed_until = datetime.fromisoformat(edge) if first > 1 else None
         return Extent(config.get("description", ""), first, last, trimmed_until)
 
-    async def _create(self) -> None:
-        await self._stream.create(
-            description=secrets.token_hex(8),
-            subjects=[subjects.history(self._space, "*")],
-            num_replicas=self._replicas,
-            discard="old",
-            **self._bounds,
+    async def is_unreadable(self, extent: Extent) -> bool:
+        """True if the server counts batches, but can return neither the first nor the last."""
+        return extent.first <= extent.last and not (
+            await self._stream.message(seq=extent.first)
+            or await self._stream.message(seq=extent.last)
         )
 
     async def room(self) -> int:

@@ -70,16 +70,12 @@ class LetterStream:
 
     async def _size(self) -> int:
         """Return how many bytes the stream holds, and create it if it is missing."""
-        try:
-            return int((await self._stream.call("STREAM.INFO"))["state"]["bytes"])
-        except ApiError as error:
-            if error.number != STREAM_NOT_FOUND:
-                raise
-        await self._stream.create(
+        info = await self._stream.open(
             subjects=[f"{self._root}*"],
             num_replicas=self._replicas,
             discard="old" if self._drops_oldest else "new",
             max_bytes=MAX_SETTLED_BYTES if self._drops_oldest else MAX_WAITING_BYTES,
             max_age=int(KEPT_FOR.total_seconds()) * _NS,
+            duplicate_window=_NS,
         )
-        return 0
+        return int(info["state"]["bytes"])
