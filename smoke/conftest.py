@@ -19,6 +19,11 @@ collect_ignore = ["agents", "vm"]
 
 
 @pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture
 def sites(request, tmp_path, reaper):
     """Return a function that makes scratch homes. A traceback in a home's logs fails the test."""
     try:

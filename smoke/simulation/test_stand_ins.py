@@ -41,11 +41,6 @@ pytestmark = pytest.mark.anyio
 UID, OTHER_UID = "1" * 32, "2" * 32
 
 
-@pytest.fixture
-def anyio_backend():
-    return "asyncio"
-
-
 @pytest.fixture(params=["real", "stand-in"])
 def real(request, reaper):
     return request.param == "real"

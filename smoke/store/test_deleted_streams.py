@@ -10,11 +10,6 @@ from smoke.rig.links import link_to
 pytestmark = pytest.mark.anyio
 
 
-@pytest.fixture
-def anyio_backend():
-    return "asyncio"
-
-
 @on_servers("2.9", also=["2.10", "newest"])
 async def test_a_stream_that_is_replaced_during_its_deletion_keeps_its_files(site, version):
     """With no pause, about one in three loses them on 2.9."""

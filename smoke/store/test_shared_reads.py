@@ -21,11 +21,6 @@ pytestmark = pytest.mark.anyio
 KEYS = [f"t.{number}" for number in range(40)]
 
 
-@pytest.fixture
-def anyio_backend():
-    return "asyncio"
-
-
 class Buckets:
     """The manager's bucket, whose requests are counted, and the same store as another writes it."""
 
